@@ -1,0 +1,59 @@
+package orderno
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// clock reads the wall clock in milliseconds since the epoch. The generator
+// judges each millisecond once; for the rest of it, stillVetted costs a single
+// read of the monotonic clock.
+type clock struct {
+	now        func() time.Time // nil for the system's
+	epochMilli int64
+	born       time.Time
+
+	vettedUntil atomic.Int64 // on the monotonic clock
+	vettedWall  atomic.Int64
+}
+
+// reading is a wall time that was read between two monotonic times.
+type reading struct {
+	wall          int64
+	before, after time.Duration
+	// left is what remains of the wall clock's millisecond.
+	left time.Duration
+}
+
+func (c *clock) elapsed() time.Duration { return time.Since(c.born) }
+
+func (c *clock) read() reading {
+	now := c.now
+	if now == nil {
+		now = time.Now
+	}
+	before := c.elapsed()
+	t := now()
+	return reading{
+		wall:   t.UnixMilli() - c.epochMilli,
+		before: before,
+		after:  c.elapsed(),
+		left:   time.Millisecond - time.Duration(t.Nanosecond())%time.Millisecond,
+	}
+}
+
+func (c *clock) vet(r reading) {
+	c.vettedWall.Store(r.wall)
+	c.vettedUntil.Store(int64(r.before + r.left))
+}
+
+func (c *clock) stillVetted() bool {
+	return int64(c.elapsed()) < c.vettedUntil.Load() &&
+		(c.now == nil || c.now().UnixMilli()-c.epochMilli == c.vettedWall.Load())
+}
+
+// millis converts without wrapping around, however wild the clock is.
+func millis(n int64) time.Duration {
+	const most = int64(1<<63-1) / int64(time.Millisecond)
+	return time.Duration(min(max(n, -most), most)) * time.Millisecond
+}

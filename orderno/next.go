@@ -1,0 +1,96 @@
+package orderno
+
+import "context"
+
+// Next returns a new number that carries the gene of key, the owner's id.
+func (g *Generator) Next(ctx context.Context, key int64) (ID, error) {
+	gene, err := keyGene(key, g.cfg.Layout.HashKeys, g.fields.gene.max)
+	if err != nil {
+		return 0, err
+	}
+	return g.one(ctx, gene, 0)
+}
+
+// NextString is Next for a key given as text; see [Layout.StringKeyGene].
+func (g *Generator) NextString(ctx context.Context, key string) (ID, error) {
+	gene, err := g.cfg.Layout.StringKeyGene(key)
+	if err != nil {
+		return 0, err
+	}
+	return g.one(ctx, gene, 0)
+}
+
+// NextTagged is Next with a code for the layout's tag bits.
+func (g *Generator) NextTagged(ctx context.Context, key int64, tag int) (ID, error) {
+	gene, err := g.cfg.Layout.KeyGene(key)
+	if err != nil {
+		return 0, err
+	}
+	if err := g.fields.tag.check("tag", tag); err != nil {
+		return 0, err
+	}
+	return g.one(ctx, gene, tag)
+}
+
+// NextLike returns a new number with the gene and the tag of another, such as
+// a refund's number for an order.
+func (g *Generator) NextLike(ctx context.Context, other ID) (ID, error) {
+	if err := g.fields.checkNumber(other); err != nil {
+		return 0, err
+	}
+	return g.one(ctx, int(g.fields.gene.read(other)), int(g.fields.tag.read(other)))
+}
+
+// NextBatch fills ids with new numbers for key. On error it zeroes them all.
+func (g *Generator) NextBatch(ctx context.Context, key int64, ids []ID) error {
+	gene, err := g.cfg.Layout.KeyGene(key)
+	if err != nil {
+		clear(ids)
+		return err
+	}
+	return g.Fill(ctx, gene, 0, ids)
+}
+
+// Fill is the general form of the Next methods: it fills ids with new numbers
+// of one gene and one tag. On error it zeroes them all.
+func (g *Generator) Fill(ctx context.Context, gene, tag int, ids []ID) error {
+	err := g.fill(ctx, gene, tag, ids)
+	if err != nil {
+		clear(ids)
+	}
+	return err
+}
+
+func (g *Generator) fill(ctx context.Context, gene, tag int, ids []ID) error {
+	if err := g.fields.gene.check("gene", gene); err != nil {
+		return err
+	}
+	if err := g.fields.tag.check("tag", tag); err != nil {
+		return err
+	}
+	for len(ids) > 0 {
+		r, err := g.claim(ctx, gene, int64(len(ids)))
+		if err != nil {
+			return err
+		}
+		for i := range r.count {
+			ids[i] = g.compose(r.first+i*r.stride, r.origin, gene, tag)
+		}
+		ids = ids[r.count:]
+	}
+	return nil
+}
+
+func (g *Generator) one(ctx context.Context, gene, tag int) (ID, error) {
+	r, err := g.claim(ctx, gene, 1)
+	if err != nil {
+		return 0, err
+	}
+	return g.compose(r.first, r.origin, gene, tag), nil
+}
+
+func (g *Generator) compose(position, origin int64, gene, tag int) ID {
+	f := &g.fields
+	return ID(f.time.place(position>>f.sequence.bits) | origin | f.gene.place(int64(gene)) |
+		f.sequence.place(position&f.sequence.max) | f.tag.place(int64(tag)))
+}

@@ -1,0 +1,89 @@
+package orderno
+
+import "sync/atomic"
+
+// A position is a number's time and sequence as one integer:
+// milliseconds<<SequenceBits | sequence. It has at most 62 bits.
+
+// sealed is above every position, so nothing can be taken after it.
+const sealed = 1 << 62
+
+// word holds the last position issued for one gene, alone on its cache line.
+type word struct {
+	atomic.Int64
+	_ [56]byte
+}
+
+// span is a piece of the number space that this generator alone may use: one
+// machine id, and the milliseconds from start up to but excluding end.
+//
+// Invariants:
+//  1. A word only rises, and each rise is won by one caller.
+//  2. No position is taken below start, or at or above end.
+//  3. Nothing is taken from a word after seal has read it.
+type span struct {
+	machine      int
+	origin       int64 // the datacenter and machine bits
+	sequenceBits uint
+	start        int64
+	end          atomic.Int64
+	words        []word
+}
+
+func newSpan(f *fields, datacenter, machine int, start, end int64) *span {
+	s := &span{
+		machine:      machine,
+		origin:       f.datacenter.place(int64(datacenter)) | f.machine.place(int64(machine)),
+		sequenceBits: f.sequence.bits,
+		start:        start,
+		words:        make([]word, f.gene.max+1),
+	}
+	s.end.Store(end)
+	for i := range s.words {
+		s.words[i].Store(start<<s.sequenceBits - 1)
+	}
+	return s
+}
+
+// run is count positions, stride apart, that belong to one caller.
+type run struct {
+	first, count, stride int64
+	origin               int64
+}
+
+// take claims up to want positions in the milliseconds from..through. Those
+// bounds only choose a place: whatever they are, the invariants hold.
+func (s *span) take(gene int, from, through, want int64) run {
+	limit := min(through+1, s.end.Load()) << s.sequenceBits
+	w := &s.words[gene]
+	for {
+		last := w.Load()
+		first := max(last+1, from<<s.sequenceBits)
+		count := min(want, limit-first)
+		if count <= 0 {
+			return run{}
+		}
+		if w.CompareAndSwap(last, first+count-1) {
+			return run{first: first, count: count, stride: 1, origin: s.origin}
+		}
+	}
+}
+
+// seal ends the span and returns the first millisecond above every number issued from it.
+func (s *span) seal() (unused int64) {
+	unused = s.start
+	for i := range s.words {
+		unused = max(unused, s.words[i].Swap(sealed)>>s.sequenceBits+1)
+	}
+	return unused
+}
+
+// raise lifts v to at least floor and returns its value.
+func raise(v *atomic.Int64, floor int64) int64 {
+	for {
+		old := v.Load()
+		if old >= floor || v.CompareAndSwap(old, floor) {
+			return max(old, floor)
+		}
+	}
+}
