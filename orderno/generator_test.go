@@ -83,7 +83,6 @@ func TestSnowflakeReadsDefaultNumbers(t *testing.T) {
 	for key := range int64(40) {
 		for _, id := range batch(t, gen, key, 3) {
 			parts, theirs := decode(t, gen, id), id.Snowflake()
-			//nolint:staticcheck // these readers are deprecated, but they are the reference
 			at, node, step := theirs.Time(), theirs.Node(), theirs.Step()
 			require.Equal(t, parts.Time.UnixMilli(), at)
 			require.Equal(t, 37<<4|key%16, node)

@@ -1,0 +1,203 @@
+package sqlplan
+
+import "slices"
+
+type condOp int
+
+const (
+	opIn condOp = iota
+	opAnd
+	opOr
+	// opAll holds when ref's gene satisfies its only operand, which is about a subquery's rows.
+	opAll
+	// opTie says that two columns have one gene. It narrows nothing by itself.
+	opTie
+)
+
+// Cond is a condition on a row's gene. A nil Cond allows any gene.
+type Cond struct {
+	op       condOp
+	operands []*Cond
+	column   column
+	other    column
+	values   []Value
+}
+
+func combine(op condOp, operands []*Cond) *Cond {
+	if op == opOr && slices.Contains(operands, nil) {
+		return nil
+	}
+	operands = slices.DeleteFunc(operands, func(c *Cond) bool { return c == nil })
+	switch len(operands) {
+	case 0:
+		return nil
+	case 1:
+		return operands[0]
+	}
+	return &Cond{op: op, operands: operands}
+}
+
+// conjuncts lists the conditions that hold whenever c does.
+func (c *Cond) conjuncts(list []*Cond) []*Cond {
+	if c == nil {
+		return list
+	}
+	if c.op != opAnd {
+		return append(list, c)
+	}
+	for _, operand := range c.operands {
+		list = operand.conjuncts(list)
+	}
+	return list
+}
+
+// about keeps what c says of one group.
+func (c *Cond) about(g *group) *Cond {
+	switch {
+	case c == nil || c.op == opTie:
+		return nil
+	case c.op == opAnd || c.op == opOr:
+		operands := make([]*Cond, len(c.operands))
+		for i, operand := range c.operands {
+			operands[i] = operand.about(g)
+		}
+		return combine(c.op, operands)
+	case c.column.ref.group != g:
+		return nil
+	case c.op == opAll:
+		return c.operands[0]
+	}
+	return c
+}
+
+// condition reads a boolean expression: OR unites, AND intersects, and
+// anything that binds differently makes its whole level prove nothing.
+func (p *parser) condition(s scope, r part) *Cond {
+	r = p.unwrap(r)
+	if r.empty() || p.has(r, "XOR", "||", ":=", ",") || (p.has(r, "CASE") && p.has(r, "OR")) {
+		return nil
+	}
+	var alternatives []*Cond
+	for _, alternative := range p.split(r, "OR") {
+		parts, ok := p.splitAnd(alternative)
+		if !ok {
+			return nil
+		}
+		terms := make([]*Cond, len(parts))
+		for i, term := range parts {
+			if p.wrapped(term) && !p.opensQuery(term.from) && term != r {
+				terms[i] = p.condition(s, term)
+			} else {
+				terms[i] = p.term(s, term)
+			}
+		}
+		alternatives = append(alternatives, combine(opAnd, terms))
+	}
+	return combine(opOr, alternatives)
+}
+
+// splitAnd divides at each AND that does not belong to a BETWEEN. Everything
+// from the first CASE to the last END is one term, since END may also be a name.
+func (p *parser) splitAnd(r part) (terms []part, ok bool) {
+	lastEnd := r.from
+	for i := r.from; i < r.to; i = p.after(i) {
+		if p.is(i, "END") {
+			lastEnd = i
+		}
+	}
+	start, betweens := r.from, 0
+	for i := r.from; i < r.to; i = p.after(i) {
+		switch p.tokens[i].sym {
+		case "CASE":
+			if lastEnd <= i {
+				return nil, false
+			}
+			if p.has(part{i, lastEnd}, "BETWEEN") || betweens > 0 {
+				return terms, true // which AND ends the BETWEEN is not certain
+			}
+			i = lastEnd
+		case "BETWEEN":
+			betweens++
+		case "AND":
+			if betweens > 0 {
+				betweens--
+			} else {
+				terms, start = append(terms, part{start, i}), i+1
+			}
+		}
+	}
+	return append(terms, part{start, r.to}), betweens == 0
+}
+
+// term reads one comparison. Only a whole term of a known shape proves anything.
+func (p *parser) term(s scope, r part) *Cond {
+	if r.size() > 1 && p.starts(r, "EXISTS") && p.wrapped(r.skip(1)) {
+		return p.exists(s, p.subqueries[r.from+1])
+	}
+	op := p.find(r, "=", "==", "IN")
+	left, right := part{r.from, op}, part{op, r.to}.skip(1)
+	switch {
+	case op == r.to:
+		return nil
+	case !p.is(op, "IN"):
+		a, b := p.resolve(s, left), p.resolve(s, right)
+		if a.ties(b) {
+			return &Cond{op: opTie, column: a, other: b}
+		}
+		if a.carriesGene() {
+			return p.oneOf(a, []part{right})
+		}
+		return p.oneOf(b, []part{left})
+	case !p.wrapped(right):
+		return nil
+	case p.opensQuery(right.from):
+		return p.inSubquery(s, left, p.subqueries[right.from])
+	}
+	columns, rows := p.split(p.unwrap(left), ","), p.split(p.inside(right.from), ",")
+	if len(columns) == 1 {
+		return p.oneOf(p.resolve(s, left), rows)
+	}
+	if !p.wrapped(left) {
+		return nil
+	}
+	return p.tupleIn(s, columns, rows)
+}
+
+func (p *parser) tupleIn(s scope, columns, rows []part) *Cond {
+	cells := make([][]part, len(columns))
+	for _, row := range rows {
+		values := p.split(p.unwrap(row), ",")
+		if !p.wrapped(row) || len(values) != len(columns) {
+			return nil
+		}
+		for i, value := range values {
+			cells[i] = append(cells[i], value)
+		}
+	}
+	terms := make([]*Cond, len(columns))
+	for i, name := range columns {
+		terms[i] = p.oneOf(p.resolve(s, name), cells[i])
+	}
+	return combine(opAnd, terms)
+}
+
+func (p *parser) oneOf(c column, candidates []part) *Cond {
+	if !c.carriesGene() {
+		return nil
+	}
+	values := make([]Value, len(candidates))
+	for i, candidate := range candidates {
+		if values[i] = p.value(candidate); values[i].Kind == Unknown {
+			return nil
+		}
+	}
+	for _, v := range values {
+		if v.Kind == Param {
+			p.plan.Comparisons = append(p.plan.Comparisons, Comparison{Column: c.Column, Arg: v.Arg})
+		}
+	}
+	if c.outer {
+		return nil
+	}
+	return &Cond{op: opIn, column: c, values: values}
+}

@@ -1,0 +1,179 @@
+package sqlplan
+
+import "cmp"
+
+type joinKind int
+
+const (
+	innerJoin joinKind = iota
+	leftJoin
+	// outerJoin is RIGHT or FULL: rows before it may become NULL too.
+	outerJoin
+)
+
+// ref is one table reference in a block.
+type ref struct {
+	alias string
+	// table is nil unless the rows have a gene.
+	table   *Table
+	columns map[string]*Column
+	// inner is what a derived table's own conditions prove.
+	inner *Cond
+
+	join     joinKind
+	nullable bool
+	on       part
+	using    []string
+	// scope is the index of the first reference that the ON clause can see.
+	scope int
+	group *group
+}
+
+// from reads a list of table references.
+func (p *parser) from(b *block, r part) {
+	for _, chain := range p.split(r, ",") {
+		scope, join := len(b.refs), innerJoin
+		for {
+			keyword := p.find(chain, "JOIN", "STRAIGHT_JOIN")
+			end := keyword
+			for keyword < chain.to && end > chain.from && p.modifiesJoin(end-1) {
+				end--
+			}
+			p.reference(b, part{chain.from, end}, join, scope)
+			if keyword == chain.to {
+				break
+			}
+			modifiers := part{end, keyword}
+			b.natural = b.natural || p.has(modifiers, "NATURAL")
+			switch {
+			case p.has(modifiers, "RIGHT", "FULL"):
+				join = outerJoin
+			case p.has(modifiers, "LEFT"):
+				join = leftJoin
+			default:
+				join = innerJoin
+			}
+			chain.from = keyword + 1
+		}
+	}
+}
+
+func (p *parser) modifiesJoin(i int) bool {
+	return p.is(i, "INNER", "CROSS", "LEFT", "RIGHT", "OUTER", "NATURAL") || (p.Dialect == SQLite && p.is(i, "FULL"))
+}
+
+// reference reads one table with its alias, hints and join condition.
+func (p *parser) reference(b *block, r part, join joinKind, scope int) {
+	if r.size() == 1 && p.starts(r, "DUAL") {
+		return
+	}
+	if p.references++; p.references > MaxTables {
+		p.fail("more than %d table references", MaxTables)
+		return
+	}
+	ref := &ref{join: join, nullable: join != innerJoin, scope: scope}
+	if at := p.find(r, "ON", "USING"); at < r.to {
+		p.joinCondition(ref, part{at, r.to})
+		r.to = at
+	}
+	var derived *block
+	name := -1
+	switch {
+	case p.starts(r, "(") && (p.opensQuery(r.from) || p.has(p.inside(r.from), "UNION", "INTERSECT", "EXCEPT")):
+		derived = p.query(p.inside(r.from), b.outer)
+		r.from = p.after(r.from)
+	case r.size() > 2 && p.at(r.from).isName() && p.is(r.from+1, "(") && !p.starts(r, "LATERAL"):
+		ref.alias = p.at(r.from).text // a table function
+		p.scan(&block{}, part{r.from + 1, p.after(r.from + 1)})
+		r.from = p.after(r.from + 1)
+	default:
+		name, r = p.tableName(ref, r)
+	}
+	alias, r := p.alias(r)
+	ref.alias = cmp.Or(alias, ref.alias)
+	if ref.table != nil {
+		p.renameAt(name, alias == "")
+	}
+	if name < 0 && p.wrapped(r) {
+		derived = nil // its columns are renamed
+	} else {
+		p.indexHints(ref, r)
+	}
+	if derived != nil {
+		p.adoptDerived(ref, derived)
+	}
+	if join == outerJoin {
+		for _, earlier := range b.refs {
+			earlier.nullable = true
+		}
+	}
+	b.refs = append(b.refs, ref)
+}
+
+func (p *parser) joinCondition(ref *ref, r part) {
+	body := r.skip(1)
+	switch {
+	case p.has(body, "ON", "USING"):
+		p.fail("nested joins")
+	case p.starts(r, "ON"):
+		ref.on = body
+	case p.wrapped(body):
+		for _, column := range p.split(p.inside(body.from), ",") {
+			ref.using = append(ref.using, Fold(p.at(column.from).text))
+		}
+	default:
+		p.fail("USING without a column list")
+	}
+}
+
+// tableName reads [schema.]name, and returns the name's token and what follows it.
+func (p *parser) tableName(ref *ref, r part) (int, part) {
+	name := r.from
+	if r.size() > 2 && p.is(name+1, ".") {
+		name += 2
+	}
+	if r.empty() || !p.at(name).isName() || p.starts(r, "LATERAL") {
+		p.fail("a table reference that is not a plain name or a subquery")
+		return -1, part{r.to, r.to}
+	}
+	ref.alias = p.at(name).text
+	p.named[name] = true
+	switch table := p.shardedAt(name); {
+	case table != nil:
+		ref.table, ref.columns = table, table.Columns
+		p.plan.Table = cmp.Or(p.plan.Table, table)
+		if name != r.from {
+			p.fail("a database name before a sharded table")
+		}
+	case name != r.from || !p.ctes[Fold(ref.alias)]:
+		p.plan.HomeTable = cmp.Or(p.plan.HomeTable, ref.alias)
+	}
+	return name, part{name + 1, r.to}
+}
+
+func (p *parser) alias(r part) (string, part) {
+	r = p.drop(r, "AS")
+	if r.empty() || !p.at(r.from).isName() || p.starts(r, "USE", "FORCE", "IGNORE", "INDEXED", "NOT", "PARTITION") {
+		return "", r
+	}
+	return p.at(r.from).text, r.skip(1)
+}
+
+func (p *parser) indexHints(ref *ref, r part) {
+	for !r.empty() {
+		switch {
+		case p.starts(r, "USE", "FORCE", "IGNORE") && p.has(r, "("):
+			r.from = p.after(p.find(r, "("))
+		case p.starts(r, "INDEXED") && r.size() == 3 && p.at(r.to-1).isName():
+			if ref.table != nil {
+				p.renameAt(r.to-1, false) // SQLite's index names carry the suffix too
+			}
+			return
+		case p.starts(r, "NOT") && r.size() == 2:
+			return
+		default:
+			p.fail("%.20q after a table's name", p.plan.SQL[p.at(r.from).Start:p.at(r.from).End])
+			return
+		}
+	}
+}

@@ -1,0 +1,248 @@
+package sqlplan
+
+import "slices"
+
+// group is a set of references in one block whose rows have one gene in every
+// joined row. Such a join is the union of the joins within each shard.
+type group struct {
+	table *Table
+	cond  *Cond
+	// leader is a column of an enclosing block whose gene the group shares.
+	leader column
+	// adopted tells that an enclosing block's routing covers this group.
+	adopted bool
+}
+
+func (b *block) unite(x, y *ref) {
+	from, into := y.group, x.group
+	for _, r := range b.refs {
+		if r.group == from {
+			r.group = into
+		}
+	}
+}
+
+// whole returns the group that holds all of the block's references, if there is one.
+func (b *block) whole() *group {
+	if b == nil || len(b.refs) == 0 || slices.ContainsFunc(b.refs, func(r *ref) bool { return r.group != b.refs[0].group }) {
+		return nil
+	}
+	return b.refs[0].group
+}
+
+// formGroups ties a block's references together and works out each group's condition.
+func (p *parser) formGroups(b *block) {
+	b.sharedNames = map[string]bool{}
+	for _, r := range b.refs {
+		if r.table != nil {
+			r.group = &group{table: r.table}
+		}
+		for _, name := range r.using {
+			b.sharedNames[name] = false
+		}
+	}
+	// What an untied LEFT JOIN's ON proves holds for that table alone.
+	own := map[*ref]*Cond{}
+	reversed := slices.ContainsFunc(b.refs, func(r *ref) bool { return r.join == outerJoin })
+	for i, r := range b.refs {
+		terms := p.joinTerms(b, i, reversed)
+		switch {
+		case !reversed && r.join == innerJoin:
+			b.terms = append(b.terms, terms...)
+		case reversed && len(b.refs) > 2:
+		case !b.tieOnce(r, terms) && !reversed && r.group != nil:
+			own[r] = combine(opAnd, terms).about(r.group)
+		}
+	}
+	b.terms = p.condition(b.scope(), b.clauses["WHERE"]).conjuncts(b.terms)
+	for _, t := range b.terms {
+		if t.op == opTie && !t.column.outer && !t.other.outer {
+			b.unite(t.column.ref, t.other.ref)
+		}
+	}
+	all := combine(opAnd, slices.Clone(b.terms))
+	for _, r := range b.refs {
+		if r.group != nil && !slices.Contains(p.groups, r.group) {
+			r.group.cond = all.about(r.group)
+			p.groups = append(p.groups, r.group)
+		}
+		if own[r] != nil {
+			r.group.cond = combine(opAnd, []*Cond{r.group.cond, own[r]})
+		}
+	}
+	b.followOuter()
+}
+
+// joinTerms lists what holds when the reference at index i finds a match.
+func (p *parser) joinTerms(b *block, i int, reversed bool) []*Cond {
+	r := b.refs[i]
+	terms := p.condition(scope{b, b.refs[r.scope : i+1]}, r.on).conjuncts(nil)
+	if r.inner != nil {
+		terms = append(terms, &Cond{op: opAll, column: column{ref: r}, operands: []*Cond{r.inner}})
+	}
+	for _, name := range r.using {
+		// The name stands for the first table's column; a later one may have been NULL-extended.
+		first := b.refs[r.scope]
+		x, y := column{Column: first.columns[name], ref: first}, column{Column: r.columns[name], ref: r}
+		if b.sharedNames[name] = x.ties(y) && !reversed && r.scope == 0; x.ties(y) {
+			terms = append(terms, &Cond{op: opTie, column: x, other: y})
+		}
+	}
+	return terms
+}
+
+// tieOnce ties an outer-joined reference to one earlier table. A second tie
+// would also join the two earlier tables, which an unmatched row does not.
+func (b *block) tieOnce(r *ref, terms []*Cond) bool {
+	for _, t := range terms {
+		if t.op == opTie && !t.column.outer && !t.other.outer && (t.column.ref == r) != (t.other.ref == r) {
+			b.unite(t.column.ref, t.other.ref)
+			return true
+		}
+	}
+	return false
+}
+
+// followOuter finds the groups of a correlated subquery that share the gene of the row outside.
+func (b *block) followOuter() {
+	for _, t := range b.terms {
+		if t.op != opTie || t.column.outer == t.other.outer {
+			continue
+		}
+		inner, outer := t.column, t.other
+		if inner.outer {
+			inner, outer = outer, inner
+		}
+		inner.ref.group.leader, inner.ref.group.adopted = outer, true
+	}
+}
+
+// exists passes a correlated subquery's condition to the row outside.
+func (p *parser) exists(s scope, sub *block) *Cond {
+	g := sub.whole()
+	if g == nil || g.cond == nil || sub.aggregated || sub.has("HAVING") || !slices.Contains(s.refs, g.leader.ref) {
+		return nil
+	}
+	return &Cond{op: opAll, column: column{ref: g.leader.ref}, operands: []*Cond{g.cond}}
+}
+
+// inSubquery reads "x [NOT] IN (SELECT y ...)", where only rows of x's gene can match.
+func (p *parser) inSubquery(s scope, left part, sub *block) *Cond {
+	negated := !left.empty() && p.is(left.to-1, "NOT")
+	if negated {
+		left.to--
+	}
+	g := sub.whole()
+	if g == nil || len(sub.items) != 1 || sub.has("LIMIT") || sub.windowed {
+		return nil
+	}
+	x, y := p.resolve(s, left), p.resolve(sub.scope(), sub.items[0].expr)
+	if !x.ties(y) || y.outer {
+		return nil
+	}
+	if key := p.groupKey(sub); sub.groupsRows() && !key.solid() && key != y {
+		return nil
+	}
+	// A NULL on any shard changes what NOT IN returns.
+	if negated && (!x.solid() || !y.solid()) {
+		return nil
+	}
+	g.adopted = true
+	if negated || x.outer || g.cond == nil {
+		return nil
+	}
+	return &Cond{op: opAll, column: x, operands: []*Cond{g.cond}}
+}
+
+func (b *block) groupsRows() bool { return b.aggregated || b.has("GROUP") }
+
+// groupKey returns the GROUP BY column that best keeps each group within one gene.
+func (p *parser) groupKey(b *block) column {
+	var best column
+	if !b.has("GROUP") || p.has(b.clauses["GROUP"], "ROLLUP", "CUBE") {
+		return best
+	}
+	aliases := b.aliases()
+	for _, key := range p.split(b.clauses["GROUP"], ",") {
+		qualifier, name, _ := p.columnName(key)
+		c := p.resolve(b.scope(), key)
+		if c.carriesGene() && !c.outer && !c.MayBeZero && (qualifier != "" || !aliases[name]) && !best.solid() {
+			best = c
+		}
+	}
+	return best
+}
+
+func (b *block) aliases() map[string]bool {
+	names := map[string]bool{}
+	for _, it := range b.items {
+		if it.aliased {
+			names[it.name] = true
+		}
+	}
+	return names
+}
+
+// selectsGene tells that rows of different genes differ in the select list.
+func (p *parser) selectsGene(b *block) bool {
+	return slices.ContainsFunc(b.items, func(it item) bool {
+		if r := p.starRef(b, it); r != nil {
+			return slices.ContainsFunc(r.table.Carriers, func(c *Column) bool {
+				return column{Column: r.columns[Fold(c.Name)], ref: r}.solid()
+			})
+		}
+		c := p.resolve(b.scope(), it.expr)
+		return c.solid() && !c.outer
+	})
+}
+
+// starRef returns the one reference that * or name.* stands for.
+func (p *parser) starRef(b *block, it item) *ref {
+	for _, r := range b.refs {
+		alone := it.expr.size() == 1 && len(b.refs) == 1
+		if it.star && r.table != nil && (alone || (it.expr.size() == 3 && p.sameAlias(r.alias, p.at(it.expr.from).text))) {
+			return r
+		}
+	}
+	return nil
+}
+
+// adoptDerived lets a subquery in FROM stand for a sharded table, if each of
+// its rows comes from rows of one gene.
+func (p *parser) adoptDerived(r *ref, sub *block) {
+	g := sub.whole()
+	if g == nil || g.adopted || sub.has("LIMIT") || sub.windowed || (sub.distinct && !p.selectsGene(sub)) {
+		return
+	}
+	key := p.groupKey(sub)
+	if sub.groupsRows() && key.Column == nil {
+		return
+	}
+	// The group of rows whose key is NULL spans shards. Comparing the key itself drops that group.
+	keyOnly := sub.groupsRows() && !key.solid()
+	if keyOnly {
+		p.unsplittable("a subquery groups by a column that may be NULL")
+	}
+	g.adopted, r.table, r.inner, r.columns = true, g.table, g.cond, map[string]*Column{}
+	seen := map[string]bool{}
+	export := func(name string, c column) {
+		if !seen[name] && c.Column != nil && !c.outer && (!keyOnly || c == key) {
+			exported := *c.Column
+			exported.NotNull = c.NotNull && !c.ref.nullable
+			r.columns[name] = &exported
+		}
+		seen[name] = true
+	}
+	for _, it := range sub.items {
+		if !it.star {
+			export(it.name, p.resolve(sub.scope(), it.expr))
+			continue
+		}
+		if from := p.starRef(sub, it); from != nil {
+			for name, c := range from.columns {
+				export(name, column{Column: c, ref: from})
+			}
+		}
+		return // columns that the model lacks could hide any later name
+	}
+}

@@ -1,0 +1,265 @@
+package sqlplan
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+type tokenKind uint8
+
+const (
+	symbol     tokenKind = iota // punctuation or an operator
+	word                        // a keyword or a bare name
+	quotedName                  // a name for certain
+	stringLiteral
+	integerLiteral
+	placeholder
+	variable
+	opaque // any other value
+)
+
+type token struct {
+	kind tokenKind
+	Span
+	// text is the token without its quotes.
+	text string
+	// sym is an operator, or a possible keyword in upper case. It is empty otherwise.
+	sym string
+	// link is the closing partner of "(", and the argument of a placeholder.
+	link int
+}
+
+func (t token) isName() bool { return t.kind == word || t.kind == quotedName }
+
+// Fold lowers ASCII letters, the part of case-folding that both dialects agree on.
+func Fold(name string) string { return shiftCase(name, 'A', 'a') }
+
+func shiftCase(s string, from, to byte) string {
+	var out []byte
+	for i := range len(s) {
+		if s[i]-from < 26 {
+			if out == nil {
+				out = []byte(s)
+			}
+			out[i] = s[i] - from + to
+		}
+	}
+	if out == nil {
+		return s
+	}
+	return string(out)
+}
+
+func isDigit(c byte) bool { return c-'0' < 10 }
+
+func isNameByte(c byte) bool {
+	return (c|0x20)-'a' < 26 || isDigit(c) || c == '_' || c == '$' || c >= 0x80
+}
+
+var otherNumber = regexp.MustCompile(`^((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|0x[0-9a-fA-F]+|0b[01]+)$`)
+
+type lexer struct {
+	dialect Dialect
+	sql     string
+	at      int
+	tokens  []token
+	open    []int
+	params  []int
+}
+
+func (l *lexer) peek(offset int) byte {
+	if l.at+offset >= len(l.sql) {
+		return 0
+	}
+	return l.sql[l.at+offset]
+}
+
+func (l *lexer) run() error {
+	l.tokens = make([]token, 0, len(l.sql)/4+1)
+	for l.at < len(l.sql) {
+		if err := l.step(); err != nil {
+			return err
+		}
+	}
+	if len(l.open) > 0 {
+		return errors.New("an unclosed parenthesis")
+	}
+	if n := len(l.tokens); n > 0 && l.tokens[n-1].sym == ";" {
+		l.tokens = l.tokens[:n-1]
+	}
+	for i, t := range l.tokens {
+		if t.sym == ";" {
+			return errors.New("several statements in one call")
+		}
+		l.demoteKeywords(i)
+	}
+	return nil
+}
+
+// demoteKeywords hides keywords that start no clause where they stand.
+func (l *lexer) demoteKeywords(i int) {
+	sym := func(offset int) string {
+		if i+offset < 0 || i+offset >= len(l.tokens) {
+			return ""
+		}
+		return l.tokens[i+offset].sym
+	}
+	switch {
+	case sym(0) == "FROM" && sym(-1) == "DISTINCT":
+		l.tokens[i].sym = ""
+	case sym(0) == "WINDOW" && sym(2) != "AS":
+		l.tokens[i].sym = ""
+	case sym(0) == "FOR" && (sym(-1) == "INDEX" || sym(-1) == "KEY") &&
+		(sym(1) == "JOIN" || sym(1) == "ORDER" || sym(1) == "GROUP"):
+		l.tokens[i].sym, l.tokens[i+1].sym = "", ""
+	}
+}
+
+func (l *lexer) step() error {
+	c, mysql := l.peek(0), l.dialect == MySQL
+	switch {
+	case c == ' ' || (c >= '\t' && c <= '\r'):
+		l.at++
+	case c == '#' && mysql, c == '-' && l.peek(1) == '-' && (!mysql || l.peek(2) <= ' ' || l.peek(2) == 0x7f):
+		for l.peek(0) != '\n' && l.peek(0) != 0 {
+			l.at++
+		}
+	case c == '/' && l.peek(1) == '*':
+		return l.blockComment()
+	case c == '\'', c == '"', c == '`', c == '[' && !mysql:
+		return l.quoted(c)
+	case c == '?':
+		if isNameByte(l.peek(1)) {
+			return errors.New("a numbered placeholder")
+		}
+		l.emit(token{kind: placeholder, link: len(l.params)}, 1)
+		l.params = append(l.params, l.at-1)
+	case !mysql && (c == '@' || c == '$' || c == ':'):
+		return errors.New("a named placeholder")
+	case c == '@':
+		l.emit(token{kind: variable}, l.nameLength(1, "@."))
+	case isDigit(c) || (c == '.' && isDigit(l.peek(1))):
+		return l.number()
+	case !mysql && strings.HasPrefix(l.sql[l.at:], "\ufeff"):
+		l.at += len("\ufeff") // SQLite reads a byte-order mark as a space
+	case isNameByte(c):
+		l.word()
+	default:
+		return l.symbol()
+	}
+	return nil
+}
+
+func (l *lexer) emit(t token, length int) {
+	t.Span = Span{l.at, l.at + length}
+	l.tokens = append(l.tokens, t)
+	l.at += length
+}
+
+func (l *lexer) nameLength(n int, also string) int {
+	for isNameByte(l.peek(n)) || (l.peek(n) != 0 && strings.IndexByte(also, l.peek(n)) >= 0) {
+		n++
+	}
+	return n
+}
+
+func (l *lexer) word() {
+	n := l.nameLength(0, "")
+	t := token{kind: quotedName, text: l.sql[l.at : l.at+n]}
+	// After a dot even a reserved word is a name.
+	if last := len(l.tokens) - 1; last < 0 || l.tokens[last].sym != "." {
+		t.kind, t.sym = word, shiftCase(t.text, 'a', 'A')
+	}
+	l.emit(t, n)
+}
+
+func (l *lexer) number() error {
+	n := l.nameLength(1, ".")
+	if l.peek(n-1)|0x20 == 'e' && (l.peek(n) == '-' || l.peek(n) == '+') && l.peek(1) != 'x' {
+		n = l.nameLength(n+1, ".")
+	}
+	text := l.sql[l.at : l.at+n]
+	switch {
+	case strings.Trim(text, "0123456789") == "":
+		l.emit(token{kind: integerLiteral, text: text}, n)
+	case otherNumber.MatchString(text):
+		l.emit(token{kind: opaque}, n)
+	default:
+		// The server may read 1.0OR as two tokens.
+		return errors.New("a number that runs into a name")
+	}
+	return nil
+}
+
+func (l *lexer) blockComment() error {
+	body, _, closed := strings.Cut(l.sql[l.at+2:], "*/")
+	switch {
+	case !closed:
+		return errors.New("an unclosed comment")
+	case strings.HasPrefix(body, "!") || strings.HasPrefix(body, "M!"):
+		return errors.New("an executable comment")
+	case strings.HasPrefix(body, "+") && (strings.Count(body, "'")|strings.Count(body, `"`)|strings.Count(body, "`"))&1 == 1:
+		return errors.New("an unclosed quote in an optimizer hint")
+	}
+	l.at += len(body) + 4
+	return nil
+}
+
+func (l *lexer) quoted(quote byte) error {
+	t := token{kind: quotedName}
+	if quote == '[' {
+		quote = ']'
+	} else if quote == '\'' || (quote == '"' && l.dialect == MySQL) {
+		t.kind = stringLiteral
+	}
+	escapes := t.kind == stringLiteral && l.dialect == MySQL
+	for n := 1; l.at+n < len(l.sql); n++ {
+		switch c := l.peek(n); {
+		case c == '\\' && escapes:
+			if l.peek(n+1) == quote {
+				return errors.New("a backslash before a quote, whose meaning depends on sql_mode")
+			}
+			t.kind = opaque
+			n++
+		case c == quote && quote != ']' && l.peek(n+1) == quote:
+			n++
+		case c == quote:
+			t.text = strings.ReplaceAll(l.sql[l.at+1:l.at+n], string([]byte{quote, quote}), string(quote))
+			if quote == '"' && l.dialect == MySQL {
+				t.kind = opaque // a name under ANSI_QUOTES, a string otherwise
+			}
+			l.emit(t, n+1)
+			return nil
+		}
+	}
+	return errors.New("an unclosed quote")
+}
+
+func (l *lexer) symbol() error {
+	rest := l.sql[l.at:]
+	for _, op := range [...]string{"<=>", "->>", "<=", ">=", "<>", "!=", "==", "||", "&&", ":=", "<<", ">>", "->"} {
+		if strings.HasPrefix(rest, op) {
+			l.emit(token{sym: op}, len(op))
+			return nil
+		}
+	}
+	switch c := rest[0]; {
+	case c == '(':
+		if len(l.open) == MaxDepth {
+			return fmt.Errorf("more than %d nested parentheses", MaxDepth)
+		}
+		l.open = append(l.open, len(l.tokens))
+	case c == ')':
+		if len(l.open) == 0 {
+			return errors.New("an unopened parenthesis")
+		}
+		l.tokens[l.open[len(l.open)-1]].link = len(l.tokens)
+		l.open = l.open[:len(l.open)-1]
+	case strings.IndexByte(",.;=<>+-*/%&|^~!", c) < 0:
+		return fmt.Errorf("the character %q", c)
+	}
+	l.emit(token{sym: rest[:1]}, 1)
+	return nil
+}

@@ -1,0 +1,163 @@
+// Package sqlplan reads finished SQL and works out what it proves about genes.
+//
+// The analysis is sound, not complete: whatever it does not understand proves
+// nothing. Its time is linear in the length of the statement.
+package sqlplan
+
+// Bounds on a statement that names a sharded table.
+const (
+	MaxDepth  = 64 // nested parentheses
+	MaxTables = 64 // table references
+)
+
+// Dialect selects the lexical rules.
+type Dialect int
+
+// The dialects.
+const (
+	MySQL Dialect = iota
+	SQLite
+)
+
+// Role tells how a column carries the gene.
+type Role int
+
+// The roles. A Plain column carries no gene.
+const (
+	Plain Role = iota
+	Key
+	Number
+	Parent
+)
+
+// Column describes a column of a sharded table.
+type Column struct {
+	Name     string
+	Role     Role
+	Text     bool
+	Temporal bool
+	NotNull  bool
+	// MayBeZero marks an optional parent. Zero in it says nothing about the row's gene.
+	MayBeZero bool
+	// Detachable marks a parent that may be set to NULL, since another column keeps the gene.
+	Detachable bool
+}
+
+// Table describes a sharded table.
+type Table struct {
+	Name string
+	// Columns is keyed by the Fold of the name.
+	Columns map[string]*Column
+	// Carriers are the columns that carry the gene: the key, numbers, then parents.
+	Carriers []*Column
+}
+
+// Kind classifies a statement by what it does to a transaction.
+type Kind int
+
+// The kinds.
+const (
+	Read Kind = iota
+	Write
+	// Session changes the state of a connection, as SET does.
+	Session
+	Savepoint
+	RollbackTo
+	Release
+)
+
+// ValueKind tells where a Value comes from.
+type ValueKind int
+
+// The kinds of value. Unknown is any other expression.
+const (
+	Unknown ValueKind = iota
+	Param
+	Integer
+	String
+	Null
+)
+
+// Value is a placeholder or a literal.
+type Value struct {
+	Kind ValueKind
+	Arg  int
+	Text string
+}
+
+// Span is a range of bytes in the statement.
+type Span struct{ Start, End int }
+
+// Group is a set of table references whose rows share a gene. Only rows whose
+// gene satisfies Cond affect the statement; a nil Cond allows any gene.
+type Group struct {
+	Table *Table
+	Cond  *Cond
+}
+
+// Assignment sets a column that carries the gene. The rows it changes satisfy Cond.
+type Assignment struct {
+	Table  *Table
+	Column *Column
+	Value  Value
+	Cond   *Cond
+}
+
+// Insert is the VALUES list of an INSERT into a sharded table.
+type Insert struct {
+	Table *Table
+	// Named holds the Fold of every column that the statement names.
+	Named map[string]bool
+	Rows  []Row
+	// Upsert is the clause that turns a conflict into an update, if any.
+	Upsert Span
+	// Rewrites tells that the upsert overwrites a gene column, and OnlyRewrites that it does nothing else.
+	Rewrites, OnlyRewrites bool
+}
+
+// Row is one inserted row. Values is parallel to Table.Carriers; a column that
+// the statement leaves out is Null.
+type Row struct {
+	Span   Span
+	Values []Value
+}
+
+// Plan is what a statement proves. It is immutable, and holds for any arguments.
+type Plan struct {
+	SQL   string
+	Kind  Kind
+	Locks bool
+	// Tableless marks a read of no table, such as SELECT LAST_INSERT_ID().
+	Tableless bool
+	// Savepoint is the Fold of the name in a savepoint statement.
+	Savepoint string
+
+	// Table is the first sharded table named, or nil if the statement stays at home.
+	Table *Table
+	// HomeTable is the first unsharded table named.
+	HomeTable string
+	// Problem says what was not understood. Nothing below it holds if it is set.
+	Problem string
+
+	Groups      []Group
+	Assignments []Assignment
+	Insert      *Insert
+	// Comparisons pairs placeholders with the gene columns they are compared to.
+	Comparisons []Comparison
+	// Unsplittable says why the statement cannot run shard by shard.
+	Unsplittable string
+	// Merge tells how to combine the shards' rows of a read that can be split.
+	Merge *Merge
+
+	params  []int // the offset of each placeholder
+	renames []rename
+}
+
+// Comparison is a placeholder that is compared to a gene column.
+type Comparison struct {
+	Column *Column
+	Arg    int
+}
+
+// Params returns the number of placeholders.
+func (p *Plan) Params() int { return len(p.params) }

@@ -1,0 +1,205 @@
+package sqlplan
+
+import "slices"
+
+// block is one SELECT, UPDATE or DELETE, without its subqueries.
+type block struct {
+	outer   *block
+	refs    []*ref
+	clauses map[string]part // the text after each clause's keywords
+	items   []item
+
+	distinct, aggregated, windowed bool
+	// sharedNames are the columns of USING lists, and whether each tied its tables.
+	sharedNames map[string]bool
+	natural     bool
+	// terms are the conditions that every row of the block satisfies.
+	terms []*Cond
+}
+
+func (b *block) has(clause string) bool {
+	_, ok := b.clauses[clause]
+	return ok
+}
+
+// item is one entry of a select list.
+type item struct {
+	expr part
+	// name is the Fold of the result column's name, if it has a plain one.
+	name    string
+	aliased bool
+	star    bool
+}
+
+// with reads common table expressions and returns the statement after them.
+func (p *parser) with(r part) part {
+	p.unsplittable("it has a WITH clause")
+	end := p.find(r, "SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE")
+	for _, cte := range p.split(p.drop(part{r.from, end}, "WITH", "RECURSIVE"), ",") {
+		body := p.drop(part{p.find(cte, "AS"), cte.to}, "AS", "NOT", "MATERIALIZED")
+		if !p.wrapped(body) || p.shardedAt(cte.from) != nil {
+			p.fail("a WITH clause that is malformed or hides a sharded table")
+			continue
+		}
+		p.ctes[Fold(p.at(cte.from).text)] = true
+		p.query(p.inside(body.from), nil)
+	}
+	return part{end, r.to}
+}
+
+// query reads a query expression. It returns the block if that is a single SELECT.
+func (p *parser) query(r part, outer *block) *block {
+	if p.starts(r, "WITH") {
+		r = p.with(r)
+	}
+	branches := p.split(r, "UNION", "INTERSECT", "EXCEPT")
+	if len(branches) == 1 && p.starts(r, "SELECT") {
+		return p.selectBlock(r, outer)
+	}
+	for _, branch := range branches {
+		switch branch = p.drop(branch, "ALL", "DISTINCT"); {
+		case p.starts(branch, "SELECT"):
+			p.selectBlock(branch, outer)
+		case p.starts(branch, "("):
+			p.query(p.inside(branch.from), outer)
+			p.scan(&block{}, part{p.after(branch.from), branch.to})
+		case p.starts(branch, "VALUES"):
+			p.scan(&block{}, branch)
+		default:
+			p.fail("a query that does not start with SELECT")
+		}
+	}
+	return nil
+}
+
+// cutClauses divides r at the keywords, which must come in the order given,
+// and returns what precedes the first.
+func (p *parser) cutClauses(b *block, r part, keywords ...string) part {
+	b.clauses = map[string]part{}
+	head := part{r.from, p.find(r, keywords...)}
+	for at, rank := head.to, -1; at < r.to; {
+		keyword := p.at(at).sym
+		body := part{at + 1, r.to}
+		if keyword == "GROUP" || keyword == "ORDER" {
+			body = body.skip(1)
+		}
+		// Several locking clauses may follow each other.
+		if keyword != "FOR" && keyword != "LOCK" {
+			body.to = p.find(body, keywords...)
+		}
+		if slices.Index(keywords, keyword) <= rank {
+			p.fail("%s out of place", keyword)
+		}
+		b.clauses[keyword], at, rank = body, body.to, slices.Index(keywords, keyword)
+	}
+	// In MySQL, "returning" may be a column in the middle of a WHERE.
+	if p.has(b.clauses["RETURNING"], "OR", "XOR", "||") {
+		p.fail("OR after RETURNING")
+	}
+	return head
+}
+
+func (p *parser) selectBlock(r part, outer *block) *block {
+	b := &block{outer: outer}
+	if p.has(r, "INTO", "SQL_CALC_FOUND_ROWS") {
+		p.fail("INTO or SQL_CALC_FOUND_ROWS, which leave state on a connection")
+	}
+	head := p.cutClauses(b, r.skip(1), "FROM", "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK")
+	list := p.drop(head, "ALL", "DISTINCT", "DISTINCTROW", "HIGH_PRIORITY", "STRAIGHT_JOIN",
+		"SQL_SMALL_RESULT", "SQL_BIG_RESULT", "SQL_BUFFER_RESULT", "SQL_NO_CACHE")
+	b.distinct = p.has(part{head.from, list.from}, "DISTINCT", "DISTINCTROW")
+	for _, entry := range p.split(list, ",") {
+		b.items = append(b.items, p.item(entry))
+	}
+	p.plan.Locks = p.plan.Locks || b.has("FOR") || b.has("LOCK")
+	if b.has("FROM") {
+		p.from(b, b.clauses["FROM"])
+	}
+	p.scan(b, list)
+	p.finish(b)
+	return b
+}
+
+func (p *parser) item(r part) item {
+	last, before := p.at(r.to-1), p.at(r.to-2)
+	if _, name, ok := p.columnName(r); ok {
+		return item{expr: r, name: name}
+	}
+	switch {
+	case !r.empty() && last.sym == "*":
+		return item{expr: r, star: true}
+	case r.size() > 2 && before.sym == "AS":
+		return item{expr: part{r.from, r.to - 2}, name: Fold(last.text), aliased: true}
+	case r.size() > 1 && last.kind != symbol && last.kind != integerLiteral && last.text != "" &&
+		(before.kind != symbol || before.sym == ")") && !p.is(r.to-1, "END", "NULL", "TRUE", "FALSE", "ISNULL", "NOTNULL") &&
+		!p.is(r.to-2, "AND", "OR", "XOR", "NOT", "IS", "LIKE", "REGEXP", "DIV", "MOD", "BINARY", "COLLATE", "ESCAPE", "OVER"):
+		return item{expr: part{r.from, r.to - 1}, name: Fold(last.text), aliased: true}
+	}
+	return item{expr: r}
+}
+
+// finish reads a block's remaining clauses, once its tables are known.
+func (p *parser) finish(b *block) {
+	for _, clause := range [...]string{"SET", "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK", "RETURNING"} {
+		p.scan(b, b.clauses[clause])
+	}
+	for _, r := range b.refs {
+		p.scan(b, r.on)
+	}
+	p.formGroups(b)
+}
+
+// scan reads the subqueries in an expression, and notes its aggregates and windows.
+func (p *parser) scan(b *block, r part) {
+	aggregateEnd := 0
+	for i := r.from; i < r.to; i++ {
+		switch t := p.tokens[i]; {
+		case p.opensQuery(i) || (t.sym == "(" && p.is(i+1, "(") && p.is(p.after(i+1), "UNION", "INTERSECT", "EXCEPT")):
+			p.subqueries[i] = p.query(p.inside(i), b)
+			i = t.link
+		case t.sym == "SELECT":
+			p.fail("a SELECT where none is expected")
+		case t.sym == "OVER":
+			b.windowed = true
+		case t.kind == variable:
+			p.unsplittable("it uses a variable")
+		case p.aggregateAt(i):
+			b.aggregated, aggregateEnd = true, max(aggregateEnd, p.tokens[i+1].link)
+		case i < aggregateEnd && b.outer != nil && t.isName() && p.namesOuterColumn(b, i):
+			p.unsplittable("a subquery aggregates a column of the query around it")
+		}
+	}
+}
+
+func (p *parser) aggregateAt(i int) bool {
+	if !p.is(i+1, "(") || !p.tokens[i].isName() {
+		return false
+	}
+	switch Fold(p.tokens[i].text) {
+	case "min", "max":
+		return !p.has(p.inside(i+1), ",") // with two arguments SQLite's are scalar
+	case "count", "sum", "avg", "total", "group_concat", "string_agg", "bit_and", "bit_or", "bit_xor",
+		"std", "stddev", "stddev_pop", "stddev_samp", "variance", "var_pop", "var_samp", "st_collect",
+		"json_arrayagg", "json_objectagg", "json_group_array", "json_group_object", "jsonb_group_array",
+		"jsonb_group_object", "median", "percentile", "percentile_cont", "percentile_disc":
+		return true
+	}
+	return false
+}
+
+func (p *parser) namesOuterColumn(b *block, i int) bool {
+	name := Fold(p.tokens[i].text)
+	owns := func(r *ref) bool { return r.columns[name] != nil }
+	if p.is(i+1, ".") {
+		owns = func(r *ref) bool { return Fold(r.alias) == name }
+	}
+	if p.is(i-1, ".") || slices.ContainsFunc(b.refs, owns) {
+		return false
+	}
+	for outer := b.outer; outer != nil; outer = outer.outer {
+		if slices.ContainsFunc(outer.refs, owns) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,78 @@
+package sqlplan
+
+// scope is where a column's name is looked up.
+type scope struct {
+	block *block
+	// refs are the block's references that are in sight.
+	refs []*ref
+}
+
+func (b *block) scope() scope { return scope{b, b.refs} }
+
+// column is a resolved column. Its Column is nil if the name is not known.
+type column struct {
+	*Column
+	ref *ref
+	// outer tells that the column belongs to an enclosing block.
+	outer bool
+}
+
+func (c column) carriesGene() bool { return c.Column != nil && c.Role != Plain }
+
+// solid tells that every row shows its gene in this column.
+func (c column) solid() bool { return c.carriesGene() && c.NotNull && !c.MayBeZero && !c.ref.nullable }
+
+// ties tells that equal values in the two columns mean equal genes. MySQL
+// compares text with an integer as floats, which proves nothing.
+func (c column) ties(other column) bool {
+	return c.carriesGene() && other.carriesGene() && (c.Role == Key) == (other.Role == Key) &&
+		c.Text == other.Text && (!c.MayBeZero || !other.MayBeZero)
+}
+
+func (p *parser) resolve(s scope, r part) column {
+	qualifier, name, ok := p.columnName(r)
+	switch {
+	case !ok:
+		return column{}
+	case qualifier == "":
+		return s.unqualified(name)
+	}
+	for _, ref := range s.refs {
+		if p.sameAlias(ref.alias, qualifier) {
+			return column{Column: ref.columns[name], ref: ref}
+		}
+	}
+	// Take an enclosing block's table only if no other could be meant.
+	var found column
+	for b := s.block; b != nil; b = b.outer {
+		for _, ref := range b.refs {
+			if Fold(ref.alias) != Fold(qualifier) {
+				continue
+			}
+			if b == s.block || found.ref != nil || !p.sameAlias(ref.alias, qualifier) {
+				return column{}
+			}
+			found = column{Column: ref.columns[name], ref: ref, outer: true}
+		}
+	}
+	return found
+}
+
+func (p *parser) sameAlias(a, b string) bool {
+	return a == b || (p.Dialect == SQLite && Fold(a) == Fold(b))
+}
+
+// unqualified never looks outside the block, since a table may have columns
+// that its model lacks. If two tables have the name, the database refuses the
+// statement, unless a join has made the two columns one.
+func (s scope) unqualified(name string) column {
+	if tied, shared := s.block.sharedNames[name]; s.block.natural || (shared && !tied) {
+		return column{}
+	}
+	for _, ref := range s.refs {
+		if c := ref.columns[name]; c != nil {
+			return column{Column: c, ref: ref}
+		}
+	}
+	return column{}
+}

@@ -1,0 +1,232 @@
+package sqlplan
+
+import (
+	"slices"
+	"strconv"
+)
+
+// Merge tells how the rows of several shards become the result of one database.
+type Merge struct {
+	// Order holds the sort keys. Key i is in hidden column i.
+	Order []SortKey
+	// Aggregates is set when the result is one row, and is parallel to its columns.
+	Aggregates []Aggregate
+	// Limit and Offset are of kind Null when the statement has none.
+	Limit, Offset Value
+
+	dialect  Dialect
+	hidden   []Span // expressions that are added to the select list
+	hiddenAt int
+	limit    Span // the LIMIT clause, without its keyword
+}
+
+// Hidden returns the number of columns that RenderMerge adds.
+func (m *Merge) Hidden() int { return len(m.hidden) }
+
+// SortKey is one ORDER BY entry, or the argument of MIN or MAX.
+type SortKey struct {
+	Descending bool
+	// Column is nil for an expression.
+	Column *Column
+}
+
+// Aggregate tells how one result column is combined: added up, or taken from
+// the shard whose hidden column comes first by Key.
+type Aggregate struct {
+	Additive bool
+	Key      SortKey
+	Hidden   int
+}
+
+// planSplit decides whether the statement may run shard by shard.
+func (p *parser) planSplit(top *block) {
+	if p.plan.Insert != nil {
+		if len(p.plan.Groups) > 0 {
+			p.unsplittable("it inserts the result of a subquery")
+		}
+		return
+	}
+	switch {
+	case top == nil:
+		p.unsplittable("it combines queries")
+	case top.whole() == nil || len(p.plan.Groups) != 1:
+		p.unsplittable("its tables are not all tied by gene columns")
+	case top.windowed:
+		p.unsplittable("it has a window function")
+	case p.plan.Kind == Write && top.has("LIMIT"):
+		p.unsplittable("a LIMIT on a write cannot be shared among shards")
+	case p.plan.Kind == Read:
+		p.planMerge(top)
+	}
+}
+
+func (p *parser) planMerge(b *block) {
+	m := &Merge{dialect: p.Dialect, hiddenAt: p.at(b.clauses["FROM"].from - 2).End}
+	p.planLimit(m, b)
+	switch {
+	case b.has("GROUP") && !p.groupsWithinGenes(b):
+		p.unsplittable("its groups span shards, since GROUP BY has no gene column that is never NULL")
+	case b.aggregated && !b.has("GROUP"):
+		p.planAggregates(m, b)
+	case b.distinct && !p.selectsGene(b):
+		p.unsplittable("DISTINCT spans shards, since no selected column carries the gene")
+	case b.has("ORDER"):
+		p.planOrder(m, b)
+	}
+	if p.plan.Unsplittable == "" {
+		p.plan.Merge = m
+	}
+}
+
+func (p *parser) groupsWithinGenes(b *block) bool {
+	key := p.groupKey(b)
+	return key.solid() || slices.ContainsFunc(b.terms, func(t *Cond) bool { return t.op == opIn && t.column == key })
+}
+
+func (p *parser) planLimit(m *Merge, b *block) {
+	m.Limit.Kind, m.Offset.Kind = Null, Null
+	if !b.has("LIMIT") {
+		return
+	}
+	clause := b.clauses["LIMIT"]
+	m.limit = p.span(clause)
+	parts := p.split(clause, ",", "OFFSET")
+	if p.has(clause, ",") {
+		slices.Reverse(parts)
+	}
+	values := []*Value{&m.Limit, &m.Offset}
+	for i, r := range parts {
+		v := p.value(r)
+		if i >= len(values) || (v.Kind != Param && v.Kind != Integer) {
+			p.unsplittable("its LIMIT is an expression")
+			return
+		}
+		*values[i] = v
+	}
+}
+
+func (p *parser) planOrder(m *Merge, b *block) {
+	// Keys that are not in the select list would change what DISTINCT compares.
+	allSelected := slices.ContainsFunc(b.items, func(it item) bool { return it.star && len(b.refs) == 1 })
+	aliases, byName, byColumn := b.aliases(), map[string]part{}, map[column]bool{}
+	for _, it := range b.items {
+		if earlier, ok := byName[it.name]; ok && aliases[it.name] && earlier != it.expr {
+			p.unsplittable("two selected columns have one name")
+		} else if !ok && it.name != "" {
+			byName[it.name] = it.expr
+		}
+		byColumn[p.resolve(b.scope(), it.expr)] = true
+	}
+	firstStar := slices.IndexFunc(b.items, func(it item) bool { return it.star })
+	for _, expr := range p.split(b.clauses["ORDER"], ",") {
+		key := SortKey{Descending: p.is(expr.to-1, "DESC")}
+		if p.is(expr.to-1, "ASC", "DESC") {
+			expr.to--
+		}
+		qualifier, name, plain := p.columnName(expr)
+		selected, named := byName[name]
+		switch v := p.value(expr); {
+		case v.Kind == Integer:
+			n, _ := strconv.Atoi(v.Text)
+			if n < 1 || n > len(b.items) || (firstStar >= 0 && n > firstStar) {
+				p.unsplittable("ORDER BY counts columns past a *")
+				return
+			}
+			expr, named = b.items[n-1].expr, true
+		case v.Kind == Param:
+			p.unsplittable("ORDER BY is a placeholder")
+		case plain && qualifier == "" && named:
+			if firstStar >= 0 && aliases[name] && b.scope().unqualified(name).Column != nil {
+				p.unsplittable("ORDER BY names both an alias and a column")
+			}
+			expr = selected
+		default:
+			named = false
+			p.checkSortExpression(expr, aliases)
+		}
+		c := p.resolve(b.scope(), expr)
+		if b.distinct && !named && (c.Column == nil || (!allSelected && !byColumn[c])) {
+			p.unsplittable("DISTINCT is ordered by something that is not selected")
+		}
+		key.Column = c.Column
+		m.Order, m.hidden = append(m.Order, key), append(m.hidden, p.span(expr))
+	}
+	size := 0
+	for _, s := range m.hidden {
+		size += s.End - s.Start
+	}
+	if size > 4*len(p.plan.SQL) {
+		p.unsplittable("ORDER BY repeats a long expression")
+	}
+}
+
+// checkSortExpression refuses what would mean something else in the select list.
+func (p *parser) checkSortExpression(r part, aliases map[string]bool) {
+	if r.empty() {
+		p.unsplittable("ORDER BY is incomplete")
+	}
+	for i := r.from; i < r.to; i++ {
+		switch t := p.tokens[i]; {
+		case p.is(i, "RAND", "RANDOM", "UUID", "NULLS", "COLLATE"):
+			p.unsplittable("ORDER BY uses " + t.sym)
+		case aliases[Fold(t.text)] && t.kind != stringLiteral && !p.is(i-1, ".") && !p.is(i+1, "(", "."):
+			p.unsplittable("ORDER BY computes with an alias")
+		}
+	}
+}
+
+func (p *parser) planAggregates(m *Merge, b *block) {
+	if b.has("HAVING") {
+		p.unsplittable("HAVING would judge each shard's share alone")
+	}
+	for _, it := range b.items {
+		call, fallback := p.unwrap(it.expr), Value{Kind: Null}
+		if p.starts(call, "COALESCE", "IFNULL") && p.wrapped(call.skip(1)) {
+			if args := p.split(p.inside(call.from+1), ","); len(args) == 2 {
+				call, fallback = p.unwrap(args[0]), p.value(args[1])
+			}
+		}
+		if !p.starts(call, "COUNT", "SUM", "MIN", "MAX") || !p.wrapped(call.skip(1)) || !p.aggregateAt(call.from) {
+			p.unsplittable("only COUNT, SUM, MIN and MAX, each as a column of its own, can be combined")
+			return
+		}
+		argument := p.inside(call.from + 1)
+		c := p.resolve(b.scope(), p.drop(argument, "DISTINCT", "ALL"))
+		aggregate := Aggregate{Additive: p.starts(call, "COUNT", "SUM")}
+		switch {
+		case !aggregate.Additive:
+			aggregate.Key, aggregate.Hidden = SortKey{Descending: p.starts(call, "MAX"), Column: c.Column}, len(m.hidden)
+			m.hidden = append(m.hidden, p.span(call))
+		case p.starts(argument, "DISTINCT") && (!c.carriesGene() || c.MayBeZero):
+			p.unsplittable("DISTINCT spans shards, since its column does not carry the gene")
+		case fallback.Kind != Null && fallback != Value{Kind: Integer, Text: "0"}:
+			p.unsplittable("a sum's default is not a literal 0")
+		}
+		m.Aggregates = append(m.Aggregates, aggregate)
+	}
+}
+
+// RenderMerge returns the read for one of several shards: with the hidden
+// columns, and with limit in place of its LIMIT and OFFSET, if it has them.
+func (p *Plan) RenderMerge(suffix string, args []any, limit int64) Statement {
+	m := p.Merge
+	b := builder{plan: p, suffix: suffix, source: args}
+	b.copy(0, m.hiddenAt)
+	for i, expr := range m.hidden {
+		b.sql.WriteString(", ")
+		if m.dialect == SQLite {
+			// The driver then returns the stored text, which is what SQLite sorts by.
+			b.sql.WriteByte('+')
+		}
+		b.sql.WriteByte('(')
+		b.copy(expr.Start, expr.End)
+		b.sql.WriteString(") AS shardgene_" + strconv.Itoa(i) + " ")
+	}
+	if m.limit.End == 0 {
+		return b.finish(m.hiddenAt)
+	}
+	b.copy(m.hiddenAt, m.limit.Start)
+	b.sql.WriteString(" ? ")
+	b.args = append(b.args, limit)
+	return b.finish(m.limit.End)
+}
