@@ -1,0 +1,110 @@
+// Package testserver starts real servers for tests: on 127.0.0.1, a free port
+// and a temporary folder. A test is skipped if its server is not installed,
+// and fails in that case if SHARDGENE_REQUIRE_SERVERS is set.
+package testserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+const startTimeout = 2 * time.Minute
+
+func missing(t testing.TB, how string) {
+	t.Helper()
+	if os.Getenv("SHARDGENE_REQUIRE_SERVERS") != "" {
+		t.Fatal(how)
+	}
+	t.Skip(how)
+}
+
+// Process is a server that can be killed and started again on its data and port.
+type Process struct {
+	// Addr is host:port.
+	Addr string
+
+	dir   string
+	port  int
+	argv  []string
+	ready func(context.Context) error
+	cmd   *exec.Cmd
+	ended chan struct{}
+}
+
+func newProcess() (*Process, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	addr, _ := listener.Addr().(*net.TCPAddr)
+	// Not t.TempDir: a socket's path must be short.
+	dir, err := os.MkdirTemp("", "shardgene-")
+	return &Process{Addr: addr.String(), port: addr.Port, dir: dir}, err
+}
+
+// Start runs the server and waits until it answers.
+func (p *Process) Start() error {
+	logPath := filepath.Join(p.dir, "log")
+	log, err := os.Create(logPath)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := Command(p.argv[0], p.argv[1:]...)
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	ended := make(chan struct{})
+	p.cmd, p.ended = cmd, ended
+	go func() {
+		_ = cmd.Wait()
+		close(ended)
+	}()
+	for deadline := time.After(startTimeout); ; {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		err = p.ready(ctx)
+		cancel()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(50 * time.Millisecond):
+			continue
+		case <-ended:
+		case <-deadline:
+		}
+		p.Kill()
+		output, readErr := os.ReadFile(logPath)
+		return fmt.Errorf("%s did not start: %w\n%s", p.argv[0], errors.Join(err, readErr), output)
+	}
+}
+
+// Kill ends the server at once, as a crash would.
+func (p *Process) Kill() {
+	if p.cmd != nil {
+		_ = p.cmd.Process.Kill()
+		<-p.ended
+		p.cmd = nil
+	}
+}
+
+func (p *Process) remove() {
+	p.Kill()
+	_ = os.RemoveAll(p.dir)
+}
+
+// Command is exec.Command for a child that should not outlive the test binary.
+func Command(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
+	dieWithParent(cmd)
+	return cmd
+}

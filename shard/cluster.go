@@ -1,0 +1,170 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/router"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Cluster is a set of shards and the GORM plugin that routes to them. Install
+// it with db.Use right after gorm.Open. It is then safe for concurrent use.
+type Cluster struct {
+	cfg       Config
+	dialect   sqlplan.Dialect
+	slots     []*slot
+	databases []*database
+	// firstOwners is the config's gene map, which only seeds the catalog.
+	firstOwners []string
+	// lastOwner is where each gene was last found. That shard's word still decides.
+	lastOwner []atomic.Pointer[slot]
+	seed      atomic.Pointer[string]
+	trust     time.Duration
+
+	// Set by Initialize.
+	root     *gorm.DB
+	home     *database
+	tables   map[string]*table // by the Fold of the name
+	analyzer sqlplan.Analyzer
+
+	plans  *lru.Cache[string, *sqlplan.Plan]
+	replay replay.DB
+	counts clusterCounts
+
+	closed     atomic.Bool
+	stop       context.CancelFunc
+	refreshers sync.WaitGroup
+}
+
+// slot is a shard at run time.
+type slot struct {
+	name, suffix string
+	db           *database
+	word         atomic.Pointer[word]
+	// inspected is set once the shard's tables have been held against the config.
+	inspected atomic.Bool
+	counts    slotCounts
+	// alone is the route to just this slot, made once.
+	alone []*slot
+}
+
+// New checks the config and opens the shards' pools. A shard that is down is
+// no error: it fails the statements for its own genes until it is back.
+func New(cfg Config) (*Cluster, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	names := make([]string, len(cfg.Shards))
+	for i, s := range cfg.Shards {
+		names[i] = s.Name
+	}
+	first, err := router.New(router.Config{Layout: cfg.Layout, Shards: names, Genes: cfg.Genes})
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
+	}
+	plans, err := lru.New[string, *sqlplan.Plan](maxCachedPlans)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{cfg: cfg, trust: catalogTrust, plans: plans, replay: replay.Open(), stop: func() {}}
+	for _, s := range cfg.Shards {
+		if err := c.addShard(s); err != nil {
+			return nil, errors.Join(err, c.Close())
+		}
+	}
+	c.lastOwner = make([]atomic.Pointer[slot], cfg.Layout.Capacity().Genes)
+	for gene, dest := range first.Destinations() {
+		c.firstOwners = append(c.firstOwners, dest.Shard)
+		c.lastOwner[gene].Store(c.slots[dest.Index])
+	}
+	return c, nil
+}
+
+func (c *Cluster) addShard(s Shard) error {
+	switch kind, want := s.Dialector.Name(), c.cfg.Shards[0].Dialector.Name(); {
+	case kind != want:
+		return fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database", ErrInvalidConfig, s.Name, kind, want)
+	case kind == "sqlite":
+		c.dialect = sqlplan.SQLite
+	case kind != "mysql":
+		return fmt.Errorf("%w: shard %q is %s; use MySQL or SQLite", ErrInvalidConfig, s.Name, kind)
+	}
+	i := slices.IndexFunc(c.databases, func(db *database) bool { return sameDialector(db.dialector, s.Dialector) })
+	if i < 0 {
+		db, err := openDatabase(s)
+		if err != nil {
+			return err
+		}
+		i, c.databases = len(c.databases), append(c.databases, db)
+	}
+	c.databases[i].limit(s.Pool)
+	added := &slot{name: s.Name, suffix: s.Suffix, db: c.databases[i]}
+	added.alone = []*slot{added}
+	c.slots = append(c.slots, added)
+	return nil
+}
+
+func (c *Cluster) slotNamed(name string) (*slot, error) {
+	for _, s := range c.slots {
+		if s.name == name {
+			return s, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: %q is not among %q; add it to Config.Shards or correct the name", ErrUnknownShard, name, slotNames(c.slots))
+}
+
+func slotNames(slots []*slot) []string {
+	names := make([]string, len(slots))
+	for i, s := range slots {
+		names[i] = s.name
+	}
+	return names
+}
+
+// usable reports why the cluster cannot serve a call.
+func (c *Cluster) usable() error {
+	switch {
+	case c.closed.Load():
+		return ErrClosed
+	case c.root == nil:
+		return fmt.Errorf("%w: the cluster is not installed; call db.Use(cluster) first", ErrInvalidConfig)
+	}
+	return nil
+}
+
+// onEach runs f on all shards at once, and returns their errors in the shards' order.
+func (c *Cluster) onEach(f func(*slot) error) []error {
+	errs := make([]error, len(c.slots))
+	var wg sync.WaitGroup
+	for i, s := range c.slots {
+		wg.Go(func() { errs[i] = f(s) })
+	}
+	wg.Wait()
+	return errs
+}
+
+// Close stops the background work and closes the pools that the cluster
+// opened. It leaves open home, the generator and any pool given as a Conn.
+func (c *Cluster) Close() error {
+	if c.closed.Swap(true) {
+		return nil
+	}
+	c.stop()
+	c.refreshers.Wait()
+	errs := []error{c.replay.Close()}
+	for _, db := range c.databases {
+		errs = append(errs, db.close())
+	}
+	return errors.Join(errs...)
+}

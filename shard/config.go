@@ -1,0 +1,126 @@
+package shard
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+)
+
+// Home is the name of the home database in routes, events and errors.
+const Home = "home"
+
+// Config configures a [Cluster].
+type Config struct {
+	// Generator fills in the numbers of new rows, and gives the layout.
+	Generator *orderno.Generator
+	// Layout stands in for the Generator in a service that issues no numbers.
+	Layout orderno.Layout
+
+	Shards []Shard
+	// Genes is the first map of genes to shards, as in router.Config. Once the
+	// catalog exists, it alone says who owns a gene.
+	Genes  map[string][]int
+	Tables []Table
+	// OldBelow is the lowest number that carries a gene. A row with a lower
+	// one is placed by its key, and a read by such a number asks every shard.
+	OldBelow orderno.ID
+
+	// MaxFanOut is how many shards one read asks at a time. The default is 8.
+	MaxFanOut int
+	// MaxMergeRows is how many rows one read may fetch from all its shards
+	// together. The default is 100,000.
+	MaxMergeRows int
+	// ConnectTimeout bounds a look at a shard's catalog, and the wait of a
+	// transaction that holds one connection for another. The default is 5 s.
+	ConnectTimeout time.Duration
+	// Trace, if set, is called after each statement, on the caller's goroutine.
+	Trace func(context.Context, Event)
+}
+
+// Shard is a database and, optionally, a suffix for its tables' names. Shards
+// with different suffixes may share a database, and so may home.
+type Shard struct {
+	// Name has 1 to 64 letters, digits and "_.-". The catalog records it.
+	Name string
+	// Dialector is of the same kind as home's: MySQL or SQLite.
+	Dialector gorm.Dialector
+	// Suffix has letters, digits and "_". With "_03", orders is stored as orders_03.
+	Suffix string
+	Pool   Pool
+}
+
+// Pool limits a shard's connections. A zero field keeps database/sql's default.
+type Pool struct {
+	MaxOpen, MaxIdle         int
+	MaxLifetime, MaxIdleTime time.Duration
+}
+
+// Table declares a sharded table. Columns go by their name in the database or in Go.
+type Table struct {
+	// Model is the table's GORM model, such as &Order{}.
+	Model any
+	// Key holds the owner's id.
+	Key string
+	// Numbers hold the row's own numbers, which Create fills in when they are zero.
+	Numbers []string
+	// Parents hold other rows' numbers, whose gene this row shares.
+	Parents []string
+	// Tag holds the code for the tag bits of the row's numbers. Without it
+	// they take the tag of the first parent, or zero.
+	Tag string
+	// PerShard names the unique indexes, or their columns, that have no gene
+	// column and so are unique only within a shard.
+	PerShard []string
+}
+
+var (
+	shardName   = regexp.MustCompile(`^[\w.-]{1,64}$`)
+	tableSuffix = regexp.MustCompile(`^\w{0,32}$`)
+)
+
+func (c Config) withDefaults() (Config, error) {
+	if c.Generator != nil {
+		own := c.Generator.Layout()
+		if c.Layout != (orderno.Layout{}) && c.Layout.String() != own.String() {
+			return c, fmt.Errorf("%w: Layout is %q, but the Generator's is %q; set only the Generator", ErrInvalidConfig, c.Layout, own)
+		}
+		c.Layout = own
+	}
+	if c.MaxFanOut < 0 || c.MaxMergeRows < 0 || c.ConnectTimeout < 0 || c.OldBelow < 0 {
+		return c, fmt.Errorf("%w: MaxFanOut, MaxMergeRows, ConnectTimeout and OldBelow must not be negative", ErrInvalidConfig)
+	}
+	c.MaxFanOut = cmp.Or(c.MaxFanOut, 8)
+	c.MaxMergeRows = cmp.Or(c.MaxMergeRows, 100_000)
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 5*time.Second)
+	c.Tables = slices.Clone(c.Tables)
+	for _, s := range c.Shards {
+		if err := s.validate(); err != nil {
+			return c, err
+		}
+	}
+	for i, t := range c.Tables {
+		if t.Model == nil {
+			return c, fmt.Errorf("%w: table %d has no Model; set it to a pointer such as &Order{}", ErrInvalidConfig, i)
+		}
+	}
+	return c, nil
+}
+
+func (s Shard) validate() error {
+	switch {
+	case !shardName.MatchString(s.Name):
+		return fmt.Errorf(`%w: the shard name %q must have 1 to 64 letters, digits and "_.-"`, ErrInvalidConfig, s.Name)
+	case !tableSuffix.MatchString(s.Suffix):
+		return fmt.Errorf(`%w: shard %q: the suffix %q must have at most 32 letters, digits and "_"`, ErrInvalidConfig, s.Name, s.Suffix)
+	case s.Dialector == nil:
+		return fmt.Errorf("%w: shard %q has no Dialector; set one such as mysql.Open(dsn)", ErrInvalidConfig, s.Name)
+	}
+	return nil
+}

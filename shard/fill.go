@@ -1,0 +1,146 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// blank is a number that Create fills in.
+type blank struct {
+	row    record
+	column *sqlplan.Column
+	id     orderno.ID
+}
+
+// create runs GORM's create callback with the new rows' numbers filled in.
+func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
+	stmt := db.Statement
+	t := c.cluster.tables[sqlplan.Fold(stmt.Table)]
+	if t == nil || stmt.SQL.Len() > 0 {
+		original(db)
+		return
+	}
+	blanks, fresh, err := c.cluster.issueNumbers(stmt.Context, t, recordsOf(stmt))
+	if err == nil {
+		err = writeNumbers(blanks)
+	}
+	if err != nil {
+		c.doom(err)
+		c.cluster.observe(stmt.Context, &route{plan: &sqlplan.Plan{Table: t.Table}}, c.cluster.traceStart(), err)
+		_ = db.AddError(err)
+		return
+	}
+	if len(t.perShard) > 0 {
+		own := *c
+		own.freshNumbers = fresh
+		stmt.ConnPool = &own
+	}
+	if len(stmt.Selects)+len(stmt.Omits) > 0 {
+		defer keepNumbers(stmt, t)()
+	}
+	original(db)
+
+	if _, refused := errors.AsType[*RefusalError](db.Error); refused {
+		for _, b := range blanks {
+			b.row.unset(b.column) // so that the row can be corrected and tried again
+		}
+	} else if len(blanks) > 0 && blanks[0].row.values != nil {
+		_ = db.AddError(writeNumbers(blanks)) // GORM overwrites a map's primary key with its own guess
+	}
+}
+
+func writeNumbers(blanks []blank) error {
+	for _, b := range blanks {
+		if err := b.row.set(b.column, b.id); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepNumbers has the numbers inserted whatever Select and Omit say, as an
+// auto-increment id would be. It returns the function that undoes that.
+func keepNumbers(stmt *gorm.Statement, t *table) (restore func()) {
+	selects, omits := stmt.Selects, stmt.Omits
+	for _, column := range t.Carriers {
+		if column.Role != sqlplan.Number {
+			continue
+		}
+		if len(selects) > 0 {
+			stmt.Selects = append(slices.Clip(stmt.Selects), column.Name)
+		}
+		stmt.Omits = slices.DeleteFunc(slices.Clone(stmt.Omits), func(name string) bool { return namesColumn(stmt, name, column) })
+	}
+	return func() { stmt.Selects, stmt.Omits = selects, omits }
+}
+
+// issueNumbers gets a number for each blank. fresh tells that no row brought one of its own.
+func (c *Cluster) issueNumbers(ctx context.Context, t *table, rows []record) (blanks []blank, fresh bool, err error) {
+	given := false
+	for _, row := range rows {
+		gene, tag, err := c.geneAndTag(t, row)
+		if err != nil {
+			return nil, false, err
+		}
+		for _, column := range t.Carriers {
+			if column.Role != sqlplan.Number {
+				continue
+			}
+			if s := row.get(column); s.kind == sqlplan.Unknown || s.n != 0 {
+				given = true
+				continue
+			}
+			if c.cfg.Generator == nil {
+				return nil, false, refuse(ErrInvalidConfig, t.Name, column.Name+" is zero, and the cluster has no Generator",
+					"set Config.Generator, or set the number yourself")
+			}
+			var id [1]orderno.ID
+			if err := c.cfg.Generator.Fill(ctx, gene, tag, id[:]); err != nil {
+				return nil, false, fmt.Errorf("shard: table %q: no number for %s: %w", t.Name, column.Name, err)
+			}
+			blanks = append(blanks, blank{row, column, id[0]})
+		}
+	}
+	return blanks, !given && len(blanks) > 0, nil
+}
+
+// geneAndTag finds what a row's new numbers must carry. That its columns agree is checked on the finished SQL.
+func (c *Cluster) geneAndTag(t *table, row record) (gene, tag int, err error) {
+	gene = sqlplan.NoGene
+	tagged := false
+	for _, column := range t.Carriers {
+		s := row.get(column)
+		if column.Role == sqlplan.Number && s.kind != sqlplan.Unknown && s.n == 0 {
+			continue
+		}
+		own, err := c.storedGene(t.Name, column, s)
+		if err != nil {
+			return 0, 0, err
+		}
+		if gene < 0 {
+			gene = own
+		}
+		if column.Role == sqlplan.Parent && own >= 0 && !tagged && c.cfg.Layout.TagBits > 0 {
+			parent, err := c.cfg.Layout.Decode(orderno.ID(s.n))
+			tag, tagged = parent.Tag, err == nil
+		}
+	}
+	if gene < 0 {
+		return 0, 0, missingGene(t.Table)
+	}
+	if t.tag != nil {
+		s := row.get(t.tag)
+		if s.kind == sqlplan.Unknown {
+			return 0, 0, fmt.Errorf("%w: table %q: the tag in %s is not an integer", orderno.ErrOutOfRange, t.Name, t.tag.Name)
+		}
+		tag = int(s.n)
+	}
+	return gene, tag, nil
+}

@@ -1,0 +1,175 @@
+// Package catalog stores, in each shard's database, which shard it is and who owns each gene.
+package catalog
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Format is the version of the catalog's tables.
+const Format = 1
+
+// Conn is a pool or a transaction.
+type Conn interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// DB is the catalog of one database.
+type DB struct {
+	Conn    Conn
+	Dialect sqlplan.Dialect
+}
+
+// Entry is a shard's own record.
+type Entry struct {
+	Name   string
+	Format int
+	// Seed is shared by the shards of one cluster, and by no others.
+	Seed   string
+	Layout string
+	Suffix string
+	// Ready is set once every shard of the seed has its records.
+	Ready bool
+}
+
+// DDL returns the statements that create the catalog.
+func DDL(dialect sqlplan.Dialect) []string {
+	options := ""
+	if dialect == sqlplan.MySQL {
+		options = " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+	}
+	return []string{
+		"CREATE TABLE IF NOT EXISTS shardgene_shards (name VARCHAR(64) NOT NULL PRIMARY KEY, format INT NOT NULL, " +
+			"seed VARCHAR(64) NOT NULL, layout VARCHAR(255) NOT NULL, suffix VARCHAR(64) NOT NULL, ready INT NOT NULL)" + options,
+		"CREATE TABLE IF NOT EXISTS shardgene_genes (shard VARCHAR(64) NOT NULL, gene INT NOT NULL, " +
+			"owner VARCHAR(64) NOT NULL, PRIMARY KEY (shard, gene))" + options,
+		"CREATE TABLE IF NOT EXISTS shardgene_tables (shard VARCHAR(64) NOT NULL, name VARCHAR(64) NOT NULL, " +
+			"definition TEXT NOT NULL, PRIMARY KEY (shard, name))" + options,
+	}
+}
+
+func (db DB) pick(mysql, sqlite string) string {
+	if db.Dialect == sqlplan.MySQL {
+		return mysql
+	}
+	return sqlite
+}
+
+// each scans every row into dest and calls visit.
+func (db DB) each(ctx context.Context, query string, args, dest []any, visit func()) error {
+	rows, err := db.Conn.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(dest...); err != nil {
+			return err
+		}
+		visit()
+	}
+	return rows.Err()
+}
+
+// Identity is equal for two connections only if they reach one database. It is
+// empty for a database in memory.
+func (db DB) Identity(ctx context.Context) (identity string, err error) {
+	err = db.each(ctx, db.pick(
+		"SELECT CONCAT_WS('/', @@server_uuid, @@hostname, @@port, DATABASE())",
+		"SELECT file FROM pragma_database_list WHERE name = 'main'",
+	), nil, []any{&identity}, func() {})
+	return identity, err
+}
+
+// ErrMissing reports a database without the catalog's tables.
+var ErrMissing = errors.New("the catalog's tables are missing")
+
+// Entries returns the shards that live in the database.
+func (db DB) Entries(ctx context.Context) ([]Entry, error) {
+	var entries []Entry
+	var e Entry
+	read := func() error {
+		entries = nil
+		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready FROM shardgene_shards ORDER BY name", nil,
+			[]any{&e.Name, &e.Format, &e.Seed, &e.Layout, &e.Suffix, &e.Ready}, func() { entries = append(entries, e) })
+	}
+	if read() == nil {
+		return entries, nil
+	}
+	exists := false
+	if err := db.each(ctx, db.pick(
+		"SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'shardgene_shards'",
+		"SELECT 1 FROM sqlite_master WHERE name = 'shardgene_shards'",
+	), nil, []any{&exists}, func() {}); err != nil {
+		return nil, err
+	}
+	if !exists {
+		return nil, ErrMissing
+	}
+	err := read() // another instance may have created the table just now
+	return entries, err
+}
+
+// Owners returns a shard's word on who owns each gene. A name is empty where it has none.
+func (db DB) Owners(ctx context.Context, shard string, genes int) ([]string, error) {
+	owners := make([]string, genes)
+	var gene int
+	var owner string
+	err := db.each(ctx, "SELECT gene, owner FROM shardgene_genes WHERE shard = ?", []any{shard}, []any{&gene, &owner}, func() {
+		if gene >= 0 && gene < genes {
+			owners[gene] = owner
+		}
+	})
+	return owners, err
+}
+
+// Tables returns the definition of each sharded table, by name.
+func (db DB) Tables(ctx context.Context, shard string) (map[string]string, error) {
+	tables := map[string]string{}
+	var name, definition string
+	err := db.each(ctx, "SELECT name, definition FROM shardgene_tables WHERE shard = ?", []any{shard},
+		[]any{&name, &definition}, func() { tables[name] = definition })
+	return tables, err
+}
+
+// AddTable records a sharded table, unless it is recorded already.
+func (db DB) AddTable(ctx context.Context, shard, name, definition string) error {
+	return db.insert(ctx, "shardgene_tables", []string{"shard", "name", "definition"}, []any{shard, name, definition})
+}
+
+// AddEntry records a shard, unless it is recorded already.
+func (db DB) AddEntry(ctx context.Context, e Entry) error {
+	return db.insert(ctx, "shardgene_shards", []string{"name", "format", "seed", "layout", "suffix", "ready"},
+		[]any{e.Name, Format, e.Seed, e.Layout, e.Suffix, e.Ready})
+}
+
+// insert adds rows and leaves existing ones as they are.
+func (db DB) insert(ctx context.Context, table string, columns []string, values []any) error {
+	row := ",(?" + strings.Repeat(",?", len(columns)-1) + ")"
+	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s %s",
+		table, strings.Join(columns, ", "), strings.Repeat(row, len(values)/len(columns))[1:],
+		db.pick("ON DUPLICATE KEY UPDATE "+columns[0]+" = "+columns[0], "ON CONFLICT DO NOTHING")), values...)
+	return err
+}
+
+// StoredColumn is a column as MySQL has it.
+type StoredColumn struct {
+	Name, Type, Collation string
+	Length                int64
+}
+
+// Columns describes a MySQL table. It returns nothing if the table does not exist.
+func (db DB) Columns(ctx context.Context, table string) ([]StoredColumn, error) {
+	var columns []StoredColumn
+	var c StoredColumn
+	err := db.each(ctx, "SELECT column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0) "+
+		"FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ?", []any{table},
+		[]any{&c.Name, &c.Type, &c.Collation, &c.Length}, func() { columns = append(columns, c) })
+	return columns, err
+}

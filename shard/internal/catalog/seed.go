@@ -1,0 +1,97 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Member is a shard that the config lists.
+type Member struct {
+	Name, Suffix string
+	DB           DB
+}
+
+// ConflictError reports a database that was set up with another config.
+type ConflictError struct{ Shard string }
+
+func (e *ConflictError) Error() string {
+	return fmt.Sprintf("the database of shard %q was set up with other shards, genes or layout", e.Shard)
+}
+
+// Seed writes the first catalog. It may run in several instances at once, and
+// again after a crash. No shard is ready until all have their records, so a
+// ready shard proves that an owner without records is the wrong database.
+func Seed(ctx context.Context, members []Member, layout string, owners []string) error {
+	members = slices.SortedFunc(slices.Values(members), func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q %q", layout, owners))
+	fingerprint := fmt.Sprintf("-%x", digest[:8])
+
+	// Look before writing, so that a refused config leaves nothing behind.
+	for _, m := range members {
+		entries, err := m.DB.Entries(ctx)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(entries, func(e Entry) bool {
+			return !strings.HasSuffix(e.Seed, fingerprint) || (e.Name == m.Name) != (e.Suffix == m.Suffix)
+		}) {
+			return &ConflictError{m.Name}
+		}
+	}
+	seed := rand.Text() + fingerprint
+	for i, m := range members {
+		stored, err := m.claim(ctx, seed, layout)
+		if err != nil {
+			return err
+		}
+		if i == 0 && strings.HasSuffix(stored, fingerprint) {
+			seed = stored // the first database decides among instances that start together
+		}
+		if stored != seed {
+			return &ConflictError{m.Name}
+		}
+		if err := m.addOwners(ctx, owners); err != nil {
+			return err
+		}
+	}
+	for _, m := range members {
+		if err := m.DB.MarkReady(ctx, m.Name, seed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// claim records the member, and returns the seed that it then has.
+func (m Member) claim(ctx context.Context, seed, layout string) (stored string, err error) {
+	if err := m.DB.AddEntry(ctx, Entry{Name: m.Name, Seed: seed, Layout: layout, Suffix: m.Suffix}); err != nil {
+		return "", err
+	}
+	err = m.DB.each(ctx, "SELECT seed FROM shardgene_shards WHERE name = ?", []any{m.Name}, []any{&stored}, func() {})
+	return stored, err
+}
+
+func (m Member) addOwners(ctx context.Context, owners []string) error {
+	const rowsPerInsert = 1000
+	var values []any
+	for gene, owner := range owners {
+		values = append(values, m.Name, gene, owner)
+	}
+	for chunk := range slices.Chunk(values, 3*rowsPerInsert) {
+		if err := m.DB.insert(ctx, "shardgene_genes", []string{"shard", "gene", "owner"}, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// MarkReady finishes a shard's entry, if it has that seed.
+func (db DB) MarkReady(ctx context.Context, shard, seed string) error {
+	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_shards SET ready = 1 WHERE name = ? AND seed = ?", shard, seed)
+	return err
+}

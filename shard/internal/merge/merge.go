@@ -1,0 +1,141 @@
+// Package merge combines the results of several shards into the one that a
+// single database would return. Each error says why that cannot be exact.
+package merge
+
+import (
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Page is a statement's OFFSET and LIMIT.
+type Page struct{ Offset, Limit int64 }
+
+// Combine merges at least one part, each read with sqlplan's RenderMerge.
+func Combine(dialect sqlplan.Dialect, plan *sqlplan.Merge, page Page, parts []replay.Result) (replay.Result, error) {
+	columns := parts[0].Columns
+	for _, part := range parts[1:] {
+		if !slices.EqualFunc(columns, part.Columns, func(a, b *sql.ColumnType) bool { return a.Name() == b.Name() }) {
+			return replay.Result{}, errors.New("the shards' tables have different columns, or have them in a different order")
+		}
+	}
+	m := merger{dialect: dialect, plan: plan, parts: parts, visible: len(columns) - plan.Hidden()}
+	combine := m.sorted
+	if plan.Aggregates != nil {
+		combine = m.aggregated
+	}
+	rows, err := combine()
+	if err != nil {
+		return replay.Result{}, err
+	}
+	rows = rows[min(page.Offset, int64(len(rows))):]
+	rows = rows[:min(page.Limit, int64(len(rows)))]
+	return replay.Result{Columns: columns[:m.visible], Rows: rows}, nil
+}
+
+type merger struct {
+	dialect sqlplan.Dialect
+	plan    *sqlplan.Merge
+	parts   []replay.Result
+	visible int
+}
+
+type keyedRow struct {
+	keys []sortable
+	row  []driver.Value
+}
+
+func (m merger) compareRows(a, b keyedRow) int {
+	for i, key := range m.plan.Order {
+		if order := compare(a.keys[i], b.keys[i], key); order != 0 {
+			return order
+		}
+	}
+	return 0
+}
+
+func (m merger) sorted() ([][]driver.Value, error) {
+	var all []keyedRow
+	for _, part := range m.parts {
+		start := len(all)
+		for _, row := range part.Rows {
+			all = append(all, keyedRow{keys: make([]sortable, len(m.plan.Order)), row: row})
+		}
+		for i, key := range m.plan.Order {
+			read, err := reader(m.dialect, part.Columns[m.visible+i], key)
+			if err != nil {
+				return nil, err
+			}
+			for _, r := range all[start:] {
+				if r.keys[i], err = read(r.row[m.visible+i]); err != nil {
+					return nil, err
+				}
+			}
+		}
+		if !slices.IsSortedFunc(all[start:], m.compareRows) {
+			return nil, errors.New("the database sorts these values by a rule that cannot be followed outside it")
+		}
+	}
+	slices.SortStableFunc(all, m.compareRows)
+	rows := make([][]driver.Value, len(all))
+	for i, r := range all {
+		rows[i] = r.row
+	}
+	return rows, nil
+}
+
+func (m merger) aggregated() ([][]driver.Value, error) {
+	for _, part := range m.parts {
+		if len(part.Rows) != 1 || m.visible != len(m.plan.Aggregates) {
+			return nil, errors.New("a shard's aggregates are not one row")
+		}
+	}
+	row := make([]driver.Value, m.visible)
+	for i, aggregate := range m.plan.Aggregates {
+		var err error
+		if aggregate.Additive {
+			row[i], err = m.sum(i)
+		} else {
+			row[i], err = m.extreme(i, aggregate)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return [][]driver.Value{row}, nil
+}
+
+func (m merger) sum(column int) (driver.Value, error) {
+	var total driver.Value
+	for _, part := range m.parts {
+		var err error
+		if total, err = add(total, part.Rows[0][column]); err != nil {
+			return nil, err
+		}
+	}
+	return total, nil
+}
+
+// extreme picks the shard by the bare MIN or MAX, since the visible column may put a default in place of NULL.
+func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, error) {
+	winner, hidden := m.parts[0].Rows[0][column], m.visible+aggregate.Hidden
+	var best sortable
+	for _, part := range m.parts {
+		read, err := reader(m.dialect, part.Columns[hidden], aggregate.Key)
+		if err != nil {
+			return nil, err
+		}
+		candidate, err := read(part.Rows[0][hidden])
+		if err != nil {
+			return nil, err
+		}
+		if candidate.class != null && (best.class == null || compare(candidate, best, aggregate.Key) < 0) {
+			best, winner = candidate, part.Rows[0][column]
+		}
+	}
+	return winner, nil
+}

@@ -1,0 +1,69 @@
+// Package replay turns rows held in memory, or an error, into real *sql.Rows
+// and *sql.Row, which only a driver can make.
+package replay
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+)
+
+// Result is a whole result set.
+type Result struct {
+	Columns []*sql.ColumnType
+	Rows    [][]driver.Value
+}
+
+// Read buffers rows and closes them. It calls admit for each row, and stops at its first error.
+func Read(rows *sql.Rows, admit func() error) (Result, error) {
+	defer rows.Close()
+	columns, err := rows.ColumnTypes()
+	if err != nil {
+		return Result{}, err
+	}
+	result := Result{Columns: columns}
+	cells, targets := make([]any, len(columns)), make([]any, len(columns))
+	for i := range cells {
+		targets[i] = &cells[i]
+	}
+	for rows.Next() {
+		if err := admit(); err != nil {
+			return Result{}, err
+		}
+		if err := rows.Scan(targets...); err != nil {
+			return Result{}, err
+		}
+		row := make([]driver.Value, len(cells))
+		for i, cell := range cells {
+			row[i] = cell
+		}
+		result.Rows = append(result.Rows, row)
+	}
+	return result, rows.Err()
+}
+
+// DB replays results. It is safe for concurrent use.
+type DB struct{ db *sql.DB }
+
+// Open returns a DB, which must be closed.
+func Open() DB { return DB{sql.OpenDB(conn{})} }
+
+// Close stops the DB's goroutine.
+func (d DB) Close() error { return d.db.Close() }
+
+// Rows returns the result as if a database had.
+func (d DB) Rows(ctx context.Context, result Result) (*sql.Rows, error) {
+	return d.db.QueryContext(ctx, "", result)
+}
+
+// Row returns the result's first row as if a database had.
+func (d DB) Row(ctx context.Context, result Result) *sql.Row {
+	return d.db.QueryRowContext(ctx, "", result)
+}
+
+// Failure returns a row whose Scan returns err.
+func Failure(err error) *sql.Row {
+	db := sql.OpenDB(conn{refusal: err})
+	defer db.Close()
+	return db.QueryRowContext(context.Background(), "")
+}

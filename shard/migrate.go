@@ -1,0 +1,94 @@
+package shard
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// AutoMigrate creates or updates the sharded tables and the catalog on every
+// shard, as GORM's AutoMigrate does on one database. It can be run again after
+// a failure. Use db.AutoMigrate for the tables at home.
+func (c *Cluster) AutoMigrate(ctx context.Context) error {
+	if err := c.usable(); err != nil {
+		return err
+	}
+	if err := c.survey(ctx); err != nil {
+		return err
+	}
+	var errs []error
+	for _, s := range c.slots {
+		if err := c.migrate(ctx, s); definite(err) {
+			return err
+		} else if err != nil {
+			errs = append(errs, onShard(s.name, err))
+		}
+	}
+	if len(errs) > 0 {
+		return errors.Join(errs...)
+	}
+	if err := errors.Join(c.refreshAll(ctx)...); err != nil {
+		return err
+	}
+	return c.register(ctx, true)
+}
+
+func (c *Cluster) migrate(ctx context.Context, s *slot) error {
+	// Never change a database that has not been seen to be this shard's.
+	if _, err := c.refresh(ctx, s); err != nil {
+		return err
+	}
+	db, models, err := c.migrator(s, s.db.pool)
+	if err != nil {
+		return err
+	}
+	if err := db.WithContext(ctx).AutoMigrate(models...); err != nil {
+		return err
+	}
+	for _, ddl := range catalog.DDL(c.dialect) {
+		if _, err := s.db.pool.ExecContext(ctx, ddl); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DDL returns the statements that set up an empty database as the named shard,
+// for a DBA to run in place of AutoMigrate. It sends nothing to any database.
+// The first instance that then reaches all shards fills in the catalog.
+func (c *Cluster) DDL(shard string) ([]string, error) {
+	if err := c.usable(); err != nil {
+		return nil, err
+	}
+	s, err := c.slotNamed(shard)
+	if err != nil {
+		return nil, err
+	}
+	recorder := &ddlRecorder{dialector: s.db.dialector}
+	db, models, err := c.migrator(s, recorder)
+	if err != nil {
+		return nil, err
+	}
+	if err := db.Migrator().CreateTable(models...); err != nil {
+		return nil, fmt.Errorf("shard: writing the DDL: %w", err)
+	}
+	return slices.Concat(recorder.statements, catalog.DDL(c.dialect)), nil
+}
+
+// ddlRecorder is a pool that writes down what CreateTable executes. CreateTable reads nothing.
+type ddlRecorder struct {
+	gorm.ConnPool
+	dialector  gorm.Dialector
+	statements []string
+}
+
+func (r *ddlRecorder) ExecContext(_ context.Context, query string, args ...any) (sql.Result, error) {
+	r.statements = append(r.statements, r.dialector.Explain(query, args...))
+	return affected(0), nil
+}

@@ -1,0 +1,125 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"gorm.io/gorm"
+)
+
+// Name returns the plugin's name, "shardgene".
+func (c *Cluster) Name() string { return "shardgene" }
+
+// Initialize is called by db.Use. It checks the models, and the catalog of
+// each shard that answers within Config.ConnectTimeout.
+func (c *Cluster) Initialize(db *gorm.DB) error {
+	if err := c.checkHome(db); err != nil {
+		return err
+	}
+	if err := c.registerTables(db); err != nil {
+		return err
+	}
+	c.home = &database{dialector: db.Dialector, pool: db.ConnPool}
+	c.home.sqlDB, _ = db.DB()
+	if prepared, ok := db.ConnPool.(*gorm.PreparedStmtDB); ok {
+		c.home.pool, c.home.statements = prepared.ConnPool, prepared
+	}
+	if err := c.survey(context.Background()); err != nil {
+		return err
+	}
+	if err := c.wrapCallbacks(db); err != nil {
+		return err
+	}
+	root := &rootPool{conn{cluster: c, prepared: db.PrepareStmt}}
+	db.ConnPool, db.Statement.ConnPool, c.root = root, root, db
+	c.startRefreshers()
+	return nil
+}
+
+func (c *Cluster) checkHome(db *gorm.DB) error {
+	_, inTransaction := db.Statement.ConnPool.(gorm.TxCommitter)
+	var problem string
+	switch {
+	case c.closed.Load():
+		return ErrClosed
+	case c.root != nil || db.Plugins["gorm:db_resolver"] != nil:
+		// dbresolver opens its replicas with home's plugins, which leads here a second time.
+		problem = "a cluster serves one *gorm.DB, and cannot stand beside dbresolver, which replaces its connections; " +
+			"give each *gorm.DB a cluster of its own, and reach replicas through a separate *gorm.DB"
+	case inTransaction || db.Statement.DB != db:
+		problem = "db.Use was called on a session or a transaction; call it on what gorm.Open returned"
+	case db.Name() != c.databases[0].dialector.Name():
+		problem = fmt.Sprintf("home is %s and the shards are %s; use one kind of database", db.Name(), c.databases[0].dialector.Name())
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: %s", ErrInvalidConfig, problem)
+}
+
+// wrapCallbacks wraps the callbacks that execute SQL. Only there are hooks done
+// and the statement complete; no position before or after them would do.
+func (c *Cluster) wrapCallbacks(db *gorm.DB) error {
+	type processor interface {
+		Get(name string) func(*gorm.DB)
+		Replace(name string, callback func(*gorm.DB)) error
+	}
+	callbacks := db.Callback()
+	var errs []error
+	for name, p := range map[string]processor{
+		"gorm:create": callbacks.Create(), "gorm:query": callbacks.Query(), "gorm:update": callbacks.Update(),
+		"gorm:delete": callbacks.Delete(), "gorm:row": callbacks.Row(), "gorm:raw": callbacks.Raw(),
+	} {
+		if original := p.Get(name); original == nil {
+			errs = append(errs, fmt.Errorf("%w: the callback %s was removed; install the cluster first", ErrInvalidConfig, name))
+		} else {
+			errs = append(errs, p.Replace(name, c.routed(original, name == "gorm:create")))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
+	return func(db *gorm.DB) {
+		// Subqueries are built under DryRun; the statement around them is judged.
+		if db.Error != nil || db.DryRun {
+			original(db)
+			return
+		}
+		stmt := db.Statement
+		previous := stmt.ConnPool
+		// The pool must not stay on a chain that is used again.
+		defer func() { stmt.ConnPool = previous }()
+		via := c.connFor(previous)
+		stmt.ConnPool = via
+		if creates {
+			via.create(db, original)
+		} else {
+			original(db)
+		}
+	}
+}
+
+// connFor finds the routing connection under GORM's wrappers. Its statement
+// cache must not sit above the routing, where one SQL text has many databases.
+func (c *Cluster) connFor(pool gorm.ConnPool) *conn {
+	var under *conn
+	switch p := pool.(type) {
+	case *conn:
+		return p
+	case *rootPool:
+		return &p.conn
+	case *transaction:
+		return &p.conn
+	case *gorm.PreparedStmtTX:
+		under = c.connFor(p.Tx)
+	case *gorm.PreparedStmtDB:
+		under = c.connFor(p.ConnPool)
+	}
+	if under == nil || under.foreign != nil {
+		return &conn{cluster: c, foreign: pool}
+	}
+	prepared := *under
+	prepared.prepared = true
+	return &prepared
+}

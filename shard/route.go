@@ -1,0 +1,233 @@
+package shard
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// The plan cache holds this many statements of at most this many bytes.
+const (
+	maxCachedPlans = 1024
+	maxCachedSQL   = 8 << 10
+)
+
+func (c *Cluster) plan(sql string) *sqlplan.Plan {
+	if len(sql) > maxCachedSQL {
+		return c.analyzer.Plan(sql)
+	}
+	plan, ok := c.plans.Get(sql)
+	if !ok {
+		plan = c.analyzer.Plan(strings.Clone(sql))
+		c.plans.Add(plan.SQL, plan)
+	}
+	return plan
+}
+
+// route is where one statement goes.
+type route struct {
+	plan *sqlplan.Plan
+	args []any
+	// slots is empty for a statement that goes to unrouted as it is.
+	slots    []*slot
+	unrouted target
+	// rows is parallel to slots, for an INSERT that is divided or loses its upsert.
+	rows       [][]int
+	dropUpsert bool
+	// vacuous tells that no row can match, so any shard gives the answer.
+	vacuous   bool
+	scattered bool
+}
+
+// target returns the destination of a route that has only one.
+func (r *route) target() target {
+	if len(r.slots) == 0 {
+		return r.unrouted
+	}
+	return r.slots[0].target()
+}
+
+// statement returns the SQL for the slot at index i.
+func (r *route) statement(i int) sqlplan.Statement {
+	switch {
+	case len(r.slots) == 0:
+		return sqlplan.Statement{SQL: r.plan.SQL, Args: r.args}
+	case r.rows != nil:
+		return r.plan.RenderInsert(r.slots[i].suffix, r.args, r.rows[i], !r.dropUpsert)
+	}
+	return r.plan.Render(r.slots[i].suffix, r.args)
+}
+
+// add puts a slot on the route, and returns its index there.
+func (r *route) add(s *slot) int {
+	i := slices.Index(r.slots, s)
+	switch {
+	case i >= 0:
+		return i
+	case r.slots == nil:
+		r.slots = s.alone
+	default:
+		r.slots = append(r.slots, s) // alone has no spare room, so it is not written to
+	}
+	return len(r.slots) - 1
+}
+
+func (r *route) table() string {
+	if r.plan.Table == nil {
+		return r.plan.HomeTable
+	}
+	return r.plan.Table.Name
+}
+
+func (c *conn) route(ctx context.Context, sql string, args []any) (route, error) {
+	r := route{plan: c.cluster.plan(sql), args: args, unrouted: c.unrouted()}
+	if r.plan.Table == nil || (c.direct != nil && r.plan.Problem != "") {
+		return r, nil
+	}
+	if err := c.checkRoutable(&r); err != nil {
+		return r, err
+	}
+	r.args = retype(r.plan, args)
+	pin, err := c.pin(ctx)
+	if err != nil {
+		return r, err
+	}
+	if r.plan.Insert != nil {
+		err = c.routeInsert(ctx, &r, pin)
+	} else {
+		err = c.cluster.checkAssignments(&r, nil)
+	}
+	switch {
+	case err != nil:
+		return r, err
+	case pin != nil:
+		r.slots = pin.alone
+		return r, nil
+	}
+	if err := c.routeGroups(ctx, &r); err != nil {
+		return r, err
+	}
+	return r, c.checkSplit(&r)
+}
+
+func (c *conn) checkRoutable(r *route) error {
+	plan := r.plan
+	switch {
+	case c.cluster.closed.Load():
+		return ErrClosed
+	case c.foreign != nil:
+		return refuse(ErrUnsupported, r.table(), "the statement is on a connection that is tied to one database",
+			"use db.Transaction in place of db.Connection, and call db.Use before making sessions or adding plugins that swap connections")
+	case plan.Problem != "":
+		return refuse(ErrUnsupported, r.table(), "the SQL is not understood: it has "+plan.Problem,
+			"rewrite it with placeholders for values, use cluster.AutoMigrate for the schema, or run it on each shard's Place.DB")
+	case plan.HomeTable != "" && c.direct == nil:
+		return refuse(ErrCrossShardJoin, r.table(), fmt.Sprintf("the statement also names %q, which is in the home database", plan.HomeTable),
+			"use Preload or two queries")
+	case plan.Params() != len(r.args) || slices.ContainsFunc(r.args, isNamedArg):
+		return refuse(ErrUnsupported, r.table(), fmt.Sprintf("its %d placeholders do not match its %d arguments", plan.Params(), len(r.args)),
+			`give one plain argument for each "?", and keep "?" out of literals and comments`)
+	}
+	return nil
+}
+
+// pin returns the shard that the caller has chosen, if any.
+func (c *conn) pin(ctx context.Context) (s *slot, err error) {
+	if s = c.direct; s == nil {
+		h := hintsOf(ctx)
+		if !h.pinned {
+			return nil, nil
+		}
+		if s, err = c.cluster.slotNamed(h.shard); err != nil {
+			return nil, err
+		}
+	}
+	_, err = c.currentWord(ctx, s)
+	return s, err
+}
+
+// genes evaluates a condition, taking the gene of any old number to be old.
+func (c *Cluster) genes(cond *sqlplan.Cond, args []any, old int) sqlplan.Genes {
+	return cond.Genes(func(column *sqlplan.Column, v sqlplan.Value) int {
+		if gene := c.matchedGene(column, scalarIn(column, v, args)); gene != oldNumber {
+			return gene
+		}
+		return old
+	})
+}
+
+func (c *conn) routeGroups(ctx context.Context, r *route) error {
+	cluster := c.cluster
+	for _, group := range r.plan.Groups {
+		genes := cluster.genes(group.Cond, r.args, sqlplan.AnyGene)
+		if genes.Any {
+			onlyOld := cluster.cfg.OldBelow > 0 && r.plan.Kind == sqlplan.Read && !cluster.genes(group.Cond, r.args, 0).Any
+			if !onlyOld && !hintsOf(ctx).scatter {
+				return noShardKey(r, group.Table)
+			}
+			r.scattered = true
+			for gene := range cluster.lastOwner {
+				genes.Add(gene)
+			}
+		}
+		for gene := range genes.All() {
+			owner, err := c.owner(ctx, gene)
+			if err != nil {
+				return err
+			}
+			r.add(owner)
+		}
+	}
+	if len(r.slots) > 0 {
+		return nil
+	}
+	s, err := c.anySlot(ctx)
+	if err == nil {
+		r.slots, r.vacuous = s.alone, true
+	}
+	return err
+}
+
+func noShardKey(r *route, table *sqlplan.Table) error {
+	names := make([]string, len(table.Carriers))
+	for i, column := range table.Carriers {
+		names[i] = column.Name
+	}
+	carriers := strings.Join(names, " or ")
+	if len(r.plan.Groups) > 1 && slices.ContainsFunc(r.plan.Groups, func(g sqlplan.Group) bool { return g.Cond != nil }) {
+		return refuse(ErrCrossShardJoin, table.Name, "it has no key of its own and is not tied to the statement's other tables",
+			"join it on "+carriers+", or use two queries")
+	}
+	hint := "shard.Scatter(ctx)"
+	if r.plan.Kind == sqlplan.Write {
+		hint = "cluster.Each"
+	}
+	return refuse(ErrNoShardKey, table.Name, "no condition limits "+carriers+" to given integers or decimal strings",
+		"add one with = or IN, or ask all shards with "+hint)
+}
+
+func (c *conn) checkSplit(r *route) error {
+	if len(r.slots) < 2 {
+		return nil
+	}
+	if len(r.plan.Groups) > 1 {
+		return refuse(ErrCrossShardJoin, r.table(), fmt.Sprintf("its tables are not tied by gene columns and lie on the shards %q", slotNames(r.slots)),
+			"join them on the key or a number, or use two queries")
+	}
+	if r.plan.Unsplittable != "" {
+		return cannotMerge(r, r.plan.Unsplittable)
+	}
+	if r.rows == nil {
+		// One order for all statements, so that transactions take their connections alike.
+		r.slots = slices.DeleteFunc(slices.Clone(c.cluster.slots), func(s *slot) bool { return !slices.Contains(r.slots, s) })
+	}
+	return nil
+}
+
+func cannotMerge(r *route, why string) error {
+	return refuse(ErrCannotMerge, r.table(), "the statement spans shards, and "+why,
+		"limit it to one owner, or run it with cluster.Each and combine the results")
+}

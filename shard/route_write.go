@@ -1,0 +1,130 @@
+package shard
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// routeInsert sends each row to the shard of its gene.
+func (c *conn) routeInsert(ctx context.Context, r *route, pin *slot) error {
+	insert := r.plan.Insert
+	var genes sqlplan.Genes
+	var rows [][]int
+	hasOld := false
+	for i, row := range insert.Rows {
+		gene, old, err := c.rowGene(r, row)
+		if err != nil {
+			return err
+		}
+		owner, err := c.owner(ctx, gene)
+		if err != nil {
+			return err
+		}
+		if pin != nil && owner != pin {
+			return refuse(ErrGeneMismatch, r.table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.name, pin.name),
+				"create it without choosing the shard")
+		}
+		at := r.add(owner)
+		if at == len(rows) {
+			rows = append(rows, nil)
+		}
+		rows[at], hasOld = append(rows[at], i), hasOld || old
+		genes.Add(gene)
+	}
+	if err := c.checkUpsert(r, hasOld); err != nil {
+		return err
+	}
+	if len(rows) > 1 || r.dropUpsert {
+		r.rows = rows
+	}
+	return c.cluster.checkAssignments(r, &genes)
+}
+
+// rowGene returns the one gene of a new row's key, numbers and parents.
+func (c *conn) rowGene(r *route, row sqlplan.Row) (gene int, hasOld bool, err error) {
+	table := r.plan.Insert.Table
+	var source *sqlplan.Column
+	for i, column := range table.Carriers {
+		s := scalarIn(column, row.Values[i], r.args)
+		if c.explaining && column.Role == sqlplan.Number && s.kind != sqlplan.Unknown && s.n == 0 {
+			continue
+		}
+		switch own, err := c.cluster.storedGene(table.Name, column, s); {
+		case err != nil:
+			return 0, false, err
+		case own < 0:
+			hasOld = hasOld || own == oldNumber
+		case source == nil:
+			gene, source = own, column
+		case own != gene:
+			return 0, false, refuse(ErrGeneMismatch, table.Name,
+				fmt.Sprintf("%s has gene %d, but %s %d has gene %d", source.Name, gene, column.Name, s.n, own),
+				"leave numbers zero for Create to fill in, and keep a row with the owner it was made for")
+		}
+	}
+	if source == nil {
+		return 0, false, missingGene(table)
+	}
+	return gene, hasOld, nil
+}
+
+func missingGene(table *sqlplan.Table) error {
+	wanted := table.Carriers[0]
+	if i := slices.IndexFunc(table.Carriers, func(c *sqlplan.Column) bool { return c.Role != sqlplan.Number }); i >= 0 {
+		wanted = table.Carriers[i]
+	}
+	return refuse(ErrNoShardKey, table.Name, "a new row has no "+wanted.Name, "set it before Create, or in a BeforeCreate hook")
+}
+
+// checkUpsert keeps an upsert from giving its gene to another gene's row. That
+// takes a conflict on a value that carries no gene.
+func (c *conn) checkUpsert(r *route, hasOld bool) error {
+	insert := r.plan.Insert
+	if !insert.Rewrites {
+		return nil
+	}
+	table := c.cluster.tables[sqlplan.Fold(insert.Table.Name)]
+	risky := hasOld || slices.ContainsFunc(table.perShard, func(key uniqueKey) bool {
+		return !key.fields[0].AutoIncrement || insert.Named[sqlplan.Fold(key.fields[0].DBName)]
+	})
+	switch {
+	case !risky:
+		return nil
+	case c.freshNumbers && insert.OnlyRewrites && !hasOld:
+		// This is how GORM inserts children. New numbers cannot conflict, so
+		// any conflict is with a stranger's row, and is best left an error.
+		r.dropUpsert = true
+		return nil
+	}
+	return refuse(ErrKeyChange, table.Name, "the upsert overwrites a gene column, and could meet another owner's row through a unique key that has no gene",
+		"name the columns to update with clause.AssignmentColumns and leave out the key, numbers and parents")
+}
+
+// checkAssignments lets a gene column change only to a value of the gene that
+// every changed row has. inserted holds the genes of an upsert's rows.
+func (c *Cluster) checkAssignments(r *route, inserted *sqlplan.Genes) error {
+	for _, a := range r.plan.Assignments {
+		s := scalarIn(a.Column, a.Value, r.args)
+		gene, err := c.storedGene(a.Table.Name, a.Column, s)
+		if err == nil && gene == sqlplan.NoGene && (a.Column.Detachable || (a.Column.NotNull && s.kind == sqlplan.Null)) {
+			continue // the row keeps its gene in another column, or the database refuses
+		}
+		changed := c.genes(a.Cond, r.args, sqlplan.AnyGene)
+		if inserted != nil {
+			changed = *inserted
+		}
+		if err == nil && gene >= 0 && changed.Within(gene) {
+			continue
+		}
+		if changed.Any && err == nil && gene >= 0 && !slices.ContainsFunc(r.plan.Groups, func(g sqlplan.Group) bool { return g.Cond != nil }) {
+			return refuse(ErrNoShardKey, a.Table.Name, "the update sets "+a.Column.Name+" on rows whose gene is not known",
+				"add a condition on the key or a number, or Omit the column")
+		}
+		return refuse(ErrKeyChange, a.Table.Name, "the new value of "+a.Column.Name+" is not known to have the gene of every row that it is set on",
+			"Omit the column, or create a new row for the new owner and delete the old one")
+	}
+	return nil
+}

@@ -1,0 +1,238 @@
+package shard
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/schema"
+
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// numberDigits is the length of the longest number in decimal.
+const numberDigits = 19
+
+// table is a Table, checked against its model.
+type table struct {
+	*sqlplan.Table
+	model any
+	tag   *sqlplan.Column
+	// perShard holds the unique keys that have no gene column.
+	perShard []uniqueKey
+}
+
+// uniqueKey is a primary key, a unique column or a unique index.
+type uniqueKey struct {
+	name   string
+	fields []*schema.Field
+	// whole holds the fields whose entire value is part of the key.
+	whole []*schema.Field
+}
+
+// parseModels parses all models before any is used: a parent's model gives its
+// column types to the foreign keys in its children's.
+func parseModels(db *gorm.DB, tables []Table) ([]*schema.Schema, error) {
+	schemas := make([]*schema.Schema, len(tables))
+	for i, t := range tables {
+		stmt := &gorm.Statement{DB: db}
+		if err := stmt.Parse(t.Model); err != nil {
+			return nil, refuse(ErrInvalidTable, fmt.Sprintf("%T", t.Model), err.Error(), "set Model to a pointer to a GORM model")
+		}
+		schemas[i] = stmt.Schema
+	}
+	return schemas, nil
+}
+
+func (c *Cluster) registerTables(db *gorm.DB) error {
+	schemas, err := parseModels(db, c.cfg.Tables)
+	if err != nil {
+		return err
+	}
+	c.tables = map[string]*table{}
+	c.analyzer = sqlplan.Analyzer{Dialect: c.dialect, Tables: map[string]*sqlplan.Table{}}
+	for i, declared := range c.cfg.Tables {
+		t, err := c.newTable(declared, schemas[i])
+		if err != nil {
+			return err
+		}
+		name := sqlplan.Fold(t.Name)
+		if c.tables[name] != nil {
+			return t.invalid("it is listed twice", "list it once")
+		}
+		c.tables[name], c.analyzer.Tables[name] = t, t.Table
+	}
+	return nil
+}
+
+func (t *table) invalid(cause, remedy string) error {
+	return refuse(ErrInvalidTable, t.Name, cause, remedy)
+}
+
+func (c *Cluster) newTable(declared Table, model *schema.Schema) (*table, error) {
+	t := &table{Table: &sqlplan.Table{Name: model.Table, Columns: map[string]*sqlplan.Column{}}, model: declared.Model}
+	if strings.ContainsFunc(t.Name, func(r rune) bool { return r < 0x80 && !tableSuffix.MatchString(string(r)) }) {
+		return nil, t.invalid(`its name has a character other than letters, digits and "_"`, "rename it, and leave the database's name to the DSN")
+	}
+	for name, field := range model.FieldsByDBName {
+		kind := sqlplan.Fold(string(field.DataType))
+		t.Columns[sqlplan.Fold(name)] = &sqlplan.Column{
+			Name:     name,
+			Text:     field.DataType == schema.String || field.DataType == schema.Bytes || containsAny(kind, "char", "text", "binary", "blob"),
+			Temporal: field.GORMDataType == schema.Time || containsAny(kind, "date", "time"),
+			NotNull:  field.NotNull || field.PrimaryKey,
+		}
+	}
+	var keys []string
+	if declared.Key != "" {
+		keys = []string{declared.Key}
+	} else if c.cfg.OldBelow > 0 {
+		return nil, t.invalid("it has no Key, and rows with old numbers are placed by their key", "add the owner's id as a column and declare it as the Key")
+	}
+	for role, names := range [...][]string{sqlplan.Key: keys, sqlplan.Number: declared.Numbers, sqlplan.Parent: declared.Parents} {
+		for _, name := range names {
+			if err := t.addCarrier(model, name, sqlplan.Role(role), c.cfg.Layout.HashKeys); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if declared.Key == "" && len(declared.Parents) == 0 && len(declared.Numbers) == 0 {
+		return nil, t.invalid("no column carries the gene", "declare a Key, Numbers or Parents")
+	}
+	if declared.Tag != "" {
+		field, err := t.field(model, declared.Tag)
+		if err != nil {
+			return nil, err
+		}
+		t.tag = t.column(field)
+	}
+	return t, t.checkUniqueKeys(model, declared)
+}
+
+func containsAny(s string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(s, part) })
+}
+
+func (t *table) column(field *schema.Field) *sqlplan.Column {
+	return t.Columns[sqlplan.Fold(field.DBName)]
+}
+
+func (t *table) field(model *schema.Schema, name string) (*schema.Field, error) {
+	field := model.LookUpField(name)
+	if field == nil || field.DBName == "" {
+		return nil, t.invalid(fmt.Sprintf("the model has no column %q", name), fmt.Sprintf("use one of %q", model.DBNames))
+	}
+	return field, nil
+}
+
+func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role, hashKeys bool) error {
+	field, err := t.field(model, name)
+	if err != nil {
+		return err
+	}
+	column := t.column(field)
+	kind := sqlplan.Fold(string(field.DataType))
+	narrow := field.IndirectFieldType.Kind() >= reflect.Int && field.IndirectFieldType.Kind() <= reflect.Uint64 && field.IndirectFieldType.Bits() < 64
+	switch {
+	case column.Role != sqlplan.Plain:
+		return t.invalid(fmt.Sprintf("the column %q is declared twice", name), "make it the Key, a number or a parent, not several")
+	case !column.Text && !containsAny(kind, "int", "serial"):
+		return t.invalid(fmt.Sprintf("the column %q has the type %s", name, kind), "make it an integer or a string")
+	case role == sqlplan.Key && column.Text && !hashKeys:
+		return t.invalid(fmt.Sprintf("the key %q is text", name), "make it an integer, or set Layout.HashKeys")
+	case role != sqlplan.Key && (narrow || (field.DataType == schema.String && field.Size > 0 && field.Size < numberDigits)):
+		return t.invalid(fmt.Sprintf("the column %q is too narrow for a number", name), "use orderno.ID, or a string of size 19 or more")
+	}
+	column.Role = role
+	column.NotNull = column.NotNull || role != sqlplan.Parent // no row is let in without them
+	t.Carriers = append(t.Carriers, column)
+	return nil
+}
+
+func uniqueKeys(model *schema.Schema) []uniqueKey {
+	var keys []uniqueKey
+	if len(model.PrimaryFields) > 0 {
+		keys = append(keys, uniqueKey{name: "PRIMARY", fields: model.PrimaryFields, whole: model.PrimaryFields})
+	}
+	for _, field := range model.Fields {
+		if field.DBName != "" && (field.Unique || field.AutoIncrement) {
+			keys = append(keys, uniqueKey{name: field.DBName, fields: []*schema.Field{field}, whole: []*schema.Field{field}})
+		}
+	}
+	for _, index := range model.ParseIndexes() {
+		if !strings.EqualFold(index.Class, "UNIQUE") {
+			continue
+		}
+		key := uniqueKey{name: index.Name}
+		for _, part := range index.Fields {
+			key.fields = append(key.fields, part.Field)
+			if part.Expression == "" && part.Length == 0 && part.Collate == "" {
+				key.whole = append(key.whole, part.Field)
+			}
+		}
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+// checkUniqueKeys accepts a unique key if rows that clash on it must share a
+// gene, and so meet in one shard.
+func (t *table) checkUniqueKeys(model *schema.Schema, declared Table) error {
+	for _, column := range t.Carriers {
+		if column.Role == sqlplan.Parent {
+			column.MayBeZero = declared.Key != "" || len(declared.Parents) > 1
+			column.Detachable = declared.Key != "" || len(declared.Numbers) > 0
+		}
+	}
+	unused := slices.Clone(declared.PerShard)
+	for _, key := range uniqueKeys(model) {
+		names := func(name string) bool {
+			return name == key.name || slices.Contains(key.fields, model.LookUpField(name))
+		}
+		unused = slices.DeleteFunc(unused, names)
+		switch {
+		case t.anchor(key):
+		case slices.ContainsFunc(declared.PerShard, names):
+			t.perShard = append(t.perShard, key)
+		case len(key.fields) == 1 && key.fields[0].AutoIncrement:
+			return t.invalid(fmt.Sprintf("the auto-increment column %q would repeat its values on every shard", key.fields[0].DBName),
+				"list it in Numbers, or in PerShard if repeats do no harm")
+		default:
+			return t.invalid(fmt.Sprintf("the unique key %q has no gene column, so only each shard by itself could enforce it", key.name),
+				"add the key, a number or a parent to it, or list it in PerShard")
+		}
+	}
+	if len(unused) > 0 {
+		return t.invalid(fmt.Sprintf("PerShard names %q, which is no unique index or column of one", unused[0]), "correct or remove it")
+	}
+	return nil
+}
+
+// anchor tells whether the key has a gene column. If that is only an optional
+// parent, zero is no longer allowed in it, since zeros on two shards would clash unseen.
+func (t *table) anchor(key uniqueKey) bool {
+	var optional *sqlplan.Column
+	for _, field := range key.whole {
+		if column := t.column(field); column != nil && column.MayBeZero {
+			optional = column
+		} else if column != nil && column.Role != sqlplan.Plain {
+			return true
+		}
+	}
+	if optional != nil {
+		optional.MayBeZero = false
+	}
+	return optional != nil
+}
+
+// definition is what the catalog records of the table.
+func (t *table) definition() string {
+	var names [sqlplan.Parent + 1][]string
+	for _, column := range t.Carriers {
+		names[column.Role] = append(names[column.Role], column.Name)
+	}
+	list := func(role sqlplan.Role) string { return strings.Join(slices.Sorted(slices.Values(names[role])), ",") }
+	return fmt.Sprintf("key=%s numbers=%s parents=%s", list(sqlplan.Key), list(sqlplan.Number), list(sqlplan.Parent))
+}

@@ -1,0 +1,218 @@
+package shard
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// transaction begins on a database when a statement first needs it. It may
+// read any number of them, but write to or lock only one.
+type transaction struct {
+	conn
+	ctx  context.Context
+	opts *sql.TxOptions
+
+	mu           sync.Mutex
+	participants []*participant
+	writers      []target
+	savepoints   []*sqlplan.Plan // replayed on databases that join later
+	// session is the database whose connection holds state, such as a SET.
+	session *database
+	// doomed is the error that makes Commit roll back.
+	doomed error
+	done   bool
+}
+
+type participant struct {
+	target
+	tx      databaseTx
+	release context.CancelFunc
+	// busy is held while a merge reads: a connection has room for one open result.
+	busy sync.Mutex
+}
+
+func (c *conn) begin(ctx context.Context, opts *sql.TxOptions) *transaction {
+	t := &transaction{conn: *c, ctx: ctx, opts: opts}
+	t.tx = t
+	return t
+}
+
+func (t *transaction) doom(err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.doomed == nil {
+		t.doomed = err
+	}
+}
+
+// admit checks that the transaction may run the routed statement, and notes its writes.
+func (t *transaction) admit(ctx context.Context, r *route) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done {
+		return sql.ErrTxDone
+	}
+	if r.plan.Tableless && len(t.writers) > 0 {
+		r.unrouted = t.writers[len(t.writers)-1] // where LAST_INSERT_ID() means something
+	}
+	var buffer [4]target
+	targets := append(buffer[:0], r.target())
+	for i := 1; i < len(r.slots); i++ {
+		targets = append(targets, r.slots[i].target())
+	}
+	if err := t.checkSession(r, targets); err != nil {
+		return err
+	}
+	if r.vacuous || (r.plan.Kind != sqlplan.Write && !r.plan.Locks) {
+		return nil
+	}
+	writers := t.writers
+	for _, to := range targets {
+		if len(writers) > 0 && !writers[0].db.sameAs(to.db) && !hintsOf(ctx).nonAtomic && !hintsOf(t.ctx).nonAtomic {
+			return crossShardWrite(r, writers[0].name, to.name)
+		}
+		if !slices.Contains(writers, to) {
+			writers = append(writers, to)
+		}
+	}
+	t.writers = writers
+	return nil
+}
+
+func crossShardWrite(r *route, first, second string) error {
+	remedy := "write each owner's rows by themselves"
+	if first == Home || second == Home {
+		remedy = `if GORM is saving a loaded association, leave it out with Omit("User") or the like; otherwise use two transactions`
+	}
+	return refuse(ErrCrossShardWrite, r.table(), fmt.Sprintf("one transaction would write to or lock both %q and %q", first, second),
+		remedy+", or give up atomicity with shard.NonAtomicWrites(ctx)")
+}
+
+// checkSession keeps a transaction that changes its connection's state on that one connection.
+func (t *transaction) checkSession(r *route, targets []target) error {
+	session := t.session
+	if r.plan.Kind == sqlplan.Session && session == nil {
+		session = r.unrouted.db
+		for _, p := range t.participants {
+			targets = append(targets, p.target)
+		}
+	}
+	if session != nil && slices.ContainsFunc(targets, func(to target) bool { return !to.db.sameAs(session) }) {
+		return refuse(ErrUnsupported, r.table(), "the transaction has a statement such as SET, which would reach only one of its databases",
+			"put the setting in the DSNs, or run the transaction on a Place.DB")
+	}
+	t.session = session
+	return nil
+}
+
+func (t *transaction) joinedLocked(db *database) *participant {
+	for _, p := range t.participants {
+		if p.db.sameAs(db) {
+			return p
+		}
+	}
+	return nil
+}
+
+func (t *transaction) joined(db *database) *participant {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.joinedLocked(db)
+}
+
+// join returns the transaction on the target's database, and begins it if need be.
+func (t *transaction) join(ctx context.Context, to target) (*participant, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done {
+		return nil, sql.ErrTxDone
+	}
+	if p := t.joinedLocked(to.db); p != nil {
+		return p, nil
+	}
+	p, err := t.beginOn(ctx, to)
+	if err == nil {
+		t.participants = append(t.participants, p)
+		for i := 0; i < len(t.savepoints) && err == nil; i++ {
+			_, err = p.tx.ExecContext(ctx, t.savepoints[i].SQL)
+		}
+	}
+	if err != nil && t.doomed == nil {
+		t.doomed = err // on one database, Begin would have failed
+	}
+	return p, err
+}
+
+func (t *transaction) beginOn(ctx context.Context, to target) (*participant, error) {
+	life, release := t.ctx, context.CancelFunc(func() {})
+	var stopTimer func() bool
+	if len(t.participants) > 0 || ctx.Done() != t.ctx.Done() {
+		life, release = context.WithCancel(t.ctx)
+		defer context.AfterFunc(ctx, release)()
+	}
+	if len(t.participants) > 0 {
+		// Two transactions that hold each other's last connection would wait for ever.
+		stopTimer = time.AfterFunc(t.cluster.cfg.ConnectTimeout, release).Stop
+	}
+	tx, err := to.db.begin(life, t.opts)
+	if stopTimer != nil && !stopTimer() {
+		err = &DatabaseError{Shard: to.name, unavailable: true, Err: fmt.Errorf(
+			"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.cluster.cfg.ConnectTimeout)}
+	}
+	if err != nil {
+		release()
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		return nil, err
+	}
+	return &participant{target: to, tx: tx, release: release}, nil
+}
+
+// savepoint applies a savepoint statement to every database in the transaction.
+func (t *transaction) savepoint(ctx context.Context, plan *sqlplan.Plan) (err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	at := len(t.savepoints) - 1
+	for at >= 0 && t.savepoints[at].Savepoint != plan.Savepoint {
+		at--
+	}
+	switch {
+	case plan.Kind == sqlplan.Savepoint:
+		t.savepoints = append(t.savepoints, plan)
+	case at < 0:
+		return fmt.Errorf("shard: savepoint %q does not exist; set it with SavePoint first", plan.Savepoint)
+	case plan.Kind == sqlplan.RollbackTo:
+		t.savepoints = t.savepoints[:at+1]
+	default:
+		t.savepoints = t.savepoints[:at]
+	}
+	for _, p := range t.participants {
+		if _, err = p.tx.ExecContext(ctx, plan.SQL); err != nil {
+			// The SQLite dialector drops this error.
+			t.doomed = errors.Join(t.doomed, err)
+			return err
+		}
+	}
+	return nil
+}
+
+// StmtContext completes gorm.Tx. Without it, a PrepareStmt session would leave the transaction.
+func (t *transaction) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
+	type binder interface {
+		StmtContext(context.Context, *sql.Stmt) *sql.Stmt
+	}
+	if p := t.joined(t.unrouted().db); p != nil {
+		if tx, ok := p.tx.(binder); ok {
+			return tx.StmtContext(ctx, stmt)
+		}
+	}
+	return stmt
+}
