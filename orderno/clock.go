@@ -47,6 +47,8 @@ func (c *clock) vet(r reading) {
 	c.vettedUntil.Store(int64(r.before + r.left))
 }
 
+func (c *clock) unvet() { c.vettedUntil.Store(0) }
+
 func (c *clock) stillVetted() bool {
 	return int64(c.elapsed()) < c.vettedUntil.Load() &&
 		(c.now == nil || c.now().UnixMilli()-c.epochMilli == c.vettedWall.Load())

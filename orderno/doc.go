@@ -6,4 +6,9 @@
 //	0 | 41 time (ms) | 6 machine | 4 gene | 12 sequence
 //
 // A [Generator] issues numbers, an [ID] holds one, and the Layout reads it back.
+//
+// A durable store hands out disjoint pieces of the number space, each once: a
+// machine id with a span of milliseconds, or a range of a counter. The clock
+// only chooses where in its piece a generator stands, so no clock can make a
+// number repeat. [Fixed] has no store, and trusts the clock across restarts.
 package orderno

@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/shardgene/shardgene/orderno/internal/setup"
 )
 
-// The errors of this package wrap one of these, or the context's error.
+// The errors of this package wrap one of these, a store's error or the context's.
 var (
 	// ErrInvalidLayout reports widths or an epoch that cannot make numbers.
 	ErrInvalidLayout = errors.New("orderno: invalid layout")
@@ -18,9 +20,17 @@ var (
 	ErrInvalidKey = errors.New("orderno: invalid key")
 	// ErrOutOfRange reports a time, gene or tag that does not fit its field.
 	ErrOutOfRange = errors.New("orderno: out of the layout's range")
-	// ErrClock reports an unusable clock. The error is a [*ClockError], and a
-	// later call succeeds once the clock is right.
+	// ErrClock reports an unusable clock; for the local one the error is a
+	// [*ClockError]. A later call succeeds once the clock is right.
 	ErrClock = errors.New("orderno: unusable clock")
+	// ErrNoMachine reports that no machine id can be leased at present.
+	ErrNoMachine = errors.New("orderno: no machine id is free")
+	// ErrExhausted reports that all reserved numbers are used and no store
+	// grants more. A later call succeeds once one does.
+	ErrExhausted = errors.New("orderno: out of numbers")
+	// ErrSetup reports a store that contradicts the config, or lacks its
+	// tables. It is the same as segment.ErrSetup.
+	ErrSetup = setup.ErrWrong
 	// ErrClosed reports a call after Close.
 	ErrClosed = errors.New("orderno: generator is closed")
 )
@@ -31,7 +41,7 @@ type ClockError struct {
 	// the clock is behind.
 	Offset time.Duration
 
-	cause reason
+	cause Reason
 }
 
 // Error names the fault, its size and the remedy.
@@ -39,16 +49,16 @@ func (e *ClockError) Error() string {
 	size := e.Offset.Abs().Round(time.Millisecond)
 	var fault string
 	switch {
-	case e.cause == clockSteppedBack:
+	case e.cause == ReasonClockSteppedBack:
 		fault = fmt.Sprintf("it stepped back by %v", size)
-	case e.cause == clockStalled:
+	case e.cause == ReasonClockStalled:
 		fault = fmt.Sprintf("it has stood still for %v", size)
 	case e.Offset < 0:
 		fault = fmt.Sprintf("it is %v behind the store's", size)
 	default:
 		fault = fmt.Sprintf("it is %v ahead of the store's", size)
 	}
-	return fmt.Sprintf("%v: %s; correct the clock and retry", ErrClock, fault)
+	return fmt.Sprintf("%v: %s; correct the clock and retry, or set a Fallback", ErrClock, fault)
 }
 
 // Unwrap returns [ErrClock].

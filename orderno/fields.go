@@ -53,6 +53,11 @@ func (l Layout) fields() fields {
 
 func (f *fields) timeAt(milli int64) time.Time { return time.UnixMilli(f.epochMilli + milli).UTC() }
 
+// origin returns the bits that tell who issued a number.
+func (f *fields) origin(datacenter, machine int) int64 {
+	return f.datacenter.place(int64(datacenter)) | f.machine.place(int64(machine))
+}
+
 func (f *fields) checkTime(milli int64) error {
 	if milli < 0 || milli > f.time.max {
 		return fmt.Errorf("%w: the time %s is not between the layout's epoch %s and its end %s; check the clock, Epoch and TimeBits",

@@ -2,30 +2,47 @@ package orderno
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
 	"sync/atomic"
 	"time"
-)
 
-type reason int32
-
-const (
-	clockSteppedBack reason = iota + 1
-	clockStalled
+	"github.com/shardgene/shardgene/orderno/internal/setup"
 )
 
 // Generator issues numbers. It is safe for any number of goroutines, and takes
-// no lock and allocates nothing to issue one. Numbers of one gene rise.
+// no lock and allocates nothing to issue one from the clock. Numbers of one
+// gene rise for as long as the machine id and the [Mode] stay the same.
 type Generator struct {
-	cfg    Config
-	fields fields
-	clock  clock
-	span   *span
-	// high is the latest millisecond that the clock has shown.
-	high   atomic.Int64
-	closed atomic.Bool
+	cfg        Config
+	fields     fields
+	clock      clock
+	storeClock storeClock
+	keeper     *keeper   // nil without a lease store
+	fallback   *fallback // nil without one
+
+	span atomic.Pointer[span]
+	// high is the latest millisecond that the clock has shown while it was trusted.
+	high atomic.Int64
+	// stalledAt is a millisecond in which the clock was found to stand still, since stalledSince.
+	stalledAt, stalledSince atomic.Int64
+	// The verdict on the current millisecond, for the fast path.
+	mode          atomic.Int32
+	from, through atomic.Int64
+
+	closed    atomic.Bool
+	closeOnce sync.Once
+	closeErr  error
+	stop      context.CancelFunc
 }
 
 // New starts a generator. The context covers only the start.
+//
+// With a lease store it takes a machine id, after holding the clock against
+// the store's. If it cannot, it starts on the fallback, and without one it
+// returns a [*ClockError], [ErrNoMachine] or the store's error.
 func New(ctx context.Context, cfg Config) (*Generator, error) {
 	cfg = cfg.withDefaults()
 	if err := cfg.validate(); err != nil {
@@ -36,62 +53,133 @@ func New(ctx context.Context, cfg Config) (*Generator, error) {
 	}
 	g := &Generator{cfg: cfg, fields: cfg.Layout.fields()}
 	g.clock.now, g.clock.epochMilli, g.clock.born = cfg.Now, g.fields.epochMilli, time.Now()
-	now := g.clock.read().wall
-	if err := g.fields.checkTime(now); err != nil {
+	g.storeClock.tolerance, g.storeClock.settle = cfg.ClockTolerance.Milliseconds(), cfg.Lease.Window
+	g.stalledAt.Store(math.MinInt64)
+	if store, ok := cfg.Machine.(LeaseStore); ok {
+		g.keeper = &keeper{holder: holder{g: g, store: store}, kicks: make(chan struct{}, 1), done: make(chan struct{})}
+	}
+	if stores := cfg.fallbackStores(); len(stores) > 0 {
+		g.fallback = newFallback(g, stores)
+	}
+	if err := g.start(ctx); err != nil {
+		_ = g.Close() // a lease that cannot be freed runs out
 		return nil, err
+	}
+	if g.keeper != nil {
+		var life context.Context
+		life, g.stop = context.WithCancel(context.Background())
+		go g.keeper.run(life)
+	}
+	return g, nil
+}
+
+// start succeeds if either source can issue numbers and neither is set up wrongly.
+func (g *Generator) start(ctx context.Context) error {
+	var machineErr, fallbackErr error
+	if machine, ok := g.cfg.Machine.(Fixed); ok {
+		machineErr = g.startFixed(int(machine))
+	} else if g.keeper != nil {
+		if t := g.keeper.start(ctx); t != nil {
+			machineErr = t.err
+		}
+	}
+	if g.fallback == nil || errors.Is(machineErr, ErrSetup) {
+		return machineErr
+	}
+	if err := g.fallback.start(ctx); err != nil {
+		fallbackErr = fmt.Errorf("orderno: fallback store: %w", err)
+	} else if g.keeper != nil && g.keeper.registered {
+		fallbackErr = g.recordFallback(ctx)
+	}
+	if errors.Is(fallbackErr, ErrSetup) || (fallbackErr != nil && (machineErr != nil || g.cfg.Machine == nil)) {
+		return errors.Join(machineErr, fallbackErr)
+	}
+	return nil
+}
+
+func (g *Generator) startFixed(machine int) error {
+	now := g.clock.read().wall
+	err := g.fields.checkTime(now)
+	if err != nil {
+		now = 0 // with a fallback, clock numbers begin once the clock is in range
 	}
 	g.high.Store(now)
 	// A predecessor may have used this millisecond, but none after it.
-	machine, _ := cfg.Machine.(Fixed)
-	g.span = newSpan(&g.fields, cfg.Datacenter, int(machine), now+1, g.fields.time.max+1)
-	return g, nil
+	g.span.Store(newSpan(&g.fields, g.cfg.Datacenter, machine, now+1, g.fields.time.max+1))
+	return err
+}
+
+// recordFallback refuses a second fallback for one space: two counters lifted to the same time would issue the same numbers.
+func (g *Generator) recordFallback(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, g.cfg.StoreTimeout)
+	defer cancel()
+	err := setup.Agree(ctx, g.keeper.store, "fallback/"+g.cfg.Space, g.fallback.stripes.Identity(),
+		"give every generator of the space the same Fallback")
+	if errors.Is(err, ErrSetup) {
+		return fmt.Errorf("orderno: %w", err)
+	}
+	return nil
+}
+
+// replaceSpan seals the old span after callers can find the new one.
+func (g *Generator) replaceSpan(s *span) {
+	if old := g.span.Swap(s); old != nil {
+		old.seal()
+	}
 }
 
 // Layout returns the generator's layout, with its widths filled in.
 func (g *Generator) Layout() Layout { return g.cfg.Layout }
 
-// Close stops the generator. Later calls for numbers return [ErrClosed].
+// Close stops the generator and frees its machine id, within
+// Config.StoreTimeout. Later calls for numbers return [ErrClosed]. After an
+// error the generator is closed all the same, and the id is free once its lease ends.
 func (g *Generator) Close() error {
-	if !g.closed.Swap(true) {
-		g.span.seal()
-	}
-	return nil
+	g.closeOnce.Do(func() {
+		g.closed.Store(true)
+		g.clock.unvet()
+		ctx, cancel := context.WithTimeout(context.Background(), g.cfg.StoreTimeout)
+		defer cancel()
+		if err := g.shutDown(ctx); err != nil {
+			g.closeErr = fmt.Errorf("orderno: closed, but not cleanly: %w", err)
+		}
+	})
+	return g.closeErr
 }
 
-func (g *Generator) claim(ctx context.Context, gene int, want int64) (run, error) {
-	if ctx.Err() == nil && g.clock.stillVetted() {
-		high := g.high.Load()
-		if r := g.span.take(gene, high, high, want); r.count > 0 {
-			return r, nil
+func (g *Generator) shutDown(ctx context.Context) error {
+	await := func(done <-chan struct{}) error {
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
-	moved := g.clock.read()
-	for {
-		if g.closed.Load() {
-			return run{}, ErrClosed
-		}
-		if err := ctx.Err(); err != nil {
-			return run{}, err
-		}
-		// Loaded before the clock is read, or a slow caller would see a step back.
-		high := g.high.Load()
-		now := g.clock.read()
-		if back := millis(high - now.wall); back > g.cfg.MaxStepBack {
-			return run{}, &ClockError{Offset: -back, cause: clockSteppedBack}
-		}
-		if err := g.fields.checkTime(now.wall); err != nil {
-			return run{}, err
-		}
-		high = raise(&g.high, now.wall)
-		g.clock.vet(now)
-		if r := g.span.take(gene, high, high, want); r.count > 0 {
-			return r, nil
-		}
-		if now.wall != moved.wall {
-			moved = now
-		} else if still := now.before - moved.after; still > g.cfg.ClockTolerance {
-			return run{}, &ClockError{Offset: -still, cause: clockStalled}
-		}
-		time.Sleep(now.left)
+	var fetched <-chan struct{}
+	var err error
+	if g.fallback != nil {
+		fetched = g.fallback.buffer.Close()
 	}
+	if g.stop != nil {
+		g.stop()
+		err = await(g.keeper.done)
+	}
+	var unused int64
+	if s := g.span.Swap(nil); s != nil {
+		unused = s.seal()
+	}
+	if g.keeper != nil && err == nil {
+		err = g.keeper.release(ctx, unused)
+	}
+	// A successor with the same Fixed id trusts the clock, so let it pass a step back that was absorbed.
+	if _, fixed := g.cfg.Machine.(Fixed); fixed {
+		if behind := millis(unused - 1 - g.clock.read().wall); behind > 0 && behind <= g.cfg.MaxStepBack {
+			sleep(ctx, behind, nil)
+		}
+	}
+	if fetched != nil && err == nil {
+		err = await(fetched)
+	}
+	return err
 }

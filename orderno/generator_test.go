@@ -1,6 +1,7 @@
 package orderno_test
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -14,6 +15,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/internal/storetest"
+	"github.com/shardgene/shardgene/orderno/segment"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -45,6 +48,7 @@ func (c *skewedClock) freeze() { c.frozen.Store(new(c.Now())) }
 
 func start(t *testing.T, cfg orderno.Config) *orderno.Generator {
 	t.Helper()
+	cfg.Logger = cmp.Or(cfg.Logger, storetest.Quiet())
 	gen, err := orderno.New(t.Context(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = gen.Close() })
@@ -174,12 +178,17 @@ func TestBadRequestsAreRefused(t *testing.T) {
 }
 
 func TestBadConfigsAreRefused(t *testing.T) {
+	link := storetest.NewMemory(trueTime).Link()
 	for want, cfg := range map[string]orderno.Config{
 		"Machine is not set": {},
 		"Fixed(-1)":          {Machine: orderno.Fixed(-1)},
 		"allows 0 to 62":     {Machine: orderno.Fixed(63)},
 		"Datacenter is 1":    {Machine: orderno.Fixed(0), Datacenter: 1},
 		"negative":           {Machine: orderno.Fixed(0), MaxStepBack: -1},
+		"Space is":           {Machine: orderno.Fixed(0), Space: "Orders"},
+		"either Fallback":    {Fallback: link, FallbackStripes: []segment.Store{link, link}},
+		"4 machine ids from": {Machine: link, Lease: orderno.LeaseConfig{FirstMachine: 60, Machines: 4}},
+		"must exceed Renew":  {Machine: link, Lease: orderno.LeaseConfig{Window: 30 * time.Second}},
 	} {
 		_, err := orderno.New(t.Context(), cfg)
 		require.ErrorIs(t, err, orderno.ErrInvalidConfig)

@@ -28,12 +28,15 @@ type span struct {
 	start        int64
 	end          atomic.Int64
 	words        []word
+	// unbounded is set while the words may run to the end, and lead says how far they did; see front.
+	unbounded atomic.Bool
+	lead      atomic.Int64
 }
 
 func newSpan(f *fields, datacenter, machine int, start, end int64) *span {
 	s := &span{
 		machine:      machine,
-		origin:       f.datacenter.place(int64(datacenter)) | f.machine.place(int64(machine)),
+		origin:       f.origin(datacenter, machine),
 		sequenceBits: f.sequence.bits,
 		start:        start,
 		words:        make([]word, f.gene.max+1),
@@ -55,6 +58,7 @@ type run struct {
 // bounds only choose a place: whatever they are, the invariants hold.
 func (s *span) take(gene int, from, through, want int64) run {
 	limit := min(through+1, s.end.Load()) << s.sequenceBits
+	from = max(from, 0)
 	w := &s.words[gene]
 	for {
 		last := w.Load()
@@ -68,6 +72,22 @@ func (s *span) take(gene int, from, through, want int64) run {
 		}
 	}
 }
+
+// top returns the millisecond of the next position of the gene that is furthest on.
+func (s *span) top() (milli int64) {
+	for i := range s.words {
+		milli = max(milli, (s.words[i].Load()+1)>>s.sequenceBits)
+	}
+	return milli
+}
+
+// noteLead is called at the time now, when the words may be far ahead of it.
+func (s *span) noteLead(now int64) { s.lead.Store(s.top() - now/2) }
+
+// front returns the millisecond from which borrowing is counted. For words
+// that an outage has run ahead, it moves at half the clock's speed, so that
+// they neither wait for the clock nor stay ahead of it.
+func (s *span) front(now int64) int64 { return max(now, s.start, s.lead.Load()+now/2) }
 
 // seal ends the span and returns the first millisecond above every number issued from it.
 func (s *span) seal() (unused int64) {

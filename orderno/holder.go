@@ -1,0 +1,220 @@
+package orderno
+
+import (
+	"context"
+	cryptorand "crypto/rand"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/shardgene/shardgene/orderno/internal/setup"
+)
+
+const layoutRemedy = "a space keeps its layout for ever, so correct the layout or use another Space"
+
+// holder takes, renews and releases leases. One goroutine uses it at a time.
+//
+// The store's mark for a machine id lies above every number of that id, and a
+// span is granted only above the mark. So spans never overlap:
+//  1. Taking or renewing is one compare-and-set, and only a confirmed one extends a span.
+//  2. A mark is raised from the store's time, never from the local clock.
+//  3. A mark is lowered only by its owner, after sealing, and not below the span's start.
+//  4. After a failover, every mark counts as at least what the old server could have granted.
+type holder struct {
+	g     *Generator
+	store LeaseStore
+
+	registered bool
+	held       *grant
+	// unconfirmed is a take whose answer was lost. Nothing was issued from it.
+	unconfirmed *grant
+}
+
+// grant is a lease as its holder knows it. Times are milliseconds since the epoch.
+type grant struct {
+	id         int
+	token      string
+	start, end int64
+	failoverAt time.Time
+	span       *span
+}
+
+func storeDown(err error) *trouble {
+	return &trouble{ReasonStoreDown, fmt.Errorf("orderno: lease store: %w", err)}
+}
+
+func (h *holder) milli(t time.Time) int64 { return t.UnixMilli() - h.g.fields.epochMilli }
+
+func (h *holder) renewOrTake(ctx context.Context) *trouble {
+	if !h.registered {
+		if err := setup.Agree(ctx, h.store, "layout/"+h.g.cfg.Space, h.g.cfg.Layout.String(), layoutRemedy); err != nil {
+			return storeDown(err)
+		}
+		h.registered = true
+	}
+	for ctx.Err() == nil {
+		step := h.take
+		if h.held != nil {
+			step = h.renew
+		}
+		if done, t := step(ctx); done || t != nil {
+			return t
+		}
+	}
+	return storeDown(ctx.Err())
+}
+
+// read returns a snapshot whose time can be followed.
+func (h *holder) read(ctx context.Context, first, last int) (LeaseSnapshot, *trouble) {
+	g := h.g
+	sent := g.clock.read()
+	seen, err := h.store.ReadLeases(ctx, g.cfg.Space, first, last)
+	if err != nil {
+		return seen, storeDown(err)
+	}
+	s := sample{store: h.milli(seen.Now), sent: sent, back: g.clock.read()}
+	if s.back.after-sent.before > g.cfg.StoreTimeout {
+		return seen, storeDown(context.DeadlineExceeded) // paused meanwhile: the time is stale
+	}
+	switch follow, leap := g.storeClock.observe(s); {
+	case !follow && leap == 0:
+		return seen, &trouble{ReasonClockStrayed, &ClockError{Offset: millis(s.offset()), cause: ReasonClockStrayed}}
+	case !follow:
+		return seen, &trouble{ReasonStoreClock, fmt.Errorf("%w: the lease store's clock leapt by %v; correct it", ErrClock, millis(leap))}
+	case leap < 0:
+		// All clocks were ahead, so the span is in the future.
+		g.high.Store(s.store)
+		h.held = nil
+		g.replaceSpan(nil)
+	}
+	if err := g.fields.checkTime(s.store); err != nil {
+		return seen, &trouble{ReasonStoreClock, err}
+	}
+	return seen, nil
+}
+
+func (s LeaseSnapshot) lease(id int) Lease {
+	for _, lease := range s.Leases {
+		if lease.Machine == id {
+			return lease
+		}
+	}
+	return Lease{Machine: id}
+}
+
+func (h *holder) renew(ctx context.Context) (done bool, t *trouble) {
+	held, cfg := h.held, &h.g.cfg
+	seen, t := h.read(ctx, held.id, held.id)
+	if t != nil || h.held == nil {
+		return false, t
+	}
+	lease, now := seen.lease(held.id), h.milli(seen.Now)
+	// A new server may have lost the grant to a successor, unless the lease cannot have run out.
+	doubtful := !seen.FailoverAt.Equal(held.failoverAt) && now+cfg.ClockTolerance.Milliseconds() >= held.end
+	if lease.Owner != held.token || doubtful {
+		cfg.Logger.Warn("lost the machine lease; its span stays in use until another is taken", "machine", held.span.machine)
+		h.held = nil
+		return false, nil
+	}
+	end := max(held.end, h.milli(lease.ReservedUntil), now+cfg.Lease.Window.Milliseconds())
+	lease.ReservedUntil = h.g.fields.timeAt(end)
+	if swapped, err := h.store.SwapLease(ctx, cfg.Space, seen, lease); err != nil {
+		return false, storeDown(err)
+	} else if !swapped {
+		return false, nil
+	}
+	held.end, held.failoverAt = end, seen.FailoverAt
+	held.span.end.Store(end)
+	return true, nil
+}
+
+func (h *holder) take(ctx context.Context) (done bool, t *trouble) {
+	g, cfg := h.g, &h.g.cfg
+	first := cfg.Datacenter<<g.fields.machine.bits | cfg.Lease.FirstMachine
+	seen, t := h.read(ctx, first, first+cfg.Lease.Machines-1)
+	if t != nil {
+		return false, t
+	}
+	now, floor := h.milli(seen.Now), int64(1)
+	if !seen.FailoverAt.IsZero() {
+		floor = max(floor, h.milli(seen.FailoverAt.Add(max(seen.LongestWindow, cfg.Lease.Window)+cfg.ClockTolerance)))
+		if now <= floor {
+			return false, &trouble{ReasonFailover, fmt.Errorf("%w: the lease store has moved to another server, which grants none for %v more; wait, or set a Fallback",
+				ErrNoMachine, millis(floor-now))}
+		}
+	}
+	lease, start, ok := h.choose(seen, first, now)
+	if !ok {
+		return false, &trouble{ReasonNoMachine, fmt.Errorf("%w: all %d from %d are leased, and a crashed holder's is free after %v; retry, widen the range, or set a Fallback",
+			ErrNoMachine, cfg.Lease.Machines, cfg.Lease.FirstMachine, cfg.Lease.Window)}
+	}
+	taken := &grant{
+		id: lease.Machine, token: cryptorand.Text(), failoverAt: seen.FailoverAt,
+		start: max(start, floor), end: now + cfg.Lease.Window.Milliseconds(),
+	}
+	lease.Owner, lease.ReservedUntil = taken.token, g.fields.timeAt(taken.end)
+	if swapped, err := h.store.SwapLease(ctx, cfg.Space, seen, lease); err != nil {
+		h.unconfirmed = taken
+		return false, storeDown(err)
+	} else if !swapped {
+		return false, nil
+	}
+	taken.span = newSpan(&g.fields, cfg.Datacenter, taken.id&int(g.fields.machine.max), taken.start, taken.end)
+	h.held, h.unconfirmed = taken, nil
+	g.replaceSpan(taken.span)
+	cfg.Logger.Info("took a machine lease", "machine", taken.span.machine, "store", h.store.SourceName())
+	return true, nil
+}
+
+// choose returns a free id and the start of its next span. It looks from a
+// random place, so that generators that start together seldom compete.
+func (h *holder) choose(seen LeaseSnapshot, first int, now int64) (chosen Lease, start int64, ok bool) {
+	if u := h.unconfirmed; u != nil && seen.lease(u.id).Owner == u.token {
+		return seen.lease(u.id), u.start, true
+	}
+	cfg := &h.g.cfg
+	byID := make(map[int]Lease, len(seen.Leases))
+	for _, lease := range seen.Leases {
+		byID[lease.Machine] = lease
+	}
+	// An id that was let go is safe at once, though its last numbers may be dated a little ahead.
+	start = now + (cfg.ClockTolerance + cfg.Lease.Borrow).Milliseconds() + 2
+	for n, from := 0, rand.N(cfg.Lease.Machines); n < cfg.Lease.Machines; n++ {
+		id := first + (from+n)%cfg.Lease.Machines
+		lease := byID[id]
+		lease.Machine = id
+		switch mark := h.milli(lease.ReservedUntil); {
+		case mark < now:
+			return lease, mark, true
+		case lease.Owner == "" && mark < start:
+			chosen, start, ok = lease, mark, true
+		}
+	}
+	return chosen, start, ok
+}
+
+// release frees the id, whose span is sealed and was not used from the millisecond unused on.
+func (h *holder) release(ctx context.Context, unused int64) error {
+	mine := h.held
+	if mine == nil {
+		if mine = h.unconfirmed; mine == nil {
+			return nil
+		}
+		unused = mine.start
+	}
+	for ctx.Err() == nil {
+		seen, err := h.store.ReadLeases(ctx, h.g.cfg.Space, mine.id, mine.id)
+		if err != nil {
+			return err
+		}
+		lease := seen.lease(mine.id)
+		if lease.Owner != mine.token {
+			return nil
+		}
+		lease.Owner, lease.ReservedUntil = "", h.g.fields.timeAt(unused)
+		if swapped, err := h.store.SwapLease(ctx, h.g.cfg.Space, seen, lease); swapped || err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}

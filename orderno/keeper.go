@@ -1,0 +1,116 @@
+package orderno
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	firstRetry = 100 * time.Millisecond
+	lastRetry  = 2 * time.Second
+	// startTries is how often a store may fail before the start goes on without it.
+	startTries = 3
+)
+
+// trouble is why the last round with the lease store failed.
+type trouble struct {
+	reason Reason
+	err    error
+}
+
+// keeper keeps a generator supplied with a lease, in the background.
+type keeper struct {
+	holder
+	trouble  atomic.Pointer[trouble]
+	renewals atomic.Int64
+	kicks    chan struct{}
+	done     chan struct{}
+}
+
+// kick asks for a round ahead of time.
+func (k *keeper) kick() {
+	select {
+	case k.kicks <- struct{}{}:
+	default:
+	}
+}
+
+// start returns the trouble that is left after a few rounds. Without a
+// fallback it waits out the hold after a failover, which ends by itself.
+func (k *keeper) start(ctx context.Context) *trouble {
+	for failures := 0; ; {
+		t := k.round(ctx)
+		pause := firstRetry
+		switch {
+		case t == nil:
+			return nil
+		case t.reason == ReasonFailover && k.g.fallback == nil:
+			pause = time.Second
+		case t.reason == ReasonStoreDown && !errors.Is(t.err, ErrSetup):
+			if failures++; failures == startTries || (k.g.fallback != nil && errors.Is(t.err, context.DeadlineExceeded)) {
+				return t
+			}
+		default:
+			return t
+		}
+		if !sleep(ctx, pause, nil) {
+			return &trouble{t.reason, fmt.Errorf("%w: %w", t.err, ctx.Err())}
+		}
+	}
+}
+
+func (k *keeper) run(ctx context.Context) {
+	defer close(k.done)
+	renew := k.g.cfg.Lease.Renew
+	for retry := firstRetry; ; {
+		var awake bool
+		if k.trouble.Load() == nil {
+			retry = firstRetry
+			gap := min(firstRetry, renew) // however often it is kicked
+			awake = sleep(ctx, gap, nil) && sleep(ctx, renew-gap, k.kicks)
+		} else {
+			awake = sleep(ctx, min(retry/2+rand.N(retry/2), renew), nil)
+			retry = min(2*retry, lastRetry)
+		}
+		if !awake {
+			return
+		}
+		k.round(ctx)
+	}
+}
+
+func (k *keeper) round(ctx context.Context) *trouble {
+	bounded, cancel := context.WithTimeout(ctx, k.g.cfg.StoreTimeout)
+	defer cancel()
+	t := k.renewOrTake(bounded)
+	if t != nil && ctx.Err() != nil {
+		return t
+	}
+	switch before := k.trouble.Swap(t); {
+	case t != nil && (before == nil || before.reason != t.reason):
+		k.g.cfg.Logger.Warn("cannot take or renew a machine lease", "reason", t.reason, "error", t.err)
+	case t == nil && before != nil:
+		k.g.cfg.Logger.Info("the machine lease is in order again")
+	}
+	if t == nil {
+		k.renewals.Add(1)
+	}
+	k.g.clock.unvet()
+	return t
+}
+
+// sleep returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,226 @@
+// Package sqlstore keeps machine leases and segment counters in MySQL or SQLite.
+//
+// Every change is one autocommitted compare-and-set, so a paused process holds
+// no lock, and no transaction of the application can roll a grant back.
+package sqlstore
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/internal/setup"
+	"github.com/shardgene/shardgene/orderno/segment"
+)
+
+// format is the version of the store's tables.
+const format = 1
+
+var (
+	_ orderno.LeaseStore = (*Store)(nil)
+	_ segment.Store      = (*Store)(nil)
+)
+
+// dialect holds the SQL that differs between databases.
+type dialect struct {
+	name                    string
+	server, now, autocommit string
+	tableOptions            string
+}
+
+// Store is an orderno.LeaseStore and a segment.Store. It is safe for concurrent use.
+type Store struct {
+	pool gorm.ConnPool
+	dialect
+	leaf bool
+	// unusable is what every call returns if New was given no database that it knows.
+	unusable error
+}
+
+// New returns a store on db's pool, which it uses directly: no callback, logger
+// or transaction of db applies. Give it a small pool of its own, so that a
+// renewal never queues behind the application.
+func New(db *gorm.DB) *Store {
+	if db == nil || db.Config == nil || db.Dialector == nil || db.ConnPool == nil {
+		return &Store{unusable: setup.Wrong("sqlstore.New got no open database; pass what gorm.Open returned")}
+	}
+	s := &Store{pool: db.ConnPool}
+	if prepared, ok := s.pool.(*gorm.PreparedStmtDB); ok {
+		s.pool = prepared.ConnPool
+	}
+	switch name := db.Name(); name {
+	case "mysql":
+		s.dialect = dialect{
+			name: name, server: "@@server_uuid", autocommit: "@@autocommit",
+			now:          "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
+			tableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
+		}
+	case "sqlite":
+		s.dialect = dialect{name: name, server: "'sqlite'", autocommit: "1", now: "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"}
+	default:
+		s.unusable = setup.Wrong("sqlstore works on MySQL and SQLite, not on %s", name)
+	}
+	if _, inTransaction := s.pool.(gorm.TxCommitter); inTransaction {
+		s.unusable = setup.Wrong("sqlstore.New got a transaction, whose rollback would undo grants; pass a pool")
+	}
+	return s
+}
+
+// NewLeaf is New with the counters in Meituan Leaf's table leaf_alloc, which
+// Leaf may go on using. The table's step column is read, and never changed.
+func NewLeaf(db *gorm.DB) *Store {
+	s := New(db)
+	s.leaf = true
+	return s
+}
+
+// SourceName returns "mysql" or "sqlite".
+func (s *Store) SourceName() string { return s.name }
+
+// DDL returns what Migrate executes, for a DBA to run in its place.
+func (s *Store) DDL() []string {
+	tables := []string{
+		"shardgene_store (id INT NOT NULL PRIMARY KEY, format INT NOT NULL, server VARCHAR(64) NOT NULL, " +
+			"failovers BIGINT NOT NULL, failover_at BIGINT NOT NULL, longest_window BIGINT NOT NULL)",
+		"shardgene_records (name VARCHAR(191) NOT NULL PRIMARY KEY, value TEXT NOT NULL)",
+		"shardgene_leases (space VARCHAR(64) NOT NULL, machine BIGINT NOT NULL, owner VARCHAR(64) NOT NULL, " +
+			"reserved_until BIGINT NOT NULL, version BIGINT NOT NULL, PRIMARY KEY (space, machine))",
+		"shardgene_skips (source VARCHAR(16) NOT NULL, biz_tag VARCHAR(128) NOT NULL, failovers BIGINT NOT NULL, PRIMARY KEY (source, biz_tag))",
+		"id_segment (biz_tag VARCHAR(128) NOT NULL PRIMARY KEY, max_id BIGINT NOT NULL, step INT NOT NULL)",
+	}
+	for i, table := range tables {
+		tables[i] = "CREATE TABLE IF NOT EXISTS " + table + s.tableOptions
+	}
+	return append(tables, "INSERT INTO shardgene_store (id, format, server, failovers, failover_at, longest_window) "+
+		fmt.Sprintf("VALUES (1, %d, %s, 0, 0, 0)", format, s.server)+s.unlessPresent("id"))
+}
+
+// Migrate creates the store's tables if they are missing. It does not create leaf_alloc.
+func (s *Store) Migrate(ctx context.Context) error {
+	for _, statement := range s.DDL() {
+		if _, err := s.exec(ctx, statement); err != nil {
+			return err
+		}
+	}
+	_, err := s.state(ctx)
+	return err
+}
+
+// unlessPresent makes an INSERT leave an existing row alone. INSERT IGNORE would also hide other errors.
+func (s *Store) unlessPresent(key string) string {
+	if s.name == "mysql" {
+		return " ON DUPLICATE KEY UPDATE " + key + " = " + key
+	}
+	return " ON CONFLICT DO NOTHING"
+}
+
+// exec tells whether the statement changed a row.
+func (s *Store) exec(ctx context.Context, query string, args ...any) (bool, error) {
+	if s.unusable != nil {
+		return false, s.unusable
+	}
+	result, err := s.pool.ExecContext(ctx, query, args...)
+	if err != nil {
+		return false, describe(err)
+	}
+	changed, err := result.RowsAffected()
+	return changed > 0 && err == nil, describe(err)
+}
+
+// query scans every row into dest, and calls visit unless it is nil.
+func (s *Store) query(ctx context.Context, query string, args, dest []any, visit func()) error {
+	if s.unusable != nil {
+		return s.unusable
+	}
+	rows, err := s.pool.QueryContext(ctx, query, args...)
+	if err != nil {
+		return describe(err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(dest...); err != nil {
+			return describe(err)
+		}
+		if visit != nil {
+			visit()
+		}
+	}
+	return describe(rows.Err())
+}
+
+// describe knows a missing table by its text, since this package imports no driver.
+func describe(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case strings.HasPrefix(err.Error(), "Error 1146") || strings.Contains(err.Error(), "no such table"):
+		return fmt.Errorf("%w: %w; call the store's Migrate, or run its DDL", setup.ErrWrong, err)
+	}
+	return fmt.Errorf("sqlstore: %w", err)
+}
+
+// state is the store's own row, as of now.
+type state struct {
+	server        string
+	now           time.Time
+	failovers     int64
+	failoverAt    time.Time
+	longestWindow time.Duration
+}
+
+// state reads the store's row, and notes there if another server now answers.
+// Every later swap names the server, so none can land on one that is not noted.
+func (s *Store) state(ctx context.Context) (state, error) {
+	for {
+		var st state
+		var found, now, failoverAt, longest int64
+		var recorded string
+		var autocommit bool
+		if err := s.query(ctx,
+			fmt.Sprintf("SELECT format, server, failovers, failover_at, longest_window, %s, %s, %s FROM shardgene_store", s.server, s.now, s.autocommit),
+			nil, []any{&found, &recorded, &st.failovers, &failoverAt, &longest, &st.server, &now, &autocommit}, nil); err != nil {
+			return st, err
+		}
+		switch {
+		case found == 0:
+			return st, setup.Wrong("the table shardgene_store is empty; call the store's Migrate, or run all of its DDL")
+		case found > format:
+			return st, setup.Wrong("the store has format %d and this release reads up to %d; upgrade shardgene", found, format)
+		case !autocommit:
+			return st, setup.Wrong("autocommit is off, so a grant could be rolled back; add autocommit=1 to the store's DSN")
+		case recorded == st.server:
+			st.now, st.longestWindow = time.UnixMilli(now), time.Duration(longest)*time.Millisecond
+			if st.failovers > 0 {
+				st.failoverAt = time.UnixMilli(failoverAt)
+			}
+			return st, nil
+		}
+		if _, err := s.exec(ctx, fmt.Sprintf("UPDATE shardgene_store SET server = %s, failovers = failovers + 1, failover_at = %s WHERE server <> %[1]s",
+			s.server, s.now)); err != nil {
+			return st, err
+		}
+	}
+}
+
+// Record stores value under key unless the key has one, and returns the key's
+// value. With an empty value it only reads.
+func (s *Store) Record(ctx context.Context, key, value string) (recorded string, err error) {
+	read := func() error {
+		return s.query(ctx, "SELECT value FROM shardgene_records WHERE name = ?", []any{key}, []any{&recorded}, nil)
+	}
+	if err := read(); err != nil || recorded != "" || value == "" {
+		return recorded, err
+	}
+	if _, err := s.state(ctx); err != nil {
+		return "", err
+	}
+	if _, err := s.exec(ctx, "INSERT INTO shardgene_records (name, value) VALUES (?, ?)"+s.unlessPresent("name"), key, value); err != nil {
+		return "", err
+	}
+	err = read()
+	return recorded, err
+}

@@ -1,0 +1,212 @@
+// Package zkstore keeps machine leases in ZooKeeper.
+//
+// Its nodes are persistent and never deleted, and each change is a versioned
+// Set. Sessions play no part: a lease ends by the time in its node.
+//
+//	ROOT/format                the version of this layout, "1"
+//	ROOT/clock                 written to read the ensemble's time from its mtime
+//	ROOT/records/KEY           a fact that is written once
+//	ROOT/leases/SPACE/MACHINE  {"owner": token, "reserved_until": Unix milliseconds}
+package zkstore
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/internal/setup"
+)
+
+const format = "1"
+
+var _ orderno.LeaseStore = (*Store)(nil)
+
+// Config configures a [Store].
+type Config struct {
+	// Conn stays the caller's, to close after the generators.
+	Conn *zk.Conn
+	// Root is the node under which everything is kept. The default is "/shardgene".
+	Root string
+	// ACL is given to new nodes. The default is open to all.
+	ACL []zk.ACL
+}
+
+// Store is an orderno.LeaseStore. It is safe for concurrent use.
+type Store struct{ cfg Config }
+
+// New checks the config. Nodes are made on first use.
+func New(cfg Config) (*Store, error) {
+	cfg.Root = cmp.Or(cfg.Root, "/shardgene")
+	if len(cfg.ACL) == 0 {
+		cfg.ACL = zk.WorldACL(zk.PermAll)
+	}
+	if cfg.Conn == nil {
+		return nil, setup.Wrong("zkstore has no Conn; set it to what zk.Connect returned")
+	}
+	if !path.IsAbs(cfg.Root) || path.Clean(cfg.Root) != cfg.Root || cfg.Root == "/" {
+		return nil, setup.Wrong("zkstore's Root is %q; use a path such as /shardgene", cfg.Root)
+	}
+	return &Store{cfg}, nil
+}
+
+// SourceName returns "zookeeper".
+func (*Store) SourceName() string { return "zookeeper" }
+
+// await gives the client's calls a context. One that is given up on ends when
+// the client next hears from, or loses, its server.
+func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	var result outcome
+	if result.err = ctx.Err(); result.err == nil {
+		done := make(chan outcome, 1)
+		go func() {
+			value, err := call()
+			done <- outcome{value, err}
+		}()
+		select {
+		case result = <-done:
+		case <-ctx.Done():
+			result.err = ctx.Err()
+		}
+	}
+	switch err := result.err; {
+	case errors.Is(err, zk.ErrNoAuth) || errors.Is(err, zk.ErrInvalidACL) || errors.Is(err, zk.ErrInvalidPath):
+		result.err = fmt.Errorf("%w: %w; check zkstore's Root and ACL, and the connection's credentials", setup.ErrWrong, err)
+	case err != nil:
+		result.err = fmt.Errorf("zkstore: %w", err)
+	}
+	return result.value, result.err
+}
+
+// create makes a node and its parents, and tells whether it was this call that made the node.
+func (s *Store) create(node string, data []byte) (bool, error) {
+	_, err := s.cfg.Conn.Create(node, data, zk.FlagPersistent, s.cfg.ACL)
+	if errors.Is(err, zk.ErrNoNode) && path.Dir(node) != "/" {
+		if _, err = s.create(path.Dir(node), nil); err == nil {
+			_, err = s.cfg.Conn.Create(node, data, zk.FlagPersistent, s.cfg.ACL)
+		}
+	}
+	if errors.Is(err, zk.ErrNodeExists) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (s *Store) writeOnce(node, value string) (string, error) {
+	if value != "" {
+		if _, err := s.create(node, []byte(value)); err != nil {
+			return "", err
+		}
+	}
+	data, _, err := s.cfg.Conn.Get(node)
+	if errors.Is(err, zk.ErrNoNode) && value == "" {
+		return "", nil
+	}
+	return string(data), err
+}
+
+// Record stores value under key unless the key has one, and returns the key's
+// value. With an empty value it only reads.
+func (s *Store) Record(ctx context.Context, key, value string) (string, error) {
+	return await(ctx, func() (string, error) {
+		found, err := s.writeOnce(s.cfg.Root+"/format", format)
+		if err != nil {
+			return "", err
+		}
+		if found != format {
+			return "", setup.Wrong("the nodes under %s have format %.20q and this release reads %s; upgrade shardgene", s.cfg.Root, found, format)
+		}
+		return s.writeOnce(s.cfg.Root+"/records/"+url.PathEscape(key), value)
+	})
+}
+
+type leaseNode struct {
+	Owner         string `json:"owner"`
+	ReservedUntil int64  `json:"reserved_until"`
+}
+
+func (s *Store) leases(space string) string { return s.cfg.Root + "/leases/" + url.PathEscape(space) }
+
+// now is a write, so the reads that follow it in this session are no older.
+func (s *Store) now() (time.Time, error) {
+	clock := s.cfg.Root + "/clock"
+	stat, err := s.cfg.Conn.Set(clock, nil, -1)
+	if errors.Is(err, zk.ErrNoNode) {
+		if _, err = s.create(clock, nil); err == nil {
+			stat, err = s.cfg.Conn.Set(clock, nil, -1)
+		}
+	}
+	if err != nil {
+		return time.Time{}, err
+	}
+	return time.UnixMilli(stat.Mtime), nil
+}
+
+// ReadLeases returns a space's leases for the machine ids first to last.
+func (s *Store) ReadLeases(ctx context.Context, space string, first, last int) (orderno.LeaseSnapshot, error) {
+	return await(ctx, func() (snapshot orderno.LeaseSnapshot, err error) {
+		if snapshot.Now, err = s.now(); err != nil {
+			return snapshot, err
+		}
+		names, _, err := s.cfg.Conn.Children(s.leases(space))
+		if err != nil && !errors.Is(err, zk.ErrNoNode) {
+			return snapshot, err
+		}
+		for _, name := range names {
+			if machine, err := strconv.Atoi(name); err == nil && machine >= first && machine <= last {
+				lease, err := s.readLease(space, machine)
+				if err = cmp.Or(err, ctx.Err()); err != nil {
+					return snapshot, err
+				}
+				snapshot.Leases = append(snapshot.Leases, lease)
+			}
+		}
+		slices.SortFunc(snapshot.Leases, func(a, b orderno.Lease) int { return cmp.Compare(a.Machine, b.Machine) })
+		return snapshot, nil
+	})
+}
+
+func (s *Store) readLease(space string, machine int) (orderno.Lease, error) {
+	node := s.leases(space) + "/" + strconv.Itoa(machine)
+	data, stat, err := s.cfg.Conn.Get(node)
+	if err != nil {
+		return orderno.Lease{}, err
+	}
+	var stored leaseNode
+	if err := json.Unmarshal(data, &stored); err != nil || stored.ReservedUntil == 0 {
+		return orderno.Lease{}, setup.Wrong("the node %s does not hold a lease; restore it, or leave its id out of the range", node)
+	}
+	return orderno.Lease{Machine: machine, Owner: stored.Owner, ReservedUntil: time.UnixMilli(stored.ReservedUntil), Version: int64(stat.Version) + 1}, nil
+}
+
+// SwapLease stores lease, if its version has not changed.
+func (s *Store) SwapLease(ctx context.Context, space string, _ orderno.LeaseSnapshot, lease orderno.Lease) (bool, error) {
+	return await(ctx, func() (bool, error) {
+		node := s.leases(space) + "/" + strconv.Itoa(lease.Machine)
+		data, err := json.Marshal(leaseNode{Owner: lease.Owner, ReservedUntil: lease.ReservedUntil.UnixMilli()})
+		if err != nil {
+			return false, err
+		}
+		if lease.Version == 0 {
+			return s.create(node, data)
+		}
+		_, err = s.cfg.Conn.Set(node, data, int32(lease.Version-1))
+		if errors.Is(err, zk.ErrBadVersion) || errors.Is(err, zk.ErrNoNode) {
+			return false, nil
+		}
+		return err == nil, err
+	})
+}
