@@ -32,7 +32,7 @@ type Config struct {
 	// MaxStepBack is the largest step back of the clock that is absorbed.
 	// The default is 1 s.
 	MaxStepBack time.Duration
-	// ClockTolerance is how far the clock may be from the lease store's, and
+	// ClockTolerance is how far the clock may be from the store's, and
 	// how long it may stand still. The default is 5 s.
 	ClockTolerance time.Duration
 	// StoreTimeout bounds one try on one store, and Close. The default is 3 s.

@@ -2,6 +2,8 @@ package orderno
 
 import (
 	"context"
+	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardgene/shardgene/orderno/internal/buffer"
@@ -31,6 +33,10 @@ type fallback struct {
 	origin  int64
 	minSize int64
 
+	// The outcome of bind.
+	bound    atomic.Bool
+	conflict atomic.Pointer[error]
+
 	// Per stripe, and used by the one fetch in flight.
 	registered []bool
 	highest    []int64
@@ -53,7 +59,7 @@ func newFallback(g *Generator, stores []segment.Store) *fallback {
 
 // patience lets every stripe time out once, and one of them twice.
 func (f *fallback) patience() buffer.Patience {
-	return buffer.Patience{For: time.Duration(len(f.stores)+1) * f.g.cfg.StoreTimeout}
+	return buffer.Patience{For: time.Duration(len(f.stores)+1) * f.g.cfg.StoreTimeout, AcceptsStale: true}
 }
 
 // start checks the set-up, and puts a first range by for a day when the store is gone too.
@@ -67,7 +73,7 @@ func (f *fallback) run(r buffer.Range) run {
 }
 
 func (f *fallback) fetch(ctx context.Context, want int64) (r buffer.Range, err error) {
-	err = f.stripes.Any(ctx, func(ctx context.Context, stripe int) (err error) {
+	err = f.stripes.Any(ctx, f.buffer.PassedOver, func(ctx context.Context, stripe int) (err error) {
 		if !f.registered[stripe] {
 			if err := setup.Agree(ctx, f.stores[stripe], "layout/"+f.g.cfg.Space, f.g.cfg.Layout.String(), layoutRemedy); err != nil {
 				return err
@@ -81,7 +87,37 @@ func (f *fallback) fetch(ctx context.Context, want int64) (r buffer.Range, err e
 		}
 		return err
 	})
+	if err == nil {
+		err = f.bind(ctx)
+	}
 	return r, err
+}
+
+// bind refuses a second fallback for one space, as soon as both stores have
+// answered: two counters lifted to the same time would issue the same numbers.
+func (f *fallback) bind(ctx context.Context) error {
+	if err := f.conflict.Load(); err != nil {
+		return *err
+	}
+	k, identity := f.g.keeper, f.stripes.Identity()
+	if k == nil || identity == "" || f.bound.Load() {
+		return nil
+	}
+	if t := k.trouble.Load(); t != nil && t.reason == ReasonStoreDown {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, f.g.cfg.StoreTimeout)
+	defer cancel()
+	err := setup.Agree(ctx, k.store, "fallback/"+f.g.cfg.Space, identity, "give every generator of the space the same Fallback")
+	if errors.Is(err, ErrSetup) {
+		f.conflict.Store(&err)
+		f.buffer.Discard()
+		return err
+	}
+	if err == nil {
+		f.bound.Store(true)
+	}
+	return nil
 }
 
 // reserve lifts the counter to the present and takes a range above that. The
@@ -102,6 +138,9 @@ func (f *fallback) reserve(ctx context.Context, stripe int, size int64) (buffer.
 	low := max(row.Max, counterAt(now))
 	// Ranges that the store has lost were dated near the time of the loss.
 	if since := row.FailoverAt.UnixMilli() - fields.epochMilli; since > 0 {
+		if f.g.storeClock.anchored.Load() {
+			since = min(since, now) // the new server's clock was ahead
+		}
 		low = max(low, counterAt(since+failoverLead.Milliseconds()))
 	}
 	backwards := row.Max < f.highest[stripe]
@@ -133,7 +172,7 @@ func (f *fallback) trustedTime(s sample) int64 {
 	if f.g.keeper == nil {
 		clock.observe(s)
 	}
-	if clock.tolerates(clock.stray(s.store, s.sent.before, s.back.after)) {
+	if !clock.anchored.Load() || clock.tolerates(clock.stray(s.store, s.sent.before, s.back.after)) {
 		return s.store
 	}
 	return clock.estimate(s.back.after)

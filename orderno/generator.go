@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/shardgene/shardgene/orderno/internal/setup"
 )
 
 // Generator issues numbers. It is safe for any number of goroutines, and takes
@@ -23,7 +21,8 @@ type Generator struct {
 	keeper     *keeper   // nil without a lease store
 	fallback   *fallback // nil without one
 
-	span atomic.Pointer[span]
+	span      atomic.Pointer[span]
+	fixedOnce sync.Once
 	// high is the latest millisecond that the clock has shown while it was trusted.
 	high atomic.Int64
 	// stalledAt is a millisecond in which the clock was found to stand still, since stalledSince.
@@ -55,6 +54,7 @@ func New(ctx context.Context, cfg Config) (*Generator, error) {
 	g.clock.now, g.clock.epochMilli, g.clock.born = cfg.Now, g.fields.epochMilli, time.Now()
 	g.storeClock.tolerance, g.storeClock.settle = cfg.ClockTolerance.Milliseconds(), cfg.Lease.Window
 	g.stalledAt.Store(math.MinInt64)
+	g.high.Store(-sealed)
 	if store, ok := cfg.Machine.(LeaseStore); ok {
 		g.keeper = &keeper{holder: holder{g: g, store: store}, kicks: make(chan struct{}, 1), done: make(chan struct{})}
 	}
@@ -62,7 +62,7 @@ func New(ctx context.Context, cfg Config) (*Generator, error) {
 		g.fallback = newFallback(g, stores)
 	}
 	if err := g.start(ctx); err != nil {
-		_ = g.Close() // a lease that cannot be freed runs out
+		_ = g.closeWithin(ctx) // a lease that cannot be freed runs out
 		return nil, err
 	}
 	if g.keeper != nil {
@@ -76,49 +76,37 @@ func New(ctx context.Context, cfg Config) (*Generator, error) {
 // start succeeds if either source can issue numbers and neither is set up wrongly.
 func (g *Generator) start(ctx context.Context) error {
 	var machineErr, fallbackErr error
-	if machine, ok := g.cfg.Machine.(Fixed); ok {
-		machineErr = g.startFixed(int(machine))
-	} else if g.keeper != nil {
+	if g.keeper != nil {
 		if t := g.keeper.start(ctx); t != nil {
 			machineErr = t.err
 		}
 	}
-	if g.fallback == nil || errors.Is(machineErr, ErrSetup) {
-		return machineErr
+	if g.fallback != nil && !errors.Is(machineErr, ErrSetup) {
+		if err := g.fallback.start(ctx); err != nil {
+			fallbackErr = fmt.Errorf("orderno: fallback store: %w", err)
+		}
 	}
-	if err := g.fallback.start(ctx); err != nil {
-		fallbackErr = fmt.Errorf("orderno: fallback store: %w", err)
-	} else if g.keeper != nil && g.keeper.registered {
-		fallbackErr = g.recordFallback(ctx)
+	if _, fixed := g.cfg.Machine.(Fixed); fixed {
+		if v := g.judge(); v.reason != "" {
+			machineErr = g.explain(v)
+		}
 	}
-	if errors.Is(fallbackErr, ErrSetup) || (fallbackErr != nil && (machineErr != nil || g.cfg.Machine == nil)) {
-		return errors.Join(machineErr, fallbackErr)
+	err := errors.Join(machineErr, fallbackErr)
+	machineWorks, fallbackWorks := g.cfg.Machine != nil && machineErr == nil, g.fallback != nil && fallbackErr == nil
+	if (machineWorks || fallbackWorks) && !errors.Is(err, ErrSetup) {
+		return nil
 	}
-	return nil
-}
-
-func (g *Generator) startFixed(machine int) error {
-	now := g.clock.read().wall
-	err := g.fields.checkTime(now)
-	if err != nil {
-		now = 0 // with a fallback, clock numbers begin once the clock is in range
-	}
-	g.high.Store(now)
-	// A predecessor may have used this millisecond, but none after it.
-	g.span.Store(newSpan(&g.fields, g.cfg.Datacenter, machine, now+1, g.fields.time.max+1))
 	return err
 }
 
-// recordFallback refuses a second fallback for one space: two counters lifted to the same time would issue the same numbers.
-func (g *Generator) recordFallback(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, g.cfg.StoreTimeout)
-	defer cancel()
-	err := setup.Agree(ctx, g.keeper.store, "fallback/"+g.cfg.Space, g.fallback.stripes.Identity(),
-		"give every generator of the space the same Fallback")
-	if errors.Is(err, ErrSetup) {
-		return fmt.Errorf("orderno: %w", err)
-	}
-	return nil
+// fixedSpan begins at the first reading of the clock that is not known to be
+// wrong. A predecessor may have used that millisecond, but none after it.
+func (g *Generator) fixedSpan(now int64) *span {
+	g.fixedOnce.Do(func() {
+		machine, _ := g.cfg.Machine.(Fixed)
+		g.span.Store(newSpan(&g.fields, g.cfg.Datacenter, int(machine), now+1, g.fields.time.max+1))
+	})
+	return g.span.Load()
 }
 
 // replaceSpan seals the old span after callers can find the new one.
@@ -134,11 +122,13 @@ func (g *Generator) Layout() Layout { return g.cfg.Layout }
 // Close stops the generator and frees its machine id, within
 // Config.StoreTimeout. Later calls for numbers return [ErrClosed]. After an
 // error the generator is closed all the same, and the id is free once its lease ends.
-func (g *Generator) Close() error {
+func (g *Generator) Close() error { return g.closeWithin(context.Background()) }
+
+func (g *Generator) closeWithin(ctx context.Context) error {
 	g.closeOnce.Do(func() {
 		g.closed.Store(true)
 		g.clock.unvet()
-		ctx, cancel := context.WithTimeout(context.Background(), g.cfg.StoreTimeout)
+		ctx, cancel := context.WithTimeout(ctx, g.cfg.StoreTimeout)
 		defer cancel()
 		if err := g.shutDown(ctx); err != nil {
 			g.closeErr = fmt.Errorf("orderno: closed, but not cleanly: %w", err)
@@ -165,12 +155,22 @@ func (g *Generator) shutDown(ctx context.Context) error {
 		g.stop()
 		err = await(g.keeper.done)
 	}
+	g.fixedOnce.Do(func() {})
 	var unused int64
 	if s := g.span.Swap(nil); s != nil {
 		unused = s.seal()
 	}
 	if g.keeper != nil && err == nil {
-		err = g.keeper.release(ctx, unused)
+		// Apart, because SQLite's wait for a lock ignores the context.
+		var releaseErr error
+		released := make(chan struct{})
+		go func() {
+			defer close(released)
+			releaseErr = g.keeper.release(ctx, unused)
+		}()
+		if err = await(released); err == nil {
+			err = releaseErr
+		}
 	}
 	// A successor with the same Fixed id trusts the clock, so let it pass a step back that was absorbed.
 	if _, fixed := g.cfg.Machine.(Fixed); fixed {

@@ -28,6 +28,9 @@ type holder struct {
 	held       *grant
 	// unconfirmed is a take whose answer was lost. Nothing was issued from it.
 	unconfirmed *grant
+
+	failoverAt    time.Time
+	failoverHeard int64
 }
 
 // grant is a lease as its holder knows it. Times are milliseconds since the epoch.
@@ -137,7 +140,7 @@ func (h *holder) take(ctx context.Context) (done bool, t *trouble) {
 	}
 	now, floor := h.milli(seen.Now), int64(1)
 	if !seen.FailoverAt.IsZero() {
-		floor = max(floor, h.milli(seen.FailoverAt.Add(max(seen.LongestWindow, cfg.Lease.Window)+cfg.ClockTolerance)))
+		floor = max(floor, h.failoverBy(seen)+(max(seen.LongestWindow, cfg.Lease.Window)+cfg.ClockTolerance).Milliseconds())
 		if now <= floor {
 			return false, &trouble{ReasonFailover, fmt.Errorf("%w: the lease store has moved to another server, which grants none for %v more; wait, or set a Fallback",
 				ErrNoMachine, millis(floor-now))}
@@ -166,19 +169,29 @@ func (h *holder) take(ctx context.Context) (done bool, t *trouble) {
 	return true, nil
 }
 
+// failoverBy returns a time by which the failover had happened. That is when
+// this holder first heard of it, if the new server's clock dated it later.
+func (h *holder) failoverBy(seen LeaseSnapshot) int64 {
+	if !seen.FailoverAt.Equal(h.failoverAt) {
+		h.failoverAt, h.failoverHeard = seen.FailoverAt, h.milli(seen.Now)
+	}
+	return min(h.milli(seen.FailoverAt), h.failoverHeard)
+}
+
 // choose returns a free id and the start of its next span. It looks from a
 // random place, so that generators that start together seldom compete.
 func (h *holder) choose(seen LeaseSnapshot, first int, now int64) (chosen Lease, start int64, ok bool) {
-	if u := h.unconfirmed; u != nil && seen.lease(u.id).Owner == u.token {
+	cfg := &h.g.cfg
+	// An id that was let go is safe at once, though its last numbers may be dated
+	// a little ahead. This bound keeps a span's start below its end.
+	start = now + (cfg.ClockTolerance + cfg.Lease.Borrow).Milliseconds() + 2
+	if u := h.unconfirmed; u != nil && seen.lease(u.id).Owner == u.token && u.start < start {
 		return seen.lease(u.id), u.start, true
 	}
-	cfg := &h.g.cfg
 	byID := make(map[int]Lease, len(seen.Leases))
 	for _, lease := range seen.Leases {
 		byID[lease.Machine] = lease
 	}
-	// An id that was let go is safe at once, though its last numbers may be dated a little ahead.
-	start = now + (cfg.ClockTolerance + cfg.Lease.Borrow).Milliseconds() + 2
 	for n, from := 0, rand.N(cfg.Lease.Machines); n < cfg.Lease.Machines; n++ {
 		id := first + (from+n)%cfg.Lease.Machines
 		lease := byID[id]

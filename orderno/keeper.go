@@ -80,6 +80,11 @@ func (k *keeper) run(ctx context.Context) {
 			return
 		}
 		k.round(ctx)
+		if f := k.g.fallback; f != nil && f.conflict.Load() == nil {
+			if err := f.bind(ctx); err != nil {
+				k.g.cfg.Logger.Error("the fallback is switched off", "error", err)
+			}
+		}
 	}
 }
 

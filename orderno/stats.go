@@ -39,6 +39,7 @@ const (
 	ReasonOutOfRange       Reason = "clock is outside the layout's time"
 	ReasonStoreClock       Reason = "store's clock leapt"
 	ReasonStoreDown        Reason = "store is unreachable"
+	ReasonSetup            Reason = "store is set up wrongly"
 	ReasonFailover         Reason = "store moved to another server"
 	ReasonNoMachine        Reason = "no machine id is free"
 	ReasonLeaseRanOut      Reason = "lease was not renewed in time"
@@ -74,7 +75,7 @@ type Stats struct {
 func (g *Generator) Stats() Stats {
 	v := g.judge()
 	stats := Stats{Mode: v.spanMode(), Reason: v.reason, Machine: -1, ClockOffset: millis(g.storeClock.offset.Load())}
-	if g.storeClock.anchored.Load() && g.keeper != nil && g.keeper.trouble.Load() == nil {
+	if g.keeper == nil || g.keeper.trouble.Load() == nil {
 		stats.ClockOffset = millis(g.storeClock.stray(v.now.wall, v.now.before, v.now.after))
 	}
 	if s := g.span.Load(); s != nil {
@@ -95,7 +96,10 @@ func (g *Generator) Stats() Stats {
 	if g.fallback != nil {
 		b := g.fallback.buffer.Stats()
 		stats.Fetches, stats.FetchFailures, stats.SegmentLeft = b.Fetches, b.Failures, b.Left
-		if v.reason != "" && (b.Err == nil || b.Left > 0) {
+		if err := g.fallback.conflict.Load(); err != nil {
+			b.Err = *err
+		}
+		if v.reason != "" && (b.Err == nil || b.Fresh || (b.Left > 0 && stats.Mode == ModeStopped)) {
 			stats.Mode = ModeSegment
 		}
 		if b.Err != nil {
@@ -110,6 +114,9 @@ func (g *Generator) Stats() Stats {
 }
 
 func (s *Stats) degrade(reason Reason, err error) {
+	if errors.Is(err, ErrSetup) {
+		reason = ReasonSetup
+	}
 	if s.Reason == "" || s.Reason == ReasonSegmentsOnly {
 		s.Reason = reason
 	}

@@ -28,9 +28,10 @@ type storeClock struct {
 	// clock, which stands still while a machine is suspended.
 	settle time.Duration
 
-	anchored atomic.Bool
-	origin   atomic.Int64 // the store's time at monotonic zero
-	offset   atomic.Int64 // of the last sample
+	// The estimate is the store's word alone until it is anchored, by the wall clock's agreeing once.
+	heard, anchored atomic.Bool
+	origin          atomic.Int64 // the store's time at monotonic zero
+	offset          atomic.Int64 // of the last sample
 
 	mu sync.Mutex
 	// rivalSince is when wall and store began to agree on rivalOrigin instead.
@@ -47,7 +48,7 @@ func (c *storeClock) tolerates(offset int64) bool { return max(offset, -offset) 
 
 // stray returns how far a time that was read between two monotonic times is from the estimate.
 func (c *storeClock) stray(at int64, before, after time.Duration) int64 {
-	if !c.anchored.Load() {
+	if !c.heard.Load() {
 		return 0
 	}
 	return outside(at, c.estimate(before), c.estimate(after)+1)
@@ -60,9 +61,15 @@ func (c *storeClock) observe(s sample) (follow bool, leap int64) {
 	c.offset.Store(s.offset())
 	agreed := c.tolerates(s.offset())
 	origin := s.store - s.back.after.Milliseconds()
+	if !c.anchored.Load() {
+		c.origin.Store(origin)
+		c.heard.Store(true)
+		c.anchored.Store(agreed)
+		return agreed, 0
+	}
 	leap = c.stray(s.store, s.sent.before, s.back.after)
 	switch {
-	case c.tolerates(leap) && (agreed || c.anchored.Load()):
+	case c.tolerates(leap):
 		leap = 0
 	case !agreed:
 		c.hasRival = false
@@ -75,6 +82,5 @@ func (c *storeClock) observe(s sample) (follow bool, leap int64) {
 	}
 	c.hasRival = false
 	c.origin.Store(origin)
-	c.anchored.Store(true)
 	return true, leap
 }

@@ -26,7 +26,7 @@ func (g *Generator) judge() verdict {
 	case v.reason != "":
 		v.span = nil
 	default:
-		v.from = raise(&g.high, v.now.wall)
+		v.span, v.from = g.fixedSpan(v.now.wall), raise(&g.high, v.now.wall)
 		v.through = v.from
 	}
 	v.through = min(v.through, g.fields.time.max)
@@ -40,7 +40,7 @@ func (g *Generator) clockFault(now reading, high int64) (Reason, int64) {
 	if now.wall == g.stalledAt.Load() {
 		return ReasonClockStalled, (g.stalledSince.Load() - int64(now.after)) / 1e6
 	}
-	if stray := g.storeClock.stray(now.wall, now.before, now.after); g.keeper != nil && !g.storeClock.tolerates(stray) {
+	if stray := g.storeClock.stray(now.wall, now.before, now.after); !g.storeClock.tolerates(stray) {
 		return ReasonClockStrayed, stray
 	}
 	if now.wall < 0 || now.wall > g.fields.time.max {

@@ -77,7 +77,7 @@ func (c *Counter) Skip(ctx context.Context, n int64) error {
 
 func (c *Counter) fetch(ctx context.Context, want int64) (r buffer.Range, err error) {
 	stripes := int64(len(c.highest))
-	err = c.owner.stripes.Any(ctx, func(ctx context.Context, stripe int) error {
+	err = c.owner.stripes.Any(ctx, c.buffer.PassedOver, func(ctx context.Context, stripe int) error {
 		low, high, err := c.advance(ctx, stripe, func(row Row) int64 { return max(want, row.Step) })
 		r = buffer.Range{First: (low+1)*stripes + int64(stripe), Count: high - low, Stride: stripes}
 		return err

@@ -201,6 +201,7 @@ func TestAnyOneStripeSuffices(t *testing.T) {
 				require.EqualValues(t, alive, id%3)
 				all = append(all, id)
 			}
+			require.EqualValues(t, 2, counter.Stats().Failures, "the dead stripes are reported")
 		}
 		require.Zero(t, storetest.Repeats(all))
 	})
@@ -248,4 +249,25 @@ func TestBadInputIsRefused(t *testing.T) {
 	draw(t, counter, 1)
 	ctx := t.Context()
 	require.Zero(t, testing.AllocsPerRun(1000, func() { _, _ = counters.Next(ctx, "url") }))
+}
+
+func TestNextRacingClose(t *testing.T) {
+	store := newStore()
+	for range 3000 {
+		counters, counter := open(t, segment.Config{Store: store, Step: 1, MaxStep: 1})
+		draw(t, counter, 1)
+		var wg sync.WaitGroup
+		for range 4 {
+			wg.Go(func() {
+				var err error
+				for err == nil {
+					_, err = counter.Next(t.Context())
+				}
+				assert.ErrorIs(t, err, segment.ErrClosed)
+			})
+		}
+		draw(t, counter, 2)
+		require.NoError(t, counters.Close())
+		wg.Wait()
+	}
 }

@@ -22,12 +22,17 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/internal/setup"
 )
 
-const format = "1"
+const (
+	format = "1"
+	// concurrentReads share the connection, so that many leases cost few round trips.
+	concurrentReads = 128
+)
 
 var _ orderno.LeaseStore = (*Store)(nil)
 
@@ -165,17 +170,25 @@ func (s *Store) ReadLeases(ctx context.Context, space string, first, last int) (
 		if err != nil && !errors.Is(err, zk.ErrNoNode) {
 			return snapshot, err
 		}
+		var machines []int
 		for _, name := range names {
 			if machine, err := strconv.Atoi(name); err == nil && machine >= first && machine <= last {
-				lease, err := s.readLease(space, machine)
-				if err = cmp.Or(err, ctx.Err()); err != nil {
-					return snapshot, err
-				}
-				snapshot.Leases = append(snapshot.Leases, lease)
+				machines = append(machines, machine)
 			}
 		}
-		slices.SortFunc(snapshot.Leases, func(a, b orderno.Lease) int { return cmp.Compare(a.Machine, b.Machine) })
-		return snapshot, nil
+		slices.Sort(machines)
+		snapshot.Leases = make([]orderno.Lease, len(machines))
+		var reads errgroup.Group
+		reads.SetLimit(concurrentReads)
+		for i, machine := range machines {
+			reads.Go(func() (err error) {
+				if err = ctx.Err(); err == nil {
+					snapshot.Leases[i], err = s.readLease(space, machine)
+				}
+				return err
+			})
+		}
+		return snapshot, reads.Wait()
 	})
 }
 

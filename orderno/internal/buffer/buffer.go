@@ -72,6 +72,8 @@ type Buffer struct {
 type Stats struct {
 	// Left counts the values in both ranges, for the lane that has used most.
 	Left int64
+	// Fresh tells that some of them are not too old.
+	Fresh bool
 	// Size is that of the last range.
 	Size                     int64
 	Fetches, Failures, Waits int64
@@ -119,10 +121,11 @@ func (p *piece) take(lane int, want int64) (r Range, due bool) {
 type Patience struct {
 	For      time.Duration
 	Failures int
+	// AcceptsStale resorts to a range that is too old, once the wait is over.
+	AcceptsStale bool
 }
 
-// Wait returns at least one value, unless want is zero. When patience runs
-// out it resorts to a range that is too old, and else returns the fetch's error.
+// Wait returns at least one value, unless want is zero. When patience runs out it returns the fetch's error.
 func (b *Buffer) Wait(ctx context.Context, lane int, want int64, patience Patience) (Range, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -135,6 +138,9 @@ func (b *Buffer) Wait(ctx context.Context, lane int, want int64, patience Patien
 		}
 		b.fetchLocked()
 		a := b.fetching
+		if a == nil {
+			return Range{}, ErrClosed // just now
+		}
 		err := a.outlasts(patience)
 		if err == nil {
 			if !waited {
@@ -145,8 +151,10 @@ func (b *Buffer) Wait(ctx context.Context, lane int, want int64, patience Patien
 		if err == nil {
 			continue
 		}
-		if r := b.takeStaleLocked(lane, want); r.Count > 0 {
-			return r, nil
+		if p := b.current.Load(); p != nil && patience.AcceptsStale {
+			if r, _ := p.take(lane, want); r.Count > 0 {
+				return r, nil
+			}
 		}
 		return Range{}, err
 	}
@@ -172,13 +180,6 @@ func (b *Buffer) takeLocked(lane int, want int64) (Range, bool) {
 		b.current.Store(b.next)
 		b.next = nil
 	}
-}
-
-func (b *Buffer) takeStaleLocked(lane int, want int64) (r Range) {
-	if p := b.current.Load(); p != nil {
-		r, _ = p.take(lane, want)
-	}
-	return r
 }
 
 // awaitLocked unlocks until the attempt has news.
@@ -236,6 +237,7 @@ func (b *Buffer) Stats() Stats {
 			left = min(left, max(p.Count-p.used[i].Load(), 0))
 		}
 		stats.Left += left
+		stats.Fresh = stats.Fresh || (left > 0 && !b.olderThan(p, b.cfg.MaxAge))
 	}
 	return stats
 }

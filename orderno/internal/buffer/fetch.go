@@ -106,3 +106,11 @@ func (b *Buffer) report(a *attempt, r Range, requested time.Time, err error) (ov
 	}
 	return over, changed
 }
+
+// PassedOver reports a database that failed while another served the fetch.
+func (b *Buffer) PassedOver(err error) {
+	b.mu.Lock()
+	b.stats.Failures++
+	b.mu.Unlock()
+	b.cfg.Logger.Warn("a stripe failed, and another took over", "error", err)
+}

@@ -47,9 +47,10 @@ func (s *Stripes) Identity() string {
 	return ""
 }
 
-// Any calls use on one database after another until it succeeds, starting with the last that did.
-func (s *Stripes) Any(ctx context.Context, use func(ctx context.Context, stripe int) error) error {
-	if err := s.establish(ctx); err != nil {
+// Any calls use on one database after another until it succeeds, starting with
+// the last that did. The failures that a success covers up go to passedOver.
+func (s *Stripes) Any(ctx context.Context, passedOver func(error), use func(ctx context.Context, stripe int) error) error {
+	if err := s.establish(ctx, passedOver); err != nil {
 		return err
 	}
 	var errs []error
@@ -59,6 +60,9 @@ func (s *Stripes) Any(ctx context.Context, use func(ctx context.Context, stripe 
 		err := s.on(ctx, i, use)
 		if err == nil {
 			s.preferred.Store(int32(i))
+			for _, err := range errs {
+				passedOver(err)
+			}
 			return nil
 		}
 		errs = append(errs, err)
@@ -72,7 +76,7 @@ func (s *Stripes) Any(ctx context.Context, use func(ctx context.Context, stripe 
 
 // All calls use on every database.
 func (s *Stripes) All(ctx context.Context, use func(ctx context.Context, stripe int) error) error {
-	if err := s.establish(ctx); err != nil {
+	if err := s.establish(ctx, func(error) {}); err != nil {
 		return err
 	}
 	var errs []error
@@ -153,7 +157,7 @@ func (s *Stripes) onAll(ctx context.Context, f func(context.Context, int)) {
 }
 
 // establish learns the list from a ready database, or else records it in all of them.
-func (s *Stripes) establish(ctx context.Context) (err error) {
+func (s *Stripes) establish(ctx context.Context, passedOver func(error)) (err error) {
 	if s.list.Load() != nil {
 		return nil
 	}
@@ -181,6 +185,11 @@ func (s *Stripes) establish(ctx context.Context) (err error) {
 	})
 	if i := slices.IndexFunc(errs, isWrong); i >= 0 {
 		return errs[i]
+	}
+	for i, err := range errs {
+		if err != nil && len(s.stores) > 1 {
+			passedOver(fmt.Errorf("stripe %d: %w", i, err))
+		}
 	}
 	s.list.Store(&list)
 	return nil

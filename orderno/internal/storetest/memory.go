@@ -64,10 +64,13 @@ func (m *Memory) Rewind() {
 }
 
 // Failover loses the latest writes and becomes another server.
-func (m *Memory) Failover() {
+func (m *Memory) Failover() { m.FailoverAhead(0) }
+
+// FailoverAhead is Failover to a server whose clock is briefly ahead.
+func (m *Memory) FailoverAhead(by time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.data, m.failoverAt = m.replica.clone(), m.now()
+	m.data, m.failoverAt = m.replica.clone(), m.now().Add(by)
 	m.failovers++
 }
 
