@@ -13,6 +13,7 @@ require (
 	golang.org/x/sync v0.25.0
 	gorm.io/driver/mysql v1.5.7
 	gorm.io/gorm v1.31.2
+	gorm.io/plugin/dbresolver v1.6.2
 	pgregory.net/rapid v1.3.0
 )
 

@@ -75,6 +75,9 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	if orderer, ok := db.Migrator().(interface{ ReorderModels([]any, bool) []any }); ok {
+		models = orderer.ReorderModels(models, true) // parents before the foreign keys to them
+	}
 	if err := db.Migrator().CreateTable(models...); err != nil {
 		return nil, fmt.Errorf("shard: writing the DDL: %w", err)
 	}

@@ -47,8 +47,8 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 		// dbresolver opens its replicas with home's plugins, which leads here a second time.
 		problem = "a cluster serves one *gorm.DB, and cannot stand beside dbresolver, which replaces its connections; " +
 			"give each *gorm.DB a cluster of its own, and reach replicas through a separate *gorm.DB"
-	case inTransaction || db.Statement.DB != db:
-		problem = "db.Use was called on a session or a transaction; call it on what gorm.Open returned"
+	case inTransaction:
+		problem = "db.Use was called on a transaction; call it on what gorm.Open returned"
 	case db.Name() != c.databases[0].dialector.Name():
 		problem = fmt.Sprintf("home is %s and the shards are %s; use one kind of database", db.Name(), c.databases[0].dialector.Name())
 	default:
@@ -64,16 +64,25 @@ func (c *Cluster) wrapCallbacks(db *gorm.DB) error {
 		Get(name string) func(*gorm.DB)
 		Replace(name string, callback func(*gorm.DB)) error
 	}
-	callbacks := db.Callback()
 	var errs []error
-	for name, p := range map[string]processor{
-		"gorm:create": callbacks.Create(), "gorm:query": callbacks.Query(), "gorm:update": callbacks.Update(),
-		"gorm:delete": callbacks.Delete(), "gorm:row": callbacks.Row(), "gorm:raw": callbacks.Raw(),
-	} {
+	wrap := func(p processor, name string, wrapper func(func(*gorm.DB)) func(*gorm.DB)) {
 		if original := p.Get(name); original == nil {
 			errs = append(errs, fmt.Errorf("%w: the callback %s was removed; install the cluster first", ErrInvalidConfig, name))
 		} else {
-			errs = append(errs, p.Replace(name, c.routed(original, name == "gorm:create")))
+			errs = append(errs, p.Replace(name, wrapper(original)))
+		}
+	}
+	executing := func(original func(*gorm.DB)) func(*gorm.DB) { return c.routed(original, false) }
+	callbacks := db.Callback()
+	wrap(callbacks.Create(), "gorm:create", func(original func(*gorm.DB)) func(*gorm.DB) { return c.routed(original, true) })
+	wrap(callbacks.Query(), "gorm:query", executing)
+	wrap(callbacks.Update(), "gorm:update", executing)
+	wrap(callbacks.Delete(), "gorm:delete", executing)
+	wrap(callbacks.Row(), "gorm:row", executing)
+	wrap(callbacks.Raw(), "gorm:raw", executing)
+	for _, p := range []processor{callbacks.Create(), callbacks.Update()} {
+		if name := "gorm:save_before_associations"; p.Get(name) != nil {
+			wrap(p, name, c.markingOwners)
 		}
 	}
 	return errors.Join(errs...)
@@ -92,10 +101,10 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 		defer func() { stmt.ConnPool = previous }()
 		via := c.connFor(previous)
 		stmt.ConnPool = via
-		if creates {
-			via.create(db, original)
-		} else {
+		if !creates {
 			original(db)
+		} else if !via.ownersExist(db) {
+			via.create(db, original)
 		}
 	}
 }

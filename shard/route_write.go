@@ -43,7 +43,7 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin *slot) error {
 	return c.cluster.checkAssignments(r, &genes)
 }
 
-// rowGene returns the one gene of a new row's key, numbers and parents.
+// rowGene returns the one gene of a new row's key, numbers and parents, and whether it could conflict on an old number.
 func (c *conn) rowGene(r *route, row sqlplan.Row) (gene int, hasOld bool, err error) {
 	table := r.plan.Insert.Table
 	var source *sqlplan.Column
@@ -56,7 +56,7 @@ func (c *conn) rowGene(r *route, row sqlplan.Row) (gene int, hasOld bool, err er
 		case err != nil:
 			return 0, false, err
 		case own < 0:
-			hasOld = hasOld || own == oldNumber
+			hasOld = hasOld || (own == oldNumber && column.Unique)
 		case source == nil:
 			gene, source = own, column
 		case own != gene:

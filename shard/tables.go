@@ -192,6 +192,11 @@ func (t *table) checkUniqueKeys(model *schema.Schema, declared Table) error {
 			return name == key.name || slices.Contains(key.fields, model.LookUpField(name))
 		}
 		unused = slices.DeleteFunc(unused, names)
+		for _, field := range key.fields {
+			if column := t.column(field); column != nil {
+				column.Unique = true
+			}
+		}
 		switch {
 		case t.anchor(key):
 		case slices.ContainsFunc(declared.PerShard, names):

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/glebarez/sqlite"
+	driver "github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/require"
 	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
@@ -24,6 +25,7 @@ import (
 var sharedMySQL testserver.SharedMySQL
 
 func TestMain(m *testing.M) {
+	_ = driver.SetLogger(&driver.NopLogger{})
 	code := m.Run()
 	sharedMySQL.Stop()
 	os.Exit(code)
@@ -144,14 +146,18 @@ func (e engine) plain(t *testing.T, dsn string, cfg gorm.Config) *gorm.DB {
 // so that two of them issue the same numbers for the same calls.
 func newGenerator(t *testing.T, layout orderno.Layout) *orderno.Generator {
 	t.Helper()
-	var ticks atomic.Int64
+	return newTickingGenerator(t, layout, new(atomic.Int64))
+}
+
+func newTickingGenerator(t *testing.T, layout orderno.Layout, ticks *atomic.Int64) *orderno.Generator {
+	t.Helper()
 	gen, err := orderno.New(t.Context(), orderno.Config{
 		Layout: layout, Machine: orderno.Fixed(1),
-		Now: func() time.Time { return testTime.Add(time.Duration(ticks.Load())) },
+		Now: func() time.Time { return testTime.Add(time.Duration(ticks.Load()) * time.Millisecond) },
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = gen.Close() })
-	ticks.Store(int64(time.Millisecond))
+	ticks.Add(1)
 	return gen
 }
 

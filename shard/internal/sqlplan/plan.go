@@ -37,6 +37,8 @@ type Column struct {
 	Text     bool
 	Temporal bool
 	NotNull  bool
+	// Unique marks a part of a primary or unique key.
+	Unique bool
 	// MayBeZero marks an optional parent. Zero in it says nothing about the row's gene.
 	MayBeZero bool
 	// Detachable marks a parent that may be set to NULL, since another column keeps the gene.

@@ -1,0 +1,221 @@
+package shard_test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard"
+)
+
+var conditions = flag.Int("conditions", 1500, "the number of random statements per database and test")
+
+// author writes random, deliberately awkward SQL.
+type author struct {
+	*rand.Rand
+	// tables holds the aliases in sight, and what each stands for.
+	tables [][2]string
+}
+
+func (a *author) pick(choices ...string) string { return choices[a.IntN(len(choices))] }
+func (a *author) user() int64                   { return seededUsers[a.IntN(len(seededUsers))] }
+
+func (a *author) column(kinds ...string) string {
+	columns := map[string]map[string][]string{
+		"orders":   {"key": {"user_id"}, "number": {"order_no"}, "plain": {"merchant_id", "score"}},
+		"items":    {"key": {"qty"}, "number": {"order_no", "order_no", "id"}, "plain": {"qty"}},
+		"payments": {"key": {"user_id"}, "number": {"order_no"}, "plain": {"cents"}},
+	}
+	table := a.tables[a.IntN(len(a.tables))]
+	name := a.pick(columns[table[1]][a.pick(kinds...)]...)
+	if len(a.tables) == 1 && a.IntN(2) == 0 {
+		return name
+	}
+	return table[0] + "." + name
+}
+
+// qualified returns an author that always names a column's table.
+func (a *author) qualified() *author { return &author{a.Rand, slices.Concat(a.tables, a.tables)} }
+
+func (a *author) term(depth int) string {
+	switch n := a.IntN(22); {
+	case n < 5:
+		return fmt.Sprint(a.column("key"), a.pick(" = ", "=", " = ", " <> ", " > "), a.user())
+	case n < 7:
+		return fmt.Sprint(a.column("number"), " = ", a.pick(no(a.user(), 1).String(), no(a.user(), 2).String(), "0"))
+	case n < 10:
+		return fmt.Sprintf("%s %sIN (%d, %s)", a.column("key"), a.pick("", "", "NOT "), a.user(), a.pick("'2'", "3", "NULL", "1+3"))
+	case n < 12:
+		return fmt.Sprint(a.column("plain"), a.pick(" > 1", " < 30", " IS NULL", " BETWEEN 1", " BETWEEN 0 AND 40", ""))
+	case n < 14 && len(a.tables) > 1:
+		return a.tie()
+	case depth == 0 || n < 15:
+		return a.pick("1", "0", "'x OR ' <> 'y'")
+	case n < 18:
+		return a.pick("", "", "NOT ") + "(" + a.condition(depth-1) + ")" + a.pick("", "", "", " = 0", " IS NULL")
+	case n < 19:
+		return "CASE WHEN " + a.condition(depth-1) + " THEN 0 ELSE 1 END"
+	}
+	return a.subquery(depth - 1)
+}
+
+func (a *author) tie() string {
+	kind := a.pick("number", "number", "key")
+	return a.column(kind) + " = " + a.column(kind)
+}
+
+func (a *author) condition(depth int) string {
+	text := a.term(depth)
+	for range a.IntN(3) {
+		text += a.pick(" AND ", " AND ", " AND ", "\tand\n", " OR ", "\nOR ", "/**/OR/**/", " XOR ", " || ", " AND NOT ") + a.term(depth)
+	}
+	return text
+}
+
+func (a *author) table() [2]string {
+	return [2]string{fmt.Sprint("t", len(a.tables)), a.pick("orders", "orders", "items", "payments")}
+}
+
+func (a *author) subquery(depth int) string {
+	outer, table, kind := a.qualified(), a.table(), a.pick("number", "key")
+	inner := author{a.Rand, [][2]string{table}}
+	both := author{a.Rand, append(slices.Clone(a.tables), table)}
+	from := " FROM " + table[1] + " " + table[0] + " WHERE "
+	tie := inner.column(kind) + " = " + outer.column(kind)
+	switch a.IntN(3) {
+	case 0:
+		return outer.column(kind) + a.pick(" IN", " IN", " NOT IN") + " (SELECT " + inner.column(kind) + from + inner.condition(depth) + ")"
+	case 1:
+		return a.pick("", "NOT ") + "EXISTS (SELECT " + a.pick("1", "COUNT(*)") + from + tie + " AND " + both.condition(depth) + ")"
+	}
+	return "(SELECT COUNT(*)" + from + tie + " AND " + inner.condition(depth) + ") > 0"
+}
+
+// join returns a query over up to three tables, whose rows show which row of each was matched.
+func (a *author) join() string {
+	var from string
+	var shown []string
+	for i := range 1 + a.IntN(3) {
+		table := a.table()
+		source := table[1]
+		if a.IntN(6) == 0 {
+			inner := author{a.Rand, [][2]string{table}}
+			source = fmt.Sprintf("(SELECT * FROM %s %s WHERE %s)", table[1], table[0], inner.condition(0))
+		}
+		earlier, added := a.qualified(), (&author{a.Rand, [][2]string{table}}).qualified()
+		a.tables = append(a.tables, table)
+		shown = append(shown, table[0]+"."+map[string]string{"orders": "order_no", "items": "id", "payments": "id"}[table[1]])
+		if i == 0 {
+			from = source + " " + table[0]
+			continue
+		}
+		kind := a.pick("number", "number", "key")
+		tie := added.column(kind) + " = " + earlier.column(kind)
+		from += a.pick(" JOIN ", " LEFT JOIN ", " LEFT JOIN ", " RIGHT JOIN ") + source + " " + table[0] + " ON " +
+			a.pick(tie, tie, tie+" AND "+a.term(0), tie+" AND "+a.tie(), a.condition(0))
+	}
+	return "SELECT " + strings.Join(shown, ", ") + " FROM " + from + " WHERE " + a.pick(a.term(1), a.term(1)+" AND "+a.term(1), a.condition(2))
+}
+
+func (a *author) chain() func(q) q {
+	a.tables = [][2]string{{"orders", "orders"}}
+	var steps []func(q) q
+	for range 1 + a.IntN(3) {
+		text, user := a.condition(2), a.user()
+		steps = append(steps, []func(q) q{
+			func(db q) q { return db.Where(text) },
+			func(db q) q { return db.Where(text) },
+			func(db q) q { return db.Where("user_id = ?", user) },
+			func(db q) q { return db.Where(&Order{UserID: user}) },
+			func(db q) q { return db.Or(text) },
+			func(db q) q { return db.Or(m{"user_id": []int64{user, 2}}) },
+			func(db q) q { return db.Not(text) },
+			func(db q) q { return db.Unscoped() },
+		}[a.IntN(8)])
+	}
+	return func(db q) q {
+		db = db.Model(&Order{}).Select("order_no")
+		for _, step := range steps {
+			db = step(db)
+		}
+		return db
+	}
+}
+
+func sortedRows(db *gorm.DB) (lines []string, err error) {
+	rows, err := db.Rows()
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	columns, err := rows.Columns()
+	for rows.Next() && err == nil {
+		var cells [3]any
+		err = rows.Scan([]any{&cells[0], &cells[1], &cells[2]}[:len(columns)]...)
+		lines = append(lines, fmt.Sprint(cells))
+	}
+	slices.Sort(lines)
+	return lines, errors.Join(err, rows.Err())
+}
+
+func TestRandomStatementsMissNoRow(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e engine) {
+		p := newPair(t, e, true, gorm.Config{})
+		for name, write := range map[string]func(*author) func(q) q{
+			"conditions": (*author).chain,
+			"joins": func(a *author) func(q) q {
+				text, hint := a.join(), []func(q) q{scatter, func(db q) q { return db }}[a.IntN(2)]
+				return func(db q) q { return hint(db).Raw(text) }
+			},
+		} {
+			var answered, withRows, refused int
+			for seed := range uint64(*conditions) {
+				query := write(&author{Rand: rand.New(rand.NewPCG(seed, 0))})
+				want, err := sortedRows(query(p.one))
+				if err != nil {
+					continue // not valid SQL
+				}
+				got, err := sortedRows(query(p.db))
+				if _, ok := errors.AsType[*shard.RefusalError](err); ok {
+					refused++
+					continue
+				}
+				text := p.one.ToSQL(func(db q) q { return query(db).Find(&[]m{}) })
+				require.NoError(t, err, text)
+				require.Equal(t, want, got, text)
+				answered, withRows = answered+1, withRows+min(len(want), 1)
+			}
+			t.Logf("%s: %d answered, %d of them with rows; %d refused", name, answered, withRows, refused)
+			require.Greater(t, withRows, *conditions/20)
+		}
+	})
+}
+
+func TestBoundsOfTheAnalysis(t *testing.T) {
+	w := newWorld(t, onMySQL)
+	w.order(t, 49_999)
+	users := make([]int, 50_000)
+	for i := range users {
+		users[i] = i
+	}
+	before := w.cluster.CachedPlans()
+	require.NoError(t, w.db.First(&Order{}, "user_id IN ?", users).Error)
+	require.Equal(t, before, w.cluster.CachedPlans(), "a long statement is not cached")
+
+	nested := func(depth int) error {
+		return w.db.Raw("SELECT * FROM orders WHERE " + strings.Repeat("(", depth) + "user_id = 49999" + strings.Repeat(")", depth)).First(&Order{}).Error
+	}
+	require.NoError(t, nested(64))
+	requireRefused(t, nested(65), shard.ErrUnsupported, "orders")
+	for i := range 1500 {
+		require.Error(t, w.db.Exec(fmt.Sprint("DELETE FROM orders WHERE amount = ", i)).Error)
+	}
+	require.Equal(t, 1024, w.cluster.CachedPlans())
+}
