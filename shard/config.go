@@ -66,6 +66,9 @@ type Pool struct {
 type Table struct {
 	// Model is the table's GORM model, such as &Order{}.
 	Model any
+	// Name takes the place of Model in a program that has none, such as a
+	// tool. Only a Place.DB can then reach the table.
+	Name string
 	// Key holds the owner's id.
 	Key string
 	// Numbers hold the row's own numbers, which Create fills in when they are zero.
@@ -106,8 +109,8 @@ func (c Config) withDefaults() (Config, error) {
 		}
 	}
 	for i, t := range c.Tables {
-		if t.Model == nil {
-			return c, fmt.Errorf("%w: table %d has no Model; set it to a pointer such as &Order{}", ErrInvalidConfig, i)
+		if (t.Model == nil) == (t.Name == "") {
+			return c, fmt.Errorf("%w: table %d has no Model, or a Name beside it; set Model to a pointer such as &Order{}", ErrInvalidConfig, i)
 		}
 	}
 	return c, nil

@@ -23,7 +23,7 @@ type blank struct {
 func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 	stmt := db.Statement
 	t := c.cluster.tables[sqlplan.Fold(stmt.Table)]
-	if t == nil || stmt.SQL.Len() > 0 {
+	if t == nil || t.Opaque || stmt.SQL.Len() > 0 {
 		original(db)
 		return
 	}

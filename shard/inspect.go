@@ -25,9 +25,9 @@ func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB) error {
 	}
 	complete := true
 	for _, t := range c.tables {
-		if definition, ok := recorded[t.Name]; ok && definition != t.definition() {
+		if definition, ok := recorded[t.Name]; ok && definition != t.definition {
 			return mismatch(s, "the table %q is recorded as %q, not %q; correct the config, or once all rows obey the new one, delete its row from shardgene_tables",
-				t.Name, definition, t.definition())
+				t.Name, definition, t.definition)
 		}
 		exists, err := c.checkColumns(ctx, s, db, t)
 		if err != nil {
@@ -37,7 +37,7 @@ func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB) error {
 	}
 	for _, t := range c.tables {
 		if _, ok := recorded[t.Name]; !ok && db.Conn == s.db.pool {
-			_ = db.AddTable(ctx, s.name, t.Name, t.definition()) // an account that only reads leaves this to another
+			_ = db.AddTable(ctx, s.name, t.Name, t.definition) // an account that only reads leaves this to another
 		}
 	}
 	s.inspected.Store(complete)

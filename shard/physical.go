@@ -6,6 +6,7 @@ import (
 	"maps"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"gorm.io/gorm"
@@ -31,6 +32,7 @@ func (c *Cluster) migrator(s *slot, pool gorm.ConnPool) (*gorm.DB, []any, error)
 	if err != nil {
 		return nil, nil, err
 	}
+	schemas = slices.DeleteFunc(schemas, func(model *schema.Schema) bool { return model == nil })
 	models := make([]any, len(schemas))
 	for _, model := range schemas {
 		if err := c.keepActingConstraints(model); err != nil {
@@ -72,7 +74,7 @@ func (c *Cluster) keepActingConstraints(model *schema.Schema) error {
 
 func (c *Cluster) tiedByGene(constraint *schema.Constraint) bool {
 	child, parent := c.tables[sqlplan.Fold(constraint.Schema.Table)], c.tables[sqlplan.Fold(constraint.ReferenceSchema.Table)]
-	if child == nil || parent == nil {
+	if child == nil || parent == nil || child.Opaque || parent.Opaque {
 		return false
 	}
 	for i, key := range constraint.ForeignKeys {

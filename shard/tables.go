@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -19,7 +20,9 @@ const numberDigits = 19
 type table struct {
 	*sqlplan.Table
 	model any
-	tag   *sqlplan.Column
+	// definition is what the catalog records of the table.
+	definition string
+	tag        *sqlplan.Column
 	// perShard holds the unique keys that have no gene column.
 	perShard []uniqueKey
 }
@@ -33,10 +36,13 @@ type uniqueKey struct {
 }
 
 // parseModels parses all models before any is used: a parent's model gives its
-// column types to the foreign keys in its children's.
+// column types to the foreign keys in its children's. A table without a model gets nil.
 func parseModels(db *gorm.DB, tables []Table) ([]*schema.Schema, error) {
 	schemas := make([]*schema.Schema, len(tables))
 	for i, t := range tables {
+		if t.Model == nil {
+			continue
+		}
 		stmt := &gorm.Statement{DB: db}
 		if err := stmt.Parse(t.Model); err != nil {
 			return nil, refuse(ErrInvalidTable, fmt.Sprintf("%T", t.Model), err.Error(), "set Model to a pointer to a GORM model")
@@ -54,9 +60,11 @@ func (c *Cluster) registerTables(db *gorm.DB) error {
 	c.tables = map[string]*table{}
 	c.analyzer = sqlplan.Analyzer{Dialect: c.dialect, Tables: map[string]*sqlplan.Table{}}
 	for i, declared := range c.cfg.Tables {
-		t, err := c.newTable(declared, schemas[i])
-		if err != nil {
-			return err
+		t := &table{Table: &sqlplan.Table{Name: declared.Name, Opaque: true}, definition: catalog.Definition(declared.Key, declared.Numbers, declared.Parents)}
+		if declared.Model != nil {
+			if t, err = c.newTable(declared, schemas[i]); err != nil {
+				return err
+			}
 		}
 		name := sqlplan.Fold(t.Name)
 		if c.tables[name] != nil {
@@ -108,6 +116,7 @@ func (c *Cluster) newTable(declared Table, model *schema.Schema) (*table, error)
 		}
 		t.tag = t.column(field)
 	}
+	t.definition = t.define()
 	return t, t.checkUniqueKeys(model, declared)
 }
 
@@ -232,12 +241,10 @@ func (t *table) anchor(key uniqueKey) bool {
 	return optional != nil
 }
 
-// definition is what the catalog records of the table.
-func (t *table) definition() string {
+func (t *table) define() string {
 	var names [sqlplan.Parent + 1][]string
 	for _, column := range t.Carriers {
 		names[column.Role] = append(names[column.Role], column.Name)
 	}
-	list := func(role sqlplan.Role) string { return strings.Join(slices.Sorted(slices.Values(names[role])), ",") }
-	return fmt.Sprintf("key=%s numbers=%s parents=%s", list(sqlplan.Key), list(sqlplan.Number), list(sqlplan.Parent))
+	return catalog.Definition(strings.Join(names[sqlplan.Key], ""), names[sqlplan.Number], names[sqlplan.Parent])
 }

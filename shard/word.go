@@ -123,18 +123,10 @@ func (c *Cluster) identifyHome(ctx context.Context) {
 
 // checkEntry holds an entry in the shard's database, its own or a neighbour's, against the config.
 func (c *Cluster) checkEntry(s *slot, e catalog.Entry) error {
-	switch {
-	case e.Format > catalog.Format:
-		return mismatch(s, "its catalog has format %d and this release reads up to %d; upgrade shardgene", e.Format, catalog.Format)
-	case e.Name != s.name && e.Suffix == s.suffix:
-		return mismatch(s, "its database says that it is shard %q; check for swapped DSNs or a renamed shard", e.Name)
-	case e.Name != s.name:
-		return nil
-	case e.Suffix != s.suffix:
-		return mismatch(s, "its tables have the suffix %q, not %q; correct the config", e.Suffix, s.suffix)
-	case e.Layout != c.cfg.Layout.String():
-		return mismatch(s, "its rows were placed by the layout %q, not %q; a layout is permanent, so correct the config", e.Layout, c.cfg.Layout)
-	case e.Ready && !c.seed.CompareAndSwap(nil, &e.Seed) && *c.seed.Load() != e.Seed:
+	if problem, remedy := e.Contradicts(s.name, s.suffix, c.cfg.Layout.String()); problem != "" {
+		return mismatch(s, "%s; %s", problem, remedy)
+	}
+	if e.Name == s.name && e.Ready && !c.seed.CompareAndSwap(nil, &e.Seed) && *c.seed.Load() != e.Seed {
 		return mismatch(s, "its database and another shard's belong to different clusters; check the DSNs")
 	}
 	return nil

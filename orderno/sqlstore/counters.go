@@ -63,3 +63,15 @@ func (s *Store) noteSkip(ctx context.Context, table string, seen segment.Row) er
 		table, seen.Tag, seen.Server)
 	return err
 }
+
+// Tags lists the counters, without those of the fallback.
+func (s *Store) Tags(ctx context.Context) ([]string, error) {
+	var tags []string
+	var tag string
+	err := s.query(ctx, "SELECT biz_tag FROM "+s.table("")+" ORDER BY biz_tag", nil, []any{&tag}, func() {
+		if !strings.HasPrefix(tag, segment.ReservedPrefix) {
+			tags = append(tags, tag)
+		}
+	})
+	return tags, err
+}

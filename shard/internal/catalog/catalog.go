@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -36,6 +37,21 @@ type Entry struct {
 	Suffix string
 	// Ready is set once every shard of the seed has its records.
 	Ready bool
+}
+
+// Contradicts says why the entry cannot be in the database of the shard that a config describes.
+func (e Entry) Contradicts(name, suffix, layout string) (problem, remedy string) {
+	switch {
+	case e.Format > Format:
+		return fmt.Sprintf("its catalog has format %d and this release reads up to %d", e.Format, Format), "upgrade shardgene"
+	case e.Name != name && e.Suffix == suffix:
+		return fmt.Sprintf("its database says that it is shard %q", e.Name), "check the config for swapped DSNs or a renamed shard"
+	case e.Name == name && e.Suffix != suffix:
+		return fmt.Sprintf("its tables have the suffix %q, not %q", e.Suffix, suffix), "correct the config"
+	case e.Name == name && e.Layout != layout:
+		return fmt.Sprintf("its rows were placed by the layout %q, not %q", e.Layout, layout), "a layout is permanent, so correct the config"
+	}
+	return "", ""
 }
 
 // DDL returns the statements that create the catalog.
@@ -127,6 +143,12 @@ func (db DB) Owners(ctx context.Context, shard string, genes int) ([]string, err
 		}
 	})
 	return owners, err
+}
+
+// Definition is the text that records a sharded table's gene columns.
+func Definition(key string, numbers, parents []string) string {
+	list := func(names []string) string { return strings.Join(slices.Sorted(slices.Values(names)), ",") }
+	return fmt.Sprintf("key=%s numbers=%s parents=%s", key, list(numbers), list(parents))
 }
 
 // Tables returns the definition of each sharded table, by name.

@@ -142,6 +142,9 @@ func (p *parser) tableName(ref *ref, r part) (int, part) {
 	case table != nil:
 		ref.table, ref.columns = table, table.Columns
 		p.plan.Table = cmp.Or(p.plan.Table, table)
+		if table.Opaque {
+			p.fail("a table whose Model this program was not given")
+		}
 		if name != r.from {
 			p.fail("a database name before a sharded table")
 		}

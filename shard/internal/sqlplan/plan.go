@@ -52,6 +52,8 @@ type Table struct {
 	Columns map[string]*Column
 	// Carriers are the columns that carry the gene: the key, numbers, then parents.
 	Carriers []*Column
+	// Opaque marks a table whose columns are not known, so that no statement on it is understood.
+	Opaque bool
 }
 
 // Kind classifies a statement by what it does to a transaction.

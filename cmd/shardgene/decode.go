@@ -1,0 +1,87 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardgene/shardgene/orderno"
+)
+
+type decoded struct {
+	Number     orderno.ID `json:"number"`
+	Time       time.Time  `json:"time"`
+	Source     string     `json:"source"`
+	Datacenter int        `json:"datacenter"`
+	Machine    int        `json:"machine"`
+	Gene       int        `json:"gene"`
+	Sequence   int        `json:"sequence"`
+	Tag        int        `json:"tag"`
+}
+
+func (c *cli) decodeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "decode [NUMBER...]",
+		Short: "Show the time, machine, gene and sequence of order numbers",
+		Long:  "Show the fields of order numbers, with their bits. It asks no database, and needs no config.",
+		Example: `  shardgene decode ` + sampleNumber + `
+  shardgene decode --gene-bits 6 --json --file refunds.csv --column "Order No"`,
+	}
+	src, flags := addSourceFlags(cmd, true), addLayoutFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		layout, file, err := c.layout(flags)
+		if err != nil {
+			return err
+		}
+		src.wantNumbers(file)
+		return src.eachNumber(cmd.Context(), c, args, layout, func(id orderno.ID, p orderno.Parts) error {
+			if file != nil && id < file.OldBelow {
+				return fmt.Errorf("%s is below old_below, so its bits mean nothing", id)
+			}
+			d := decoded{id, p.Time, "clock", p.Datacenter, p.Machine, p.Gene, p.Sequence, p.Tag}
+			if p.Segment {
+				d.Source = "segment"
+			}
+			return emit(c, d, func() { c.draw(layout, d) })
+		})
+	}
+	return cmd
+}
+
+type drawnField struct {
+	name  string
+	bits  int
+	value string
+}
+
+// fieldsOf lists the fields from the highest bit down.
+func fieldsOf(l orderno.Layout, d decoded) []drawnField {
+	fields := []drawnField{
+		{"time", l.TimeBits, d.Time.Format("2006-01-02 15:04:05.000 MST")},
+		{"datacenter", l.DatacenterBits, fmt.Sprint(d.Datacenter)},
+		{"machine", l.MachineBits, fmt.Sprint(d.Machine)},
+		{"gene", l.GeneBits, fmt.Sprint(d.Gene)},
+		{"sequence", l.SequenceBits, fmt.Sprint(d.Sequence)},
+		{"tag", l.TagBits, fmt.Sprint(d.Tag)},
+	}
+	if l.GeneLast {
+		fields = slices.Concat(fields[:3], fields[4:], fields[3:4])
+	}
+	return slices.DeleteFunc(fields, func(f drawnField) bool { return f.bits == 0 })
+}
+
+func (c *cli) draw(layout orderno.Layout, d decoded) {
+	rows := make([][]string, 3)
+	rest := fmt.Sprintf("%063b", int64(d.Number))
+	for _, f := range slices.Backward(fieldsOf(layout, d)) {
+		cut := len(rest) - f.bits
+		for i, cell := range []string{rest[cut:], f.name, f.value} {
+			rows[i] = slices.Insert(rows[i], 0, cell)
+		}
+		rest = rest[:cut]
+	}
+	c.printf("%s  %s number\n", d.Number, d.Source)
+	c.table("  ", rows...)
+}

@@ -1,0 +1,144 @@
+package input
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxRecord bounds memory whatever the file holds.
+const maxRecord = 1 << 20
+
+// lines yields the lines of a text in UTF-8, a legacy code page or UTF-16, with any line ending.
+type lines struct {
+	scanner *bufio.Scanner
+	// ahead holds lines that were read to find the header.
+	ahead  []string
+	number int
+}
+
+func newLines(r io.Reader) (*lines, error) {
+	buffered := bufio.NewReaderSize(r, 64<<10)
+	start, _ := buffered.Peek(4)
+	r = buffered
+	switch {
+	case bytes.HasPrefix(start, []byte("PK\x03\x04")) || bytes.HasPrefix(start, []byte("\xd0\xcf\x11\xe0")) || bytes.HasPrefix(start, []byte("\x1f\x8b")):
+		return nil, errors.New("this is a workbook or an archive; save it as CSV, with the column formatted as text")
+	case bytes.HasPrefix(start, []byte("\xef\xbb\xbf")):
+		_, _ = buffered.Discard(3)
+	case bytes.HasPrefix(start, []byte("\xfe\xff")) || (len(start) > 1 && start[0] == 0):
+		r = transform.NewReader(r, unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder())
+	case bytes.HasPrefix(start, []byte("\xff\xfe")) || (len(start) > 1 && start[1] == 0):
+		r = transform.NewReader(r, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder())
+	}
+	l := &lines{scanner: bufio.NewScanner(r)}
+	l.scanner.Buffer(make([]byte, 64<<10), maxRecord)
+	l.scanner.Split(splitLines)
+	return l, nil
+}
+
+func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	switch i := bytes.IndexAny(data, "\r\n"); {
+	case i < 0 && atEOF && len(data) > 0:
+		return len(data), bytes.TrimSuffix(data, []byte("\x1a")), nil
+	case i < 0 || (data[i] == '\r' && i+1 == len(data) && !atEOF):
+		return 0, nil, nil
+	case bytes.HasPrefix(data[i:], []byte("\r\n")):
+		return i + 2, data[:i], nil
+	default:
+		return i + 1, data[:i], nil
+	}
+}
+
+// peek reads up to n lines without using them up.
+func (l *lines) peek(n int) []string {
+	for len(l.ahead) < n && l.scanner.Scan() {
+		l.ahead = append(l.ahead, l.scanner.Text())
+	}
+	return l.ahead
+}
+
+func (l *lines) next() (line string, err error) {
+	switch {
+	case len(l.ahead) > 0:
+		line, l.ahead = l.ahead[0], l.ahead[1:]
+	case l.scanner.Scan():
+		line = l.scanner.Text()
+	case errors.Is(l.scanner.Err(), bufio.ErrTooLong):
+		return "", fmt.Errorf("line %d is longer than 1 MiB; give one value or one row per line", l.number+1)
+	case l.scanner.Err() != nil:
+		return "", l.scanner.Err()
+	default:
+		return "", io.EOF
+	}
+	l.number++
+	return line, nil
+}
+
+// record returns the cells of the next row, which may span lines, and its first line's number.
+func (l *lines) record(delimiter byte, cells []string) ([]string, int, error) {
+	text, err := l.next()
+	first := l.number
+	for err == nil {
+		var closed bool
+		if cells, closed = split(text, delimiter, cells[:0]); closed {
+			break
+		}
+		var more string
+		for size := len(text); !strings.Contains(more, `"`); text += "\n" + more {
+			if more, err = l.next(); errors.Is(err, io.EOF) || size > maxRecord/16 {
+				return nil, first, fmt.Errorf("line %d opens a quote that is not closed; close or remove it", first)
+			} else if err != nil {
+				return nil, first, err
+			}
+			size += len(more) + 1
+		}
+	}
+	return cells, first, err
+}
+
+// split divides a row; a zero delimiter leaves it whole. encoding/csv either
+// refuses a spreadsheet's ="123", or lets an unclosed quote swallow later rows unseen.
+func split(text string, delimiter byte, cells []string) (_ []string, closed bool) {
+	if delimiter == 0 {
+		return append(cells, text), true
+	}
+	for {
+		quoted, rest := "", text
+		if after, ok := strings.CutPrefix(strings.TrimLeft(text, " "), `"`); ok {
+			end := closingQuote(after)
+			if end < 0 {
+				return cells, false
+			}
+			quoted, rest = strings.ReplaceAll(after[:end], `""`, `"`), after[end+1:]
+			// Text after a quote that spans lines means that two stray quotes have met.
+			if tail := strings.TrimLeft(rest, " "); strings.Contains(quoted, "\n") && tail != "" && tail[0] != delimiter {
+				return cells, false
+			}
+		}
+		i := strings.IndexByte(rest, delimiter)
+		if i < 0 {
+			return append(cells, quoted+rest), true
+		}
+		cells, text = append(cells, quoted+rest[:i]), rest[i+1:]
+	}
+}
+
+func closingQuote(text string) int {
+	for i := 0; i < len(text); i++ {
+		if text[i] != '"' {
+			continue
+		}
+		if !strings.HasPrefix(text[i:], `""`) {
+			return i
+		}
+		i++
+	}
+	return -1
+}

@@ -1,0 +1,132 @@
+package input
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// sampleLines is how far a header is looked for.
+const sampleLines = 50
+
+// shape is where a file's values are.
+type shape struct {
+	// delimiter is zero for one value per line.
+	delimiter byte
+	column    int
+	// header is the column's own heading, which is on line skip.
+	header string
+	skip   int
+	// width is the number of cells in the header.
+	width int
+}
+
+func filled(cells []string) (indexes []int) {
+	for i, cell := range cells {
+		if unwrap(cell) != "" {
+			indexes = append(indexes, i)
+		}
+	}
+	return indexes
+}
+
+func isComment(line string) bool { return strings.HasPrefix(line, "# ") || line == "#" }
+
+// delimiterOf picks the delimiter that divides most lines.
+func delimiterOf(sample []string) (best byte) {
+	most, rows := 0, 0
+	for _, delimiter := range []byte("\t;,|") {
+		divided := 0
+		rows = 0
+		for _, line := range sample {
+			if unwrap(line) == "" || isComment(line) {
+				continue
+			}
+			rows++
+			// A comma may be part of one number.
+			number := delimiter == ',' && (scientific.MatchString(plain(line)) || grouped.MatchString(plain(line)))
+			if cells, _ := split(line, delimiter, nil); len(cells) > 1 && !number {
+				divided++
+			}
+		}
+		if divided > most {
+			best, most = delimiter, divided
+		}
+	}
+	// A title with a comma does not make a table.
+	if 2*most < rows && !slices.ContainsFunc(sample[len(sample)/2:], func(line string) bool { return strings.IndexByte(line, best) >= 0 }) {
+		return 0
+	}
+	return best
+}
+
+func findShape(sample []string, opts Options) (shape, error) {
+	s := shape{delimiter: delimiterOf(sample)}
+	if len(sample) > 0 {
+		if declared, ok := strings.CutPrefix(strings.Trim(sample[0], `"`), "sep="); ok && len(declared) == 1 {
+			s.delimiter, s.skip = declared[0], 1
+		}
+	}
+	rows := make([][]string, len(sample))
+	for i := s.skip; i < len(sample); i++ {
+		if !isComment(sample[i]) {
+			rows[i], _ = split(sample[i], s.delimiter, nil)
+		}
+	}
+	names := opts.Usual
+	if opts.Column != "" {
+		names = []string{opts.Column}
+	}
+	if found, err := s.findHeader(rows, names); found || err != nil {
+		return s, err
+	}
+	if position, err := strconv.Atoi(opts.Column); err == nil && position > 0 {
+		s.column = position - 1
+		return s, nil
+	}
+	var widest []string
+	used := map[int]bool{}
+	for _, row := range rows {
+		if len(filled(row)) > len(filled(widest)) {
+			widest = row
+		}
+		for _, i := range filled(row) {
+			if opts.Text || !isHeading(row[i]) || len(filled(row)) > 1 {
+				used[i], s.column = true, i
+			}
+		}
+	}
+	switch {
+	case opts.Column != "":
+		return s, fmt.Errorf("no column is named %q in the first %d lines; the widest row is %.40q", opts.Column, sampleLines, widest)
+	case len(used) > 1:
+		return s, fmt.Errorf("there are several columns, %.40q; choose one with --column NAME, or --column 1 for the first", widest)
+	}
+	return s, nil
+}
+
+// findHeader looks for the names in their order. Of a title and a header that both have one, it takes the wider.
+func (s *shape) findHeader(rows [][]string, names []string) (bool, error) {
+	for _, name := range names {
+		most := 0
+		for line, row := range rows {
+			matches := func(cell string) bool { return sameName(cell, name) }
+			column := slices.IndexFunc(row, matches)
+			if column < 0 || len(filled(row)) <= most {
+				if most > 0 && slices.ContainsFunc(row, allDigits) {
+					break // the values have begun
+				}
+				continue
+			}
+			if slices.ContainsFunc(row[column+1:], matches) {
+				return false, fmt.Errorf("line %d has two columns named %q; choose one by its position, as in --column %d", line+1, name, column+1)
+			}
+			most, s.column, s.header, s.skip, s.width = len(filled(row)), column, name, line+1, len(row)
+		}
+		if most > 0 {
+			return true, nil
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard"
+)
+
+type located struct {
+	Number string   `json:"number,omitempty"`
+	User   string   `json:"user,omitempty"`
+	Gene   int      `json:"gene"`
+	Shard  string   `json:"shard"`
+	Tables []string `json:"tables"`
+}
+
+func (c *cli) locateCommand() *cobra.Command {
+	var users bool
+	cmd := &cobra.Command{
+		Use:     "locate [NUMBER...]",
+		Short:   "Show the shard and tables of order numbers or users",
+		Long:    "Show the shard and tables of order numbers or users, by the shards' own catalog.",
+		Example: "  shardgene locate " + sampleNumber + "\n  shardgene locate --user 37 38",
+	}
+	cmd.Flags().BoolVarP(&users, "user", "u", false, "the values are user ids")
+	src := addSourceFlags(cmd, true)
+	src.addTextFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if src.Text && !users {
+			return errors.New("--text is for user ids; add --user")
+		}
+		file, cluster, err := c.cluster()
+		if err != nil {
+			return err
+		}
+		show := func(l located, place shard.Place, err error) error {
+			if err != nil {
+				return err
+			}
+			l.Shard = place.Shard
+			for _, table := range file.Tables {
+				l.Tables = append(l.Tables, place.Tables[table.Name])
+			}
+			return emit(c, l, func() {
+				c.printf("%s  gene %d  shard %s  tables %s\n", escape(cmp.Or(l.Number, l.User)), l.Gene, l.Shard, escape(strings.Join(l.Tables, ", ")))
+			})
+		}
+		ctx, layout := cmd.Context(), orderno.Layout(file.Layout)
+		if !users {
+			src.wantNumbers(file)
+			return src.eachNumber(ctx, c, args, layout, func(id orderno.ID, parts orderno.Parts) error {
+				place, err := cluster.ByNumber(ctx, id)
+				return show(located{Number: id.String(), Gene: parts.Gene}, place, err)
+			})
+		}
+		src.wantUsers(file)
+		return src.each(ctx, c, args, func(v input.Value) error {
+			user, gene, err := src.user(layout, v)
+			if err != nil {
+				return err
+			}
+			place, err := cluster.ByStringKey(ctx, user)
+			return show(located{User: user, Gene: gene}, place, err)
+		})
+	}
+	return cmd
+}

@@ -1,0 +1,98 @@
+// Shardgene is the operator's command: it issues, decodes and locates order
+// numbers, helps to choose a layout, and examines a cluster.
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	driver "github.com/go-sql-driver/mysql"
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	_ = driver.SetLogger(&driver.NopLogger{}) // its errors are reported once, by the command
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// cli is what all commands share.
+type cli struct {
+	configPath string
+	json       bool
+
+	stdin  io.Reader
+	stdout *bufio.Writer
+	stderr io.Writer
+	// showsResults tells that standard output is a terminal, where results are their own progress.
+	showsResults bool
+	// closers end what a command has opened.
+	closers []func() error
+}
+
+// errReported ends a command that has already said what is wrong.
+var errReported = errors.New("reported")
+
+// run returns the exit status: 0, 1 for a failure, or 2 for a wrong use of the command.
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	c := &cli{stdin: stdin, stdout: bufio.NewWriter(stdout), stderr: stderr, showsResults: isTerminal(stdout)}
+	root := c.root()
+	root.SetArgs(args)
+	root.SetOut(c.stdout)
+	root.SetErr(stderr)
+	understood := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := cmd.ValidateFlagGroups()
+		understood = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	for i := len(c.closers) - 1; i >= 0; i-- {
+		if closeErr := c.closers[i](); closeErr != nil {
+			c.warn(closeErr.Error())
+		}
+	}
+	if flushErr := c.stdout.Flush(); err == nil {
+		err = flushErr
+	}
+	if err == nil {
+		return 0
+	}
+	if !errors.Is(err, errReported) {
+		for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+			c.complain(strings.TrimSpace(line))
+		}
+	}
+	if !understood {
+		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return 2
+	}
+	return 1
+}
+
+func (c *cli) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "shardgene",
+		Short: "Issue, decode and locate order numbers, and examine their shards",
+		Example: `  shardgene init                      # a SQLite set-up to try everything on
+  shardgene get ` + sampleNumber + `   # from a customer's order number to the row
+  shardgene doctor`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVarP(&c.configPath, "config", "c", "", "the config `file` (default $SHARDGENE_CONFIG, or "+defaultConfig+")")
+	flags.BoolVar(&c.json, "json", false, "write one JSON object per line")
+	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
+	root.AddCommand(c.initCommand(), c.nextCommand(), c.decodeCommand(), c.locateCommand(), c.getCommand(),
+		c.layoutCommand(), c.skewCommand(), c.doctorCommand(), c.segmentCommand())
+	return root
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/config"
+)
+
+const defaultConfig = "shardgene.yaml"
+
+func (c *cli) namedConfig() string { return cmp.Or(c.configPath, os.Getenv("SHARDGENE_CONFIG")) }
+
+func (c *cli) config() (*config.File, error) {
+	file, err := config.Load(cmp.Or(c.namedConfig(), defaultConfig))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w; name the file with --config, or make one with shardgene init", err)
+	}
+	return file, err
+}
+
+// optionalConfig returns nil if no file is named and the default one does not exist.
+func (c *cli) optionalConfig() (*config.File, error) {
+	file, err := c.config()
+	if errors.Is(err, fs.ErrNotExist) && c.namedConfig() == "" {
+		return nil, nil
+	}
+	return file, err
+}
+
+// layoutFlags describe a layout in place of the config's.
+type layoutFlags struct {
+	config.Layout
+	set *pflag.FlagSet
+}
+
+func addLayoutFlags(cmd *cobra.Command) *layoutFlags {
+	l := &layoutFlags{set: pflag.NewFlagSet("layout", pflag.ContinueOnError)}
+	l.set.IntVar(&l.GeneBits, "gene-bits", 0, "the layout's gene bits; alone it chooses the other widths too")
+	l.set.IntVar(&l.TimeBits, "time-bits", 0, "for explicit widths")
+	l.set.IntVar(&l.DatacenterBits, "datacenter-bits", 0, "for explicit widths")
+	l.set.IntVar(&l.MachineBits, "machine-bits", 0, "for explicit widths")
+	l.set.IntVar(&l.SequenceBits, "sequence-bits", 0, "for explicit widths")
+	l.set.IntVar(&l.TagBits, "tag-bits", 0, "for explicit widths")
+	l.set.TimeVar(&l.Epoch, "epoch", time.Time{}, []string{time.DateOnly, time.RFC3339}, "the layout's epoch, such as 2024-01-01")
+	l.set.BoolVar(&l.GeneLast, "gene-last", false, "the layout has the gene in its lowest bits")
+	l.set.BoolVar(&l.HashKeys, "hash-keys", false, "the layout takes the gene from the key's CRC-32")
+	cmd.Flags().AddFlagSet(l.set)
+	return l
+}
+
+// layout returns that of the flags if any is given, else the config's, else the default. The file may be nil.
+func (c *cli) layout(flags *layoutFlags) (orderno.Layout, *config.File, error) {
+	given := false
+	flags.set.VisitAll(func(f *pflag.Flag) { given = given || f.Changed })
+	if !given {
+		file, err := c.optionalConfig()
+		if err != nil {
+			return orderno.Layout{}, nil, err
+		}
+		if file != nil {
+			return orderno.Layout(file.Layout), file, nil
+		}
+	}
+	layout, err := flags.Resolve()
+	return layout, nil, err
+}
+
+// cluster opens the shards. Home need not be up.
+func (c *cli) cluster() (*config.File, *shard.Cluster, error) {
+	file, err := c.config()
+	if err != nil {
+		return nil, nil, err
+	}
+	home, err := file.Connect(file.Home)
+	if err != nil {
+		return nil, nil, err
+	}
+	if pool, err := home.DB(); err == nil {
+		c.closers = append(c.closers, pool.Close)
+	}
+	cfg, err := file.ClusterConfig(home)
+	if err != nil {
+		return nil, nil, err
+	}
+	cluster, err := shard.New(cfg)
+	if err != nil {
+		return nil, nil, err
+	}
+	c.closers = append(c.closers, cluster.Close)
+	return file, cluster, home.Use(cluster)
+}
+
+func (c *cli) stores() (*config.File, *config.OpenStores, error) {
+	file, err := c.config()
+	if err != nil {
+		return nil, nil, err
+	}
+	stores, err := file.OpenStores()
+	if err == nil {
+		c.closers = append(c.closers, stores.Close)
+	}
+	return file, stores, err
+}
+
+func (c *cli) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(c.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+}

@@ -1,0 +1,164 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/config"
+)
+
+// messagesShown is how many warnings, and how many errors, are written in full.
+const messagesShown = 20
+
+// source is where a command's numbers or user ids come from.
+type source struct {
+	input.Options
+	file string
+	// quiet tells that nothing is written meanwhile, so progress can be shown.
+	quiet bool
+
+	warnings, failures int
+	finish             func()
+}
+
+func addSourceFlags(cmd *cobra.Command, fileFlag bool) *source {
+	s := &source{quiet: !fileFlag}
+	if fileFlag {
+		cmd.Flags().StringVarP(&s.file, "file", "f", "", "read a `file` with one value per line, or a CSV or TSV file; - is standard input")
+	}
+	cmd.Flags().StringVar(&s.Column, "column", "", "the file's column, by `name` or by position from 1")
+	return s
+}
+
+func (s *source) addTextFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&s.Text, "text", false, "the user ids are strings, such as UUIDs")
+}
+
+func (s *source) wantNumbers(file *config.File) {
+	if file != nil && len(file.Tables) > 0 {
+		s.Usual = file.Tables[0].Numbers
+	}
+	s.Usual = slices.Concat([]string{"order_no", "order_number", "订单号"}, s.Usual)
+}
+
+func (s *source) wantUsers(file *config.File) {
+	if file != nil && len(file.Tables) > 0 {
+		s.Usual = []string{file.Tables[0].Key}
+	}
+	s.Usual = append(s.Usual, "user_id", "用户ID")
+}
+
+func (s *source) warn(c *cli, message string) {
+	if s.warnings++; s.warnings <= messagesShown {
+		c.warn(message)
+	}
+}
+
+func (s *source) open(c *cli, args []string) (iter.Seq2[input.Value, error], error) {
+	s.Note = func(message string) { s.warn(c, message) }
+	switch {
+	case len(args) > 0 && s.file != "":
+		return nil, errors.New("there are both arguments and --file; give one or the other")
+	case len(args) > 0 && !slices.Equal(args, []string{"-"}):
+		return input.Arguments(args, s.Options), nil
+	case s.file == "" && len(args) == 0 && isTerminal(c.stdin):
+		return nil, errors.New("there is nothing to read; give values as arguments, in a file, or on standard input")
+	}
+	r, size := c.stdin, int64(-1)
+	if s.file != "" && s.file != "-" {
+		file, err := os.Open(s.file)
+		if err != nil {
+			return nil, err
+		}
+		c.closers = append(c.closers, file.Close)
+		if info, err := file.Stat(); err == nil && info.Size() > 0 {
+			size = info.Size()
+		}
+		r = file
+	}
+	if s.quiet || !c.showsResults {
+		bar := c.progress("reading", size, true)
+		s.finish, r = func() { _ = bar.Finish() }, io.TeeReader(r, bar)
+	}
+	return input.Read(r, s.Options), nil
+}
+
+// each calls use for every good value. A bad one is reported with its line and
+// does not stop the others, but the command then fails.
+func (s *source) each(ctx context.Context, c *cli, args []string, use func(input.Value) error) error {
+	s.finish = func() {}
+	values, err := s.open(c, args)
+	if err != nil {
+		return err
+	}
+	defer s.finish()
+	count := 0
+	for v, err := range values {
+		if err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		count++
+		if err = v.Err; err == nil {
+			if input.LooksRounded(v.N) {
+				s.warn(c, fmt.Sprintf("%s%d has only zeros after 15 digits, as a spreadsheet would leave it; check it at its source", v.Where(), v.N))
+			}
+			if err = use(v); err != nil {
+				err = fmt.Errorf("%s%w", v.Where(), err)
+			}
+		}
+		if err != nil {
+			if s.failures++; s.failures <= messagesShown {
+				c.complain(err.Error())
+			}
+		}
+	}
+	if s.warnings > messagesShown {
+		c.warn(fmt.Sprintf("%d more warnings are not shown", s.warnings-messagesShown))
+	}
+	switch {
+	case count == 0:
+		return errors.New("no values were found; give them as arguments, or check the file and --column")
+	case s.failures > messagesShown:
+		return fmt.Errorf("%d of %d values failed, of which %d are shown", s.failures, count, messagesShown)
+	case s.failures > 0:
+		return errReported
+	}
+	return nil
+}
+
+// eachNumber is each for order numbers, which it also decodes.
+func (s *source) eachNumber(ctx context.Context, c *cli, args []string, layout orderno.Layout, use func(orderno.ID, orderno.Parts) error) error {
+	return s.each(ctx, c, args, func(v input.Value) error {
+		parts, err := layout.Decode(orderno.ID(v.N))
+		if err != nil {
+			return err
+		}
+		if time.Until(parts.Time) > time.Minute {
+			s.warn(c, fmt.Sprintf("%s%d is dated %s, in the future; check it for a typing error, and check the layout",
+				v.Where(), v.N, parts.Time.Format(time.DateOnly)))
+		}
+		return use(orderno.ID(v.N), parts)
+	})
+}
+
+// user returns a user id as text, and its gene.
+func (s *source) user(layout orderno.Layout, v input.Value) (id string, gene int, err error) {
+	if id = v.Text; !s.Text {
+		id = fmt.Sprint(v.N)
+	}
+	gene, err = layout.StringKeyGene(id)
+	return id, gene, err
+}

@@ -1,0 +1,168 @@
+package config
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/segment"
+	"github.com/shardgene/shardgene/shard"
+)
+
+// ClusterConfig returns the config for shard.New, without a Generator. Each
+// model is bound to the table that db's naming gives it; a model without a
+// table, or a table without a model, is an error. A tool passes no models at all.
+func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
+	cfg := shard.Config{Layout: orderno.Layout(f.Layout), Genes: f.genes(), OldBelow: f.OldBelow}
+	dialectors := map[string]gorm.Dialector{} // shards of one database share a pool
+	for _, s := range f.Shards {
+		if dialectors[s.DSN.reveal()] == nil {
+			dialectors[s.DSN.reveal()] = f.Dialector(s.DSN)
+		}
+		cfg.Shards = append(cfg.Shards, shard.Shard{Name: s.Name, Dialector: dialectors[s.DSN.reveal()], Suffix: s.Suffix, Pool: shard.Pool(s.Pool)})
+	}
+	for _, t := range f.Tables {
+		cfg.Tables = append(cfg.Tables, shard.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, Tag: t.Tag, PerShard: t.PerShard})
+	}
+	for _, model := range models {
+		if err := f.bind(db, model, cfg.Tables); err != nil {
+			return cfg, err
+		}
+	}
+	if i := slices.IndexFunc(cfg.Tables, func(t shard.Table) bool { return t.Model == nil }); i >= 0 && len(models) > 0 {
+		return cfg, fmt.Errorf("%w: the table %q has no model; pass one, or remove the table from the file", ErrInvalid, cfg.Tables[i].Name)
+	}
+	return cfg, nil
+}
+
+func (f *File) bind(db *gorm.DB, model any, tables []shard.Table) error {
+	stmt := &gorm.Statement{DB: db}
+	if err := stmt.Parse(model); err != nil {
+		return fmt.Errorf("%w: %T is not a GORM model: %w", ErrInvalid, model, err)
+	}
+	i := slices.IndexFunc(tables, func(t shard.Table) bool { return t.Name == stmt.Table })
+	if i < 0 {
+		return fmt.Errorf("%w: %T is for the table %q, which the file does not list or another model has taken; pass each sharded model once",
+			ErrInvalid, model, stmt.Table)
+	}
+	for _, column := range f.Tables[i].GeneColumns() {
+		if stmt.Schema.FieldsByDBName[column] == nil {
+			return fmt.Errorf("%w: %T has no column %q; in the file, use one of %q", ErrInvalid, model, column, stmt.Schema.DBNames)
+		}
+	}
+	tables[i].Model, tables[i].Name = model, ""
+	return nil
+}
+
+// Options are what an application adds to the file.
+type Options struct {
+	// Models has one model for each of the file's tables.
+	Models []any
+	// GORM configures the home database's handle.
+	GORM *gorm.Config
+	// Migrate creates the stores' tables, the sharded tables and the catalog, which takes DDL rights.
+	Migrate bool
+	// Machine gives the machine id if the file has no store.
+	Machine orderno.MachineSource
+	// Logger is for the generator and the counters. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// App is everything that the file describes, ready for use.
+type App struct {
+	// DB is the home database, with Cluster installed.
+	DB      *gorm.DB
+	Cluster *shard.Cluster
+	// Generator is nil without a store or Options.Machine, and Counters without a SQL store.
+	Generator *orderno.Generator
+	Counters  *segment.Counters
+
+	closers []func() error
+}
+
+// Open opens the stores, the generator, home and the cluster. For other
+// settings, assemble them from [File.OpenStores] and [File.ClusterConfig].
+func (f *File) Open(ctx context.Context, opts Options) (*App, error) {
+	app := &App{}
+	err := app.openNumbers(ctx, f, opts)
+	if err == nil {
+		err = app.openCluster(ctx, f, opts)
+	}
+	if err != nil {
+		return nil, errors.Join(err, app.Close())
+	}
+	return app, nil
+}
+
+func (a *App) openNumbers(ctx context.Context, f *File, opts Options) error {
+	stores, err := f.OpenStores()
+	if err != nil {
+		return err
+	}
+	a.closers = append(a.closers, stores.Close)
+	if opts.Migrate {
+		if err := stores.Migrate(ctx); err != nil {
+			return err
+		}
+	}
+	if cfg := stores.CountersConfig(); len(cfg.Stripes) > 0 {
+		cfg.Logger = opts.Logger
+		if a.Counters, err = segment.New(cfg); err != nil {
+			return err
+		}
+		a.closers = append(a.closers, a.Counters.Close)
+	}
+	cfg := stores.GeneratorConfig()
+	switch {
+	case cfg.Machine != nil && opts.Machine != nil:
+		return fmt.Errorf("%w: the file's store leases the machine ids; leave Options.Machine unset", ErrInvalid)
+	case cfg.Machine == nil && opts.Machine == nil:
+		return nil
+	case cfg.Machine == nil:
+		cfg.Machine = opts.Machine
+	}
+	cfg.Logger = opts.Logger
+	if a.Generator, err = orderno.New(ctx, cfg); err != nil {
+		return err
+	}
+	a.closers = append(a.closers, a.Generator.Close)
+	return nil
+}
+
+func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error) {
+	// GORM keeps its plugins in the config that it is given.
+	gormConfig := *cmp.Or(opts.GORM, &gorm.Config{})
+	if a.DB, err = gorm.Open(f.Dialector(f.Home), &gormConfig); err != nil {
+		return fmt.Errorf("config: opening home: %w", err)
+	}
+	a.closers = append(a.closers, func() error { return closeDB(a.DB) })
+	cfg, err := f.ClusterConfig(a.DB, opts.Models...)
+	if err != nil {
+		return err
+	}
+	cfg.Generator = a.Generator
+	if a.Cluster, err = shard.New(cfg); err != nil {
+		return err
+	}
+	a.closers = append(a.closers, a.Cluster.Close)
+	if err := a.DB.Use(a.Cluster); err != nil || !opts.Migrate {
+		return err
+	}
+	return a.Cluster.AutoMigrate(ctx)
+}
+
+// Close closes everything, and frees the machine id.
+func (a *App) Close() error {
+	var errs []error
+	for _, closePart := range slices.Backward(a.closers) {
+		errs = append(errs, closePart())
+	}
+	a.closers = nil
+	return errors.Join(errs...)
+}

@@ -1,0 +1,198 @@
+// Package config reads the YAML file that an application and the shardgene
+// command share, and opens what it describes.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/router"
+)
+
+// ErrInvalid reports a file that cannot be used. The message gives the line, and never a DSN.
+var ErrInvalid = errors.New("config: invalid")
+
+// File is a checked config file, with its variables filled in. Printing it shows no DSN.
+type File struct {
+	// Driver is "mysql" or "sqlite".
+	Driver string  `yaml:"driver"`
+	Layout Layout  `yaml:"layout"`
+	Home   DSN     `yaml:"home"`
+	Shards []Shard `yaml:"shards"`
+	Stores Stores  `yaml:"stores"`
+	Tables []Table `yaml:"tables"`
+	// OldBelow is as in shard.Config.
+	OldBelow orderno.ID `yaml:"old_below"`
+}
+
+// Layout is an orderno.Layout as the file spells it. GeneBits alone stands for orderno.LayoutFor.
+type Layout struct {
+	TimeBits       int       `yaml:"time_bits"`
+	DatacenterBits int       `yaml:"datacenter_bits"`
+	MachineBits    int       `yaml:"machine_bits"`
+	GeneBits       int       `yaml:"gene_bits"`
+	SequenceBits   int       `yaml:"sequence_bits"`
+	TagBits        int       `yaml:"tag_bits"`
+	Epoch          time.Time `yaml:"epoch"`
+	GeneLast       bool      `yaml:"gene_last"`
+	HashKeys       bool      `yaml:"hash_keys"`
+}
+
+// Resolve returns the layout with all its widths.
+func (l Layout) Resolve() (layout orderno.Layout, err error) {
+	layout = orderno.Layout(l)
+	if l.TimeBits|l.DatacenterBits|l.MachineBits|l.SequenceBits|l.TagBits == 0 {
+		if layout = orderno.DefaultLayout(); l.GeneBits != 0 {
+			layout, err = orderno.LayoutFor(l.GeneBits)
+		}
+		layout.Epoch, layout.GeneLast, layout.HashKeys = l.Epoch, l.GeneLast, l.HashKeys
+	}
+	if err != nil {
+		return layout, err
+	}
+	return layout, layout.Validate()
+}
+
+// Shard is a shard.Shard, with its part of the first gene map.
+type Shard struct {
+	Name   string `yaml:"name"`
+	DSN    DSN    `yaml:"dsn"`
+	Suffix string `yaml:"suffix"`
+	Genes  []int  `yaml:"genes"`
+	Pool   Pool   `yaml:"pool"`
+}
+
+// Pool is a shard.Pool.
+type Pool struct {
+	MaxOpen     int           `yaml:"max_open"`
+	MaxIdle     int           `yaml:"max_idle"`
+	MaxLifetime time.Duration `yaml:"max_lifetime"`
+	MaxIdleTime time.Duration `yaml:"max_idle_time"`
+}
+
+// Stores says where leases and counters are kept.
+type Stores struct {
+	// SQL holds the counters and the fallback; several databases are stripes.
+	// The first also holds the leases, unless there is a ZooKeeper.
+	SQL []DSN `yaml:"sql"`
+	// Leaf keeps the counters in Meituan Leaf's table.
+	Leaf      bool      `yaml:"leaf"`
+	ZooKeeper ZooKeeper `yaml:"zookeeper"`
+
+	// These are as in orderno.Config and its Lease.
+	Space        string `yaml:"space"`
+	Datacenter   int    `yaml:"datacenter"`
+	FirstMachine int    `yaml:"first_machine"`
+	Machines     int    `yaml:"machines"`
+}
+
+// ZooKeeper is an ensemble for the leases.
+type ZooKeeper struct {
+	Servers []string `yaml:"servers"`
+	Root    string   `yaml:"root"`
+}
+
+// Table is a shard.Table. Its columns go by their names in the database.
+type Table struct {
+	Name     string   `yaml:"name"`
+	Key      string   `yaml:"key"`
+	Numbers  []string `yaml:"numbers"`
+	Parents  []string `yaml:"parents"`
+	Tag      string   `yaml:"tag"`
+	PerShard []string `yaml:"per_shard"`
+}
+
+// GeneColumns returns the key, if there is one, then the numbers and the parents.
+func (t Table) GeneColumns() []string {
+	return slices.DeleteFunc(slices.Concat([]string{t.Key}, t.Numbers, t.Parents), func(name string) bool { return name == "" })
+}
+
+// Load reads a file. A relative SQLite path in it counts from the file's folder.
+func Load(path string) (*File, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("config: %w", err)
+	}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, fmt.Errorf("config: %w", err)
+	}
+	d := &decoder{path: path, lines: map[string]int{}}
+	f := &File{}
+	if err := d.document(data, f); err != nil {
+		return nil, err
+	}
+	if err := f.check(d, dir); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *File) check(d *decoder, dir string) error {
+	if f.Driver != "mysql" && f.Driver != "sqlite" {
+		return d.errorAt("driver", "must be mysql or sqlite")
+	}
+	layout, err := f.Layout.Resolve()
+	if err != nil {
+		return d.errorAt("layout", err.Error())
+	}
+	f.Layout = Layout(layout)
+	if err := f.checkDSNs(d, dir); err != nil {
+		return err
+	}
+	if _, err := f.Router(); err != nil {
+		return d.errorAt("shards", err.Error())
+	}
+	for i, t := range f.Tables {
+		at := fmt.Sprintf("tables[%d]", i)
+		switch {
+		case t.Name == "":
+			return d.errorAt(at, "has no name")
+		case len(t.GeneColumns()) == 0:
+			return d.errorAt(at, "has no key, numbers or parents; name the columns that carry the gene")
+		case slices.IndexFunc(f.Tables, func(other Table) bool { return other.Name == t.Name }) < i:
+			return d.errorAt(at, "is listed twice")
+		}
+	}
+	return nil
+}
+
+func (f *File) checkDSNs(d *decoder, dir string) (err error) {
+	prepare := func(at string, dsn *DSN) {
+		if problem := dsn.prepare(f.Driver, dir); problem != "" && err == nil {
+			err = d.errorAt(at, problem)
+		}
+	}
+	prepare("home", &f.Home)
+	for i := range f.Shards {
+		prepare(fmt.Sprintf("shards[%d].dsn", i), &f.Shards[i].DSN)
+	}
+	for i := range f.Stores.SQL {
+		prepare(fmt.Sprintf("stores.sql[%d]", i), &f.Stores.SQL[i])
+	}
+	return err
+}
+
+// Router returns the file's own gene map, which only seeds the catalog.
+func (f *File) Router() (*router.Router, error) {
+	cfg := router.Config{Layout: orderno.Layout(f.Layout), Genes: f.genes()}
+	for _, s := range f.Shards {
+		cfg.Shards = append(cfg.Shards, s.Name)
+	}
+	return router.New(cfg)
+}
+
+func (f *File) genes() map[string][]int {
+	genes := map[string][]int{}
+	for _, s := range f.Shards {
+		if len(s.Genes) > 0 {
+			genes[s.Name] = s.Genes
+		}
+	}
+	return genes
+}

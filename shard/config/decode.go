@@ -1,0 +1,175 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// decoder fills a File from YAML nodes. The library's own decoding would quote
+// a misplaced value, which may be a password, and would cut 4.5 down to 4.
+type decoder struct {
+	path  string
+	lines map[string]int // by a value's place, such as shards[0].dsn
+}
+
+// errorAt gives the line of the value, or of the nearest one around it.
+func (d *decoder) errorAt(at, problem string) error {
+	known := at
+	for d.lines[known] == 0 && known != "" {
+		known = known[:max(strings.LastIndexAny(known, ".["), 0)]
+	}
+	return fmt.Errorf("%w: %s:%d: %s", ErrInvalid, d.path, max(d.lines[known], 1), strings.TrimPrefix(at+": "+problem, ": "))
+}
+
+var (
+	quotedText = regexp.MustCompile(`anchor '.*'`)
+	plainWord  = regexp.MustCompile(`^[\pL_ -]{1,40}$`)
+	variable   = regexp.MustCompile(`\$\{(\w*)(\}?)`)
+)
+
+func (d *decoder) document(data []byte, f *File) error {
+	var root, more yaml.Node
+	documents := yaml.NewDecoder(bytes.NewReader(data))
+	err := documents.Decode(&root)
+	if err == nil {
+		if err = documents.Decode(&more); err == nil && more.Content[0].Tag != "!!null" {
+			err = fmt.Errorf("line %d: a second document; keep one", more.Line)
+		}
+	}
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return fmt.Errorf("%w: %s: %s; check the indentation, and put quotes around a DSN", ErrInvalid, d.path,
+			quotedText.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor"))
+	case len(root.Content) == 0:
+		return d.errorAt("", "the file is empty; shardgene init writes one to start from")
+	}
+	return d.value("", root.Content[0], reflect.ValueOf(f).Elem())
+}
+
+func (d *decoder) value(at string, node *yaml.Node, into reflect.Value) error {
+	if d.lines[at] == 0 {
+		d.lines[at] = node.Line
+	}
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	switch kind := into.Type(); {
+	case node.Tag == "!!null":
+		return nil
+	case kind.Kind() == reflect.Slice:
+		return d.list(at, node, into)
+	case kind.Kind() == reflect.Struct && kind != reflect.TypeFor[DSN]() && kind != reflect.TypeFor[time.Time]():
+		return d.mapping(at, node, into)
+	case node.Kind != yaml.ScalarNode:
+		return d.errorAt(at, "must be a single value; put quotes around text that has special characters")
+	}
+	if problem := scalar(node.Value, into); problem != "" {
+		return d.errorAt(at, problem)
+	}
+	return nil
+}
+
+// list takes a single value as a list of one.
+func (d *decoder) list(at string, node *yaml.Node, into reflect.Value) error {
+	items := []*yaml.Node{node}
+	if node.Kind == yaml.SequenceNode {
+		items = node.Content
+	}
+	into.Set(reflect.MakeSlice(into.Type(), len(items), len(items)))
+	for i, item := range items {
+		if err := d.value(fmt.Sprintf("%s[%d]", at, i), item, into.Index(i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) mapping(at string, node *yaml.Node, into reflect.Value) error {
+	var keys []string
+	for field := range into.Type().Fields() {
+		keys = append(keys, field.Tag.Get("yaml"))
+	}
+	known := strings.Join(keys, ", ")
+	if node.Kind != yaml.MappingNode {
+		return d.errorAt(at, `must be "key: value" lines, with keys from: `+known)
+	}
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key := pair[0].Value
+		field := slices.Index(keys, key)
+		if !plainWord.MatchString(key) {
+			key = "(not shown)"
+		}
+		place := strings.TrimPrefix(at+"."+key, ".")
+		d.lines[place] = pair[0].Line
+		switch {
+		case field < 0:
+			return d.errorAt(place, "unknown key; use one of: "+known)
+		case seen[key]:
+			return d.errorAt(place, "is given twice; keep one")
+		}
+		seen[key] = true
+		if err := d.value(place, pair[1], into.Field(field)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func scalar(text string, into reflect.Value) (problem string) {
+	var err error
+	switch target := into.Addr().Interface().(type) {
+	case *DSN:
+		text, problem = expand(text)
+		*target = DSN{&text}
+		return problem
+	case *string:
+		*target = text
+	case *bool:
+		problem, err = "must be true or false", yaml.Unmarshal([]byte(text), target)
+	case *time.Duration:
+		problem = "must be a duration such as 30s or 5m"
+		*target, err = time.ParseDuration(text)
+	case *time.Time:
+		problem = "must be a date such as 2024-01-01, or a time such as 2024-01-01T00:00:00+08:00"
+		if *target, err = time.Parse(time.DateOnly, text); err != nil {
+			*target, err = time.Parse(time.RFC3339, text)
+		}
+	default:
+		var n uint64
+		problem = "must be a whole number, 0 or above"
+		n, err = strconv.ParseUint(text, 10, 63)
+		into.SetInt(int64(n))
+	}
+	if err == nil {
+		return ""
+	}
+	return problem
+}
+
+// expand runs after parsing, so that a variable's value is never read as YAML.
+func expand(text string) (expanded, problem string) {
+	expanded = variable.ReplaceAllStringFunc(text, func(reference string) string {
+		parts := variable.FindStringSubmatch(reference)
+		value, set := os.LookupEnv(parts[1])
+		switch {
+		case parts[1] == "" || parts[2] == "":
+			problem = `has "${" that does not start a ${NAME}; put such a password in a variable`
+		case !set && problem == "":
+			problem = "the variable " + parts[1] + " is not set; export it"
+		}
+		return value
+	})
+	return expanded, problem
+}

@@ -1,0 +1,112 @@
+package config
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/segment"
+	"github.com/shardgene/shardgene/orderno/sqlstore"
+	"github.com/shardgene/shardgene/orderno/zkstore"
+)
+
+const (
+	storeConnections = 4
+	zooKeeperSession = 10 * time.Second
+)
+
+// OpenStores are the file's stores, each on connections of its own.
+type OpenStores struct {
+	// Leases is nil if the file has no store.
+	Leases orderno.LeaseStore
+	// SQL is parallel to the file's list.
+	SQL []*sqlstore.Store
+
+	file *File
+	dbs  []*gorm.DB
+	zk   *zk.Conn
+}
+
+// OpenStores waits for no server.
+func (f *File) OpenStores() (*OpenStores, error) {
+	s := &OpenStores{file: f}
+	if err := s.open(); err != nil {
+		return nil, errors.Join(fmt.Errorf("config: opening the stores: %w", err), s.Close())
+	}
+	return s, nil
+}
+
+func (s *OpenStores) open() (err error) {
+	spec := s.file.Stores
+	for _, dsn := range spec.SQL {
+		db, err := s.file.connect(dsn)
+		if err != nil {
+			return err
+		}
+		s.dbs = append(s.dbs, db)
+		if pool, err := db.DB(); err == nil {
+			pool.SetMaxOpenConns(storeConnections)
+		}
+		store := sqlstore.New(db)
+		if spec.Leaf {
+			store = sqlstore.NewLeaf(db)
+		}
+		s.SQL = append(s.SQL, store)
+		s.Leases = s.SQL[0]
+	}
+	if len(spec.ZooKeeper.Servers) == 0 {
+		return nil
+	}
+	// The generator logs what matters; the client would log each reconnection.
+	if s.zk, _, err = zk.Connect(spec.ZooKeeper.Servers, zooKeeperSession, zk.WithLogger(log.New(io.Discard, "", 0))); err != nil {
+		return err
+	}
+	s.Leases, err = zkstore.New(zkstore.Config{Conn: s.zk, Root: spec.ZooKeeper.Root})
+	return err
+}
+
+// Migrate creates the SQL stores' tables.
+func (s *OpenStores) Migrate(ctx context.Context) error {
+	var errs []error
+	for _, store := range s.SQL {
+		errs = append(errs, store.Migrate(ctx))
+	}
+	return errors.Join(errs...)
+}
+
+// CountersConfig returns the config for segment.New.
+func (s *OpenStores) CountersConfig() (cfg segment.Config) {
+	for _, store := range s.SQL {
+		cfg.Stripes = append(cfg.Stripes, store)
+	}
+	return cfg
+}
+
+// GeneratorConfig returns the config for orderno.New. If the file has no store, set its Machine.
+func (s *OpenStores) GeneratorConfig() orderno.Config {
+	spec := s.file.Stores
+	return orderno.Config{
+		Layout: orderno.Layout(s.file.Layout), Machine: s.Leases, FallbackStripes: s.CountersConfig().Stripes,
+		Space: spec.Space, Datacenter: spec.Datacenter,
+		Lease: orderno.LeaseConfig{FirstMachine: spec.FirstMachine, Machines: spec.Machines},
+	}
+}
+
+// Close closes the connections. Close the generator and the counters first.
+func (s *OpenStores) Close() error {
+	if s.zk != nil {
+		s.zk.Close()
+	}
+	var errs []error
+	for _, db := range s.dbs {
+		errs = append(errs, closeDB(db))
+	}
+	return errors.Join(errs...)
+}

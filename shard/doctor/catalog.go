@@ -1,0 +1,127 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+func (e *exam) checkCatalogs(ctx context.Context, patients []*patient) {
+	var unregistered, registered []*patient
+	for _, p := range patients {
+		if absent := e.readCatalog(ctx, p); absent {
+			unregistered = append(unregistered, p)
+		} else if p.owners != nil {
+			registered = append(registered, p)
+		}
+	}
+	for _, p := range unregistered {
+		t := e.on("catalog", p.Name)
+		switch {
+		case slices.ContainsFunc(registered, func(other *patient) bool { return slices.Contains(other.owners, p.Name) }):
+			t.note(Failure, "correct its DSN, or restore its database", "other shards say that it owns genes, but its database has no record of that")
+		case len(registered) > 0:
+			t.note(Warning, "run cluster.AutoMigrate before giving it genes", "it is not set up yet, and owns no gene")
+		default:
+			t.note(Failure, "run cluster.AutoMigrate once with every shard up", "it is not set up")
+		}
+	}
+	if len(registered) > 0 {
+		e.compareCatalogs(registered)
+	}
+}
+
+// readCatalog sets p.owners if the shard's own records agree with the config.
+func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	t, db := e.on("catalog", p.Name), e.catalogOf(p.db)
+	entries, err := db.Entries(ctx)
+	if !errors.Is(err, catalog.ErrMissing) && t.failed(err) {
+		return false
+	}
+	for _, entry := range entries {
+		if problem, remedy := entry.Contradicts(p.Name, p.Suffix, e.layout.String()); problem != "" {
+			t.note(Failure, remedy, "%s", problem)
+			return false
+		}
+		if entry.Name == p.Name && entry.Ready {
+			p.seed = entry.Seed
+		}
+	}
+	if p.seed == "" {
+		return true
+	}
+	recorded, err := db.Tables(ctx, p.Name)
+	if t.failed(err) {
+		return false
+	}
+	if p.owners, err = db.Owners(ctx, p.Name, e.layout.Capacity().Genes); t.failed(err) {
+		p.owners = nil
+	} else if e.checkTables(t, recorded) {
+		t.ok("agrees with the config, and owns %d of %d genes", p.genes(), len(p.owners))
+	}
+	return false
+}
+
+func (p *patient) genes() (n int) {
+	for _, owner := range p.owners {
+		if owner == p.Name {
+			n++
+		}
+	}
+	return n
+}
+
+func (e *exam) checkTables(t topic, recorded map[string]string) (agree bool) {
+	before := len(e.findings)
+	for _, name := range slices.Sorted(maps.Keys(recorded)) {
+		i := slices.IndexFunc(e.file.Tables, func(table config.Table) bool { return table.Name == name })
+		if i < 0 {
+			t.note(Warning, "add it to the config's tables", "the table %q is sharded, but the config does not list it", name)
+			continue
+		}
+		table := e.file.Tables[i]
+		if want := catalog.Definition(table.Key, table.Numbers, table.Parents); recorded[name] != want {
+			t.note(Failure, "correct the config's table", "the table %q is recorded as %q, not %q", name, recorded[name], want)
+		}
+	}
+	return len(e.findings) == before
+}
+
+func (e *exam) compareCatalogs(registered []*patient) {
+	first, t := registered[0], e.on("catalog", "cluster")
+	for _, p := range registered[1:] {
+		if p.seed != first.seed {
+			t.note(Failure, "correct the DSN of one of them", "the databases of %s and %s belong to different clusters", first.Name, p.Name)
+			return
+		}
+	}
+	for gene := range first.owners {
+		var claims, named []string
+		for _, p := range registered {
+			if owner := p.owners[gene]; owner == p.Name {
+				claims = append(claims, owner)
+			} else if owner != "" {
+				named = append(named, owner)
+			}
+		}
+		switch {
+		case len(claims) > 1:
+			t.note(Failure, "stop writes, and correct shardgene_genes on the shard that lacks the gene's rows", "%q all claim gene %d", claims, gene)
+		case len(claims) == 1:
+			continue
+		case len(named) > 0 && !slices.ContainsFunc(e.file.Shards, func(s config.Shard) bool { return s.Name == named[0] }):
+			t.note(Failure, "add that shard to the config", "gene %d belongs to %q, which the config does not list", gene, named[0])
+		case len(registered) == len(e.file.Shards):
+			t.note(Failure, "correct shardgene_genes on the shard that has the gene's rows", "no shard claims gene %d", gene)
+		default:
+			continue // its owner has a finding of its own
+		}
+		return
+	}
+}

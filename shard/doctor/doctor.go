@@ -1,0 +1,154 @@
+// Package doctor examines the databases and stores of a config file, and says
+// what to do about each thing that it finds. It repairs nothing.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// timeout bounds each look at a database, except the scan of its rows.
+const timeout = 10 * time.Second
+
+// Level is how serious a finding is.
+type Level string
+
+// The levels. A Failure gives wrong answers or errors now; a Warning may later.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	Failure Level = "failure"
+)
+
+// Finding is the result of one check on one subject.
+type Finding struct {
+	Level Level `json:"level"`
+	// Check is one of reach, catalog, schema, placement, rows, leases, clock, counters, replication and layout.
+	Check string `json:"check"`
+	// Subject is a shard's name, "home", "store N", "zookeeper" or "cluster".
+	Subject string `json:"subject"`
+	Message string `json:"message"`
+	// Remedy is empty only at the level OK.
+	Remedy string `json:"remedy,omitempty"`
+}
+
+// Options tune [Run].
+type Options struct {
+	// SkipRows leaves out the scan of every row's gene columns, the one costly check.
+	SkipRows bool
+	// Progress, if set, is told now and then how many more rows were scanned.
+	Progress func(rows int)
+}
+
+type exam struct {
+	Options
+	file     *config.File
+	layout   orderno.Layout
+	findings []Finding
+	opened   []*gorm.DB
+}
+
+// patient is a shard that answers.
+type patient struct {
+	config.Shard
+	db *gorm.DB
+	// owners is its word on each gene. It is nil if its catalog is not in order.
+	owners []string
+	seed   string
+	// scannable tells which tables have all their gene columns.
+	scannable map[string]bool
+}
+
+// Run makes all checks. A database that is down is a finding, and does not stop the others.
+func Run(ctx context.Context, file *config.File, opts Options) []Finding {
+	e := &exam{Options: opts, file: file, layout: orderno.Layout(file.Layout)}
+	defer func() {
+		for _, db := range e.opened {
+			if pool, err := db.DB(); err == nil {
+				_ = pool.Close()
+			}
+		}
+	}()
+	e.reach(ctx, "home", file.Home)
+	var patients []*patient
+	for _, s := range file.Shards {
+		if db := e.reach(ctx, s.Name, s.DSN); db != nil {
+			patients = append(patients, &patient{Shard: s, db: db, scannable: map[string]bool{}})
+		}
+	}
+	e.checkCatalogs(ctx, patients)
+	for _, table := range file.Tables {
+		e.checkSchema(ctx, patients, table)
+	}
+	if !opts.SkipRows {
+		e.checkRows(ctx, patients)
+	}
+	e.checkStores(ctx)
+	e.checkLayout()
+	return e.findings
+}
+
+// topic is a check on a subject, about which findings are made.
+type topic struct {
+	exam           *exam
+	check, subject string
+}
+
+func (e *exam) on(check, subject string) topic { return topic{e, check, subject} }
+
+func (t topic) note(level Level, remedy, format string, args ...any) {
+	t.exam.findings = append(t.exam.findings, Finding{level, t.check, t.subject, fmt.Sprintf(format, args...), remedy})
+}
+
+func (t topic) ok(format string, args ...any) { t.note(OK, "", format, args...) }
+
+// failed notes an error, and tells whether there was one.
+func (t topic) failed(err error) bool {
+	if err != nil {
+		t.note(Failure, "remove the cause, check that the account may read, and run this again", "the check could not be made: %v", err)
+	}
+	return err != nil
+}
+
+func (e *exam) reach(ctx context.Context, subject string, dsn config.DSN) *gorm.DB {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	db, err := e.file.Connect(dsn)
+	if err == nil {
+		e.opened = append(e.opened, db)
+		err = db.WithContext(ctx).Exec("SELECT 1").Error
+	}
+	if err != nil {
+		e.on("reach", subject).note(Failure, "start the database, or correct its DSN", "%v", err)
+		return nil
+	}
+	e.on("reach", subject).ok("answers")
+	return db
+}
+
+func (e *exam) mysql() bool { return e.file.Driver == "mysql" }
+
+func (e *exam) catalogOf(db *gorm.DB) catalog.DB {
+	if e.mysql() {
+		return catalog.DB{Conn: db.ConnPool, Dialect: sqlplan.MySQL}
+	}
+	return catalog.DB{Conn: db.ConnPool, Dialect: sqlplan.SQLite}
+}
+
+func (e *exam) checkLayout() {
+	const notice = 2 * 365 * 24 * time.Hour
+	last, t := e.layout.LastTime(), e.on("layout", "cluster")
+	if time.Until(last) < notice {
+		t.note(Warning, "plan a new number space with a later epoch or more time bits", "numbers run out on %s", last.Format(time.DateOnly))
+		return
+	}
+	t.ok("numbers last until %s", last.Format(time.DateOnly))
+}

@@ -1,0 +1,136 @@
+package doctor
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm/clause"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/config"
+)
+
+const (
+	examplesShown = 3
+	progressEvery = 10_000
+	// A shard is lopsided if it has this much more than its genes' share, of enough rows to tell.
+	lopsided, enoughRows = 1.5, 1000
+)
+
+func (e *exam) checkRows(ctx context.Context, patients []*patient) {
+	for _, table := range e.file.Tables {
+		before := len(e.findings)
+		var scanned []*patient
+		var counts []string
+		rows, total, genes := map[*patient]int{}, 0, 0
+		for _, p := range patients {
+			if p.scannable[table.Name] {
+				rows[p] = e.scan(ctx, p, table)
+				scanned, counts = append(scanned, p), append(counts, fmt.Sprint(p.Name, " ", rows[p]))
+				total, genes = total+rows[p], genes+p.genes()
+			}
+		}
+		if len(scanned) == 0 {
+			continue
+		}
+		if len(e.findings) == before {
+			e.on("placement", "cluster").ok("all %d rows of %s on %d shards lie where their genes say", total, table.Name, len(scanned))
+		}
+		e.on("rows", "cluster").ok("%s: %s", table.Name, strings.Join(counts, ", "))
+		for _, p := range scanned {
+			if share := float64(total) * float64(p.genes()) / float64(genes); rows[p] >= enoughRows && share > 0 && float64(rows[p]) > lopsided*share {
+				e.on("rows", p.Name).note(Warning, "run shardgene skew on the keys to see which genes are heavy",
+					"it has %.1f times its genes' share of %s", float64(rows[p])/share, table.Name)
+			}
+		}
+	}
+}
+
+// scan streams the gene columns of every row, and returns the number of rows.
+func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count int) {
+	t, names := e.on("placement", p.Name), table.GeneColumns()
+	values, targets := make([]sql.NullString, len(names)), make([]any, len(names))
+	var selection clause.Select
+	for i, name := range names {
+		selection.Columns, targets[i] = append(selection.Columns, clause.Column{Name: name}), &values[i]
+	}
+	rows, err := p.db.WithContext(ctx).Table("?", clause.Table{Name: table.Name + p.Suffix}).Clauses(selection).Rows()
+	if t.failed(err) {
+		return 0
+	}
+	defer rows.Close()
+	var misplaced int
+	var examples []string
+	for rows.Next() && !t.failed(rows.Scan(targets...)) {
+		if count++; count%progressEvery == 0 && e.Progress != nil {
+			e.Progress(progressEvery)
+		}
+		problem := e.misplacement(p, table, names, values)
+		if problem == "" {
+			continue
+		}
+		if misplaced++; misplaced <= examplesShown {
+			examples = append(examples, identify(names, values)+" "+problem)
+		}
+	}
+	t.failed(rows.Err())
+	if misplaced > 0 {
+		t.note(Failure, "copy each row to the shard of its gene and delete it here, or correct its columns; then find what wrote it without the plugin",
+			"%s has %d misplaced of %d rows: %s", table.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
+	}
+	return count
+}
+
+func identify(names []string, values []sql.NullString) string {
+	cells := make([]string, len(names))
+	for i, name := range names {
+		if cells[i] = fmt.Sprintf("%s=%.40s", name, values[i].String); !values[i].Valid {
+			cells[i] = name + "=NULL"
+		}
+	}
+	return "(" + strings.Join(cells, ", ") + ")"
+}
+
+// misplacement says why some of the row's columns would not lead to it.
+func (e *exam) misplacement(p *patient, table config.Table, names []string, values []sql.NullString) string {
+	rowGene := -1
+	for i, name := range names {
+		text := values[i].String
+		if (text == "" || text == "0") && slices.Contains(table.Parents, name) {
+			continue
+		}
+		gene, err := e.geneOf(text, name == table.Key)
+		switch {
+		case err != nil:
+			return "has no valid " + name
+		case gene >= 0 && rowGene >= 0 && gene != rowGene:
+			return fmt.Sprintf("has both gene %d and gene %d", rowGene, gene)
+		}
+		rowGene = max(rowGene, gene)
+	}
+	switch {
+	case rowGene < 0:
+		return "has no gene"
+	case p.owners[rowGene] != p.Name:
+		return fmt.Sprintf("has gene %d and belongs on %q", rowGene, p.owners[rowGene])
+	}
+	return ""
+}
+
+// geneOf returns -1 for an old number.
+func (e *exam) geneOf(text string, isKey bool) (int, error) {
+	if isKey {
+		return e.layout.StringKeyGene(text)
+	}
+	id, err := orderno.Parse(text)
+	switch {
+	case err == nil && id == 0:
+		return 0, orderno.ErrInvalidNumber
+	case id < e.file.OldBelow:
+		return -1, err
+	}
+	return e.layout.Gene(id), err
+}

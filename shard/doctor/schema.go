@@ -1,0 +1,115 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/config"
+)
+
+// part is a column or an index. Indexes go by their columns, since their names may carry a suffix.
+type part struct{ Name, Detail string }
+
+const (
+	mysqlColumns = `SELECT CONCAT('column ', column_name) AS name, CONCAT_WS(' ', column_type, collation_name,
+		IF(is_nullable = 'NO', 'NOT NULL', NULL), CONCAT('DEFAULT ', column_default), NULLIF(extra, '')) AS detail
+		FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ? ORDER BY ordinal_position`
+	mysqlIndexes = `SELECT DISTINCT CONCAT(IF(MAX(non_unique), '', 'unique '), 'index on (',
+		GROUP_CONCAT(COALESCE(column_name, expression) ORDER BY seq_in_index SEPARATOR ', '), ')') AS name, '' AS detail
+		FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name = ? GROUP BY index_name ORDER BY 1`
+	sqliteColumns = `SELECT 'column ' || name AS name, lower(type) || IIF("notnull", ' NOT NULL', '') || IIF(pk, ' PRIMARY KEY', '') ||
+		COALESCE(' DEFAULT ' || dflt_value, '') AS detail FROM pragma_table_info(?) ORDER BY cid`
+	sqliteIndexes = `SELECT DISTINCT IIF(l."unique", 'unique ', '') || 'index on (' ||
+		(SELECT group_concat(COALESCE(name, 'an expression'), ', ') FROM pragma_index_info(l.name)) || ')' AS name, '' AS detail
+		FROM pragma_index_list(?) l ORDER BY 1`
+)
+
+func (e *exam) describe(ctx context.Context, p *patient, table string) ([]part, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	queries := []string{sqliteColumns, sqliteIndexes}
+	if e.mysql() {
+		queries = []string{mysqlColumns, mysqlIndexes}
+	}
+	var all []part
+	for _, query := range queries {
+		var parts []part
+		if err := p.db.WithContext(ctx).Raw(query, table).Scan(&parts).Error; err != nil {
+			return nil, err
+		}
+		all = append(all, parts...)
+	}
+	return all, nil
+}
+
+// checkSchema holds each shard's table against the shape that most shards have.
+func (e *exam) checkSchema(ctx context.Context, patients []*patient, table config.Table) {
+	before := len(e.findings)
+	shapes, votes := map[*patient][]part{}, map[string]int{}
+	var usual *patient
+	for _, p := range patients {
+		if p.owners == nil {
+			continue
+		}
+		t := e.on("schema", p.Name)
+		shape, err := e.describe(ctx, p, table.Name+p.Suffix)
+		if t.failed(err) {
+			continue
+		}
+		if len(shape) == 0 {
+			t.note(Failure, "run cluster.AutoMigrate", "the table %s is missing", table.Name+p.Suffix)
+			continue
+		}
+		shapes[p], p.scannable[table.Name] = shape, true
+		for _, column := range table.GeneColumns() {
+			if find(shape, "column "+column) < 0 {
+				p.scannable[table.Name] = false
+				t.note(Failure, "correct the config, or run cluster.AutoMigrate", "%s has no gene column %s", table.Name+p.Suffix, column)
+			}
+		}
+		votes[fmt.Sprint(shape)]++
+		// In a tie the fuller table is likelier to be the one that was migrated.
+		if lead := votes[fmt.Sprint(shape)] - votes[fmt.Sprint(shapes[usual])]; usual == nil || lead > 0 || (lead == 0 && len(shape) > len(shapes[usual])) {
+			usual = p
+		}
+	}
+	for _, p := range patients {
+		if shapes[p] != nil {
+			compareShapes(e.on("schema", p.Name), table.Name+p.Suffix, shapes[p], usual.Name, shapes[usual])
+		}
+	}
+	if len(e.findings) == before && usual != nil {
+		e.on("schema", "cluster").ok("%s is the same on %d shards", table.Name, len(shapes))
+	}
+}
+
+func find(shape []part, name string) int {
+	return slices.IndexFunc(shape, func(p part) bool { return strings.EqualFold(p.Name, name) })
+}
+
+func compareShapes(t topic, table string, shape []part, other string, usual []part) {
+	before := len(t.exam.findings)
+	level := func(p part) Level {
+		if strings.HasPrefix(p.Name, "index") {
+			return Warning // it costs only speed
+		}
+		return Failure
+	}
+	for _, want := range usual {
+		if i := find(shape, want.Name); i < 0 {
+			t.note(level(want), "run cluster.AutoMigrate, or add it by hand", "%s lacks the %s, which %s has", table, want.Name, other)
+		} else if shape[i].Detail != want.Detail {
+			t.note(Failure, "alter it to match", "%s has the %s as %s, but %s has it as %s", table, want.Name, shape[i].Detail, other, want.Detail)
+		}
+	}
+	for _, extra := range shape {
+		if find(usual, extra.Name) < 0 {
+			t.note(level(extra), "finish the migration on the other shards, or drop it here", "%s has the %s, which %s lacks", table, extra.Name, other)
+		}
+	}
+	if len(t.exam.findings) == before && !slices.Equal(shape, usual) {
+		t.note(Failure, "reorder them, since SELECT * cannot be merged otherwise", "%s has its columns in another order than on %s", table, other)
+	}
+}
