@@ -3,6 +3,7 @@ package shard_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"math"
@@ -22,6 +23,10 @@ type (
 	namedInt  uint16
 	namedText string
 )
+
+type unsignedValuer struct{ n uint64 }
+
+func (v unsignedValuer) Value() (driver.Value, error) { return v.n, nil }
 
 func scatter(db q) q   { return db.WithContext(shard.Scatter(db.Statement.Context)) }
 func nonAtomic(db q) q { return db.WithContext(shard.NonAtomicWrites(db.Statement.Context)) }
@@ -91,6 +96,8 @@ func conditionCalls() map[string]call {
 		"OR across a newline":      where("(user_id = 1\nOR\tuser_id = 2)"),
 		"BETWEEN":                  where("amount BETWEEN 1 AND 200 AND user_id = 2"),
 		"CASE":                     where("user_id = 2 AND CASE WHEN amount > 20 AND score < 9 THEN 1 ELSE 0 END = 1"),
+		"concatenation (SQLite)":   where("user_id = 2 AND status LIKE '%' || ? || '%'", "e"),
+		"uint64 Valuer (MySQL)":    where("user_id = ?", unsignedValuer{4}),
 		"comments":                 where("/* OR 1 */ user_id = 2 -- OR user_id = 3\n"),
 		"SQL in a value":           where("user_id = 2 AND status <> ? AND status <> 'it''s OR 1'", "x' OR user_id = 3 -- "),
 		"a table's name in a text": where("user_id = 2 AND status <> 'FROM items'"),

@@ -100,6 +100,7 @@ func writeCalls() map[string]call {
 		"INSERT IGNORE (MySQL)":  create(existing, clause.Insert{Modifier: "IGNORE"}),
 		"OR IGNORE (SQLite)":     create(existing, clause.Insert{Modifier: "OR IGNORE"}),
 		"raw INSERT":             exec("INSERT INTO orders (order_no, user_id, amount) VALUES (?, 2, 1 + 1), (?, ?, 3)", no(2, 8), no(6, 8), "6"),
+		"DEFAULT parent (MySQL)": exec("INSERT INTO payments (id, pay_no, user_id, order_no) VALUES (?, ?, 2, DEFAULT)", no(2, 8), no(2, 9).String()),
 		"raw REPLACE":            exec("REPLACE INTO items (id, order_no, qty) VALUES (?, ?, 9)", itemID(2, 1, 0), no(2, 1)),
 		"row alias (MySQL)": exec(
 			"INSERT INTO orders (order_no, user_id) VALUES (?, 18) AS new ON DUPLICATE KEY UPDATE user_id = new.user_id", no(2, 1)),
@@ -204,6 +205,13 @@ func associationCalls() map[string]call {
 			}
 			return review, db.Save(&review).Error
 		},
+		"Update a user with loaded orders": func(db q) (any, error) {
+			var user User
+			if err := db.Preload("Orders", byNumber).Preload("Orders.Items", byID).First(&user, 2).Error; err != nil {
+				return nil, err
+			}
+			return user, db.Model(&user).Update("name", "other").Error
+		},
 		"non-atomic user with orders": asked(nonAtomic, create(func() User { return User{ID: 30, Orders: []Order{{}, {}}} })),
 	}
 }
@@ -251,16 +259,20 @@ func transactionCalls() map[string]call {
 		return into(func(db q, o *Order) q { return db.Clauses(clause.Locking{Strength: "UPDATE"}).First(o, id) })
 	}
 	return map[string]call{
-		"order, items and outbox":              inTransaction(checkout),
-		"fails: all three rolled back":         inTransaction(checkout, decline),
-		"two users of a shard":                 inTransaction(place, placeOther),
-		"reads its own write":                  inTransaction(place, where("user_id = 2"), scattered(orders(func(db q) q { return db }))),
-		"reads home and other shards":          inTransaction(list[User](func(db q) q { return db.Order("id") }), where("user_id = 3"), place),
-		"writes home, reads shards":            inTransaction(exec("UPDATE users SET items = 2"), where("user_id IN (1, 2, 3)")),
-		"lock, then write":                     inTransaction(lock(no(2, 0)), exec("UPDATE orders SET amount = 1 WHERE order_no = ?", no(2, 0))),
-		"a write that matches nothing":         inTransaction(exec("DELETE FROM orders WHERE user_id IN (NULL)"), create(newOrder(3))),
-		"nested, kept":                         inTransaction(place, inTransaction(placeOther)),
-		"nested, undone":                       inTransaction(place, ignoringError(inTransaction(placeOther, decline)), place),
+		"order, items and outbox":      inTransaction(checkout),
+		"fails: all three rolled back": inTransaction(checkout, decline),
+		"two users of a shard":         inTransaction(place, placeOther),
+		"reads its own write":          inTransaction(place, where("user_id = 2"), scattered(orders(func(db q) q { return db }))),
+		"reads home and other shards":  inTransaction(list[User](func(db q) q { return db.Order("id") }), where("user_id = 3"), place),
+		"writes home, reads shards":    inTransaction(exec("UPDATE users SET items = 2"), where("user_id IN (1, 2, 3)")),
+		"lock, then write":             inTransaction(lock(no(2, 0)), exec("UPDATE orders SET amount = 1 WHERE order_no = ?", no(2, 0))),
+		"a write that matches nothing": inTransaction(exec("DELETE FROM orders WHERE user_id IN (NULL)"), create(newOrder(3))),
+		"nested, kept":                 inTransaction(place, inTransaction(placeOther)),
+		"nested, undone":               inTransaction(place, ignoringError(inTransaction(placeOther, decline)), place),
+		"savepoint with a digit first (MySQL)": inTransaction(place,
+			write(func(db q) q { return db.SavePoint("1st") }), placeOther, write(func(db q) q { return db.RollbackTo("1st") })),
+		"non-atomic, last insert id (MySQL)": asked(nonAtomic, inTransaction(
+			exec("UPDATE users SET items = 2"), place, exec("UPDATE users SET items = LAST_INSERT_ID(8)"), raw("SELECT LAST_INSERT_ID()"))),
 		"savepoint before any shard":           inTransaction(savepoint, place, rollBack, placeOther),
 		"savepoint used twice (unprepared)":    inTransaction(place, savepoint, place, rollBack, place, rollBack, release),
 		"fails: unknown savepoint":             inTransaction(place, exec("ROLLBACK TO SAVEPOINT b")),

@@ -22,10 +22,13 @@ type blank struct {
 // create runs GORM's create callback with the new rows' numbers filled in.
 func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 	stmt := db.Statement
-	t := c.cluster.tables[sqlplan.Fold(stmt.Table)]
+	t := c.cluster.tableNamed(stmt.Table)
 	if t == nil || t.Opaque || stmt.SQL.Len() > 0 {
 		original(db)
 		return
+	}
+	if len(stmt.Selects)+len(stmt.Omits) > 0 {
+		defer keepNumbers(stmt, t)()
 	}
 	blanks, fresh, err := c.cluster.issueNumbers(stmt.Context, t, recordsOf(stmt))
 	if err == nil {
@@ -42,10 +45,13 @@ func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 		own.freshNumbers = fresh
 		stmt.ConnPool = &own
 	}
-	if len(stmt.Selects)+len(stmt.Omits) > 0 {
-		defer keepNumbers(stmt, t)()
-	}
 	original(db)
+	if db.Error == nil && len(blanks) > 0 {
+		if err := checkParentsStored(db, t); err != nil {
+			c.doom(err)
+			_ = db.AddError(err)
+		}
+	}
 
 	if _, refused := errors.AsType[*RefusalError](db.Error); refused {
 		for _, b := range blanks {
@@ -66,12 +72,21 @@ func writeNumbers(blanks []blank) error {
 }
 
 // keepNumbers has the numbers inserted whatever Select and Omit say, as an
-// auto-increment id would be. It returns the function that undoes that.
+// auto-increment id would be; and like one, a primary key that they leave out is
+// issued anew. It returns the function that undoes the change to the statement.
 func keepNumbers(stmt *gorm.Statement, t *table) (restore func()) {
 	selects, omits := stmt.Selects, stmt.Omits
+	selected, restricted := stmt.SelectAndOmitColumns(true, false)
 	for _, column := range t.Carriers {
 		if column.Role != sqlplan.Number {
 			continue
+		}
+		if chosen, named := selected[column.Name]; !chosen && (named || restricted) && stmt.Schema != nil {
+			if field := stmt.Schema.FieldsByDBName[column.Name]; field != nil && field.AutoIncrement {
+				for _, row := range recordsOf(stmt) {
+					row.unset(column)
+				}
+			}
 		}
 		if len(selects) > 0 {
 			stmt.Selects = append(slices.Clip(stmt.Selects), column.Name)

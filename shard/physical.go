@@ -55,7 +55,7 @@ func (c *Cluster) migrator(s *slot, pool gorm.ConnPool) (*gorm.DB, []any, error)
 // keepActingConstraints drops the foreign keys that GORM would infer, and
 // keeps those whose tag asks for an action, on which the application relies.
 func (c *Cluster) keepActingConstraints(model *schema.Schema) error {
-	ignored := c.root.DisableForeignKeyConstraintWhenMigrating || c.root.IgnoreRelationshipsWhenMigrating
+	ignored := c.root.DisableForeignKeyConstraintWhenMigrating
 	for name, relation := range model.Relationships.Relations {
 		tag := sqlplan.Fold(relation.Field.TagSettings["CONSTRAINT"])
 		if ignored || relation.JoinTable != nil || !containsAny(tag, "ondelete", "onupdate") {
@@ -66,7 +66,7 @@ func (c *Cluster) keepActingConstraints(model *schema.Schema) error {
 		if constraint != nil && !c.tiedByGene(constraint) {
 			return refuse(ErrInvalidTable, model.Table,
 				fmt.Sprintf("the constraint on %s joins rows that can lie in different databases", relation.Name),
-				"remove its OnDelete and OnUpdate, and do that work in the application")
+				"do that work in the application, and remove its OnDelete and OnUpdate or set DisableForeignKeyConstraintWhenMigrating")
 		}
 	}
 	return nil

@@ -81,8 +81,10 @@ func (c *Cluster) wrapCallbacks(db *gorm.DB) error {
 	wrap(callbacks.Row(), "gorm:row", executing)
 	wrap(callbacks.Raw(), "gorm:raw", executing)
 	for _, p := range []processor{callbacks.Create(), callbacks.Update()} {
-		if name := "gorm:save_before_associations"; p.Get(name) != nil {
-			wrap(p, name, c.markingOwners)
+		for _, name := range []string{"gorm:save_before_associations", "gorm:save_after_associations"} {
+			if p.Get(name) != nil {
+				wrap(p, name, c.markingLoaded)
+			}
 		}
 	}
 	return errors.Join(errs...)
@@ -103,7 +105,7 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 		stmt.ConnPool = via
 		if !creates {
 			original(db)
-		} else if !via.ownersExist(db) {
+		} else if !c.alreadySaved(db) {
 			via.create(db, original)
 		}
 	}

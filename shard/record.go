@@ -99,5 +99,7 @@ func (r record) unset(column *sqlplan.Column) {
 		delete(r.values, r.mapKey(column))
 		return
 	}
-	r.stmt.Schema.FieldsByDBName[column.Name].ReflectValueOf(r.stmt.Context, r.value).SetZero()
+	if r.value.CanAddr() {
+		r.stmt.Schema.FieldsByDBName[column.Name].ReflectValueOf(r.stmt.Context, r.value).SetZero()
+	}
 }

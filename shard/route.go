@@ -124,6 +124,8 @@ func (c *conn) checkRoutable(r *route) error {
 	case plan.Problem != "":
 		return refuse(ErrUnsupported, r.table(), "the SQL is not understood: it has "+plan.Problem,
 			"rewrite it with placeholders for values, use cluster.AutoMigrate for the schema, or run it on each shard's Place.DB")
+	case plan.Suffix != "" && (c.direct == nil || plan.Suffix != sqlplan.Fold(c.direct.suffix)):
+		return refuse(ErrUnsupported, r.table(), "the statement names it with the suffix "+plan.Suffix, "leave the suffix out, or use that shard's Place.DB")
 	case plan.HomeTable != "" && c.direct == nil:
 		return refuse(ErrCrossShardJoin, r.table(), fmt.Sprintf("the statement also names %q, which is in the home database", plan.HomeTable),
 			"use Preload or two queries")

@@ -37,6 +37,10 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin *slot) error {
 	if err := c.checkUpsert(r, hasOld); err != nil {
 		return err
 	}
+	if len(rows) > 1 && c.cluster.dialect == sqlplan.MySQL &&
+		slices.ContainsFunc(c.cluster.tableNamed(insert.Table.Name).perShard, func(key uniqueKey) bool { return key.fields[0].AutoIncrement }) {
+		return cannotMerge(r, "their auto-increment ids cannot all be returned")
+	}
 	if len(rows) > 1 || r.dropUpsert {
 		r.rows = rows
 	}
@@ -86,7 +90,7 @@ func (c *conn) checkUpsert(r *route, hasOld bool) error {
 	if !insert.Rewrites {
 		return nil
 	}
-	table := c.cluster.tables[sqlplan.Fold(insert.Table.Name)]
+	table := c.cluster.tableNamed(insert.Table.Name)
 	risky := hasOld || slices.ContainsFunc(table.perShard, func(key uniqueKey) bool {
 		return !key.fields[0].AutoIncrement || insert.Named[sqlplan.Fold(key.fields[0].DBName)]
 	})
@@ -100,7 +104,7 @@ func (c *conn) checkUpsert(r *route, hasOld bool) error {
 		return nil
 	}
 	return refuse(ErrKeyChange, table.Name, "the upsert overwrites a gene column, and could meet another owner's row through a unique key that has no gene",
-		"name the columns to update with clause.AssignmentColumns and leave out the key, numbers and parents")
+		"name the columns to update with clause.AssignmentColumns and leave out the key, numbers and parents; or Omit the association that GORM is saving")
 }
 
 // checkAssignments lets a gene column change only to a value of the gene that

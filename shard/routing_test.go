@@ -148,7 +148,13 @@ func TestDirectLookUp(t *testing.T) {
 		require.True(t, place.DB.Migrator().HasTable("orders_03"))
 		require.NoError(t, place.DB.Create(&Order{UserID: 3}).Error)
 		requireRefused(t, place.DB.Create(&Order{UserID: 5}).Error, shard.ErrGeneMismatch, "orders")
-		require.Equal(t, 3, w.requirePlaced(t)["orders"])
+		stored := func() *gorm.DB { return place.DB.Table(place.Tables["orders"]) }
+		require.NoError(t, stored().Create(&Order{UserID: 3}).Error)
+		requireRefused(t, stored().Create(&Order{UserID: 5}).Error, shard.ErrGeneMismatch, "orders")
+		requireRefused(t, stored().Where("user_id = 7").Update("user_id", 5).Error, shard.ErrKeyChange, "orders")
+		requireRefused(t, place.DB.Table("orders_01").Create(&Order{UserID: 3}).Error, shard.ErrUnsupported, "orders")
+		requireRefused(t, w.db.Table("orders_03").Find(&[]Order{}).Error, shard.ErrUnsupported, "orders")
+		require.Equal(t, 4, w.requirePlaced(t)["orders"])
 		require.NoError(t, w.db.Find(&[]User{}).Error, "the root handle is not changed")
 
 		_, err = w.cluster.ByNumber(t.Context(), 0)

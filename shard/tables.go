@@ -3,7 +3,9 @@ package shard
 import (
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"gorm.io/gorm"
@@ -16,6 +18,8 @@ import (
 // numberDigits is the length of the longest number in decimal.
 const numberDigits = 19
 
+var declaredLength = regexp.MustCompile(`^\w+\((\d+)\)`)
+
 // table is a Table, checked against its model.
 type table struct {
 	*sqlplan.Table
@@ -25,14 +29,8 @@ type table struct {
 	tag        *sqlplan.Column
 	// perShard holds the unique keys that have no gene column.
 	perShard []uniqueKey
-}
-
-// uniqueKey is a primary key, a unique column or a unique index.
-type uniqueKey struct {
-	name   string
-	fields []*schema.Field
-	// whole holds the fields whose entire value is part of the key.
-	whole []*schema.Field
+	// uniqueKeys counts all of them, since each is a way for an upsert to meet a row.
+	uniqueKeys int
 }
 
 // parseModels parses all models before any is used: a parent's model gives its
@@ -71,6 +69,21 @@ func (c *Cluster) registerTables(db *gorm.DB) error {
 			return t.invalid("it is listed twice", "list it once")
 		}
 		c.tables[name], c.analyzer.Tables[name] = t, t.Table
+	}
+	for name, t := range c.tables {
+		for _, s := range c.slots {
+			if stored := name + sqlplan.Fold(s.suffix); c.tables[stored] == nil {
+				c.analyzer.Tables[stored] = t.Table
+			}
+		}
+	}
+	return nil
+}
+
+// tableNamed finds a sharded table by its name, with or without a shard's suffix.
+func (c *Cluster) tableNamed(name string) *table {
+	if found := c.analyzer.Tables[sqlplan.Fold(name)]; found != nil {
+		return c.tables[sqlplan.Fold(found.Name)]
 	}
 	return nil
 }
@@ -155,90 +168,18 @@ func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role,
 		return t.invalid(fmt.Sprintf("the column %q is too narrow for a number", name), "use orderno.ID, or a string of size 19 or more")
 	}
 	column.Role = role
+	if column.Text {
+		column.Binary, column.Length = field.DataType == schema.Bytes || containsAny(kind, "binary(", "blob"), field.Size
+		if declared := declaredLength.FindStringSubmatch(kind); declared != nil {
+			column.Length, _ = strconv.Atoi(declared[1])
+		} else if field.DataType != schema.String && field.DataType != schema.Bytes {
+			column.Length = 0
+		}
+		column.Padded = strings.HasPrefix(kind, "binary(")
+	}
 	column.NotNull = column.NotNull || role != sqlplan.Parent // no row is let in without them
 	t.Carriers = append(t.Carriers, column)
 	return nil
-}
-
-func uniqueKeys(model *schema.Schema) []uniqueKey {
-	var keys []uniqueKey
-	if len(model.PrimaryFields) > 0 {
-		keys = append(keys, uniqueKey{name: "PRIMARY", fields: model.PrimaryFields, whole: model.PrimaryFields})
-	}
-	for _, field := range model.Fields {
-		if field.DBName != "" && (field.Unique || field.AutoIncrement) {
-			keys = append(keys, uniqueKey{name: field.DBName, fields: []*schema.Field{field}, whole: []*schema.Field{field}})
-		}
-	}
-	for _, index := range model.ParseIndexes() {
-		if !strings.EqualFold(index.Class, "UNIQUE") {
-			continue
-		}
-		key := uniqueKey{name: index.Name}
-		for _, part := range index.Fields {
-			key.fields = append(key.fields, part.Field)
-			if part.Expression == "" && part.Length == 0 && part.Collate == "" {
-				key.whole = append(key.whole, part.Field)
-			}
-		}
-		keys = append(keys, key)
-	}
-	return keys
-}
-
-// checkUniqueKeys accepts a unique key if rows that clash on it must share a
-// gene, and so meet in one shard.
-func (t *table) checkUniqueKeys(model *schema.Schema, declared Table) error {
-	for _, column := range t.Carriers {
-		if column.Role == sqlplan.Parent {
-			column.MayBeZero = declared.Key != "" || len(declared.Parents) > 1
-			column.Detachable = declared.Key != "" || len(declared.Numbers) > 0
-		}
-	}
-	unused := slices.Clone(declared.PerShard)
-	for _, key := range uniqueKeys(model) {
-		names := func(name string) bool {
-			return name == key.name || slices.Contains(key.fields, model.LookUpField(name))
-		}
-		unused = slices.DeleteFunc(unused, names)
-		for _, field := range key.fields {
-			if column := t.column(field); column != nil {
-				column.Unique = true
-			}
-		}
-		switch {
-		case t.anchor(key):
-		case slices.ContainsFunc(declared.PerShard, names):
-			t.perShard = append(t.perShard, key)
-		case len(key.fields) == 1 && key.fields[0].AutoIncrement:
-			return t.invalid(fmt.Sprintf("the auto-increment column %q would repeat its values on every shard", key.fields[0].DBName),
-				"list it in Numbers, or in PerShard if repeats do no harm")
-		default:
-			return t.invalid(fmt.Sprintf("the unique key %q has no gene column, so only each shard by itself could enforce it", key.name),
-				"add the key, a number or a parent to it, or list it in PerShard")
-		}
-	}
-	if len(unused) > 0 {
-		return t.invalid(fmt.Sprintf("PerShard names %q, which is no unique index or column of one", unused[0]), "correct or remove it")
-	}
-	return nil
-}
-
-// anchor tells whether the key has a gene column. If that is only an optional
-// parent, zero is no longer allowed in it, since zeros on two shards would clash unseen.
-func (t *table) anchor(key uniqueKey) bool {
-	var optional *sqlplan.Column
-	for _, field := range key.whole {
-		if column := t.column(field); column != nil && column.MayBeZero {
-			optional = column
-		} else if column != nil && column.Role != sqlplan.Plain {
-			return true
-		}
-	}
-	if optional != nil {
-		optional.MayBeZero = false
-	}
-	return optional != nil
 }
 
 func (t *table) define() string {

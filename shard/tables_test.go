@@ -86,7 +86,7 @@ func TestBadConfigsAreRefused(t *testing.T) {
 func TestPerShardKeysAndCascades(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, true)
-		w.gormCfg = gorm.Config{TranslateError: true}
+		w.gormCfg = gorm.Config{TranslateError: true, IgnoreRelationshipsWhenMigrating: true}
 		w.cfg.Tables = []shard.Table{
 			{Model: &Note{}, Numbers: []string{"id"}, Parents: []string{"ticket_no"}, PerShard: []string{"slug"}},
 			{Model: &Ticket{}, Key: "user_id", Numbers: []string{"no"}, PerShard: []string{"id", "one_code"}},
@@ -107,6 +107,12 @@ func TestPerShardKeysAndCascades(t *testing.T) {
 		require.ErrorIs(t, w.db.Create(ticket(5, "d", "s")).Error, gorm.ErrDuplicatedKey)
 		requireRefused(t, w.db.Clauses(clause.OnConflict{UpdateAll: true}).Create(ticket(5, "c", "t")).Error, shard.ErrKeyChange, "tickets")
 		require.NoError(t, w.db.First(&Note{}, "ticket_no = ?", first.No).Error)
+
+		require.NoError(t, w.db.Model(first).Where("no = ?", first.No).Update("small", 1).Error, "with its notes loaded")
+		requireRefused(t, w.db.Where("user_id IN (1, 2)").FindInBatches(&[]Ticket{}, 1, func(q, int) error { return nil }).Error, shard.ErrCannotMerge, "tickets")
+		if batch := []Ticket{{UserID: 17}, {UserID: 3}}; e.name == "mysql" {
+			requireRefused(t, w.db.Create(&batch).Error, shard.ErrCannotMerge, "tickets")
+		}
 
 		require.NoError(t, w.db.Where("user_id = 1").Delete(&Ticket{}).Error)
 		require.ErrorIs(t, w.db.First(&Note{}, first.Notes[0].ID).Error, gorm.ErrRecordNotFound)
@@ -218,10 +224,47 @@ func TestAutoMigrateAddsWhatIsMissingAndNothingElse(t *testing.T) {
 func TestNumbersAreInsertedWhateverIsSelected(t *testing.T) {
 	w := newWorld(t, onSQLite)
 	for _, db := range []*gorm.DB{w.db.Select("UserID"), w.db.Omit("OrderNo", "status")} {
+		db = db.Session(&gorm.Session{})
 		order := Order{UserID: 1}
 		require.NoError(t, db.Create(&order).Error)
 		require.NoError(t, w.db.First(&Order{}, order.OrderNo).Error)
+
+		original := order.OrderNo
+		require.NoError(t, db.Create(&order).Error, "leaving the id out makes a copy")
+		require.NotEqual(t, original, order.OrderNo)
 	}
+}
+
+type Device struct {
+	No    orderno.ID `gorm:"primaryKey"`
+	Owner []byte     `gorm:"type:binary(4)"`
+	Tags  []Tag      `gorm:"many2many:device_tags"`
+}
+
+type Tag struct{ ID int64 }
+
+type DeviceTag struct {
+	DeviceNo orderno.ID `gorm:"primaryKey"`
+	TagID    int64      `gorm:"primaryKey"`
+}
+
+func TestBinaryKeysAndManyToMany(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e engine) {
+		w := cartWorld(t, e)
+		w.cfg.Tables = []shard.Table{{Model: &Device{}, Key: "owner", Numbers: []string{"no"}}, {Model: &DeviceTag{}, Parents: []string{"device_no"}}}
+		w.start(t)
+		require.NoError(t, w.db.AutoMigrate(&Tag{}))
+		require.NoError(t, w.db.Create(&[]Tag{{1}, {2}}).Error)
+		for _, owner := range []string{"abc", "abcde"} {
+			requireRefused(t, w.db.Create(&Device{Owner: []byte(owner)}).Error, shard.ErrNoShardKey, "devices")
+		}
+		device := Device{Owner: []byte("\xff\x00a "), Tags: []Tag{{1}}}
+		require.NoError(t, w.db.Create(&device).Error)
+		require.NoError(t, w.db.Model(&device).Association("Tags").Append(&Tag{2}))
+		var found Device
+		require.NoError(t, w.db.Preload("Tags").First(&found, "owner = ?", device.Owner).Error)
+		require.Equal(t, device, found)
+	})
 }
 
 func TestOldNumbersAreNotTrusted(t *testing.T) {

@@ -22,6 +22,7 @@ type transaction struct {
 	mu           sync.Mutex
 	participants []*participant
 	writers      []target
+	lastWriter   target
 	savepoints   []*sqlplan.Plan // replayed on databases that join later
 	// session is the database whose connection holds state, such as a SET.
 	session *database
@@ -59,8 +60,8 @@ func (t *transaction) admit(ctx context.Context, r *route) error {
 	if t.done {
 		return sql.ErrTxDone
 	}
-	if r.plan.Tableless && len(t.writers) > 0 {
-		r.unrouted = t.writers[len(t.writers)-1] // where LAST_INSERT_ID() means something
+	if r.plan.Tableless && t.lastWriter.db != nil {
+		r.unrouted = t.lastWriter // where LAST_INSERT_ID() means something
 	}
 	var buffer [4]target
 	targets := append(buffer[:0], r.target())
@@ -82,7 +83,7 @@ func (t *transaction) admit(ctx context.Context, r *route) error {
 			writers = append(writers, to)
 		}
 	}
-	t.writers = writers
+	t.writers, t.lastWriter = writers, targets[len(targets)-1]
 	return nil
 }
 

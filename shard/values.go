@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -41,8 +42,16 @@ func scalarOf(arg any) scalar {
 		return scalar{}
 	}
 	converted, err := driver.DefaultParameterConverter.ConvertValue(arg)
-	if _, valuer := arg.(driver.Valuer); !valuer && reflect.Indirect(reflect.ValueOf(arg)).CanUint() && err != nil {
-		return scalar{kind: sqlplan.Integer, n: -1} // above 63 bits: like a negative value, in no row
+	if err != nil {
+		// The MySQL driver also takes a uint64, even from a Valuer.
+		unsigned := reflect.Indirect(reflect.ValueOf(arg))
+		if valuer, ok := arg.(driver.Valuer); ok {
+			value, _ := valuer.Value()
+			unsigned = reflect.ValueOf(value)
+		}
+		if unsigned.CanUint() {
+			return scalar{kind: sqlplan.Integer, n: int64(unsigned.Uint())} // above 63 bits it turns negative, and so is in no row
+		}
 	}
 	if err != nil || reflect.TypeOf(converted) == reflect.TypeOf(arg) {
 		return scalar{}
@@ -147,6 +156,14 @@ func (c *Cluster) matchedGene(column *sqlplan.Column, s scalar) int {
 	return gene
 }
 
+func fits(column *sqlplan.Column, text string) bool {
+	length := len(text)
+	if !column.Binary {
+		length = utf8.RuneCountInString(text)
+	}
+	return column.Length == 0 || length == column.Length || (length < column.Length && !column.Padded)
+}
+
 // storedGene returns the gene that storing s in the column gives a row:
 // negative if it gives none, and an error if no row may hold s there.
 func (c *Cluster) storedGene(table string, column *sqlplan.Column, s scalar) (int, error) {
@@ -154,8 +171,10 @@ func (c *Cluster) storedGene(table string, column *sqlplan.Column, s scalar) (in
 	zero := s.kind == sqlplan.Integer && s.n == 0
 	var cause string
 	switch {
-	case s.kind == sqlplan.String && strings.HasSuffix(s.text, " "):
+	case s.kind == sqlplan.String && !column.Binary && strings.HasSuffix(s.text, " "):
 		cause = "ends in a space, which the database may cut off"
+	case s.kind == sqlplan.String && gene >= 0 && !fits(column, s.text):
+		cause = fmt.Sprintf("would be cut or padded to the column's length of %d, which changes its gene", column.Length)
 	case gene >= 0 || gene == oldNumber:
 		return gene, nil
 	case zero && column.MayBeZero, s.kind == sqlplan.Null && column.Role == sqlplan.Parent:

@@ -10,7 +10,7 @@ import (
 // Analyzer plans statements for one set of sharded tables.
 type Analyzer struct {
 	Dialect Dialect
-	// Tables is keyed by the Fold of the name.
+	// Tables is keyed by the Fold of the name, also with each shard's suffix.
 	Tables map[string]*Table
 }
 

@@ -142,6 +142,11 @@ func (p *parser) tableName(ref *ref, r part) (int, part) {
 	case table != nil:
 		ref.table, ref.columns = table, table.Columns
 		p.plan.Table = cmp.Or(p.plan.Table, table)
+		if suffix := p.suffixAt(name); suffix != "" {
+			if p.plan.Suffix = cmp.Or(p.plan.Suffix, suffix); suffix != p.plan.Suffix {
+				p.fail("the tables of two shards")
+			}
+		}
 		if table.Opaque {
 			p.fail("a table whose Model this program was not given")
 		}
@@ -168,7 +173,7 @@ func (p *parser) indexHints(ref *ref, r part) {
 		case p.starts(r, "USE", "FORCE", "IGNORE") && p.has(r, "("):
 			r.from = p.after(p.find(r, "("))
 		case p.starts(r, "INDEXED") && r.size() == 3 && p.at(r.to-1).isName():
-			if ref.table != nil {
+			if ref.table != nil && p.plan.Suffix == "" {
 				p.renameAt(r.to-1, false) // SQLite's index names carry the suffix too
 			}
 			return

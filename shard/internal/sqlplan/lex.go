@@ -140,6 +140,8 @@ func (l *lexer) step() error {
 		return errors.New("a named placeholder")
 	case c == '@':
 		l.emit(token{kind: variable}, l.nameLength(1, "@."))
+	case isDigit(c) && tokens(l.tokens).is(len(l.tokens)-1, "SAVEPOINT", "TO"):
+		l.word()
 	case isDigit(c) || (c == '.' && isDigit(l.peek(1))):
 		return l.number()
 	case !mysql && strings.HasPrefix(l.sql[l.at:], "\ufeff"):

@@ -39,6 +39,12 @@ type Column struct {
 	NotNull  bool
 	// Unique marks a part of a primary or unique key.
 	Unique bool
+	// PerShardID marks a primary key whose values repeat on other shards.
+	PerShardID bool
+	// A text gene column holds up to Length characters, unless that is zero.
+	// If Binary it holds bytes, and if Padded always Length of them.
+	Length         int
+	Binary, Padded bool
 	// MayBeZero marks an optional parent. Zero in it says nothing about the row's gene.
 	MayBeZero bool
 	// Detachable marks a parent that may be set to NULL, since another column keeps the gene.
@@ -138,6 +144,8 @@ type Plan struct {
 
 	// Table is the first sharded table named, or nil if the statement stays at home.
 	Table *Table
+	// Suffix is the Fold of a shard's suffix that the statement itself puts on a table's name.
+	Suffix string
 	// HomeTable is the first unsharded table named.
 	HomeTable string
 	// Problem says what was not understood. Nothing below it holds if it is set.

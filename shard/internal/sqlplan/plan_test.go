@@ -68,7 +68,7 @@ func readings() map[string][]string {
 		sel + "[u] = 1":                            {"not understood", "[1]"},
 		sel + "u = 1 AND orders.or = 2":            {"[1]"},
 		sel + "u = 1 AND x \ufeffOR 1":             {"[1]", "any"},
-		sel + "u = 1 AND @a := 2":                  {"any", "not understood"},
+		sel + "u = 1 AND @a := 2":                  {"not understood"},
 		sel + "u = 1 AND x IS DISTINCT FROM 2":     {"[1]"},
 		sel + "ORDERS.u = 1":                       {"any", "[1]"},
 		sel + "u = 1 AND x IN (TABLE items)":       {"not understood"},

@@ -161,6 +161,8 @@ func (p *parser) scan(b *block, r part) {
 			p.fail("a SELECT where none is expected")
 		case t.sym == "OVER":
 			b.windowed = true
+		case t.sym == ":=" && p.plan.Kind == Read:
+			p.fail("an assignment to a variable, which would stay on one shard's connection")
 		case t.kind == variable:
 			p.unsplittable("it uses a variable")
 		case p.aggregateAt(i):

@@ -14,7 +14,18 @@ type rename struct {
 	alias bool
 }
 
+// suffixAt returns the suffix that the table's name at i has already.
+func (p *parser) suffixAt(i int) string {
+	if table := p.shardedAt(i); table != nil {
+		return Fold(p.tokens[i].text)[len(table.Name):]
+	}
+	return ""
+}
+
 func (p *parser) renameAt(i int, alias bool) {
+	if p.suffixAt(i) != "" {
+		return
+	}
 	p.plan.renames = append(p.plan.renames, rename{Span: p.tokens[i].Span, name: p.tokens[i].text, alias: alias})
 }
 

@@ -148,6 +148,9 @@ func (p *parser) planOrder(m *Merge, b *block) {
 		if b.distinct && !named && (c.Column == nil || (!allSelected && !byColumn[c])) {
 			p.unsplittable("DISTINCT is ordered by something that is not selected")
 		}
+		if c.Column != nil && c.PerShardID && b.has("LIMIT") && !p.has(b.clauses["ORDER"], ",") {
+			p.unsplittable("it pages by an id that repeats on other shards")
+		}
 		key.Column = c.Column
 		m.Order, m.hidden = append(m.Order, key), append(m.hidden, p.span(expr))
 	}
@@ -199,6 +202,8 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 			m.hidden = append(m.hidden, p.span(call))
 		case p.starts(argument, "DISTINCT") && (!c.carriesGene() || c.MayBeZero):
 			p.unsplittable("DISTINCT spans shards, since its column does not carry the gene")
+		case p.Dialect == MySQL && p.starts(call, "SUM") && slices.ContainsFunc(p.tokens[argument.from:argument.to], func(t token) bool { return t.sym == "/" }):
+			p.unsplittable("each shard would round its own sum of quotients")
 		case fallback.Kind != Null && fallback != Value{Kind: Integer, Text: "0"}:
 			p.unsplittable("a sum's default is not a literal 0")
 		}

@@ -126,7 +126,7 @@ func (p *parser) insertRows(insert *Insert, columns, rows []part) {
 		}
 		row := Row{Span: p.span(r), Values: make([]Value, len(carriers))}
 		for i, at := range positions {
-			if row.Values[i].Kind = Null; at >= 0 {
+			if row.Values[i].Kind = Null; at >= 0 && (cells[at].size() != 1 || !p.starts(cells[at], "DEFAULT")) {
 				row.Values[i] = p.value(cells[at])
 			}
 		}

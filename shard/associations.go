@@ -1,0 +1,122 @@
+package shard
+
+import (
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+	"gorm.io/gorm/schema"
+
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Whenever GORM saves a model it also upserts the loaded associations, such as
+// an order's User. That would be a write to a second database. But if those rows
+// are there already the upsert changes nothing, so a read can take its place.
+
+// savingLoadedKey marks the statements that save associations across the line between home and shards.
+const savingLoadedKey = "shardgene:saving_loaded"
+
+// markingLoaded wraps GORM's association callbacks, which copy their settings to the statements that they run.
+func (c *Cluster) markingLoaded(original func(*gorm.DB)) func(*gorm.DB) {
+	return func(db *gorm.DB) {
+		if model := db.Statement.Schema; model != nil && c.hasAwkwardRelation(model) {
+			if _, inherited := db.Statement.Settings.LoadOrStore(savingLoadedKey, true); !inherited {
+				defer db.Statement.Settings.Delete(savingLoadedKey)
+			}
+		}
+		original(db)
+	}
+}
+
+// hasAwkwardRelation finds a relation whose upsert could be refused.
+func (c *Cluster) hasAwkwardRelation(model *schema.Schema) bool {
+	sharded := c.tableNamed(model.Table) != nil
+	awkward := func(r *schema.Relationship) bool {
+		other := c.tableNamed(r.FieldSchema.Table)
+		return (other != nil) != sharded || (other != nil && len(other.perShard) > 0)
+	}
+	r := &model.Relationships
+	return slices.ContainsFunc(r.BelongsTo, awkward) || slices.ContainsFunc(r.HasOne, awkward) ||
+		slices.ContainsFunc(r.HasMany, awkward) || slices.ContainsFunc(r.Many2Many, awkward)
+}
+
+// alreadySaved tells that the statement is such an upsert, and would change nothing.
+func (c *Cluster) alreadySaved(db *gorm.DB) bool {
+	stmt := db.Statement
+	onConflict, upsert := stmt.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
+	if !upsert || onConflict.UpdateAll || stmt.Schema == nil || len(stmt.Schema.PrimaryFields) == 0 {
+		return false
+	}
+	if _, marked := stmt.Settings.Load(savingLoadedKey); !marked {
+		return false
+	}
+	fields := slices.Clone(stmt.Schema.PrimaryFields)
+	for _, assignment := range onConflict.DoUpdates {
+		source, _ := assignment.Value.(clause.Column)
+		field := stmt.Schema.FieldsByDBName[assignment.Column.Name]
+		if field == nil || source != (clause.Column{Table: "excluded", Name: field.DBName}) {
+			return false
+		}
+		fields = append(fields, field)
+	}
+	if t := c.tableNamed(stmt.Table); t != nil && !slices.ContainsFunc(fields, t.carries) {
+		return false
+	}
+	return allStored(db, fields)
+}
+
+func (t *table) carries(field *schema.Field) bool {
+	column := t.column(field)
+	return column != nil && column.Role != sqlplan.Plain
+}
+
+// allStored tells whether each of the statement's rows is in the table, with its values for the fields.
+func allStored(db *gorm.DB, fields []*schema.Field) bool {
+	stmt := db.Statement
+	rows := recordsOf(stmt)
+	keys, names := make([][]any, len(rows)), make([]string, len(fields))
+	for i, row := range rows {
+		for j, field := range fields {
+			if row.values != nil {
+				return false
+			}
+			value, zero := field.ValueOf(stmt.Context, row.value)
+			if zero {
+				return false
+			}
+			keys[i], names[j] = append(keys[i], value), field.DBName
+		}
+	}
+	if len(rows) == 0 {
+		return false
+	}
+	column, values := schema.ToQueryValues(stmt.Table, names, keys)
+	var found int64
+	err := db.Session(&gorm.Session{NewDB: true}).Table(stmt.Table).Where(clause.IN{Column: column, Values: values}).Count(&found).Error
+	return db.AddError(err) != nil || found == int64(len(rows))
+}
+
+// checkParentsStored refuses to go on to the children of a row that an upsert
+// merged into another: they would point to a number that no row has.
+func checkParentsStored(db *gorm.DB, t *table) error {
+	stmt := db.Statement
+	insert, _ := stmt.Clauses["INSERT"].Expression.(clause.Insert)
+	if _, upsert := stmt.Clauses["ON CONFLICT"]; (!upsert && insert.Modifier == "") || stmt.Schema == nil || t.uniqueKeys < 2 {
+		return nil
+	}
+	relations := &stmt.Schema.Relationships
+	for _, r := range slices.Concat(relations.HasOne, relations.HasMany, relations.Many2Many) {
+		loaded := slices.ContainsFunc(recordsOf(stmt), func(row record) bool {
+			return row.values == nil && !r.Field.ReflectValueOf(stmt.Context, row.value).IsZero()
+		})
+		for _, ref := range r.References {
+			if loaded && ref.OwnPrimaryKey && t.carries(ref.PrimaryKey) && !allStored(db, []*schema.Field{ref.PrimaryKey}) {
+				return refuse(ErrKeyChange, t.Name, fmt.Sprintf("the upsert met a row with another %s, to which the new %s would not point", ref.PrimaryKey.DBName, r.Name),
+					"load the existing row first, as FirstOrCreate does, and add the children to that")
+			}
+		}
+	}
+	return nil
+}
