@@ -25,7 +25,7 @@ linters:
       - path: examples/
         linters: [revive]
         text: "^exported:"
-      - path: examples/
+      - path: (examples/|example_test\.go)
         linters: [gocritic]
         text: exitAfterDefer
 issues:

@@ -26,6 +26,8 @@ func findMySQL(t testing.TB) string {
 	if err != nil {
 		missing(t, "no mysqld on PATH; get one with: micromamba create -y -p DIR -c conda-forge mysql-server=8.4, and add DIR/bin to PATH")
 	}
+	path, err = filepath.EvalSymlinks(path) // mysqld finds its plugins beside itself
+	require.NoError(t, err)
 	return path
 }
 
@@ -59,6 +61,7 @@ func startMySQL(mysqld string, options []string) (*MySQL, error) {
 	p.argv = slices.Concat(base, []string{
 		"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(p.port), "--socket=" + filepath.Join(p.dir, "socket"),
 		"--mysqlx=OFF", "--skip-log-bin", "--performance-schema=OFF", "--max-connections=1000",
+		"--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci", // as in Oracle's builds
 	}, options)
 	p.ready = func(ctx context.Context) error { return server.exec(ctx, "DO 1") }
 	if err := p.Start(); err != nil {

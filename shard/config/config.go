@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/shardgene/shardgene/orderno"
@@ -134,7 +135,7 @@ func Load(path string) (*File, error) {
 }
 
 func (f *File) check(d *decoder, dir string) error {
-	if f.Driver != "mysql" && f.Driver != "sqlite" {
+	if f.Driver = strings.ToLower(f.Driver); f.Driver != "mysql" && f.Driver != "sqlite" {
 		return d.errorAt("driver", "must be mysql or sqlite")
 	}
 	layout, err := f.Layout.Resolve()

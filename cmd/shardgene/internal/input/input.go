@@ -13,7 +13,7 @@ import (
 
 // Options say which values are wanted.
 type Options struct {
-	// Column is a column's name or, if none has that name, its position from 1.
+	// Column is a column's name, or its position from 1.
 	Column string
 	// Usual are the names to look for without Column, best first.
 	Usual []string

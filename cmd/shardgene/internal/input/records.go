@@ -56,9 +56,14 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	}
 }
 
+// scan never yields the part of a line that came before an error.
+func (l *lines) scan() bool {
+	return l.scanner.Err() == nil && l.scanner.Scan() && l.scanner.Err() == nil
+}
+
 // peek reads up to n lines without using them up.
 func (l *lines) peek(n int) []string {
-	for len(l.ahead) < n && l.scanner.Scan() {
+	for len(l.ahead) < n && l.scan() {
 		l.ahead = append(l.ahead, l.scanner.Text())
 	}
 	return l.ahead
@@ -68,7 +73,7 @@ func (l *lines) next() (line string, err error) {
 	switch {
 	case len(l.ahead) > 0:
 		line, l.ahead = l.ahead[0], l.ahead[1:]
-	case l.scanner.Scan():
+	case l.scan():
 		line = l.scanner.Text()
 	case errors.Is(l.scanner.Err(), bufio.ErrTooLong):
 		return "", fmt.Errorf("line %d is longer than 1 MiB; give one value or one row per line", l.number+1)

@@ -68,6 +68,10 @@ func findShape(sample []string, opts Options) (shape, error) {
 			s.delimiter, s.skip = declared[0], 1
 		}
 	}
+	if position, err := strconv.Atoi(opts.Column); err == nil && position > 0 {
+		s.column = position - 1
+		return s, nil
+	}
 	rows := make([][]string, len(sample))
 	for i := s.skip; i < len(sample); i++ {
 		if !isComment(sample[i]) {
@@ -80,10 +84,6 @@ func findShape(sample []string, opts Options) (shape, error) {
 	}
 	if found, err := s.findHeader(rows, names); found || err != nil {
 		return s, err
-	}
-	if position, err := strconv.Atoi(opts.Column); err == nil && position > 0 {
-		s.column = position - 1
-		return s, nil
 	}
 	var widest []string
 	used := map[int]bool{}

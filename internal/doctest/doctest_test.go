@@ -1,0 +1,134 @@
+package doctest
+
+import (
+	"fmt"
+	"go/ast"
+	"go/importer"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardgene/shardgene/shard/config"
+)
+
+// surroundings declares what a fragment may take for granted.
+const surroundings = `package p
+import (
+	"context"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/segment"
+	"github.com/shardgene/shardgene/orderno/sqlstore"
+	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/metrics"
+	"gorm.io/driver/mysql"
+	"gorm.io/gorm"
+)
+type Order struct{ OrderNo orderno.ID; UserID int64 }
+type Item struct{}
+var (
+	ctx context.Context
+	err error
+	db, storeDB *gorm.DB
+	store, storeA, storeB *sqlstore.Store
+	gen *orderno.Generator
+	cluster *shard.Cluster
+	app *config.App
+	dsn0, dsn1 string
+	userID, merchant int64
+	id, lastSeen orderno.ID
+	order Order
+	page []Order
+)
+func _() {
+`
+
+func pages(t *testing.T) map[string]string {
+	paths, err := filepath.Glob("../../docs/*.md")
+	require.NoError(t, err)
+	texts := map[string]string{}
+	for _, path := range append(paths, "../../README.md") {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		texts[path] = string(text)
+	}
+	return texts
+}
+
+func blocks(t *testing.T, language string) map[string]string {
+	found := map[string]string{}
+	for path, text := range pages(t) {
+		for i, block := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(text, -1) {
+			found[fmt.Sprint(filepath.Base(path), " block ", i+1)] = block[1]
+		}
+	}
+	require.NotEmpty(t, found)
+	return found
+}
+
+func TestGoCodeCompiles(t *testing.T) {
+	listing, err := exec.Command("go", "list", "-deps", "-export", "-f", "{{.ImportPath}}={{.Export}}", "../../shard/...").Output()
+	require.NoError(t, err)
+	exports := map[string]string{}
+	for line := range strings.Lines(string(listing)) {
+		name, file, _ := strings.Cut(strings.TrimSpace(line), "=")
+		exports[name] = file
+	}
+	files := token.NewFileSet()
+	imports := importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
+	problems := func(name, code string) (found []string) {
+		if !strings.HasPrefix(code, "package ") {
+			code = surroundings + code + "}"
+		}
+		file, err := parser.ParseFile(files, name, code, 0)
+		require.NoError(t, err)
+		checker := types.Config{Importer: imports, Error: func(err error) {
+			// A fragment need not use all that it declares.
+			if !strings.Contains(err.Error(), "declared and not used") && !strings.Contains(err.Error(), "imported and not used") {
+				found = append(found, err.Error())
+			}
+		}}
+		_, _ = checker.Check("p", files, []*ast.File{file}, nil)
+		return found
+	}
+	require.NotEmpty(t, problems("a mistake", "gen.Next(ctx, \"37\")\n"))
+	for name, code := range blocks(t, "go") {
+		assert.Empty(t, problems(name, code))
+	}
+}
+
+func TestConfigsLoad(t *testing.T) {
+	t.Setenv("DB_PASSWORD", "secret")
+	for name, text := range blocks(t, "yaml") {
+		path := filepath.Join(t.TempDir(), "shardgene.yaml")
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		_, err := config.Load(path)
+		assert.NoError(t, err, name)
+	}
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	for path, text := range pages(t) {
+		for _, link := range regexp.MustCompile(`\]\(([^)# ]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(text, -1) {
+			target := path
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(path), link[1])
+			}
+			content, err := os.ReadFile(target)
+			if assert.NoError(t, err, path) && link[2] != "" {
+				assert.Contains(t, strings.ToLower(string(content)), "# "+strings.ReplaceAll(link[2], "-", " ")+"\n", path)
+			}
+		}
+	}
+}

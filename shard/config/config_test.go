@@ -1,0 +1,133 @@
+package config_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"gorm.io/driver/mysql"
+	"gorm.io/gorm"
+	"gorm.io/gorm/schema"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/config"
+)
+
+const password = "hunter2: #x"
+
+func ExampleLoad() {
+	_ = os.Setenv("SHOP_PASSWORD", "secret")
+	file, err := config.Load("testdata/shardgene.yaml")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(file.Shards[0].Name, file.Shards[0].DSN, file.Layout.MachineBits)
+	// Output: db0 (hidden) 4
+}
+
+func load(t *testing.T, text string) (*config.File, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "shardgene.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return config.Load(path)
+}
+
+func sample(t *testing.T) string {
+	t.Setenv("SHOP_PASSWORD", password)
+	text, err := os.ReadFile("testdata/shardgene.yaml")
+	require.NoError(t, err)
+	return string(text)
+}
+
+func TestAFileIsReadHoweverItWasSaved(t *testing.T) {
+	text := sample(t)
+	want, err := load(t, text)
+	require.NoError(t, err)
+	require.Equal(t, config.Pool{MaxOpen: 20, MaxLifetime: 5 * time.Minute}, want.Shards[0].Pool)
+	require.Equal(t, "01", want.Shards[1].Suffix)
+	require.Equal(t, "v1 time=41 datacenter=0 machine=4 gene=6 sequence=12 tag=0 epoch=1704067200000 gene_last=false hash_keys=true",
+		orderno.Layout(want.Layout).String())
+	dialector, _ := want.Dialector(want.Home).(*mysql.Dialector)
+	require.Equal(t, password, dialector.DSNConfig.Passwd)
+
+	for _, saved := range []string{"\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), "---\n" + text + "---\n", strings.Replace(text, "mysql", "MySQL", 1)} {
+		got, err := load(t, saved)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+	asJSON, err := json.Marshal(want)
+	require.NoError(t, err)
+	require.NotContains(t, fmt.Sprintf("%v %+v %#v %s", want, want, want, asJSON), "hunter2")
+}
+
+func TestMistakesGiveTheirLineAndNoPassword(t *testing.T) {
+	text := sample(t)
+	const dsn = "shop:${SHOP_PASSWORD}@tcp(127.0.0.1:3306)/shop1"
+	for _, c := range [][3]string{
+		{"    suffix:", "    sufix:", ":10: shards[1].sufix: unknown key; use one of: name, dsn, suffix"},
+		{"tables:", "driver: mysql\ntables:", ":11: driver: is given twice"},
+		{dsn, "a:${NOT_SET_ANYWHERE}@tcp(h)/d", ":9: shards[1].dsn: the variable NOT_SET_ANYWHERE is not set"},
+		{dsn, "a:hunter2${@tcp(h)/d", ":9: shards[1].dsn: has"},
+		{dsn, "a:hunter2/d", ":9: shards[1].dsn: is not a MySQL DSN"},
+		{dsn, "a:hunter2(h)/d", ":9: shards[1].dsn: is not a MySQL DSN"},
+		{dsn, "mysql://a:hunter2@h:3306/d", ":9: shards[1].dsn: is not a MySQL DSN"},
+		{dsn, "*hunter2", "unknown anchor"},
+		{dsn, "", ":9: shards[1].dsn: is missing"},
+		{"  - name: db1\n    dsn: " + dsn + "\n    suffix: 01", "  - a:hunter2@tcp(h)/d", ":8: shards[1]: must be"},
+		{"max_open: 20", "max_open: a:hunter2@tcp(h)/d", ":7: shards[0].pool.max_open: must be a whole number"},
+		{"max_open: 20", "dsn:a:hunter2@tcp(h)/d", ":7: shards[0].pool.(not shown): unknown key"},
+		{"max_open: 20", "max_open: 4.5", "must be a whole number"},
+		{"5m", "5", "must be a duration"},
+		{"gene_bits: 6", "gene_bits: 11", ":2: layout: "},
+		{"hash_keys: true", "hash_keys: maybe", "must be true or false"},
+		{"name: db1", "name: db0", ":4: shards: "},
+		{"suffix: 01", "genes: [1]", "gene 0 has no shard"},
+		{"driver: mysql", "driver: postgres", ":1: driver: must be"},
+		{"driver: mysql", "driver: sqlite", ":3: home: looks like a server's DSN"},
+		{"    key: user_id\n    numbers: order_no\n", "", ":12: tables[0]: has no key"},
+		{text, "# nothing\n", "the file is empty"},
+	} {
+		_, err := load(t, strings.Replace(text, c[0], c[1], 1))
+		require.ErrorIs(t, err, config.ErrInvalid, c[1])
+		require.ErrorContains(t, err, c[2])
+		require.NotContains(t, err.Error(), "hunter")
+	}
+}
+
+type Order struct {
+	OrderNo orderno.ID `gorm:"primaryKey"`
+	UserID  int64
+}
+
+type Item struct{ ID, OrderNo orderno.ID }
+
+func TestModelsAreBoundByName(t *testing.T) {
+	const text = "driver: sqlite\nhome: h\nshards: [{name: a, dsn: s, suffix: _a}, {name: b, dsn: s, suffix: _b}]\n" +
+		"tables: [{name: t_orders, key: user_id, numbers: order_no}, {name: t_items, numbers: id, parents: order_no}]\n"
+	open := func(text string, models ...any) (*config.App, error) {
+		file, err := load(t, text)
+		require.NoError(t, err)
+		return file.Open(t.Context(), config.Options{
+			Models: models, Migrate: true, Machine: orderno.Fixed(1), GORM: &gorm.Config{NamingStrategy: schema.NamingStrategy{TablePrefix: "t_"}},
+		})
+	}
+	app, err := open(text, &Item{}, &Order{})
+	require.NoError(t, err)
+	require.NoError(t, app.DB.Create(&[]Order{{UserID: 1}, {UserID: 2}}).Error)
+	require.NoError(t, app.Close())
+
+	_, err = open(text, &Order{})
+	require.ErrorContains(t, err, `"t_items" has no model`)
+	_, err = open(strings.Replace(text, "t_items", "items", 1), &Order{}, &Item{})
+	require.ErrorContains(t, err, `"t_items", which the file does not list`)
+	_, err = open(strings.Replace(text, "user_id", "UserID", 1), &Order{}, &Item{})
+	require.ErrorContains(t, err, `no column "UserID"`)
+	_, err = open(text+"stores: {sql: store}", &Order{}, &Item{})
+	require.ErrorContains(t, err, "leave Options.Machine unset")
+}
