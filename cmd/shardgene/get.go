@@ -33,6 +33,8 @@ func (c *cli) getCommand() *cobra.Command {
 		src.wantNumbers(file)
 		ctx := cmd.Context()
 		return src.eachNumber(ctx, c, args, orderno.Layout(file.Layout), func(id orderno.ID, _ orderno.Parts) (err error) {
+			ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
+			defer cancel()
 			found := fetched{Number: id, Shard: "any shard"}
 			look := func(_ context.Context, place shard.Place) error {
 				rows, err := lookup.Family(place, file.Tables, id)

@@ -6,15 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardgene/shardgene/orderno/segment"
 	"github.com/shardgene/shardgene/shard/config"
 )
-
-const storeTimeout = 30 * time.Second
 
 type counterRow struct {
 	Tag    string `json:"tag"`
@@ -62,7 +59,7 @@ func (c *cli) withCounters(do func(context.Context, *config.OpenStores, []string
 		if len(stores.SQL) == 0 {
 			return errors.New("the config has no store for counters; add stores.sql")
 		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), storeTimeout)
+		ctx, cancel := context.WithTimeout(cmd.Context(), databaseTimeout)
 		defer cancel()
 		return do(ctx, stores, args)
 	}

@@ -17,7 +17,10 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 )
 
-const defaultConfig = "shardgene.yaml"
+const (
+	defaultConfig   = "shardgene.yaml"
+	databaseTimeout = 30 * time.Second
+)
 
 func (c *cli) namedConfig() string { return cmp.Or(c.configPath, os.Getenv("SHARDGENE_CONFIG")) }
 

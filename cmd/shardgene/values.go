@@ -64,7 +64,7 @@ func (s *source) warn(c *cli, message string) {
 	}
 }
 
-func (s *source) open(c *cli, args []string) (iter.Seq2[input.Value, error], error) {
+func (s *source) open(ctx context.Context, c *cli, args []string) (iter.Seq2[input.Value, error], error) {
 	s.Note = func(message string) { s.warn(c, message) }
 	switch {
 	case len(args) > 0 && s.file != "":
@@ -85,19 +85,33 @@ func (s *source) open(c *cli, args []string) (iter.Seq2[input.Value, error], err
 			size = info.Size()
 		}
 		r = file
+	} else {
+		s.Typed, r = isTerminal(c.stdin), interruptible(ctx, c, r)
 	}
-	if s.quiet || !c.showsResults {
+	if !s.Typed && (s.quiet || !c.showsResults) {
 		bar := c.progress("reading", size, true)
 		s.finish, r = func() { _ = bar.Finish() }, io.TeeReader(r, bar)
 	}
 	return input.Read(r, s.Options), nil
 }
 
+// interruptible lets a signal end the wait for input.
+func interruptible(ctx context.Context, c *cli, r io.Reader) io.Reader {
+	out, in := io.Pipe()
+	go func() {
+		_, err := io.Copy(in, r)
+		in.CloseWithError(err)
+	}()
+	context.AfterFunc(ctx, func() { in.CloseWithError(ctx.Err()) })
+	c.closers = append(c.closers, out.Close)
+	return out
+}
+
 // each calls use for every good value. A bad one is reported with its line and
 // does not stop the others, but the command then fails.
 func (s *source) each(ctx context.Context, c *cli, args []string, use func(input.Value) error) error {
 	s.finish = func() {}
-	values, err := s.open(c, args)
+	values, err := s.open(ctx, c, args)
 	if err != nil {
 		return err
 	}
@@ -118,6 +132,9 @@ func (s *source) each(ctx context.Context, c *cli, args []string, use func(input
 			if err = use(v); err != nil {
 				err = fmt.Errorf("%s%w", v.Where(), err)
 			}
+		}
+		if c.showsResults || s.Typed {
+			_ = c.stdout.Flush() // run reports a failure
 		}
 		if err != nil {
 			if s.failures++; s.failures <= messagesShown {

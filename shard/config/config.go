@@ -149,6 +149,9 @@ func (f *File) check(d *decoder, dir string) error {
 	if _, err := f.Router(); err != nil {
 		return d.errorAt("shards", err.Error())
 	}
+	if err := f.checkStores(d); err != nil {
+		return err
+	}
 	for i, t := range f.Tables {
 		at := fmt.Sprintf("tables[%d]", i)
 		switch {
@@ -158,6 +161,22 @@ func (f *File) check(d *decoder, dir string) error {
 			return d.errorAt(at, "has no key, numbers or parents; name the columns that carry the gene")
 		case slices.IndexFunc(f.Tables, func(other Table) bool { return other.Name == t.Name }) < i:
 			return d.errorAt(at, "is listed twice")
+		}
+	}
+	return nil
+}
+
+func (f *File) checkStores(d *decoder) error {
+	s, room := f.Stores, orderno.Layout(f.Layout).Capacity()
+	switch {
+	case s.Datacenter >= room.Datacenters:
+		return d.errorAt("stores.datacenter", fmt.Sprintf("must be below %d in this layout", room.Datacenters))
+	case s.FirstMachine >= room.Machines || s.Machines > room.Machines-s.FirstMachine:
+		return d.errorAt("stores.machines", fmt.Sprintf("goes past the layout's last machine id, %d; narrow the range", room.Machines-1))
+	}
+	for i, dsn := range s.SQL {
+		if slices.IndexFunc(s.SQL, func(other DSN) bool { return other.reveal() == dsn.reveal() }) < i {
+			return d.errorAt(fmt.Sprintf("stores.sql[%d]", i), "is listed twice; give each stripe a database of its own")
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,8 @@ import (
 )
 
 const dialTimeout = 5 * time.Second
+
+var passwordParameter = regexp.MustCompile(`(?i)(^|[?&;\s])(password|passwd|pwd)\s*=`)
 
 // DSN is a database's address. It prints as "(hidden)", since it may hold a password.
 type DSN struct {
@@ -37,10 +40,19 @@ func (d DSN) reveal() string {
 
 // prepare checks the DSN without quoting it, as the driver's errors would.
 func (d *DSN) prepare(driverName, dir string) (problem string) {
+	// The MySQL driver panics on a parameter that it has dropped.
+	defer func() {
+		if recover() != nil {
+			problem = "has a parameter that the driver no longer has, such as strict; remove it"
+		}
+	}()
 	text := d.reveal()
 	switch {
 	case text == "":
 		return "is missing; give a DSN"
+	case passwordParameter.MatchString(text):
+		// It would come back in the server's or the file system's error.
+		return "has its password as a parameter; write it as user:password@tcp(host:3306)/database, with driver mysql"
 	case driverName == "mysql":
 		cfg, err := driver.ParseDSN(text)
 		if err != nil || cfg.DBName == "" || !slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, cfg.Net) || strings.Contains(cfg.Addr, "@") {

@@ -72,6 +72,7 @@ var (
 	errRounded   = errors.New("was rounded by a spreadsheet, and its last digits are lost; export the column as text")
 	errNotAnID   = errors.New("is not a whole number of 0 or above")
 	errTooLong   = errors.New("does not fit 63 bits; check it for extra digits")
+	errSeveral   = errors.New("could be one number or several; remove the commas, or put each on a line of its own")
 	errAmbiguous = errors.New("could be a decimal or have a thousands separator; export the column as text")
 )
 

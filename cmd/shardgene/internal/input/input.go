@@ -19,6 +19,8 @@ type Options struct {
 	Usual []string
 	// Text takes values as strings, and not as integers.
 	Text bool
+	// Typed values are one to a line, so that each is answered before the next is read.
+	Typed bool
 	// Note is told of each line that is passed over although it has text.
 	Note func(message string)
 }
@@ -41,9 +43,12 @@ func (v Value) Where() string {
 	return fmt.Sprintf("line %d: ", v.Line)
 }
 
-func parse(cell string, line int, text bool) Value {
+// parse reads a cell. alone tells that no delimiter or header says where it ends.
+func parse(cell string, line int, text, alone bool) Value {
 	v := Value{Line: line}
-	if text {
+	if !text && alone && strings.Contains(cell, ",") && grouped.MatchString(strings.TrimSpace(cell)) {
+		v.Err = errSeveral
+	} else if text {
 		v.Text = unwrap(readings(cell)[0])
 		if scientific.MatchString(v.Text) && strings.Contains(v.Text, "+") {
 			v.Err = errRounded
@@ -61,7 +66,7 @@ func parse(cell string, line int, text bool) Value {
 func Arguments(args []string, opts Options) iter.Seq2[Value, error] {
 	return func(yield func(Value, error) bool) {
 		for _, arg := range args {
-			if !yield(parse(arg, 0, opts.Text), nil) {
+			if !yield(parse(arg, 0, opts.Text, true), nil) {
 				return
 			}
 		}
@@ -78,11 +83,14 @@ func Read(r io.Reader, opts Options) iter.Seq2[Value, error] {
 }
 
 func read(r io.Reader, opts Options, yield func(Value) bool) error {
-	source, err := newLines(r)
+	source, err := newLines(r, opts.Typed)
 	if err != nil {
 		return err
 	}
-	s, err := findShape(source.peek(sampleLines), opts)
+	var s shape
+	if !opts.Typed {
+		s, err = findShape(source.peek(sampleLines), opts)
+	}
 	for err == nil && source.number < s.skip {
 		var line string
 		if line, err = source.next(); source.number < s.skip && looksLikeData(line, s) {
@@ -99,24 +107,28 @@ func read(r io.Reader, opts Options, yield func(Value) bool) error {
 		if s.column < len(cells) {
 			cell = cells[s.column]
 		}
+		comment := isComment(cells[0]) && (len(cells) < s.width || s.width < 2 || !allDigits(plain(cell)))
 		switch {
-		case s.width > 0 && len(cells) > s.width && len(filled(cells[s.width:])) > 0 && !isComment(cells[0]):
+		case s.width > 0 && len(cells) > s.width && len(filled(cells)) > 0 && !comment:
 			// An unquoted delimiter inside a cell has shifted the rest.
-			if !yield(Value{Line: line, Err: fmt.Errorf("line %d has more cells than the header; put quotes around cells that contain %q", line, s.delimiter)}) {
+			if !yield(Value{Line: line, Err: fmt.Errorf("line %d has more cells than the other rows; put quotes around cells that contain %q", line, s.delimiter)}) {
 				return io.EOF
 			}
 			continue
-		case allDigits(cell) && !isComment(cells[0]):
-		case len(filled(cells)) == 0 || isComment(cells[0]) || (s.header != "" && sameName(cell, s.header)):
+		case allDigits(cell) && !comment:
+		case len(filled(cells)) == 0 || comment || (s.header != "" && sameName(cell, s.header)):
 			continue
 		case unwrap(cell) == "":
 			opts.Note(fmt.Sprintf("line %d has no value in the column, and was passed over", line))
 			continue
-		case !begun && !opts.Text && line <= sampleLines && isHeading(cell):
+		case !begun && line <= sampleLines && isHeading(cell) && (!opts.Text || slices.ContainsFunc(opts.Usual, func(name string) bool { return sameName(cell, name) })):
 			opts.Note(fmt.Sprintf("line %d, %.40q, was taken for a heading", line, unwrap(readings(cell)[0])))
 			continue
 		}
-		if begun = true; !yield(parse(cell, line, opts.Text)) {
+		if !begun && opts.Text && !opts.Typed {
+			opts.Note(fmt.Sprintf("line %d, %.40q, is taken as the first id; if it is a heading, name the column with --column", line, cell))
+		}
+		if begun = true; !yield(parse(cell, line, opts.Text, s.delimiter == 0)) {
 			return io.EOF
 		}
 	}

@@ -51,7 +51,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		{"1,2\n3,4\n", "2", "1:2 2:4"},
 		{"note,order_no\n\"two\nlines, \"\"quoted\"\"\",7\n5\" disk,8\nnote,order_no\nx,9\n", "", "2:7 4:8 6:9"},
 		{"'" + n + "\n=\"" + n + "\"\n\u200b１２３\u00a0\n“4”\n", "", "1:" + n + " 2:" + n + " 3:123 4:4"},
-		{"1,234,567\n1 234\n12.0\n007\n", "", "1:1234567 2:1234 3:12 4:7"},
+		{"137,100\n138,250\n", "1", "1:137 2:138"},
+		{"t,order_no\n# 1 fan,37\n# a comment, with a comma\nb,38\n", "", "2:37 4:38"},
+		{"a,order_no\nx,1,\ny,2,\n", "", "2:1 3:2"},
+		{encode(t, unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), "订单号\r\n77\r\n"), "", "2:77"},
+		{"\"1,234,567\"\n1 234\n12.0\n007\n", "", "1:1234567 2:1234 3:12 4:7"},
 		{utf16(unicode.LittleEndian, unicode.UseBOM), "", "2:" + n},
 		{utf16(unicode.BigEndian, unicode.UseBOM), "", "2:" + n},
 		{utf16(unicode.LittleEndian, unicode.IgnoreBOM), "", "2:" + n},
@@ -60,6 +64,13 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		require.Equal(t, c.want, strings.Join(readAll(c.text, Options{Column: c.column}), " "), "%q", c.text)
 	}
 	require.Equal(t, []string{"ada", "007"}, readAll("id,x\n'ada',1\n007,2\n", Options{Column: "id", Text: true}))
+}
+
+func TestAShiftedRowIsNotReadByPosition(t *testing.T) {
+	got := readAll("name,qty,order_no\nLee, Ann,2,37\nBob,1,38\n", Options{Column: "3"})
+	require.Contains(t, got[0], "line 2 has more cells")
+	require.Equal(t, []string{"3:38"}, got[1:])
+	require.Equal(t, []string{"ada"}, readAll("order_no,x\nada,1\n", Options{Column: "1", Text: true}))
 }
 
 func TestWhatCannotBeReadSaysWhy(t *testing.T) {
@@ -74,7 +85,9 @@ func TestWhatCannotBeReadSaysWhy(t *testing.T) {
 		{"a,b\n1,2\n", "", "choose one with --column"},
 		{"a,b\n1,2\n", "c", `no column is named "c"`},
 		{"a,a\n1,2\n", "a", "two columns named"},
-		{"name,order_no\nLee,5,7\n", "", "line 2 has more cells than the header"},
+		{"name,order_no\nLee,5,7\n", "", "line 2 has more cells"},
+		{"name,qty,order_no,note\nLee, Ann,2,37,\n", "", "line 2 has more cells"},
+		{"137,100\n138,250\n", "", "several columns"},
 		{"name,order_no\n\"Lee,5\nAnn,6\n\"Bob\",7\n", "", "line 2 opens a quote"},
 		{"PK\x03\x04", "", "save it as CSV"},
 		{strings.Repeat("1", 2<<20), "", "line 1 is longer"},

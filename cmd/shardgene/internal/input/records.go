@@ -23,18 +23,28 @@ type lines struct {
 	number int
 }
 
-func newLines(r io.Reader) (*lines, error) {
+func newLines(r io.Reader, typed bool) (*lines, error) {
 	buffered := bufio.NewReaderSize(r, 64<<10)
-	start, _ := buffered.Peek(4)
+	var start []byte
+	if !typed {
+		start, _ = buffered.Peek(256)
+	}
+	// Without a byte-order mark, UTF-16 shows by the zero half of each digit and line end.
+	var zeros [2]int
+	for i, b := range start {
+		if b == 0 {
+			zeros[i%2]++
+		}
+	}
 	r = buffered
 	switch {
 	case bytes.HasPrefix(start, []byte("PK\x03\x04")) || bytes.HasPrefix(start, []byte("\xd0\xcf\x11\xe0")) || bytes.HasPrefix(start, []byte("\x1f\x8b")):
 		return nil, errors.New("this is a workbook or an archive; save it as CSV, with the column formatted as text")
 	case bytes.HasPrefix(start, []byte("\xef\xbb\xbf")):
 		_, _ = buffered.Discard(3)
-	case bytes.HasPrefix(start, []byte("\xfe\xff")) || (len(start) > 1 && start[0] == 0):
+	case bytes.HasPrefix(start, []byte("\xfe\xff")) || (zeros[0] > zeros[1] && !bytes.HasPrefix(start, []byte("\xff\xfe"))):
 		r = transform.NewReader(r, unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder())
-	case bytes.HasPrefix(start, []byte("\xff\xfe")) || (len(start) > 1 && start[1] == 0):
+	case bytes.HasPrefix(start, []byte("\xff\xfe")) || zeros[1] > 0:
 		r = transform.NewReader(r, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder())
 	}
 	l := &lines{scanner: bufio.NewScanner(r)}

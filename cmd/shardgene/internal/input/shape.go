@@ -18,7 +18,7 @@ type shape struct {
 	// header is the column's own heading, which is on line skip.
 	header string
 	skip   int
-	// width is the number of cells in the header.
+	// width is the number of cells that a row may have, or zero.
 	width int
 }
 
@@ -44,8 +44,7 @@ func delimiterOf(sample []string) (best byte) {
 				continue
 			}
 			rows++
-			// A comma may be part of one number.
-			number := delimiter == ',' && (scientific.MatchString(plain(line)) || grouped.MatchString(plain(line)))
+			number := delimiter == ',' && scientific.MatchString(plain(line))
 			if cells, _ := split(line, delimiter, nil); len(cells) > 1 && !number {
 				divided++
 			}
@@ -68,21 +67,26 @@ func findShape(sample []string, opts Options) (shape, error) {
 			s.delimiter, s.skip = declared[0], 1
 		}
 	}
-	if position, err := strconv.Atoi(opts.Column); err == nil && position > 0 {
-		s.column = position - 1
-		return s, nil
-	}
 	rows := make([][]string, len(sample))
 	for i := s.skip; i < len(sample); i++ {
 		if !isComment(sample[i]) {
 			rows[i], _ = split(sample[i], s.delimiter, nil)
 		}
 	}
+	if position, err := strconv.Atoi(opts.Column); err == nil && position > 0 {
+		s.column, s.width = position-1, usualWidth(rows)
+		return s, nil
+	}
 	names := opts.Usual
 	if opts.Column != "" {
 		names = []string{opts.Column}
 	}
 	if found, err := s.findHeader(rows, names); found || err != nil {
+		// Some exports end every row, but not the header, with a delimiter.
+		data := slices.DeleteFunc(slices.Clone(rows[s.skip:]), func(row []string) bool { return len(filled(row)) == 0 })
+		if len(data) > 1 && !slices.ContainsFunc(data, func(row []string) bool { return len(row) <= s.width || unwrap(row[len(row)-1]) != "" }) {
+			s.width++
+		}
 		return s, err
 	}
 	var widest []string
@@ -104,6 +108,19 @@ func findShape(sample []string, opts Options) (shape, error) {
 		return s, fmt.Errorf("there are several columns, %.40q; choose one with --column NAME, or --column 1 for the first", widest)
 	}
 	return s, nil
+}
+
+// usualWidth is the commonest number of cells, or the least of several.
+func usualWidth(rows [][]string) (width int) {
+	counts := map[int]int{}
+	for _, row := range rows {
+		if n := len(row); n > 1 {
+			if counts[n]++; counts[n] > counts[width] || (counts[n] == counts[width] && n < width) {
+				width = n
+			}
+		}
+	}
+	return width
 }
 
 // findHeader looks for the names in their order. Of a title and a header that both have one, it takes the wider.
