@@ -19,20 +19,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// writeAcross runs a write on each of its shards in turn. Outside a
-// transaction it begins one, so that only a failed commit can leave it half done.
+// writeAcross runs a write on each of its shards in turn, in the connection's transaction.
 func (c *conn) writeAcross(ctx context.Context, r route, write func(gorm.ConnPool, sqlplan.Statement) error) error {
-	if c.tx == nil {
-		tx := c.begin(ctx, nil)
-		err := tx.admit(ctx, &r)
-		if err == nil {
-			err = tx.writeAcross(ctx, r, write)
-		}
-		if err != nil {
-			tx.doom(err)
-		}
-		return tx.Commit()
-	}
 	if err := c.joinAll(ctx, r); err != nil {
 		return err
 	}
@@ -163,7 +151,7 @@ func (c *conn) readAcross(ctx context.Context, r route, read readFunc) (replay.R
 			}
 			pool, err := c.pool(ctx, s.target(), c.prepared)
 			if err == nil {
-				parts[i], err = read(ctx, pool, r.plan.RenderMerge(s.suffix, r.args, perShard))
+				parts[i], err = read(ctx, pool, r.planFor(i).RenderMerge(s.suffix, r.args, perShard))
 			}
 			return s.failure(c.cluster, err)
 		})

@@ -176,7 +176,9 @@ func TestAWordExpires(t *testing.T) {
 		cluster, err := shard.New(w.cfg)
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, cluster.Close()) })
-		cluster.SetTrust(trust)
+		for i := range w.dsns {
+			require.NoError(t, w.direct(t, i).Exec("UPDATE shardgene_shards SET trust_ms = ?", trust.Milliseconds()).Error)
+		}
 		db := w.plain(t, w.homeDSN, gorm.Config{})
 		require.NoError(t, db.Use(cluster))
 		return cluster, db

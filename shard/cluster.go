@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"gorm.io/gorm"
@@ -29,7 +28,6 @@ type Cluster struct {
 	// lastOwner is where each gene was last found. That shard's word still decides.
 	lastOwner []atomic.Pointer[slot]
 	seed      atomic.Pointer[string]
-	trust     time.Duration
 
 	// Set by Initialize.
 	root     *gorm.DB
@@ -77,7 +75,7 @@ func New(cfg Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{cfg: cfg, trust: catalogTrust, plans: plans, replay: replay.Open(), stop: func() {}}
+	c := &Cluster{cfg: cfg, plans: plans, replay: replay.Open(), stop: func() {}}
 	for _, s := range cfg.Shards {
 		if err := c.addShard(s); err != nil {
 			return nil, errors.Join(err, c.Close())

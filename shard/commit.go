@@ -19,6 +19,9 @@ func (t *transaction) Commit() error {
 	if err := cmp.Or(t.doomed, t.ctx.Err()); err != nil {
 		return err
 	}
+	if err := t.checkReliedLocked(); err != nil {
+		return err
+	}
 	order, shards := t.writersLocked()
 	if len(order) == 0 && len(t.participants) == 1 {
 		order = t.participants // a SELECT can call a routine that writes

@@ -7,7 +7,6 @@ import (
 
 	"gorm.io/gorm"
 
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -16,7 +15,7 @@ type conn struct {
 	cluster *Cluster
 	tx      *transaction
 	// direct is the shard of a Place, which gets all statements.
-	direct *slot
+	direct pin
 	// foreign is a pool that the plugin does not control. It can serve only home.
 	foreign  gorm.ConnPool
 	prepared bool
@@ -54,8 +53,8 @@ func (s *slot) target() target { return target{s.name, s.db} }
 
 // unrouted returns where statements go that name no sharded table.
 func (c *conn) unrouted() target {
-	if c.direct != nil {
-		return c.direct.target()
+	if c.direct.slot != nil {
+		return c.direct.slot.target()
 	}
 	return target{Home, c.cluster.home}
 }
@@ -84,7 +83,7 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (*sql.Stmt, err
 	if plan.Table != nil {
 		return nil, refuse(ErrUnsupported, plan.Table.Name, "a statement that is prepared by hand cannot be routed", "use GORM's PrepareStmt option")
 	}
-	r, err := c.admit(ctx, query, nil)
+	r, err := c.admit(ctx, query, nil, false)
 	if err != nil {
 		return nil, err
 	}
@@ -95,73 +94,12 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (*sql.Stmt, err
 	return pool.PrepareContext(ctx, query)
 }
 
-func (c *conn) ExecContext(ctx context.Context, query string, args ...any) (result sql.Result, err error) {
-	began := c.cluster.traceStart()
-	r, err := c.admit(ctx, query, args)
-	switch {
-	case err != nil:
-	case c.tx != nil && r.plan.Kind >= sqlplan.Savepoint:
-		result, err = affected(0), c.tx.savepoint(ctx, r.plan)
-	case len(r.slots) > 1:
-		result, err = c.execAcross(ctx, r)
-	default:
-		var pool gorm.ConnPool
-		if pool, err = c.pool(ctx, r.target(), c.prepared); err == nil {
-			stmt := r.statement(0)
-			result, err = pool.ExecContext(ctx, stmt.SQL, stmt.Args...)
-		}
-	}
-	return result, c.finish(ctx, &r, began, err)
-}
-
-func (c *conn) QueryContext(ctx context.Context, query string, args ...any) (rows *sql.Rows, err error) {
-	began := c.cluster.traceStart()
-	r, err := c.admit(ctx, query, args)
-	switch {
-	case err != nil:
-	case len(r.slots) > 1:
-		var result replay.Result
-		if result, err = c.queryAcross(ctx, r); err == nil {
-			rows, err = c.cluster.replay.Rows(ctx, result)
-		}
-	default:
-		var pool gorm.ConnPool
-		if pool, err = c.pool(ctx, r.target(), c.prepared); err == nil {
-			stmt := r.statement(0)
-			rows, err = pool.QueryContext(ctx, stmt.SQL, stmt.Args...)
-		}
-	}
-	return rows, c.finish(ctx, &r, began, err)
-}
-
-func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) (row *sql.Row) {
-	began := c.cluster.traceStart()
-	r, err := c.admit(ctx, query, args)
-	switch {
-	case err != nil:
-	case len(r.slots) > 1:
-		var result replay.Result
-		if result, err = c.queryAcross(ctx, r); err == nil {
-			row = c.cluster.replay.Row(ctx, result)
-		}
-	default:
-		// Never prepared: GORM's cache answers a failure with a Row that panics.
-		var pool gorm.ConnPool
-		if pool, err = c.pool(ctx, r.target(), false); err == nil {
-			stmt := r.statement(0)
-			row = pool.QueryRowContext(ctx, stmt.SQL, stmt.Args...)
-			err = row.Err()
-		}
-	}
-	if err = c.finish(ctx, &r, began, err); err != nil {
-		return replay.Failure(err)
-	}
-	return row
-}
-
 // admit routes a statement and checks it against the transaction, before anything is sent.
-func (c *conn) admit(ctx context.Context, query string, args []any) (route, error) {
+func (c *conn) admit(ctx context.Context, query string, args []any, careful bool) (route, error) {
 	r, err := c.route(ctx, query, args)
+	if err == nil {
+		err = c.guard(&r, careful)
+	}
 	switch {
 	case err != nil:
 	case c.tx != nil:
@@ -170,7 +108,7 @@ func (c *conn) admit(ctx context.Context, query string, args []any) (route, erro
 		err = c.begin(ctx, nil).admit(ctx, &r)
 	}
 	if err != nil {
-		r.slots, r.unrouted = nil, target{}
+		r.slots, r.legs, r.unrouted = nil, nil, target{}
 		c.doom(err)
 	}
 	return r, err

@@ -42,6 +42,11 @@ var (
 	// ErrUnavailable reports a shard that cannot be reached; the error is a
 	// [*DatabaseError]. As on one database, a write whose connection broke may have happened.
 	ErrUnavailable = errors.New("shard: database unavailable")
+	// ErrMoved reports that a gene moved under a transaction or a pinned
+	// statement. Nothing of it was written, so it is safe to retry from its start.
+	ErrMoved = errors.New("shard: a gene has moved")
+	// ErrMoving reports a change of schema that must wait for a move.
+	ErrMoving = errors.New("shard: a move is under way")
 	// ErrClosed reports a call after Close.
 	ErrClosed = errors.New("shard: cluster is closed")
 )

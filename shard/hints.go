@@ -7,6 +7,7 @@ type hints struct {
 	scatter, nonAtomic bool
 	pinned             bool
 	shard              string
+	genes              []int // see pin
 }
 
 type hintsKey struct{}
@@ -36,8 +37,10 @@ func NonAtomicWrites(ctx context.Context) context.Context {
 // Pin sends statements on sharded tables to the named shard, with or without a
 // key, so they see only its rows. Unsharded tables stay at home, and a new row
 // must still belong to the shard.
-func Pin(ctx context.Context, shard string) context.Context {
+func Pin(ctx context.Context, shard string) context.Context { return pinGenes(ctx, shard, nil) }
+
+func pinGenes(ctx context.Context, shard string, genes []int) context.Context {
 	h := hintsOf(ctx)
-	h.pinned, h.shard = true, shard
+	h.pinned, h.shard, h.genes = true, shard, genes
 	return context.WithValue(ctx, hintsKey{}, h)
 }

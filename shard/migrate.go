@@ -22,6 +22,9 @@ func (c *Cluster) AutoMigrate(ctx context.Context) error {
 	if err := c.survey(ctx); err != nil {
 		return err
 	}
+	if err := c.checkNoMove(); err != nil {
+		return err
+	}
 	var errs []error
 	for _, s := range c.slots {
 		if err := c.migrate(ctx, s); definite(err) {
@@ -37,6 +40,15 @@ func (c *Cluster) AutoMigrate(ctx context.Context) error {
 		return err
 	}
 	return c.register(ctx, true)
+}
+
+func (c *Cluster) checkNoMove() error {
+	for _, s := range c.slots {
+		if w := s.word.Load(); w != nil && slices.ContainsFunc(w.marked, func(gene int) bool { return w.genes[gene].State != catalog.Gone }) {
+			return fmt.Errorf("%w on shard %q; finish or abort it, then migrate", ErrMoving, s.name)
+		}
+	}
+	return nil
 }
 
 func (c *Cluster) migrate(ctx context.Context, s *slot) error {

@@ -50,7 +50,7 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 		return Route{}, built.Error
 	}
 	stmt := built.Statement
-	r, err := (&conn{cluster: c, explaining: true}).admit(stmt.Context, stmt.SQL.String(), stmt.Vars)
+	r, err := (&conn{cluster: c, explaining: true}).admit(stmt.Context, stmt.SQL.String(), stmt.Vars, false)
 	return r.public(), err
 }
 
@@ -110,7 +110,7 @@ func (c *Cluster) Ping(ctx context.Context) error {
 	if err := errors.Join(c.refreshAll(ctx)...); err != nil {
 		return err
 	}
-	_, errs := c.owners(ctx)
+	_, errs := c.owners(ctx, c.allGenes())
 	return errors.Join(errs...)
 }
 

@@ -3,13 +3,14 @@ package shard
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
 // currentWord returns a shard's unexpired word, and asks for it if there is none.
 func (c *conn) currentWord(ctx context.Context, s *slot) (*word, error) {
-	if w := s.word.Load(); w != nil && w.registered && time.Until(w.expires) > 0 {
+	if w := s.word.Load(); w.fresh() && w.registered {
 		return w, nil
 	}
 	if c.tx != nil {
@@ -21,48 +22,81 @@ func (c *conn) currentWord(ctx context.Context, s *slot) (*word, error) {
 	return c.cluster.refresh(ctx, s)
 }
 
-// owner returns the shard that says of itself that it owns the gene.
-func (c *conn) owner(ctx context.Context, gene int) (*slot, error) {
+// owner returns the shard that says of itself that it owns the gene, and that word.
+func (c *conn) owner(ctx context.Context, gene int) (*slot, *word, error) {
 	last := &c.cluster.lastOwner[gene]
 	s := last.Load()
-	if w := s.word.Load(); w.owner(gene) == s.name && time.Until(w.expires) > 0 {
-		return s, nil
+	if w := s.word.Load(); w.owner(gene) == s.name && w.fresh() {
+		return s, w, nil
 	}
 	name := c.cluster.presumedOwner(gene)
 	if name == "" {
 		name = s.name
 	}
-	// Follow what the shards say, each of which may know of a later owner.
-	for range c.cluster.slots {
+	// Follow what the shards say. One that is pointed to is asked afresh, since it may have just got the gene.
+	var pointer catalog.Gene
+	for hop, deadline := 0, time.Now().Add(c.cluster.cfg.ConnectTimeout); time.Now().Before(deadline); hop++ {
 		s, err := c.cluster.slotNamed(name)
 		if err != nil {
-			return nil, fmt.Errorf("the catalog gives gene %d to another shard: %w", gene, err)
+			return nil, nil, fmt.Errorf("the catalog gives gene %d to another shard: %w", gene, err)
 		}
-		w, err := c.currentWord(ctx, s)
+		var w *word
+		if hop == 0 {
+			w, err = c.currentWord(ctx, s)
+		} else {
+			w, err = c.cluster.follow(ctx, s, gene, pointer)
+		}
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if name = w.owner(gene); name == s.name {
 			last.Store(s)
-			return s, nil
+			return s, w, nil
 		}
 		if name == "" {
-			return nil, fmt.Errorf("%w: shard %q has no record of gene %d; run cluster.AutoMigrate once with every shard up, or check the shard's DSN",
+			return nil, nil, fmt.Errorf("%w: shard %q has no record of gene %d; run cluster.AutoMigrate once with every shard up, or check the shard's DSN",
 				ErrCatalog, s.name, gene)
 		}
+		if pointer = w.genes[gene]; hop > len(c.cluster.slots) {
+			time.Sleep(10 * time.Millisecond) // between two owners
+		}
 	}
-	return nil, fmt.Errorf("%w: no shard says that it owns gene %d; compare their shardgene_genes tables", ErrCatalog, gene)
+	return nil, nil, fmt.Errorf("%w: no shard says that it owns gene %d; see shardgene move status, and run the move again", ErrCatalog, gene)
 }
 
-// presumedOwner prefers a shard's claim for itself to what others say.
+// follow asks the shard that another has pointed to. It finishes a hand-over
+// whose mover has not yet told the target, so that a dead mover stops no orders.
+func (c *Cluster) follow(ctx context.Context, s *slot, gene int, pointer catalog.Gene) (*word, error) {
+	w, err := c.refresh(ctx, s)
+	if err != nil || !w.registered || pointer.State != catalog.Gone || w.genes[gene].State != catalog.Incoming || w.genes[gene].Move != pointer.Move {
+		return w, err
+	}
+	bounded, cancel := context.WithTimeout(ctx, c.cfg.ConnectTimeout)
+	defer cancel()
+	_ = c.catalogOn(s.db.pool).Activate(bounded, s.name, pointer.Move) // an account that only reads waits for another
+	return c.refresh(ctx, s)
+}
+
+// confirmedOwner is owner for a caller who will not be checked afterwards.
+func (c *Cluster) confirmedOwner(ctx context.Context, gene int) (*slot, error) {
+	via := &conn{cluster: c}
+	s, w, err := via.owner(ctx, gene)
+	if err == nil && w.genes[gene].State != catalog.Steady {
+		if _, err = c.refresh(ctx, s); err == nil {
+			s, _, err = via.owner(ctx, gene)
+		}
+	}
+	return s, err
+}
+
+// presumedOwner prefers a shard's claim for itself, then the word of one that gave the gene away, to what others say.
 func (c *Cluster) presumedOwner(gene int) (name string) {
 	for _, s := range c.slots {
-		switch owner := s.word.Load().owner(gene); owner {
-		case s.name:
-			return owner
-		case "":
-		default:
-			name = owner
+		switch w := s.word.Load(); {
+		case w.owner(gene) == s.name:
+			return s.name
+		case w.owner(gene) != "" && (name == "" || w.genes[gene].Gave):
+			name = w.owner(gene)
 		}
 	}
 	return name
@@ -75,7 +109,7 @@ func (c *conn) anySlot(ctx context.Context) (*slot, error) {
 	var latest time.Time
 	for _, s := range c.cluster.slots {
 		w := s.word.Load()
-		if w == nil || !slices.Contains(w.owners, s.name) {
+		if !w.names(s.name) {
 			continue
 		}
 		if c.tx != nil && c.tx.joined(s.db) != nil {
@@ -88,5 +122,6 @@ func (c *conn) anySlot(ctx context.Context) (*slot, error) {
 	if best != nil {
 		return best, nil
 	}
-	return c.owner(ctx, 0)
+	s, _, err := c.owner(ctx, 0)
+	return s, err
 }

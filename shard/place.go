@@ -3,7 +3,6 @@ package shard
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"gorm.io/gorm"
 
@@ -50,19 +49,20 @@ func (c *Cluster) placeOf(ctx context.Context, gene int, err error) (Place, erro
 	if err != nil {
 		return Place{}, err
 	}
-	s, err := (&conn{cluster: c}).owner(ctx, gene)
+	s, err := c.confirmedOwner(ctx, gene)
 	if err != nil {
 		return Place{}, err
 	}
-	return c.place(ctx, s), nil
+	return c.place(ctx, pin{slot: s}), nil
 }
 
-func (c *Cluster) place(ctx context.Context, s *slot) Place {
+func (c *Cluster) place(ctx context.Context, p pin) Place {
+	s := p.slot
 	place := Place{Shard: s.name, Tables: map[string]string{}, DB: c.root.Session(&gorm.Session{NewDB: true, Context: ctx})}
 	for _, t := range c.tables {
 		place.Tables[t.Name] = t.Name + s.suffix
 	}
-	pool := &rootPool{conn{cluster: c, direct: s, prepared: c.root.PrepareStmt}}
+	pool := &rootPool{conn{cluster: c, direct: p, prepared: c.root.PrepareStmt}}
 	place.DB.ConnPool, place.DB.Statement.ConnPool = pool, pool
 	return place
 }
@@ -70,35 +70,54 @@ func (c *Cluster) place(ctx context.Context, s *slot) Place {
 // Each calls f for each shard that owns genes, one after another. The context
 // that f gets is pinned to the shard, as by [Pin]. A shard that is down or
 // whose f fails does not stop the others; the error names each of them.
+//
+// Each gene is covered by exactly one call. So during a move f may be called
+// again for a shard, and then sees only the genes that have arrived since.
 func (c *Cluster) Each(ctx context.Context, f func(context.Context, Place) error) error {
 	if err := c.usable(); err != nil {
 		return err
 	}
-	owners, errs := c.owners(ctx)
-	for _, s := range owners {
-		if err := ctx.Err(); err != nil {
-			return errors.Join(append(errs, err)...)
+	var errs []error
+	for left := c.allGenes(); len(left) > 0 && ctx.Err() == nil; {
+		owned, failures := c.owners(ctx, left)
+		errs, left = append(errs, failures...), nil
+		var next pin
+		for _, s := range c.slots {
+			if next.slot == nil && len(owned[s]) > 0 {
+				next = pin{s, owned[s]}
+			} else {
+				left = append(left, owned[s]...)
+			}
 		}
-		pinned := Pin(ctx, s.name)
-		errs = append(errs, onShard(s.name, f(pinned, c.place(pinned, s))))
+		if next.slot != nil {
+			pinned := pinGenes(ctx, next.slot.name, next.genes)
+			errs = append(errs, onShard(next.slot.name, f(pinned, c.place(pinned, next))))
+		}
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, ctx.Err())...)
 }
 
-// owners returns the shards that own genes, and one error for each owner that cannot be used.
-func (c *Cluster) owners(ctx context.Context) (owners []*slot, errs []error) {
-	via := &conn{cluster: c}
-	found, failed := map[*slot]bool{}, map[string]bool{}
-	for gene := range c.lastOwner {
+func (c *Cluster) allGenes() []int {
+	genes := make([]int, len(c.lastOwner))
+	for gene := range genes {
+		genes[gene] = gene
+	}
+	return genes
+}
+
+// owners sorts genes by their shard, and gives one error for each owner that cannot be used.
+func (c *Cluster) owners(ctx context.Context, genes []int) (owned map[*slot][]int, errs []error) {
+	owned, failed := map[*slot][]int{}, map[string]bool{}
+	for _, gene := range genes {
 		presumed := c.presumedOwner(gene)
 		if failed[presumed] {
 			continue
 		}
-		s, err := via.owner(ctx, gene)
-		if err != nil {
+		if s, err := c.confirmedOwner(ctx, gene); err != nil {
 			failed[presumed], errs = true, append(errs, err)
+		} else {
+			owned[s] = append(owned[s], gene)
 		}
-		found[s] = true
 	}
-	return slices.DeleteFunc(slices.Clone(c.slots), func(s *slot) bool { return !found[s] }), errs
+	return owned, errs
 }

@@ -166,36 +166,48 @@ func sortedRows(db *gorm.DB) (lines []string, err error) {
 }
 
 func TestRandomStatementsMissNoRow(t *testing.T) {
-	eachEngine(t, func(t *testing.T, e engine) {
-		p := newPair(t, e, true, gorm.Config{})
-		for name, write := range map[string]func(*author) func(q) q{
-			"conditions": (*author).chain,
-			"joins": func(a *author) func(q) q {
-				text, hint := a.join(), []func(q) q{scatter, func(db q) q { return db }}[a.IntN(2)]
-				return func(db q) q { return hint(db).Raw(text) }
-			},
-		} {
-			var answered, withRows, refused int
-			for seed := range uint64(*conditions) {
-				query := write(&author{Rand: rand.New(rand.NewPCG(seed, 0))})
-				want, err := sortedRows(query(p.one))
-				if err != nil {
-					continue // not valid SQL
-				}
-				got, err := sortedRows(query(p.db))
-				if _, ok := errors.AsType[*shard.RefusalError](err); ok {
-					refused++
-					continue
-				}
-				text := p.one.ToSQL(func(db q) q { return query(db).Find(&[]m{}) })
-				require.NoError(t, err, text)
-				require.Equal(t, want, got, text)
-				answered, withRows = answered+1, withRows+min(len(want), 1)
+	eachEngine(t, func(t *testing.T, e engine) { newPair(t, e, true, gorm.Config{}).compareRandomStatements(t) })
+}
+
+func TestRandomStatementsSeeNoLeftoversOfAMove(t *testing.T) {
+	p := newPair(t, onMySQL, true, gorm.Config{})
+	// db3 shares db1's database, and now holds a copy of its rows.
+	for _, table := range []string{"orders", "items", "payments"} {
+		require.NoError(t, p.shards[3].Exec(fmt.Sprintf("INSERT INTO %s_03 SELECT * FROM %[1]s_01", table)).Error)
+	}
+	require.NoError(t, p.shards[3].Exec("UPDATE shardgene_genes SET state = 'gone', version = 1 WHERE shard = 'db3' AND owner = 'db1'").Error)
+	require.NoError(t, p.cluster.Ping(t.Context()))
+	p.compareRandomStatements(t)
+}
+
+func (p *pair) compareRandomStatements(t *testing.T) {
+	for name, write := range map[string]func(*author) func(q) q{
+		"conditions": (*author).chain,
+		"joins": func(a *author) func(q) q {
+			text, hint := a.join(), []func(q) q{scatter, func(db q) q { return db }}[a.IntN(2)]
+			return func(db q) q { return hint(db).Raw(text) }
+		},
+	} {
+		var answered, withRows, refused int
+		for seed := range uint64(*conditions) {
+			query := write(&author{Rand: rand.New(rand.NewPCG(seed, 0))})
+			want, err := sortedRows(query(p.one))
+			if err != nil {
+				continue // not valid SQL
 			}
-			t.Logf("%s: %d answered, %d of them with rows; %d refused", name, answered, withRows, refused)
-			require.Greater(t, withRows, *conditions/20)
+			got, err := sortedRows(query(p.db))
+			if _, ok := errors.AsType[*shard.RefusalError](err); ok {
+				refused++
+				continue
+			}
+			text := p.one.ToSQL(func(db q) q { return query(db).Find(&[]m{}) })
+			require.NoError(t, err, text)
+			require.Equal(t, want, got, text)
+			answered, withRows = answered+1, withRows+min(len(want), 1)
 		}
-	})
+		t.Logf("%s: %d answered, %d of them with rows; %d refused", name, answered, withRows, refused)
+		require.Greater(t, withRows, *conditions/20)
+	}
 }
 
 func TestBoundsOfTheAnalysis(t *testing.T) {

@@ -38,8 +38,10 @@ type route struct {
 	rows       [][]int
 	dropUpsert bool
 	// vacuous tells that no row can match, so any shard gives the answer.
-	vacuous   bool
-	scattered bool
+	vacuous bool
+	// scattered tells that it goes to all shards, and unkeyed that its conditions do not keep it to its genes.
+	scattered, unkeyed bool
+	legs               []leg
 }
 
 // target returns the destination of a route that has only one.
@@ -58,11 +60,25 @@ func (r *route) statement(i int) sqlplan.Statement {
 	case r.rows != nil:
 		return r.plan.RenderInsert(r.slots[i].suffix, r.args, r.rows[i], !r.dropUpsert)
 	}
-	return r.plan.Render(r.slots[i].suffix, r.args)
+	return r.planFor(i).Render(r.slots[i].suffix, r.args)
 }
 
-// add puts a slot on the route, and returns its index there.
-func (r *route) add(s *slot) int {
+func (r *route) planFor(i int) *sqlplan.Plan {
+	if l := r.leg(r.slots[i]); l != nil && l.plan != nil {
+		return l.plan
+	}
+	return r.plan
+}
+
+// add sends a gene to a slot on that slot's word, and returns the slot's index on the route.
+func (r *route) add(gene int, s *slot, w *word) int {
+	l := r.leg(s)
+	if l == nil {
+		r.legs = append(r.legs, leg{slot: s, word: w})
+		l = &r.legs[len(r.legs)-1]
+	}
+	l.genes.Add(gene)
+	l.guarded = l.guarded || l.word.version != w.version
 	i := slices.Index(r.slots, s)
 	switch {
 	case i >= 0:
@@ -84,7 +100,7 @@ func (r *route) table() string {
 
 func (c *conn) route(ctx context.Context, sql string, args []any) (route, error) {
 	r := route{plan: c.cluster.plan(sql), args: args, unrouted: c.unrouted()}
-	if r.plan.Table == nil || (c.direct != nil && r.plan.Problem != "") {
+	if r.plan.Table == nil || (c.direct.slot != nil && r.plan.Problem != "") {
 		return r, nil
 	}
 	if err := c.checkRoutable(&r); err != nil {
@@ -96,16 +112,17 @@ func (c *conn) route(ctx context.Context, sql string, args []any) (route, error)
 		return r, err
 	}
 	if r.plan.Insert != nil {
-		err = c.routeInsert(ctx, &r, pin)
+		err = c.routeInsert(ctx, &r, pin.slot)
 	} else {
 		err = c.cluster.checkAssignments(&r, nil)
 	}
 	switch {
 	case err != nil:
 		return r, err
-	case pin != nil:
-		r.slots = pin.alone
+	case pin.slot != nil && r.plan.Insert != nil:
 		return r, nil
+	case pin.slot != nil:
+		return r, c.routePinned(ctx, &r, pin)
 	}
 	if err := c.routeGroups(ctx, &r); err != nil {
 		return r, err
@@ -124,9 +141,9 @@ func (c *conn) checkRoutable(r *route) error {
 	case plan.Problem != "":
 		return refuse(ErrUnsupported, r.table(), "the SQL is not understood: it has "+plan.Problem,
 			"rewrite it with placeholders for values, use cluster.AutoMigrate for the schema, or run it on each shard's Place.DB")
-	case plan.Suffix != "" && (c.direct == nil || plan.Suffix != sqlplan.Fold(c.direct.suffix)):
+	case plan.Suffix != "" && (c.direct.slot == nil || plan.Suffix != sqlplan.Fold(c.direct.slot.suffix)):
 		return refuse(ErrUnsupported, r.table(), "the statement names it with the suffix "+plan.Suffix, "leave the suffix out, or use that shard's Place.DB")
-	case plan.HomeTable != "" && c.direct == nil:
+	case plan.HomeTable != "" && c.direct.slot == nil:
 		return refuse(ErrCrossShardJoin, r.table(), fmt.Sprintf("the statement also names %q, which is in the home database", plan.HomeTable),
 			"use Preload or two queries")
 	case plan.Params() != len(r.args) || slices.ContainsFunc(r.args, isNamedArg):
@@ -134,21 +151,6 @@ func (c *conn) checkRoutable(r *route) error {
 			`give one plain argument for each "?", and keep "?" out of literals and comments`)
 	}
 	return nil
-}
-
-// pin returns the shard that the caller has chosen, if any.
-func (c *conn) pin(ctx context.Context) (s *slot, err error) {
-	if s = c.direct; s == nil {
-		h := hintsOf(ctx)
-		if !h.pinned {
-			return nil, nil
-		}
-		if s, err = c.cluster.slotNamed(h.shard); err != nil {
-			return nil, err
-		}
-	}
-	_, err = c.currentWord(ctx, s)
-	return s, err
 }
 
 // genes evaluates a condition, taking the gene of any old number to be old.
@@ -170,17 +172,17 @@ func (c *conn) routeGroups(ctx context.Context, r *route) error {
 			if !onlyOld && !hintsOf(ctx).scatter {
 				return noShardKey(r, group.Table)
 			}
-			r.scattered = true
+			r.scattered, r.unkeyed = true, true
 			for gene := range cluster.lastOwner {
 				genes.Add(gene)
 			}
 		}
 		for gene := range genes.All() {
-			owner, err := c.owner(ctx, gene)
+			owner, w, err := c.owner(ctx, gene)
 			if err != nil {
 				return err
 			}
-			r.add(owner)
+			r.add(gene, owner, w)
 		}
 	}
 	if len(r.slots) > 0 {

@@ -19,7 +19,7 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin *slot) error {
 		if err != nil {
 			return err
 		}
-		owner, err := c.owner(ctx, gene)
+		owner, w, err := c.owner(ctx, gene)
 		if err != nil {
 			return err
 		}
@@ -27,7 +27,7 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin *slot) error {
 			return refuse(ErrGeneMismatch, r.table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.name, pin.name),
 				"create it without choosing the shard")
 		}
-		at := r.add(owner)
+		at := r.add(gene, owner, w)
 		if at == len(rows) {
 			rows = append(rows, nil)
 		}

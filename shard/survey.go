@@ -44,8 +44,7 @@ func (c *Cluster) unregistered() []*slot {
 
 func (c *Cluster) namedAsOwner(s *slot) bool {
 	return slices.ContainsFunc(c.slots, func(other *slot) bool {
-		w := other.word.Load()
-		return w != nil && slices.Contains(w.owners, s.name)
+		return other.word.Load().names(s.name)
 	})
 }
 
@@ -101,10 +100,16 @@ func (c *Cluster) enter(ctx context.Context, missing []*slot, allUp bool) error 
 		return catalog.Seed(ctx, members, layout, c.firstOwners)
 	}
 	var errs []error
+	var trust time.Duration // as the others have it
+	for _, s := range c.slots {
+		if w := s.word.Load(); w != nil && w.registered {
+			trust = w.trust
+		}
+	}
 	for _, s := range missing {
 		db := c.catalogOn(s.db.pool)
 		if allUp && !c.namedAsOwner(s) {
-			errs = append(errs, db.AddEntry(ctx, catalog.Entry{Name: s.name, Seed: *seed, Layout: layout, Suffix: s.suffix}))
+			errs = append(errs, db.AddEntry(ctx, catalog.Entry{Name: s.name, Seed: *seed, Layout: layout, Suffix: s.suffix, TrustMilli: trust.Milliseconds()}))
 		}
 		errs = append(errs, db.MarkReady(ctx, s.name, *seed))
 	}
@@ -115,24 +120,27 @@ func (c *Cluster) enter(ctx context.Context, missing []*slot, allUp bool) error 
 func (c *Cluster) startRefreshers() {
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
-	every := func(work func()) {
+	// A word is renewed three times as often as it expires.
+	every := func(s *slot, work func()) {
 		c.refreshers.Go(func() {
-			ticker := time.NewTicker(c.trust / 3)
-			defer ticker.Stop()
 			for {
+				trust := catalog.DefaultTrust
+				if w := s.word.Load(); w != nil {
+					trust = max(w.trust, 3*time.Millisecond)
+				}
 				select {
 				case <-ctx.Done():
 					return
-				case <-ticker.C:
+				case <-time.After(trust / 3):
 					work()
 				}
 			}
 		})
 	}
 	for _, s := range c.slots {
-		every(func() { _, _ = c.refresh(ctx, s) }) // statements report what is wrong
+		every(s, func() { _, _ = c.refresh(ctx, s) }) // statements report what is wrong
 	}
-	every(func() {
+	every(&slot{}, func() {
 		c.identifyHome(ctx)
 		_ = c.register(ctx, !slices.ContainsFunc(c.slots, func(s *slot) bool { return s.counts.down.Load() }))
 	})

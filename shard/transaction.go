@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -26,6 +27,8 @@ type transaction struct {
 	savepoints   []*sqlplan.Plan // replayed on databases that join later
 	// session is the database whose connection holds state, such as a SET.
 	session *database
+	// relied holds the writes that the commit must check; see guard.go.
+	relied []leg
 	// doomed is the error that makes Commit roll back.
 	doomed error
 	done   bool
@@ -35,6 +38,8 @@ type participant struct {
 	target
 	tx      databaseTx
 	release context.CancelFunc
+	// began is no later than its snapshot.
+	began time.Time
 	// busy is held while a merge reads: a connection has room for one open result.
 	busy sync.Mutex
 }
@@ -51,6 +56,26 @@ func (t *transaction) doom(err error) {
 	if t.doomed == nil {
 		t.doomed = err
 	}
+}
+
+// mark and undo take back the claims of a statement that had no effect. Both accept a nil transaction.
+func (t *transaction) mark() (writers int) {
+	if t == nil {
+		return 0
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.writers)
+}
+
+func (t *transaction) undo(writers int) {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.writers = t.writers[:min(writers, len(t.writers))]
+	t.relied = slices.DeleteFunc(t.relied, func(l leg) bool { return !slices.Contains(t.writers, l.slot.target()) })
 }
 
 // admit checks that the transaction may run the routed statement, and notes its writes.
@@ -77,7 +102,7 @@ func (t *transaction) admit(ctx context.Context, r *route) error {
 	writers := t.writers
 	for _, to := range targets {
 		if len(writers) > 0 && !writers[0].db.sameAs(to.db) && !hintsOf(ctx).nonAtomic && !hintsOf(t.ctx).nonAtomic {
-			return crossShardWrite(r, writers[0].name, to.name)
+			return cmp.Or(t.checkReliedLocked(), crossShardWrite(r, writers[0].name, to.name))
 		}
 		if !slices.Contains(writers, to) {
 			writers = append(writers, to)
@@ -162,6 +187,7 @@ func (t *transaction) beginOn(ctx context.Context, to target) (*participant, err
 		// Two transactions that hold each other's last connection would wait for ever.
 		stopTimer = time.AfterFunc(t.cluster.cfg.ConnectTimeout, release).Stop
 	}
+	began := time.Now()
 	tx, err := to.db.begin(life, t.opts)
 	if stopTimer != nil && !stopTimer() {
 		err = &DatabaseError{Shard: to.name, unavailable: true, Err: fmt.Errorf(
@@ -174,7 +200,7 @@ func (t *transaction) beginOn(ctx context.Context, to target) (*participant, err
 		}
 		return nil, err
 	}
-	return &participant{target: to, tx: tx, release: release}, nil
+	return &participant{target: to, tx: tx, release: release, began: began}, nil
 }
 
 // savepoint applies a savepoint statement to every database in the transaction.

@@ -4,28 +4,43 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
-// catalogTrust is how long a shard's word holds. It is renewed three times as often.
-const catalogTrust = 15 * time.Second
-
 // word is what a shard's own database said. No statement goes to a shard without it.
 type word struct {
-	// expires counts from before the question was sent.
+	// trust is how long it holds, counted from before the question was sent.
+	trust   time.Duration
 	expires time.Time
 	// registered is false until the shard has a finished entry.
 	registered bool
-	owners     []string
+	genes      []catalog.Gene
+	// marked lists the genes that are part of a move.
+	marked []int
+	// version changes with any gene's record. since is when this instance first heard of it.
+	version int64
+	since   time.Time
+}
+
+// fresh asks both clocks, since the monotonic one stands still while a machine is suspended.
+func (w *word) fresh() bool {
+	now := time.Now()
+	return w != nil && now.Before(w.expires) && now.UnixNano() < w.expires.UnixNano()
 }
 
 func (w *word) owner(gene int) string {
-	if w == nil || w.owners == nil {
+	if w == nil || w.genes == nil {
 		return ""
 	}
-	return w.owners[gene]
+	return w.genes[gene].Owner
+}
+
+// names tells that the word gives some gene to the shard.
+func (w *word) names(shard string) bool {
+	return w != nil && slices.ContainsFunc(w.genes, func(g catalog.Gene) bool { return g.Owner == shard })
 }
 
 func (c *Cluster) catalogOn(conn catalog.Conn) catalog.DB {
@@ -46,7 +61,7 @@ func (c *Cluster) refresh(ctx context.Context, s *slot) (*word, error) {
 	w, err := c.readWord(ctx, s, s.db.pool)
 	switch {
 	case err == nil:
-		s.word.Store(w)
+		s.publish(w)
 	case definite(err):
 		s.word.Store(nil)
 	}
@@ -56,11 +71,25 @@ func (c *Cluster) refresh(ctx context.Context, s *slot) (*word, error) {
 	return w, err
 }
 
+// publish never lets a slow answer replace one to a later question.
+func (s *slot) publish(w *word) {
+	for heard := w.since; ; {
+		old := s.word.Load()
+		if w.since = heard; old != nil && old.registered && old.version == w.version {
+			w.since = old.since
+		}
+		if (old != nil && old.expires.Add(-old.trust).After(w.expires.Add(-w.trust))) || s.word.CompareAndSwap(old, w) {
+			return
+		}
+	}
+}
+
 func (c *Cluster) readWord(ctx context.Context, s *slot, conn catalog.Conn) (*word, error) {
 	bounded, cancel := context.WithTimeout(ctx, c.cfg.ConnectTimeout)
 	defer cancel()
-	w := &word{expires: time.Now().Add(c.trust)}
+	w, asked := &word{trust: catalog.DefaultTrust}, time.Now()
 	err := c.fillWord(bounded, s, c.catalogOn(conn), w)
+	w.expires, w.since = asked.Add(w.trust), time.Now()
 	switch {
 	case err == nil:
 		return w, nil
@@ -84,13 +113,20 @@ func (c *Cluster) fillWord(ctx context.Context, s *slot, db catalog.DB, w *word)
 		if err := c.checkEntry(s, e); err != nil {
 			return err
 		}
-		w.registered = w.registered || (e.Name == s.name && e.Ready)
+		if e.Name == s.name && e.Ready {
+			w.registered, w.trust = true, time.Duration(e.TrustMilli)*time.Millisecond
+		}
 	}
 	if !w.registered {
 		return nil
 	}
-	if w.owners, err = db.Owners(ctx, s.name, len(c.lastOwner)); err != nil {
+	if w.genes, err = db.Genes(ctx, s.name, len(c.lastOwner)); err != nil {
 		return err
+	}
+	for gene, g := range w.genes {
+		if w.version += g.Version; g.State != catalog.Steady {
+			w.marked = append(w.marked, gene)
+		}
 	}
 	return c.inspect(ctx, s, db)
 }

@@ -80,17 +80,22 @@ func TestDoctorOnSQLite(t *testing.T) {
 	require.NoFileExists(t, "shardgene-data/db4.db")
 }
 
-func TestDoctorOnMySQL(t *testing.T) {
-	server := testserver.StartMySQL(t, "--plugin-load-add=semisync_source.so", "--log-bin=binlog")
+// starterOnMySQL writes the starter's config for empty databases, and returns its DSNs.
+func starterOnMySQL(t *testing.T, server *testserver.MySQL) (dsns []string) {
 	server.Exec(t, "CREATE USER shop IDENTIFIED BY 'hunter2'", "GRANT ALL ON *.* TO shop")
 	inEmptyFolder(t)
 	t.Setenv("SHOP_PASSWORD", "hunter2")
-	var dsns []string
 	text := regexp.MustCompile(`shardgene-data/\w+\.db`).ReplaceAllStringFunc(string(starterConfig), func(string) string {
 		dsns = append(dsns, strings.Replace(server.NewDatabase(t), "root@", "shop:${SHOP_PASSWORD}@", 1))
 		return dsns[len(dsns)-1]
 	})
 	require.NoError(t, os.WriteFile(defaultConfig, []byte(strings.Replace(text, "driver: sqlite", "driver: mysql", 1)), 0o600))
+	return dsns
+}
+
+func TestDoctorOnMySQL(t *testing.T) {
+	server := testserver.StartMySQL(t, "--plugin-load-add=semisync_source.so", "--log-bin=binlog")
+	dsns := starterOnMySQL(t, server)
 	require.Contains(t, troubles(t, 1, ""), "failure catalog db0: it is not set up")
 	require.NoError(t, (&cli{stderr: io.Discard}).fillStarter(t.Context(), defaultConfig))
 
@@ -111,6 +116,10 @@ func TestDoctorOnMySQL(t *testing.T) {
 	server.Exec(t, "SET GLOBAL rpl_semi_sync_source_timeout = 86400000", "SET GLOBAL innodb_flush_log_at_trx_commit = 1")
 	require.Empty(t, troubles(t, 0, "--strict"))
 	server.Exec(t, "SET GLOBAL rpl_semi_sync_source_enabled = OFF")
+
+	server.Exec(t, "SET GLOBAL read_only = 1")
+	require.Contains(t, troubles(t, 1, ""), "failure reach store 0: the server is read-only")
+	server.Exec(t, "SET GLOBAL read_only = 0")
 
 	rewriteConfig(t, "late.yaml", dsns[5], dsns[5]+"&timestamp=1700000000")
 	require.Contains(t, troubles(t, 1, "-c late.yaml"), "failure clock store 0")

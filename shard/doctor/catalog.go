@@ -60,9 +60,22 @@ func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 	if t.failed(err) {
 		return false
 	}
-	if p.owners, err = db.Owners(ctx, p.Name, e.layout.Capacity().Genes); t.failed(err) {
-		p.owners = nil
-	} else if e.checkTables(t, recorded) {
+	genes, err := db.Genes(ctx, p.Name, e.layout.Capacity().Genes)
+	if t.failed(err) {
+		return false
+	}
+	inState := map[catalog.State][]int{}
+	for gene, g := range genes {
+		p.owners, inState[g.State] = append(p.owners, g.Owner), append(inState[g.State], gene)
+	}
+	p.guests = slices.Concat(inState[catalog.Gone], inState[catalog.Incoming])
+	if moving := slices.Concat(inState[catalog.Copying], inState[catalog.Incoming]); len(moving) > 0 {
+		t.note(Warning, "if no mover is running, finish it with shardgene move run, or abort it", "the genes %v are being moved", moving)
+	}
+	if gone := inState[catalog.Gone]; len(gone) > 0 {
+		t.note(Warning, "run shardgene move prune", "it still holds the old rows of the genes %v", gone)
+	}
+	if e.checkTables(t, recorded) {
 		t.ok("agrees with the config, and owns %d of %d genes", p.genes(), len(p.owners))
 	}
 	return false

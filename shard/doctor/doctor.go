@@ -62,6 +62,8 @@ type patient struct {
 	db *gorm.DB
 	// owners is its word on each gene. It is nil if its catalog is not in order.
 	owners []string
+	// guests are the genes whose rows a move has it hold for another shard.
+	guests []int
 	seed   string
 	// scannable tells which tables have all their gene columns.
 	scannable map[string]bool
@@ -129,6 +131,11 @@ func (e *exam) reach(ctx context.Context, subject string, dsn config.DSN) *gorm.
 	if err != nil {
 		e.on("reach", subject).note(Failure, "start the database, or correct its DSN", "%v", err)
 		return nil
+	}
+	var readOnly bool
+	if e.mysql() && db.WithContext(ctx).Raw("SELECT @@read_only").Scan(&readOnly).Error == nil && readOnly {
+		e.on("reach", subject).note(Failure, "point its DSN at the primary", "the server is read-only")
+		return db
 	}
 	e.on("reach", subject).ok("answers")
 	return db

@@ -114,7 +114,7 @@ func (e *exam) misplacement(p *patient, table config.Table, names []string, valu
 	switch {
 	case rowGene < 0:
 		return "has no gene"
-	case p.owners[rowGene] != p.Name:
+	case p.owners[rowGene] != p.Name && !slices.Contains(p.guests, rowGene):
 		return fmt.Sprintf("has gene %d and belongs on %q", rowGene, p.owners[rowGene])
 	}
 	return ""

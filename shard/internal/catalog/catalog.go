@@ -2,18 +2,23 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // Format is the version of the catalog's tables.
 const Format = 1
+
+// DefaultTrust is how long a new cluster's words hold.
+const DefaultTrust = 15 * time.Second
 
 // Conn is a pool or a transaction.
 type Conn interface {
@@ -37,6 +42,8 @@ type Entry struct {
 	Suffix string
 	// Ready is set once every shard of the seed has its records.
 	Ready bool
+	// TrustMilli is how long the shard's word may be relied on, and so how long a mover must wait.
+	TrustMilli int64
 }
 
 // Contradicts says why the entry cannot be in the database of the shard that a config describes.
@@ -62,9 +69,11 @@ func DDL(dialect sqlplan.Dialect) []string {
 	}
 	return []string{
 		"CREATE TABLE IF NOT EXISTS shardgene_shards (name VARCHAR(64) NOT NULL PRIMARY KEY, format INT NOT NULL, " +
-			"seed VARCHAR(64) NOT NULL, layout VARCHAR(255) NOT NULL, suffix VARCHAR(64) NOT NULL, ready INT NOT NULL)" + options,
+			"seed VARCHAR(64) NOT NULL, layout VARCHAR(255) NOT NULL, suffix VARCHAR(64) NOT NULL, ready INT NOT NULL, " +
+			"trust_ms INT NOT NULL)" + options,
 		"CREATE TABLE IF NOT EXISTS shardgene_genes (shard VARCHAR(64) NOT NULL, gene INT NOT NULL, " +
-			"owner VARCHAR(64) NOT NULL, PRIMARY KEY (shard, gene))" + options,
+			"owner VARCHAR(64) NOT NULL, state VARCHAR(16) NOT NULL DEFAULT '', peer VARCHAR(64) NOT NULL DEFAULT '', " +
+			"move VARCHAR(32) NOT NULL DEFAULT '', gave INT NOT NULL DEFAULT 0, version BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (shard, gene))" + options,
 		"CREATE TABLE IF NOT EXISTS shardgene_tables (shard VARCHAR(64) NOT NULL, name VARCHAR(64) NOT NULL, " +
 			"definition TEXT NOT NULL, PRIMARY KEY (shard, name))" + options,
 	}
@@ -112,8 +121,8 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 	var e Entry
 	read := func() error {
 		entries = nil
-		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready FROM shardgene_shards ORDER BY name", nil,
-			[]any{&e.Name, &e.Format, &e.Seed, &e.Layout, &e.Suffix, &e.Ready}, func() { entries = append(entries, e) })
+		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready, trust_ms FROM shardgene_shards ORDER BY name", nil,
+			[]any{&e.Name, &e.Format, &e.Seed, &e.Layout, &e.Suffix, &e.Ready, &e.TrustMilli}, func() { entries = append(entries, e) })
 	}
 	if read() == nil {
 		return entries, nil
@@ -130,19 +139,6 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 	}
 	err := read() // another instance may have created the table just now
 	return entries, err
-}
-
-// Owners returns a shard's word on who owns each gene. A name is empty where it has none.
-func (db DB) Owners(ctx context.Context, shard string, genes int) ([]string, error) {
-	owners := make([]string, genes)
-	var gene int
-	var owner string
-	err := db.each(ctx, "SELECT gene, owner FROM shardgene_genes WHERE shard = ?", []any{shard}, []any{&gene, &owner}, func() {
-		if gene >= 0 && gene < genes {
-			owners[gene] = owner
-		}
-	})
-	return owners, err
 }
 
 // Definition is the text that records a sharded table's gene columns.
@@ -167,8 +163,8 @@ func (db DB) AddTable(ctx context.Context, shard, name, definition string) error
 
 // AddEntry records a shard, unless it is recorded already.
 func (db DB) AddEntry(ctx context.Context, e Entry) error {
-	return db.insert(ctx, "shardgene_shards", []string{"name", "format", "seed", "layout", "suffix", "ready"},
-		[]any{e.Name, Format, e.Seed, e.Layout, e.Suffix, e.Ready})
+	return db.insert(ctx, "shardgene_shards", []string{"name", "format", "seed", "layout", "suffix", "ready", "trust_ms"},
+		[]any{e.Name, Format, e.Seed, e.Layout, e.Suffix, e.Ready, cmp.Or(e.TrustMilli, DefaultTrust.Milliseconds())})
 }
 
 // insert adds rows and leaves existing ones as they are.

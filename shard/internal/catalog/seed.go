@@ -55,7 +55,7 @@ func Seed(ctx context.Context, members []Member, layout string, owners []string)
 		if stored != seed {
 			return &ConflictError{m.Name}
 		}
-		if err := m.addOwners(ctx, owners); err != nil {
+		if err := m.DB.AddOwners(ctx, m.Name, owners); err != nil {
 			return err
 		}
 	}
@@ -74,20 +74,6 @@ func (m Member) claim(ctx context.Context, seed, layout string) (stored string, 
 	}
 	err = m.DB.each(ctx, "SELECT seed FROM shardgene_shards WHERE name = ?", []any{m.Name}, []any{&stored}, func() {})
 	return stored, err
-}
-
-func (m Member) addOwners(ctx context.Context, owners []string) error {
-	const rowsPerInsert = 1000
-	var values []any
-	for gene, owner := range owners {
-		values = append(values, m.Name, gene, owner)
-	}
-	for chunk := range slices.Chunk(values, 3*rowsPerInsert) {
-		if err := m.DB.insert(ctx, "shardgene_genes", []string{"shard", "gene", "owner"}, chunk); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // MarkReady finishes a shard's entry, if it has that seed.

@@ -18,7 +18,8 @@ type ref struct {
 	table   *Table
 	columns map[string]*Column
 	// inner is what a derived table's own conditions prove.
-	inner *Cond
+	inner   *Cond
+	derived bool
 
 	join     joinKind
 	nullable bool

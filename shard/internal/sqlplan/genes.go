@@ -38,6 +38,9 @@ func (s *Genes) word(index int) uint64 {
 	return 0
 }
 
+// Has tells whether the gene was added.
+func (s *Genes) Has(gene int) bool { return s.word(gene/64)>>(gene%64)&1 == 1 }
+
 // Unite adds the genes of other.
 func (s *Genes) Unite(other Genes) {
 	s.Any = s.Any || other.Any

@@ -223,6 +223,7 @@ func (p *parser) adoptDerived(r *ref, sub *block) {
 	if keyOnly {
 		p.unsplittable("a subquery groups by a column that may be NULL")
 	}
+	r.derived = true
 	g.adopted, r.table, r.inner, r.columns = true, g.table, g.cond, map[string]*Column{}
 	seen := map[string]bool{}
 	export := func(name string, c column) {

@@ -161,8 +161,10 @@ type Plan struct {
 	// Merge tells how to combine the shards' rows of a read that can be split.
 	Merge *Merge
 
-	params  []int // the offset of each placeholder
-	renames []rename
+	params         []int // the offset of each placeholder
+	renames        []rename
+	points         []filterPoint
+	unrestrictable bool
 }
 
 // Comparison is a placeholder that is compared to a gene column.

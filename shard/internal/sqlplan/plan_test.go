@@ -183,6 +183,9 @@ func FuzzPlan(f *testing.F) {
 				continue
 			}
 			summary(plan)
+			if restricted, _ := plan.Restrict(func(*Table, string) string { return "x" }); a.Plan(restricted).Problem == "" {
+				require.Equal(t, plan.Params(), a.Plan(restricted).Params())
+			}
 			args := make([]any, plan.Params())
 			statements := []Statement{plan.Render("_1", args)}
 			if plan.Merge != nil {

@@ -147,6 +147,8 @@ func (p *parser) finish(b *block) {
 		p.scan(b, r.on)
 	}
 	p.formGroups(b)
+	// A WHERE would follow the last of these.
+	p.notePoint(b, max(b.clauses["FROM"].to, b.clauses["SET"].to))
 }
 
 // scan reads the subqueries in an expression, and notes its aggregates and windows.

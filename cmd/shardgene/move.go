@@ -1,0 +1,174 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+
+	"github.com/shardgene/shardgene/shard/move"
+)
+
+// moveCommands holds what the subcommands of move share.
+type moveCommands struct {
+	*cli
+	cfg  move.Config
+	goal move.Goal
+
+	stage move.Stage
+	bar   *progressbar.ProgressBar
+}
+
+func (c *cli) moveCommand() *cobra.Command {
+	m := &moveCommands{cli: c}
+	cmd := &cobra.Command{
+		Use:     "move",
+		Short:   "Move genes between MySQL shards while orders keep flowing",
+		Long:    "Move genes between MySQL shards while orders keep flowing. First deploy a config that lists the new shards.",
+		Example: "  shardgene move plan\n  shardgene move run\n  shardgene move prune",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	add := func(use, short, example string, do func(context.Context, *move.Mover) error) *cobra.Command {
+		sub := &cobra.Command{Use: use, Short: short, Example: example, Args: cobra.NoArgs, RunE: m.with(do)}
+		cmd.AddCommand(sub)
+		return sub
+	}
+	plan := add("plan", "Show the fewest moves that balance the shards; change nothing",
+		"  shardgene move plan\n  shardgene move plan --drain db3\n  shardgene move plan --gene 5 --to db2", m.plan)
+	run := add("run", "Carry out that plan, or go on with one that was interrupted",
+		"  shardgene move run\n  shardgene move run --drain db3 --rows-per-second 5000", m.run)
+	add("status", "Show who owns each gene, and what is unfinished", "  shardgene move status --json", m.status)
+	abort := add("abort", "Undo the moves that are not handed over yet", "  shardgene move abort", m.finishing("aborted", (*move.Mover).Abort))
+	prune := add("prune", "Delete the old rows of finished moves", "  shardgene move prune", m.finishing("pruned", (*move.Mover).Prune))
+	for _, sub := range []*cobra.Command{plan, run} {
+		sub.Flags().StringSliceVar(&m.goal.Drain, "drain", nil, "move all genes off these `shards`")
+		sub.Flags().IntSliceVar(&m.goal.Genes, "gene", nil, "move just these `genes`; needs --to")
+		sub.Flags().StringVar(&m.goal.To, "to", "", "the `shard` for --gene")
+		sub.MarkFlagsRequiredTogether("gene", "to")
+		sub.MarkFlagsMutuallyExclusive("gene", "drain")
+	}
+	for _, sub := range []*cobra.Command{run, abort, prune} {
+		sub.Flags().IntVar(&m.cfg.RowsPerSecond, "rows-per-second", 10_000, "copy or delete at most this fast; 0 is no limit")
+		sub.Flags().IntVar(&m.cfg.ChunkRows, "chunk-rows", 1000, "rows to copy or delete at a time")
+		sub.Flags().DurationVar(&m.cfg.FenceWait, "fence-wait", 0, "how long writers may queue behind a long transaction (default 100ms)")
+	}
+	return cmd
+}
+
+func (m *moveCommands) with(do func(context.Context, *move.Mover) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) (err error) {
+		if m.cfg.File, err = m.config(); err != nil {
+			return err
+		}
+		m.cfg.Progress = m.show
+		mover, err := move.New(m.cfg)
+		if err != nil {
+			return err
+		}
+		m.closers = append(m.closers, mover.Close)
+		defer m.endBar()
+		return do(cmd.Context(), mover)
+	}
+}
+
+func (m *moveCommands) endBar() {
+	if m.bar != nil {
+		_ = m.bar.Clear()
+		m.bar = nil
+	}
+}
+
+// show writes each stage to standard error, and on a terminal a bar with the time left.
+func (m *moveCommands) show(p move.Progress) {
+	if p.Stage == move.Fenced {
+		return // writers are waiting, and a terminal may block
+	}
+	if p.Stage != m.stage {
+		m.endBar()
+		m.stage = p.Stage
+		fmt.Fprintf(m.stderr, "%s: %s\n", describeMove(p.Move), p.Stage)
+	}
+	if p.Handled > 0 {
+		if m.bar == nil {
+			m.bar = m.progress("rows", cmp.Or(p.Rows, -1), false)
+		}
+		if p.Rows > 0 {
+			p.Handled = min(p.Handled, p.Rows) // more may have come since the count
+		}
+		_ = m.bar.Set64(p.Handled)
+	}
+}
+
+func describeMove(m move.Move) string {
+	return escape(fmt.Sprintf("genes %v from %s to %s", m.Genes, m.From, m.To))
+}
+
+func (m *moveCommands) list(moves []move.Move, describe func(move.Move) string) error {
+	m.endBar()
+	if len(moves) == 0 && !m.json {
+		m.printf("There is nothing to do.\n")
+	}
+	for _, one := range moves {
+		if err := emit(m.cli, one, func() { m.printf("%s\n", describe(one)) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func withRows(one move.Move) string { return fmt.Sprintf("%s: %d rows", describeMove(one), one.Rows) }
+
+func (m *moveCommands) plan(ctx context.Context, mover *move.Mover) error {
+	moves, err := mover.Plan(ctx, m.goal)
+	if err != nil {
+		return err
+	}
+	return m.list(moves, withRows)
+}
+
+func (m *moveCommands) run(ctx context.Context, mover *move.Mover) error {
+	moves, err := mover.Plan(ctx, m.goal)
+	if err != nil {
+		return err
+	}
+	if err := mover.Run(ctx, moves...); err != nil {
+		return fmt.Errorf("%w\nshardgene move status tells what is unfinished; run this again to go on", err)
+	}
+	return m.list(moves, func(one move.Move) string {
+		return "moved " + withRows(one) + ", which shardgene move prune deletes from the source"
+	})
+}
+
+func (m *moveCommands) finishing(done string, step func(*move.Mover, context.Context) ([]move.Move, error)) func(context.Context, *move.Mover) error {
+	return func(ctx context.Context, mover *move.Mover) error {
+		moves, err := step(mover, ctx)
+		if len(moves) > 0 || err == nil {
+			if err := m.list(moves, func(one move.Move) string { return done + " " + describeMove(one) }); err != nil {
+				return err
+			}
+		}
+		return err
+	}
+}
+
+func (m *moveCommands) status(ctx context.Context, mover *move.Mover) error {
+	status, err := mover.Status(ctx)
+	if err != nil {
+		return err
+	}
+	return emit(m.cli, status, func() {
+		genes := map[string][]int{}
+		for gene, owner := range status.Owners {
+			genes[owner] = append(genes[owner], gene)
+		}
+		for _, s := range m.cfg.File.Shards {
+			m.printf("%s owns genes %v\n", escape(s.Name), genes[s.Name])
+		}
+		for _, p := range status.Pending {
+			m.printf("%s: %s\n", describeMove(p.Move), p.Phase)
+		}
+	})
+}

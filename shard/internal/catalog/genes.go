@@ -1,0 +1,124 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shardgene/shardgene/orderno"
+)
+
+// State is a gene's part in a move, as one shard sees it.
+type State string
+
+// A gene goes Steady, Copying, Gone, Steady on its source, and Steady, Incoming, Steady on its target.
+const (
+	Steady State = ""
+	// Copying is owned here, and its changes are logged.
+	Copying State = "copying"
+	// Gone was handed over, and its old rows are still here.
+	Gone State = "gone"
+	// Incoming has rows here that are not yet this shard's.
+	Incoming State = "incoming"
+)
+
+// FenceMessage starts the error with which a trigger refuses a row of another shard's gene.
+const FenceMessage = "shardgene: this shard does not own"
+
+// Gene is a shard's word on one gene. Owner is empty where it has none.
+type Gene struct {
+	Owner string
+	State State
+	// Peer is the other shard of the last move, and Move that move's random id.
+	Peer, Move string
+	// Gave tells that the shard once owned the gene, and has not got it back.
+	Gave bool
+	// Version rises with each change.
+	Version int64
+}
+
+// Genes returns a shard's word on each of the layout's genes.
+func (db DB) Genes(ctx context.Context, shard string, count int) ([]Gene, error) {
+	genes := make([]Gene, count)
+	var i int
+	var g Gene
+	err := db.each(ctx, "SELECT gene, owner, state, peer, move, gave, version FROM shardgene_genes WHERE shard = ?", []any{shard},
+		[]any{&i, &g.Owner, &g.State, &g.Peer, &g.Move, &g.Gave, &g.Version}, func() {
+			if i >= 0 && i < count {
+				genes[i] = g
+			}
+		})
+	return genes, err
+}
+
+// Owns tells whether the shard owns all the genes. With lock, no hand-over can happen until the transaction ends.
+func (db DB) Owns(ctx context.Context, shard string, genes []int, lock bool) (bool, error) {
+	query := "SELECT COUNT(*) FROM shardgene_genes WHERE shard = ? AND owner = shard AND " + OneOf("gene", genes)
+	if lock {
+		query += " FOR SHARE"
+	}
+	var owned int
+	err := db.each(ctx, query, []any{shard}, []any{&owned}, func() {})
+	return owned == len(genes), err
+}
+
+// Activate makes the target of a move the owner. Anyone may call it, but only
+// after seeing that the source has handed that move's genes over.
+func (db DB) Activate(ctx context.Context, target, move string) error {
+	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_genes SET owner = shard, state = '', gave = 0, version = version + 1 "+
+		"WHERE shard = ? AND move = ? AND state = 'incoming'", target, move)
+	return err
+}
+
+// AddOwners records a shard's word on the genes for which it has none.
+func (db DB) AddOwners(ctx context.Context, shard string, owners []string) error {
+	const rowsPerInsert = 1000
+	var values []any
+	for gene, owner := range owners {
+		values = append(values, shard, gene, owner)
+	}
+	for chunk := range slices.Chunk(values, 3*rowsPerInsert) {
+		if err := db.insert(ctx, "shardgene_genes", []string{"shard", "gene", "owner"}, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// OneOf returns the condition that an expression is one of the integers.
+func OneOf[N int | int64](expr string, values []N) string {
+	if len(values) == 0 {
+		return "FALSE"
+	}
+	list := make([]string, len(values))
+	for i, v := range values {
+		list[i] = strconv.FormatInt(int64(v), 10)
+	}
+	return expr + " IN (" + strings.Join(list, ",") + ")"
+}
+
+// Quote returns a name as a MySQL identifier.
+func Quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+// GeneSQL returns MySQL's expression for a row's gene. The prefix, such as
+// "NEW.", goes before each column. The key decides if there is one, since old numbers carry no gene.
+func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string) string {
+	genes := layout.Capacity().Genes
+	switch {
+	case key != "" && layout.HashKeys:
+		return fmt.Sprintf("(CRC32(%s%s) %% %d)", prefix, Quote(key), genes)
+	case key != "":
+		return fmt.Sprintf("(%s%s %% %d)", prefix, Quote(key), genes)
+	}
+	candidates := make([]string, len(numbers))
+	for i, name := range numbers {
+		candidates[i] = fmt.Sprintf("NULLIF(CAST(NULLIF(CONCAT(%s%s), '') AS UNSIGNED), 0)", prefix, Quote(name))
+	}
+	shift := 0
+	for genes > 1 && layout.Gene(1<<shift) != 1 {
+		shift++
+	}
+	return fmt.Sprintf("(COALESCE(%s) >> %d & %d)", strings.Join(candidates, ", "), shift, genes-1)
+}

@@ -1,0 +1,67 @@
+package sqlplan
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// filterPoint is where a block can take a further condition on its tables.
+type filterPoint struct {
+	// where is the block's condition, or the empty place for one.
+	where Span
+	refs  []*ref
+}
+
+// notePoint finds the tables on which a condition limits all of the block's
+// rows: those that no join extends with NULLs. The others are tied to them.
+func (p *parser) notePoint(b *block, end int) {
+	point := filterPoint{where: p.span(b.clauses["WHERE"])}
+	if !b.has("WHERE") {
+		point.where = Span{p.at(end - 1).End, p.at(end - 1).End}
+	}
+	kept := func(r *ref) bool { return !r.nullable || (r.join == outerJoin && r == b.refs[len(b.refs)-1]) }
+	for _, r := range b.refs {
+		switch {
+		case r.table == nil:
+		case kept(r):
+			if !r.derived {
+				point.refs = append(point.refs, r)
+			}
+		case !r.derived && !slices.ContainsFunc(b.refs, func(other *ref) bool { return other.group == r.group && kept(other) }):
+			p.plan.unrestrictable = true
+		}
+	}
+	if len(point.refs) > 0 {
+		p.plan.points = append(p.plan.points, point)
+	}
+}
+
+// Restrict returns the statement with a condition added for each sharded
+// table, and its placeholders as they were. It fails for an outer join to a table that is not tied.
+func (p *Plan) Restrict(condition func(table *Table, alias string) string) (sql string, ok bool) {
+	type insertion struct {
+		at   int
+		text string
+	}
+	var insertions []insertion
+	for _, point := range p.points {
+		terms := make([]string, len(point.refs))
+		for i, r := range point.refs {
+			terms[i] = condition(r.table, r.alias)
+		}
+		if added := strings.Join(terms, " AND "); point.where.Start == point.where.End {
+			insertions = append(insertions, insertion{point.where.Start, " WHERE " + added + " "})
+		} else {
+			insertions = append(insertions, insertion{point.where.Start, " ("}, insertion{point.where.End, ") AND " + added + " "})
+		}
+	}
+	slices.SortStableFunc(insertions, func(a, b insertion) int { return cmp.Compare(a.at, b.at) })
+	var out strings.Builder
+	done := 0
+	for _, in := range insertions {
+		out.WriteString(p.SQL[done:in.at] + in.text)
+		done = in.at
+	}
+	return out.String() + p.SQL[done:], !p.unrestrictable
+}

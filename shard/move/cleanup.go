@@ -1,0 +1,146 @@
+package move
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// Abort undoes every move that has not been handed over, and returns them. It
+// frees each source that is up even if its target is not; run it again for that target.
+func (m *Mover) Abort(ctx context.Context) (aborted []Move, err error) {
+	var errs []error
+	for _, s := range m.shards {
+		errs = append(errs, m.read(ctx, s))
+	}
+	for _, p := range m.pending() {
+		if p.Phase == Unannounced {
+			errs = append(errs, refuse("the genes %v are already handed over to %q; run the move to its end, and then move them back", p.Genes, p.To))
+		}
+		if p.Phase != InProgress && p.Phase != Abandoned {
+			continue
+		}
+		err := m.releaseSource(ctx, p)
+		if err == nil {
+			err = m.withJob(ctx, p.Move, func(j *job) error { return j.clearTarget(ctx, p) })
+		}
+		if errs = append(errs, err); err == nil {
+			aborted = append(aborted, p.Move)
+		}
+	}
+	return aborted, errors.Join(errs...)
+}
+
+// withShard locks one shard, and reads its catalog.
+func (m *Mover) withShard(ctx context.Context, name string, do func(*session) error) error {
+	s, err := m.site(name)
+	if err != nil {
+		return err
+	}
+	held, err := m.lock(ctx, s)
+	if err != nil {
+		return err
+	}
+	defer held.close()
+	if err := m.read(ctx, s); err != nil {
+		return err
+	}
+	return do(held)
+}
+
+// releaseSource competes with the hand-over for the same catalog rows, so only one of them happens.
+func (m *Mover) releaseSource(ctx context.Context, p Pending) error {
+	return m.withShard(ctx, p.From, func(s *session) error {
+		if p.Phase == InProgress {
+			if err := m.mark(ctx, s, p.Genes, "state = ''", "state = 'copying' AND move = ?", p.id); err != nil {
+				return err
+			}
+		}
+		if err := forgetChanges(ctx, s, p.id); err != nil {
+			return err
+		}
+		return m.dropIdleTriggers(ctx, s.site)
+	})
+}
+
+// clearTarget deletes the copy of a move that is abandoned, as seen under both locks.
+func (j *job) clearTarget(ctx context.Context, p Pending) error {
+	if !slices.ContainsFunc(j.own(), func(now Pending) bool { return now.id == p.id && now.Phase == Abandoned }) {
+		return refuse("the move of the genes %v has gone on meanwhile; see shardgene move status", p.Genes)
+	}
+	if err := j.deleteRows(ctx, j.target, p.Move); err != nil {
+		return err
+	}
+	if err := j.mark(ctx, j.target, p.Genes, "state = ''", "state = 'incoming' AND move = ?", p.id); err != nil {
+		return err
+	}
+	return j.dropIdleTriggers(ctx, j.target.site)
+}
+
+// Prune deletes the old rows of finished moves, and returns those moves. It
+// first has another shard confirm that it owns each gene.
+func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
+	if err := m.read(ctx, m.shards...); err != nil {
+		return nil, err
+	}
+	for _, p := range m.pending() {
+		if p.Phase != Unpruned && p.Phase != Unannounced {
+			continue
+		}
+		if err := m.withShard(ctx, p.From, func(s *session) error { return m.prune(ctx, s, p) }); err != nil {
+			return pruned, err
+		}
+		pruned = append(pruned, p.Move)
+		// In case its mover died, and an instance told the target.
+		if target, err := m.site(p.To); err == nil {
+			if err := m.withShard(ctx, p.To, func(*session) error { return m.dropIdleTriggers(ctx, target) }); err != nil {
+				return pruned, err
+			}
+		}
+	}
+	return pruned, nil
+}
+
+func (m *Mover) prune(ctx context.Context, s *session, p Pending) error {
+	if err := m.read(ctx, m.shards...); err != nil {
+		return err
+	}
+	for _, gene := range p.Genes {
+		if s.genes == nil || s.genes[gene].State != catalog.Gone || !slices.ContainsFunc(m.shards, func(other *site) bool { return other != s.site && other.owns(gene) }) {
+			return refuse("no other listed shard confirms that it owns gene %d, so its rows on %q stay; run the move to its end, and check the config", gene, s.Name)
+		}
+	}
+	if err := errors.Join(m.deleteRows(ctx, s, p.Move), forgetChanges(ctx, s, p.id)); err != nil {
+		return err
+	}
+	return m.mark(ctx, s, p.Genes, "state = ''", "state = 'gone'")
+}
+
+func (m *Mover) deleteRows(ctx context.Context, s *session, move Move) error {
+	pace := m.pace(move, Deleting)
+	for _, spec := range m.cfg.File.Tables {
+		t, err := m.describe(ctx, s.site, spec)
+		if err != nil {
+			return err
+		}
+		for cursor := row(nil); len(t.key) > 0; {
+			after, args := t.after(cursor)
+			keys, err := t.keys(ctx, s, fmt.Sprintf("%s AND %s ORDER BY %s LIMIT %d",
+				catalog.OneOf(t.gene, move.Genes), after, names(t.key, ""), min(m.cfg.ChunkRows, insertValues/len(t.key))), args)
+			if err != nil {
+				return err
+			}
+			if len(keys) == 0 {
+				break
+			}
+			if err := errors.Join(t.remove(ctx, s, move.Genes, keys), pace.did(ctx, len(keys))); err != nil {
+				return err
+			}
+			cursor = keys[len(keys)-1]
+		}
+	}
+	return nil
+}

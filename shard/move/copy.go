@@ -1,0 +1,194 @@
+package move
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+const (
+	// These bound one INSERT, and so the mover's memory.
+	insertBytes, insertValues = 1 << 20, 30_000
+	changesPerBatch           = 500
+)
+
+// transfer copies the source's rows that the query's tail selects, and returns
+// their count and the last one's key. Rows that clash go to clashed, if that is set.
+func (j *job) transfer(ctx context.Context, t *table, tail string, args []any, clashed func(keys []row) error) (count int, last row, err error) {
+	stored := t.stored()
+	var keys, batch []row
+	size := 0
+	flush := func() error {
+		if len(batch) == 0 {
+			return nil
+		}
+		err := j.target.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.on(j.target.site), names(stored, ""),
+			repeat("("+join(stored, ",", column.write)+")", ",", len(batch))), arguments(batch...)...)
+		switch {
+		case isError(err, duplicateKey) && clashed != nil:
+			err = clashed(keys)
+		case isError(err, duplicateKey):
+			err = fmt.Errorf("%w: table %q on %q: %w; change or delete one of the two rows and run the move again, or abort it", ErrClash, t.Name, j.To, err)
+		default:
+			err = j.target.wrap(err)
+		}
+		keys, batch, size = keys[:0], batch[:0], 0
+		return err
+	}
+	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND %s", reads(t.key), reads(stored), t.on(j.source.site), catalog.OneOf(t.gene, j.Genes), tail)
+	err = scanRows(ctx, j.source.conn, len(t.key)+len(stored), query, args, func(r row) error {
+		count, last = count+1, r[:len(t.key)]
+		keys, batch = append(keys, last), append(batch, r[len(t.key):])
+		for _, value := range r {
+			size += len(value)
+		}
+		if size < insertBytes && len(batch)*len(stored) < insertValues {
+			return nil
+		}
+		return flush()
+	})
+	if err == nil {
+		err = flush()
+	}
+	return count, last, err
+}
+
+// copyRows goes on from the target's last row: whatever lies before that was copied or is in the log.
+func (j *job) copyRows(ctx context.Context) error {
+	pace := j.pace(j.Move, Copying)
+	for _, t := range j.tables {
+		var cursor row
+		if last, err := t.keys(ctx, j.target, catalog.OneOf(t.gene, j.Genes)+" ORDER BY "+names(t.key, " DESC")+" LIMIT 1", nil); err != nil {
+			return err
+		} else if len(last) > 0 {
+			cursor = last[0]
+		}
+		for count := j.cfg.ChunkRows; count == j.cfg.ChunkRows; {
+			after, args := t.after(cursor)
+			var err error
+			// Chunks are of different moments, so a unique value that changed hands can clash. The replay tells that from a true clash.
+			count, cursor, err = j.transfer(ctx, t, fmt.Sprintf("%s ORDER BY %s LIMIT %d", after, names(t.key, ""), j.cfg.ChunkRows), args,
+				func(keys []row) error { return j.logKeys(ctx, t, keys) })
+			if err == nil {
+				err = pace.did(ctx, count)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (j *job) logKeys(ctx context.Context, t *table, keys []row) error {
+	for chunk := range slices.Chunk(keys, changesPerBatch) {
+		var args []any
+		for _, key := range chunk {
+			parts := make([]string, len(key))
+			for i, value := range key {
+				parts[i] = hex.EncodeToString(value)
+			}
+			args = append(args, j.id, t.Name, strings.Join(parts, ","))
+		}
+		if _, err := j.source.pool.ExecContext(ctx, "INSERT INTO shardgene_changes (move, table_name, row_key) VALUES "+repeat("(?,?,?)", ",", len(chunk)), args...); err != nil {
+			return j.source.wrap(err)
+		}
+	}
+	return nil
+}
+
+// eachChange goes through the log as the source's session sees it.
+func (j *job) eachChange(ctx context.Context, visit func(*table, []row) error, done func(ids []int64) error) error {
+	for cursor := int64(0); ; {
+		var ids []int64
+		var name string
+		var encoded []byte
+		keys := map[string][]row{}
+		err := each(ctx, j.source.conn, "SELECT id, table_name, row_key FROM shardgene_changes WHERE move = ? AND id > ? ORDER BY id LIMIT ?",
+			[]any{j.id, cursor, changesPerBatch}, []any{&cursor, &name, &encoded}, func() (err error) {
+				key := row(bytes.Split(encoded, []byte(",")))
+				for i := 0; i < len(key) && err == nil; i++ {
+					key[i], err = hex.AppendDecode([]byte{}, key[i])
+				}
+				ids, keys[name] = append(ids, cursor), append(keys[name], key)
+				return err
+			})
+		if err != nil || len(ids) == 0 {
+			return j.source.wrap(err)
+		}
+		for _, t := range j.tables {
+			if len(keys[t.Name]) > 0 && err == nil {
+				err = visit(t, keys[t.Name])
+			}
+		}
+		if err == nil {
+			err = done(ids)
+		}
+		if err != nil || len(ids) < changesPerBatch {
+			return err
+		}
+	}
+}
+
+// replay makes the target equal to the source as the session sees it, which
+// must not change meanwhile. All stale rows go before any new one comes, so a clash is a true one.
+func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) {
+	remove := func(t *table, keys []row) error { return t.remove(ctx, j.target, j.Genes, keys) }
+	if err := j.eachChange(ctx, remove, func(ids []int64) error { changes += len(ids); return nil }); err != nil {
+		return 0, err
+	}
+	return changes, j.eachChange(ctx, func(t *table, keys []row) (err error) {
+		if changes > changesPerBatch {
+			err = remove(t, keys) // an earlier batch may have had the same key
+		}
+		if among, args := t.among(keys); err == nil {
+			_, _, err = j.transfer(ctx, t, among, args, nil)
+		}
+		return err
+	}, func(ids []int64) (err error) {
+		// Exactly these: an entry with a lower id may commit later.
+		if forget {
+			_, err = j.source.pool.ExecContext(ctx, "DELETE FROM shardgene_changes WHERE "+catalog.OneOf("id", ids))
+		}
+		return j.source.wrap(err)
+	})
+}
+
+// catchUp replays the log as of one snapshot, and can then compare the two sides exactly, without a fence.
+func (j *job) catchUp(ctx context.Context, verify bool) (changes int, err error) {
+	for _, statement := range [...]string{"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"} {
+		if err := j.source.exec(ctx, statement); err != nil {
+			return 0, j.source.wrap(err)
+		}
+	}
+	changes, err = j.replay(ctx, true)
+	for i := 0; verify && err == nil && i < len(j.tables); i++ {
+		err = j.verify(ctx, j.tables[i])
+	}
+	if err != nil {
+		return 0, err // closing the session ends the snapshot
+	}
+	return changes, j.source.wrap(j.source.exec(ctx, "COMMIT"))
+}
+
+func (j *job) verify(ctx context.Context, t *table) error {
+	values := join(t.columns, ", ", func(c column) string { return "IFNULL(CRC32(" + c.read("") + "), 'null')" })
+	var sums [2]string
+	for i, s := range [...]*session{j.source, j.target} {
+		if err := s.conn.QueryRowContext(ctx, fmt.Sprintf(
+			"SELECT CONCAT(COUNT(*), ' rows with the checksum ', COALESCE(SUM(CAST(CONV(LEFT(SHA2(CONCAT_WS(',', %s), 256), 15), 16, 10) AS UNSIGNED)), 0)) FROM %s WHERE %s",
+			values, t.on(s.site), catalog.OneOf(t.gene, j.Genes))).Scan(&sums[i]); err != nil {
+			return s.wrap(err)
+		}
+	}
+	if sums[0] != sums[1] {
+		return fmt.Errorf("%w: table %q has %s on %q, and %s on %q; abort the move, find what wrote past the triggers, and start again",
+			ErrMismatch, t.Name, sums[0], j.From, sums[1], j.To)
+	}
+	return nil
+}

@@ -1,0 +1,223 @@
+// Package move moves genes between MySQL shards while orders keep flowing.
+//
+// Triggers on the source read the gene's catalog row FOR SHARE, log the keys
+// of changed rows, and refuse rows of genes that the shard does not own. A move:
+//
+//  1. marks the genes on target and source, and outwaits every older word;
+//  2. copies the rows, replays the log, and verifies;
+//  3. locks the catalog rows, which is the fence, replays the rest, and commits the hand-over;
+//  4. tells the target, which any instance can also do.
+//
+// The fence is only a lock, so a mover that dies lifts it. Every step can be repeated.
+package move
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+var (
+	// ErrRefused reports a move that is not safe or not possible as asked.
+	ErrRefused = errors.New("move: refused")
+	// ErrBusy reports another mover at work on one of the shards.
+	ErrBusy = errors.New("move: another mover is at work")
+	// ErrClash reports a row that a unique key on the target does not admit. The source still owns it.
+	ErrClash = errors.New("move: unique key clash")
+	// ErrMismatch reports a copy that differs from its source, which still owns the genes.
+	ErrMismatch = errors.New("move: the copy differs")
+)
+
+func refuse(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrRefused, fmt.Sprintf(format, args...))
+}
+
+// Stage is a step of a move.
+type Stage string
+
+// The stages, in their order.
+const (
+	Checking   Stage = "checking"
+	Marking    Stage = "marking"
+	Waiting    Stage = "waiting for instances"
+	Copying    Stage = "copying"
+	CatchingUp Stage = "catching up"
+	Verifying  Stage = "verifying"
+	Fencing    Stage = "fencing"
+	// Fenced is reported while writers wait, so Config.Progress must return at once.
+	Fenced     Stage = "fenced"
+	HandedOver Stage = "handed over"
+	Done       Stage = "done"
+	Deleting   Stage = "deleting"
+)
+
+// Move takes genes from one shard to another, all at one moment.
+type Move struct {
+	Genes []int  `json:"genes"`
+	From  string `json:"from"`
+	To    string `json:"to"`
+	// Rows counts their rows in all tables. Only Plan sets it.
+	Rows int64 `json:"rows"`
+}
+
+// Progress is a report on a running step.
+type Progress struct {
+	Move
+	Stage Stage
+	// Handled counts the rows that were copied or deleted in this run.
+	Handled int64
+}
+
+// Config configures a [Mover].
+type Config struct {
+	File *config.File
+	// ChunkRows is how many rows are copied or deleted at a time. The default is 1,000.
+	ChunkRows int
+	// RowsPerSecond throttles that work. Zero means no limit.
+	RowsPerSecond int
+	// FenceWait is how long writers may queue while the mover waits for a long
+	// transaction, before it lets go and tries again. The default is 100 ms.
+	FenceWait time.Duration
+	// Progress, if set, is called on the mover's goroutine.
+	Progress func(Progress)
+}
+
+// Mover plans and runs moves. It is for one goroutine.
+type Mover struct {
+	cfg    Config
+	layout orderno.Layout
+	shards []*site
+}
+
+// site is a shard, with what its catalog last said.
+type site struct {
+	config.Shard
+	pool  *sql.DB
+	entry catalog.Entry
+	// genes is nil until the shard is set up.
+	genes []catalog.Gene
+}
+
+func (s *site) catalog() catalog.DB { return catalog.DB{Conn: s.pool, Dialect: sqlplan.MySQL} }
+func (s *site) owns(gene int) bool  { return s.genes != nil && s.genes[gene].Owner == s.Name }
+
+func (s *site) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("shard %q: %w", s.Name, err)
+}
+
+// New waits for no server.
+func New(cfg Config) (*Mover, error) {
+	switch {
+	case cfg.File == nil || cfg.ChunkRows < 0 || cfg.RowsPerSecond < 0 || cfg.FenceWait < 0:
+		return nil, refuse("Config needs a File, and no negative setting")
+	case cfg.File.Driver != "mysql":
+		return nil, refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s", cfg.File.Driver)
+	}
+	cfg.ChunkRows, cfg.FenceWait = cmp.Or(cfg.ChunkRows, 1000), max(cmp.Or(cfg.FenceWait, 100*time.Millisecond), time.Millisecond)
+	m := &Mover{cfg: cfg, layout: orderno.Layout(cfg.File.Layout)}
+	for _, s := range cfg.File.Shards {
+		db, err := cfg.File.Connect(s.DSN)
+		if err != nil {
+			return nil, errors.Join(err, m.Close())
+		}
+		pool, err := db.DB()
+		if err != nil {
+			return nil, errors.Join(err, m.Close())
+		}
+		m.shards = append(m.shards, &site{Shard: s, pool: pool})
+	}
+	return m, nil
+}
+
+// Close closes the connections.
+func (m *Mover) Close() error {
+	var errs []error
+	for _, s := range m.shards {
+		errs = append(errs, s.pool.Close())
+	}
+	return errors.Join(errs...)
+}
+
+func (m *Mover) site(name string) (*site, error) {
+	if i := slices.IndexFunc(m.shards, func(s *site) bool { return s.Name == name }); i >= 0 {
+		return m.shards[i], nil
+	}
+	return nil, refuse("the config lists no shard %q; add it, or correct the name", name)
+}
+
+func (m *Mover) report(move Move, stage Stage, handled int64) {
+	if m.cfg.Progress != nil {
+		m.cfg.Progress(Progress{move, stage, handled})
+	}
+}
+
+// read refreshes what the shards' catalogs say, and holds it against the config.
+func (m *Mover) read(ctx context.Context, sites ...*site) error {
+	var seed string
+	for _, s := range sites {
+		entries, err := s.catalog().Entries(ctx)
+		if s.genes = nil; err != nil && !errors.Is(err, catalog.ErrMissing) {
+			return s.wrap(err)
+		}
+		for _, e := range entries {
+			if problem, remedy := e.Contradicts(s.Name, s.Suffix, m.layout.String()); problem != "" {
+				return refuse("shard %q: %s; %s", s.Name, problem, remedy)
+			}
+			if e.Name != s.Name || !e.Ready {
+				continue
+			}
+			if seed = cmp.Or(seed, e.Seed); seed != e.Seed {
+				return refuse("shard %q belongs to another cluster than the others; check the DSNs", s.Name)
+			}
+			s.entry = e
+			if s.genes, err = s.catalog().Genes(ctx, s.Name, m.layout.Capacity().Genes); err != nil {
+				return s.wrap(err)
+			}
+		}
+	}
+	return nil
+}
+
+// pause returns the context's error if that ends first.
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// pace throttles one run of chunks, and reports it.
+type pace struct {
+	mover   *Mover
+	move    Move
+	stage   Stage
+	began   time.Time
+	handled int64
+}
+
+func (m *Mover) pace(move Move, stage Stage) *pace {
+	m.report(move, stage, 0)
+	return &pace{mover: m, move: move, stage: stage, began: time.Now()}
+}
+
+func (p *pace) did(ctx context.Context, rows int) error {
+	p.handled += int64(rows)
+	p.mover.report(p.move, p.stage, p.handled)
+	if rate := p.mover.cfg.RowsPerSecond; rate > 0 {
+		return pause(ctx, time.Duration(float64(p.handled)/float64(rate)*float64(time.Second))-time.Since(p.began))
+	}
+	return ctx.Err()
+}

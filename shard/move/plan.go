@@ -1,0 +1,142 @@
+package move
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// Goal says what a plan should reach. The zero value balances the genes over all listed shards.
+type Goal struct {
+	// Drain names shards that should own nothing. Only their genes move.
+	Drain []string
+	// Genes, with To, moves just these.
+	Genes []int
+	To    string
+}
+
+// Plan returns the fewest gene moves that reach the goal, unfinished ones
+// first. Among a shard's genes it moves those with the fewest rows. It changes nothing.
+func (m *Mover) Plan(ctx context.Context, goal Goal) ([]Move, error) {
+	status, err := m.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.checkGoal(goal, len(status.Owners)); err != nil {
+		return nil, err
+	}
+	rows, err := m.countRows(ctx, status.Owners)
+	if err != nil {
+		return nil, err
+	}
+	var moves []Move
+	owners := slices.Clone(status.Owners)
+	for _, p := range status.Pending {
+		if p.Phase == InProgress || p.Phase == Unannounced {
+			moves = append(moves, p.Move)
+			for _, gene := range p.Genes {
+				owners[gene] = p.To
+			}
+		}
+	}
+	unfinished := len(moves)
+	for gene, to := range m.assign(goal, owners, rows) {
+		if to == owners[gene] {
+			continue
+		}
+		i := slices.IndexFunc(moves[unfinished:], func(other Move) bool { return other.From == owners[gene] && other.To == to })
+		if i < 0 {
+			i, moves = len(moves)-unfinished, append(moves, Move{From: owners[gene], To: to})
+		}
+		moves[unfinished+i].Genes = append(moves[unfinished+i].Genes, gene)
+	}
+	for i, move := range moves {
+		for _, gene := range move.Genes {
+			moves[i].Rows += rows[gene]
+		}
+	}
+	return moves, nil
+}
+
+func (m *Mover) checkGoal(goal Goal, genes int) error {
+	named := goal.Drain
+	switch {
+	case (len(goal.Genes) > 0) != (goal.To != "") || (goal.To != "" && len(goal.Drain) > 0):
+		return refuse("name either shards to drain, or genes together with their target")
+	case slices.ContainsFunc(goal.Genes, func(gene int) bool { return gene < 0 || gene >= genes }):
+		return refuse("the layout has the genes 0 to %d, not all of %v", genes-1, goal.Genes)
+	case !slices.ContainsFunc(m.shards, func(s *site) bool { return !slices.Contains(goal.Drain, s.Name) }):
+		return refuse("no shard would be left; add one to the config")
+	case goal.To != "":
+		named = []string{goal.To}
+	}
+	for _, name := range named {
+		if _, err := m.site(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// assign returns each gene's owner once the goal is reached.
+func (m *Mover) assign(goal Goal, owners []string, rows []int64) []string {
+	wanted, held := slices.Clone(owners), map[string][]int{}
+	if goal.To != "" {
+		for _, gene := range goal.Genes {
+			wanted[gene] = goal.To
+		}
+		return wanted
+	}
+	for gene, owner := range owners {
+		held[owner] = append(held[owner], gene)
+	}
+	var staying []string
+	for _, s := range m.shards {
+		slices.SortStableFunc(held[s.Name], func(a, b int) int { return cmp.Compare(rows[a], rows[b]) })
+		if !slices.Contains(goal.Drain, s.Name) {
+			staying = append(staying, s.Name)
+		}
+	}
+	byGenes := func(a, b string) int { return len(held[a]) - len(held[b]) }
+	give := func(from string) {
+		gene, to := held[from][0], slices.MinFunc(staying, byGenes)
+		held[from], held[to], wanted[gene] = held[from][1:], append(held[to], gene), to
+	}
+	for _, name := range goal.Drain {
+		for len(held[name]) > 0 {
+			give(name)
+		}
+	}
+	for len(goal.Drain) == 0 && byGenes(slices.MaxFunc(staying, byGenes), slices.MinFunc(staying, byGenes)) > 1 {
+		give(slices.MaxFunc(staying, byGenes))
+	}
+	return wanted
+}
+
+// countRows counts each gene's rows on its owner.
+func (m *Mover) countRows(ctx context.Context, owners []string) ([]int64, error) {
+	counts := make([]int64, len(owners))
+	for _, s := range m.shards {
+		for _, t := range m.cfg.File.Tables {
+			if !slices.Contains(owners, s.Name) {
+				break
+			}
+			var gene int
+			var n int64
+			err := each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", m.geneSQL(t, ""), catalog.Quote(t.Name+s.Suffix)),
+				nil, []any{&gene, &n}, func() error {
+					if gene >= 0 && owners[gene] == s.Name {
+						counts[gene] += n
+					}
+					return nil
+				})
+			if err != nil {
+				return nil, s.wrap(err)
+			}
+		}
+	}
+	return counts, nil
+}

@@ -1,0 +1,166 @@
+package move
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// tables describes a shard's sharded tables, and refuses those whose rows a move could not follow.
+func (m *Mover) tables(ctx context.Context, s *site) ([]*table, error) {
+	recorded, err := s.catalog().Tables(ctx, s.Name)
+	if err != nil {
+		return nil, s.wrap(err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(recorded)) {
+		if !slices.ContainsFunc(m.cfg.File.Tables, func(t config.Table) bool {
+			return t.Name == name && catalog.Definition(t.Key, t.Numbers, t.Parents) == recorded[name]
+		}) {
+			return nil, refuse("shard %q has the sharded table %q as %q, and the config does not; correct the config", s.Name, name, recorded[name])
+		}
+	}
+	var tables []*table
+	for _, spec := range m.cfg.File.Tables {
+		t, err := m.describe(ctx, s, spec)
+		if err != nil {
+			return nil, err
+		}
+		if len(t.key) == 0 || slices.ContainsFunc(t.key, func(c column) bool { return c.match() == "" }) {
+			return nil, refuse("on shard %q the table %s is missing, or has no primary key of integers, decimals, strings and dates; give it one", s.Name, t.on(s))
+		}
+		if err := m.checkSideEffects(ctx, s, t); err != nil {
+			return nil, err
+		}
+		tables = append(tables, t)
+	}
+	return tables, nil
+}
+
+func (m *Mover) checkSideEffects(ctx context.Context, s *site, t *table) error {
+	for _, check := range [...]struct{ query, problem string }{
+		{"SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = DATABASE() AND ? IN (table_name, referenced_table_name) " +
+			"AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION') OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))",
+			"the cascading foreign key %q, whose changes no trigger sees; drop it for the move"},
+		{"SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = ? AND trigger_name NOT LIKE 'shardgene%'",
+			"the trigger %q, which the copy would fire again; drop it for the move"},
+		{"SELECT engine FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ? AND engine <> 'InnoDB'",
+			"the engine %q; convert it to InnoDB"},
+	} {
+		found, err := texts(ctx, s.pool, check.query, t.Name+s.Suffix)
+		if err != nil {
+			return s.wrap(err)
+		}
+		if len(found) > 0 {
+			return refuse("on shard %q the table %s has %s", s.Name, t.on(s), fmt.Sprintf(check.problem, found[0]))
+		}
+	}
+	return nil
+}
+
+var constraintName = regexp.MustCompile("(?m)^  CONSTRAINT `([^`]+)`")
+
+// prepareTarget gives the target the source's tables and a catalog, and checks what it had already.
+func (j *job) prepareTarget(ctx context.Context) error {
+	source, target := j.source.site, j.target
+	for _, t := range j.tables {
+		theirs, err := j.describe(ctx, target.site, t.Table)
+		if err != nil {
+			return err
+		}
+		if len(theirs.columns) == 0 {
+			if err := j.createLike(ctx, t); err != nil {
+				return err
+			}
+			continue
+		}
+		if !slices.Equal(t.columns, theirs.columns) || !slices.Equal(t.key, theirs.key) || !slices.Equal(t.uniques, theirs.uniques) {
+			return refuse("the table %q has other columns or unique keys on %q than on %q; make them equal, as shardgene doctor tells", t.Name, target.Name, source.Name)
+		}
+		if err := j.checkSideEffects(ctx, target.site, t); err != nil {
+			return err
+		}
+	}
+	return target.wrap(j.registerTarget(ctx))
+}
+
+func (j *job) createLike(ctx context.Context, t *table) error {
+	var name, ddl string
+	if err := j.source.pool.QueryRowContext(ctx, "SHOW CREATE TABLE "+t.on(j.source.site)).Scan(&name, &ddl); err != nil {
+		return j.source.wrap(err)
+	}
+	ddl = strings.Replace(ddl, t.on(j.source.site), t.on(j.target.site), 1)
+	for _, other := range j.tables {
+		ddl = strings.ReplaceAll(ddl, "REFERENCES "+other.on(j.source.site), "REFERENCES "+other.on(j.target.site))
+	}
+	// A constraint's name must be unique in a database that several shards may share.
+	ddl = constraintName.ReplaceAllStringFunc(ddl, func(line string) string {
+		name := constraintName.FindStringSubmatch(line)[1]
+		if at := strings.LastIndex(name, j.source.Suffix); at >= 0 {
+			name = name[:at] + j.target.Suffix + name[at+len(j.source.Suffix):]
+		}
+		return "  CONSTRAINT " + catalog.Quote(name)
+	})
+	conn, err := j.target.pool.Conn(ctx)
+	if err != nil {
+		return j.target.wrap(err)
+	}
+	own := &session{j.target.site, conn}
+	defer own.close()
+	if err = own.exec(ctx, "SET foreign_key_checks = 0"); err == nil {
+		err = own.exec(ctx, ddl)
+	}
+	return j.target.wrap(err)
+}
+
+func (j *job) registerTarget(ctx context.Context) error {
+	db, name := j.target.catalog(), j.target.Name
+	for _, ddl := range catalog.DDL(sqlplan.MySQL) {
+		if _, err := db.Conn.ExecContext(ctx, ddl); err != nil {
+			return err
+		}
+	}
+	for _, t := range j.tables {
+		if err := db.AddTable(ctx, name, t.Name, catalog.Definition(t.Key, t.Numbers, t.Parents)); err != nil {
+			return err
+		}
+	}
+	if j.target.genes == nil || j.target.genes[0].Owner == "" || j.target.genes[len(j.target.genes)-1].Owner == "" {
+		owners := make([]string, len(j.source.genes))
+		for gene, g := range j.source.genes {
+			// Never let it claim a gene on another's word.
+			if owners[gene] = g.Owner; g.Owner == name {
+				return refuse("the source says that it owns gene %d, but its database has no record of that; check its DSN", gene)
+			}
+		}
+		if err := db.AddOwners(ctx, name, owners); err != nil {
+			return err
+		}
+	}
+	entry := j.source.entry
+	entry.Name, entry.Suffix = name, j.target.Suffix
+	if err := db.AddEntry(ctx, entry); err != nil {
+		return err
+	}
+	return j.read(ctx, j.source.site, j.target.site)
+}
+
+func (j *job) checkTargetIsEmpty(ctx context.Context) error {
+	for _, t := range j.tables {
+		keys, err := t.keys(ctx, j.target, catalog.OneOf(t.gene, j.Genes)+" LIMIT 1", nil)
+		if err != nil {
+			return err
+		}
+		if len(keys) > 0 {
+			return refuse("%s on %q already has rows of the genes %v; run shardgene move prune if they were moved away, or else shardgene doctor",
+				t.on(j.target.site), j.To, j.Genes)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,232 @@
+package move
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+const (
+	// The fence is tried once a round of catching up replays fewer changes than this.
+	fewChanges = 200
+	// maxFencedChanges bounds what writers wait for: with more, the fence is lifted again.
+	maxFencedChanges = 2 * changesPerBatch
+)
+
+// job is a move with both its shards locked.
+type job struct {
+	*Mover
+	Move
+	source, target *session
+	tables         []*table
+	// id is in both catalogs and in the log.
+	id string
+}
+
+// withJob locks the move's shards, and reads their catalogs.
+func (m *Mover) withJob(ctx context.Context, move Move, do func(*job) error) error {
+	if move.From == move.To {
+		return refuse("the source and the target are both %q", move.From)
+	}
+	var sessions []*session
+	for _, name := range [...]string{move.From, move.To} {
+		s, err := m.site(name)
+		if err != nil {
+			return err
+		}
+		held, err := m.lock(ctx, s)
+		if err != nil {
+			return err
+		}
+		defer held.close()
+		sessions = append(sessions, held)
+	}
+	j := &job{Mover: m, Move: move, source: sessions[0], target: sessions[1]}
+	j.Genes = slices.Compact(slices.Sorted(slices.Values(move.Genes)))
+	if err := m.read(ctx, j.source.site, j.target.site); err != nil {
+		return err
+	}
+	if len(j.Genes) == 0 || j.Genes[0] < 0 || j.Genes[len(j.Genes)-1] >= len(j.source.genes) {
+		return refuse("shard %q has no record of the genes %v; make a new plan", j.From, j.Genes)
+	}
+	return do(j)
+}
+
+// Run carries out moves one after another. It goes on with one that was
+// interrupted, and passes over one that is done. If it fails or ctx ends
+// before a hand-over, the source still owns the genes.
+func (m *Mover) Run(ctx context.Context, moves ...Move) error {
+	for _, move := range moves {
+		if err := m.withJob(ctx, move, func(j *job) error { return j.run(ctx) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) all(is func(gene int) bool) bool {
+	return !slices.ContainsFunc(j.Genes, func(gene int) bool { return !is(gene) })
+}
+
+// own returns the pending moves from this source to this target.
+func (j *job) own() []Pending {
+	return slices.DeleteFunc(j.pending(), func(p Pending) bool { return p.From != j.From || p.To != j.To })
+}
+
+func (j *job) run(ctx context.Context) (err error) {
+	j.report(j.Move, Checking, 0)
+	for _, p := range j.own() {
+		switch {
+		case p.Phase == Unannounced:
+			err = j.announce(ctx, p.id)
+		case p.Phase == Abandoned:
+			err = j.clearTarget(ctx, p)
+		case p.Phase == InProgress && slices.Equal(p.Genes, j.Genes):
+			j.id = p.id
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := j.read(ctx, j.source.site, j.target.site); err != nil {
+		return err
+	}
+	if j.all(j.target.owns) {
+		return j.dropIdleTriggers(ctx, j.target.site)
+	}
+	if err := j.start(ctx); err != nil {
+		return err
+	}
+	j.report(j.Move, Waiting, 0)
+	// A tenth more, for clocks that run at different speeds.
+	trust := time.Duration(max(j.source.entry.TrustMilli, j.target.entry.TrustMilli)) * time.Millisecond
+	for _, step := range []func(context.Context) error{
+		func(ctx context.Context) error { return pause(ctx, trust+trust/10) },
+		j.copyRows, j.converge, j.handOver,
+		func(ctx context.Context) error { return j.announce(ctx, j.id) },
+	} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	j.report(j.Move, Done, 0)
+	return nil
+}
+
+// start checks everything, and marks the genes unless an earlier run has.
+func (j *job) start(ctx context.Context) (err error) {
+	resumed := j.id != ""
+	if !resumed && !j.all(func(gene int) bool { return j.source.owns(gene) && j.source.genes[gene].State == catalog.Steady }) {
+		return refuse("shard %q does not own all of the genes %v, or they are part of another move; make a new plan", j.From, j.Genes)
+	}
+	if !j.all(func(gene int) bool {
+		if resumed {
+			return j.target.genes != nil && j.target.genes[gene].State == catalog.Incoming && j.target.genes[gene].Move == j.id
+		}
+		return j.target.genes == nil || j.target.genes[gene].State == catalog.Steady
+	}) {
+		return refuse("shard %q has old rows or another move's marks for the genes %v; run shardgene move prune, or abort that move", j.To, j.Genes)
+	}
+	if j.tables, err = j.Mover.tables(ctx, j.source.site); err != nil {
+		return err
+	}
+	if err := j.prepareTarget(ctx); err != nil {
+		return err
+	}
+	if !resumed {
+		if err := j.checkTargetIsEmpty(ctx); err != nil {
+			return err
+		}
+	}
+	for _, s := range [...]*session{j.target, j.source} {
+		if err := j.installTriggers(ctx, s.site, j.tables); err != nil {
+			return err
+		}
+	}
+	if resumed {
+		return nil
+	}
+	j.id = rand.Text()
+	if err := j.mark(ctx, j.target, j.Genes, "state = 'incoming', owner = ?, peer = ?, move = ?", "state = '' AND owner <> shard", j.From, j.From, j.id); err != nil {
+		return err
+	}
+	j.report(j.Move, Marking, 0)
+	return j.mark(ctx, j.source, j.Genes, "state = 'copying', peer = ?, move = ?", "state = '' AND owner = shard", j.To, j.id)
+}
+
+// converge catches up until little is left, and verifies the copy once on the way.
+func (j *job) converge(ctx context.Context) error {
+	j.report(j.Move, CatchingUp, 0)
+	if err := j.shrinkLog(ctx); err != nil {
+		return err
+	}
+	j.report(j.Move, Verifying, 0)
+	_, err := j.catchUp(ctx, true)
+	return err
+}
+
+func (j *job) shrinkLog(ctx context.Context) error {
+	for {
+		if changes, err := j.catchUp(ctx, false); err != nil || changes < fewChanges {
+			return err
+		}
+	}
+}
+
+func (j *job) handOver(ctx context.Context) error {
+	for {
+		j.report(j.Move, Fencing, 0)
+		if err := j.shrinkLog(ctx); err != nil {
+			return err
+		}
+		handed := false
+		_, err := j.source.tryLocked(ctx, j.Genes, j.cfg.FenceWait, func() error {
+			j.report(j.Move, Fenced, 0)
+			backlog, err := texts(ctx, j.source.conn, "SELECT id FROM shardgene_changes WHERE move = ? LIMIT 1 OFFSET ?", j.id, maxFencedChanges)
+			if err != nil || len(backlog) > 0 {
+				return err
+			}
+			if _, err := j.replay(ctx, false); err != nil {
+				return err
+			}
+			handed = true
+			return j.source.change(ctx, j.Genes, "state = 'gone', owner = peer, gave = 1", "state = 'copying' AND move = ?", j.id)
+		})
+		if err != nil {
+			return err
+		}
+		if handed {
+			j.report(j.Move, HandedOver, 0)
+			return nil
+		}
+		if err := pause(ctx, retryPause); err != nil {
+			return err
+		}
+	}
+}
+
+// announce tells the target that the genes are its own, and tidies up.
+func (j *job) announce(ctx context.Context, id string) error {
+	if err := j.target.catalog().Activate(ctx, j.To, id); err != nil {
+		return j.target.wrap(err)
+	}
+	if err := forgetChanges(ctx, j.source, id); err != nil {
+		return err
+	}
+	return j.dropIdleTriggers(ctx, j.target.site)
+}
+
+func forgetChanges(ctx context.Context, s *session, id string) error {
+	for {
+		result, err := s.conn.ExecContext(ctx, "DELETE FROM shardgene_changes WHERE move = ? LIMIT 5000", id)
+		if err != nil {
+			return s.wrap(err)
+		}
+		if n, err := result.RowsAffected(); err != nil || n == 0 {
+			return s.wrap(err)
+		}
+	}
+}

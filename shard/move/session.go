@@ -1,0 +1,187 @@
+package move
+
+import (
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// MySQL's error numbers.
+const (
+	duplicateKey     = 1062
+	lockWaitTimeout  = 1205
+	deadlock         = 1213
+	interrupted      = 1317
+	needsSuper       = 1419
+	executionTimeout = 3024
+)
+
+// isError goes by the text, since this package imports no driver.
+func isError(err error, numbers ...int) bool {
+	var found int
+	if err != nil {
+		_, _ = fmt.Sscanf(err.Error(), "Error %d", &found)
+	}
+	return slices.Contains(numbers, found)
+}
+
+// each scans every row into dest and calls visit.
+func each(ctx context.Context, conn catalog.Conn, query string, args, dest []any, visit func() error) error {
+	rows, err := conn.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(dest...); err != nil {
+			return err
+		}
+		if err := visit(); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// texts returns a query's one column.
+func texts(ctx context.Context, conn catalog.Conn, query string, args ...any) (all []string, err error) {
+	var text string
+	err = each(ctx, conn, query, args, []any{&text}, func() error { all = append(all, text); return nil })
+	return all, err
+}
+
+// session is the connection that holds a shard's mover lock. All changes of
+// rows and marks go through it, so a mover that has lost the lock can make none.
+type session struct {
+	*site
+	conn *sql.Conn
+}
+
+// lock fails with ErrBusy if another mover holds the shard.
+func (m *Mover) lock(ctx context.Context, s *site) (*session, error) {
+	conn, err := s.pool.Conn(ctx)
+	if err != nil {
+		return nil, s.wrap(err)
+	}
+	held := &session{s, conn}
+	// Values pass as raw bytes in UTC, and nothing is cut, converted or numbered anew.
+	// The variable lets this connection past the fence.
+	err = held.exec(ctx, "SET NAMES binary, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', "+
+		"foreign_key_checks = 0, autocommit = 1, transaction_isolation = 'READ-COMMITTED', max_execution_time = 0, @shardgene_mover = 1")
+	var got sql.NullBool
+	if err == nil {
+		// It waits a moment, for the server to notice a mover that has just died.
+		err = conn.QueryRowContext(ctx, "SELECT GET_LOCK(CONCAT('shardgene-', LEFT(SHA2(CONCAT(DATABASE(), '/', ?), 256), 40)), 2)", s.Name).Scan(&got)
+	}
+	if err == nil && !got.Bool {
+		err = fmt.Errorf("%w; wait for it, or stop it and run this again", ErrBusy)
+	}
+	if err != nil {
+		held.close()
+		return nil, s.wrap(err)
+	}
+	return held, nil
+}
+
+// close drops the connection, with its settings, its lock and any open transaction.
+func (s *session) close() { _ = s.conn.Raw(func(any) error { return driver.ErrBadConn }) }
+
+func (s *session) exec(ctx context.Context, query string, args ...any) error {
+	_, err := s.conn.ExecContext(ctx, query, args...)
+	return err
+}
+
+// tryLocked runs do in a transaction that holds the genes' catalog rows, for
+// which writers then wait. It gives up, with ok false, if they cannot be had within wait.
+func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration, do func() error) (ok bool, err error) {
+	// Should the mover hang, the server soon closes the connection and so lifts the fence.
+	if err := s.exec(ctx, "SET wait_timeout = 5"); err != nil {
+		return false, err
+	}
+	end := "ROLLBACK"
+	if err = s.exec(ctx, "BEGIN"); err == nil {
+		// Lock timeouts cannot go below a second, but this hint can.
+		_, err = texts(ctx, s.conn, fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */ owner FROM shardgene_genes WHERE shard = ? AND %s FOR UPDATE",
+			wait.Milliseconds(), catalog.OneOf("gene", genes)), s.Name)
+	}
+	switch {
+	case isError(err, executionTimeout, deadlock, lockWaitTimeout):
+		err = nil
+	case err == nil:
+		if err = do(); err == nil {
+			ok, end = true, "COMMIT"
+		}
+	}
+	if endErr := errors.Join(s.exec(ctx, end), s.exec(ctx, "SET wait_timeout = DEFAULT")); err == nil {
+		err = endErr
+	}
+	return ok && err == nil, err
+}
+
+// retryPause leaves writers most of the time while a long transaction is in the way.
+const retryPause = 500 * time.Millisecond
+
+// change sets the genes' catalog rows, all of which must satisfy the condition.
+func (s *session) change(ctx context.Context, genes []int, set, condition string, args ...any) error {
+	result, err := s.conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_genes SET %s, version = version + 1 WHERE %s AND %s AND shard = ?",
+		set, condition, catalog.OneOf("gene", genes)), append(args, s.Name)...)
+	if err != nil {
+		return err
+	}
+	if n, err := result.RowsAffected(); err != nil || n != int64(len(genes)) {
+		return errors.Join(refuse("the catalog of the genes %v has changed meanwhile; see shardgene move status", genes), err)
+	}
+	return nil
+}
+
+// mark is change, tried until no long transaction is in the way.
+func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, condition string, args ...any) error {
+	for {
+		ok, err := s.tryLocked(ctx, genes, m.cfg.FenceWait, func() error { return s.change(ctx, genes, set, condition, args...) })
+		if err == nil && !ok {
+			err = pause(ctx, retryPause)
+		}
+		if ok || err != nil {
+			return s.wrap(err)
+		}
+	}
+}
+
+// tryDDL runs a statement that must wait for the table's open transactions,
+// and stalls all others meanwhile. It kills it after FenceWait of that.
+func (m *Mover) tryDDL(ctx context.Context, s *site, statement string) (ok bool, err error) {
+	conn, err := s.pool.Conn(ctx)
+	if err != nil {
+		return false, err
+	}
+	own := &session{s, conn}
+	defer own.close()
+	var id int64
+	if err := errors.Join(own.exec(ctx, "SET lock_wait_timeout = 1"), conn.QueryRowContext(ctx, "SELECT CONNECTION_ID()").Scan(&id)); err != nil {
+		return false, err
+	}
+	done := make(chan error, 1)
+	go func() { done <- own.exec(ctx, statement) }()
+	for {
+		select {
+		case err := <-done:
+			if isError(err, interrupted, lockWaitTimeout, deadlock) {
+				return false, nil
+			}
+			return err == nil, err
+		case <-time.After(m.cfg.FenceWait):
+			if waiting, _ := texts(ctx, s.pool, "SELECT id FROM information_schema.processlist WHERE id = ? AND state LIKE '%metadata lock'", id); len(waiting) > 0 {
+				_, _ = s.pool.ExecContext(ctx, fmt.Sprint("KILL QUERY ", id)) // failing that, the timeout ends it
+			}
+		}
+	}
+}
+
+func shortHash(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text)))[:16] }

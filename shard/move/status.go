@@ -1,0 +1,93 @@
+package move
+
+import (
+	"context"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// Phase is how far an unfinished move has come.
+type Phase string
+
+// The phases.
+const (
+	// InProgress can be run to its end, or aborted.
+	InProgress Phase = "copying"
+	// Abandoned has left a mark or rows on the target alone. Run and Abort both clear that.
+	Abandoned Phase = "abandoned"
+	// Unannounced was handed over, and the target has yet to be told.
+	Unannounced Phase = "handed over"
+	// Unpruned is complete, but for the source's old rows.
+	Unpruned Phase = "unpruned"
+)
+
+// Pending is a move that has left something to do.
+type Pending struct {
+	Move
+	Phase Phase `json:"phase"`
+
+	id string
+}
+
+// Status is the catalog's present state.
+type Status struct {
+	// Owners gives each gene's shard.
+	Owners  []string  `json:"owners"`
+	Pending []Pending `json:"pending"`
+}
+
+// Status needs every shard to be up.
+func (m *Mover) Status(ctx context.Context) (Status, error) {
+	if err := m.read(ctx, m.shards...); err != nil {
+		return Status{}, err
+	}
+	status := Status{Owners: make([]string, m.layout.Capacity().Genes), Pending: m.pending()}
+	for gene := range status.Owners {
+		for _, s := range m.shards {
+			if s.owns(gene) {
+				status.Owners[gene] = s.Name
+			}
+		}
+		for _, p := range status.Pending {
+			if p.Phase == Unannounced && slices.Contains(p.Genes, gene) {
+				status.Owners[gene] = p.To
+			}
+		}
+		if status.Owners[gene] == "" {
+			return status, refuse("no listed shard owns gene %d; list every shard in the config, and run shardgene doctor", gene)
+		}
+	}
+	return status, nil
+}
+
+// pending goes by what was last read. It leaves out what only an unread shard could tell.
+func (m *Mover) pending() (all []Pending) {
+	for _, s := range m.shards {
+		for gene, g := range s.genes {
+			var theirs catalog.Gene
+			if peer, err := m.site(g.Peer); err == nil && peer.genes != nil {
+				theirs = peer.genes[gene]
+			}
+			p := Pending{Move: Move{From: s.Name, To: g.Peer}, id: g.Move}
+			switch same := theirs.Move == g.Move; {
+			case g.State == catalog.Copying:
+				p.Phase = InProgress
+			case g.State == catalog.Gone && same && theirs.State == catalog.Incoming:
+				p.Phase = Unannounced
+			case g.State == catalog.Gone:
+				p.Phase = Unpruned
+			case g.State == catalog.Incoming && theirs.Owner != "" && (!same || (theirs.Owner == g.Peer && theirs.State == catalog.Steady)):
+				p.From, p.To, p.Phase = g.Peer, s.Name, Abandoned
+			default:
+				continue
+			}
+			i := slices.IndexFunc(all, func(other Pending) bool { return other.id == p.id && other.Phase == p.Phase })
+			if i < 0 {
+				i, all = len(all), append(all, p)
+			}
+			all[i].Genes = append(all[i].Genes, gene)
+		}
+	}
+	return all
+}

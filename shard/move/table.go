@@ -1,0 +1,174 @@
+package move
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// row holds raw values; nil is NULL.
+type row [][]byte
+
+type column struct {
+	name, kind, declared, charset, collation string
+	nullable, generated                      bool
+}
+
+// read is the column's value as bytes that give the same value back.
+func (c column) read(prefix string) string {
+	if c.kind == "float" {
+		return "CAST(CAST(" + prefix + catalog.Quote(c.name) + " AS DOUBLE) AS BINARY)" // its own text has too few digits
+	}
+	return "CAST(" + prefix + catalog.Quote(c.name) + " AS BINARY)"
+}
+
+// write is the placeholder that stores those bytes.
+func (c column) write() string {
+	if c.kind == "json" {
+		return "CONVERT(? USING utf8mb4)"
+	}
+	return "?"
+}
+
+// match is the placeholder that compares those bytes as the primary key does. It is empty for a type that cannot.
+func (c column) match() string {
+	switch {
+	case strings.HasSuffix(c.kind, "int") && c.kind != "point" && strings.Contains(c.declared, "unsigned"):
+		return "CAST(? AS UNSIGNED)"
+	case strings.HasSuffix(c.kind, "int") && c.kind != "point":
+		return "CAST(? AS SIGNED)"
+	case c.kind == "decimal":
+		return "CAST(? AS " + strings.Fields(c.declared)[0] + ")"
+	case c.kind == "char" || c.kind == "varchar":
+		return fmt.Sprintf("CONVERT(? USING %s) COLLATE %s", c.charset, c.collation)
+	case c.kind == "binary" || c.kind == "varbinary":
+		return "?"
+	case c.kind == "date" || c.kind == "datetime":
+		return "CAST(? AS DATETIME(6))"
+	}
+	return ""
+}
+
+// table is a sharded table as a shard has it.
+type table struct {
+	config.Table
+	columns, key []column
+	uniques      []string
+	// gene is the SQL for a row's gene.
+	gene string
+}
+
+func (m *Mover) geneSQL(t config.Table, prefix string) string {
+	return catalog.GeneSQL(m.layout, prefix, t.Key, slices.Concat(t.Numbers, t.Parents))
+}
+
+// describe returns a table without columns if it does not exist.
+func (m *Mover) describe(ctx context.Context, s *site, spec config.Table) (*table, error) {
+	t, name := &table{Table: spec, gene: m.geneSQL(spec, "")}, spec.Name+s.Suffix
+	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
+	var c column
+	if err := each(ctx, s.pool, "SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
+		"is_nullable = 'YES', generation_expression <> '' FROM information_schema.columns"+ours+" ORDER BY ordinal_position", []any{name},
+		[]any{&c.name, &c.kind, &c.declared, &c.charset, &c.collation, &c.nullable, &c.generated},
+		func() error { t.columns = append(t.columns, c); return nil }); err != nil {
+		return nil, s.wrap(err)
+	}
+	key, err := texts(ctx, s.pool, "SELECT column_name FROM information_schema.statistics"+ours+" AND index_name = 'PRIMARY' ORDER BY seq_in_index", name)
+	if err != nil {
+		return nil, s.wrap(err)
+	}
+	for _, name := range key {
+		if i := slices.IndexFunc(t.columns, func(c column) bool { return c.name == name }); i >= 0 {
+			t.key = append(t.key, t.columns[i])
+		}
+	}
+	t.uniques, err = texts(ctx, s.pool, "SELECT GROUP_CONCAT(COALESCE(column_name, expression) ORDER BY seq_in_index) "+
+		"FROM information_schema.statistics"+ours+" AND NOT non_unique GROUP BY index_name ORDER BY 1", name)
+	return t, s.wrap(err)
+}
+
+func (t *table) on(s *site) string { return catalog.Quote(t.Name + s.Suffix) }
+
+// stored returns the columns that an INSERT sets.
+func (t *table) stored() []column {
+	return slices.DeleteFunc(slices.Clone(t.columns), func(c column) bool { return c.generated })
+}
+
+func join(columns []column, separator string, part func(column) string) string {
+	parts := make([]string, len(columns))
+	for i, c := range columns {
+		parts[i] = part(c)
+	}
+	return strings.Join(parts, separator)
+}
+
+func names(columns []column, suffix string) string {
+	return join(columns, ", ", func(c column) string { return catalog.Quote(c.name) + suffix })
+}
+
+func reads(columns []column) string {
+	return join(columns, ", ", func(c column) string { return c.read("") })
+}
+
+func repeat(text, separator string, n int) string {
+	return strings.Repeat(separator+text, n)[len(separator):]
+}
+
+func arguments(rows ...row) (args []any) {
+	for _, r := range rows {
+		for _, value := range r {
+			args = append(args, value)
+		}
+	}
+	return args
+}
+
+// among is the condition for the rows with these primary keys.
+func (t *table) among(keys []row) (string, []any) {
+	if len(t.key) == 1 {
+		return fmt.Sprintf("%s IN (%s)", names(t.key, ""), repeat(t.key[0].match(), ",", len(keys))), arguments(keys...)
+	}
+	one := "(" + join(t.key, " AND ", func(c column) string { return catalog.Quote(c.name) + " = " + c.match() }) + ")"
+	return "(" + repeat(one, " OR ", len(keys)) + ")", arguments(keys...)
+}
+
+// after is the condition for the rows past a primary key, spelled so that MySQL seeks to it.
+func (t *table) after(key row) (string, []any) {
+	if key == nil {
+		return "TRUE", nil
+	}
+	var alternatives []string
+	var args []any
+	equal := ""
+	for i, c := range t.key {
+		alternatives, args = append(alternatives, equal+catalog.Quote(c.name)+" > "+c.match()), append(args, arguments(key[:i+1])...)
+		equal += catalog.Quote(c.name) + " = " + c.match() + " AND "
+	}
+	return "(" + strings.Join(alternatives, " OR ") + ")", args
+}
+
+// scanRows calls visit with each row of a query of width columns.
+func scanRows(ctx context.Context, conn catalog.Conn, width int, query string, args []any, visit func(row) error) error {
+	values, dest := make(row, width), make([]any, width)
+	for i := range dest {
+		dest[i] = &values[i]
+	}
+	return each(ctx, conn, query, args, dest, func() error { return visit(slices.Clone(values)) })
+}
+
+// keys returns the primary keys that a query's tail, from WHERE on, selects.
+func (t *table) keys(ctx context.Context, s *session, tail string, args []any) (keys []row, err error) {
+	err = scanRows(ctx, s.conn, len(t.key), fmt.Sprintf("SELECT %s FROM %s WHERE %s", reads(t.key), t.on(s.site), tail), args,
+		func(key row) error { keys = append(keys, key); return nil })
+	return keys, s.wrap(err)
+}
+
+// remove deletes the rows of the genes that have these keys. Another gene's row with such a key stays, and clashes.
+func (t *table) remove(ctx context.Context, s *session, genes []int, keys []row) error {
+	among, args := t.among(keys)
+	return s.wrap(s.exec(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", t.on(s.site), among, catalog.OneOf(t.gene, genes)), args...))
+}

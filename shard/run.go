@@ -1,0 +1,200 @@
+package shard
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// maxReroutes bounds the tries of a statement whose genes keep moving, or whose snapshot is too old for them.
+const maxReroutes = 4
+
+// shape is what the caller wants back.
+type shape int
+
+const (
+	aResult shape = iota
+	rows
+	aRow
+)
+
+// outcome has the field of the wanted shape set.
+type outcome struct {
+	result sql.Result
+	rows   *sql.Rows
+	row    *sql.Row
+}
+
+func (c *conn) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	out, err := c.run(ctx, query, args, aResult)
+	return out.result, err
+}
+
+func (c *conn) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	out, err := c.run(ctx, query, args, rows)
+	return out.rows, err
+}
+
+func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	out, err := c.run(ctx, query, args, aRow)
+	if err != nil {
+		return replay.Failure(err)
+	}
+	return out.row
+}
+
+// run routes a statement and executes it, again if one of its genes has moved.
+func (c *conn) run(ctx context.Context, query string, args []any, want shape) (outcome, error) {
+	began := c.cluster.traceStart()
+	for try := 0; ; try++ {
+		var out outcome
+		before := c.tx.mark()
+		r, err := c.admit(ctx, query, args, try > 0)
+		if err == nil {
+			out, err = c.execute(ctx, &r, want)
+		}
+		// The database has undone a statement that met the fence, but only on its own shard.
+		halfDone := metFence(err) && len(r.slots) > 1 && c.tx != nil
+		if len(r.legs) > 0 && (errors.Is(err, errStale) || metFence(err)) {
+			if try < maxReroutes && !halfDone && c.relearn(ctx, &r) {
+				c.tx.undo(before)
+				continue
+			}
+			if err = ctx.Err(); err == nil {
+				err = moved(fmt.Sprintf("table %q: a gene moved under the statement or its transaction", r.table()))
+			}
+			c.doom(err)
+		}
+		return out, c.finish(ctx, &r, began, err)
+	}
+}
+
+func (c *conn) relearn(ctx context.Context, r *route) bool {
+	for _, l := range r.legs {
+		if _, err := c.cluster.refresh(ctx, l.slot); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *conn) execute(ctx context.Context, r *route, want shape) (outcome, error) {
+	writes := r.plan.Kind == sqlplan.Write
+	switch {
+	case c.tx != nil && r.plan.Kind >= sqlplan.Savepoint && want == aResult:
+		return outcome{result: affected(0)}, c.tx.savepoint(ctx, r.plan)
+	case c.tx == nil && (len(r.slots) > 1 || r.guarded()) && (writes || want == aResult):
+		return c.executeInOwnTransaction(ctx, r, want)
+	case c.tx != nil && (writes || r.plan.Locks):
+		if err := c.beforeWrite(ctx, r); err != nil {
+			return outcome{}, err
+		}
+	}
+	if want == aResult {
+		return c.exec(ctx, r)
+	}
+	if len(r.slots) < 2 && !r.guarded() {
+		return c.stream(ctx, r, want)
+	}
+	result, err := c.buffer(ctx, r)
+	// A locking read in a transaction has been vouched for, and is newer than the snapshot.
+	if err == nil && !writes && (c.tx == nil || !r.plan.Locks) {
+		err = c.afterRead(ctx, r)
+	}
+	switch {
+	case err != nil:
+		return outcome{}, err
+	case want == aRow:
+		return outcome{row: c.cluster.replay.Row(ctx, result)}, nil
+	}
+	replayed, err := c.cluster.replay.Rows(ctx, result) //nolint:rowserrcheck // the caller's to check
+	return outcome{rows: replayed}, err
+}
+
+// executeInOwnTransaction leaves only a failed commit able to split a write.
+func (c *conn) executeInOwnTransaction(ctx context.Context, r *route, want shape) (out outcome, err error) {
+	tx := c.begin(ctx, nil)
+	if err = tx.admit(ctx, r); err == nil {
+		out, err = tx.execute(ctx, r, want)
+	}
+	if err != nil {
+		tx.doom(err)
+	}
+	if err = tx.Commit(); errors.Is(err, ErrMoved) {
+		err = errStale
+	}
+	if err != nil {
+		out.discard()
+		return outcome{}, err
+	}
+	return out, nil
+}
+
+func (o outcome) discard() {
+	if o.rows != nil {
+		_ = o.rows.Close()
+	}
+	if o.row != nil {
+		_ = o.row.Scan() // fails, but closes the row
+	}
+}
+
+func (c *conn) exec(ctx context.Context, r *route) (out outcome, err error) {
+	if len(r.slots) > 1 {
+		out.result, err = c.execAcross(ctx, *r)
+		return out, err
+	}
+	pool, err := c.pool(ctx, r.target(), c.prepared)
+	if err != nil {
+		return out, err
+	}
+	stmt := r.statement(0)
+	if out.result, err = pool.ExecContext(ctx, stmt.SQL, stmt.Args...); err == nil && len(r.legs) > 0 {
+		changed, _ := out.result.RowsAffected()
+		err = c.afterWrite(ctx, &r.legs[0], r.plan, changed)
+	}
+	return out, err
+}
+
+// stream returns one database's own rows. Its snapshot is taken by the time that it answers.
+func (c *conn) stream(ctx context.Context, r *route, want shape) (out outcome, err error) {
+	// A Row is never prepared: GORM's cache answers a failure with one that panics.
+	pool, err := c.pool(ctx, r.target(), c.prepared && want == rows)
+	if err != nil {
+		return out, err
+	}
+	if stmt := r.statement(0); want == rows {
+		out.rows, err = pool.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // the caller's to check
+	} else {
+		out.row = pool.QueryRowContext(ctx, stmt.SQL, stmt.Args...)
+		err = out.row.Err()
+	}
+	if err == nil && r.plan.Kind == sqlplan.Read {
+		if err = c.afterRead(ctx, r); err != nil {
+			out.discard()
+			return outcome{}, err
+		}
+	}
+	return out, err
+}
+
+// buffer reads a whole result, which frees the connections for the question that must follow.
+func (c *conn) buffer(ctx context.Context, r *route) (replay.Result, error) {
+	if len(r.slots) > 1 {
+		return c.queryAcross(ctx, *r)
+	}
+	pool, err := c.pool(ctx, r.target(), c.prepared)
+	if err != nil {
+		return replay.Result{}, err
+	}
+	stmt := r.statement(0)
+	open, err := pool.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // replay.Read does
+	if err != nil {
+		return replay.Result{}, err
+	}
+	return replay.Read(open, func() error { return nil })
+}
