@@ -22,12 +22,11 @@ func (c *Cluster) AutoMigrate(ctx context.Context) error {
 	if err := c.survey(ctx); err != nil {
 		return err
 	}
-	if err := c.checkNoMove(); err != nil {
-		return err
-	}
+	// The shards in a move come first, so that their refusal changes no other.
+	moving := slices.DeleteFunc(slices.Clone(c.slots), func(s *slot) bool { return !s.word.Load().moving() })
 	var errs []error
-	for _, s := range c.slots {
-		if err := c.migrate(ctx, s); definite(err) {
+	for _, s := range slices.Concat(moving, slices.DeleteFunc(slices.Clone(c.slots), func(s *slot) bool { return slices.Contains(moving, s) })) {
+		if err := c.migrate(ctx, s); definite(err) || errors.Is(err, ErrMoving) {
 			return err
 		} else if err != nil {
 			errs = append(errs, onShard(s.name, err))
@@ -42,25 +41,31 @@ func (c *Cluster) AutoMigrate(ctx context.Context) error {
 	return c.register(ctx, true)
 }
 
-func (c *Cluster) checkNoMove() error {
-	for _, s := range c.slots {
-		if w := s.word.Load(); w != nil && slices.ContainsFunc(w.marked, func(gene int) bool { return w.genes[gene].State != catalog.Gone }) {
-			return fmt.Errorf("%w on shard %q; finish or abort it, then migrate", ErrMoving, s.name)
-		}
-	}
-	return nil
+// frozenPool is a shard in a move, whose schema may be read but not changed.
+type frozenPool struct {
+	gorm.ConnPool
+	shard string
+}
+
+func (p frozenPool) ExecContext(context.Context, string, ...any) (sql.Result, error) {
+	return nil, fmt.Errorf("%w on shard %q; finish or abort it, then migrate", ErrMoving, p.shard)
 }
 
 func (c *Cluster) migrate(ctx context.Context, s *slot) error {
 	// Never change a database that has not been seen to be this shard's.
-	if _, err := c.refresh(ctx, s); err != nil {
-		return err
-	}
-	db, models, err := c.migrator(s, s.db.pool)
+	w, err := c.refresh(ctx, s)
 	if err != nil {
 		return err
 	}
-	if err := db.WithContext(ctx).AutoMigrate(models...); err != nil {
+	pool := s.db.pool
+	if w.moving() {
+		pool = frozenPool{pool, s.name}
+	}
+	db, models, err := c.migrator(s, pool)
+	if err != nil {
+		return err
+	}
+	if err := db.WithContext(ctx).AutoMigrate(models...); err != nil || w.moving() {
 		return err
 	}
 	for _, ddl := range catalog.DDL(c.dialect) {

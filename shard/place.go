@@ -53,7 +53,7 @@ func (c *Cluster) placeOf(ctx context.Context, gene int, err error) (Place, erro
 	if err != nil {
 		return Place{}, err
 	}
-	return c.place(ctx, pin{slot: s}), nil
+	return c.place(ctx, pin{slot: s, sought: []int{gene}}), nil
 }
 
 func (c *Cluster) place(ctx context.Context, p pin) Place {
@@ -84,7 +84,7 @@ func (c *Cluster) Each(ctx context.Context, f func(context.Context, Place) error
 		var next pin
 		for _, s := range c.slots {
 			if next.slot == nil && len(owned[s]) > 0 {
-				next = pin{s, owned[s]}
+				next = pin{slot: s, genes: owned[s], sought: owned[s]}
 			} else {
 				left = append(left, owned[s]...)
 			}

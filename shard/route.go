@@ -112,7 +112,7 @@ func (c *conn) route(ctx context.Context, sql string, args []any) (route, error)
 		return r, err
 	}
 	if r.plan.Insert != nil {
-		err = c.routeInsert(ctx, &r, pin.slot)
+		err = c.routeInsert(ctx, &r, pin)
 	} else {
 		err = c.cluster.checkAssignments(&r, nil)
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // routeInsert sends each row to the shard of its gene.
-func (c *conn) routeInsert(ctx context.Context, r *route, pin *slot) error {
+func (c *conn) routeInsert(ctx context.Context, r *route, pin pin) error {
 	insert := r.plan.Insert
 	var genes sqlplan.Genes
 	var rows [][]int
@@ -23,8 +23,11 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin *slot) error {
 		if err != nil {
 			return err
 		}
-		if pin != nil && owner != pin {
-			return refuse(ErrGeneMismatch, r.table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.name, pin.name),
+		if pin.slot != nil && owner != pin.slot {
+			if slices.Contains(pin.sought, gene) {
+				return geneLeft(r, gene, pin.slot)
+			}
+			return refuse(ErrGeneMismatch, r.table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.name, pin.slot.name),
 				"create it without choosing the shard")
 		}
 		at := r.add(gene, owner, w)

@@ -43,6 +43,11 @@ func (w *word) names(shard string) bool {
 	return w != nil && slices.ContainsFunc(w.genes, func(g catalog.Gene) bool { return g.Owner == shard })
 }
 
+// moving tells that a mover has yet to hand a gene over to the shard, or from it.
+func (w *word) moving() bool {
+	return w != nil && slices.ContainsFunc(w.marked, func(gene int) bool { return w.genes[gene].State != catalog.Gone })
+}
+
 func (c *Cluster) catalogOn(conn catalog.Conn) catalog.DB {
 	return catalog.DB{Conn: conn, Dialect: c.dialect}
 }

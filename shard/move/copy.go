@@ -27,7 +27,7 @@ func (j *job) transfer(ctx context.Context, t *table, tail string, args []any, c
 		if len(batch) == 0 {
 			return nil
 		}
-		err := j.target.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.on(j.target.site), names(stored, ""),
+		err := j.target.write(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.on(j.target.site), names(stored, ""),
 			repeat("("+join(stored, ",", column.write)+")", ",", len(batch))), arguments(batch...)...)
 		switch {
 		case isError(err, duplicateKey) && clashed != nil:
@@ -151,9 +151,10 @@ func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) 
 		}
 		return err
 	}, func(ids []int64) (err error) {
-		// Exactly these: an entry with a lower id may commit later.
+		// Exactly these: an entry with a lower id may commit later. With IN, MySQL may scan and wait for that one.
 		if forget {
-			_, err = j.source.pool.ExecContext(ctx, "DELETE FROM shardgene_changes WHERE "+catalog.OneOf("id", ids))
+			_, err = j.source.pool.ExecContext(ctx, "DELETE c FROM JSON_TABLE(?, '$[*]' COLUMNS (id BIGINT PATH '$')) AS replayed "+
+				"STRAIGHT_JOIN shardgene_changes c FORCE INDEX (PRIMARY) ON c.id = replayed.id", strings.ReplaceAll(fmt.Sprint(ids), " ", ","))
 		}
 		return j.source.wrap(err)
 	})

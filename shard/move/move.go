@@ -85,7 +85,8 @@ type Config struct {
 	// RowsPerSecond throttles that work. Zero means no limit.
 	RowsPerSecond int
 	// FenceWait is how long writers may queue while the mover waits for a long
-	// transaction, before it lets go and tries again. The default is 100 ms.
+	// transaction or for one statement on the target, before it lets go and tries again.
+	// The default is 100 ms.
 	FenceWait time.Duration
 	// Progress, if set, is called on the mover's goroutine.
 	Progress func(Progress)

@@ -104,7 +104,8 @@ func TestAbortLeavesThingsAsTheyWere(t *testing.T) {
 	require.NoError(t, err)
 	for _, stage := range []move.Stage{move.Marking, move.Copying, move.Fenced} {
 		s.dieAt(t, stage, geneOne())
-		require.ErrorIs(t, s.instance(t, gorm.Config{}).Cluster.AutoMigrate(t.Context()), shard.ErrMoving)
+		require.ErrorIs(t, s.migrate(t, &notedOrder{}, &Item{}), shard.ErrMoving)
+		require.False(t, s.direct(t, 0).Migrator().HasColumn("orders", "note"))
 		aborted, err := m.Abort(t.Context())
 		require.NoError(t, err)
 		require.Equal(t, []move.Move{geneOne()}, aborted)
@@ -132,18 +133,23 @@ func TestTheDatabaseEnforcesTheFence(t *testing.T) {
 	require.NoError(t, err)
 	client := s.direct(t, 1)
 	require.NoError(t, s.mover(t, func(p move.Progress) {
-		switch {
-		case p.Stage == move.Waiting:
+		switch p.Stage {
+		case move.Waiting:
 			require.ErrorIs(t, s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{1}, From: "db1", To: "db3"}), move.ErrBusy)
-		case p.Stage == move.Verifying:
+		case move.Verifying:
 			// A client's changes are carried over, a change of primary key included.
 			require.NoError(t, client.Exec("UPDATE orders SET order_no = order_no + 1000, amount = 9 WHERE user_id = 17").Error)
 			require.ErrorContains(t, s.direct(t, 2).Exec("DELETE FROM orders").Error, "does not own")
+		case move.Fencing:
+			require.NoError(t, s.direct(t, 1).Connection(func(db *gorm.DB) error {
+				return db.Exec("SET @shardgene_override = 1").Exec("UPDATE orders SET merchant = 9 WHERE user_id = 1").Error
+			}))
+		default:
 		}
 	}).Run(t.Context(), geneOne()))
 
 	require.Equal(t, 1, s.count(t, 2, "orders WHERE user_id = 17"))
-	require.Equal(t, 1, s.count(t, 2, "orders WHERE amount = 9"))
+	require.Equal(t, 2, s.count(t, 2, "orders WHERE amount = 9 OR merchant = 9"))
 	for _, statement := range []string{
 		"UPDATE orders SET amount = 1 WHERE user_id = 1", "DELETE FROM items", "INSERT INTO orders (order_no, user_id) VALUES (4096, 1)",
 		"UPDATE orders SET user_id = 65 WHERE user_id = 3",
@@ -154,8 +160,11 @@ func TestTheDatabaseEnforcesTheFence(t *testing.T) {
 	require.ErrorIs(t, unaware.DB.Create(&Order{UserID: 1}).Error, shard.ErrUnknownShard)
 	require.NoError(t, unaware.DB.Create(&Order{UserID: 3}).Error)
 
-	require.ErrorIs(t, stale.DB.First(&Order{}, "user_id = 1").Error, shard.ErrMoved)
-	require.EqualValues(t, seeded/2-4+1, stale.DB.Exec("UPDATE orders SET amount = 5").RowsAffected, "the old rows are left alone")
+	require.ErrorIs(t, stale.DB.First(&Order{}, "merchant = 9").Error, shard.ErrMoved)
+	require.ErrorIs(t, stale.DB.Create(&Order{UserID: 1}).Error, shard.ErrMoved)
+	pinned := unaware.DB.WithContext(shard.Pin(t.Context(), "db1"))
+	require.ErrorIs(t, pinned.First(&Order{}, "user_id = 1").Error, shard.ErrMoved)
+	require.EqualValues(t, seeded/2-4+1, pinned.Exec("UPDATE orders SET amount = 5").RowsAffected, "the old rows are left alone")
 	require.Zero(t, s.triggers(t, 0))
 }
 
@@ -184,7 +193,7 @@ func TestACopyThatDiffersIsNotHandedOver(t *testing.T) {
 	s := newShop(t)
 	require.ErrorIs(t, s.mover(t, once(move.Verifying, func() {
 		require.NoError(t, s.direct(t, 2).Connection(func(db *gorm.DB) error {
-			return db.Exec("SET @shardgene_mover = 1").Exec("UPDATE items SET qty = NULL LIMIT 1").Error
+			return db.Exec("SET @shardgene_override = 1").Exec("UPDATE items SET qty = NULL LIMIT 1").Error
 		}))
 	})).Run(t.Context(), geneOne()), move.ErrMismatch)
 	place, err := s.instance(t, gorm.Config{}).Cluster.ByKey(t.Context(), 1)

@@ -80,7 +80,7 @@ func (j *job) prepareTarget(ctx context.Context) error {
 			}
 			continue
 		}
-		if !slices.Equal(t.columns, theirs.columns) || !slices.Equal(t.key, theirs.key) || !slices.Equal(t.uniques, theirs.uniques) {
+		if !t.sameShape(theirs) {
 			return refuse("the table %q has other columns or unique keys on %q than on %q; make them equal, as shardgene doctor tells", t.Name, target.Name, source.Name)
 		}
 		if err := j.checkSideEffects(ctx, target.site, t); err != nil {
@@ -107,11 +107,10 @@ func (j *job) createLike(ctx context.Context, t *table) error {
 		}
 		return "  CONSTRAINT " + catalog.Quote(name)
 	})
-	conn, err := j.target.pool.Conn(ctx)
+	own, err := j.target.connect(ctx)
 	if err != nil {
 		return j.target.wrap(err)
 	}
-	own := &session{j.target.site, conn}
 	defer own.close()
 	if err = own.exec(ctx, "SET foreign_key_checks = 0"); err == nil {
 		err = own.exec(ctx, ddl)
@@ -160,6 +159,31 @@ func (j *job) checkTargetIsEmpty(ctx context.Context) error {
 		if len(keys) > 0 {
 			return refuse("%s on %q already has rows of the genes %v; run shardgene move prune if they were moved away, or else shardgene doctor",
 				t.on(j.target.site), j.To, j.Genes)
+		}
+	}
+	return nil
+}
+
+// checkUnchanged runs in the fence's transaction, which from here on keeps DDL off the source's tables.
+// The copy and the log would know nothing of a new column, or of a table that was swapped in.
+func (j *job) checkUnchanged(ctx context.Context) error {
+	source := j.source.site
+	for _, t := range j.tables {
+		if _, err := texts(ctx, j.source.conn, "SELECT 1 FROM "+t.on(source)+" LIMIT 0"); err != nil {
+			return source.wrap(err)
+		}
+	}
+	now, err := j.Mover.tables(ctx, source)
+	if err != nil {
+		return err
+	}
+	present, err := triggersOn(ctx, source)
+	if err != nil {
+		return source.wrap(err)
+	}
+	for i, t := range j.tables {
+		if !t.sameShape(now[i]) || slices.ContainsFunc(j.triggers(source, t), func(want trigger) bool { return !want.among(present) }) {
+			return refuse("the table %s on %q was altered or replaced during the move; abort the move, make the schemas equal, and start again", t.on(source), source.Name)
 		}
 	}
 	return nil

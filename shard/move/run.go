@@ -183,13 +183,18 @@ func (j *job) handOver(ctx context.Context) error {
 			return err
 		}
 		handed := false
-		_, err := j.source.tryLocked(ctx, j.Genes, j.cfg.FenceWait, func() error {
+		_, err := j.source.tryLocked(ctx, j.Genes, j.cfg.FenceWait, j.checkUnchanged, func(ctx context.Context) error {
 			j.report(j.Move, Fenced, 0)
 			backlog, err := texts(ctx, j.source.conn, "SELECT id FROM shardgene_changes WHERE move = ? LIMIT 1 OFFSET ?", j.id, maxFencedChanges)
 			if err != nil || len(backlog) > 0 {
 				return err
 			}
-			if _, err := j.replay(ctx, false); err != nil {
+			// A transaction on the target may hold a lock that is in the way.
+			j.target.patience = j.cfg.FenceWait
+			_, err = j.replay(ctx, false)
+			if j.target.patience = 0; isError(err, interrupted, deadlock, lockWaitTimeout) {
+				return nil
+			} else if err != nil {
 				return err
 			}
 			handed = true

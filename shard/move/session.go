@@ -26,7 +26,7 @@ const (
 // isError goes by the text, since this package imports no driver.
 func isError(err error, numbers ...int) bool {
 	var found int
-	if err != nil {
+	for ; err != nil && found == 0; err = errors.Unwrap(err) {
 		_, _ = fmt.Sscanf(err.Error(), "Error %d", &found)
 	}
 	return slices.Contains(numbers, found)
@@ -62,15 +62,30 @@ func texts(ctx context.Context, conn catalog.Conn, query string, args ...any) (a
 type session struct {
 	*site
 	conn *sql.Conn
+	id   int64
+	// patience, unless zero, is how long a write may take.
+	patience time.Duration
+}
+
+func (s *site) connect(ctx context.Context) (*session, error) {
+	conn, err := s.pool.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	own := &session{site: s, conn: conn}
+	if err := conn.QueryRowContext(ctx, "SELECT CONNECTION_ID()").Scan(&own.id); err != nil {
+		own.close()
+		return nil, err
+	}
+	return own, nil
 }
 
 // lock fails with ErrBusy if another mover holds the shard.
 func (m *Mover) lock(ctx context.Context, s *site) (*session, error) {
-	conn, err := s.pool.Conn(ctx)
+	held, err := s.connect(ctx)
 	if err != nil {
 		return nil, s.wrap(err)
 	}
-	held := &session{s, conn}
 	// Values pass as raw bytes in UTC, and nothing is cut, converted or numbered anew.
 	// The variable lets this connection past the fence.
 	err = held.exec(ctx, "SET NAMES binary, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', "+
@@ -78,7 +93,7 @@ func (m *Mover) lock(ctx context.Context, s *site) (*session, error) {
 	var got sql.NullBool
 	if err == nil {
 		// It waits a moment, for the server to notice a mover that has just died.
-		err = conn.QueryRowContext(ctx, "SELECT GET_LOCK(CONCAT('shardgene-', LEFT(SHA2(CONCAT(DATABASE(), '/', ?), 256), 40)), 2)", s.Name).Scan(&got)
+		err = held.conn.QueryRowContext(ctx, "SELECT GET_LOCK(CONCAT('shardgene-', LEFT(SHA2(CONCAT(DATABASE(), '/', ?), 256), 40)), 2)", s.Name).Scan(&got)
 	}
 	if err == nil && !got.Bool {
 		err = fmt.Errorf("%w; wait for it, or stop it and run this again", ErrBusy)
@@ -98,15 +113,41 @@ func (s *session) exec(ctx context.Context, query string, args ...any) error {
 	return err
 }
 
-// tryLocked runs do in a transaction that holds the genes' catalog rows, for
-// which writers then wait. It gives up, with ok false, if they cannot be had within wait.
-func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration, do func() error) (ok bool, err error) {
+// interrupt ends the session's running statement. Should that fail, a lock timeout does.
+func (s *session) interrupt(ctx context.Context) {
+	_, _ = s.pool.ExecContext(ctx, fmt.Sprint("KILL QUERY ", s.id))
+}
+
+// write changes rows outside any transaction. It outwaits the application's locks, unless its patience ends.
+func (s *session) write(ctx context.Context, query string, args ...any) error {
+	if s.patience == 0 {
+		for {
+			if err := s.exec(ctx, query, args...); !isError(err, lockWaitTimeout, deadlock) {
+				return err
+			}
+		}
+	}
+	sent := make(chan struct{})
+	watchdog := time.AfterFunc(s.patience, func() { s.interrupt(ctx); close(sent) })
+	err := s.exec(ctx, query, args...)
+	if !watchdog.Stop() {
+		<-sent // or it could hit the next statement
+	}
+	return err
+}
+
+// tryLocked runs do in a transaction that holds the genes' catalog rows, for which writers
+// then wait; first runs in it before they do. It gives up, with ok false, if the rows cannot be had within wait.
+func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration, first, do func(context.Context) error) (ok bool, err error) {
 	// Should the mover hang, the server soon closes the connection and so lifts the fence.
 	if err := s.exec(ctx, "SET wait_timeout = 5"); err != nil {
 		return false, err
 	}
 	end := "ROLLBACK"
-	if err = s.exec(ctx, "BEGIN"); err == nil {
+	if err = s.exec(ctx, "BEGIN"); err == nil && first != nil {
+		err = first(ctx)
+	}
+	if err == nil {
 		// Lock timeouts cannot go below a second, but this hint can.
 		_, err = texts(ctx, s.conn, fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */ owner FROM shardgene_genes WHERE shard = ? AND %s FOR UPDATE",
 			wait.Milliseconds(), catalog.OneOf("gene", genes)), s.Name)
@@ -115,7 +156,7 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 	case isError(err, executionTimeout, deadlock, lockWaitTimeout):
 		err = nil
 	case err == nil:
-		if err = do(); err == nil {
+		if err = do(ctx); err == nil {
 			ok, end = true, "COMMIT"
 		}
 	}
@@ -144,7 +185,7 @@ func (s *session) change(ctx context.Context, genes []int, set, condition string
 // mark is change, tried until no long transaction is in the way.
 func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, condition string, args ...any) error {
 	for {
-		ok, err := s.tryLocked(ctx, genes, m.cfg.FenceWait, func() error { return s.change(ctx, genes, set, condition, args...) })
+		ok, err := s.tryLocked(ctx, genes, m.cfg.FenceWait, nil, func(ctx context.Context) error { return s.change(ctx, genes, set, condition, args...) })
 		if err == nil && !ok {
 			err = pause(ctx, retryPause)
 		}
@@ -157,14 +198,12 @@ func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, conditio
 // tryDDL runs a statement that must wait for the table's open transactions,
 // and stalls all others meanwhile. It kills it after FenceWait of that.
 func (m *Mover) tryDDL(ctx context.Context, s *site, statement string) (ok bool, err error) {
-	conn, err := s.pool.Conn(ctx)
+	own, err := s.connect(ctx)
 	if err != nil {
 		return false, err
 	}
-	own := &session{s, conn}
 	defer own.close()
-	var id int64
-	if err := errors.Join(own.exec(ctx, "SET lock_wait_timeout = 1"), conn.QueryRowContext(ctx, "SELECT CONNECTION_ID()").Scan(&id)); err != nil {
+	if err := own.exec(ctx, "SET lock_wait_timeout = 1"); err != nil {
 		return false, err
 	}
 	done := make(chan error, 1)
@@ -177,8 +216,8 @@ func (m *Mover) tryDDL(ctx context.Context, s *site, statement string) (ok bool,
 			}
 			return err == nil, err
 		case <-time.After(m.cfg.FenceWait):
-			if waiting, _ := texts(ctx, s.pool, "SELECT id FROM information_schema.processlist WHERE id = ? AND state LIKE '%metadata lock'", id); len(waiting) > 0 {
-				_, _ = s.pool.ExecContext(ctx, fmt.Sprint("KILL QUERY ", id)) // failing that, the timeout ends it
+			if waiting, _ := texts(ctx, s.pool, "SELECT id FROM information_schema.processlist WHERE id = ? AND state LIKE '%metadata lock'", own.id); len(waiting) > 0 {
+				own.interrupt(ctx)
 			}
 		}
 	}

@@ -170,5 +170,9 @@ func (t *table) keys(ctx context.Context, s *session, tail string, args []any) (
 // remove deletes the rows of the genes that have these keys. Another gene's row with such a key stays, and clashes.
 func (t *table) remove(ctx context.Context, s *session, genes []int, keys []row) error {
 	among, args := t.among(keys)
-	return s.wrap(s.exec(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", t.on(s.site), among, catalog.OneOf(t.gene, genes)), args...))
+	return s.wrap(s.write(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", t.on(s.site), among, catalog.OneOf(t.gene, genes)), args...))
+}
+
+func (t *table) sameShape(other *table) bool {
+	return slices.Equal(t.columns, other.columns) && slices.Equal(t.key, other.key) && slices.Equal(t.uniques, other.uniques)
 }

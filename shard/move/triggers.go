@@ -4,41 +4,75 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
 const changesDDL = "CREATE TABLE IF NOT EXISTS shardgene_changes (id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY, " +
 	"move VARBINARY(32) NOT NULL, table_name VARBINARY(256) NOT NULL, row_key BLOB NOT NULL, KEY (move, id)) ENGINE=InnoDB"
 
-func triggerName(s *site, t *table, event string) string {
-	return "shardgene_" + shortHash(t.Name+s.Suffix) + "_" + event
+// trigger is named after its table and its text, so that an outdated one is never taken for it.
+type trigger struct{ name, table, ddl string }
+
+func triggerPrefix(table string) string { return "shardgene_" + shortHash(table) + "_" }
+
+func (m *Mover) triggers(s *site, t *table) []trigger {
+	return []trigger{m.trigger(s, t, "insert", "NEW."), m.trigger(s, t, "update", "OLD.", "NEW."), m.trigger(s, t, "delete", "OLD.")}
 }
 
 // trigger checks and logs each image of a changed row: an update may change its primary key.
-func (m *Mover) trigger(s *site, t *table, event string, images ...string) string {
-	var body string
+func (m *Mover) trigger(s *site, t *table, event string, images ...string) trigger {
+	var steps string
 	for _, image := range images {
 		key := join(t.key, ", ", func(c column) string { return "HEX(" + c.read(image) + ")" })
-		body += fmt.Sprintf(`
+		steps += fmt.Sprintf(`
 		SET v_gene = %s;
 		SELECT MAX(owner = shard), MAX(state), MAX(move) INTO v_owned, v_state, v_move FROM shardgene_genes WHERE shard = _utf8mb4 x'%x' AND gene = v_gene FOR SHARE;
-		IF v_gene IS NOT NULL AND NOT v_owned <=> 1 THEN
+		IF v_gene IS NOT NULL AND NOT v_owned <=> 1 AND @shardgene_override IS NULL THEN
 			SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '%s the gene of that row; see shardgene locate';
 		ELSEIF v_state = 'copying' THEN
 			INSERT INTO shardgene_changes (move, table_name, row_key) VALUES (v_move, x'%x', CONCAT_WS(',', %s));
 		END IF;`, m.geneSQL(t.Table, image), s.Name, catalog.FenceMessage, t.Name, key)
 	}
-	return fmt.Sprintf(`CREATE TRIGGER %s AFTER %s ON %s FOR EACH ROW BEGIN
+	name := triggerPrefix(t.Name+s.Suffix) + event + "_" + shortHash(steps)
+	return trigger{name, t.Name + s.Suffix, fmt.Sprintf(`CREATE TRIGGER %s AFTER %s ON %s FOR EACH ROW BEGIN
 	DECLARE v_gene, v_owned INT;
 	DECLARE v_state, v_move VARBINARY(32);
 	IF @shardgene_mover IS NULL THEN%s
 	END IF;
-END`, triggerName(s, t, event), event, t.on(s), body)
+END`, name, event, t.on(s), steps)}
 }
 
-func triggersOn(ctx context.Context, s *site) ([]string, error) {
-	return texts(ctx, s.pool, "SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'")
+// triggersOn returns the table of each of our triggers in the shard's database.
+func triggersOn(ctx context.Context, s *site) (map[string]string, error) {
+	tables := map[string]string{}
+	var name, table string
+	err := each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'",
+		nil, []any{&name, &table}, func() error { tables[name] = table; return nil })
+	return tables, err
+}
+
+// triggerDDL returns what leaves the table with its triggers and no others, and never without a fence.
+func (m *Mover) triggerDDL(s *site, t *table, present map[string]string) (statements []string) {
+	wanted := m.triggers(s, t)
+	for _, want := range wanted {
+		if !want.among(present) {
+			// A table that is renamed takes its triggers along.
+			statements = append(statements, "DROP TRIGGER IF EXISTS "+want.name, want.ddl)
+		}
+	}
+	for name := range present {
+		if strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix)) && !slices.ContainsFunc(wanted, func(want trigger) bool { return want.name == name }) {
+			statements = append(statements, "DROP TRIGGER IF EXISTS "+catalog.Quote(name))
+		}
+	}
+	return statements
+}
+
+func (t trigger) among(present map[string]string) bool {
+	return strings.EqualFold(present[t.name], t.table)
 }
 
 // installTriggers returns once every open transaction that could have missed them has ended.
@@ -48,9 +82,9 @@ func (m *Mover) installTriggers(ctx context.Context, s *site, tables []*table) e
 		_, err = s.pool.ExecContext(ctx, changesDDL)
 	}
 	for _, t := range tables {
-		for event, images := range map[string][]string{"insert": {"NEW."}, "update": {"OLD.", "NEW."}, "delete": {"OLD."}} {
-			for done := slices.Contains(present, triggerName(s, t, event)); !done && err == nil; {
-				if done, err = m.tryDDL(ctx, s, m.trigger(s, t, event, images...)); !done && err == nil {
+		for _, statement := range m.triggerDDL(s, t, present) {
+			for done := false; !done && err == nil; {
+				if done, err = m.tryDDL(ctx, s, statement); !done && err == nil {
 					err = pause(ctx, retryPause)
 				}
 			}
@@ -71,15 +105,12 @@ func (m *Mover) dropIdleTriggers(ctx context.Context, s *site) error {
 	if err := m.read(ctx, s); err != nil || slices.ContainsFunc(s.genes, func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {
 		return err
 	}
-	for _, spec := range m.cfg.File.Tables {
-		for _, event := range [...]string{"insert", "update", "delete"} {
-			for try, done := 0, false; try < 3 && !done; try++ {
-				var err error
-				if done, err = m.tryDDL(ctx, s, "DROP TRIGGER IF EXISTS "+triggerName(s, &table{Table: spec}, event)); err != nil {
-					return s.wrap(err)
-				}
-			}
+	present, err := triggersOn(ctx, s)
+	for name := range present {
+		done := !slices.ContainsFunc(m.cfg.File.Tables, func(t config.Table) bool { return strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix)) })
+		for try := 0; try < 3 && !done && err == nil; try++ {
+			done, err = m.tryDDL(ctx, s, "DROP TRIGGER IF EXISTS "+catalog.Quote(name))
 		}
 	}
-	return nil
+	return s.wrap(err)
 }

@@ -67,8 +67,15 @@ func (db DB) Owns(ctx context.Context, shard string, genes []int, lock bool) (bo
 // Activate makes the target of a move the owner. Anyone may call it, but only
 // after seeing that the source has handed that move's genes over.
 func (db DB) Activate(ctx context.Context, target, move string) error {
-	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_genes SET owner = shard, state = '', gave = 0, version = version + 1 "+
-		"WHERE shard = ? AND move = ? AND state = 'incoming'", target, move)
+	const incoming = " WHERE shard = ? AND move = ? AND state = 'incoming'"
+	// The update names its genes, or it would wait for the writers of all the others.
+	var genes []int
+	var gene int
+	if err := db.each(ctx, "SELECT gene FROM shardgene_genes"+incoming, []any{target, move}, []any{&gene}, func() { genes = append(genes, gene) }); err != nil {
+		return err
+	}
+	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_genes FORCE INDEX (PRIMARY) SET owner = shard, state = '', gave = 0, version = version + 1"+
+		incoming+" AND "+OneOf("gene", genes), target, move)
 	return err
 }
 

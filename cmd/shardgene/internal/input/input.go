@@ -46,14 +46,15 @@ func (v Value) Where() string {
 // parse reads a cell. alone tells that no delimiter or header says where it ends.
 func parse(cell string, line int, text, alone bool) Value {
 	v := Value{Line: line}
-	if !text && alone && strings.Contains(cell, ",") && grouped.MatchString(strings.TrimSpace(cell)) {
-		v.Err = errSeveral
-	} else if text {
+	switch {
+	case text:
 		v.Text = unwrap(readings(cell)[0])
 		if scientific.MatchString(v.Text) && strings.Contains(v.Text, "+") {
 			v.Err = errRounded
 		}
-	} else {
+	case alone && strings.Contains(cell, ",") && grouped.MatchString(strings.TrimSpace(cell)):
+		v.Err = errSeveral
+	default:
 		v.N, v.Err = integer(cell)
 	}
 	if v.Err != nil {
