@@ -43,28 +43,30 @@ func (c *Cluster) hasAwkwardRelation(model *schema.Schema) bool {
 }
 
 // alreadySaved tells that the statement is such an upsert, and would change nothing.
-func (c *Cluster) alreadySaved(db *gorm.DB) bool {
-	stmt := db.Statement
+func (c *Cluster) alreadySaved(db *gorm.DB) bool { return allStored(db, c.loadedFields(db.Statement)) }
+
+// loadedFields returns the fields that such an upsert matches or sets, or nil for any other statement.
+func (c *Cluster) loadedFields(stmt *gorm.Statement) []*schema.Field {
 	onConflict, upsert := stmt.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
 	if !upsert || onConflict.UpdateAll || stmt.Schema == nil || len(stmt.Schema.PrimaryFields) == 0 {
-		return false
+		return nil
 	}
 	if _, marked := stmt.Settings.Load(savingLoadedKey); !marked {
-		return false
+		return nil
 	}
 	fields := slices.Clone(stmt.Schema.PrimaryFields)
 	for _, assignment := range onConflict.DoUpdates {
 		source, _ := assignment.Value.(clause.Column)
 		field := stmt.Schema.FieldsByDBName[assignment.Column.Name]
 		if field == nil || source != (clause.Column{Table: "excluded", Name: field.DBName}) {
-			return false
+			return nil
 		}
 		fields = append(fields, field)
 	}
 	if t := c.tableNamed(stmt.Table); t != nil && !slices.ContainsFunc(fields, t.carries) {
-		return false
+		return nil
 	}
-	return allStored(db, fields)
+	return fields
 }
 
 func (t *table) carries(field *schema.Field) bool {
@@ -72,30 +74,42 @@ func (t *table) carries(field *schema.Field) bool {
 	return column != nil && column.Role != sqlplan.Plain
 }
 
+// loadedKeys returns each row's values for the fields, or nil if one is zero.
+func loadedKeys(stmt *gorm.Statement, fields []*schema.Field) (keys [][]any) {
+	if len(fields) == 0 {
+		return nil
+	}
+	for _, row := range recordsOf(stmt) {
+		if row.values != nil {
+			return nil
+		}
+		key := make([]any, len(fields))
+		for i, field := range fields {
+			var zero bool
+			if key[i], zero = field.ValueOf(stmt.Context, row.value); zero {
+				return nil
+			}
+		}
+		keys = append(keys, key)
+	}
+	return keys
+}
+
 // allStored tells whether each of the statement's rows is in the table, with its values for the fields.
 func allStored(db *gorm.DB, fields []*schema.Field) bool {
 	stmt := db.Statement
-	rows := recordsOf(stmt)
-	keys, names := make([][]any, len(rows)), make([]string, len(fields))
-	for i, row := range rows {
-		for j, field := range fields {
-			if row.values != nil {
-				return false
-			}
-			value, zero := field.ValueOf(stmt.Context, row.value)
-			if zero {
-				return false
-			}
-			keys[i], names[j] = append(keys[i], value), field.DBName
-		}
-	}
-	if len(rows) == 0 {
+	keys := loadedKeys(stmt, fields)
+	if keys == nil {
 		return false
+	}
+	names := make([]string, len(fields))
+	for i, field := range fields {
+		names[i] = field.DBName
 	}
 	column, values := schema.ToQueryValues(stmt.Table, names, keys)
 	var found int64
 	err := db.Session(&gorm.Session{NewDB: true}).Table(stmt.Table).Where(clause.IN{Column: column, Values: values}).Count(&found).Error
-	return db.AddError(err) != nil || found == int64(len(rows))
+	return db.AddError(err) != nil || found == int64(len(keys))
 }
 
 // checkParentsStored refuses to go on to the children of a row that an upsert

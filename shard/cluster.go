@@ -33,7 +33,10 @@ type Cluster struct {
 	root     *gorm.DB
 	home     *database
 	tables   map[string]*table // by the Fold of the name
+	inOrder  []*table
 	analyzer sqlplan.Analyzer
+	// imaginary marks a Reporter's cluster, whose shards are its genes and have no database.
+	imaginary bool
 
 	plans  *lru.Cache[string, *sqlplan.Plan]
 	replay replay.DB
@@ -71,17 +74,13 @@ func New(cfg Config) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
 	}
-	plans, err := lru.New[string, *sqlplan.Plan](maxCachedPlans)
-	if err != nil {
-		return nil, err
-	}
-	c := &Cluster{cfg: cfg, plans: plans, replay: replay.Open(), stop: func() {}}
+	c := newCluster(cfg)
+	c.replay = replay.Open()
 	for _, s := range cfg.Shards {
 		if err := c.addShard(s); err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
 	}
-	c.lastOwner = make([]atomic.Pointer[slot], cfg.Layout.Capacity().Genes)
 	for gene, dest := range first.Destinations() {
 		c.firstOwners = append(c.firstOwners, dest.Shard)
 		c.lastOwner[gene].Store(c.slots[dest.Index])
@@ -89,14 +88,27 @@ func New(cfg Config) (*Cluster, error) {
 	return c, nil
 }
 
-func (c *Cluster) addShard(s Shard) error {
-	switch kind, want := s.Dialector.Name(), c.cfg.Shards[0].Dialector.Name(); {
-	case kind != want:
+func newCluster(cfg Config) *Cluster {
+	plans, _ := lru.New[string, *sqlplan.Plan](maxCachedPlans) // fails only for a size below 1
+	return &Cluster{cfg: cfg, plans: plans, stop: func() {}, lastOwner: make([]atomic.Pointer[slot], cfg.Layout.Capacity().Genes)}
+}
+
+func dialectOf(dialector gorm.Dialector) (sqlplan.Dialect, error) {
+	switch dialector.Name() {
+	case "mysql":
+		return sqlplan.MySQL, nil
+	case "sqlite":
+		return sqlplan.SQLite, nil
+	}
+	return 0, fmt.Errorf("is %s; use MySQL or SQLite", dialector.Name())
+}
+
+func (c *Cluster) addShard(s Shard) (err error) {
+	if kind, want := s.Dialector.Name(), c.cfg.Shards[0].Dialector.Name(); kind != want {
 		return fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database", ErrInvalidConfig, s.Name, kind, want)
-	case kind == "sqlite":
-		c.dialect = sqlplan.SQLite
-	case kind != "mysql":
-		return fmt.Errorf("%w: shard %q is %s; use MySQL or SQLite", ErrInvalidConfig, s.Name, kind)
+	}
+	if c.dialect, err = dialectOf(s.Dialector); err != nil {
+		return fmt.Errorf("%w: shard %q %w", ErrInvalidConfig, s.Name, err)
 	}
 	i := slices.IndexFunc(c.databases, func(db *database) bool { return sameDialector(db.dialector, s.Dialector) })
 	if i < 0 {
@@ -107,10 +119,15 @@ func (c *Cluster) addShard(s Shard) error {
 		i, c.databases = len(c.databases), append(c.databases, db)
 	}
 	c.databases[i].limit(s.Pool)
-	added := &slot{name: s.Name, suffix: s.Suffix, db: c.databases[i]}
+	c.addSlot(s.Name, s.Suffix, c.databases[i])
+	return nil
+}
+
+func (c *Cluster) addSlot(name, suffix string, db *database) *slot {
+	added := &slot{name: name, suffix: suffix, db: db}
 	added.alone = []*slot{added}
 	c.slots = append(c.slots, added)
-	return nil
+	return added
 }
 
 func (c *Cluster) slotNamed(name string) (*slot, error) {

@@ -28,9 +28,17 @@ type Config struct {
 	// catalog exists, it alone says who owns a gene.
 	Genes  map[string][]int
 	Tables []Table
-	// OldBelow is the lowest number that carries a gene. A row with a lower
-	// one is placed by its key, and a read by such a number asks every shard.
+
+	// OldBelow is the lowest number that carries a gene. Lower ones are old, and
+	// so is then any text that is not a number. A row with an old number is
+	// placed by its key, which a statement by that number first looks up.
 	OldBelow orderno.ID
+	// IsOld, if set, tells which numbers from OldBelow up are old as well. It is
+	// called often and concurrently. Calling a new number old costs only time.
+	IsOld func(orderno.ID) bool
+	// FindOld, if set, is asked for the keys of old numbers in a table's column,
+	// as text and by number. All shards are asked for those that it leaves out.
+	FindOld func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
 
 	// MaxFanOut is how many shards one read asks at a time. The default is 8.
 	MaxFanOut int
@@ -75,6 +83,9 @@ type Table struct {
 	Numbers []string
 	// Parents hold other rows' numbers, whose gene this row shares.
 	Parents []string
+	// References tells whose number a parent holds, as {"order_id": "orders.id"}.
+	// Only old numbers need it, and only where no association or like name tells.
+	References map[string]string
 	// Tag holds the code for the tag bits of the row's numbers. Without it
 	// they take the tag of the first parent, or zero.
 	Tag string

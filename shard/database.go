@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
@@ -107,6 +108,23 @@ func (d *database) prepared(cfg *gorm.Config) gorm.ConnPool {
 		return d.pool // closed before it was first asked
 	}
 	return d.statements
+}
+
+// spareWait is how long a transaction waits for a second connection that it can do without.
+const spareWait = 200 * time.Millisecond
+
+// spareIf returns a further connection, or nil if none is wanted or to be had at once.
+func (d *database) spareIf(ctx context.Context, wanted bool) *sql.Conn {
+	if !wanted || d.sqlDB == nil {
+		return nil
+	}
+	if pool := d.sqlDB.Stats(); pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, spareWait)
+	defer cancel()
+	spare, _ := d.sqlDB.Conn(ctx)
+	return spare
 }
 
 type databaseTx interface {

@@ -40,7 +40,7 @@ func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 		_ = db.AddError(err)
 		return
 	}
-	if len(t.perShard) > 0 {
+	if len(t.perShard) > 0 || c.cluster.cfg.hasOld() {
 		own := *c
 		own.freshNumbers = fresh
 		stmt.ConnPool = &own
@@ -108,7 +108,7 @@ func (c *Cluster) issueNumbers(ctx context.Context, t *table, rows []record) (bl
 			if column.Role != sqlplan.Number {
 				continue
 			}
-			if s := row.get(column); s.kind == sqlplan.Unknown || s.n != 0 {
+			if !row.get(column).blank() {
 				given = true
 				continue
 			}
@@ -132,7 +132,7 @@ func (c *Cluster) geneAndTag(t *table, row record) (gene, tag int, err error) {
 	tagged := false
 	for _, column := range t.Carriers {
 		s := row.get(column)
-		if column.Role == sqlplan.Number && s.kind != sqlplan.Unknown && s.n == 0 {
+		if column.Role == sqlplan.Number && s.blank() {
 			continue
 		}
 		own, err := c.storedGene(t.Name, column, s)

@@ -8,6 +8,8 @@ type hints struct {
 	pinned             bool
 	shard              string
 	genes              []int // see pin
+	// findingOld keeps Config.FindOld from being called by its own statements.
+	findingOld bool
 }
 
 type hintsKey struct{}

@@ -10,9 +10,12 @@ import (
 )
 
 // inspect holds the config's tables against the shard's, until all of them exist.
-func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB) error {
+func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB, entry catalog.Entry) error {
 	if s.inspected.Load() {
 		return nil
+	}
+	if problem, remedy := entry.Distrusts(int64(c.cfg.OldBelow), c.cfg.hasOld()); problem != "" {
+		return mismatch(s, "%s; %s", problem, remedy)
 	}
 	recorded, err := db.Tables(ctx, s.name)
 	if err != nil {
@@ -40,27 +43,36 @@ func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB) error {
 			_ = db.AddTable(ctx, s.name, t.Name, t.definition) // an account that only reads leaves this to another
 		}
 	}
+	if oldBelow := max(int64(c.cfg.OldBelow), 1); c.cfg.hasOld() && oldBelow > entry.OldBelow && db.Conn == s.db.pool {
+		_ = db.RaiseOldBelow(ctx, s.name, oldBelow) // likewise
+	}
 	s.inspected.Store(complete)
 	return nil
 }
 
 // checkColumns refuses MySQL columns that would cut a number, or match values of different genes.
 func (c *Cluster) checkColumns(ctx context.Context, s *slot, db catalog.DB, t *table) (exists bool, err error) {
-	if c.dialect != sqlplan.MySQL {
-		return true, nil
-	}
 	stored, err := db.Columns(ctx, t.Name+s.suffix)
+	if err != nil || c.dialect != sqlplan.MySQL {
+		return len(stored) > 0, err
+	}
+	// One ALTER for all, since each rebuilds the table.
+	var problems, changes []string
 	for _, actual := range stored {
 		column := t.Columns[sqlplan.Fold(actual.Name)]
 		if column == nil || column.Role == sqlplan.Plain {
 			continue
 		}
 		if problem, want := columnProblem(column, actual); problem != "" {
-			return false, t.invalid(fmt.Sprintf("on shard %q the column %q %s", s.name, column.Name, problem),
-				fmt.Sprintf("run ALTER TABLE `%s` MODIFY `%s` %s, with the column's other attributes", t.Name+s.suffix, column.Name, want))
+			problems = append(problems, fmt.Sprintf("the column %q %s", column.Name, problem))
+			changes = append(changes, fmt.Sprintf("MODIFY %s %s %s", catalog.Quote(column.Name), want, actual.Attributes))
 		}
 	}
-	return len(stored) > 0, err
+	if len(problems) > 0 {
+		return true, t.invalid(fmt.Sprintf("on shard %q %s", s.name, strings.Join(problems, ", and ")),
+			fmt.Sprintf("run ALTER TABLE %s %s; drop any foreign key on such a column first", catalog.Quote(t.Name+s.suffix), strings.Join(changes, ", ")))
+	}
+	return len(stored) > 0, nil
 }
 
 // exactCollation tells apart all strings whose checksums differ: it is binary, and does not pad.
@@ -70,11 +82,17 @@ func columnProblem(column *sqlplan.Column, actual catalog.StoredColumn) (problem
 	key := column.Role == sqlplan.Key
 	switch {
 	case !column.Text && actual.Type != "bigint" && (!key || !strings.HasSuffix(actual.Type, "int")):
-		return "is a " + actual.Type, "BIGINT"
+		if want = "BIGINT"; actual.Unsigned {
+			want += " UNSIGNED"
+		}
+		return "has the type " + actual.Type + ", which cannot hold all its values", want
 	case !column.Text:
 		return "", ""
 	case !key && actual.Length < numberDigits:
-		return "is not text of at least 19 characters, as the model needs", "VARCHAR(19)"
+		if want = "VARCHAR(20)"; actual.Collation != "" {
+			want += " COLLATE " + actual.Collation
+		}
+		return "is not text of at least 19 characters, as the model needs", want
 	case key && (actual.Length == 0 || (actual.Collation != "" && actual.Collation != "utf8mb4_0900_bin")):
 		return "would match keys whose genes differ, since its collation is not binary without padding",
 			fmt.Sprintf("VARCHAR(%d) %s", min(max(actual.Length, numberDigits), 191), exactCollation)

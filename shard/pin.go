@@ -39,7 +39,7 @@ func (c *conn) routePinned(ctx context.Context, r *route, p pin) error {
 	}
 	var named sqlplan.Genes
 	for _, group := range r.plan.Groups {
-		named.Unite(c.cluster.genes(group.Cond, r.args, sqlplan.AnyGene))
+		named.Unite(r.genes(c.cluster, group.Cond))
 	}
 	l := leg{slot: p.slot, word: w}
 	for gene, g := range w.genes {

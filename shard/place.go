@@ -24,8 +24,8 @@ type Place struct {
 // ByNumber returns the shard that holds the row with this number.
 func (c *Cluster) ByNumber(ctx context.Context, id orderno.ID) (Place, error) {
 	parts, err := c.cfg.Layout.Decode(id)
-	if err == nil && id < c.cfg.OldBelow {
-		err = refuse(ErrNoShardKey, "", "the number "+id.String()+" is below OldBelow, so it carries no gene", "use ByKey, or query by the number")
+	if err == nil && c.isOld(id) {
+		err = refuse(ErrNoShardKey, "", "the number "+id.String()+" is old, so it carries no gene", "use ByKey, or query by the number")
 	}
 	return c.placeOf(ctx, parts.Gene, err)
 }

@@ -20,6 +20,9 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 	if err := c.registerTables(db); err != nil {
 		return err
 	}
+	if err := errors.Join(c.objections()...); err != nil {
+		return err
+	}
 	c.home = &database{dialector: db.Dialector, pool: db.ConnPool}
 	c.home.sqlDB, _ = db.DB()
 	if prepared, ok := db.ConnPool.(*gorm.PreparedStmtDB); ok {
@@ -28,7 +31,7 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 	if err := c.survey(context.Background()); err != nil {
 		return err
 	}
-	if err := c.wrapCallbacks(db); err != nil {
+	if err := c.wrapCallbacks(db, c.routed); err != nil {
 		return err
 	}
 	root := &rootPool{conn{cluster: c, prepared: db.PrepareStmt}}
@@ -59,7 +62,7 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 
 // wrapCallbacks wraps the callbacks that execute SQL. Only there are hooks done
 // and the statement complete; no position before or after them would do.
-func (c *Cluster) wrapCallbacks(db *gorm.DB) error {
+func (c *Cluster) wrapCallbacks(db *gorm.DB, around func(original func(*gorm.DB), creates bool) func(*gorm.DB)) error {
 	type processor interface {
 		Get(name string) func(*gorm.DB)
 		Replace(name string, callback func(*gorm.DB)) error
@@ -72,9 +75,9 @@ func (c *Cluster) wrapCallbacks(db *gorm.DB) error {
 			errs = append(errs, p.Replace(name, wrapper(original)))
 		}
 	}
-	executing := func(original func(*gorm.DB)) func(*gorm.DB) { return c.routed(original, false) }
+	executing := func(original func(*gorm.DB)) func(*gorm.DB) { return around(original, false) }
 	callbacks := db.Callback()
-	wrap(callbacks.Create(), "gorm:create", func(original func(*gorm.DB)) func(*gorm.DB) { return c.routed(original, true) })
+	wrap(callbacks.Create(), "gorm:create", func(original func(*gorm.DB)) func(*gorm.DB) { return around(original, true) })
 	wrap(callbacks.Query(), "gorm:query", executing)
 	wrap(callbacks.Update(), "gorm:update", executing)
 	wrap(callbacks.Delete(), "gorm:delete", executing)

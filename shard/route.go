@@ -42,6 +42,8 @@ type route struct {
 	// scattered tells that it goes to all shards, and unkeyed that its conditions do not keep it to its genes.
 	scattered, unkeyed bool
 	legs               []leg
+	// found holds the genes of each column's old numbers, if they were looked up.
+	found map[*sqlplan.Column]sqlplan.Genes
 }
 
 // target returns the destination of a route that has only one.
@@ -108,13 +110,16 @@ func (c *conn) route(ctx context.Context, sql string, args []any) (route, error)
 	}
 	r.args = retype(r.plan, args)
 	pin, err := c.pin(ctx)
+	if err == nil && c.cluster.cfg.hasOld() {
+		err = c.locate(ctx, &r, pin.slot != nil)
+	}
 	if err != nil {
 		return r, err
 	}
 	if r.plan.Insert != nil {
 		err = c.routeInsert(ctx, &r, pin)
 	} else {
-		err = c.cluster.checkAssignments(&r, nil)
+		err = c.checkAssignments(ctx, &r, nil)
 	}
 	switch {
 	case err != nil:
@@ -153,23 +158,23 @@ func (c *conn) checkRoutable(r *route) error {
 	return nil
 }
 
-// genes evaluates a condition, taking the gene of any old number to be old.
-func (c *Cluster) genes(cond *sqlplan.Cond, args []any, old int) sqlplan.Genes {
+// genes evaluates a condition. An old number that was not looked up may have any gene.
+func (r *route) genes(c *Cluster, cond *sqlplan.Cond) sqlplan.Genes {
 	return cond.Genes(func(column *sqlplan.Column, v sqlplan.Value) int {
-		if gene := c.matchedGene(column, scalarIn(column, v, args)); gene != oldNumber {
-			return gene
-		}
-		return old
+		return c.matchedGene(column, scalarIn(column, v, r.args))
+	}, func(column *sqlplan.Column) sqlplan.Genes {
+		genes, ok := r.found[column]
+		genes.Any = !ok
+		return genes
 	})
 }
 
 func (c *conn) routeGroups(ctx context.Context, r *route) error {
 	cluster := c.cluster
 	for _, group := range r.plan.Groups {
-		genes := cluster.genes(group.Cond, r.args, sqlplan.AnyGene)
+		genes := r.genes(cluster, group.Cond)
 		if genes.Any {
-			onlyOld := cluster.cfg.OldBelow > 0 && r.plan.Kind == sqlplan.Read && !cluster.genes(group.Cond, r.args, 0).Any
-			if !onlyOld && !hintsOf(ctx).scatter {
+			if !hintsOf(ctx).scatter {
 				return noShardKey(r, group.Table)
 			}
 			r.scattered, r.unkeyed = true, true

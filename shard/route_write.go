@@ -13,9 +13,9 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin pin) error {
 	insert := r.plan.Insert
 	var genes sqlplan.Genes
 	var rows [][]int
-	hasOld := false
+	var old oldUses
 	for i, row := range insert.Rows {
-		gene, old, err := c.rowGene(r, row)
+		gene, err := c.rowGene(r, row, &old)
 		if err != nil {
 			return err
 		}
@@ -34,10 +34,10 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin pin) error {
 		if at == len(rows) {
 			rows = append(rows, nil)
 		}
-		rows[at], hasOld = append(rows[at], i), hasOld || old
+		rows[at] = append(rows[at], i)
 		genes.Add(gene)
 	}
-	if err := c.checkUpsert(r, hasOld); err != nil {
+	if err := c.checkUpsert(r); err != nil {
 		return err
 	}
 	if len(rows) > 1 && c.cluster.dialect == sqlplan.MySQL &&
@@ -47,35 +47,39 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin pin) error {
 	if len(rows) > 1 || r.dropUpsert {
 		r.rows = rows
 	}
-	return c.cluster.checkAssignments(r, &genes)
+	if err := c.checkOldUses(ctx, r, old, ErrGeneMismatch); err != nil {
+		return err
+	}
+	return c.checkAssignments(ctx, r, &genes)
 }
 
-// rowGene returns the one gene of a new row's key, numbers and parents, and whether it could conflict on an old number.
-func (c *conn) rowGene(r *route, row sqlplan.Row) (gene int, hasOld bool, err error) {
+// rowGene returns the one gene of a new row's key, numbers and parents, and adds its old numbers to old.
+func (c *conn) rowGene(r *route, row sqlplan.Row, old *oldUses) (gene int, err error) {
 	table := r.plan.Insert.Table
 	var source *sqlplan.Column
 	for i, column := range table.Carriers {
 		s := scalarIn(column, row.Values[i], r.args)
-		if c.explaining && column.Role == sqlplan.Number && s.kind != sqlplan.Unknown && s.n == 0 {
+		if c.explaining && column.Role == sqlplan.Number && s.blank() {
 			continue
 		}
 		switch own, err := c.cluster.storedGene(table.Name, column, s); {
 		case err != nil:
-			return 0, false, err
+			return 0, err
+		case own == sqlplan.OldGene:
+			old.add(column, gene, s) // the key came first
 		case own < 0:
-			hasOld = hasOld || (own == oldNumber && column.Unique)
 		case source == nil:
 			gene, source = own, column
 		case own != gene:
-			return 0, false, refuse(ErrGeneMismatch, table.Name,
+			return 0, refuse(ErrGeneMismatch, table.Name,
 				fmt.Sprintf("%s has gene %d, but %s %d has gene %d", source.Name, gene, column.Name, s.n, own),
 				"leave numbers zero for Create to fill in, and keep a row with the owner it was made for")
 		}
 	}
 	if source == nil {
-		return 0, false, missingGene(table)
+		return 0, missingGene(table)
 	}
-	return gene, hasOld, nil
+	return gene, nil
 }
 
 func missingGene(table *sqlplan.Table) error {
@@ -88,19 +92,19 @@ func missingGene(table *sqlplan.Table) error {
 
 // checkUpsert keeps an upsert from giving its gene to another gene's row. That
 // takes a conflict on a value that carries no gene.
-func (c *conn) checkUpsert(r *route, hasOld bool) error {
+func (c *conn) checkUpsert(r *route) error {
 	insert := r.plan.Insert
 	if !insert.Rewrites {
 		return nil
 	}
 	table := c.cluster.tableNamed(insert.Table.Name)
-	risky := hasOld || slices.ContainsFunc(table.perShard, func(key uniqueKey) bool {
+	risky := slices.ContainsFunc(table.perShard, func(key uniqueKey) bool {
 		return !key.fields[0].AutoIncrement || insert.Named[sqlplan.Fold(key.fields[0].DBName)]
 	})
 	switch {
 	case !risky:
 		return nil
-	case c.freshNumbers && insert.OnlyRewrites && !hasOld:
+	case c.freshNumbers && insert.OnlyRewrites:
 		// This is how GORM inserts children. New numbers cannot conflict, so
 		// any conflict is with a stranger's row, and is best left an error.
 		r.dropUpsert = true
@@ -112,26 +116,33 @@ func (c *conn) checkUpsert(r *route, hasOld bool) error {
 
 // checkAssignments lets a gene column change only to a value of the gene that
 // every changed row has. inserted holds the genes of an upsert's rows.
-func (c *Cluster) checkAssignments(r *route, inserted *sqlplan.Genes) error {
+func (c *conn) checkAssignments(ctx context.Context, r *route, inserted *sqlplan.Genes) error {
+	var old oldUses
 	for _, a := range r.plan.Assignments {
 		s := scalarIn(a.Column, a.Value, r.args)
-		gene, err := c.storedGene(a.Table.Name, a.Column, s)
+		gene, err := c.cluster.storedGene(a.Table.Name, a.Column, s)
 		if err == nil && gene == sqlplan.NoGene && (a.Column.Detachable || (a.Column.NotNull && s.kind == sqlplan.Null)) {
 			continue // the row keeps its gene in another column, or the database refuses
 		}
-		changed := c.genes(a.Cond, r.args, sqlplan.AnyGene)
+		changed := r.genes(c.cluster, a.Cond)
 		if inserted != nil {
 			changed = *inserted
+		}
+		if gene == sqlplan.OldGene && !changed.Any {
+			for gene := range changed.All() {
+				old.add(a.Column, gene, s)
+			}
+			continue
 		}
 		if err == nil && gene >= 0 && changed.Within(gene) {
 			continue
 		}
-		if changed.Any && err == nil && gene >= 0 && !slices.ContainsFunc(r.plan.Groups, func(g sqlplan.Group) bool { return g.Cond != nil }) {
+		if changed.Any && err == nil && gene != sqlplan.NoGene && !slices.ContainsFunc(r.plan.Groups, func(g sqlplan.Group) bool { return g.Cond != nil }) {
 			return refuse(ErrNoShardKey, a.Table.Name, "the update sets "+a.Column.Name+" on rows whose gene is not known",
 				"add a condition on the key or a number, or Omit the column")
 		}
 		return refuse(ErrKeyChange, a.Table.Name, "the new value of "+a.Column.Name+" is not known to have the gene of every row that it is set on",
 			"Omit the column, or create a new row for the new owner and delete the old one")
 	}
-	return nil
+	return c.checkOldUses(ctx, r, old, ErrKeyChange)
 }

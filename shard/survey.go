@@ -93,6 +93,9 @@ func (c *Cluster) enter(ctx context.Context, missing []*slot, allUp bool) error 
 		if !allUp {
 			return nil
 		}
+		if err := c.checkExisting(ctx); err != nil {
+			return err
+		}
 		members := make([]catalog.Member, len(c.slots))
 		for i, s := range c.slots {
 			members[i] = catalog.Member{Name: s.name, Suffix: s.suffix, DB: c.catalogOn(s.db.pool)}

@@ -12,6 +12,7 @@ import (
 	"gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/lineage"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -31,6 +32,23 @@ type table struct {
 	perShard []uniqueKey
 	// uniqueKeys counts all of them, since each is a way for an upsert to meet a row.
 	uniqueKeys int
+	names      lineage.Table
+	// objections keep the table from being sharded, but not its statements from being judged.
+	objections []error
+}
+
+func (t *table) hasKey() bool { return len(t.Carriers) > 0 && t.Carriers[0].Role == sqlplan.Key }
+
+func (t *table) object(cause, remedy string) {
+	t.objections = append(t.objections, t.invalid(cause, remedy))
+}
+
+// objections returns those to all tables, so that they can be met in one go.
+func (c *Cluster) objections() (all []error) {
+	for _, t := range c.inOrder {
+		all = append(all, t.objections...)
+	}
+	return all
 }
 
 // parseModels parses all models before any is used: a parent's model gives its
@@ -55,10 +73,10 @@ func (c *Cluster) registerTables(db *gorm.DB) error {
 	if err != nil {
 		return err
 	}
-	c.tables = map[string]*table{}
+	c.tables, c.inOrder = map[string]*table{}, nil
 	c.analyzer = sqlplan.Analyzer{Dialect: c.dialect, Tables: map[string]*sqlplan.Table{}}
 	for i, declared := range c.cfg.Tables {
-		t := &table{Table: &sqlplan.Table{Name: declared.Name, Opaque: true}, definition: catalog.Definition(declared.Key, declared.Numbers, declared.Parents)}
+		t := &table{Table: &sqlplan.Table{Name: declared.Name, Opaque: true}}
 		if declared.Model != nil {
 			if t, err = c.newTable(declared, schemas[i]); err != nil {
 				return err
@@ -68,7 +86,9 @@ func (c *Cluster) registerTables(db *gorm.DB) error {
 		if c.tables[name] != nil {
 			return t.invalid("it is listed twice", "list it once")
 		}
-		c.tables[name], c.analyzer.Tables[name] = t, t.Table
+		t.names = lineageOf(t, declared, schemas[i])
+		t.definition = catalog.Definition(t.names.Key, t.names.Numbers, t.names.Parents)
+		c.tables[name], c.analyzer.Tables[name], c.inOrder = t, t.Table, append(c.inOrder, t)
 	}
 	for name, t := range c.tables {
 		for _, s := range c.slots {
@@ -77,7 +97,7 @@ func (c *Cluster) registerTables(db *gorm.DB) error {
 			}
 		}
 	}
-	return nil
+	return c.linkParents(schemas)
 }
 
 // tableNamed finds a sharded table by its name, with or without a shard's suffix.
@@ -100,6 +120,7 @@ func (c *Cluster) newTable(declared Table, model *schema.Schema) (*table, error)
 	for name, field := range model.FieldsByDBName {
 		kind := sqlplan.Fold(string(field.DataType))
 		t.Columns[sqlplan.Fold(name)] = &sqlplan.Column{
+			Table:    t.Name,
 			Name:     name,
 			Text:     field.DataType == schema.String || field.DataType == schema.Bytes || containsAny(kind, "char", "text", "binary", "blob"),
 			Temporal: field.GORMDataType == schema.Time || containsAny(kind, "date", "time"),
@@ -107,10 +128,9 @@ func (c *Cluster) newTable(declared Table, model *schema.Schema) (*table, error)
 		}
 	}
 	var keys []string
-	if declared.Key != "" {
+	// With old numbers, linkParents tells how to add a key that the model lacks.
+	if declared.Key != "" && (!c.cfg.hasOld() || model.LookUpField(declared.Key) != nil) {
 		keys = []string{declared.Key}
-	} else if c.cfg.OldBelow > 0 {
-		return nil, t.invalid("it has no Key, and rows with old numbers are placed by their key", "add the owner's id as a column and declare it as the Key")
 	}
 	for role, names := range [...][]string{sqlplan.Key: keys, sqlplan.Number: declared.Numbers, sqlplan.Parent: declared.Parents} {
 		for _, name := range names {
@@ -119,7 +139,7 @@ func (c *Cluster) newTable(declared Table, model *schema.Schema) (*table, error)
 			}
 		}
 	}
-	if declared.Key == "" && len(declared.Parents) == 0 && len(declared.Numbers) == 0 {
+	if len(t.Carriers) == 0 {
 		return nil, t.invalid("no column carries the gene", "declare a Key, Numbers or Parents")
 	}
 	if declared.Tag != "" {
@@ -129,7 +149,6 @@ func (c *Cluster) newTable(declared Table, model *schema.Schema) (*table, error)
 		}
 		t.tag = t.column(field)
 	}
-	t.definition = t.define()
 	return t, t.checkUniqueKeys(model, declared)
 }
 
@@ -165,7 +184,7 @@ func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role,
 	case role == sqlplan.Key && column.Text && !hashKeys:
 		return t.invalid(fmt.Sprintf("the key %q is text", name), "make it an integer, or set Layout.HashKeys")
 	case role != sqlplan.Key && (narrow || (field.DataType == schema.String && field.Size > 0 && field.Size < numberDigits)):
-		return t.invalid(fmt.Sprintf("the column %q is too narrow for a number", name), "use orderno.ID, or a string of size 19 or more")
+		t.object(fmt.Sprintf("the column %q is too narrow for a number", name), "use orderno.ID, or a string of size 19 or more")
 	}
 	column.Role = role
 	if column.Text {
@@ -180,12 +199,4 @@ func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role,
 	column.NotNull = column.NotNull || role != sqlplan.Parent // no row is let in without them
 	t.Carriers = append(t.Carriers, column)
 	return nil
-}
-
-func (t *table) define() string {
-	var names [sqlplan.Parent + 1][]string
-	for _, column := range t.Carriers {
-		names[column.Role] = append(names[column.Role], column.Name)
-	}
-	return catalog.Definition(strings.Join(names[sqlplan.Key], ""), names[sqlplan.Number], names[sqlplan.Parent])
 }

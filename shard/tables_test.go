@@ -186,7 +186,7 @@ func TestMySQLColumnsThatWouldMisrouteAreRefused(t *testing.T) {
 		require.NoError(t, w.direct(t, 1).Exec("ALTER TABLE "+change).Error)
 		var refusal *shard.RefusalError
 		require.ErrorAs(t, w.install(t), &refusal, change)
-		fix, _, _ := strings.Cut(strings.TrimPrefix(refusal.Remedy, "run "), ", with")
+		fix, _, _ := strings.Cut(strings.TrimPrefix(refusal.Remedy, "run "), ";")
 		require.NoError(t, w.direct(t, 1).Exec(fix).Error)
 		require.NoError(t, w.install(t))
 	}
@@ -265,25 +265,4 @@ func TestBinaryKeysAndManyToMany(t *testing.T) {
 		require.NoError(t, w.db.Preload("Tags").First(&found, "owner = ?", device.Owner).Error)
 		require.Equal(t, device, found)
 	})
-}
-
-func TestOldNumbersAreNotTrusted(t *testing.T) {
-	w := planWorld(t, onSQLite, false)
-	w.cfg.OldBelow = 1 << 40
-	requireRefused(t, w.install(t), shard.ErrInvalidTable, "items")
-	w.cfg.Tables = []shard.Table{shopTables()[0], shopTables()[2]}
-	w.start(t)
-
-	require.NoError(t, w.db.Create(&Order{OrderNo: 1000, UserID: 3, Payment: &Payment{UserID: 3}}).Error)
-	require.NoError(t, w.direct(t, 3).First(&Payment{}, "order_no = 1000").Error)
-	require.Equal(t, []int64{2, 2, 2, 2}, w.asked(func() {
-		var order Order
-		require.NoError(t, w.db.Preload("Payment").First(&order, 1000).Error)
-		require.Equal(t, 3, orderno.DefaultLayout().Gene(orderno.ID(order.Payment.ID)))
-	}))
-	requireRefused(t, w.db.Find(&[]Order{}, "order_no = 1000 OR amount = 1").Error, shard.ErrNoShardKey, "orders")
-	requireRefused(t, w.db.Delete(&Order{}, 1000).Error, shard.ErrNoShardKey, "orders")
-	require.EqualValues(t, 1, w.db.Where("user_id = 3").Delete(&Order{}, 1000).RowsAffected)
-	_, err := w.cluster.ByNumber(t.Context(), 1000)
-	require.ErrorIs(t, err, shard.ErrNoShardKey)
 }

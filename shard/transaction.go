@@ -29,6 +29,8 @@ type transaction struct {
 	session *database
 	// relied holds the writes that the commit must check; see guard.go.
 	relied []leg
+	// stored holds the genes of the old numbers that it has stored.
+	stored map[oldNumber]int
 	// doomed is the error that makes Commit roll back.
 	doomed error
 	done   bool
@@ -102,7 +104,7 @@ func (t *transaction) admit(ctx context.Context, r *route) error {
 	writers := t.writers
 	for _, to := range targets {
 		if len(writers) > 0 && !writers[0].db.sameAs(to.db) && !hintsOf(ctx).nonAtomic && !hintsOf(t.ctx).nonAtomic {
-			return cmp.Or(t.checkReliedLocked(), crossShardWrite(r, writers[0].name, to.name))
+			return cmp.Or(t.checkReliedLocked(), error(crossShardWrite(r, writers[0].name, to.name)))
 		}
 		if !slices.Contains(writers, to) {
 			writers = append(writers, to)
@@ -112,13 +114,20 @@ func (t *transaction) admit(ctx context.Context, r *route) error {
 	return nil
 }
 
-func crossShardWrite(r *route, first, second string) error {
+func crossShardWrite(r *route, first, second string) *RefusalError {
 	remedy := "write each owner's rows by themselves"
 	if first == Home || second == Home {
 		remedy = `if GORM is saving a loaded association, leave it out with Omit("User") or the like; otherwise use two transactions`
 	}
-	return refuse(ErrCrossShardWrite, r.table(), fmt.Sprintf("one transaction would write to or lock both %q and %q", first, second),
-		remedy+", or give up atomicity with shard.NonAtomicWrites(ctx)")
+	return &RefusalError{
+		Err: ErrCrossShardWrite, Table: r.table(), Cause: fmt.Sprintf("one transaction would write to or lock both %q and %q", first, second),
+		Remedy: remedy + ", or give up atomicity with shard.NonAtomicWrites(ctx)",
+	}
+}
+
+func sessionInTransaction(r *route) error {
+	return refuse(ErrUnsupported, r.table(), "the transaction has a statement such as SET, which would reach only one of its databases",
+		"put the setting in the DSNs, or run the transaction on a Place.DB")
 }
 
 // checkSession keeps a transaction that changes its connection's state on that one connection.
@@ -131,8 +140,7 @@ func (t *transaction) checkSession(r *route, targets []target) error {
 		}
 	}
 	if session != nil && slices.ContainsFunc(targets, func(to target) bool { return !to.db.sameAs(session) }) {
-		return refuse(ErrUnsupported, r.table(), "the transaction has a statement such as SET, which would reach only one of its databases",
-			"put the setting in the DSNs, or run the transaction on a Place.DB")
+		return sessionInTransaction(r)
 	}
 	t.session = session
 	return nil

@@ -59,10 +59,8 @@ func (t *table) checkUniqueKeys(model *schema.Schema, declared Table) error {
 			return name == key.name || slices.Contains(key.fields, model.LookUpField(name))
 		}
 		unused = slices.DeleteFunc(unused, names)
-		for _, field := range key.fields {
-			if column := t.column(field); column != nil {
-				column.Unique = true
-			}
+		if column := t.column(key.fields[0]); column != nil && len(key.fields) == 1 {
+			column.UniqueAlone = true
 		}
 		if key.name == "PRIMARY" || !key.fields[0].PrimaryKey || len(key.fields) > 1 {
 			t.uniqueKeys++
@@ -75,10 +73,10 @@ func (t *table) checkUniqueKeys(model *schema.Schema, declared Table) error {
 				column.PerShardID = true
 			}
 		case len(key.fields) == 1 && key.fields[0].AutoIncrement:
-			return t.invalid(fmt.Sprintf("the auto-increment column %q would repeat its values on every shard", key.fields[0].DBName),
+			t.object(fmt.Sprintf("the auto-increment column %q would repeat its values on every shard", key.fields[0].DBName),
 				"list it in Numbers, or in PerShard if repeats do no harm")
 		default:
-			return t.invalid(fmt.Sprintf("the unique key %q has no gene column, so only each shard by itself could enforce it", key.name),
+			t.object(fmt.Sprintf("the unique key %q has no gene column, so only each shard by itself could enforce it", key.name),
 				"add the key, a number or a parent to it, or list it in PerShard")
 		}
 	}

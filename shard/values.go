@@ -21,6 +21,19 @@ type scalar struct {
 	text string
 }
 
+// String returns an integer or a string as text.
+func (s scalar) String() string {
+	if s.kind == sqlplan.String || s.text != "" {
+		return s.text
+	}
+	return strconv.FormatInt(s.n, 10)
+}
+
+// blank tells that a number is left for Create to fill in.
+func (s scalar) blank() bool {
+	return s.kind == sqlplan.Null || (s.kind == sqlplan.Integer && s.n == 0)
+}
+
 func scalarOf(arg any) scalar {
 	switch v := arg.(type) {
 	case int64:
@@ -50,7 +63,8 @@ func scalarOf(arg any) scalar {
 			unsigned = reflect.ValueOf(value)
 		}
 		if unsigned.CanUint() {
-			return scalar{kind: sqlplan.Integer, n: int64(unsigned.Uint())} // above 63 bits it turns negative, and so is in no row
+			// Above 63 bits n turns negative, and so is no number of ours.
+			return scalar{kind: sqlplan.Integer, n: int64(unsigned.Uint()), text: strconv.FormatUint(unsigned.Uint(), 10)}
 		}
 	}
 	if err != nil || reflect.TypeOf(converted) == reflect.TypeOf(arg) {
@@ -76,12 +90,12 @@ func scalarIn(column *sqlplan.Column, v sqlplan.Value, args []any) scalar {
 }
 
 // typedFor gives a text key as a string, and anything else as an integer. Text
-// that is not strictly decimal is Unknown, since MySQL matches '1abc' to 1.
+// that is not strictly decimal is Unknown, since MySQL matches '1abc' to 1; or it is an old number.
 func (s scalar) typedFor(column *sqlplan.Column) scalar {
 	textKey := column.Text && column.Role == sqlplan.Key
 	switch {
 	case s.kind == sqlplan.Integer && textKey:
-		return scalar{kind: sqlplan.String, text: strconv.FormatInt(s.n, 10)}
+		return scalar{kind: sqlplan.String, text: s.String()}
 	case s.kind != sqlplan.String || textKey:
 		return s
 	case s.text == "" && column.Text && column.Role != sqlplan.Plain:
@@ -90,6 +104,8 @@ func (s scalar) typedFor(column *sqlplan.Column) scalar {
 	digits, negative := strings.CutPrefix(s.text, "-")
 	id, err := orderno.Parse(digits)
 	switch {
+	case column.MayBeOld && column.Text && (err != nil || negative):
+		return s
 	case err != nil || (negative && id == 0):
 		return scalar{}
 	case negative:
@@ -106,7 +122,7 @@ func retype(plan *sqlplan.Plan, args []any) []any {
 		var exact any
 		switch s := scalarOf(args[c.Arg]); {
 		case s.kind == sqlplan.Integer && c.Column.Text:
-			exact = strconv.FormatInt(s.n, 10)
+			exact = s.String()
 		case s.kind == sqlplan.String && !c.Column.Text && s.typedFor(c.Column).kind == sqlplan.Integer:
 			exact = s.typedFor(c.Column).n
 		default:
@@ -125,9 +141,6 @@ func isNamedArg(arg any) bool {
 	return named
 }
 
-// oldNumber stands for the gene of a number below OldBelow, whose bits mean nothing.
-const oldNumber = -3
-
 // matchedGene returns the gene of the rows in which the column equals s.
 func (c *Cluster) matchedGene(column *sqlplan.Column, s scalar) int {
 	var gene int
@@ -137,16 +150,18 @@ func (c *Cluster) matchedGene(column *sqlplan.Column, s scalar) int {
 		return sqlplan.AnyGene
 	case s.kind == sqlplan.Null:
 		return sqlplan.NoGene
+	case s.kind == sqlplan.String && column.MayBeOld:
+		return sqlplan.OldGene
 	case s.kind == sqlplan.String:
 		gene, err = c.cfg.Layout.StringKeyGene(s.text)
 	case column.Role == sqlplan.Key:
 		gene, err = c.cfg.Layout.KeyGene(s.n)
 	case s.n == 0 && column.MayBeZero:
 		return sqlplan.AnyGene
+	case s.n != 0 && column.MayBeOld && c.isOld(orderno.ID(s.n)):
+		return sqlplan.OldGene
 	case s.n <= 0:
 		return sqlplan.NoGene
-	case orderno.ID(s.n) < c.cfg.OldBelow:
-		return oldNumber
 	default:
 		return c.cfg.Layout.Gene(orderno.ID(s.n))
 	}
@@ -171,11 +186,11 @@ func (c *Cluster) storedGene(table string, column *sqlplan.Column, s scalar) (in
 	zero := s.kind == sqlplan.Integer && s.n == 0
 	var cause string
 	switch {
-	case s.kind == sqlplan.String && !column.Binary && strings.HasSuffix(s.text, " "):
+	case s.kind == sqlplan.String && gene != sqlplan.OldGene && !column.Binary && strings.HasSuffix(s.text, " "):
 		cause = "ends in a space, which the database may cut off"
 	case s.kind == sqlplan.String && gene >= 0 && !fits(column, s.text):
 		cause = fmt.Sprintf("would be cut or padded to the column's length of %d, which changes its gene", column.Length)
-	case gene >= 0 || gene == oldNumber:
+	case gene >= 0 || gene == sqlplan.OldGene:
 		return gene, nil
 	case zero && column.MayBeZero, s.kind == sqlplan.Null && column.Role == sqlplan.Parent:
 		return sqlplan.NoGene, nil

@@ -114,12 +114,13 @@ func (c *Cluster) fillWord(ctx context.Context, s *slot, db catalog.DB, w *word)
 	if err != nil && !errors.Is(err, catalog.ErrMissing) {
 		return err
 	}
+	var own catalog.Entry
 	for _, e := range entries {
 		if err := c.checkEntry(s, e); err != nil {
 			return err
 		}
 		if e.Name == s.name && e.Ready {
-			w.registered, w.trust = true, time.Duration(e.TrustMilli)*time.Millisecond
+			own, w.registered, w.trust = e, true, time.Duration(e.TrustMilli)*time.Millisecond
 		}
 	}
 	if !w.registered {
@@ -133,7 +134,7 @@ func (c *Cluster) fillWord(ctx context.Context, s *slot, db catalog.DB, w *word)
 			w.marked = append(w.marked, gene)
 		}
 	}
-	return c.inspect(ctx, s, db)
+	return c.inspect(ctx, s, db, own)
 }
 
 // identify learns which pools reach one database, so that they share a transaction.

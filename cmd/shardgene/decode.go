@@ -37,8 +37,8 @@ func (c *cli) decodeCommand() *cobra.Command {
 		}
 		src.wantNumbers(file)
 		return src.eachNumber(cmd.Context(), c, args, layout, func(id orderno.ID, p orderno.Parts) error {
-			if file != nil && id < file.OldBelow {
-				return fmt.Errorf("%s is below old_below, so its bits mean nothing", id)
+			if file != nil && file.IsOld(id.String()) {
+				return fmt.Errorf("%s is an old number, so its bits mean nothing; shardgene get finds its row", id)
 			}
 			d := decoded{id, p.Time, "clock", p.Datacenter, p.Machine, p.Gene, p.Sequence, p.Tag}
 			if p.Segment {

@@ -1,28 +1,32 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/lookup"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/config"
 )
 
 type fetched struct {
-	Number orderno.ID   `json:"number"`
+	Number string       `json:"number"`
 	Shard  string       `json:"shard"`
 	Rows   []lookup.Row `json:"rows"`
 }
 
 func (c *cli) getCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "get [NUMBER...]",
-		Short:   "Show the row that has a number, and its children",
-		Long:    "Show the row that has a number, and the rows that descend from it, from that one shard.\nSoft-deleted rows are shown too.",
-		Example: "  shardgene get " + sampleNumber + "\n  shardgene get --json --file complaints.csv --column 订单号",
+		Use:   "get [NUMBER...]",
+		Short: "Show the row that has a number, and its children",
+		Long: "Show the row that has a number, and the rows that descend from it, from that one shard.\n" +
+			"Soft-deleted rows are shown too. An old number is looked for on every shard.",
+		Example: "  shardgene get " + sampleNumber + "\n  shardgene get SO20240101000123\n  shardgene get --json --file complaints.csv --column 订单号",
 	}
 	src := addSourceFlags(cmd, true)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -32,33 +36,53 @@ func (c *cli) getCommand() *cobra.Command {
 		}
 		src.wantNumbers(file)
 		ctx := cmd.Context()
-		return src.eachNumber(ctx, c, args, orderno.Layout(file.Layout), func(id orderno.ID, _ orderno.Parts) (err error) {
-			ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
-			defer cancel()
-			found := fetched{Number: id, Shard: "any shard"}
-			look := func(_ context.Context, place shard.Place) error {
-				rows, err := lookup.Family(place, file.Tables, id)
-				if len(rows) > 0 || id >= file.OldBelow {
-					found.Shard, found.Rows = place.Shard, append(found.Rows, rows...)
-				}
-				return err
-			}
-			var place shard.Place
-			if id < file.OldBelow {
-				err = cluster.Each(ctx, look)
-			} else if place, err = cluster.ByNumber(ctx, id); err == nil {
-				err = look(ctx, place)
-			}
-			if err != nil {
-				return err
-			}
-			if len(found.Rows) == 0 {
-				return fmt.Errorf("no row on %s has the number %s; check it for a typing error", found.Shard, id)
-			}
-			return emit(c, found, func() { c.showRows(found) })
-		})
+		get := func(number string) error { return c.get(ctx, file, cluster, number) }
+		if src.OrText = file.HasOld(); src.OrText {
+			return src.each(ctx, c, args, func(v input.Value) error { return get(cmp.Or(v.Text, fmt.Sprint(v.N))) })
+		}
+		return src.eachNumber(ctx, c, args, orderno.Layout(file.Layout), func(id orderno.ID, _ orderno.Parts) error { return get(id.String()) })
 	}
 	return cmd
+}
+
+func (c *cli) get(ctx context.Context, file *config.File, cluster *shard.Cluster, number string) error {
+	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
+	defer cancel()
+	asked, found := "any shard", false
+	look := func(_ context.Context, place shard.Place) error {
+		rows, err := lookup.Family(place, file, number)
+		if err != nil || len(rows) == 0 {
+			return err
+		}
+		found = true
+		result := fetched{number, place.Shard, rows}
+		return emit(c, result, func() { c.showRows(result) })
+	}
+	if !file.IsOld(number) {
+		id, err := orderno.Parse(number)
+		if err != nil {
+			return err
+		}
+		place, err := cluster.ByNumber(ctx, id)
+		if err == nil {
+			err = look(ctx, place)
+		}
+		if err != nil {
+			return err
+		}
+		asked = place.Shard
+	}
+	// The application may count more numbers as old than the file does.
+	if !found && file.HasOld() {
+		if err := cluster.Each(ctx, look); err != nil {
+			return err
+		}
+		asked = "any shard"
+	}
+	if !found {
+		return fmt.Errorf("no row on %s has the number %.40s; check it for a typing error", asked, escape(number))
+	}
+	return nil
 }
 
 func (c *cli) showRows(found fetched) {

@@ -20,6 +20,9 @@ import (
 // table, or a table without a model, is an error. A tool passes no models at all.
 func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 	cfg := shard.Config{Layout: orderno.Layout(f.Layout), Genes: f.genes(), OldBelow: f.OldBelow}
+	if f.OldPattern != nil {
+		cfg.IsOld = func(id orderno.ID) bool { return f.OldPattern.MatchString(id.String()) }
+	}
 	dialectors := map[string]gorm.Dialector{} // shards of one database share a pool
 	for _, s := range f.Shards {
 		if dialectors[s.DSN.reveal()] == nil {
@@ -28,7 +31,9 @@ func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 		cfg.Shards = append(cfg.Shards, shard.Shard{Name: s.Name, Dialector: dialectors[s.DSN.reveal()], Suffix: s.Suffix, Pool: shard.Pool(s.Pool)})
 	}
 	for _, t := range f.Tables {
-		cfg.Tables = append(cfg.Tables, shard.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, Tag: t.Tag, PerShard: t.PerShard})
+		cfg.Tables = append(cfg.Tables, shard.Table{
+			Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Tag: t.Tag, PerShard: t.PerShard,
+		})
 	}
 	for _, model := range models {
 		if err := f.bind(db, model, cfg.Tables); err != nil {
@@ -52,7 +57,8 @@ func (f *File) bind(db *gorm.DB, model any, tables []shard.Table) error {
 			ErrInvalid, model, stmt.Table)
 	}
 	for _, column := range f.Tables[i].GeneColumns() {
-		if stmt.Schema.FieldsByDBName[column] == nil {
+		// With old numbers, the plugin tells how to add a missing key.
+		if stmt.Schema.FieldsByDBName[column] == nil && (column != f.Tables[i].Key || !f.HasOld()) {
 			return fmt.Errorf("%w: %T has no column %q; in the file, use one of %q", ErrInvalid, model, column, stmt.Schema.DBNames)
 		}
 	}
@@ -70,6 +76,8 @@ type Options struct {
 	Migrate bool
 	// Machine gives the machine id if the file has no store.
 	Machine orderno.MachineSource
+	// FindOld is as in shard.Config.
+	FindOld func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
 	// Logger is for the generator and the counters. The default is slog.Default().
 	Logger *slog.Logger
 }
@@ -146,7 +154,7 @@ func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error
 	if err != nil {
 		return err
 	}
-	cfg.Generator = a.Generator
+	cfg.Generator, cfg.FindOld = a.Generator, opts.FindOld
 	if a.Cluster, err = shard.New(cfg); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -27,8 +28,10 @@ type File struct {
 	Shards []Shard `yaml:"shards"`
 	Stores Stores  `yaml:"stores"`
 	Tables []Table `yaml:"tables"`
-	// OldBelow is as in shard.Config.
+	// OldBelow is as in shard.Config. The file may give a time, for the lowest number of that time.
 	OldBelow orderno.ID `yaml:"old_below"`
+	// OldPattern matches the whole of the numbers that are old although they are not below OldBelow.
+	OldPattern *regexp.Regexp `yaml:"old_pattern"`
 }
 
 // Layout is an orderno.Layout as the file spells it. GeneBits alone stands for orderno.LayoutFor.
@@ -100,12 +103,13 @@ type ZooKeeper struct {
 
 // Table is a shard.Table. Its columns go by their names in the database.
 type Table struct {
-	Name     string   `yaml:"name"`
-	Key      string   `yaml:"key"`
-	Numbers  []string `yaml:"numbers"`
-	Parents  []string `yaml:"parents"`
-	Tag      string   `yaml:"tag"`
-	PerShard []string `yaml:"per_shard"`
+	Name       string            `yaml:"name"`
+	Key        string            `yaml:"key"`
+	Numbers    []string          `yaml:"numbers"`
+	Parents    []string          `yaml:"parents"`
+	References map[string]string `yaml:"references"`
+	Tag        string            `yaml:"tag"`
+	PerShard   []string          `yaml:"per_shard"`
 }
 
 // GeneColumns returns the key, if there is one, then the numbers and the parents.
@@ -143,6 +147,11 @@ func (f *File) check(d *decoder, dir string) error {
 		return d.errorAt("layout", err.Error())
 	}
 	f.Layout = Layout(layout)
+	if !d.boundary.IsZero() {
+		if f.OldBelow, err = layout.Encode(orderno.Parts{Time: d.boundary}); err != nil {
+			return d.errorAt("old_below", err.Error())
+		}
+	}
 	if err := f.checkDSNs(d, dir); err != nil {
 		return err
 	}
@@ -161,6 +170,9 @@ func (f *File) check(d *decoder, dir string) error {
 			return d.errorAt(at, "has no key, numbers or parents; name the columns that carry the gene")
 		case slices.IndexFunc(f.Tables, func(other Table) bool { return other.Name == t.Name }) < i:
 			return d.errorAt(at, "is listed twice")
+		}
+		if problem, remedy := f.lineage().Check(t.lineage()); problem != "" {
+			return d.errorAt(at+".references", problem+"; "+remedy)
 		}
 	}
 	return nil

@@ -19,8 +19,10 @@ import (
 // decoder fills a File from YAML nodes. The library's own decoding would quote
 // a misplaced value, which may be a password, and would cut 4.5 down to 4.
 type decoder struct {
-	path  string
-	lines map[string]int // by a value's place, such as shards[0].dsn
+	path     string
+	lines    map[string]int // by a value's place, such as shards[0].dsn
+	// boundary is old_below given as a time, which becomes a number once the layout is known.
+	boundary time.Time
 }
 
 // errorAt gives the line of the value, or of the nearest one around it.
@@ -69,10 +71,15 @@ func (d *decoder) value(at string, node *yaml.Node, into reflect.Value) error {
 		return nil
 	case kind.Kind() == reflect.Slice:
 		return d.list(at, node, into)
+	case kind.Kind() == reflect.Map:
+		return d.pairs(at, node, into)
 	case kind.Kind() == reflect.Struct && kind != reflect.TypeFor[DSN]() && kind != reflect.TypeFor[time.Time]():
 		return d.mapping(at, node, into)
 	case node.Kind != yaml.ScalarNode:
 		return d.errorAt(at, "must be a single value; put quotes around text that has special characters")
+	}
+	if at == "old_below" && strings.Contains(node.Value, "-") {
+		into = reflect.ValueOf(&d.boundary).Elem()
 	}
 	if problem := scalar(node.Value, into); problem != "" {
 		return d.errorAt(at, problem)
@@ -92,6 +99,15 @@ func (d *decoder) list(at string, node *yaml.Node, into reflect.Value) error {
 			return err
 		}
 	}
+	return nil
+}
+
+func (d *decoder) pairs(at string, node *yaml.Node, into reflect.Value) error {
+	var pairs map[string]string
+	if node.Decode(&pairs) != nil {
+		return d.errorAt(at, `must be "name: value" lines, with each name once`)
+	}
+	into.Set(reflect.ValueOf(pairs))
 	return nil
 }
 
@@ -136,6 +152,11 @@ func scalar(text string, into reflect.Value) (problem string) {
 		return problem
 	case *string:
 		*target = text
+	case **regexp.Regexp:
+		problem = "must be a regular expression, best in single quotes"
+		if _, err = regexp.Compile(text); err == nil {
+			*target, err = regexp.Compile("^(?:" + text + ")$")
+		}
 	case *bool:
 		problem, err = "must be true or false", yaml.Unmarshal([]byte(text), target)
 	case *time.Duration:

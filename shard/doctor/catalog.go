@@ -51,6 +51,9 @@ func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 		}
 		if entry.Name == p.Name && entry.Ready {
 			p.seed = entry.Seed
+			if problem, remedy := entry.Distrusts(int64(e.file.OldBelow), e.hasOld()); problem != "" {
+				t.note(Failure, remedy, "%s", problem)
+			}
 		}
 	}
 	if p.seed == "" {

@@ -31,7 +31,7 @@ const (
 // Finding is the result of one check on one subject.
 type Finding struct {
 	Level Level `json:"level"`
-	// Check is one of reach, catalog, schema, placement, rows, leases, clock, counters, replication and layout.
+	// Check is one of reach, catalog, schema, placement, parents, rows, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
 	// Subject is a shard's name, "home", "store N", "zookeeper" or "cluster".
 	Subject string `json:"subject"`
@@ -44,6 +44,8 @@ type Finding struct {
 type Options struct {
 	// SkipRows leaves out the scan of every row's gene columns, the one costly check.
 	SkipRows bool
+	// IsOld is the application's shard.Config.IsOld, if the file's old_pattern cannot say the same.
+	IsOld func(orderno.ID) bool
 	// Progress, if set, is told now and then how many more rows were scanned.
 	Progress func(rows int)
 }
@@ -139,6 +141,13 @@ func (e *exam) reach(ctx context.Context, subject string, dsn config.DSN) *gorm.
 	}
 	e.on("reach", subject).ok("answers")
 	return db
+}
+
+func (e *exam) hasOld() bool { return e.file.HasOld() || e.IsOld != nil }
+
+func (e *exam) isOld(number string) bool {
+	id, err := orderno.Parse(number)
+	return e.file.IsOld(number) || (e.IsOld != nil && (err != nil || e.IsOld(id)))
 }
 
 func (e *exam) mysql() bool { return e.file.Driver == "mysql" }

@@ -39,6 +39,9 @@ func (e *exam) checkRows(ctx context.Context, patients []*patient) {
 		if len(e.findings) == before {
 			e.on("placement", "cluster").ok("all %d rows of %s on %d shards lie where their genes say", total, table.Name, len(scanned))
 		}
+		if e.hasOld() {
+			e.checkParents(ctx, patients, table)
+		}
 		e.on("rows", "cluster").ok("%s: %s", table.Name, strings.Join(counts, ", "))
 		for _, p := range scanned {
 			if share := float64(total) * float64(p.genes()) / float64(genes); rows[p] >= enoughRows && share > 0 && float64(rows[p]) > lopsided*share {
@@ -62,11 +65,17 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 		return 0
 	}
 	defer rows.Close()
-	var misplaced int
-	var examples []string
+	var misplaced, keyless int
+	var examples, keylessExamples []string
 	for rows.Next() && !t.failed(rows.Scan(targets...)) {
 		if count++; count%progressEvery == 0 && e.Progress != nil {
 			e.Progress(progressEvery)
+		}
+		if table.Key != "" && !values[0].Valid {
+			if keyless++; keyless <= examplesShown {
+				keylessExamples = append(keylessExamples, identify(names, values))
+			}
+			continue
 		}
 		problem := e.misplacement(p, table, names, values)
 		if problem == "" {
@@ -77,6 +86,9 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 		}
 	}
 	t.failed(rows.Err())
+	if keyless > 0 {
+		t.note(Failure, e.addKey(table, false), "%s has %d rows without a %s: %s", table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
+	}
 	if misplaced > 0 {
 		t.note(Failure, "copy each row to the shard of its gene and delete it here, or correct its columns; then find what wrote it without the plugin",
 			"%s has %d misplaced of %d rows: %s", table.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
@@ -127,10 +139,10 @@ func (e *exam) geneOf(text string, isKey bool) (int, error) {
 	}
 	id, err := orderno.Parse(text)
 	switch {
-	case err == nil && id == 0:
+	case text == "" || (err == nil && id == 0):
 		return 0, orderno.ErrInvalidNumber
-	case id < e.file.OldBelow:
-		return -1, err
+	case e.isOld(text):
+		return -1, nil
 	}
 	return e.layout.Gene(id), err
 }

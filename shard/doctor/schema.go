@@ -47,6 +47,9 @@ func (e *exam) describe(ctx context.Context, p *patient, table string) ([]part, 
 // checkSchema holds each shard's table against the shape that most shards have.
 func (e *exam) checkSchema(ctx context.Context, patients []*patient, table config.Table) {
 	before := len(e.findings)
+	if e.hasOld() && table.Key == "" {
+		e.on("schema", "cluster").note(Failure, e.addKey(table, true)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", table.Name)
+	}
 	shapes, votes := map[*patient][]part{}, map[string]int{}
 	var usual *patient
 	for _, p := range patients {
@@ -64,9 +67,8 @@ func (e *exam) checkSchema(ctx context.Context, patients []*patient, table confi
 		}
 		shapes[p], p.scannable[table.Name] = shape, true
 		for _, column := range table.GeneColumns() {
-			if find(shape, "column "+column) < 0 {
+			if !e.checkGeneColumn(t, table, table.Name+p.Suffix, column, shape) {
 				p.scannable[table.Name] = false
-				t.note(Failure, "correct the config, or run cluster.AutoMigrate", "%s has no gene column %s", table.Name+p.Suffix, column)
 			}
 		}
 		votes[fmt.Sprint(shape)]++
@@ -83,6 +85,20 @@ func (e *exam) checkSchema(ctx context.Context, patients []*patient, table confi
 	if len(e.findings) == before && usual != nil {
 		e.on("schema", "cluster").ok("%s is the same on %d shards", table.Name, len(shapes))
 	}
+}
+
+func (e *exam) checkGeneColumn(t topic, table config.Table, stored, column string, shape []part) (exists bool) {
+	i := find(shape, "column "+column)
+	switch {
+	case i < 0 && column == table.Key && e.hasOld():
+		t.note(Failure, e.addKey(table, true), "%s has no gene column %s", stored, column)
+	case i < 0:
+		t.note(Failure, "correct the config, or run cluster.AutoMigrate", "%s has no gene column %s", stored, column)
+	case strings.Contains(shape[i].Detail, "auto_increment"):
+		t.note(Warning, "insert only through the plugin, or drop that attribute on every shard",
+			"%s.%s is AUTO_INCREMENT, which would give other clients' rows numbers with the wrong gene", stored, column)
+	}
+	return i >= 0
 }
 
 func find(shape []part, name string) int {

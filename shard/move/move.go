@@ -182,6 +182,9 @@ func (m *Mover) read(ctx context.Context, sites ...*site) error {
 			if seed = cmp.Or(seed, e.Seed); seed != e.Seed {
 				return refuse("shard %q belongs to another cluster than the others; check the DSNs", s.Name)
 			}
+			if problem, remedy := e.Distrusts(int64(m.cfg.File.OldBelow), m.cfg.File.HasOld()); problem != "" {
+				return refuse("shard %q: %s; %s", s.Name, problem, remedy)
+			}
 			s.entry = e
 			if s.genes, err = s.catalog().Genes(ctx, s.Name, m.layout.Capacity().Genes); err != nil {
 				return s.wrap(err)

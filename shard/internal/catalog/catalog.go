@@ -44,6 +44,17 @@ type Entry struct {
 	Ready bool
 	// TrustMilli is how long the shard's word may be relied on, and so how long a mover must wait.
 	TrustMilli int64
+	// OldBelow is the highest boundary of old numbers that any instance has had: at least 1 if there are any.
+	OldBelow int64
+}
+
+// Distrusts says why a config with this boundary would route old numbers by their bits.
+func (e Entry) Distrusts(oldBelow int64, hasOld bool) (problem, remedy string) {
+	if oldBelow >= e.OldBelow || (hasOld && e.OldBelow == 1) {
+		return "", ""
+	}
+	return fmt.Sprintf("its numbers below %d carry no gene, and the config says %d", e.OldBelow, oldBelow),
+		"correct OldBelow, or if the higher one was a mistake, lower old_below in shardgene_shards"
 }
 
 // Contradicts says why the entry cannot be in the database of the shard that a config describes.
@@ -70,7 +81,7 @@ func DDL(dialect sqlplan.Dialect) []string {
 	return []string{
 		"CREATE TABLE IF NOT EXISTS shardgene_shards (name VARCHAR(64) NOT NULL PRIMARY KEY, format INT NOT NULL, " +
 			"seed VARCHAR(64) NOT NULL, layout VARCHAR(255) NOT NULL, suffix VARCHAR(64) NOT NULL, ready INT NOT NULL, " +
-			"trust_ms INT NOT NULL)" + options,
+			"trust_ms INT NOT NULL, old_below BIGINT NOT NULL DEFAULT 0)" + options,
 		"CREATE TABLE IF NOT EXISTS shardgene_genes (shard VARCHAR(64) NOT NULL, gene INT NOT NULL, " +
 			"owner VARCHAR(64) NOT NULL, state VARCHAR(16) NOT NULL DEFAULT '', peer VARCHAR(64) NOT NULL DEFAULT '', " +
 			"move VARCHAR(32) NOT NULL DEFAULT '', gave INT NOT NULL DEFAULT 0, version BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (shard, gene))" + options,
@@ -121,8 +132,8 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 	var e Entry
 	read := func() error {
 		entries = nil
-		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready, trust_ms FROM shardgene_shards ORDER BY name", nil,
-			[]any{&e.Name, &e.Format, &e.Seed, &e.Layout, &e.Suffix, &e.Ready, &e.TrustMilli}, func() { entries = append(entries, e) })
+		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready, trust_ms, old_below FROM shardgene_shards ORDER BY name", nil,
+			[]any{&e.Name, &e.Format, &e.Seed, &e.Layout, &e.Suffix, &e.Ready, &e.TrustMilli, &e.OldBelow}, func() { entries = append(entries, e) })
 	}
 	if read() == nil {
 		return entries, nil
@@ -163,8 +174,8 @@ func (db DB) AddTable(ctx context.Context, shard, name, definition string) error
 
 // AddEntry records a shard, unless it is recorded already.
 func (db DB) AddEntry(ctx context.Context, e Entry) error {
-	return db.insert(ctx, "shardgene_shards", []string{"name", "format", "seed", "layout", "suffix", "ready", "trust_ms"},
-		[]any{e.Name, Format, e.Seed, e.Layout, e.Suffix, e.Ready, cmp.Or(e.TrustMilli, DefaultTrust.Milliseconds())})
+	return db.insert(ctx, "shardgene_shards", []string{"name", "format", "seed", "layout", "suffix", "ready", "trust_ms", "old_below"},
+		[]any{e.Name, Format, e.Seed, e.Layout, e.Suffix, e.Ready, cmp.Or(e.TrustMilli, DefaultTrust.Milliseconds()), e.OldBelow})
 }
 
 // insert adds rows and leaves existing ones as they are.
@@ -176,18 +187,8 @@ func (db DB) insert(ctx context.Context, table string, columns []string, values 
 	return err
 }
 
-// StoredColumn is a column as MySQL has it.
-type StoredColumn struct {
-	Name, Type, Collation string
-	Length                int64
-}
-
-// Columns describes a MySQL table. It returns nothing if the table does not exist.
-func (db DB) Columns(ctx context.Context, table string) ([]StoredColumn, error) {
-	var columns []StoredColumn
-	var c StoredColumn
-	err := db.each(ctx, "SELECT column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0) "+
-		"FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ?", []any{table},
-		[]any{&c.Name, &c.Type, &c.Collation, &c.Length}, func() { columns = append(columns, c) })
-	return columns, err
+// RaiseOldBelow records that the numbers below a boundary are not trusted.
+func (db DB) RaiseOldBelow(ctx context.Context, shard string, boundary int64) error {
+	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_shards SET old_below = ? WHERE name = ? AND old_below < ?", boundary, shard, boundary)
+	return err
 }

@@ -129,3 +129,14 @@ func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string) string
 	}
 	return fmt.Sprintf("(COALESCE(%s) >> %d & %d)", strings.Join(candidates, ", "), shift, genes-1)
 }
+
+// Link is one end of the tie between a child and its parent.
+type Link struct{ Table, Key, Number string }
+
+// Strays returns the query for the children whose parent has another key, or is
+// not on their shard. It selects the parent's number, own_key and parent_key.
+func Strays(child, parent Link) string {
+	return fmt.Sprintf("SELECT c.%[3]s AS parent, c.%[2]s AS own_key, p.%[5]s AS parent_key FROM %[1]s c LEFT JOIN %[4]s p ON p.%[6]s = c.%[3]s "+
+		"WHERE c.%[3]s IS NOT NULL AND c.%[2]s IS NOT NULL AND (p.%[5]s IS NULL OR p.%[5]s <> c.%[2]s)",
+		Quote(child.Table), Quote(child.Key), Quote(child.Number), Quote(parent.Table), Quote(parent.Key), Quote(parent.Number))
+}

@@ -57,12 +57,16 @@ var errText = errors.New("text and ENUM values sort by a collation that only the
 func reader(dialect sqlplan.Dialect, column *sql.ColumnType, key sqlplan.SortKey) (func(driver.Value) (sortable, error), error) {
 	// Order numbers and hashed keys sort as their bytes, and so do SQLite's times.
 	bytewise := key.Column != nil && (key.Column.Role != sqlplan.Plain || (dialect == sqlplan.SQLite && key.Column.Temporal))
+	readBytes := readPlain
+	if bytewise && key.Column.MayBeOld {
+		readBytes = readOldNumber
+	}
 	if dialect == sqlplan.SQLite {
 		return func(v driver.Value) (sortable, error) {
 			if _, isText := v.(string); isText && !bytewise {
 				return sortable{}, errText
 			}
-			return readPlain(v)
+			return readBytes(v)
 		}, nil
 	}
 	switch name := strings.TrimPrefix(column.DatabaseTypeName(), "UNSIGNED "); name {
@@ -74,12 +78,21 @@ func reader(dialect sqlplan.Dialect, column *sql.ColumnType, key sqlplan.SortKey
 		return readDuration, nil
 	case "CHAR", "VARCHAR", "TEXT", "TINYTEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM", "SET":
 		if bytewise {
-			return readPlain, nil
+			return readBytes, nil
 		}
 		return nil, errText
 	default:
 		return nil, fmt.Errorf("%s values cannot be sorted exactly outside the database", name)
 	}
+}
+
+// readOldNumber accepts digits and capitals, which collations sort as their bytes.
+func readOldNumber(v driver.Value) (sortable, error) {
+	s, err := readPlain(v)
+	if strings.ContainsFunc(s.bytes, func(r rune) bool { return (r < '0' || r > '9') && (r < 'A' || r > 'Z') }) {
+		return sortable{}, errText
+	}
+	return s, err
 }
 
 func readPlain(v driver.Value) (sortable, error) {

@@ -91,13 +91,15 @@ const (
 	NoGene = -1
 	// AnyGene means that a row of any gene might match it.
 	AnyGene = -2
+	// OldGene means that the value is a number whose bits tell nothing.
+	OldGene = -3
 )
 
 // GeneFunc returns the gene of the rows in which a column equals a value.
 type GeneFunc func(*Column, Value) int
 
-// Genes returns the genes that rows satisfying c can have.
-func (c *Cond) Genes(geneOf GeneFunc) Genes {
+// Genes returns the genes that rows satisfying c can have. old gives those of a column's old numbers.
+func (c *Cond) Genes(geneOf GeneFunc, old func(*Column) Genes) Genes {
 	if c == nil {
 		return Genes{Any: true}
 	}
@@ -106,6 +108,8 @@ func (c *Cond) Genes(geneOf GeneFunc) Genes {
 		switch gene := geneOf(c.column.Column, v); gene {
 		case AnyGene:
 			return Genes{Any: true}
+		case OldGene:
+			set.Unite(old(c.column.Column))
 		case NoGene:
 		default:
 			set.Add(gene)
@@ -113,9 +117,9 @@ func (c *Cond) Genes(geneOf GeneFunc) Genes {
 	}
 	for _, operand := range c.operands {
 		if c.op == opAnd {
-			set.intersect(operand.Genes(geneOf))
+			set.intersect(operand.Genes(geneOf, old))
 		} else {
-			set.Unite(operand.Genes(geneOf))
+			set.Unite(operand.Genes(geneOf, old))
 		}
 	}
 	return set

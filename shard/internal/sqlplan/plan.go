@@ -32,13 +32,13 @@ const (
 
 // Column describes a column of a sharded table.
 type Column struct {
-	Name     string
-	Role     Role
-	Text     bool
-	Temporal bool
-	NotNull  bool
-	// Unique marks a part of a primary or unique key.
-	Unique bool
+	Table, Name string
+	Role        Role
+	Text        bool
+	Temporal    bool
+	NotNull     bool
+	// UniqueAlone marks the only column of a primary or unique key.
+	UniqueAlone bool
 	// PerShardID marks a primary key whose values repeat on other shards.
 	PerShardID bool
 	// A text gene column holds up to Length characters, unless that is zero.
@@ -49,6 +49,10 @@ type Column struct {
 	MayBeZero bool
 	// Detachable marks a parent that may be set to NULL, since another column keeps the gene.
 	Detachable bool
+	// MayBeOld marks a number or a parent that may hold numbers without a gene. Those
+	// are unique only within their Origin: the column itself, or its parent's if that is known.
+	MayBeOld bool
+	Origin   *Column
 }
 
 // Table describes a sharded table.

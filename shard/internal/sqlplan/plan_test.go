@@ -43,7 +43,7 @@ func summary(p *Plan) string {
 	}
 	var groups []string
 	for _, g := range p.Groups {
-		if genes := g.Cond.Genes(literalGene); genes.Any {
+		if genes := g.Cond.Genes(literalGene, nil); genes.Any {
 			groups = append(groups, "any")
 		} else {
 			groups = append(groups, fmt.Sprint(slices.Collect(genes.All())))

@@ -26,7 +26,7 @@ func (c column) solid() bool { return c.carriesGene() && c.NotNull && !c.MayBeZe
 // compares text with an integer as floats, which proves nothing.
 func (c column) ties(other column) bool {
 	return c.carriesGene() && other.carriesGene() && (c.Role == Key) == (other.Role == Key) &&
-		c.Text == other.Text && (!c.MayBeZero || !other.MayBeZero)
+		c.Text == other.Text && (!c.MayBeZero || !other.MayBeZero) && (c.Origin == other.Origin || c.Origin == nil || other.Origin == nil)
 }
 
 func (p *parser) resolve(s scope, r part) column {

@@ -19,6 +19,8 @@ type Options struct {
 	Usual []string
 	// Text takes values as strings, and not as integers.
 	Text bool
+	// OrText takes as a string only what is no integer, or has leading zeros.
+	OrText bool
 	// Typed values are one to a line, so that each is answered before the next is read.
 	Typed bool
 	// Note is told of each line that is passed over although it has text.
@@ -30,7 +32,7 @@ type Value struct {
 	// Line counts from 1. It is zero for an argument.
 	Line int
 	N    int64
-	// Text is set in place of N under Options.Text.
+	// Text is set in place of N under Options.Text and OrText.
 	Text string
 	Err  error
 }
@@ -44,10 +46,10 @@ func (v Value) Where() string {
 }
 
 // parse reads a cell. alone tells that no delimiter or header says where it ends.
-func parse(cell string, line int, text, alone bool) Value {
+func parse(cell string, line int, opts Options, alone bool) Value {
 	v := Value{Line: line}
 	switch {
-	case text:
+	case opts.Text:
 		v.Text = unwrap(readings(cell)[0])
 		if scientific.MatchString(v.Text) && strings.Contains(v.Text, "+") {
 			v.Err = errRounded
@@ -56,6 +58,9 @@ func parse(cell string, line int, text, alone bool) Value {
 		v.Err = errSeveral
 	default:
 		v.N, v.Err = integer(cell)
+		if text := plain(cell); opts.OrText && (errors.Is(v.Err, errNotAnID) || errors.Is(v.Err, errTooLong) || (allDigits(text) && text[0] == '0')) {
+			v = Value{Line: line, Text: text}
+		}
 	}
 	if v.Err != nil {
 		v.Err = fmt.Errorf("%s%.40q %w", v.Where(), unwrap(readings(cell)[0]), v.Err)
@@ -67,7 +72,7 @@ func parse(cell string, line int, text, alone bool) Value {
 func Arguments(args []string, opts Options) iter.Seq2[Value, error] {
 	return func(yield func(Value, error) bool) {
 		for _, arg := range args {
-			if !yield(parse(arg, 0, opts.Text, true), nil) {
+			if !yield(parse(arg, 0, opts, true), nil) {
 				return
 			}
 		}
@@ -129,7 +134,7 @@ func read(r io.Reader, opts Options, yield func(Value) bool) error {
 		if !begun && opts.Text && !opts.Typed {
 			opts.Note(fmt.Sprintf("line %d, %.40q, is taken as the first id; if it is a heading, name the column with --column", line, cell))
 		}
-		if begun = true; !yield(parse(cell, line, opts.Text, s.delimiter == 0)) {
+		if begun = true; !yield(parse(cell, line, opts, s.delimiter == 0)) {
 			return io.EOF
 		}
 	}

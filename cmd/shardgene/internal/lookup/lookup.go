@@ -5,13 +5,13 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"gorm.io/gorm/clause"
 
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
 )
@@ -55,59 +55,85 @@ func (r Row) MarshalJSON() ([]byte, error) {
 	}{r.Table, values})
 }
 
-func (r Row) values(columns []string) (values []string) {
+func (r Row) value(column string) (string, bool) {
 	for _, cell := range r.Cells {
-		if cell.Value.Valid && slices.ContainsFunc(columns, func(name string) bool { return strings.EqualFold(name, cell.Name) }) {
-			values = append(values, cell.Value.String)
+		if strings.EqualFold(column, cell.Name) {
+			return cell.Value.String, cell.Value.Valid
 		}
 	}
-	return values
+	return "", false
 }
 
+// held is a number in a table's column.
+type held struct{ table, column, number string }
+
 // Family returns the rows that have the number as their own, then those that descend from them.
-func Family(place shard.Place, tables []config.Table, id orderno.ID) ([]Row, error) {
+func Family(place shard.Place, file *config.File, number string) ([]Row, error) {
 	var family []Row
 	// Each number leads to its children once, and a row is known by its own numbers, even in a cycle.
-	followed := map[string]bool{}
-	wanted := []string{id.String()}
-	for generation := 0; len(wanted) > 0; generation++ {
-		var next []string
-		for _, table := range tables {
-			columns := table.Parents
+	followed := map[held]bool{}
+	parents := []held{{number: number}}
+	for generation := 0; len(parents) > 0; generation++ {
+		var next []held
+		for _, table := range file.Tables {
+			wanted := childOf(file, table, parents)
 			if generation == 0 {
-				columns = table.Numbers
+				wanted = map[string][]string{}
+				for _, column := range table.Numbers {
+					wanted[column] = []string{number}
+				}
 			}
-			rows, err := matching(place, table, columns, wanted)
+			rows, err := matching(place, table, wanted)
 			if err != nil {
 				return nil, fmt.Errorf("shard %q: %w", place.Shard, err)
 			}
 			for _, row := range rows {
-				own := row.values(table.Numbers)
-				if len(own) > 0 && followed[table.Name+" "+own[0]] {
+				var own []held
+				for _, column := range table.Numbers {
+					if value, ok := row.value(column); ok {
+						own = append(own, held{table.Name, column, value})
+					}
+				}
+				if len(own) > 0 && followed[own[0]] {
 					continue
 				}
-				for _, number := range own {
-					followed[table.Name+" "+number] = true
+				for _, h := range own {
+					followed[h] = true
 				}
 				family, next = append(family, row), append(next, own...)
 			}
 		}
 		if len(family) > maxRows {
-			return nil, fmt.Errorf("%s has more than %d descendants; query its shard %q directly", id, maxRows, place.Shard)
+			return nil, fmt.Errorf("%.40q has more than %d descendants; query its shard %q directly", number, maxRows, place.Shard)
 		}
-		wanted = next
+		parents = next
 	}
 	return family, nil
 }
 
-func matching(place shard.Place, table config.Table, columns, numbers []string) (found []Row, err error) {
+// childOf returns the numbers to look for in each of the table's parent columns. An old one is unique only in its own column.
+func childOf(file *config.File, table config.Table, parents []held) map[string][]string {
+	wanted := map[string][]string{}
+	for _, column := range table.Parents {
+		parent, number, known := file.Parent(table, column)
+		for _, h := range parents {
+			if !file.IsOld(h.number) || (known && parent.Name == h.table && number == h.column) {
+				wanted[column] = append(wanted[column], h.number)
+			}
+		}
+	}
+	return wanted
+}
+
+func matching(place shard.Place, table config.Table, wanted map[string][]string) (found []Row, err error) {
+	columns := slices.Sorted(maps.Keys(wanted))
 	if len(columns) == 0 {
 		return nil, nil
 	}
 	query := place.DB.Table("?", clause.Table{Name: place.Tables[table.Name]}).Limit(maxRows + 1)
 	for _, column := range columns {
 		// As text, which an integer column converts exactly. A text column would compare an integer as a float.
-		query = query.Or("? IN ?", clause.Column{Name: column}, numbers)
+		query = query.Or("? IN ?", clause.Column{Name: column}, wanted[column])
 	}
 	for _, column := range table.GeneColumns() {
 		query = query.Order(clause.OrderByColumn{Column: clause.Column{Name: column}})
@@ -124,7 +150,10 @@ func matching(place shard.Place, table config.Table, columns, numbers []string) 
 			row.Cells[i].Name, targets[i] = name, &row.Cells[i].Value
 		}
 		err = rows.Scan(targets...)
-		if slices.ContainsFunc(row.values(columns), func(value string) bool { return slices.Contains(numbers, value) }) {
+		if slices.ContainsFunc(columns, func(column string) bool {
+			value, ok := row.value(column)
+			return ok && slices.Contains(wanted[column], value)
+		}) {
 			found = append(found, row)
 		}
 	}

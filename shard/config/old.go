@@ -1,0 +1,38 @@
+package config
+
+import (
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/lineage"
+)
+
+// HasOld tells that some numbers carry no gene.
+func (f *File) HasOld() bool { return f.OldBelow > 0 || f.OldPattern != nil }
+
+// IsOld tells that a number, as text, carries no gene.
+func (f *File) IsOld(number string) bool {
+	id, err := orderno.Parse(number)
+	return f.HasOld() && (err != nil || id < f.OldBelow || (f.OldPattern != nil && f.OldPattern.MatchString(number)))
+}
+
+// Parent returns the table and the number that a child's parent column holds,
+// by its references or else by its name.
+func (f *File) Parent(child Table, column string) (table Table, number string, ok bool) {
+	parent, ok := f.lineage().Parent(child.lineage(), column)
+	for _, t := range f.Tables {
+		if ok && t.Name == parent.Table.Name {
+			table = t
+		}
+	}
+	return table, parent.Column, ok
+}
+
+func (t Table) lineage() lineage.Table {
+	return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References}
+}
+
+func (f *File) lineage() (all lineage.Tables) {
+	for _, t := range f.Tables {
+		all = append(all, t.lineage())
+	}
+	return all
+}

@@ -1,0 +1,148 @@
+package doctor
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm/clause"
+
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/lineage"
+)
+
+const orphansPerQuery = 500
+
+// checkParents holds each child's key against its parent's. An old number has no gene that would tell.
+func (e *exam) checkParents(ctx context.Context, patients []*patient, child config.Table) {
+	for _, column := range child.Parents {
+		parent, number, known := e.file.Parent(child, column)
+		if !known {
+			e.on("parents", "cluster").note(Warning, fmt.Sprintf("give the table references: {%s: TABLE.COLUMN}", column),
+				"it is not known whose number %s.%s holds, so its keys are not checked", child.Name, column)
+		}
+		if !known || child.Key == "" || parent.Key == "" {
+			continue
+		}
+		before := len(e.findings)
+		able := slices.DeleteFunc(slices.Clone(patients), func(p *patient) bool { return !p.scannable[child.Name] || !p.scannable[parent.Name] })
+		for _, p := range able {
+			f := family{exam: e, child: child, column: column, parent: parent, number: number, orphans: map[string][]string{}}
+			f.others = slices.DeleteFunc(slices.Clone(able), func(other *patient) bool { return other == p })
+			f.check(ctx, p)
+		}
+		if len(e.findings) == before && len(able) > 0 {
+			e.on("parents", "cluster").ok("every row of %s has the key of its parent in %s", child.Name, parent.Name)
+		}
+	}
+}
+
+// family is the check of one parent column on one shard.
+type family struct {
+	*exam
+	child, parent  config.Table
+	column, number string
+	others         []*patient
+	// orphans holds the keys of children whose parent is not on the shard, by that parent's number.
+	orphans map[string][]string
+
+	disagreeing, parted int
+	examples            []string
+}
+
+func (f *family) check(ctx context.Context, p *patient) {
+	t := f.on("parents", p.Name)
+	if t.failed(f.scan(ctx, p)) || f.disagreeing == 0 {
+		return
+	}
+	level := Warning
+	if f.parted > 0 {
+		level = Failure
+	}
+	t.note(level, "give each such row its parent's key; if the parent is on another shard, also copy the row there and delete it here",
+		"%s has %d rows whose %s is not that of their parent in %s, %d of them with another gene: %s",
+		f.child.Name+p.Suffix, f.disagreeing, f.child.Key, f.parent.Name, f.parted, strings.Join(f.examples, "; "))
+}
+
+func (f *family) scan(ctx context.Context, p *patient) error {
+	rows, err := p.db.ConnPool.QueryContext(ctx, catalog.Strays(
+		catalog.Link{Table: f.child.Name + p.Suffix, Key: f.child.Key, Number: f.column},
+		catalog.Link{Table: f.parent.Name + p.Suffix, Key: f.parent.Key, Number: f.number}))
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for err == nil && rows.Next() {
+		var number, key string
+		var parentKey sql.NullString
+		switch err = rows.Scan(&number, &key, &parentKey); {
+		case err != nil:
+		case parentKey.Valid:
+			f.compare(number, key, parentKey.String)
+		case number != "" && number != "0" && f.isOld(number):
+			if f.orphans[number] = append(f.orphans[number], key); len(f.orphans) == orphansPerQuery {
+				err = f.lookElsewhere(ctx)
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := rows.Err(); err != nil {
+		return err
+	}
+	return f.lookElsewhere(ctx)
+}
+
+func (f *family) lookElsewhere(ctx context.Context) error {
+	defer clear(f.orphans)
+	number, key := clause.Column{Name: f.number}, clause.Column{Name: f.parent.Key}
+	for _, other := range f.others {
+		var parents []struct{ Number, Owner string }
+		if err := other.db.WithContext(ctx).Raw("SELECT ? AS number, ? AS owner FROM ? WHERE ? IS NOT NULL AND ? IN ?",
+			number, key, clause.Table{Name: f.parent.Name + other.Suffix}, key, number, slices.Collect(maps.Keys(f.orphans))).Scan(&parents).Error; err != nil {
+			return err
+		}
+		for _, parent := range parents {
+			for _, childKey := range f.orphans[parent.Number] {
+				f.compare(parent.Number, childKey, parent.Owner)
+			}
+			delete(f.orphans, parent.Number)
+		}
+	}
+	return nil
+}
+
+func (f *family) compare(number, key, parentKey string) {
+	if key == parentKey {
+		return
+	}
+	gene, err := f.layout.StringKeyGene(key)
+	parentGene, parentErr := f.layout.StringKeyGene(parentKey)
+	if err != nil || parentErr != nil || gene != parentGene {
+		f.parted++
+	}
+	if f.disagreeing++; f.disagreeing <= examplesShown {
+		f.examples = append(f.examples, fmt.Sprintf("(%s=%.40s, %s=%.40s) under %.40s", f.column, number, f.child.Key, key, parentKey))
+	}
+}
+
+// addKey tells how a table's old rows get their key, in a column that may be new.
+func (e *exam) addKey(table config.Table, isNew bool) (remedy string) {
+	named := func(t config.Table) lineage.Table {
+		return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References}
+	}
+	var all lineage.Tables
+	for _, t := range e.file.Tables {
+		all = append(all, named(t))
+	}
+	var keyType string
+	if isNew {
+		keyType = "BIGINT"
+	}
+	return all.AddKey(named(table), keyType, e.mysql())
+}

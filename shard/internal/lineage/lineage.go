@@ -1,0 +1,62 @@
+// Package lineage works out which table a parent column points to. An old
+// number needs that: 5 may be the id of an order and also of a payment.
+package lineage
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jinzhu/inflection"
+)
+
+// Table is a sharded table, with its columns' names in the database.
+type Table struct {
+	Name, Key        string
+	Numbers, Parents []string
+	// References gives the number that a parent holds, as "table.column".
+	References map[string]string
+}
+
+// Number is a table's own number column.
+type Number struct {
+	Table  Table
+	Column string
+}
+
+// Tables are all the sharded tables.
+type Tables []Table
+
+// Parent returns the number that the child's column holds: the one declared,
+// or else the only one that the column is named after, as order_no and
+// order_id are after orders.order_no and orders.id.
+func (tables Tables) Parent(child Table, column string) (parent Number, ok bool) {
+	declared, isDeclared := child.References[column]
+	var found []Number
+	for _, t := range tables {
+		for _, number := range t.Numbers {
+			named := strings.EqualFold(column, number) || strings.EqualFold(column, inflection.Singular(t.Name)+"_"+number)
+			if (isDeclared && declared == t.Name+"."+number) || (!isDeclared && named) {
+				found = append(found, Number{t, number})
+			}
+		}
+	}
+	if len(found) != 1 {
+		return Number{}, false
+	}
+	return found[0], true
+}
+
+// Check finds a reference that leads nowhere.
+func (tables Tables) Check(child Table) (problem, remedy string) {
+	for _, column := range slices.Sorted(maps.Keys(child.References)) {
+		if !slices.Contains(child.Parents, column) {
+			return fmt.Sprintf("it has a reference for %q, which is not among its parents", column), fmt.Sprintf("use one of %q", child.Parents)
+		}
+		if _, ok := tables.Parent(child, column); !ok {
+			return fmt.Sprintf("%q is not a number of a sharded table", child.References[column]), `write it as "orders.id"`
+		}
+	}
+	return "", ""
+}

@@ -1,0 +1,56 @@
+package move
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// checkRowsCanLeave refuses what works only while everything is in one database,
+// as in a shop that has just been adopted.
+func (j *job) checkRowsCanLeave(ctx context.Context) error {
+	source := j.source.site
+	var stored []string
+	for _, t := range j.tables {
+		stored = append(stored, t.Name+source.Suffix)
+		if err := j.checkKeys(ctx, t); err != nil {
+			return err
+		}
+	}
+	keys, err := source.catalog().ForeignKeysAcross(ctx, stored)
+	if err != nil || len(keys) == 0 {
+		return source.wrap(err)
+	}
+	return refuse("on shard %q the foreign key %q ties %q to %q, which would lie in different databases; run %s",
+		source.Name, keys[0].Name, keys[0].Table, keys[0].Referenced, keys[0].Drop())
+}
+
+func (j *job) checkKeys(ctx context.Context, t *table) error {
+	source, file := j.source.site, j.cfg.File
+	none := func(query, problem string) error {
+		found, err := texts(ctx, source.pool, query+" LIMIT 1")
+		if err != nil || len(found) == 0 {
+			return source.wrap(err)
+		}
+		return refuse("on shard %q the table %s has rows %s; shardgene doctor lists them", source.Name, t.on(source), problem)
+	}
+	if err := none(fmt.Sprintf("SELECT 1 FROM %s WHERE COALESCE(%s, -1) < 0", t.on(source), t.gene), "without a key, which would be left behind"); err != nil || !file.HasOld() {
+		return err
+	}
+	if t.Key == "" {
+		return refuse("the table %q has no key, by which rows with old numbers are placed; shardgene doctor tells how to add one", t.Name)
+	}
+	for _, column := range t.Parents {
+		parent, number, known := file.Parent(t.Table, column)
+		if !known || parent.Key == "" {
+			continue
+		}
+		strays := catalog.Strays(catalog.Link{Table: t.Name + source.Suffix, Key: t.Key, Number: column}, catalog.Link{Table: parent.Name + source.Suffix, Key: parent.Key, Number: number})
+		if err := none(fmt.Sprintf("SELECT 1 FROM (%s) s WHERE %s <> %s", strays, catalog.GeneSQL(j.layout, "", "own_key", nil), catalog.GeneSQL(j.layout, "", "parent_key", nil)),
+			"whose key would part them from their parent"); err != nil {
+			return err
+		}
+	}
+	return nil
+}

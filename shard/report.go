@@ -1,0 +1,186 @@
+package shard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Reporter is the plugin's report-only mode, for a database that is not yet
+// sharded. It changes nothing and refuses nothing, and notes what a [Cluster]
+// would refuse if every gene had a shard of its own. It logs each finding
+// once, as a warning of GORM's logger. Install it with db.Use.
+type Reporter struct {
+	cluster *Cluster
+	// transactions holds what the latest ones have done. Their ends are not seen.
+	transactions *lru.Cache[gorm.ConnPool, *history]
+
+	mu       sync.Mutex
+	findings map[findingKey]*Finding
+}
+
+// Finding is something that a [Cluster] would refuse.
+type Finding struct {
+	// File and Line are the application's call; for a table, that of db.Use.
+	File string
+	Line int
+	// Count is how often it happened there.
+	Count int64
+	// Refusal and SQL are those of the first time.
+	Refusal *RefusalError
+	SQL     string
+}
+
+// String gives the place, the count, the cause and the remedy on one line.
+func (f Finding) String() string {
+	return fmt.Sprintf("%s:%d: %d× %v", f.File, f.Line, f.Count, f.Refusal)
+}
+
+type callSite struct {
+	file string
+	line int
+}
+
+type findingKey struct {
+	callSite
+	sentinel error
+	subject  string
+}
+
+// NewReporter reads only the config's layout and tables. It takes every number to be old.
+func NewReporter(cfg Config) (*Reporter, error) {
+	cfg, err := Config{Generator: cfg.Generator, Layout: cfg.Layout, Tables: cfg.Tables}.withDefaults()
+	if err == nil {
+		err = cfg.Layout.Validate()
+	}
+	if err != nil {
+		return nil, err
+	}
+	r := &Reporter{findings: map[findingKey]*Finding{}}
+	cfg.IsOld, cfg.FindOld = func(orderno.ID) bool { return true }, r.findKeys
+	r.cluster = newCluster(cfg)
+	r.cluster.imaginary, r.cluster.home = true, &database{}
+	always := &word{registered: true, expires: time.Now().AddDate(100, 0, 0)}
+	for gene := range r.cluster.lastOwner {
+		s := r.cluster.addSlot(fmt.Sprint("gene ", gene), "", &database{})
+		s.word.Store(always)
+		always.genes = append(always.genes, catalog.Gene{Owner: s.name})
+		r.cluster.lastOwner[gene].Store(s)
+	}
+	r.transactions, err = lru.New[gorm.ConnPool, *history](watchedTransactions)
+	return r, err
+}
+
+// Name is the same as a Cluster's, so GORM accepts only one of the two.
+func (r *Reporter) Name() string { return r.cluster.Name() }
+
+// Initialize is called by db.Use. It fails only for a config that does not fit
+// the models; what is wrong with a table is a finding.
+func (r *Reporter) Initialize(db *gorm.DB) (err error) {
+	c := r.cluster
+	if c.root != nil {
+		return fmt.Errorf("%w: a Reporter serves one *gorm.DB; give each its own", ErrInvalidConfig)
+	}
+	if c.dialect, err = dialectOf(db.Dialector); err != nil {
+		return fmt.Errorf("%w: the database %w", ErrInvalidConfig, err)
+	}
+	if err := c.registerTables(db); err != nil {
+		return err
+	}
+	c.root = db
+	c.home.sqlDB, _ = db.DB()
+	for _, objection := range append(c.objections(), r.inspect(db)...) {
+		r.note(context.Background(), objection, "", findCallSite("gorm.io/gorm.(*DB).Use"))
+	}
+	return c.wrapCallbacks(db, r.watched)
+}
+
+// inspect looks at the tables as they are stored. What it cannot read, it leaves to the Cluster.
+func (r *Reporter) inspect(db *gorm.DB) (errs []error) {
+	c := r.cluster
+	ctx, cancel := context.WithTimeout(context.Background(), c.cfg.ConnectTimeout)
+	defer cancel()
+	today, stored := &slot{name: Home}, c.catalogOn(unprepared(db.ConnPool))
+	var names []string
+	for _, t := range c.inOrder {
+		exists, err := c.checkColumns(ctx, today, stored, t)
+		if errs, names = append(errs, err), append(names, t.Name); exists && t.hasKey() {
+			errs = append(errs, c.checkSample(ctx, today, stored, t))
+		}
+	}
+	if c.dialect == sqlplan.MySQL {
+		keys, _ := stored.ForeignKeysAcross(ctx, names)
+		for _, key := range keys {
+			errs = append(errs, refuse(ErrInvalidTable, key.Table,
+				fmt.Sprintf("its foreign key %q to %q would span databases", key.Name, key.Referenced), "before the split, run "+key.Drop()))
+		}
+	}
+	return errs
+}
+
+// Findings returns what was noted so far, in the order of files and lines.
+func (r *Reporter) Findings() []Finding {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var all []Finding
+	for _, f := range r.findings {
+		all = append(all, *f)
+	}
+	slices.SortFunc(all, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Refusal.Error(), b.Refusal.Error()))
+	})
+	return all
+}
+
+// note records err, if it is a refusal.
+func (r *Reporter) note(ctx context.Context, err error, sql string, at callSite) {
+	refusal, ok := errors.AsType[*RefusalError](err)
+	if !ok {
+		return
+	}
+	key := findingKey{at, refusal.Err, refusal.Table}
+	if errors.Is(err, ErrInvalidTable) {
+		key.subject += refusal.Cause
+	}
+	r.mu.Lock()
+	f, known := r.findings[key]
+	if !known {
+		f = &Finding{File: at.file, Line: at.line, Refusal: refusal, SQL: sql}
+		r.findings[key] = f
+	}
+	f.Count++
+	r.mu.Unlock()
+	if !known {
+		r.cluster.root.Logger.Warn(ctx, "shardgene would refuse %s:%d: %v", at.file, at.line, refusal)
+	}
+}
+
+// findCallSite returns the first of the application's frames above a function of GORM's. Other plugins' lie below that.
+func findCallSite(above string) callSite {
+	var pcs [64]uintptr
+	frames := runtime.CallersFrames(pcs[:runtime.Callers(2, pcs[:])])
+	own := reflect.TypeFor[Reporter]().PkgPath() + "."
+	for passed, more := false, true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if passed && !strings.HasPrefix(frame.Function, "gorm.io/") && !strings.HasPrefix(frame.Function, own) {
+			return callSite{frame.File, frame.Line}
+		}
+		passed = passed || frame.Function == above
+	}
+	return callSite{file: "unknown"}
+}
