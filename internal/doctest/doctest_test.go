@@ -25,6 +25,9 @@ import (
 const surroundings = `package p
 import (
 	"context"
+	"errors"
+	"log"
+	"time"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/segment"
@@ -44,6 +47,7 @@ var (
 	store, storeA, storeB *sqlstore.Store
 	gen *orderno.Generator
 	cluster *shard.Cluster
+	file *config.File
 	app *config.App
 	dsn0, dsn1 string
 	userID, merchant int64

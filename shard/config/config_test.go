@@ -136,3 +136,28 @@ func TestModelsAreBoundByName(t *testing.T) {
 	_, err = open(text+"stores: {sql: store}", &Order{}, &Item{})
 	require.ErrorContains(t, err, "leave Options.Machine unset")
 }
+
+func TestOldNumbersAreGivenByTimeAndPattern(t *testing.T) {
+	const shop = "driver: sqlite\nhome: a\nshards: {name: a, dsn: a}\ntables:\n- {name: orders, key: user_id, numbers: id}\n"
+	file, err := load(t, shop+"- {name: items, key: user_id, parents: [order_id, gift_for, other], references: {gift_for: orders.id}}\n"+
+		"old_below: 2010-11-04T09:42:55.657+08:00\nold_pattern: '2024\\d{15}|7{12}'\n")
+	require.NoError(t, err)
+	require.EqualValues(t, 1000<<22, file.OldBelow)
+	for number, old := range map[string]bool{
+		"4194303999": true, "4194304000": false, "SO1": true, "04194304000": true, "2024010112000000007": true, "777777777777": true, "7777777777770": false,
+	} {
+		require.Equal(t, old, file.IsOld(number), number)
+	}
+	for column, known := range map[string]bool{"order_id": true, "gift_for": true, "other": false} {
+		parent, number, ok := file.Parent(file.Tables[1], column)
+		require.Equal(t, known, ok && parent.Name == "orders" && number == "id", column)
+	}
+	for _, bad := range []string{
+		"old_below: 2001-01-01", "old_below: -5", "old_pattern: 'a)(b'", "- {name: items, parents: a, references: [a]}",
+		"- {name: items, parents: a, references: {a: orders.user_id}}", "- {name: items, parents: a, references: {b: orders.id}}",
+	} {
+		_, err := load(t, shop+bad)
+		require.ErrorIs(t, err, config.ErrInvalid, bad)
+		require.ErrorContains(t, err, "6", bad)
+	}
+}

@@ -1,0 +1,93 @@
+// Adopting a shop that has orders already: report first, then make its database the first shard.
+package main
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/examples/internal/demo"
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard"
+)
+
+type User struct{ ID, Points int64 }
+
+type Order struct {
+	ID      int64
+	OrderNo string `gorm:"size:32;uniqueIndex"`
+	UserID  int64  `gorm:"index"`
+	Status  string
+	Refunds []Refund
+}
+
+type Refund struct {
+	ID      int64
+	OrderID int64 `gorm:"index"`
+	UserID  int64
+}
+
+func tables() []shard.Table {
+	return []shard.Table{
+		{Model: &Order{}, Key: "user_id", Numbers: []string{"id", "order_no"}},
+		{Model: &Refund{}, Key: "user_id", Numbers: []string{"id"}, Parents: []string{"order_id"}},
+	}
+}
+
+func main() {
+	folder := demo.NewFolder()
+	defer folder.Remove()
+	report(folder.Open("shop"))
+	adopt(folder.Open("shop"))
+}
+
+// report runs today's code on today's database.
+func report(db *gorm.DB) {
+	demo.Check(db.AutoMigrate(&User{}, &Order{}, &Refund{}))
+	reporter := demo.Must(shard.NewReporter(shard.Config{Tables: tables()}))
+	demo.Check(db.Use(reporter))
+
+	for user := int64(1); user <= 3; user++ {
+		demo.Check(db.Transaction(func(tx *gorm.DB) error {
+			demo.Check(tx.Save(&User{ID: user, Points: 10}).Error)
+			return tx.Create(&Order{OrderNo: fmt.Sprintf("SO20240101%06d", user), UserID: user}).Error
+		}))
+	}
+	demo.Check(db.Model(&Order{}).Where("id IN ?", []int{1, 2}).Update("status", "paid").Error)
+	demo.Check(db.Find(&[]Order{}, "status = ?", "paid").Error)
+
+	// Printing a finding also gives its cause and its remedy.
+	for _, f := range reporter.Findings() {
+		fmt.Printf("%s:%d %d× %v\n", filepath.Base(f.File), f.Line, f.Count, f.Refusal.Err)
+	}
+}
+
+// adopt is the next release, once those calls are mended.
+func adopt(db *gorm.DB) {
+	ctx := context.Background()
+	gen := demo.Must(orderno.New(ctx, orderno.Config{Machine: orderno.Fixed(0)}))
+	defer gen.Close()
+	cluster := demo.Must(shard.New(shard.Config{
+		Generator: gen,
+		Shards:    []shard.Shard{{Name: "db0", Dialector: db.Dialector}},
+		Tables:    tables(),
+		OldBelow:  1 << 40, // above every old id; a rolling deploy needs a time, as the runbook tells
+	}))
+	defer cluster.Close()
+	demo.Check(db.Use(cluster))
+	demo.Check(cluster.AutoMigrate(ctx))
+
+	var old Order
+	demo.Check(db.First(&old, "order_no = ?", "SO20240101000002").Error)
+	refund := Refund{OrderID: old.ID, UserID: old.UserID}
+	demo.Check(db.Create(&refund).Error)
+	demo.Check(db.Preload("Refunds").First(&old, old.ID).Error)
+	fmt.Printf("old order %d of user %d has %d refund, of gene %d\n", old.ID, old.UserID, len(old.Refunds), gen.Layout().Gene(orderno.ID(refund.ID)))
+
+	order := Order{UserID: 3}
+	demo.Check(db.Create(&order).Error)
+	fmt.Printf("a new order of user 3 has %d digits, and gene %d\n", len(order.OrderNo), gen.Layout().Gene(demo.Must(orderno.Parse(order.OrderNo))))
+	// On MySQL, shardgene move can now split the database.
+}
