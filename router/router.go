@@ -130,10 +130,22 @@ func (r *Router) assign(genes map[string][]int) error {
 // issued, zero included, is [orderno.ErrInvalidNumber].
 func (r *Router) ByNumber(id orderno.ID) (Destination, error) {
 	if id <= 0 || id > r.highest {
-		_, err := r.layout.Decode(id)
-		return Destination{}, err
+		return Destination{}, invalidNumber{r, id}
 	}
-	return r.byGene[int(id>>r.geneShift)&(len(r.byGene)-1)], nil
+	return r.byGene[int(id>>(r.geneShift&63))&(len(r.byGene)-1)], nil
+}
+
+// invalidNumber works out its cause only when asked, which leaves ByNumber small enough to be inlined.
+type invalidNumber struct {
+	router *Router
+	id     orderno.ID
+}
+
+func (e invalidNumber) Error() string { return e.Unwrap().Error() }
+
+func (e invalidNumber) Unwrap() error {
+	_, err := e.router.layout.Decode(e.id)
+	return err
 }
 
 // ByKey returns the shard of an owner's id, which is that of the owner's numbers.

@@ -95,21 +95,24 @@ func loadedKeys(stmt *gorm.Statement, fields []*schema.Field) (keys [][]any) {
 	return keys
 }
 
-// allStored tells whether each of the statement's rows is in the table, with its values for the fields.
-func allStored(db *gorm.DB, fields []*schema.Field) bool {
-	stmt := db.Statement
-	keys := loadedKeys(stmt, fields)
-	if keys == nil {
-		return false
-	}
+// matchingKeys returns the query for the stored rows that have the keys.
+func matchingKeys(db *gorm.DB, fields []*schema.Field, keys [][]any) *gorm.DB {
 	names := make([]string, len(fields))
 	for i, field := range fields {
 		names[i] = field.DBName
 	}
-	column, values := schema.ToQueryValues(stmt.Table, names, keys)
+	column, values := schema.ToQueryValues(db.Statement.Table, names, keys)
+	return db.Session(&gorm.Session{NewDB: true}).Table(db.Statement.Table).Where(clause.IN{Column: column, Values: values})
+}
+
+// allStored tells whether each of the statement's rows is in the table, with its values for the fields.
+func allStored(db *gorm.DB, fields []*schema.Field) bool {
+	keys := loadedKeys(db.Statement, fields)
+	if keys == nil {
+		return false
+	}
 	var found int64
-	err := db.Session(&gorm.Session{NewDB: true}).Table(stmt.Table).Where(clause.IN{Column: column, Values: values}).Count(&found).Error
-	return db.AddError(err) != nil || found == int64(len(keys))
+	return db.AddError(matchingKeys(db, fields, keys).Count(&found).Error) != nil || found == int64(len(keys))
 }
 
 // checkParentsStored refuses to go on to the children of a row that an upsert

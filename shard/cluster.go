@@ -28,6 +28,8 @@ type Cluster struct {
 	// lastOwner is where each gene was last found. That shard's word still decides.
 	lastOwner []atomic.Pointer[slot]
 	seed      atomic.Pointer[string]
+	// answers counts the words that were read, which orders them against the starts of transactions.
+	answers atomic.Int64
 
 	// Set by Initialize.
 	root     *gorm.DB

@@ -22,14 +22,16 @@ func (t *transaction) Commit() error {
 	if err := t.checkReliedLocked(); err != nil {
 		return err
 	}
-	order, shards := t.writersLocked()
-	if len(order) == 0 && len(t.participants) == 1 {
-		order = t.participants // a SELECT can call a routine that writes
+	// A lone database commits even if it was only read, since a SELECT can call a routine that writes.
+	order, shards := t.participants, [][]string(nil)
+	if len(order) > 1 {
+		order, shards = t.writersLocked()
 	}
 	for i, p := range order {
 		err := p.tx.Commit()
 		switch {
 		case err == nil:
+			p.committed = true
 		case len(order) > 1:
 			return &PartialCommitError{
 				Committed: slices.Concat(shards[:i]...), Failed: shards[i], RolledBack: slices.Concat(shards[i+1:]...),
@@ -75,8 +77,10 @@ func (t *transaction) Rollback() error {
 func (t *transaction) rollBackLocked() error {
 	var errs []error
 	for _, p := range t.participants {
-		if err := p.tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) && !connectionLost(err) {
-			errs = append(errs, err)
+		if !p.committed {
+			if err := p.tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) && !connectionLost(err) {
+				errs = append(errs, err)
+			}
 		}
 		p.release()
 	}

@@ -29,12 +29,25 @@ func (c *Cluster) checkExisting(ctx context.Context) error {
 		for _, t := range c.inOrder {
 			exists, err := c.checkColumns(ctx, s, db, t)
 			if exists && err == nil && !t.Opaque {
-				err = c.checkSample(ctx, s, db, t)
+				err = errors.Join(c.checkSample(ctx, s, db, t), errors.Join(c.checkStoredIndexes(ctx, s, db, t)...))
 			}
 			errs = append(errs, err)
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// checkStoredIndexes finds the unique indexes without a gene column that the model does not declare.
+func (c *Cluster) checkStoredIndexes(ctx context.Context, s *slot, db catalog.DB, t *table) []error {
+	indexes, err := db.UniqueIndexes(ctx, t.Name+s.suffix)
+	errs := []error{err}
+	for _, index := range indexes {
+		if !index.Names(slices.Concat([]string{t.names.Key}, t.names.Numbers, t.names.Parents, t.judgedUnique)) {
+			errs = append(errs, t.invalid(fmt.Sprintf("its unique index %q has no gene column, so only each shard by itself could enforce it", index.Name),
+				"add the key to it, or declare it in the model and list it in PerShard"))
+		}
+	}
+	return errs
 }
 
 func (c *Cluster) checkSample(ctx context.Context, s *slot, db catalog.DB, t *table) error {
@@ -62,7 +75,7 @@ func (c *Cluster) checkSample(ctx context.Context, s *slot, db catalog.DB, t *ta
 			return err
 		}
 		if t.hasKey() && !values[0].Valid {
-			return t.invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Carriers[0].Name), c.addKey(t, names[0] == "NULL"))
+			return t.invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Carriers[0].Name), c.addKey(t, stored))
 		}
 		if err := c.checkSampledRow(s, t, values); err != nil {
 			return err

@@ -43,7 +43,11 @@ func TestATableWithoutAKeyIsRefusedWithTheSQLThatAddsIt(t *testing.T) {
 			w.cfg.Tables[1] = lines
 			require.Equal(t, 2, follow(t, today, w.install(t)))
 		}
-		require.NoError(t, today.Exec("UPDATE refunds SET buyer_id = NULL").Error)
+		require.NoError(t, today.Exec("UPDATE refunds SET buyer_id = CASE id WHEN 3 THEN 0 END").Error)
+		if e.name == "mysql" {
+			require.NoError(t, today.Exec("ALTER TABLE refunds ADD touched TIMESTAMP DEFAULT '2024-01-01' ON UPDATE CURRENT_TIMESTAMP").Error)
+			defer func() { require.Empty(t, today.Find(&[]Refund{}, "touched > '2025-01-01'").RowsAffected) }()
+		}
 		require.Equal(t, 1, follow(t, today, w.install(t)))
 
 		var sale Sale
@@ -65,6 +69,17 @@ func TestANarrowColumnIsRefusedWithAnALTERThatKeepsItsAttributes(t *testing.T) {
 	require.Contains(t, ddl, "`sale_no` varchar(20) CHARACTER SET ascii COLLATE ascii_general_ci NOT NULL DEFAULT 'none'")
 }
 
+type narrowSale struct {
+	ID, BuyerID int64
+	SaleNo      string `gorm:"type:varchar(16)"`
+}
+
+func TestAModelThatWouldNarrowTheColumnAgainIsRefused(t *testing.T) {
+	w, _ := adopted(t, onSQLite)
+	w.cfg.Tables[0].Model = &narrowSale{}
+	require.ErrorContains(t, w.install(t), "too narrow for a number; in the model")
+}
+
 func TestAConfigThatWouldLoseExistingRowsIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 	w, today := adopted(t, onSQLite)
 	w.cfg.OldBelow = 0
@@ -73,13 +88,19 @@ func TestAConfigThatWouldLoseExistingRowsIsRefusedBeforeAnythingIsWritten(t *tes
 	require.ErrorContains(t, w.install(t), "start with that shard alone")
 	w.cfg.Shards, w.cfg.Tables[1].References = w.cfg.Shards[:1], map[string]string{"SaleID": "sales.cents"}
 	requireRefused(t, w.install(t), shard.ErrInvalidTable, "lines")
+	w.cfg.Tables[1].References = nil
+	require.NoError(t, today.Exec("CREATE UNIQUE INDEX not_in_the_model ON refunds (cents)").Error)
+	require.ErrorContains(t, w.install(t), `"not_in_the_model" has no gene column`)
 	require.False(t, today.Migrator().HasTable("shardgene_shards"))
 }
 
 func TestHomeAsTheOnlyShardNeedsNoLookUp(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e engine) {
-		w, _ := adopted(t, e)
-		w.start(t)
+		w, today := adopted(t, e)
+		require.NoError(t, today.Migrator().DropIndex(&Sale{}, "BuyerID"))
+		require.NoError(t, w.install(t))
+		require.NoError(t, w.cluster.MigrateCatalog(t.Context()))
+		require.False(t, today.Migrator().HasIndex(&Sale{}, "BuyerID"), "the tables stay as they are")
 		sale := Sale{BuyerID: 5, Lines: []Line{{BuyerID: 5}}}
 		require.Equal(t, []int64{4}, w.asked(func() {
 			require.NoError(t, errors.Join(w.db.Create(&sale).Error, w.db.First(&Sale{}, "sale_no = ?", saleNo(3)).Error, w.db.Delete(&Sale{}, 4).Error))

@@ -30,7 +30,8 @@ func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 	if len(stmt.Selects)+len(stmt.Omits) > 0 {
 		defer keepNumbers(stmt, t)()
 	}
-	blanks, fresh, err := c.cluster.issueNumbers(stmt.Context, t, recordsOf(stmt))
+	// Room for the usual single row.
+	blanks, fresh, err := c.cluster.issueNumbers(stmt.Context, t, appendRecords(make([]record, 0, 1), stmt), make([]blank, 0, 2))
 	if err == nil {
 		err = writeNumbers(blanks)
 	}
@@ -96,8 +97,8 @@ func keepNumbers(stmt *gorm.Statement, t *table) (restore func()) {
 	return func() { stmt.Selects, stmt.Omits = selects, omits }
 }
 
-// issueNumbers gets a number for each blank. fresh tells that no row brought one of its own.
-func (c *Cluster) issueNumbers(ctx context.Context, t *table, rows []record) (blanks []blank, fresh bool, err error) {
+// issueNumbers appends each blank with its number. fresh tells that no row brought one of its own.
+func (c *Cluster) issueNumbers(ctx context.Context, t *table, rows []record, blanks []blank) (_ []blank, fresh bool, err error) {
 	given := false
 	for _, row := range rows {
 		gene, tag, err := c.geneAndTag(t, row)

@@ -19,8 +19,8 @@ import (
 // search is the state of a look-up of old numbers.
 type search struct {
 	*conn
-	// current tells that it serves a write or a lock, which goes by the latest rows and not by a snapshot.
-	current bool
+	// lock is set if it serves a write or a lock, which goes by the latest rows and not by a snapshot.
+	lock string
 	// missing holds the numbers that are not yet found, and genes those of the others.
 	missing map[string]bool
 	genes   sqlplan.Genes
@@ -29,13 +29,23 @@ type search struct {
 // find returns the genes of the rows that have these old numbers in the column.
 // For a parent it goes by the parent's row, so that the children it has yet to get are covered.
 func (c *conn) find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string) (sqlplan.Genes, error) {
-	s := &search{conn: c, current: plan.Kind == sqlplan.Write || plan.Locks, missing: map[string]bool{}}
+	if column.Role == sqlplan.Parent && column.Origin != nil {
+		return c.findIn(ctx, plan, numbers, column.Origin, column)
+	}
+	return c.findIn(ctx, plan, numbers, column)
+}
+
+// findIn looks for each number in the first of the columns that has it.
+func (c *conn) findIn(ctx context.Context, plan *sqlplan.Plan, numbers []string, sources ...*sqlplan.Column) (sqlplan.Genes, error) {
+	s := &search{conn: c, missing: map[string]bool{}}
+	// As strong as the statement's own, since two that both had to strengthen theirs would deadlock.
+	if plan.Kind == sqlplan.Write || (plan.Locks && strings.Contains(sqlplan.Fold(plan.SQL), "for update")) {
+		s.lock = " FOR UPDATE"
+	} else if plan.Locks {
+		s.lock = " FOR SHARE"
+	}
 	for _, number := range numbers {
 		s.missing[number] = true
-	}
-	sources := []*sqlplan.Column{column}
-	if column.Role == sqlplan.Parent && column.Origin != nil {
-		sources = []*sqlplan.Column{column.Origin, column}
 	}
 	for _, source := range sources {
 		t := c.cluster.tableNamed(source.Table)
@@ -202,7 +212,7 @@ func (s *search) askOwner(ctx context.Context, r *route, l *leg) ([][2]string, e
 	stmt, on, lock := r.plan.Render(l.slot.suffix, r.args), catalog.Conn(l.slot.db.pool), false
 	if s.tx != nil {
 		p := s.tx.joined(l.slot.db)
-		beside := s.current && s.cluster.dialect == sqlplan.MySQL
+		beside := s.lock != "" && s.cluster.dialect == sqlplan.MySQL
 		if p == nil {
 			bounded, cancel := context.WithTimeout(ctx, s.cluster.cfg.ConnectTimeout)
 			defer cancel()
@@ -218,7 +228,7 @@ func (s *search) askOwner(ctx context.Context, r *route, l *leg) ([][2]string, e
 		}
 	}
 	if lock {
-		stmt.SQL += " FOR SHARE" // takes no snapshot either
+		stmt.SQL += s.lock // takes no snapshot either
 	}
 	found, err := readKeys(ctx, on, stmt.SQL, stmt.Args)
 	if err != nil {

@@ -75,7 +75,7 @@ func (c *conn) predates(l *leg) bool {
 		return false
 	}
 	p := c.tx.joined(l.slot.db)
-	return p != nil && l.word.since.After(p.began)
+	return p != nil && l.word.since > p.began
 }
 
 func (c *Cluster) geneSQL(t *sqlplan.Table, alias string) string {
@@ -152,12 +152,12 @@ func (c *conn) afterRead(ctx context.Context, r *route) error {
 // rows that only another shard has would be missed without an error.
 func (c *conn) afterWrite(ctx context.Context, l *leg, plan *sqlplan.Plan, changed int64) error {
 	switch {
+	case c.tx != nil && changed > 0:
+		return nil // the commit checks
 	case l.guarded || c.cluster.holds(l):
 		return nil
 	case changed == 0:
 		return errStale
-	case c.tx != nil:
-		return nil // the commit checks
 	case plan.Insert != nil || len(slices.Collect(l.genes.All())) == 1:
 		return nil // the fence let it through
 	}

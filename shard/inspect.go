@@ -75,9 +75,6 @@ func (c *Cluster) checkColumns(ctx context.Context, s *slot, db catalog.DB, t *t
 	return len(stored) > 0, nil
 }
 
-// exactCollation tells apart all strings whose checksums differ: it is binary, and does not pad.
-const exactCollation = "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin"
-
 func columnProblem(column *sqlplan.Column, actual catalog.StoredColumn) (problem, want string) {
 	key := column.Role == sqlplan.Key
 	switch {
@@ -95,7 +92,7 @@ func columnProblem(column *sqlplan.Column, actual catalog.StoredColumn) (problem
 		return "is not text of at least 19 characters, as the model needs", want
 	case key && (actual.Length == 0 || (actual.Collation != "" && actual.Collation != "utf8mb4_0900_bin")):
 		return "would match keys whose genes differ, since its collation is not binary without padding",
-			fmt.Sprintf("VARCHAR(%d) %s", min(max(actual.Length, numberDigits), 191), exactCollation)
+			fmt.Sprintf("VARCHAR(%d) %s", min(max(actual.Length, numberDigits), 191), catalog.ExactCollation)
 	}
 	return "", ""
 }

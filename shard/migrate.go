@@ -15,7 +15,13 @@ import (
 // AutoMigrate creates or updates the sharded tables and the catalog on every
 // shard, as GORM's AutoMigrate does on one database. It can be run again after
 // a failure. Use db.AutoMigrate for the tables at home.
-func (c *Cluster) AutoMigrate(ctx context.Context) error {
+func (c *Cluster) AutoMigrate(ctx context.Context) error { return c.migrateAll(ctx, true) }
+
+// MigrateCatalog is AutoMigrate for the catalog alone. It suits tables that
+// exist already, or whose schema another tool keeps.
+func (c *Cluster) MigrateCatalog(ctx context.Context) error { return c.migrateAll(ctx, false) }
+
+func (c *Cluster) migrateAll(ctx context.Context, tables bool) error {
 	if err := c.usable(); err != nil {
 		return err
 	}
@@ -26,7 +32,7 @@ func (c *Cluster) AutoMigrate(ctx context.Context) error {
 	moving := slices.DeleteFunc(slices.Clone(c.slots), func(s *slot) bool { return !s.word.Load().moving() })
 	var errs []error
 	for _, s := range slices.Concat(moving, slices.DeleteFunc(slices.Clone(c.slots), func(s *slot) bool { return slices.Contains(moving, s) })) {
-		if err := c.migrate(ctx, s); definite(err) || errors.Is(err, ErrMoving) {
+		if err := c.migrate(ctx, s, tables); definite(err) || errors.Is(err, ErrMoving) {
 			return err
 		} else if err != nil {
 			errs = append(errs, onShard(s.name, err))
@@ -51,23 +57,32 @@ func (p frozenPool) ExecContext(context.Context, string, ...any) (sql.Result, er
 	return nil, fmt.Errorf("%w on shard %q; finish or abort it, then migrate", ErrMoving, p.shard)
 }
 
-func (c *Cluster) migrate(ctx context.Context, s *slot) error {
+func (c *Cluster) migrate(ctx context.Context, s *slot, tables bool) error {
 	// Never change a database that has not been seen to be this shard's.
 	w, err := c.refresh(ctx, s)
 	if err != nil {
 		return err
 	}
-	pool := s.db.pool
-	if w.moving() {
-		pool = frozenPool{pool, s.name}
+	switch {
+	case w.moving() && tables:
+		return c.migrateTables(ctx, s, frozenPool{s.db.pool, s.name})
+	case tables:
+		if err := c.migrateTables(ctx, s, s.db.pool); err != nil {
+			return err
+		}
 	}
+	return c.createCatalog(ctx, s)
+}
+
+func (c *Cluster) migrateTables(ctx context.Context, s *slot, pool gorm.ConnPool) error {
 	db, models, err := c.migrator(s, pool)
 	if err != nil {
 		return err
 	}
-	if err := db.WithContext(ctx).AutoMigrate(models...); err != nil || w.moving() {
-		return err
-	}
+	return db.WithContext(ctx).AutoMigrate(models...)
+}
+
+func (c *Cluster) createCatalog(ctx context.Context, s *slot) error {
 	for _, ddl := range catalog.DDL(c.dialect) {
 		if _, err := s.db.pool.ExecContext(ctx, ddl); err != nil {
 			return err

@@ -13,7 +13,7 @@ import (
 // statement that names it first finds that key; see find.go. From there on the
 // number counts as one of that gene, and all rules for numbers hold for it.
 
-func (c Config) hasOld() bool { return c.OldBelow > 0 || c.IsOld != nil }
+func (c *Config) hasOld() bool { return c.OldBelow > 0 || c.IsOld != nil }
 
 func (c *Cluster) isOld(id orderno.ID) bool {
 	return id < c.cfg.OldBelow || (c.cfg.IsOld != nil && c.cfg.IsOld(id))
@@ -99,12 +99,9 @@ func (c *conn) checkOldUses(ctx context.Context, r *route, uses oldUses, sentine
 	stored := map[oldNumber]int{}
 	for use, numbers := range uses {
 		column := use.column
-		var found sqlplan.Genes
-		if column.Role == sqlplan.Parent || !c.freshNumbers {
-			var err error
-			if found, err = c.find(ctx, r.plan, column, numbers); err != nil {
-				return err
-			}
+		found, err := c.findHolders(ctx, r.plan, column, numbers)
+		if err != nil {
+			return err
 		}
 		for _, number := range numbers {
 			key := oldNumber{column.Table, column.Name, number}
@@ -123,4 +120,26 @@ func (c *conn) checkOldUses(ctx context.Context, r *route, uses oldUses, sentine
 	}
 	c.tx.remember(stored)
 	return nil
+}
+
+// findHolders is find for numbers that are being stored. A new row's children may be there before it.
+func (c *conn) findHolders(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string) (found sqlplan.Genes, err error) {
+	if column.Role == sqlplan.Number && c.freshNumbers {
+		return found, nil
+	}
+	if found, err = c.find(ctx, plan, column, numbers); err != nil || (plan.Insert == nil && !found.Within(sqlplan.NoGene)) {
+		return found, err
+	}
+	for _, t := range c.cluster.inOrder {
+		for _, child := range t.Carriers {
+			if child.Role == sqlplan.Parent && child.Origin == column {
+				children, err := c.findIn(ctx, plan, numbers, child)
+				if err != nil {
+					return found, err
+				}
+				found.Unite(children)
+			}
+		}
+	}
+	return found, nil
 }

@@ -58,6 +58,14 @@ func oldCalls() map[string]func(*gorm.DB) (string, error) {
 		"a subquery": shown(func(db *gorm.DB, s *[]Sale) *gorm.DB {
 			return db.Find(s, "id IN (?)", db.Model(&Line{}).Select("sale_id").Where("id = ?", 21))
 		}),
+		"rows without a number": shown(func(db *gorm.DB, s *[]Sale) *gorm.DB {
+			db.Model(&Sale{ID: 31}).Update("sale_no", "")
+			db.Model(&Sale{ID: 32}).Update("sale_no", nil)
+			db.Model(&Sale{ID: 33}).Update("sale_no", "0")
+			db.Save(&Sale{ID: 31, BuyerID: buyerOf(31), Status: "saved"})
+			db.Model(&Sale{ID: 33}).Where("sale_no = '0'").Update("sale_no", "SO33")
+			return db.Order("id").Find(s, "sale_no IN ('', '0', 'SO33')")
+		}),
 		"update":         shown(func(db *gorm.DB, _ *int) *gorm.DB { return db.Model(&Sale{ID: 11}).Update("status", "sent") }),
 		"update of none": shown(func(db *gorm.DB, _ *int) *gorm.DB { return db.Model(&Sale{ID: 999}).Update("status", "sent") }),
 		"update of children": shown(func(db *gorm.DB, _ *int) *gorm.DB {
@@ -123,6 +131,7 @@ func TestOldNumbersGiveWhatOneDatabaseWould(t *testing.T) {
 
 func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 	w := legacyWorld(t, onSQLite, false, nil)
+	require.NoError(t, w.db.Create(&Refund{Against: "LATE", BuyerID: 1}).Error)
 	refund := Refund{Against: saleNo(7), BuyerID: buyerOf(7)}
 	require.NoError(t, w.db.Create(&refund).Error)
 	require.EqualValues(t, buyerOf(7)%16, orderno.DefaultLayout().Gene(orderno.ID(refund.ID)))
@@ -140,6 +149,9 @@ func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 		{w.db.Save(&Sale{ID: 7, SaleNo: saleNo(7), BuyerID: 12}), shard.ErrKeyChange, "sales"},
 		{w.db.Model(&Sale{ID: 7}).Update("sale_no", saleNo(8)), shard.ErrKeyChange, "sales"},
 		{w.db.Model(&Line{ID: 1}).Update("sale_id", 2), shard.ErrKeyChange, "lines"},
+		{w.db.Create(&Sale{SaleNo: "LATE", BuyerID: 2}), shard.ErrGeneMismatch, "sales"},
+		{w.db.Exec("INSERT INTO sales (id, sale_no, buyer_id) VALUES (900, '', 1)"), shard.ErrNoShardKey, "sales"},
+		{w.db.Model(&Sale{}).Where("buyer_id IN (1, 2)").Group("sale_no").Pluck("COUNT(*)", &[]int{}), shard.ErrCannotMerge, "sales"},
 		{w.db.Delete(&Sale{}, []int{1, 2}), shard.ErrCrossShardWrite, "sales"},
 		{w.db.Find(&[]Sale{}, "id = 1 OR cents = 1"), shard.ErrNoShardKey, "sales"},
 		// Sale 7 and refund 7 have nothing in common.

@@ -26,7 +26,7 @@ func (c *conn) currentWord(ctx context.Context, s *slot) (*word, error) {
 func (c *conn) owner(ctx context.Context, gene int) (*slot, *word, error) {
 	last := &c.cluster.lastOwner[gene]
 	s := last.Load()
-	if w := s.word.Load(); w.owner(gene) == s.name && w.fresh() {
+	if w := s.word.Load(); w.owner(gene) == s.name && w.likelyFresh() {
 		return s, w, nil
 	}
 	name := c.cluster.presumedOwner(gene)
@@ -54,7 +54,7 @@ func (c *conn) owner(ctx context.Context, gene int) (*slot, *word, error) {
 			return s, w, nil
 		}
 		if name == "" {
-			return nil, nil, fmt.Errorf("%w: shard %q has no record of gene %d; run cluster.AutoMigrate once with every shard up, or check the shard's DSN",
+			return nil, nil, fmt.Errorf("%w: shard %q has no record of gene %d; run cluster.AutoMigrate or MigrateCatalog once with every shard up, or check the shard's DSN",
 				ErrCatalog, s.name, gene)
 		}
 		if pointer = w.genes[gene]; hop > len(c.cluster.slots) {
@@ -81,7 +81,7 @@ func (c *Cluster) follow(ctx context.Context, s *slot, gene int, pointer catalog
 func (c *Cluster) confirmedOwner(ctx context.Context, gene int) (*slot, error) {
 	via := &conn{cluster: c}
 	s, w, err := via.owner(ctx, gene)
-	if err == nil && w.genes[gene].State != catalog.Steady {
+	if err == nil && (w.genes[gene].State != catalog.Steady || !w.fresh()) {
 		if _, err = c.refresh(ctx, s); err == nil {
 			s, _, err = via.owner(ctx, gene)
 		}

@@ -1,11 +1,14 @@
 package shard
 
 import (
+	"context"
 	"maps"
 	"slices"
 
+	"gorm.io/gorm"
 	"gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/lineage"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -72,13 +75,11 @@ func (c *Cluster) linkParents(models []*schema.Schema) error {
 		if !c.cfg.hasOld() || t.Opaque {
 			continue
 		}
-		if !t.hasKey() {
-			t.object("its model has no Key, and rows with old numbers are placed by their key", c.addKey(t, true)+"; and declare it as the Key")
-		}
 		for _, column := range t.Carriers {
 			column.MayBeOld = column.Role != sqlplan.Key
 			if column.Role == sqlplan.Number {
-				column.Origin = column
+				// Old rows of many genes may have no number yet.
+				column.Origin, column.MayBeZero = column, !column.UniqueAlone
 			} else if parent, ok := all.Parent(t.names, column.Name); ok && column.Role == sqlplan.Parent {
 				column.Origin = c.tableNamed(parent.Table.Name).Columns[sqlplan.Fold(parent.Column)]
 			}
@@ -87,18 +88,20 @@ func (c *Cluster) linkParents(models []*schema.Schema) error {
 	return nil
 }
 
-// addKey tells how the table's rows get their key, in a column that may be new.
-func (c *Cluster) addKey(t *table, isNew bool) (remedy string) {
-	var keyType string
-	mysql := c.dialect == sqlplan.MySQL
-	switch text := slices.ContainsFunc(c.inOrder, func(other *table) bool { return other.hasKey() && other.Carriers[0].Text }); {
-	case !isNew:
-	case text && mysql:
-		keyType = "VARCHAR(191) " + exactCollation
-	case text:
-		keyType = "TEXT"
-	default:
-		keyType = "BIGINT"
+// objections returns those to all tables, so that they can be met in one go.
+func (c *Cluster) objections(home *gorm.DB) (all []error) {
+	for _, t := range c.inOrder {
+		if all = append(all, t.objections...); c.cfg.hasOld() && !t.Opaque && !t.hasKey() {
+			ctx, cancel := context.WithTimeout(context.Background(), c.cfg.ConnectTimeout)
+			stored, _ := c.catalogOn(unprepared(home.ConnPool)).Columns(ctx, t.Name) // they only refine the remedy
+			cancel()
+			all = append(all, t.invalid("its model has no Key, and rows with old numbers are placed by their key", c.addKey(t, stored)+"; and declare it as the Key"))
+		}
 	}
-	return c.lineage().AddKey(t.names, keyType, mysql)
+	return all
+}
+
+func (c *Cluster) addKey(t *table, stored []catalog.StoredColumn) (remedy string) {
+	text := slices.ContainsFunc(c.inOrder, func(other *table) bool { return other.hasKey() && other.Carriers[0].Text })
+	return c.lineage().AddKey(t.names, stored, c.dialect, text)
 }

@@ -13,6 +13,7 @@ import (
 	"gorm.io/gorm/callbacks"
 	"gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -106,9 +107,9 @@ func (c *Cluster) storeField(field *schema.Field, column *sqlplan.Column, suffix
 	case column.Role != sqlplan.Key:
 	case field.DataType == schema.String:
 		field.Size = cmp.Or(field.Size, 191)
-		field.DataType = schema.DataType(fmt.Sprintf("varchar(%d) %s", field.Size, exactCollation))
+		field.DataType = schema.DataType(fmt.Sprintf("varchar(%d) %s", field.Size, catalog.ExactCollation))
 	case containsAny(kind, "char", "text") && !containsAny(kind, " "):
-		field.DataType += " " + exactCollation
+		field.DataType += " " + catalog.ExactCollation
 	}
 }
 

@@ -97,13 +97,16 @@ func (c *Cluster) Each(ctx context.Context, f func(context.Context, Place) error
 	return errors.Join(append(errs, ctx.Err())...)
 }
 
-func (c *Cluster) allGenes() []int {
-	genes := make([]int, len(c.lastOwner))
-	for gene := range genes {
-		genes[gene] = gene
+// upTo returns 0 to n-1.
+func upTo(n int) []int {
+	all := make([]int, n)
+	for i := range all {
+		all[i] = i
 	}
-	return genes
+	return all
 }
+
+func (c *Cluster) allGenes() []int { return upTo(len(c.lastOwner)) }
 
 // owners sorts genes by their shard, and gives one error for each owner that cannot be used.
 func (c *Cluster) owners(ctx context.Context, genes []int) (owned map[*slot][]int, errs []error) {

@@ -20,7 +20,7 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 	if err := c.registerTables(db); err != nil {
 		return err
 	}
-	if err := errors.Join(c.objections()...); err != nil {
+	if err := errors.Join(c.objections(db)...); err != nil {
 		return err
 	}
 	c.home = &database{dialector: db.Dialector, pool: db.ConnPool}

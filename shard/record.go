@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"gorm.io/gorm"
+	"gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -18,18 +19,20 @@ type record struct {
 }
 
 // recordsOf lists the statement's rows. It leaves what is malformed for GORM to report.
-func recordsOf(stmt *gorm.Statement) []record {
-	elements := []reflect.Value{stmt.ReflectValue}
-	if kind := stmt.ReflectValue.Kind(); kind == reflect.Slice || kind == reflect.Array {
-		elements = make([]reflect.Value, stmt.ReflectValue.Len())
-		for i := range elements {
-			elements[i] = reflect.Indirect(stmt.ReflectValue.Index(i))
-		}
+func recordsOf(stmt *gorm.Statement) []record { return appendRecords(nil, stmt) }
+
+func appendRecords(rows []record, stmt *gorm.Statement) []record {
+	count, several := 1, stmt.ReflectValue.Kind() == reflect.Slice || stmt.ReflectValue.Kind() == reflect.Array
+	if several {
+		count = stmt.ReflectValue.Len()
 	}
-	rows := make([]record, len(elements))
-	for i, v := range elements {
+	for i := range count {
+		v := stmt.ReflectValue
+		if several {
+			v = reflect.Indirect(v.Index(i))
+		}
 		if v.Kind() == reflect.Struct && stmt.Schema != nil && v.Type() == stmt.Schema.ModelType {
-			rows[i] = record{stmt: stmt, value: v}
+			rows = append(rows, record{stmt: stmt, value: v})
 			continue
 		}
 		if v.Kind() != reflect.Map {
@@ -39,9 +42,19 @@ func recordsOf(stmt *gorm.Statement) []record {
 		if values == nil {
 			return nil
 		}
-		rows[i] = record{stmt: stmt, values: values}
+		rows = append(rows, record{stmt: stmt, values: values})
 	}
 	return rows
+}
+
+// plainInteger returns a field that can be read and set without GORM's accessors, which allocate.
+func (r record) plainInteger(field *schema.Field) (v reflect.Value, ok bool) {
+	index := field.StructField.Index
+	if (field.FieldType != reflect.TypeFor[orderno.ID]() && field.FieldType != reflect.TypeFor[int64]()) ||
+		field.Serializer != nil || len(index) != 1 || index[0] < 0 {
+		return v, false
+	}
+	return r.value.Field(index[0]), true
 }
 
 func namesColumn(stmt *gorm.Statement, name string, column *sqlplan.Column) bool {
@@ -68,6 +81,9 @@ func (r record) get(column *sqlplan.Column) scalar {
 		return scalarOf(r.values[r.mapKey(column)]).typedFor(column)
 	}
 	if field := r.stmt.Schema.FieldsByDBName[column.Name]; field != nil {
+		if v, ok := r.plainInteger(field); ok && (v.Int() != 0 || column.Role != sqlplan.Key) {
+			return scalar{kind: sqlplan.Integer, n: v.Int()}.typedFor(column)
+		}
 		if value, zero := field.ValueOf(r.stmt.Context, r.value); !zero || column.Role != sqlplan.Key {
 			return scalarOf(value).typedFor(column)
 		}
@@ -76,12 +92,14 @@ func (r record) get(column *sqlplan.Column) scalar {
 }
 
 func (r record) set(column *sqlplan.Column, id orderno.ID) error {
-	var value any = int64(id)
-	if column.Text {
-		value = id.String()
+	value := func() any {
+		if column.Text {
+			return id.String()
+		}
+		return int64(id)
 	}
 	if r.values != nil {
-		r.values[r.mapKey(column)] = value
+		r.values[r.mapKey(column)] = value()
 		return nil
 	}
 	field := r.stmt.Schema.FieldsByDBName[column.Name]
@@ -91,7 +109,11 @@ func (r record) set(column *sqlplan.Column, id orderno.ID) error {
 	if !r.value.CanAddr() {
 		return gorm.ErrInvalidValue
 	}
-	return field.Set(r.stmt.Context, r.value, value)
+	if v, ok := r.plainInteger(field); ok {
+		v.SetInt(int64(id))
+		return nil
+	}
+	return field.Set(r.stmt.Context, r.value, value())
 }
 
 func (r record) unset(column *sqlplan.Column) {

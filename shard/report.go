@@ -92,8 +92,12 @@ func (r *Reporter) Name() string { return r.cluster.Name() }
 // the models; what is wrong with a table is a finding.
 func (r *Reporter) Initialize(db *gorm.DB) (err error) {
 	c := r.cluster
+	at := findCallSite("gorm.io/gorm.(*DB).Use")
+	// dbresolver opens its replicas with home's plugins, which leads here a second time.
+	besideResolver := refuse(ErrUnsupported, "", "a cluster serves one *gorm.DB, and cannot stand beside dbresolver", "reach replicas through a separate *gorm.DB")
 	if c.root != nil {
-		return fmt.Errorf("%w: a Reporter serves one *gorm.DB; give each its own", ErrInvalidConfig)
+		r.note(context.Background(), besideResolver, "", at)
+		return nil
 	}
 	if c.dialect, err = dialectOf(db.Dialector); err != nil {
 		return fmt.Errorf("%w: the database %w", ErrInvalidConfig, err)
@@ -103,8 +107,12 @@ func (r *Reporter) Initialize(db *gorm.DB) (err error) {
 	}
 	c.root = db
 	c.home.sqlDB, _ = db.DB()
-	for _, objection := range append(c.objections(), r.inspect(db)...) {
-		r.note(context.Background(), objection, "", findCallSite("gorm.io/gorm.(*DB).Use"))
+	objections := append(c.objections(db), r.inspect(db)...)
+	if db.Plugins["gorm:db_resolver"] != nil {
+		objections = append(objections, besideResolver)
+	}
+	for _, objection := range objections {
+		r.note(context.Background(), objection, "", at)
 	}
 	return c.wrapCallbacks(db, r.watched)
 }
@@ -121,6 +129,7 @@ func (r *Reporter) inspect(db *gorm.DB) (errs []error) {
 		if errs, names = append(errs, err), append(names, t.Name); exists && t.hasKey() {
 			errs = append(errs, c.checkSample(ctx, today, stored, t))
 		}
+		errs = append(errs, c.checkStoredIndexes(ctx, today, stored, t)...)
 	}
 	if c.dialect == sqlplan.MySQL {
 		keys, _ := stored.ForeignKeysAcross(ctx, names)

@@ -13,6 +13,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 	"gorm.io/gorm/logger"
+	"gorm.io/plugin/dbresolver"
 
 	"github.com/shardgene/shardgene/shard"
 )
@@ -142,15 +143,43 @@ func TestTheReportTellsWhatIsWrongWithTheTables(t *testing.T) {
 	db, _ := oneLegacyDatabase(t, onMySQL, gorm.Config{})
 	require.NoError(t, db.Exec("ALTER TABLE `lines` MODIFY id INT AUTO_INCREMENT, DROP buyer_id").Error)
 	require.NoError(t, db.Exec("ALTER TABLE reviews ADD CONSTRAINT of_sale FOREIGN KEY (order_id) REFERENCES sales (id)").Error)
+	require.NoError(t, db.Exec("CREATE UNIQUE INDEX not_in_the_model ON sales (cents)").Error)
 	tables := legacyTables()
 	tables[1].Model, tables[2].Model = &keylessLine{}, &providerRefund{}
 	reporter := reportOn(t, db, tables)
 	require.NoError(t, db.Create(&keylessLine{SaleID: 1}).Error)
 	require.NoError(t, db.Delete(&keylessLine{}, 1).Error)
 	report := fmt.Sprint(reporter.Findings())
-	require.Len(t, reporter.Findings(), 4, report)
-	for _, want := range []string{"ADD COLUMN `buyer_id` BIGINT", "MODIFY `id` BIGINT NOT NULL AUTO_INCREMENT", "idx_refunds_cents", "DROP FOREIGN KEY `of_sale`", "report_test.go"} {
+	require.Len(t, reporter.Findings(), 5, report)
+	for _, want := range []string{"ADD COLUMN `buyer_id` BIGINT", "MODIFY `id` BIGINT NOT NULL AUTO_INCREMENT", "idx_refunds_cents", "not_in_the_model", "DROP FOREIGN KEY `of_sale`", "report_test.go"} {
 		require.Contains(t, report, want)
 	}
 	require.ErrorIs(t, db.Use(reporter), gorm.ErrRegistered)
+}
+
+func TestTheReportJudgesAssociationsThatAreNotStoredYet(t *testing.T) {
+	eachEngine(t, func(t *testing.T, e engine) {
+		db, _ := oneLegacyDatabase(t, e, gorm.Config{})
+		require.NoError(t, db.AutoMigrate(&Buyer{}))
+		reporter := reportOn(t, db, legacyTables())
+		require.NoError(t, db.Create(&Buyer{ID: 4, Sales: []Sale{{ID: 3}}}).Error)
+		require.Empty(t, reporter.Findings())
+		require.NoError(t, db.Create(&Buyer{ID: 5, Sales: []Sale{{ID: 700}}}).Error)
+		require.Len(t, reporter.Findings(), 1)
+		require.ErrorIs(t, reporter.Findings()[0].Refusal, shard.ErrCrossShardWrite)
+	})
+}
+
+func TestTheReportNotesDBResolverInEitherOrder(t *testing.T) {
+	for _, resolverFirst := range []bool{false, true} {
+		db, dsn := oneLegacyDatabase(t, onSQLite, gorm.Config{})
+		reporter, err := shard.NewReporter(shard.Config{Tables: legacyTables()})
+		require.NoError(t, err)
+		plugins := []gorm.Plugin{reporter, dbresolver.Register(dbresolver.Config{Replicas: []gorm.Dialector{onSQLite.open(dsn)}})}
+		if resolverFirst {
+			slices.Reverse(plugins)
+		}
+		require.NoError(t, errors.Join(db.Use(plugins[0]), db.Use(plugins[1]), db.Delete(&Sale{}, 1).Error))
+		require.Contains(t, fmt.Sprint(reporter.Findings()), "dbresolver")
+	}
 }

@@ -19,7 +19,8 @@ func (c *Cluster) plan(sql string) *sqlplan.Plan {
 	if len(sql) > maxCachedSQL {
 		return c.analyzer.Plan(sql)
 	}
-	plan, ok := c.plans.Get(sql)
+	// Peek shares its lock. A plan in daily use is then dropped in its turn, and made again.
+	plan, ok := c.plans.Peek(sql)
 	if !ok {
 		plan = c.analyzer.Plan(strings.Clone(sql))
 		c.plans.Add(plan.SQL, plan)

@@ -12,7 +12,7 @@ import (
 func (c *conn) routeInsert(ctx context.Context, r *route, pin pin) error {
 	insert := r.plan.Insert
 	var genes sqlplan.Genes
-	var rows [][]int
+	var rows [][]int // nil while all go to one shard
 	var old oldUses
 	for i, row := range insert.Rows {
 		gene, err := c.rowGene(r, row, &old)
@@ -30,11 +30,15 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin pin) error {
 			return refuse(ErrGeneMismatch, r.table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.name, pin.slot.name),
 				"create it without choosing the shard")
 		}
-		at := r.add(gene, owner, w)
-		if at == len(rows) {
-			rows = append(rows, nil)
+		if at := r.add(gene, owner, w); at > 0 || rows != nil {
+			if rows == nil {
+				rows = [][]int{upTo(i)}
+			}
+			if at == len(rows) {
+				rows = append(rows, nil)
+			}
+			rows[at] = append(rows[at], i)
 		}
-		rows[at] = append(rows[at], i)
 		genes.Add(gene)
 	}
 	if err := c.checkUpsert(r); err != nil {
@@ -44,8 +48,8 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin pin) error {
 		slices.ContainsFunc(c.cluster.tableNamed(insert.Table.Name).perShard, func(key uniqueKey) bool { return key.fields[0].AutoIncrement }) {
 		return cannotMerge(r, "their auto-increment ids cannot all be returned")
 	}
-	if len(rows) > 1 || r.dropUpsert {
-		r.rows = rows
+	if r.rows = rows; rows == nil && r.dropUpsert {
+		r.rows = [][]int{upTo(len(insert.Rows))}
 	}
 	if err := c.checkOldUses(ctx, r, old, ErrGeneMismatch); err != nil {
 		return err
@@ -120,6 +124,9 @@ func (c *conn) checkAssignments(ctx context.Context, r *route, inserted *sqlplan
 	var old oldUses
 	for _, a := range r.plan.Assignments {
 		s := scalarIn(a.Column, a.Value, r.args)
+		if a.Column.MayBeOld && a.Column.Role == sqlplan.Number && s.blank() {
+			continue // as when an old row that has no number is saved
+		}
 		gene, err := c.cluster.storedGene(a.Table.Name, a.Column, s)
 		if err == nil && gene == sqlplan.NoGene && (a.Column.Detachable || (a.Column.NotNull && s.kind == sqlplan.Null)) {
 			continue // the row keeps its gene in another column, or the database refuses

@@ -32,7 +32,9 @@ type table struct {
 	perShard []uniqueKey
 	// uniqueKeys counts all of them, since each is a way for an upsert to meet a row.
 	uniqueKeys int
-	names      lineage.Table
+	// judgedUnique names the model's unique keys that have no gene column, and their columns.
+	judgedUnique []string
+	names        lineage.Table
 	// objections keep the table from being sharded, but not its statements from being judged.
 	objections []error
 }
@@ -41,14 +43,6 @@ func (t *table) hasKey() bool { return len(t.Carriers) > 0 && t.Carriers[0].Role
 
 func (t *table) object(cause, remedy string) {
 	t.objections = append(t.objections, t.invalid(cause, remedy))
-}
-
-// objections returns those to all tables, so that they can be met in one go.
-func (c *Cluster) objections() (all []error) {
-	for _, t := range c.inOrder {
-		all = append(all, t.objections...)
-	}
-	return all
 }
 
 // parseModels parses all models before any is used: a parent's model gives its
@@ -134,7 +128,7 @@ func (c *Cluster) newTable(declared Table, model *schema.Schema) (*table, error)
 	}
 	for role, names := range [...][]string{sqlplan.Key: keys, sqlplan.Number: declared.Numbers, sqlplan.Parent: declared.Parents} {
 		for _, name := range names {
-			if err := t.addCarrier(model, name, sqlplan.Role(role), c.cfg.Layout.HashKeys); err != nil {
+			if err := t.addCarrier(model, name, sqlplan.Role(role), &c.cfg); err != nil {
 				return nil, err
 			}
 		}
@@ -168,7 +162,7 @@ func (t *table) field(model *schema.Schema, name string) (*schema.Field, error) 
 	return field, nil
 }
 
-func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role, hashKeys bool) error {
+func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role, cfg *Config) error {
 	field, err := t.field(model, name)
 	if err != nil {
 		return err
@@ -181,10 +175,8 @@ func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role,
 		return t.invalid(fmt.Sprintf("the column %q is declared twice", name), "make it the Key, a number or a parent, not several")
 	case !column.Text && !containsAny(kind, "int", "serial"):
 		return t.invalid(fmt.Sprintf("the column %q has the type %s", name, kind), "make it an integer or a string")
-	case role == sqlplan.Key && column.Text && !hashKeys:
+	case role == sqlplan.Key && column.Text && !cfg.Layout.HashKeys:
 		return t.invalid(fmt.Sprintf("the key %q is text", name), "make it an integer, or set Layout.HashKeys")
-	case role != sqlplan.Key && (narrow || (field.DataType == schema.String && field.Size > 0 && field.Size < numberDigits)):
-		t.object(fmt.Sprintf("the column %q is too narrow for a number", name), "use orderno.ID, or a string of size 19 or more")
 	}
 	column.Role = role
 	if column.Text {
@@ -196,7 +188,11 @@ func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role,
 		}
 		column.Padded = strings.HasPrefix(kind, "binary(")
 	}
-	column.NotNull = column.NotNull || role != sqlplan.Parent // no row is let in without them
+	if role != sqlplan.Key && (narrow || (column.Length > 0 && column.Length < numberDigits)) {
+		t.object(fmt.Sprintf("the column %q is too narrow for a number", name), "in the model, use orderno.ID, int64, or a string of size 19 or more")
+	}
+	// No row is let in without them, but an old one may lack a number.
+	column.NotNull = column.NotNull || role == sqlplan.Key || (role == sqlplan.Number && !cfg.hasOld())
 	t.Carriers = append(t.Carriers, column)
 	return nil
 }

@@ -34,21 +34,30 @@ type transaction struct {
 	// doomed is the error that makes Commit roll back.
 	doomed error
 	done   bool
+
+	// first is room for the usual transaction on one shard, which then needs no further memory.
+	first struct {
+		participant  participant
+		participants [1]*participant
+		writers      [1]target
+		relied       [1]leg
+	}
 }
 
 type participant struct {
 	target
-	tx      databaseTx
-	release context.CancelFunc
-	// began is no later than its snapshot.
-	began time.Time
+	tx        databaseTx
+	release   context.CancelFunc
+	committed bool
+	// began is the cluster's count of answers before its snapshot.
+	began int64
 	// busy is held while a merge reads: a connection has room for one open result.
 	busy sync.Mutex
 }
 
 func (c *conn) begin(ctx context.Context, opts *sql.TxOptions) *transaction {
 	t := &transaction{conn: *c, ctx: ctx, opts: opts}
-	t.tx = t
+	t.tx, t.participants, t.writers, t.relied = t, t.first.participants[:0], t.first.writers[:0], t.first.relied[:0]
 	return t
 }
 
@@ -184,31 +193,41 @@ func (t *transaction) join(ctx context.Context, to target) (*participant, error)
 	return p, err
 }
 
-func (t *transaction) beginOn(ctx context.Context, to target) (*participant, error) {
-	life, release := t.ctx, context.CancelFunc(func() {})
-	var stopTimer func() bool
-	if len(t.participants) > 0 || ctx.Done() != t.ctx.Done() {
-		life, release = context.WithCancel(t.ctx)
-		defer context.AfterFunc(ctx, release)()
+func (t *transaction) beginOn(ctx context.Context, to target) (p *participant, err error) {
+	if p = &t.first.participant; len(t.participants) > 0 {
+		p = &participant{}
 	}
+	p.target, p.began = to, t.cluster.answers.Load()
+	if len(t.participants) == 0 && ctx.Done() == t.ctx.Done() {
+		p.release = func() {}
+		p.tx, err = to.db.begin(t.ctx, t.opts)
+	} else {
+		err = t.beginBounded(ctx, p)
+	}
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	return p, nil
+}
+
+// beginBounded gives up when ctx ends, although the transaction's own context may not.
+func (t *transaction) beginBounded(ctx context.Context, p *participant) (err error) {
+	life, release := context.WithCancel(t.ctx)
+	defer context.AfterFunc(ctx, release)()
+	stopTimer := func() bool { return true }
 	if len(t.participants) > 0 {
 		// Two transactions that hold each other's last connection would wait for ever.
 		stopTimer = time.AfterFunc(t.cluster.cfg.ConnectTimeout, release).Stop
 	}
-	began := time.Now()
-	tx, err := to.db.begin(life, t.opts)
-	if stopTimer != nil && !stopTimer() {
-		err = &DatabaseError{Shard: to.name, unavailable: true, Err: fmt.Errorf(
+	p.release = release
+	if p.tx, err = p.db.begin(life, t.opts); !stopTimer() {
+		err = &DatabaseError{Shard: p.name, unavailable: true, Err: fmt.Errorf(
 			"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.cluster.cfg.ConnectTimeout)}
 	}
 	if err != nil {
 		release()
-		if ctx.Err() != nil {
-			err = ctx.Err()
-		}
-		return nil, err
 	}
-	return &participant{target: to, tx: tx, release: release, began: began}, nil
+	return err
 }
 
 // savepoint applies a savepoint statement to every database in the transaction.

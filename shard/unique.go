@@ -65,8 +65,14 @@ func (t *table) checkUniqueKeys(model *schema.Schema, declared Table) error {
 		if key.name == "PRIMARY" || !key.fields[0].PrimaryKey || len(key.fields) > 1 {
 			t.uniqueKeys++
 		}
+		if t.anchor(key) {
+			continue
+		}
+		t.judgedUnique = append(t.judgedUnique, key.name)
+		for _, field := range key.fields {
+			t.judgedUnique = append(t.judgedUnique, field.DBName)
+		}
 		switch {
-		case t.anchor(key):
 		case slices.ContainsFunc(declared.PerShard, names):
 			t.perShard = append(t.perShard, key)
 			if column := t.column(key.fields[0]); column != nil && key.name == "PRIMARY" {

@@ -31,7 +31,7 @@ func (s scalar) String() string {
 
 // blank tells that a number is left for Create to fill in.
 func (s scalar) blank() bool {
-	return s.kind == sqlplan.Null || (s.kind == sqlplan.Integer && s.n == 0)
+	return s.kind == sqlplan.Null || (s.kind != sqlplan.Unknown && s.n == 0 && s.text == "")
 }
 
 func scalarOf(arg any) scalar {
@@ -98,6 +98,8 @@ func (s scalar) typedFor(column *sqlplan.Column) scalar {
 		return scalar{kind: sqlplan.String, text: s.String()}
 	case s.kind != sqlplan.String || textKey:
 		return s
+	case (s.text == "" || s.text == "0") && column.Text && column.MayBeOld && !column.MayBeZero:
+		return s
 	case s.text == "" && column.Text && column.Role != sqlplan.Plain:
 		return scalar{kind: sqlplan.Integer} // the zero of a number that is kept as text
 	}
@@ -158,7 +160,7 @@ func (c *Cluster) matchedGene(column *sqlplan.Column, s scalar) int {
 		gene, err = c.cfg.Layout.KeyGene(s.n)
 	case s.n == 0 && column.MayBeZero:
 		return sqlplan.AnyGene
-	case s.n != 0 && column.MayBeOld && c.isOld(orderno.ID(s.n)):
+	case column.MayBeOld && (s.n <= 0 || c.isOld(orderno.ID(s.n))):
 		return sqlplan.OldGene
 	case s.n <= 0:
 		return sqlplan.NoGene
@@ -186,6 +188,8 @@ func (c *Cluster) storedGene(table string, column *sqlplan.Column, s scalar) (in
 	zero := s.kind == sqlplan.Integer && s.n == 0
 	var cause string
 	switch {
+	case s.blank() && column.MayBeOld && (column.Role == sqlplan.Number || (s.kind != sqlplan.Null && !column.MayBeZero)):
+		cause = "is missing"
 	case s.kind == sqlplan.String && gene != sqlplan.OldGene && !column.Binary && strings.HasSuffix(s.text, " "):
 		cause = "ends in a space, which the database may cut off"
 	case s.kind == sqlplan.String && gene >= 0 && !fits(column, s.text):

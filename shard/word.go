@@ -20,9 +20,8 @@ type word struct {
 	genes      []catalog.Gene
 	// marked lists the genes that are part of a move.
 	marked []int
-	// version changes with any gene's record. since is when this instance first heard of it.
-	version int64
-	since   time.Time
+	// version changes with any gene's record. since is the cluster's count of answers when it first heard of it.
+	version, since int64
 }
 
 // fresh asks both clocks, since the monotonic one stands still while a machine is suspended.
@@ -30,6 +29,9 @@ func (w *word) fresh() bool {
 	now := time.Now()
 	return w != nil && now.Before(w.expires) && now.UnixNano() < w.expires.UnixNano()
 }
+
+// likelyFresh costs half as much, and is enough where fresh is asked afterwards.
+func (w *word) likelyFresh() bool { return w != nil && time.Until(w.expires) > 0 }
 
 func (w *word) owner(gene int) string {
 	if w == nil || w.genes == nil {
@@ -94,7 +96,7 @@ func (c *Cluster) readWord(ctx context.Context, s *slot, conn catalog.Conn) (*wo
 	defer cancel()
 	w, asked := &word{trust: catalog.DefaultTrust}, time.Now()
 	err := c.fillWord(bounded, s, c.catalogOn(conn), w)
-	w.expires, w.since = asked.Add(w.trust), time.Now()
+	w.expires, w.since = asked.Add(w.trust), c.answers.Add(1)
 	switch {
 	case err == nil:
 		return w, nil

@@ -77,7 +77,7 @@ func adopt(db *gorm.DB) {
 	}))
 	defer cluster.Close()
 	demo.Check(db.Use(cluster))
-	demo.Check(cluster.AutoMigrate(ctx))
+	demo.Check(cluster.MigrateCatalog(ctx))
 
 	var old Order
 	demo.Check(db.First(&old, "order_no = ?", "SO20240101000002").Error)

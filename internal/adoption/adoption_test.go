@@ -112,9 +112,6 @@ func TestARunningShopEndsOnThreeShards(t *testing.T) {
 	follow(t, dba, "UPDATE", report)
 
 	// 2 and 3. Home becomes the first shard. Meanwhile the old release still draws auto-increment ids.
-	for _, statement := range ddlOfTheCatalog(t, file, models) {
-		require.NoError(t, dba.Exec(statement).Error)
-	}
 	machines := 0
 	start := func() *release {
 		machines++
@@ -131,6 +128,9 @@ func TestARunningShopEndsOnThreeShards(t *testing.T) {
 		require.NoError(t, err)
 		t.Cleanup(func() { shop.halt(); _ = cluster.Close(); _ = gen.Close() })
 		require.NoError(t, db.Use(cluster))
+		if machines == 1 {
+			require.NoError(t, cluster.MigrateCatalog(ctx))
+		}
 		return &release{db: db, keysItems: true, leavesNumbers: true}
 	}
 	shop.mixed.Store(true)
@@ -170,15 +170,6 @@ func TestARunningShopEndsOnThreeShards(t *testing.T) {
 	require.Greater(t, shop.steps.Load(), 50*shop.retries.Load())
 	require.Empty(t, failures(t, file))
 	requireNothingLost(t, file, start().db, shop.clerks)
-}
-
-func ddlOfTheCatalog(t *testing.T, file *config.File, models []any) []string {
-	app, err := file.Open(t.Context(), config.Options{Models: models})
-	require.NoError(t, err)
-	defer app.Close()
-	statements, err := app.Cluster.DDL("db0")
-	require.NoError(t, err)
-	return slices.DeleteFunc(statements, func(s string) bool { return !regexp.MustCompile(`EXISTS shardgene_`).MatchString(s) })
 }
 
 func requireNothingLost(t *testing.T, file *config.File, db *gorm.DB, clerks []*clerk) {

@@ -19,8 +19,8 @@ import (
 // decoder fills a File from YAML nodes. The library's own decoding would quote
 // a misplaced value, which may be a password, and would cut 4.5 down to 4.
 type decoder struct {
-	path     string
-	lines    map[string]int // by a value's place, such as shards[0].dsn
+	path  string
+	lines map[string]int // by a value's place, such as shards[0].dsn
 	// boundary is old_below given as a time, which becomes a number once the layout is known.
 	boundary time.Time
 }

@@ -27,7 +27,7 @@ func (e *exam) checkCatalogs(ctx context.Context, patients []*patient) {
 		case len(registered) > 0:
 			t.note(Warning, "run cluster.AutoMigrate before giving it genes", "it is not set up yet, and owns no gene")
 		default:
-			t.note(Failure, "run cluster.AutoMigrate once with every shard up", "it is not set up")
+			t.note(Failure, "run cluster.AutoMigrate or MigrateCatalog once with every shard up", "it is not set up")
 		}
 	}
 	if len(registered) > 0 {

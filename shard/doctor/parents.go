@@ -131,8 +131,8 @@ func (f *family) compare(number, key, parentKey string) {
 	}
 }
 
-// addKey tells how a table's old rows get their key, in a column that may be new.
-func (e *exam) addKey(table config.Table, isNew bool) (remedy string) {
+// addKey tells how a table's old rows get their key.
+func (e *exam) addKey(ctx context.Context, p *patient, table config.Table) (remedy string) {
 	named := func(t config.Table) lineage.Table {
 		return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References}
 	}
@@ -140,9 +140,14 @@ func (e *exam) addKey(table config.Table, isNew bool) (remedy string) {
 	for _, t := range e.file.Tables {
 		all = append(all, named(t))
 	}
-	var keyType string
-	if isNew {
-		keyType = "BIGINT"
+	db, text := e.catalogOf(p.db), false
+	var own []catalog.StoredColumn
+	for _, t := range e.file.Tables {
+		stored, _ := db.Columns(ctx, t.Name+p.Suffix) // they only refine the remedy
+		if t.Name == table.Name {
+			own = stored
+		}
+		text = text || slices.ContainsFunc(stored, func(c catalog.StoredColumn) bool { return c.Name == t.Key && c.Length > 0 })
 	}
-	return all.AddKey(named(table), keyType, e.mysql())
+	return all.AddKey(named(table), own, db.Dialect, text)
 }

@@ -87,7 +87,7 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 	}
 	t.failed(rows.Err())
 	if keyless > 0 {
-		t.note(Failure, e.addKey(table, false), "%s has %d rows without a %s: %s", table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
+		t.note(Failure, e.addKey(ctx, p, table), "%s has %d rows without a %s: %s", table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
 	}
 	if misplaced > 0 {
 		t.note(Failure, "copy each row to the shard of its gene and delete it here, or correct its columns; then find what wrote it without the plugin",
@@ -111,7 +111,7 @@ func (e *exam) misplacement(p *patient, table config.Table, names []string, valu
 	rowGene := -1
 	for i, name := range names {
 		text := values[i].String
-		if (text == "" || text == "0") && slices.Contains(table.Parents, name) {
+		if (text == "" || text == "0") && (slices.Contains(table.Parents, name) || (e.hasOld() && name != table.Key)) {
 			continue
 		}
 		gene, err := e.geneOf(text, name == table.Key)

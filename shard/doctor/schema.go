@@ -47,9 +47,6 @@ func (e *exam) describe(ctx context.Context, p *patient, table string) ([]part, 
 // checkSchema holds each shard's table against the shape that most shards have.
 func (e *exam) checkSchema(ctx context.Context, patients []*patient, table config.Table) {
 	before := len(e.findings)
-	if e.hasOld() && table.Key == "" {
-		e.on("schema", "cluster").note(Failure, e.addKey(table, true)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", table.Name)
-	}
 	shapes, votes := map[*patient][]part{}, map[string]int{}
 	var usual *patient
 	for _, p := range patients {
@@ -66,11 +63,8 @@ func (e *exam) checkSchema(ctx context.Context, patients []*patient, table confi
 			continue
 		}
 		shapes[p], p.scannable[table.Name] = shape, true
-		for _, column := range table.GeneColumns() {
-			if !e.checkGeneColumn(t, table, table.Name+p.Suffix, column, shape) {
-				p.scannable[table.Name] = false
-			}
-		}
+		e.checkGeneColumns(ctx, p, table, shape)
+		e.checkUniqueIndexes(ctx, p, table)
 		votes[fmt.Sprint(shape)]++
 		// In a tie the fuller table is likelier to be the one that was migrated.
 		if lead := votes[fmt.Sprint(shape)] - votes[fmt.Sprint(shapes[usual])]; usual == nil || lead > 0 || (lead == 0 && len(shape) > len(shapes[usual])) {
@@ -87,18 +81,36 @@ func (e *exam) checkSchema(ctx context.Context, patients []*patient, table confi
 	}
 }
 
-func (e *exam) checkGeneColumn(t topic, table config.Table, stored, column string, shape []part) (exists bool) {
-	i := find(shape, "column "+column)
-	switch {
-	case i < 0 && column == table.Key && e.hasOld():
-		t.note(Failure, e.addKey(table, true), "%s has no gene column %s", stored, column)
-	case i < 0:
-		t.note(Failure, "correct the config, or run cluster.AutoMigrate", "%s has no gene column %s", stored, column)
-	case strings.Contains(shape[i].Detail, "auto_increment"):
-		t.note(Warning, "insert only through the plugin, or drop that attribute on every shard",
-			"%s.%s is AUTO_INCREMENT, which would give other clients' rows numbers with the wrong gene", stored, column)
+func (e *exam) checkGeneColumns(ctx context.Context, p *patient, table config.Table, shape []part) {
+	t, stored := e.on("schema", p.Name), table.Name+p.Suffix
+	if e.hasOld() && table.Key == "" {
+		t.note(Failure, e.addKey(ctx, p, table)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", stored)
 	}
-	return i >= 0
+	for _, column := range table.GeneColumns() {
+		switch i := find(shape, "column "+column); {
+		case i < 0:
+			remedy := "correct the config, or run cluster.AutoMigrate"
+			if p.scannable[table.Name] = false; column == table.Key && e.hasOld() {
+				remedy = e.addKey(ctx, p, table)
+			}
+			t.note(Failure, remedy, "%s has no gene column %s", stored, column)
+		case strings.Contains(shape[i].Detail, "auto_increment"):
+			t.note(Warning, "insert only through the plugin, or drop that attribute on every shard",
+				"%s.%s is AUTO_INCREMENT, which would give other clients' rows numbers with the wrong gene", stored, column)
+		}
+	}
+}
+
+func (e *exam) checkUniqueIndexes(ctx context.Context, p *patient, table config.Table) {
+	t := e.on("schema", p.Name)
+	indexes, err := e.catalogOf(p.db).UniqueIndexes(ctx, table.Name+p.Suffix)
+	t.failed(err)
+	for _, index := range indexes {
+		// On SQLite an index's name ends in the shard's suffix.
+		if index.Name = strings.TrimSuffix(index.Name, p.Suffix); !index.Names(append(table.GeneColumns(), table.PerShard...)) {
+			t.note(Warning, "add the key to it, or list it in per_shard", "the unique index %s of %s has no gene column, so other shards can repeat its values", index.Name, table.Name+p.Suffix)
+		}
+	}
 }
 
 func find(shape []part, name string) int {

@@ -7,11 +7,16 @@ import (
 	"strings"
 )
 
+// ExactCollation tells apart all strings whose checksums differ: it is binary, and does not pad.
+const ExactCollation = "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin"
+
 // StoredColumn is a column as the database has it. SQLite tells only the name.
 type StoredColumn struct {
 	Name, Type, Collation string
 	Length                int64
 	Unsigned              bool
+	// Touched marks a column that every UPDATE sets to the time.
+	Touched bool
 	// Attributes is all that follows the type and the collation in its definition.
 	Attributes string
 }
@@ -21,13 +26,48 @@ func (db DB) Columns(ctx context.Context, table string) ([]StoredColumn, error) 
 	var columns []StoredColumn
 	var c StoredColumn
 	err := db.each(ctx, db.pick(`SELECT column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0), column_type LIKE '%unsigned%',
+		extra LIKE '%on update%',
 		CONCAT_WS(' ', IF(is_nullable = 'NO', 'NOT NULL', 'NULL'),
 			IF(column_default IS NULL, NULL, CONCAT('DEFAULT ', IF(extra LIKE '%DEFAULT_GENERATED%', CONCAT('(', column_default, ')'), QUOTE(column_default)))),
 			IF(extra LIKE '%auto_increment%', 'AUTO_INCREMENT', NULL), IF(column_comment = '', NULL, CONCAT('COMMENT ', QUOTE(column_comment))))
 		FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ? ORDER BY ordinal_position`,
-		"SELECT name, '', '', 0, FALSE, '' FROM pragma_table_info(?)"), []any{table},
-		[]any{&c.Name, &c.Type, &c.Collation, &c.Length, &c.Unsigned, &c.Attributes}, func() { columns = append(columns, c) })
+		"SELECT name, '', '', 0, FALSE, FALSE, '' FROM pragma_table_info(?)"), []any{table},
+		[]any{&c.Name, &c.Type, &c.Collation, &c.Length, &c.Unsigned, &c.Touched, &c.Attributes}, func() { columns = append(columns, c) })
 	return columns, err
+}
+
+// UniqueIndex is a unique index as the database has it. Columns holds those whose whole value is part of it.
+type UniqueIndex struct {
+	Name    string
+	Columns []string
+}
+
+// Names tells whether the index, or one of its columns, has one of the names.
+func (u UniqueIndex) Names(names []string) bool {
+	return slices.ContainsFunc(append([]string{u.Name}, u.Columns...), func(own string) bool { return includes(names, own) })
+}
+
+func includes(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+}
+
+// UniqueIndexes returns a table's unique indexes.
+func (db DB) UniqueIndexes(ctx context.Context, table string) ([]UniqueIndex, error) {
+	var indexes []UniqueIndex
+	var name, column string
+	err := db.each(ctx, db.pick(
+		"SELECT index_name, IF(sub_part IS NULL, COALESCE(column_name, ''), '') FROM information_schema.statistics "+
+			"WHERE table_schema = DATABASE() AND table_name = ? AND NOT non_unique ORDER BY index_name, seq_in_index",
+		`SELECT l.name, COALESCE(i.name, '') FROM pragma_index_list(?) l, pragma_index_info(l.name) i WHERE l."unique" ORDER BY 1`,
+	), []any{table}, []any{&name, &column}, func() {
+		if len(indexes) == 0 || indexes[len(indexes)-1].Name != name {
+			indexes = append(indexes, UniqueIndex{Name: name})
+		}
+		if last := &indexes[len(indexes)-1]; column != "" {
+			last.Columns = append(last.Columns, column)
+		}
+	})
+	return indexes, err
 }
 
 // ForeignKey is a constraint on Table.
@@ -40,14 +80,11 @@ func (k ForeignKey) Drop() string {
 
 // ForeignKeysAcross returns MySQL's foreign keys that have just one end among the tables.
 func (db DB) ForeignKeysAcross(ctx context.Context, tables []string) ([]ForeignKey, error) {
-	among := func(name string) bool {
-		return slices.ContainsFunc(tables, func(table string) bool { return strings.EqualFold(table, name) })
-	}
 	var keys []ForeignKey
 	var k ForeignKey
 	err := db.each(ctx, "SELECT constraint_name, table_name, referenced_table_name FROM information_schema.referential_constraints "+
 		"WHERE constraint_schema = DATABASE() ORDER BY 2, 1", nil, []any{&k.Name, &k.Table, &k.Referenced}, func() {
-		if among(k.Table) != among(k.Referenced) {
+		if includes(tables, k.Table) != includes(tables, k.Referenced) {
 			keys = append(keys, k)
 		}
 	})

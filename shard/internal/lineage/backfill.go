@@ -3,8 +3,10 @@ package lineage
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // keyName returns the name of the table's key, or a fitting one if it has none.
@@ -16,23 +18,35 @@ func (tables Tables) keyName(t Table) string {
 	return cmp.Or(name, "user_id")
 }
 
-// AddKey tells how to give a table's rows their key. keyType is empty if the column is there already.
-func (tables Tables) AddKey(t Table, keyType string, mysql bool) (remedy string) {
-	table, key := catalog.Quote(t.Name), catalog.Quote(tables.keyName(t))
-	index, limit := "", ""
-	if mysql {
-		index, limit = ", ADD INDEX ("+key+")", " LIMIT 10000"
+// AddKey tells how to give the rows of a table with these columns their key, which is an integer or text.
+func (tables Tables) AddKey(t Table, stored []catalog.StoredColumn, dialect sqlplan.Dialect, text bool) (remedy string) {
+	name := tables.keyName(t)
+	table, key := catalog.Quote(t.Name), catalog.Quote(name)
+	keyType, zero, index, limit, untouched := "BIGINT", "0", "", "", ""
+	if text {
+		keyType, zero = "VARCHAR(191)", "''"
 	}
-	if keyType != "" {
-		remedy = fmt.Sprintf("run ALTER TABLE %s ADD COLUMN %s %s NULL%s; ", table, key, keyType, index)
+	if dialect == sqlplan.MySQL {
+		if index, limit = ", ADD INDEX ("+key+")", " LIMIT 10000"; text {
+			keyType += " " + catalog.ExactCollation
+		}
+	}
+	remedy = fmt.Sprintf("run ALTER TABLE %s ADD COLUMN %s %s NULL%s; ", table, key, keyType, index)
+	for _, column := range stored {
+		if strings.EqualFold(column.Name, name) {
+			remedy = ""
+		} else if column.Touched {
+			untouched += fmt.Sprintf(", %[1]s = %[1]s", catalog.Quote(column.Name))
+		}
 	}
 	remedy += "have the application set " + key + " on every new row; then "
 	for _, column := range t.Parents {
 		if parent, ok := tables.Parent(t, column); ok && parent.Table.Name != t.Name {
-			from := fmt.Sprintf("FROM %s p WHERE p.%s = %s.%s", catalog.Quote(parent.Table.Name), catalog.Quote(parent.Column), table, catalog.Quote(column))
 			source := "p." + catalog.Quote(tables.keyName(parent.Table))
-			return remedy + fmt.Sprintf("run UPDATE %s SET %s = (SELECT %s %s) WHERE %s IS NULL AND EXISTS (SELECT 1 %s AND %s IS NOT NULL)%s; repeat that until it changes no row",
-				table, key, source, from, key, from, source, limit)
+			query := fmt.Sprintf("(SELECT %s FROM %s p WHERE p.%s = %s.%s)", source, catalog.Quote(parent.Table.Name), catalog.Quote(parent.Column), table, catalog.Quote(column))
+			// A row that is loaded and saved meanwhile gets the zero value.
+			return remedy + fmt.Sprintf("run UPDATE %[1]s SET %[2]s = %[3]s%[4]s WHERE (%[2]s IS NULL AND %[3]s IS NOT NULL) OR (%[2]s = %[5]s AND %[3]s <> %[5]s)%[6]s; repeat that until it changes no row",
+				table, key, query, untouched, zero, limit)
 		}
 	}
 	return remedy + "fill it in for the old rows; declare the References of its parents to be given that SQL"

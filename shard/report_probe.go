@@ -1,0 +1,67 @@
+package shard
+
+import (
+	"context"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// probeTimeout bounds the delay that a probe adds to a statement.
+const probeTimeout = time.Second
+
+// probeKey holds the pool of a statement whose old numbers are worth looking up.
+type probeKey struct{}
+
+// probe reads beside a statement on that pool. It does nothing where that would leave a trace on the application's transaction.
+func (r *Reporter) probe(ctx context.Context, pool catalog.Conn, read func(context.Context, catalog.Conn)) {
+	if r.cluster.dialect != sqlplan.MySQL {
+		read(ctx, pool)
+	} else if spare := r.cluster.home.spareIf(ctx, true); spare != nil {
+		defer spare.Close()
+		bounded, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		read(bounded, spare)
+	}
+}
+
+// findKeys is the imaginary cluster's FindOld. What it cannot read stays unknown.
+func (r *Reporter) findKeys(ctx context.Context, table, column string, numbers []string) (map[string]string, error) {
+	keys, t := map[string]string{}, r.cluster.tableNamed(table)
+	if pool, wanted := ctx.Value(probeKey{}).(catalog.Conn); wanted && t.hasKey() {
+		r.probe(ctx, pool, func(ctx context.Context, on catalog.Conn) {
+			query, args := t.keysSQL(t.Columns[sqlplan.Fold(column)], numbers)
+			found, _ := readKeys(ctx, on, query, args)
+			for _, row := range found {
+				if _, err := r.cluster.cfg.Layout.StringKeyGene(row[1]); err == nil {
+					keys[row[0]] = row[1]
+				}
+			}
+		})
+	}
+	return keys, nil
+}
+
+// alreadySaved tells an upsert of loaded associations that a Cluster would turn into a read. In doubt it is one.
+func (r *Reporter) alreadySaved(db *gorm.DB) bool {
+	fields := r.cluster.loadedFields(db.Statement)
+	keys := loadedKeys(db.Statement, fields)
+	if keys == nil {
+		return false
+	}
+	found := int64(len(keys))
+	count := matchingKeys(db, fields, keys).Session(&gorm.Session{DryRun: true, Logger: logger.Discard}).Count(new(int64)).Statement
+	r.probe(count.Context, unprepared(db.Statement.ConnPool), func(ctx context.Context, on catalog.Conn) {
+		if rows, err := on.QueryContext(ctx, count.SQL.String(), count.Vars...); err == nil { //nolint:rowserrcheck // found then stays
+			defer rows.Close()
+			if rows.Next() {
+				_ = rows.Scan(&found)
+			}
+		}
+	})
+	return found == int64(len(keys))
+}
