@@ -141,7 +141,7 @@ func (g *Generator) publish(v verdict, mode Mode) {
 	if mode == ModeStopped {
 		g.clock.unvet()
 	} else {
-		g.clock.vet(v.now)
+		g.clock.vet(v.now, mode != ModeSegment && !g.cfg.Layout.HashKeys)
 	}
 	switch {
 	case mode == before:

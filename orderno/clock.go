@@ -15,6 +15,8 @@ type clock struct {
 
 	vettedUntil atomic.Int64 // on the monotonic clock
 	vettedWall  atomic.Int64
+	// usualUntil is vettedUntil while Next may take its short cut, and else zero.
+	usualUntil atomic.Int64
 }
 
 // reading is a wall time that was read between two monotonic times.
@@ -42,12 +44,19 @@ func (c *clock) read() reading {
 	}
 }
 
-func (c *clock) vet(r reading) {
+func (c *clock) vet(r reading, usual bool) {
+	until := int64(r.before + r.left)
 	c.vettedWall.Store(r.wall)
-	c.vettedUntil.Store(int64(r.before + r.left))
+	if c.vettedUntil.Store(until); !usual || c.now != nil {
+		until = 0
+	}
+	c.usualUntil.Store(until)
 }
 
-func (c *clock) unvet() { c.vettedUntil.Store(0) }
+func (c *clock) unvet() {
+	c.vettedUntil.Store(0)
+	c.usualUntil.Store(0)
+}
 
 func (c *clock) stillVetted() bool {
 	return int64(c.elapsed()) < c.vettedUntil.Load() &&

@@ -12,7 +12,7 @@ type field struct {
 }
 
 func (f field) read(id ID) int64    { return int64(id) >> f.shift & f.max }
-func (f field) place(v int64) int64 { return v << f.shift }
+func (f field) place(v int64) int64 { return v << (f.shift & 63) }
 
 func (f field) check(name string, v int) error {
 	if v < 0 || int64(v) > f.max {

@@ -18,7 +18,14 @@ func (l Layout) Gene(id ID) int {
 // KeyGene returns the gene of an owner's id: key % 2^GeneBits, or the same of
 // the key's CRC-32 under HashKeys. A negative key is an error.
 func (l Layout) KeyGene(key int64) (int, error) {
-	return keyGene(key, l.HashKeys, l.geneMask())
+	if key < 0 {
+		return 0, fmt.Errorf("%w: %d is negative; pass the owner's id, 0 or above", ErrInvalidKey, key)
+	}
+	if l.HashKeys {
+		var digits [19]byte
+		key = checksum(strconv.AppendInt(digits[:0], key, 10))
+	}
+	return int(key & l.geneMask()), nil
 }
 
 // StringKeyGene returns the gene of an owner's id given as text. A decimal
@@ -38,17 +45,6 @@ func (l Layout) StringKeyGene(key string) (int, error) {
 }
 
 func (l Layout) geneMask() int64 { return 1<<uint(l.withWidths().GeneBits) - 1 }
-
-func keyGene(key int64, hash bool, mask int64) (int, error) {
-	if key < 0 {
-		return 0, fmt.Errorf("%w: %d is negative; pass the owner's id, 0 or above", ErrInvalidKey, key)
-	}
-	if hash {
-		var digits [19]byte
-		key = checksum(strconv.AppendInt(digits[:0], key, 10))
-	}
-	return int(key & mask), nil
-}
 
 // checksum is crc32.ChecksumIEEE, which would move its argument to the heap.
 func checksum[T string | []byte](text T) int64 {

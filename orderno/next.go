@@ -4,7 +4,15 @@ import "context"
 
 // Next returns a new number that carries the gene of key, the owner's id.
 func (g *Generator) Next(ctx context.Context, key int64) (ID, error) {
-	gene, err := keyGene(key, g.cfg.Layout.HashKeys, g.fields.gene.max)
+	// This is claim for the usual case, with no calls but the context's and the clock's.
+	if ctx.Err() == nil && int64(g.clock.elapsed()) < g.clock.usualUntil.Load() && key >= 0 {
+		if s, gene := g.span.Load(), key&g.fields.gene.max; s != nil {
+			if position, ok := s.takeOne(gene, g.from.Load(), g.through.Load()); ok {
+				return g.compose(position, s.origin, int(gene), 0), nil
+			}
+		}
+	}
+	gene, err := g.cfg.Layout.KeyGene(key)
 	if err != nil {
 		return 0, err
 	}
@@ -91,6 +99,6 @@ func (g *Generator) one(ctx context.Context, gene, tag int) (ID, error) {
 
 func (g *Generator) compose(position, origin int64, gene, tag int) ID {
 	f := &g.fields
-	return ID(f.time.place(position>>f.sequence.bits) | origin | f.gene.place(int64(gene)) |
+	return ID(f.time.place(position>>(f.sequence.bits&63)) | origin | f.gene.place(int64(gene)) |
 		f.sequence.place(position&f.sequence.max) | f.tag.place(int64(tag)))
 }

@@ -73,6 +73,14 @@ func (s *span) take(gene int, from, through, want int64) run {
 	}
 }
 
+// takeOne is one try of take for one position.
+func (s *span) takeOne(gene, from, through int64) (position int64, ok bool) {
+	w, bits := &s.words[gene], s.sequenceBits&63
+	last := w.Load()
+	position = max(last+1, max(from, 0)<<bits)
+	return position, position>>bits < min(through+1, s.end.Load()) && w.CompareAndSwap(last, position)
+}
+
 // top returns the millisecond of the next position of the gene that is furthest on.
 func (s *span) top() (milli int64) {
 	for i := range s.words {

@@ -21,7 +21,7 @@ const savingLoadedKey = "shardgene:saving_loaded"
 // markingLoaded wraps GORM's association callbacks, which copy their settings to the statements that they run.
 func (c *Cluster) markingLoaded(original func(*gorm.DB)) func(*gorm.DB) {
 	return func(db *gorm.DB) {
-		if model := db.Statement.Schema; model != nil && c.hasAwkwardRelation(model) {
+		if model := db.Statement.Schema; model != nil && len(model.Relationships.Relations) > 0 && c.hasAwkwardRelation(model) {
 			if _, inherited := db.Statement.Settings.LoadOrStore(savingLoadedKey, true); !inherited {
 				defer db.Statement.Settings.Delete(savingLoadedKey)
 			}
@@ -43,7 +43,10 @@ func (c *Cluster) hasAwkwardRelation(model *schema.Schema) bool {
 }
 
 // alreadySaved tells that the statement is such an upsert, and would change nothing.
-func (c *Cluster) alreadySaved(db *gorm.DB) bool { return allStored(db, c.loadedFields(db.Statement)) }
+func (c *Cluster) alreadySaved(db *gorm.DB) bool {
+	fields := c.loadedFields(db.Statement)
+	return fields != nil && allStored(db, fields)
+}
 
 // loadedFields returns the fields that such an upsert matches or sets, or nil for any other statement.
 func (c *Cluster) loadedFields(stmt *gorm.Statement) []*schema.Field {
@@ -119,8 +122,11 @@ func allStored(db *gorm.DB, fields []*schema.Field) bool {
 // merged into another: they would point to a number that no row has.
 func checkParentsStored(db *gorm.DB, t *table) error {
 	stmt := db.Statement
+	if stmt.Schema == nil || t.uniqueKeys < 2 {
+		return nil
+	}
 	insert, _ := stmt.Clauses["INSERT"].Expression.(clause.Insert)
-	if _, upsert := stmt.Clauses["ON CONFLICT"]; (!upsert && insert.Modifier == "") || stmt.Schema == nil || t.uniqueKeys < 2 {
+	if _, upsert := stmt.Clauses["ON CONFLICT"]; !upsert && insert.Modifier == "" {
 		return nil
 	}
 	relations := &stmt.Schema.Relationships

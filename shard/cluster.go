@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/router"
@@ -40,7 +40,8 @@ type Cluster struct {
 	// imaginary marks a Reporter's cluster, whose shards are its genes and have no database.
 	imaginary bool
 
-	plans  *lru.Cache[string, *sqlplan.Plan]
+	plans  planCache
+	routes sync.Pool // of zero *route
 	replay replay.DB
 	counts clusterCounts
 
@@ -91,8 +92,9 @@ func New(cfg Config) (*Cluster, error) {
 }
 
 func newCluster(cfg Config) *Cluster {
-	plans, _ := lru.New[string, *sqlplan.Plan](maxCachedPlans) // fails only for a size below 1
-	return &Cluster{cfg: cfg, plans: plans, stop: func() {}, lastOwner: make([]atomic.Pointer[slot], cfg.Layout.Capacity().Genes)}
+	c := &Cluster{cfg: cfg, stop: func() {}, lastOwner: make([]atomic.Pointer[slot], cfg.Layout.Capacity().Genes)}
+	c.plans.seed, c.routes.New = maphash.MakeSeed(), func() any { return new(route) }
+	return c
 }
 
 func dialectOf(dialector gorm.Dialector) (sqlplan.Dialect, error) {

@@ -83,8 +83,8 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (*sql.Stmt, err
 	if plan.Table != nil {
 		return nil, refuse(ErrUnsupported, plan.Table.Name, "a statement that is prepared by hand cannot be routed", "use GORM's PrepareStmt option")
 	}
-	r, err := c.admit(ctx, query, nil, false)
-	if err != nil {
+	var r route
+	if err := c.admit(ctx, &r, query, nil, false); err != nil {
 		return nil, err
 	}
 	pool, err := c.pool(ctx, r.unrouted, false)
@@ -95,23 +95,23 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (*sql.Stmt, err
 }
 
 // admit routes a statement and checks it against the transaction, before anything is sent.
-func (c *conn) admit(ctx context.Context, query string, args []any, careful bool) (route, error) {
-	r, err := c.route(ctx, query, args)
+func (c *conn) admit(ctx context.Context, r *route, query string, args []any, careful bool) error {
+	err := c.route(ctx, r, query, args)
 	if err == nil {
-		err = c.guard(&r, careful)
+		err = c.guard(r, careful)
 	}
 	switch {
 	case err != nil:
 	case c.tx != nil:
-		err = c.tx.admit(ctx, &r)
+		err = c.tx.admit(ctx, r)
 	case len(r.slots) > 1 && r.plan.Kind == sqlplan.Write:
-		err = c.begin(ctx, nil).admit(ctx, &r)
+		err = c.begin(ctx, nil).admit(ctx, r)
 	}
 	if err != nil {
 		r.slots, r.legs, r.unrouted = nil, nil, target{}
 		c.doom(err)
 	}
-	return r, err
+	return err
 }
 
 // doom keeps a caller who ignores an error that one database would not have

@@ -99,17 +99,18 @@ func keepNumbers(stmt *gorm.Statement, t *table) (restore func()) {
 
 // issueNumbers appends each blank with its number. fresh tells that no row brought one of its own.
 func (c *Cluster) issueNumbers(ctx context.Context, t *table, rows []record, blanks []blank) (_ []blank, fresh bool, err error) {
-	given := false
+	given, values := false, make([]scalar, 0, 4)
 	for _, row := range rows {
-		gene, tag, err := c.geneAndTag(t, row)
+		values = row.appendValues(values[:0], t)
+		gene, tag, err := c.geneAndTag(t, row, values)
 		if err != nil {
 			return nil, false, err
 		}
-		for _, column := range t.Carriers {
+		for i, column := range t.Carriers {
 			if column.Role != sqlplan.Number {
 				continue
 			}
-			if !row.get(column).blank() {
+			if !values[i].blank() {
 				given = true
 				continue
 			}
@@ -128,11 +129,11 @@ func (c *Cluster) issueNumbers(ctx context.Context, t *table, rows []record, bla
 }
 
 // geneAndTag finds what a row's new numbers must carry. That its columns agree is checked on the finished SQL.
-func (c *Cluster) geneAndTag(t *table, row record) (gene, tag int, err error) {
+func (c *Cluster) geneAndTag(t *table, row record, values []scalar) (gene, tag int, err error) {
 	gene = sqlplan.NoGene
 	tagged := false
-	for _, column := range t.Carriers {
-		s := row.get(column)
+	for i, column := range t.Carriers {
+		s := values[i]
 		if column.Role == sqlplan.Number && s.blank() {
 			continue
 		}

@@ -50,7 +50,8 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 		return Route{}, built.Error
 	}
 	stmt := built.Statement
-	r, err := (&conn{cluster: c, explaining: true}).admit(stmt.Context, stmt.SQL.String(), stmt.Vars, false)
+	var r route
+	err := (&conn{cluster: c, explaining: true}).admit(stmt.Context, &r, stmt.SQL.String(), stmt.Vars, false)
 	return r.public(), err
 }
 
@@ -122,16 +123,11 @@ func (c *Cluster) traceStart() time.Time {
 }
 
 func (c *Cluster) observe(ctx context.Context, r *route, began time.Time, err error) {
-	_, refused := errors.AsType[*RefusalError](err)
-	if refused {
-		c.counts.refusals.Add(1)
-	}
-	failed, named := errors.AsType[*DatabaseError](err)
 	for _, s := range r.slots {
 		s.counts.statements.Add(1)
-		if err != nil && !refused && (!named || failed.Shard == s.name) {
-			s.counts.errors.Add(1)
-		}
+	}
+	if err != nil {
+		c.countFailure(r, err)
 	}
 	if len(r.slots) > 1 {
 		c.counts.fanOuts.Add(1)
@@ -141,5 +137,18 @@ func (c *Cluster) observe(ctx context.Context, r *route, began time.Time, err er
 	}
 	if c.cfg.Trace != nil {
 		c.cfg.Trace(ctx, Event{Route: r.public(), Duration: time.Since(began), Err: err})
+	}
+}
+
+func (c *Cluster) countFailure(r *route, err error) {
+	if _, refused := errors.AsType[*RefusalError](err); refused {
+		c.counts.refusals.Add(1)
+		return
+	}
+	failed, named := errors.AsType[*DatabaseError](err)
+	for _, s := range r.slots {
+		if !named || failed.Shard == s.name {
+			s.counts.errors.Add(1)
+		}
 	}
 }

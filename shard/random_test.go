@@ -226,7 +226,7 @@ func TestBoundsOfTheAnalysis(t *testing.T) {
 	}
 	require.NoError(t, nested(64))
 	requireRefused(t, nested(65), shard.ErrUnsupported, "orders")
-	for i := range 1500 {
+	for i := range 8000 {
 		require.Error(t, w.db.Exec(fmt.Sprint("DELETE FROM orders WHERE amount = ", i)).Error)
 	}
 	require.Equal(t, 1024, w.cluster.CachedPlans())

@@ -91,6 +91,14 @@ func (r record) get(column *sqlplan.Column) scalar {
 	return scalar{kind: sqlplan.Null}
 }
 
+// appendValues appends the value of each gene column.
+func (r record) appendValues(values []scalar, t *table) []scalar {
+	for _, column := range t.Carriers {
+		values = append(values, r.get(column))
+	}
+	return values
+}
+
 func (r record) set(column *sqlplan.Column, id orderno.ID) error {
 	value := func() any {
 		if column.Text {

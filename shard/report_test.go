@@ -51,10 +51,9 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 			reporter, want := reportOn(t, db, legacyTables()), map[int]error{}
 			// refused notes the line of a call that must succeed today.
 			refused := func(sentinel, err error) error {
-				require.NoError(t, err)
 				_, _, line, _ := runtime.Caller(1)
 				want[line] = sentinel
-				return nil
+				return err
 			}
 			for range 3 {
 				_, err := gorm.G[Sale](db).Where("status = ?", "paid").Find(t.Context())

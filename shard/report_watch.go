@@ -89,7 +89,7 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, query string, a
 		if w.creating != nil {
 			via.freshNumbers = true
 			for _, row := range recordsOf(w.creating) {
-				if _, _, err := c.geneAndTag(t, row); err != nil {
+				if _, _, err := c.geneAndTag(t, row, row.appendValues(nil, t)); err != nil {
 					return route{}, err
 				}
 				via.freshNumbers = via.freshNumbers && !slices.ContainsFunc(t.Carriers, func(column *sqlplan.Column) bool {
@@ -102,7 +102,8 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, query string, a
 	if plan.Kind == sqlplan.Write || plan.Locks || len(plan.Groups) > 1 || plan.Unsplittable != "" || sortsText(plan) {
 		ctx = context.WithValue(ctx, probeKey{}, pool)
 	}
-	r, err := via.admit(ctx, query, args, false)
+	var r route
+	err := via.admit(ctx, &r, query, args, false)
 	if err == nil && len(r.slots) > 1 && sortsText(plan) {
 		err = cannotMerge(&r, "it sorts text, whose order only the database knows")
 	}

@@ -9,25 +9,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// The plan cache holds this many statements of at most this many bytes.
-const (
-	maxCachedPlans = 1024
-	maxCachedSQL   = 8 << 10
-)
-
-func (c *Cluster) plan(sql string) *sqlplan.Plan {
-	if len(sql) > maxCachedSQL {
-		return c.analyzer.Plan(sql)
-	}
-	// Peek shares its lock. A plan in daily use is then dropped in its turn, and made again.
-	plan, ok := c.plans.Peek(sql)
-	if !ok {
-		plan = c.analyzer.Plan(strings.Clone(sql))
-		c.plans.Add(plan.SQL, plan)
-	}
-	return plan
-}
-
 // route is where one statement goes.
 type route struct {
 	plan *sqlplan.Plan
@@ -45,6 +26,8 @@ type route struct {
 	legs               []leg
 	// found holds the genes of each column's old numbers, if they were looked up.
 	found map[*sqlplan.Column]sqlplan.Genes
+	// firstLeg is room for the usual route to one shard.
+	firstLeg [1]leg
 }
 
 // target returns the destination of a route that has only one.
@@ -101,39 +84,40 @@ func (r *route) table() string {
 	return r.plan.Table.Name
 }
 
-func (c *conn) route(ctx context.Context, sql string, args []any) (route, error) {
-	r := route{plan: c.cluster.plan(sql), args: args, unrouted: c.unrouted()}
+// route fills in r, which must be zero.
+func (c *conn) route(ctx context.Context, r *route, sql string, args []any) error {
+	r.plan, r.args, r.unrouted, r.legs = c.cluster.plan(sql), args, c.unrouted(), r.firstLeg[:0]
 	if r.plan.Table == nil || (c.direct.slot != nil && r.plan.Problem != "") {
-		return r, nil
+		return nil
 	}
-	if err := c.checkRoutable(&r); err != nil {
-		return r, err
+	if err := c.checkRoutable(r); err != nil {
+		return err
 	}
 	r.args = retype(r.plan, args)
 	pin, err := c.pin(ctx)
 	if err == nil && c.cluster.cfg.hasOld() {
-		err = c.locate(ctx, &r, pin.slot != nil)
+		err = c.locate(ctx, r, pin.slot != nil)
 	}
 	if err != nil {
-		return r, err
+		return err
 	}
 	if r.plan.Insert != nil {
-		err = c.routeInsert(ctx, &r, pin)
+		err = c.routeInsert(ctx, r, pin)
 	} else {
-		err = c.checkAssignments(ctx, &r, nil)
+		err = c.checkAssignments(ctx, r, nil)
 	}
 	switch {
 	case err != nil:
-		return r, err
+		return err
 	case pin.slot != nil && r.plan.Insert != nil:
-		return r, nil
+		return nil
 	case pin.slot != nil:
-		return r, c.routePinned(ctx, &r, pin)
+		return c.routePinned(ctx, r, pin)
 	}
-	if err := c.routeGroups(ctx, &r); err != nil {
-		return r, err
+	if err := c.routeGroups(ctx, r); err != nil {
+		return err
 	}
-	return r, c.checkSplit(&r)
+	return c.checkSplit(r)
 }
 
 func (c *conn) checkRoutable(r *route) error {

@@ -50,18 +50,20 @@ func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *
 // run routes a statement and executes it, again if one of its genes has moved.
 func (c *conn) run(ctx context.Context, query string, args []any, want shape) (outcome, error) {
 	began := c.cluster.traceStart()
+	r, _ := c.cluster.routes.Get().(*route)
 	for try := 0; ; try++ {
 		var out outcome
 		before := c.tx.mark()
-		r, err := c.admit(ctx, query, args, try > 0)
+		err := c.admit(ctx, r, query, args, try > 0)
 		if err == nil {
-			out, err = c.execute(ctx, &r, want)
+			out, err = c.execute(ctx, r, want)
 		}
-		// The database has undone a statement that met the fence, but only on its own shard.
-		halfDone := metFence(err) && len(r.slots) > 1 && c.tx != nil
-		if len(r.legs) > 0 && (errors.Is(err, errStale) || metFence(err)) {
-			if try < maxReroutes && !halfDone && c.relearn(ctx, &r) {
+		if err != nil && len(r.legs) > 0 && (errors.Is(err, errStale) || metFence(err)) {
+			// The database has undone a statement that met the fence, but only on its own shard.
+			halfDone := metFence(err) && len(r.slots) > 1 && c.tx != nil
+			if try < maxReroutes && !halfDone && c.relearn(ctx, r) {
 				c.tx.undo(before)
+				*r = route{}
 				continue
 			}
 			if err = ctx.Err(); err == nil {
@@ -69,7 +71,10 @@ func (c *conn) run(ctx context.Context, query string, args []any, want shape) (o
 			}
 			c.doom(err)
 		}
-		return out, c.finish(ctx, &r, began, err)
+		err = c.finish(ctx, r, began, err)
+		*r = route{}
+		c.cluster.routes.Put(r)
+		return out, err
 	}
 }
 

@@ -96,6 +96,9 @@ func (c *Cluster) registerTables(db *gorm.DB) error {
 
 // tableNamed finds a sharded table by its name, with or without a shard's suffix.
 func (c *Cluster) tableNamed(name string) *table {
+	if t := c.tables[name]; t != nil {
+		return t
+	}
 	if found := c.analyzer.Tables[sqlplan.Fold(name)]; found != nil {
 		return c.tables[sqlplan.Fold(found.Name)]
 	}

@@ -1,0 +1,85 @@
+package bench
+
+import (
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/glebarez/sqlite"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+
+	"github.com/shardgene/shardgene/internal/testserver"
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/sqlstore"
+)
+
+var sharedMySQL testserver.SharedMySQL
+
+func TestMain(m *testing.M) {
+	code := m.Run()
+	sharedMySQL.Stop()
+	os.Exit(code)
+}
+
+// contender does a piece of work n times.
+type contender struct {
+	name string
+	run  func(n int) error
+}
+
+// sideBySide lets the contenders take turns in a random order, so that a machine's changing speed
+// meets them alike. It reports each one's time, and the first one's over each other's.
+func sideBySide(b *testing.B, turn int, contenders ...contender) {
+	took := make([]time.Duration, len(contenders))
+	for _, c := range contenders {
+		require.NoError(b, c.run(turn))
+	}
+	for b.Loop() {
+		for _, i := range rand.Perm(len(contenders)) {
+			began := time.Now()
+			err := contenders[i].run(turn)
+			took[i] += time.Since(began)
+			require.NoError(b, err)
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	for i, c := range contenders {
+		b.ReportMetric(float64(took[i])/float64(b.N*turn), c.name+"-ns")
+		if i > 0 {
+			b.ReportMetric(float64(took[0])/float64(took[i]), contenders[0].name+":"+c.name)
+		}
+	}
+}
+
+func open(t testing.TB, dialector gorm.Dialector) *gorm.DB {
+	db, err := gorm.Open(dialector, &gorm.Config{Logger: logger.Discard})
+	require.NoError(t, err)
+	if pool, err := db.DB(); err == nil {
+		pool.SetMaxIdleConns(16)
+		t.Cleanup(func() { _ = pool.Close() })
+	}
+	return db
+}
+
+func newStore(t testing.TB, dialector gorm.Dialector) *sqlstore.Store {
+	store := sqlstore.New(open(t, dialector))
+	require.NoError(t, store.Migrate(t.Context()))
+	return store
+}
+
+// newGenerator has a lease and a fallback, as in production.
+func newGenerator(t testing.TB) *orderno.Generator {
+	store := newStore(t, sqlite.Open(filepath.Join(t.TempDir(), "store")))
+	gen, err := orderno.New(t.Context(), orderno.Config{Machine: store, Fallback: store, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		require.Equal(t, orderno.ModeClock, gen.Stats().Mode)
+		require.NoError(t, gen.Close())
+	})
+	return gen
+}
