@@ -83,7 +83,7 @@ func (m *moveCommands) endBar() {
 
 // show writes each stage to standard error, and on a terminal a bar with the time left.
 func (m *moveCommands) show(p move.Progress) {
-	if p.Stage == move.Fenced {
+	if p.Stage == move.StageFenced {
 		return // writers are waiting, and a terminal may block
 	}
 	if p.Stage != m.stage {

@@ -134,8 +134,8 @@ type Stats struct {
 	Tag string
 	// Left counts the buffered ids, and Step is the size of the last range.
 	Left, Step int64
-	// Fetches counts ranges, Failures failed tries, and Waits calls that had to wait for the store.
-	Fetches, Failures, Waits int64
+	// Fetches counts ranges, FetchFailures failed tries, and Waits calls that had to wait for the store.
+	Fetches, FetchFailures, Waits int64
 	// Skips counts the jumps that this process made, after a failover or by hand.
 	Skips int64
 	// Err is the last fetch's error. While it is set, the counter is living on its buffer.
@@ -146,7 +146,7 @@ type Stats struct {
 func (c *Counter) Stats() Stats {
 	b := c.buffer.Stats()
 	return Stats{
-		Tag: c.tag, Left: b.Left, Step: b.Size, Fetches: b.Fetches, Failures: b.Failures, Waits: b.Waits,
+		Tag: c.tag, Left: b.Left, Step: b.Size, Fetches: b.Fetches, FetchFailures: b.Failures, Waits: b.Waits,
 		Skips: c.skips.Load(), Err: b.Err,
 	}
 }

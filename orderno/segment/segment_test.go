@@ -138,7 +138,7 @@ func TestCallersWaitForTheirContextThroughAnOutage(t *testing.T) {
 		require.ErrorIs(t, err, storetest.ErrInjected)
 		stats := counter.Stats()
 		require.ErrorIs(t, stats.Err, storetest.ErrInjected)
-		require.InDelta(t, 90, stats.Failures, 35, "retries back off to about one a second")
+		require.InDelta(t, 90, stats.FetchFailures, 35, "retries back off to about one a second")
 
 		link.LostReplies.Store(1)
 		link.Down.Store(false)
@@ -201,7 +201,7 @@ func TestAnyOneStripeSuffices(t *testing.T) {
 				require.EqualValues(t, alive, id%3)
 				all = append(all, id)
 			}
-			require.EqualValues(t, 2, counter.Stats().Failures, "the dead stripes are reported")
+			require.EqualValues(t, 2, counter.Stats().FetchFailures, "the dead stripes are reported")
 		}
 		require.Zero(t, storetest.Repeats(all))
 	})

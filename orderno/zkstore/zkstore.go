@@ -49,17 +49,17 @@ type Config struct {
 // Store is an orderno.LeaseStore. It is safe for concurrent use.
 type Store struct{ cfg Config }
 
-// New checks the config. Nodes are made on first use.
+// New checks the config, and fails with [orderno.ErrInvalidConfig]. Nodes are made on first use.
 func New(cfg Config) (*Store, error) {
 	cfg.Root = cmp.Or(cfg.Root, "/shardgene")
 	if len(cfg.ACL) == 0 {
 		cfg.ACL = zk.WorldACL(zk.PermAll)
 	}
 	if cfg.Conn == nil {
-		return nil, setup.Wrong("zkstore has no Conn; set it to what zk.Connect returned")
+		return nil, fmt.Errorf("%w: zkstore has no Conn; set it to what zk.Connect returned", orderno.ErrInvalidConfig)
 	}
 	if !path.IsAbs(cfg.Root) || path.Clean(cfg.Root) != cfg.Root || cfg.Root == "/" {
-		return nil, setup.Wrong("zkstore's Root is %q; use a path such as /shardgene", cfg.Root)
+		return nil, fmt.Errorf("%w: zkstore's Root is %q; use a path such as /shardgene", orderno.ErrInvalidConfig, cfg.Root)
 	}
 	return &Store{cfg}, nil
 }

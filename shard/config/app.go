@@ -41,7 +41,7 @@ func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 		}
 	}
 	if i := slices.IndexFunc(cfg.Tables, func(t shard.Table) bool { return t.Model == nil }); i >= 0 && len(models) > 0 {
-		return cfg, fmt.Errorf("%w: the table %q has no model; pass one, or remove the table from the file", ErrInvalid, cfg.Tables[i].Name)
+		return cfg, fmt.Errorf("%w: the table %q has no model; pass one, or remove the table from the file", ErrInvalidConfig, cfg.Tables[i].Name)
 	}
 	return cfg, nil
 }
@@ -49,17 +49,17 @@ func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 func (f *File) bind(db *gorm.DB, model any, tables []shard.Table) error {
 	stmt := &gorm.Statement{DB: db}
 	if err := stmt.Parse(model); err != nil {
-		return fmt.Errorf("%w: %T is not a GORM model: %w", ErrInvalid, model, err)
+		return fmt.Errorf("%w: %T is not a GORM model: %w", ErrInvalidConfig, model, err)
 	}
 	i := slices.IndexFunc(tables, func(t shard.Table) bool { return t.Name == stmt.Table })
 	if i < 0 {
 		return fmt.Errorf("%w: %T is for the table %q, which the file does not list or another model has taken; pass each sharded model once",
-			ErrInvalid, model, stmt.Table)
+			ErrInvalidConfig, model, stmt.Table)
 	}
 	for _, column := range f.Tables[i].GeneColumns() {
 		// With old numbers, the plugin tells how to add a missing key.
 		if stmt.Schema.FieldsByDBName[column] == nil && (column != f.Tables[i].Key || !f.HasOld()) {
-			return fmt.Errorf("%w: %T has no column %q; in the file, use one of %q", ErrInvalid, model, column, stmt.Schema.DBNames)
+			return fmt.Errorf("%w: %T has no column %q; in the file, use one of %q", ErrInvalidConfig, model, column, stmt.Schema.DBNames)
 		}
 	}
 	tables[i].Model, tables[i].Name = model, ""
@@ -129,7 +129,7 @@ func (a *App) openNumbers(ctx context.Context, f *File, opts Options) error {
 	cfg := stores.GeneratorConfig()
 	switch {
 	case cfg.Machine != nil && opts.Machine != nil:
-		return fmt.Errorf("%w: the file's store leases the machine ids; leave Options.Machine unset", ErrInvalid)
+		return fmt.Errorf("%w: the file's store leases the machine ids; leave Options.Machine unset", ErrInvalidConfig)
 	case cfg.Machine == nil && opts.Machine == nil:
 		return nil
 	case cfg.Machine == nil:

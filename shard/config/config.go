@@ -16,8 +16,8 @@ import (
 	"github.com/shardgene/shardgene/router"
 )
 
-// ErrInvalid reports a file that cannot be used. The message gives the line, and never a DSN.
-var ErrInvalid = errors.New("config: invalid")
+// ErrInvalidConfig reports a file that cannot be used. The message gives the line, and never a DSN.
+var ErrInvalidConfig = errors.New("config: invalid config")
 
 // File is a checked config file, with its variables filled in. Printing it shows no DSN.
 type File struct {

@@ -99,7 +99,7 @@ func TestMistakesGiveTheirLineAndNoPassword(t *testing.T) {
 		{text, "# nothing\n", "the file is empty"},
 	} {
 		_, err := load(t, strings.Replace(text, c[0], c[1], 1))
-		require.ErrorIs(t, err, config.ErrInvalid, c[1])
+		require.ErrorIs(t, err, config.ErrInvalidConfig, c[1])
 		require.ErrorContains(t, err, c[2])
 		require.NotContains(t, err.Error(), "hunter")
 	}
@@ -157,7 +157,7 @@ func TestOldNumbersAreGivenByTimeAndPattern(t *testing.T) {
 		"- {name: items, parents: a, references: {a: orders.user_id}}", "- {name: items, parents: a, references: {b: orders.id}}",
 	} {
 		_, err := load(t, shop+bad)
-		require.ErrorIs(t, err, config.ErrInvalid, bad)
+		require.ErrorIs(t, err, config.ErrInvalidConfig, bad)
 		require.ErrorContains(t, err, "6", bad)
 	}
 }

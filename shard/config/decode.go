@@ -31,7 +31,7 @@ func (d *decoder) errorAt(at, problem string) error {
 	for d.lines[known] == 0 && known != "" {
 		known = known[:max(strings.LastIndexAny(known, ".["), 0)]
 	}
-	return fmt.Errorf("%w: %s:%d: %s", ErrInvalid, d.path, max(d.lines[known], 1), strings.TrimPrefix(at+": "+problem, ": "))
+	return fmt.Errorf("%w: %s:%d: %s", ErrInvalidConfig, d.path, max(d.lines[known], 1), strings.TrimPrefix(at+": "+problem, ": "))
 }
 
 var (
@@ -51,7 +51,7 @@ func (d *decoder) document(data []byte, f *File) error {
 	}
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
-		return fmt.Errorf("%w: %s: %s; check the indentation, and put quotes around a DSN", ErrInvalid, d.path,
+		return fmt.Errorf("%w: %s: %s; check the indentation, and put quotes around a DSN", ErrInvalidConfig, d.path,
 			quotedText.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor"))
 	case len(root.Content) == 0:
 		return d.errorAt("", "the file is empty; shardgene init writes one to start from")

@@ -99,7 +99,7 @@ func emitCounter(emit sink, s segment.Stats) {
 	emit(gauge, "segment_buffered", "Ids in hand.", float64(s.Left), "tag", s.Tag)
 	emit(gauge, "segment_step", "The size of the last range.", float64(s.Step), "tag", s.Tag)
 	emit(counter, "segment_fetches_total", "Ranges fetched.", float64(s.Fetches), "tag", s.Tag)
-	emit(counter, "segment_fetch_failures_total", "Failed tries to fetch a range.", float64(s.Failures), "tag", s.Tag)
+	emit(counter, "segment_fetch_failures_total", "Failed tries to fetch a range.", float64(s.FetchFailures), "tag", s.Tag)
 	emit(counter, "segment_waits_total", "Calls that waited for the store.", float64(s.Waits), "tag", s.Tag)
 	emit(counter, "segment_skips_total", "Jumps ahead, after a failover or by hand.", float64(s.Skips), "tag", s.Tag)
 }

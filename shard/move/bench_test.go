@@ -32,9 +32,9 @@ func BenchmarkMove(b *testing.B) {
 			mover, err := move.New(move.Config{File: s.file, Progress: func(p move.Progress) {
 				metrics.Read(live)
 				heap.Store(max(heap.Load(), int64(live[0].Value.Uint64())))
-				if p.Stage == move.Copying && p.Handled == 0 {
+				if p.Stage == move.StageCopying && p.Handled == 0 {
 					copyBegan = time.Now()
-				} else if p.Stage == move.CatchingUp {
+				} else if p.Stage == move.StageCatchingUp {
 					copying += time.Since(copyBegan)
 				}
 			}})

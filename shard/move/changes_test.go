@@ -34,7 +34,7 @@ func (s *shop) migrate(t *testing.T, models ...any) error {
 
 func TestAnInstanceWithNothingToMigrateStartsDuringAMove(t *testing.T) {
 	s := newShop(t)
-	s.dieAt(t, move.Copying, geneOne())
+	s.dieAt(t, move.StageCopying, geneOne())
 	require.NoError(t, s.migrate(t, s.models...))
 }
 
@@ -42,7 +42,7 @@ func TestATableThatChangesDuringAMoveIsNotHandedOver(t *testing.T) {
 	swap := []string{"CREATE TABLE fresh LIKE orders", "INSERT INTO fresh SELECT * FROM orders", "RENAME TABLE orders TO retired, fresh TO orders"}
 	for _, statements := range [][]string{{"ALTER TABLE orders ADD note TEXT"}, swap} {
 		s := newShop(t)
-		require.ErrorContains(t, s.mover(t, once(move.Fencing, func() {
+		require.ErrorContains(t, s.mover(t, once(move.StageFencing, func() {
 			for _, statement := range statements {
 				require.NoError(t, s.direct(t, 1).Exec(statement).Error)
 			}
@@ -52,7 +52,7 @@ func TestATableThatChangesDuringAMoveIsNotHandedOver(t *testing.T) {
 		}
 		// The triggers went with the retired table, and the next run must not count on them.
 		db := s.instance(t, gorm.Config{}).DB
-		require.NoError(t, s.mover(t, once(move.Fencing, func() {
+		require.NoError(t, s.mover(t, once(move.StageFencing, func() {
 			require.NoError(t, db.Create(&Order{UserID: 1, Amount: 99}).Error)
 		})).Run(t.Context(), geneOne()))
 		require.Equal(t, 1, s.count(t, 2, "orders WHERE amount = 99"))
@@ -63,7 +63,7 @@ func TestATableThatChangesDuringAMoveIsNotHandedOver(t *testing.T) {
 func TestPinsAndJobsFollowAMove(t *testing.T) {
 	s := newShop(t)
 	app := s.instance(t, gorm.Config{})
-	s.dieAt(t, move.HandedOver, move.Move{Genes: []int{1}, From: "db1", To: "db0"})
+	s.dieAt(t, move.StageHandedOver, move.Move{Genes: []int{1}, From: "db1", To: "db0"})
 	var n int64
 	require.NoError(t, app.DB.WithContext(shard.Pin(t.Context(), "db0")).Model(&Order{}).Count(&n).Error)
 	require.EqualValues(t, seeded/2+4, n)

@@ -17,10 +17,10 @@ func (m *Mover) Abort(ctx context.Context) (aborted []Move, err error) {
 		errs = append(errs, m.read(ctx, s))
 	}
 	for _, p := range m.pending() {
-		if p.Phase == Unannounced {
+		if p.Phase == PhaseUnannounced {
 			errs = append(errs, refuse("the genes %v are already handed over to %q; run the move to its end, and then move them back", p.Genes, p.To))
 		}
-		if p.Phase != InProgress && p.Phase != Abandoned {
+		if p.Phase != PhaseInProgress && p.Phase != PhaseAbandoned {
 			continue
 		}
 		err := m.releaseSource(ctx, p)
@@ -54,7 +54,7 @@ func (m *Mover) withShard(ctx context.Context, name string, do func(*session) er
 // releaseSource competes with the hand-over for the same catalog rows, so only one of them happens.
 func (m *Mover) releaseSource(ctx context.Context, p Pending) error {
 	return m.withShard(ctx, p.From, func(s *session) error {
-		if p.Phase == InProgress {
+		if p.Phase == PhaseInProgress {
 			if err := m.mark(ctx, s, p.Genes, "state = ''", "state = 'copying' AND move = ?", p.id); err != nil {
 				return err
 			}
@@ -68,7 +68,7 @@ func (m *Mover) releaseSource(ctx context.Context, p Pending) error {
 
 // clearTarget deletes the copy of a move that is abandoned, as seen under both locks.
 func (j *job) clearTarget(ctx context.Context, p Pending) error {
-	if !slices.ContainsFunc(j.own(), func(now Pending) bool { return now.id == p.id && now.Phase == Abandoned }) {
+	if !slices.ContainsFunc(j.own(), func(now Pending) bool { return now.id == p.id && now.Phase == PhaseAbandoned }) {
 		return refuse("the move of the genes %v has gone on meanwhile; see shardgene move status", p.Genes)
 	}
 	if err := j.deleteRows(ctx, j.target, p.Move); err != nil {
@@ -87,7 +87,7 @@ func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
 		return nil, err
 	}
 	for _, p := range m.pending() {
-		if p.Phase != Unpruned && p.Phase != Unannounced {
+		if p.Phase != PhaseUnpruned && p.Phase != PhaseUnannounced {
 			continue
 		}
 		if err := m.withShard(ctx, p.From, func(s *session) error { return m.prune(ctx, s, p) }); err != nil {
@@ -120,7 +120,7 @@ func (m *Mover) prune(ctx context.Context, s *session, p Pending) error {
 }
 
 func (m *Mover) deleteRows(ctx context.Context, s *session, move Move) error {
-	pace := m.pace(move, Deleting)
+	pace := m.pace(move, StageDeleting)
 	for _, spec := range m.cfg.File.Tables {
 		t, err := m.describe(ctx, s.site, spec)
 		if err != nil {

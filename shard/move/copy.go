@@ -60,7 +60,7 @@ func (j *job) transfer(ctx context.Context, t *table, tail string, args []any, c
 
 // copyRows goes on from the target's last row: whatever lies before that was copied or is in the log.
 func (j *job) copyRows(ctx context.Context) error {
-	pace := j.pace(j.Move, Copying)
+	pace := j.pace(j.Move, StageCopying)
 	for _, t := range j.tables {
 		var cursor row
 		if last, err := t.keys(ctx, j.target, catalog.OneOf(t.gene, j.Genes)+" ORDER BY "+names(t.key, " DESC")+" LIMIT 1", nil); err != nil {

@@ -18,7 +18,7 @@ func TestAWriterOfAnotherGeneOnTheTargetDelaysNothing(t *testing.T) {
 	s := newShop(t)
 	db := s.instance(t, gorm.Config{}).DB
 	var tx *gorm.DB
-	open := once(move.Fenced, func() {
+	open := once(move.StageFenced, func() {
 		tx = db.Begin()
 		require.NoError(t, tx.Exec("UPDATE orders SET amount = 1 WHERE user_id = 14").Error)
 	})
@@ -31,7 +31,7 @@ func TestALockOnTheTargetLiftsTheFence(t *testing.T) {
 	s := newShop(t)
 	db, probe := s.instance(t, gorm.Config{}).DB, s.direct(t, 1)
 	var blocker *gorm.DB
-	block := once(move.Fenced, func() {
+	block := once(move.StageFenced, func() {
 		// A change that is left for the fenced replay, and a lock on that row's copy.
 		var entry struct{ Move, RowKey string }
 		require.NoError(t, probe.Raw("SELECT move, HEX(CONCAT(order_no)) AS row_key FROM shardgene_genes, orders WHERE gene = 1 AND user_id = 17").Scan(&entry).Error)
@@ -41,7 +41,7 @@ func TestALockOnTheTargetLiftsTheFence(t *testing.T) {
 	})
 	lifted := false
 	require.NoError(t, s.mover(t, func(p move.Progress) {
-		if block(p); p.Stage == move.Fencing && blocker != nil && !lifted {
+		if block(p); p.Stage == move.StageFencing && blocker != nil && !lifted {
 			lifted = true
 			require.NoError(t, db.Exec("UPDATE orders SET amount = 2 WHERE user_id = 17").Error)
 			require.NoError(t, blocker.Commit().Error)
@@ -55,13 +55,13 @@ func TestCatchingUpDoesNotWaitForAnOpenTransaction(t *testing.T) {
 	s := newShop(t)
 	db := s.instance(t, gorm.Config{}).DB
 	var tx *gorm.DB
-	open, commit := once(move.CatchingUp, func() {
+	open, commit := once(move.StageCatchingUp, func() {
 		tx = db.Begin()
 		require.NoError(t, tx.Exec("UPDATE orders SET amount = 1 WHERE user_id = 1").Error)
 		for range 100 {
 			require.NoError(t, db.Exec("UPDATE orders SET amount = amount + 1 WHERE user_id = 49").Error)
 		}
-	}), once(move.Verifying, func() { require.NoError(t, tx.Commit().Error) })
+	}), once(move.StageVerifying, func() { require.NoError(t, tx.Commit().Error) })
 	require.NoError(t, s.mover(t, func(p move.Progress) { open(p); commit(p) }).Run(t.Context(), geneOne()))
 	require.Equal(t, 2, s.count(t, 2, "orders WHERE amount IN (1, 100)"))
 }
@@ -69,7 +69,7 @@ func TestCatchingUpDoesNotWaitForAnOpenTransaction(t *testing.T) {
 func TestTheServerLiftsTheFenceOfAMoverThatHangs(t *testing.T) {
 	s := newShop(t)
 	db := s.instance(t, gorm.Config{}).DB
-	require.Error(t, s.mover(t, once(move.Fenced, func() {
+	require.Error(t, s.mover(t, once(move.StageFenced, func() {
 		assert.NoError(t, db.Exec("UPDATE orders SET amount = 1 WHERE user_id = 1").Error)
 	})).Run(t.Context(), geneOne()), "it must not hand over without the fence")
 	require.NoError(t, s.mover(t, nil).Run(t.Context(), geneOne()))

@@ -26,7 +26,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
+// The errors of this package wrap one of these, a database's or the context's.
 var (
+	// ErrInvalidConfig reports a Config that New cannot accept.
+	ErrInvalidConfig = errors.New("move: invalid config")
 	// ErrRefused reports a move that is not safe or not possible as asked.
 	ErrRefused = errors.New("move: refused")
 	// ErrBusy reports another mover at work on one of the shards.
@@ -46,18 +49,18 @@ type Stage string
 
 // The stages, in their order.
 const (
-	Checking   Stage = "checking"
-	Marking    Stage = "marking"
-	Waiting    Stage = "waiting for instances"
-	Copying    Stage = "copying"
-	CatchingUp Stage = "catching up"
-	Verifying  Stage = "verifying"
-	Fencing    Stage = "fencing"
-	// Fenced is reported while writers wait, so Config.Progress must return at once.
-	Fenced     Stage = "fenced"
-	HandedOver Stage = "handed over"
-	Done       Stage = "done"
-	Deleting   Stage = "deleting"
+	StageChecking   Stage = "checking"
+	StageMarking    Stage = "marking"
+	StageWaiting    Stage = "waiting for instances"
+	StageCopying    Stage = "copying"
+	StageCatchingUp Stage = "catching up"
+	StageVerifying  Stage = "verifying"
+	StageFencing    Stage = "fencing"
+	// StageFenced is reported while writers wait, so Config.Progress must return at once.
+	StageFenced     Stage = "fenced"
+	StageHandedOver Stage = "handed over"
+	StageDone       Stage = "done"
+	StageDeleting   Stage = "deleting"
 )
 
 // Move takes genes from one shard to another, all at one moment.
@@ -122,7 +125,7 @@ func (s *site) wrap(err error) error {
 func New(cfg Config) (*Mover, error) {
 	switch {
 	case cfg.File == nil || cfg.ChunkRows < 0 || cfg.RowsPerSecond < 0 || cfg.FenceWait < 0:
-		return nil, refuse("Config needs a File, and no negative setting")
+		return nil, fmt.Errorf("%w: it needs a File, and no negative setting", ErrInvalidConfig)
 	case cfg.File.Driver != "mysql":
 		return nil, refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s", cfg.File.Driver)
 	}

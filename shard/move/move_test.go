@@ -56,7 +56,7 @@ func TestAMoverIsKilledAtEachStage(t *testing.T) {
 	s := newShop(t)
 	finish := s.traffic(t)
 	for gene, stage := range []move.Stage{
-		move.Checking, move.Marking, move.Waiting, move.Copying, move.CatchingUp, move.Verifying, move.Fencing, move.Fenced, move.HandedOver,
+		move.StageChecking, move.StageMarking, move.StageWaiting, move.StageCopying, move.StageCatchingUp, move.StageVerifying, move.StageFencing, move.StageFenced, move.StageHandedOver,
 	} {
 		wanted := move.Move{Genes: []int{gene}, From: []string{"db0", "db1"}[gene%2], To: "db2"}
 		s.dieAt(t, stage, wanted)
@@ -86,7 +86,7 @@ func TestTheTargetGoesDownDuringTheCopy(t *testing.T) {
 	s := p.build(t).seed(t)
 	finish := s.traffic(t)
 	wanted := move.Move{Genes: []int{1, 3, 5, 7}, From: "db1", To: "db2"}
-	require.ErrorContains(t, s.mover(t, once(move.Copying, target.Kill)).Run(t.Context(), wanted), "db2")
+	require.ErrorContains(t, s.mover(t, once(move.StageCopying, target.Kill)).Run(t.Context(), wanted), "db2")
 	require.NoError(t, target.Start())
 
 	m := s.mover(t, nil)
@@ -102,7 +102,7 @@ func TestAbortLeavesThingsAsTheyWere(t *testing.T) {
 	finish, m := s.traffic(t), s.mover(t, nil)
 	before, err := m.Status(t.Context())
 	require.NoError(t, err)
-	for _, stage := range []move.Stage{move.Marking, move.Copying, move.Fenced} {
+	for _, stage := range []move.Stage{move.StageMarking, move.StageCopying, move.StageFenced} {
 		s.dieAt(t, stage, geneOne())
 		require.ErrorIs(t, s.migrate(t, &notedOrder{}, &Item{}), shard.ErrMoving)
 		require.False(t, s.direct(t, 0).Migrator().HasColumn("orders", "note"))
@@ -117,7 +117,7 @@ func TestAbortLeavesThingsAsTheyWere(t *testing.T) {
 	finish()
 	require.Zero(t, s.triggers(t, 1)+s.triggers(t, 2))
 
-	s.dieAt(t, move.HandedOver, move.Move{Genes: []int{3}, From: "db1", To: "db3"})
+	s.dieAt(t, move.StageHandedOver, move.Move{Genes: []int{3}, From: "db1", To: "db3"})
 	_, err = m.Abort(t.Context())
 	require.ErrorContains(t, err, "already handed over")
 	_, err = m.Prune(t.Context())
@@ -134,13 +134,13 @@ func TestTheDatabaseEnforcesTheFence(t *testing.T) {
 	client := s.direct(t, 1)
 	require.NoError(t, s.mover(t, func(p move.Progress) {
 		switch p.Stage {
-		case move.Waiting:
+		case move.StageWaiting:
 			require.ErrorIs(t, s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{1}, From: "db1", To: "db3"}), move.ErrBusy)
-		case move.Verifying:
+		case move.StageVerifying:
 			// A client's changes are carried over, a change of primary key included.
 			require.NoError(t, client.Exec("UPDATE orders SET order_no = order_no + 1000, amount = 9 WHERE user_id = 17").Error)
 			require.ErrorContains(t, s.direct(t, 2).Exec("DELETE FROM orders").Error, "does not own")
-		case move.Fencing:
+		case move.StageFencing:
 			require.NoError(t, s.direct(t, 1).Connection(func(db *gorm.DB) error {
 				return db.Exec("SET @shardgene_override = 1").Exec("UPDATE orders SET merchant = 9 WHERE user_id = 1").Error
 			}))
@@ -182,7 +182,7 @@ func TestAClashStopsTheMoveAndDropsNoRow(t *testing.T) {
 	require.NoError(t, db.Exec("UPDATE orders SET ref = 'other' WHERE user_id = 17").Error)
 
 	// A value that changes hands during the copy is no clash.
-	require.NoError(t, s.mover(t, once(move.Verifying, func() {
+	require.NoError(t, s.mover(t, once(move.StageVerifying, func() {
 		require.NoError(t, db.Exec("UPDATE orders SET ref = 'x' WHERE user_id = 17").Error)
 		require.NoError(t, db.Exec("UPDATE orders SET ref = 'other' WHERE user_id = 1").Error)
 	})).Run(t.Context(), geneOne()))
@@ -191,7 +191,7 @@ func TestAClashStopsTheMoveAndDropsNoRow(t *testing.T) {
 
 func TestACopyThatDiffersIsNotHandedOver(t *testing.T) {
 	s := newShop(t)
-	require.ErrorIs(t, s.mover(t, once(move.Verifying, func() {
+	require.ErrorIs(t, s.mover(t, once(move.StageVerifying, func() {
 		require.NoError(t, s.direct(t, 2).Connection(func(db *gorm.DB) error {
 			return db.Exec("SET @shardgene_override = 1").Exec("UPDATE items SET qty = NULL LIMIT 1").Error
 		}))

@@ -35,7 +35,7 @@ func (m *Mover) Plan(ctx context.Context, goal Goal) ([]Move, error) {
 	var moves []Move
 	owners := slices.Clone(status.Owners)
 	for _, p := range status.Pending {
-		if p.Phase == InProgress || p.Phase == Unannounced {
+		if p.Phase == PhaseInProgress || p.Phase == PhaseUnannounced {
 			moves = append(moves, p.Move)
 			for _, gene := range p.Genes {
 				owners[gene] = p.To

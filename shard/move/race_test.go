@@ -23,7 +23,7 @@ func TestAWritingTransactionDelaysTheFenceButNotOtherWriters(t *testing.T) {
 	var tx *gorm.DB
 	tries := 0
 	require.NoError(t, s.mover(t, func(p move.Progress) {
-		if p.Stage != move.Fencing {
+		if p.Stage != move.StageFencing {
 			return
 		}
 		switch tries++; tries {

@@ -77,14 +77,14 @@ func (j *job) own() []Pending {
 }
 
 func (j *job) run(ctx context.Context) (err error) {
-	j.report(j.Move, Checking, 0)
+	j.report(j.Move, StageChecking, 0)
 	for _, p := range j.own() {
 		switch {
-		case p.Phase == Unannounced:
+		case p.Phase == PhaseUnannounced:
 			err = j.announce(ctx, p.id)
-		case p.Phase == Abandoned:
+		case p.Phase == PhaseAbandoned:
 			err = j.clearTarget(ctx, p)
-		case p.Phase == InProgress && slices.Equal(p.Genes, j.Genes):
+		case p.Phase == PhaseInProgress && slices.Equal(p.Genes, j.Genes):
 			j.id = p.id
 		}
 		if err != nil {
@@ -100,7 +100,7 @@ func (j *job) run(ctx context.Context) (err error) {
 	if err := j.start(ctx); err != nil {
 		return err
 	}
-	j.report(j.Move, Waiting, 0)
+	j.report(j.Move, StageWaiting, 0)
 	// A tenth more, for clocks that run at different speeds.
 	trust := time.Duration(max(j.source.entry.TrustMilli, j.target.entry.TrustMilli)) * time.Millisecond
 	for _, step := range []func(context.Context) error{
@@ -112,7 +112,7 @@ func (j *job) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	j.report(j.Move, Done, 0)
+	j.report(j.Move, StageDone, 0)
 	return nil
 }
 
@@ -156,17 +156,17 @@ func (j *job) start(ctx context.Context) (err error) {
 	if err := j.mark(ctx, j.target, j.Genes, "state = 'incoming', owner = ?, peer = ?, move = ?", "state = '' AND owner <> shard", j.From, j.From, j.id); err != nil {
 		return err
 	}
-	j.report(j.Move, Marking, 0)
+	j.report(j.Move, StageMarking, 0)
 	return j.mark(ctx, j.source, j.Genes, "state = 'copying', peer = ?, move = ?", "state = '' AND owner = shard", j.To, j.id)
 }
 
 // converge catches up until little is left, and verifies the copy once on the way.
 func (j *job) converge(ctx context.Context) error {
-	j.report(j.Move, CatchingUp, 0)
+	j.report(j.Move, StageCatchingUp, 0)
 	if err := j.shrinkLog(ctx); err != nil {
 		return err
 	}
-	j.report(j.Move, Verifying, 0)
+	j.report(j.Move, StageVerifying, 0)
 	_, err := j.catchUp(ctx, true)
 	return err
 }
@@ -181,13 +181,13 @@ func (j *job) shrinkLog(ctx context.Context) error {
 
 func (j *job) handOver(ctx context.Context) error {
 	for {
-		j.report(j.Move, Fencing, 0)
+		j.report(j.Move, StageFencing, 0)
 		if err := j.shrinkLog(ctx); err != nil {
 			return err
 		}
 		handed := false
 		_, err := j.source.tryLocked(ctx, j.Genes, j.cfg.FenceWait, j.checkUnchanged, func(ctx context.Context) error {
-			j.report(j.Move, Fenced, 0)
+			j.report(j.Move, StageFenced, 0)
 			backlog, err := texts(ctx, j.source.conn, "SELECT id FROM shardgene_changes WHERE move = ? LIMIT 1 OFFSET ?", j.id, maxFencedChanges)
 			if err != nil || len(backlog) > 0 {
 				return err
@@ -207,7 +207,7 @@ func (j *job) handOver(ctx context.Context) error {
 			return err
 		}
 		if handed {
-			j.report(j.Move, HandedOver, 0)
+			j.report(j.Move, StageHandedOver, 0)
 			return nil
 		}
 		if err := pause(ctx, retryPause); err != nil {

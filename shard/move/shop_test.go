@@ -156,7 +156,7 @@ func (s *shop) mover(t testing.TB, at func(move.Progress)) *move.Mover {
 func once(stage move.Stage, do func()) func(move.Progress) {
 	do = sync.OnceFunc(do)
 	return func(p move.Progress) {
-		if p.Stage == stage && (stage != move.Copying || p.Handled > 0) {
+		if p.Stage == stage && (stage != move.StageCopying || p.Handled > 0) {
 			do()
 		}
 	}

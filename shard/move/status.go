@@ -12,14 +12,14 @@ type Phase string
 
 // The phases.
 const (
-	// InProgress can be run to its end, or aborted.
-	InProgress Phase = "copying"
-	// Abandoned has left a mark or rows on the target alone. Run and Abort both clear that.
-	Abandoned Phase = "abandoned"
-	// Unannounced was handed over, and the target has yet to be told.
-	Unannounced Phase = "handed over"
-	// Unpruned is complete, but for the source's old rows.
-	Unpruned Phase = "unpruned"
+	// PhaseInProgress can be run to its end, or aborted.
+	PhaseInProgress Phase = "copying"
+	// PhaseAbandoned has left a mark or rows on the target alone. Run and Abort both clear that.
+	PhaseAbandoned Phase = "abandoned"
+	// PhaseUnannounced was handed over, and the target has yet to be told.
+	PhaseUnannounced Phase = "handed over"
+	// PhaseUnpruned is complete, but for the source's old rows.
+	PhaseUnpruned Phase = "unpruned"
 )
 
 // Pending is a move that has left something to do.
@@ -50,7 +50,7 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 			}
 		}
 		for _, p := range status.Pending {
-			if p.Phase == Unannounced && slices.Contains(p.Genes, gene) {
+			if p.Phase == PhaseUnannounced && slices.Contains(p.Genes, gene) {
 				status.Owners[gene] = p.To
 			}
 		}
@@ -72,13 +72,13 @@ func (m *Mover) pending() (all []Pending) {
 			p := Pending{Move: Move{From: s.Name, To: g.Peer}, id: g.Move}
 			switch same := theirs.Move == g.Move; {
 			case g.State == catalog.Copying:
-				p.Phase = InProgress
+				p.Phase = PhaseInProgress
 			case g.State == catalog.Gone && same && theirs.State == catalog.Incoming:
-				p.Phase = Unannounced
+				p.Phase = PhaseUnannounced
 			case g.State == catalog.Gone:
-				p.Phase = Unpruned
+				p.Phase = PhaseUnpruned
 			case g.State == catalog.Incoming && theirs.Owner != "" && (!same || (theirs.Owner == g.Peer && theirs.State == catalog.Steady)):
-				p.From, p.To, p.Phase = g.Peer, s.Name, Abandoned
+				p.From, p.To, p.Phase = g.Peer, s.Name, PhaseAbandoned
 			default:
 				continue
 			}

@@ -49,7 +49,7 @@ func TestValuesArriveByteForByte(t *testing.T) {
 		return rows
 	}
 	fill("size < 10")
-	require.NoError(t, s.mover(t, once(move.CatchingUp, func() {
+	require.NoError(t, s.mover(t, once(move.StageCatchingUp, func() {
 		fill("size > 25") // these go by the log
 		require.NoError(t, client.Exec("UPDATE parcels_1 SET label = UPPER(label) WHERE size = 20").Error)
 	})).Run(t.Context(), move.Move{Genes: []int{gene}, From: "db1", To: "db2"}))
