@@ -136,3 +136,14 @@ func TestBadLookUpsAreRefused(t *testing.T) {
 	_, err = r.ByKey(-1)
 	require.ErrorIs(t, err, orderno.ErrInvalidKey)
 }
+
+func TestALookUpAllocatesNothing(t *testing.T) {
+	r, err := router.New(router.Config{Shards: []string{"db0", "db1"}})
+	require.NoError(t, err)
+	require.Zero(t, testing.AllocsPerRun(100, func() {
+		byNumber, _ := r.ByNumber(1<<40 | 5<<12)
+		if byKey, _ := r.ByKey(37); byKey != byNumber || byKey.Shard != "db1" {
+			t.Fatal(byKey, byNumber)
+		}
+	}))
+}
