@@ -39,7 +39,7 @@ func (c *conn) find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Col
 func (c *conn) findIn(ctx context.Context, plan *sqlplan.Plan, numbers []string, sources ...*sqlplan.Column) (sqlplan.Genes, error) {
 	s := &search{conn: c, missing: map[string]bool{}}
 	// As strong as the statement's own, since two that both had to strengthen theirs would deadlock.
-	if plan.Kind == sqlplan.Write || (plan.Locks && strings.Contains(sqlplan.Fold(plan.SQL), "for update")) {
+	if plan.Kind == sqlplan.Write || plan.LocksExclusively {
 		s.lock = " FOR UPDATE"
 	} else if plan.Locks {
 		s.lock = " FOR SHARE"

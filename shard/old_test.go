@@ -132,6 +132,7 @@ func TestOldNumbersGiveWhatOneDatabaseWould(t *testing.T) {
 func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 	w := legacyWorld(t, onSQLite, false, nil)
 	require.NoError(t, w.db.Create(&Refund{Against: "LATE", BuyerID: 1}).Error)
+	require.NoError(t, w.db.Model(&Sale{ID: 3}).Update("sale_no", "").Error)
 	refund := Refund{Against: saleNo(7), BuyerID: buyerOf(7)}
 	require.NoError(t, w.db.Create(&refund).Error)
 	require.EqualValues(t, buyerOf(7)%16, orderno.DefaultLayout().Gene(orderno.ID(refund.ID)))
@@ -152,6 +153,7 @@ func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 		{w.db.Create(&Sale{SaleNo: "LATE", BuyerID: 2}), shard.ErrGeneMismatch, "sales"},
 		{w.db.Exec("INSERT INTO sales (id, sale_no, buyer_id) VALUES (900, '', 1)"), shard.ErrNoShardKey, "sales"},
 		{w.db.Model(&Sale{}).Where("buyer_id IN (1, 2)").Group("sale_no").Pluck("COUNT(*)", &[]int{}), shard.ErrCannotMerge, "sales"},
+		{w.db.Model(&Sale{ID: 4}).Update("sale_no", ""), shard.ErrKeyChange, "sales"},
 		{w.db.Delete(&Sale{}, []int{1, 2}), shard.ErrCrossShardWrite, "sales"},
 		{w.db.Find(&[]Sale{}, "id = 1 OR cents = 1"), shard.ErrNoShardKey, "sales"},
 		// Sale 7 and refund 7 have nothing in common.

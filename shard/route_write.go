@@ -124,10 +124,14 @@ func (c *conn) checkAssignments(ctx context.Context, r *route, inserted *sqlplan
 	var old oldUses
 	for _, a := range r.plan.Assignments {
 		s := scalarIn(a.Column, a.Value, r.args)
-		if a.Column.MayBeOld && a.Column.Role == sqlplan.Number && s.blank() {
-			continue // as when an old row that has no number is saved
-		}
 		gene, err := c.cluster.storedGene(a.Table.Name, a.Column, s)
+		// An old row may have no number. In a unique column, only NULL may repeat.
+		if a.Column.MayBeOld && a.Column.Role == sqlplan.Number && s.blank() {
+			if s.kind == sqlplan.Null || a.Column.MayBeZero {
+				continue
+			}
+			gene, err = sqlplan.OldGene, nil
+		}
 		if err == nil && gene == sqlplan.NoGene && (a.Column.Detachable || (a.Column.NotNull && s.kind == sqlplan.Null)) {
 			continue // the row keeps its gene in another column, or the database refuses
 		}

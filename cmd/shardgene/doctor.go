@@ -41,8 +41,8 @@ func (c *cli) doctorCommand() *cobra.Command {
 				return err
 			}
 		}
-		summary := fmt.Sprintf("failures: %d, warnings: %d", counts[doctor.Failure], counts[doctor.Warning])
-		if counts[doctor.Failure] > 0 || (strict && counts[doctor.Warning] > 0) {
+		summary := fmt.Sprintf("failures: %d, warnings: %d", counts[doctor.LevelFailure], counts[doctor.LevelWarning])
+		if counts[doctor.LevelFailure] > 0 || (strict && counts[doctor.LevelWarning] > 0) {
 			return errors.New(summary)
 		}
 		if !c.json {

@@ -19,7 +19,7 @@ import (
 func troubles(t *testing.T, status int, args string) (text string) {
 	t.Helper()
 	for _, f := range results[doctor.Finding](t, status, "", "doctor "+args) {
-		if f.Level != doctor.OK {
+		if f.Level != doctor.LevelOK {
 			require.NotEmpty(t, f.Remedy)
 			text += fmt.Sprintf("%s %s %s: %s\n", f.Level, f.Check, f.Subject, f.Message)
 		}

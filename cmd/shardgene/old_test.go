@@ -66,11 +66,12 @@ func TestDoctorHoldsKeysAgainstParents(t *testing.T) {
 	inAdoptedShop(t)
 	require.NotContains(t, troubles(t, 0, ""), "failure")
 	require.NoError(t, connect(t, 0).Exec("INSERT INTO items VALUES (7, 3, 2), (8, 1, NULL), (9, 99, 2)").Error)
-	require.NoError(t, connect(t, 1).Exec("INSERT INTO items VALUES (10, 3, 17)").Error)
+	require.NoError(t, connect(t, 1).Exec("INSERT INTO items VALUES (10, 3, 17); INSERT INTO orders VALUES (0, '', 1)").Error)
 	found := troubles(t, 1, "")
 	require.Contains(t, found, "failure placement db0: items has 1 rows without a user_id: (user_id=NULL, id=8, order_id=1)")
 	require.Contains(t, found, "failure parents db0: items has 1 rows whose user_id is not that of their parent in orders, 1 of them with another gene: (order_id=3, user_id=2) under 1")
 	require.Contains(t, found, "warning parents db1: items has 1 rows whose user_id is not that of their parent in orders, 0 of them")
+	require.Contains(t, found, "warning placement db1: orders has an empty id")
 
 	rewriteConfig(t, "forgot.yaml", "old_below: 1000000", "")
 	require.Contains(t, troubles(t, 1, "-c forgot.yaml"), "failure catalog db0: its numbers below 1000000 carry no gene")

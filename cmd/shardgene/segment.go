@@ -21,7 +21,7 @@ type counterRow struct {
 }
 
 func (c *cli) segmentCommand() *cobra.Command {
-	list := c.withCounters(func(ctx context.Context, stores *config.OpenStores, _ []string) error {
+	list := c.withCounters(func(ctx context.Context, stores *config.StoreSet, _ []string) error {
 		return c.listCounters(ctx, stores, "")
 	})
 	cmd := &cobra.Command{
@@ -39,7 +39,7 @@ func (c *cli) segmentCommand() *cobra.Command {
 			"Running processes first use up the ids that they have buffered.",
 		Example: "  shardgene segment skip short_url 1000000",
 		Args:    cobra.ExactArgs(2),
-		RunE: c.withCounters(func(ctx context.Context, stores *config.OpenStores, args []string) error {
+		RunE: c.withCounters(func(ctx context.Context, stores *config.StoreSet, args []string) error {
 			return c.skipCounter(ctx, stores, args[0], args[1], create)
 		}),
 	}
@@ -50,7 +50,7 @@ func (c *cli) segmentCommand() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) withCounters(do func(context.Context, *config.OpenStores, []string) error) func(*cobra.Command, []string) error {
+func (c *cli) withCounters(do func(context.Context, *config.StoreSet, []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		_, stores, err := c.stores()
 		if err != nil {
@@ -66,7 +66,7 @@ func (c *cli) withCounters(do func(context.Context, *config.OpenStores, []string
 }
 
 // readCounters returns what it could read of one tag, or of all, beside the errors of stripes that are down.
-func readCounters(ctx context.Context, stores *config.OpenStores, only string) (rows []counterRow, failures error) {
+func readCounters(ctx context.Context, stores *config.StoreSet, only string) (rows []counterRow, failures error) {
 	for stripe, store := range stores.SQL {
 		tags, err := store.Tags(ctx)
 		for _, tag := range slices.DeleteFunc(tags, func(tag string) bool { return only != "" && tag != only }) {
@@ -83,7 +83,7 @@ func readCounters(ctx context.Context, stores *config.OpenStores, only string) (
 	return rows, failures
 }
 
-func (c *cli) listCounters(ctx context.Context, stores *config.OpenStores, only string) error {
+func (c *cli) listCounters(ctx context.Context, stores *config.StoreSet, only string) error {
 	rows, failures := readCounters(ctx, stores, only)
 	lines := [][]string{{"tag", "stripe", "max_id", "step"}}
 	for _, row := range rows {
@@ -99,7 +99,7 @@ func (c *cli) listCounters(ctx context.Context, stores *config.OpenStores, only 
 	return failures
 }
 
-func (c *cli) skipCounter(ctx context.Context, stores *config.OpenStores, tag, amount string, create bool) error {
+func (c *cli) skipCounter(ctx context.Context, stores *config.StoreSet, tag, amount string, create bool) error {
 	n, err := strconv.ParseInt(amount, 10, 64)
 	if err != nil {
 		return fmt.Errorf("cannot skip by %.40q; give a whole number", amount)

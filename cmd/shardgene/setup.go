@@ -104,7 +104,7 @@ func (c *cli) cluster() (*config.File, *shard.Cluster, error) {
 	return file, cluster, home.Use(cluster)
 }
 
-func (c *cli) stores() (*config.File, *config.OpenStores, error) {
+func (c *cli) stores() (*config.File, *config.StoreSet, error) {
 	file, err := c.config()
 	if err != nil {
 		return nil, nil, err

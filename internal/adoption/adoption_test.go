@@ -70,7 +70,7 @@ func follow(t *testing.T, db *gorm.DB, verb, remedies string) {
 
 func failures(t *testing.T, file *config.File) (text string) {
 	for _, f := range doctor.Run(t.Context(), file, doctor.Options{}) {
-		if f.Level == doctor.Failure {
+		if f.Level == doctor.LevelFailure {
 			text += f.Message + "; " + f.Remedy + "\n"
 		}
 	}

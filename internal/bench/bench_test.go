@@ -35,11 +35,18 @@ type contender struct {
 // sideBySide lets the contenders take turns in a random order, so that a machine's changing speed
 // meets them alike. It reports each one's time, and the first one's over each other's.
 func sideBySide(b *testing.B, turn int, contenders ...contender) {
+	sideBySideAfter(b, func() {}, turn, contenders...)
+}
+
+// sideBySideAfter calls prepare before each round, and does not time it.
+func sideBySideAfter(b *testing.B, prepare func(), turn int, contenders ...contender) {
+	prepare()
 	took := make([]time.Duration, len(contenders))
 	for _, c := range contenders {
 		require.NoError(b, c.run(turn))
 	}
 	for b.Loop() {
+		prepare()
 		for _, i := range rand.Perm(len(contenders)) {
 			began := time.Now()
 			err := contenders[i].run(turn)

@@ -3,7 +3,6 @@ package bench
 import (
 	"errors"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -18,12 +17,15 @@ import (
 
 const genes = 16
 
+// newNodes keeps two unused nodes between neighbours, which would otherwise share cache lines.
 func newNodes(b *testing.B) (nodes [genes]*snowflake.Node) {
-	for gene := range nodes {
-		var err error
-		nodes[gene], err = snowflake.NewNode(int64(gene))
+	var all []*snowflake.Node
+	for i := range 3 * genes {
+		node, err := snowflake.NewNode(int64(i / 3))
 		require.NoError(b, err)
+		all, nodes[i/3] = append(all, node), node
 	}
+	b.Cleanup(func() { runtime.KeepAlive(all) })
 	return nodes
 }
 
@@ -92,24 +94,24 @@ func onAllCores(next func(key int64) error) func(n int) error {
 
 func BenchmarkNextOnAllCores(b *testing.B) {
 	ctx, gen, nodes := b.Context(), newGenerator(b), newNodes(b)
-	// Each ring is full when its turn begins, and is refilled as it is drawn on.
+	// The rings are at their best: they hold a whole turn, and their filling is not timed.
+	const turn = 1_000_000
 	var rings [genes]chan snowflake.ID
-	var fillers sync.WaitGroup
-	done := make(chan struct{})
-	defer func() { close(done); fillers.Wait() }()
-	for gene, node := range newNodes(b) {
-		rings[gene] = make(chan snowflake.ID, 8192)
-		fillers.Go(func() {
-			for {
-				select {
-				case rings[gene] <- node.Generate():
-				case <-done:
-					return
+	for gene := range rings {
+		rings[gene] = make(chan snowflake.ID, turn/genes*5/4)
+	}
+	fill := func() {
+		for filled := true; filled; {
+			filled = false
+			for gene, ring := range rings {
+				if len(ring) < cap(ring) {
+					ring <- nodes[gene].Generate()
+					filled = true
 				}
 			}
-		})
+		}
 	}
-	sideBySide(b, 2_000_000,
+	sideBySideAfter(b, fill, turn,
 		contender{"ours", onAllCores(func(key int64) error { _, err := gen.Next(ctx, key); return err })},
 		contender{"nodes", onAllCores(func(key int64) error { nodes[key%genes].Generate(); return nil })},
 		contender{"channels", onAllCores(func(key int64) error { <-rings[key%genes]; return nil })})

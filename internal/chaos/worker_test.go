@@ -91,7 +91,14 @@ func work(spec string) error {
 		return err
 	}
 	var offset atomic.Int64
-	cfg.Now = func() time.Time { return time.Now().Add(time.Duration(offset.Load())) }
+	fill := func(gen *orderno.Generator, key int64, ids []orderno.ID) error {
+		return gen.NextBatch(context.Background(), key, ids)
+	}
+	if j.Seed%3 == 0 {
+		fill = oneByOne // on the system's clock, with which Next takes its short cut
+	} else {
+		cfg.Now = func() time.Time { return time.Now().Add(time.Duration(offset.Load())) }
+	}
 	offsets := []time.Duration{0, 0, 0, 0, 0, 0, 200 * time.Millisecond, -200 * time.Millisecond, -8 * time.Hour, 365 * 24 * time.Hour}
 	random := rand.New(rand.NewPCG(j.Seed, 0))
 	ids, frame := make([]orderno.ID, frameNumbers), []byte(nil)
@@ -113,7 +120,7 @@ func work(spec string) error {
 		}
 		// Few genes, so that two holders of one piece would soon meet.
 		key := random.Int64N(1<<40)<<4 | random.Int64N(2)*13
-		if gen.NextBatch(context.Background(), key, ids) != nil {
+		if fill(gen, key, ids) != nil {
 			continue
 		}
 		frame = binary.LittleEndian.AppendUint64(frame[:0], uint64(key))
@@ -124,4 +131,11 @@ func work(spec string) error {
 			return err
 		}
 	}
+}
+
+func oneByOne(gen *orderno.Generator, key int64, ids []orderno.ID) (err error) {
+	for i := 0; i < len(ids) && err == nil; i++ {
+		ids[i], err = gen.Next(context.Background(), key)
+	}
+	return err
 }

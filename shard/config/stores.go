@@ -22,8 +22,8 @@ const (
 	zooKeeperSession = 10 * time.Second
 )
 
-// OpenStores are the file's stores, each on connections of its own.
-type OpenStores struct {
+// StoreSet holds the file's stores, each on connections of its own.
+type StoreSet struct {
 	// Leases is nil if the file has no store.
 	Leases orderno.LeaseStore
 	// SQL is parallel to the file's list.
@@ -35,15 +35,15 @@ type OpenStores struct {
 }
 
 // OpenStores waits for no server.
-func (f *File) OpenStores() (*OpenStores, error) {
-	s := &OpenStores{file: f}
+func (f *File) OpenStores() (*StoreSet, error) {
+	s := &StoreSet{file: f}
 	if err := s.open(); err != nil {
 		return nil, errors.Join(fmt.Errorf("config: opening the stores: %w", err), s.Close())
 	}
 	return s, nil
 }
 
-func (s *OpenStores) open() (err error) {
+func (s *StoreSet) open() (err error) {
 	spec := s.file.Stores
 	for _, dsn := range spec.SQL {
 		db, err := s.file.connect(dsn)
@@ -73,7 +73,7 @@ func (s *OpenStores) open() (err error) {
 }
 
 // Migrate creates the SQL stores' tables.
-func (s *OpenStores) Migrate(ctx context.Context) error {
+func (s *StoreSet) Migrate(ctx context.Context) error {
 	var errs []error
 	for _, store := range s.SQL {
 		errs = append(errs, store.Migrate(ctx))
@@ -82,7 +82,7 @@ func (s *OpenStores) Migrate(ctx context.Context) error {
 }
 
 // CountersConfig returns the config for segment.New.
-func (s *OpenStores) CountersConfig() (cfg segment.Config) {
+func (s *StoreSet) CountersConfig() (cfg segment.Config) {
 	for _, store := range s.SQL {
 		cfg.Stripes = append(cfg.Stripes, store)
 	}
@@ -90,7 +90,7 @@ func (s *OpenStores) CountersConfig() (cfg segment.Config) {
 }
 
 // GeneratorConfig returns the config for orderno.New. If the file has no store, set its Machine.
-func (s *OpenStores) GeneratorConfig() orderno.Config {
+func (s *StoreSet) GeneratorConfig() orderno.Config {
 	spec := s.file.Stores
 	return orderno.Config{
 		Layout: orderno.Layout(s.file.Layout), Machine: s.Leases, FallbackStripes: s.CountersConfig().Stripes,
@@ -100,7 +100,7 @@ func (s *OpenStores) GeneratorConfig() orderno.Config {
 }
 
 // Close closes the connections. Close the generator and the counters first.
-func (s *OpenStores) Close() error {
+func (s *StoreSet) Close() error {
 	if s.zk != nil {
 		s.zk.Close()
 	}

@@ -23,11 +23,11 @@ func (e *exam) checkCatalogs(ctx context.Context, patients []*patient) {
 		t := e.on("catalog", p.Name)
 		switch {
 		case slices.ContainsFunc(registered, func(other *patient) bool { return slices.Contains(other.owners, p.Name) }):
-			t.note(Failure, "correct its DSN, or restore its database", "other shards say that it owns genes, but its database has no record of that")
+			t.note(LevelFailure, "correct its DSN, or restore its database", "other shards say that it owns genes, but its database has no record of that")
 		case len(registered) > 0:
-			t.note(Warning, "run cluster.AutoMigrate before giving it genes", "it is not set up yet, and owns no gene")
+			t.note(LevelWarning, "run cluster.AutoMigrate before giving it genes", "it is not set up yet, and owns no gene")
 		default:
-			t.note(Failure, "run cluster.AutoMigrate or MigrateCatalog once with every shard up", "it is not set up")
+			t.note(LevelFailure, "run cluster.AutoMigrate or MigrateCatalog once with every shard up", "it is not set up")
 		}
 	}
 	if len(registered) > 0 {
@@ -46,13 +46,13 @@ func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 	}
 	for _, entry := range entries {
 		if problem, remedy := entry.Contradicts(p.Name, p.Suffix, e.layout.String()); problem != "" {
-			t.note(Failure, remedy, "%s", problem)
+			t.note(LevelFailure, remedy, "%s", problem)
 			return false
 		}
 		if entry.Name == p.Name && entry.Ready {
 			p.seed = entry.Seed
 			if problem, remedy := entry.Distrusts(int64(e.file.OldBelow), e.hasOld()); problem != "" {
-				t.note(Failure, remedy, "%s", problem)
+				t.note(LevelFailure, remedy, "%s", problem)
 			}
 		}
 	}
@@ -73,10 +73,10 @@ func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 	}
 	p.guests = slices.Concat(inState[catalog.Gone], inState[catalog.Incoming])
 	if moving := slices.Concat(inState[catalog.Copying], inState[catalog.Incoming]); len(moving) > 0 {
-		t.note(Warning, "if no mover is running, finish it with shardgene move run, or abort it", "the genes %v are being moved", moving)
+		t.note(LevelWarning, "if no mover is running, finish it with shardgene move run, or abort it", "the genes %v are being moved", moving)
 	}
 	if gone := inState[catalog.Gone]; len(gone) > 0 {
-		t.note(Warning, "run shardgene move prune", "it still holds the old rows of the genes %v", gone)
+		t.note(LevelWarning, "run shardgene move prune", "it still holds the old rows of the genes %v", gone)
 	}
 	if e.checkTables(t, recorded) {
 		t.ok("agrees with the config, and owns %d of %d genes", p.genes(), len(p.owners))
@@ -98,12 +98,12 @@ func (e *exam) checkTables(t topic, recorded map[string]string) (agree bool) {
 	for _, name := range slices.Sorted(maps.Keys(recorded)) {
 		i := slices.IndexFunc(e.file.Tables, func(table config.Table) bool { return table.Name == name })
 		if i < 0 {
-			t.note(Warning, "add it to the config's tables", "the table %q is sharded, but the config does not list it", name)
+			t.note(LevelWarning, "add it to the config's tables", "the table %q is sharded, but the config does not list it", name)
 			continue
 		}
 		table := e.file.Tables[i]
 		if want := catalog.Definition(table.Key, table.Numbers, table.Parents); recorded[name] != want {
-			t.note(Failure, "correct the config's table", "the table %q is recorded as %q, not %q", name, recorded[name], want)
+			t.note(LevelFailure, "correct the config's table", "the table %q is recorded as %q, not %q", name, recorded[name], want)
 		}
 	}
 	return len(e.findings) == before
@@ -113,7 +113,7 @@ func (e *exam) compareCatalogs(registered []*patient) {
 	first, t := registered[0], e.on("catalog", "cluster")
 	for _, p := range registered[1:] {
 		if p.seed != first.seed {
-			t.note(Failure, "correct the DSN of one of them", "the databases of %s and %s belong to different clusters", first.Name, p.Name)
+			t.note(LevelFailure, "correct the DSN of one of them", "the databases of %s and %s belong to different clusters", first.Name, p.Name)
 			return
 		}
 	}
@@ -128,13 +128,13 @@ func (e *exam) compareCatalogs(registered []*patient) {
 		}
 		switch {
 		case len(claims) > 1:
-			t.note(Failure, "stop writes, and correct shardgene_genes on the shard that lacks the gene's rows", "%q all claim gene %d", claims, gene)
+			t.note(LevelFailure, "stop writes, and correct shardgene_genes on the shard that lacks the gene's rows", "%q all claim gene %d", claims, gene)
 		case len(claims) == 1:
 			continue
 		case len(named) > 0 && !slices.ContainsFunc(e.file.Shards, func(s config.Shard) bool { return s.Name == named[0] }):
-			t.note(Failure, "add that shard to the config", "gene %d belongs to %q, which the config does not list", gene, named[0])
+			t.note(LevelFailure, "add that shard to the config", "gene %d belongs to %q, which the config does not list", gene, named[0])
 		case len(registered) == len(e.file.Shards):
-			t.note(Failure, "correct shardgene_genes on the shard that has the gene's rows", "no shard claims gene %d", gene)
+			t.note(LevelFailure, "correct shardgene_genes on the shard that has the gene's rows", "no shard claims gene %d", gene)
 		default:
 			continue // its owner has a finding of its own
 		}

@@ -21,11 +21,11 @@ const timeout = 10 * time.Second
 // Level is how serious a finding is.
 type Level string
 
-// The levels. A Failure gives wrong answers or errors now; a Warning may later.
+// The levels. A failure gives wrong answers or errors now; a warning may later.
 const (
-	OK      Level = "ok"
-	Warning Level = "warning"
-	Failure Level = "failure"
+	LevelOK      Level = "ok"
+	LevelWarning Level = "warning"
+	LevelFailure Level = "failure"
 )
 
 // Finding is the result of one check on one subject.
@@ -36,7 +36,7 @@ type Finding struct {
 	// Subject is a shard's name, "home", "store N", "zookeeper" or "cluster".
 	Subject string `json:"subject"`
 	Message string `json:"message"`
-	// Remedy is empty only at the level OK.
+	// Remedy is empty only at LevelOK.
 	Remedy string `json:"remedy,omitempty"`
 }
 
@@ -112,12 +112,12 @@ func (t topic) note(level Level, remedy, format string, args ...any) {
 	t.exam.findings = append(t.exam.findings, Finding{level, t.check, t.subject, fmt.Sprintf(format, args...), remedy})
 }
 
-func (t topic) ok(format string, args ...any) { t.note(OK, "", format, args...) }
+func (t topic) ok(format string, args ...any) { t.note(LevelOK, "", format, args...) }
 
 // failed notes an error, and tells whether there was one.
 func (t topic) failed(err error) bool {
 	if err != nil {
-		t.note(Failure, "remove the cause, check that the account may read, and run this again", "the check could not be made: %v", err)
+		t.note(LevelFailure, "remove the cause, check that the account may read, and run this again", "the check could not be made: %v", err)
 	}
 	return err != nil
 }
@@ -131,12 +131,12 @@ func (e *exam) reach(ctx context.Context, subject string, dsn config.DSN) *gorm.
 		err = db.WithContext(ctx).Exec("SELECT 1").Error
 	}
 	if err != nil {
-		e.on("reach", subject).note(Failure, "start the database, or correct its DSN", "%v", err)
+		e.on("reach", subject).note(LevelFailure, "start the database, or correct its DSN", "%v", err)
 		return nil
 	}
 	var readOnly bool
 	if e.mysql() && db.WithContext(ctx).Raw("SELECT @@read_only").Scan(&readOnly).Error == nil && readOnly {
-		e.on("reach", subject).note(Failure, "point its DSN at the primary", "the server is read-only")
+		e.on("reach", subject).note(LevelFailure, "point its DSN at the primary", "the server is read-only")
 		return db
 	}
 	e.on("reach", subject).ok("answers")
@@ -163,7 +163,7 @@ func (e *exam) checkLayout() {
 	const notice = 2 * 365 * 24 * time.Hour
 	last, t := e.layout.LastTime(), e.on("layout", "cluster")
 	if time.Until(last) < notice {
-		t.note(Warning, "plan a new number space with a later epoch or more time bits", "numbers run out on %s", last.Format(time.DateOnly))
+		t.note(LevelWarning, "plan a new number space with a later epoch or more time bits", "numbers run out on %s", last.Format(time.DateOnly))
 		return
 	}
 	t.ok("numbers last until %s", last.Format(time.DateOnly))

@@ -15,7 +15,7 @@ func ExampleRun() {
 		log.Fatal(err)
 	}
 	for _, finding := range doctor.Run(context.Background(), file, doctor.Options{}) {
-		if finding.Level == doctor.Failure {
+		if finding.Level == doctor.LevelFailure {
 			fmt.Printf("%s: %s\n", finding.Subject, finding.Remedy)
 		}
 	}

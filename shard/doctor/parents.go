@@ -22,7 +22,7 @@ func (e *exam) checkParents(ctx context.Context, patients []*patient, child conf
 	for _, column := range child.Parents {
 		parent, number, known := e.file.Parent(child, column)
 		if !known {
-			e.on("parents", "cluster").note(Warning, fmt.Sprintf("give the table references: {%s: TABLE.COLUMN}", column),
+			e.on("parents", "cluster").note(LevelWarning, fmt.Sprintf("give the table references: {%s: TABLE.COLUMN}", column),
 				"it is not known whose number %s.%s holds, so its keys are not checked", child.Name, column)
 		}
 		if !known || child.Key == "" || parent.Key == "" {
@@ -39,6 +39,15 @@ func (e *exam) checkParents(ctx context.Context, patients []*patient, child conf
 			e.on("parents", "cluster").ok("every row of %s has the key of its parent in %s", child.Name, parent.Name)
 		}
 	}
+}
+
+func (e *exam) hasChildren(table config.Table, number string) bool {
+	return slices.ContainsFunc(e.file.Tables, func(child config.Table) bool {
+		return slices.ContainsFunc(child.Parents, func(column string) bool {
+			parent, held, _ := e.file.Parent(child, column)
+			return parent.Name == table.Name && held == number
+		})
+	})
 }
 
 // family is the check of one parent column on one shard.
@@ -59,9 +68,9 @@ func (f *family) check(ctx context.Context, p *patient) {
 	if t.failed(f.scan(ctx, p)) || f.disagreeing == 0 {
 		return
 	}
-	level := Warning
+	level := LevelWarning
 	if f.parted > 0 {
-		level = Failure
+		level = LevelFailure
 	}
 	t.note(level, "give each such row its parent's key; if the parent is on another shard, also copy the row there and delete it here",
 		"%s has %d rows whose %s is not that of their parent in %s, %d of them with another gene: %s",

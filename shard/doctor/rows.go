@@ -45,7 +45,7 @@ func (e *exam) checkRows(ctx context.Context, patients []*patient) {
 		e.on("rows", "cluster").ok("%s: %s", table.Name, strings.Join(counts, ", "))
 		for _, p := range scanned {
 			if share := float64(total) * float64(p.genes()) / float64(genes); rows[p] >= enoughRows && share > 0 && float64(rows[p]) > lopsided*share {
-				e.on("rows", p.Name).note(Warning, "run shardgene skew on the keys to see which genes are heavy",
+				e.on("rows", p.Name).note(LevelWarning, "run shardgene skew on the keys to see which genes are heavy",
 					"it has %.1f times its genes' share of %s", float64(rows[p])/share, table.Name)
 			}
 		}
@@ -66,6 +66,7 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 	}
 	defer rows.Close()
 	var misplaced, keyless int
+	var empty string
 	var examples, keylessExamples []string
 	for rows.Next() && !t.failed(rows.Scan(targets...)) {
 		if count++; count%progressEvery == 0 && e.Progress != nil {
@@ -77,6 +78,11 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 			}
 			continue
 		}
+		for i, name := range names {
+			if values[i].Valid && (values[i].String == "" || values[i].String == "0") && e.hasOld() && e.hasChildren(table, name) {
+				empty = name
+			}
+		}
 		problem := e.misplacement(p, table, names, values)
 		if problem == "" {
 			continue
@@ -86,11 +92,14 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 		}
 	}
 	t.failed(rows.Err())
+	if empty != "" {
+		t.note(LevelWarning, "set it to NULL, or give those rows a number", "%s has an empty %s, which a join matches only to the parentless rows of its own shard", table.Name+p.Suffix, empty)
+	}
 	if keyless > 0 {
-		t.note(Failure, e.addKey(ctx, p, table), "%s has %d rows without a %s: %s", table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
+		t.note(LevelFailure, e.addKey(ctx, p, table), "%s has %d rows without a %s: %s", table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
 	}
 	if misplaced > 0 {
-		t.note(Failure, "copy each row to the shard of its gene and delete it here, or correct its columns; then find what wrote it without the plugin",
+		t.note(LevelFailure, "copy each row to the shard of its gene and delete it here, or correct its columns; then find what wrote it without the plugin",
 			"%s has %d misplaced of %d rows: %s", table.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
 	}
 	return count

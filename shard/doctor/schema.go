@@ -59,7 +59,7 @@ func (e *exam) checkSchema(ctx context.Context, patients []*patient, table confi
 			continue
 		}
 		if len(shape) == 0 {
-			t.note(Failure, "run cluster.AutoMigrate", "the table %s is missing", table.Name+p.Suffix)
+			t.note(LevelFailure, "run cluster.AutoMigrate", "the table %s is missing", table.Name+p.Suffix)
 			continue
 		}
 		shapes[p], p.scannable[table.Name] = shape, true
@@ -84,7 +84,7 @@ func (e *exam) checkSchema(ctx context.Context, patients []*patient, table confi
 func (e *exam) checkGeneColumns(ctx context.Context, p *patient, table config.Table, shape []part) {
 	t, stored := e.on("schema", p.Name), table.Name+p.Suffix
 	if e.hasOld() && table.Key == "" {
-		t.note(Failure, e.addKey(ctx, p, table)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", stored)
+		t.note(LevelFailure, e.addKey(ctx, p, table)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", stored)
 	}
 	for _, column := range table.GeneColumns() {
 		switch i := find(shape, "column "+column); {
@@ -93,9 +93,9 @@ func (e *exam) checkGeneColumns(ctx context.Context, p *patient, table config.Ta
 			if p.scannable[table.Name] = false; column == table.Key && e.hasOld() {
 				remedy = e.addKey(ctx, p, table)
 			}
-			t.note(Failure, remedy, "%s has no gene column %s", stored, column)
+			t.note(LevelFailure, remedy, "%s has no gene column %s", stored, column)
 		case strings.Contains(shape[i].Detail, "auto_increment"):
-			t.note(Warning, "insert only through the plugin, or drop that attribute on every shard",
+			t.note(LevelWarning, "insert only through the plugin, or drop that attribute on every shard",
 				"%s.%s is AUTO_INCREMENT, which would give other clients' rows numbers with the wrong gene", stored, column)
 		}
 	}
@@ -108,7 +108,7 @@ func (e *exam) checkUniqueIndexes(ctx context.Context, p *patient, table config.
 	for _, index := range indexes {
 		// On SQLite an index's name ends in the shard's suffix.
 		if index.Name = strings.TrimSuffix(index.Name, p.Suffix); !index.Names(append(table.GeneColumns(), table.PerShard...)) {
-			t.note(Warning, "add the key to it, or list it in per_shard", "the unique index %s of %s has no gene column, so other shards can repeat its values", index.Name, table.Name+p.Suffix)
+			t.note(LevelWarning, "add the key to it, or list it in per_shard", "the unique index %s of %s has no gene column, so other shards can repeat its values", index.Name, table.Name+p.Suffix)
 		}
 	}
 }
@@ -121,15 +121,15 @@ func compareShapes(t topic, table string, shape []part, other string, usual []pa
 	before := len(t.exam.findings)
 	level := func(p part) Level {
 		if strings.HasPrefix(p.Name, "index") {
-			return Warning // it costs only speed
+			return LevelWarning // it costs only speed
 		}
-		return Failure
+		return LevelFailure
 	}
 	for _, want := range usual {
 		if i := find(shape, want.Name); i < 0 {
 			t.note(level(want), "run cluster.AutoMigrate, or add it by hand", "%s lacks the %s, which %s has", table, want.Name, other)
 		} else if shape[i].Detail != want.Detail {
-			t.note(Failure, "alter it to match", "%s has the %s as %s, but %s has it as %s", table, want.Name, shape[i].Detail, other, want.Detail)
+			t.note(LevelFailure, "alter it to match", "%s has the %s as %s, but %s has it as %s", table, want.Name, shape[i].Detail, other, want.Detail)
 		}
 	}
 	for _, extra := range shape {
@@ -138,6 +138,6 @@ func compareShapes(t topic, table string, shape []part, other string, usual []pa
 		}
 	}
 	if len(t.exam.findings) == before && !slices.Equal(shape, usual) {
-		t.note(Failure, "reorder them, since SELECT * cannot be merged otherwise", "%s has its columns in another order than on %s", table, other)
+		t.note(LevelFailure, "reorder them, since SELECT * cannot be merged otherwise", "%s has its columns in another order than on %s", table, other)
 	}
 }

@@ -25,7 +25,7 @@ func (e *exam) space() string { return cmp.Or(e.file.Stores.Space, "default") }
 func (e *exam) checkStores(ctx context.Context) {
 	spec := e.file.Stores
 	if len(spec.SQL)+len(spec.ZooKeeper.Servers) == 0 {
-		e.on("leases", "cluster").note(Warning, "add stores.sql to the config", "there is no store, so fixed machine ids and the clocks must be right")
+		e.on("leases", "cluster").note(LevelWarning, "add stores.sql to the config", "there is no store, so fixed machine ids and the clocks must be right")
 		return
 	}
 	for i, dsn := range spec.SQL {
@@ -66,7 +66,7 @@ func (e *exam) checkLeases(ctx context.Context, subject string, store orderno.Le
 		return
 	}
 	if layout != "" && layout != e.layout.String() {
-		t.note(Failure, "correct the config's layout or space", "the space %q has the layout %q, not %q", e.space(), layout, e.layout)
+		t.note(LevelFailure, "correct the config's layout or space", "the space %q has the layout %q, not %q", e.space(), layout, e.layout)
 		return
 	}
 	first, ids := spec.Datacenter<<e.layout.MachineBits|spec.FirstMachine, cmp.Or(spec.Machines, e.layout.Capacity().Machines-spec.FirstMachine)
@@ -87,13 +87,13 @@ func (e *exam) checkLeases(ctx context.Context, subject string, store orderno.Le
 		}
 	}
 	if len(spoiled) > 0 {
-		t.note(Warning, "check the store's clock; the ids come free when it passes their marks", "the machine ids %v are reserved far into the future", spoiled)
+		t.note(LevelWarning, "check the store's clock; the ids come free when it passes their marks", "the machine ids %v are reserved far into the future", spoiled)
 	}
 	switch taken := len(held) + len(spoiled); {
 	case seen.Now.Sub(seen.FailoverAt) < leaseHold:
-		t.note(Warning, "wait a minute; generators that start meanwhile use the fallback", "the store has just moved to another server")
+		t.note(LevelWarning, "wait a minute; generators that start meanwhile use the fallback", "the store has just moved to another server")
 	case taken*10 >= ids*9:
-		t.note(Warning, "widen the range or run fewer generators; those without an id use the fallback", "%d of %d machine ids are taken", taken, ids)
+		t.note(LevelWarning, "widen the range or run fewer generators; those without an id use the fallback", "%d of %d machine ids are taken", taken, ids)
 	default:
 		t.ok("%d of %d machine ids are leased %v", len(held), ids, held)
 	}
@@ -104,9 +104,9 @@ func (e *exam) checkClock(subject string, sent, theirs time.Time) {
 	t, remedy, message := e.on("clock", subject), "synchronize both clocks with NTP", "this machine's clock minus the store's is %v"
 	switch {
 	case offset.Abs() > clockTolerance:
-		t.note(Failure, remedy, message+", more than generators tolerate", offset)
+		t.note(LevelFailure, remedy, message+", more than generators tolerate", offset)
 	case offset.Abs() > time.Second:
-		t.note(Warning, remedy, message, offset)
+		t.note(LevelWarning, remedy, message, offset)
 	default:
 		t.ok(message, offset)
 	}
@@ -125,7 +125,7 @@ func (e *exam) checkCounters(ctx context.Context, subject string, db *gorm.DB, s
 	if first, err := e.layout.Decode(1); err == nil {
 		dated := time.UnixMilli(first.Time.UnixMilli() + fallback.Max*stripes>>e.layout.SequenceBits)
 		if ahead := dated.Sub(fallback.Now); ahead > time.Minute {
-			t.note(Warning, "check the store's clock, and never lower the counter", "fallback numbers are dated %v ahead", ahead.Round(time.Second))
+			t.note(LevelWarning, "check the store's clock, and never lower the counter", "fallback numbers are dated %v ahead", ahead.Round(time.Second))
 		}
 	}
 	tags, err := store.Tags(ctx)
@@ -144,7 +144,7 @@ func (e *exam) checkCounters(ctx context.Context, subject string, db *gorm.DB, s
 		}
 		used := float64(row.Max) / float64(min(ceiling, math.MaxInt64/stripes))
 		if fullest = max(fullest, used); used > 0.5 {
-			t.note(Warning, "make max_id a BIGINT if it is not, or move to a new tag", "the counter %q has used %.0f%% of its room", tag, 100*used)
+			t.note(LevelWarning, "make max_id a BIGINT if it is not, or move to a new tag", "the counter %q has used %.0f%% of its room", tag, 100*used)
 		}
 	}
 	if fullest <= 0.5 {
@@ -189,18 +189,18 @@ func (e *exam) checkReplication(ctx context.Context, subject string, db *gorm.DB
 		}
 	}
 	if flush := settings["innodb_flush_log_at_trx_commit"]; flush != "1" {
-		t.note(Warning, "set it to 1", "innodb_flush_log_at_trx_commit is %s, so a power cut can lose grants unnoticed", flush)
+		t.note(LevelWarning, "set it to 1", "innodb_flush_log_at_trx_commit is %s, so a power cut can lose grants unnoticed", flush)
 	}
 	patience, _ := time.ParseDuration(cmp.Or(settings["rpl_semi_sync_source_timeout"], settings["rpl_semi_sync_master_timeout"]) + "ms")
 	switch semiSync := settings["Rpl_semi_sync_source_status"] == "ON" || settings["Rpl_semi_sync_master_status"] == "ON"; {
 	case semiSync && patience < time.Hour:
-		t.note(Warning, "raise rpl_semi_sync_source_timeout to many hours", "replication is semi-synchronous, but turns asynchronous after %v", patience)
+		t.note(LevelWarning, "raise rpl_semi_sync_source_timeout to many hours", "replication is semi-synchronous, but turns asynchronous after %v", patience)
 	case semiSync:
 		t.ok("replication is semi-synchronous")
 	case len(e.file.Stores.SQL) > 1:
 		t.ok("replication is not semi-synchronous, which stripes do not need while no replica is promoted")
 	default:
-		t.note(Warning, "turn on semi-synchronous replication, or use stripes",
+		t.note(LevelWarning, "turn on semi-synchronous replication, or use stripes",
 			"replication is not semi-synchronous, so after a failover only a margin keeps counters from repeating")
 	}
 }

@@ -45,7 +45,7 @@ type Column struct {
 	// If Binary it holds bytes, and if Padded always Length of them.
 	Length         int
 	Binary, Padded bool
-	// MayBeZero marks an optional parent. Zero in it says nothing about the row's gene.
+	// MayBeZero marks an optional parent, or a number that old rows may lack. Zero in it says nothing about the row's gene.
 	MayBeZero bool
 	// Detachable marks a parent that may be set to NULL, since another column keeps the gene.
 	Detachable bool
@@ -138,9 +138,10 @@ type Row struct {
 
 // Plan is what a statement proves. It is immutable, and holds for any arguments.
 type Plan struct {
-	SQL   string
-	Kind  Kind
-	Locks bool
+	SQL  string
+	Kind Kind
+	// Locks marks a locking read, and LocksExclusively one FOR UPDATE.
+	Locks, LocksExclusively bool
 	// Tableless marks a read of no table, such as SELECT LAST_INSERT_ID().
 	Tableless bool
 	// Savepoint is the Fold of the name in a savepoint statement.

@@ -112,6 +112,7 @@ func (p *parser) selectBlock(r part, outer *block) *block {
 		b.items = append(b.items, p.item(entry))
 	}
 	p.plan.Locks = p.plan.Locks || b.has("FOR") || b.has("LOCK")
+	p.plan.LocksExclusively = p.plan.LocksExclusively || p.starts(b.clauses["FOR"], "UPDATE")
 	if b.has("FROM") {
 		p.from(b, b.clauses["FROM"])
 	}
