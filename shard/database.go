@@ -11,6 +11,8 @@ import (
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
 // database is a connection pool. Shards that are given one Dialector share it.
@@ -110,21 +112,22 @@ func (d *database) prepared(cfg *gorm.Config) gorm.ConnPool {
 	return d.statements
 }
 
-// spareWait is how long a transaction waits for a second connection that it can do without.
-const spareWait = 200 * time.Millisecond
+// asideTimeout bounds a read beside a transaction. It may be queued behind DDL
+// that waits for that very transaction, a deadlock that no server can see.
+const asideTimeout = time.Second
 
-// spareIf returns a further connection, or nil if none is wanted or to be had at once.
-func (d *database) spareIf(ctx context.Context, wanted bool) *sql.Conn {
-	if !wanted || d.sqlDB == nil {
-		return nil
+// aside reads on a further connection. It returns false if none is free, or the read did not end in time.
+func (d *database) aside(ctx context.Context, read func(context.Context, catalog.Conn)) bool {
+	if d.sqlDB == nil {
+		return false
 	}
 	if pool := d.sqlDB.Stats(); pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections {
-		return nil
+		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, spareWait)
+	ctx, cancel := context.WithTimeout(ctx, asideTimeout)
 	defer cancel()
-	spare, _ := d.sqlDB.Conn(ctx)
-	return spare
+	read(ctx, d.sqlDB)
+	return ctx.Err() == nil
 }
 
 type databaseTx interface {

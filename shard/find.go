@@ -208,35 +208,37 @@ func (s *search) askOwners(ctx context.Context, r *route) ([][2]string, error) {
 
 // askOwner leaves the transaction as it was. Joining the shard would hold one more
 // connection, and reading in it before a lock would fix its snapshot too early.
-func (s *search) askOwner(ctx context.Context, r *route, l *leg) ([][2]string, error) {
-	stmt, on, lock := r.plan.Render(l.slot.suffix, r.args), catalog.Conn(l.slot.db.pool), false
-	if s.tx != nil {
-		p := s.tx.joined(l.slot.db)
-		beside := s.lock != "" && s.cluster.dialect == sqlplan.MySQL
-		if p == nil {
-			bounded, cancel := context.WithTimeout(ctx, s.cluster.cfg.ConnectTimeout)
-			defer cancel()
-			ctx = bounded
-		} else if spare := l.slot.db.spareIf(ctx, beside); spare != nil {
-			defer spare.Close()
-			on = spare
-		} else {
-			p.busy.Lock()
-			defer p.busy.Unlock()
-			on, lock = p.tx, beside
-			l.guarded = l.guarded || s.predates(l)
+func (s *search) askOwner(ctx context.Context, r *route, l *leg) (found [][2]string, err error) {
+	if s.tx == nil {
+		return s.askOn(ctx, l.slot.db.pool, r, l, "")
+	}
+	p, lock := s.tx.joined(l.slot.db), ""
+	if p == nil {
+		bounded, cancel := context.WithTimeout(ctx, s.cluster.cfg.ConnectTimeout)
+		defer cancel()
+		return s.askOn(bounded, l.slot.db.pool, r, l, "")
+	}
+	if s.lock != "" && s.cluster.dialect == sqlplan.MySQL {
+		if l.slot.db.aside(ctx, func(ctx context.Context, on catalog.Conn) { found, err = s.askOn(ctx, on, r, l, "") }) {
+			return found, err
 		}
+		lock = s.lock // takes no snapshot either
 	}
-	if lock {
-		stmt.SQL += s.lock // takes no snapshot either
-	}
-	found, err := readKeys(ctx, on, stmt.SQL, stmt.Args)
+	p.busy.Lock()
+	defer p.busy.Unlock()
+	l.guarded = l.guarded || s.predates(l)
+	return s.askOn(ctx, p.tx, r, l, lock)
+}
+
+func (s *search) askOn(ctx context.Context, on catalog.Conn, r *route, l *leg, lock string) ([][2]string, error) {
+	stmt := r.plan.Render(l.slot.suffix, r.args)
+	found, err := readKeys(ctx, on, stmt.SQL+lock, stmt.Args)
 	if err != nil {
 		return nil, onShard(l.slot.name, err)
 	}
 	// A row that is found tells its key, whichever copy it is. Only a miss rests on the shard's owning its genes.
 	if l.guarded || len(l.word.marked) > 0 || !s.cluster.holds(l) {
-		err = s.cluster.confirmOn(ctx, on, l, lock)
+		err = s.cluster.confirmOn(ctx, on, l, lock != "")
 	}
 	return found, err
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -234,4 +235,20 @@ func TestAConfigThatForgetsTheOldNumbersIsRefused(t *testing.T) {
 		require.ErrorIs(t, err, shard.ErrCatalog)
 		require.ErrorContains(t, err, "below 2199023255552 carry no gene")
 	}
+}
+
+func TestALookUpDoesNotWaitForDDLThatWaitsForItsTransaction(t *testing.T) {
+	w := legacyWorld(t, onMySQL, false, nil)
+	tx, dba, altered := w.db.Begin(), w.direct(t, 0), make(chan error, 1)
+	defer tx.Rollback()
+	require.NoError(t, tx.Model(&Sale{ID: 7}).Update("cents", 1).Error)
+	go func() { altered <- dba.Exec("ALTER TABLE sales ADD note TEXT").Error }()
+	for waiting := 0; waiting == 0; {
+		require.NoError(t, dba.Raw("SELECT COUNT(*) FROM information_schema.processlist WHERE state LIKE '%metadata lock'").Scan(&waiting).Error)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	require.NoError(t, tx.WithContext(ctx).Create(&Line{SaleID: 7, BuyerID: buyerOf(7)}).Error)
+	require.NoError(t, tx.Commit().Error)
+	require.NoError(t, <-altered)
 }

@@ -2,7 +2,6 @@ package shard
 
 import (
 	"context"
-	"time"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
@@ -11,9 +10,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// probeTimeout bounds the delay that a probe adds to a statement.
-const probeTimeout = time.Second
-
 // probeKey holds the pool of a statement whose old numbers are worth looking up.
 type probeKey struct{}
 
@@ -21,11 +17,8 @@ type probeKey struct{}
 func (r *Reporter) probe(ctx context.Context, pool catalog.Conn, read func(context.Context, catalog.Conn)) {
 	if r.cluster.dialect != sqlplan.MySQL {
 		read(ctx, pool)
-	} else if spare := r.cluster.home.spareIf(ctx, true); spare != nil {
-		defer spare.Close()
-		bounded, cancel := context.WithTimeout(ctx, probeTimeout)
-		defer cancel()
-		read(bounded, spare)
+	} else {
+		r.cluster.home.aside(ctx, read)
 	}
 }
 
