@@ -113,7 +113,7 @@ func TestTheReportChangesNothing(t *testing.T) {
 		plain, _ := oneLegacyDatabase(t, e, gorm.Config{})
 		db, _ := oneLegacyDatabase(t, e, gorm.Config{})
 		reporter, calls := reportOn(t, db, legacyTables()), oldCalls()
-		calls["create"] = shown(func(db *gorm.DB, s *Sale) *gorm.DB { s.BuyerID = 1; return db.Create(s) })
+		calls["create"] = shown(func(db *gorm.DB, s *Sale) *gorm.DB { s.BuyerID, s.SaleNo = 1, "new"; return db.Create(s) })
 		for _, call := range slices.Sorted(maps.Keys(calls)) {
 			want, wantErr := calls[call](plain)
 			got, err := calls[call](db)
