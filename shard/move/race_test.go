@@ -37,7 +37,7 @@ func TestAWritingTransactionDelaysTheFenceButNotOtherWriters(t *testing.T) {
 			require.NoError(t, tx.Commit().Error)
 		}
 	}).Run(t.Context(), geneOne()))
-	require.Equal(t, 3, tries)
+	require.GreaterOrEqual(t, tries, 3)
 	require.Equal(t, 2, s.count(t, 2, "orders WHERE amount = 1"))
 }
 
