@@ -27,9 +27,9 @@ func (c *Cluster) checkExisting(ctx context.Context) error {
 	for _, s := range c.slots {
 		db := c.catalogOn(s.db.pool)
 		for _, t := range c.inOrder {
-			exists, err := c.checkColumns(ctx, s, db, t)
-			if exists && err == nil && !t.Opaque {
-				err = errors.Join(c.checkSample(ctx, s, db, t), errors.Join(c.checkStoredIndexes(ctx, s, db, t)...))
+			stored, err := c.checkColumns(ctx, s, db, t)
+			if len(stored) > 0 && err == nil && !t.Opaque {
+				err = errors.Join(c.checkSample(ctx, s, db, t, stored), errors.Join(c.checkStoredIndexes(ctx, s, db, t)...))
 			}
 			errs = append(errs, err)
 		}
@@ -50,38 +50,24 @@ func (c *Cluster) checkStoredIndexes(ctx context.Context, s *slot, db catalog.DB
 	return errs
 }
 
-func (c *Cluster) checkSample(ctx context.Context, s *slot, db catalog.DB, t *table) error {
-	stored, err := db.Columns(ctx, t.Name+s.suffix)
-	if err != nil {
-		return err
-	}
+func (c *Cluster) checkSample(ctx context.Context, s *slot, db catalog.DB, t *table, stored []catalog.StoredColumn) error {
 	names := make([]string, len(t.Carriers))
 	for i, column := range t.Carriers {
 		if names[i] = "NULL"; slices.ContainsFunc(stored, func(actual catalog.StoredColumn) bool { return strings.EqualFold(actual.Name, column.Name) }) {
 			names[i] = catalog.Quote(column.Name)
 		}
 	}
-	rows, err := db.Conn.QueryContext(ctx, fmt.Sprintf("SELECT %s FROM %s LIMIT %d", strings.Join(names, ", "), catalog.Quote(t.Name+s.suffix), sampleRows))
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
 	values, targets := make([]sql.NullString, len(names)), make([]any, len(names))
 	for i := range targets {
 		targets[i] = &values[i]
 	}
-	for rows.Next() {
-		if err := rows.Scan(targets...); err != nil {
-			return err
-		}
+	query := fmt.Sprintf("SELECT %s FROM %s LIMIT %d", strings.Join(names, ", "), catalog.Quote(t.Name+s.suffix), sampleRows)
+	return catalog.Each(ctx, db.Conn, query, nil, targets, func() error {
 		if t.hasKey() && !values[0].Valid {
 			return t.invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Carriers[0].Name), c.addKey(t, stored))
 		}
-		if err := c.checkSampledRow(s, t, values); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+		return c.checkSampledRow(s, t, values)
+	})
 }
 
 func (c *Cluster) checkSampledRow(s *slot, t *table, values []sql.NullString) error {

@@ -139,19 +139,14 @@ func (t *table) keysSQL(column *sqlplan.Column, numbers []string) (query string,
 
 // readKeys runs a query of keysSQL. A key that is NULL comes back empty.
 func readKeys(ctx context.Context, on catalog.Conn, query string, args []any) (found [][2]string, err error) {
-	rows, err := on.QueryContext(ctx, query, args...)
-	if err != nil {
+	var number, key sql.NullString
+	if err := catalog.Each(ctx, on, query, args, []any{&number, &key}, func() error {
+		found = append(found, [2]string{number.String, key.String})
+		return nil
+	}); err != nil {
 		return nil, err
 	}
-	defer rows.Close()
-	for rows.Next() {
-		var number, key sql.NullString
-		if err := rows.Scan(&number, &key); err != nil {
-			return nil, err
-		}
-		found = append(found, [2]string{number.String, key.String})
-	}
-	return found, rows.Err()
+	return found, nil
 }
 
 // askShards needs every shard's answer, unless the column is unique and all numbers turn up.

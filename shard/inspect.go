@@ -32,11 +32,11 @@ func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB, entry cat
 			return mismatch(s, "the table %q is recorded as %q, not %q; correct the config, or once all rows obey the new one, delete its row from shardgene_tables",
 				t.Name, definition, t.definition)
 		}
-		exists, err := c.checkColumns(ctx, s, db, t)
+		stored, err := c.checkColumns(ctx, s, db, t)
 		if err != nil {
 			return err
 		}
-		complete = complete && exists
+		complete = complete && len(stored) > 0
 	}
 	for _, t := range c.tables {
 		if _, ok := recorded[t.Name]; !ok && db.Conn == s.db.pool {
@@ -51,10 +51,11 @@ func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB, entry cat
 }
 
 // checkColumns refuses MySQL columns that would cut a number, or match values of different genes.
-func (c *Cluster) checkColumns(ctx context.Context, s *slot, db catalog.DB, t *table) (exists bool, err error) {
+// It returns the table's columns, and none if it does not exist.
+func (c *Cluster) checkColumns(ctx context.Context, s *slot, db catalog.DB, t *table) ([]catalog.StoredColumn, error) {
 	stored, err := db.Columns(ctx, t.Name+s.suffix)
 	if err != nil || c.dialect != sqlplan.MySQL {
-		return len(stored) > 0, err
+		return stored, err
 	}
 	// One ALTER for all, since each rebuilds the table.
 	var problems, changes []string
@@ -69,10 +70,10 @@ func (c *Cluster) checkColumns(ctx context.Context, s *slot, db catalog.DB, t *t
 		}
 	}
 	if len(problems) > 0 {
-		return true, t.invalid(fmt.Sprintf("on shard %q %s", s.name, strings.Join(problems, ", and ")),
+		return stored, t.invalid(fmt.Sprintf("on shard %q %s", s.name, strings.Join(problems, ", and ")),
 			fmt.Sprintf("run ALTER TABLE %s %s; drop any foreign key on such a column first", catalog.Quote(t.Name+s.suffix), strings.Join(changes, ", ")))
 	}
-	return len(stored) > 0, nil
+	return stored, nil
 }
 
 func columnProblem(column *sqlplan.Column, actual catalog.StoredColumn) (problem, want string) {

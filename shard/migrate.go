@@ -71,7 +71,7 @@ func (c *Cluster) migrate(ctx context.Context, s *slot, tables bool) error {
 			return err
 		}
 	}
-	return c.createCatalog(ctx, s)
+	return c.catalogOn(s.db.pool).Create(ctx)
 }
 
 func (c *Cluster) migrateTables(ctx context.Context, s *slot, pool gorm.ConnPool) error {
@@ -80,15 +80,6 @@ func (c *Cluster) migrateTables(ctx context.Context, s *slot, pool gorm.ConnPool
 		return err
 	}
 	return db.WithContext(ctx).AutoMigrate(models...)
-}
-
-func (c *Cluster) createCatalog(ctx context.Context, s *slot) error {
-	for _, ddl := range catalog.DDL(c.dialect) {
-		if _, err := s.db.pool.ExecContext(ctx, ddl); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // DDL returns the statements that set up an empty database as the named shard,

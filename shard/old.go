@@ -43,14 +43,18 @@ func (c *conn) locate(ctx context.Context, r *route, pinned bool) error {
 		}, none)
 	}
 	r.found = map[*sqlplan.Column]sqlplan.Genes{}
-	everything, undivided := c.undivided(ctx)
-	for column, old := range numbers {
-		genes := everything
-		if needsGene || !undivided {
-			var err error
-			if genes, err = c.find(ctx, r.plan, column, old); err != nil {
-				return err
+	if !needsGene {
+		if everything, ok := c.undivided(ctx); ok {
+			for column := range numbers {
+				r.found[column] = everything
 			}
+			return nil
+		}
+	}
+	for column, old := range numbers {
+		genes, err := c.find(ctx, r.plan, column, old)
+		if err != nil {
+			return err
 		}
 		r.found[column] = genes
 	}

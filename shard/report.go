@@ -125,9 +125,9 @@ func (r *Reporter) inspect(db *gorm.DB) (errs []error) {
 	today, stored := &slot{name: Home}, c.catalogOn(unprepared(db.ConnPool))
 	var names []string
 	for _, t := range c.inOrder {
-		exists, err := c.checkColumns(ctx, today, stored, t)
-		if errs, names = append(errs, err), append(names, t.Name); exists && t.hasKey() {
-			errs = append(errs, c.checkSample(ctx, today, stored, t))
+		columns, err := c.checkColumns(ctx, today, stored, t)
+		if errs, names = append(errs, err), append(names, t.Name); len(columns) > 0 && t.hasKey() {
+			errs = append(errs, c.checkSample(ctx, today, stored, t, columns))
 		}
 		errs = append(errs, c.checkStoredIndexes(ctx, today, stored, t)...)
 	}

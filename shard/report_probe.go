@@ -49,12 +49,7 @@ func (r *Reporter) alreadySaved(db *gorm.DB) bool {
 	found := int64(len(keys))
 	count := matchingKeys(db, fields, keys).Session(&gorm.Session{DryRun: true, Logger: logger.Discard}).Count(new(int64)).Statement
 	r.probe(count.Context, unprepared(db.Statement.ConnPool), func(ctx context.Context, on catalog.Conn) {
-		if rows, err := on.QueryContext(ctx, count.SQL.String(), count.Vars...); err == nil { //nolint:rowserrcheck // found then stays
-			defer rows.Close()
-			if rows.Next() {
-				_ = rows.Scan(&found)
-			}
-		}
+		_ = catalog.Each(ctx, on, count.SQL.String(), count.Vars, []any{&found}, func() error { return nil }) // on failure found stays
 	})
 	return found == int64(len(keys))
 }

@@ -89,12 +89,13 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, query string, a
 		if w.creating != nil {
 			via.freshNumbers = true
 			for _, row := range recordsOf(w.creating) {
-				if _, _, err := c.geneAndTag(t, row, row.appendValues(nil, t)); err != nil {
+				values := row.appendValues(nil, t)
+				if _, _, err := c.geneAndTag(t, row, values); err != nil {
 					return route{}, err
 				}
-				via.freshNumbers = via.freshNumbers && !slices.ContainsFunc(t.Carriers, func(column *sqlplan.Column) bool {
-					return column.Role == sqlplan.Number && !row.get(column).blank()
-				})
+				for i, column := range t.Carriers {
+					via.freshNumbers = via.freshNumbers && (column.Role != sqlplan.Number || values[i].blank())
+				}
 			}
 		}
 	}

@@ -10,8 +10,11 @@ func (f *File) HasOld() bool { return f.OldBelow > 0 || f.OldPattern != nil }
 
 // IsOld tells that a number, as text, carries no gene.
 func (f *File) IsOld(number string) bool {
+	if !f.HasOld() {
+		return false
+	}
 	id, err := orderno.Parse(number)
-	return f.HasOld() && (err != nil || id < f.OldBelow || (f.OldPattern != nil && f.OldPattern.MatchString(number)))
+	return err != nil || id < f.OldBelow || (f.OldPattern != nil && f.OldPattern.MatchString(number))
 }
 
 // Parent returns the table and the number that a child's parent column holds,

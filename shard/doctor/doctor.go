@@ -146,8 +146,11 @@ func (e *exam) reach(ctx context.Context, subject string, dsn config.DSN) *gorm.
 func (e *exam) hasOld() bool { return e.file.HasOld() || e.IsOld != nil }
 
 func (e *exam) isOld(number string) bool {
+	if old := e.file.IsOld(number); old || e.IsOld == nil {
+		return old
+	}
 	id, err := orderno.Parse(number)
-	return e.file.IsOld(number) || (e.IsOld != nil && (err != nil || e.IsOld(id)))
+	return err != nil || e.IsOld(id)
 }
 
 func (e *exam) mysql() bool { return e.file.Driver == "mysql" }

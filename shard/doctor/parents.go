@@ -78,30 +78,22 @@ func (f *family) check(ctx context.Context, p *patient) {
 }
 
 func (f *family) scan(ctx context.Context, p *patient) error {
-	rows, err := p.db.ConnPool.QueryContext(ctx, catalog.Strays(
+	strays := catalog.Strays(
 		catalog.Link{Table: f.child.Name + p.Suffix, Key: f.child.Key, Number: f.column},
-		catalog.Link{Table: f.parent.Name + p.Suffix, Key: f.parent.Key, Number: f.number}))
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for err == nil && rows.Next() {
-		var number, key string
-		var parentKey sql.NullString
-		switch err = rows.Scan(&number, &key, &parentKey); {
-		case err != nil:
+		catalog.Link{Table: f.parent.Name + p.Suffix, Key: f.parent.Key, Number: f.number})
+	var number, key string
+	var parentKey sql.NullString
+	if err := catalog.Each(ctx, p.db.ConnPool, strays, nil, []any{&number, &key, &parentKey}, func() error {
+		switch {
 		case parentKey.Valid:
 			f.compare(number, key, parentKey.String)
 		case number != "" && number != "0" && f.isOld(number):
 			if f.orphans[number] = append(f.orphans[number], key); len(f.orphans) == orphansPerQuery {
-				err = f.lookElsewhere(ctx)
+				return f.lookElsewhere(ctx)
 			}
 		}
-	}
-	if err != nil {
-		return err
-	}
-	if err := rows.Err(); err != nil {
+		return nil
+	}); err != nil {
 		return err
 	}
 	return f.lookElsewhere(ctx)

@@ -67,6 +67,7 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 	defer rows.Close()
 	var misplaced, keyless int
 	var empty string
+	withChildren := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !e.hasOld() || !e.hasChildren(table, name) })
 	var examples, keylessExamples []string
 	for rows.Next() && !t.failed(rows.Scan(targets...)) {
 		if count++; count%progressEvery == 0 && e.Progress != nil {
@@ -79,7 +80,7 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 			continue
 		}
 		for i, name := range names {
-			if values[i].Valid && (values[i].String == "" || values[i].String == "0") && e.hasOld() && e.hasChildren(table, name) {
+			if values[i].Valid && (values[i].String == "" || values[i].String == "0") && slices.Contains(withChildren, name) {
 				empty = name
 			}
 		}

@@ -36,16 +36,12 @@ func (m *Mover) Abort(ctx context.Context) (aborted []Move, err error) {
 
 // withShard locks one shard, and reads its catalog.
 func (m *Mover) withShard(ctx context.Context, name string, do func(*session) error) error {
-	s, err := m.site(name)
-	if err != nil {
-		return err
-	}
-	held, err := m.lock(ctx, s)
+	held, err := m.lock(ctx, name)
 	if err != nil {
 		return err
 	}
 	defer held.close()
-	if err := m.read(ctx, s); err != nil {
+	if err := m.read(ctx, held.site); err != nil {
 		return err
 	}
 	return do(held)

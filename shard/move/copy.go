@@ -109,7 +109,7 @@ func (j *job) eachChange(ctx context.Context, visit func(*table, []row) error, d
 		var name string
 		var encoded []byte
 		keys := map[string][]row{}
-		err := each(ctx, j.source.conn, "SELECT id, table_name, row_key FROM shardgene_changes WHERE move = ? AND id > ? ORDER BY id LIMIT ?",
+		err := catalog.Each(ctx, j.source.conn, "SELECT id, table_name, row_key FROM shardgene_changes WHERE move = ? AND id > ? ORDER BY id LIMIT ?",
 			[]any{j.id, cursor, changesPerBatch}, []any{&cursor, &name, &encoded}, func() (err error) {
 				key := row(bytes.Split(encoded, []byte(",")))
 				for i := 0; i < len(key) && err == nil; i++ {

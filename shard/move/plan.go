@@ -126,7 +126,7 @@ func (m *Mover) countRows(ctx context.Context, owners []string) ([]int64, error)
 			}
 			var gene int
 			var n int64
-			err := each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", m.geneSQL(t, ""), catalog.Quote(t.Name+s.Suffix)),
+			err := catalog.Each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", m.geneSQL(t, ""), catalog.Quote(t.Name+s.Suffix)),
 				nil, []any{&gene, &n}, func() error {
 					if gene >= 0 && owners[gene] == s.Name {
 						counts[gene] += n

@@ -10,7 +10,6 @@ import (
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // tables describes a shard's sharded tables, and refuses those whose rows a move could not follow.
@@ -120,10 +119,8 @@ func (j *job) createLike(ctx context.Context, t *table) error {
 
 func (j *job) registerTarget(ctx context.Context) error {
 	db, name := j.target.catalog(), j.target.Name
-	for _, ddl := range catalog.DDL(sqlplan.MySQL) {
-		if _, err := db.Conn.ExecContext(ctx, ddl); err != nil {
-			return err
-		}
+	if err := db.Create(ctx); err != nil {
+		return err
 	}
 	for _, t := range j.tables {
 		if err := db.AddTable(ctx, name, t.Name, catalog.Definition(t.Key, t.Numbers, t.Parents)); err != nil {

@@ -33,11 +33,7 @@ func (m *Mover) withJob(ctx context.Context, move Move, do func(*job) error) err
 	}
 	var sessions []*session
 	for _, name := range [...]string{move.From, move.To} {
-		s, err := m.site(name)
-		if err != nil {
-			return err
-		}
-		held, err := m.lock(ctx, s)
+		held, err := m.lock(ctx, name)
 		if err != nil {
 			return err
 		}

@@ -32,28 +32,10 @@ func isError(err error, numbers ...int) bool {
 	return slices.Contains(numbers, found)
 }
 
-// each scans every row into dest and calls visit.
-func each(ctx context.Context, conn catalog.Conn, query string, args, dest []any, visit func() error) error {
-	rows, err := conn.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := rows.Scan(dest...); err != nil {
-			return err
-		}
-		if err := visit(); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
 // texts returns a query's one column.
 func texts(ctx context.Context, conn catalog.Conn, query string, args ...any) (all []string, err error) {
 	var text string
-	err = each(ctx, conn, query, args, []any{&text}, func() error { all = append(all, text); return nil })
+	err = catalog.Each(ctx, conn, query, args, []any{&text}, func() error { all = append(all, text); return nil })
 	return all, err
 }
 
@@ -81,7 +63,11 @@ func (s *site) connect(ctx context.Context) (*session, error) {
 }
 
 // lock fails with ErrBusy if another mover holds the shard.
-func (m *Mover) lock(ctx context.Context, s *site) (*session, error) {
+func (m *Mover) lock(ctx context.Context, name string) (*session, error) {
+	s, err := m.site(name)
+	if err != nil {
+		return nil, err
+	}
 	held, err := s.connect(ctx)
 	if err != nil {
 		return nil, s.wrap(err)

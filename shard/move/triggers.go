@@ -49,7 +49,7 @@ END`, name, event, t.on(s), steps)}
 func triggersOn(ctx context.Context, s *site) (map[string]string, error) {
 	tables := map[string]string{}
 	var name, table string
-	err := each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'",
+	err := catalog.Each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'",
 		nil, []any{&name, &table}, func() error { tables[name] = table; return nil })
 	return tables, err
 }

@@ -90,6 +90,16 @@ func DDL(dialect sqlplan.Dialect) []string {
 	}
 }
 
+// Create creates the catalog's tables if they are missing.
+func (db DB) Create(ctx context.Context) error {
+	for _, ddl := range DDL(db.Dialect) {
+		if _, err := db.Conn.ExecContext(ctx, ddl); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (db DB) pick(mysql, sqlite string) string {
 	if db.Dialect == sqlplan.MySQL {
 		return mysql
@@ -97,9 +107,13 @@ func (db DB) pick(mysql, sqlite string) string {
 	return sqlite
 }
 
-// each scans every row into dest and calls visit.
 func (db DB) each(ctx context.Context, query string, args, dest []any, visit func()) error {
-	rows, err := db.Conn.QueryContext(ctx, query, args...)
+	return Each(ctx, db.Conn, query, args, dest, func() error { visit(); return nil })
+}
+
+// Each scans every row into dest and calls visit, until that fails.
+func Each(ctx context.Context, conn Conn, query string, args, dest []any, visit func() error) error {
+	rows, err := conn.QueryContext(ctx, query, args...)
 	if err != nil {
 		return err
 	}
@@ -108,7 +122,9 @@ func (db DB) each(ctx context.Context, query string, args, dest []any, visit fun
 		if err := rows.Scan(dest...); err != nil {
 			return err
 		}
-		visit()
+		if err := visit(); err != nil {
+			return err
+		}
 	}
 	return rows.Err()
 }
