@@ -78,7 +78,8 @@ func failures(t *testing.T, file *config.File) (text string) {
 }
 
 func TestARunningShopEndsOnThreeShards(t *testing.T) {
-	ctx, server := t.Context(), testserver.StartMySQL(t)
+	// A row lock and an ALTER's table lock can form a cycle that MySQL ends only by this timeout.
+	ctx, server := t.Context(), testserver.StartMySQL(t, "--innodb-lock-wait-timeout=3")
 	dsns := []string{server.NewDatabase(t), server.NewDatabase(t), server.NewDatabase(t)}
 	// The instances' clocks are set forward once the deploy is over.
 	boundary, ahead := time.Now().Add(time.Hour), new(atomic.Int64)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -199,7 +200,7 @@ func errorNumber(err error) (number int) {
 
 // retryable tells what leaves nothing behind: a moved gene, a deadlock, or a snapshot from before an ALTER.
 func retryable(err error) bool {
-	return errors.Is(err, shard.ErrMoved) || errorNumber(err) == 1213 || errorNumber(err) == 1412
+	return errors.Is(err, shard.ErrMoved) || slices.Contains([]int{1205, 1213, 1412}, errorNumber(err))
 }
 
 // run lets every clerk take some steps.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -20,49 +21,90 @@ import (
 // MySQL is a running mysqld whose root has no password.
 type MySQL struct{ *Process }
 
-func findMySQL(t testing.TB) string {
+func find(t testing.TB, program, how string) string {
 	t.Helper()
-	path, err := exec.LookPath("mysqld")
+	path, err := exec.LookPath(program)
 	if err != nil {
-		missing(t, "no mysqld on PATH; get one with: micromamba create -y -p DIR -c conda-forge mysql-server=8.4, and add DIR/bin to PATH")
+		missing(t, "no "+program+" on PATH; "+how)
 	}
-	path, err = filepath.EvalSymlinks(path) // mysqld finds its plugins beside itself
+	path, err = filepath.EvalSymlinks(path) // a server finds its plugins beside itself
 	require.NoError(t, err)
 	return path
+}
+
+func findMySQL(t testing.TB) string {
+	t.Helper()
+	return find(t, "mysqld", "get one with: micromamba create -y -p DIR -c conda-forge mysql-server=8.4, and add DIR/bin to PATH")
+}
+
+// flavor is what sets one kind of server apart.
+type flavor struct {
+	// storage holds options for setting up and for serving, and serving those for the latter alone.
+	storage, serving []string
+	initialize       bool
+}
+
+func mysql8() flavor {
+	return flavor{
+		storage:    []string{"--innodb-flush-method=nosync", "--innodb-redo-log-capacity=32M"},
+		serving:    []string{"--mysqlx=OFF", "--collation-server=utf8mb4_0900_ai_ci"}, // as in Oracle's builds
+		initialize: true,
+	}
 }
 
 // StartMySQL starts a server for one test. The options override the defaults.
 func StartMySQL(t testing.TB, options ...string) *MySQL {
 	t.Helper()
-	server, err := startMySQL(findMySQL(t), options)
+	return startForTest(t, findMySQL(t), mysql8(), options)
+}
+
+// StartMySQL57 starts MySQL 5.7 for one test.
+func StartMySQL57(t testing.TB) *MySQL {
+	t.Helper()
+	return startForTest(t, find(t, "mysqld-5.7", "link that name to the mysqld of conda-forge's mysql=5.7"), flavor{initialize: true}, nil)
+}
+
+// StartMariaDB starts MariaDB for one test. It has no accounts, and lets anyone in.
+func StartMariaDB(t testing.TB) *MySQL {
+	t.Helper()
+	return startForTest(t, find(t, "mariadbd", "Debian's mariadb-server-core has it"), flavor{serving: []string{"--skip-grant-tables"}}, nil)
+}
+
+func startForTest(t testing.TB, program string, kind flavor, options []string) *MySQL {
+	t.Helper()
+	server, err := startMySQL(program, kind, options)
 	require.NoError(t, err)
 	t.Cleanup(server.remove)
 	return server
 }
 
-func startMySQL(mysqld string, options []string) (*MySQL, error) {
+func startMySQL(program string, kind flavor, options []string) (*MySQL, error) {
 	p, err := newProcess()
 	if err != nil {
 		return nil, err
 	}
-	server := &MySQL{p}
+	server, data := &MySQL{p}, filepath.Join(p.dir, "data")
 	// Commits reach the operating system, so they survive a kill, but not the disk, which is slow.
-	base := []string{
-		mysqld, "--no-defaults", "--datadir=" + filepath.Join(p.dir, "data"), "--innodb-flush-method=nosync",
-		"--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=OFF", "--innodb-redo-log-capacity=32M", "--sync-binlog=0",
-	}
+	base := append([]string{"--no-defaults", "--datadir=" + data, "--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0", "--sync-binlog=0"}, kind.storage...)
 	if os.Geteuid() == 0 {
 		base = append(base, "--user=root")
 	}
-	if output, err := Command(mysqld, slices.Concat(base[1:], []string{"--initialize-insecure"})...).CombinedOutput(); err != nil {
-		p.remove()
-		return nil, fmt.Errorf("initializing mysqld: %w\n%s", err, output)
+	// This one option cannot change once the data exists.
+	if i := slices.IndexFunc(options, func(option string) bool { return strings.HasPrefix(option, "--lower-case-table-names") }); i >= 0 {
+		base = append(base, options[i])
 	}
-	p.argv = slices.Concat(base, []string{
+	var output []byte
+	if err = os.Mkdir(data, 0o700); err == nil && kind.initialize {
+		output, err = Command(program, slices.Concat(base, []string{"--initialize-insecure"})...).CombinedOutput()
+	}
+	if err != nil {
+		p.remove()
+		return nil, fmt.Errorf("initializing %s: %w\n%s", program, err, output)
+	}
+	p.argv = slices.Concat([]string{program}, base, []string{
 		"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(p.port), "--socket=" + filepath.Join(p.dir, "socket"),
-		"--mysqlx=OFF", "--skip-log-bin", "--performance-schema=OFF", "--max-connections=1000",
-		"--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci", // as in Oracle's builds
-	}, options)
+		"--skip-log-bin", "--performance-schema=OFF", "--max-connections=1000", "--character-set-server=utf8mb4",
+	}, kind.serving, options)
 	p.ready = func(ctx context.Context) error { return server.exec(ctx, "DO 1") }
 	if err := p.Start(); err != nil {
 		p.remove()
@@ -121,7 +163,7 @@ type SharedMySQL struct {
 func (s *SharedMySQL) Get(t testing.TB) *MySQL {
 	t.Helper()
 	mysqld := findMySQL(t)
-	s.once.Do(func() { s.server, s.err = startMySQL(mysqld, nil) })
+	s.once.Do(func() { s.server, s.err = startMySQL(mysqld, mysql8(), nil) })
 	require.NoError(t, s.err)
 	return s.server
 }
@@ -131,4 +173,14 @@ func (s *SharedMySQL) Stop() {
 	if s.server != nil {
 		s.server.remove()
 	}
+}
+
+// AddNewYork teaches the server the time zone America/New_York, for 2025 alone.
+// Its clocks skip from 02:00 to 03:00 on 9 March, and repeat 01:00 to 02:00 on 2 November.
+func (m *MySQL) AddNewYork(t testing.TB) {
+	t.Helper()
+	m.Exec(t, "INSERT IGNORE INTO mysql.time_zone VALUES (1, 'N')",
+		"INSERT IGNORE INTO mysql.time_zone_name VALUES ('America/New_York', 1)",
+		"INSERT IGNORE INTO mysql.time_zone_transition_type VALUES (1, 0, -18000, 0, 'EST'), (1, 1, -14400, 1, 'EDT')",
+		"INSERT IGNORE INTO mysql.time_zone_transition VALUES (1, 1741503600, 1), (1, 1762063200, 0)")
 }
