@@ -108,10 +108,11 @@ func (c *Counter) advance(ctx context.Context, stripe int, size func(Row) int64)
 			skips = max(skips, 1)
 		}
 		low = max(row.Max, seen, 0)
-		if skips > (ceiling-low)/cfg.FailoverSkip || size(row) > ceiling-low-skips*cfg.FailoverSkip {
+		extra := siblingMargin(row, cfg.FailoverSkip)
+		if room := ceiling - low - extra; skips > room/cfg.FailoverSkip || size(row) > room-skips*cfg.FailoverSkip {
 			return 0, 0, setup.Wrong("the counter is at %d and would pass 63 bits; use a new tag", low)
 		}
-		low += skips * cfg.FailoverSkip
+		low += skips*cfg.FailoverSkip + extra
 		high = low + size(row)
 		if swapped, err := store.SwapCounter(ctx, row, high); err != nil {
 			return 0, 0, err
@@ -127,6 +128,18 @@ func (c *Counter) advance(ctx context.Context, stripe int, size func(Row) int64)
 		return low, high, nil
 	}
 	return 0, 0, ctx.Err()
+}
+
+// siblingMargin is added to the skip after a failover. Two replicas that are
+// promoted in turn may know nothing of each other, and equal skips would give
+// them the same ids. So the margin grows with the time, by a whole skip an hour
+// and by at least 1 a millisecond, and starts again at 0 when it reaches a skip.
+func siblingMargin(row Row, skip int64) int64 {
+	if row.MissedFailovers == 0 {
+		return 0
+	}
+	period := min(skip, time.Hour.Milliseconds())
+	return max(row.Now.UnixMilli(), 0) % period * (skip / period)
 }
 
 // Stats is a snapshot of one counter.

@@ -56,7 +56,8 @@ type Config struct {
 	// fetched, above 0 and at most 1. The default is 0.8.
 	PrefetchAt float64
 	// FailoverSkip is how far a counter jumps when it is seen to go backwards
-	// or its database has become another server. The default is 100 × MaxStep.
+	// or its database has become another server; in the second case it jumps up
+	// to twice as far. The default is 100 × MaxStep.
 	FailoverSkip int64
 	// StoreTimeout bounds one try on one database. The default is 3 s.
 	StoreTimeout time.Duration

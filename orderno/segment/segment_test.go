@@ -184,6 +184,28 @@ func TestLostUpdatesAreSkipped(t *testing.T) {
 	})
 }
 
+func TestASiblingThatIsPromotedLaterSkipsFurther(t *testing.T) {
+	for _, cfg := range []segment.Config{{}, {Step: 10, MaxStep: 100}} {
+		synctest.Test(t, func(t *testing.T) {
+			// Two replicas of one primary, neither of which hears of the other.
+			promoted := func() []int64 {
+				cfg.Store = newStore()
+				_, before := open(t, cfg)
+				draw(t, before, 1)
+				cfg.Store.(*storetest.Memory).Replicate()
+				cfg.Store.(*storetest.Memory).Failover()
+				_, after := open(t, cfg)
+				return draw(t, after, 3)
+			}
+			first := promoted()
+			time.Sleep(time.Second)
+			second := promoted()
+			require.Greater(t, second[0], first[2])
+			require.Less(t, second[0], 2*first[0])
+		})
+	}
+}
+
 func TestAnyOneStripeSuffices(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		stores := []*storetest.Memory{newStore(), newStore(), newStore()}

@@ -29,7 +29,7 @@ func (s *Store) SwapLease(ctx context.Context, space string, seen orderno.LeaseS
 	// A mark that only stays where it was, while the store's clock is back, is no longer window.
 	window := lease.ReservedUntil.Sub(seen.Now)
 	if lease.Owner != "" && window > seen.LongestWindow && raises(seen, lease) {
-		if _, err := s.exec(ctx, "UPDATE shardgene_store SET longest_window = ? WHERE longest_window < ?", window.Milliseconds(), window.Milliseconds()); err != nil {
+		if _, err := s.exec(ctx, "UPDATE shardgene_store SET longest_window = ? WHERE id = 1 AND longest_window < ?", window.Milliseconds(), window.Milliseconds()); err != nil {
 			return false, err
 		}
 	}

@@ -101,6 +101,10 @@ func (s *Store) DDL() []string {
 
 // Migrate creates the store's tables if they are missing. It does not create leaf_alloc.
 func (s *Store) Migrate(ctx context.Context) error {
+	// A server that cannot serve is refused before anything is created on it.
+	if err := s.query(ctx, "SELECT "+s.server, nil, []any{new(string)}, nil); err != nil {
+		return err
+	}
 	for _, statement := range s.DDL() {
 		if _, err := s.exec(ctx, statement); err != nil {
 			return err
@@ -152,11 +156,13 @@ func (s *Store) query(ctx context.Context, query string, args, dest []any, visit
 	return describe(rows.Err())
 }
 
-// describe knows a missing table by its text, since this package imports no driver.
+// describe knows a wrong set-up by its text, since this package imports no driver.
 func describe(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case strings.HasPrefix(err.Error(), "Error 1193") && strings.Contains(err.Error(), "server_uuid"):
+		return setup.Wrong("the server is MariaDB or a MySQL before 5.6, which has no server_uuid to tell a failover by; keep the store on MySQL 5.7 or later")
 	case strings.HasPrefix(err.Error(), "Error 1146") || strings.Contains(err.Error(), "no such table"):
 		return fmt.Errorf("%w: %w; call the store's Migrate, or run its DDL", setup.ErrWrong, err)
 	}
@@ -172,10 +178,13 @@ type state struct {
 	longestWindow time.Duration
 }
 
+// maxServerChanges is how often in a row another server may answer than the one just noted. A failover explains one or two.
+const maxServerChanges = 8
+
 // state reads the store's row, and notes there if another server now answers.
 // Every later swap names the server, so none can land on one that is not noted.
 func (s *Store) state(ctx context.Context) (state, error) {
-	for {
+	for range maxServerChanges {
 		var st state
 		var found, now, failoverAt, longest int64
 		var recorded string
@@ -199,11 +208,12 @@ func (s *Store) state(ctx context.Context) (state, error) {
 			}
 			return st, nil
 		}
-		if _, err := s.exec(ctx, fmt.Sprintf("UPDATE shardgene_store SET server = %s, failovers = failovers + 1, failover_at = %s WHERE server <> %[1]s",
+		if _, err := s.exec(ctx, fmt.Sprintf("UPDATE shardgene_store SET server = %s, failovers = failovers + 1, failover_at = %s WHERE id = 1 AND server <> %[1]s",
 			s.server, s.now)); err != nil {
 			return st, err
 		}
 	}
+	return state{}, setup.Wrong("reads and writes reach different servers, as behind a proxy that sends SELECTs to a replica; send all of the store's statements to the primary")
 }
 
 // Record stores value under key unless the key has one, and returns the key's

@@ -2,6 +2,7 @@ package config_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/internal/testserver"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
 )
@@ -64,6 +66,35 @@ func TestAFileIsReadHoweverItWasSaved(t *testing.T) {
 	asJSON, err := json.Marshal(want)
 	require.NoError(t, err)
 	require.NotContains(t, fmt.Sprintf("%v %+v %#v %s", want, want, want, asJSON), "hunter2")
+}
+
+func TestMergeKeys(t *testing.T) {
+	const start = "driver: sqlite\nhome: h\nshards:\n  - &first {name: a, dsn: one, suffix: _0, pool: &small {max_open: 3, max_idle: 1}}\n"
+	file, err := load(t, start+`  - &second {name: b, <<: *first, suffix: _1, pool: {<<: [{max_idle: 2}, *small]}}
+  - &third {<<: [*second, *first, *third], name: c, dsn: two}`)
+	require.NoError(t, err)
+	spelled, err := load(t, start+`  - {name: b, dsn: one, suffix: _1, pool: {max_open: 3, max_idle: 2}}
+  - {name: c, dsn: two, suffix: _1, pool: {max_open: 3, max_idle: 2}}`)
+	require.NoError(t, err)
+	require.Equal(t, fmt.Sprint(spelled.Shards), fmt.Sprint(file.Shards))
+	require.Equal(t, file.Shards[0].DSN, file.Shards[1].DSN)
+
+	_, err = load(t, start+"  - {name: b, <<: first}")
+	require.ErrorContains(t, err, `:5: shards[1]: "<<" must be followed by the alias`)
+}
+
+func TestAZooKeeperMemberWithoutAnAddressStopsNothing(t *testing.T) {
+	// The empty label makes the name fail without a query to any name server.
+	file, err := load(t, fmt.Sprintf("driver: sqlite\nhome: h\nshards: {name: a, dsn: a}\nstores: {zookeeper: {servers: [gone..invalid, %q]}}", testserver.StartZooKeeper(t).Addr))
+	require.NoError(t, err)
+	for range 4 { // the client tries the members in random order
+		stores, err := file.OpenStores()
+		require.NoError(t, err)
+		gen, err := orderno.New(t.Context(), stores.GeneratorConfig())
+		require.NoError(t, err)
+		require.Equal(t, orderno.ModeClock, gen.Stats().Mode)
+		require.NoError(t, errors.Join(gen.Close(), stores.Close()))
+	}
 }
 
 func TestMistakesGiveTheirLineAndNoPassword(t *testing.T) {

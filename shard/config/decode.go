@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -120,8 +121,12 @@ func (d *decoder) mapping(at string, node *yaml.Node, into reflect.Value) error 
 	if node.Kind != yaml.MappingNode {
 		return d.errorAt(at, `must be "key: value" lines, with keys from: `+known)
 	}
+	pairs, ok := mergedPairs(node, map[*yaml.Node]bool{})
+	if !ok {
+		return d.errorAt(at, `"<<" must be followed by the alias of "key: value" lines, such as *first, or by a list of those`)
+	}
 	seen := map[string]bool{}
-	for pair := range slices.Chunk(node.Content, 2) {
+	for _, pair := range pairs {
 		key := pair[0].Value
 		field := slices.Index(keys, key)
 		if !plainWord.MatchString(key) {
@@ -141,6 +146,39 @@ func (d *decoder) mapping(at string, node *yaml.Node, into reflect.Value) error 
 		}
 	}
 	return nil
+}
+
+// mergedPairs returns a mapping's keys and values, with those that "<<" brings in.
+// Its own keys win, and then those of the earlier merge.
+func mergedPairs(node *yaml.Node, visited map[*yaml.Node]bool) (pairs [][]*yaml.Node, ok bool) {
+	var sources []*yaml.Node
+	for pair := range slices.Chunk(node.Content, 2) {
+		switch {
+		case pair[0].Tag != "!!merge":
+			pairs = append(pairs, pair)
+		case pair[1].Kind == yaml.SequenceNode:
+			sources = append(sources, pair[1].Content...)
+		default:
+			sources = append(sources, pair[1])
+		}
+	}
+	visited[node] = true
+	for _, source := range sources {
+		source = cmp.Or(source.Alias, source)
+		if visited[source] {
+			continue
+		}
+		inherited, ok := mergedPairs(source, visited)
+		if !ok {
+			return nil, false
+		}
+		for _, pair := range inherited {
+			if !slices.ContainsFunc(pairs, func(own []*yaml.Node) bool { return own[0].Value == pair[0].Value }) {
+				pairs = append(pairs, pair)
+			}
+		}
+	}
+	return pairs, node.Kind == yaml.MappingNode
 }
 
 func scalar(text string, into reflect.Value) (problem string) {

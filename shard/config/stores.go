@@ -65,7 +65,8 @@ func (s *StoreSet) open() (err error) {
 		return nil
 	}
 	// The generator logs what matters; the client would log each reconnection.
-	if s.zk, _, err = zk.Connect(spec.ZooKeeper.Servers, zooKeeperSession, zk.WithLogger(log.New(io.Discard, "", 0))); err != nil {
+	s.zk, _, err = zk.Connect(spec.ZooKeeper.Servers, zooKeeperSession, zk.WithLogger(log.New(io.Discard, "", 0)), zk.WithHostProvider(&ensemble{}))
+	if err != nil {
 		return err
 	}
 	s.Leases, err = zkstore.New(zkstore.Config{Conn: s.zk, Root: spec.ZooKeeper.Root})
