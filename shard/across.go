@@ -139,12 +139,14 @@ func (c *conn) readAcross(ctx context.Context, r route, read readFunc) (replay.R
 		}
 	}
 	parts := make([]replay.Result, len(r.slots))
+	callerCtx := ctx
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(c.cluster.cfg.MaxFanOut)
 	for i, s := range r.slots {
 		group.Go(func() error {
 			ctx := groupCtx
 			if c.tx != nil {
+				ctx = callerCtx // cancelling a statement closes its connection, and so ends the transaction
 				busy := &c.tx.joined(s.db).busy
 				busy.Lock()
 				defer busy.Unlock()
@@ -152,6 +154,9 @@ func (c *conn) readAcross(ctx context.Context, r route, read readFunc) (replay.R
 			pool, err := c.pool(ctx, s.target(), c.prepared)
 			if err == nil {
 				parts[i], err = read(ctx, pool, r.planFor(i).RenderMerge(s.suffix, r.args, perShard))
+			}
+			if err != nil && c.tx != nil {
+				c.tx.failedOn(s.db, err)
 			}
 			return s.failure(c.cluster, err)
 		})

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 
 	"gorm.io/gorm"
@@ -83,19 +84,27 @@ func loadedKeys(stmt *gorm.Statement, fields []*schema.Field) (keys [][]any) {
 		return nil
 	}
 	for _, row := range recordsOf(stmt) {
-		if row.values != nil {
+		key := loadedKey(stmt, fields, row)
+		if key == nil {
 			return nil
-		}
-		key := make([]any, len(fields))
-		for i, field := range fields {
-			var zero bool
-			if key[i], zero = field.ValueOf(stmt.Context, row.value); zero {
-				return nil
-			}
 		}
 		keys = append(keys, key)
 	}
 	return keys
+}
+
+func loadedKey(stmt *gorm.Statement, fields []*schema.Field, row record) []any {
+	if row.values != nil {
+		return nil
+	}
+	key := make([]any, len(fields))
+	for i, field := range fields {
+		var zero bool
+		if key[i], zero = field.ValueOf(stmt.Context, row.value); zero {
+			return nil
+		}
+	}
+	return key
 }
 
 // matchingKeys returns the query for the stored rows that have the keys.
@@ -116,6 +125,49 @@ func allStored(db *gorm.DB, fields []*schema.Field) bool {
 	}
 	var found int64
 	return db.AddError(matchingKeys(db, fields, keys).Count(&found).Error) != nil || found == int64(len(keys))
+}
+
+// leaveOutStored narrows such an upsert to the rows that are not stored yet, so that it can become
+// a plain INSERT. Children that were rolled back, or added beside loaded ones, are saved that way.
+// It does nothing if a stored row would change.
+func (c *Cluster) leaveOutStored(db *gorm.DB, t *table) (allNew bool, restore func()) {
+	stmt, restore := db.Statement, func() {}
+	fields, rows := c.loadedFields(stmt), stmt.ReflectValue
+	if fields == nil || len(fields) == len(stmt.Schema.PrimaryFields) {
+		return false, restore
+	}
+	if rows.Kind() != reflect.Slice {
+		return !slices.ContainsFunc(recordsOf(stmt), func(row record) bool { return storedElsewhere(db, t, fields, row) }), restore
+	}
+	missing := reflect.MakeSlice(rows.Type(), 0, rows.Len())
+	for i, row := range recordsOf(stmt) {
+		switch {
+		case isStored(db, fields, row):
+		case storedElsewhere(db, t, fields, row):
+			return false, restore
+		default:
+			missing = reflect.Append(missing, rows.Index(i))
+		}
+	}
+	if missing.Len() == 0 {
+		return false, restore
+	}
+	dest := stmt.Dest
+	stmt.ReflectValue, stmt.Dest = missing, missing.Interface()
+	return true, func() { stmt.ReflectValue, stmt.Dest = rows, dest }
+}
+
+// storedElsewhere tells that a row with the same primary key exists, under whichever parent.
+// A key without a gene column cannot be looked for; the INSERT then reports the duplicate.
+func storedElsewhere(db *gorm.DB, t *table, fields []*schema.Field, row record) bool {
+	primary := fields[:len(db.Statement.Schema.PrimaryFields)]
+	return slices.ContainsFunc(primary, t.carries) && isStored(db, primary, row)
+}
+
+func isStored(db *gorm.DB, fields []*schema.Field, row record) bool {
+	key := loadedKey(db.Statement, fields, row)
+	var found int64
+	return key != nil && (db.AddError(matchingKeys(db, fields, [][]any{key}).Count(&found).Error) != nil || found > 0)
 }
 
 // checkParentsStored refuses to go on to the children of a row that an upsert

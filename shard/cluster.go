@@ -12,6 +12,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/router"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -21,6 +23,7 @@ import (
 type Cluster struct {
 	cfg       Config
 	dialect   sqlplan.Dialect
+	kind      dialect.Dialect
 	slots     []*slot
 	databases []*database
 	// firstOwners is the config's gene map, which only seeds the catalog.
@@ -43,6 +46,11 @@ type Cluster struct {
 	plans  planCache
 	routes sync.Pool // of zero *route
 	replay replay.DB
+	// forwarded makes the prepared statements of sharded tables; see cachedPool.
+	forwarded replay.DB
+	settings  settings
+	// ended is a context that is always cancelled.
+	ended  context.Context
 	counts clusterCounts
 
 	closed     atomic.Bool
@@ -57,7 +65,9 @@ type slot struct {
 	word         atomic.Pointer[word]
 	// inspected is set once the shard's tables have been held against the config.
 	inspected atomic.Bool
-	counts    slotCounts
+	// keys holds each table's key as the shard stores it.
+	keys   atomic.Pointer[map[*sqlplan.Column]*catalog.StoredColumn]
+	counts slotCounts
 	// alone is the route to just this slot, made once.
 	alone []*slot
 }
@@ -78,7 +88,10 @@ func New(cfg Config) (*Cluster, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
 	}
 	c := newCluster(cfg)
-	c.replay = replay.Open()
+	c.replay, c.forwarded = replay.Open(), replay.Forwarding(&conn{cluster: c, prepared: true})
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	c.ended = ended
 	for _, s := range cfg.Shards {
 		if err := c.addShard(s); err != nil {
 			return nil, errors.Join(err, c.Close())
@@ -114,12 +127,14 @@ func (c *Cluster) addShard(s Shard) (err error) {
 	if c.dialect, err = dialectOf(s.Dialector); err != nil {
 		return fmt.Errorf("%w: shard %q %w", ErrInvalidConfig, s.Name, err)
 	}
+	c.kind, _ = dialect.Named(s.Dialector.Name())
 	i := slices.IndexFunc(c.databases, func(db *database) bool { return sameDialector(db.dialector, s.Dialector) })
 	if i < 0 {
 		db, err := openDatabase(s)
 		if err != nil {
 			return err
 		}
+		db.settings = &c.settings
 		i, c.databases = len(c.databases), append(c.databases, db)
 	}
 	c.databases[i].limit(s.Pool)
@@ -181,7 +196,7 @@ func (c *Cluster) Close() error {
 	}
 	c.stop()
 	c.refreshers.Wait()
-	errs := []error{c.replay.Close()}
+	errs := []error{c.replay.Close(), c.forwarded.Close()}
 	for _, db := range c.databases {
 		errs = append(errs, db.close())
 	}

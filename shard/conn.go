@@ -7,6 +7,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -19,8 +20,12 @@ type conn struct {
 	// foreign is a pool that the plugin does not control. It can serve only home.
 	foreign  gorm.ConnPool
 	prepared bool
-	// freshNumbers tells that all numbers in the INSERT were just issued.
-	freshNumbers bool
+	// cache is GORM's own statement cache, which serves home so that its Close frees those statements.
+	cache *gorm.PreparedStmtDB
+	// freshNumbers tells that all numbers in the INSERT were just issued, and newRows that none of its rows is stored yet.
+	freshNumbers, newRows bool
+	// inTransaction has old numbers looked up through the transaction's own connections, which see what it has deleted.
+	inTransaction bool
 	// explaining tells that the INSERT's numbers were left unfilled.
 	explaining bool
 }
@@ -33,7 +38,20 @@ func (p *rootPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (gorm.ConnP
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	if err := p.unrouted().db.checkOpen(p.cluster.ended); err != nil {
+		return nil, err
+	}
 	return p.begin(ctx, opts), nil
+}
+
+// cachedPool lies under GORM's statement cache in db.ConnPool, which prepares whatever a caller runs on it directly.
+type cachedPool struct{ *rootPool }
+
+func (p cachedPool) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	if p.cluster.plan(query).Table != nil {
+		return p.cluster.forwarded.Prepare(ctx, query)
+	}
+	return p.rootPool.PrepareContext(ctx, query)
 }
 
 func (c *conn) GetDBConn() (*sql.DB, error) {
@@ -70,10 +88,12 @@ func (c *conn) pool(ctx context.Context, to target, prepared bool) (gorm.ConnPoo
 			return nil, err
 		}
 		return p.tx, nil
-	case prepared:
-		return to.db.prepared(c.cluster.root.Config), nil
+	case !prepared || to.db.followsSettings():
+		return to.db.forApplication(), nil
+	case c.cache != nil && to.db == c.cluster.home:
+		return &gorm.PreparedStmtDB{ConnPool: to.db.pool, Mux: c.cache.Mux, Stmts: c.cache.Stmts}, nil
 	}
-	return to.db.pool, nil
+	return to.db.prepared(c.cluster.root.Config), nil
 }
 
 // PrepareContext is not reached by GORM's own calls. A prepared statement has
@@ -87,6 +107,13 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (*sql.Stmt, err
 	if err := c.admit(ctx, &r, query, nil, false); err != nil {
 		return nil, err
 	}
+	if c.tx != nil {
+		p, err := c.tx.joinByHand(ctx, &r)
+		if err != nil {
+			return nil, err
+		}
+		return p.tx.PrepareContext(ctx, query)
+	}
 	pool, err := c.pool(ctx, r.unrouted, false)
 	if err != nil {
 		return nil, err
@@ -96,16 +123,27 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (*sql.Stmt, err
 
 // admit routes a statement and checks it against the transaction, before anything is sent.
 func (c *conn) admit(ctx context.Context, r *route, query string, args []any, careful bool) error {
-	err := c.route(ctx, r, query, args)
+	r.plan = c.cluster.plan(query)
+	if c.tx != nil {
+		if err := c.tx.ready(r.plan); err != nil {
+			return err
+		}
+	}
+	err := c.route(ctx, r, args)
 	if err == nil {
 		err = c.guard(r, careful)
 	}
 	switch {
 	case err != nil:
+	case r.plan.NamedLock && len(r.slots) > 0 && !r.direct && (len(r.slots) > 1 || !r.target().db.sameAs(c.cluster.home)):
+		err = refuse(ErrUnsupported, r.table(), "a named lock on a shard would not keep out those who take it at home", "take the lock in a statement of its own")
 	case c.tx != nil:
 		err = c.tx.admit(ctx, r)
-	case len(r.slots) > 1 && r.plan.Kind == sqlplan.Write:
-		err = c.begin(ctx, nil).admit(ctx, r)
+	case r.plan.Reach == sqlplan.OneConnection && c.foreign == nil && !r.direct:
+		err = refuse(ErrUnsupported, "", "the statement would change one connection to home, and no shard",
+			"use db.Transaction, or db.Connection for tables at home, or put the setting in the DSNs")
+	case len(r.plan.Recalls) > 0 || (len(r.slots) > 1 && r.plan.Kind == sqlplan.Write):
+		err = new(ledger).admit(r, hintsOf(ctx).nonAtomic)
 	}
 	if err != nil {
 		r.slots, r.legs, r.unrouted = nil, nil, target{}
@@ -126,11 +164,10 @@ func (c *conn) doom(err error) {
 func (c *conn) finish(ctx context.Context, r *route, began time.Time, err error) error {
 	switch {
 	case err == nil:
-	case len(r.slots) > 1:
+	case len(r.slots) > 1 && (r.plan.Kind != sqlplan.Read || isRefusal(err)):
 		c.doom(err) // some shards may have done their part
-	case len(r.slots) == 1 && connectionLost(err):
+	case len(r.slots) == 1 && dialect.Unreachable(err):
 		err = onShard(r.slots[0].name, err)
-		c.doom(err)
 	}
 	c.cluster.observe(ctx, r, began, err)
 	return err

@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"reflect"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"gorm.io/gorm/logger"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // database is a connection pool. Shards that are given one Dialector share it.
@@ -23,6 +25,10 @@ type database struct {
 	owned     bool    // opened here, so closed here
 	// identity tells when two pools reach one database.
 	identity atomic.Pointer[string]
+	// server is set once the server has been found fit for a shard.
+	server atomic.Pointer[dialect.Server]
+	// settings is nil for home, which hears them directly.
+	settings *settings
 
 	prepareOnce sync.Once
 	statements  *gorm.PreparedStmtDB
@@ -98,6 +104,16 @@ func (d *database) sameAs(other *database) bool {
 	return a != nil && b != nil && *a != "" && *a == *b
 }
 
+func (d *database) followsSettings() bool { return d.settings != nil && d.settings.latest.Load() > 0 }
+
+// forApplication returns the pool for the application's statements.
+func (d *database) forApplication() gorm.ConnPool {
+	if d.followsSettings() {
+		return settledPool{d.sqlDB, d.settings}
+	}
+	return d.pool
+}
+
 // prepared returns the pool with a statement cache. Each database needs its
 // own, since GORM keys the cache by SQL text alone.
 func (d *database) prepared(cfg *gorm.Config) gorm.ConnPool {
@@ -136,7 +152,7 @@ type databaseTx interface {
 }
 
 func (d *database) begin(ctx context.Context, opts *sql.TxOptions) (databaseTx, error) {
-	switch pool := d.pool.(type) {
+	switch pool := d.forApplication().(type) {
 	case gorm.TxBeginner:
 		return pool.BeginTx(ctx, opts)
 	case gorm.ConnPoolBeginner:
@@ -146,6 +162,17 @@ func (d *database) begin(ctx context.Context, opts *sql.TxOptions) (databaseTx, 
 		}
 	}
 	return nil, gorm.ErrInvalidTransaction
+}
+
+// checkOpen fails if the pool was closed. It takes no connection: database/sql looks at that before it looks at the context.
+func (d *database) checkOpen(ended context.Context) error {
+	if d.sqlDB == nil {
+		return nil
+	}
+	if _, err := d.sqlDB.Conn(ended); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
 }
 
 func (d *database) close() error {

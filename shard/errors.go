@@ -1,11 +1,11 @@
 package shard
 
 import (
-	"database/sql/driver"
 	"errors"
 	"fmt"
-	"net"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Causes of a [*RefusalError]. A refused statement has written nothing, and
@@ -33,7 +33,7 @@ var (
 
 // Errors of the cluster as a whole.
 var (
-	// ErrInvalidConfig reports a Config, or a use of the Cluster, that cannot work.
+	// ErrInvalidConfig reports a Config, a server, or a use of the Cluster, that cannot work.
 	ErrInvalidConfig = errors.New("shard: invalid config")
 	// ErrCatalog reports a database whose catalog is missing or contradicts the config.
 	ErrCatalog = errors.New("shard: catalog mismatch")
@@ -45,6 +45,10 @@ var (
 	// ErrMoved reports that a gene moved under a transaction or a pinned
 	// statement. Nothing of it was written, so it is safe to retry from its start.
 	ErrMoved = errors.New("shard: a gene has moved")
+	// ErrRolledBack reports that a server has ended a transaction, as after a
+	// deadlock or a lost connection. Its later statements and its Commit return this
+	// beside the cause. Nothing of it was committed, so it is safe to retry from its start.
+	ErrRolledBack = errors.New("shard: the server has rolled the transaction back")
 	// ErrMoving reports a change of schema that must wait for a move.
 	ErrMoving = errors.New("shard: a move is under way")
 	// ErrClosed reports a call after Close.
@@ -100,19 +104,12 @@ func onShard(name string, err error) error {
 	if _, named := errors.AsType[*DatabaseError](err); named || err == nil {
 		return err
 	}
-	return &DatabaseError{Shard: name, Err: err, unavailable: connectionLost(err)}
-}
-
-func connectionLost(err error) bool {
-	if _, ok := errors.AsType[*net.OpError](err); ok || errors.Is(err, driver.ErrBadConn) {
-		return true
-	}
-	// This package imports no driver, so go-sql-driver's ErrInvalidConn is known by its text.
-	return err != nil && err.Error() == "invalid connection"
+	return &DatabaseError{Shard: name, Err: err, unavailable: dialect.Unreachable(err)}
 }
 
 // PartialCommitError reports that a write under [NonAtomicWrites] could not
-// commit everywhere. The home database is listed as [Home].
+// commit everywhere, or that one failed after a database had committed in which
+// a SELECT called a stored function. The home database is listed as [Home].
 type PartialCommitError struct {
 	Committed []string
 	// Failed holds the shards of the database whose commit returned Err. If
@@ -129,3 +126,8 @@ func (e *PartialCommitError) Error() string {
 
 // Unwrap returns Err.
 func (e *PartialCommitError) Unwrap() error { return e.Err }
+
+func isRefusal(err error) bool {
+	_, refused := errors.AsType[*RefusalError](err)
+	return refused
+}

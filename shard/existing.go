@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -62,7 +63,7 @@ func (c *Cluster) checkSample(ctx context.Context, s *slot, db catalog.DB, t *ta
 		targets[i] = &values[i]
 	}
 	query := fmt.Sprintf("SELECT %s FROM %s LIMIT %d", strings.Join(names, ", "), catalog.Quote(t.Name+s.suffix), sampleRows)
-	return catalog.Each(ctx, db.Conn, query, nil, targets, func() error {
+	return dialect.Each(ctx, db.Conn, query, nil, targets, func() error {
 		if t.hasKey() && !values[0].Valid {
 			return t.invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Carriers[0].Name), c.addKey(t, stored))
 		}

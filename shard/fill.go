@@ -44,6 +44,11 @@ func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 	if len(t.perShard) > 0 || c.cluster.cfg.hasOld() {
 		own := *c
 		own.freshNumbers = fresh
+		if !fresh && len(t.perShard) > 0 {
+			var restore func()
+			own.newRows, restore = c.cluster.leaveOutStored(db, t)
+			defer restore()
+		}
 		stmt.ConnPool = &own
 	}
 	original(db)
@@ -60,6 +65,11 @@ func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 		}
 	} else if len(blanks) > 0 && blanks[0].row.values != nil {
 		_ = db.AddError(writeNumbers(blanks)) // GORM overwrites a map's primary key with its own guess
+	}
+	if stmt.Schema == nil && t.autoID != nil && db.Error == nil && db.RowsAffected > 0 {
+		for _, row := range recordsOf(stmt) {
+			row.values["@id"] = row.get(t.autoID).n // where GORM puts the new id of a map without a model
+		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -42,7 +43,7 @@ func (c *conn) findIn(ctx context.Context, plan *sqlplan.Plan, numbers []string,
 	if plan.Kind == sqlplan.Write || plan.LocksExclusively {
 		s.lock = " FOR UPDATE"
 	} else if plan.Locks {
-		s.lock = " FOR SHARE"
+		s.lock = " LOCK IN SHARE MODE"
 	}
 	for _, number := range numbers {
 		s.missing[number] = true
@@ -72,21 +73,8 @@ func (s *search) note(t *table, column *sqlplan.Column, number, key string) erro
 	return nil
 }
 
-// remember notes old numbers that the transaction stores, which no other connection can see yet. It accepts a nil transaction.
-func (t *transaction) remember(genes map[oldNumber]int) {
-	if t == nil {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.stored == nil {
-		t.stored = map[oldNumber]int{}
-	}
-	maps.Copy(t.stored, genes)
-}
-
 func (s *search) recall(_ context.Context, t *table, column *sqlplan.Column) error {
-	if s.tx == nil {
+	if s.tx == nil || s.inTransaction {
 		return nil
 	}
 	s.tx.mu.Lock()
@@ -140,7 +128,7 @@ func (t *table) keysSQL(column *sqlplan.Column, numbers []string) (query string,
 // readKeys runs a query of keysSQL. A key that is NULL comes back empty.
 func readKeys(ctx context.Context, on catalog.Conn, query string, args []any) (found [][2]string, err error) {
 	var number, key sql.NullString
-	if err := catalog.Each(ctx, on, query, args, []any{&number, &key}, func() error {
+	if err := dialect.Each(ctx, on, query, args, []any{&number, &key}, func() error {
 		found = append(found, [2]string{number.String, key.String})
 		return nil
 	}); err != nil {
@@ -214,20 +202,22 @@ func (s *search) askOwner(ctx context.Context, r *route, l *leg) (found [][2]str
 		return s.askOn(bounded, l.slot.db.pool, r, l, "")
 	}
 	if s.lock != "" && s.cluster.dialect == sqlplan.MySQL {
-		if l.slot.db.aside(ctx, func(ctx context.Context, on catalog.Conn) { found, err = s.askOn(ctx, on, r, l, "") }) {
+		if !s.inTransaction && l.slot.db.aside(ctx, func(ctx context.Context, on catalog.Conn) { found, err = s.askOn(ctx, on, r, l, "") }) {
 			return found, err
 		}
 		lock = s.lock // takes no snapshot either
 	}
-	p.busy.Lock()
-	defer p.busy.Unlock()
 	l.guarded = l.guarded || s.predates(l)
-	return s.askOn(ctx, p.tx, r, l, lock)
+	err = s.tx.ask(p, func(on dialect.Conn) (err error) {
+		found, err = s.askOn(ctx, on, r, l, lock)
+		return err
+	})
+	return found, err
 }
 
 func (s *search) askOn(ctx context.Context, on catalog.Conn, r *route, l *leg, lock string) ([][2]string, error) {
 	stmt := r.plan.Render(l.slot.suffix, r.args)
-	found, err := readKeys(ctx, on, stmt.SQL+lock, stmt.Args)
+	found, err := readKeys(ctx, on, stmt.SQL+catalog.NoLimit+lock, stmt.Args)
 	if err != nil {
 		return nil, onShard(l.slot.name, err)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -106,11 +107,14 @@ func (c *Cluster) holds(l *leg) bool {
 
 // confirm asks the leg's shard whether it owns the leg's genes.
 func (c *conn) confirm(ctx context.Context, l *leg, lock bool) error {
-	pool, err := c.pool(ctx, l.slot.target(), false)
+	if c.tx == nil {
+		return c.cluster.confirmOn(ctx, l.slot.db.pool, l, lock)
+	}
+	p, err := c.tx.join(ctx, l.slot.target())
 	if err != nil {
 		return err
 	}
-	return c.cluster.confirmOn(ctx, pool, l, lock)
+	return c.tx.ask(p, func(on dialect.Conn) error { return c.cluster.confirmOn(ctx, on, l, lock) })
 }
 
 func (c *Cluster) confirmOn(ctx context.Context, pool catalog.Conn, l *leg, lock bool) error {
@@ -121,14 +125,13 @@ func (c *Cluster) confirmOn(ctx context.Context, pool catalog.Conn, l *leg, lock
 	return onShard(l.slot.name, err)
 }
 
-// beforeWrite keeps the genes of a transaction's write or locking read where
-// they are, or else notes them for the commit to check.
+// beforeWrite keeps the genes of a guarded write or locking read where they are.
 func (c *conn) beforeWrite(ctx context.Context, r *route) error {
 	for i := range r.legs {
-		if l := &r.legs[i]; !l.guarded {
-			c.tx.rely(*l)
-		} else if err := c.confirm(ctx, l, true); err != nil {
-			return err
+		if l := &r.legs[i]; l.guarded {
+			if err := c.confirm(ctx, l, true); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -176,31 +179,29 @@ func moved(what string) error {
 	return fmt.Errorf("%w: %s; it has written nothing, so it is safe to retry", ErrMoved, what)
 }
 
-// rely notes a write that went by a word alone.
-func (t *transaction) rely(l leg) {
-	if t.cluster.dialect != sqlplan.MySQL {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for i := range t.relied {
-		if t.relied[i].slot == l.slot {
+// relyLocked notes the parts of a write that went by a word alone, for the commit to check.
+func (t *transaction) relyLocked(r *route) {
+	for _, l := range r.legs {
+		if l.guarded || t.cluster.dialect != sqlplan.MySQL {
+			continue
+		}
+		if i := slices.IndexFunc(t.relied, func(other leg) bool { return other.slot == l.slot }); i >= 0 {
 			t.relied[i].genes.Unite(l.genes)
-			return
+		} else {
+			t.relied = append(t.relied, l)
 		}
 	}
-	t.relied = append(t.relied, l)
 }
 
 // checkReliedLocked fails if a gene has moved from under such a write.
 func (t *transaction) checkReliedLocked() error {
 	for i := range t.relied {
 		l := &t.relied[i]
-		p := t.joinedLocked(l.slot.db)
+		p := t.serving(l.slot.db)
 		if p == nil || t.cluster.holds(l) {
 			continue
 		}
-		if err := t.cluster.confirmOn(t.ctx, p.tx, l, true); errors.Is(err, errStale) {
+		if err := t.cluster.confirmOn(t.ctx, p.aside(), l, true); errors.Is(err, errStale) {
 			return moved(fmt.Sprintf("a gene left shard %q while the transaction was open", l.slot.name))
 		} else if err != nil {
 			return err

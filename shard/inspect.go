@@ -10,7 +10,7 @@ import (
 )
 
 // inspect holds the config's tables against the shard's, until all of them exist.
-func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB, entry catalog.Entry) error {
+func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB, entry catalog.Entry, mayWrite bool) error {
 	if s.inspected.Load() {
 		return nil
 	}
@@ -26,7 +26,7 @@ func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB, entry cat
 			return mismatch(s, "the table %q is sharded, but this config would read only home's share of it; add it to Config.Tables", name)
 		}
 	}
-	complete := true
+	complete, keys := true, map[*sqlplan.Column]*catalog.StoredColumn{}
 	for _, t := range c.tables {
 		if definition, ok := recorded[t.Name]; ok && definition != t.definition {
 			return mismatch(s, "the table %q is recorded as %q, not %q; correct the config, or once all rows obey the new one, delete its row from shardgene_tables",
@@ -37,13 +37,20 @@ func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB, entry cat
 			return err
 		}
 		complete = complete && len(stored) > 0
+		for _, actual := range stored {
+			if column := t.Columns[sqlplan.Fold(actual.Name)]; column != nil && column.Role == sqlplan.Key {
+				actual.ReadsNumbers = actual.ReadsNumbers && !column.Binary
+				keys[column] = &actual
+			}
+		}
 	}
+	s.keys.Store(&keys)
 	for _, t := range c.tables {
-		if _, ok := recorded[t.Name]; !ok && db.Conn == s.db.pool {
+		if _, ok := recorded[t.Name]; !ok && mayWrite {
 			_ = db.AddTable(ctx, s.name, t.Name, t.definition) // an account that only reads leaves this to another
 		}
 	}
-	if oldBelow := max(int64(c.cfg.OldBelow), 1); c.cfg.hasOld() && oldBelow > entry.OldBelow && db.Conn == s.db.pool {
+	if oldBelow := max(int64(c.cfg.OldBelow), 1); c.cfg.hasOld() && oldBelow > entry.OldBelow && mayWrite {
 		_ = db.RaiseOldBelow(ctx, s.name, oldBelow) // likewise
 	}
 	s.inspected.Store(complete)
@@ -54,9 +61,13 @@ func (c *Cluster) inspect(ctx context.Context, s *slot, db catalog.DB, entry cat
 // It returns the table's columns, and none if it does not exist.
 func (c *Cluster) checkColumns(ctx context.Context, s *slot, db catalog.DB, t *table) ([]catalog.StoredColumn, error) {
 	stored, err := db.Columns(ctx, t.Name+s.suffix)
-	if err != nil || c.dialect != sqlplan.MySQL {
+	if err != nil {
 		return stored, err
 	}
+	if c.dialect != sqlplan.MySQL {
+		return stored, checkSQLiteColumns(ctx, s, db, t, stored)
+	}
+	exactText := s.db == nil || s.db.server.Load().ExactText
 	// One ALTER for all, since each rebuilds the table.
 	var problems, changes []string
 	for _, actual := range stored {
@@ -64,7 +75,7 @@ func (c *Cluster) checkColumns(ctx context.Context, s *slot, db catalog.DB, t *t
 		if column == nil || column.Role == sqlplan.Plain {
 			continue
 		}
-		if problem, want := columnProblem(column, actual); problem != "" {
+		if problem, want := columnProblem(column, actual, exactText); problem != "" {
 			problems = append(problems, fmt.Sprintf("the column %q %s", column.Name, problem))
 			changes = append(changes, fmt.Sprintf("MODIFY %s %s %s", catalog.Quote(column.Name), want, actual.Attributes))
 		}
@@ -76,7 +87,28 @@ func (c *Cluster) checkColumns(ctx context.Context, s *slot, db catalog.DB, t *t
 	return stored, nil
 }
 
-func columnProblem(column *sqlplan.Column, actual catalog.StoredColumn) (problem, want string) {
+func checkSQLiteColumns(ctx context.Context, s *slot, db catalog.DB, t *table, stored []catalog.StoredColumn) error {
+	for _, actual := range stored {
+		switch column := t.Columns[sqlplan.Fold(actual.Name)]; {
+		case column == nil || column.Role == sqlplan.Plain:
+		case containsAny(actual.Type, "real", "floa", "doub"):
+			return t.invalid(fmt.Sprintf("on shard %q the column %q has the type %s, which rounds large values", s.name, column.Name, actual.Type), "make it INTEGER or TEXT")
+		case column.Role == sqlplan.Key && column.Text && !column.Binary:
+			loose, err := db.ComparesLoosely(ctx, t.Name+s.suffix, column.Name)
+			if err != nil {
+				return err
+			}
+			if loose {
+				return t.invalid(fmt.Sprintf("on shard %q the column %q would match keys whose genes differ, since its collation is not BINARY", s.name, column.Name), looseKeyRemedy)
+			}
+		}
+	}
+	return nil
+}
+
+const looseKeyRemedy = "remove its COLLATE, and have the application store and look up keys in one case"
+
+func columnProblem(column *sqlplan.Column, actual catalog.StoredColumn, exactText bool) (problem, want string) {
 	key := column.Role == sqlplan.Key
 	switch {
 	case !column.Text && actual.Type != "bigint" && (!key || !strings.HasSuffix(actual.Type, "int")):
@@ -92,8 +124,11 @@ func columnProblem(column *sqlplan.Column, actual catalog.StoredColumn) (problem
 		}
 		return "is not text of at least 19 characters, as the model needs", want
 	case key && (actual.Length == 0 || (actual.Collation != "" && actual.Collation != "utf8mb4_0900_bin")):
-		return "would match keys whose genes differ, since its collation is not binary without padding",
-			fmt.Sprintf("VARCHAR(%d) %s", min(max(actual.Length, numberDigits), 191), catalog.ExactCollation)
+		length := min(max(actual.Length, numberDigits), 191)
+		if want = fmt.Sprintf("VARCHAR(%d) %s", length, catalog.ExactCollation); !exactText {
+			want = fmt.Sprintf("VARBINARY(%d)", 4*length)
+		}
+		return "would match keys whose genes differ, since its collation is not binary without padding", want
 	}
 	return "", ""
 }

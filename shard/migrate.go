@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"gorm.io/gorm"
 
@@ -75,7 +76,13 @@ func (c *Cluster) migrate(ctx context.Context, s *slot, tables bool) error {
 }
 
 func (c *Cluster) migrateTables(ctx context.Context, s *slot, pool gorm.ConnPool) error {
-	db, models, err := c.migrator(s, pool)
+	keys, err := c.catalogOn(s.db.pool).ForeignKeys(ctx)
+	if err != nil {
+		return err
+	}
+	db, models, err := c.migrator(s, pool, func(table, name string) bool {
+		return slices.ContainsFunc(keys, func(k catalog.ForeignKey) bool { return strings.EqualFold(k.Table, table) && k.Name == name })
+	})
 	if err != nil {
 		return err
 	}
@@ -94,7 +101,7 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 		return nil, err
 	}
 	recorder := &ddlRecorder{dialector: s.db.dialector}
-	db, models, err := c.migrator(s, recorder)
+	db, models, err := c.migrator(s, recorder, func(_, _ string) bool { return false })
 	if err != nil {
 		return nil, err
 	}

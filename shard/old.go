@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/shardgene/shardgene/orderno"
@@ -104,6 +105,11 @@ func (c *conn) checkOldUses(ctx context.Context, r *route, uses oldUses, sentine
 	for use, numbers := range uses {
 		column := use.column
 		found, err := c.findHolders(ctx, r.plan, column, numbers)
+		if err == nil && !found.Within(use.gene) && c.tx != nil {
+			own := *c
+			own.inTransaction = true
+			found, err = own.findHolders(ctx, r.plan, column, numbers)
+		}
 		if err != nil {
 			return err
 		}
@@ -122,7 +128,10 @@ func (c *conn) checkOldUses(ctx context.Context, r *route, uses oldUses, sentine
 			return refuse(sentinel, column.Table, fmt.Sprintf("an old number in %s belongs to a row of another gene than %d", column.Name, use.gene), remedy)
 		}
 	}
-	c.tx.remember(stored)
+	if r.stores == nil {
+		r.stores = map[oldNumber]int{}
+	}
+	maps.Copy(r.stores, stored)
 	return nil
 }
 

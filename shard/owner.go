@@ -1,11 +1,13 @@
 package shard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // currentWord returns a shard's unexpired word, and asks for it if there is none.
@@ -16,7 +18,12 @@ func (c *conn) currentWord(ctx context.Context, s *slot) (*word, error) {
 	if c.tx != nil {
 		if p := c.tx.joined(s.db); p != nil {
 			// The pool may have no other connection. What a snapshot says is not shared.
-			return c.cluster.readWord(ctx, s, p.tx)
+			var w *word
+			err := c.tx.ask(p, func(on dialect.Conn) (err error) {
+				w, err = c.cluster.readWord(ctx, s, on, false)
+				return err
+			})
+			return w, err
 		}
 	}
 	return c.cluster.refresh(ctx, s)
@@ -102,24 +109,24 @@ func (c *Cluster) presumedOwner(gene int) (name string) {
 	return name
 }
 
-// anySlot returns a shard for a statement that no row can match: one that the
-// transaction has joined, or else one that was last seen alive.
+// anySlot returns a shard for a statement that no row can match: one whose database
+// the transaction has written or joined, or else one that was last seen alive.
 func (c *conn) anySlot(ctx context.Context) (*slot, error) {
-	var best *slot
+	var best, joined *slot
 	var latest time.Time
 	for _, s := range c.cluster.slots {
 		w := s.word.Load()
 		if !w.names(s.name) {
 			continue
 		}
-		if c.tx != nil && c.tx.joined(s.db) != nil {
-			return s, nil
+		if c.tx != nil && c.tx.joined(s.db) != nil && (joined == nil || c.tx.wrote(s.db)) {
+			joined = s
 		}
 		if !s.counts.down.Load() && w.expires.After(latest) {
 			best, latest = s, w.expires
 		}
 	}
-	if best != nil {
+	if best = cmp.Or(joined, best); best != nil {
 		return best, nil
 	}
 	s, _, err := c.owner(ctx, 0)

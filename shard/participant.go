@@ -4,53 +4,95 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // participant is a transaction's part in one database.
 type participant struct {
 	target
-	tx        databaseTx
-	release   context.CancelFunc
-	committed bool
+	// sharedWith holds the other pools that were found to reach the same database.
+	sharedWith []*database
+	tx         databaseTx
+	release    context.CancelFunc
 	// began is the cluster's count of answers before its snapshot.
 	began int64
 	// busy is held while a merge reads: a connection has room for one open result.
 	busy sync.Mutex
+
+	// failure is the error of a statement, until it is known whether that ended the transaction.
+	failure error
+	// rows is the last result, which may yet fail.
+	rows *sql.Rows
+	// called tells that a SELECT may have written, through a stored function.
+	called bool
+	// unseen tells that the caller holds a prepared statement, whose failures are not seen.
+	unseen bool
+	// disturbed tells that the last statement on the connection was the plugin's own.
+	disturbed bool
+	// committedEarly tells that the caller has committed it with a statement, such as DDL.
+	committedEarly bool
+	committed      bool
 }
 
-func (t *transaction) joinedLocked(db *database) *participant {
-	for _, p := range t.participants {
-		if p.db.sameAs(db) {
-			return p
-		}
+// note keeps the error of a statement that was sent through the participant, if there is one.
+func (p *participant) note(err error) {
+	if err != nil {
+		p.failure = err
 	}
-	return nil
+}
+
+// aside returns the connection for a query of the plugin's own.
+func (p *participant) aside() databaseTx {
+	p.disturbed = true
+	return p.tx
+}
+
+// ask runs queries of the plugin's own in a participant.
+func (t *transaction) ask(p *participant, queries func(dialect.Conn) error) error {
+	p.busy.Lock()
+	err := queries(p.tx)
+	p.busy.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p.disturbed = true; !errors.Is(err, errStale) {
+		p.note(err)
+	}
+	return err
 }
 
 func (t *transaction) joined(db *database) *participant {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.joinedLocked(db)
+	return t.serving(db)
 }
 
-// join returns the transaction on the target's database, and begins it if need be.
+func (t *transaction) wrote(db *database) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.written(t.serving(db)) != nil
+}
+
+// join returns the transaction on the target's database for the next statement, and begins it if need be.
 func (t *transaction) join(ctx context.Context, to target) (*participant, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.done {
 		return nil, sql.ErrTxDone
 	}
-	if p := t.joinedLocked(to.db); p != nil {
+	if p := t.serving(to.db); p != nil {
+		p.disturbed = false
 		return p, nil
 	}
 	p, err := t.beginOn(ctx, to)
 	if err == nil {
 		t.participants = append(t.participants, p)
 		for i := 0; i < len(t.savepoints) && err == nil; i++ {
-			_, err = p.tx.ExecContext(ctx, t.savepoints[i].SQL)
+			_, err = p.tx.ExecContext(ctx, t.savepoints[i].plan.SQL)
 		}
 	}
 	if err != nil && t.doomed == nil {

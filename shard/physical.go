@@ -19,7 +19,7 @@ import (
 
 // migrator returns a handle without the plugin, whose private copies of the
 // models' schemas describe the tables as the shard stores them.
-func (c *Cluster) migrator(s *slot, pool gorm.ConnPool) (*gorm.DB, []any, error) {
+func (c *Cluster) migrator(s *slot, pool gorm.ConnPool, hasForeignKey func(table, name string) bool) (*gorm.DB, []any, error) {
 	db, err := gorm.Open(openDialector{s.db.dialector, pool}, &gorm.Config{
 		NamingStrategy:       indexNamer{c.root.NamingStrategy, s.suffix, c.dialect == sqlplan.SQLite},
 		Logger:               c.root.Logger,
@@ -45,12 +45,35 @@ func (c *Cluster) migrator(s *slot, pool gorm.ConnPool) (*gorm.DB, []any, error)
 		models[i], model.Table = t.model, model.Table+s.suffix
 		for _, field := range model.FieldsByDBName {
 			c.storeField(field, t.column(field), s.suffix)
+			if server := s.db.server.Load(); server != nil && !server.ExactText && strings.HasSuffix(string(field.DataType), catalog.ExactCollation) {
+				return nil, nil, t.invalid(fmt.Sprintf("shard %q is MySQL %s, which has no collation that suits the key %q", s.name, server.Version, field.DBName),
+					"give it the type varbinary(191) in the model, or upgrade to MySQL 8")
+			}
 		}
+	}
+	if c.dialect == sqlplan.MySQL && s.suffix != "" {
+		suffixForeignKeys(schemas, s.suffix, hasForeignKey)
 	}
 	if options, ok := c.root.Get("gorm:table_options"); ok {
 		db = db.Set("gorm:table_options", options)
 	}
 	return db, models, nil
+}
+
+// suffixForeignKeys adds the suffix to each foreign key that a tag names, since that name must be
+// unique in a MySQL database. A key that the table has under its plain name keeps that name.
+func suffixForeignKeys(models []*schema.Schema, suffix string, exists func(table, name string) bool) {
+	for _, model := range models {
+		for _, relation := range model.Relationships.Relations {
+			if relation.Schema != model {
+				continue // GORM lists a parent's relation under the child as well
+			}
+			tag, constraint := relation.Field.TagSettings["CONSTRAINT"], relation.ParseConstraint()
+			if constraint != nil && strings.HasPrefix(tag, constraint.Name+",") && !exists(constraint.Schema.Table, constraint.Name) {
+				relation.Field.TagSettings["CONSTRAINT"] = constraint.Name + suffix + tag[len(constraint.Name):]
+			}
+		}
+	}
 }
 
 // keepActingConstraints drops the foreign keys that GORM would infer, and

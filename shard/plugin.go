@@ -36,6 +36,9 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 	}
 	root := &rootPool{conn{cluster: c, prepared: db.PrepareStmt}}
 	db.ConnPool, db.Statement.ConnPool, c.root = root, root, db
+	if cache := c.home.statements; cache != nil {
+		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{root}, Mux: cache.Mux, Stmts: cache.Stmts}
+	}
 	c.startRefreshers()
 	return nil
 }
@@ -106,9 +109,12 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 		defer func() { stmt.ConnPool = previous }()
 		via := c.connFor(previous)
 		stmt.ConnPool = via
-		if !creates {
+		switch {
+		case !creates:
 			original(db)
-		} else if !c.alreadySaved(db) {
+		case c.alreadySaved(db):
+			via.tx.forgetLastStatement()
+		default:
 			via.create(db, original)
 		}
 	}
@@ -118,22 +124,25 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 // cache must not sit above the routing, where one SQL text has many databases.
 func (c *Cluster) connFor(pool gorm.ConnPool) *conn {
 	var under *conn
+	var cache *gorm.PreparedStmtDB
 	switch p := pool.(type) {
 	case *conn:
 		return p
 	case *rootPool:
+		return &p.conn
+	case cachedPool:
 		return &p.conn
 	case *transaction:
 		return &p.conn
 	case *gorm.PreparedStmtTX:
 		under = c.connFor(p.Tx)
 	case *gorm.PreparedStmtDB:
-		under = c.connFor(p.ConnPool)
+		under, cache = c.connFor(p.ConnPool), p
 	}
 	if under == nil || under.foreign != nil {
 		return &conn{cluster: c, foreign: pool}
 	}
 	prepared := *under
-	prepared.prepared = true
+	prepared.prepared, prepared.cache = true, cache
 	return &prepared
 }

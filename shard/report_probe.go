@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm/logger"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -49,7 +50,7 @@ func (r *Reporter) alreadySaved(db *gorm.DB) bool {
 	found := int64(len(keys))
 	count := matchingKeys(db, fields, keys).Session(&gorm.Session{DryRun: true, Logger: logger.Discard}).Count(new(int64)).Statement
 	r.probe(count.Context, unprepared(db.Statement.ConnPool), func(ctx context.Context, on catalog.Conn) {
-		_ = catalog.Each(ctx, on, count.SQL.String(), count.Vars, []any{&found}, func() error { return nil }) // on failure found stays
+		_ = dialect.Each(ctx, on, count.SQL.String(), count.Vars, []any{&found}, func() error { return nil }) // on failure found stays
 	})
 	return found == int64(len(keys))
 }

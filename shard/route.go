@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -26,6 +27,12 @@ type route struct {
 	legs               []leg
 	// found holds the genes of each column's old numbers, if they were looked up.
 	found map[*sqlplan.Column]sqlplan.Genes
+	// stores holds the old numbers that the statement stores, with their genes.
+	stores map[oldNumber]int
+	// assigned holds the genes that an UPDATE gives its rows.
+	assigned sqlplan.Genes
+	// direct tells that it comes through a Place.DB.
+	direct bool
 	// firstLeg is room for the usual route to one shard.
 	firstLeg [1]leg
 }
@@ -36,6 +43,21 @@ func (r *route) target() target {
 		return r.unrouted
 	}
 	return r.slots[0].target()
+}
+
+// targets yields each destination.
+func (r *route) targets() iter.Seq[target] {
+	return func(yield func(target) bool) {
+		for i := 0; i < max(len(r.slots), 1); i++ {
+			to := r.unrouted
+			if len(r.slots) > 0 {
+				to = r.slots[i].target()
+			}
+			if !yield(to) {
+				return
+			}
+		}
+	}
 }
 
 // statement returns the SQL for the slot at index i.
@@ -84,9 +106,9 @@ func (r *route) table() string {
 	return r.plan.Table.Name
 }
 
-// route fills in r, which must be zero.
-func (c *conn) route(ctx context.Context, r *route, sql string, args []any) error {
-	r.plan, r.args, r.unrouted, r.legs = c.cluster.plan(sql), args, c.unrouted(), r.firstLeg[:0]
+// route fills in r, which must be zero but for its plan.
+func (c *conn) route(ctx context.Context, r *route, args []any) error {
+	r.args, r.unrouted, r.legs, r.direct = args, c.unrouted(), r.firstLeg[:0], c.direct.slot != nil
 	if r.plan.Table == nil || (c.direct.slot != nil && r.plan.Problem != "") {
 		return nil
 	}
@@ -112,12 +134,18 @@ func (c *conn) route(ctx context.Context, r *route, sql string, args []any) erro
 	case pin.slot != nil && r.plan.Insert != nil:
 		return nil
 	case pin.slot != nil:
-		return c.routePinned(ctx, r, pin)
+		err = c.routePinned(ctx, r, pin)
+	default:
+		if err = c.routeGroups(ctx, r); err == nil {
+			err = c.checkSplit(r)
+		}
 	}
-	if err := c.routeGroups(ctx, r); err != nil {
-		return err
+	for _, a := range r.plan.Assignments {
+		for i := 0; i < len(r.slots) && err == nil; i++ {
+			err = c.checkKeyFits(r, r.slots[i], a.Column, a.Value)
+		}
 	}
-	return c.checkSplit(r)
+	return err
 }
 
 func (c *conn) checkRoutable(r *route) error {
@@ -179,6 +207,12 @@ func (c *conn) routeGroups(ctx context.Context, r *route) error {
 		return nil
 	}
 	s, err := c.anySlot(ctx)
+	// A row with an old number may yet turn up, and must then be where its new key leads.
+	for gene := range r.assigned.All() {
+		if r.found != nil {
+			s, _, err = c.owner(ctx, gene)
+		}
+	}
 	if err == nil {
 		r.slots, r.vacuous = s.alone, true
 	}

@@ -30,6 +30,9 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin pin) error {
 			return refuse(ErrGeneMismatch, r.table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.name, pin.slot.name),
 				"create it without choosing the shard")
 		}
+		if err := c.checkKeyFits(r, owner, insert.Table.Carriers[0], row.Values[0]); err != nil {
+			return err
+		}
 		if at := r.add(gene, owner, w); at > 0 || rows != nil {
 			if rows == nil {
 				rows = [][]int{upTo(i)}
@@ -108,8 +111,8 @@ func (c *conn) checkUpsert(r *route) error {
 	switch {
 	case !risky:
 		return nil
-	case c.freshNumbers && insert.OnlyRewrites:
-		// This is how GORM inserts children. New numbers cannot conflict, so
+	case (c.freshNumbers || c.newRows) && insert.OnlyRewrites:
+		// This is how GORM inserts children. New rows cannot conflict by their numbers, so
 		// any conflict is with a stranger's row, and is best left an error.
 		r.dropUpsert = true
 		return nil
@@ -146,6 +149,7 @@ func (c *conn) checkAssignments(ctx context.Context, r *route, inserted *sqlplan
 			continue
 		}
 		if err == nil && gene >= 0 && changed.Within(gene) {
+			r.assigned.Add(gene)
 			continue
 		}
 		if changed.Any && err == nil && gene != sqlplan.NoGene && !slices.ContainsFunc(r.plan.Groups, func(g sqlplan.Group) bool { return g.Cond != nil }) {

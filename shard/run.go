@@ -53,16 +53,14 @@ func (c *conn) run(ctx context.Context, query string, args []any, want shape) (o
 	r, _ := c.cluster.routes.Get().(*route)
 	for try := 0; ; try++ {
 		var out outcome
-		before := c.tx.mark()
 		err := c.admit(ctx, r, query, args, try > 0)
 		if err == nil {
-			out, err = c.execute(ctx, r, want)
+			out, err = c.executeAndRecord(ctx, r, want)
 		}
-		if err != nil && len(r.legs) > 0 && (errors.Is(err, errStale) || metFence(err)) {
+		if err != nil && outdated(r, err) {
 			// The database has undone a statement that met the fence, but only on its own shard.
 			halfDone := metFence(err) && len(r.slots) > 1 && c.tx != nil
 			if try < maxReroutes && !halfDone && c.relearn(ctx, r) {
-				c.tx.undo(before)
 				*r = route{}
 				continue
 			}
@@ -71,11 +69,39 @@ func (c *conn) run(ctx context.Context, query string, args []any, want shape) (o
 			}
 			c.doom(err)
 		}
+		if err == nil && r.plan.Reach == sqlplan.Everywhere && c.tx == nil && c.foreign == nil && !r.direct {
+			if err = c.cluster.spread(r.statement(0)); err != nil {
+				out.discard()
+			}
+		}
 		err = c.finish(ctx, r, began, err)
 		*r = route{}
 		c.cluster.routes.Put(r)
 		return out, err
 	}
+}
+
+// outdated tells that the statement went to a shard that one of its genes has left.
+func outdated(r *route, err error) bool {
+	return len(r.slots) > 0 && (errors.Is(err, errStale) || metFence(err))
+}
+
+// executeAndRecord tells the transaction what became of the statement, unless that had no effect.
+func (c *conn) executeAndRecord(ctx context.Context, r *route, want shape) (outcome, error) {
+	switch {
+	case c.tx == nil:
+		return c.execute(ctx, r, want)
+	case r.plan.Kind >= sqlplan.Savepoint:
+		if err := c.tx.savepoint(ctx, r.plan); err != nil || want == aResult {
+			return outcome{result: affected(0)}, err
+		}
+		return c.replayed(ctx, replay.Result{}, want)
+	}
+	out, err := c.execute(ctx, r, want)
+	if err != nil && outdated(r, err) {
+		return out, err
+	}
+	return out, c.tx.record(ctx, r, out, err)
 }
 
 func (c *conn) relearn(ctx context.Context, r *route) bool {
@@ -90,8 +116,6 @@ func (c *conn) relearn(ctx context.Context, r *route) bool {
 func (c *conn) execute(ctx context.Context, r *route, want shape) (outcome, error) {
 	writes := r.plan.Kind == sqlplan.Write
 	switch {
-	case c.tx != nil && r.plan.Kind >= sqlplan.Savepoint && want == aResult:
-		return outcome{result: affected(0)}, c.tx.savepoint(ctx, r.plan)
 	case c.tx == nil && (len(r.slots) > 1 || r.guarded()) && (writes || want == aResult):
 		return c.executeInOwnTransaction(ctx, r, want)
 	case c.tx != nil && (writes || r.plan.Locks):
@@ -110,10 +134,14 @@ func (c *conn) execute(ctx context.Context, r *route, want shape) (outcome, erro
 	if err == nil && !writes && (c.tx == nil || !r.plan.Locks) {
 		err = c.afterRead(ctx, r)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return outcome{}, err
-	case want == aRow:
+	}
+	return c.replayed(ctx, result, want)
+}
+
+func (c *conn) replayed(ctx context.Context, result replay.Result, want shape) (outcome, error) {
+	if want == aRow {
 		return outcome{row: c.cluster.replay.Row(ctx, result)}, nil
 	}
 	replayed, err := c.cluster.replay.Rows(ctx, result) //nolint:rowserrcheck // the caller's to check
@@ -126,10 +154,13 @@ func (c *conn) executeInOwnTransaction(ctx context.Context, r *route, want shape
 	if err = tx.admit(ctx, r); err == nil {
 		out, err = tx.execute(ctx, r, want)
 	}
-	if err != nil {
-		tx.doom(err)
+	if err == nil {
+		// Its rows are in memory, and must outlast the commit.
+		err = tx.record(ctx, r, outcome{result: out.result}, nil)
 	}
-	if err = tx.Commit(); errors.Is(err, ErrMoved) {
+	if err != nil {
+		_ = tx.Rollback() // the statement's error says more
+	} else if err = tx.Commit(); errors.Is(err, ErrMoved) {
 		err = errStale
 	}
 	if err != nil {
@@ -172,11 +203,16 @@ func (c *conn) stream(ctx context.Context, r *route, want shape) (out outcome, e
 	if err != nil {
 		return out, err
 	}
-	if stmt := r.statement(0); want == rows {
+	if stmt := r.statement(0); want == rows || c.tx != nil {
 		out.rows, err = pool.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // the caller's to check
 	} else {
 		out.row = pool.QueryRowContext(ctx, stmt.SQL, stmt.Args...)
 		err = out.row.Err()
+	}
+	if err == nil && want == aRow && c.tx != nil {
+		// A Row would show a deadlock to the caller alone.
+		out.row, err = replay.First(ctx, out.rows)
+		out.rows = nil
 	}
 	if err == nil && r.plan.Kind == sqlplan.Read {
 		if err = c.afterRead(ctx, r); err != nil {

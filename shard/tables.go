@@ -28,6 +28,8 @@ type table struct {
 	// definition is what the catalog records of the table.
 	definition string
 	tag        *sqlplan.Column
+	// autoID is the number that the model takes for an auto-increment id.
+	autoID *sqlplan.Column
 	// perShard holds the unique keys that have no gene column.
 	perShard []uniqueKey
 	// uniqueKeys counts all of them, since each is a way for an upsert to meet a row.
@@ -121,6 +123,7 @@ func (c *Cluster) newTable(declared Table, model *schema.Schema) (*table, error)
 			Name:     name,
 			Text:     field.DataType == schema.String || field.DataType == schema.Bytes || containsAny(kind, "char", "text", "binary", "blob"),
 			Temporal: field.GORMDataType == schema.Time || containsAny(kind, "date", "time"),
+			Numeric:  field.DataType == schema.Bool || containsAny(kind, "int", "float", "double", "decimal", "numeric"),
 			NotNull:  field.NotNull || field.PrimaryKey,
 		}
 	}
@@ -180,6 +183,12 @@ func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role,
 		return t.invalid(fmt.Sprintf("the column %q has the type %s", name, kind), "make it an integer or a string")
 	case role == sqlplan.Key && column.Text && !cfg.Layout.HashKeys:
 		return t.invalid(fmt.Sprintf("the key %q is text", name), "make it an integer, or set Layout.HashKeys")
+	}
+	if role == sqlplan.Key && column.Text && containsAny(kind, "nocase", "rtrim") {
+		t.object(fmt.Sprintf("the column %q would match keys whose genes differ, since its collation is not BINARY", name), looseKeyRemedy)
+	}
+	if role == sqlplan.Number && field.AutoIncrement {
+		t.autoID = column
 	}
 	column.Role = role
 	if column.Text {

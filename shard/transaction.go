@@ -5,10 +5,10 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
-	"slices"
 	"sync"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -19,150 +19,132 @@ type transaction struct {
 	ctx  context.Context
 	opts *sql.TxOptions
 
-	mu           sync.Mutex
-	participants []*participant
-	writers      []target
-	lastWriter   target
-	savepoints   []*sqlplan.Plan // replayed on databases that join later
-	// session is the database whose connection holds state, such as a SET.
-	session *database
+	mu sync.Mutex
+	ledger
 	// relied holds the writes that the commit must check; see guard.go.
 	relied []leg
-	// stored holds the genes of the old numbers that it has stored.
-	stored map[oldNumber]int
-	// doomed is the error that makes Commit roll back.
-	doomed error
-	done   bool
+	// doomed is the error that makes Commit roll back. ended is set as well if a server has rolled its part back.
+	doomed, ended error
+	done          bool
 
 	// first is room for the usual transaction on one shard, which then needs no further memory.
 	first struct {
 		participant  participant
 		participants [1]*participant
-		writers      [1]target
+		writes       [1]write
 		relied       [1]leg
 	}
 }
 
 func (c *conn) begin(ctx context.Context, opts *sql.TxOptions) *transaction {
 	t := &transaction{conn: *c, ctx: ctx, opts: opts}
-	t.tx, t.participants, t.writers, t.relied = t, t.first.participants[:0], t.first.writers[:0], t.first.relied[:0]
+	t.tx, t.participants, t.writes, t.relied = t, t.first.participants[:0], t.first.writes[:0], t.first.relied[:0]
 	return t
 }
 
 func (t *transaction) doom(err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.doomed == nil {
-		t.doomed = err
-	}
+	t.doomed = cmp.Or(t.doomed, err)
 }
 
-// mark and undo take back the claims of a statement that had no effect. Both accept a nil transaction.
-func (t *transaction) mark() (writers int) {
-	if t == nil {
-		return 0
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return len(t.writers)
+func (t *transaction) nonAtomic(ctx context.Context) bool {
+	return hintsOf(ctx).nonAtomic || hintsOf(t.ctx).nonAtomic
 }
 
-func (t *transaction) undo(writers int) {
-	if t == nil {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.writers = t.writers[:min(writers, len(t.writers))]
-	t.relied = slices.DeleteFunc(t.relied, func(l leg) bool { return !slices.Contains(t.writers, l.slot.target()) })
-}
-
-// admit checks that the transaction may run the routed statement, and notes its writes.
-func (t *transaction) admit(ctx context.Context, r *route) error {
+// ready fails if the transaction is over. After a server has rolled it back, that
+// server would commit each further statement by itself.
+func (t *transaction) ready(plan *sqlplan.Plan) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.done {
 		return sql.ErrTxDone
 	}
-	if r.plan.Tableless && t.lastWriter.db != nil {
-		r.unrouted = t.lastWriter // where LAST_INSERT_ID() means something
+	if plan.Tableless && plan.Reads(sqlplan.LastStatement) {
+		return t.ended // asking the server would replace what the statement is after
 	}
-	var buffer [4]target
-	targets := append(buffer[:0], r.target())
-	for i := 1; i < len(r.slots); i++ {
-		targets = append(targets, r.slots[i].target())
-	}
-	if err := t.checkSession(r, targets); err != nil {
-		return err
-	}
-	if r.vacuous || (r.plan.Kind != sqlplan.Write && !r.plan.Locks) {
-		return nil
-	}
-	writers := t.writers
-	for _, to := range targets {
-		if len(writers) > 0 && !writers[0].db.sameAs(to.db) && !hintsOf(ctx).nonAtomic && !hintsOf(t.ctx).nonAtomic {
-			return cmp.Or(t.checkReliedLocked(), error(crossShardWrite(r, writers[0].name, to.name)))
-		}
-		if !slices.Contains(writers, to) {
-			writers = append(writers, to)
-		}
-	}
-	t.writers, t.lastWriter = writers, targets[len(targets)-1]
-	return nil
+	return t.settleLocked()
 }
 
-func crossShardWrite(r *route, first, second string) *RefusalError {
-	remedy := "write each owner's rows by themselves"
-	if first == Home || second == Home {
-		remedy = `if GORM is saving a loaded association, leave it out with Omit("User") or the like; otherwise use two transactions`
+// admit checks that the transaction may run the routed statement.
+func (t *transaction) admit(ctx context.Context, r *route) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.memory.doubtful && r.plan.Reads(sqlplan.InsertID) {
+		t.confirmInsertIDLocked(ctx)
 	}
-	return &RefusalError{
-		Err: ErrCrossShardWrite, Table: r.table(), Cause: fmt.Sprintf("one transaction would write to or lock both %q and %q", first, second),
-		Remedy: remedy + ", or give up atomicity with shard.NonAtomicWrites(ctx)",
+	err := t.ledger.admit(r, writes(r) && t.nonAtomic(ctx))
+	if errors.Is(err, ErrCrossShardWrite) {
+		return cmp.Or(t.checkReliedLocked(), err) // the first write may have gone to a shard that its gene has left
 	}
+	return err
 }
 
-func sessionInTransaction(r *route) error {
-	return refuse(ErrUnsupported, r.table(), "the transaction has a statement such as SET, which would reach only one of its databases",
-		"put the setting in the DSNs, or run the transaction on a Place.DB")
+// confirmInsertIDLocked asks whether the connection has the id that its last INSERT reported.
+func (t *transaction) confirmInsertIDLocked(ctx context.Context) {
+	var id int64
+	m := &t.memory
+	if m.insertID.on != nil && m.reportedID > 0 && t.cluster.dialect == sqlplan.MySQL {
+		m.insertID.on.note(dialect.One(ctx, m.insertID.on.aside(), "SELECT LAST_INSERT_ID()", &id))
+	}
+	m.insertID.lost, m.doubtful = id == 0 || id != m.reportedID, false
 }
 
-// checkSession keeps a transaction that changes its connection's state on that one connection.
-func (t *transaction) checkSession(r *route, targets []target) error {
-	session := t.session
-	if r.plan.Kind == sqlplan.Session && session == nil {
-		session = r.unrouted.db
-		for _, p := range t.participants {
-			targets = append(targets, p.target)
+// record enters a statement that was sent, with its error, and returns the error for the caller.
+func (t *transaction) record(ctx context.Context, r *route, out outcome, err error) error {
+	e := effect{failed: err != nil, changed: -1, insertID: -1}
+	switch {
+	case err != nil:
+		e.changed = 0
+	case out.result != nil:
+		e.changed, _ = out.result.RowsAffected()
+		e.insertID, _ = out.result.LastInsertId()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for to := range r.targets() {
+		if p := t.serving(to.db); p != nil {
+			p.rows = out.rows
+			if len(r.slots) < 2 || r.plan.Kind != sqlplan.Read {
+				p.note(err) // each part of a merged read has noted its own
+			}
 		}
 	}
-	if session != nil && slices.ContainsFunc(targets, func(to target) bool { return !to.db.sameAs(session) }) {
-		return sessionInTransaction(r)
+	if refusal := t.ledger.record(r, e, writes(r) && t.nonAtomic(ctx)); refusal != nil {
+		t.doomed = cmp.Or(t.doomed, refusal)
+		out.discard()
+		return cmp.Or(err, refusal)
 	}
-	t.session = session
-	return nil
+	if writes(r) {
+		t.relyLocked(r)
+	}
+	return err
+}
+
+func (t *transaction) failedOn(db *database, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.serving(db).note(err)
+}
+
+// forgetLastStatement is for a statement of GORM's in whose place another was run. It accepts a nil transaction.
+func (t *transaction) forgetLastStatement() {
+	if t != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.memory.lastStatement, t.memory.lastRead, t.memory.lastWrite = keptOn(nil), keptOn(nil), keptOn(nil)
+	}
 }
 
 // savepoint applies a savepoint statement to every database in the transaction.
-func (t *transaction) savepoint(ctx context.Context, plan *sqlplan.Plan) (err error) {
+func (t *transaction) savepoint(ctx context.Context, plan *sqlplan.Plan) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	at := len(t.savepoints) - 1
-	for at >= 0 && t.savepoints[at].Savepoint != plan.Savepoint {
-		at--
-	}
-	switch {
-	case plan.Kind == sqlplan.Savepoint:
-		t.savepoints = append(t.savepoints, plan)
-	case at < 0:
-		return fmt.Errorf("shard: savepoint %q does not exist; set it with SavePoint first", plan.Savepoint)
-	case plan.Kind == sqlplan.RollbackTo:
-		t.savepoints = t.savepoints[:at+1]
-	default:
-		t.savepoints = t.savepoints[:at]
+	if err := t.applySavepoint(plan); err != nil {
+		return err
 	}
 	for _, p := range t.participants {
-		if _, err = p.tx.ExecContext(ctx, plan.SQL); err != nil {
+		if _, err := p.tx.ExecContext(ctx, plan.SQL); err != nil {
 			// The SQLite dialector drops this error.
 			t.doomed = errors.Join(t.doomed, err)
 			return err
@@ -171,15 +153,37 @@ func (t *transaction) savepoint(ctx context.Context, plan *sqlplan.Plan) (err er
 	return nil
 }
 
+// joinByHand returns the participant for a statement that the caller prepares and
+// runs out of the plugin's sight. It counts as a write, which may have failed.
+func (t *transaction) joinByHand(ctx context.Context, r *route) (*participant, error) {
+	p, err := t.join(ctx, r.unrouted)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.record(ctx, r, outcome{}, nil); err != nil {
+		return nil, err
+	}
+	t.forgetLastStatement()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p.unseen = true
+	return p, nil
+}
+
 // StmtContext completes gorm.Tx. Without it, a PrepareStmt session would leave the transaction.
 func (t *transaction) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
 	type binder interface {
 		StmtContext(context.Context, *sql.Stmt) *sql.Stmt
 	}
-	if p := t.joined(t.unrouted().db); p != nil {
+	// Its text is not known.
+	r := route{plan: &sqlplan.Plan{Kind: sqlplan.Write}, unrouted: t.unrouted()}
+	p, err := t.joinByHand(ctx, &r)
+	if err == nil {
 		if tx, ok := p.tx.(binder); ok {
 			return tx.StmtContext(ctx, stmt)
 		}
+		err = refuse(ErrUnsupported, "", "home's pool cannot bind a prepared statement to its transaction", "run the statement through GORM")
 	}
-	return stmt
+	t.doom(err)
+	return replay.FailingStatement()
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -65,7 +66,7 @@ func definite(err error) bool {
 
 // refresh asks a shard for its word and publishes it.
 func (c *Cluster) refresh(ctx context.Context, s *slot) (*word, error) {
-	w, err := c.readWord(ctx, s, s.db.pool)
+	w, err := c.readWord(ctx, s, s.db.pool, true)
 	switch {
 	case err == nil:
 		s.publish(w)
@@ -91,11 +92,12 @@ func (s *slot) publish(w *word) {
 	}
 }
 
-func (c *Cluster) readWord(ctx context.Context, s *slot, conn catalog.Conn) (*word, error) {
+// readWord may also complete the catalog, unless conn is a transaction of the application's.
+func (c *Cluster) readWord(ctx context.Context, s *slot, conn catalog.Conn, mayWrite bool) (*word, error) {
 	bounded, cancel := context.WithTimeout(ctx, c.cfg.ConnectTimeout)
 	defer cancel()
 	w, asked := &word{trust: catalog.DefaultTrust}, time.Now()
-	err := c.fillWord(bounded, s, c.catalogOn(conn), w)
+	err := c.fillWord(bounded, s, c.catalogOn(conn), w, mayWrite)
 	w.expires, w.since = asked.Add(w.trust), c.answers.Add(1)
 	switch {
 	case err == nil:
@@ -108,7 +110,10 @@ func (c *Cluster) readWord(ctx context.Context, s *slot, conn catalog.Conn) (*wo
 	return nil, &DatabaseError{Shard: s.name, Err: err, unavailable: true}
 }
 
-func (c *Cluster) fillWord(ctx context.Context, s *slot, db catalog.DB, w *word) error {
+func (c *Cluster) fillWord(ctx context.Context, s *slot, db catalog.DB, w *word, mayWrite bool) error {
+	if err := c.checkServer(ctx, s, db.Conn); err != nil {
+		return err
+	}
 	if err := c.identify(ctx, s, db); err != nil {
 		return err
 	}
@@ -136,7 +141,23 @@ func (c *Cluster) fillWord(ctx context.Context, s *slot, db catalog.DB, w *word)
 			w.marked = append(w.marked, gene)
 		}
 	}
-	return c.inspect(ctx, s, db, own)
+	return c.inspect(ctx, s, db, own, mayWrite)
+}
+
+// checkServer refuses a server that cannot hold a shard. It asks each only once.
+func (c *Cluster) checkServer(ctx context.Context, s *slot, conn catalog.Conn) error {
+	if s.db.server.Load() != nil {
+		return nil
+	}
+	server, err := c.kind.Server(ctx, conn)
+	switch {
+	case err != nil:
+		return err
+	case server.Problem != "":
+		return fmt.Errorf("%w: shard %q: %s", ErrInvalidConfig, s.name, server.Problem)
+	}
+	s.db.server.Store(&server)
+	return nil
 }
 
 // identify learns which pools reach one database, so that they share a transaction.
@@ -147,7 +168,8 @@ func (c *Cluster) identify(ctx context.Context, s *slot, db catalog.DB) error {
 	}
 	s.db.identity.Store(&identity)
 	for _, other := range c.slots {
-		if other != s && other.suffix == s.suffix && other.db.sameAs(s.db) {
+		sameNames := other.suffix == s.suffix || (s.db.server.Load().FoldsNames && strings.EqualFold(other.suffix, s.suffix))
+		if other != s && sameNames && other.db.sameAs(s.db) {
 			return fmt.Errorf("%w: the shards %q and %q are the same tables in the same database; correct a DSN, or give them different suffixes",
 				ErrInvalidConfig, min(s.name, other.name), max(s.name, other.name))
 		}
@@ -160,7 +182,11 @@ func (c *Cluster) identify(ctx context.Context, s *slot, db catalog.DB) error {
 func (c *Cluster) identifyHome(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, c.cfg.ConnectTimeout)
 	defer cancel()
-	if identity, err := c.catalogOn(c.home.pool).Identity(ctx); err == nil {
+	pool := c.home.pool
+	if c.home.sqlDB != nil {
+		pool = c.home.sqlDB // under any wrapper that counts or logs the application's queries
+	}
+	if identity, err := c.catalogOn(pool).Identity(ctx); err == nil {
 		c.home.identity.Store(&identity)
 	}
 }

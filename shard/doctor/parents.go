@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/lineage"
 )
 
@@ -83,7 +84,7 @@ func (f *family) scan(ctx context.Context, p *patient) error {
 		catalog.Link{Table: f.parent.Name + p.Suffix, Key: f.parent.Key, Number: f.number})
 	var number, key string
 	var parentKey sql.NullString
-	if err := catalog.Each(ctx, p.db.ConnPool, strays, nil, []any{&number, &key, &parentKey}, func() error {
+	if err := dialect.Each(ctx, p.db.ConnPool, strays, nil, []any{&number, &key, &parentKey}, func() error {
 		switch {
 		case parentKey.Valid:
 			f.compare(number, key, parentKey.String)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 const (
@@ -109,7 +110,7 @@ func (j *job) eachChange(ctx context.Context, visit func(*table, []row) error, d
 		var name string
 		var encoded []byte
 		keys := map[string][]row{}
-		err := catalog.Each(ctx, j.source.conn, "SELECT id, table_name, row_key FROM shardgene_changes WHERE move = ? AND id > ? ORDER BY id LIMIT ?",
+		err := dialect.Each(ctx, j.source.conn, "SELECT id, table_name, row_key FROM shardgene_changes WHERE move = ? AND id > ? ORDER BY id LIMIT ?",
 			[]any{j.id, cursor, changesPerBatch}, []any{&cursor, &name, &encoded}, func() (err error) {
 				key := row(bytes.Split(encoded, []byte(",")))
 				for i := 0; i < len(key) && err == nil; i++ {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Goal says what a plan should reach. The zero value balances the genes over all listed shards.
@@ -126,7 +127,7 @@ func (m *Mover) countRows(ctx context.Context, owners []string) ([]int64, error)
 			}
 			var gene int
 			var n int64
-			err := catalog.Each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", m.geneSQL(t, ""), catalog.Quote(t.Name+s.Suffix)),
+			err := dialect.Each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", m.geneSQL(t, ""), catalog.Quote(t.Name+s.Suffix)),
 				nil, []any{&gene, &n}, func() error {
 					if gene >= 0 && owners[gene] == s.Name {
 						counts[gene] += n

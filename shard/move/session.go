@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // MySQL's error numbers.
@@ -35,7 +36,7 @@ func isError(err error, numbers ...int) bool {
 // texts returns a query's one column.
 func texts(ctx context.Context, conn catalog.Conn, query string, args ...any) (all []string, err error) {
 	var text string
-	err = catalog.Each(ctx, conn, query, args, []any{&text}, func() error { all = append(all, text); return nil })
+	err = dialect.Each(ctx, conn, query, args, []any{&text}, func() error { all = append(all, text); return nil })
 	return all, err
 }
 

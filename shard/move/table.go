@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // row holds raw values; nil is NULL.
@@ -71,7 +72,7 @@ func (m *Mover) describe(ctx context.Context, s *site, spec config.Table) (*tabl
 	t, name := &table{Table: spec, gene: m.geneSQL(spec, "")}, spec.Name+s.Suffix
 	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
 	var c column
-	if err := catalog.Each(ctx, s.pool, "SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
+	if err := dialect.Each(ctx, s.pool, "SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
 		"is_nullable = 'YES', generation_expression <> '' FROM information_schema.columns"+ours+" ORDER BY ordinal_position", []any{name},
 		[]any{&c.name, &c.kind, &c.declared, &c.charset, &c.collation, &c.nullable, &c.generated},
 		func() error { t.columns = append(t.columns, c); return nil }); err != nil {
@@ -157,7 +158,7 @@ func scanRows(ctx context.Context, conn catalog.Conn, width int, query string, a
 	for i := range dest {
 		dest[i] = &values[i]
 	}
-	return catalog.Each(ctx, conn, query, args, dest, func() error { return visit(slices.Clone(values)) })
+	return dialect.Each(ctx, conn, query, args, dest, func() error { return visit(slices.Clone(values)) })
 }
 
 // keys returns the primary keys that a query's tail, from WHERE on, selects.

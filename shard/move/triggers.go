@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 const changesDDL = "CREATE TABLE IF NOT EXISTS shardgene_changes (id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY, " +
@@ -49,7 +50,7 @@ END`, name, event, t.on(s), steps)}
 func triggersOn(ctx context.Context, s *site) (map[string]string, error) {
 	tables := map[string]string{}
 	var name, table string
-	err := catalog.Each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'",
+	err := dialect.Each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'",
 		nil, []any{&name, &table}, func() error { tables[name] = table; return nil })
 	return tables, err
 }

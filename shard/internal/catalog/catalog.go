@@ -4,13 +4,13 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -20,11 +20,11 @@ const Format = 1
 // DefaultTrust is how long a new cluster's words hold.
 const DefaultTrust = 15 * time.Second
 
+// NoLimit ends a query that must not be cut short by a connection's sql_select_limit.
+const NoLimit = " LIMIT 9223372036854775807"
+
 // Conn is a pool or a transaction.
-type Conn interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-}
+type Conn = dialect.Conn
 
 // DB is the catalog of one database.
 type DB struct {
@@ -73,9 +73,9 @@ func (e Entry) Contradicts(name, suffix, layout string) (problem, remedy string)
 }
 
 // DDL returns the statements that create the catalog.
-func DDL(dialect sqlplan.Dialect) []string {
+func DDL(kind sqlplan.Dialect) []string {
 	options := ""
-	if dialect == sqlplan.MySQL {
+	if kind == sqlplan.MySQL {
 		options = " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
 	}
 	return []string{
@@ -108,25 +108,7 @@ func (db DB) pick(mysql, sqlite string) string {
 }
 
 func (db DB) each(ctx context.Context, query string, args, dest []any, visit func()) error {
-	return Each(ctx, db.Conn, query, args, dest, func() error { visit(); return nil })
-}
-
-// Each scans every row into dest and calls visit, until that fails.
-func Each(ctx context.Context, conn Conn, query string, args, dest []any, visit func() error) error {
-	rows, err := conn.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := rows.Scan(dest...); err != nil {
-			return err
-		}
-		if err := visit(); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return dialect.Each(ctx, db.Conn, query, args, dest, func() error { visit(); return nil })
 }
 
 // Identity is equal for two connections only if they reach one database. It is
@@ -148,7 +130,7 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 	var e Entry
 	read := func() error {
 		entries = nil
-		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready, trust_ms, old_below FROM shardgene_shards ORDER BY name", nil,
+		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready, trust_ms, old_below FROM shardgene_shards ORDER BY name"+NoLimit, nil,
 			[]any{&e.Name, &e.Format, &e.Seed, &e.Layout, &e.Suffix, &e.Ready, &e.TrustMilli, &e.OldBelow}, func() { entries = append(entries, e) })
 	}
 	if read() == nil {

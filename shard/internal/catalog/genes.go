@@ -44,7 +44,7 @@ func (db DB) Genes(ctx context.Context, shard string, count int) ([]Gene, error)
 	genes := make([]Gene, count)
 	var i int
 	var g Gene
-	err := db.each(ctx, "SELECT gene, owner, state, peer, move, gave, version FROM shardgene_genes WHERE shard = ?", []any{shard},
+	err := db.each(ctx, "SELECT gene, owner, state, peer, move, gave, version FROM shardgene_genes WHERE shard = ?"+NoLimit, []any{shard},
 		[]any{&i, &g.Owner, &g.State, &g.Peer, &g.Move, &g.Gave, &g.Version}, func() {
 			if i >= 0 && i < count {
 				genes[i] = g
@@ -57,7 +57,7 @@ func (db DB) Genes(ctx context.Context, shard string, count int) ([]Gene, error)
 func (db DB) Owns(ctx context.Context, shard string, genes []int, lock bool) (bool, error) {
 	query := "SELECT COUNT(*) FROM shardgene_genes WHERE shard = ? AND owner = shard AND " + OneOf("gene", genes)
 	if lock {
-		query += " FOR SHARE"
+		query += " LOCK IN SHARE MODE" // FOR SHARE needs MySQL 8
 	}
 	var owned int
 	err := db.each(ctx, query, []any{shard}, []any{&owned}, func() {})
@@ -115,7 +115,8 @@ func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string) string
 	genes := layout.Capacity().Genes
 	switch {
 	case key != "" && layout.HashKeys:
-		return fmt.Sprintf("(CRC32(%s%s) %% %d)", prefix, Quote(key), genes)
+		// COALESCE takes the padding off a ZEROFILL integer, and leaves text as it is.
+		return fmt.Sprintf("(CRC32(COALESCE(%s%s)) %% %d)", prefix, Quote(key), genes)
 	case key != "":
 		return fmt.Sprintf("(%s%s %% %d)", prefix, Quote(key), genes)
 	}

@@ -53,7 +53,22 @@ func compare(a, b sortable, key sqlplan.SortKey) int {
 
 var errText = errors.New("text and ENUM values sort by a collation that only the database knows")
 
-// reader chooses how a hidden column's values are made sortable.
+// keyReader returns the function that reads a sort key from a row's hidden columns.
+func keyReader(dialect sqlplan.Dialect, hidden []*sql.ColumnType, key sqlplan.SortKey) (func(hidden []driver.Value) (sortable, error), error) {
+	at := key.Hidden
+	if key.Timed {
+		switch hidden[at].DatabaseTypeName() {
+		case "TIMESTAMP":
+			at++
+		case "DATE", "DATETIME":
+			at += 2
+		}
+	}
+	read, err := reader(dialect, hidden[at], key)
+	return func(row []driver.Value) (sortable, error) { return read(row[at]) }, err
+}
+
+// reader chooses how a column's values are made sortable.
 func reader(dialect sqlplan.Dialect, column *sql.ColumnType, key sqlplan.SortKey) (func(driver.Value) (sortable, error), error) {
 	// Order numbers and hashed keys sort as their bytes, and so do SQLite's times.
 	bytewise := key.Column != nil && (key.Column.Role != sqlplan.Plain || (dialect == sqlplan.SQLite && key.Column.Temporal))
@@ -72,7 +87,7 @@ func reader(dialect sqlplan.Dialect, column *sql.ColumnType, key sqlplan.SortKey
 	switch name := strings.TrimPrefix(column.DatabaseTypeName(), "UNSIGNED "); name {
 	case "TINYINT", "SMALLINT", "MEDIUMINT", "INT", "BIGINT", "YEAR", "DECIMAL", "DOUBLE", "NULL":
 		return readNumber, nil
-	case "DATE", "DATETIME", "TIMESTAMP", "BINARY", "VARBINARY", "BIT":
+	case "BINARY", "VARBINARY", "BIT":
 		return readPlain, nil
 	case "TIME":
 		return readDuration, nil
@@ -101,8 +116,6 @@ func readPlain(v driver.Value) (sortable, error) {
 		return sortable{class: text, bytes: v}, nil
 	case []byte:
 		return sortable{class: blob, bytes: string(v)}, nil
-	case time.Time:
-		return sortable{class: blob, bytes: v.Format("2006-01-02 15:04:05.000000")}, nil
 	}
 	return readNumber(v)
 }

@@ -66,12 +66,12 @@ func (m merger) sorted() ([][]driver.Value, error) {
 			all = append(all, keyedRow{keys: make([]sortable, len(m.plan.Order)), row: row})
 		}
 		for i, key := range m.plan.Order {
-			read, err := reader(m.dialect, part.Columns[m.visible+i], key)
+			read, err := keyReader(m.dialect, part.Columns[m.visible:], key)
 			if err != nil {
 				return nil, err
 			}
 			for _, r := range all[start:] {
-				if r.keys[i], err = read(r.row[m.visible+i]); err != nil {
+				if r.keys[i], err = read(r.row[m.visible:]); err != nil {
 					return nil, err
 				}
 			}
@@ -122,14 +122,14 @@ func (m merger) sum(column int) (driver.Value, error) {
 
 // extreme picks the shard by the bare MIN or MAX, since the visible column may put a default in place of NULL.
 func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, error) {
-	winner, hidden := m.parts[0].Rows[0][column], m.visible+aggregate.Hidden
+	winner := m.parts[0].Rows[0][column]
 	var best sortable
 	for _, part := range m.parts {
-		read, err := reader(m.dialect, part.Columns[hidden], aggregate.Key)
+		read, err := keyReader(m.dialect, part.Columns[m.visible:], aggregate.Key)
 		if err != nil {
 			return nil, err
 		}
-		candidate, err := read(part.Rows[0][hidden])
+		candidate, err := read(part.Rows[0][m.visible:])
 		if err != nil {
 			return nil, err
 		}

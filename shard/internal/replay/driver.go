@@ -9,12 +9,15 @@ import (
 )
 
 // conn is driver, connector and connection in one. A query's only argument is its Result.
-type conn struct{ refusal error }
+type conn struct {
+	refusal error
+	runner  Runner
+}
 
 func (c conn) Open(string) (driver.Conn, error)             { return c, c.refusal }
 func (c conn) Connect(context.Context) (driver.Conn, error) { return c, c.refusal }
 func (c conn) Driver() driver.Driver                        { return c }
-func (conn) Prepare(string) (driver.Stmt, error)            { return nil, errors.ErrUnsupported }
+func (c conn) Prepare(query string) (driver.Stmt, error)    { return statement{c.runner, query}, nil }
 func (conn) Begin() (driver.Tx, error)                      { return nil, errors.ErrUnsupported }
 func (conn) Close() error                                   { return nil }
 func (conn) CheckNamedValue(*driver.NamedValue) error       { return nil }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 )
 
 // Result is a whole result set.
@@ -28,7 +29,7 @@ func Read(rows *sql.Rows, admit func() error) (Result, error) {
 	}
 	for rows.Next() {
 		if err := admit(); err != nil {
-			return Result{}, err
+			return result, err
 		}
 		if err := rows.Scan(targets...); err != nil {
 			return Result{}, err
@@ -66,4 +67,24 @@ func Failure(err error) *sql.Row {
 	db := sql.OpenDB(conn{refusal: err})
 	defer db.Close()
 	return db.QueryRowContext(context.Background(), "")
+}
+
+// First reads the first of the rows and closes them, so that their error is known before the caller scans.
+func First(ctx context.Context, rows *sql.Rows) (*sql.Row, error) {
+	enough, count := errors.New("one row is enough"), 0
+	result, err := Read(rows, func() error {
+		if count++; count > 1 {
+			return enough
+		}
+		return nil
+	})
+	if err != nil && !errors.Is(err, enough) {
+		return nil, err
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	db := Open()
+	defer db.Close() // the row keeps its connection
+	return db.Row(ctx, result), nil
 }

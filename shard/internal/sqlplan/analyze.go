@@ -3,6 +3,7 @@ package sqlplan
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -20,10 +21,14 @@ type parser struct {
 	plan *Plan
 
 	groups     []*group
-	subqueries map[int]*block // by opening parenthesis
-	named      map[int]bool   // tokens that were read as a table's name
-	ctes       map[string]bool
+	subqueries map[int]*block  // by opening parenthesis
+	named      map[int]bool    // tokens that were read as a table's name
+	filters    map[int]bool    // each AGAINST of a search that only selects rows
+	quotients  map[string]bool // the columns of derived tables that may hold one
+	ctes       []string
 	references int
+	// homeOnly says why a statement that is understood still cannot go to a shard.
+	homeOnly string
 }
 
 // Plan analyses one statement.
@@ -31,7 +36,7 @@ func (a *Analyzer) Plan(sql string) *Plan {
 	plan := &Plan{SQL: sql, Kind: Write}
 	l := lexer{dialect: a.Dialect, sql: sql}
 	if err := l.run(); err != nil {
-		plan.Table, plan.Problem = a.mentioned(sql), err.Error()
+		plan.Table, plan.Problem, plan.State = a.mentioned(sql), err.Error(), guessState(sql)
 		if tokens(l.tokens).is(0, "SELECT") && !strings.Contains(sql, ";") && !strings.Contains(Fold(sql), "update") {
 			plan.Kind = Read
 		}
@@ -40,22 +45,35 @@ func (a *Analyzer) Plan(sql string) *Plan {
 	plan.params = l.params
 	p := &parser{
 		Analyzer: a, tokens: l.tokens, plan: plan,
-		subqueries: map[int]*block{}, named: map[int]bool{}, ctes: map[string]bool{},
+		subqueries: map[int]*block{}, named: map[int]bool{}, filters: map[int]bool{}, quotients: map[string]bool{},
 	}
+	p.noteState()
 	p.statement(part{0, len(l.tokens)})
 	slices.SortFunc(plan.renames, func(a, b rename) int { return cmp.Compare(a.Start, b.Start) })
 	return plan
 }
 
+var nameInText = regexp.MustCompile("[`\"'\\[.]?[\\w$\\x{80}-\\x{10FFFF}]+")
+
 // mentioned finds a sharded table's name in text that cannot be tokenized.
 func (a *Analyzer) mentioned(sql string) *Table {
-	for name := range strings.FieldsFuncSeq(Fold(sql), func(r rune) bool { return r < 0x80 && !isNameByte(byte(r)) }) {
+	for _, found := range nameInText.FindAllString(Fold(sql), -1) {
+		name := strings.TrimLeft(found, "`\"'[.")
 		// In /*!50000orders*/ the digits are a version.
-		if table := cmp.Or(a.Tables[name], a.Tables[strings.TrimLeft(name, "0123456789")]); table != nil {
+		if table := cmp.Or(a.Tables[name], a.Tables[strings.TrimLeft(name, "0123456789")]); table != nil && !reserved(found) {
 			return table
 		}
 	}
 	return nil
+}
+
+// reserved lists the likely names of tables that both databases take for a keyword, unless they are quoted.
+func reserved(name string) bool {
+	switch name {
+	case "order", "group", "check", "index", "limit", "update", "delete", "insert", "table", "values", "set", "case", "references", "default":
+		return true
+	}
+	return false
 }
 
 func (p *parser) fail(format string, args ...any) {
@@ -79,7 +97,7 @@ func (p *parser) statement(r part) {
 	case p.starts(r, "SELECT", "("):
 		p.plan.Kind = Read
 		top = p.query(r, nil)
-		p.plan.Tableless = p.references == 0 && !p.usesNamedLock()
+		p.plan.Tableless = p.references == 0
 	case p.starts(r, "INSERT", "REPLACE"):
 		p.insert(r)
 	case p.starts(r, "UPDATE"):
@@ -91,6 +109,7 @@ func (p *parser) statement(r part) {
 		return
 	}
 	p.checkStrayNames()
+	p.plan.Problem = cmp.Or(p.homeOnly, p.plan.Problem)
 	if p.plan.Table == nil || p.plan.Problem != "" {
 		return
 	}
@@ -102,16 +121,15 @@ func (p *parser) statement(r part) {
 	p.planSplit(top)
 }
 
-// usesNamedLock finds GET_LOCK and its kin, which must all meet in one database.
-func (p *parser) usesNamedLock() bool {
-	return slices.ContainsFunc(p.tokens, func(t token) bool {
-		return strings.HasSuffix(t.sym, "_LOCK") || t.sym == "RELEASE_ALL_LOCKS"
-	})
-}
-
 // shardedAt returns the sharded table that the token at i could name. SQLite
 // takes even a string for a name.
-func (p *parser) shardedAt(i int) *Table { return p.Tables[Fold(p.at(i).text)] }
+func (p *parser) shardedAt(i int) *Table {
+	name := Fold(p.at(i).text)
+	if p.at(i).kind == word && reserved(name) {
+		return nil
+	}
+	return p.Tables[name]
+}
 
 func (p *parser) introducesTable(i int) bool {
 	return p.is(i, "FROM", "JOIN", "STRAIGHT_JOIN", "INTO", "TABLE", "IN") ||
@@ -131,40 +149,4 @@ func (p *parser) checkStrayNames() {
 			p.fail("the table's name in a place where it cannot be routed")
 		}
 	}
-}
-
-// other reads what is not a SELECT, INSERT, UPDATE or DELETE.
-func (p *parser) other(r part) {
-	switch {
-	case p.starts(r, "SAVEPOINT"):
-		p.plan.Kind = Savepoint
-	case p.starts(r, "RELEASE"):
-		p.plan.Kind = Release
-	case p.starts(r, "ROLLBACK") && p.has(r, "TO"):
-		p.plan.Kind = RollbackTo
-	case p.starts(r, "SHOW", "DESCRIBE", "DESC", "EXPLAIN", "VALUES", "TABLE"):
-		p.plan.Kind = Read
-	case p.starts(r, "SET", "USE", "PRAGMA", "LOCK", "UNLOCK", "BEGIN", "START", "COMMIT", "ROLLBACK", "END", "XA", "PREPARE"):
-		p.plan.Kind = Session
-	}
-	if p.plan.Kind >= Savepoint {
-		p.plan.Savepoint = Fold(p.at(r.to - 1).text)
-		return
-	}
-	listsTables := !p.starts(r, "CREATE", "ALTER", "CALL") || p.has(r, "SELECT")
-	for i := range p.tokens {
-		table := p.shardedAt(i)
-		if table == nil {
-			continue
-		}
-		before := i - 1
-		if p.is(before, ".") {
-			before -= 2
-		}
-		if p.introducesTable(before) || (listsTables && p.is(before, ",")) ||
-			p.is(before, "TABLES", "ON", "REFERENCES", "EXISTS", "TRUNCATE", "DESCRIBE", "DESC", "EXPLAIN", "HANDLER", "VIEW") {
-			p.plan.Table = cmp.Or(p.plan.Table, table)
-		}
-	}
-	p.fail("a statement other than SELECT, INSERT, UPDATE or DELETE")
 }

@@ -101,6 +101,7 @@ func (p *parser) reference(b *block, r part, join joinKind, scope int) {
 		p.indexHints(ref, r)
 	}
 	if derived != nil {
+		p.noteQuotients(derived)
 		p.adoptDerived(ref, derived)
 	}
 	if join == outerJoin {
@@ -154,7 +155,7 @@ func (p *parser) tableName(ref *ref, r part) (int, part) {
 		if name != r.from {
 			p.fail("a database name before a sharded table")
 		}
-	case name != r.from || !p.ctes[Fold(ref.alias)]:
+	case name != r.from || !p.isCTE(ref.alias):
 		p.plan.HomeTable = cmp.Or(p.plan.HomeTable, ref.alias)
 	}
 	return name, part{name + 1, r.to}

@@ -34,9 +34,9 @@ const (
 type Column struct {
 	Table, Name string
 	Role        Role
-	Text        bool
-	Temporal    bool
-	NotNull     bool
+	// These tell what the model says of its type.
+	Text, Temporal, Numeric bool
+	NotNull                 bool
 	// UniqueAlone marks the only column of a primary or unique key.
 	UniqueAlone bool
 	// PerShardID marks a primary key whose values repeat on other shards.
@@ -144,6 +144,7 @@ type Plan struct {
 	Locks, LocksExclusively bool
 	// Tableless marks a read of no table, such as SELECT LAST_INSERT_ID().
 	Tableless bool
+	State
 	// Savepoint is the Fold of the name in a savepoint statement.
 	Savepoint string
 

@@ -110,8 +110,9 @@ func TestReadings(t *testing.T) {
 func TestValuesStayBound(t *testing.T) {
 	plan := analyzer(MySQL).Plan("SELECT x FROM orders WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT ? OFFSET ?")
 	require.Equal(t, Statement{
-		"SELECT x, (ABS(x - ?)) AS shardgene_0  FROM `orders_7` AS `orders` WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT  ? ",
-		[]any{"'c", "a", "b", "'c", int64(30)},
+		"SELECT x, (ABS(x - ?)) AS shardgene_0 , (UNIX_TIMESTAMP(ABS(x - ?))) AS shardgene_1 , ((ABS(x - ?)) + 0) AS shardgene_2 " +
+			" FROM `orders_7` AS `orders` WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT  ? ",
+		[]any{"'c", "'c", "'c", "a", "b", "'c", int64(30)},
 	}, plan.RenderMerge("_7", []any{"a", "b", "'c", 10, 20}, 30))
 
 	plan = analyzer(MySQL).Plan("INSERT INTO orders (u, no) VALUES (?, 1), (?, ?) ON DUPLICATE KEY UPDATE x = orders.x + ?")

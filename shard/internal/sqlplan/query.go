@@ -1,6 +1,9 @@
 package sqlplan
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // block is one SELECT, UPDATE or DELETE, without its subqueries.
 type block struct {
@@ -22,27 +25,24 @@ func (b *block) has(clause string) bool {
 	return ok
 }
 
-// item is one entry of a select list.
-type item struct {
-	expr part
-	// name is the Fold of the result column's name, if it has a plain one.
-	name    string
-	aliased bool
-	star    bool
-}
-
 // with reads common table expressions and returns the statement after them.
+// Their names stay in p.ctes until the query that they belong to ends.
 func (p *parser) with(r part) part {
 	p.unsplittable("it has a WITH clause")
 	end := p.find(r, "SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE")
+	// Otherwise a name inside its own definition still means the stored table.
+	recursive := p.is(r.from+1, "RECURSIVE") || p.Dialect == SQLite
 	for _, cte := range p.split(p.drop(part{r.from, end}, "WITH", "RECURSIVE"), ",") {
 		body := p.drop(part{p.find(cte, "AS"), cte.to}, "AS", "NOT", "MATERIALIZED")
 		if !p.wrapped(body) || p.shardedAt(cte.from) != nil {
 			p.fail("a WITH clause that is malformed or hides a sharded table")
 			continue
 		}
-		p.ctes[Fold(p.at(cte.from).text)] = true
+		if recursive {
+			p.ctes = append(p.ctes, p.at(cte.from).text)
+		}
 		p.query(p.inside(body.from), nil)
+		p.ctes = append(p.ctes, p.at(cte.from).text)
 	}
 	return part{end, r.to}
 }
@@ -50,6 +50,8 @@ func (p *parser) with(r part) part {
 // query reads a query expression. It returns the block if that is a single SELECT.
 func (p *parser) query(r part, outer *block) *block {
 	if p.starts(r, "WITH") {
+		outside := p.ctes
+		defer func() { p.ctes = outside }()
 		r = p.with(r)
 	}
 	branches := p.split(r, "UNION", "INTERSECT", "EXCEPT")
@@ -102,7 +104,7 @@ func (p *parser) cutClauses(b *block, r part, keywords ...string) part {
 func (p *parser) selectBlock(r part, outer *block) *block {
 	b := &block{outer: outer}
 	if p.has(r, "INTO", "SQL_CALC_FOUND_ROWS") {
-		p.fail("INTO or SQL_CALC_FOUND_ROWS, which leave state on a connection")
+		p.homeOnly = "INTO or SQL_CALC_FOUND_ROWS, which leave state on a connection"
 	}
 	head := p.cutClauses(b, r.skip(1), "FROM", "WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "FOR", "LOCK")
 	list := p.drop(head, "ALL", "DISTINCT", "DISTINCTROW", "HIGH_PRIORITY", "STRAIGHT_JOIN",
@@ -119,24 +121,6 @@ func (p *parser) selectBlock(r part, outer *block) *block {
 	p.scan(b, list)
 	p.finish(b)
 	return b
-}
-
-func (p *parser) item(r part) item {
-	last, before := p.at(r.to-1), p.at(r.to-2)
-	if _, name, ok := p.columnName(r); ok {
-		return item{expr: r, name: name}
-	}
-	switch {
-	case !r.empty() && last.sym == "*":
-		return item{expr: r, star: true}
-	case r.size() > 2 && before.sym == "AS":
-		return item{expr: part{r.from, r.to - 2}, name: Fold(last.text), aliased: true}
-	case r.size() > 1 && last.kind != symbol && last.kind != integerLiteral && last.text != "" &&
-		(before.kind != symbol || before.sym == ")") && !p.is(r.to-1, "END", "NULL", "TRUE", "FALSE", "ISNULL", "NOTNULL") &&
-		!p.is(r.to-2, "AND", "OR", "XOR", "NOT", "IS", "LIKE", "REGEXP", "DIV", "MOD", "BINARY", "COLLATE", "ESCAPE", "OVER"):
-		return item{expr: part{r.from, r.to - 1}, name: Fold(last.text), aliased: true}
-	}
-	return item{expr: r}
 }
 
 // finish reads a block's remaining clauses, once its tables are known.
@@ -165,7 +149,10 @@ func (p *parser) scan(b *block, r part) {
 		case t.sym == "OVER":
 			b.windowed = true
 		case t.sym == ":=" && p.plan.Kind == Read:
-			p.fail("an assignment to a variable, which would stay on one shard's connection")
+			p.homeOnly = "an assignment to a variable, which would stay on one shard's connection"
+		case p.namesTableAsQuery(i):
+			p.plan.HomeTable = cmp.Or(p.plan.HomeTable, t.text)
+			p.references++
 		case t.kind == variable:
 			p.unsplittable("it uses a variable")
 		case p.aggregateAt(i):
@@ -174,6 +161,16 @@ func (p *parser) scan(b *block, r part) {
 			p.unsplittable("a subquery aggregates a column of the query around it")
 		}
 	}
+}
+
+// namesTableAsQuery finds an unsharded table in MySQL's "IN (TABLE t)" and SQLite's "IN t".
+func (p *parser) namesTableAsQuery(i int) bool {
+	return p.tokens[i].isName() && p.is(i-1, "TABLE", "IN") && !p.is(i+1, "(") && (p.is(i-1, "TABLE") || p.Dialect == SQLite) &&
+		p.shardedAt(i) == nil && !p.isCTE(p.tokens[i].text)
+}
+
+func (p *parser) isCTE(name string) bool {
+	return slices.ContainsFunc(p.ctes, func(cte string) bool { return p.sameAlias(cte, name) })
 }
 
 func (p *parser) aggregateAt(i int) bool {

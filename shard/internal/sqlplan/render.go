@@ -44,6 +44,35 @@ func (p *parser) renameQualifiers(r part, targets []*ref) {
 	}
 }
 
+// renameWithoutAlias suffixes the table's name wherever it stands, in place of giving it an alias.
+// It does nothing if that name is also used for something else.
+func (p *parser) renameWithoutAlias(table *Table) {
+	references := map[Span]bool{}
+	var qualifiers []int
+	for i, t := range p.tokens {
+		switch {
+		case !t.isName() || p.shardedAt(i) != table:
+		case p.named[i]:
+			references[t.Span] = true
+		case p.is(i+1, "."):
+			qualifiers = append(qualifiers, i)
+		default:
+			return
+		}
+	}
+	for i := range p.plan.renames {
+		if r := &p.plan.renames[i]; references[r.Span] {
+			r.alias = false
+		}
+	}
+	for _, i := range qualifiers {
+		p.renameAt(i, false)
+	}
+	// A qualifier in RETURNING was renamed before.
+	slices.SortFunc(p.plan.renames, func(a, b rename) int { return cmp.Compare(a.Start, b.Start) })
+	p.plan.renames = slices.Compact(p.plan.renames)
+}
+
 // Statement is SQL with its arguments.
 type Statement struct {
 	SQL  string

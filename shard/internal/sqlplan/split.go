@@ -7,7 +7,6 @@ import (
 
 // Merge tells how the rows of several shards become the result of one database.
 type Merge struct {
-	// Order holds the sort keys. Key i is in hidden column i.
 	Order []SortKey
 	// Aggregates is set when the result is one row, and is parallel to its columns.
 	Aggregates []Aggregate
@@ -15,9 +14,16 @@ type Merge struct {
 	Limit, Offset Value
 
 	dialect  Dialect
-	hidden   []Span // expressions that are added to the select list
+	hidden   []hiddenColumn
 	hiddenAt int
 	limit    Span // the LIMIT clause, without its keyword
+}
+
+// hiddenColumn is an expression of the statement, with text around it, that is added to the select list.
+type hiddenColumn struct {
+	before string
+	expr   Span
+	after  string
 }
 
 // Hidden returns the number of columns that RenderMerge adds.
@@ -28,14 +34,18 @@ type SortKey struct {
 	Descending bool
 	// Column is nil for an expression.
 	Column *Column
+	// Hidden is the index of the hidden column that holds its value.
+	Hidden int
+	// Timed tells that two more follow it: the value as Unix time, and as the number YYYYMMDDhhmmss.
+	// They are for times, which repeat and skip an hour on their way through a time zone.
+	Timed bool
 }
 
 // Aggregate tells how one result column is combined: added up, or taken from
-// the shard whose hidden column comes first by Key.
+// the shard that comes first by Key.
 type Aggregate struct {
 	Additive bool
 	Key      SortKey
-	Hidden   int
 }
 
 // planSplit decides whether the statement may run shard by shard.
@@ -45,6 +55,9 @@ func (p *parser) planSplit(top *block) {
 			p.unsplittable("it inserts the result of a subquery")
 		}
 		return
+	}
+	if top != nil {
+		p.checkRelevance(top)
 	}
 	switch {
 	case top == nil:
@@ -118,6 +131,7 @@ func (p *parser) planOrder(m *Merge, b *block) {
 		byColumn[p.resolve(b.scope(), it.expr)] = true
 	}
 	firstStar := slices.IndexFunc(b.items, func(it item) bool { return it.star })
+	size := 0
 	for _, expr := range p.split(b.clauses["ORDER"], ",") {
 		key := SortKey{Descending: p.is(expr.to-1, "DESC")}
 		if p.is(expr.to-1, "ASC", "DESC") {
@@ -152,15 +166,32 @@ func (p *parser) planOrder(m *Merge, b *block) {
 			p.unsplittable("it pages by an id that repeats on other shards")
 		}
 		key.Column = c.Column
-		m.Order, m.hidden = append(m.Order, key), append(m.hidden, p.span(expr))
-	}
-	size := 0
-	for _, s := range m.hidden {
-		size += s.End - s.Start
+		m.Order = append(m.Order, p.hide(m, b, key, expr))
+		size += p.span(expr).End - p.span(expr).Start
 	}
 	if size > 4*len(p.plan.SQL) {
 		p.unsplittable("ORDER BY repeats a long expression")
 	}
+}
+
+// hide adds the hidden columns that a sort key needs, and returns the key with their place.
+func (p *parser) hide(m *Merge, b *block, key SortKey, expr part) SortKey {
+	span := p.span(expr)
+	key.Hidden, key.Timed = len(m.hidden), p.Dialect == MySQL && p.mayBeTemporal(expr, key.Column)
+	if p.Dialect == SQLite {
+		// The driver then returns the stored text, which is what SQLite sorts by.
+		m.hidden = append(m.hidden, hiddenColumn{"+(", span, ")"})
+		return key
+	}
+	m.hidden = append(m.hidden, hiddenColumn{"(", span, ")"})
+	if key.Timed {
+		open := "("
+		if b.has("GROUP") {
+			open = "ANY_VALUE(" // MySQL does not see that a function of a grouped expression is grouped too
+		}
+		m.hidden = append(m.hidden, hiddenColumn{open + "UNIX_TIMESTAMP(", span, "))"}, hiddenColumn{open + "(", span, ") + 0)"})
+	}
+	return key
 }
 
 // checkSortExpression refuses what would mean something else in the select list.
@@ -198,11 +229,10 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 		aggregate := Aggregate{Additive: p.starts(call, "COUNT", "SUM")}
 		switch {
 		case !aggregate.Additive:
-			aggregate.Key, aggregate.Hidden = SortKey{Descending: p.starts(call, "MAX"), Column: c.Column}, len(m.hidden)
-			m.hidden = append(m.hidden, p.span(call))
+			aggregate.Key = p.hide(m, b, SortKey{Descending: p.starts(call, "MAX"), Column: c.Column}, call)
 		case p.starts(argument, "DISTINCT") && (!c.carriesGene() || c.MayBeZero):
 			p.unsplittable("DISTINCT spans shards, since its column does not carry the gene")
-		case p.Dialect == MySQL && p.starts(call, "SUM") && slices.ContainsFunc(p.tokens[argument.from:argument.to], func(t token) bool { return t.sym == "/" }):
+		case p.Dialect == MySQL && p.starts(call, "SUM") && p.hidesDigits(argument):
 			p.unsplittable("each shard would round its own sum of quotients")
 		case fallback.Kind != Null && fallback != Value{Kind: Integer, Text: "0"}:
 			p.unsplittable("a sum's default is not a literal 0")
@@ -217,15 +247,10 @@ func (p *Plan) RenderMerge(suffix string, args []any, limit int64) Statement {
 	m := p.Merge
 	b := builder{plan: p, suffix: suffix, source: args}
 	b.copy(0, m.hiddenAt)
-	for i, expr := range m.hidden {
-		b.sql.WriteString(", ")
-		if m.dialect == SQLite {
-			// The driver then returns the stored text, which is what SQLite sorts by.
-			b.sql.WriteByte('+')
-		}
-		b.sql.WriteByte('(')
-		b.copy(expr.Start, expr.End)
-		b.sql.WriteString(") AS shardgene_" + strconv.Itoa(i) + " ")
+	for i, column := range m.hidden {
+		b.sql.WriteString(", " + column.before)
+		b.copy(column.expr.Start, column.expr.End)
+		b.sql.WriteString(column.after + " AS shardgene_" + strconv.Itoa(i) + " ")
 	}
 	if m.limit.End == 0 {
 		return b.finish(m.hiddenAt)

@@ -3,11 +3,12 @@ package sqlplan
 import "slices"
 
 func (p *parser) dropWriteModifiers(r part) part {
-	r = p.drop(r.skip(1), "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE")
-	if p.starts(r, "OR") {
-		return r.skip(2)
+	rest := p.drop(r.skip(1), "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE")
+	if p.starts(rest, "OR") {
+		rest = rest.skip(2)
 	}
-	return r
+	p.plan.Lenient = p.has(part{r.from, rest.from}, "IGNORE")
+	return rest
 }
 
 func (p *parser) update(r part) *block {
@@ -54,10 +55,13 @@ func (p *parser) assignment(targets []*ref, r part) (target column, value part) 
 func (p *parser) delete(r part) *block {
 	b := &block{}
 	// Names before FROM only choose among the tables after it.
-	p.cutClauses(b, p.dropWriteModifiers(r), "FROM", "WHERE", "RETURNING", "ORDER", "LIMIT")
+	targets := p.cutClauses(b, p.dropWriteModifiers(r), "FROM", "WHERE", "RETURNING", "ORDER", "LIMIT")
 	p.from(b, b.clauses["FROM"])
 	p.finish(b)
 	p.renameQualifiers(b.clauses["RETURNING"], b.refs)
+	if p.Dialect == MySQL && targets.empty() && len(b.refs) == 1 && b.refs[0].table != nil {
+		p.renameWithoutAlias(b.refs[0].table) // before 8.0.16, such a DELETE takes no alias
+	}
 	return b
 }
 
@@ -67,6 +71,7 @@ func (p *parser) insert(r part) {
 	end := p.find(r, "RETURNING")
 	upsert := p.findUpsert(part{r.from, end})
 	source, tail := part{r.from, upsert}, part{upsert, r.to}
+	p.plan.Inserts, p.plan.AlwaysSetsInsertID = true, p.Dialect == SQLite && upsert == end && !p.plan.Lenient
 	p.scan(&block{}, tail)
 	if query := p.find(source, "SELECT", "WITH"); query < source.to {
 		p.query(part{query, source.to}, nil)

@@ -1,0 +1,88 @@
+package dialect
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"strings"
+	"time"
+)
+
+type mysql struct{}
+
+func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
+	var autocommit bool
+	var completion, mode, client, connection string
+	err = One(ctx, conn, "SELECT VERSION(), @@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
+		&s.Version, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
+	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)
+	s.LongestRune = min(longestRune(client), longestRune(connection))
+	switch {
+	case strings.Contains(s.Version, "MariaDB") || !s.AtLeast(5, 6, 0):
+		s.Problem = fmt.Sprintf("its server is %s, and shards need MySQL 5.7 or later, not MariaDB; move the shard to MySQL", s.Version)
+	case !autocommit:
+		s.Problem = "autocommit is off, so a statement outside a transaction would never be committed; add autocommit=1 to its DSN"
+	case completion == "CHAIN":
+		s.Problem = "completion_type is CHAIN, so a statement after a transaction would never be committed; add completion_type=0 to its DSN"
+	}
+	return s, err
+}
+
+func longestRune(charset string) int {
+	switch charset {
+	case "utf8mb4", "binary":
+		return 4
+	case "utf8", "utf8mb3":
+		return 3
+	}
+	return 1
+}
+
+func (mysql) Settings(ctx context.Context, conn Conn) ([]Setting, error) {
+	// A zone goes by what it does: SYSTEM differs between servers, and one zone has many names.
+	var samples []string
+	for year := 2000; year < 2038; year++ {
+		for month := time.January; month <= time.December; month++ {
+			samples = append(samples, fmt.Sprintf("FROM_UNIXTIME(%d)", time.Date(year, month, 20, 0, 0, 0, 0, time.UTC).Unix()))
+		}
+	}
+	zone := Setting{Name: "time_zone"}
+	if err := One(ctx, conn, "SELECT IF(@@time_zone = 'SYSTEM', CONCAT('SYSTEM (', @@system_time_zone, ')'), @@time_zone), CONCAT("+strings.Join(samples, ", ")+")",
+		&zone.Value, &zone.Effect); err != nil {
+		return nil, err
+	}
+	zone.Effect = fmt.Sprint(crc32.ChecksumIEEE([]byte(zone.Effect)))
+	others, err := readSettings(ctx, conn, "SELECT @@%s", "sql_mode", "character_set_client", "collation_connection", "div_precision_increment",
+		"lc_time_names", "default_week_format", "block_encryption_mode", "group_concat_max_len", "sql_select_limit", "sql_auto_is_null", "foreign_key_checks")
+	if err != nil {
+		return nil, err
+	}
+	// Its name changed in 5.7.20.
+	isolation := Setting{Name: "transaction_isolation"}
+	err = One(ctx, conn, "SHOW VARIABLES WHERE variable_name IN ('tx_isolation', 'transaction_isolation')", new(string), &isolation.Value)
+	isolation.Effect = isolation.Value
+	return append(append([]Setting{zone}, others...), isolation), err
+}
+
+func readSettings(ctx context.Context, conn Conn, query string, names ...string) ([]Setting, error) {
+	settings := make([]Setting, len(names))
+	for i, name := range names {
+		var value string
+		if err := One(ctx, conn, fmt.Sprintf(query, name), &value); err != nil {
+			return nil, err
+		}
+		settings[i] = Setting{name, value, value}
+	}
+	return settings, nil
+}
+
+func (mysql) EndsTransaction(err error) bool { return Unreachable(err) || hasNumber(err, deadlock) }
+
+// InTransaction sets a savepoint, which outside a transaction is gone at once.
+func (mysql) InTransaction(ctx context.Context, tx Conn) bool {
+	_, err := tx.ExecContext(ctx, "SAVEPOINT shardgene_open")
+	if err == nil {
+		_, err = tx.ExecContext(ctx, "RELEASE SAVEPOINT shardgene_open")
+	}
+	return err == nil
+}

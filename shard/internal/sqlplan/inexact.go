@@ -1,0 +1,71 @@
+package sqlplan
+
+import (
+	"slices"
+	"strings"
+)
+
+// This file finds the MySQL expressions that shards cannot compute apart.
+
+// noteMatch records a full-text search that only selects rows.
+func (p *parser) noteMatch(term part) {
+	if term = p.drop(term, "NOT"); p.starts(term, "MATCH") {
+		if against := p.find(term, "AGAINST"); p.wrapped(part{against, term.to}.skip(1)) {
+			p.filters[against] = true
+		}
+	}
+}
+
+// checkRelevance refuses to split a statement that uses the score of a full-text
+// search. The score depends on how rare a word is among one shard's rows.
+func (p *parser) checkRelevance(top *block) {
+	for i := range p.tokens {
+		if !p.is(i, "AGAINST") || !p.is(i+1, "(") {
+			continue
+		}
+		// Without ORDER BY, MySQL returns the best matches first.
+		ranked := !p.has(p.inside(i+1), "BOOLEAN") && p.plan.Kind == Read && !top.has("ORDER") && !top.groupsRows()
+		if !p.filters[i] || ranked || p.has(p.inside(i+1), "EXPANSION") {
+			p.unsplittable("the relevance of MATCH depends on each shard's rows; use it as a plain condition, with an ORDER BY of your own")
+		}
+	}
+}
+
+// hidesDigits tells that an expression may hold a quotient. MySQL keeps more of its
+// digits than it shows, and adds those up too, so the shards' totals do not add up to its own.
+func (p *parser) hidesDigits(r part) bool {
+	for i := r.from; i < r.to; i++ {
+		switch t := p.tokens[i]; {
+		case p.is(i, "ROUND", "TRUNCATE", "FLOOR", "CEIL", "CEILING", "CAST", "COUNT") && p.is(i+1, "("):
+			i = p.tokens[i+1].link
+		case t.sym == "/", t.sym == "AVG" && p.is(i+1, "("):
+			return true
+		case t.isName() && (p.quotients[Fold(t.text)] || strings.Contains(t.text, "/")):
+			return true
+		}
+	}
+	return false
+}
+
+// noteQuotients records the columns of a derived table that may hold a quotient.
+// A grouped one is stored before it is read, which rounds them.
+func (p *parser) noteQuotients(derived *block) {
+	for _, it := range derived.items {
+		if it.aliased && !derived.groupsRows() && p.hidesDigits(it.expr) {
+			p.quotients[it.name] = true
+		}
+	}
+}
+
+// mayBeTemporal tells that a sort key could be a date or a time, for all that the model says.
+func (p *parser) mayBeTemporal(expr part, c *Column) bool {
+	if c != nil {
+		return c.Role == Plain && !c.Numeric
+	}
+	return !p.starts(expr, "COUNT", "SUM", "AVG") || !p.wrapped(expr.skip(1))
+}
+
+func isIntervalUnit(t token) bool {
+	first, _, _ := strings.Cut(t.sym, "_") // as in DAY_HOUR
+	return slices.Contains([]string{"MICROSECOND", "SECOND", "MINUTE", "HOUR", "DAY", "WEEK", "MONTH", "QUARTER", "YEAR"}, first)
+}

@@ -1,0 +1,63 @@
+package sqlplan
+
+import "strings"
+
+// item is one entry of a select list.
+type item struct {
+	expr part
+	// name is the Fold of the result column's name, if it has a plain one.
+	name    string
+	aliased bool
+	star    bool
+}
+
+func (p *parser) item(r part) item {
+	last, before := p.at(r.to-1), p.at(r.to-2)
+	if _, name, ok := p.columnName(r); ok {
+		return item{expr: r, name: name}
+	}
+	switch {
+	case !r.empty() && last.sym == "*":
+		return item{expr: r, star: true}
+	case r.size() > 2 && before.sym == "AS":
+		return item{expr: part{r.from, r.to - 2}, name: Fold(last.text), aliased: true}
+	case p.endsInAlias(r):
+		return item{expr: part{r.from, r.to - 1}, name: Fold(last.text), aliased: true}
+	}
+	return item{expr: r}
+}
+
+// endsInAlias tells an alias without AS from the last word of an expression.
+func (p *parser) endsInAlias(r part) bool {
+	last, before := p.at(r.to-1), p.at(r.to-2)
+	switch {
+	case r.size() < 2 || last.kind == symbol || last.kind == integerLiteral || last.text == "":
+		return false
+	case before.kind == symbol && before.sym != ")":
+		return false
+	case p.is(r.to-1, "END", "NULL", "TRUE", "FALSE", "ISNULL", "NOTNULL"):
+		return false
+	case p.is(r.to-2, "AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "REGEXP", "RLIKE", "GLOB", "MATCH", "DIV", "MOD", "BINARY", "COLLATE", "ESCAPE", "OVER"):
+		return false
+	case before.kind == word && Fold(before.text) == "from": // IS DISTINCT FROM
+		return false
+	case last.kind == stringLiteral:
+		// DATE '2026-01-01', x'ff', _utf8mb4'a' and 'a' 'b' are each one value.
+		return before.kind != stringLiteral && !p.is(r.to-2, "DATE", "TIME", "TIMESTAMP", "X", "B", "N") && !strings.HasPrefix(before.sym, "_")
+	}
+	return !isIntervalUnit(last) || !p.leavesIntervalOpen(part{r.from, r.to - 1})
+}
+
+// leavesIntervalOpen tells that r ends in "INTERVAL amount", without the unit.
+func (p *parser) leavesIntervalOpen(r part) (open bool) {
+	for i := r.from; i < r.to; i = p.after(i) {
+		afterOperand := !p.is(i-1, "INTERVAL") && (p.at(i-1).kind != symbol || p.is(i-1, ")"))
+		switch {
+		case p.is(i, "INTERVAL"):
+			open = true
+		case isIntervalUnit(p.tokens[i]) && afterOperand:
+			open = false
+		}
+	}
+	return open
+}

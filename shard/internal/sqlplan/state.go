@@ -1,0 +1,203 @@
+package sqlplan
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Memory is something that a connection remembers from one statement to the next.
+type Memory int
+
+// The kinds of memory.
+const (
+	// Variable is a user variable, such as @n.
+	Variable Memory = iota
+	// InsertID is LAST_INSERT_ID(), or SQLite's last_insert_rowid().
+	InsertID
+	// LastStatement is ROW_COUNT() and the warnings, which every statement replaces.
+	LastStatement
+	// LastRead is FOUND_ROWS().
+	LastRead
+	// LastWrite is SQLite's changes().
+	LastWrite
+	// Counters are what all statements add to, such as SHOW STATUS.
+	Counters
+)
+
+// Recall is a place where a statement reads a connection's memory.
+type Recall struct {
+	Memory Memory
+	// Name is the variable's, folded and with its "@", or the function's.
+	Name string
+}
+
+// Reach tells which connections a statement of the kind Session is meant for, when no transaction holds one.
+type Reach int
+
+// The reaches.
+const (
+	// HomeAlone is for what changes no result on a shard, such as SET GLOBAL.
+	HomeAlone Reach = iota
+	// Everywhere is for a setting that changes results, such as the time zone.
+	Everywhere
+	// OneConnection is for what works only if the next statement gets the same connection, such as BEGIN.
+	OneConnection
+)
+
+// State is what a statement has to do with its connection, besides reading and writing tables.
+type State struct {
+	Recalls []Recall
+	// Assigns lists the user variables that it may set.
+	Assigns []string
+	// Inserts marks an INSERT, and AlwaysSetsInsertID one that does so whether or not its rows bring their ids.
+	Inserts, AlwaysSetsInsertID bool
+	// SetsInsertID marks any other way to change the InsertID.
+	SetsInsertID bool
+	// Lenient marks an INSERT or UPDATE that passes over rows or cuts values, in place of failing.
+	Lenient bool
+	// NamedLock marks GET_LOCK and its kin, and AsksID marks CONNECTION_ID().
+	NamedLock, AsksID bool
+	// Calls marks a call of what may be a stored function, and so may write.
+	Calls bool
+	// Commits marks a statement that ends an open transaction by committing it, as MySQL's DDL does.
+	Commits bool
+	Reach   Reach
+}
+
+// Reads tells whether the statement recalls one of the memories.
+func (s *State) Reads(memories ...Memory) bool {
+	return slices.ContainsFunc(s.Recalls, func(r Recall) bool { return slices.Contains(memories, r.Memory) })
+}
+
+func (s *State) recall(memory Memory, name string) {
+	s.Recalls = append(s.Recalls, Recall{memory, name})
+}
+
+// noteState scans a whole statement, understood or not.
+func (p *parser) noteState() {
+	state := &p.plan.State
+	// assignedAt is where each variable's first assignment in the statement is complete.
+	assignedAt, receiving := map[string]int{}, false
+	for i, t := range p.tokens {
+		switch {
+		case t.kind == variable:
+			name := p.variableAt(i)
+			switch end, assigned := assignedAt[name]; {
+			case strings.HasPrefix(name, "@@"):
+				state.noteSystemVariable(name)
+			case receiving || p.assignsAt(i):
+				if !assigned {
+					assignedAt[name], state.Assigns = p.endOfExpression(i), append(state.Assigns, name)
+				}
+			case !assigned || i < end:
+				state.recall(Variable, name)
+			}
+			if p.is(0, "CALL") {
+				state.Assigns = append(state.Assigns, name) // it may be an OUT parameter
+			}
+		case t.isName() && p.is(i+1, "("):
+			state.noteCall(Fold(t.text), !p.is(i+2, ")"))
+		}
+		receiving = t.sym == "INTO" || (receiving && (t.sym == "," || t.kind == variable || p.at(i-1).kind == variable && t.kind != word))
+	}
+}
+
+// variableAt returns the folded name, which may be quoted as in @`n`.
+func (p *parser) variableAt(i int) string {
+	t, next := p.tokens[i], p.at(i+1)
+	if t.End-t.Start == 1 && next.Start == t.End {
+		return "@" + Fold(next.text)
+	}
+	return Fold(p.plan.SQL[t.Start:t.End])
+}
+
+func (p *parser) assignsAt(i int) bool {
+	operator := i + 1
+	if p.at(operator).kind != symbol {
+		operator++ // past a quoted name
+	}
+	listed := p.is(0, "SET", "GET") && (p.is(i-1, "SET", ",", "DIAGNOSTICS") || p.is(i-2, "CONDITION"))
+	return p.is(operator, ":=") || (listed && p.is(operator, "="))
+}
+
+func (p *parser) endOfExpression(i int) int {
+	const furthest = 256 // keeps the time linear; beyond it, later reads count as recalls
+	for steps := 0; i < len(p.tokens) && !p.is(i, ",", ")", "FROM", "WHERE"); i, steps = p.after(i), steps+1 {
+		if steps == furthest {
+			return len(p.tokens)
+		}
+	}
+	return i
+}
+
+func (s *State) noteSystemVariable(name string) {
+	switch name[strings.LastIndexAny(name, "@.")+1:] {
+	case "identity", "last_insert_id":
+		s.recall(InsertID, name)
+	case "warning_count", "error_count":
+		s.recall(LastStatement, name)
+	}
+}
+
+func (s *State) noteCall(name string, arguments bool) {
+	switch shown := strings.ToUpper(name) + "()"; name {
+	case "last_insert_id", "last_insert_rowid":
+		if arguments {
+			s.SetsInsertID = true
+		} else {
+			s.recall(InsertID, shown)
+		}
+	case "row_count":
+		s.recall(LastStatement, shown)
+	case "found_rows":
+		s.recall(LastRead, shown)
+	case "changes":
+		if !arguments { // with them, it is a table and its columns
+			s.recall(LastWrite, shown)
+		}
+	case "total_changes":
+		s.recall(Counters, shown)
+	case "connection_id":
+		s.AsksID = true
+	case "get_lock", "release_lock", "release_all_locks", "is_free_lock", "is_used_lock":
+		s.NamedLock = true
+	default:
+		s.Calls = s.Calls || !builtIn(name)
+	}
+}
+
+// builtIn knows the keywords that a parenthesis may follow, and the usual functions.
+// A function that it misses only makes the error of a failed commit more cautious.
+func builtIn(name string) bool {
+	switch name {
+	case "select", "distinct", "from", "join", "on", "using", "where", "and", "or", "not", "in", "exists", "by", "having", "as", "over",
+		"union", "all", "any", "when", "then", "else", "between", "like", "values", "index", "key",
+		"count", "sum", "min", "max", "avg", "group_concat", "row_number", "rank", "coalesce", "ifnull", "nullif", "if", "cast", "convert",
+		"concat", "concat_ws", "lower", "upper", "length", "substring", "trim", "replace", "round", "floor", "ceil", "abs", "greatest", "least",
+		"now", "curdate", "date", "year", "month", "day", "date_format", "date_add", "date_sub", "unix_timestamp", "from_unixtime",
+		"json_extract", "json_unquote", "json_contains", "find_in_set", "field", "match", "against", "database":
+		return true
+	}
+	return false
+}
+
+var stateInText = regexp.MustCompile(`(?i)(?:^|[^\w@.'"])(@@?[\w.$]+)|\b(\w+)\s*\(\s*(\))?`)
+
+// guessState is noteState for text that cannot be tokenized. It takes each variable to be both read and set.
+func guessState(sql string) (s State) {
+	for _, match := range stateInText.FindAllStringSubmatch(sql, -1) {
+		switch name := Fold(match[1]); {
+		case strings.HasPrefix(name, "@@"):
+			s.noteSystemVariable(name)
+		case name != "":
+			s.recall(Variable, name)
+			s.Assigns = append(s.Assigns, name)
+		default:
+			s.noteCall(Fold(match[2]), match[3] == "")
+		}
+	}
+	s.Inserts = strings.Contains(Fold(sql), "insert") || strings.Contains(Fold(sql), "replace")
+	s.Lenient = true
+	return s
+}
