@@ -359,3 +359,18 @@ func mergeCalls() map[string]call {
 		},
 	}
 }
+
+// valueCalls hold expressions that are easy to misread.
+func valueCalls() map[string]call {
+	const several = " FROM orders WHERE user_id IN (1, 2)"
+	return map[string]call{
+		"an interval by position (MySQL)":    raw("SELECT amount, created_at + INTERVAL 1 DAY" + several + " ORDER BY 2"),
+		"an interval with a name (MySQL)":    raw("SELECT amount, created_at - INTERVAL amount HOUR hour" + several + " ORDER BY hour, 1"),
+		"a date literal by position (MySQL)": raw("SELECT amount, created_at > TIMESTAMP '2026-03-01 06:00:00'" + several + " ORDER BY 2, 1"),
+		"RLIKE by position (MySQL)":          raw("SELECT amount, status RLIKE 'n'" + several + " ORDER BY 2, 1"),
+		"GLOB by position (SQLite)":          raw("SELECT amount, status GLOB 'n*'" + several + " ORDER BY 2, 1"),
+		"a sum of rounded quotients (MySQL)": raw("SELECT SUM(x), SUM(amount) FROM (SELECT amount, amount / 11 y, ROUND(amount / 11, 2) x" + several + ") t"),
+		"a WITH that hides a home table":     raw("WITH users AS (SELECT 2 id) SELECT amount FROM orders JOIN users ON id = user_id WHERE user_id = 2 ORDER BY 1"),
+		"Delete, qualified":                  exec("DELETE FROM items WHERE items.order_no = ? AND EXISTS (SELECT 1 FROM orders WHERE orders.order_no = items.order_no)", no(2, 2)),
+	}
+}

@@ -273,17 +273,17 @@ func transactionCalls() map[string]call {
 			write(func(db q) q { return db.SavePoint("1st") }), placeOther, write(func(db q) q { return db.RollbackTo("1st") })),
 		"non-atomic, last insert id (MySQL)": asked(nonAtomic, inTransaction(
 			exec("UPDATE users SET items = 2"), place, exec("UPDATE users SET items = LAST_INSERT_ID(8)"), raw("SELECT LAST_INSERT_ID()"))),
-		"savepoint before any shard":           inTransaction(savepoint, place, rollBack, placeOther),
-		"savepoint used twice (unprepared)":    inTransaction(place, savepoint, place, rollBack, place, rollBack, release),
-		"fails: unknown savepoint":             inTransaction(place, exec("ROLLBACK TO SAVEPOINT b")),
-		"ignored duplicate":                    inTransaction(ignoringError(create(func() Order { return Order{OrderNo: no(2, 0), UserID: 2} })), place),
-		"fails: prepared, rolled back":         inTransaction(asked(prepared, place), decline),
-		"prepared from the start (unprepared)": asked(prepared, inTransaction(place, inTransaction(placeOther))),
-		"no table (MySQL)":                     inTransaction(exec("UPDATE orders SET amount = LAST_INSERT_ID(7) WHERE user_id = 2"), raw("SELECT LAST_INSERT_ID()")),
-		"no table (SQLite)":                    inTransaction(exec("UPDATE orders SET amount = 7 WHERE user_id = 2"), raw("SELECT changes()")),
-		"SET at home (MySQL)":                  inTransaction(exec("SET @n = 4"), exec("UPDATE users SET items = @n")),
-		"non-atomic, home and shards":          asked(nonAtomic, inTransaction(exec("UPDATE users SET items = 2"), place, create(newOrder(3)))),
-		"fails: non-atomic, declined":          asked(nonAtomic, inTransaction(exec("UPDATE users SET items = 2"), place, decline)),
+		"savepoint before any shard":            inTransaction(savepoint, place, rollBack, placeOther),
+		"savepoint used twice (unprepared)":     inTransaction(place, savepoint, place, rollBack, place, rollBack, release),
+		"fails: unknown savepoint (unprepared)": inTransaction(place, exec("ROLLBACK TO SAVEPOINT b")),
+		"ignored duplicate":                     inTransaction(ignoringError(create(func() Order { return Order{OrderNo: no(2, 0), UserID: 2} })), place),
+		"fails: prepared, rolled back":          inTransaction(asked(prepared, place), decline),
+		"prepared from the start (unprepared)":  asked(prepared, inTransaction(place, inTransaction(placeOther))),
+		"no table (MySQL)":                      inTransaction(exec("UPDATE orders SET amount = LAST_INSERT_ID(7) WHERE user_id = 2"), raw("SELECT LAST_INSERT_ID()")),
+		"no table (SQLite)":                     inTransaction(exec("UPDATE orders SET amount = 7 WHERE user_id = 2"), raw("SELECT changes()")),
+		"SET at home (MySQL)":                   inTransaction(exec("SET @n = 4"), exec("UPDATE users SET items = @n")),
+		"non-atomic, home and shards":           asked(nonAtomic, inTransaction(exec("UPDATE users SET items = 2"), place, create(newOrder(3)))),
+		"fails: non-atomic, declined":           asked(nonAtomic, inTransaction(exec("UPDATE users SET items = 2"), place, decline)),
 		"Begin and Commit": func(db q) (any, error) {
 			tx := db.Begin(&sql.TxOptions{Isolation: sql.LevelSerializable})
 			result, err := place(tx)

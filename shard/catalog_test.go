@@ -2,6 +2,7 @@ package shard_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -46,7 +47,9 @@ func TestAConfigThatContradictsTheCatalogIsRefused(t *testing.T) {
 			}
 			twice := w.again()
 			twice.dsns[1], twice.cfg.Shards[1].Suffix = w.dsns[0], w.cfg.Shards[0].Suffix
-			require.Error(t, twice.install(t))
+			// It is found by the two pools' identity, or by the catalog if that is read first.
+			err := twice.install(t)
+			require.True(t, errors.Is(err, shard.ErrInvalidConfig) || errors.Is(err, shard.ErrCatalog), err)
 
 			require.NoError(t, w.install(t), "the refusals changed nothing")
 			require.NoError(t, w.direct(t, 0).Exec("UPDATE shardgene_shards SET format = 2").Error)
@@ -67,7 +70,7 @@ func TestHomeAsAShardNeedsEveryTableListed(t *testing.T) {
 	w := newWorld(t, onSQLite)
 	w.cfg.Tables = w.cfg.Tables[:1]
 	require.NoError(t, w.install(t))
-	require.Error(t, w.db.Find(&[]Item{}).Error)
+	require.ErrorContains(t, w.db.Find(&[]Item{}).Error, "no such table")
 	w.homeDSN = w.dsns[0]
 	require.ErrorIs(t, w.install(t), shard.ErrCatalog)
 }

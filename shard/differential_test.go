@@ -2,6 +2,7 @@ package shard_test
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	driver "github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
@@ -227,15 +229,23 @@ func (p *pair) reread(t *testing.T, r shopRows) {
 }
 
 func errorClass(err error) string {
-	for _, known := range []error{gorm.ErrRecordNotFound, gorm.ErrDuplicatedKey, gorm.ErrMissingWhereClause, errDeclined} {
+	for _, known := range []error{gorm.ErrRecordNotFound, gorm.ErrDuplicatedKey, gorm.ErrMissingWhereClause, errDeclined, context.Canceled} {
 		if errors.Is(err, known) {
 			return known.Error()
 		}
 	}
-	if _, refused := errors.AsType[*shard.RefusalError](err); refused || err == nil {
-		return fmt.Sprint(err)
+	if failure, ok := errors.AsType[*driver.MySQLError](err); ok {
+		return fmt.Sprint("MySQL's error ", failure.Number)
 	}
-	return "a database error"
+	if failure, ok := errors.AsType[sqliteError](err); ok {
+		return fmt.Sprint("SQLite's error ", failure.Code())
+	}
+	return fmt.Sprint(err)
+}
+
+type sqliteError interface {
+	error
+	Code() int
 }
 
 func isEmpty(result any) bool {
@@ -254,7 +264,7 @@ func (p *pair) compare(t *testing.T, name string, c call) {
 		defer p.reset(t)
 	}
 	if strings.Contains(name, failsPrefix) {
-		require.Error(t, wantErr, "the case is wrong")
+		require.NotEqual(t, errorClass(nil), errorClass(wantErr), "the case is wrong")
 	} else {
 		require.NoError(t, wantErr, "the case is wrong")
 		require.Equal(t, strings.Contains(name, emptyPrefix), isEmpty(want), "the case is wrong: %v", want)
@@ -269,7 +279,7 @@ func (p *pair) compare(t *testing.T, name string, c call) {
 	}
 }
 
-func (p *pair) expectRefusal(t *testing.T, sentinel error, c call) {
+func (p *pair) expectRefusal(t *testing.T, sentinel error, namesTable bool, c call) {
 	_, err := c(p.db)
 	stored := p.stored(t)
 	if !reflect.DeepEqual(p.baseline, stored) {
@@ -278,14 +288,15 @@ func (p *pair) expectRefusal(t *testing.T, sentinel error, c call) {
 	require.ErrorIs(t, err, sentinel)
 	var refusal *shard.RefusalError
 	require.ErrorAs(t, err, &refusal)
-	require.NotContains(t, []string{refusal.Table, refusal.Cause, refusal.Remedy}, "")
+	require.NotContains(t, []string{refusal.Cause, refusal.Remedy}, "")
+	require.True(t, refusal.Table != "" || !namesTable, "the refusal names no table")
 	require.Equal(t, p.baseline, stored, "a refusal writes nothing")
 }
 
-// run skips a call whose name ends in an engine or a setting that this pair does not have.
+// run skips a call whose name has an engine or a setting that this pair does not have.
 func (p *pair) run(t *testing.T, name string, test func(*testing.T)) (ran int) {
 	other := map[string]string{"mysql": "(SQLite)", "sqlite": "(MySQL)"}[p.name]
-	if strings.HasSuffix(name, other) || (p.gormCfg.SkipDefaultTransaction && strings.HasSuffix(name, "(default transaction)")) ||
+	if strings.Contains(name, other) || (p.gormCfg.SkipDefaultTransaction && strings.HasSuffix(name, "(default transaction)")) ||
 		(p.gormCfg.PrepareStmt && strings.HasSuffix(name, "(unprepared)")) {
 		return 0
 	}
@@ -300,29 +311,33 @@ func TestShardsAnswerAsOneDatabase(t *testing.T) {
 			name     string
 			suffixes bool
 			cfg      gorm.Config
+			// These count the calls that match and those that are refused, so that none is dropped unseen.
+			mysql, sqlite [2]int
 		}{
-			{name: "plain"},
-			{name: "suffixes", suffixes: true},
-			{name: "PrepareStmt", cfg: gorm.Config{PrepareStmt: true}},
-			{name: "SkipDefaultTransaction", cfg: gorm.Config{SkipDefaultTransaction: true}},
-			{name: "all three", suffixes: true, cfg: gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}},
+			{"plain", false, gorm.Config{}, [2]int{307, 135}, [2]int{282, 106}},
+			{"suffixes", true, gorm.Config{}, [2]int{307, 135}, [2]int{282, 106}},
+			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{301, 135}, [2]int{279, 106}},
+			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{307, 128}, [2]int{282, 99}},
+			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{301, 128}, [2]int{279, 99}},
 		} {
 			t.Run(variant.name, func(t *testing.T) {
 				p := newPair(t, e, variant.suffixes, variant.cfg)
 				p.reread(t, p.baseline)
 				var matched, refused int
-				for _, calls := range []map[string]call{conditionCalls(), readCalls(), joinCalls(), mergeCalls(), writeCalls(), associationCalls(), transactionCalls()} {
+				for _, calls := range []map[string]call{conditionCalls(), readCalls(), joinCalls(), mergeCalls(), writeCalls(), associationCalls(), transactionCalls(), stateCalls(), valueCalls()} {
 					for name, c := range calls {
 						matched += p.run(t, name, func(t *testing.T) { p.compare(t, name, c) })
 					}
 				}
 				for sentinel, calls := range refusedCalls() {
 					for name, c := range calls {
-						refused += p.run(t, name, func(t *testing.T) { p.expectRefusal(t, sentinel, c) })
+						refused += p.run(t, name, func(t *testing.T) { p.expectRefusal(t, sentinel, true, c) })
 					}
 				}
-				t.Logf("%d calls compared, %d refusals", matched, refused)
-				require.GreaterOrEqual(t, matched, 150)
+				for name, c := range refusedStateCalls() {
+					refused += p.run(t, name, func(t *testing.T) { p.expectRefusal(t, shard.ErrUnsupported, false, c) })
+				}
+				require.Equal(t, map[string][2]int{"mysql": variant.mysql, "sqlite": variant.sqlite}[e.name], [2]int{matched, refused})
 			})
 		}
 	})

@@ -154,8 +154,8 @@ func (l *ledger) record(r *route, e effect, nonAtomic bool) (err error) {
 	return err
 }
 
-// applySavepoint enters a statement that sets, releases or rolls back to a savepoint.
-func (l *ledger) applySavepoint(plan *sqlplan.Plan) error {
+// applySavepoint enters a statement that sets, releases or rolls back to a savepoint. It returns false if there is none of that name.
+func (l *ledger) applySavepoint(plan *sqlplan.Plan) bool {
 	at := len(l.savepoints) - 1
 	for at >= 0 && l.savepoints[at].plan.Savepoint != plan.Savepoint {
 		at--
@@ -164,14 +164,14 @@ func (l *ledger) applySavepoint(plan *sqlplan.Plan) error {
 	case plan.Kind == sqlplan.Savepoint:
 		l.savepoints = append(l.savepoints, savepoint{plan, len(l.writes), maps.Clone(l.stored)})
 	case at < 0:
-		return fmt.Errorf("shard: savepoint %q does not exist; set it with SavePoint first", plan.Savepoint)
+		return false
 	case plan.Kind == sqlplan.RollbackTo:
 		l.savepoints = l.savepoints[:at+1]
 		l.writes, l.stored = l.writes[:l.savepoints[at].writes], maps.Clone(l.savepoints[at].stored)
 	default:
 		l.savepoints = l.savepoints[:at]
 	}
-	return nil
+	return true
 }
 
 // written returns the shards that were written or locked through a participant.

@@ -322,7 +322,7 @@ func TestCloseLeavesNoGoroutine(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, home.Use(cluster))
 	require.NoError(t, scatter(home).Find(&[]Order{}).Error)
-	require.Error(t, home.Table("orders").Row().Err())
+	require.ErrorIs(t, home.Table("orders").Row().Err(), shard.ErrNoShardKey)
 	require.NoError(t, errors.Join(cluster.Close(), cluster.Close()))
 	goleak.VerifyNone(t, before)
 }

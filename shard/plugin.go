@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"gorm.io/gorm"
+	"gorm.io/gorm/schema"
+
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // Name returns the plugin's name, "shardgene".
@@ -29,6 +33,9 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 		c.home.pool, c.home.statements = prepared.ConnPool, prepared
 	}
 	if err := c.survey(context.Background()); err != nil {
+		return err
+	}
+	if err := c.checkReturning(db); err != nil {
 		return err
 	}
 	if err := c.wrapCallbacks(db, c.routed); err != nil {
@@ -61,6 +68,18 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 		return nil
 	}
 	return fmt.Errorf("%w: %s", ErrInvalidConfig, problem)
+}
+
+// checkReturning refuses MariaDB as home if GORM would then write SQL that the shards do not understand.
+func (c *Cluster) checkReturning(db *gorm.DB) error {
+	if c.dialect != sqlplan.MySQL || c.cfg.Generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
+		return nil
+	}
+	models, err := parseModels(db, c.cfg.Tables)
+	if slices.ContainsFunc(models, func(model *schema.Schema) bool { return model != nil && len(model.FieldsWithDefaultDBValue) > 0 }) {
+		return fmt.Errorf("%w: home is MariaDB, for which GORM adds RETURNING to an INSERT, and MySQL has none; set DisableWithReturning in home's mysql.Config", ErrInvalidConfig)
+	}
+	return err
 }
 
 // wrapCallbacks wraps the callbacks that execute SQL. Only there are hooks done

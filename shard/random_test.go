@@ -227,7 +227,7 @@ func TestBoundsOfTheAnalysis(t *testing.T) {
 	require.NoError(t, nested(64))
 	requireRefused(t, nested(65), shard.ErrUnsupported, "orders")
 	for i := range 8000 {
-		require.Error(t, w.db.Exec(fmt.Sprint("DELETE FROM orders WHERE amount = ", i)).Error)
+		require.ErrorIs(t, w.db.Exec(fmt.Sprint("DELETE FROM orders WHERE amount = ", i)).Error, shard.ErrNoShardKey)
 	}
 	require.Equal(t, 1024, w.cluster.CachedPlans())
 }

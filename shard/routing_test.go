@@ -82,7 +82,7 @@ func TestRowsThatCannotBePlacedAreRefused(t *testing.T) {
 		requireRefused(t, w.db.Create(&Order{UserID: 5, OrderNo: order.OrderNo + 1}).Error, shard.ErrGeneMismatch, "orders")
 		requireRefused(t, w.db.Create(&Order{UserID: 1, Payment: &Payment{UserID: 2}}).Error, shard.ErrGeneMismatch, "payments")
 		require.ErrorIs(t, w.db.Create(Order{UserID: 1}).Error, gorm.ErrInvalidValue)
-		require.Error(t, w.db.Create([]*Item{nil}).Error)
+		require.ErrorIs(t, w.db.Create([]*Item{nil}).Error, gorm.ErrInvalidData)
 		require.Equal(t, map[string]int{"orders": 1, "items": 2, "payments": 0, "outboxes": 0}, w.requirePlaced(t))
 
 		payment := Payment{UserID: 2, OrderNo: order.OrderNo}

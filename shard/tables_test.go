@@ -34,6 +34,13 @@ type Note struct {
 	Slug     *string `gorm:"size:10;unique"`
 }
 
+func ticketTables() []shard.Table {
+	return []shard.Table{
+		{Model: &Note{}, Numbers: []string{"id"}, Parents: []string{"ticket_no"}, PerShard: []string{"slug"}},
+		{Model: &Ticket{}, Key: "user_id", Numbers: []string{"no"}, PerShard: []string{"id", "one_code"}},
+	}
+}
+
 func TestTablesThatCannotBeShardedAreRefused(t *testing.T) {
 	w := planWorld(t, onSQLite, false)
 	numbers, perShard := []string{"id", "no"}, []string{"one_code"}
@@ -87,10 +94,7 @@ func TestPerShardKeysAndCascades(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, true)
 		w.gormCfg = gorm.Config{TranslateError: true, IgnoreRelationshipsWhenMigrating: true}
-		w.cfg.Tables = []shard.Table{
-			{Model: &Note{}, Numbers: []string{"id"}, Parents: []string{"ticket_no"}, PerShard: []string{"slug"}},
-			{Model: &Ticket{}, Key: "user_id", Numbers: []string{"no"}, PerShard: []string{"id", "one_code"}},
-		}
+		w.cfg.Tables = ticketTables()
 		require.NoError(t, w.install(t))
 		for range 2 {
 			require.NoError(t, w.cluster.AutoMigrate(t.Context()))

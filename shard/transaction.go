@@ -139,10 +139,11 @@ func (t *transaction) forgetLastStatement() {
 // savepoint applies a savepoint statement to every database in the transaction.
 func (t *transaction) savepoint(ctx context.Context, plan *sqlplan.Plan) error {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	if err := t.applySavepoint(plan); err != nil {
-		return err
+	if !t.applySavepoint(plan) {
+		t.mu.Unlock()
+		return t.unknownSavepoint(ctx, plan)
 	}
+	defer t.mu.Unlock()
 	for _, p := range t.participants {
 		if _, err := p.tx.ExecContext(ctx, plan.SQL); err != nil {
 			// The SQLite dialector drops this error.
@@ -151,6 +152,19 @@ func (t *transaction) savepoint(ctx context.Context, plan *sqlplan.Plan) error {
 		}
 	}
 	return nil
+}
+
+// unknownSavepoint has home give the error that one database would.
+func (t *transaction) unknownSavepoint(ctx context.Context, plan *sqlplan.Plan) error {
+	p, err := t.join(ctx, t.unrouted())
+	if err == nil {
+		_, err = p.tx.ExecContext(ctx, plan.SQL)
+	}
+	if err == nil {
+		err = refuse(ErrUnsupported, "", "the savepoint was set out of the plugin's sight, so only one database has it", "set it with SavePoint")
+		t.doom(err)
+	}
+	return err
 }
 
 // joinByHand returns the participant for a statement that the caller prepares and

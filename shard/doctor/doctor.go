@@ -31,7 +31,7 @@ const (
 // Finding is the result of one check on one subject.
 type Finding struct {
 	Level Level `json:"level"`
-	// Check is one of reach, catalog, schema, placement, parents, rows, leases, clock, counters, replication and layout.
+	// Check is one of reach, server, settings, catalog, schema, placement, parents, rows, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
 	// Subject is a shard's name, "home", "store N", "zookeeper" or "cluster".
 	Subject string `json:"subject"`
@@ -81,13 +81,14 @@ func Run(ctx context.Context, file *config.File, opts Options) []Finding {
 			}
 		}
 	}()
-	e.reach(ctx, "home", file.Home)
+	home := e.reach(ctx, "home", file.Home)
 	var patients []*patient
 	for _, s := range file.Shards {
 		if db := e.reach(ctx, s.Name, s.DSN); db != nil {
 			patients = append(patients, &patient{Shard: s, db: db, scannable: map[string]bool{}})
 		}
 	}
+	e.checkServers(ctx, home, patients)
 	e.checkCatalogs(ctx, patients)
 	for _, table := range file.Tables {
 		e.checkSchema(ctx, patients, table)

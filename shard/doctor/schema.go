@@ -17,7 +17,7 @@ const (
 		IF(is_nullable = 'NO', 'NOT NULL', NULL), CONCAT('DEFAULT ', column_default), NULLIF(extra, '')) AS detail
 		FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ? ORDER BY ordinal_position`
 	mysqlIndexes = `SELECT DISTINCT CONCAT(IF(MAX(non_unique), '', 'unique '), 'index on (',
-		GROUP_CONCAT(COALESCE(column_name, expression) ORDER BY seq_in_index SEPARATOR ', '), ')') AS name, '' AS detail
+		GROUP_CONCAT(COALESCE(column_name, /*!80013 expression, */ '') ORDER BY seq_in_index SEPARATOR ', '), ')') AS name, '' AS detail
 		FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name = ? GROUP BY index_name ORDER BY 1`
 	sqliteColumns = `SELECT 'column ' || name AS name, lower(type) || IIF("notnull", ' NOT NULL', '') || IIF(pk, ' PRIMARY KEY', '') ||
 		COALESCE(' DEFAULT ' || dflt_value, '') AS detail FROM pragma_table_info(?) ORDER BY cid`

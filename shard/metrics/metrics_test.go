@@ -49,7 +49,7 @@ func TestValuesFollowUse(t *testing.T) {
 	require.NoError(t, registry.Register(collector))
 
 	require.NoError(t, app.DB.Create(&Order{UserID: 1}).Error)
-	require.Error(t, app.DB.Find(&[]Order{}).Error)
+	require.ErrorIs(t, app.DB.Find(&[]Order{}).Error, shard.ErrNoShardKey)
 	require.NoError(t, app.DB.WithContext(shard.Scatter(t.Context())).Find(&[]Order{}).Error)
 	_, err = app.Counters.Next(t.Context(), "短链")
 	require.NoError(t, err)

@@ -22,14 +22,15 @@ const (
 // their count and the last one's key. Rows that clash go to clashed, if that is set.
 func (j *job) transfer(ctx context.Context, t *table, tail string, args []any, clashed func(keys []row) error) (count int, last row, err error) {
 	stored := t.stored()
-	var keys, batch []row
+	var keys []row
+	var tuples []string
+	var values row
 	size := 0
 	flush := func() error {
-		if len(batch) == 0 {
+		if len(tuples) == 0 {
 			return nil
 		}
-		err := j.target.write(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.on(j.target.site), names(stored, ""),
-			repeat("("+join(stored, ",", column.write)+")", ",", len(batch))), arguments(batch...)...)
+		err := j.target.write(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.on(j.target.site), names(stored, ""), strings.Join(tuples, ",")), arguments(values)...)
 		switch {
 		case isError(err, duplicateKey) && clashed != nil:
 			err = clashed(keys)
@@ -38,17 +39,22 @@ func (j *job) transfer(ctx context.Context, t *table, tail string, args []any, c
 		default:
 			err = j.target.wrap(err)
 		}
-		keys, batch, size = keys[:0], batch[:0], 0
+		keys, tuples, values, size = keys[:0], tuples[:0], values[:0], 0
 		return err
 	}
-	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND %s", reads(t.key), reads(stored), t.on(j.source.site), catalog.OneOf(t.gene, j.Genes), tail)
-	err = scanRows(ctx, j.source.conn, len(t.key)+len(stored), query, args, func(r row) error {
+	read := reads(stored)
+	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND %s", t.readKey(), strings.Join(read, ", "), t.on(j.source.site), catalog.OneOf(t.gene, j.Genes), tail)
+	err = scanRows(ctx, j.source.conn, len(t.key)+len(read), query, args, func(r row) error {
+		tuple, own, err := t.tuple(stored, r[len(t.key):])
+		if err != nil {
+			return err
+		}
 		count, last = count+1, r[:len(t.key)]
-		keys, batch = append(keys, last), append(batch, r[len(t.key):])
-		for _, value := range r {
+		keys, tuples, values, size = append(keys, last), append(tuples, tuple), append(values, own...), size+len(tuple)
+		for _, value := range own {
 			size += len(value)
 		}
-		if size < insertBytes && len(batch)*len(stored) < insertValues {
+		if size < insertBytes && len(values) < insertValues {
 			return nil
 		}
 		return flush()
@@ -147,14 +153,18 @@ func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) 
 		if changes > changesPerBatch {
 			err = remove(t, keys) // an earlier batch may have had the same key
 		}
-		if among, args := t.among(keys); err == nil {
+		among, args := t.among(keys)
+		if err == nil {
 			_, _, err = j.transfer(ctx, t, among, args, nil)
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return j.verify(ctx, t, among, args) // these rows may have come after the whole copy was verified
 	}, func(ids []int64) (err error) {
 		// Exactly these: an entry with a lower id may commit later. With IN, MySQL may scan and wait for that one.
 		if forget {
-			_, err = j.source.pool.ExecContext(ctx, "DELETE c FROM JSON_TABLE(?, '$[*]' COLUMNS (id BIGINT PATH '$')) AS replayed "+
+			_, err = j.source.pool.ExecContext(ctx, "DELETE /*+ SET_VAR(sql_safe_updates = 0) */ c FROM JSON_TABLE(?, '$[*]' COLUMNS (id BIGINT PATH '$')) AS replayed "+
 				"STRAIGHT_JOIN shardgene_changes c FORCE INDEX (PRIMARY) ON c.id = replayed.id", strings.ReplaceAll(fmt.Sprint(ids), " ", ","))
 		}
 		return j.source.wrap(err)
@@ -170,27 +180,10 @@ func (j *job) catchUp(ctx context.Context, verify bool) (changes int, err error)
 	}
 	changes, err = j.replay(ctx, true)
 	for i := 0; verify && err == nil && i < len(j.tables); i++ {
-		err = j.verify(ctx, j.tables[i])
+		err = j.verify(ctx, j.tables[i], "TRUE", nil)
 	}
 	if err != nil {
 		return 0, err // closing the session ends the snapshot
 	}
 	return changes, j.source.wrap(j.source.exec(ctx, "COMMIT"))
-}
-
-func (j *job) verify(ctx context.Context, t *table) error {
-	values := join(t.columns, ", ", func(c column) string { return "IFNULL(CRC32(" + c.read("") + "), 'null')" })
-	var sums [2]string
-	for i, s := range [...]*session{j.source, j.target} {
-		if err := s.conn.QueryRowContext(ctx, fmt.Sprintf(
-			"SELECT CONCAT(COUNT(*), ' rows with the checksum ', COALESCE(SUM(CAST(CONV(LEFT(SHA2(CONCAT_WS(',', %s), 256), 15), 16, 10) AS UNSIGNED)), 0)) FROM %s WHERE %s",
-			values, t.on(s.site), catalog.OneOf(t.gene, j.Genes))).Scan(&sums[i]); err != nil {
-			return s.wrap(err)
-		}
-	}
-	if sums[0] != sums[1] {
-		return fmt.Errorf("%w: table %q has %s on %q, and %s on %q; abort the move, find what wrote past the triggers, and start again",
-			ErrMismatch, t.Name, sums[0], j.From, sums[1], j.To)
-	}
-	return nil
 }

@@ -3,6 +3,7 @@ package move_test
 import (
 	"testing"
 
+	driver "github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -69,9 +70,9 @@ func TestCatchingUpDoesNotWaitForAnOpenTransaction(t *testing.T) {
 func TestTheServerLiftsTheFenceOfAMoverThatHangs(t *testing.T) {
 	s := newShop(t)
 	db := s.instance(t, gorm.Config{}).DB
-	require.Error(t, s.mover(t, once(move.StageFenced, func() {
+	require.ErrorIs(t, s.mover(t, once(move.StageFenced, func() {
 		assert.NoError(t, db.Exec("UPDATE orders SET amount = 1 WHERE user_id = 1").Error)
-	})).Run(t.Context(), geneOne()), "it must not hand over without the fence")
+	})).Run(t.Context(), geneOne()), &driver.MySQLError{Number: 4031}, "it must not hand over without the fence")
 	require.NoError(t, s.mover(t, nil).Run(t.Context(), geneOne()))
 	require.Equal(t, 1, s.count(t, 2, "orders WHERE amount = 1"))
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -98,6 +99,7 @@ type Config struct {
 // Mover plans and runs moves. It is for one goroutine.
 type Mover struct {
 	cfg    Config
+	kind   dialect.Dialect
 	layout orderno.Layout
 	shards []*site
 }
@@ -105,8 +107,10 @@ type Mover struct {
 // site is a shard, with what its catalog last said.
 type site struct {
 	config.Shard
-	pool  *sql.DB
-	entry catalog.Entry
+	pool *sql.DB
+	// server is set once the shard was locked.
+	server dialect.Server
+	entry  catalog.Entry
 	// genes is nil until the shard is set up.
 	genes []catalog.Gene
 }
@@ -131,6 +135,7 @@ func New(cfg Config) (*Mover, error) {
 	}
 	cfg.ChunkRows, cfg.FenceWait = cmp.Or(cfg.ChunkRows, 1000), max(cmp.Or(cfg.FenceWait, 100*time.Millisecond), time.Millisecond)
 	m := &Mover{cfg: cfg, layout: orderno.Layout(cfg.File.Layout)}
+	m.kind, _ = dialect.Named(cfg.File.Driver)
 	for _, s := range cfg.File.Shards {
 		db, err := cfg.File.Connect(s.DSN)
 		if err != nil {

@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -63,8 +61,6 @@ func (m *Mover) checkSideEffects(ctx context.Context, s *site, t *table) error {
 	return nil
 }
 
-var constraintName = regexp.MustCompile("(?m)^  CONSTRAINT `([^`]+)`")
-
 // prepareTarget gives the target the source's tables and a catalog, and checks what it had already.
 func (j *job) prepareTarget(ctx context.Context) error {
 	source, target := j.source.site, j.target
@@ -77,7 +73,9 @@ func (j *job) prepareTarget(ctx context.Context) error {
 			if err := j.createLike(ctx, t); err != nil {
 				return err
 			}
-			continue
+			if theirs, err = j.describe(ctx, target.site, t.Table); err != nil {
+				return err
+			}
 		}
 		if !t.sameShape(theirs) {
 			return refuse("the table %q has other columns or unique keys on %q than on %q; make them equal, as shardgene doctor tells", t.Name, target.Name, source.Name)
@@ -87,34 +85,6 @@ func (j *job) prepareTarget(ctx context.Context) error {
 		}
 	}
 	return target.wrap(j.registerTarget(ctx))
-}
-
-func (j *job) createLike(ctx context.Context, t *table) error {
-	var name, ddl string
-	if err := j.source.pool.QueryRowContext(ctx, "SHOW CREATE TABLE "+t.on(j.source.site)).Scan(&name, &ddl); err != nil {
-		return j.source.wrap(err)
-	}
-	ddl = strings.Replace(ddl, t.on(j.source.site), t.on(j.target.site), 1)
-	for _, other := range j.tables {
-		ddl = strings.ReplaceAll(ddl, "REFERENCES "+other.on(j.source.site), "REFERENCES "+other.on(j.target.site))
-	}
-	// A constraint's name must be unique in a database that several shards may share.
-	ddl = constraintName.ReplaceAllStringFunc(ddl, func(line string) string {
-		name := constraintName.FindStringSubmatch(line)[1]
-		if at := strings.LastIndex(name, j.source.Suffix); at >= 0 {
-			name = name[:at] + j.target.Suffix + name[at+len(j.source.Suffix):]
-		}
-		return "  CONSTRAINT " + catalog.Quote(name)
-	})
-	own, err := j.target.connect(ctx)
-	if err != nil {
-		return j.target.wrap(err)
-	}
-	defer own.close()
-	if err = own.exec(ctx, "SET foreign_key_checks = 0"); err == nil {
-		err = own.exec(ctx, ddl)
-	}
-	return j.target.wrap(err)
 }
 
 func (j *job) registerTarget(ctx context.Context) error {

@@ -129,6 +129,9 @@ func (j *job) start(ctx context.Context) (err error) {
 	if j.tables, err = j.Mover.tables(ctx, j.source.site); err != nil {
 		return err
 	}
+	if err := j.checkSettings(ctx); err != nil {
+		return err
+	}
 	if err := j.checkRowsCanLeave(ctx); err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
+
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -17,6 +19,7 @@ import (
 // MySQL's error numbers.
 const (
 	duplicateKey     = 1062
+	accessDenied     = 1142
 	lockWaitTimeout  = 1205
 	deadlock         = 1213
 	interrupted      = 1317
@@ -24,13 +27,9 @@ const (
 	executionTimeout = 3024
 )
 
-// isError goes by the text, since this package imports no driver.
-func isError(err error, numbers ...int) bool {
-	var found int
-	for ; err != nil && found == 0; err = errors.Unwrap(err) {
-		_, _ = fmt.Sscanf(err.Error(), "Error %d", &found)
-	}
-	return slices.Contains(numbers, found)
+func isError(err error, numbers ...uint16) bool {
+	failure, ok := errors.AsType[*mysql.MySQLError](err)
+	return ok && slices.Contains(numbers, failure.Number)
 }
 
 // texts returns a query's one column.
@@ -63,20 +62,31 @@ func (s *site) connect(ctx context.Context) (*session, error) {
 	return own, nil
 }
 
+// exactMode lets no value be cut or numbered anew. It keeps the flags that decide what a generated column or index holds.
+const exactMode = "sql_mode = CONCAT_WS(',', 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', " +
+	"IF(FIND_IN_SET('NO_UNSIGNED_SUBTRACTION', @@sql_mode), 'NO_UNSIGNED_SUBTRACTION', NULL), " +
+	"IF(FIND_IN_SET('TIME_TRUNCATE_FRACTIONAL', @@sql_mode), 'TIME_TRUNCATE_FRACTIONAL', NULL))"
+
+// moverSettings pass values as raw bytes, and lift the limits on a statement. The time zone stays the
+// application's, since an index such as (DATE(paid_at)) depends on it. The variable lets the connection past the fence.
+const moverSettings = "SET NAMES binary, " + exactMode + ", foreign_key_checks = 0, transaction_isolation = 'READ-COMMITTED', " +
+	"max_execution_time = 0, sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 9223372036854775807, " +
+	"group_concat_max_len = 1073741824, @shardgene_mover = 1"
+
 // lock fails with ErrBusy if another mover holds the shard.
 func (m *Mover) lock(ctx context.Context, name string) (*session, error) {
 	s, err := m.site(name)
 	if err != nil {
 		return nil, err
 	}
+	if err := m.checkServer(ctx, s); err != nil {
+		return nil, err
+	}
 	held, err := s.connect(ctx)
 	if err != nil {
 		return nil, s.wrap(err)
 	}
-	// Values pass as raw bytes in UTC, and nothing is cut, converted or numbered anew.
-	// The variable lets this connection past the fence.
-	err = held.exec(ctx, "SET NAMES binary, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', "+
-		"foreign_key_checks = 0, autocommit = 1, transaction_isolation = 'READ-COMMITTED', max_execution_time = 0, @shardgene_mover = 1")
+	err = held.exec(ctx, moverSettings)
 	var got sql.NullBool
 	if err == nil {
 		// It waits a moment, for the server to notice a mover that has just died.
@@ -126,8 +136,8 @@ func (s *session) write(ctx context.Context, query string, args ...any) error {
 // tryLocked runs do in a transaction that holds the genes' catalog rows, for which writers
 // then wait; first runs in it before they do. It gives up, with ok false, if the rows cannot be had within wait.
 func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration, first, do func(context.Context) error) (ok bool, err error) {
-	// Should the mover hang, the server soon closes the connection and so lifts the fence.
-	if err := s.exec(ctx, "SET wait_timeout = 5"); err != nil {
+	// Should the mover hang, between statements or in the middle of one, the server soon closes the connection and so lifts the fence.
+	if err := s.exec(ctx, "SET wait_timeout = 5, net_write_timeout = 5, net_read_timeout = 5"); err != nil {
 		return false, err
 	}
 	end := "ROLLBACK"
@@ -147,7 +157,7 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 			ok, end = true, "COMMIT"
 		}
 	}
-	if endErr := errors.Join(s.exec(ctx, end), s.exec(ctx, "SET wait_timeout = DEFAULT")); err == nil {
+	if endErr := errors.Join(s.exec(ctx, end), s.exec(ctx, "SET wait_timeout = DEFAULT, net_write_timeout = DEFAULT, net_read_timeout = DEFAULT")); err == nil {
 		err = endErr
 	}
 	return ok && err == nil, err
@@ -190,7 +200,8 @@ func (m *Mover) tryDDL(ctx context.Context, s *site, statement string) (ok bool,
 		return false, err
 	}
 	defer own.close()
-	if err := own.exec(ctx, "SET lock_wait_timeout = 1"); err != nil {
+	// A trigger keeps the sql_mode that it was made under.
+	if err := own.exec(ctx, "SET lock_wait_timeout = 1, "+exactMode); err != nil {
 		return false, err
 	}
 	done := make(chan error, 1)

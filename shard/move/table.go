@@ -14,46 +14,6 @@ import (
 // row holds raw values; nil is NULL.
 type row [][]byte
 
-type column struct {
-	name, kind, declared, charset, collation string
-	nullable, generated                      bool
-}
-
-// read is the column's value as bytes that give the same value back.
-func (c column) read(prefix string) string {
-	if c.kind == "float" {
-		return "CAST(CAST(" + prefix + catalog.Quote(c.name) + " AS DOUBLE) AS BINARY)" // its own text has too few digits
-	}
-	return "CAST(" + prefix + catalog.Quote(c.name) + " AS BINARY)"
-}
-
-// write is the placeholder that stores those bytes.
-func (c column) write() string {
-	if c.kind == "json" {
-		return "CONVERT(? USING utf8mb4)"
-	}
-	return "?"
-}
-
-// match is the placeholder that compares those bytes as the primary key does. It is empty for a type that cannot.
-func (c column) match() string {
-	switch {
-	case strings.HasSuffix(c.kind, "int") && c.kind != "point" && strings.Contains(c.declared, "unsigned"):
-		return "CAST(? AS UNSIGNED)"
-	case strings.HasSuffix(c.kind, "int") && c.kind != "point":
-		return "CAST(? AS SIGNED)"
-	case c.kind == "decimal":
-		return "CAST(? AS " + strings.Fields(c.declared)[0] + ")"
-	case c.kind == "char" || c.kind == "varchar":
-		return fmt.Sprintf("CONVERT(? USING %s) COLLATE %s", c.charset, c.collation)
-	case c.kind == "binary" || c.kind == "varbinary":
-		return "?"
-	case c.kind == "date" || c.kind == "datetime":
-		return "CAST(? AS DATETIME(6))"
-	}
-	return ""
-}
-
 // table is a sharded table as a shard has it.
 type table struct {
 	config.Table
@@ -73,7 +33,7 @@ func (m *Mover) describe(ctx context.Context, s *site, spec config.Table) (*tabl
 	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
 	var c column
 	if err := dialect.Each(ctx, s.pool, "SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
-		"is_nullable = 'YES', generation_expression <> '' FROM information_schema.columns"+ours+" ORDER BY ordinal_position", []any{name},
+		"is_nullable = 'YES', generation_expression <> '' FROM information_schema.columns"+ours+" ORDER BY ordinal_position"+catalog.NoLimit, []any{name},
 		[]any{&c.name, &c.kind, &c.declared, &c.charset, &c.collation, &c.nullable, &c.generated},
 		func() error { t.columns = append(t.columns, c); return nil }); err != nil {
 		return nil, s.wrap(err)
@@ -111,8 +71,28 @@ func names(columns []column, suffix string) string {
 	return join(columns, ", ", func(c column) string { return catalog.Quote(c.name) + suffix })
 }
 
-func reads(columns []column) string {
-	return join(columns, ", ", func(c column) string { return c.read("") })
+func reads(columns []column) (expressions []string) {
+	for _, c := range columns {
+		expressions = append(expressions, c.read()...)
+	}
+	return expressions
+}
+
+func (t *table) readKey() string {
+	return join(t.key, ", ", func(c column) string { return c.readKey("") })
+}
+
+// tuple returns one row of an INSERT into the columns, from what reads gave for them.
+func (t *table) tuple(columns []column, read row) (sql string, args row, err error) {
+	parts := make([]string, len(columns))
+	for i, c := range columns {
+		var own row
+		if parts[i], own, err = c.write(read); err != nil {
+			return "", nil, refuse("the column %q of %q has a value that cannot be copied: %v; correct that row, or abort the move", c.name, t.Name, err)
+		}
+		read, args = read[c.width():], append(args, own...)
+	}
+	return "(" + strings.Join(parts, ",") + ")", args, nil
 }
 
 func repeat(text, separator string, n int) string {
@@ -163,7 +143,7 @@ func scanRows(ctx context.Context, conn catalog.Conn, width int, query string, a
 
 // keys returns the primary keys that a query's tail, from WHERE on, selects.
 func (t *table) keys(ctx context.Context, s *session, tail string, args []any) (keys []row, err error) {
-	err = scanRows(ctx, s.conn, len(t.key), fmt.Sprintf("SELECT %s FROM %s WHERE %s", reads(t.key), t.on(s.site), tail), args,
+	err = scanRows(ctx, s.conn, len(t.key), fmt.Sprintf("SELECT %s FROM %s WHERE %s", t.readKey(), t.on(s.site), tail), args,
 		func(key row) error { keys = append(keys, key); return nil })
 	return keys, s.wrap(err)
 }

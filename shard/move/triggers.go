@@ -27,7 +27,7 @@ func (m *Mover) triggers(s *site, t *table) []trigger {
 func (m *Mover) trigger(s *site, t *table, event string, images ...string) trigger {
 	var steps string
 	for _, image := range images {
-		key := join(t.key, ", ", func(c column) string { return "HEX(" + c.read(image) + ")" })
+		key := join(t.key, ", ", func(c column) string { return "HEX(" + c.readKey(image) + ")" })
 		steps += fmt.Sprintf(`
 		SET v_gene = %s;
 		SELECT MAX(owner = shard), MAX(state), MAX(move) INTO v_owned, v_state, v_move FROM shardgene_genes WHERE shard = _utf8mb4 x'%x' AND gene = v_gene FOR SHARE;
@@ -50,7 +50,7 @@ END`, name, event, t.on(s), steps)}
 func triggersOn(ctx context.Context, s *site) (map[string]string, error) {
 	tables := map[string]string{}
 	var name, table string
-	err := dialect.Each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'",
+	err := dialect.Each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'"+catalog.NoLimit,
 		nil, []any{&name, &table}, func() error { tables[name] = table; return nil })
 	return tables, err
 }
@@ -94,7 +94,7 @@ func (m *Mover) installTriggers(ctx context.Context, s *site, tables []*table) e
 	switch {
 	case isError(err, needsSuper):
 		return refuse("shard %q logs binary changes, so this account may not create triggers; SET GLOBAL log_bin_trust_function_creators = 1", s.Name)
-	case isError(err, 1142):
+	case isError(err, accessDenied):
 		return refuse("shard %q: %v; grant the mover's account SELECT, INSERT, UPDATE, DELETE, CREATE, REFERENCES and TRIGGER", s.Name, err)
 	}
 	return s.wrap(err)

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"math/big"
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/replay"
@@ -124,6 +125,7 @@ func (m merger) sum(column int) (driver.Value, error) {
 func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, error) {
 	winner := m.parts[0].Rows[0][column]
 	var best sortable
+	var repeated []sortable
 	for _, part := range m.parts {
 		read, err := keyReader(m.dialect, part.Columns[m.visible:], aggregate.Key)
 		if err != nil {
@@ -136,6 +138,24 @@ func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, 
 		if candidate.class != null && (best.class == null || compare(candidate, best, aggregate.Key) < 0) {
 			best, winner = candidate, part.Rows[0][column]
 		}
+		if nearRepeatedHour(part.Columns[m.visible:], part.Rows[0][m.visible:], aggregate.Key) {
+			repeated = append(repeated, candidate)
+		}
+	}
+	isBest := func(candidate sortable) bool { return compare(candidate, best, aggregate.Key) == 0 }
+	if len(repeated) > 1 && slices.ContainsFunc(repeated, isBest) {
+		return nil, errors.New("its times fall in the hour that the clocks repeat, where MIN and MAX depend on MySQL's choice of index; use ORDER BY with LIMIT 1")
 	}
 	return winner, nil
+}
+
+// nearRepeatedHour tells that a TIMESTAMP is within an hour of the clocks' going back.
+func nearRepeatedHour(columns []*sql.ColumnType, hidden []driver.Value, key sqlplan.SortKey) bool {
+	if !key.Timed || columns[key.Hidden].DatabaseTypeName() != "TIMESTAMP" {
+		return false
+	}
+	earlier, _ := readNumber(hidden[key.Hidden+3]) // what is no number counts as NULL
+	later, _ := readNumber(hidden[key.Hidden+4])
+	twoHours := big.NewRat(7200, 1)
+	return earlier.class == number && later.class == number && new(big.Rat).Sub(later.rat(), earlier.rat()).Cmp(twoHours) > 0
 }

@@ -42,7 +42,8 @@ type SortKey struct {
 }
 
 // Aggregate tells how one result column is combined: added up, or taken from
-// the shard that comes first by Key.
+// the shard that comes first by Key. A Timed Key has two further hidden columns
+// here: the Unix times of an hour earlier and an hour later by the local clock.
 type Aggregate struct {
 	Additive bool
 	Key      SortKey
@@ -230,6 +231,10 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 		switch {
 		case !aggregate.Additive:
 			aggregate.Key = p.hide(m, b, SortKey{Descending: p.starts(call, "MAX"), Column: c.Column}, call)
+			if aggregate.Key.Timed {
+				m.hidden = append(m.hidden,
+					hiddenColumn{"UNIX_TIMESTAMP(", p.span(call), " - INTERVAL 1 HOUR)"}, hiddenColumn{"UNIX_TIMESTAMP(", p.span(call), " + INTERVAL 1 HOUR)"})
+			}
 		case p.starts(argument, "DISTINCT") && (!c.carriesGene() || c.MayBeZero):
 			p.unsplittable("DISTINCT spans shards, since its column does not carry the gene")
 		case p.Dialect == MySQL && p.starts(call, "SUM") && p.hidesDigits(argument):

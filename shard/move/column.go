@@ -1,0 +1,104 @@
+package move
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// column is a stored column. Its values travel as bytes, on connections that convert no character set.
+type column struct {
+	name, kind, declared, charset, collation string
+	nullable, generated                      bool
+}
+
+// readKey is a primary key column's value as bytes. The prefix, such as "NEW.", goes before its name.
+func (c column) readKey(prefix string) string {
+	return "CAST(" + prefix + catalog.Quote(c.name) + " AS BINARY)"
+}
+
+// read returns the expressions that together tell the column's value exactly.
+func (c column) read() []string {
+	name := catalog.Quote(c.name)
+	switch {
+	case c.kind == "json":
+		return []string{name, jsonTypes(name)}
+	case c.kind == "float":
+		return []string{"CAST(CAST(" + name + " AS DOUBLE) AS BINARY)"} // its own text has too few digits
+	case c.kind == "timestamp":
+		return []string{"UNIX_TIMESTAMP(" + name + ")"} // its local time may be that of two moments
+	case c.kind == "enum" || c.kind == "set":
+		return []string{"CAST(" + name + " AS UNSIGNED)"}
+	case c.long():
+		return []string{name} // past max_allowed_packet, a CAST is NULL
+	}
+	return []string{c.readKey("")}
+}
+
+// width is the number of those expressions.
+func (c column) width() int {
+	if c.kind == "json" {
+		return 2
+	}
+	return 1
+}
+
+func (c column) long() bool {
+	for _, end := range [...]string{"blob", "text", "geometry", "linestring", "polygon", "multipoint", "collection"} {
+		if strings.HasSuffix(c.kind, end) {
+			return true
+		}
+	}
+	return false
+}
+
+// write returns the SQL that stores the value at the start of read, and its argument if it has one.
+func (c column) write(read row) (sql string, args row, err error) {
+	value := read[0]
+	switch {
+	case value == nil:
+		return "NULL", nil, nil
+	case c.kind == "json":
+		sql, value, err = writeJSON(value, strings.Split(string(read[1]), ","))
+		return sql, row{value}, err
+	case c.kind == "timestamp":
+		sql, err = timestampLiteral(string(value))
+		return sql, nil, err
+	case c.kind == "enum" || c.kind == "set":
+		return "CAST(? AS UNSIGNED)", row{value}, nil
+	}
+	return "?", row{value}, nil
+}
+
+// timestampLiteral names its offset, so that it means one moment in any session's time zone.
+func timestampLiteral(unix string) (string, error) {
+	whole, fraction, _ := strings.Cut(unix, ".")
+	seconds, err := strconv.ParseInt(whole, 10, 64)
+	if seconds == 0 {
+		return "'0000-00-00 00:00:00'", err
+	}
+	return fmt.Sprintf("'%s.%s+00:00'", time.Unix(seconds, 0).UTC().Format(time.DateTime), cmp.Or(fraction, "0")), err
+}
+
+// match is the placeholder that compares those bytes as the primary key does. It is empty for a type that cannot.
+func (c column) match() string {
+	switch {
+	case strings.HasSuffix(c.kind, "int") && c.kind != "point" && strings.Contains(c.declared, "unsigned"):
+		return "CAST(? AS UNSIGNED)"
+	case strings.HasSuffix(c.kind, "int") && c.kind != "point":
+		return "CAST(? AS SIGNED)"
+	case c.kind == "decimal":
+		return "CAST(? AS " + strings.Fields(c.declared)[0] + ")"
+	case c.kind == "char" || c.kind == "varchar":
+		return fmt.Sprintf("CONVERT(? USING %s) COLLATE %s", c.charset, c.collation)
+	case c.kind == "binary" || c.kind == "varbinary":
+		return "?"
+	case c.kind == "date" || c.kind == "datetime":
+		return "CAST(? AS DATETIME(6))"
+	}
+	return ""
+}

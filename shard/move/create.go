@@ -1,0 +1,59 @@
+package move
+
+import (
+	"context"
+	"regexp"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// ddlSettings make SHOW CREATE TABLE give one form whatever the server's sql_mode, and let the target accept all that it says.
+const ddlSettings = "SET NAMES utf8mb4, sql_mode = 'NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES', sql_quote_show_create = 1, " +
+	"explicit_defaults_for_timestamp = 1, foreign_key_checks = 0"
+
+// constraintLine matches a constraint's name and, for a foreign key, the table that it refers to.
+var constraintLine = regexp.MustCompile("(?m)^  CONSTRAINT `([^`]+)`(?:( FOREIGN KEY \\(.*?\\) REFERENCES )`([^`]+)`)?")
+
+// createLike creates the source's table on the target.
+func (j *job) createLike(ctx context.Context, t *table) error {
+	var ddl string
+	if err := j.source.withDDLSettings(ctx, func(s *session) error {
+		return s.conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+t.on(s.site)).Scan(new(string), &ddl)
+	}); err != nil {
+		return err
+	}
+	_, body, _ := strings.Cut(ddl, "\n") // the first line names the table
+	body = constraintLine.ReplaceAllStringFunc(body, func(line string) string {
+		parts := constraintLine.FindStringSubmatch(line)
+		line = "  CONSTRAINT " + catalog.Quote(resuffix(parts[1], j.source.Suffix, j.target.Suffix))
+		if parts[3] != "" {
+			line += parts[2] + catalog.Quote(resuffix(parts[3], j.source.Suffix, j.target.Suffix)) // only sharded tables are referred to
+		}
+		return line
+	})
+	return j.target.withDDLSettings(ctx, func(s *session) error { return s.exec(ctx, "CREATE TABLE "+t.on(s.site)+" (\n"+body) })
+}
+
+// resuffix gives a name the target's suffix: a constraint's must be unique in a database that several shards may share.
+// A server may have lowered the case of the source's.
+func resuffix(name, from, to string) string {
+	for at := len(name) - len(from); at >= 0; at-- {
+		if strings.EqualFold(name[at:at+len(from)], from) {
+			return name[:at] + to + name[at+len(from):]
+		}
+	}
+	return name + to
+}
+
+func (s *site) withDDLSettings(ctx context.Context, do func(*session) error) error {
+	own, err := s.connect(ctx)
+	if err != nil {
+		return s.wrap(err)
+	}
+	defer own.close()
+	if err = own.exec(ctx, ddlSettings); err == nil {
+		err = do(own)
+	}
+	return s.wrap(err)
+}

@@ -1,0 +1,54 @@
+package move
+
+import (
+	"context"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
+
+// checkServer refuses a server that a mover cannot work on.
+func (m *Mover) checkServer(ctx context.Context, s *site) (err error) {
+	if s.server, err = m.kind.Server(ctx, s.pool); err != nil {
+		return s.wrap(err)
+	}
+	var logsStatements bool
+	if err := dialect.One(ctx, s.pool, "SELECT @@log_bin AND @@binlog_format = 'STATEMENT'", &logsStatements); err != nil {
+		return s.wrap(err)
+	}
+	switch {
+	case s.server.Problem != "":
+		return refuse("shard %q: %s", s.Name, s.server.Problem)
+	case !s.server.AtLeast(8, 0, 19):
+		return refuse("shard %q is MySQL %s, and a move needs 8.0.19 or later; upgrade it first", s.Name, s.server.Version)
+	case logsStatements:
+		return refuse("shard %q has binlog_format=STATEMENT, which cannot log the mover's writes; set it to ROW", s.Name)
+	}
+	return nil
+}
+
+// checkSettings refuses to move a table whose values would mean something else on the target, or to the mover.
+func (j *job) checkSettings(ctx context.Context) error {
+	var zones [2]dialect.Setting
+	for i, s := range [...]*session{j.source, j.target} {
+		settings, err := j.kind.Settings(ctx, s.pool)
+		if err != nil {
+			return s.wrap(err)
+		}
+		zones[i] = settings[slices.IndexFunc(settings, func(s dialect.Setting) bool { return s.Name == "time_zone" })]
+	}
+	converts := min(j.source.server.LongestRune, j.target.server.LongestRune) == 1
+	for _, t := range j.tables {
+		for _, c := range t.columns {
+			switch {
+			case c.kind == "timestamp" && zones[0].Effect != zones[1].Effect:
+				return refuse("the time_zone is %s on %q and %s on %q, so the column %q of %q would show other times; give both DSNs one time_zone",
+					zones[0].Value, j.From, zones[1].Value, j.To, c.name, t.Name)
+			case c.name == t.Key && c.charset != "" && converts:
+				return refuse("the character_set_client of %q or %q is not UTF-8, so the server may hash the column %q of %q otherwise than the application; use charset=utf8mb4",
+					j.From, j.To, c.name, t.Name)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,53 @@
+package move
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+)
+
+// digest sums up some rows.
+type digest struct{ rows, checksum string }
+
+// digests reads the columns of the genes' rows that meet the condition, on the source and on the target.
+func (j *job) digests(ctx context.Context, t *table, columns []column, condition string, args []any) (both [2]digest, err error) {
+	var values []string
+	for _, value := range reads(columns) {
+		values = append(values, "IFNULL(CRC32("+value+"), 'null')")
+	}
+	for i, s := range [...]*session{j.source, j.target} {
+		query := fmt.Sprintf("SELECT COUNT(*), COALESCE(SUM(CAST(CONV(LEFT(SHA2(CONCAT_WS(',', %s), 256), 15), 16, 10) AS UNSIGNED)), 0) FROM %s WHERE %s AND %s",
+			strings.Join(values, ", "), t.on(s.site), catalog.OneOf(t.gene, j.Genes), condition)
+		if err := s.conn.QueryRowContext(ctx, query, args...).Scan(&both[i].rows, &both[i].checksum); err != nil {
+			return both, s.wrap(err)
+		}
+	}
+	return both, nil
+}
+
+// verify compares the rows that meet the condition. The source's must not change meanwhile.
+func (j *job) verify(ctx context.Context, t *table, condition string, args []any) error {
+	all, err := j.digests(ctx, t, t.columns, condition, args)
+	switch {
+	case err != nil || all[0] == all[1]:
+		return err
+	case all[0].rows != all[1].rows:
+		return fmt.Errorf("%w: table %q has %s rows on %q, and %s on %q; abort the move, find what wrote past the triggers, and start again",
+			ErrMismatch, t.Name, all[0].rows, j.From, all[1].rows, j.To)
+	}
+	var differing []string
+	for _, c := range t.columns {
+		own, err := j.digests(ctx, t, append(slices.Clone(t.key), c), condition, args)
+		if err != nil {
+			return err
+		}
+		if own[0] != own[1] {
+			differing = append(differing, c.name)
+		}
+	}
+	return fmt.Errorf("%w: table %q has other values in the columns %q on %q than on %q; abort the move, and look for a write past the triggers, "+
+		"a setting that shardgene doctor finds different, or a BIT, a BLOB or a TIME of over a day inside JSON", ErrMismatch, t.Name, differing, j.To, j.From)
+}
