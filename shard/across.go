@@ -191,7 +191,7 @@ func (c *conn) count(r *route, v sqlplan.Value, absent int64) (int64, error) {
 	switch {
 	case s.kind == sqlplan.Integer && s.n >= 0:
 		return s.n, nil
-	case s.kind == sqlplan.Integer && c.cluster.dialect == sqlplan.SQLite:
+	case s.kind == sqlplan.Integer && c.cluster.dialect.NegativeLimit:
 		return absent, nil
 	}
 	return 0, cannotMerge(r, "its LIMIT or OFFSET is not an integer of 0 or more")

@@ -12,7 +12,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/router"
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -22,8 +21,7 @@ import (
 // it with db.Use right after gorm.Open. It is then safe for concurrent use.
 type Cluster struct {
 	cfg       Config
-	dialect   sqlplan.Dialect
-	kind      dialect.Dialect
+	dialect   *dialect.Dialect
 	slots     []*slot
 	databases []*database
 	// firstOwners is the config's gene map, which only seeds the catalog.
@@ -66,7 +64,7 @@ type slot struct {
 	// inspected is set once the shard's tables have been held against the config.
 	inspected atomic.Bool
 	// keys holds each table's key as the shard stores it.
-	keys   atomic.Pointer[map[*sqlplan.Column]*catalog.StoredColumn]
+	keys   atomic.Pointer[map[*sqlplan.Column]*dialect.Column]
 	counts slotCounts
 	// alone is the route to just this slot, made once.
 	alone []*slot
@@ -110,24 +108,13 @@ func newCluster(cfg Config) *Cluster {
 	return c
 }
 
-func dialectOf(dialector gorm.Dialector) (sqlplan.Dialect, error) {
-	switch dialector.Name() {
-	case "mysql":
-		return sqlplan.MySQL, nil
-	case "sqlite":
-		return sqlplan.SQLite, nil
-	}
-	return 0, fmt.Errorf("is %s; use MySQL or SQLite", dialector.Name())
-}
-
 func (c *Cluster) addShard(s Shard) (err error) {
 	if kind, want := s.Dialector.Name(), c.cfg.Shards[0].Dialector.Name(); kind != want {
 		return fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database", ErrInvalidConfig, s.Name, kind, want)
 	}
-	if c.dialect, err = dialectOf(s.Dialector); err != nil {
+	if c.dialect, err = dialect.Named(s.Dialector.Name()); err != nil {
 		return fmt.Errorf("%w: shard %q %w", ErrInvalidConfig, s.Name, err)
 	}
-	c.kind, _ = dialect.Named(s.Dialector.Name())
 	i := slices.IndexFunc(c.databases, func(db *database) bool { return sameDialector(db.dialector, s.Dialector) })
 	if i < 0 {
 		db, err := openDatabase(s)

@@ -19,7 +19,7 @@ func (t *transaction) settleLocked() error {
 		if p.failure == nil || t.ended != nil {
 			continue
 		}
-		if kind := t.cluster.kind; kind.EndsTransaction(p.failure) || (!p.committedEarly && !kind.InTransaction(t.ctx, p.aside())) {
+		if kind := t.cluster.dialect; kind.EndsTransaction(p.failure) || (!p.committedEarly && !kind.InTransaction(t.ctx, p.aside())) {
 			t.ended = cmp.Or(t.ctx.Err(), rolledBack(p, p.failure))
 		}
 		p.failure, p.rows = nil, nil

@@ -13,7 +13,6 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
@@ -133,7 +132,7 @@ func (d *database) prepared(cfg *gorm.Config) gorm.ConnPool {
 const asideTimeout = time.Second
 
 // aside reads on a further connection. It returns false if none is free, or the read did not end in time.
-func (d *database) aside(ctx context.Context, read func(context.Context, catalog.Conn)) bool {
+func (d *database) aside(ctx context.Context, read func(context.Context, dialect.Conn)) bool {
 	if d.sqlDB == nil {
 		return false
 	}

@@ -40,7 +40,7 @@ func (c *Cluster) checkExisting(ctx context.Context) error {
 
 // checkStoredIndexes finds the unique indexes without a gene column that the model does not declare.
 func (c *Cluster) checkStoredIndexes(ctx context.Context, s *slot, db catalog.DB, t *table) []error {
-	indexes, err := db.UniqueIndexes(ctx, t.Name+s.suffix)
+	indexes, err := c.dialect.UniqueIndexes(ctx, db.Conn, t.Name+s.suffix)
 	errs := []error{err}
 	for _, index := range indexes {
 		if !index.Names(slices.Concat([]string{t.names.Key}, t.names.Numbers, t.names.Parents, t.judgedUnique)) {
@@ -51,18 +51,18 @@ func (c *Cluster) checkStoredIndexes(ctx context.Context, s *slot, db catalog.DB
 	return errs
 }
 
-func (c *Cluster) checkSample(ctx context.Context, s *slot, db catalog.DB, t *table, stored []catalog.StoredColumn) error {
+func (c *Cluster) checkSample(ctx context.Context, s *slot, db catalog.DB, t *table, stored []dialect.Column) error {
 	names := make([]string, len(t.Carriers))
 	for i, column := range t.Carriers {
-		if names[i] = "NULL"; slices.ContainsFunc(stored, func(actual catalog.StoredColumn) bool { return strings.EqualFold(actual.Name, column.Name) }) {
-			names[i] = catalog.Quote(column.Name)
+		if names[i] = "NULL"; slices.ContainsFunc(stored, func(actual dialect.Column) bool { return strings.EqualFold(actual.Name, column.Name) }) {
+			names[i] = dialect.Quote(column.Name)
 		}
 	}
 	values, targets := make([]sql.NullString, len(names)), make([]any, len(names))
 	for i := range targets {
 		targets[i] = &values[i]
 	}
-	query := fmt.Sprintf("SELECT %s FROM %s LIMIT %d", strings.Join(names, ", "), catalog.Quote(t.Name+s.suffix), sampleRows)
+	query := fmt.Sprintf("SELECT %s FROM %s LIMIT %d", strings.Join(names, ", "), dialect.Quote(t.Name+s.suffix), sampleRows)
 	return dialect.Each(ctx, db.Conn, query, nil, targets, func() error {
 		if t.hasKey() && !values[0].Valid {
 			return t.invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Carriers[0].Name), c.addKey(t, stored))

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -120,13 +119,13 @@ func (t *table) keysSQL(column *sqlplan.Column, numbers []string) (query string,
 			args = append(args, n)
 		}
 	}
-	name := catalog.Quote(column.Name)
-	return fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s IN (%s)", name, catalog.Quote(t.Carriers[0].Name), catalog.Quote(t.Name), name,
+	name := dialect.Quote(column.Name)
+	return fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s IN (%s)", name, dialect.Quote(t.Carriers[0].Name), dialect.Quote(t.Name), name,
 		strings.TrimPrefix(strings.Repeat(",?", len(args)), ",")), args
 }
 
 // readKeys runs a query of keysSQL. A key that is NULL comes back empty.
-func readKeys(ctx context.Context, on catalog.Conn, query string, args []any) (found [][2]string, err error) {
+func readKeys(ctx context.Context, on dialect.Conn, query string, args []any) (found [][2]string, err error) {
 	var number, key sql.NullString
 	if err := dialect.Each(ctx, on, query, args, []any{&number, &key}, func() error {
 		found = append(found, [2]string{number.String, key.String})
@@ -201,8 +200,8 @@ func (s *search) askOwner(ctx context.Context, r *route, l *leg) (found [][2]str
 		defer cancel()
 		return s.askOn(bounded, l.slot.db.pool, r, l, "")
 	}
-	if s.lock != "" && s.cluster.dialect == sqlplan.MySQL {
-		if !s.inTransaction && l.slot.db.aside(ctx, func(ctx context.Context, on catalog.Conn) { found, err = s.askOn(ctx, on, r, l, "") }) {
+	if s.lock != "" && s.cluster.dialect.RowLocks {
+		if !s.inTransaction && l.slot.db.aside(ctx, func(ctx context.Context, on dialect.Conn) { found, err = s.askOn(ctx, on, r, l, "") }) {
 			return found, err
 		}
 		lock = s.lock // takes no snapshot either
@@ -215,9 +214,9 @@ func (s *search) askOwner(ctx context.Context, r *route, l *leg) (found [][2]str
 	return found, err
 }
 
-func (s *search) askOn(ctx context.Context, on catalog.Conn, r *route, l *leg, lock string) ([][2]string, error) {
+func (s *search) askOn(ctx context.Context, on dialect.Conn, r *route, l *leg, lock string) ([][2]string, error) {
 	stmt := r.plan.Render(l.slot.suffix, r.args)
-	found, err := readKeys(ctx, on, stmt.SQL+catalog.NoLimit+lock, stmt.Args)
+	found, err := readKeys(ctx, on, stmt.SQL+dialect.NoLimit+lock, stmt.Args)
 	if err != nil {
 		return nil, onShard(l.slot.name, err)
 	}

@@ -2,12 +2,10 @@ package shard
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -37,11 +35,11 @@ func (c *conn) checkKeyFits(r *route, s *slot, column *sqlplan.Column, v sqlplan
 }
 
 // converted says how the database would change a key without complaint, however strict it is.
-func converted(stored *catalog.StoredColumn, key scalar) (cause string) {
+func converted(stored *dialect.Column, key scalar) (cause string) {
 	switch {
 	case key.kind == sqlplan.Integer && key.n == 0 && stored.AutoIncrement:
 		return "is 0, for which the database would make one up"
-	case key.kind == sqlplan.String && stored.Type == "binary" && int64(len(key.text)) < stored.Length:
+	case key.kind == sqlplan.String && stored.Padded && int64(len(key.text)) < stored.Length:
 		return fmt.Sprintf("would be padded to %d bytes", stored.Length)
 	case key.kind == sqlplan.String && stored.ReadsNumbers:
 		n, _ := strconv.ParseInt(key.text, 10, 64)
@@ -53,10 +51,10 @@ func converted(stored *catalog.StoredColumn, key scalar) (cause string) {
 }
 
 // cutToFit says how a database that is not strict would change a key.
-func cutToFit(stored *catalog.StoredColumn, server *dialect.Server, key scalar) (cause string) {
+func cutToFit(stored *dialect.Column, server *dialect.Server, key scalar) (cause string) {
 	if key.kind == sqlplan.Integer {
-		if largest := largestInteger(stored); key.n > largest {
-			return fmt.Sprintf("would be cut to %d", largest)
+		if key.n > stored.Largest {
+			return fmt.Sprintf("would be cut to %d", stored.Largest)
 		}
 		return ""
 	}
@@ -71,17 +69,6 @@ func cutToFit(stored *catalog.StoredColumn, server *dialect.Server, key scalar) 
 		return fmt.Sprintf("would be cut to the column's length of %d", stored.Length)
 	}
 	return ""
-}
-
-func largestInteger(stored *catalog.StoredColumn) int64 {
-	bits, narrow := map[string]int{"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32}[stored.Type]
-	switch {
-	case !narrow:
-		return math.MaxInt64
-	case stored.Unsigned:
-		return 1<<bits - 1
-	}
-	return 1<<(bits-1) - 1
 }
 
 // changedSettings tells that the transaction has run a statement such as SET. It accepts a nil transaction.

@@ -48,7 +48,7 @@ func (r *route) leg(s *slot) *leg {
 
 // guard decides how each leg is kept right. careful guards them all.
 func (c *conn) guard(r *route, careful bool) error {
-	if c.cluster.dialect != sqlplan.MySQL {
+	if !c.cluster.dialect.Fence {
 		return nil // genes move only on MySQL
 	}
 	for i := range r.legs {
@@ -89,7 +89,7 @@ func (c *Cluster) geneSQL(t *sqlplan.Table, alias string) string {
 			numbers = append(numbers, column.Name)
 		}
 	}
-	return catalog.GeneSQL(c.cfg.Layout, catalog.Quote(alias)+".", key, numbers)
+	return catalog.GeneSQL(c.cfg.Layout, dialect.Quote(alias)+".", key, numbers)
 }
 
 func (r *route) guarded() bool {
@@ -98,7 +98,7 @@ func (r *route) guarded() bool {
 
 // holds tells that nothing has changed on the leg's shard since its word was given.
 func (c *Cluster) holds(l *leg) bool {
-	if c.dialect != sqlplan.MySQL || l.word.fresh() {
+	if !c.dialect.Fence || l.word.fresh() {
 		return true
 	}
 	latest := l.slot.word.Load()
@@ -117,7 +117,7 @@ func (c *conn) confirm(ctx context.Context, l *leg, lock bool) error {
 	return c.tx.ask(p, func(on dialect.Conn) error { return c.cluster.confirmOn(ctx, on, l, lock) })
 }
 
-func (c *Cluster) confirmOn(ctx context.Context, pool catalog.Conn, l *leg, lock bool) error {
+func (c *Cluster) confirmOn(ctx context.Context, pool dialect.Conn, l *leg, lock bool) error {
 	owns, err := c.catalogOn(pool).Owns(ctx, l.slot.name, slices.Collect(l.genes.All()), lock)
 	if err == nil && !owns {
 		return errStale
@@ -182,7 +182,7 @@ func moved(what string) error {
 // relyLocked notes the parts of a write that went by a word alone, for the commit to check.
 func (t *transaction) relyLocked(r *route) {
 	for _, l := range r.legs {
-		if l.guarded || t.cluster.dialect != sqlplan.MySQL {
+		if l.guarded || !t.cluster.dialect.Fence {
 			continue
 		}
 		if i := slices.IndexFunc(t.relied, func(other leg) bool { return other.slot == l.slot }); i >= 0 {

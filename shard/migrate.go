@@ -11,6 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // AutoMigrate creates or updates the sharded tables and the catalog on every
@@ -76,12 +77,12 @@ func (c *Cluster) migrate(ctx context.Context, s *slot, tables bool) error {
 }
 
 func (c *Cluster) migrateTables(ctx context.Context, s *slot, pool gorm.ConnPool) error {
-	keys, err := c.catalogOn(s.db.pool).ForeignKeys(ctx)
+	keys, err := c.dialect.ForeignKeys(ctx, s.db.pool)
 	if err != nil {
 		return err
 	}
 	db, models, err := c.migrator(s, pool, func(table, name string) bool {
-		return slices.ContainsFunc(keys, func(k catalog.ForeignKey) bool { return strings.EqualFold(k.Table, table) && k.Name == name })
+		return slices.ContainsFunc(keys, func(k dialect.ForeignKey) bool { return strings.EqualFold(k.Table, table) && k.Name == name })
 	})
 	if err != nil {
 		return err

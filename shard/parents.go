@@ -8,7 +8,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/schema"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/lineage"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -93,7 +93,7 @@ func (c *Cluster) objections(home *gorm.DB) (all []error) {
 	for _, t := range c.inOrder {
 		if all = append(all, t.objections...); c.cfg.hasOld() && !t.Opaque && !t.hasKey() {
 			ctx, cancel := context.WithTimeout(context.Background(), c.cfg.ConnectTimeout)
-			stored, _ := c.catalogOn(unprepared(home.ConnPool)).Columns(ctx, t.Name) // they only refine the remedy
+			stored, _ := c.dialect.Columns(ctx, unprepared(home.ConnPool), t.Name) // they only refine the remedy
 			cancel()
 			all = append(all, t.invalid("its model has no Key, and rows with old numbers are placed by their key", c.addKey(t, stored)+"; and declare it as the Key"))
 		}
@@ -101,7 +101,7 @@ func (c *Cluster) objections(home *gorm.DB) (all []error) {
 	return all
 }
 
-func (c *Cluster) addKey(t *table, stored []catalog.StoredColumn) (remedy string) {
+func (c *Cluster) addKey(t *table, stored []dialect.Column) (remedy string) {
 	text := slices.ContainsFunc(c.inOrder, func(other *table) bool { return other.hasKey() && other.Carriers[0].Text })
 	return c.lineage().AddKey(t.names, stored, c.dialect, text)
 }

@@ -13,7 +13,6 @@ import (
 	"gorm.io/gorm/callbacks"
 	"gorm.io/gorm/schema"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -21,7 +20,7 @@ import (
 // models' schemas describe the tables as the shard stores them.
 func (c *Cluster) migrator(s *slot, pool gorm.ConnPool, hasForeignKey func(table, name string) bool) (*gorm.DB, []any, error) {
 	db, err := gorm.Open(openDialector{s.db.dialector, pool}, &gorm.Config{
-		NamingStrategy:       indexNamer{c.root.NamingStrategy, s.suffix, c.dialect == sqlplan.SQLite},
+		NamingStrategy:       indexNamer{c.root.NamingStrategy, s.suffix, c.dialect.GlobalIndexNames},
 		Logger:               c.root.Logger,
 		ClauseBuilders:       maps.Clone(c.root.ClauseBuilders),
 		DisableAutomaticPing: true,
@@ -45,13 +44,13 @@ func (c *Cluster) migrator(s *slot, pool gorm.ConnPool, hasForeignKey func(table
 		models[i], model.Table = t.model, model.Table+s.suffix
 		for _, field := range model.FieldsByDBName {
 			c.storeField(field, t.column(field), s.suffix)
-			if server := s.db.server.Load(); server != nil && !server.ExactText && strings.HasSuffix(string(field.DataType), catalog.ExactCollation) {
+			if server := s.db.server.Load(); server != nil && !server.ExactText && strings.HasSuffix(string(field.DataType), c.dialect.ExactCollation) {
 				return nil, nil, t.invalid(fmt.Sprintf("shard %q is MySQL %s, which has no collation that suits the key %q", s.name, server.Version, field.DBName),
 					"give it the type varbinary(191) in the model, or upgrade to MySQL 8")
 			}
 		}
 	}
-	if c.dialect == sqlplan.MySQL && s.suffix != "" {
+	if c.dialect.GlobalConstraintNames && s.suffix != "" {
 		suffixForeignKeys(schemas, s.suffix, hasForeignKey)
 	}
 	if options, ok := c.root.Get("gorm:table_options"); ok {
@@ -118,21 +117,19 @@ func (c *Cluster) storeField(field *schema.Field, column *sqlplan.Column, suffix
 	if column.Role != sqlplan.Plain && field.AutoIncrement {
 		field.AutoIncrement, field.HasDefaultValue = false, false
 	}
-	// Index names must be unique in a whole SQLite database, and check names in a MySQL one.
-	if c.dialect == sqlplan.SQLite {
+	if c.dialect.GlobalIndexNames {
 		field.Tag = reflect.StructTag(namedIndex.ReplaceAllString(string(field.Tag), "${1}"+suffix))
-		return
 	}
-	if check, ok := field.TagSettings["CHECK"]; ok {
+	if check, ok := field.TagSettings["CHECK"]; ok && c.dialect.GlobalConstraintNames {
 		field.TagSettings["CHECK"] = namedCheck.ReplaceAllString(check, "${1}"+suffix+",")
 	}
 	switch kind := sqlplan.Fold(string(field.DataType)); {
-	case column.Role != sqlplan.Key:
+	case column.Role != sqlplan.Key || c.dialect.ExactCollation == "":
 	case field.DataType == schema.String:
 		field.Size = cmp.Or(field.Size, 191)
-		field.DataType = schema.DataType(fmt.Sprintf("varchar(%d) %s", field.Size, catalog.ExactCollation))
+		field.DataType = schema.DataType(fmt.Sprintf("varchar(%d) %s", field.Size, c.dialect.ExactCollation))
 	case containsAny(kind, "char", "text") && !containsAny(kind, " "):
-		field.DataType += " " + catalog.ExactCollation
+		field.DataType += schema.DataType(" " + c.dialect.ExactCollation)
 	}
 }
 

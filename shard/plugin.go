@@ -8,8 +8,6 @@ import (
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/schema"
-
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // Name returns the plugin's name, "shardgene".
@@ -72,7 +70,7 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 
 // checkReturning refuses MariaDB as home if GORM would then write SQL that the shards do not understand.
 func (c *Cluster) checkReturning(db *gorm.DB) error {
-	if c.dialect != sqlplan.MySQL || c.cfg.Generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
+	if c.dialect.Returning || c.cfg.Generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
 		return nil
 	}
 	models, err := parseModels(db, c.cfg.Tables)

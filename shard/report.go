@@ -17,7 +17,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Reporter is the plugin's report-only mode, for a database that is not yet
@@ -99,7 +99,7 @@ func (r *Reporter) Initialize(db *gorm.DB) (err error) {
 		r.note(context.Background(), besideResolver, "", at)
 		return nil
 	}
-	if c.dialect, err = dialectOf(db.Dialector); err != nil {
+	if c.dialect, err = dialect.Named(db.Name()); err != nil {
 		return fmt.Errorf("%w: the database %w", ErrInvalidConfig, err)
 	}
 	if err := c.registerTables(db); err != nil {
@@ -131,12 +131,10 @@ func (r *Reporter) inspect(db *gorm.DB) (errs []error) {
 		}
 		errs = append(errs, c.checkStoredIndexes(ctx, today, stored, t)...)
 	}
-	if c.dialect == sqlplan.MySQL {
-		keys, _ := stored.ForeignKeysAcross(ctx, names)
-		for _, key := range keys {
-			errs = append(errs, refuse(ErrInvalidTable, key.Table,
-				fmt.Sprintf("its foreign key %q to %q would span databases", key.Name, key.Referenced), "before the split, run "+key.Drop()))
-		}
+	keys, _ := c.dialect.ForeignKeysAcross(ctx, stored.Conn, names)
+	for _, key := range keys {
+		errs = append(errs, refuse(ErrInvalidTable, key.Table,
+			fmt.Sprintf("its foreign key %q to %q would span databases", key.Name, key.Referenced), "before the split, run "+key.Drop()))
 	}
 	return errs
 }

@@ -6,7 +6,6 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -15,8 +14,8 @@ import (
 type probeKey struct{}
 
 // probe reads beside a statement on that pool. It does nothing where that would leave a trace on the application's transaction.
-func (r *Reporter) probe(ctx context.Context, pool catalog.Conn, read func(context.Context, catalog.Conn)) {
-	if r.cluster.dialect != sqlplan.MySQL {
+func (r *Reporter) probe(ctx context.Context, pool dialect.Conn, read func(context.Context, dialect.Conn)) {
+	if !r.cluster.dialect.RowLocks {
 		read(ctx, pool)
 	} else {
 		r.cluster.home.aside(ctx, read)
@@ -26,8 +25,8 @@ func (r *Reporter) probe(ctx context.Context, pool catalog.Conn, read func(conte
 // findKeys is the imaginary cluster's FindOld. What it cannot read stays unknown.
 func (r *Reporter) findKeys(ctx context.Context, table, column string, numbers []string) (map[string]string, error) {
 	keys, t := map[string]string{}, r.cluster.tableNamed(table)
-	if pool, wanted := ctx.Value(probeKey{}).(catalog.Conn); wanted && t.hasKey() {
-		r.probe(ctx, pool, func(ctx context.Context, on catalog.Conn) {
+	if pool, wanted := ctx.Value(probeKey{}).(dialect.Conn); wanted && t.hasKey() {
+		r.probe(ctx, pool, func(ctx context.Context, on dialect.Conn) {
 			query, args := t.keysSQL(t.Columns[sqlplan.Fold(column)], numbers)
 			found, _ := readKeys(ctx, on, query, args)
 			for _, row := range found {
@@ -49,7 +48,7 @@ func (r *Reporter) alreadySaved(db *gorm.DB) bool {
 	}
 	found := int64(len(keys))
 	count := matchingKeys(db, fields, keys).Session(&gorm.Session{DryRun: true, Logger: logger.Discard}).Count(new(int64)).Statement
-	r.probe(count.Context, unprepared(db.Statement.ConnPool), func(ctx context.Context, on catalog.Conn) {
+	r.probe(count.Context, unprepared(db.Statement.ConnPool), func(ctx context.Context, on dialect.Conn) {
 		_ = dialect.Each(ctx, on, count.SQL.String(), count.Vars, []any{&found}, func() error { return nil }) // on failure found stays
 	})
 	return found == int64(len(keys))

@@ -47,7 +47,7 @@ func (c *conn) routeInsert(ctx context.Context, r *route, pin pin) error {
 	if err := c.checkUpsert(r); err != nil {
 		return err
 	}
-	if len(rows) > 1 && c.cluster.dialect == sqlplan.MySQL &&
+	if len(rows) > 1 && !c.cluster.dialect.Returning &&
 		slices.ContainsFunc(c.cluster.tableNamed(insert.Table.Name).perShard, func(key uniqueKey) bool { return key.fields[0].AutoIncrement }) {
 		return cannotMerge(r, "their auto-increment ids cannot all be returned")
 	}

@@ -51,7 +51,7 @@ func (s *settings) add(statement sqlplan.Statement) (err error) {
 		s.heard, err = lru.New[any, int64](knownConnections)
 	}
 	statement.Args = slices.Clone(statement.Args)
-	s.list = append(others, setting{statement, s.latest.Add(1)})
+	s.list = slices.Concat(others, []setting{{statement, s.latest.Add(1)}})
 	return err
 }
 

@@ -12,12 +12,10 @@ import (
 	"gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/lineage"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
-
-// numberDigits is the length of the longest number in decimal.
-const numberDigits = 19
 
 var declaredLength = regexp.MustCompile(`^\w+\((\d+)\)`)
 
@@ -185,7 +183,7 @@ func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role,
 		return t.invalid(fmt.Sprintf("the key %q is text", name), "make it an integer, or set Layout.HashKeys")
 	}
 	if role == sqlplan.Key && column.Text && containsAny(kind, "nocase", "rtrim") {
-		t.object(fmt.Sprintf("the column %q would match keys whose genes differ, since its collation is not BINARY", name), looseKeyRemedy)
+		t.object(fmt.Sprintf("the column %q would match keys whose genes differ, since its collation is not BINARY", name), dialect.LooseKeyRemedy)
 	}
 	if role == sqlplan.Number && field.AutoIncrement {
 		t.autoID = column
@@ -200,7 +198,7 @@ func (t *table) addCarrier(model *schema.Schema, name string, role sqlplan.Role,
 		}
 		column.Padded = strings.HasPrefix(kind, "binary(")
 	}
-	if role != sqlplan.Key && (narrow || (column.Length > 0 && column.Length < numberDigits)) {
+	if role != sqlplan.Key && (narrow || (column.Length > 0 && column.Length < dialect.NumberDigits)) {
 		t.object(fmt.Sprintf("the column %q is too narrow for a number", name), "in the model, use orderno.ID, int64, or a string of size 19 or more")
 	}
 	// No row is let in without them, but an old one may lack a number.

@@ -84,8 +84,8 @@ func (t *transaction) admit(ctx context.Context, r *route) error {
 func (t *transaction) confirmInsertIDLocked(ctx context.Context) {
 	var id int64
 	m := &t.memory
-	if m.insertID.on != nil && m.reportedID > 0 && t.cluster.dialect == sqlplan.MySQL {
-		m.insertID.on.note(dialect.One(ctx, m.insertID.on.aside(), "SELECT LAST_INSERT_ID()", &id))
+	if m.insertID.on != nil && m.reportedID > 0 && t.cluster.dialect.InsertIDQuery != "" {
+		m.insertID.on.note(dialect.One(ctx, m.insertID.on.aside(), t.cluster.dialect.InsertIDQuery, &id))
 	}
 	m.insertID.lost, m.doubtful = id == 0 || id != m.reportedID, false
 }

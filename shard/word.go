@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // word is what a shard's own database said. No statement goes to a shard without it.
@@ -51,7 +52,7 @@ func (w *word) moving() bool {
 	return w != nil && slices.ContainsFunc(w.marked, func(gene int) bool { return w.genes[gene].State != catalog.Gone })
 }
 
-func (c *Cluster) catalogOn(conn catalog.Conn) catalog.DB {
+func (c *Cluster) catalogOn(conn dialect.Conn) catalog.DB {
 	return catalog.DB{Conn: conn, Dialect: c.dialect}
 }
 
@@ -93,7 +94,7 @@ func (s *slot) publish(w *word) {
 }
 
 // readWord may also complete the catalog, unless conn is a transaction of the application's.
-func (c *Cluster) readWord(ctx context.Context, s *slot, conn catalog.Conn, mayWrite bool) (*word, error) {
+func (c *Cluster) readWord(ctx context.Context, s *slot, conn dialect.Conn, mayWrite bool) (*word, error) {
 	bounded, cancel := context.WithTimeout(ctx, c.cfg.ConnectTimeout)
 	defer cancel()
 	w, asked := &word{trust: catalog.DefaultTrust}, time.Now()
@@ -145,11 +146,11 @@ func (c *Cluster) fillWord(ctx context.Context, s *slot, db catalog.DB, w *word,
 }
 
 // checkServer refuses a server that cannot hold a shard. It asks each only once.
-func (c *Cluster) checkServer(ctx context.Context, s *slot, conn catalog.Conn) error {
+func (c *Cluster) checkServer(ctx context.Context, s *slot, conn dialect.Conn) error {
 	if s.db.server.Load() != nil {
 		return nil
 	}
-	server, err := c.kind.Server(ctx, conn)
+	server, err := c.dialect.Server(ctx, conn)
 	switch {
 	case err != nil:
 		return err
@@ -162,7 +163,7 @@ func (c *Cluster) checkServer(ctx context.Context, s *slot, conn catalog.Conn) e
 
 // identify learns which pools reach one database, so that they share a transaction.
 func (c *Cluster) identify(ctx context.Context, s *slot, db catalog.DB) error {
-	identity, err := db.Identity(ctx)
+	identity, err := c.dialect.Identity(ctx, db.Conn)
 	if err != nil {
 		return err
 	}
@@ -186,7 +187,7 @@ func (c *Cluster) identifyHome(ctx context.Context) {
 	if c.home.sqlDB != nil {
 		pool = c.home.sqlDB // under any wrapper that counts or logs the application's queries
 	}
-	if identity, err := c.catalogOn(pool).Identity(ctx); err == nil {
+	if identity, err := c.dialect.Identity(ctx, pool); err == nil {
 		c.home.identity.Store(&identity)
 	}
 }

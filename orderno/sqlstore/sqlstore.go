@@ -30,6 +30,8 @@ type dialect struct {
 	name                    string
 	server, now, autocommit string
 	tableOptions            string
+	// keepExisting makes an INSERT leave a row with the same key alone. INSERT IGNORE would also hide other errors.
+	keepExisting string
 }
 
 // Store is an orderno.LeaseStore and a segment.Store. It is safe for concurrent use.
@@ -58,9 +60,14 @@ func New(db *gorm.DB) *Store {
 			name: name, server: "@@server_uuid", autocommit: "@@autocommit",
 			now:          "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
 			tableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
+			keepExisting: " ON DUPLICATE KEY UPDATE {key} = {key}",
 		}
 	case "sqlite":
-		s.dialect = dialect{name: name, server: "'sqlite'", autocommit: "1", now: "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"}
+		s.dialect = dialect{
+			name: name, server: "'sqlite'", autocommit: "1",
+			now:          "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
+			keepExisting: " ON CONFLICT DO NOTHING",
+		}
 	default:
 		s.unusable = setup.Wrong("sqlstore works on MySQL and SQLite, not on %s", name)
 	}
@@ -114,12 +121,8 @@ func (s *Store) Migrate(ctx context.Context) error {
 	return err
 }
 
-// unlessPresent makes an INSERT leave an existing row alone. INSERT IGNORE would also hide other errors.
 func (s *Store) unlessPresent(key string) string {
-	if s.name == "mysql" {
-		return " ON DUPLICATE KEY UPDATE " + key + " = " + key
-	}
-	return " ON CONFLICT DO NOTHING"
+	return strings.ReplaceAll(s.keepExisting, "{key}", key)
 }
 
 // exec tells whether the statement changed a row.

@@ -139,8 +139,10 @@ func Load(path string) (*File, error) {
 }
 
 func (f *File) check(d *decoder, dir string) error {
-	if f.Driver = strings.ToLower(f.Driver); f.Driver != "mysql" && f.Driver != "sqlite" {
-		return d.errorAt("driver", "must be mysql or sqlite")
+	f.Driver = strings.ToLower(f.Driver)
+	kind, known := driverNamed(f.Driver)
+	if !known {
+		return d.errorAt("driver", driverChoice)
 	}
 	layout, err := f.Layout.Resolve()
 	if err != nil {
@@ -152,7 +154,7 @@ func (f *File) check(d *decoder, dir string) error {
 			return d.errorAt("old_below", err.Error())
 		}
 	}
-	if err := f.checkDSNs(d, dir); err != nil {
+	if err := f.checkDSNs(d, kind, dir); err != nil {
 		return err
 	}
 	if _, err := f.Router(); err != nil {
@@ -194,9 +196,9 @@ func (f *File) checkStores(d *decoder) error {
 	return nil
 }
 
-func (f *File) checkDSNs(d *decoder, dir string) (err error) {
+func (f *File) checkDSNs(d *decoder, kind driverKind, dir string) (err error) {
 	prepare := func(at string, dsn *DSN) {
-		if problem := dsn.prepare(f.Driver, dir); problem != "" && err == nil {
+		if problem := dsn.prepare(kind, dir); problem != "" && err == nil {
 			err = d.errorAt(at, problem)
 		}
 	}

@@ -1,24 +1,13 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"regexp"
-	"slices"
-	"strings"
-	"time"
 
-	"github.com/glebarez/sqlite"
-	driver "github.com/go-sql-driver/mysql"
-	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 )
-
-const dialTimeout = 5 * time.Second
 
 var passwordParameter = regexp.MustCompile(`(?i)(^|[?&;\s])(password|passwd|pwd)\s*=`)
 
@@ -39,7 +28,7 @@ func (d DSN) reveal() string {
 }
 
 // prepare checks the DSN without quoting it, as the driver's errors would.
-func (d *DSN) prepare(driverName, dir string) (problem string) {
+func (d *DSN) prepare(kind driverKind, dir string) (problem string) {
 	// The MySQL driver panics on a parameter that it has dropped.
 	defer func() {
 		if recover() != nil {
@@ -53,35 +42,26 @@ func (d *DSN) prepare(driverName, dir string) (problem string) {
 	case passwordParameter.MatchString(text):
 		// It would come back in the server's or the file system's error.
 		return "has its password as a parameter; write it as user:password@tcp(host:3306)/database, with driver mysql"
-	case driverName == "mysql":
-		cfg, err := driver.ParseDSN(text)
-		if err != nil || cfg.DBName == "" || !slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, cfg.Net) || strings.Contains(cfg.Addr, "@") {
-			return "is not a MySQL DSN; write it as user:password@tcp(host:3306)/database"
-		}
-		cfg.ParseTime, cfg.Timeout = true, cmp.Or(cfg.Timeout, dialTimeout)
-		text = cfg.FormatDSN()
-	case strings.Contains(text, "@") && strings.Contains(text, ":") && !filepath.IsAbs(text):
-		return "looks like a server's DSN; set driver to mysql, or give a SQLite file's path"
-	case !filepath.IsAbs(text) && !strings.HasPrefix(text, "file:"):
-		text = dir + string(filepath.Separator) + text
 	}
+	text, problem = kind.prepare(text, dir)
 	d.text = &text
-	return ""
+	return problem
 }
 
-// Dialector returns GORM's dialector for one of the file's DSNs.
+// Dialector returns GORM's dialector for one of the file's DSNs. It is nil if the file's Driver is not known.
 func (f *File) Dialector(dsn DSN) gorm.Dialector {
-	if f.Driver == "mysql" {
-		return mysql.Open(dsn.reveal())
+	kind, known := driverNamed(f.Driver)
+	if !known {
+		return nil
 	}
-	return sqlite.Open(dsn.reveal())
+	return kind.open(dsn.reveal())
 }
 
 // Connect opens one of the file's databases for a tool: without the plugin or
 // a log, without waiting for a server, and without creating a SQLite file.
 func (f *File) Connect(dsn DSN) (*gorm.DB, error) {
-	if path, _, _ := strings.Cut(dsn.reveal(), "?"); f.Driver == "sqlite" && !strings.HasPrefix(path, "file:") {
-		if _, err := os.Stat(path); err != nil {
+	if kind, known := driverNamed(f.Driver); known {
+		if err := kind.checkExists(dsn.reveal()); err != nil {
 			return nil, fmt.Errorf("config: %w", err)
 		}
 	}
@@ -89,11 +69,11 @@ func (f *File) Connect(dsn DSN) (*gorm.DB, error) {
 }
 
 func (f *File) connect(dsn DSN) (*gorm.DB, error) {
-	dialector := f.Dialector(dsn)
-	if lazy, ok := dialector.(*mysql.Dialector); ok {
-		lazy.SkipInitializeWithVersion = true
+	kind, known := driverNamed(f.Driver)
+	if !known {
+		return nil, fmt.Errorf("%w: the driver %s", ErrInvalidConfig, driverChoice)
 	}
-	return gorm.Open(dialector, &gorm.Config{Logger: logger.Discard, DisableAutomaticPing: true})
+	return gorm.Open(kind.openLazily(dsn.reveal()), &gorm.Config{Logger: logger.Discard, DisableAutomaticPing: true})
 }
 
 func closeDB(db *gorm.DB) error {

@@ -39,7 +39,7 @@ func (e *exam) checkCatalogs(ctx context.Context, patients []*patient) {
 func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t, db := e.on("catalog", p.Name), e.catalogOf(p.db)
+	t, db := e.on("catalog", p.Name), catalog.DB{Conn: p.db.ConnPool, Dialect: e.dialect}
 	entries, err := db.Entries(ctx)
 	if !errors.Is(err, catalog.ErrMissing) && t.failed(err) {
 		return false

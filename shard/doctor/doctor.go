@@ -11,8 +11,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
-	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // timeout bounds each look at a database, except the scan of its rows.
@@ -53,6 +52,7 @@ type Options struct {
 type exam struct {
 	Options
 	file     *config.File
+	dialect  *dialect.Dialect
 	layout   orderno.Layout
 	findings []Finding
 	opened   []*gorm.DB
@@ -74,6 +74,12 @@ type patient struct {
 // Run makes all checks. A database that is down is a finding, and does not stop the others.
 func Run(ctx context.Context, file *config.File, opts Options) []Finding {
 	e := &exam{Options: opts, file: file, layout: orderno.Layout(file.Layout)}
+	var err error
+	e.dialect, err = dialect.Named(file.Driver)
+	if err != nil {
+		e.on("reach", "cluster").note(LevelFailure, "correct the config's driver", "the database %v", err)
+		return e.findings
+	}
 	defer func() {
 		for _, db := range e.opened {
 			if pool, err := db.DB(); err == nil {
@@ -135,8 +141,7 @@ func (e *exam) reach(ctx context.Context, subject string, dsn config.DSN) *gorm.
 		e.on("reach", subject).note(LevelFailure, "start the database, or correct its DSN", "%v", err)
 		return nil
 	}
-	var readOnly bool
-	if e.mysql() && db.WithContext(ctx).Raw("SELECT @@read_only").Scan(&readOnly).Error == nil && readOnly {
+	if server, err := e.dialect.Server(ctx, db.ConnPool); err == nil && server.ReadOnly {
 		e.on("reach", subject).note(LevelFailure, "point its DSN at the primary", "the server is read-only")
 		return db
 	}
@@ -152,15 +157,6 @@ func (e *exam) isOld(number string) bool {
 	}
 	id, err := orderno.Parse(number)
 	return err != nil || e.IsOld(id)
-}
-
-func (e *exam) mysql() bool { return e.file.Driver == "mysql" }
-
-func (e *exam) catalogOf(db *gorm.DB) catalog.DB {
-	if e.mysql() {
-		return catalog.DB{Conn: db.ConnPool, Dialect: sqlplan.MySQL}
-	}
-	return catalog.DB{Conn: db.ConnPool, Dialect: sqlplan.SQLite}
 }
 
 func (e *exam) checkLayout() {

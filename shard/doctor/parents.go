@@ -142,14 +142,14 @@ func (e *exam) addKey(ctx context.Context, p *patient, table config.Table) (reme
 	for _, t := range e.file.Tables {
 		all = append(all, named(t))
 	}
-	db, text := e.catalogOf(p.db), false
-	var own []catalog.StoredColumn
+	text := false
+	var own []dialect.Column
 	for _, t := range e.file.Tables {
-		stored, _ := db.Columns(ctx, t.Name+p.Suffix) // they only refine the remedy
+		stored, _ := e.dialect.Columns(ctx, p.db.ConnPool, t.Name+p.Suffix) // they only refine the remedy
 		if t.Name == table.Name {
 			own = stored
 		}
-		text = text || slices.ContainsFunc(stored, func(c catalog.StoredColumn) bool { return c.Name == t.Key && c.Length > 0 })
+		text = text || slices.ContainsFunc(stored, func(c dialect.Column) bool { return c.Name == t.Key && c.Length > 0 })
 	}
-	return all.AddKey(named(table), own, db.Dialect, text)
+	return all.AddKey(named(table), own, e.dialect, text)
 }

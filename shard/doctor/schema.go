@@ -7,47 +7,19 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// part is a column or an index. Indexes go by their columns, since their names may carry a suffix.
-type part struct{ Name, Detail string }
-
-const (
-	mysqlColumns = `SELECT CONCAT('column ', column_name) AS name, CONCAT_WS(' ', column_type, collation_name,
-		IF(is_nullable = 'NO', 'NOT NULL', NULL), CONCAT('DEFAULT ', column_default), NULLIF(extra, '')) AS detail
-		FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = ? ORDER BY ordinal_position`
-	mysqlIndexes = `SELECT DISTINCT CONCAT(IF(MAX(non_unique), '', 'unique '), 'index on (',
-		GROUP_CONCAT(COALESCE(column_name, /*!80013 expression, */ '') ORDER BY seq_in_index SEPARATOR ', '), ')') AS name, '' AS detail
-		FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name = ? GROUP BY index_name ORDER BY 1`
-	sqliteColumns = `SELECT 'column ' || name AS name, lower(type) || IIF("notnull", ' NOT NULL', '') || IIF(pk, ' PRIMARY KEY', '') ||
-		COALESCE(' DEFAULT ' || dflt_value, '') AS detail FROM pragma_table_info(?) ORDER BY cid`
-	sqliteIndexes = `SELECT DISTINCT IIF(l."unique", 'unique ', '') || 'index on (' ||
-		(SELECT group_concat(COALESCE(name, 'an expression'), ', ') FROM pragma_index_info(l.name)) || ')' AS name, '' AS detail
-		FROM pragma_index_list(?) l ORDER BY 1`
-)
-
-func (e *exam) describe(ctx context.Context, p *patient, table string) ([]part, error) {
+func (e *exam) describe(ctx context.Context, p *patient, table string) ([]dialect.Part, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	queries := []string{sqliteColumns, sqliteIndexes}
-	if e.mysql() {
-		queries = []string{mysqlColumns, mysqlIndexes}
-	}
-	var all []part
-	for _, query := range queries {
-		var parts []part
-		if err := p.db.WithContext(ctx).Raw(query, table).Scan(&parts).Error; err != nil {
-			return nil, err
-		}
-		all = append(all, parts...)
-	}
-	return all, nil
+	return e.dialect.Shape(ctx, p.db.ConnPool, table)
 }
 
 // checkSchema holds each shard's table against the shape that most shards have.
 func (e *exam) checkSchema(ctx context.Context, patients []*patient, table config.Table) {
 	before := len(e.findings)
-	shapes, votes := map[*patient][]part{}, map[string]int{}
+	shapes, votes := map[*patient][]dialect.Part{}, map[string]int{}
 	var usual *patient
 	for _, p := range patients {
 		if p.owners == nil {
@@ -81,7 +53,7 @@ func (e *exam) checkSchema(ctx context.Context, patients []*patient, table confi
 	}
 }
 
-func (e *exam) checkGeneColumns(ctx context.Context, p *patient, table config.Table, shape []part) {
+func (e *exam) checkGeneColumns(ctx context.Context, p *patient, table config.Table, shape []dialect.Part) {
 	t, stored := e.on("schema", p.Name), table.Name+p.Suffix
 	if e.hasOld() && table.Key == "" {
 		t.note(LevelFailure, e.addKey(ctx, p, table)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", stored)
@@ -103,7 +75,7 @@ func (e *exam) checkGeneColumns(ctx context.Context, p *patient, table config.Ta
 
 func (e *exam) checkUniqueIndexes(ctx context.Context, p *patient, table config.Table) {
 	t := e.on("schema", p.Name)
-	indexes, err := e.catalogOf(p.db).UniqueIndexes(ctx, table.Name+p.Suffix)
+	indexes, err := e.dialect.UniqueIndexes(ctx, p.db.ConnPool, table.Name+p.Suffix)
 	t.failed(err)
 	for _, index := range indexes {
 		// On SQLite an index's name ends in the shard's suffix.
@@ -113,13 +85,13 @@ func (e *exam) checkUniqueIndexes(ctx context.Context, p *patient, table config.
 	}
 }
 
-func find(shape []part, name string) int {
-	return slices.IndexFunc(shape, func(p part) bool { return strings.EqualFold(p.Name, name) })
+func find(shape []dialect.Part, name string) int {
+	return slices.IndexFunc(shape, func(p dialect.Part) bool { return strings.EqualFold(p.Name, name) })
 }
 
-func compareShapes(t topic, table string, shape []part, other string, usual []part) {
+func compareShapes(t topic, table string, shape []dialect.Part, other string, usual []dialect.Part) {
 	before := len(t.exam.findings)
-	level := func(p part) Level {
+	level := func(p dialect.Part) Level {
 		if strings.HasPrefix(p.Name, "index") {
 			return LevelWarning // it costs only speed
 		}

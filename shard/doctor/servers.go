@@ -18,14 +18,10 @@ type connection struct {
 
 // checkServers finds the servers that cannot hold a shard, and the settings in which the others differ. Home is nil if it is down.
 func (e *exam) checkServers(ctx context.Context, home *gorm.DB, patients []*patient) {
-	kind, err := dialect.Named(e.file.Driver)
-	if e.on("server", "cluster").failed(err) {
-		return
-	}
 	var shards []connection
 	for _, p := range patients {
-		if e.checkServer(ctx, kind, p) {
-			shards = e.appendSettings(ctx, kind, shards, p.Name, p.db)
+		if e.checkServer(ctx, p) {
+			shards = e.appendSettings(ctx, shards, p.Name, p.db)
 		}
 	}
 	if len(shards) == 0 {
@@ -33,7 +29,7 @@ func (e *exam) checkServers(ctx context.Context, home *gorm.DB, patients []*pati
 	}
 	all, before := shards, len(e.findings)
 	if home != nil {
-		all = e.appendSettings(ctx, kind, slices.Clone(shards), "home", home)
+		all = e.appendSettings(ctx, slices.Clone(shards), "home", home)
 	}
 	for i := range shards[0].settings {
 		e.compareSetting(i, usual(i, shards), all)
@@ -43,11 +39,11 @@ func (e *exam) checkServers(ctx context.Context, home *gorm.DB, patients []*pati
 	}
 }
 
-func (e *exam) checkServer(ctx context.Context, kind dialect.Dialect, p *patient) (fit bool) {
+func (e *exam) checkServer(ctx context.Context, p *patient) (fit bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	t := e.on("server", p.Name)
-	server, err := kind.Server(ctx, p.db.ConnPool)
+	server, err := e.dialect.Server(ctx, p.db.ConnPool)
 	if t.failed(err) {
 		return false
 	}
@@ -58,10 +54,10 @@ func (e *exam) checkServer(ctx context.Context, kind dialect.Dialect, p *patient
 	return !unfit
 }
 
-func (e *exam) appendSettings(ctx context.Context, kind dialect.Dialect, all []connection, subject string, db *gorm.DB) []connection {
+func (e *exam) appendSettings(ctx context.Context, all []connection, subject string, db *gorm.DB) []connection {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	settings, err := kind.Settings(ctx, db.ConnPool)
+	settings, err := e.dialect.Settings(ctx, db.ConnPool)
 	if e.on("settings", subject).failed(err) {
 		return all
 	}

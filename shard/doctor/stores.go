@@ -42,9 +42,7 @@ func (e *exam) checkStores(ctx context.Context) {
 			e.checkLeases(ctx, subject, store)
 		}
 		e.checkCounters(ctx, subject, db, store)
-		if e.mysql() {
-			e.checkReplication(ctx, subject, db)
-		}
+		e.checkReplication(ctx, subject, db)
 	}
 	if len(spec.ZooKeeper.Servers) == 0 {
 		return
@@ -157,13 +155,10 @@ func (e *exam) counterCeiling(ctx context.Context, db *gorm.DB) (int64, error) {
 	if e.file.Stores.Leaf {
 		table = "leaf_alloc"
 	}
-	if !e.mysql() {
-		return math.MaxInt64, nil
-	}
-	columns, err := e.catalogOf(db).Columns(ctx, table)
+	columns, err := e.dialect.Columns(ctx, db.ConnPool, table)
 	for _, column := range columns {
-		if column.Name == "max_id" && column.Type != "bigint" {
-			return math.MaxInt32, err
+		if column.Name == "max_id" {
+			return column.Largest, err
 		}
 	}
 	return math.MaxInt64, err
@@ -172,30 +167,18 @@ func (e *exam) counterCeiling(ctx context.Context, db *gorm.DB) (int64, error) {
 func (e *exam) checkReplication(ctx context.Context, subject string, db *gorm.DB) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t, settings := e.on("replication", subject), map[string]string{}
-	for _, query := range []string{
-		"SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_status'",
-		"SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'rpl_semi_sync_%_timeout' OR variable_name = 'innodb_flush_log_at_trx_commit'",
-	} {
-		var rows []struct {
-			Name  string `gorm:"column:Variable_name"`
-			Value string `gorm:"column:Value"`
-		}
-		if t.failed(db.WithContext(ctx).Raw(query).Scan(&rows).Error) {
-			return
-		}
-		for _, row := range rows {
-			settings[row.Name] = row.Value
-		}
+	t := e.on("replication", subject)
+	server, err := e.dialect.Durability(ctx, db.ConnPool)
+	if t.failed(err) || server == nil {
+		return
 	}
-	if flush := settings["innodb_flush_log_at_trx_commit"]; flush != "1" {
-		t.note(LevelWarning, "set it to 1", "innodb_flush_log_at_trx_commit is %s, so a power cut can lose grants unnoticed", flush)
+	if server.Flush != "1" {
+		t.note(LevelWarning, "set it to 1", "innodb_flush_log_at_trx_commit is %s, so a power cut can lose grants unnoticed", server.Flush)
 	}
-	patience, _ := time.ParseDuration(cmp.Or(settings["rpl_semi_sync_source_timeout"], settings["rpl_semi_sync_master_timeout"]) + "ms")
-	switch semiSync := settings["Rpl_semi_sync_source_status"] == "ON" || settings["Rpl_semi_sync_master_status"] == "ON"; {
-	case semiSync && patience < time.Hour:
-		t.note(LevelWarning, "raise rpl_semi_sync_source_timeout to many hours", "replication is semi-synchronous, but turns asynchronous after %v", patience)
-	case semiSync:
+	switch {
+	case server.SemiSync && server.Patience < time.Hour:
+		t.note(LevelWarning, "raise rpl_semi_sync_source_timeout to many hours", "replication is semi-synchronous, but turns asynchronous after %v", server.Patience)
+	case server.SemiSync:
 		t.ok("replication is semi-synchronous")
 	case len(e.file.Stores.SQL) > 1:
 		t.ok("replication is not semi-synchronous, which stripes do not need while no replica is promoted")

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // column is a stored column. Its values travel as bytes, on connections that convert no character set.
@@ -18,12 +18,12 @@ type column struct {
 
 // readKey is a primary key column's value as bytes. The prefix, such as "NEW.", goes before its name.
 func (c column) readKey(prefix string) string {
-	return "CAST(" + prefix + catalog.Quote(c.name) + " AS BINARY)"
+	return "CAST(" + prefix + dialect.Quote(c.name) + " AS BINARY)"
 }
 
 // read returns the expressions that together tell the column's value exactly.
 func (c column) read() []string {
-	name := catalog.Quote(c.name)
+	name := dialect.Quote(c.name)
 	switch {
 	case c.kind == "json":
 		return []string{name, jsonTypes(name)}

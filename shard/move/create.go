@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // ddlSettings make SHOW CREATE TABLE give one form whatever the server's sql_mode, and let the target accept all that it says.
@@ -26,9 +26,9 @@ func (j *job) createLike(ctx context.Context, t *table) error {
 	_, body, _ := strings.Cut(ddl, "\n") // the first line names the table
 	body = constraintLine.ReplaceAllStringFunc(body, func(line string) string {
 		parts := constraintLine.FindStringSubmatch(line)
-		line = "  CONSTRAINT " + catalog.Quote(resuffix(parts[1], j.source.Suffix, j.target.Suffix))
+		line = "  CONSTRAINT " + dialect.Quote(resuffix(parts[1], j.source.Suffix, j.target.Suffix))
 		if parts[3] != "" {
-			line += parts[2] + catalog.Quote(resuffix(parts[3], j.source.Suffix, j.target.Suffix)) // only sharded tables are referred to
+			line += parts[2] + dialect.Quote(resuffix(parts[3], j.source.Suffix, j.target.Suffix)) // only sharded tables are referred to
 		}
 		return line
 	})

@@ -24,7 +24,6 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // The errors of this package wrap one of these, a database's or the context's.
@@ -98,16 +97,17 @@ type Config struct {
 
 // Mover plans and runs moves. It is for one goroutine.
 type Mover struct {
-	cfg    Config
-	kind   dialect.Dialect
-	layout orderno.Layout
-	shards []*site
+	cfg     Config
+	dialect *dialect.Dialect
+	layout  orderno.Layout
+	shards  []*site
 }
 
 // site is a shard, with what its catalog last said.
 type site struct {
 	config.Shard
-	pool *sql.DB
+	pool    *sql.DB
+	catalog catalog.DB
 	// server is set once the shard was locked.
 	server dialect.Server
 	entry  catalog.Entry
@@ -115,8 +115,7 @@ type site struct {
 	genes []catalog.Gene
 }
 
-func (s *site) catalog() catalog.DB { return catalog.DB{Conn: s.pool, Dialect: sqlplan.MySQL} }
-func (s *site) owns(gene int) bool  { return s.genes != nil && s.genes[gene].Owner == s.Name }
+func (s *site) owns(gene int) bool { return s.genes != nil && s.genes[gene].Owner == s.Name }
 
 func (s *site) wrap(err error) error {
 	if err == nil {
@@ -127,15 +126,15 @@ func (s *site) wrap(err error) error {
 
 // New waits for no server.
 func New(cfg Config) (*Mover, error) {
-	switch {
-	case cfg.File == nil || cfg.ChunkRows < 0 || cfg.RowsPerSecond < 0 || cfg.FenceWait < 0:
+	if cfg.File == nil || cfg.ChunkRows < 0 || cfg.RowsPerSecond < 0 || cfg.FenceWait < 0 {
 		return nil, fmt.Errorf("%w: it needs a File, and no negative setting", ErrInvalidConfig)
-	case cfg.File.Driver != "mysql":
+	}
+	d, err := dialect.Named(cfg.File.Driver)
+	if err != nil || !d.Fence {
 		return nil, refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s", cfg.File.Driver)
 	}
 	cfg.ChunkRows, cfg.FenceWait = cmp.Or(cfg.ChunkRows, 1000), max(cmp.Or(cfg.FenceWait, 100*time.Millisecond), time.Millisecond)
-	m := &Mover{cfg: cfg, layout: orderno.Layout(cfg.File.Layout)}
-	m.kind, _ = dialect.Named(cfg.File.Driver)
+	m := &Mover{cfg: cfg, dialect: d, layout: orderno.Layout(cfg.File.Layout)}
 	for _, s := range cfg.File.Shards {
 		db, err := cfg.File.Connect(s.DSN)
 		if err != nil {
@@ -145,7 +144,7 @@ func New(cfg Config) (*Mover, error) {
 		if err != nil {
 			return nil, errors.Join(err, m.Close())
 		}
-		m.shards = append(m.shards, &site{Shard: s, pool: pool})
+		m.shards = append(m.shards, &site{Shard: s, pool: pool, catalog: catalog.DB{Conn: pool, Dialect: d}})
 	}
 	return m, nil
 }
@@ -176,7 +175,7 @@ func (m *Mover) report(move Move, stage Stage, handled int64) {
 func (m *Mover) read(ctx context.Context, sites ...*site) error {
 	var seed string
 	for _, s := range sites {
-		entries, err := s.catalog().Entries(ctx)
+		entries, err := s.catalog.Entries(ctx)
 		if s.genes = nil; err != nil && !errors.Is(err, catalog.ErrMissing) {
 			return s.wrap(err)
 		}
@@ -194,7 +193,7 @@ func (m *Mover) read(ctx context.Context, sites ...*site) error {
 				return refuse("shard %q: %s; %s", s.Name, problem, remedy)
 			}
 			s.entry = e
-			if s.genes, err = s.catalog().Genes(ctx, s.Name, m.layout.Capacity().Genes); err != nil {
+			if s.genes, err = s.catalog.Genes(ctx, s.Name, m.layout.Capacity().Genes); err != nil {
 				return s.wrap(err)
 			}
 		}

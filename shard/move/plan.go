@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
@@ -127,7 +126,7 @@ func (m *Mover) countRows(ctx context.Context, owners []string) ([]int64, error)
 			}
 			var gene int
 			var n int64
-			err := dialect.Each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", m.geneSQL(t, ""), catalog.Quote(t.Name+s.Suffix)),
+			err := dialect.Each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", m.geneSQL(t, ""), dialect.Quote(t.Name+s.Suffix)),
 				nil, []any{&gene, &n}, func() error {
 					if gene >= 0 && owners[gene] == s.Name {
 						counts[gene] += n

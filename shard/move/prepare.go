@@ -12,7 +12,7 @@ import (
 
 // tables describes a shard's sharded tables, and refuses those whose rows a move could not follow.
 func (m *Mover) tables(ctx context.Context, s *site) ([]*table, error) {
-	recorded, err := s.catalog().Tables(ctx, s.Name)
+	recorded, err := s.catalog.Tables(ctx, s.Name)
 	if err != nil {
 		return nil, s.wrap(err)
 	}
@@ -88,7 +88,7 @@ func (j *job) prepareTarget(ctx context.Context) error {
 }
 
 func (j *job) registerTarget(ctx context.Context) error {
-	db, name := j.target.catalog(), j.target.Name
+	db, name := j.target.catalog, j.target.Name
 	if err := db.Create(ctx); err != nil {
 		return err
 	}

@@ -217,7 +217,7 @@ func (j *job) handOver(ctx context.Context) error {
 
 // announce tells the target that the genes are its own, and tidies up.
 func (j *job) announce(ctx context.Context, id string) error {
-	if err := j.target.catalog().Activate(ctx, j.To, id); err != nil {
+	if err := j.target.catalog.Activate(ctx, j.To, id); err != nil {
 		return j.target.wrap(err)
 	}
 	if err := forgetChanges(ctx, j.source, id); err != nil {

@@ -9,11 +9,7 @@ import (
 
 // checkServer refuses a server that a mover cannot work on.
 func (m *Mover) checkServer(ctx context.Context, s *site) (err error) {
-	if s.server, err = m.kind.Server(ctx, s.pool); err != nil {
-		return s.wrap(err)
-	}
-	var logsStatements bool
-	if err := dialect.One(ctx, s.pool, "SELECT @@log_bin AND @@binlog_format = 'STATEMENT'", &logsStatements); err != nil {
+	if s.server, err = m.dialect.Server(ctx, s.pool); err != nil {
 		return s.wrap(err)
 	}
 	switch {
@@ -21,7 +17,7 @@ func (m *Mover) checkServer(ctx context.Context, s *site) (err error) {
 		return refuse("shard %q: %s", s.Name, s.server.Problem)
 	case !s.server.AtLeast(8, 0, 19):
 		return refuse("shard %q is MySQL %s, and a move needs 8.0.19 or later; upgrade it first", s.Name, s.server.Version)
-	case logsStatements:
+	case s.server.LogsStatements:
 		return refuse("shard %q has binlog_format=STATEMENT, which cannot log the mover's writes; set it to ROW", s.Name)
 	}
 	return nil
@@ -31,7 +27,7 @@ func (m *Mover) checkServer(ctx context.Context, s *site) (err error) {
 func (j *job) checkSettings(ctx context.Context) error {
 	var zones [2]dialect.Setting
 	for i, s := range [...]*session{j.source, j.target} {
-		settings, err := j.kind.Settings(ctx, s.pool)
+		settings, err := j.dialect.Settings(ctx, s.pool)
 		if err != nil {
 			return s.wrap(err)
 		}

@@ -33,7 +33,7 @@ func isError(err error, numbers ...uint16) bool {
 }
 
 // texts returns a query's one column.
-func texts(ctx context.Context, conn catalog.Conn, query string, args ...any) (all []string, err error) {
+func texts(ctx context.Context, conn dialect.Conn, query string, args ...any) (all []string, err error) {
 	var text string
 	err = dialect.Each(ctx, conn, query, args, []any{&text}, func() error { all = append(all, text); return nil })
 	return all, err

@@ -33,7 +33,7 @@ func (m *Mover) describe(ctx context.Context, s *site, spec config.Table) (*tabl
 	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
 	var c column
 	if err := dialect.Each(ctx, s.pool, "SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
-		"is_nullable = 'YES', generation_expression <> '' FROM information_schema.columns"+ours+" ORDER BY ordinal_position"+catalog.NoLimit, []any{name},
+		"is_nullable = 'YES', generation_expression <> '' FROM information_schema.columns"+ours+" ORDER BY ordinal_position"+dialect.NoLimit, []any{name},
 		[]any{&c.name, &c.kind, &c.declared, &c.charset, &c.collation, &c.nullable, &c.generated},
 		func() error { t.columns = append(t.columns, c); return nil }); err != nil {
 		return nil, s.wrap(err)
@@ -52,7 +52,7 @@ func (m *Mover) describe(ctx context.Context, s *site, spec config.Table) (*tabl
 	return t, s.wrap(err)
 }
 
-func (t *table) on(s *site) string { return catalog.Quote(t.Name + s.Suffix) }
+func (t *table) on(s *site) string { return dialect.Quote(t.Name + s.Suffix) }
 
 // stored returns the columns that an INSERT sets.
 func (t *table) stored() []column {
@@ -68,7 +68,7 @@ func join(columns []column, separator string, part func(column) string) string {
 }
 
 func names(columns []column, suffix string) string {
-	return join(columns, ", ", func(c column) string { return catalog.Quote(c.name) + suffix })
+	return join(columns, ", ", func(c column) string { return dialect.Quote(c.name) + suffix })
 }
 
 func reads(columns []column) (expressions []string) {
@@ -113,7 +113,7 @@ func (t *table) among(keys []row) (string, []any) {
 	if len(t.key) == 1 {
 		return fmt.Sprintf("%s IN (%s)", names(t.key, ""), repeat(t.key[0].match(), ",", len(keys))), arguments(keys...)
 	}
-	one := "(" + join(t.key, " AND ", func(c column) string { return catalog.Quote(c.name) + " = " + c.match() }) + ")"
+	one := "(" + join(t.key, " AND ", func(c column) string { return dialect.Quote(c.name) + " = " + c.match() }) + ")"
 	return "(" + repeat(one, " OR ", len(keys)) + ")", arguments(keys...)
 }
 
@@ -126,14 +126,14 @@ func (t *table) after(key row) (string, []any) {
 	var args []any
 	equal := ""
 	for i, c := range t.key {
-		alternatives, args = append(alternatives, equal+catalog.Quote(c.name)+" > "+c.match()), append(args, arguments(key[:i+1])...)
-		equal += catalog.Quote(c.name) + " = " + c.match() + " AND "
+		alternatives, args = append(alternatives, equal+dialect.Quote(c.name)+" > "+c.match()), append(args, arguments(key[:i+1])...)
+		equal += dialect.Quote(c.name) + " = " + c.match() + " AND "
 	}
 	return "(" + strings.Join(alternatives, " OR ") + ")", args
 }
 
 // scanRows calls visit with each row of a query of width columns.
-func scanRows(ctx context.Context, conn catalog.Conn, width int, query string, args []any, visit func(row) error) error {
+func scanRows(ctx context.Context, conn dialect.Conn, width int, query string, args []any, visit func(row) error) error {
 	values, dest := make(row, width), make([]any, width)
 	for i := range dest {
 		dest[i] = &values[i]

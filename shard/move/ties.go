@@ -18,7 +18,7 @@ func (j *job) checkRowsCanLeave(ctx context.Context) error {
 			return err
 		}
 	}
-	keys, err := source.catalog().ForeignKeysAcross(ctx, stored)
+	keys, err := j.dialect.ForeignKeysAcross(ctx, source.pool, stored)
 	if err != nil || len(keys) == 0 {
 		return source.wrap(err)
 	}

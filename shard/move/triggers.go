@@ -50,7 +50,7 @@ END`, name, event, t.on(s), steps)}
 func triggersOn(ctx context.Context, s *site) (map[string]string, error) {
 	tables := map[string]string{}
 	var name, table string
-	err := dialect.Each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'"+catalog.NoLimit,
+	err := dialect.Each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'"+dialect.NoLimit,
 		nil, []any{&name, &table}, func() error { tables[name] = table; return nil })
 	return tables, err
 }
@@ -66,7 +66,7 @@ func (m *Mover) triggerDDL(s *site, t *table, present map[string]string) (statem
 	}
 	for name := range present {
 		if strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix)) && !slices.ContainsFunc(wanted, func(want trigger) bool { return want.name == name }) {
-			statements = append(statements, "DROP TRIGGER IF EXISTS "+catalog.Quote(name))
+			statements = append(statements, "DROP TRIGGER IF EXISTS "+dialect.Quote(name))
 		}
 	}
 	return statements
@@ -110,7 +110,7 @@ func (m *Mover) dropIdleTriggers(ctx context.Context, s *site) error {
 	for name := range present {
 		done := !slices.ContainsFunc(m.cfg.File.Tables, func(t config.Table) bool { return strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix)) })
 		for try := 0; try < 3 && !done && err == nil; try++ {
-			done, err = m.tryDDL(ctx, s, "DROP TRIGGER IF EXISTS "+catalog.Quote(name))
+			done, err = m.tryDDL(ctx, s, "DROP TRIGGER IF EXISTS "+dialect.Quote(name))
 		}
 	}
 	return s.wrap(err)

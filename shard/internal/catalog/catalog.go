@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // Format is the version of the catalog's tables.
@@ -20,16 +19,10 @@ const Format = 1
 // DefaultTrust is how long a new cluster's words hold.
 const DefaultTrust = 15 * time.Second
 
-// NoLimit ends a query that must not be cut short by a connection's sql_select_limit.
-const NoLimit = " LIMIT 9223372036854775807"
-
-// Conn is a pool or a transaction.
-type Conn = dialect.Conn
-
 // DB is the catalog of one database.
 type DB struct {
-	Conn    Conn
-	Dialect sqlplan.Dialect
+	Conn    dialect.Conn
+	Dialect *dialect.Dialect
 }
 
 // Entry is a shard's own record.
@@ -73,11 +66,8 @@ func (e Entry) Contradicts(name, suffix, layout string) (problem, remedy string)
 }
 
 // DDL returns the statements that create the catalog.
-func DDL(kind sqlplan.Dialect) []string {
-	options := ""
-	if kind == sqlplan.MySQL {
-		options = " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
-	}
+func DDL(d *dialect.Dialect) []string {
+	options := d.TableOptions
 	return []string{
 		"CREATE TABLE IF NOT EXISTS shardgene_shards (name VARCHAR(64) NOT NULL PRIMARY KEY, format INT NOT NULL, " +
 			"seed VARCHAR(64) NOT NULL, layout VARCHAR(255) NOT NULL, suffix VARCHAR(64) NOT NULL, ready INT NOT NULL, " +
@@ -100,25 +90,8 @@ func (db DB) Create(ctx context.Context) error {
 	return nil
 }
 
-func (db DB) pick(mysql, sqlite string) string {
-	if db.Dialect == sqlplan.MySQL {
-		return mysql
-	}
-	return sqlite
-}
-
 func (db DB) each(ctx context.Context, query string, args, dest []any, visit func()) error {
 	return dialect.Each(ctx, db.Conn, query, args, dest, func() error { visit(); return nil })
-}
-
-// Identity is equal for two connections only if they reach one database. It is
-// empty for a database in memory.
-func (db DB) Identity(ctx context.Context) (identity string, err error) {
-	err = db.each(ctx, db.pick(
-		"SELECT CONCAT_WS('/', @@server_uuid, @@hostname, @@port, DATABASE())",
-		"SELECT file FROM pragma_database_list WHERE name = 'main'",
-	), nil, []any{&identity}, func() {})
-	return identity, err
 }
 
 // ErrMissing reports a database without the catalog's tables.
@@ -130,20 +103,16 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 	var e Entry
 	read := func() error {
 		entries = nil
-		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready, trust_ms, old_below FROM shardgene_shards ORDER BY name"+NoLimit, nil,
+		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready, trust_ms, old_below FROM shardgene_shards ORDER BY name"+dialect.NoLimit, nil,
 			[]any{&e.Name, &e.Format, &e.Seed, &e.Layout, &e.Suffix, &e.Ready, &e.TrustMilli, &e.OldBelow}, func() { entries = append(entries, e) })
 	}
 	if read() == nil {
 		return entries, nil
 	}
-	exists := false
-	if err := db.each(ctx, db.pick(
-		"SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'shardgene_shards'",
-		"SELECT 1 FROM sqlite_master WHERE name = 'shardgene_shards'",
-	), nil, []any{&exists}, func() {}); err != nil {
+	switch columns, err := db.Dialect.Columns(ctx, db.Conn, "shardgene_shards"); {
+	case err != nil:
 		return nil, err
-	}
-	if !exists {
+	case len(columns) == 0:
 		return nil, ErrMissing
 	}
 	err := read() // another instance may have created the table just now
@@ -181,7 +150,7 @@ func (db DB) insert(ctx context.Context, table string, columns []string, values 
 	row := ",(?" + strings.Repeat(",?", len(columns)-1) + ")"
 	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s %s",
 		table, strings.Join(columns, ", "), strings.Repeat(row, len(values)/len(columns))[1:],
-		db.pick("ON DUPLICATE KEY UPDATE "+columns[0]+" = "+columns[0], "ON CONFLICT DO NOTHING")), values...)
+		db.Dialect.KeepExisting(columns[0])), values...)
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // State is a gene's part in a move, as one shard sees it.
@@ -44,7 +45,7 @@ func (db DB) Genes(ctx context.Context, shard string, count int) ([]Gene, error)
 	genes := make([]Gene, count)
 	var i int
 	var g Gene
-	err := db.each(ctx, "SELECT gene, owner, state, peer, move, gave, version FROM shardgene_genes WHERE shard = ?"+NoLimit, []any{shard},
+	err := db.each(ctx, "SELECT gene, owner, state, peer, move, gave, version FROM shardgene_genes WHERE shard = ?"+dialect.NoLimit, []any{shard},
 		[]any{&i, &g.Owner, &g.State, &g.Peer, &g.Move, &g.Gave, &g.Version}, func() {
 			if i >= 0 && i < count {
 				genes[i] = g
@@ -106,9 +107,6 @@ func OneOf[N int | int64](expr string, values []N) string {
 	return expr + " IN (" + strings.Join(list, ",") + ")"
 }
 
-// Quote returns a name as a MySQL identifier.
-func Quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
-
 // GeneSQL returns MySQL's expression for a row's gene. The prefix, such as
 // "NEW.", goes before each column. The key decides if there is one, since old numbers carry no gene.
 func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string) string {
@@ -116,13 +114,13 @@ func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string) string
 	switch {
 	case key != "" && layout.HashKeys:
 		// COALESCE takes the padding off a ZEROFILL integer, and leaves text as it is.
-		return fmt.Sprintf("(CRC32(COALESCE(%s%s)) %% %d)", prefix, Quote(key), genes)
+		return fmt.Sprintf("(CRC32(COALESCE(%s%s)) %% %d)", prefix, dialect.Quote(key), genes)
 	case key != "":
-		return fmt.Sprintf("(%s%s %% %d)", prefix, Quote(key), genes)
+		return fmt.Sprintf("(%s%s %% %d)", prefix, dialect.Quote(key), genes)
 	}
 	candidates := make([]string, len(numbers))
 	for i, name := range numbers {
-		candidates[i] = fmt.Sprintf("NULLIF(CAST(NULLIF(CONCAT(%s%s), '') AS UNSIGNED), 0)", prefix, Quote(name))
+		candidates[i] = fmt.Sprintf("NULLIF(CAST(NULLIF(CONCAT(%s%s), '') AS UNSIGNED), 0)", prefix, dialect.Quote(name))
 	}
 	shift := 0
 	for genes > 1 && layout.Gene(1<<shift) != 1 {
@@ -139,5 +137,5 @@ type Link struct{ Table, Key, Number string }
 func Strays(child, parent Link) string {
 	return fmt.Sprintf("SELECT c.%[3]s AS parent, c.%[2]s AS own_key, p.%[5]s AS parent_key FROM %[1]s c LEFT JOIN %[4]s p ON p.%[6]s = c.%[3]s "+
 		"WHERE c.%[3]s IS NOT NULL AND c.%[2]s IS NOT NULL AND (p.%[5]s IS NULL OR p.%[5]s <> c.%[2]s)",
-		Quote(child.Table), Quote(child.Key), Quote(child.Number), Quote(parent.Table), Quote(parent.Key), Quote(parent.Number))
+		dialect.Quote(child.Table), dialect.Quote(child.Key), dialect.Quote(child.Number), dialect.Quote(parent.Table), dialect.Quote(parent.Key), dialect.Quote(parent.Number))
 }

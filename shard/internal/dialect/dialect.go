@@ -1,92 +1,146 @@
-// Package dialect holds what differs between the kinds of database.
+// Package dialect holds all that differs between the kinds of database: MySQL and SQLite.
+//
+// Other packages never ask which kind they have. They ask a [Dialect] for a trait,
+// such as whether # starts a comment, or have it do the work, such as describing a table.
+// A kind that [Named] does not know is refused, so no trait is ever a guess.
+//
+// The package links no driver, since the application chooses its own.
 package dialect
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
-	"slices"
 )
 
-// Conn is a pool, a connection or a transaction.
-type Conn interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+// Dialect is one kind of database.
+type Dialect struct {
+	// Name is that of GORM's dialector.
+	Name string
+	Syntax
+	Behavior
+	DDL
+	Abilities
+	engine
 }
 
-// Dialect is one kind of database.
-type Dialect interface {
+// Named returns the dialect of a GORM dialector's name. Its error reads on from the database's name.
+func Named(name string) (*Dialect, error) {
+	for _, d := range []*Dialect{MySQL(), SQLite()} {
+		if d.Name == name {
+			return d, nil
+		}
+	}
+	return nil, fmt.Errorf("is %s; use MySQL or SQLite", name)
+}
+
+// Syntax is how statements are read and written.
+type Syntax struct {
+	// HashComments makes # start a comment. With SpaceAfterDashes, -- does so only before a space.
+	HashComments, SpaceAfterDashes bool
+	// Variables makes @n a variable. Otherwise @n, $n and :n are placeholders.
+	Variables bool
+	// DoubleQuotedStrings lets "a" be a string, BracketNames makes [a] a name, and Backslashes may escape within strings.
+	DoubleQuotedStrings, BracketNames, Backslashes bool
+	// SkipsBOM reads a byte-order mark as a space.
+	SkipsBOM bool
+	// PipesMeanOr lets || be OR.
+	PipesMeanOr bool
+	// FullJoin makes FULL a keyword, and InTable allows "x IN t" for a table t.
+	FullJoin, InTable bool
+	// FoldsAliases ignores the case of a table's alias.
+	FoldsAliases bool
+	// AlwaysRecursive lets a WITH clause see its own names without RECURSIVE.
+	AlwaysRecursive bool
+	// DeleteWithoutAlias tells that some versions allow no alias in a DELETE from one table.
+	DeleteWithoutAlias bool
+}
+
+// Behavior is what statements do.
+type Behavior struct {
+	// DDLCommits tells that DDL commits the open transaction.
+	DDLCommits bool
+	// HiddenDigits tells that a quotient has more digits than it shows.
+	HiddenDigits bool
+	// TimeZones tells that times are shown in the connection's zone. TimesAreText tells that they are stored and sorted as text.
+	TimeZones, TimesAreText bool
+	// NegativeLimit lets a LIMIT below zero mean none.
+	NegativeLimit bool
+	// AlwaysSetsInsertID tells that a row that brings its own id still sets the connection's last insert id.
+	AlwaysSetsInsertID bool
+	// InsertIDQuery reads that id. It is empty where the result of an INSERT only repeats it.
+	InsertIDQuery string
+}
+
+// DDL is how tables are defined.
+type DDL struct {
+	// TableOptions ends the CREATE TABLE of a table of the plugin's own.
+	TableOptions string
+	// ExactCollation follows the type of a text column that must tell all strings apart. It is empty where that is the default.
+	ExactCollation string
+	// These tell which names must be unique in a whole database, and so need a shard's suffix.
+	GlobalIndexNames, GlobalConstraintNames bool
+	// AlterAddsIndex allows ALTER TABLE ... ADD INDEX, and UpdateLimit allows UPDATE ... LIMIT.
+	AlterAddsIndex, UpdateLimit bool
+}
+
+// Abilities are what only some databases can do.
+type Abilities struct {
+	// RowLocks tells that a read can lock its rows, and that a second connection can read while a transaction writes.
+	RowLocks bool
+	// Fence tells that triggers and row locks can keep writers from a gene, without which no gene can move.
+	Fence bool
+	// Returning tells that an INSERT can return its rows.
+	Returning bool
+}
+
+// Order is how the values of a type are sorted.
+type Order int
+
+// The orders.
+const (
+	Unsortable Order = iota
+	ByNumber
+	ByBytes
+	ByDuration
+	// ByInstant is for a moment that is shown in a time zone, and ByCalendar for a date and time without one.
+	ByInstant
+	ByCalendar
+	// ByCollation is for text, whose order only the database knows.
+	ByCollation
+	// ByValue is for a column whose values each have a type of their own.
+	ByValue
+)
+
+// engine is the part of a dialect that needs code.
+type engine interface {
+	// KeepExisting is the clause that makes an INSERT leave a row with the same key alone.
+	KeepExisting(column string) string
+	// Order tells how a result column of the driver's type name is sorted.
+	Order(typeName string) Order
+
 	// Server asks what the server is, and how its connections are set up.
 	Server(ctx context.Context, conn Conn) (Server, error)
+	// Identity is equal for two connections only if they reach one database. It is empty for a database in memory.
+	Identity(ctx context.Context, conn Conn) (string, error)
 	// Settings returns the settings that must be the same on all shards, in a fixed order.
 	Settings(ctx context.Context, conn Conn) ([]Setting, error)
+	// Durability is nil for a database that has no replicas.
+	Durability(ctx context.Context, conn Conn) (*Durability, error)
+
 	// EndsTransaction tells that the server has rolled back the transaction of a statement that failed so.
 	// Other errors may have that effect too; InTransaction tells.
 	EndsTransaction(err error) bool
 	// InTransaction tells that the transaction on the connection is still open.
 	InTransaction(ctx context.Context, tx Conn) bool
-}
 
-// Named returns the dialect of a GORM dialector's name.
-func Named(name string) (Dialect, error) {
-	switch name {
-	case "mysql":
-		return mysql{}, nil
-	case "sqlite":
-		return sqlite{}, nil
-	}
-	return nil, fmt.Errorf("is %s; use MySQL or SQLite", name)
-}
-
-// Server is what the plugin needs to know of a database's server.
-type Server struct {
-	// Problem says why it cannot hold a shard, with the remedy. It is empty if it can.
-	Problem string
-	// Version is as the server gives it, such as "8.4.2".
-	Version string
-	// Strict tells that a value which does not fit its column is an error, and not cut to fit.
-	Strict bool
-	// FoldsNames tells that tables whose names differ only in case are one table.
-	FoldsNames bool
-	// LongestRune is the most bytes of UTF-8 that a connection passes as one character: 4, 3 or 1.
-	LongestRune int
-	// ExactText tells that text can be compared byte for byte, as a hashed key must be.
-	ExactText bool
-}
-
-// AtLeast compares the server's version with the given one.
-func (s Server) AtLeast(major, minor, patch int) bool {
-	var own [3]int
-	_, _ = fmt.Sscanf(s.Version, "%d.%d.%d", &own[0], &own[1], &own[2])
-	return slices.Compare(own[:], []int{major, minor, patch}) >= 0
-}
-
-// Setting is a setting of a connection.
-type Setting struct {
-	Name, Value string
-	// Effect is equal where two values act alike, as "UTC" and "+00:00" do.
-	Effect string
-}
-
-// Each scans every row into dest and calls visit, until that fails.
-func Each(ctx context.Context, conn Conn, query string, args, dest []any, visit func() error) error {
-	rows, err := conn.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := rows.Scan(dest...); err != nil {
-			return err
-		}
-		if err := visit(); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
-// One scans a query's only row into dest. It leaves dest alone if there is none.
-func One(ctx context.Context, conn Conn, query string, dest ...any) error {
-	return Each(ctx, conn, query, nil, dest, func() error { return nil })
+	// Columns describes a table. It returns nothing if the table does not exist.
+	Columns(ctx context.Context, conn Conn, table string) ([]Column, error)
+	// UniqueIndexes returns a table's unique indexes.
+	UniqueIndexes(ctx context.Context, conn Conn, table string) ([]UniqueIndex, error)
+	// ForeignKeys returns the database's foreign keys that can be dropped by name.
+	ForeignKeys(ctx context.Context, conn Conn) ([]ForeignKey, error)
+	// Shape lists a table's columns and then its indexes, for comparison with another shard's.
+	Shape(ctx context.Context, conn Conn, table string) ([]Part, error)
+	// CheckGeneColumns says why the columns would cut a number, or match values of different genes.
+	CheckGeneColumns(ctx context.Context, conn Conn, table string, columns []GeneColumn) (problem, remedy string, err error)
 }

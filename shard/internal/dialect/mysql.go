@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/crc32"
@@ -8,13 +9,59 @@ import (
 	"time"
 )
 
+// MySQL returns the dialect of MySQL 5.7 and later.
+func MySQL() *Dialect {
+	return &Dialect{
+		Name: "mysql",
+		Syntax: Syntax{
+			HashComments: true, SpaceAfterDashes: true, Variables: true, DoubleQuotedStrings: true, Backslashes: true,
+			PipesMeanOr: true, DeleteWithoutAlias: true,
+		},
+		Behavior: Behavior{DDLCommits: true, HiddenDigits: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()"},
+		DDL: DDL{
+			TableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin", ExactCollation: exactCollation,
+			GlobalConstraintNames: true, AlterAddsIndex: true, UpdateLimit: true,
+		},
+		Abilities: Abilities{RowLocks: true, Fence: true},
+		engine:    mysql{},
+	}
+}
+
 type mysql struct{}
+
+func (mysql) KeepExisting(column string) string {
+	return "ON DUPLICATE KEY UPDATE " + column + " = " + column
+}
+
+func (mysql) Order(typeName string) Order {
+	switch strings.TrimPrefix(typeName, "UNSIGNED ") {
+	case "TINYINT", "SMALLINT", "MEDIUMINT", "INT", "BIGINT", "YEAR", "DECIMAL", "DOUBLE", "NULL":
+		return ByNumber
+	case "BINARY", "VARBINARY", "BIT":
+		return ByBytes
+	case "TIME":
+		return ByDuration
+	case "TIMESTAMP":
+		return ByInstant
+	case "DATE", "DATETIME":
+		return ByCalendar
+	case "CHAR", "VARCHAR", "TEXT", "TINYTEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM", "SET":
+		return ByCollation
+	}
+	return Unsortable
+}
+
+func (mysql) Identity(ctx context.Context, conn Conn) (identity string, err error) {
+	err = One(ctx, conn, "SELECT CONCAT_WS('/', @@server_uuid, @@hostname, @@port, DATABASE())", &identity)
+	return identity, err
+}
 
 func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
 	var autocommit bool
 	var completion, mode, client, connection string
-	err = One(ctx, conn, "SELECT VERSION(), @@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
-		&s.Version, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
+	err = One(ctx, conn, "SELECT VERSION(), @@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
+		"@@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
+		&s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
 	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)
 	s.LongestRune = min(longestRune(client), longestRune(connection))
 	switch {
@@ -64,16 +111,22 @@ func (mysql) Settings(ctx context.Context, conn Conn) ([]Setting, error) {
 	return append(append([]Setting{zone}, others...), isolation), err
 }
 
-func readSettings(ctx context.Context, conn Conn, query string, names ...string) ([]Setting, error) {
-	settings := make([]Setting, len(names))
-	for i, name := range names {
-		var value string
-		if err := One(ctx, conn, fmt.Sprintf(query, name), &value); err != nil {
+func (mysql) Durability(ctx context.Context, conn Conn) (*Durability, error) {
+	values := map[string]string{}
+	var name, value string
+	for _, query := range []string{
+		"SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_status'",
+		"SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'rpl_semi_sync_%_timeout' OR variable_name = 'innodb_flush_log_at_trx_commit'",
+	} {
+		if err := Each(ctx, conn, query, nil, []any{&name, &value}, func() error { values[name] = value; return nil }); err != nil {
 			return nil, err
 		}
-		settings[i] = Setting{name, value, value}
 	}
-	return settings, nil
+	patience, _ := time.ParseDuration(cmp.Or(values["rpl_semi_sync_source_timeout"], values["rpl_semi_sync_master_timeout"]) + "ms")
+	return &Durability{
+		Flush: values["innodb_flush_log_at_trx_commit"], Patience: patience,
+		SemiSync: values["Rpl_semi_sync_source_status"] == "ON" || values["Rpl_semi_sync_master_status"] == "ON",
+	}, nil
 }
 
 func (mysql) EndsTransaction(err error) bool { return Unreachable(err) || hasNumber(err, deadlock) }

@@ -5,7 +5,30 @@ import (
 	"strings"
 )
 
+// SQLite returns the dialect of SQLite.
+func SQLite() *Dialect {
+	return &Dialect{
+		Name:      "sqlite",
+		Syntax:    Syntax{BracketNames: true, SkipsBOM: true, FullJoin: true, InTable: true, FoldsAliases: true, AlwaysRecursive: true},
+		Behavior:  Behavior{AlwaysSetsInsertID: true, TimesAreText: true, NegativeLimit: true},
+		DDL:       DDL{GlobalIndexNames: true},
+		Abilities: Abilities{Returning: true},
+		engine:    sqlite{},
+	}
+}
+
 type sqlite struct{}
+
+func (sqlite) KeepExisting(string) string { return "ON CONFLICT DO NOTHING" }
+
+func (sqlite) Order(string) Order { return ByValue }
+
+func (sqlite) Identity(ctx context.Context, conn Conn) (identity string, err error) {
+	err = One(ctx, conn, "SELECT file FROM pragma_database_list WHERE name = 'main'", &identity)
+	return identity, err
+}
+
+func (sqlite) Durability(context.Context, Conn) (*Durability, error) { return nil, nil }
 
 func (sqlite) Server(ctx context.Context, conn Conn) (Server, error) {
 	s := Server{Strict: true, FoldsNames: true, LongestRune: 4, ExactText: true}

@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // keyName returns the name of the table's key, or a fitting one if it has none.
@@ -19,31 +18,32 @@ func (tables Tables) keyName(t Table) string {
 }
 
 // AddKey tells how to give the rows of a table with these columns their key, which is an integer or text.
-func (tables Tables) AddKey(t Table, stored []catalog.StoredColumn, dialect sqlplan.Dialect, text bool) (remedy string) {
+func (tables Tables) AddKey(t Table, stored []dialect.Column, d *dialect.Dialect, text bool) (remedy string) {
 	name := tables.keyName(t)
-	table, key := catalog.Quote(t.Name), catalog.Quote(name)
+	table, key := dialect.Quote(t.Name), dialect.Quote(name)
 	keyType, zero, index, limit, untouched := "BIGINT", "0", "", "", ""
 	if text {
-		keyType, zero = "VARCHAR(191)", "''"
+		keyType, zero = strings.TrimSpace("VARCHAR(191) "+d.ExactCollation), "''"
 	}
-	if dialect == sqlplan.MySQL {
-		if index, limit = ", ADD INDEX ("+key+")", " LIMIT 10000"; text {
-			keyType += " " + catalog.ExactCollation
-		}
+	if d.AlterAddsIndex {
+		index = ", ADD INDEX (" + key + ")"
+	}
+	if d.UpdateLimit {
+		limit = " LIMIT 10000"
 	}
 	remedy = fmt.Sprintf("run ALTER TABLE %s ADD COLUMN %s %s NULL%s; ", table, key, keyType, index)
 	for _, column := range stored {
 		if strings.EqualFold(column.Name, name) {
 			remedy = ""
 		} else if column.Touched {
-			untouched += fmt.Sprintf(", %[1]s = %[1]s", catalog.Quote(column.Name))
+			untouched += fmt.Sprintf(", %[1]s = %[1]s", dialect.Quote(column.Name))
 		}
 	}
 	remedy += "have the application set " + key + " on every new row; then "
 	for _, column := range t.Parents {
 		if parent, ok := tables.Parent(t, column); ok && parent.Table.Name != t.Name {
-			source := "p." + catalog.Quote(tables.keyName(parent.Table))
-			query := fmt.Sprintf("(SELECT %s FROM %s p WHERE p.%s = %s.%s)", source, catalog.Quote(parent.Table.Name), catalog.Quote(parent.Column), table, catalog.Quote(column))
+			source := "p." + dialect.Quote(tables.keyName(parent.Table))
+			query := fmt.Sprintf("(SELECT %s FROM %s p WHERE p.%s = %s.%s)", source, dialect.Quote(parent.Table.Name), dialect.Quote(parent.Column), table, dialect.Quote(column))
 			// A row that is loaded and saved meanwhile gets the zero value.
 			return remedy + fmt.Sprintf("run UPDATE %[1]s SET %[2]s = %[3]s%[4]s WHERE (%[2]s IS NULL AND %[3]s IS NOT NULL) OR (%[2]s = %[5]s AND %[3]s <> %[5]s)%[6]s; repeat that until it changes no row",
 				table, key, query, untouched, zero, limit)

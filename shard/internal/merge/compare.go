@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -53,51 +54,59 @@ func compare(a, b sortable, key sqlplan.SortKey) int {
 
 var errText = errors.New("text and ENUM values sort by a collation that only the database knows")
 
+type readFunc func(driver.Value) (sortable, error)
+
 // keyReader returns the function that reads a sort key from a row's hidden columns.
-func keyReader(dialect sqlplan.Dialect, hidden []*sql.ColumnType, key sqlplan.SortKey) (func(hidden []driver.Value) (sortable, error), error) {
-	at := key.Hidden
-	if key.Timed {
-		switch hidden[at].DatabaseTypeName() {
-		case "TIMESTAMP":
-			at++
-		case "DATE", "DATETIME":
-			at += 2
-		}
+func keyReader(d *dialect.Dialect, hidden []*sql.ColumnType, key sqlplan.SortKey) (func(hidden []driver.Value) (sortable, error), error) {
+	at, typeName := key.Hidden, hidden[key.Hidden].DatabaseTypeName()
+	var read readFunc
+	switch order := d.Order(typeName); {
+	case order == dialect.ByNumber:
+		read = readNumber
+	case order == dialect.ByBytes:
+		read = readPlain
+	case order == dialect.ByDuration:
+		read = readDuration
+	case order == dialect.ByInstant && key.Timed:
+		at, read = at+1, readNumber
+	case order == dialect.ByCalendar && key.Timed:
+		at, read = at+2, readNumber
+	case order == dialect.ByValue:
+		read = valueReader(textReader(d, key.Column))
+	case order == dialect.ByCollation:
+		read = textReader(d, key.Column)
+	default:
+		return nil, fmt.Errorf("%s values cannot be sorted exactly outside the database", typeName)
 	}
-	read, err := reader(dialect, hidden[at], key)
-	return func(row []driver.Value) (sortable, error) { return read(row[at]) }, err
+	if read == nil {
+		return nil, errText
+	}
+	return func(row []driver.Value) (sortable, error) { return read(row[at]) }, nil
 }
 
-// reader chooses how a column's values are made sortable.
-func reader(dialect sqlplan.Dialect, column *sql.ColumnType, key sqlplan.SortKey) (func(driver.Value) (sortable, error), error) {
-	// Order numbers and hashed keys sort as their bytes, and so do SQLite's times.
-	bytewise := key.Column != nil && (key.Column.Role != sqlplan.Plain || (dialect == sqlplan.SQLite && key.Column.Temporal))
-	readBytes := readPlain
-	if bytewise && key.Column.MayBeOld {
-		readBytes = readOldNumber
+// textReader returns nil unless the column's text sorts as its bytes: order numbers and hashed keys do, and times.
+func textReader(d *dialect.Dialect, column *sqlplan.Column) readFunc {
+	switch {
+	case column == nil:
+		return nil
+	case column.MayBeOld:
+		return readOldNumber
+	case column.Role != sqlplan.Plain || (d.TimesAreText && column.Temporal):
+		return readPlain
 	}
-	if dialect == sqlplan.SQLite {
-		return func(v driver.Value) (sortable, error) {
-			if _, isText := v.(string); isText && !bytewise {
-				return sortable{}, errText
-			}
-			return readBytes(v)
-		}, nil
+	return nil
+}
+
+// valueReader reads values of any type, and text only if there is a way to.
+func valueReader(readText readFunc) readFunc {
+	if readText != nil {
+		return readText
 	}
-	switch name := strings.TrimPrefix(column.DatabaseTypeName(), "UNSIGNED "); name {
-	case "TINYINT", "SMALLINT", "MEDIUMINT", "INT", "BIGINT", "YEAR", "DECIMAL", "DOUBLE", "NULL":
-		return readNumber, nil
-	case "BINARY", "VARBINARY", "BIT":
-		return readPlain, nil
-	case "TIME":
-		return readDuration, nil
-	case "CHAR", "VARCHAR", "TEXT", "TINYTEXT", "MEDIUMTEXT", "LONGTEXT", "ENUM", "SET":
-		if bytewise {
-			return readBytes, nil
+	return func(v driver.Value) (sortable, error) {
+		if _, isText := v.(string); isText {
+			return sortable{}, errText
 		}
-		return nil, errText
-	default:
-		return nil, fmt.Errorf("%s values cannot be sorted exactly outside the database", name)
+		return readPlain(v)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"math/big"
 	"slices"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -17,14 +18,14 @@ import (
 type Page struct{ Offset, Limit int64 }
 
 // Combine merges at least one part, each read with sqlplan's RenderMerge.
-func Combine(dialect sqlplan.Dialect, plan *sqlplan.Merge, page Page, parts []replay.Result) (replay.Result, error) {
+func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []replay.Result) (replay.Result, error) {
 	columns := parts[0].Columns
 	for _, part := range parts[1:] {
 		if !slices.EqualFunc(columns, part.Columns, func(a, b *sql.ColumnType) bool { return a.Name() == b.Name() }) {
 			return replay.Result{}, errors.New("the shards' tables have different columns, or have them in a different order")
 		}
 	}
-	m := merger{dialect: dialect, plan: plan, parts: parts, visible: len(columns) - plan.Hidden()}
+	m := merger{dialect: d, plan: plan, parts: parts, visible: len(columns) - plan.Hidden()}
 	combine := m.sorted
 	if plan.Aggregates != nil {
 		combine = m.aggregated
@@ -39,7 +40,7 @@ func Combine(dialect sqlplan.Dialect, plan *sqlplan.Merge, page Page, parts []re
 }
 
 type merger struct {
-	dialect sqlplan.Dialect
+	dialect *dialect.Dialect
 	plan    *sqlplan.Merge
 	parts   []replay.Result
 	visible int
@@ -138,7 +139,7 @@ func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, 
 		if candidate.class != null && (best.class == null || compare(candidate, best, aggregate.Key) < 0) {
 			best, winner = candidate, part.Rows[0][column]
 		}
-		if nearRepeatedHour(part.Columns[m.visible:], part.Rows[0][m.visible:], aggregate.Key) {
+		if m.nearRepeatedHour(part.Columns[m.visible:], part.Rows[0][m.visible:], aggregate.Key) {
 			repeated = append(repeated, candidate)
 		}
 	}
@@ -150,8 +151,8 @@ func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, 
 }
 
 // nearRepeatedHour tells that a TIMESTAMP is within an hour of the clocks' going back.
-func nearRepeatedHour(columns []*sql.ColumnType, hidden []driver.Value, key sqlplan.SortKey) bool {
-	if !key.Timed || columns[key.Hidden].DatabaseTypeName() != "TIMESTAMP" {
+func (m merger) nearRepeatedHour(columns []*sql.ColumnType, hidden []driver.Value, key sqlplan.SortKey) bool {
+	if !key.Timed || m.dialect.Order(columns[key.Hidden].DatabaseTypeName()) != dialect.ByInstant {
 		return false
 	}
 	earlier, _ := readNumber(hidden[key.Hidden+3]) // what is no number counts as NULL

@@ -6,11 +6,13 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Analyzer plans statements for one set of sharded tables.
 type Analyzer struct {
-	Dialect Dialect
+	Dialect *dialect.Dialect
 	// Tables is keyed by the Fold of the name, also with each shard's suffix.
 	Tables map[string]*Table
 }
@@ -34,7 +36,7 @@ type parser struct {
 // Plan analyses one statement.
 func (a *Analyzer) Plan(sql string) *Plan {
 	plan := &Plan{SQL: sql, Kind: Write}
-	l := lexer{dialect: a.Dialect, sql: sql}
+	l := lexer{syntax: a.Dialect.Syntax, sql: sql}
 	if err := l.run(); err != nil {
 		plan.Table, plan.Problem, plan.State = a.mentioned(sql), err.Error(), guessState(sql)
 		if tokens(l.tokens).is(0, "SELECT") && !strings.Contains(sql, ";") && !strings.Contains(Fold(sql), "update") {

@@ -74,7 +74,7 @@ func (c *Cond) about(g *group) *Cond {
 // anything that binds differently makes its whole level prove nothing.
 func (p *parser) condition(s scope, r part) *Cond {
 	r = p.unwrap(r)
-	if r.empty() || p.has(r, "XOR", ":=", ",") || (p.Dialect == MySQL && p.has(r, "||")) || (p.has(r, "CASE") && p.has(r, "OR")) {
+	if r.empty() || p.has(r, "XOR", ":=", ",") || (p.Dialect.PipesMeanOr && p.has(r, "||")) || (p.has(r, "CASE") && p.has(r, "OR")) {
 		return nil
 	}
 	var alternatives []*Cond

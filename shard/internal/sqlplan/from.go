@@ -60,7 +60,7 @@ func (p *parser) from(b *block, r part) {
 }
 
 func (p *parser) modifiesJoin(i int) bool {
-	return p.is(i, "INNER", "CROSS", "LEFT", "RIGHT", "OUTER", "NATURAL") || (p.Dialect == SQLite && p.is(i, "FULL"))
+	return p.is(i, "INNER", "CROSS", "LEFT", "RIGHT", "OUTER", "NATURAL") || (p.Dialect.FullJoin && p.is(i, "FULL"))
 }
 
 // reference reads one table with its alias, hints and join condition.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 type tokenKind uint8
@@ -61,12 +63,12 @@ func isNameByte(c byte) bool {
 var otherNumber = regexp.MustCompile(`^((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|0x[0-9a-fA-F]+|0b[01]+)$`)
 
 type lexer struct {
-	dialect Dialect
-	sql     string
-	at      int
-	tokens  []token
-	open    []int
-	params  []int
+	syntax dialect.Syntax
+	sql    string
+	at     int
+	tokens []token
+	open   []int
+	params []int
 }
 
 func (l *lexer) peek(offset int) byte {
@@ -118,17 +120,17 @@ func (l *lexer) demoteKeywords(i int) {
 }
 
 func (l *lexer) step() error {
-	c, mysql := l.peek(0), l.dialect == MySQL
+	c, syntax := l.peek(0), &l.syntax
 	switch {
 	case c == ' ' || (c >= '\t' && c <= '\r'):
 		l.at++
-	case c == '#' && mysql, c == '-' && l.peek(1) == '-' && (!mysql || l.peek(2) <= ' ' || l.peek(2) == 0x7f):
+	case c == '#' && syntax.HashComments, c == '-' && l.peek(1) == '-' && (!syntax.SpaceAfterDashes || l.peek(2) <= ' ' || l.peek(2) == 0x7f):
 		for l.peek(0) != '\n' && l.peek(0) != 0 {
 			l.at++
 		}
 	case c == '/' && l.peek(1) == '*':
 		return l.blockComment()
-	case c == '\'', c == '"', c == '`', c == '[' && !mysql:
+	case c == '\'', c == '"', c == '`', c == '[' && syntax.BracketNames:
 		return l.quoted(c)
 	case c == '?':
 		if isNameByte(l.peek(1)) {
@@ -136,7 +138,7 @@ func (l *lexer) step() error {
 		}
 		l.emit(token{kind: placeholder, link: len(l.params)}, 1)
 		l.params = append(l.params, l.at-1)
-	case !mysql && (c == '@' || c == '$' || c == ':'):
+	case !syntax.Variables && (c == '@' || c == '$' || c == ':'):
 		return errors.New("a named placeholder")
 	case c == '@':
 		l.emit(token{kind: variable}, l.nameLength(1, "@."))
@@ -144,8 +146,8 @@ func (l *lexer) step() error {
 		l.word()
 	case isDigit(c) || (c == '.' && isDigit(l.peek(1))):
 		return l.number()
-	case !mysql && strings.HasPrefix(l.sql[l.at:], "\ufeff"):
-		l.at += len("\ufeff") // SQLite reads a byte-order mark as a space
+	case syntax.SkipsBOM && strings.HasPrefix(l.sql[l.at:], "\ufeff"):
+		l.at += len("\ufeff")
 	case isNameByte(c):
 		l.word()
 	default:
@@ -213,10 +215,10 @@ func (l *lexer) quoted(quote byte) error {
 	t := token{kind: quotedName}
 	if quote == '[' {
 		quote = ']'
-	} else if quote == '\'' || (quote == '"' && l.dialect == MySQL) {
+	} else if quote == '\'' || (quote == '"' && l.syntax.DoubleQuotedStrings) {
 		t.kind = stringLiteral
 	}
-	escapes := t.kind == stringLiteral && l.dialect == MySQL
+	escapes := t.kind == stringLiteral && l.syntax.Backslashes
 	for n := 1; l.at+n < len(l.sql); n++ {
 		switch c := l.peek(n); {
 		case c == '\\' && escapes:
@@ -229,7 +231,7 @@ func (l *lexer) quoted(quote byte) error {
 			n++
 		case c == quote:
 			t.text = strings.ReplaceAll(l.sql[l.at+1:l.at+n], string([]byte{quote, quote}), string(quote))
-			if quote == '"' && l.dialect == MySQL {
+			if quote == '"' && l.syntax.DoubleQuotedStrings {
 				t.kind = opaque // a name under ANSI_QUOTES, a string otherwise
 			}
 			l.emit(t, n+1)

@@ -31,7 +31,7 @@ func (p *parser) other(r part) {
 	case p.starts(r, "CALL", "EXECUTE", "LOAD"):
 		p.plan.SetsInsertID = true
 	}
-	p.plan.Commits = p.starts(r, "COMMIT", "END") || (p.Dialect == MySQL && !p.is(r.from+1, "TEMPORARY") &&
+	p.plan.Commits = p.starts(r, "COMMIT", "END") || (p.Dialect.DDLCommits && !p.is(r.from+1, "TEMPORARY") &&
 		p.starts(r, "CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "LOCK", "ANALYZE", "OPTIMIZE", "GRANT", "REVOKE"))
 	if p.plan.Kind >= Savepoint {
 		p.plan.Savepoint = Fold(p.at(r.to - 1).text)

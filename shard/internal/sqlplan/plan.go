@@ -10,15 +10,6 @@ const (
 	MaxTables = 64 // table references
 )
 
-// Dialect selects the lexical rules.
-type Dialect int
-
-// The dialects.
-const (
-	MySQL Dialect = iota
-	SQLite
-)
-
 // Role tells how a column carries the gene.
 type Role int
 

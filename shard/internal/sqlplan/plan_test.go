@@ -9,10 +9,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-func analyzer(dialect Dialect) *Analyzer {
-	a := &Analyzer{Dialect: dialect, Tables: map[string]*Table{}}
+func analyzer(d *dialect.Dialect) *Analyzer {
+	a := &Analyzer{Dialect: d, Tables: map[string]*Table{}}
 	for name, carriers := range map[string][]*Column{
 		"orders": {{Name: "u", Role: Key, NotNull: true}, {Name: "no", Role: Number, NotNull: true}},
 		"items":  {{Name: "id", Role: Number, NotNull: true}, {Name: "no", Role: Parent, Detachable: true}},
@@ -102,20 +104,20 @@ func readings() map[string][]string {
 
 func TestReadings(t *testing.T) {
 	for sql, want := range readings() {
-		require.Equal(t, want[0], summary(analyzer(MySQL).Plan(sql)), "MySQL: %s", sql)
-		require.Equal(t, want[len(want)-1], summary(analyzer(SQLite).Plan(sql)), "SQLite: %s", sql)
+		require.Equal(t, want[0], summary(analyzer(dialect.MySQL()).Plan(sql)), "MySQL: %s", sql)
+		require.Equal(t, want[len(want)-1], summary(analyzer(dialect.SQLite()).Plan(sql)), "SQLite: %s", sql)
 	}
 }
 
 func TestValuesStayBound(t *testing.T) {
-	plan := analyzer(MySQL).Plan("SELECT x FROM orders WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT ? OFFSET ?")
+	plan := analyzer(dialect.MySQL()).Plan("SELECT x FROM orders WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT ? OFFSET ?")
 	require.Equal(t, Statement{
 		"SELECT x, (ABS(x - ?)) AS shardgene_0 , (UNIX_TIMESTAMP(ABS(x - ?))) AS shardgene_1 , ((ABS(x - ?)) + 0) AS shardgene_2 " +
 			" FROM `orders_7` AS `orders` WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT  ? ",
 		[]any{"'c", "'c", "'c", "a", "b", "'c", int64(30)},
 	}, plan.RenderMerge("_7", []any{"a", "b", "'c", 10, 20}, 30))
 
-	plan = analyzer(MySQL).Plan("INSERT INTO orders (u, no) VALUES (?, 1), (?, ?) ON DUPLICATE KEY UPDATE x = orders.x + ?")
+	plan = analyzer(dialect.MySQL()).Plan("INSERT INTO orders (u, no) VALUES (?, 1), (?, ?) ON DUPLICATE KEY UPDATE x = orders.x + ?")
 	require.Equal(t, Statement{"INSERT INTO `orders_7` (u, no) VALUES (?, ?) ON DUPLICATE KEY UPDATE x = `orders_7`.x + ?", []any{2, 3, 4}},
 		plan.RenderInsert("_7", []any{1, 2, 3, 4}, []int{1}, true))
 }
@@ -138,7 +140,7 @@ func TestMemoryIsLinear(t *testing.T) {
 	bytesFor := func(sql string) float64 {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		require.Empty(t, analyzer(MySQL).Plan(sql).Problem)
+		require.Empty(t, analyzer(dialect.MySQL()).Plan(sql).Problem)
 		runtime.ReadMemStats(&after)
 		return float64(after.TotalAlloc - before.TotalAlloc)
 	}
@@ -148,7 +150,7 @@ func TestMemoryIsLinear(t *testing.T) {
 }
 
 func BenchmarkPlan(b *testing.B) {
-	a := analyzer(MySQL)
+	a := analyzer(dialect.MySQL())
 	for _, n := range []int{5_000, 50_000} {
 		for name, sql := range longStatements(n) {
 			b.Run(fmt.Sprint(name, "/", n), func(b *testing.B) {
@@ -174,8 +176,8 @@ func FuzzPlan(f *testing.F) {
 	f.Add("INSERT OR IGNORE INTO items (id, no) VALUES (?, 2) ON CONFLICT (id) DO UPDATE SET no = excluded.no WHERE ? RETURNING items.id")
 	f.Add("DELETE o FROM orders o USE INDEX FOR JOIN (a) JOIN (SELECT * FROM items) i USING (no) WHERE CASE WHEN x THEN ? END")
 	f.Fuzz(func(t *testing.T, sql string) {
-		for _, dialect := range []Dialect{MySQL, SQLite} {
-			a := analyzer(dialect)
+		for _, d := range []*dialect.Dialect{dialect.MySQL(), dialect.SQLite()} {
+			a := analyzer(d)
 			if widened := a.Plan(sel + sql + "\nOR 1"); widened.Problem == "" && widened.Merge != nil && !containsClause(sql) {
 				require.Equal(t, "any", summary(widened))
 			}
@@ -196,7 +198,7 @@ func FuzzPlan(f *testing.F) {
 				statements = append(statements, plan.RenderInsert("_1", args, []int{len(plan.Insert.Rows) - 1}, false))
 			}
 			for _, s := range statements {
-				if l := (lexer{dialect: dialect, sql: s.SQL}); l.run() == nil {
+				if l := (lexer{syntax: d.Syntax, sql: s.SQL}); l.run() == nil {
 					require.Len(t, l.params, len(s.Args), s.SQL)
 				}
 			}

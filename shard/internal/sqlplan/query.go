@@ -31,7 +31,7 @@ func (p *parser) with(r part) part {
 	p.unsplittable("it has a WITH clause")
 	end := p.find(r, "SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE")
 	// Otherwise a name inside its own definition still means the stored table.
-	recursive := p.is(r.from+1, "RECURSIVE") || p.Dialect == SQLite
+	recursive := p.is(r.from+1, "RECURSIVE") || p.Dialect.AlwaysRecursive
 	for _, cte := range p.split(p.drop(part{r.from, end}, "WITH", "RECURSIVE"), ",") {
 		body := p.drop(part{p.find(cte, "AS"), cte.to}, "AS", "NOT", "MATERIALIZED")
 		if !p.wrapped(body) || p.shardedAt(cte.from) != nil {
@@ -165,7 +165,7 @@ func (p *parser) scan(b *block, r part) {
 
 // namesTableAsQuery finds an unsharded table in MySQL's "IN (TABLE t)" and SQLite's "IN t".
 func (p *parser) namesTableAsQuery(i int) bool {
-	return p.tokens[i].isName() && p.is(i-1, "TABLE", "IN") && !p.is(i+1, "(") && (p.is(i-1, "TABLE") || p.Dialect == SQLite) &&
+	return p.tokens[i].isName() && p.is(i-1, "TABLE", "IN") && !p.is(i+1, "(") && (p.is(i-1, "TABLE") || p.Dialect.InTable) &&
 		p.shardedAt(i) == nil && !p.isCTE(p.tokens[i].text)
 }
 

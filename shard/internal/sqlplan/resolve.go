@@ -59,7 +59,7 @@ func (p *parser) resolve(s scope, r part) column {
 }
 
 func (p *parser) sameAlias(a, b string) bool {
-	return a == b || (p.Dialect == SQLite && Fold(a) == Fold(b))
+	return a == b || (p.Dialect.FoldsAliases && Fold(a) == Fold(b))
 }
 
 // unqualified never looks outside the block, since a table may have columns

@@ -13,7 +13,6 @@ type Merge struct {
 	// Limit and Offset are of kind Null when the statement has none.
 	Limit, Offset Value
 
-	dialect  Dialect
 	hidden   []hiddenColumn
 	hiddenAt int
 	limit    Span // the LIMIT clause, without its keyword
@@ -75,7 +74,7 @@ func (p *parser) planSplit(top *block) {
 }
 
 func (p *parser) planMerge(b *block) {
-	m := &Merge{dialect: p.Dialect, hiddenAt: p.at(b.clauses["FROM"].from - 2).End}
+	m := &Merge{hiddenAt: p.at(b.clauses["FROM"].from - 2).End}
 	p.planLimit(m, b)
 	switch {
 	case b.has("GROUP") && !p.groupsWithinGenes(b):
@@ -178,8 +177,8 @@ func (p *parser) planOrder(m *Merge, b *block) {
 // hide adds the hidden columns that a sort key needs, and returns the key with their place.
 func (p *parser) hide(m *Merge, b *block, key SortKey, expr part) SortKey {
 	span := p.span(expr)
-	key.Hidden, key.Timed = len(m.hidden), p.Dialect == MySQL && p.mayBeTemporal(expr, key.Column)
-	if p.Dialect == SQLite {
+	key.Hidden, key.Timed = len(m.hidden), p.Dialect.TimeZones && p.mayBeTemporal(expr, key.Column)
+	if p.Dialect.TimesAreText {
 		// The driver then returns the stored text, which is what SQLite sorts by.
 		m.hidden = append(m.hidden, hiddenColumn{"+(", span, ")"})
 		return key
@@ -237,7 +236,7 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 			}
 		case p.starts(argument, "DISTINCT") && (!c.carriesGene() || c.MayBeZero):
 			p.unsplittable("DISTINCT spans shards, since its column does not carry the gene")
-		case p.Dialect == MySQL && p.starts(call, "SUM") && p.hidesDigits(argument):
+		case p.Dialect.HiddenDigits && p.starts(call, "SUM") && p.hidesDigits(argument):
 			p.unsplittable("each shard would round its own sum of quotients")
 		case fallback.Kind != Null && fallback != Value{Kind: Integer, Text: "0"}:
 			p.unsplittable("a sum's default is not a literal 0")

@@ -59,8 +59,8 @@ func (p *parser) delete(r part) *block {
 	p.from(b, b.clauses["FROM"])
 	p.finish(b)
 	p.renameQualifiers(b.clauses["RETURNING"], b.refs)
-	if p.Dialect == MySQL && targets.empty() && len(b.refs) == 1 && b.refs[0].table != nil {
-		p.renameWithoutAlias(b.refs[0].table) // before 8.0.16, such a DELETE takes no alias
+	if p.Dialect.DeleteWithoutAlias && targets.empty() && len(b.refs) == 1 && b.refs[0].table != nil {
+		p.renameWithoutAlias(b.refs[0].table)
 	}
 	return b
 }
@@ -71,7 +71,7 @@ func (p *parser) insert(r part) {
 	end := p.find(r, "RETURNING")
 	upsert := p.findUpsert(part{r.from, end})
 	source, tail := part{r.from, upsert}, part{upsert, r.to}
-	p.plan.Inserts, p.plan.AlwaysSetsInsertID = true, p.Dialect == SQLite && upsert == end && !p.plan.Lenient
+	p.plan.Inserts, p.plan.AlwaysSetsInsertID = true, p.Dialect.AlwaysSetsInsertID && upsert == end && !p.plan.Lenient
 	p.scan(&block{}, tail)
 	if query := p.find(source, "SELECT", "WITH"); query < source.to {
 		p.query(part{query, source.to}, nil)

@@ -1,0 +1,113 @@
+package dialect
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strings"
+)
+
+// exactCollation tells apart all strings whose checksums differ: it is binary, and does not pad.
+const exactCollation = "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin"
+
+const ofTable = " WHERE table_schema = DATABASE() AND table_name = ?"
+
+func (mysql) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {
+	columns, err := all(ctx, conn, `SELECT column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0),
+		column_type LIKE '%unsigned%', extra LIKE '%auto_increment%', data_type = 'binary', extra LIKE '%on update%',
+		CONCAT_WS(' ', IF(is_nullable = 'NO', 'NOT NULL', 'NULL'),
+			IF(column_default IS NULL, NULL, CONCAT('DEFAULT ', IF(extra LIKE '%DEFAULT_GENERATED%', CONCAT('(', column_default, ')'), QUOTE(column_default)))),
+			IF(extra LIKE '%auto_increment%', 'AUTO_INCREMENT', NULL), IF(column_comment = '', NULL, CONCAT('COMMENT ', QUOTE(column_comment))))
+		FROM information_schema.columns`+ofTable+" ORDER BY ordinal_position"+NoLimit, []any{table}, func(c *Column) []any {
+		return []any{&c.Name, &c.Type, &c.Collation, &c.Length, &c.Unsigned, &c.AutoIncrement, &c.Padded, &c.Touched, &c.attributes}
+	})
+	for i := range columns {
+		columns[i].Largest = largestInteger(columns[i])
+	}
+	return columns, err
+}
+
+func largestInteger(c Column) int64 {
+	bits, narrow := map[string]int{"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32}[c.Type]
+	switch {
+	case !narrow:
+		return math.MaxInt64
+	case c.Unsigned:
+		return 1<<bits - 1
+	}
+	return 1<<(bits-1) - 1
+}
+
+func (mysql) UniqueIndexes(ctx context.Context, conn Conn, table string) ([]UniqueIndex, error) {
+	return uniqueIndexes(ctx, conn, "SELECT index_name, IF(sub_part IS NULL, COALESCE(column_name, ''), '') FROM information_schema.statistics"+
+		ofTable+" AND NOT non_unique ORDER BY index_name, seq_in_index"+NoLimit, table)
+}
+
+func (mysql) ForeignKeys(ctx context.Context, conn Conn) ([]ForeignKey, error) {
+	return all(ctx, conn, "SELECT constraint_name, table_name, referenced_table_name FROM information_schema.referential_constraints "+
+		"WHERE constraint_schema = DATABASE() ORDER BY 2, 1"+NoLimit, nil, func(k *ForeignKey) []any { return []any{&k.Name, &k.Table, &k.Referenced} })
+}
+
+func (mysql) Shape(ctx context.Context, conn Conn, table string) ([]Part, error) {
+	return shape(ctx, conn, table,
+		`SELECT CONCAT('column ', column_name), CONCAT_WS(' ', column_type, collation_name,
+			IF(is_nullable = 'NO', 'NOT NULL', NULL), CONCAT('DEFAULT ', column_default), NULLIF(extra, ''))
+			FROM information_schema.columns`+ofTable+" ORDER BY ordinal_position"+NoLimit,
+		`SELECT DISTINCT CONCAT(IF(MAX(non_unique), '', 'unique '), 'index on (',
+			GROUP_CONCAT(COALESCE(column_name, /*!80013 expression, */ '') ORDER BY seq_in_index SEPARATOR ', '), ')'), ''
+			FROM information_schema.statistics`+ofTable+" GROUP BY index_name ORDER BY 1"+NoLimit)
+}
+
+func (m mysql) CheckGeneColumns(ctx context.Context, conn Conn, table string, columns []GeneColumn) (problem, remedy string, err error) {
+	// One ALTER for all, since each rebuilds the table.
+	var problems, changes []string
+	for _, c := range columns {
+		problem, want := columnProblem(c)
+		if problem == "" {
+			continue
+		}
+		if c.Key && c.Text {
+			server, err := m.Server(ctx, conn)
+			if err != nil {
+				return "", "", err
+			}
+			want = textKeyType(c.Stored, server)
+		}
+		problems = append(problems, fmt.Sprintf("the column %q %s", c.Stored.Name, problem))
+		changes = append(changes, fmt.Sprintf("MODIFY %s %s %s", Quote(c.Stored.Name), want, c.Stored.attributes))
+	}
+	return strings.Join(problems, ", and "),
+		fmt.Sprintf("run ALTER TABLE %s %s; drop any foreign key on such a column first", Quote(table), strings.Join(changes, ", ")), nil
+}
+
+// columnProblem also returns the type that would do, unless the column is a text key.
+func columnProblem(c GeneColumn) (problem, want string) {
+	stored := c.Stored
+	switch {
+	case !c.Text && stored.Type != "bigint" && (!c.Key || !strings.HasSuffix(stored.Type, "int")):
+		want = "BIGINT"
+		if stored.Unsigned {
+			want += " UNSIGNED"
+		}
+		return "has the type " + stored.Type + ", which cannot hold all its values", want
+	case !c.Text:
+		return "", ""
+	case !c.Key && stored.Length < NumberDigits:
+		want = "VARCHAR(20)"
+		if stored.Collation != "" {
+			want += " COLLATE " + stored.Collation
+		}
+		return "is not text of at least 19 characters, as the model needs", want
+	case c.Key && (stored.Length == 0 || (stored.Collation != "" && stored.Collation != "utf8mb4_0900_bin")):
+		return "would match keys whose genes differ, since its collation is not binary without padding", ""
+	}
+	return "", ""
+}
+
+func textKeyType(stored Column, server Server) string {
+	length := min(max(stored.Length, NumberDigits), 191)
+	if !server.ExactText {
+		return fmt.Sprintf("VARBINARY(%d)", 4*length)
+	}
+	return fmt.Sprintf("VARCHAR(%d) %s", length, exactCollation)
+}

@@ -1,0 +1,49 @@
+package dialect
+
+import (
+	"context"
+	"database/sql"
+	"strings"
+)
+
+// Conn is a pool, a connection or a transaction.
+type Conn interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// Each scans every row into dest and calls visit, until that fails.
+func Each(ctx context.Context, conn Conn, query string, args, dest []any, visit func() error) error {
+	rows, err := conn.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(dest...); err != nil {
+			return err
+		}
+		if err := visit(); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// One scans a query's only row into dest. It leaves dest alone if there is none.
+func One(ctx context.Context, conn Conn, query string, dest ...any) error {
+	return Each(ctx, conn, query, nil, dest, func() error { return nil })
+}
+
+// all returns a query's rows. fields gives the places of one row's values.
+func all[T any](ctx context.Context, conn Conn, query string, args []any, fields func(*T) []any) (rows []T, err error) {
+	var row T
+	err = Each(ctx, conn, query, args, fields(&row), func() error { rows = append(rows, row); return nil })
+	return rows, err
+}
+
+// NoLimit ends a query that must not be cut short by a connection's sql_select_limit.
+const NoLimit = " LIMIT 9223372036854775807"
+
+// Quote returns a name as an identifier, in the form that every dialect accepts.
+func Quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }

@@ -1,0 +1,62 @@
+package dialect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Server is what the plugin needs to know of a database's server.
+type Server struct {
+	// Problem says why it cannot hold a shard, with the remedy. It is empty if it can.
+	Problem string
+	// Version is as the server gives it, such as "8.4.2".
+	Version  string
+	ReadOnly bool
+	// LogsStatements tells that its binary log holds statements, and not rows.
+	LogsStatements bool
+	// Strict tells that a value which does not fit its column is an error, and not cut to fit.
+	Strict bool
+	// FoldsNames tells that tables whose names differ only in case are one table.
+	FoldsNames bool
+	// LongestRune is the most bytes of UTF-8 that a connection passes as one character: 4, 3 or 1.
+	LongestRune int
+	// ExactText tells that text can be compared byte for byte, as a hashed key must be.
+	ExactText bool
+}
+
+// AtLeast compares the server's version with the given one.
+func (s Server) AtLeast(major, minor, patch int) bool {
+	var own [3]int
+	_, _ = fmt.Sscanf(s.Version, "%d.%d.%d", &own[0], &own[1], &own[2])
+	return slices.Compare(own[:], []int{major, minor, patch}) >= 0
+}
+
+// Setting is a setting of a connection.
+type Setting struct {
+	Name, Value string
+	// Effect is equal where two values act alike, as "UTC" and "+00:00" do.
+	Effect string
+}
+
+func readSettings(ctx context.Context, conn Conn, query string, names ...string) ([]Setting, error) {
+	settings := make([]Setting, len(names))
+	for i, name := range names {
+		var value string
+		if err := One(ctx, conn, fmt.Sprintf(query, name), &value); err != nil {
+			return nil, err
+		}
+		settings[i] = Setting{name, value, value}
+	}
+	return settings, nil
+}
+
+// Durability is what a server does to keep a commit through a failure.
+type Durability struct {
+	// Flush is innodb_flush_log_at_trx_commit.
+	Flush string
+	// SemiSync tells that a commit waits for a replica, for up to Patience.
+	SemiSync bool
+	Patience time.Duration
+}

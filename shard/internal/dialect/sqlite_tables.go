@@ -1,0 +1,57 @@
+package dialect
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"regexp"
+)
+
+// LooseKeyRemedy is for a text key that is declared with a collation such as NOCASE.
+const LooseKeyRemedy = "remove its COLLATE, and have the application store and look up keys in one case"
+
+// realType is SQLite's rule for the types that make a column hold floats.
+var realType = regexp.MustCompile(`real|floa|doub`) //nolint:misspell // as SQLite's manual has it
+
+func (sqlite) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {
+	return all(ctx, conn, `SELECT name, lower(type), ?,
+		type LIKE '%int%' OR NOT (type = '' OR type LIKE '%char%' OR type LIKE '%clob%' OR type LIKE '%text%' OR type LIKE '%blob%')
+		FROM pragma_table_info(?)`, []any{int64(math.MaxInt64), table}, func(c *Column) []any { return []any{&c.Name, &c.Type, &c.Largest, &c.ReadsNumbers} })
+}
+
+func (sqlite) UniqueIndexes(ctx context.Context, conn Conn, table string) ([]UniqueIndex, error) {
+	return uniqueIndexes(ctx, conn, `SELECT l.name, COALESCE(i.name, '') FROM pragma_index_list(?) l, pragma_index_info(l.name) i WHERE l."unique" ORDER BY 1`, table)
+}
+
+func (sqlite) ForeignKeys(context.Context, Conn) ([]ForeignKey, error) { return nil, nil }
+
+func (sqlite) Shape(ctx context.Context, conn Conn, table string) ([]Part, error) {
+	return shape(ctx, conn, table,
+		`SELECT 'column ' || name, lower(type) || IIF("notnull", ' NOT NULL', '') || IIF(pk, ' PRIMARY KEY', '') ||
+			COALESCE(' DEFAULT ' || dflt_value, '') FROM pragma_table_info(?) ORDER BY cid`,
+		`SELECT DISTINCT IIF(l."unique", 'unique ', '') || 'index on (' ||
+			(SELECT group_concat(COALESCE(name, 'an expression'), ', ') FROM pragma_index_info(l.name)) || ')', ''
+			FROM pragma_index_list(?) l ORDER BY 1`)
+}
+
+func (sqlite) CheckGeneColumns(ctx context.Context, conn Conn, table string, columns []GeneColumn) (problem, remedy string, err error) {
+	for _, c := range columns {
+		name := c.Stored.Name
+		if realType.MatchString(c.Stored.Type) {
+			return fmt.Sprintf("the column %q has the type %s, which rounds large values", name, c.Stored.Type), "make it INTEGER or TEXT", nil
+		}
+		if !c.Key || !c.Text || c.Binary {
+			continue
+		}
+		// SQLite does not show a column's collation, but a compound query takes on that of its first part.
+		var distinct int
+		query := fmt.Sprintf("SELECT COUNT(*) FROM (SELECT %s FROM %s WHERE FALSE UNION VALUES ('a'), ('A'), ('a '))", Quote(name), Quote(table))
+		if err := One(ctx, conn, query, &distinct); err != nil {
+			return "", "", err
+		}
+		if distinct < 3 {
+			return fmt.Sprintf("the column %q would match keys whose genes differ, since its collation is not BINARY", name), LooseKeyRemedy, nil
+		}
+	}
+	return "", "", nil
+}

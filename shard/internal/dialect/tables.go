@@ -1,0 +1,95 @@
+package dialect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// NumberDigits is the length of the longest order number in decimal.
+const NumberDigits = 19
+
+// Column is a column as the database has it.
+type Column struct {
+	Name, Type string
+	// Collation is empty for bytes and numbers. Length is 0 where there is no limit.
+	Collation string
+	Length    int64
+	// Largest is the largest integer that it holds, or that an int64 does.
+	Largest                 int64
+	Unsigned, AutoIncrement bool
+	// Padded marks a column that fills each value up to its Length.
+	Padded bool
+	// ReadsNumbers marks a column that stores text such as '007' as a number.
+	ReadsNumbers bool
+	// Touched marks a column that every UPDATE sets to the time.
+	Touched bool
+	// attributes is all that follows the type and the collation in its definition.
+	attributes string
+}
+
+// GeneColumn is a stored column that carries the gene, with what the model says of it.
+type GeneColumn struct {
+	Stored Column
+	// Key marks the owner's id, as against an order number. Binary marks text that is bytes.
+	Key, Text, Binary bool
+}
+
+// UniqueIndex is a unique index as the database has it. Columns holds those whose whole value is part of it.
+type UniqueIndex struct {
+	Name    string
+	Columns []string
+}
+
+// Names tells whether the index, or one of its columns, has one of the names.
+func (u UniqueIndex) Names(names []string) bool {
+	return slices.ContainsFunc(append([]string{u.Name}, u.Columns...), func(own string) bool { return includes(names, own) })
+}
+
+func includes(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+}
+
+// uniqueIndexes runs a query for each index's name and each of its columns, in order.
+func uniqueIndexes(ctx context.Context, conn Conn, query, table string) (indexes []UniqueIndex, err error) {
+	var name, column string
+	err = Each(ctx, conn, query, []any{table}, []any{&name, &column}, func() error {
+		if len(indexes) == 0 || indexes[len(indexes)-1].Name != name {
+			indexes = append(indexes, UniqueIndex{Name: name})
+		}
+		if last := &indexes[len(indexes)-1]; column != "" {
+			last.Columns = append(last.Columns, column)
+		}
+		return nil
+	})
+	return indexes, err
+}
+
+// ForeignKey is a constraint on Table.
+type ForeignKey struct{ Name, Table, Referenced string }
+
+// Drop returns the statement that removes it.
+func (k ForeignKey) Drop() string {
+	return fmt.Sprintf("ALTER TABLE %s DROP FOREIGN KEY %s", Quote(k.Table), Quote(k.Name))
+}
+
+// ForeignKeysAcross returns the foreign keys that have just one end among the tables.
+func (d *Dialect) ForeignKeysAcross(ctx context.Context, conn Conn, tables []string) ([]ForeignKey, error) {
+	keys, err := d.ForeignKeys(ctx, conn)
+	return slices.DeleteFunc(keys, func(k ForeignKey) bool { return includes(tables, k.Table) == includes(tables, k.Referenced) }), err
+}
+
+// Part is a column or an index. Indexes go by their columns, since their names may carry a suffix.
+type Part struct{ Name, Detail string }
+
+func shape(ctx context.Context, conn Conn, table string, queries ...string) (parts []Part, err error) {
+	for _, query := range queries {
+		more, err := all(ctx, conn, query, []any{table}, func(p *Part) []any { return []any{&p.Name, &p.Detail} })
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, more...)
+	}
+	return parts, nil
+}
