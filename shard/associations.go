@@ -7,9 +7,9 @@ import (
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
-	"gorm.io/gorm/schema"
+	gormschema "gorm.io/gorm/schema"
 
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/schema"
 )
 
 // Whenever GORM saves a model it also upserts the loaded associations, such as
@@ -20,9 +20,9 @@ import (
 const savingLoadedKey = "shardgene:saving_loaded"
 
 // markingLoaded wraps GORM's association callbacks, which copy their settings to the statements that they run.
-func (c *Cluster) markingLoaded(original func(*gorm.DB)) func(*gorm.DB) {
+func markingLoaded(tables *schema.Schema, original func(*gorm.DB)) func(*gorm.DB) {
 	return func(db *gorm.DB) {
-		if model := db.Statement.Schema; model != nil && len(model.Relationships.Relations) > 0 && c.hasAwkwardRelation(model) {
+		if model := db.Statement.Schema; model != nil && len(model.Relationships.Relations) > 0 && hasRefusableRelation(tables, model) {
 			if _, inherited := db.Statement.Settings.LoadOrStore(savingLoadedKey, true); !inherited {
 				defer db.Statement.Settings.Delete(savingLoadedKey)
 			}
@@ -31,26 +31,26 @@ func (c *Cluster) markingLoaded(original func(*gorm.DB)) func(*gorm.DB) {
 	}
 }
 
-// hasAwkwardRelation finds a relation whose upsert could be refused.
-func (c *Cluster) hasAwkwardRelation(model *schema.Schema) bool {
-	sharded := c.tableNamed(model.Table) != nil
-	awkward := func(r *schema.Relationship) bool {
-		other := c.tableNamed(r.FieldSchema.Table)
-		return (other != nil) != sharded || (other != nil && len(other.perShard) > 0)
+// hasRefusableRelation finds a relation whose upsert could be refused.
+func hasRefusableRelation(tables *schema.Schema, model *gormschema.Schema) bool {
+	sharded := tables.Named(model.Table) != nil
+	refusable := func(r *gormschema.Relationship) bool {
+		other := tables.Named(r.FieldSchema.Table)
+		return (other != nil) != sharded || (other != nil && len(other.PerShard) > 0)
 	}
 	r := &model.Relationships
-	return slices.ContainsFunc(r.BelongsTo, awkward) || slices.ContainsFunc(r.HasOne, awkward) ||
-		slices.ContainsFunc(r.HasMany, awkward) || slices.ContainsFunc(r.Many2Many, awkward)
+	return slices.ContainsFunc(r.BelongsTo, refusable) || slices.ContainsFunc(r.HasOne, refusable) ||
+		slices.ContainsFunc(r.HasMany, refusable) || slices.ContainsFunc(r.Many2Many, refusable)
 }
 
 // alreadySaved tells that the statement is such an upsert, and would change nothing.
-func (c *Cluster) alreadySaved(db *gorm.DB) bool {
-	fields := c.loadedFields(db.Statement)
+func alreadySaved(tables *schema.Schema, db *gorm.DB) bool {
+	fields := loadedFields(tables, db.Statement)
 	return fields != nil && allStored(db, fields)
 }
 
 // loadedFields returns the fields that such an upsert matches or sets, or nil for any other statement.
-func (c *Cluster) loadedFields(stmt *gorm.Statement) []*schema.Field {
+func loadedFields(tables *schema.Schema, stmt *gorm.Statement) []*gormschema.Field {
 	onConflict, upsert := stmt.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
 	if !upsert || onConflict.UpdateAll || stmt.Schema == nil || len(stmt.Schema.PrimaryFields) == 0 {
 		return nil
@@ -67,19 +67,14 @@ func (c *Cluster) loadedFields(stmt *gorm.Statement) []*schema.Field {
 		}
 		fields = append(fields, field)
 	}
-	if t := c.tableNamed(stmt.Table); t != nil && !slices.ContainsFunc(fields, t.carries) {
+	if t := tables.Named(stmt.Table); t != nil && !slices.ContainsFunc(fields, t.Carries) {
 		return nil
 	}
 	return fields
 }
 
-func (t *table) carries(field *schema.Field) bool {
-	column := t.column(field)
-	return column != nil && column.Role != sqlplan.Plain
-}
-
 // loadedKeys returns each row's values for the fields, or nil if one is zero.
-func loadedKeys(stmt *gorm.Statement, fields []*schema.Field) (keys [][]any) {
+func loadedKeys(stmt *gorm.Statement, fields []*gormschema.Field) (keys [][]any) {
 	if len(fields) == 0 {
 		return nil
 	}
@@ -93,7 +88,7 @@ func loadedKeys(stmt *gorm.Statement, fields []*schema.Field) (keys [][]any) {
 	return keys
 }
 
-func loadedKey(stmt *gorm.Statement, fields []*schema.Field, row record) []any {
+func loadedKey(stmt *gorm.Statement, fields []*gormschema.Field, row record) []any {
 	if row.values != nil {
 		return nil
 	}
@@ -108,17 +103,17 @@ func loadedKey(stmt *gorm.Statement, fields []*schema.Field, row record) []any {
 }
 
 // matchingKeys returns the query for the stored rows that have the keys.
-func matchingKeys(db *gorm.DB, fields []*schema.Field, keys [][]any) *gorm.DB {
+func matchingKeys(db *gorm.DB, fields []*gormschema.Field, keys [][]any) *gorm.DB {
 	names := make([]string, len(fields))
 	for i, field := range fields {
 		names[i] = field.DBName
 	}
-	column, values := schema.ToQueryValues(db.Statement.Table, names, keys)
+	column, values := gormschema.ToQueryValues(db.Statement.Table, names, keys)
 	return db.Session(&gorm.Session{NewDB: true}).Table(db.Statement.Table).Where(clause.IN{Column: column, Values: values})
 }
 
 // allStored tells whether each of the statement's rows is in the table, with its values for the fields.
-func allStored(db *gorm.DB, fields []*schema.Field) bool {
+func allStored(db *gorm.DB, fields []*gormschema.Field) bool {
 	keys := loadedKeys(db.Statement, fields)
 	if keys == nil {
 		return false
@@ -130,9 +125,9 @@ func allStored(db *gorm.DB, fields []*schema.Field) bool {
 // leaveOutStored narrows such an upsert to the rows that are not stored yet, so that it can become
 // a plain INSERT. Children that were rolled back, or added beside loaded ones, are saved that way.
 // It does nothing if a stored row would change.
-func (c *Cluster) leaveOutStored(db *gorm.DB, t *table) (allNew bool, restore func()) {
+func leaveOutStored(tables *schema.Schema, db *gorm.DB, t *schema.Table) (allNew bool, restore func()) {
 	stmt, restore := db.Statement, func() {}
-	fields, rows := c.loadedFields(stmt), stmt.ReflectValue
+	fields, rows := loadedFields(tables, stmt), stmt.ReflectValue
 	if fields == nil || len(fields) == len(stmt.Schema.PrimaryFields) {
 		return false, restore
 	}
@@ -159,12 +154,12 @@ func (c *Cluster) leaveOutStored(db *gorm.DB, t *table) (allNew bool, restore fu
 
 // storedElsewhere tells that a row with the same primary key exists, under whichever parent.
 // A key without a gene column cannot be looked for; the INSERT then reports the duplicate.
-func storedElsewhere(db *gorm.DB, t *table, fields []*schema.Field, row record) bool {
+func storedElsewhere(db *gorm.DB, t *schema.Table, fields []*gormschema.Field, row record) bool {
 	primary := fields[:len(db.Statement.Schema.PrimaryFields)]
-	return slices.ContainsFunc(primary, t.carries) && isStored(db, primary, row)
+	return slices.ContainsFunc(primary, t.Carries) && isStored(db, primary, row)
 }
 
-func isStored(db *gorm.DB, fields []*schema.Field, row record) bool {
+func isStored(db *gorm.DB, fields []*gormschema.Field, row record) bool {
 	key := loadedKey(db.Statement, fields, row)
 	var found int64
 	return key != nil && (db.AddError(matchingKeys(db, fields, [][]any{key}).Count(&found).Error) != nil || found > 0)
@@ -172,9 +167,9 @@ func isStored(db *gorm.DB, fields []*schema.Field, row record) bool {
 
 // checkParentsStored refuses to go on to the children of a row that an upsert
 // merged into another: they would point to a number that no row has.
-func checkParentsStored(db *gorm.DB, t *table) error {
+func checkParentsStored(db *gorm.DB, t *schema.Table) error {
 	stmt := db.Statement
-	if stmt.Schema == nil || t.uniqueKeys < 2 {
+	if stmt.Schema == nil || t.UniqueKeys < 2 {
 		return nil
 	}
 	insert, _ := stmt.Clauses["INSERT"].Expression.(clause.Insert)
@@ -187,7 +182,7 @@ func checkParentsStored(db *gorm.DB, t *table) error {
 			return row.values == nil && !r.Field.ReflectValueOf(stmt.Context, row.value).IsZero()
 		})
 		for _, ref := range r.References {
-			if loaded && ref.OwnPrimaryKey && t.carries(ref.PrimaryKey) && !allStored(db, []*schema.Field{ref.PrimaryKey}) {
+			if loaded && ref.OwnPrimaryKey && t.Carries(ref.PrimaryKey) && !allStored(db, []*gormschema.Field{ref.PrimaryKey}) {
 				return refuse(ErrKeyChange, t.Name, fmt.Sprintf("the upsert met a row with another %s, to which the new %s would not point", ref.PrimaryKey.DBName, r.Name),
 					"load the existing row first, as FirstOrCreate does, and add the children to that")
 			}

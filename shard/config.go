@@ -11,6 +11,9 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Home is the name of the home database in routes, events and errors.
@@ -137,4 +140,33 @@ func (s Shard) validate() error {
 		return fmt.Errorf("%w: shard %q has no Dialector; set one such as mysql.Open(dsn)", ErrInvalidConfig, s.Name)
 	}
 	return nil
+}
+
+func (c *Config) topology() topology.Config {
+	cfg := topology.Config{Layout: c.Layout, Genes: c.Genes, Timeout: c.ConnectTimeout}
+	for _, s := range c.Shards {
+		cfg.Shards = append(cfg.Shards, topology.ShardConfig{Name: s.Name, Suffix: s.Suffix, Dialector: s.Dialector, Limits: topology.Limits(s.Pool)})
+	}
+	return cfg
+}
+
+func (c *Config) isOld(id orderno.ID) bool {
+	return id < c.OldBelow || (c.IsOld != nil && c.IsOld(id))
+}
+
+// schema holds the tables against their models, as db names them.
+func (c *Config) schema(db *gorm.DB, d *dialect.Dialect) (*schema.Schema, error) {
+	rules := schema.Rules{Layout: c.Layout}
+	if c.OldBelow > 0 || c.IsOld != nil {
+		rules.IsOld = c.isOld
+	}
+	var declared []schema.Declared
+	for _, t := range c.Tables {
+		declared = append(declared, schema.Declared(t))
+	}
+	var suffixes []string
+	for _, s := range c.Shards {
+		suffixes = append(suffixes, s.Suffix)
+	}
+	return schema.New(db, d, rules, declared, suffixes)
 }

@@ -2,57 +2,55 @@ package shard
 
 import (
 	"errors"
-	"fmt"
-	"strings"
 
-	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
 // Causes of a [*RefusalError]. A refused statement has written nothing, and
 // the transaction that it was part of can no longer commit.
 var (
 	// ErrNoShardKey reports a statement or a new row without a usable key, number or parent.
-	ErrNoShardKey = errors.New("shard: no shard key")
+	ErrNoShardKey = fault.ErrNoShardKey
 	// ErrGeneMismatch reports a row whose key, numbers and parents do not share one gene.
-	ErrGeneMismatch = errors.New("shard: genes disagree")
+	ErrGeneMismatch = fault.ErrGeneMismatch
 	// ErrKeyChange reports an update that could leave a row where its gene does not lead.
-	ErrKeyChange = errors.New("shard: key change")
+	ErrKeyChange = fault.ErrKeyChange
 	// ErrCrossShardWrite reports a write or a lock in a second database.
-	ErrCrossShardWrite = errors.New("shard: write to a second database")
+	ErrCrossShardWrite = fault.ErrCrossShardWrite
 	// ErrCrossShardJoin reports a statement whose tables may lie in different databases.
-	ErrCrossShardJoin = errors.New("shard: join across databases")
+	ErrCrossShardJoin = fault.ErrCrossShardJoin
 	// ErrCannotMerge reports a statement over several shards whose result would not be exact.
-	ErrCannotMerge = errors.New("shard: cannot merge")
+	ErrCannotMerge = fault.ErrCannotMerge
 	// ErrTooManyRows reports a merge of more than Config.MaxMergeRows rows.
-	ErrTooManyRows = errors.New("shard: too many rows to merge")
+	ErrTooManyRows = fault.ErrTooManyRows
 	// ErrUnsupported reports SQL, or a connection, that the plugin cannot route.
-	ErrUnsupported = errors.New("shard: unsupported")
+	ErrUnsupported = fault.ErrUnsupported
 	// ErrInvalidTable reports a table that cannot be sharded as it is declared.
-	ErrInvalidTable = errors.New("shard: invalid table")
+	ErrInvalidTable = fault.ErrInvalidTable
 )
 
 // Errors of the cluster as a whole.
 var (
 	// ErrInvalidConfig reports a Config, a server, or a use of the Cluster, that cannot work.
-	ErrInvalidConfig = errors.New("shard: invalid config")
+	ErrInvalidConfig = fault.ErrInvalidConfig
 	// ErrCatalog reports a database whose catalog is missing or contradicts the config.
-	ErrCatalog = errors.New("shard: catalog mismatch")
+	ErrCatalog = fault.ErrCatalog
 	// ErrUnknownShard reports a shard name that the config does not list.
-	ErrUnknownShard = errors.New("shard: unknown shard")
+	ErrUnknownShard = fault.ErrUnknownShard
 	// ErrUnavailable reports a shard that cannot be reached; the error is a
 	// [*DatabaseError]. As on one database, a write whose connection broke may have happened.
-	ErrUnavailable = errors.New("shard: database unavailable")
+	ErrUnavailable = fault.ErrUnavailable
 	// ErrMoved reports that a gene moved under a transaction or a pinned
 	// statement. Nothing of it was written, so it is safe to retry from its start.
-	ErrMoved = errors.New("shard: a gene has moved")
+	ErrMoved = fault.ErrMoved
 	// ErrRolledBack reports that a server has ended a transaction, as after a
 	// deadlock or a lost connection. Its later statements and its Commit return this
 	// beside the cause. Nothing of it was committed, so it is safe to retry from its start.
-	ErrRolledBack = errors.New("shard: the server has rolled the transaction back")
+	ErrRolledBack = fault.ErrRolledBack
 	// ErrMoving reports a change of schema that must wait for a move.
-	ErrMoving = errors.New("shard: a move is under way")
+	ErrMoving = fault.ErrMoving
 	// ErrClosed reports a call after Close.
-	ErrClosed = errors.New("shard: cluster is closed")
+	ErrClosed = fault.ErrClosed
 )
 
 // RefusalError tells why a statement or a table was refused.
@@ -63,12 +61,7 @@ type RefusalError struct {
 	Cause, Remedy string
 }
 
-func (e *RefusalError) Error() string {
-	if e.Table == "" {
-		return fmt.Sprintf("%v: %s; %s", e.Err, e.Cause, e.Remedy)
-	}
-	return fmt.Sprintf("%v: table %q: %s; %s", e.Err, e.Table, e.Cause, e.Remedy)
-}
+func (e *RefusalError) Error() string { return (*fault.Refusal)(e).Error() }
 
 // Unwrap returns Err.
 func (e *RefusalError) Unwrap() error { return e.Err }
@@ -87,10 +80,7 @@ type DatabaseError struct {
 }
 
 func (e *DatabaseError) Error() string {
-	if e.unavailable {
-		return fmt.Sprintf("%v: shard %q: %v", ErrUnavailable, e.Shard, e.Err)
-	}
-	return fmt.Sprintf("shard %q: %v", e.Shard, e.Err)
+	return (&fault.Database{Shard: e.Shard, Err: e.Err, Unavailable: e.unavailable}).Error()
 }
 
 // Unwrap returns Err.
@@ -104,7 +94,7 @@ func onShard(name string, err error) error {
 	if _, named := errors.AsType[*DatabaseError](err); named || err == nil {
 		return err
 	}
-	return &DatabaseError{Shard: name, Err: err, unavailable: dialect.Unreachable(err)}
+	return public(fault.OnShard(name, err))
 }
 
 // PartialCommitError reports that a write under [NonAtomicWrites] could not
@@ -119,15 +109,47 @@ type PartialCommitError struct {
 	Err        error
 }
 
-func (e *PartialCommitError) Error() string {
-	return fmt.Sprintf("shard: committed on [%s], failed on [%s], rolled back on [%s]: %v; redo or undo the difference",
-		strings.Join(e.Committed, " "), strings.Join(e.Failed, " "), strings.Join(e.RolledBack, " "), e.Err)
-}
+func (e *PartialCommitError) Error() string { return (*fault.PartialCommit)(e).Error() }
 
 // Unwrap returns Err.
 func (e *PartialCommitError) Unwrap() error { return e.Err }
 
-func isRefusal(err error) bool {
-	_, refused := errors.AsType[*RefusalError](err)
-	return refused
+// public turns the types of package fault into the ones above, wherever in err they are.
+// Every error of an internal package passes through it on its way to the caller.
+func public(err error) error {
+	if err == nil || !fault.Within(err) {
+		return err
+	}
+	switch e := err.(type) { //nolint:errorlint // this is the unwrapping
+	case *fault.Refusal:
+		return (*RefusalError)(e)
+	case *fault.Database:
+		return &DatabaseError{Shard: e.Shard, Err: public(e.Err), unavailable: e.Unavailable}
+	case *fault.PartialCommit:
+		return &PartialCommitError{Committed: e.Committed, Failed: e.Failed, RolledBack: e.RolledBack, Err: public(e.Err)}
+	case interface{ Unwrap() []error }:
+		joined := &joinedError{text: err.Error()}
+		for _, cause := range e.Unwrap() {
+			joined.causes = append(joined.causes, public(cause))
+		}
+		return joined
+	}
+	return &wrappedError{text: err.Error(), cause: public(errors.Unwrap(err))}
 }
+
+// wrappedError and joinedError keep an error's text, around its converted causes.
+type (
+	wrappedError struct {
+		text  string
+		cause error
+	}
+	joinedError struct {
+		text   string
+		causes []error
+	}
+)
+
+func (e *wrappedError) Error() string  { return e.text }
+func (e *wrappedError) Unwrap() error  { return e.cause }
+func (e *joinedError) Error() string   { return e.text }
+func (e *joinedError) Unwrap() []error { return e.causes }

@@ -1,13 +1,4 @@
 package shard
 
 // CachedPlans returns the size of the plan cache.
-func (c *Cluster) CachedPlans() (n int) {
-	for i := range c.plans.sets {
-		for j := range plansPerSet {
-			if c.plans.sets[i][j].plan.Load() != nil {
-				n++
-			}
-		}
-	}
-	return n
-}
+func (c *Cluster) CachedPlans() int { return c.executor.Schema.Plans.Len() }

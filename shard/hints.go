@@ -1,39 +1,26 @@
 package shard
 
-import "context"
+import (
+	"context"
 
-// hints travel in the context, the one thing that reaches hooks, preloads and the generics API.
-type hints struct {
-	scatter, nonAtomic bool
-	pinned             bool
-	shard              string
-	genes              []int // see pin
-	// findingOld keeps Config.FindOld from being called by its own statements.
-	findingOld bool
-}
-
-type hintsKey struct{}
-
-func hintsOf(ctx context.Context) hints {
-	h, _ := ctx.Value(hintsKey{}).(hints)
-	return h
-}
+	"github.com/shardgene/shardgene/shard/internal/route"
+)
 
 // Scatter lets statements without a key go to every shard. Reads are merged; a
 // write also needs [NonAtomicWrites]. Statements with a key are routed as ever.
 func Scatter(ctx context.Context) context.Context {
-	h := hintsOf(ctx)
-	h.scatter = true
-	return context.WithValue(ctx, hintsKey{}, h)
+	h := route.HintsOf(ctx)
+	h.Scatter = true
+	return h.In(ctx)
 }
 
 // NonAtomicWrites lets a statement or a transaction write to several
 // databases. They commit one after another, so a failure or a crash can leave
 // some committed and others not; see [PartialCommitError].
 func NonAtomicWrites(ctx context.Context) context.Context {
-	h := hintsOf(ctx)
-	h.nonAtomic = true
-	return context.WithValue(ctx, hintsKey{}, h)
+	h := route.HintsOf(ctx)
+	h.NonAtomic = true
+	return h.In(ctx)
 }
 
 // Pin sends statements on sharded tables to the named shard, with or without a
@@ -42,7 +29,7 @@ func NonAtomicWrites(ctx context.Context) context.Context {
 func Pin(ctx context.Context, shard string) context.Context { return pinGenes(ctx, shard, nil) }
 
 func pinGenes(ctx context.Context, shard string, genes []int) context.Context {
-	h := hintsOf(ctx)
-	h.pinned, h.shard, h.genes = true, shard, genes
-	return context.WithValue(ctx, hintsKey{}, h)
+	h := route.HintsOf(ctx)
+	h.Pinned, h.Shard, h.Genes = true, shard, genes
+	return h.In(ctx)
 }

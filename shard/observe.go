@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/route"
 )
 
 // Route tells where a statement goes.
@@ -28,12 +30,8 @@ type Event struct {
 	Err      error
 }
 
-func (r *route) public() Route {
-	public := Route{SQL: r.plan.SQL, Table: r.table(), Shards: slotNames(r.slots)}
-	if len(r.slots) == 0 && r.unrouted.db != nil {
-		public.Shards = []string{r.unrouted.name}
-	}
-	return public
+func publicRoute(r *route.Route) Route {
+	return Route{SQL: r.Plan.SQL, Table: r.Table(), Shards: r.Names()}
 }
 
 // Explain tells where the statement that query builds would go, or why it
@@ -49,10 +47,16 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 	if built.Error != nil && !errors.Is(built.Error, gorm.ErrDryRunModeUnsupported) {
 		return Route{}, built.Error
 	}
-	stmt := built.Statement
-	var r route
-	err := (&conn{cluster: c, explaining: true}).admit(stmt.Context, &r, stmt.SQL.String(), stmt.Vars, false)
-	return r.public(), err
+	stmt, session := built.Statement, c.pool.session
+	r := route.Route{Plan: c.executor.Schema.Plans.Plan(stmt.SQL.String())}
+	var err error
+	if _, creates := stmt.Clauses["INSERT"]; creates {
+		r.Plan, session.FreshNumbers, err = rehearseCreate(c.executor.Schema, stmt, r.Plan, stmt.Vars)
+	}
+	if err == nil {
+		err = c.executor.Admit(stmt.Context, &session, &r, r.Plan, stmt.Vars)
+	}
+	return publicRoute(&r), public(err)
 }
 
 // Stats counts statements since the cluster was made.
@@ -76,79 +80,60 @@ type Usage struct {
 	Pool               sql.DBStats
 }
 
-type clusterCounts struct{ fanOuts, scatters, refusals atomic.Int64 }
-
-type slotCounts struct {
-	statements, errors atomic.Int64
-	down               atomic.Bool
-}
-
 // Stats returns a snapshot. It asks no database.
 func (c *Cluster) Stats() Stats {
-	stats := Stats{FanOuts: c.counts.fanOuts.Load(), Scatters: c.counts.scatters.Load(), Refusals: c.counts.refusals.Load()}
-	for _, s := range c.slots {
-		w := s.word.Load()
-		usage := Usage{Shard: s.name, Up: w != nil && !s.counts.down.Load(), Statements: s.counts.statements.Load(), Errors: s.counts.errors.Load()}
-		for gene := range c.lastOwner {
-			if w.owner(gene) == s.name {
-				usage.Genes = append(usage.Genes, gene)
-			}
-		}
-		if s.db.sqlDB != nil {
-			usage.Pool = s.db.sqlDB.Stats()
+	stats := Stats{FanOuts: c.observer.fanOuts.Load(), Scatters: c.observer.scatters.Load(), Refusals: c.observer.refusals.Load()}
+	for _, s := range c.topology.Shards {
+		usage := Usage{Shard: s.Name, Up: s.Up(), Genes: s.Ownership().GenesOf(s.Name), Statements: s.Statements.Load(), Errors: s.Errors.Load()}
+		if s.DB.SQL != nil {
+			usage.Pool = s.DB.SQL.Stats()
 		}
 		stats.Shards = append(stats.Shards, usage)
 	}
 	return stats
 }
 
-// Ping checks that every shard answers and that its catalog agrees with the
-// config. The error names each shard that fails.
-func (c *Cluster) Ping(ctx context.Context) error {
-	if err := c.usable(); err != nil {
-		return err
-	}
-	if err := errors.Join(c.refreshAll(ctx)...); err != nil {
-		return err
-	}
-	_, errs := c.owners(ctx, c.allGenes())
-	return errors.Join(errs...)
+// observer counts and traces statements. It is an exec.Observer.
+type observer struct {
+	trace                       func(context.Context, Event)
+	fanOuts, scatters, refusals atomic.Int64
 }
 
-func (c *Cluster) traceStart() time.Time {
-	if c.cfg.Trace == nil {
+func (o *observer) Start() time.Time {
+	if o.trace == nil {
 		return time.Time{}
 	}
 	return time.Now()
 }
 
-func (c *Cluster) observe(ctx context.Context, r *route, began time.Time, err error) {
-	for _, s := range r.slots {
-		s.counts.statements.Add(1)
+func (o *observer) Done(ctx context.Context, r *route.Route, began time.Time, err error) {
+	for i := range r.Legs {
+		r.Legs[i].Shard.Statements.Add(1)
 	}
 	if err != nil {
-		c.countFailure(r, err)
+		err = public(err)
+		o.countFailure(r, err)
 	}
-	if len(r.slots) > 1 {
-		c.counts.fanOuts.Add(1)
-		if r.scattered {
-			c.counts.scatters.Add(1)
+	if len(r.Legs) > 1 {
+		o.fanOuts.Add(1)
+		if r.Kind == route.Scatter {
+			o.scatters.Add(1)
 		}
 	}
-	if c.cfg.Trace != nil {
-		c.cfg.Trace(ctx, Event{Route: r.public(), Duration: time.Since(began), Err: err})
+	if o.trace != nil {
+		o.trace(ctx, Event{Route: publicRoute(r), Duration: time.Since(began), Err: err})
 	}
 }
 
-func (c *Cluster) countFailure(r *route, err error) {
+func (o *observer) countFailure(r *route.Route, err error) {
 	if _, refused := errors.AsType[*RefusalError](err); refused {
-		c.counts.refusals.Add(1)
+		o.refusals.Add(1)
 		return
 	}
 	failed, named := errors.AsType[*DatabaseError](err)
-	for _, s := range r.slots {
-		if !named || failed.Shard == s.name {
-			s.counts.errors.Add(1)
+	for _, l := range r.Legs {
+		if !named || failed.Shard == l.Shard.Name {
+			l.Shard.Errors.Add(1)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/route"
 )
 
 // Place is one shard, for direct use.
@@ -24,7 +25,7 @@ type Place struct {
 // ByNumber returns the shard that holds the row with this number.
 func (c *Cluster) ByNumber(ctx context.Context, id orderno.ID) (Place, error) {
 	parts, err := c.cfg.Layout.Decode(id)
-	if err == nil && c.isOld(id) {
+	if err == nil && c.cfg.isOld(id) {
 		err = refuse(ErrNoShardKey, "", "the number "+id.String()+" is old, so it carries no gene", "use ByKey, or query by the number")
 	}
 	return c.placeOf(ctx, parts.Gene, err)
@@ -49,20 +50,19 @@ func (c *Cluster) placeOf(ctx context.Context, gene int, err error) (Place, erro
 	if err != nil {
 		return Place{}, err
 	}
-	s, err := c.confirmedOwner(ctx, gene)
+	s, err := c.topology.ConfirmedOwner(ctx, gene)
 	if err != nil {
-		return Place{}, err
+		return Place{}, public(err)
 	}
-	return c.place(ctx, pin{slot: s, sought: []int{gene}}), nil
+	return c.place(ctx, &route.Pin{Shard: s, Sought: []int{gene}}), nil
 }
 
-func (c *Cluster) place(ctx context.Context, p pin) Place {
-	s := p.slot
-	place := Place{Shard: s.name, Tables: map[string]string{}, DB: c.root.Session(&gorm.Session{NewDB: true, Context: ctx})}
-	for _, t := range c.tables {
-		place.Tables[t.Name] = t.Name + s.suffix
+func (c *Cluster) place(ctx context.Context, pin *route.Pin) Place {
+	place := Place{Shard: pin.Shard.Name, Tables: map[string]string{}, DB: c.root.Session(&gorm.Session{NewDB: true, Context: ctx})}
+	for _, t := range c.executor.Schema.Tables {
+		place.Tables[t.Name] = t.Name + pin.Shard.Suffix
 	}
-	pool := &rootPool{conn{cluster: c, direct: p, prepared: c.root.PrepareStmt}}
+	pool := &rootPool{c.newConn(pin)}
 	place.DB.ConnPool, place.DB.Statement.ConnPool = pool, pool
 	return place
 }
@@ -78,49 +78,22 @@ func (c *Cluster) Each(ctx context.Context, f func(context.Context, Place) error
 		return err
 	}
 	var errs []error
-	for left := c.allGenes(); len(left) > 0 && ctx.Err() == nil; {
-		owned, failures := c.owners(ctx, left)
+	for left := c.topology.AllGenes(); len(left) > 0 && ctx.Err() == nil; {
+		// Owners are asked again before each call, since genes may have moved during the last one.
+		owned, failures := c.topology.SortByOwner(ctx, left)
 		errs, left = append(errs, failures...), nil
-		var next pin
-		for _, s := range c.slots {
-			if next.slot == nil && len(owned[s]) > 0 {
-				next = pin{slot: s, genes: owned[s], sought: owned[s]}
+		var next *route.Pin
+		for _, s := range c.topology.Shards {
+			if next == nil && len(owned[s]) > 0 {
+				next = &route.Pin{Shard: s, Only: owned[s], Sought: owned[s]}
 			} else {
 				left = append(left, owned[s]...)
 			}
 		}
-		if next.slot != nil {
-			pinned := pinGenes(ctx, next.slot.name, next.genes)
-			errs = append(errs, onShard(next.slot.name, f(pinned, c.place(pinned, next))))
+		if next != nil {
+			pinned := pinGenes(ctx, next.Shard.Name, next.Only)
+			errs = append(errs, onShard(next.Shard.Name, f(pinned, c.place(pinned, next))))
 		}
 	}
-	return errors.Join(append(errs, ctx.Err())...)
-}
-
-// upTo returns 0 to n-1.
-func upTo(n int) []int {
-	all := make([]int, n)
-	for i := range all {
-		all[i] = i
-	}
-	return all
-}
-
-func (c *Cluster) allGenes() []int { return upTo(len(c.lastOwner)) }
-
-// owners sorts genes by their shard, and gives one error for each owner that cannot be used.
-func (c *Cluster) owners(ctx context.Context, genes []int) (owned map[*slot][]int, errs []error) {
-	owned, failed := map[*slot][]int{}, map[string]bool{}
-	for _, gene := range genes {
-		presumed := c.presumedOwner(gene)
-		if failed[presumed] {
-			continue
-		}
-		if s, err := c.confirmedOwner(ctx, gene); err != nil {
-			failed[presumed], errs = true, append(errs, err)
-		} else {
-			owned[s] = append(owned[s], gene)
-		}
-	}
-	return owned, errs
+	return public(errors.Join(append(errs, ctx.Err())...))
 }

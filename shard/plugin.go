@@ -7,11 +7,17 @@ import (
 	"slices"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/schema"
+	gormschema "gorm.io/gorm/schema"
+
+	"github.com/shardgene/shardgene/shard/internal/migrate"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
+const pluginName = "shardgene"
+
 // Name returns the plugin's name, "shardgene".
-func (c *Cluster) Name() string { return "shardgene" }
+func (c *Cluster) Name() string { return pluginName }
 
 // Initialize is called by db.Use. It checks the models, and the catalog of
 // each shard that answers within Config.ConnectTimeout.
@@ -19,40 +25,47 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 	if err := c.checkHome(db); err != nil {
 		return err
 	}
-	if err := c.registerTables(db); err != nil {
+	if err := c.attach(context.Background(), db); err != nil {
+		return public(err)
+	}
+	if err := wrapCallbacks(db, c.executor.Schema, c.routed); err != nil {
 		return err
 	}
-	if err := errors.Join(c.objections(db)...); err != nil {
-		return err
+	cache, cached := db.ConnPool.(*gorm.PreparedStmtDB)
+	c.pool.conn, c.root = c.newConn(nil), db
+	db.ConnPool, db.Statement.ConnPool = &c.pool, &c.pool
+	if cached {
+		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{&c.pool}, Mux: cache.Mux, Stmts: cache.Stmts}
 	}
-	c.home = &database{dialector: db.Dialector, pool: db.ConnPool}
-	c.home.sqlDB, _ = db.DB()
-	if prepared, ok := db.ConnPool.(*gorm.PreparedStmtDB); ok {
-		c.home.pool, c.home.statements = prepared.ConnPool, prepared
-	}
-	if err := c.survey(context.Background()); err != nil {
-		return err
-	}
-	if err := c.checkReturning(db); err != nil {
-		return err
-	}
-	if err := c.wrapCallbacks(db, c.routed); err != nil {
-		return err
-	}
-	root := &rootPool{conn{cluster: c, prepared: db.PrepareStmt}}
-	db.ConnPool, db.Statement.ConnPool, c.root = root, root, db
-	if cache := c.home.statements; cache != nil {
-		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{root}, Mux: cache.Mux, Stmts: cache.Stmts}
-	}
-	c.startRefreshers()
+	c.topology.KeepFresh()
 	return nil
+}
+
+// attach reads the models and the catalogs. It changes nothing in db.
+func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
+	tables, err := c.cfg.schema(db, c.topology.Dialect)
+	if err != nil {
+		return err
+	}
+	home := topology.HomeOf(db)
+	bounded, cancel := context.WithTimeout(ctx, c.cfg.ConnectTimeout)
+	defer cancel()
+	if err := errors.Join(migrate.Objections(bounded, tables, home.Pool)...); err != nil {
+		return err
+	}
+	c.executor.Schema, c.executor.GORM = tables, db.Config
+	c.topology.Attach(home, migrate.Inspector{Topology: c.topology, Schema: tables, OldBelow: c.cfg.OldBelow})
+	if err := c.topology.Bootstrap(ctx); err != nil {
+		return err
+	}
+	return c.checkReturning(db)
 }
 
 func (c *Cluster) checkHome(db *gorm.DB) error {
 	_, inTransaction := db.Statement.ConnPool.(gorm.TxCommitter)
 	var problem string
 	switch {
-	case c.closed.Load():
+	case c.topology.Closed():
 		return ErrClosed
 	case c.root != nil || db.Plugins["gorm:db_resolver"] != nil:
 		// dbresolver opens its replicas with home's plugins, which leads here a second time.
@@ -60,8 +73,8 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 			"give each *gorm.DB a cluster of its own, and reach replicas through a separate *gorm.DB"
 	case inTransaction:
 		problem = "db.Use was called on a transaction; call it on what gorm.Open returned"
-	case db.Name() != c.databases[0].dialector.Name():
-		problem = fmt.Sprintf("home is %s and the shards are %s; use one kind of database", db.Name(), c.databases[0].dialector.Name())
+	case db.Name() != c.topology.Dialect.Name:
+		problem = fmt.Sprintf("home is %s and the shards are %s; use one kind of database", db.Name(), c.topology.Dialect.Name)
 	default:
 		return nil
 	}
@@ -70,11 +83,11 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 
 // checkReturning refuses MariaDB as home if GORM would then write SQL that the shards do not understand.
 func (c *Cluster) checkReturning(db *gorm.DB) error {
-	if c.dialect.Returning || c.cfg.Generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
+	if c.topology.Dialect.Returning || c.cfg.Generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
 		return nil
 	}
-	models, err := parseModels(db, c.cfg.Tables)
-	if slices.ContainsFunc(models, func(model *schema.Schema) bool { return model != nil && len(model.FieldsWithDefaultDBValue) > 0 }) {
+	models, err := c.executor.Schema.ParseModels(db)
+	if slices.ContainsFunc(models, func(model *gormschema.Schema) bool { return model != nil && len(model.FieldsWithDefaultDBValue) > 0 }) {
 		return fmt.Errorf("%w: home is MariaDB, for which GORM adds RETURNING to an INSERT, and MySQL has none; set DisableWithReturning in home's mysql.Config", ErrInvalidConfig)
 	}
 	return err
@@ -82,7 +95,7 @@ func (c *Cluster) checkReturning(db *gorm.DB) error {
 
 // wrapCallbacks wraps the callbacks that execute SQL. Only there are hooks done
 // and the statement complete; no position before or after them would do.
-func (c *Cluster) wrapCallbacks(db *gorm.DB, around func(original func(*gorm.DB), creates bool) func(*gorm.DB)) error {
+func wrapCallbacks(db *gorm.DB, tables *schema.Schema, around func(original func(*gorm.DB), creates bool) func(*gorm.DB)) error {
 	type processor interface {
 		Get(name string) func(*gorm.DB)
 		Replace(name string, callback func(*gorm.DB)) error
@@ -106,13 +119,14 @@ func (c *Cluster) wrapCallbacks(db *gorm.DB, around func(original func(*gorm.DB)
 	for _, p := range []processor{callbacks.Create(), callbacks.Update()} {
 		for _, name := range []string{"gorm:save_before_associations", "gorm:save_after_associations"} {
 			if p.Get(name) != nil {
-				wrap(p, name, c.markingLoaded)
+				wrap(p, name, func(original func(*gorm.DB)) func(*gorm.DB) { return markingLoaded(tables, original) })
 			}
 		}
 	}
 	return errors.Join(errs...)
 }
 
+// routed wraps a callback so that its statement goes through a conn.
 func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		// Subqueries are built under DryRun; the statement around them is judged.
@@ -129,37 +143,10 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 		switch {
 		case !creates:
 			original(db)
-		case c.alreadySaved(db):
-			via.tx.forgetLastStatement()
+		case alreadySaved(c.executor.Schema, db):
+			via.session.Tx.ForgetLastStatement()
 		default:
 			via.create(db, original)
 		}
 	}
-}
-
-// connFor finds the routing connection under GORM's wrappers. Its statement
-// cache must not sit above the routing, where one SQL text has many databases.
-func (c *Cluster) connFor(pool gorm.ConnPool) *conn {
-	var under *conn
-	var cache *gorm.PreparedStmtDB
-	switch p := pool.(type) {
-	case *conn:
-		return p
-	case *rootPool:
-		return &p.conn
-	case cachedPool:
-		return &p.conn
-	case *transaction:
-		return &p.conn
-	case *gorm.PreparedStmtTX:
-		under = c.connFor(p.Tx)
-	case *gorm.PreparedStmtDB:
-		under, cache = c.connFor(p.ConnPool), p
-	}
-	if under == nil || under.foreign != nil {
-		return &conn{cluster: c, foreign: pool}
-	}
-	prepared := *under
-	prepared.prepared, prepared.cache = true, cache
-	return &prepared
 }

@@ -5,9 +5,10 @@ import (
 	"reflect"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/schema"
+	gormschema "gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -48,7 +49,7 @@ func appendRecords(rows []record, stmt *gorm.Statement) []record {
 }
 
 // plainInteger returns a field that can be read and set without GORM's accessors, which allocate.
-func (r record) plainInteger(field *schema.Field) (v reflect.Value, ok bool) {
+func (r record) plainInteger(field *gormschema.Field) (v reflect.Value, ok bool) {
 	index := field.StructField.Index
 	if (field.FieldType != reflect.TypeFor[orderno.ID]() && field.FieldType != reflect.TypeFor[int64]()) ||
 		field.Serializer != nil || len(index) != 1 || index[0] < 0 {
@@ -76,23 +77,23 @@ func (r record) mapKey(column *sqlplan.Column) string {
 }
 
 // get reads a column. As everywhere in GORM, a struct's zero key is a missing one.
-func (r record) get(column *sqlplan.Column) scalar {
+func (r record) get(column *sqlplan.Column) schema.Scalar {
 	if r.values != nil {
-		return scalarOf(r.values[r.mapKey(column)]).typedFor(column)
+		return schema.ScalarOf(r.values[r.mapKey(column)]).TypedFor(column)
 	}
 	if field := r.stmt.Schema.FieldsByDBName[column.Name]; field != nil {
 		if v, ok := r.plainInteger(field); ok && (v.Int() != 0 || column.Role != sqlplan.Key) {
-			return scalar{kind: sqlplan.Integer, n: v.Int()}.typedFor(column)
+			return schema.Scalar{Kind: sqlplan.Integer, N: v.Int()}.TypedFor(column)
 		}
 		if value, zero := field.ValueOf(r.stmt.Context, r.value); !zero || column.Role != sqlplan.Key {
-			return scalarOf(value).typedFor(column)
+			return schema.ScalarOf(value).TypedFor(column)
 		}
 	}
-	return scalar{kind: sqlplan.Null}
+	return schema.Scalar{Kind: sqlplan.Null}
 }
 
 // appendValues appends the value of each gene column.
-func (r record) appendValues(values []scalar, t *table) []scalar {
+func (r record) appendValues(values []schema.Scalar, t *schema.Table) []schema.Scalar {
 	for _, column := range t.Carriers {
 		values = append(values, r.get(column))
 	}

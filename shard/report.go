@@ -10,14 +10,15 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/migrate"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Reporter is the plugin's report-only mode, for a database that is not yet
@@ -25,9 +26,15 @@ import (
 // would refuse if every gene had a shard of its own. It logs each finding
 // once, as a warning of GORM's logger. Install it with db.Use.
 type Reporter struct {
-	cluster *Cluster
+	cfg    Config
+	owners *shardPerGene
 	// transactions holds what the latest ones have done. Their ends are not seen.
 	transactions *lru.Cache[gorm.ConnPool, *history]
+
+	// Set by Initialize.
+	root   *gorm.DB
+	home   *topology.Database
+	schema *schema.Schema
 
 	mu       sync.Mutex
 	findings map[findingKey]*Finding
@@ -70,73 +77,44 @@ func NewReporter(cfg Config) (*Reporter, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Reporter{findings: map[findingKey]*Finding{}}
-	cfg.IsOld, cfg.FindOld = func(orderno.ID) bool { return true }, r.findKeys
-	r.cluster = newCluster(cfg)
-	r.cluster.imaginary, r.cluster.home = true, &database{}
-	always := &word{registered: true, expires: time.Now().AddDate(100, 0, 0)}
-	for gene := range r.cluster.lastOwner {
-		s := r.cluster.addSlot(fmt.Sprint("gene ", gene), "", &database{})
-		s.word.Store(always)
-		always.genes = append(always.genes, catalog.Gene{Owner: s.name})
-		r.cluster.lastOwner[gene].Store(s)
-	}
+	cfg.IsOld = func(orderno.ID) bool { return true }
+	r := &Reporter{cfg: cfg, owners: newShardPerGene(cfg.Layout.Capacity().Genes), findings: map[findingKey]*Finding{}}
 	r.transactions, err = lru.New[gorm.ConnPool, *history](watchedTransactions)
 	return r, err
 }
 
 // Name is the same as a Cluster's, so GORM accepts only one of the two.
-func (r *Reporter) Name() string { return r.cluster.Name() }
+func (r *Reporter) Name() string { return pluginName }
 
 // Initialize is called by db.Use. It fails only for a config that does not fit
 // the models; what is wrong with a table is a finding.
-func (r *Reporter) Initialize(db *gorm.DB) (err error) {
-	c := r.cluster
+func (r *Reporter) Initialize(db *gorm.DB) error {
 	at := findCallSite("gorm.io/gorm.(*DB).Use")
 	// dbresolver opens its replicas with home's plugins, which leads here a second time.
 	besideResolver := refuse(ErrUnsupported, "", "a cluster serves one *gorm.DB, and cannot stand beside dbresolver", "reach replicas through a separate *gorm.DB")
-	if c.root != nil {
+	if r.root != nil {
 		r.note(context.Background(), besideResolver, "", at)
 		return nil
 	}
-	if c.dialect, err = dialect.Named(db.Name()); err != nil {
+	d, err := dialect.Named(db.Name())
+	if err != nil {
 		return fmt.Errorf("%w: the database %w", ErrInvalidConfig, err)
 	}
-	if err := c.registerTables(db); err != nil {
-		return err
+	if r.schema, err = r.cfg.schema(db, d); err != nil {
+		return public(err)
 	}
-	c.root = db
-	c.home.sqlDB, _ = db.DB()
-	objections := append(c.objections(db), r.inspect(db)...)
+	r.root, r.home = db, topology.HomeOf(db)
+	// What cannot be read now is left for the Cluster to find.
+	ctx, cancel := context.WithTimeout(context.Background(), r.cfg.ConnectTimeout)
+	defer cancel()
+	objections := slices.Concat(migrate.Objections(ctx, r.schema, r.home.Pool), migrate.CheckUnsharded(ctx, r.schema, r.home.Pool))
 	if db.Plugins["gorm:db_resolver"] != nil {
 		objections = append(objections, besideResolver)
 	}
 	for _, objection := range objections {
 		r.note(context.Background(), objection, "", at)
 	}
-	return c.wrapCallbacks(db, r.watched)
-}
-
-// inspect looks at the tables as they are stored. What it cannot read, it leaves to the Cluster.
-func (r *Reporter) inspect(db *gorm.DB) (errs []error) {
-	c := r.cluster
-	ctx, cancel := context.WithTimeout(context.Background(), c.cfg.ConnectTimeout)
-	defer cancel()
-	today, stored := &slot{name: Home}, c.catalogOn(unprepared(db.ConnPool))
-	var names []string
-	for _, t := range c.inOrder {
-		columns, err := c.checkColumns(ctx, today, stored, t)
-		if errs, names = append(errs, err), append(names, t.Name); len(columns) > 0 && t.hasKey() {
-			errs = append(errs, c.checkSample(ctx, today, stored, t, columns))
-		}
-		errs = append(errs, c.checkStoredIndexes(ctx, today, stored, t)...)
-	}
-	keys, _ := c.dialect.ForeignKeysAcross(ctx, stored.Conn, names)
-	for _, key := range keys {
-		errs = append(errs, refuse(ErrInvalidTable, key.Table,
-			fmt.Sprintf("its foreign key %q to %q would span databases", key.Name, key.Referenced), "before the split, run "+key.Drop()))
-	}
-	return errs
+	return wrapCallbacks(db, r.schema, r.watched)
 }
 
 // Findings returns what was noted so far, in the order of files and lines.
@@ -155,7 +133,7 @@ func (r *Reporter) Findings() []Finding {
 
 // note records err, if it is a refusal.
 func (r *Reporter) note(ctx context.Context, err error, sql string, at callSite) {
-	refusal, ok := errors.AsType[*RefusalError](err)
+	refusal, ok := errors.AsType[*RefusalError](public(err))
 	if !ok {
 		return
 	}
@@ -172,7 +150,7 @@ func (r *Reporter) note(ctx context.Context, err error, sql string, at callSite)
 	f.Count++
 	r.mu.Unlock()
 	if !known {
-		r.cluster.root.Logger.Warn(ctx, "shardgene would refuse %s:%d: %v", at.file, at.line, refusal)
+		r.root.Logger.Warn(ctx, "shardgene would refuse %s:%d: %v", at.file, at.line, refusal)
 	}
 }
 

@@ -2,29 +2,29 @@ package shard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-const (
-	watchedTransactions = 4096
-	// someShard stands for the gene of a row that could not be found.
-	someShard = "a shard"
-)
+const watchedTransactions = 4096
 
-// history is what a transaction has done so far.
+// history is what a transaction has done so far. The ledger judges it, as in a Cluster.
 type history struct {
-	mu sync.Mutex
-	// writer is home, a gene or someShard, first written at that place.
-	writer string
-	at     callSite
-	// session tells that it has a statement such as SET, and sharded that it has one on a sharded table.
-	session, sharded bool
-	reported         bool
+	mu         sync.Mutex
+	ledger     txn.Ledger
+	firstWrite callSite
+	// guessed is the gene that someShard is taken to have been.
+	guessed *topology.Shard
+	refused bool
 }
 
 func (r *Reporter) historyOf(tx gorm.ConnPool) *history {
@@ -38,36 +38,54 @@ func (r *Reporter) historyOf(tx gorm.ConnPool) *history {
 	return h
 }
 
-// add returns the first refusal that the transaction would meet.
-func (h *history) add(ctx context.Context, r *route) (err error) {
+// add returns the refusal that the statement would meet. After one the
+// transaction would be over, so each further statement is judged by itself.
+func (h *history) add(ctx context.Context, r *route.Route) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.reported {
+	switch {
+	case h.refused:
+		return txn.AdmitAlone(ctx, r, true)
+	case r.Plan.Kind >= sqlplan.Savepoint:
+		h.ledger.ApplySavepoint(r.Plan)
 		return nil
 	}
-	defer func() { h.reported = err != nil }()
-	h.session, h.sharded = h.session || r.plan.Kind == sqlplan.Session, h.sharded || r.plan.Table != nil
-	if h.session && h.sharded {
-		return sessionInTransaction(r)
+	h.guessShard(r)
+	nonAtomic, wroteBefore := route.HintsOf(ctx).NonAtomic, h.ledger.LastWrite().DB != nil
+	if err := h.ledger.Admit(r, nonAtomic); err != nil {
+		h.refused = true
+		refusal, ok := errors.AsType[*fault.Refusal](err)
+		if ok && wroteBefore && errors.Is(err, ErrCrossShardWrite) {
+			refusal.Cause += fmt.Sprintf(", the first at %s:%d", h.firstWrite.file, h.firstWrite.line)
+		}
+		return err
 	}
-	if r.plan.Kind != sqlplan.Write && !r.plan.Locks {
-		return nil
+	if r.Writes() && !wroteBefore {
+		h.firstWrite = statementSite()
 	}
-	targets := r.public().Shards
-	if r.vacuous {
-		targets = []string{someShard}
+	h.ledger.Enter(r)
+	return h.ledger.Record(r, txn.Unseen(), nonAtomic)
+}
+
+// guessShard gives the transaction the benefit of the doubt: a row that was
+// not found lies on the same shard as the gene that is written before or after it.
+func (h *history) guessShard(r *route.Route) {
+	if len(r.Legs) == 0 {
+		return
 	}
-	for _, to := range targets {
-		switch {
-		case h.writer == "":
-			h.writer, h.at = to, statementSite()
-		case h.writer == someShard && to != Home:
-			h.writer = to
-		case h.writer != to && (to != someShard || h.writer == Home) && !hintsOf(ctx).nonAtomic:
-			refusal := crossShardWrite(r, h.writer, to)
-			refusal.Cause += fmt.Sprintf(", the first at %s:%d", h.at.file, h.at.line)
-			return refusal
+	first, written := &r.Legs[0], h.ledger.LastWrite()
+	switch {
+	case r.Kind == route.Empty && r.Writes():
+		r.Kind = route.Single
+		if written.DB != nil && written.Name != Home {
+			first.Shard = &topology.Shard{Name: written.Name, DB: written.DB}
+		}
+	case written.Name == someShard && r.Writes():
+		h.guessed = &topology.Shard{Name: first.Shard.Name, DB: written.DB}
+	}
+	for i := range r.Legs {
+		if h.guessed != nil && r.Legs[i].Shard.Name == h.guessed.Name {
+			r.Legs[i].Shard = h.guessed
 		}
 	}
-	return nil
 }

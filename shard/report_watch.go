@@ -8,7 +8,11 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/lookup"
+	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
 // watcher is the pool of one statement. It judges the statement, and passes it on as it is.
@@ -64,49 +68,44 @@ func unprepared(pool gorm.ConnPool) gorm.ConnPool {
 
 func statementSite() callSite { return findCallSite("gorm.io/gorm.(*processor).Execute") }
 
+// judge routes and admits the statement as a Cluster would.
 func (w *watcher) judge(ctx context.Context, query string, args []any) {
 	pool := unprepared(w.ConnPool)
-	r, err := w.route(ctx, pool, query, args)
-	if _, inTransaction := pool.(gorm.TxCommitter); err == nil && inTransaction && reflect.ValueOf(pool).Comparable() {
-		err = w.reporter.historyOf(pool).add(ctx, &r)
+	_, tied := pool.(*sql.Conn)
+	_, inTransaction := pool.(gorm.TxCommitter)
+	r, err := w.route(ctx, pool, tied, w.reporter.schema.Plans.Plan(query), args)
+	switch {
+	case err != nil:
+	case inTransaction && reflect.ValueOf(pool).Comparable():
+		err = w.reporter.historyOf(pool).add(ctx, r)
+	default:
+		err = txn.AdmitAlone(ctx, r, tied || inTransaction)
 	}
 	if err != nil {
 		w.reporter.note(ctx, err, query, statementSite())
 	}
 }
 
-func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, query string, args []any) (route, error) {
-	c := w.reporter.cluster
-	via, plan := &conn{cluster: c, explaining: w.creating != nil}, c.plan(query)
-	if _, tied := pool.(*sql.Conn); tied {
-		via.foreign = pool
+func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan *sqlplan.Plan, args []any) (r *route.Route, err error) {
+	tables, owners := w.reporter.schema, w.reporter.owners
+	if plan.Insert != nil && plan.Problem == "" && !tables.Named(plan.Insert.Table.Name).HasKey() {
+		return &route.Route{Kind: route.Empty, Plan: plan, Legs: []route.Leg{{Shard: owners.some}}}, nil // the table is a finding already
 	}
-	if plan.Insert != nil && plan.Problem == "" {
-		t := c.tableNamed(plan.Insert.Table.Name)
-		if !t.hasKey() {
-			return route{plan: plan, vacuous: true}, nil // that is a finding already
-		}
-		if w.creating != nil {
-			via.freshNumbers = true
-			for _, row := range recordsOf(w.creating) {
-				values := row.appendValues(nil, t)
-				if _, _, err := c.geneAndTag(t, row, values); err != nil {
-					return route{}, err
-				}
-				for i, column := range t.Carriers {
-					via.freshNumbers = via.freshNumbers && (column.Role != sqlplan.Number || values[i].blank())
-				}
-			}
-		}
-	}
-	// A read that can be merged is right whatever its genes are.
+	// A read that can be merged is right whatever its genes are, so its old numbers are not looked up.
+	var find lookup.FindFunc
 	if plan.Kind == sqlplan.Write || plan.Locks || len(plan.Groups) > 1 || plan.Unsplittable != "" || sortsText(plan) {
-		ctx = context.WithValue(ctx, probeKey{}, pool)
+		find = w.reporter.findKeys(pool)
 	}
-	var r route
-	err := via.admit(ctx, &r, query, args, false)
-	if err == nil && len(r.slots) > 1 && sortsText(plan) {
-		err = cannotMerge(&r, "it sorts text, whose order only the database knows")
+	caller := route.Caller{Owners: owners, Resolver: lookup.Through(tables, owners, find), Base: topology.Target{Name: Home, DB: w.reporter.home}, Tied: tied}
+	if w.creating != nil {
+		if plan, caller.FreshNumbers, err = rehearseCreate(tables, w.creating, plan, args); err != nil {
+			return nil, err
+		}
+	}
+	r = new(route.Route)
+	err = r.Compute(ctx, tables, &caller, plan, args)
+	if err == nil && len(r.Legs) > 1 && sortsText(plan) {
+		err = r.CannotMerge("it sorts text, whose order only the database knows")
 	}
 	return r, err
 }

@@ -2,8 +2,6 @@ package doctor
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/config"
@@ -40,35 +38,21 @@ func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	t, db := e.on("catalog", p.Name), catalog.DB{Conn: p.db.ConnPool, Dialect: e.dialect}
-	entries, err := db.Entries(ctx)
-	if !errors.Is(err, catalog.ErrMissing) && t.failed(err) {
-		return false
-	}
-	for _, entry := range entries {
-		if problem, remedy := entry.Contradicts(p.Name, p.Suffix, e.layout.String()); problem != "" {
-			t.note(LevelFailure, remedy, "%s", problem)
-			return false
-		}
-		if entry.Name == p.Name && entry.Ready {
-			p.seed = entry.Seed
-			if problem, remedy := entry.Distrusts(int64(e.file.OldBelow), e.hasOld()); problem != "" {
-				t.note(LevelFailure, remedy, "%s", problem)
-			}
-		}
-	}
-	if p.seed == "" {
-		return true
-	}
-	recorded, err := db.Tables(ctx, p.Name)
+	record, err := db.Load(ctx, catalog.Expected{Name: p.Name, Suffix: p.Suffix, Layout: e.layout})
 	if t.failed(err) {
 		return false
 	}
-	genes, err := db.Genes(ctx, p.Name, e.layout.Capacity().Genes)
+	if !record.Ready {
+		return true
+	}
+	p.entry = record.Entry
+	t.failed(record.CheckOld(int64(e.file.OldBelow), e.hasOld()))
+	differences, err := db.CompareTables(ctx, p.Name, catalog.Definitions(e.lineage()))
 	if t.failed(err) {
 		return false
 	}
 	inState := map[catalog.State][]int{}
-	for gene, g := range genes {
+	for gene, g := range record.Genes {
 		p.owners, inState[g.State] = append(p.owners, g.Owner), append(inState[g.State], gene)
 	}
 	p.guests = slices.Concat(inState[catalog.Gone], inState[catalog.Incoming])
@@ -78,7 +62,7 @@ func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 	if gone := inState[catalog.Gone]; len(gone) > 0 {
 		t.note(LevelWarning, "run shardgene move prune", "it still holds the old rows of the genes %v", gone)
 	}
-	if e.checkTables(t, recorded) {
+	if checkTables(t, differences) {
 		t.ok("agrees with the config, and owns %d of %d genes", p.genes(), len(p.owners))
 	}
 	return false
@@ -93,26 +77,28 @@ func (p *patient) genes() (n int) {
 	return n
 }
 
-func (e *exam) checkTables(t topic, recorded map[string]string) (agree bool) {
-	before := len(e.findings)
-	for _, name := range slices.Sorted(maps.Keys(recorded)) {
-		i := slices.IndexFunc(e.file.Tables, func(table config.Table) bool { return table.Name == name })
-		if i < 0 {
-			t.note(LevelWarning, "add it to the config's tables", "the table %q is sharded, but the config does not list it", name)
+// checkTables passes over a table that is not recorded yet, since the next instance to start records it.
+func checkTables(t topic, differences []catalog.TableDifference) (agree bool) {
+	agree = true
+	for _, d := range differences {
+		switch {
+		case d.Recorded == "":
 			continue
+		case d.Wanted == "":
+			t.note(LevelWarning, "add it to the config's tables", "the table %q is sharded, but the config does not list it", d.Name)
+		default:
+			t.note(LevelFailure, "correct the config's table", "the table %q is recorded as %q, not %q", d.Name, d.Recorded, d.Wanted)
 		}
-		table := e.file.Tables[i]
-		if want := catalog.Definition(table.Key, table.Numbers, table.Parents); recorded[name] != want {
-			t.note(LevelFailure, "correct the config's table", "the table %q is recorded as %q, not %q", name, recorded[name], want)
-		}
+		agree = false
 	}
-	return len(e.findings) == before
+	return agree
 }
 
 func (e *exam) compareCatalogs(registered []*patient) {
 	first, t := registered[0], e.on("catalog", "cluster")
-	for _, p := range registered[1:] {
-		if p.seed != first.seed {
+	var cluster catalog.Cluster
+	for _, p := range registered {
+		if !cluster.Includes(p.entry) {
 			t.note(LevelFailure, "correct the DSN of one of them", "the databases of %s and %s belong to different clusters", first.Name, p.Name)
 			return
 		}

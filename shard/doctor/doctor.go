@@ -4,6 +4,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
@@ -62,11 +64,11 @@ type exam struct {
 type patient struct {
 	config.Shard
 	db *gorm.DB
-	// owners is its word on each gene. It is nil if its catalog is not in order.
+	// owners is whom its catalog names for each gene. It is nil if its catalog is not in order.
 	owners []string
 	// guests are the genes whose rows a move has it hold for another shard.
 	guests []int
-	seed   string
+	entry  catalog.Entry
 	// scannable tells which tables have all their gene columns.
 	scannable map[string]bool
 }
@@ -123,7 +125,9 @@ func (t topic) ok(format string, args ...any) { t.note(LevelOK, "", format, args
 
 // failed notes an error, and tells whether there was one.
 func (t topic) failed(err error) bool {
-	if err != nil {
+	if mismatch, ok := errors.AsType[*catalog.Mismatch](err); ok {
+		t.note(LevelFailure, mismatch.Remedy, "%s", mismatch.Problem)
+	} else if err != nil {
 		t.note(LevelFailure, "remove the cause, check that the account may read, and run this again", "the check could not be made: %v", err)
 	}
 	return err != nil

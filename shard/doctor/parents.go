@@ -135,13 +135,6 @@ func (f *family) compare(number, key, parentKey string) {
 
 // addKey tells how a table's old rows get their key.
 func (e *exam) addKey(ctx context.Context, p *patient, table config.Table) (remedy string) {
-	named := func(t config.Table) lineage.Table {
-		return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References}
-	}
-	var all lineage.Tables
-	for _, t := range e.file.Tables {
-		all = append(all, named(t))
-	}
 	text := false
 	var own []dialect.Column
 	for _, t := range e.file.Tables {
@@ -151,5 +144,16 @@ func (e *exam) addKey(ctx context.Context, p *patient, table config.Table) (reme
 		}
 		text = text || slices.ContainsFunc(stored, func(c dialect.Column) bool { return c.Name == t.Key && c.Length > 0 })
 	}
-	return all.AddKey(named(table), own, e.dialect, text)
+	return e.lineage().AddKey(namesOf(table), own, e.dialect, text)
+}
+
+func namesOf(t config.Table) lineage.Table {
+	return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References}
+}
+
+func (e *exam) lineage() (all lineage.Tables) {
+	for _, t := range e.file.Tables {
+		all = append(all, namesOf(t))
+	}
+	return all
 }

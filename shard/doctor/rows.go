@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/schema"
 )
 
 const (
@@ -65,6 +67,8 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 		return 0
 	}
 	defer rows.Close()
+	rules := e.rules()
+	columns := rules.ColumnsOf(namesOf(table))
 	var misplaced, keyless int
 	var empty string
 	withChildren := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !e.hasOld() || !e.hasChildren(table, name) })
@@ -84,7 +88,7 @@ func (e *exam) scan(ctx context.Context, p *patient, table config.Table) (count 
 				empty = name
 			}
 		}
-		problem := e.misplacement(p, table, names, values)
+		problem := p.misplacement(rules.PlaceStored(columns, values))
 		if problem == "" {
 			continue
 		}
@@ -116,43 +120,26 @@ func identify(names []string, values []sql.NullString) string {
 	return "(" + strings.Join(cells, ", ") + ")"
 }
 
-// misplacement says why some of the row's columns would not lead to it.
-func (e *exam) misplacement(p *patient, table config.Table, names []string, values []sql.NullString) string {
-	rowGene := -1
-	for i, name := range names {
-		text := values[i].String
-		if (text == "" || text == "0") && (slices.Contains(table.Parents, name) || (e.hasOld() && name != table.Key)) {
-			continue
-		}
-		gene, err := e.geneOf(text, name == table.Key)
-		switch {
-		case err != nil:
-			return "has no valid " + name
-		case gene >= 0 && rowGene >= 0 && gene != rowGene:
-			return fmt.Sprintf("has both gene %d and gene %d", rowGene, gene)
-		}
-		rowGene = max(rowGene, gene)
+// rules are those by which the plugin places a row.
+func (e *exam) rules() *schema.Rules {
+	rules := &schema.Rules{Layout: e.layout}
+	if e.hasOld() {
+		rules.IsOld = func(id orderno.ID) bool { return e.isOld(id.String()) }
 	}
-	switch {
-	case rowGene < 0:
-		return "has no gene"
-	case p.owners[rowGene] != p.Name && !slices.Contains(p.guests, rowGene):
-		return fmt.Sprintf("has gene %d and belongs on %q", rowGene, p.owners[rowGene])
-	}
-	return ""
+	return rules
 }
 
-// geneOf returns -1 for an old number.
-func (e *exam) geneOf(text string, isKey bool) (int, error) {
-	if isKey {
-		return e.layout.StringKeyGene(text)
+// misplacement says why some of a row's columns would not lead to the shard.
+func (p *patient) misplacement(row schema.StoredPlacement) string {
+	switch invalid := cmp.Or(row.Unreadable, row.Lacking); {
+	case invalid != nil:
+		return "has no valid " + invalid.Name
+	case row.Clash != nil:
+		return fmt.Sprintf("has both gene %d and gene %d", row.Gene, row.ClashGene)
+	case row.Gene < 0:
+		return "has no gene"
+	case p.owners[row.Gene] != p.Name && !slices.Contains(p.guests, row.Gene):
+		return fmt.Sprintf("has gene %d and belongs on %q", row.Gene, p.owners[row.Gene])
 	}
-	id, err := orderno.Parse(text)
-	switch {
-	case text == "" || (err == nil && id == 0):
-		return 0, orderno.ErrInvalidNumber
-	case e.isOld(text):
-		return -1, nil
-	}
-	return e.layout.Gene(id), err
+	return ""
 }

@@ -172,31 +172,24 @@ func (m *Mover) report(move Move, stage Stage, handled int64) {
 }
 
 // read refreshes what the shards' catalogs say, and holds it against the config.
-func (m *Mover) read(ctx context.Context, sites ...*site) error {
-	var seed string
-	for _, s := range sites {
-		entries, err := s.catalog.Entries(ctx)
-		if s.genes = nil; err != nil && !errors.Is(err, catalog.ErrMissing) {
-			return s.wrap(err)
-		}
-		for _, e := range entries {
-			if problem, remedy := e.Contradicts(s.Name, s.Suffix, m.layout.String()); problem != "" {
-				return refuse("shard %q: %s; %s", s.Name, problem, remedy)
-			}
-			if e.Name != s.Name || !e.Ready {
-				continue
-			}
-			if seed = cmp.Or(seed, e.Seed); seed != e.Seed {
+func (m *Mover) read(ctx context.Context, shards ...*site) error {
+	var cluster catalog.Cluster
+	for _, s := range shards {
+		s.genes = nil
+		record, err := s.catalog.Load(ctx, catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: m.layout})
+		if err == nil && record.Ready {
+			if !cluster.Includes(record.Entry) {
 				return refuse("shard %q belongs to another cluster than the others; check the DSNs", s.Name)
 			}
-			if problem, remedy := e.Distrusts(int64(m.cfg.File.OldBelow), m.cfg.File.HasOld()); problem != "" {
-				return refuse("shard %q: %s; %s", s.Name, problem, remedy)
-			}
-			s.entry = e
-			if s.genes, err = s.catalog.Genes(ctx, s.Name, m.layout.Capacity().Genes); err != nil {
-				return s.wrap(err)
-			}
+			err = record.CheckOld(int64(m.cfg.File.OldBelow), m.cfg.File.HasOld())
 		}
+		if mismatch, ok := errors.AsType[*catalog.Mismatch](err); ok {
+			return refuse("shard %q: %v", s.Name, mismatch)
+		}
+		if err != nil {
+			return s.wrap(err)
+		}
+		s.entry, s.genes = record.Entry, record.Genes
 	}
 	return nil
 }

@@ -3,24 +3,24 @@ package move
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
 // tables describes a shard's sharded tables, and refuses those whose rows a move could not follow.
 func (m *Mover) tables(ctx context.Context, s *site) ([]*table, error) {
-	recorded, err := s.catalog.Tables(ctx, s.Name)
+	wanted := map[string]string{}
+	for _, t := range m.cfg.File.Tables {
+		wanted[t.Name] = catalog.Definition(t.Key, t.Numbers, t.Parents)
+	}
+	differences, err := s.catalog.CompareTables(ctx, s.Name, wanted)
 	if err != nil {
 		return nil, s.wrap(err)
 	}
-	for _, name := range slices.Sorted(maps.Keys(recorded)) {
-		if !slices.ContainsFunc(m.cfg.File.Tables, func(t config.Table) bool {
-			return t.Name == name && catalog.Definition(t.Key, t.Numbers, t.Parents) == recorded[name]
-		}) {
-			return nil, refuse("shard %q has the sharded table %q as %q, and the config does not; correct the config", s.Name, name, recorded[name])
+	for _, d := range differences {
+		if d.Recorded != "" {
+			return nil, refuse("shard %q has the sharded table %q as %q, and the config does not; correct the config", s.Name, d.Name, d.Recorded)
 		}
 	}
 	var tables []*table

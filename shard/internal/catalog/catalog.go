@@ -1,4 +1,14 @@
 // Package catalog stores, in each shard's database, which shard it is and who owns each gene.
+//
+// An entry is a shard's record of itself: its name, suffix and layout, and the seed, a random
+// id that all shards of one cluster share. Beside it the shard keeps its view of every gene.
+//
+// Three invariants:
+//  1. Only a shard's own records can say that it owns a gene. What it says of other shards is a hint.
+//  2. No entry is ready until all shards have their records, so an interrupted set-up is never used.
+//  3. Every write can be repeated, and by several instances at once.
+//
+// [DB.Load] is the one way to read a shard's record and hold it against a config.
 package catalog
 
 import (
@@ -11,12 +21,13 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/lineage"
 )
 
 // Format is the version of the catalog's tables.
 const Format = 1
 
-// DefaultTrust is how long a new cluster's words hold.
+// DefaultTrust is how long an instance of a new cluster may go by what a shard last said.
 const DefaultTrust = 15 * time.Second
 
 // DB is the catalog of one database.
@@ -35,34 +46,10 @@ type Entry struct {
 	Suffix string
 	// Ready is set once every shard of the seed has its records.
 	Ready bool
-	// TrustMilli is how long the shard's word may be relied on, and so how long a mover must wait.
+	// TrustMilli is how long an instance may go by what the shard last said, and so how long a mover must wait.
 	TrustMilli int64
 	// OldBelow is the highest boundary of old numbers that any instance has had: at least 1 if there are any.
 	OldBelow int64
-}
-
-// Distrusts says why a config with this boundary would route old numbers by their bits.
-func (e Entry) Distrusts(oldBelow int64, hasOld bool) (problem, remedy string) {
-	if oldBelow >= e.OldBelow || (hasOld && e.OldBelow == 1) {
-		return "", ""
-	}
-	return fmt.Sprintf("its numbers below %d carry no gene, and the config says %d", e.OldBelow, oldBelow),
-		"correct OldBelow, or if the higher one was a mistake, lower old_below in shardgene_shards"
-}
-
-// Contradicts says why the entry cannot be in the database of the shard that a config describes.
-func (e Entry) Contradicts(name, suffix, layout string) (problem, remedy string) {
-	switch {
-	case e.Format > Format:
-		return fmt.Sprintf("its catalog has format %d and this release reads up to %d", e.Format, Format), "upgrade shardgene"
-	case e.Name != name && e.Suffix == suffix:
-		return fmt.Sprintf("its database says that it is shard %q", e.Name), "check the config for swapped DSNs or a renamed shard"
-	case e.Name == name && e.Suffix != suffix:
-		return fmt.Sprintf("its tables have the suffix %q, not %q", e.Suffix, suffix), "correct the config"
-	case e.Name == name && e.Layout != layout:
-		return fmt.Sprintf("its rows were placed by the layout %q, not %q", e.Layout, layout), "a layout is permanent, so correct the config"
-	}
-	return "", ""
 }
 
 // DDL returns the statements that create the catalog.
@@ -119,19 +106,19 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 	return entries, err
 }
 
+// Definitions returns the definition of each table, by name.
+func Definitions(tables lineage.Tables) map[string]string {
+	definitions := map[string]string{}
+	for _, t := range tables {
+		definitions[t.Name] = Definition(t.Key, t.Numbers, t.Parents)
+	}
+	return definitions
+}
+
 // Definition is the text that records a sharded table's gene columns.
 func Definition(key string, numbers, parents []string) string {
 	list := func(names []string) string { return strings.Join(slices.Sorted(slices.Values(names)), ",") }
 	return fmt.Sprintf("key=%s numbers=%s parents=%s", key, list(numbers), list(parents))
-}
-
-// Tables returns the definition of each sharded table, by name.
-func (db DB) Tables(ctx context.Context, shard string) (map[string]string, error) {
-	tables := map[string]string{}
-	var name, definition string
-	err := db.each(ctx, "SELECT name, definition FROM shardgene_tables WHERE shard = ?", []any{shard},
-		[]any{&name, &definition}, func() { tables[name] = definition })
-	return tables, err
 }
 
 // AddTable records a sharded table, unless it is recorded already.

@@ -28,7 +28,7 @@ const (
 // FenceMessage starts the error with which a trigger refuses a row of another shard's gene.
 const FenceMessage = "shardgene: this shard does not own"
 
-// Gene is a shard's word on one gene. Owner is empty where it has none.
+// Gene is a shard's view of one gene. Owner is empty where it has none.
 type Gene struct {
 	Owner string
 	State State
@@ -40,8 +40,7 @@ type Gene struct {
 	Version int64
 }
 
-// Genes returns a shard's word on each of the layout's genes.
-func (db DB) Genes(ctx context.Context, shard string, count int) ([]Gene, error) {
+func (db DB) genes(ctx context.Context, shard string, count int) ([]Gene, error) {
 	genes := make([]Gene, count)
 	var i int
 	var g Gene
@@ -80,7 +79,7 @@ func (db DB) Activate(ctx context.Context, target, move string) error {
 	return err
 }
 
-// AddOwners records a shard's word on the genes for which it has none.
+// AddOwners records a shard's view of the genes of which it has none.
 func (db DB) AddOwners(ctx context.Context, shard string, owners []string) error {
 	const rowsPerInsert = 1000
 	var values []any

@@ -1,5 +1,11 @@
 // Package merge combines the results of several shards into the one that a
-// single database would return. Each error says why that cannot be exact.
+// single database would return.
+//
+// Each shard is sent the statement with hidden columns, which hold its sort keys, and with a LIMIT
+// that covers the whole page. The parts are sorted or added up here, the page is cut out, and the hidden columns are dropped.
+//
+// The invariant: a value is compared here only if Go is sure to order it as the database does. Text
+// in a collation is not. Each error says why a result would not be exact, and becomes a refusal.
 package merge
 
 import (
@@ -13,9 +19,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
-
-// Page is a statement's OFFSET and LIMIT.
-type Page struct{ Offset, Limit int64 }
 
 // Combine merges at least one part, each read with sqlplan's RenderMerge.
 func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []replay.Result) (replay.Result, error) {

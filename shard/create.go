@@ -1,0 +1,177 @@
+package shard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// blank is a number that Create fills in.
+type blank struct {
+	row    record
+	column *sqlplan.Column
+	id     orderno.ID
+}
+
+// create runs GORM's create callback with the new rows' numbers filled in.
+func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
+	stmt, tables := db.Statement, c.cluster.executor.Schema
+	t := tables.Named(stmt.Table)
+	if t == nil || t.Opaque || stmt.SQL.Len() > 0 {
+		original(db)
+		return
+	}
+	if len(stmt.Selects)+len(stmt.Omits) > 0 {
+		defer keepNumbers(stmt, t)()
+	}
+	// Room for the usual single row.
+	blanks, fresh, err := issueNumbers(stmt.Context, c.cluster.cfg.Generator, &tables.Rules, t, appendRecords(make([]record, 0, 1), stmt), make([]blank, 0, 2))
+	if err == nil {
+		err = writeNumbers(blanks)
+	}
+	if err != nil {
+		c.session.Tx.Doom(err)
+		c.cluster.observer.Done(stmt.Context, &route.Route{Plan: &sqlplan.Plan{Table: t.Table}}, c.cluster.observer.Start(), err)
+		_ = db.AddError(public(err))
+		return
+	}
+	if len(t.PerShard) > 0 || tables.HasOld() {
+		own := *c
+		own.session.FreshNumbers = fresh
+		if !fresh && len(t.PerShard) > 0 {
+			var restore func()
+			own.session.NewRows, restore = leaveOutStored(tables, db, t)
+			defer restore()
+		}
+		stmt.ConnPool = &own
+	}
+	original(db)
+	if db.Error == nil && len(blanks) > 0 {
+		if err := checkParentsStored(db, t); err != nil {
+			c.session.Tx.Doom(err)
+			_ = db.AddError(err)
+		}
+	}
+
+	if _, refused := errors.AsType[*RefusalError](db.Error); refused {
+		for _, b := range blanks {
+			b.row.unset(b.column) // so that the row can be corrected and tried again
+		}
+	} else if len(blanks) > 0 && blanks[0].row.values != nil {
+		_ = db.AddError(writeNumbers(blanks)) // GORM overwrites a map's primary key with its own guess
+	}
+	if stmt.Schema == nil && t.AutoID != nil && db.Error == nil && db.RowsAffected > 0 {
+		for _, row := range recordsOf(stmt) {
+			row.values["@id"] = row.get(t.AutoID).N // where GORM puts the new id of a map without a model
+		}
+	}
+}
+
+func writeNumbers(blanks []blank) error {
+	for _, b := range blanks {
+		if err := b.row.set(b.column, b.id); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepNumbers has the numbers inserted whatever Select and Omit say, as an
+// auto-increment id would be; and like one, a primary key that they leave out is
+// issued anew. It returns the function that undoes the change to the statement.
+func keepNumbers(stmt *gorm.Statement, t *schema.Table) (restore func()) {
+	selects, omits := stmt.Selects, stmt.Omits
+	selected, restricted := stmt.SelectAndOmitColumns(true, false)
+	for _, column := range t.Carriers {
+		if column.Role != sqlplan.Number {
+			continue
+		}
+		if chosen, named := selected[column.Name]; !chosen && (named || restricted) && stmt.Schema != nil {
+			if field := stmt.Schema.FieldsByDBName[column.Name]; field != nil && field.AutoIncrement {
+				for _, row := range recordsOf(stmt) {
+					row.unset(column)
+				}
+			}
+		}
+		if len(selects) > 0 {
+			stmt.Selects = append(slices.Clip(stmt.Selects), column.Name)
+		}
+		stmt.Omits = slices.DeleteFunc(slices.Clone(stmt.Omits), func(name string) bool { return namesColumn(stmt, name, column) })
+	}
+	return func() { stmt.Selects, stmt.Omits = selects, omits }
+}
+
+// issueNumbers appends each blank with its number. fresh tells that no row brought one of its own.
+func issueNumbers(ctx context.Context, gen *orderno.Generator, rules *schema.Rules, t *schema.Table, rows []record, blanks []blank) (_ []blank, fresh bool, err error) {
+	given, values := false, make([]schema.Scalar, 0, 4)
+	for _, row := range rows {
+		values = row.appendValues(values[:0], t)
+		gene, tag, err := geneAndTag(rules, t, row, values)
+		if err != nil {
+			return nil, false, err
+		}
+		for i, column := range t.Carriers {
+			if column.Role != sqlplan.Number {
+				continue
+			}
+			if !values[i].Blank() {
+				given = true
+				continue
+			}
+			if gen == nil {
+				return nil, false, refuse(ErrInvalidConfig, t.Name, column.Name+" is zero, and the cluster has no Generator",
+					"set Config.Generator, or set the number yourself")
+			}
+			var id [1]orderno.ID
+			if err := gen.Fill(ctx, gene, tag, id[:]); err != nil {
+				return nil, false, fmt.Errorf("shard: table %q: no number for %s: %w", t.Name, column.Name, err)
+			}
+			blanks = append(blanks, blank{row, column, id[0]})
+		}
+	}
+	return blanks, !given && len(blanks) > 0, nil
+}
+
+// geneAndTag finds what a row's new numbers must carry. That its columns agree is checked on the finished SQL.
+func geneAndTag(rules *schema.Rules, t *schema.Table, row record, values []schema.Scalar) (gene, tag int, err error) {
+	gene, err = rules.GeneForNumbers(t.Table, values)
+	switch {
+	case err != nil:
+		return 0, 0, err
+	case t.Tag == nil:
+		return gene, rules.ParentTag(t.Table, values), nil
+	}
+	own := row.get(t.Tag)
+	if own.Kind == sqlplan.Unknown {
+		return 0, 0, fmt.Errorf("%w: table %q: the tag in %s is not an integer", orderno.ErrOutOfRange, t.Name, t.Tag.Name)
+	}
+	return gene, int(own.N), nil
+}
+
+// rehearseCreate stands in for create where a statement is only judged, and so is issued no number.
+// It returns the plan to route in the place of the Create's own, and whether all its numbers would be fresh.
+func rehearseCreate(tables *schema.Schema, stmt *gorm.Statement, plan *sqlplan.Plan, args []any) (_ *sqlplan.Plan, fresh bool, err error) {
+	if plan.Insert == nil || plan.Problem != "" {
+		return plan, false, nil
+	}
+	t, fresh := tables.Named(plan.Insert.Table.Name), true
+	for _, row := range recordsOf(stmt) {
+		values := row.appendValues(nil, t)
+		if _, _, err := geneAndTag(&tables.Rules, t, row, values); err != nil {
+			return plan, false, err
+		}
+		for i, column := range t.Carriers {
+			fresh = fresh && (column.Role != sqlplan.Number || values[i].Blank())
+		}
+	}
+	plan, err = tables.WithSampleNumbers(plan, args)
+	return plan, fresh, err
+}

@@ -1,0 +1,118 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
+
+// Mismatch reports a catalog that contradicts a config.
+type Mismatch struct{ Problem, Remedy string }
+
+func (m *Mismatch) Error() string { return m.Problem + "; " + m.Remedy }
+
+// Expected is a shard as a config describes it.
+type Expected struct {
+	Name, Suffix string
+	Layout       orderno.Layout
+}
+
+// Record is what a shard's database says of that shard.
+type Record struct {
+	Entry
+	// Genes has each of the layout's genes. It is nil until the shard's set-up is finished.
+	Genes []Gene
+}
+
+// Load reads a shard's record. It returns a [*Mismatch] if the database cannot be that shard's.
+// A database without a catalog gives an empty record.
+func (db DB) Load(ctx context.Context, want Expected) (record Record, err error) {
+	entries, err := db.Entries(ctx)
+	if err != nil && !errors.Is(err, ErrMissing) {
+		return Record{}, err
+	}
+	// The entries of the other shards in the database count too.
+	for _, e := range entries {
+		if mismatch := e.contradicts(want); mismatch != nil {
+			return Record{}, mismatch
+		}
+		if e.Name == want.Name && e.Ready {
+			record.Entry = e
+		}
+	}
+	if !record.Ready {
+		return Record{}, nil
+	}
+	record.Genes, err = db.genes(ctx, want.Name, want.Layout.Capacity().Genes)
+	return record, err
+}
+
+func (e Entry) contradicts(want Expected) *Mismatch {
+	switch {
+	case e.Format > Format:
+		return &Mismatch{fmt.Sprintf("its catalog has format %d and this release reads up to %d", e.Format, Format), "upgrade shardgene"}
+	case e.Name != want.Name && e.Suffix == want.Suffix:
+		return &Mismatch{fmt.Sprintf("its database says that it is shard %q", e.Name), "check the config for swapped DSNs or a renamed shard"}
+	case e.Name == want.Name && e.Suffix != want.Suffix:
+		return &Mismatch{fmt.Sprintf("its tables have the suffix %q, not %q", e.Suffix, want.Suffix), "correct the config"}
+	case e.Name == want.Name && e.Layout != want.Layout.String():
+		return &Mismatch{fmt.Sprintf("its rows were placed by the layout %q, not %q", e.Layout, want.Layout), "a layout is permanent, so correct the config"}
+	}
+	return nil
+}
+
+// CheckOld returns a [*Mismatch] for a config that would route old numbers by their bits.
+// It is apart from Load because an instance that is running may keep its boundary while a later one raises it.
+func (e Entry) CheckOld(oldBelow int64, hasOld bool) error {
+	if oldBelow >= e.OldBelow || (hasOld && e.OldBelow == 1) {
+		return nil
+	}
+	return &Mismatch{
+		fmt.Sprintf("its numbers below %d carry no gene, and the config says %d", e.OldBelow, oldBelow),
+		"correct OldBelow, or if the higher one was a mistake, lower old_below in shardgene_shards",
+	}
+}
+
+// Cluster remembers the seed of the first shard that it is shown. It is safe for concurrent use.
+type Cluster struct{ seed atomic.Pointer[string] }
+
+// Includes tells that a shard belongs to the same cluster as those shown before.
+func (c *Cluster) Includes(e Entry) bool {
+	return c.seed.CompareAndSwap(nil, &e.Seed) || *c.seed.Load() == e.Seed
+}
+
+// Seed is empty until a shard was shown.
+func (c *Cluster) Seed() string {
+	if seed := c.seed.Load(); seed != nil {
+		return *seed
+	}
+	return ""
+}
+
+// TableDifference is a sharded table whose definition differs between a catalog and a config. It is empty where the table is missing.
+type TableDifference struct{ Name, Recorded, Wanted string }
+
+// CompareTables holds the shard's recorded tables against the wanted definitions, both by name.
+func (db DB) CompareTables(ctx context.Context, shard string, wanted map[string]string) ([]TableDifference, error) {
+	recorded := map[string]string{}
+	var name, definition string
+	if err := db.each(ctx, "SELECT name, definition FROM shardgene_tables WHERE shard = ?"+dialect.NoLimit, []any{shard},
+		[]any{&name, &definition}, func() { recorded[name] = definition }); err != nil {
+		return nil, err
+	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(recorded)), maps.Keys(wanted))
+	slices.Sort(names)
+	var differences []TableDifference
+	for _, name := range slices.Compact(names) {
+		if recorded[name] != wanted[name] {
+			differences = append(differences, TableDifference{name, recorded[name], wanted[name]})
+		}
+	}
+	return differences, nil
+}

@@ -1,0 +1,249 @@
+// Package exec takes a statement through the pipeline: it has it routed and admitted, sends it under the guard,
+// and tries again if a gene has moved meanwhile.
+//
+// A [Session] is the handle that a statement came through: the pool, a transaction, or a Place.DB.
+// An attempt is one pass through the pipeline. To fan out is to send one statement to several shards.
+//
+// Three invariants:
+//  1. Only this package sends the application's statements, and [Executor.send] is called only from within the guard.
+//  2. A statement is tried again only if the last attempt has had no effect.
+//  3. Outside a transaction, no connection is held while another is awaited.
+package exec
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"sync"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// maxRetries bounds the further attempts of a statement whose genes keep moving, or whose snapshot is too old for them.
+const maxRetries = 4
+
+// Observer is told of each statement that was run or refused.
+type Observer interface {
+	// Start returns the time for Done, which may be zero if it is not wanted.
+	Start() time.Time
+	Done(ctx context.Context, r *route.Route, began time.Time, err error)
+}
+
+// Executor runs statements on a cluster. It is safe for concurrent use.
+type Executor struct {
+	Topology *topology.Topology
+	Schema   *schema.Schema
+	Observer Observer
+	// GORM is home's config, for the size of statement caches and the translation of errors.
+	GORM                    *gorm.Config
+	Replay                  replay.DB
+	MaxFanOut, MaxMergeRows int
+
+	routes sync.Pool // of zero *route.Route
+}
+
+// Shape is what the caller wants back.
+type Shape int
+
+// The shapes, named after the types of database/sql.
+const (
+	AResult Shape = iota
+	Rows
+	ARow
+)
+
+// Outcome has the field of the wanted shape set.
+type Outcome struct {
+	Result sql.Result
+	Rows   *sql.Rows
+	Row    *sql.Row
+}
+
+func (o Outcome) discard() {
+	if o.Rows != nil {
+		_ = o.Rows.Close()
+	}
+	if o.Row != nil {
+		_ = o.Row.Scan() // fails, but closes the row
+	}
+}
+
+func (e *Executor) guard() guard.Guard { return guard.Guard{Schema: e.Schema} }
+
+// Run routes a statement and executes it.
+func (e *Executor) Run(ctx context.Context, s *Session, query string, args []any, want Shape) (Outcome, error) {
+	began, plan := e.Observer.Start(), e.Schema.Plans.Plan(query)
+	r, _ := e.routes.Get().(*route.Route)
+	if r == nil {
+		r = new(route.Route)
+	}
+	out, err := e.attempt(ctx, s, r, plan, args, want, false)
+	for retries := 0; guard.Outdated(r, err); retries++ {
+		// In a transaction, the shards before the one that refused have done their part.
+		halfDone := guard.MetFence(err) && len(r.Legs) > 1 && s.Tx != nil
+		if retries == maxRetries || halfDone || !e.refresh(ctx, r) {
+			err = cmp.Or(ctx.Err(), fault.Moved("table %q: a gene moved under the statement or its transaction", r.Table()))
+			s.Tx.Doom(err)
+			break
+		}
+		*r = route.Route{}
+		out, err = e.attempt(ctx, s, r, plan, args, want, true)
+	}
+	if err != nil {
+		err = failed(s, r, err)
+	}
+	e.Observer.Done(ctx, r, began, err)
+	*r = route.Route{}
+	e.routes.Put(r)
+	return out, err
+}
+
+// refresh reads the catalogs of the route's shards again, and tells whether all have answered.
+func (e *Executor) refresh(ctx context.Context, r *route.Route) bool {
+	for i := range r.Legs {
+		if _, err := e.Topology.Refresh(ctx, r.Legs[i].Shard); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// failed returns a statement's error as the caller sees it.
+func failed(s *Session, r *route.Route, err error) error {
+	switch {
+	case len(r.Legs) > 1 && (r.Plan.Kind != sqlplan.Read || fault.IsRefusal(err)):
+		s.Tx.Doom(err) // some shards may have done their part
+	case len(r.Legs) == 1 && dialect.Unreachable(err):
+		return fault.OnShard(r.Legs[0].Shard.Name, err)
+	}
+	return err
+}
+
+// Admit routes a statement and checks that the session may run it. It sends nothing of the statement's own.
+func (e *Executor) Admit(ctx context.Context, s *Session, r *route.Route, plan *sqlplan.Plan, args []any) error {
+	return e.admit(ctx, s, r, plan, args, false)
+}
+
+func (e *Executor) admit(ctx context.Context, s *Session, r *route.Route, plan *sqlplan.Plan, args []any, guardAll bool) error {
+	if s.Tx != nil {
+		if err := s.Tx.Ready(plan); err != nil {
+			r.Plan = plan
+			return err
+		}
+	}
+	err := r.Compute(ctx, e.Schema, &s.Caller, plan, args)
+	if err == nil {
+		err = e.guard().Prepare(r, s.connections(), guardAll)
+	}
+	switch {
+	case err != nil:
+	case s.Tx != nil:
+		err = s.Tx.Admit(ctx, r)
+	default:
+		err = txn.AdmitAlone(ctx, r, s.Tied)
+	}
+	if err != nil {
+		r.Refuse()
+		s.Tx.Doom(err)
+	}
+	return err
+}
+
+// attempt takes the statement through the pipeline once. After an outdated route, every leg is guarded.
+func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan *sqlplan.Plan, args []any, want Shape, guardAll bool) (Outcome, error) {
+	if err := e.admit(ctx, s, r, plan, args, guardAll); err != nil {
+		return Outcome{}, err
+	}
+	switch {
+	case s.Tx != nil && plan.Kind >= sqlplan.Savepoint:
+		if err := s.Tx.Savepoint(ctx, r); err != nil || want == AResult {
+			return Outcome{Result: Affected(0)}, err
+		}
+		return e.replay(ctx, replay.Result{}, want)
+	case s.Tx != nil:
+		return e.inTransaction(ctx, s, r, want)
+	case (len(r.Legs) > 1 || r.Guarded()) && (plan.Kind == sqlplan.Write || want == AResult):
+		return e.inOwnTransaction(ctx, s, r, want)
+	}
+	out, _, err := e.guarded(ctx, s, r, want)
+	if err == nil && plan.Reach == sqlplan.Everywhere && !s.Tied && !r.Direct {
+		if err := e.Topology.Spread(r.Statement()); err != nil {
+			out.discard()
+			return Outcome{}, err
+		}
+	}
+	return out, err
+}
+
+// guarded is the one way to the databases.
+func (e *Executor) guarded(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, changed int64, err error) {
+	err = e.guard().Run(ctx, r, s.connections(), func() (_ int64, err error) {
+		out, err = e.send(ctx, s, r, want)
+		changed = -1
+		if err == nil && want == AResult {
+			changed, _ = out.Result.RowsAffected()
+		}
+		return changed, err
+	})
+	if err != nil {
+		out.discard()
+		return Outcome{}, 0, err
+	}
+	return out, changed, nil
+}
+
+// inTransaction tells the transaction what became of the statement, unless it has had no effect.
+func (e *Executor) inTransaction(ctx context.Context, s *Session, r *route.Route, want Shape) (Outcome, error) {
+	out, changed, err := e.guarded(ctx, s, r, want)
+	if guard.Outdated(r, err) {
+		return out, err
+	}
+	effect := txn.Effect{Err: err, Changed: changed, InsertID: -1}
+	if out.Result != nil {
+		effect.InsertID, _ = out.Result.LastInsertId()
+	}
+	open := out.Rows
+	if buffers(r) {
+		open = nil
+	}
+	if refusal := s.Tx.Record(ctx, r, effect, open); refusal != nil {
+		out.discard()
+		return Outcome{}, cmp.Or(err, refusal)
+	}
+	return out, err
+}
+
+// inOwnTransaction gives a write a transaction: a guarded one needs it for its lock, and over several shards only a failed commit can then split it.
+func (e *Executor) inOwnTransaction(ctx context.Context, s *Session, r *route.Route, want Shape) (Outcome, error) {
+	own := *s
+	e.Begin(ctx, nil, &own, new(txn.Tx))
+	var out Outcome
+	err := own.Tx.Admit(ctx, r)
+	if err == nil {
+		out, err = e.inTransaction(ctx, &own, r, want)
+	}
+	if err != nil {
+		_ = own.Tx.Rollback() // the statement's error says more
+		return Outcome{}, err
+	}
+	if err := own.Tx.Commit(); err != nil {
+		out.discard()
+		if errors.Is(err, fault.ErrMoved) {
+			return Outcome{}, guard.ErrStale
+		}
+		return Outcome{}, err
+	}
+	return out, nil
+}

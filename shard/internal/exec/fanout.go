@@ -1,0 +1,163 @@
+package exec
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/merge"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// joinAll takes the transaction's connections in the order of the config, so that two transactions seldom wait for each other's.
+func joinAll(ctx context.Context, s *Session, legs []route.Leg) error {
+	for _, l := range slices.SortedFunc(slices.Values(legs), func(a, b route.Leg) int { return a.Shard.Index - b.Shard.Index }) {
+		if _, err := s.Tx.Join(ctx, l.Shard.Target()); err != nil {
+			return fault.OnShard(l.Shard.Name, err)
+		}
+	}
+	return nil
+}
+
+// onShard names the shard in an error, after GORM's translation, which looks at the driver's error alone.
+func (e *Executor) onShard(shard *topology.Shard, err error) error {
+	if err == nil || fault.IsRefusal(err) {
+		return err
+	}
+	if translator, ok := e.GORM.Dialector.(gorm.ErrorTranslator); ok && e.GORM.TranslateError {
+		err = translator.Translate(err)
+	}
+	return fault.OnShard(shard.Name, err)
+}
+
+// inTurn runs the statement on each leg, one after another, in the session's transaction.
+func (e *Executor) inTurn(ctx context.Context, s *Session, r *route.Route, legs []route.Leg, run func(dialect.Conn, sqlplan.Statement) error) error {
+	if err := joinAll(ctx, s, r.Legs); err != nil {
+		return err
+	}
+	for i := range legs {
+		l := &legs[i]
+		if err := s.Tx.Send(l.Shard.DB, func(conn dialect.Conn) error { return run(conn, r.StatementOf(l)) }); err != nil {
+			return e.onShard(l.Shard, err)
+		}
+	}
+	return nil
+}
+
+func (e *Executor) execAcross(ctx context.Context, s *Session, r *route.Route) (Outcome, error) {
+	var total Affected
+	err := e.inTurn(ctx, s, r, r.Legs, func(conn dialect.Conn, stmt sqlplan.Statement) error {
+		result, err := conn.ExecContext(ctx, stmt.SQL, stmt.Args...)
+		if err != nil {
+			return err
+		}
+		n, err := result.RowsAffected()
+		total += Affected(n)
+		return err
+	})
+	return Outcome{Result: total}, err
+}
+
+// returnAcross runs a write that returns rows.
+func (e *Executor) returnAcross(ctx context.Context, s *Session, r *route.Route) (all replay.Result, err error) {
+	buffer := buffer{table: r.Table(), limit: e.MaxMergeRows}
+	err = e.inTurn(ctx, s, r, inRowOrder(r), func(conn dialect.Conn, stmt sqlplan.Statement) error {
+		part, err := buffer.read(ctx, conn, stmt)
+		all.Columns, all.Rows = part.Columns, append(all.Rows, part.Rows...)
+		return err
+	})
+	return all, err
+}
+
+// inRowOrder divides an INSERT into runs of neighbouring rows, because GORM matches the rows of RETURNING to its models by position.
+func inRowOrder(r *route.Route) (runs []route.Leg) {
+	if r.Plan.Insert == nil {
+		return r.Legs
+	}
+	shardOf := make([]*topology.Shard, len(r.Plan.Insert.Rows))
+	for _, l := range r.Legs {
+		for _, row := range l.Rows {
+			shardOf[row] = l.Shard
+		}
+	}
+	for row, shard := range shardOf {
+		if row == 0 || shard != shardOf[row-1] {
+			runs = append(runs, route.Leg{Shard: shard})
+		}
+		run := &runs[len(runs)-1]
+		run.Rows = append(run.Rows, row)
+	}
+	return runs
+}
+
+// readAcross asks the shards at once, and merges their rows.
+func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (replay.Result, error) {
+	page, err := merge.PageOf(e.Schema.Dialect, r.Plan.Merge, r.Args)
+	if err != nil {
+		return replay.Result{}, r.CannotMerge(err.Error())
+	}
+	// One shard's failure cancels the others' reads, except in a transaction: that would close their connections, and so end it.
+	group, readCtx := new(errgroup.Group), ctx
+	if s.Tx == nil {
+		group, readCtx = errgroup.WithContext(ctx)
+	} else if err := joinAll(ctx, s, r.Legs); err != nil {
+		return replay.Result{}, err
+	}
+	group.SetLimit(e.MaxFanOut)
+	parts, buffer := make([]replay.Result, len(r.Legs)), buffer{table: r.Table(), limit: e.MaxMergeRows}
+	for i := range r.Legs {
+		l := &r.Legs[i]
+		read := func(conn dialect.Conn) (err error) {
+			parts[i], err = buffer.read(readCtx, conn, r.PlanOf(l).RenderMerge(l.Shard.Suffix, r.Args, page.PerShard(r.Plan.Merge)))
+			return err
+		}
+		group.Go(func() error {
+			if s.Tx != nil {
+				return e.onShard(l.Shard, s.Tx.Send(l.Shard.DB, read))
+			}
+			pool, err := e.pool(readCtx, s, l.Shard.Target(), s.Prepared)
+			if err == nil {
+				err = read(pool)
+			}
+			return e.onShard(l.Shard, err)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return replay.Result{}, err
+	}
+	result, err := merge.Combine(e.Schema.Dialect, r.Plan.Merge, page, parts)
+	if err != nil {
+		return replay.Result{}, r.CannotMerge(err.Error())
+	}
+	return result, nil
+}
+
+// buffer reads the results of one statement's legs into memory, up to a limit for all together.
+type buffer struct {
+	table string
+	limit int
+	rows  atomic.Int64
+}
+
+func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (replay.Result, error) {
+	rows, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // replay.Read does
+	if err != nil {
+		return replay.Result{}, err
+	}
+	return replay.Read(rows, func() error {
+		if b.rows.Add(1) > int64(b.limit) {
+			return fault.Refuse(fault.ErrTooManyRows, b.table, fmt.Sprintf("the shards returned more than %d rows", b.limit),
+				"add a LIMIT, page by the last row's sort key in place of OFFSET, or raise Config.MaxMergeRows")
+		}
+		return nil
+	})
+}

@@ -1,0 +1,107 @@
+package exec
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// Search is a query of the plugin's own for all shards, on the way to routing another statement.
+type Search struct {
+	sqlplan.Statement
+	// Lock is the locking clause of the statement that it serves, if that writes or locks.
+	Lock string
+	// Inside asks through the transaction's own connections wherever it has them, to see what it has changed.
+	Inside bool
+	// Read runs the query for one shard. It may be called for several at once, and again for one.
+	Read func(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) error
+	// Satisfied tells that what was read is enough, although a shard has not answered.
+	Satisfied func() bool
+}
+
+// Search asks the owners of all genes. tx may be nil.
+func (e *Executor) Search(ctx context.Context, tx *txn.Tx, search Search) error {
+	plan := e.Schema.Plans.Plan(search.SQL)
+	for retries := 0; ; retries++ {
+		r, began := &route.Route{Kind: route.Scatter, Plan: plan, Args: search.Args}, e.Observer.Start()
+		err := e.searchOnce(ctx, tx, r, search)
+		e.Observer.Done(ctx, r, began, err)
+		switch {
+		case err == nil || search.Satisfied():
+			return nil
+		case !errors.Is(err, guard.ErrStale):
+			return err
+		case retries == maxRetries || !e.refresh(ctx, r):
+			return fault.Moved("table %q: a gene moved while an old number was looked for", r.Table())
+		}
+	}
+}
+
+// searchOnce goes on past a shard that fails, since the others may have all that is sought.
+func (e *Executor) searchOnce(ctx context.Context, tx *txn.Tx, r *route.Route, search Search) error {
+	owners := &topology.View{Topology: e.Topology}
+	if tx != nil {
+		owners = tx.Owners()
+	}
+	var errs []error
+	failed := map[string]bool{}
+	for gene := range e.Schema.Layout.Capacity().Genes {
+		if len(failed) > 0 && failed[owners.PresumedOwner(gene)] {
+			continue
+		}
+		if shard, ownership, err := owners.Owner(ctx, gene); err != nil {
+			failed[owners.PresumedOwner(gene)], errs = true, append(errs, err)
+		} else {
+			r.Add(gene, shard, ownership)
+		}
+	}
+	failures := make([]error, len(r.Legs))
+	var group errgroup.Group
+	group.SetLimit(e.MaxFanOut)
+	for i := range r.Legs {
+		group.Go(func() error {
+			failures[i] = fault.OnShard(r.Legs[i].Shard.Name, e.searchLeg(ctx, tx, r, &r.Legs[i], search))
+			return nil
+		})
+	}
+	_ = group.Wait() // each failure is kept apart
+	return errors.Join(slices.Concat(errs, failures)...)
+}
+
+// searchLeg leaves the transaction as it was where it can. Joining a shard would hold one more
+// connection, and a plain read in it would fix its snapshot before the lock that follows.
+func (e *Executor) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l *route.Leg, search Search) (err error) {
+	db, stmt := l.Shard.DB, r.StatementOf(l)
+	stmt.SQL += dialect.NoLimit
+	outside := func(ctx context.Context, conn dialect.Conn) error {
+		return e.guard().Search(ctx, l, oneConnection{conn: conn}, false, func() error { return search.Read(ctx, conn, stmt) })
+	}
+	if tx == nil {
+		return outside(ctx, db.Pool)
+	}
+	if joined, _ := tx.Uses(db); !joined {
+		bounded, cancel := context.WithTimeout(ctx, e.Topology.Timeout)
+		defer cancel()
+		return outside(bounded, db.Pool)
+	}
+	locks := search.Lock != "" && e.Schema.Dialect.RowLocks
+	if locks {
+		if !search.Inside && db.Beside(ctx, func(ctx context.Context, conn dialect.Conn) { err = outside(ctx, conn) }) {
+			return err
+		}
+		stmt.SQL += search.Lock // a locking read takes no snapshot either
+	}
+	return e.guard().Search(ctx, l, tx, locks, func() error {
+		return tx.Ask(db, func(conn dialect.Conn) error { return search.Read(ctx, conn, stmt) })
+	})
+}

@@ -1,0 +1,83 @@
+package exec
+
+import (
+	"context"
+
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Affected is the result of a write that has no single last insert id.
+type Affected int64
+
+// LastInsertId returns 0.
+func (Affected) LastInsertId() (int64, error) { return 0, nil }
+
+// RowsAffected returns n.
+func (n Affected) RowsAffected() (int64, error) { return int64(n), nil }
+
+// buffers tells that the statement's rows are read into memory: for a merge, or to free the connection for the guard's query.
+func buffers(r *route.Route) bool { return len(r.Legs) > 1 || r.Guarded() }
+
+// send runs the statement wherever its route goes.
+func (e *Executor) send(ctx context.Context, s *Session, r *route.Route, want Shape) (Outcome, error) {
+	var result replay.Result
+	var err error
+	switch {
+	case len(r.Legs) < 2:
+		return e.sendToOne(ctx, s, r, want)
+	case want == AResult:
+		return e.execAcross(ctx, s, r)
+	case r.Plan.Kind == sqlplan.Read:
+		result, err = e.readAcross(ctx, s, r)
+	default:
+		result, err = e.returnAcross(ctx, s, r)
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	return e.replay(ctx, result, want)
+}
+
+// sendToOne returns the database's own rows where it can. Their snapshot is taken by the time that it answers.
+func (e *Executor) sendToOne(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, err error) {
+	directRow := want == ARow && s.Tx == nil && !buffers(r)
+	// GORM's cache answers a failure with a Row that panics.
+	pool, err := e.pool(ctx, s, r.Target(), s.Prepared && !directRow)
+	if err != nil {
+		return out, err
+	}
+	stmt := r.Statement()
+	switch {
+	case want == AResult:
+		out.Result, err = pool.ExecContext(ctx, stmt.SQL, stmt.Args...)
+		return out, err
+	case directRow:
+		out.Row = pool.QueryRowContext(ctx, stmt.SQL, stmt.Args...)
+		return out, out.Row.Err()
+	}
+	rows, err := pool.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // whoever reads them does
+	switch {
+	case err != nil:
+	case buffers(r):
+		result, err := replay.Read(rows, func() error { return nil })
+		if err != nil {
+			return out, err
+		}
+		return e.replay(ctx, result, want)
+	case want == ARow:
+		out.Row, err = replay.First(ctx, rows) // a database's own Row would show a deadlock to the caller alone
+	default:
+		out.Rows = rows
+	}
+	return out, err
+}
+
+func (e *Executor) replay(ctx context.Context, result replay.Result, want Shape) (Outcome, error) {
+	if want == ARow {
+		return Outcome{Row: e.Replay.Row(ctx, result)}, nil
+	}
+	rows, err := e.Replay.Rows(ctx, result) //nolint:rowserrcheck // the caller's to check
+	return Outcome{Rows: rows}, err
+}

@@ -1,0 +1,115 @@
+package exec
+
+import (
+	"context"
+	"database/sql"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// Session is the handle that a statement came through.
+type Session struct {
+	route.Caller
+	// Tx is nil outside a transaction.
+	Tx *txn.Tx
+	// Conn is the connection of a session that is Tied. It can serve only home.
+	Conn gorm.ConnPool
+	// Prepared asks for cached statements. Cache, unless nil, is GORM's own cache, which then serves home so that its Close frees those statements.
+	Prepared bool
+	Cache    *gorm.PreparedStmtDB
+}
+
+// Begin makes the session one of a new transaction, which lives in tx.
+func (e *Executor) Begin(ctx context.Context, opts *sql.TxOptions, s *Session, tx *txn.Tx) {
+	tx.Init(ctx, opts, e.Topology, e.guard())
+	s.Tx, s.Owners, s.Session = tx, tx.Owners(), tx
+}
+
+// pool returns the connection on which a statement reaches the target.
+func (e *Executor) pool(ctx context.Context, s *Session, to topology.Target, prepared bool) (gorm.ConnPool, error) {
+	switch {
+	case s.Tied:
+		return s.Conn, nil
+	case s.Tx != nil:
+		return s.Tx.Join(ctx, to)
+	case !prepared:
+		return to.DB.ForApplication(), nil
+	case s.Cache != nil && to.DB == e.Topology.Home:
+		return &gorm.PreparedStmtDB{ConnPool: to.DB.Pool, Mux: s.Cache.Mux, Stmts: s.Cache.Stmts}, nil
+	}
+	return to.DB.Prepared(e.GORM), nil
+}
+
+func (s *Session) connections() guard.Connections {
+	if s.Tx != nil {
+		return s.Tx
+	}
+	return pools{}
+}
+
+// pools are the connections of statements outside a transaction. Each gets a snapshot of its own.
+type pools struct{}
+
+func (pools) Owns(ctx context.Context, l *route.Leg, lock bool) (bool, error) {
+	return l.Shard.Owns(ctx, l.Shard.DB.Pool, l.Genes, lock)
+}
+
+func (pools) Predates(*route.Leg) bool { return false }
+func (pools) InTransaction() bool      { return false }
+
+// oneConnection is a further connection that a look-up has taken.
+type oneConnection struct {
+	pools
+	conn dialect.Conn
+}
+
+func (c oneConnection) Owns(ctx context.Context, l *route.Leg, lock bool) (bool, error) {
+	return l.Shard.Owns(ctx, c.conn, l.Genes, lock)
+}
+
+// Prepare prepares a statement for a caller who runs it by hand. It has no arguments yet, so it can serve only unsharded tables.
+func (e *Executor) Prepare(ctx context.Context, s *Session, query string) (*sql.Stmt, error) {
+	plan := e.Schema.Plans.Plan(query)
+	if plan.Table != nil {
+		return nil, fault.Refuse(fault.ErrUnsupported, plan.Table.Name, "a statement that is prepared by hand cannot be routed", "use GORM's PrepareStmt option")
+	}
+	var r route.Route
+	var pool gorm.ConnPool
+	err := e.Admit(ctx, s, &r, plan, nil)
+	switch {
+	case err != nil:
+	case s.Tx != nil:
+		pool, err = s.Tx.JoinByHand(ctx, &r)
+	default:
+		pool, err = e.pool(ctx, s, r.Base, false)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return pool.PrepareContext(ctx, query)
+}
+
+// Bind makes a statement that was prepared at home part of the session's transaction. Its text is not known, so it counts as a write.
+func (e *Executor) Bind(ctx context.Context, s *Session, stmt *sql.Stmt) *sql.Stmt {
+	type binder interface {
+		StmtContext(context.Context, *sql.Stmt) *sql.Stmt
+	}
+	tx, err := s.Tx.JoinByHand(ctx, &route.Route{Kind: route.Unsharded, Plan: &sqlplan.Plan{Kind: sqlplan.Write}, Base: s.Base})
+	if err == nil {
+		if tx, ok := tx.(binder); ok {
+			return tx.StmtContext(ctx, stmt)
+		}
+		err = fault.Refuse(fault.ErrUnsupported, "", "home's pool cannot bind a prepared statement to its transaction", "run the statement through GORM")
+	}
+	s.Tx.Doom(err)
+	return replay.FailingStatement()
+}

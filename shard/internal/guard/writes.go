@@ -1,0 +1,56 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/route"
+)
+
+// Writes holds a transaction's unguarded writes, which are unchecked until its commit. It must not be copied once it is used.
+type Writes struct {
+	unchecked []route.Leg
+	// first is room for the usual transaction on one shard.
+	first [1]route.Leg
+}
+
+// Note adds the unguarded legs of a write or a locking read that was sent.
+func (g Guard) Note(w *Writes, r *route.Route) {
+	if g.idle(r) {
+		return
+	}
+	if w.unchecked == nil {
+		w.unchecked = w.first[:0]
+	}
+	for i := range r.Legs {
+		l := &r.Legs[i]
+		if l.Guarded {
+			continue
+		}
+		if at := slices.IndexFunc(w.unchecked, func(other route.Leg) bool { return other.Shard == l.Shard }); at >= 0 {
+			w.unchecked[at].Genes.Unite(l.Genes)
+		} else {
+			w.unchecked = append(w.unchecked, *l)
+		}
+	}
+}
+
+// Check fails with fault.ErrMoved if a gene has moved from under one of the writes.
+func (w *Writes) Check(ctx context.Context, on Connections) error {
+	for i := range w.unchecked {
+		l := &w.unchecked[i]
+		if stillValid(l) {
+			continue
+		}
+		err := confirm(ctx, on, l, true)
+		if errors.Is(err, ErrStale) {
+			return fault.Moved("a gene left shard %q while the transaction was open", l.Shard.Name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,164 @@
+// Package lookup gets from a value that carries no gene to the genes of the rows that have it.
+//
+// Such values are old numbers: order numbers and ids from before the shop had genes. A row with an
+// old number lies where its key says, so a look-up finds that key. A source is a place where it looks:
+// what the transaction has stored, the application's own function, and at last all shards.
+//
+// The invariant: a number counts as absent only if the last source has answered for every gene.
+// The rest of the plugin knows this package only as a route.Resolver.
+package lookup
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/shardgene/shardgene/shard/internal/exec"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// FindFunc is shard.Config.FindOld.
+type FindFunc = func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
+
+// Resolver is a route.Resolver for one session.
+type Resolver struct {
+	schema  *schema.Schema
+	owners  route.Owners
+	sources []source
+	// inside is asked before a number is refused, if there is a transaction. It sees what that has deleted.
+	inside []source
+}
+
+// OnShards returns the resolver of a cluster's session. find may be nil.
+func OnShards(e *exec.Executor, s *exec.Session, find FindFunc) *Resolver {
+	r := &Resolver{schema: e.Schema, owners: s.Owners, sources: []source{application(find), shards(e, s.Tx, false)}}
+	if s.Tx != nil {
+		r.sources = append([]source{transaction(s.Tx)}, r.sources...)
+		r.inside = []source{application(find), shards(e, s.Tx, true)}
+	}
+	return r
+}
+
+// Through returns a resolver whose only source is find.
+func Through(s *schema.Schema, owners route.Owners, find FindFunc) *Resolver {
+	return &Resolver{schema: s, owners: owners, sources: []source{application(find)}}
+}
+
+// Resolve implements route.Resolver.
+func (r *Resolver) Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[*sqlplan.Column][]string, exact bool) (map[*sqlplan.Column]sqlplan.Genes, error) {
+	var everything sqlplan.Genes
+	var undivided bool
+	if !exact {
+		everything, undivided = r.allOnOneShard(ctx)
+	}
+	resolved := map[*sqlplan.Column]sqlplan.Genes{}
+	for column, sought := range numbers {
+		genes, err := everything, error(nil)
+		if !undivided {
+			genes, err = r.find(ctx, r.sources, plan, sought, columnsFor(column)...)
+		}
+		if err != nil {
+			return nil, err
+		}
+		resolved[column] = genes
+	}
+	return resolved, nil
+}
+
+// allOnOneShard returns all genes, if one shard owns them and none is moving. No look-up is needed then.
+func (r *Resolver) allOnOneShard(ctx context.Context) (all sqlplan.Genes, ok bool) {
+	s, ownership, err := r.owners.Owner(ctx, 0)
+	if err != nil || len(ownership.Marked) > 0 {
+		return all, false
+	}
+	for gene, g := range ownership.Genes {
+		if g.Owner != s.Name {
+			return sqlplan.Genes{}, false
+		}
+		all.Add(gene)
+	}
+	return all, true
+}
+
+// columnsFor lists where a column's number is looked for. A parent goes first by the parent's own row, which also covers the children that it has yet to get.
+func columnsFor(column *sqlplan.Column) []*sqlplan.Column {
+	if column.Role == sqlplan.Parent && column.Origin != nil {
+		return []*sqlplan.Column{column.Origin, column}
+	}
+	return []*sqlplan.Column{column}
+}
+
+// Holders implements route.Resolver.
+func (r *Resolver) Holders(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string, gene int) (sqlplan.Genes, error) {
+	holders, err := r.holders(ctx, r.sources, plan, column, numbers)
+	if err == nil && !holders.Within(gene) && r.inside != nil {
+		return r.holders(ctx, r.inside, plan, column, numbers)
+	}
+	return holders, err
+}
+
+func (r *Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string) (sqlplan.Genes, error) {
+	found, err := r.find(ctx, sources, plan, numbers, columnsFor(column)...)
+	if err != nil || (plan.Insert == nil && !found.Within(sqlplan.NoGene)) {
+		return found, err
+	}
+	// A new row's children may be there before it.
+	for _, t := range r.schema.Tables {
+		for _, child := range t.Carriers {
+			if child.Role != sqlplan.Parent || child.Origin != column {
+				continue
+			}
+			children, err := r.find(ctx, sources, plan, numbers, child)
+			if err != nil {
+				return found, err
+			}
+			found.Unite(children)
+		}
+	}
+	return found, nil
+}
+
+// find looks for each number in the first of the columns that has it.
+func (r *Resolver) find(ctx context.Context, sources []source, plan *sqlplan.Plan, numbers []string, columns ...*sqlplan.Column) (sqlplan.Genes, error) {
+	s := &search{rules: &r.schema.Rules, plan: plan, missing: map[string]bool{}}
+	for _, number := range numbers {
+		s.missing[number] = true
+	}
+	for _, column := range columns {
+		s.table, s.column = r.schema.Named(column.Table), column
+		for i := 0; i < len(sources) && len(s.missing) > 0; i++ {
+			if err := sources[i](ctx, s); err != nil {
+				return s.genes, err
+			}
+		}
+	}
+	return s.genes, nil
+}
+
+// search is a look-up under way.
+type search struct {
+	rules *schema.Rules
+	// plan is the statement that it serves.
+	plan   *sqlplan.Plan
+	table  *schema.Table
+	column *sqlplan.Column
+	// missing holds the numbers that are not yet found, and genes those of the others.
+	missing map[string]bool
+	genes   sqlplan.Genes
+}
+
+func (s *search) foundGene(number string, gene int) {
+	s.genes.Add(gene)
+	delete(s.missing, number)
+}
+
+func (s *search) foundKey(number, key string) error {
+	gene, err := s.rules.Layout.StringKeyGene(key)
+	if err != nil {
+		return fault.Refuse(fault.ErrNoShardKey, s.table.Name, fmt.Sprintf("a row with an old %s has no valid key", s.column.Name), "fill it in; shardgene doctor lists such rows")
+	}
+	s.foundGene(number, gene)
+	return nil
+}

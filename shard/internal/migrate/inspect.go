@@ -1,0 +1,109 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// Inspector is a cluster's topology.Inspector.
+type Inspector struct {
+	Topology *topology.Topology
+	Schema   *schema.Schema
+	OldBelow orderno.ID
+}
+
+// Inspect holds the config's tables against the shard's, until all of them exist.
+func (i Inspector) Inspect(ctx context.Context, s *topology.Shard, db catalog.DB, entry catalog.Entry, mayWrite bool) error {
+	if s.Inspected.Load() {
+		return nil
+	}
+	if mismatch := entry.CheckOld(int64(i.OldBelow), i.Schema.HasOld()); mismatch != nil {
+		return fault.Mismatch(s.Name, "%v", mismatch)
+	}
+	unrecorded, err := i.checkDefinitions(ctx, s, db)
+	if err != nil {
+		return err
+	}
+	complete, err := i.readKeys(ctx, s, db.Conn)
+	if err != nil {
+		return err
+	}
+	// An account that only reads leaves these to another.
+	if mayWrite {
+		for _, t := range unrecorded {
+			_ = db.AddTable(ctx, s.Name, t.Name, t.Wanted)
+		}
+		if oldBelow := max(int64(i.OldBelow), 1); i.Schema.HasOld() && oldBelow > entry.OldBelow {
+			_ = db.RaiseOldBelow(ctx, s.Name, oldBelow)
+		}
+	}
+	s.Inspected.Store(complete)
+	return nil
+}
+
+// checkDefinitions also returns the tables that the catalog does not have yet.
+func (i Inspector) checkDefinitions(ctx context.Context, s *topology.Shard, db catalog.DB) (unrecorded []catalog.TableDifference, err error) {
+	differences, err := db.CompareTables(ctx, s.Name, catalog.Definitions(i.Schema.Lineage()))
+	for _, d := range differences {
+		switch {
+		case d.Recorded == "":
+			unrecorded = append(unrecorded, d)
+		case d.Wanted != "":
+			return nil, fault.Mismatch(s.Name, "the table %q is recorded as %q, not %q; correct the config, or once all rows obey the new one, delete its row from shardgene_tables",
+				d.Name, d.Recorded, d.Wanted)
+		case i.Schema.Named(d.Name) == nil && s.Suffix == "" && s.DB.SameAs(i.Topology.Home):
+			return nil, fault.Mismatch(s.Name, "the table %q is sharded, but this config would read only home's share of it; add it to Config.Tables", d.Name)
+		}
+	}
+	return unrecorded, err
+}
+
+// readKeys checks each table's columns, and tells the shard how it stores the keys. complete tells that all tables exist.
+func (i Inspector) readKeys(ctx context.Context, s *topology.Shard, conn dialect.Conn) (complete bool, err error) {
+	complete, keys := true, map[*sqlplan.Column]*dialect.Column{}
+	for _, t := range i.Schema.Tables {
+		stored := storedTable{Table: t, schema: i.Schema, conn: conn, shard: s.Name, suffix: s.Suffix}
+		if err := stored.checkColumns(ctx); err != nil {
+			return false, err
+		}
+		complete = complete && stored.exists()
+		if key := stored.key(); key != nil {
+			keys[t.Carriers[0]] = key
+		}
+	}
+	s.Keys.Store(&keys)
+	return complete, nil
+}
+
+// CheckExisting looks at tables that are older than the cluster, before the catalog
+// is written or anything is migrated. A sample finds a wrong config; only the doctor finds every wrong row.
+func (i Inspector) CheckExisting(ctx context.Context) error {
+	begun := func(s *topology.Shard) bool {
+		entries, _ := i.Topology.Catalog(s.DB.Pool).Entries(ctx)
+		return len(entries) > 0
+	}
+	if slices.ContainsFunc(i.Topology.Shards, begun) {
+		return nil // a set-up that was interrupted has looked already
+	}
+	var errs []error
+	for _, s := range i.Topology.Shards {
+		for _, t := range i.Schema.Tables {
+			stored := storedTable{Table: t, schema: i.Schema, conn: s.DB.Pool, shard: s.Name, suffix: s.Suffix}
+			err := stored.checkColumns(ctx)
+			if err == nil && stored.exists() && !t.Opaque {
+				err = errors.Join(stored.checkSample(ctx, func(gene int) string { return i.Topology.FirstOwners[gene] }), errors.Join(stored.checkIndexes(ctx)...))
+			}
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,130 @@
+// Package migrate creates the sharded tables, and holds the stored ones against the config.
+//
+// A model describes a table once; each shard stores it under its own suffix. The [Migrator] runs GORM's
+// own migration on private copies of the models that describe the table as one shard stores it. The
+// [Inspector] refuses stored tables that would put a row on the wrong shard, or hide one.
+//
+// Two invariants:
+//  1. No database is changed before its catalog has shown that it is the shard that the config means, or is empty.
+//  2. No table is changed on a shard that is in a move.
+package migrate
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// Migrator changes the shards' schemas.
+type Migrator struct {
+	Topology *topology.Topology
+	Schema   *schema.Schema
+	// Home is the application's handle, whose naming, logger and options apply.
+	Home *gorm.DB
+}
+
+// Run creates the catalog on every shard and, with tables, migrates the sharded tables too.
+func (m Migrator) Run(ctx context.Context, tables bool) error {
+	if err := m.Topology.Bootstrap(ctx); err != nil {
+		return err
+	}
+	// The shards in a move come first, so that their refusal changes no other.
+	var moving, steady []*topology.Shard
+	for _, s := range m.Topology.Shards {
+		if s.Ownership().Moving() {
+			moving = append(moving, s)
+		} else {
+			steady = append(steady, s)
+		}
+	}
+	var errs []error
+	for _, s := range slices.Concat(moving, steady) {
+		err := m.migrate(ctx, s, tables)
+		if fault.Permanent(err) || errors.Is(err, fault.ErrMoving) {
+			return err
+		}
+		errs = append(errs, fault.OnShard(s.Name, err))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	if err := errors.Join(m.Topology.RefreshAll(ctx)...); err != nil {
+		return err
+	}
+	return m.Topology.Register(ctx, true)
+}
+
+func (m Migrator) migrate(ctx context.Context, s *topology.Shard, tables bool) error {
+	ownership, err := m.Topology.Refresh(ctx, s)
+	switch {
+	case err != nil:
+		return err
+	case tables && ownership.Moving():
+		return m.migrateTables(ctx, s, frozenPool{s.DB.Pool, s.Name})
+	case tables:
+		if err := m.migrateTables(ctx, s, s.DB.Pool); err != nil {
+			return err
+		}
+	}
+	return m.Topology.Catalog(s.DB.Pool).Create(ctx)
+}
+
+// frozenPool is a shard in a move, whose schema may be read but not changed.
+type frozenPool struct {
+	gorm.ConnPool
+	shard string
+}
+
+func (p frozenPool) ExecContext(context.Context, string, ...any) (sql.Result, error) {
+	return nil, fmt.Errorf("%w on shard %q; finish or abort it, then migrate", fault.ErrMoving, p.shard)
+}
+
+func (m Migrator) migrateTables(ctx context.Context, s *topology.Shard, pool gorm.ConnPool) error {
+	keys, err := m.Schema.Dialect.ForeignKeys(ctx, s.DB.Pool)
+	if err != nil {
+		return err
+	}
+	db, models, err := m.asStored(s, pool, keys)
+	if err != nil {
+		return err
+	}
+	return db.WithContext(ctx).AutoMigrate(models...)
+}
+
+// DDL returns the statements that set up an empty database as the shard. It sends nothing to any database.
+func (m Migrator) DDL(s *topology.Shard) ([]string, error) {
+	recorder := &ddlRecorder{dialector: s.DB.Dialector}
+	db, models, err := m.asStored(s, recorder, nil)
+	if err != nil {
+		return nil, err
+	}
+	if orderer, ok := db.Migrator().(interface{ ReorderModels([]any, bool) []any }); ok {
+		models = orderer.ReorderModels(models, true) // parents before the foreign keys to them
+	}
+	if err := db.Migrator().CreateTable(models...); err != nil {
+		return nil, fmt.Errorf("shard: writing the DDL: %w", err)
+	}
+	return slices.Concat(recorder.statements, catalog.DDL(m.Schema.Dialect)), nil
+}
+
+// ddlRecorder is a pool that writes down what CreateTable executes. CreateTable reads nothing.
+type ddlRecorder struct {
+	gorm.ConnPool
+	dialector  gorm.Dialector
+	statements []string
+}
+
+func (r *ddlRecorder) ExecContext(_ context.Context, query string, args ...any) (sql.Result, error) {
+	r.statements = append(r.statements, r.dialector.Explain(query, args...))
+	return driver.RowsAffected(0), nil
+}

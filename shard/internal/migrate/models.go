@@ -1,0 +1,174 @@
+package migrate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/callbacks"
+	gormschema "gorm.io/gorm/schema"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// asStored returns a handle without the plugin, whose private copies of the
+// models' schemas describe the tables as the shard stores them.
+func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing []dialect.ForeignKey) (*gorm.DB, []any, error) {
+	db, err := gorm.Open(openDialector{s.DB.Dialector, pool}, &gorm.Config{
+		NamingStrategy:       indexNamer{m.Home.NamingStrategy, s.Suffix, m.Schema.Dialect.GlobalIndexNames},
+		Logger:               m.Home.Logger,
+		ClauseBuilders:       maps.Clone(m.Home.ClauseBuilders),
+		DisableAutomaticPing: true,
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	schemas, err := m.Schema.ParseModels(db)
+	if err != nil {
+		return nil, nil, err
+	}
+	schemas = slices.DeleteFunc(schemas, func(model *gormschema.Schema) bool { return model == nil })
+	models := make([]any, len(schemas))
+	for _, model := range schemas {
+		if err := m.keepActingConstraints(model); err != nil {
+			return nil, nil, err
+		}
+	}
+	for i, model := range schemas {
+		t := m.Schema.Named(model.Table)
+		models[i], model.Table = t.Model, model.Table+s.Suffix
+		for _, field := range model.FieldsByDBName {
+			m.storeField(field, t.Column(field), s.Suffix)
+			if server := s.DB.Server(); server != nil && !server.ExactText && strings.HasSuffix(string(field.DataType), m.Schema.Dialect.ExactCollation) {
+				return nil, nil, t.Invalid(fmt.Sprintf("shard %q is MySQL %s, which has no collation that suits the key %q", s.Name, server.Version, field.DBName),
+					"give it the type varbinary(191) in the model, or upgrade to MySQL 8")
+			}
+		}
+	}
+	if m.Schema.Dialect.GlobalConstraintNames && s.Suffix != "" {
+		suffixForeignKeys(schemas, s.Suffix, existing)
+	}
+	if options, ok := m.Home.Get("gorm:table_options"); ok {
+		db = db.Set("gorm:table_options", options)
+	}
+	return db, models, nil
+}
+
+// suffixForeignKeys adds the suffix to each foreign key that a tag names, since that name must be
+// unique in a MySQL database. A key that the table has under its plain name keeps that name.
+func suffixForeignKeys(models []*gormschema.Schema, suffix string, existing []dialect.ForeignKey) {
+	for _, model := range models {
+		for _, relation := range model.Relationships.Relations {
+			if relation.Schema != model {
+				continue // GORM lists a parent's relation under the child as well
+			}
+			tag, constraint := relation.Field.TagSettings["CONSTRAINT"], relation.ParseConstraint()
+			exists := func(k dialect.ForeignKey) bool {
+				return k.Name == constraint.Name && strings.EqualFold(k.Table, constraint.Schema.Table)
+			}
+			if constraint != nil && strings.HasPrefix(tag, constraint.Name+",") && !slices.ContainsFunc(existing, exists) {
+				relation.Field.TagSettings["CONSTRAINT"] = constraint.Name + suffix + tag[len(constraint.Name):]
+			}
+		}
+	}
+}
+
+// keepActingConstraints drops the foreign keys that GORM would infer, and
+// keeps those whose tag asks for an action, on which the application relies.
+func (m Migrator) keepActingConstraints(model *gormschema.Schema) error {
+	ignored := m.Home.DisableForeignKeyConstraintWhenMigrating
+	for name, relation := range model.Relationships.Relations {
+		tag := sqlplan.Fold(relation.Field.TagSettings["CONSTRAINT"])
+		if ignored || relation.JoinTable != nil || !acts.MatchString(tag) {
+			delete(model.Relationships.Relations, name)
+			continue
+		}
+		constraint := relation.ParseConstraint()
+		if constraint != nil && !m.tiedByGene(constraint) {
+			return fault.Refuse(fault.ErrInvalidTable, model.Table,
+				fmt.Sprintf("the constraint on %s joins rows that can lie in different databases", relation.Name),
+				"do that work in the application, and remove its OnDelete and OnUpdate or set DisableForeignKeyConstraintWhenMigrating")
+		}
+	}
+	return nil
+}
+
+func (m Migrator) tiedByGene(constraint *gormschema.Constraint) bool {
+	child, parent := m.Schema.Named(constraint.Schema.Table), m.Schema.Named(constraint.ReferenceSchema.Table)
+	if child == nil || parent == nil || child.Opaque || parent.Opaque {
+		return false
+	}
+	for i, key := range constraint.ForeignKeys {
+		if child.Carries(key) && parent.Carries(constraint.References[i]) {
+			return true
+		}
+	}
+	return false
+}
+
+var (
+	acts       = regexp.MustCompile(`ondelete|onupdate`)
+	namedIndex = regexp.MustCompile(`(?i)([;"]\s*(?:unique)?index:[^,;"]+)`)
+	namedCheck = regexp.MustCompile(`^([\w-]+),`)
+)
+
+func (m Migrator) storeField(field *gormschema.Field, column *sqlplan.Column, suffix string) {
+	if column.Role != sqlplan.Plain && field.AutoIncrement {
+		field.AutoIncrement, field.HasDefaultValue = false, false
+	}
+	if m.Schema.Dialect.GlobalIndexNames {
+		field.Tag = reflect.StructTag(namedIndex.ReplaceAllString(string(field.Tag), "${1}"+suffix))
+	}
+	if check, ok := field.TagSettings["CHECK"]; ok && m.Schema.Dialect.GlobalConstraintNames {
+		field.TagSettings["CHECK"] = namedCheck.ReplaceAllString(check, "${1}"+suffix+",")
+	}
+	switch {
+	case column.Role != sqlplan.Key || m.Schema.Dialect.ExactCollation == "":
+	case field.DataType == gormschema.String:
+		field.Size = cmp.Or(field.Size, 191)
+		field.DataType = gormschema.DataType(fmt.Sprintf("varchar(%d) %s", field.Size, m.Schema.Dialect.ExactCollation))
+	case schema.TypeHas(field, "char", "text") && !schema.TypeHas(field, " "):
+		field.DataType += gormschema.DataType(" " + m.Schema.Dialect.ExactCollation)
+	}
+}
+
+// indexNamer names indexes after the table without its suffix, so that index hints work on every shard.
+type indexNamer struct {
+	gormschema.Namer
+	suffix string
+	// global is set where index names must differ between tables. The suffix then goes last.
+	global bool
+}
+
+func (n indexNamer) IndexName(table, column string) string {
+	name := n.Namer.IndexName(strings.TrimSuffix(table, n.suffix), column)
+	if n.global {
+		return name + n.suffix
+	}
+	return name
+}
+
+func (n indexNamer) UniqueName(table, column string) string {
+	return n.Namer.UniqueName(strings.TrimSuffix(table, n.suffix), column)
+}
+
+// openDialector is a dialector over a pool that is open already.
+type openDialector struct {
+	gorm.Dialector
+	pool gorm.ConnPool
+}
+
+func (d openDialector) Initialize(db *gorm.DB) error {
+	db.ConnPool, db.Dialector = d.pool, d.Dialector
+	callbacks.RegisterDefaultCallbacks(db, &callbacks.Config{})
+	return nil
+}

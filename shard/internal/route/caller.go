@@ -1,0 +1,75 @@
+package route
+
+import (
+	"context"
+
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// Owners tells which shard owns a gene. A *topology.View is the real one.
+type Owners interface {
+	Owner(ctx context.Context, gene int) (*topology.Shard, *topology.Ownership, error)
+	// AnyShard returns a shard for a statement that no row can match.
+	AnyShard(ctx context.Context) (*topology.Shard, error)
+	// Named and Pinned serve a caller who has chosen the shard.
+	Named(name string) (*topology.Shard, error)
+	Pinned(ctx context.Context, s *topology.Shard, sought []int, all bool) (*topology.Ownership, error)
+}
+
+// Resolver finds the genes of rows by their old numbers. Package lookup has it.
+type Resolver interface {
+	// Resolve returns, for each column, the genes of the rows that have one of its numbers.
+	// Unless exact, it may return further genes of the same shards.
+	Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[*sqlplan.Column][]string, exact bool) (map[*sqlplan.Column]sqlplan.Genes, error)
+	// Holders returns the genes of the rows that have, or point to, numbers that a row of the gene is about to store.
+	Holders(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string, gene int) (sqlplan.Genes, error)
+}
+
+// Caller is what routing needs to know of the handle that a statement came through.
+type Caller struct {
+	Owners Owners
+	// Resolver is nil if there are no old numbers.
+	Resolver Resolver
+	// Base gets the statements that name no sharded table. It is home, or the shard of Direct.
+	Base topology.Target
+	// Direct is set for a Place.DB.
+	Direct *Pin
+	// Session is nil outside a transaction.
+	Session interface{ ChangedSettings() bool }
+	// Tied tells that the handle is tied to one connection at home, as in db.Connection.
+	Tied bool
+	// FreshNumbers tells that all numbers in the INSERT were just issued, and NewRows that none of its rows is stored yet.
+	FreshNumbers, NewRows bool
+}
+
+// Pin is a shard that the caller has chosen.
+type Pin struct {
+	Shard *topology.Shard
+	// Only, unless nil, lists the only genes whose rows the caller wants there.
+	Only []int
+	// Sought lists the genes that the caller counts on finding there.
+	Sought []int
+}
+
+// Hints travel in the context, the one thing that reaches hooks, preloads and the generics API.
+type Hints struct {
+	Scatter, NonAtomic bool
+	// Pinned chooses Shard, and there the Genes, or all if those are nil.
+	Pinned bool
+	Shard  string
+	Genes  []int
+	// Resolving marks the statements that a Resolver runs through the application.
+	Resolving bool
+}
+
+type hintsKey struct{}
+
+// HintsOf returns the context's hints.
+func HintsOf(ctx context.Context) Hints {
+	h, _ := ctx.Value(hintsKey{}).(Hints)
+	return h
+}
+
+// In returns a context with these hints in the place of ctx's.
+func (h Hints) In(ctx context.Context) context.Context { return context.WithValue(ctx, hintsKey{}, h) }

@@ -1,0 +1,208 @@
+package route
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// routing is the work on one route.
+type routing struct {
+	*Route
+	schema *schema.Schema
+	caller *Caller
+	// assigned holds the genes that an UPDATE gives its rows.
+	assigned sqlplan.Genes
+}
+
+// Compute fills in r, which must be zero. On an error r is of the kind Refused.
+func (r *Route) Compute(ctx context.Context, s *schema.Schema, caller *Caller, plan *sqlplan.Plan, args []any) error {
+	r.Kind, r.Plan, r.Args, r.Base, r.Direct = Unsharded, plan, args, caller.Base, caller.Direct != nil
+	// A Place.DB also takes what is not understood, such as DDL.
+	if plan.Table == nil || (r.Direct && plan.Problem != "") {
+		return nil
+	}
+	r.Legs = r.firstLeg[:0]
+	work := routing{Route: r, schema: s, caller: caller}
+	err := work.sharded(ctx)
+	if err != nil {
+		r.Refuse()
+	}
+	return err
+}
+
+func (r *routing) sharded(ctx context.Context) error {
+	if err := r.checkUnderstood(); err != nil {
+		return err
+	}
+	r.Args = schema.Retype(r.Plan, r.Args)
+	pin, err := r.pin(ctx)
+	if err != nil {
+		return err
+	}
+	if err := r.resolve(ctx, pin != nil); err != nil {
+		return err
+	}
+	if r.Plan.Insert != nil {
+		err = r.insert(ctx, pin)
+	} else {
+		err = r.checkAssignments(ctx, nil)
+	}
+	switch {
+	case err != nil:
+	case pin == nil:
+		err = r.byConditions(ctx)
+	case r.Plan.Insert == nil:
+		err = r.pinned(ctx, pin)
+	}
+	if err != nil {
+		return err
+	}
+	return r.checkShards()
+}
+
+func isNamedArg(arg any) bool {
+	_, named := arg.(sql.NamedArg)
+	return named
+}
+
+func (r *routing) checkUnderstood() error {
+	switch plan := r.Plan; {
+	case r.caller.Tied:
+		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement is on a connection that is tied to one database",
+			"use db.Transaction in place of db.Connection, and call db.Use before making sessions or adding plugins that swap connections")
+	case plan.Problem != "":
+		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the SQL is not understood: it has "+plan.Problem,
+			"rewrite it with placeholders for values, use cluster.AutoMigrate for the schema, or run it on each shard's Place.DB")
+	case plan.Suffix != "" && (!r.Direct || plan.Suffix != sqlplan.Fold(r.caller.Direct.Shard.Suffix)):
+		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement names it with the suffix "+plan.Suffix, "leave the suffix out, or use that shard's Place.DB")
+	case plan.HomeTable != "" && !r.Direct:
+		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(), fmt.Sprintf("the statement also names %q, which is in the home database", plan.HomeTable),
+			"use Preload or two queries")
+	case plan.Params() != len(r.Args) || slices.ContainsFunc(r.Args, isNamedArg):
+		return fault.Refuse(fault.ErrUnsupported, r.Table(), fmt.Sprintf("its %d placeholders do not match its %d arguments", plan.Params(), len(r.Args)),
+			`give one plain argument for each "?", and keep "?" out of literals and comments`)
+	}
+	return nil
+}
+
+func (r *routing) geneOf(column *sqlplan.Column, v sqlplan.Value) int {
+	return r.schema.MatchedGene(column, schema.ScalarIn(column, v, r.Args))
+}
+
+// genes evaluates a condition. An old number that was not looked up may have any gene.
+func (r *routing) genes(cond *sqlplan.Cond) sqlplan.Genes {
+	return cond.Genes(r.geneOf, func(column *sqlplan.Column) sqlplan.Genes {
+		genes, resolved := r.Resolved[column]
+		genes.Any = !resolved
+		return genes
+	})
+}
+
+// hasConditions tells that some table of the statement has a condition on a gene column.
+func (r *routing) hasConditions() bool {
+	return slices.ContainsFunc(r.Plan.Groups, func(g sqlplan.Group) bool { return g.Cond != nil })
+}
+
+// byConditions adds the genes that the statement's conditions allow.
+func (r *routing) byConditions(ctx context.Context) error {
+	scatter := false
+	for _, group := range r.Plan.Groups {
+		genes := r.genes(group.Cond)
+		if genes.Any {
+			if !HintsOf(ctx).Scatter {
+				return r.noShardKey(group.Table)
+			}
+			scatter = true
+			for gene := range r.schema.Layout.Capacity().Genes {
+				genes.Add(gene)
+			}
+		}
+		for gene := range genes.All() {
+			owner, ownership, err := r.caller.Owners.Owner(ctx, gene)
+			if err != nil {
+				return err
+			}
+			r.Add(gene, owner, ownership)
+		}
+	}
+	switch {
+	case len(r.Legs) == 0:
+		return r.empty(ctx)
+	case scatter:
+		r.Kind = Scatter
+	case len(r.Legs) == 1:
+		r.Kind = Single
+	default:
+		r.Kind = Several
+	}
+	return r.checkSplit()
+}
+
+func (r *routing) empty(ctx context.Context) error {
+	s, err := r.caller.Owners.AnyShard(ctx)
+	// A row with an old number may yet turn up, and must then be where its new key leads.
+	if r.Resolved != nil {
+		for gene := range r.assigned.All() {
+			s, _, err = r.caller.Owners.Owner(ctx, gene)
+		}
+	}
+	r.Kind, r.Legs = Empty, append(r.Legs, Leg{Shard: s})
+	return err
+}
+
+func (r *routing) noShardKey(table *sqlplan.Table) error {
+	names := make([]string, len(table.Carriers))
+	for i, column := range table.Carriers {
+		names[i] = column.Name
+	}
+	columns := strings.Join(names, " or ")
+	if len(r.Plan.Groups) > 1 && r.hasConditions() {
+		return fault.Refuse(fault.ErrCrossShardJoin, table.Name, "it has no key of its own and is not tied to the statement's other tables",
+			"join it on "+columns+", or use two queries")
+	}
+	hint := "shard.Scatter(ctx)"
+	if r.Plan.Kind == sqlplan.Write {
+		hint = "cluster.Each"
+	}
+	return fault.Refuse(fault.ErrNoShardKey, table.Name, "no condition limits "+columns+" to given integers or decimal strings",
+		"add one with = or IN, or ask all shards with "+hint)
+}
+
+// checkSplit refuses a statement over several shards that cannot run on each by itself.
+func (r *routing) checkSplit() error {
+	switch {
+	case len(r.Legs) < 2:
+		return nil
+	case len(r.Plan.Groups) > 1:
+		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(), fmt.Sprintf("its tables are not tied by gene columns and lie on the shards %q", r.Names()),
+			"join them on the key or a number, or use two queries")
+	case r.Plan.Unsplittable != "":
+		return r.CannotMerge(r.Plan.Unsplittable)
+	case r.Plan.Insert == nil:
+		// One order for all statements, so that two transactions lock their rows alike.
+		slices.SortFunc(r.Legs, func(a, b Leg) int { return a.Shard.Index - b.Shard.Index })
+	}
+	return nil
+}
+
+// checkShards refuses what would go wrong on the very shards that were found.
+func (r *routing) checkShards() error {
+	for _, a := range r.Plan.Assignments {
+		for i := range r.Legs {
+			if err := r.checkKeyFits(r.Legs[i].Shard, a.Column, schema.ScalarIn(a.Column, a.Value, r.Args)); err != nil {
+				return err
+			}
+		}
+	}
+	if r.Plan.NamedLock && (len(r.Legs) > 1 || !r.Target().DB.SameAs(r.Base.DB)) {
+		return fault.Refuse(fault.ErrUnsupported, r.Table(), "a named lock on a shard would not keep out those who take it at home", "take the lock in a statement of its own")
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package route
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// insert sends each row to the shard of its gene.
+func (r *routing) insert(ctx context.Context, pin *Pin) error {
+	insert := r.Plan.Insert
+	var genes sqlplan.Genes
+	var claims claims
+	values := make([]schema.Scalar, 0, 4)
+	for n, row := range insert.Rows {
+		values = schema.RowValues(values[:0], insert.Table, row, r.Args)
+		gene, err := r.schema.PlaceNew(insert.Table, values)
+		if err != nil {
+			return err
+		}
+		if err := r.addRow(ctx, n, gene, values[0], pin); err != nil {
+			return err
+		}
+		genes.Add(gene)
+		claims.addRow(r.schema, insert.Table, gene, values)
+	}
+	r.Kind = Single
+	table := r.schema.Named(insert.Table.Name)
+	if err := r.checkUpsert(table); err != nil {
+		return err
+	}
+	if len(r.Legs) > 1 && !r.schema.Dialect.Returning && slices.ContainsFunc(table.PerShard, isAutoIncrement) {
+		return r.CannotMerge("their auto-increment ids cannot all be returned")
+	}
+	if r.dropUpsert && len(r.Legs) == 1 {
+		r.Legs[0].Rows = upTo(len(insert.Rows))
+	}
+	if err := r.checkClaims(ctx, claims, fault.ErrGeneMismatch); err != nil {
+		return err
+	}
+	return r.checkAssignments(ctx, &genes)
+}
+
+// addRow sends row n to its shard. first is the value of its first gene column, which is the key if there is one.
+func (r *routing) addRow(ctx context.Context, n, gene int, first schema.Scalar, pin *Pin) error {
+	owner, ownership, err := r.caller.Owners.Owner(ctx, gene)
+	switch {
+	case err != nil:
+		return err
+	case pin == nil || owner == pin.Shard:
+	case slices.Contains(pin.Sought, gene):
+		return r.geneLeft(gene, pin.Shard)
+	default:
+		return fault.Refuse(fault.ErrGeneMismatch, r.Table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.Name, pin.Shard.Name),
+			"create it without choosing the shard")
+	}
+	// Rows are listed only once there is a second shard.
+	if l := r.Add(gene, owner, ownership); len(r.Legs) > 1 {
+		if r.Legs[0].Rows == nil {
+			r.Legs[0].Rows = upTo(n)
+		}
+		l.Rows = append(l.Rows, n)
+	}
+	return r.checkKeyFits(owner, r.Plan.Insert.Table.Carriers[0], first)
+}
+
+// upTo returns 0 to n-1.
+func upTo(n int) []int {
+	all := make([]int, n)
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}
+
+func isAutoIncrement(key schema.UniqueKey) bool { return key.Fields[0].AutoIncrement }
+
+// checkUpsert keeps an upsert from giving its gene to another gene's row. It can meet
+// such a row only through a unique key that has no gene column.
+func (r *routing) checkUpsert(table *schema.Table) error {
+	insert := r.Plan.Insert
+	canClash := func(key schema.UniqueKey) bool {
+		return !isAutoIncrement(key) || insert.Named[sqlplan.Fold(key.Fields[0].DBName)]
+	}
+	switch {
+	case !insert.Rewrites || !slices.ContainsFunc(table.PerShard, canClash):
+		return nil
+	case (r.caller.FreshNumbers || r.caller.NewRows) && insert.OnlyRewrites:
+		// This is how GORM inserts children. A new row can clash only with a stranger's, which is best left an error.
+		r.dropUpsert = true
+		return nil
+	}
+	return fault.Refuse(fault.ErrKeyChange, table.Name, "the upsert overwrites a gene column, and could meet another owner's row through a unique key that has no gene",
+		"name the columns to update with clause.AssignmentColumns and leave out the key, numbers and parents; or Omit the association that GORM is saving")
+}
+
+// checkAssignments lets a gene column change only to a value of the gene that
+// every changed row has. inserted holds the genes of an upsert's rows.
+func (r *routing) checkAssignments(ctx context.Context, inserted *sqlplan.Genes) error {
+	var claims claims
+	for _, a := range r.Plan.Assignments {
+		value := schema.ScalarIn(a.Column, a.Value, r.Args)
+		gene, harmless := r.schema.AssignedGene(a.Column, value)
+		if harmless {
+			continue
+		}
+		changed := r.genes(a.Cond)
+		if inserted != nil {
+			changed = *inserted
+		}
+		switch {
+		case gene == sqlplan.OldGene && !changed.Any:
+			for gene := range changed.All() {
+				claims.add(a.Column, gene, value)
+			}
+		case gene >= 0 && changed.Within(gene):
+			r.assigned.Add(gene)
+		case gene != sqlplan.NoGene && changed.Any && !r.hasConditions():
+			return fault.Refuse(fault.ErrNoShardKey, a.Table.Name, "the update sets "+a.Column.Name+" on rows whose gene is not known",
+				"add a condition on the key or a number, or Omit the column")
+		default:
+			return fault.Refuse(fault.ErrKeyChange, a.Table.Name, "the new value of "+a.Column.Name+" is not known to have the gene of every row that it is set on",
+				"Omit the column, or create a new row for the new owner and delete the old one")
+		}
+	}
+	return r.checkClaims(ctx, claims, fault.ErrKeyChange)
+}
+
+// checkKeyFits refuses a key that the shard would store as another value, which has another gene.
+func (r *routing) checkKeyFits(s *topology.Shard, column *sqlplan.Column, key schema.Scalar) error {
+	keys, server := s.Keys.Load(), s.DB.Server()
+	if column.Role != sqlplan.Key || keys == nil || server == nil {
+		return nil
+	}
+	stored, known := (*keys)[column]
+	if !known {
+		return nil
+	}
+	cause := schema.Converted(stored, key)
+	if cut := schema.CutToFit(stored, server, key); cut != "" && !r.strictOn(s) {
+		cause = cut
+	}
+	if cause == "" {
+		return nil
+	}
+	s.Inspected.Store(false) // the column may have been widened since it was read
+	return fault.Refuse(fault.ErrNoShardKey, column.Table, fmt.Sprintf("on shard %q the value for %s %s, which changes its gene", s.Name, column.Name, cause),
+		"correct the value, or change the column's type on every shard")
+}
+
+// strictOn tells that the shard will itself refuse a value that does not fit, as one database would.
+func (r *routing) strictOn(s *topology.Shard) bool {
+	changedSettings := s.DB.FollowsSettings() || (r.caller.Session != nil && r.caller.Session.ChangedSettings())
+	return s.DB.Server().Strict && !r.Plan.Lenient && !changedSettings
+}

@@ -1,0 +1,164 @@
+package schema
+
+import (
+	"cmp"
+	"database/sql"
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/lineage"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Placement is where a row's gene columns put it.
+type Placement struct {
+	// Gene is that of Source, the first column that has one. It is sqlplan.NoGene if none has.
+	Gene   int
+	Source *sqlplan.Column
+	// Clash is the first column with another gene, ClashGene. It is nil in a sound row.
+	Clash     *sqlplan.Column
+	ClashGene int
+}
+
+// add takes in one column's gene, which is negative if it has none.
+func (p *Placement) add(column *sqlplan.Column, gene int) {
+	switch {
+	case gene < 0:
+	case p.Source == nil:
+		p.Gene, p.Source = gene, column
+	case gene != p.Gene && p.Clash == nil:
+		p.Clash, p.ClashGene = column, gene
+	}
+}
+
+// PlaceNew returns the gene of a row that is being inserted. The values are parallel to the table's Carriers.
+func (r *Rules) PlaceNew(table *sqlplan.Table, values []Scalar) (int, error) {
+	p, err := r.place(table, values, false)
+	if err == nil && p.Clash != nil {
+		number := values[slices.Index(table.Carriers, p.Clash)].N
+		return 0, fault.Refuse(fault.ErrGeneMismatch, table.Name,
+			fmt.Sprintf("%s has gene %d, but %s %d has gene %d", p.Source.Name, p.Gene, p.Clash.Name, number, p.ClashGene),
+			"leave numbers zero for Create to fill in, and keep a row with the owner it was made for")
+	}
+	return p.Gene, err
+}
+
+// GeneForNumbers returns the gene that a new row's blank numbers must carry. That its columns agree is left to PlaceNew.
+func (r *Rules) GeneForNumbers(table *sqlplan.Table, values []Scalar) (int, error) {
+	p, err := r.place(table, values, true)
+	return p.Gene, err
+}
+
+// ParentTag returns the tag of a new row's first parent that has one, or zero.
+func (r *Rules) ParentTag(table *sqlplan.Table, values []Scalar) int {
+	if r.Layout.TagBits == 0 {
+		return 0
+	}
+	for i, column := range table.Carriers {
+		if column.Role != sqlplan.Parent || r.MatchedGene(column, values[i]) < 0 {
+			continue
+		}
+		if parent, err := r.Layout.Decode(orderno.ID(values[i].N)); err == nil {
+			return parent.Tag
+		}
+	}
+	return 0
+}
+
+func (r *Rules) place(table *sqlplan.Table, values []Scalar, skipBlankNumbers bool) (Placement, error) {
+	p := Placement{Gene: sqlplan.NoGene}
+	for i, column := range table.Carriers {
+		if skipBlankNumbers && column.Role == sqlplan.Number && values[i].Blank() {
+			continue
+		}
+		gene, err := r.StoredGene(table.Name, column, values[i])
+		if err != nil {
+			return p, err
+		}
+		p.add(column, gene)
+	}
+	if p.Source != nil {
+		return p, nil
+	}
+	wanted := table.Carriers[max(slices.IndexFunc(table.Carriers, func(c *sqlplan.Column) bool { return c.Role != sqlplan.Number }), 0)]
+	return p, fault.Refuse(fault.ErrNoShardKey, table.Name, "a new row has no "+wanted.Name, "set it before Create, or in a BeforeCreate hook")
+}
+
+// RowValues appends the values of an inserted row's gene columns.
+func RowValues(values []Scalar, table *sqlplan.Table, row sqlplan.Row, args []any) []Scalar {
+	for i, column := range table.Carriers {
+		values = append(values, ScalarIn(column, row.Values[i], args))
+	}
+	return values
+}
+
+// WithSampleNumbers returns a copy of the plan of a Create that has not been given its numbers, with
+// a sample of the right gene in the place of each. It can be routed like the real one, but not sent.
+func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan, error) {
+	if plan.Insert == nil || plan.Problem != "" || plan.Params() != len(args) {
+		return plan, nil
+	}
+	filled, insert := *plan, *plan.Insert
+	filled.Insert, insert.Rows = &insert, slices.Clone(insert.Rows)
+	for n, row := range insert.Rows {
+		values := RowValues(nil, insert.Table, row, args)
+		gene, err := r.GeneForNumbers(insert.Table, values)
+		if err != nil {
+			return plan, err
+		}
+		sample, err := r.Layout.Encode(orderno.Parts{Time: r.Layout.LastTime(), Gene: gene})
+		if err != nil {
+			return plan, err
+		}
+		insert.Rows[n].Values = slices.Clone(row.Values)
+		for i, column := range insert.Table.Carriers {
+			if column.Role == sqlplan.Number && values[i].Blank() {
+				insert.Rows[n].Values[i] = sqlplan.Value{Kind: sqlplan.String, Text: sample.String()}
+			}
+		}
+	}
+	return &filled, nil
+}
+
+// StoredPlacement is the Placement of a row that a table holds, which nothing has checked before.
+type StoredPlacement struct {
+	Placement
+	// Unreadable is the first column whose text is no number. Lacking is the first that should have a gene, and is empty, zero or negative.
+	Unreadable, Lacking *sqlplan.Column
+}
+
+// PlaceStored judges a row by the text of its gene columns.
+func (r *Rules) PlaceStored(columns []*sqlplan.Column, values []sql.NullString) StoredPlacement {
+	p := StoredPlacement{Placement: Placement{Gene: sqlplan.NoGene}}
+	for i, column := range columns {
+		text := values[i].String
+		value := Scalar{Kind: sqlplan.String, Text: text}.TypedFor(column)
+		gene := r.MatchedGene(column, value)
+		mayBeEmpty := column.Role == sqlplan.Parent || column.MayBeOld
+		switch {
+		case (text == "" || text == "0") && mayBeEmpty:
+		case text != "" && value.Kind == sqlplan.Unknown:
+			p.Unreadable = cmp.Or(p.Unreadable, column)
+		case text == "" || gene == sqlplan.NoGene:
+			p.Lacking = cmp.Or(p.Lacking, column)
+		default:
+			p.add(column, gene)
+		}
+	}
+	return p
+}
+
+// ColumnsOf describes the gene columns of a table whose model is not known, for PlaceStored.
+func (r *Rules) ColumnsOf(names lineage.Table) (columns []*sqlplan.Column) {
+	if names.Key != "" {
+		columns = append(columns, &sqlplan.Column{Name: names.Key, Role: sqlplan.Key, Text: r.Layout.HashKeys})
+	}
+	for role, names := range [...][]string{sqlplan.Number: names.Numbers, sqlplan.Parent: names.Parents} {
+		for _, name := range names {
+			columns = append(columns, &sqlplan.Column{Name: name, Role: sqlplan.Role(role), Text: true, MayBeOld: r.HasOld()})
+		}
+	}
+	return columns
+}

@@ -1,0 +1,228 @@
+package schema
+
+import (
+	"database/sql/driver"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Scalar is an argument or a literal, reduced to what decides a gene.
+type Scalar struct {
+	Kind sqlplan.ValueKind // never Param
+	N    int64
+	Text string
+}
+
+// String returns an integer or a string as text.
+func (s Scalar) String() string {
+	if s.Kind == sqlplan.String || s.Text != "" {
+		return s.Text
+	}
+	return strconv.FormatInt(s.N, 10)
+}
+
+// Blank tells that a number is left for Create to fill in.
+func (s Scalar) Blank() bool {
+	return s.Kind == sqlplan.Null || (s.Kind != sqlplan.Unknown && s.N == 0 && s.Text == "")
+}
+
+// ScalarOf reads an argument as the driver would.
+func ScalarOf(arg any) Scalar {
+	switch v := arg.(type) {
+	case int64:
+		return Scalar{Kind: sqlplan.Integer, N: v}
+	case int:
+		return Scalar{Kind: sqlplan.Integer, N: int64(v)}
+	case orderno.ID:
+		return Scalar{Kind: sqlplan.Integer, N: int64(v)}
+	case string:
+		return Scalar{Kind: sqlplan.String, Text: v}
+	case []byte:
+		if v != nil {
+			return Scalar{Kind: sqlplan.String, Text: string(v)}
+		}
+		return Scalar{Kind: sqlplan.Null}
+	case nil:
+		return Scalar{Kind: sqlplan.Null}
+	case float64, bool:
+		return Scalar{}
+	}
+	converted, err := driver.DefaultParameterConverter.ConvertValue(arg)
+	if err != nil {
+		// The MySQL driver also takes a uint64, even from a Valuer.
+		unsigned := reflect.Indirect(reflect.ValueOf(arg))
+		if valuer, ok := arg.(driver.Valuer); ok {
+			value, _ := valuer.Value()
+			unsigned = reflect.ValueOf(value)
+		}
+		if unsigned.CanUint() {
+			// Above 63 bits N turns negative, which no key or number may be.
+			return Scalar{Kind: sqlplan.Integer, N: int64(unsigned.Uint()), Text: strconv.FormatUint(unsigned.Uint(), 10)}
+		}
+	}
+	if err != nil || reflect.TypeOf(converted) == reflect.TypeOf(arg) {
+		return Scalar{}
+	}
+	return ScalarOf(converted)
+}
+
+// ScalarIn reads a value that is compared to a column, or stored in it.
+func ScalarIn(column *sqlplan.Column, v sqlplan.Value, args []any) Scalar {
+	s := Scalar{Kind: v.Kind, Text: v.Text}
+	switch v.Kind {
+	case sqlplan.Param:
+		s = ScalarOf(args[v.Arg])
+	case sqlplan.Integer:
+		if column.Text {
+			return Scalar{} // MySQL would compare floats, which match neighbouring numbers too
+		}
+		s.Kind = sqlplan.String
+	default:
+	}
+	return s.TypedFor(column)
+}
+
+// TypedFor gives a text key as a string, and anything else as an integer. Text
+// that is not strictly decimal stays a string if it may be an old number, and is otherwise Unknown.
+func (s Scalar) TypedFor(column *sqlplan.Column) Scalar {
+	textKey := column.Text && column.Role == sqlplan.Key
+	switch {
+	case s.Kind == sqlplan.Integer && textKey:
+		return Scalar{Kind: sqlplan.String, Text: s.String()}
+	case s.Kind != sqlplan.String || textKey:
+		return s
+	case (s.Text == "" || s.Text == "0") && column.Text && column.MayBeOld && !column.MayBeZero:
+		return s
+	case s.Text == "" && column.Text && column.Role != sqlplan.Plain:
+		return Scalar{Kind: sqlplan.Integer} // the zero of a number that is kept as text
+	}
+	digits, negative := strings.CutPrefix(s.Text, "-")
+	id, err := orderno.Parse(digits)
+	switch {
+	case column.MayBeOld && column.Text && (err != nil || negative):
+		return s
+	case err != nil || (negative && id == 0):
+		return Scalar{}
+	case negative:
+		id = -id
+	}
+	return Scalar{Kind: sqlplan.Integer, N: int64(id)}
+}
+
+// Retype gives each argument that is compared to a gene column that column's
+// type, so that the database compares exactly. It does not change args.
+func Retype(plan *sqlplan.Plan, args []any) []any {
+	cloned := false
+	for _, c := range plan.Comparisons {
+		var exact any
+		switch s := ScalarOf(args[c.Arg]); {
+		case s.Kind == sqlplan.Integer && c.Column.Text:
+			exact = s.String()
+		case s.Kind == sqlplan.String && !c.Column.Text && s.TypedFor(c.Column).Kind == sqlplan.Integer:
+			exact = s.TypedFor(c.Column).N
+		default:
+			continue
+		}
+		if !cloned {
+			args, cloned = slices.Clone(args), true
+		}
+		args[c.Arg] = exact
+	}
+	return args
+}
+
+// MatchedGene returns the gene of the rows in which the column equals s, or one of sqlplan's NoGene, AnyGene and OldGene.
+func (r *Rules) MatchedGene(column *sqlplan.Column, s Scalar) int {
+	var gene int
+	var err error
+	switch {
+	case s.Kind == sqlplan.Unknown:
+		return sqlplan.AnyGene
+	case s.Kind == sqlplan.Null:
+		return sqlplan.NoGene
+	case s.Kind == sqlplan.String && column.MayBeOld:
+		return sqlplan.OldGene
+	case s.Kind == sqlplan.String:
+		gene, err = r.Layout.StringKeyGene(s.Text)
+	case column.Role == sqlplan.Key:
+		gene, err = r.Layout.KeyGene(s.N)
+	case s.N == 0 && column.MayBeZero:
+		return sqlplan.AnyGene
+	case column.MayBeOld && (s.N <= 0 || r.IsOld(orderno.ID(s.N))):
+		return sqlplan.OldGene
+	case s.N <= 0:
+		return sqlplan.NoGene
+	default:
+		return r.Layout.Gene(orderno.ID(s.N))
+	}
+	if err != nil {
+		return sqlplan.NoGene
+	}
+	return gene
+}
+
+func fits(column *sqlplan.Column, text string) bool {
+	length := len(text)
+	if !column.Binary {
+		length = utf8.RuneCountInString(text)
+	}
+	return column.Length == 0 || length == column.Length || (length < column.Length && !column.Padded)
+}
+
+// StoredGene returns the gene that storing s in the column gives a row:
+// negative if it gives none, and an error if no row may hold s there.
+func (r *Rules) StoredGene(table string, column *sqlplan.Column, s Scalar) (int, error) {
+	gene := r.MatchedGene(column, s)
+	zero := s.Kind == sqlplan.Integer && s.N == 0
+	var cause string
+	switch {
+	case s.Blank() && column.MayBeOld && (column.Role == sqlplan.Number || (s.Kind != sqlplan.Null && !column.MayBeZero)):
+		cause = "is missing"
+	case s.Kind == sqlplan.String && gene != sqlplan.OldGene && !column.Binary && strings.HasSuffix(s.Text, " "):
+		cause = "ends in a space, which the database may cut off"
+	case s.Kind == sqlplan.String && gene >= 0 && !fits(column, s.Text):
+		cause = fmt.Sprintf("would be cut or padded to the column's length of %d, which changes its gene", column.Length)
+	case gene >= 0 || gene == sqlplan.OldGene:
+		return gene, nil
+	case zero && column.MayBeZero, s.Kind == sqlplan.Null && column.Role == sqlplan.Parent:
+		return sqlplan.NoGene, nil
+	case s.Kind == sqlplan.Unknown:
+		cause = "is not a plain integer or decimal string"
+	case s.Kind == sqlplan.Integer && s.N < 0:
+		cause = "is negative or above 63 bits"
+	default:
+		cause = "is missing"
+	}
+	remedy := "set it to the owner's id"
+	switch column.Role {
+	case sqlplan.Number:
+		remedy = "leave it zero for Create to fill in, or set it to a number from the generator"
+	case sqlplan.Parent:
+		remedy = "set it to the parent's number"
+	default:
+	}
+	return 0, fault.Refuse(fault.ErrNoShardKey, table, fmt.Sprintf("the value for %s %s", column.Name, cause), remedy)
+}
+
+// AssignedGene is StoredGene for an UPDATE. It returns sqlplan.NoGene for a value that no row may hold.
+// harmless tells that the value leaves any row where its other columns say.
+func (r *Rules) AssignedGene(column *sqlplan.Column, s Scalar) (gene int, harmless bool) {
+	// An old row may have no number. In a unique column, only NULL may stand for that in many rows.
+	if column.MayBeOld && column.Role == sqlplan.Number && s.Blank() {
+		return sqlplan.OldGene, s.Kind == sqlplan.Null || column.MayBeZero
+	}
+	gene, err := r.StoredGene(column.Table, column, s)
+	if err != nil {
+		return sqlplan.NoGene, false
+	}
+	// The row keeps its gene in another column, or the database refuses the NULL.
+	return gene, gene == sqlplan.NoGene && (column.Detachable || (column.NotNull && s.Kind == sqlplan.Null))
+}

@@ -1,0 +1,64 @@
+package sqlplan
+
+import (
+	"hash/maphash"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+)
+
+// The plan cache holds planSets × plansPerSet statements of at most maxCachedSQL bytes.
+const (
+	planSets, plansPerSet = 128, 8
+	maxCachedSQL          = 8 << 10
+)
+
+// Cache remembers plans. It takes no lock, since every statement on every core reads it.
+type Cache struct {
+	analyzer *Analyzer
+	seed     maphash.Seed
+	sets     [planSets][plansPerSet]struct {
+		hash atomic.Uint64 // only a hint, which spares a look at the other plans
+		plan atomic.Pointer[Plan]
+	}
+}
+
+// NewCache returns an empty cache.
+func NewCache(a *Analyzer) *Cache { return &Cache{analyzer: a, seed: maphash.MakeSeed()} }
+
+// Plan returns the plan of a statement.
+func (c *Cache) Plan(sql string) *Plan {
+	if len(sql) > maxCachedSQL {
+		return c.analyzer.Plan(sql)
+	}
+	hash := maphash.String(c.seed, sql)
+	set := &c.sets[hash%planSets]
+	free := -1
+	for i := range set {
+		switch plan := set[i].plan.Load(); {
+		case plan != nil && set[i].hash.Load() == hash && plan.SQL == sql:
+			return plan
+		case plan == nil && free < 0:
+			free = i
+		}
+	}
+	if free < 0 {
+		free = rand.IntN(plansPerSet) //nolint:gosec // any will do
+	}
+	plan := c.analyzer.Plan(strings.Clone(sql))
+	set[free].plan.Store(plan)
+	set[free].hash.Store(hash)
+	return plan
+}
+
+// Len returns the number of plans that it holds.
+func (c *Cache) Len() (n int) {
+	for i := range c.sets {
+		for j := range plansPerSet {
+			if c.sets[i][j].plan.Load() != nil {
+				n++
+			}
+		}
+	}
+	return n
+}

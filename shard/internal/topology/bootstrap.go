@@ -1,0 +1,119 @@
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+// Bootstrap reads all shards' catalogs, and writes what is missing from them. It
+// fails only on a contradiction: a shard that is down is asked again later.
+func (t *Topology) Bootstrap(ctx context.Context) error {
+	t.identifyHome(ctx)
+	errs := t.RefreshAll(ctx)
+	if i := slices.IndexFunc(errs, fault.Permanent); i >= 0 {
+		return errs[i]
+	}
+	if err := t.checkOwnersAreRegistered(ctx); err != nil {
+		return err
+	}
+	if err := t.Register(ctx, errors.Join(errs...) == nil); fault.Permanent(err) {
+		return err
+	}
+	return nil
+}
+
+// unregistered lists the shards that have answered, and whose set-up is not finished.
+func (t *Topology) unregistered() []*Shard {
+	return slices.DeleteFunc(slices.Clone(t.Shards), func(s *Shard) bool {
+		o := s.Ownership()
+		return o == nil || o.Registered()
+	})
+}
+
+func (t *Topology) namedAsOwner(s *Shard) bool {
+	return slices.ContainsFunc(t.Shards, func(other *Shard) bool { return other.Ownership().givesGenesTo(s.Name) })
+}
+
+// checkOwnersAreRegistered refuses an empty database in the place of one that holds rows.
+func (t *Topology) checkOwnersAreRegistered(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	for _, s := range t.unregistered() {
+		if !t.namedAsOwner(s) {
+			continue
+		}
+		entries, err := t.Catalog(s.DB.Pool).Entries(ctx)
+		answered := err == nil || errors.Is(err, catalog.ErrMissing)
+		if answered && !slices.ContainsFunc(entries, func(e catalog.Entry) bool { return e.Name == s.Name && e.Seed == t.cluster.Seed() }) {
+			return fault.Mismatch(s.Name, "the other shards say that it owns genes, but its database has no record of that; check its DSN, or restore it")
+		}
+	}
+	return nil
+}
+
+// Register sets up a new cluster, finishes an interrupted set-up, or enters a shard that was listed later.
+// Unless all shards are up, it only finishes what was begun.
+func (t *Topology) Register(ctx context.Context, allUp bool) error {
+	missing := t.unregistered()
+	if len(missing) == 0 {
+		return nil
+	}
+	bounded, cancel := context.WithTimeout(ctx, t.Timeout*time.Duration(len(t.Shards)))
+	defer cancel()
+	var err error
+	if t.cluster.Seed() != "" {
+		err = t.enter(bounded, missing, allUp)
+	} else if allUp {
+		err = t.seed(bounded)
+	}
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, s := range missing {
+		_, err := t.Refresh(ctx, s)
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+func (t *Topology) seed(ctx context.Context) error {
+	if err := t.inspector.CheckExisting(ctx); err != nil {
+		return err
+	}
+	members := make([]catalog.Member, len(t.Shards))
+	for i, s := range t.Shards {
+		members[i] = catalog.Member{Name: s.Name, Suffix: s.Suffix, DB: t.Catalog(s.DB.Pool)}
+	}
+	err := catalog.Seed(ctx, members, t.Layout.String(), t.FirstOwners)
+	if conflict, ok := errors.AsType[*catalog.ConflictError](err); ok {
+		return fmt.Errorf("%w: %w; start every instance with one config, or empty the shardgene_ tables if no row was ever stored", fault.ErrCatalog, conflict)
+	}
+	return err
+}
+
+// enter adds shards to a cluster that exists. They own nothing until a move gives them genes.
+func (t *Topology) enter(ctx context.Context, missing []*Shard, allUp bool) error {
+	entry := catalog.Entry{Seed: t.cluster.Seed(), Layout: t.Layout.String()}
+	for _, s := range t.Shards {
+		if o := s.Ownership(); o.Registered() {
+			entry.TrustMilli = o.Trust.Milliseconds()
+		}
+	}
+	var errs []error
+	for _, s := range missing {
+		db := t.Catalog(s.DB.Pool)
+		if allUp && !t.namedAsOwner(s) {
+			entry.Name, entry.Suffix = s.Name, s.Suffix
+			errs = append(errs, db.AddEntry(ctx, entry))
+		}
+		errs = append(errs, db.MarkReady(ctx, s.Name, entry.Seed))
+	}
+	return errors.Join(errs...)
+}

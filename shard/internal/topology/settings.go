@@ -1,0 +1,137 @@
+package topology
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+const (
+	maxSettings = 64
+	// knownConnections bounds the memory of which connection has heard what. One that is forgotten hears it all again.
+	knownConnections = 4096
+)
+
+// settings are the statements such as SET time_zone that the application ran at
+// home, outside a transaction. Each connection to a shard hears them before its next use.
+type settings struct {
+	// latest numbers them, and is 0 until there is one.
+	latest atomic.Int64
+
+	mu   sync.Mutex
+	list []setting
+	// heard maps a driver's connection to the number of the last one that it has run.
+	heard *lru.Cache[any, int64]
+}
+
+type setting struct {
+	sqlplan.Statement
+	number int64
+}
+
+// add keeps a statement, in the place of an earlier one with the same text.
+func (s *settings) add(statement sqlplan.Statement) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	others := slices.DeleteFunc(slices.Clone(s.list), func(old setting) bool { return old.SQL == statement.SQL })
+	if len(others) == maxSettings {
+		return fault.Refuse(fault.ErrUnsupported, "", fmt.Sprintf("the shards cannot follow more than %d different settings, so this one has reached only home", maxSettings),
+			"put the settings in the DSNs, or pass their values as arguments")
+	}
+	if s.heard == nil {
+		s.heard, err = lru.New[any, int64](knownConnections)
+	}
+	statement.Args = slices.Clone(statement.Args)
+	s.list = slices.Concat(others, []setting{{statement, s.latest.Add(1)}})
+	return err
+}
+
+// followingPool is a shard's pool whose connections hear the settings first.
+type followingPool struct {
+	*sql.DB
+	settings *settings
+}
+
+func (p followingPool) connect(ctx context.Context) (*sql.Conn, error) {
+	conn, err := p.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p.settings.mu.Lock()
+	list, heard := p.settings.list, p.settings.heard
+	p.settings.mu.Unlock()
+	var key any
+	err = conn.Raw(func(driverConn any) error { key = driverConn; return nil })
+	if !reflect.ValueOf(key).Comparable() {
+		key = conn
+	}
+	last, _ := heard.Get(key)
+	for i := 0; i < len(list) && err == nil; i++ {
+		if list[i].number > last {
+			_, err = conn.ExecContext(ctx, list[i].SQL, list[i].Args...)
+		}
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("repeating a setting that was made at home: %w", err)
+	}
+	heard.Add(key, list[len(list)-1].number)
+	return conn, nil
+}
+
+// handBack returns a connection to its pool as soon as its rows or its transaction have ended, for which Close waits.
+func handBack(conn *sql.Conn) { go conn.Close() }
+
+func (p followingPool) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	conn, err := p.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.ExecContext(ctx, query, args...)
+}
+
+func (p followingPool) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	conn, err := p.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer handBack(conn)
+	return conn.QueryContext(ctx, query, args...)
+}
+
+func (p followingPool) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	conn, err := p.connect(ctx)
+	if err != nil {
+		return replay.Failure(err)
+	}
+	defer handBack(conn)
+	return conn.QueryRowContext(ctx, query, args...)
+}
+
+func (p followingPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.Tx, error) {
+	conn, err := p.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer handBack(conn)
+	return conn.BeginTx(ctx, opts)
+}
+
+// Spread has the shards follow a setting that was just made at home.
+func (t *Topology) Spread(statement sqlplan.Statement) error {
+	if slices.ContainsFunc(t.databases, func(db *Database) bool { _, plain := db.Pool.(*sql.DB); return !plain }) {
+		return fault.Refuse(fault.ErrUnsupported, "", "the setting has reached only home, since a shard's Conn is not a *sql.DB", "put it in the DSNs")
+	}
+	return t.settings.add(statement)
+}

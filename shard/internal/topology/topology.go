@@ -1,0 +1,173 @@
+// Package topology knows the shards, their databases and who owns which gene, and keeps that fresh.
+//
+// A database is a connection pool. A shard is a database and a suffix for its tables' names; home is
+// the database of the unsharded tables. An [Ownership] is one reading of a shard's catalog. It expires
+// after the catalog's trust period, 15 s by default, and a refresh reads it again three times as often.
+//
+// Two invariants:
+//  1. A gene is routed to a shard only if that shard's own, unexpired Ownership gives it the gene.
+//  2. An Ownership's age counts from before its query was sent. So a mover that has changed a
+//     catalog and waited one trust period knows that no instance still goes by the old one.
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/router"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+// HomeName stands for the home database where a shard's name would.
+const HomeName = "home"
+
+// Config describes the shards.
+type Config struct {
+	Layout orderno.Layout
+	Shards []ShardConfig
+	// Genes is the first map of genes to shards, which only seeds the catalog.
+	Genes map[string][]int
+	// Timeout bounds one reading of a catalog.
+	Timeout time.Duration
+}
+
+// ShardConfig describes one shard.
+type ShardConfig struct {
+	Name, Suffix string
+	Dialector    gorm.Dialector
+	Limits       Limits
+}
+
+// Inspector holds a shard's stored tables against the config. Package migrate has it.
+type Inspector interface {
+	// Inspect is called after each reading of a catalog. It may complete the catalog, if mayWrite.
+	Inspect(ctx context.Context, s *Shard, db catalog.DB, entry catalog.Entry, mayWrite bool) error
+	// CheckExisting is called before a new cluster's catalog is written.
+	CheckExisting(ctx context.Context) error
+}
+
+// Topology is the shards at run time. It is safe for concurrent use once Attach has returned.
+type Topology struct {
+	Dialect *dialect.Dialect
+	Layout  orderno.Layout
+	Timeout time.Duration
+	Shards  []*Shard
+	Home    *Database
+	// FirstOwners is the config's shard for each gene.
+	FirstOwners []string
+
+	databases []*Database
+	inspector Inspector
+	settings  settings
+	cluster   catalog.Cluster
+	// lastOwner is where each gene was last found. It only tells where to look first.
+	lastOwner []atomic.Pointer[Shard]
+	// refreshSeq counts the readings of catalogs.
+	refreshSeq atomic.Int64
+
+	closed     atomic.Bool
+	stop       context.CancelFunc
+	refreshers sync.WaitGroup
+}
+
+// New opens the shards' pools. It waits for no server.
+func New(cfg Config) (*Topology, error) {
+	names := make([]string, len(cfg.Shards))
+	for i, s := range cfg.Shards {
+		names[i] = s.Name
+	}
+	first, err := router.New(router.Config{Layout: cfg.Layout, Shards: names, Genes: cfg.Genes})
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", fault.ErrInvalidConfig, err)
+	}
+	t := &Topology{Layout: cfg.Layout, Timeout: cfg.Timeout, stop: func() {}, lastOwner: make([]atomic.Pointer[Shard], cfg.Layout.Capacity().Genes)}
+	for _, s := range cfg.Shards {
+		if err := t.addShard(s); err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
+	}
+	for gene, dest := range first.Destinations() {
+		t.FirstOwners = append(t.FirstOwners, dest.Shard)
+		t.lastOwner[gene].Store(t.Shards[dest.Index])
+	}
+	return t, nil
+}
+
+func (t *Topology) addShard(s ShardConfig) (err error) {
+	if t.Dialect != nil && s.Dialector.Name() != t.Dialect.Name {
+		return fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database", fault.ErrInvalidConfig, s.Name, s.Dialector.Name(), t.Dialect.Name)
+	}
+	if t.Dialect, err = dialect.Named(s.Dialector.Name()); err != nil {
+		return fmt.Errorf("%w: shard %q %w", fault.ErrInvalidConfig, s.Name, err)
+	}
+	i := slices.IndexFunc(t.databases, func(db *Database) bool { return sameDialector(db.Dialector, s.Dialector) })
+	if i < 0 {
+		db, err := openDatabase(s, &t.settings)
+		if err != nil {
+			return err
+		}
+		i, t.databases = len(t.databases), append(t.databases, db)
+	}
+	t.databases[i].limit(s.Limits)
+	t.Shards = append(t.Shards, &Shard{Name: s.Name, Suffix: s.Suffix, DB: t.databases[i], Index: len(t.Shards)})
+	return nil
+}
+
+// Attach gives the topology what only db.Use can know.
+func (t *Topology) Attach(home *Database, inspector Inspector) { t.Home, t.inspector = home, inspector }
+
+// Named returns the shard of that name.
+func (t *Topology) Named(name string) (*Shard, error) {
+	if i := slices.IndexFunc(t.Shards, func(s *Shard) bool { return s.Name == name }); i >= 0 {
+		return t.Shards[i], nil
+	}
+	names := make([]string, len(t.Shards))
+	for i, s := range t.Shards {
+		names[i] = s.Name
+	}
+	return nil, fmt.Errorf("%w: %q is not among %q; add it to Config.Shards or correct the name", fault.ErrUnknownShard, name, names)
+}
+
+// Catalog returns the catalog that a connection reaches.
+func (t *Topology) Catalog(conn dialect.Conn) catalog.DB {
+	return catalog.DB{Conn: conn, Dialect: t.Dialect}
+}
+
+// AllGenes lists the layout's genes.
+func (t *Topology) AllGenes() []int {
+	all := make([]int, len(t.lastOwner))
+	for gene := range all {
+		all[gene] = gene
+	}
+	return all
+}
+
+// RefreshSeq counts the readings of catalogs so far. It orders them against the start of a transaction.
+func (t *Topology) RefreshSeq() int64 { return t.refreshSeq.Load() }
+
+// Closed tells that Close was called.
+func (t *Topology) Closed() bool { return t.closed.Load() }
+
+// Close stops the refreshes, and closes the pools that New opened.
+func (t *Topology) Close() error {
+	if t.closed.Swap(true) {
+		return nil
+	}
+	t.stop()
+	t.refreshers.Wait()
+	var errs []error
+	for _, db := range t.databases {
+		errs = append(errs, db.close())
+	}
+	return errors.Join(errs...)
+}

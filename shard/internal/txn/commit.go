@@ -1,0 +1,134 @@
+package txn
+
+import (
+	"cmp"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+// checkOpenLocked learns whether a server has ended the transaction, after a statement that failed.
+// Such a server would commit each further statement by itself.
+func (t *Tx) checkOpenLocked() error {
+	for _, p := range t.ledger.participants {
+		if p.rows != nil {
+			p.note(p.rows.Err()) // a lock is waited for while the rows are read
+		}
+		if p.failure == nil || t.ended != nil {
+			continue
+		}
+		if d := t.view.Dialect; d.EndsTransaction(p.failure) || (!p.committedEarly && !d.InTransaction(t.ctx, p.forOwnQuery())) {
+			t.ended = cmp.Or(t.ctx.Err(), rolledBack(p, p.failure))
+		}
+		p.failure, p.rows = nil, nil
+	}
+	return t.ended
+}
+
+func rolledBack(p *participant, cause error) error {
+	return fmt.Errorf("%w: %w; nothing of it is committed, so retry it from its start", fault.ErrRolledBack, fault.OnShard(p.Name, cause))
+}
+
+// Commit commits every database that the transaction has used, since even a SELECT can write through a routine.
+func (t *Tx) Commit() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done {
+		return sql.ErrTxDone
+	}
+	t.done = true
+	defer t.rollBackLocked() //nolint:errcheck // the outcome is decided by then
+	for _, p := range t.ledger.participants {
+		if p.rows != nil {
+			_ = p.rows.Close() // its error shows in Err
+		}
+		if p.unseen.Load() {
+			p.note(errors.New("a statement that was prepared by hand has failed"))
+		}
+	}
+	if err := cmp.Or(t.checkOpenLocked(), t.doomed, t.ctx.Err()); err != nil {
+		return err
+	}
+	if err := t.uncheckedWrites.Check(t.ctx, (*lockedTx)(t)); err != nil {
+		return err
+	}
+	order := t.commitOrder()
+	for i, p := range order {
+		if err := p.tx.Commit(); err != nil {
+			return t.commitError(order, i, err)
+		}
+		p.committed = true
+	}
+	return nil
+}
+
+// commitOrder puts the databases that were only read first: if one of those has
+// lost its connection, no write is committed yet. Writers go by their first write.
+func (t *Tx) commitOrder() []*participant {
+	if len(t.ledger.participants) < 2 {
+		return t.ledger.participants
+	}
+	rank := func(p *participant) int {
+		first := slices.IndexFunc(t.ledger.writes, func(w write) bool { return w.on == p })
+		if first < 0 && !p.called {
+			return -2
+		}
+		return first
+	}
+	return slices.SortedStableFunc(slices.Values(t.ledger.participants), func(a, b *participant) int { return rank(a) - rank(b) })
+}
+
+// commitError tells what the failure of order[at] has left behind.
+func (t *Tx) commitError(order []*participant, at int, err error) error {
+	changed := func(participants ...*participant) (shards []string) {
+		for _, p := range participants {
+			written := t.ledger.written(p)
+			if written == nil && p.called {
+				written = []string{p.Name}
+			}
+			shards = append(shards, written...)
+		}
+		return shards
+	}
+	p := order[at]
+	partial := &fault.PartialCommit{Committed: changed(order[:at]...), Failed: changed(p), RolledBack: changed(order[at+1:]...), Err: fault.OnShard(p.Name, err)}
+	switch wrote := t.ledger.written(p) != nil; {
+	case partial.Committed != nil || (wrote && partial.RolledBack != nil):
+		return partial
+	case !wrote && len(order) > 1:
+		return rolledBack(p, err)
+	case dialect.Unreachable(err) && p.DB != t.view.Home:
+		return partial.Err
+	}
+	return err
+}
+
+// Rollback rolls back every participant.
+func (t *Tx) Rollback() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done {
+		return sql.ErrTxDone
+	}
+	t.done = true
+	return t.rollBackLocked()
+}
+
+// rollBackLocked reports no error for a transaction that is gone anyway, since
+// GORM would put it in place of the error that caused the rollback.
+func (t *Tx) rollBackLocked() error {
+	var errs []error
+	for _, p := range t.ledger.participants {
+		if !p.committed {
+			if err := p.tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) && !dialect.Unreachable(err) {
+				errs = append(errs, err)
+			}
+		}
+		p.release()
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,220 @@
+package txn
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// Ledger records what a transaction has done in each database, and holds the rules for what it may do next.
+// The zero value is a transaction that has done nothing.
+type Ledger struct {
+	participants []*participant
+	// writes lists the shards that were written or locked, in order.
+	writes     []write
+	savepoints []savepoint
+	// pinned is the only participant there may be, once a statement such as SET has changed its connection.
+	pinned *participant
+	memory memory
+	// stored holds the genes of the old numbers that the transaction has stored.
+	stored map[route.OldNumber]int
+}
+
+type write struct {
+	on    *participant
+	shard string
+}
+
+// savepoint holds what a rollback to it restores.
+type savepoint struct {
+	plan   *sqlplan.Plan
+	writes int
+	stored map[route.OldNumber]int
+}
+
+// Effect is what became of a statement.
+type Effect struct {
+	Err error
+	// Changed counts its rows, and InsertID is the id that it reported. Both are -1 for one that returned rows.
+	Changed, InsertID int64
+}
+
+// Unseen is the Effect of a statement that runs out of sight. It is taken to have succeeded.
+func Unseen() Effect { return Effect{Changed: -1, InsertID: -1} }
+
+// AdmitAlone says why a statement outside any transaction must not be sent.
+// tied tells that it is on one connection all the same, as in db.Connection.
+func AdmitAlone(ctx context.Context, r *route.Route, tied bool) error {
+	switch {
+	case r.Plan.Reach == sqlplan.OneConnection && !tied && !r.Direct:
+		return fault.Refuse(fault.ErrUnsupported, "", "the statement would change one connection to home, and no shard",
+			"use db.Transaction, or db.Connection for tables at home, or put the setting in the DSNs")
+	case len(r.Plan.Recalls) > 0 || (len(r.Legs) > 1 && r.Plan.Kind == sqlplan.Write):
+		return new(Ledger).Admit(r, route.HintsOf(ctx).NonAtomic)
+	}
+	return nil
+}
+
+// serving returns the participant that serves a pool, or nil. A pool keeps its
+// participant even if its identity changes, as after a failover.
+func (l *Ledger) serving(db *topology.Database) *participant {
+	for _, p := range l.participants {
+		if p.DB == db || slices.Contains(p.sharedWith, db) {
+			return p
+		}
+	}
+	for _, p := range l.participants {
+		if p.DB.SameAs(db) {
+			p.sharedWith = append(p.sharedWith, db)
+			return p
+		}
+	}
+	return nil
+}
+
+// Enter gives each of the route's databases a participant without a connection, for a caller who sends nothing itself.
+func (l *Ledger) Enter(r *route.Route) {
+	for to := range r.Targets() {
+		if l.serving(to.DB) == nil {
+			l.participants = append(l.participants, &participant{Target: to})
+		}
+	}
+}
+
+// Admit says why the statement must not be sent. It points one that has no table at the connection that it asks about.
+func (l *Ledger) Admit(r *route.Route, nonAtomic bool) error {
+	if len(r.Plan.Recalls) > 0 || r.Plan.AsksID {
+		if err := l.admitRecalls(r); err != nil {
+			return err
+		}
+	}
+	if err := l.checkPinned(r); err != nil {
+		return err
+	}
+	if !r.Writes() || r.Kind == route.Empty || nonAtomic {
+		return nil
+	}
+	return l.checkOneWriter(r)
+}
+
+// checkOneWriter refuses a write to a second database.
+func (l *Ledger) checkOneWriter(r *route.Route) error {
+	first := r.Target()
+	writer := l.serving(first.DB)
+	if len(l.writes) > 0 {
+		first.Name, writer = l.writes[0].shard, l.writes[0].on
+	}
+	for to := range r.Targets() {
+		if l.serving(to.DB) != writer || (writer == nil && !to.DB.SameAs(first.DB)) {
+			return crossShardWrite(r, first.Name, to.Name)
+		}
+	}
+	return nil
+}
+
+func crossShardWrite(r *route.Route, first, second string) error {
+	remedy := "write each owner's rows by themselves"
+	if first == topology.HomeName || second == topology.HomeName {
+		remedy = `if GORM is saving a loaded association, leave it out with Omit("User") or the like; otherwise use two transactions`
+	}
+	return fault.Refuse(fault.ErrCrossShardWrite, r.Table(), fmt.Sprintf("one transaction would write to or lock both %q and %q", first, second),
+		remedy+", or give up atomicity with shard.NonAtomicWrites(ctx)")
+}
+
+// checkPinned keeps a transaction that changes its connection's state on that one connection.
+func (l *Ledger) checkPinned(r *route.Route) error {
+	if l.pinned == nil && r.Plan.Kind != sqlplan.Session {
+		return nil
+	}
+	for to := range r.Targets() {
+		p := l.serving(to.DB)
+		if slices.ContainsFunc(l.participants, func(other *participant) bool { return other != p }) {
+			return fault.Refuse(fault.ErrUnsupported, r.Table(), "the transaction has a statement such as SET, which would reach only one of its databases",
+				"put the setting in the DSNs, or run the transaction on a Place.DB")
+		}
+	}
+	return nil
+}
+
+// Record enters a statement that was sent. It fails if that has turned out to write a second database.
+func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
+	wrote := r.Writes()
+	if r.Kind == route.Empty {
+		// An old number that no row had may have been inserted since it was looked up.
+		wrote = r.Plan.Kind == sqlplan.Write && r.Resolved != nil && e.Changed != 0
+	}
+	if wrote && !nonAtomic {
+		err = l.checkOneWriter(r)
+	}
+	var p *participant
+	for to := range r.Targets() {
+		p = l.serving(to.DB)
+		if p == nil {
+			return nil // it could not begin, which has doomed the transaction
+		}
+		if w := (write{p, to.Name}); wrote && !slices.Contains(l.writes, w) {
+			l.writes = append(l.writes, w)
+		}
+		p.called = p.called || (r.Plan.Calls && r.Plan.Kind == sqlplan.Read)
+		p.committedEarly = p.committedEarly || r.Plan.Commits
+	}
+	if r.Plan.Kind == sqlplan.Session {
+		l.pinned = p
+	}
+	if len(r.Legs) > 1 {
+		p = nil
+	}
+	l.memory.note(r.Plan, p, e)
+	if len(r.Stores) > 0 && e.Err == nil {
+		if l.stored == nil {
+			l.stored = map[route.OldNumber]int{}
+		}
+		maps.Copy(l.stored, r.Stores)
+	}
+	return err
+}
+
+// ApplySavepoint enters a statement that sets, releases or rolls back to a savepoint. It returns false if there is none of that name.
+func (l *Ledger) ApplySavepoint(plan *sqlplan.Plan) bool {
+	at := len(l.savepoints) - 1
+	for at >= 0 && l.savepoints[at].plan.Savepoint != plan.Savepoint {
+		at--
+	}
+	switch {
+	case plan.Kind == sqlplan.Savepoint:
+		l.savepoints = append(l.savepoints, savepoint{plan, len(l.writes), maps.Clone(l.stored)})
+	case at < 0:
+		return false
+	case plan.Kind == sqlplan.RollbackTo:
+		l.savepoints = l.savepoints[:at+1]
+		l.writes, l.stored = l.writes[:l.savepoints[at].writes], maps.Clone(l.savepoints[at].stored)
+	default:
+		l.savepoints = l.savepoints[:at]
+	}
+	return true
+}
+
+// LastWrite returns the shard that the transaction began to write last. Its DB is nil if there is none.
+func (l *Ledger) LastWrite() topology.Target {
+	if len(l.writes) == 0 {
+		return topology.Target{}
+	}
+	last := l.writes[len(l.writes)-1]
+	return topology.Target{Name: last.shard, DB: last.on.DB}
+}
+
+// written returns the shards that were written or locked through a participant.
+func (l *Ledger) written(p *participant) (shards []string) {
+	for _, w := range l.writes {
+		if w.on == p {
+			shards = append(shards, w.shard)
+		}
+	}
+	return shards
+}

@@ -1,0 +1,193 @@
+package txn
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// participant is a transaction's part in one database.
+type participant struct {
+	topology.Target
+	// sharedWith holds the other pools that were found to reach the same database.
+	sharedWith []*topology.Database
+	// called tells that a SELECT may have written, through a stored function.
+	called bool
+	// disturbed tells that the last statement on the connection was the plugin's own.
+	disturbed bool
+	// committedEarly tells that the caller has committed it with a statement, such as DDL.
+	committedEarly bool
+
+	// The rest is for a Tx.
+	committed bool
+	tx        topology.Tx
+	release   context.CancelFunc
+	// began is the topology's RefreshSeq before the snapshot.
+	began int64
+	// busy is held while one of several goroutines uses the connection, which has room for one open result.
+	busy sync.Mutex
+	// failure is the error of a statement, until it is known whether that has ended the transaction.
+	failure error
+	// rows is the last result, which may yet fail.
+	rows *sql.Rows
+	// unseen tells that the caller holds a prepared statement, whose failures are not seen.
+	unseen atomic.Bool
+}
+
+// note keeps the error of a statement that was sent through the participant, if there is one.
+func (p *participant) note(err error) {
+	if err != nil {
+		p.failure = err
+	}
+}
+
+func (p *participant) forOwnQuery() topology.Tx {
+	p.disturbed = true
+	return p.tx
+}
+
+// Join returns the connection on which the next statement reaches the target, and begins a participant there if need be.
+func (t *Tx) Join(ctx context.Context, to topology.Target) (topology.Tx, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done {
+		return nil, sql.ErrTxDone
+	}
+	p, err := t.joinLocked(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	p.disturbed = false
+	return p.tx, nil
+}
+
+func (t *Tx) joinLocked(ctx context.Context, to topology.Target) (*participant, error) {
+	if p := t.ledger.serving(to.DB); p != nil {
+		return p, nil
+	}
+	p, err := t.begin(ctx, to)
+	if err == nil {
+		t.ledger.participants = append(t.ledger.participants, p)
+	}
+	for i := 0; i < len(t.ledger.savepoints) && err == nil; i++ {
+		_, err = p.tx.ExecContext(ctx, t.ledger.savepoints[i].plan.SQL)
+	}
+	t.doomed = cmp.Or(t.doomed, err) // on one database, Begin would have failed
+	return p, err
+}
+
+func (t *Tx) begin(ctx context.Context, to topology.Target) (p *participant, err error) {
+	isFirst := len(t.ledger.participants) == 0
+	p = &t.first.participant
+	if !isFirst {
+		p = &participant{}
+	}
+	p.Target, p.began = to, t.view.RefreshSeq()
+	if isFirst && ctx.Done() == t.ctx.Done() {
+		p.release = func() {}
+		p.tx, err = to.DB.Begin(t.ctx, t.opts)
+	} else {
+		err = t.beginBounded(ctx, p, isFirst)
+	}
+	if err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	return p, nil
+}
+
+// beginBounded gives up when the statement's context ends, although the transaction's own may not.
+func (t *Tx) beginBounded(ctx context.Context, p *participant, isFirst bool) (err error) {
+	life, release := context.WithCancel(t.ctx)
+	defer context.AfterFunc(ctx, release)()
+	stopTimer := func() bool { return true }
+	if !isFirst {
+		// Two transactions that hold each other's last connection would wait for ever.
+		stopTimer = time.AfterFunc(t.view.Timeout, release).Stop
+	}
+	p.release = release
+	p.tx, err = p.DB.Begin(life, t.opts)
+	if inTime := stopTimer(); !inTime {
+		err = &fault.Database{Shard: p.Name, Unavailable: true, Err: fmt.Errorf(
+			"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.view.Timeout)}
+	}
+	if err != nil {
+		release()
+	}
+	return err
+}
+
+func (t *Tx) joined(db *topology.Database) *participant {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.ledger.serving(db)
+}
+
+// Uses tells whether the transaction has a participant in the database, and whether that has written.
+func (t *Tx) Uses(db *topology.Database) (joined, wrote bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.ledger.serving(db)
+	return p != nil, p != nil && t.ledger.written(p) != nil
+}
+
+// Send runs one leg of a statement that has several, in a database that the transaction has joined. Legs in one database take turns.
+func (t *Tx) Send(db *topology.Database, statement func(dialect.Conn) error) error {
+	return t.use(db, false, statement)
+}
+
+// Ask is Send for the plugin's own queries.
+func (t *Tx) Ask(db *topology.Database, queries func(dialect.Conn) error) error {
+	return t.use(db, true, queries)
+}
+
+func (t *Tx) use(db *topology.Database, own bool, do func(dialect.Conn) error) error {
+	p := t.joined(db)
+	p.busy.Lock()
+	err := do(p.tx)
+	p.busy.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p.disturbed = own
+	p.note(err)
+	return err
+}
+
+// Owns asks a shard about a leg's genes, within the transaction.
+func (t *Tx) Owns(ctx context.Context, l *route.Leg, lock bool) (owns bool, err error) {
+	if _, err := t.Join(ctx, l.Shard.Target()); err != nil {
+		return false, err
+	}
+	err = t.Ask(l.Shard.DB, func(conn dialect.Conn) (err error) {
+		owns, err = l.Shard.Owns(ctx, conn, l.Genes, lock)
+		return err
+	})
+	return owns, err
+}
+
+// Predates tells that the transaction's snapshot may be older than the leg's Ownership.
+func (t *Tx) Predates(l *route.Leg) bool {
+	p := t.joined(l.Shard.DB)
+	return p != nil && l.Ownership.Since > p.began
+}
+
+// InTransaction completes guard.Connections.
+func (t *Tx) InTransaction() bool { return true }
+
+// lockedTx is a Tx whose mutex is held, as the guard.Connections for checking its writes.
+type lockedTx Tx
+
+func (t *lockedTx) Owns(ctx context.Context, l *route.Leg, lock bool) (bool, error) {
+	return l.Shard.Owns(ctx, t.ledger.serving(l.Shard.DB).forOwnQuery(), l.Genes, lock)
+}
+
+func (*lockedTx) Predates(*route.Leg) bool { return true }
+func (*lockedTx) InTransaction() bool      { return true }

@@ -1,0 +1,202 @@
+// Package txn runs one transaction of the application's over several databases.
+//
+// A participant is the transaction's part in one database. It begins when a statement first needs that
+// database. The [Ledger] records what was sent through each participant, and judges the next statement
+// by that; it does no I/O. A [Tx] is a Ledger with connections. A transaction is doomed when it can no longer commit.
+//
+// Four invariants:
+//  1. The ledger holds what has happened, never what is expected to.
+//  2. Only one participant writes or locks, unless the caller has given up atomicity.
+//  3. Commit returns nil only if every participant has committed.
+//  4. Once a server has ended its part, nothing more is sent, and nothing commits.
+package txn
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"sync"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// Tx is a transaction. It is safe for concurrent use, and must not be copied after Init.
+type Tx struct {
+	ctx   context.Context
+	opts  *sql.TxOptions
+	view  topology.View
+	guard guard.Guard
+
+	mu              sync.Mutex
+	ledger          Ledger
+	uncheckedWrites guard.Writes
+	// doomed is the error that makes Commit roll back. ended is the error of a part that a server has rolled back.
+	doomed, ended error
+	done          bool
+
+	// first is room for the usual transaction on one shard, which then needs no further memory.
+	first struct {
+		participant  participant
+		participants [1]*participant
+		writes       [1]write
+	}
+}
+
+// Init readies a zero Tx. It begins nothing yet.
+func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Topology, g guard.Guard) {
+	t.ctx, t.opts, t.view, t.guard = ctx, opts, topology.View{Topology: shards, Held: t}, g
+	t.ledger.participants, t.ledger.writes = t.first.participants[:0], t.first.writes[:0]
+}
+
+// Owners finds the owners of genes through the transaction's own connections, where it has them.
+func (t *Tx) Owners() *topology.View { return &t.view }
+
+// Doom keeps a caller who ignores an error that one database would not have given
+// from committing the rest. It accepts a nil transaction.
+func (t *Tx) Doom(err error) {
+	if t != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.doomed = cmp.Or(t.doomed, err)
+	}
+}
+
+func (t *Tx) nonAtomic(ctx context.Context, r *route.Route) bool {
+	return r.Writes() && (route.HintsOf(ctx).NonAtomic || route.HintsOf(t.ctx).NonAtomic)
+}
+
+// Ready fails if the transaction is over. It comes before routing, which may use its connections.
+func (t *Tx) Ready(plan *sqlplan.Plan) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.done {
+		return sql.ErrTxDone
+	}
+	if plan.Tableless && plan.Reads(sqlplan.LastStatement) {
+		return t.ended // asking the server would replace what the statement is after
+	}
+	return t.checkOpenLocked()
+}
+
+// Admit checks that the transaction may run the routed statement.
+func (t *Tx) Admit(ctx context.Context, r *route.Route) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ledger.memory.doubtful && r.Plan.Reads(sqlplan.InsertID) {
+		t.confirmInsertIDLocked(ctx)
+	}
+	err := t.ledger.Admit(r, t.nonAtomic(ctx, r))
+	if errors.Is(err, fault.ErrCrossShardWrite) {
+		// The two may differ only because a gene has moved since the first write.
+		return cmp.Or(t.uncheckedWrites.Check(t.ctx, (*lockedTx)(t)), err)
+	}
+	return err
+}
+
+// confirmInsertIDLocked asks whether the connection has the id that its last INSERT reported.
+func (t *Tx) confirmInsertIDLocked(ctx context.Context) {
+	var id int64
+	m, query := &t.ledger.memory, t.view.Dialect.InsertIDQuery
+	if p := m.insertID.on; p != nil && m.reportedID > 0 && query != "" {
+		p.note(dialect.One(ctx, p.forOwnQuery(), query, &id))
+	}
+	m.insertID.lost, m.doubtful = id == 0 || id != m.reportedID, false
+}
+
+// Record enters a statement that was sent. rows is its result, if that is still open.
+// It returns an error if the statement has broken a rule that Admit could not foresee.
+func (t *Tx) Record(ctx context.Context, r *route.Route, e Effect, rows *sql.Rows) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for to := range r.Targets() {
+		if p := t.ledger.serving(to.DB); p != nil {
+			p.rows = rows
+			if len(r.Legs) < 2 {
+				p.note(e.Err) // with several, Send has noted each leg's own
+			}
+		}
+	}
+	if err := t.ledger.Record(r, e, t.nonAtomic(ctx, r)); err != nil {
+		t.doomed = cmp.Or(t.doomed, err)
+		return err
+	}
+	if r.Writes() && t.doomed == nil {
+		t.guard.Note(&t.uncheckedWrites, r)
+	}
+	return nil
+}
+
+// ForgetLastStatement is for a statement of the caller's in whose place another was run, or none. It accepts a nil transaction.
+func (t *Tx) ForgetLastStatement() {
+	if t != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		m := &t.ledger.memory
+		m.lastStatement, m.lastRead, m.lastWrite = locatedOn(nil), locatedOn(nil), locatedOn(nil)
+	}
+}
+
+// ChangedSettings tells that the transaction has run a statement such as SET.
+func (t *Tx) ChangedSettings() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.ledger.pinned != nil
+}
+
+// StoredGene returns the gene of an old number that the transaction has stored, which no other connection can see yet.
+func (t *Tx) StoredGene(number route.OldNumber) (gene int, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	gene, ok = t.ledger.stored[number]
+	return gene, ok
+}
+
+// Savepoint applies a statement that sets, releases or rolls back to a savepoint in every database.
+func (t *Tx) Savepoint(ctx context.Context, r *route.Route) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.ledger.ApplySavepoint(r.Plan) {
+		return t.unknownSavepointLocked(ctx, r)
+	}
+	for _, p := range t.ledger.participants {
+		if _, err := p.tx.ExecContext(ctx, r.Plan.SQL); err != nil {
+			t.doomed = errors.Join(t.doomed, err) // the SQLite dialector drops this error
+			return err
+		}
+	}
+	return nil
+}
+
+// unknownSavepointLocked has a database give the error that one database would.
+func (t *Tx) unknownSavepointLocked(ctx context.Context, r *route.Route) error {
+	p, err := t.joinLocked(ctx, r.Base)
+	if err == nil {
+		_, err = p.tx.ExecContext(ctx, r.Plan.SQL)
+	}
+	if err == nil {
+		err = fault.Refuse(fault.ErrUnsupported, "", "the savepoint was set out of the plugin's sight, so only one database has it", "set it with SavePoint")
+		t.doomed = cmp.Or(t.doomed, err)
+	}
+	return err
+}
+
+// JoinByHand returns the connection for an unsharded statement that the caller prepares, and runs out of the plugin's sight.
+// It counts as sent, and Commit asks the server whether it has ended the transaction.
+func (t *Tx) JoinByHand(ctx context.Context, r *route.Route) (topology.Tx, error) {
+	tx, err := t.Join(ctx, r.Base)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.Record(ctx, r, Unseen(), nil); err != nil {
+		return nil, err
+	}
+	t.ForgetLastStatement()
+	t.joined(r.Base.DB).unseen.Store(true)
+	return tx, nil
+}

@@ -1,0 +1,96 @@
+package shard
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/lookup"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// A Reporter has no shards to ask. What stands in for their answers is here:
+// each gene is a shard of its own, and rows are looked up in the one database.
+
+// someShard stands for the shard of a row that could not be found.
+const someShard = "a shard"
+
+// shardPerGene is a Reporter's route.Owners.
+type shardPerGene struct {
+	shards    []*topology.Shard
+	some      *topology.Shard
+	ownership *topology.Ownership
+}
+
+func newShardPerGene(count int) *shardPerGene {
+	owners := &shardPerGene{some: &topology.Shard{Name: someShard, DB: &topology.Database{}}}
+	genes := make([]catalog.Gene, count)
+	for gene := range genes {
+		genes[gene].Owner = fmt.Sprint("gene ", gene)
+		owners.shards = append(owners.shards, &topology.Shard{Name: genes[gene].Owner, DB: &topology.Database{}, Index: gene})
+	}
+	owners.ownership = topology.NewOwnership(genes, time.Time{}, 0) // routing does not ask for its age
+	return owners
+}
+
+func (o *shardPerGene) Owner(_ context.Context, gene int) (*topology.Shard, *topology.Ownership, error) {
+	return o.shards[gene], o.ownership, nil
+}
+
+func (o *shardPerGene) AnyShard(context.Context) (*topology.Shard, error) { return o.some, nil }
+
+// Named knows none of the application's shards, so a pinned statement is not judged.
+func (o *shardPerGene) Named(string) (*topology.Shard, error) { return nil, ErrUnknownShard }
+
+func (o *shardPerGene) Pinned(context.Context, *topology.Shard, []int, bool) (*topology.Ownership, error) {
+	return o.ownership, nil
+}
+
+// probe reads beside a statement on that pool. It does nothing where that would leave a trace on the application's transaction.
+func (r *Reporter) probe(ctx context.Context, pool dialect.Conn, read func(context.Context, dialect.Conn)) {
+	if r.schema.Dialect.RowLocks {
+		r.home.Beside(ctx, read)
+	} else {
+		read(ctx, pool)
+	}
+}
+
+// findKeys looks old numbers up beside a statement on that pool. What it cannot read stays unknown.
+func (r *Reporter) findKeys(pool dialect.Conn) lookup.FindFunc {
+	return func(ctx context.Context, table, column string, numbers []string) (map[string]string, error) {
+		keys, t := map[string]string{}, r.schema.Named(table)
+		if !t.HasKey() {
+			return keys, nil
+		}
+		query := lookup.KeysQuery(t, t.Columns[sqlplan.Fold(column)], numbers)
+		r.probe(ctx, pool, func(ctx context.Context, on dialect.Conn) {
+			_ = lookup.ReadKeys(ctx, on, query, func(number, key string) {
+				if _, err := r.schema.Layout.StringKeyGene(key); err == nil {
+					keys[number] = key
+				}
+			})
+		})
+		return keys, nil
+	}
+}
+
+// alreadySaved tells an upsert of loaded associations that a Cluster would turn into a read. In doubt it is one.
+func (r *Reporter) alreadySaved(db *gorm.DB) bool {
+	fields := loadedFields(r.schema, db.Statement)
+	keys := loadedKeys(db.Statement, fields)
+	if keys == nil {
+		return false
+	}
+	found := int64(len(keys))
+	count := matchingKeys(db, fields, keys).Session(&gorm.Session{DryRun: true, Logger: logger.Discard}).Count(new(int64)).Statement
+	r.probe(count.Context, unprepared(db.Statement.ConnPool), func(ctx context.Context, on dialect.Conn) {
+		_ = dialect.Each(ctx, on, count.SQL.String(), count.Vars, []any{&found}, func() error { return nil }) // on failure found stays
+	})
+	return found == int64(len(keys))
+}
