@@ -17,9 +17,9 @@ const (
 )
 
 // claim gets at least one and at most want positions. Within a millisecond
-// that has been judged, it is one clock read and one atomic operation.
+// whose source has been chosen, it is one clock read and one atomic operation.
 func (g *Generator) claim(ctx context.Context, gene int, want int64) (run, error) {
-	if ctx.Err() == nil && g.clock.stillVetted() {
+	if ctx.Err() == nil && g.clock.stillChecked() {
 		var r run
 		if Mode(g.mode.Load()) == ModeSegment {
 			r = g.fallback.run(g.fallback.buffer.Take(gene, want))
@@ -34,42 +34,42 @@ func (g *Generator) claim(ctx context.Context, gene int, want int64) (run, error
 }
 
 func (g *Generator) claimSlowly(ctx context.Context, gene int, want int64) (run, error) {
-	var moved reading // the first that showed the clock's current millisecond
+	var moved reading // the first reading that showed the clock's current millisecond
 	for waits := 0; ; waits++ {
-		v := g.judge()
+		choice := g.chooseSource()
 		if g.closed.Load() {
 			return run{}, ErrClosed
 		}
 		if err := ctx.Err(); err != nil {
 			return run{}, err
 		}
-		if v.reason != "" && g.fallback != nil && v.span != nil {
-			if r, err := g.fromFallback(ctx, v, gene, want, buffer.Patience{For: briefWait, Failures: 1}); err == nil {
+		if choice.reason != "" && g.fallback != nil && choice.span != nil {
+			if r, err := g.fromFallback(ctx, choice, gene, want, buffer.Patience{For: briefWait, Failures: 1}); err == nil {
 				return r, nil
 			}
 		}
-		if v.span != nil {
-			if r := v.span.take(gene, v.from, v.through, want); r.count > 0 {
-				g.publish(v, v.spanMode())
+		if choice.span != nil {
+			if r := choice.span.take(gene, choice.from, choice.through, want); r.count > 0 {
+				g.publish(choice, choice.spanMode())
 				return r, nil
 			}
 		}
-		if v.span == nil || v.final {
-			if g.span.Load() != v.span && v.final {
+		if choice.span == nil || choice.final {
+			if g.span.Load() != choice.span && choice.final {
 				continue // sealed just now, in favour of a new one
 			}
-			return g.lastResort(ctx, v, gene, want)
+			return g.lastResort(ctx, choice, gene, want)
 		}
-		if g.keeper != nil && v.through >= v.span.end.Load()-1 {
-			g.keeper.kick()
+		if g.renewer != nil && choice.through >= choice.span.end.Load()-1 {
+			g.renewer.kick()
 		}
-		if waits == 0 || v.now.wall != moved.wall {
-			moved = v.now
-		} else if v.reason == "" && v.now.before-moved.after > g.stallLimit() {
+		if waits == 0 || choice.now.wall != moved.wall {
+			moved = choice.now
+		} else if choice.reason == "" && choice.now.before-moved.after > g.stallLimit() {
 			g.stalledSince.Store(int64(moved.after))
 			g.stalledAt.Store(moved.wall)
 		}
-		time.Sleep(v.now.left)
+		time.Sleep(choice.now.left)
 	}
 }
 
@@ -80,26 +80,26 @@ func (g *Generator) stallLimit() time.Duration {
 	return g.cfg.ClockTolerance
 }
 
-func (v verdict) spanMode() Mode {
-	if v.reason == "" {
+func (choice sourceChoice) spanMode() Mode {
+	if choice.reason == "" {
 		return ModeClock
 	}
 	return ModeReserve
 }
 
-func (g *Generator) fromFallback(ctx context.Context, v verdict, gene int, want int64, patience buffer.Patience) (run, error) {
+func (g *Generator) fromFallback(ctx context.Context, choice sourceChoice, gene int, want int64, patience buffer.Patience) (run, error) {
 	r, err := g.fallback.buffer.Wait(ctx, gene, want, patience)
 	if err == nil {
-		g.publish(v, ModeSegment)
+		g.publish(choice, ModeSegment)
 	}
 	return g.fallback.run(r), err
 }
 
 // lastResort is reached when the span has nothing to give.
-func (g *Generator) lastResort(ctx context.Context, v verdict, gene int, want int64) (run, error) {
-	err := g.explain(v)
+func (g *Generator) lastResort(ctx context.Context, choice sourceChoice, gene int, want int64) (run, error) {
+	err := g.explain(choice)
 	if g.fallback != nil {
-		r, fallbackErr := g.fromFallback(ctx, v, gene, want, g.fallback.patience())
+		r, fallbackErr := g.fromFallback(ctx, choice, gene, want, g.fallback.patience())
 		if fallbackErr == nil {
 			return r, nil
 		}
@@ -109,48 +109,48 @@ func (g *Generator) lastResort(ctx context.Context, v verdict, gene int, want in
 		return run{}, ErrClosed
 	}
 	if ctx.Err() == nil {
-		g.publish(v, ModeStopped)
+		g.publish(choice, ModeStopped)
 	}
 	return run{}, err
 }
 
 // explain says why the span cannot be used. It returns nil if there never is one.
-func (g *Generator) explain(v verdict) error {
+func (g *Generator) explain(choice sourceChoice) error {
 	switch {
 	case g.cfg.Machine == nil:
 		return nil
-	case v.reason == ReasonOutOfRange:
-		return g.fields.checkTime(v.now.wall)
-	case g.keeper == nil || (v.span == nil && v.reason == ReasonClockSteppedBack):
-		return &ClockError{Offset: millis(v.offset), cause: v.reason}
+	case choice.reason == ReasonOutOfRange:
+		return g.fields.checkTime(choice.now.wall)
+	case g.renewer == nil || (choice.span == nil && choice.reason == ReasonClockSteppedBack):
+		return &ClockError{Offset: millis(choice.offset), cause: choice.reason}
 	}
 	err := fmt.Errorf("%w: the machine lease is used up; retry once another is granted", ErrExhausted)
-	if t := g.keeper.trouble.Load(); t != nil {
+	if t := g.renewer.trouble.Load(); t != nil {
 		err = fmt.Errorf("%w: %w", err, t.err)
 	}
 	return err
 }
 
-// publish opens the fast path for the rest of the verdict's millisecond, and logs a change of mode.
-func (g *Generator) publish(v verdict, mode Mode) {
+// publish opens the fast path for the rest of the millisecond of the choice, and logs a change of mode.
+func (g *Generator) publish(choice sourceChoice, mode Mode) {
 	if mode == ModeClock || mode == ModeReserve {
-		g.from.Store(v.from)
-		g.through.Store(v.through)
+		g.from.Store(choice.from)
+		g.through.Store(choice.through)
 	}
 	before := Mode(g.mode.Swap(int32(mode)))
 	if mode == ModeStopped {
-		g.clock.unvet()
+		g.clock.forgetCheck()
 	} else {
-		g.clock.vet(v.now, mode != ModeSegment && !g.cfg.Layout.HashKeys)
+		g.clock.markChecked(choice.now, mode != ModeSegment && !g.cfg.Layout.HashKeys)
 	}
 	switch {
 	case mode == before:
-	case mode == ModeClock || v.reason == ReasonSegmentsOnly && mode == ModeSegment:
+	case mode == ModeClock || choice.reason == ReasonSegmentsOnly && mode == ModeSegment:
 		g.cfg.Logger.Info("order numbers changed mode", "mode", mode.String())
 	default:
-		g.cfg.Logger.Warn("order numbers changed mode", "mode", mode.String(), "reason", v.reason, "clock_offset", millis(v.offset))
-		if g.keeper != nil {
-			g.keeper.kick()
+		g.cfg.Logger.Warn("order numbers changed mode", "mode", mode.String(), "reason", choice.reason, "clock_offset", millis(choice.offset))
+		if g.renewer != nil {
+			g.renewer.kick()
 		}
 	}
 }

@@ -6,17 +6,17 @@ import (
 )
 
 // clock reads the wall clock in milliseconds since the epoch. The generator
-// judges each millisecond once; for the rest of it, stillVetted costs a single
+// checks the wall clock once a millisecond; for the rest of that, stillChecked costs a single
 // read of the monotonic clock.
 type clock struct {
 	now        func() time.Time // nil for the system's
 	epochMilli int64
 	born       time.Time
 
-	vettedUntil atomic.Int64 // on the monotonic clock
-	vettedWall  atomic.Int64
-	// usualUntil is vettedUntil while Next may take its short cut, and else zero.
-	usualUntil atomic.Int64
+	checkedUntil atomic.Int64 // on the monotonic clock
+	checkedWall  atomic.Int64
+	// shortCutUntil is checkedUntil while Next may take its short cut, and else zero.
+	shortCutUntil atomic.Int64
 }
 
 // reading is a wall time that was read between two monotonic times.
@@ -44,23 +44,24 @@ func (c *clock) read() reading {
 	}
 }
 
-func (c *clock) vet(r reading, usual bool) {
+func (c *clock) markChecked(r reading, shortCut bool) {
 	until := int64(r.before + r.left)
-	c.vettedWall.Store(r.wall)
-	if c.vettedUntil.Store(until); !usual || c.now != nil {
+	c.checkedWall.Store(r.wall)
+	c.checkedUntil.Store(until)
+	if !shortCut || c.now != nil {
 		until = 0
 	}
-	c.usualUntil.Store(until)
+	c.shortCutUntil.Store(until)
 }
 
-func (c *clock) unvet() {
-	c.vettedUntil.Store(0)
-	c.usualUntil.Store(0)
+func (c *clock) forgetCheck() {
+	c.checkedUntil.Store(0)
+	c.shortCutUntil.Store(0)
 }
 
-func (c *clock) stillVetted() bool {
-	return int64(c.elapsed()) < c.vettedUntil.Load() &&
-		(c.now == nil || c.now().UnixMilli()-c.epochMilli == c.vettedWall.Load())
+func (c *clock) stillChecked() bool {
+	return int64(c.elapsed()) < c.checkedUntil.Load() &&
+		(c.now == nil || c.now().UnixMilli()-c.epochMilli == c.checkedWall.Load())
 }
 
 // millis converts without wrapping around, however wild the clock is.

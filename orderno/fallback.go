@@ -62,7 +62,7 @@ func (f *fallback) patience() buffer.Patience {
 	return buffer.Patience{For: time.Duration(len(f.stores)+1) * f.g.cfg.StoreTimeout, AcceptsStale: true}
 }
 
-// start checks the set-up, and puts a first range by for a day when the store is gone too.
+// start checks the set-up, and fetches a first range in case the clock and the store later fail together.
 func (f *fallback) start(ctx context.Context) error {
 	_, err := f.buffer.Wait(ctx, 0, 0, buffer.Patience{For: f.patience().For, Failures: startTries})
 	return err
@@ -81,7 +81,8 @@ func (f *fallback) fetch(ctx context.Context, want int64) (r buffer.Range, err e
 			f.registered[stripe] = true
 		}
 		for r.Count == 0 && err == nil {
-			if err = ctx.Err(); err == nil {
+			err = ctx.Err()
+			if err == nil {
 				r, err = f.reserve(ctx, stripe, max(want, f.minSize))
 			}
 		}
@@ -99,16 +100,16 @@ func (f *fallback) bind(ctx context.Context) error {
 	if err := f.conflict.Load(); err != nil {
 		return *err
 	}
-	k, identity := f.g.keeper, f.stripes.Identity()
-	if k == nil || identity == "" || f.bound.Load() {
+	renewer, identity := f.g.renewer, f.stripes.Identity()
+	if renewer == nil || identity == "" || f.bound.Load() {
 		return nil
 	}
-	if t := k.trouble.Load(); t != nil && t.reason == ReasonStoreDown {
+	if t := renewer.trouble.Load(); t != nil && t.reason == ReasonStoreDown {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.g.cfg.StoreTimeout)
 	defer cancel()
-	err := setup.Agree(ctx, k.store, "fallback/"+f.g.cfg.Space, identity, "give every generator of the space the same Fallback")
+	err := setup.Agree(ctx, renewer.store, "fallback/"+f.g.cfg.Space, identity, "give every generator of the space the same Fallback")
 	if errors.Is(err, ErrSetup) {
 		f.conflict.Store(&err)
 		f.buffer.Discard()
@@ -169,7 +170,7 @@ func (f *fallback) reserve(ctx context.Context, stripe int, size int64) (buffer.
 // trustedTime is the store's, unless that has leapt away from the estimate.
 func (f *fallback) trustedTime(s sample) int64 {
 	clock := &f.g.storeClock
-	if f.g.keeper == nil {
+	if f.g.renewer == nil {
 		clock.observe(s)
 	}
 	if !clock.anchored.Load() || clock.tolerates(clock.stray(s.store, s.sent.before, s.back.after)) {

@@ -18,16 +18,16 @@ type Generator struct {
 	fields     fields
 	clock      clock
 	storeClock storeClock
-	keeper     *keeper   // nil without a lease store
-	fallback   *fallback // nil without one
+	renewer    *leaseRenewer // nil without a lease store
+	fallback   *fallback     // nil without one
 
 	span      atomic.Pointer[span]
 	fixedOnce sync.Once
-	// high is the latest millisecond that the clock has shown while it was trusted.
-	high atomic.Int64
+	// latestWall is the latest millisecond that the clock has shown while it was trusted.
+	latestWall atomic.Int64
 	// stalledAt is a millisecond in which the clock was found to stand still, since stalledSince.
 	stalledAt, stalledSince atomic.Int64
-	// The verdict on the current millisecond, for the fast path.
+	// The source that was chosen for the current millisecond, for the fast path.
 	mode          atomic.Int32
 	from, through atomic.Int64
 
@@ -54,9 +54,9 @@ func New(ctx context.Context, cfg Config) (*Generator, error) {
 	g.clock.now, g.clock.epochMilli, g.clock.born = cfg.Now, g.fields.epochMilli, time.Now()
 	g.storeClock.tolerance, g.storeClock.settle = cfg.ClockTolerance.Milliseconds(), cfg.Lease.Window
 	g.stalledAt.Store(math.MinInt64)
-	g.high.Store(-sealed)
+	g.latestWall.Store(-sealed)
 	if store, ok := cfg.Machine.(LeaseStore); ok {
-		g.keeper = &keeper{holder: holder{g: g, store: store}, kicks: make(chan struct{}, 1), done: make(chan struct{})}
+		g.renewer = &leaseRenewer{leaseClient: leaseClient{g: g, store: store}, kicks: make(chan struct{}, 1), done: make(chan struct{})}
 	}
 	if stores := cfg.fallbackStores(); len(stores) > 0 {
 		g.fallback = newFallback(g, stores)
@@ -65,10 +65,10 @@ func New(ctx context.Context, cfg Config) (*Generator, error) {
 		_ = g.closeWithin(ctx) // a lease that cannot be freed runs out
 		return nil, err
 	}
-	if g.keeper != nil {
+	if g.renewer != nil {
 		var life context.Context
 		life, g.stop = context.WithCancel(context.Background())
-		go g.keeper.run(life)
+		go g.renewer.run(life)
 	}
 	return g, nil
 }
@@ -76,8 +76,8 @@ func New(ctx context.Context, cfg Config) (*Generator, error) {
 // start succeeds if either source can issue numbers and neither is set up wrongly.
 func (g *Generator) start(ctx context.Context) error {
 	var machineErr, fallbackErr error
-	if g.keeper != nil {
-		if t := g.keeper.start(ctx); t != nil {
+	if g.renewer != nil {
+		if t := g.renewer.start(ctx); t != nil {
 			machineErr = t.err
 		}
 	}
@@ -87,8 +87,8 @@ func (g *Generator) start(ctx context.Context) error {
 		}
 	}
 	if _, fixed := g.cfg.Machine.(Fixed); fixed {
-		if v := g.judge(); v.reason != "" {
-			machineErr = g.explain(v)
+		if choice := g.chooseSource(); choice.reason != "" {
+			machineErr = g.explain(choice)
 		}
 	}
 	err := errors.Join(machineErr, fallbackErr)
@@ -127,7 +127,7 @@ func (g *Generator) Close() error { return g.closeWithin(context.Background()) }
 func (g *Generator) closeWithin(ctx context.Context) error {
 	g.closeOnce.Do(func() {
 		g.closed.Store(true)
-		g.clock.unvet()
+		g.clock.forgetCheck()
 		ctx, cancel := context.WithTimeout(ctx, g.cfg.StoreTimeout)
 		defer cancel()
 		if err := g.shutDown(ctx); err != nil {
@@ -153,26 +153,28 @@ func (g *Generator) shutDown(ctx context.Context) error {
 	}
 	if g.stop != nil {
 		g.stop()
-		err = await(g.keeper.done)
+		err = await(g.renewer.done)
 	}
 	g.fixedOnce.Do(func() {})
 	var unused int64
 	if s := g.span.Swap(nil); s != nil {
 		unused = s.seal()
 	}
-	if g.keeper != nil && err == nil {
-		// Apart, because SQLite's wait for a lock ignores the context.
+	if g.renewer != nil && err == nil {
+		// On a goroutine of its own, because SQLite's wait for a lock ignores the context.
 		var releaseErr error
 		released := make(chan struct{})
 		go func() {
 			defer close(released)
-			releaseErr = g.keeper.release(ctx, unused)
+			releaseErr = g.renewer.release(ctx, unused)
 		}()
-		if err = await(released); err == nil {
+		err = await(released)
+		if err == nil {
 			err = releaseErr
 		}
 	}
-	// A successor with the same Fixed id trusts the clock, so let it pass a step back that was absorbed.
+	// After a small step back, numbers were issued ahead of the clock. A successor with the
+	// same Fixed id would issue them again, so wait until the clock has passed them.
 	if _, fixed := g.cfg.Machine.(Fixed); fixed {
 		if behind := millis(unused - 1 - g.clock.read().wall); behind > 0 && behind <= g.cfg.MaxStepBack {
 			sleep(ctx, behind, nil)

@@ -5,7 +5,7 @@ import "context"
 // Next returns a new number that carries the gene of key, the owner's id.
 func (g *Generator) Next(ctx context.Context, key int64) (ID, error) {
 	// This is claim for the usual case, with no calls but the context's and the clock's.
-	if ctx.Err() == nil && int64(g.clock.elapsed()) < g.clock.usualUntil.Load() && key >= 0 {
+	if ctx.Err() == nil && int64(g.clock.elapsed()) < g.clock.shortCutUntil.Load() && key >= 0 {
 		if s, gene := g.span.Load(), key&g.fields.gene.max; s != nil {
 			if position, ok := s.takeOne(gene, g.from.Load(), g.through.Load()); ok {
 				return g.compose(position, s.origin, int(gene), 0), nil

@@ -8,8 +8,8 @@ import "sync/atomic"
 // sealed is above every position, so nothing can be taken after it.
 const sealed = 1 << 62
 
-// word holds the last position issued for one gene, alone on its cache line.
-type word struct {
+// cursor holds the last position issued for one gene, alone on its cache line.
+type cursor struct {
 	atomic.Int64
 	_ [56]byte
 }
@@ -18,17 +18,18 @@ type word struct {
 // machine id, and the milliseconds from start up to but excluding end.
 //
 // Invariants:
-//  1. A word only rises, and each rise is won by one caller.
+//  1. A cursor only rises, and each rise is won by one caller.
 //  2. No position is taken below start, or at or above end.
-//  3. Nothing is taken from a word after seal has read it.
+//  3. Nothing is taken from a cursor after seal has read it.
 type span struct {
 	machine      int
 	origin       int64 // the datacenter and machine bits
 	sequenceBits uint
 	start        int64
 	end          atomic.Int64
-	words        []word
-	// unbounded is set while the words may run to the end, and lead says how far they did; see front.
+	cursors      []cursor
+	// unbounded is set during an outage of the store, when the cursors may run ahead of the
+	// clock to the span's end. lead records how far ahead they were once it was over; see front.
 	unbounded atomic.Bool
 	lead      atomic.Int64
 }
@@ -39,11 +40,11 @@ func newSpan(f *fields, datacenter, machine int, start, end int64) *span {
 		origin:       f.origin(datacenter, machine),
 		sequenceBits: f.sequence.bits,
 		start:        start,
-		words:        make([]word, f.gene.max+1),
+		cursors:      make([]cursor, f.gene.max+1),
 	}
 	s.end.Store(end)
-	for i := range s.words {
-		s.words[i].Store(start<<s.sequenceBits - 1)
+	for i := range s.cursors {
+		s.cursors[i].Store(start<<s.sequenceBits - 1)
 	}
 	return s
 }
@@ -59,15 +60,15 @@ type run struct {
 func (s *span) take(gene int, from, through, want int64) run {
 	limit := min(through+1, s.end.Load()) << s.sequenceBits
 	from = max(from, 0)
-	w := &s.words[gene]
+	c := &s.cursors[gene]
 	for {
-		last := w.Load()
+		last := c.Load()
 		first := max(last+1, from<<s.sequenceBits)
 		count := min(want, limit-first)
 		if count <= 0 {
 			return run{}
 		}
-		if w.CompareAndSwap(last, first+count-1) {
+		if c.CompareAndSwap(last, first+count-1) {
 			return run{first: first, count: count, stride: 1, origin: s.origin}
 		}
 	}
@@ -75,33 +76,33 @@ func (s *span) take(gene int, from, through, want int64) run {
 
 // takeOne is one try of take for one position.
 func (s *span) takeOne(gene, from, through int64) (position int64, ok bool) {
-	w, bits := &s.words[gene], s.sequenceBits&63
-	last := w.Load()
+	c, bits := &s.cursors[gene], s.sequenceBits&63
+	last := c.Load()
 	position = max(last+1, max(from, 0)<<bits)
-	return position, position>>bits < min(through+1, s.end.Load()) && w.CompareAndSwap(last, position)
+	return position, position>>bits < min(through+1, s.end.Load()) && c.CompareAndSwap(last, position)
 }
 
 // top returns the millisecond of the next position of the gene that is furthest on.
 func (s *span) top() (milli int64) {
-	for i := range s.words {
-		milli = max(milli, (s.words[i].Load()+1)>>s.sequenceBits)
+	for i := range s.cursors {
+		milli = max(milli, (s.cursors[i].Load()+1)>>s.sequenceBits)
 	}
 	return milli
 }
 
-// noteLead is called at the time now, when the words may be far ahead of it.
+// noteLead is called at the time now, when the cursors may be far ahead of it.
 func (s *span) noteLead(now int64) { s.lead.Store(s.top() - now/2) }
 
-// front returns the millisecond from which borrowing is counted. For words
-// that an outage has run ahead, it moves at half the clock's speed, so that
-// they neither wait for the clock nor stay ahead of it.
+// front returns the millisecond from which LeaseConfig.Borrow is counted. That is usually now.
+// After an outage the cursors may be ahead of the clock. The front then starts where they are, so that no
+// caller waits, and moves at half the clock's speed, so that the clock catches up.
 func (s *span) front(now int64) int64 { return max(now, s.start, s.lead.Load()+now/2) }
 
 // seal ends the span and returns the first millisecond above every number issued from it.
 func (s *span) seal() (unused int64) {
 	unused = s.start
-	for i := range s.words {
-		unused = max(unused, s.words[i].Swap(sealed)>>s.sequenceBits+1)
+	for i := range s.cursors {
+		unused = max(unused, s.cursors[i].Swap(sealed)>>s.sequenceBits+1)
 	}
 	return unused
 }

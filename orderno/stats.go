@@ -73,23 +73,23 @@ type Stats struct {
 
 // Stats returns a snapshot. It asks no store.
 func (g *Generator) Stats() Stats {
-	v := g.judge()
+	v := g.chooseSource()
 	stats := Stats{Mode: v.spanMode(), Reason: v.reason, Machine: -1, ClockOffset: millis(g.storeClock.offset.Load())}
-	if g.keeper == nil || g.keeper.trouble.Load() == nil {
+	if g.renewer == nil || g.renewer.trouble.Load() == nil {
 		stats.ClockOffset = millis(g.storeClock.stray(v.now.wall, v.now.before, v.now.after))
 	}
 	if s := g.span.Load(); s != nil {
 		stats.Machine = s.machine
-		if g.keeper != nil {
+		if g.renewer != nil {
 			stats.LeaseUntil = g.fields.timeAt(s.end.Load())
 		}
 	}
 	if v.span == nil || (v.final && v.span.top() >= v.span.end.Load()) {
 		stats.Mode = ModeStopped
 	}
-	if g.keeper != nil {
-		stats.Renewals = g.keeper.renewals.Load()
-		if t := g.keeper.trouble.Load(); t != nil {
+	if g.renewer != nil {
+		stats.Renewals = g.renewer.renewals.Load()
+		if t := g.renewer.trouble.Load(); t != nil {
 			stats.degrade(t.reason, t.err)
 		}
 	}

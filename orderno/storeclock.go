@@ -20,15 +20,16 @@ func (s sample) offset() int64 {
 	return -outside(s.store, s.sent.wall, s.sent.wall+(s.back.after-s.sent.before).Milliseconds())
 }
 
-// storeClock carries the store's time forward on the monotonic clock. With the
-// wall clock and the store's answers that makes three, so one liar is outvoted.
+// storeClock carries the store's time forward on the monotonic clock. That estimate, the
+// wall clock and the store's answers are three clocks, so two that agree outvote one that is wrong.
 type storeClock struct {
 	tolerance int64
 	// settle is how long wall and store must agree to outvote the monotonic
 	// clock, which stands still while a machine is suspended.
 	settle time.Duration
 
-	// The estimate is the store's word alone until it is anchored, by the wall clock's agreeing once.
+	// heard tells that the store has answered. anchored tells that the wall clock has once agreed
+	// with it; until then the estimate follows whatever the store says.
 	heard, anchored atomic.Bool
 	origin          atomic.Int64 // the store's time at monotonic zero
 	offset          atomic.Int64 // of the last sample

@@ -95,7 +95,8 @@ func loadedKey(stmt *gorm.Statement, fields []*gormschema.Field, row record) []a
 	key := make([]any, len(fields))
 	for i, field := range fields {
 		var zero bool
-		if key[i], zero = field.ValueOf(stmt.Context, row.value); zero {
+		key[i], zero = field.ValueOf(stmt.Context, row.value)
+		if zero {
 			return nil
 		}
 	}

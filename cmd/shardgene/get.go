@@ -37,7 +37,8 @@ func (c *cli) getCommand() *cobra.Command {
 		src.wantNumbers(file)
 		ctx := cmd.Context()
 		get := func(number string) error { return c.get(ctx, file, cluster, number) }
-		if src.OrText = file.HasOld(); src.OrText {
+		src.OrText = file.HasOld()
+		if src.OrText {
 			return src.each(ctx, c, args, func(v input.Value) error { return get(cmp.Or(v.Text, fmt.Sprint(v.N))) })
 		}
 		return src.eachNumber(ctx, c, args, orderno.Layout(file.Layout), func(id orderno.ID, _ orderno.Parts) error { return get(id.String()) })

@@ -57,7 +57,8 @@ func (c *cli) nextCommand() *cobra.Command {
 			user, gene, err := src.user(cfg.Layout, v)
 			for i := 0; i < count && err == nil; i++ {
 				var id [1]orderno.ID
-				if err = gen.Fill(cmd.Context(), gene, tag, id[:]); err == nil {
+				err = gen.Fill(cmd.Context(), gene, tag, id[:])
+				if err == nil {
 					err = emit(c, issued{id[0], user, gene}, func() { c.printf("%s\n", id[0]) })
 				}
 			}

@@ -59,7 +59,8 @@ func (s *source) wantUsers(file *config.File) {
 }
 
 func (s *source) warn(c *cli, message string) {
-	if s.warnings++; s.warnings <= messagesShown {
+	s.warnings++
+	if s.warnings <= messagesShown {
 		c.warn(message)
 	}
 }
@@ -125,7 +126,8 @@ func (s *source) each(ctx context.Context, c *cli, args []string, use func(input
 			return err
 		}
 		count++
-		if err = v.Err; err == nil {
+		err = v.Err
+		if err == nil {
 			if input.LooksRounded(v.N) {
 				s.warn(c, fmt.Sprintf("%s%d has only zeros after 15 digits, as a spreadsheet would leave it; check it at its source", v.Where(), v.N))
 			}
@@ -137,7 +139,8 @@ func (s *source) each(ctx context.Context, c *cli, args []string, use func(input
 			_ = c.stdout.Flush() // run reports a failure
 		}
 		if err != nil {
-			if s.failures++; s.failures <= messagesShown {
+			s.failures++
+			if s.failures <= messagesShown {
 				c.complain(err.Error())
 			}
 		}
@@ -173,7 +176,8 @@ func (s *source) eachNumber(ctx context.Context, c *cli, args []string, layout o
 
 // user returns a user id as text, and its gene.
 func (s *source) user(layout orderno.Layout, v input.Value) (id string, gene int, err error) {
-	if id = v.Text; !s.Text {
+	id = v.Text
+	if !s.Text {
 		id = fmt.Sprint(v.N)
 	}
 	gene, err = layout.StringKeyGene(id)

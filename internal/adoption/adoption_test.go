@@ -85,7 +85,7 @@ func TestARunningShopEndsOnThreeShards(t *testing.T) {
 	boundary, ahead := time.Now().Add(time.Hour), new(atomic.Int64)
 	file := loadConfig(t, boundary, dsns[0])
 	dba, models := connect(t, file, file.Home), []any{&Order{}, &Item{}, &Payment{}}
-	for _, statement := range oldShop {
+	for _, statement := range oldShop() {
 		require.NoError(t, dba.Exec(statement).Error)
 	}
 	shop := startTraffic(t, &release{db: connect(t, file, file.Home)})
@@ -219,7 +219,7 @@ func requireNothingLost(t *testing.T, file *config.File, db *gorm.DB, clerks []*
 	for _, s := range file.Shards {
 		var stored int
 		require.NoError(t, connect(t, file, s.DSN).Raw("SELECT (SELECT COUNT(*) FROM orders) + (SELECT COUNT(*) FROM items) + (SELECT COUNT(*) FROM payments)").Scan(&stored).Error)
-		require.Greater(t, stored, 3*oldOrders/4, s.Name)
+		require.Greater(t, stored, *oldOrders*3/4, s.Name)
 		rows -= stored
 	}
 	require.Zero(t, rows, "every row lies on exactly one shard")

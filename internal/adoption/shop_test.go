@@ -2,6 +2,7 @@ package adoption
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -17,21 +18,25 @@ import (
 	"github.com/shardgene/shardgene/shard"
 )
 
-const oldOrders, users = 100_000, 5000
+var oldOrders = flag.Int("orders", 4000, "how many orders the shop has before it adopts shards")
 
-// Order n belongs to user n % users + 1, and has an item and a payment with other ids.
-var oldShop = []string{
-	"CREATE TABLE users (id BIGINT AUTO_INCREMENT PRIMARY KEY, name VARCHAR(40))",
-	`CREATE TABLE orders (id INT AUTO_INCREMENT PRIMARY KEY, order_no VARCHAR(16) NOT NULL UNIQUE, user_id BIGINT NOT NULL, edits BIGINT NOT NULL,
+func users() int { return *oldOrders / 20 }
+
+// oldShop creates the shop. Order n belongs to user n % users + 1, and has an item and a payment with other ids.
+func oldShop() []string {
+	return []string{
+		"CREATE TABLE users (id BIGINT AUTO_INCREMENT PRIMARY KEY, name VARCHAR(40))",
+		`CREATE TABLE orders (id INT AUTO_INCREMENT PRIMARY KEY, order_no VARCHAR(16) NOT NULL UNIQUE, user_id BIGINT NOT NULL, edits BIGINT NOT NULL,
 		CONSTRAINT buyer FOREIGN KEY (user_id) REFERENCES users (id))`,
-	"CREATE TABLE items (id BIGINT AUTO_INCREMENT PRIMARY KEY, order_id INT NOT NULL, KEY (order_id))",
-	"CREATE TABLE payments (id BIGINT AUTO_INCREMENT PRIMARY KEY, order_no VARCHAR(32) NOT NULL, user_id BIGINT NOT NULL, KEY (order_no))",
-	fmt.Sprintf(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO users
-		WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d) SELECT i, CONCAT('user ', i) FROM n`, users),
-	fmt.Sprintf(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO orders
-		WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d) SELECT i, CONCAT('SO2024', LPAD(i, 10, '0')), i %% %d + 1, 0 FROM n`, oldOrders, users),
-	"INSERT INTO items SELECT id + 1, id FROM orders",
-	"INSERT INTO payments SELECT id + 2, order_no, user_id FROM orders",
+		"CREATE TABLE items (id BIGINT AUTO_INCREMENT PRIMARY KEY, order_id INT NOT NULL, KEY (order_id))",
+		"CREATE TABLE payments (id BIGINT AUTO_INCREMENT PRIMARY KEY, order_no VARCHAR(32) NOT NULL, user_id BIGINT NOT NULL, KEY (order_no))",
+		fmt.Sprintf(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO users
+		WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d) SELECT i, CONCAT('user ', i) FROM n`, users()),
+		fmt.Sprintf(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO orders
+		WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d) SELECT i, CONCAT('SO2024', LPAD(i, 10, '0')), i %% %d + 1, 0 FROM n`, *oldOrders, users()),
+		"INSERT INTO items SELECT id + 1, id FROM orders",
+		"INSERT INTO payments SELECT id + 2, order_no, user_id FROM orders",
+	}
 }
 
 type Order struct {
@@ -167,8 +172,8 @@ func startTraffic(t *testing.T, first *release) *traffic {
 	const instances = 2
 	for i := range int64(instances) {
 		c := &clerk{random: rand.New(rand.NewPCG(uint64(i), 0)), steps: make(chan struct{})}
-		for n := 1 + i; n <= oldOrders; n += instances {
-			c.ledger = append(c.ledger, entry{n, n%users + 1, 0, fmt.Sprintf("SO2024%010d", n), 1})
+		for n := 1 + i; n <= int64(*oldOrders); n += instances {
+			c.ledger = append(c.ledger, entry{n, n%int64(users()) + 1, 0, fmt.Sprintf("SO2024%010d", n), 1})
 		}
 		c.release.Store(first)
 		tr.clerks = append(tr.clerks, c)

@@ -19,7 +19,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
-	"github.com/shardgene/shardgene/internal/testserver"
+	"github.com/shardgene/shardgene/internal/zkconn"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/orderno/zkstore"
@@ -69,7 +69,7 @@ func (j job) config() (orderno.Config, error) {
 		cfg.Fallback = store
 	}
 	if j.ZooKeeper != "" {
-		conn, err := testserver.DialZooKeeper(j.ZooKeeper)
+		conn, err := zkconn.Connect([]string{j.ZooKeeper})
 		if err != nil {
 			return cfg, err
 		}

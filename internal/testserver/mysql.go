@@ -23,6 +23,7 @@ type MySQL struct{ *Process }
 
 func find(t testing.TB, program, how string) string {
 	t.Helper()
+	skipIfShort(t)
 	path, err := exec.LookPath(program)
 	if err != nil {
 		missing(t, "no "+program+" on PATH; "+how)
@@ -94,7 +95,8 @@ func startMySQL(program string, kind flavor, options []string) (*MySQL, error) {
 		base = append(base, options[i])
 	}
 	var output []byte
-	if err = os.Mkdir(data, 0o700); err == nil && kind.initialize {
+	err = os.Mkdir(data, 0o700)
+	if err == nil && kind.initialize {
 		output, err = Command(program, slices.Concat(base, []string{"--initialize-insecure"})...).CombinedOutput()
 	}
 	if err != nil {

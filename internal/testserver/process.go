@@ -1,6 +1,6 @@
 // Package testserver starts real servers for tests: on 127.0.0.1, a free port
 // and a temporary folder. A test is skipped if its server is not installed,
-// and fails in that case if SHARDGENE_REQUIRE_SERVERS is set.
+// and fails in that case if SHARDGENE_REQUIRE_SERVERS is set. With -short all such tests are skipped.
 package testserver
 
 import (
@@ -16,6 +16,13 @@ import (
 )
 
 const startTimeout = 2 * time.Minute
+
+func skipIfShort(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("-short starts no server")
+	}
+}
 
 func missing(t testing.TB, how string) {
 	t.Helper()

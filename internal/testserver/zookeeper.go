@@ -6,16 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/go-zookeeper/zk"
 	"github.com/stretchr/testify/require"
 )
 
@@ -23,6 +20,7 @@ import (
 // says where it is, if not where Debian puts it.
 func StartZooKeeper(t testing.TB) *Process {
 	t.Helper()
+	skipIfShort(t)
 	const debianJar = "/usr/share/java/zookeeper.jar"
 	classpath := cmp.Or(os.Getenv("ZOOKEEPER_CLASSPATH"), debianJar)
 	java, err := exec.LookPath("java")
@@ -56,10 +54,4 @@ func StartZooKeeper(t testing.TB) *Process {
 	}
 	require.NoError(t, p.Start())
 	return p
-}
-
-// DialZooKeeper connects without logging.
-func DialZooKeeper(addr string) (*zk.Conn, error) {
-	conn, _, err := zk.Connect([]string{addr}, 10*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
-	return conn, err
 }

@@ -14,7 +14,8 @@ import (
 
 // This example needs a ZooKeeper, so the tests only compile it.
 func Example() {
-	conn, _, err := zk.Connect([]string{"127.0.0.1:2181"}, 10*time.Second)
+	// The client waits almost seven session timeouts for a silent server, so keep the timeout short.
+	conn, _, err := zk.Connect([]string{"127.0.0.1:2181"}, 4*time.Second)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -75,7 +75,8 @@ func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
 		err   error
 	}
 	var result outcome
-	if result.err = ctx.Err(); result.err == nil {
+	result.err = ctx.Err()
+	if result.err == nil {
 		done := make(chan outcome, 1)
 		go func() {
 			value, err := call()
@@ -100,7 +101,8 @@ func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
 func (s *Store) create(node string, data []byte) (bool, error) {
 	_, err := s.cfg.Conn.Create(node, data, zk.FlagPersistent, s.cfg.ACL)
 	if errors.Is(err, zk.ErrNoNode) && path.Dir(node) != "/" {
-		if _, err = s.create(path.Dir(node), nil); err == nil {
+		_, err = s.create(path.Dir(node), nil)
+		if err == nil {
 			_, err = s.cfg.Conn.Create(node, data, zk.FlagPersistent, s.cfg.ACL)
 		}
 	}
@@ -150,7 +152,8 @@ func (s *Store) now() (time.Time, error) {
 	clock := s.cfg.Root + "/clock"
 	stat, err := s.cfg.Conn.Set(clock, nil, -1)
 	if errors.Is(err, zk.ErrNoNode) {
-		if _, err = s.create(clock, nil); err == nil {
+		_, err = s.create(clock, nil)
+		if err == nil {
 			stat, err = s.cfg.Conn.Set(clock, nil, -1)
 		}
 	}
@@ -182,7 +185,8 @@ func (s *Store) ReadLeases(ctx context.Context, space string, first, last int) (
 		reads.SetLimit(concurrentReads)
 		for i, machine := range machines {
 			reads.Go(func() (err error) {
-				if err = ctx.Err(); err == nil {
+				err = ctx.Err()
+				if err == nil {
 					snapshot.Leases[i], err = s.readLease(space, machine)
 				}
 				return err

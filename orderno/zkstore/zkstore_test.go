@@ -10,6 +10,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/shardgene/shardgene/internal/testserver"
+	"github.com/shardgene/shardgene/internal/zkconn"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/internal/storetest"
 	"github.com/shardgene/shardgene/orderno/zkstore"
@@ -19,7 +20,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestOnZooKeeper(t *testing.T) {
 	server := testserver.StartZooKeeper(t)
-	conn, err := testserver.DialZooKeeper(server.Addr)
+	conn, err := zkconn.Connect([]string{server.Addr})
 	require.NoError(t, err)
 	defer conn.Close()
 	config := func(root string) orderno.Config {

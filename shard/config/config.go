@@ -51,7 +51,8 @@ type Layout struct {
 func (l Layout) Resolve() (layout orderno.Layout, err error) {
 	layout = orderno.Layout(l)
 	if l.TimeBits|l.DatacenterBits|l.MachineBits|l.SequenceBits|l.TagBits == 0 {
-		if layout = orderno.DefaultLayout(); l.GeneBits != 0 {
+		layout = orderno.DefaultLayout()
+		if l.GeneBits != 0 {
 			layout, err = orderno.LayoutFor(l.GeneBits)
 		}
 		layout.Epoch, layout.GeneLast, layout.HashKeys = l.Epoch, l.GeneLast, l.HashKeys

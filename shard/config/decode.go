@@ -46,7 +46,8 @@ func (d *decoder) document(data []byte, f *File) error {
 	documents := yaml.NewDecoder(bytes.NewReader(data))
 	err := documents.Decode(&root)
 	if err == nil {
-		if err = documents.Decode(&more); err == nil && more.Content[0].Tag != "!!null" {
+		err = documents.Decode(&more)
+		if err == nil && more.Content[0].Tag != "!!null" {
 			err = fmt.Errorf("line %d: a second document; keep one", more.Line)
 		}
 	}
@@ -192,7 +193,8 @@ func scalar(text string, into reflect.Value) (problem string) {
 		*target = text
 	case **regexp.Regexp:
 		problem = "must be a regular expression, best in single quotes"
-		if _, err = regexp.Compile(text); err == nil {
+		_, err = regexp.Compile(text)
+		if err == nil {
 			*target, err = regexp.Compile("^(?:" + text + ")$")
 		}
 	case *bool:

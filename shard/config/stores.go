@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"log"
-	"time"
 
 	"github.com/go-zookeeper/zk"
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/internal/zkconn"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/segment"
 	"github.com/shardgene/shardgene/orderno/sqlstore"
@@ -19,7 +17,6 @@ import (
 
 const (
 	storeConnections = 4
-	zooKeeperSession = 10 * time.Second
 )
 
 // StoreSet holds the file's stores, each on connections of its own.
@@ -64,8 +61,7 @@ func (s *StoreSet) open() (err error) {
 	if len(spec.ZooKeeper.Servers) == 0 {
 		return nil
 	}
-	// The generator logs what matters; the client would log each reconnection.
-	s.zk, _, err = zk.Connect(spec.ZooKeeper.Servers, zooKeeperSession, zk.WithLogger(log.New(io.Discard, "", 0)), zk.WithHostProvider(&ensemble{}))
+	s.zk, err = zkconn.Connect(spec.ZooKeeper.Servers)
 	if err != nil {
 		return err
 	}

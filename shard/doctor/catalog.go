@@ -8,19 +8,19 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
-func (e *exam) checkCatalogs(ctx context.Context, patients []*patient) {
-	var unregistered, registered []*patient
-	for _, p := range patients {
-		if absent := e.readCatalog(ctx, p); absent {
+func (c *checker) checkCatalogs(ctx context.Context, shards []*shardState) {
+	var unregistered, registered []*shardState
+	for _, p := range shards {
+		if absent := c.readCatalog(ctx, p); absent {
 			unregistered = append(unregistered, p)
 		} else if p.owners != nil {
 			registered = append(registered, p)
 		}
 	}
 	for _, p := range unregistered {
-		t := e.on("catalog", p.Name)
+		t := c.on("catalog", p.Name)
 		switch {
-		case slices.ContainsFunc(registered, func(other *patient) bool { return slices.Contains(other.owners, p.Name) }):
+		case slices.ContainsFunc(registered, func(other *shardState) bool { return slices.Contains(other.owners, p.Name) }):
 			t.note(LevelFailure, "correct its DSN, or restore its database", "other shards say that it owns genes, but its database has no record of that")
 		case len(registered) > 0:
 			t.note(LevelWarning, "run cluster.AutoMigrate before giving it genes", "it is not set up yet, and owns no gene")
@@ -29,16 +29,16 @@ func (e *exam) checkCatalogs(ctx context.Context, patients []*patient) {
 		}
 	}
 	if len(registered) > 0 {
-		e.compareCatalogs(registered)
+		c.compareCatalogs(registered)
 	}
 }
 
 // readCatalog sets p.owners if the shard's own records agree with the config.
-func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
+func (c *checker) readCatalog(ctx context.Context, p *shardState) (absent bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t, db := e.on("catalog", p.Name), catalog.DB{Conn: p.db.ConnPool, Dialect: e.dialect}
-	record, err := db.Load(ctx, catalog.Expected{Name: p.Name, Suffix: p.Suffix, Layout: e.layout})
+	t, db := c.on("catalog", p.Name), catalog.DB{Conn: p.db.ConnPool, Dialect: c.dialect}
+	record, err := db.Load(ctx, catalog.Expected{Name: p.Name, Suffix: p.Suffix, Layout: c.layout})
 	if t.failed(err) {
 		return false
 	}
@@ -46,8 +46,8 @@ func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 		return true
 	}
 	p.entry = record.Entry
-	t.failed(record.CheckOld(int64(e.file.OldBelow), e.hasOld()))
-	differences, err := db.CompareTables(ctx, p.Name, catalog.Definitions(e.lineage()))
+	t.failed(record.CheckOld(int64(c.file.OldBelow), c.hasOld()))
+	differences, err := db.CompareTables(ctx, p.Name, catalog.Definitions(c.lineage()))
 	if t.failed(err) {
 		return false
 	}
@@ -55,7 +55,7 @@ func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 	for gene, g := range record.Genes {
 		p.owners, inState[g.State] = append(p.owners, g.Owner), append(inState[g.State], gene)
 	}
-	p.guests = slices.Concat(inState[catalog.Gone], inState[catalog.Incoming])
+	p.foreignGenes = slices.Concat(inState[catalog.Gone], inState[catalog.Incoming])
 	if moving := slices.Concat(inState[catalog.Copying], inState[catalog.Incoming]); len(moving) > 0 {
 		t.note(LevelWarning, "if no mover is running, finish it with shardgene move run, or abort it", "the genes %v are being moved", moving)
 	}
@@ -68,7 +68,7 @@ func (e *exam) readCatalog(ctx context.Context, p *patient) (absent bool) {
 	return false
 }
 
-func (p *patient) genes() (n int) {
+func (p *shardState) genes() (n int) {
 	for _, owner := range p.owners {
 		if owner == p.Name {
 			n++
@@ -94,8 +94,8 @@ func checkTables(t topic, differences []catalog.TableDifference) (agree bool) {
 	return agree
 }
 
-func (e *exam) compareCatalogs(registered []*patient) {
-	first, t := registered[0], e.on("catalog", "cluster")
+func (c *checker) compareCatalogs(registered []*shardState) {
+	first, t := registered[0], c.on("catalog", "cluster")
 	var cluster catalog.Cluster
 	for _, p := range registered {
 		if !cluster.Includes(p.entry) {
@@ -117,9 +117,9 @@ func (e *exam) compareCatalogs(registered []*patient) {
 			t.note(LevelFailure, "stop writes, and correct shardgene_genes on the shard that lacks the gene's rows", "%q all claim gene %d", claims, gene)
 		case len(claims) == 1:
 			continue
-		case len(named) > 0 && !slices.ContainsFunc(e.file.Shards, func(s config.Shard) bool { return s.Name == named[0] }):
+		case len(named) > 0 && !slices.ContainsFunc(c.file.Shards, func(s config.Shard) bool { return s.Name == named[0] }):
 			t.note(LevelFailure, "add that shard to the config", "gene %d belongs to %q, which the config does not list", gene, named[0])
-		case len(registered) == len(e.file.Shards):
+		case len(registered) == len(c.file.Shards):
 			t.note(LevelFailure, "correct shardgene_genes on the shard that has the gene's rows", "no shard claims gene %d", gene)
 		default:
 			continue // its owner has a finding of its own

@@ -51,7 +51,7 @@ type Options struct {
 	Progress func(rows int)
 }
 
-type exam struct {
+type checker struct {
 	Options
 	file     *config.File
 	dialect  *dialect.Dialect
@@ -60,65 +60,65 @@ type exam struct {
 	opened   []*gorm.DB
 }
 
-// patient is a shard that answers.
-type patient struct {
+// shardState is what is known of a shard that answers.
+type shardState struct {
 	config.Shard
 	db *gorm.DB
 	// owners is whom its catalog names for each gene. It is nil if its catalog is not in order.
 	owners []string
-	// guests are the genes whose rows a move has it hold for another shard.
-	guests []int
-	entry  catalog.Entry
+	// foreignGenes are the genes whose rows a move has it hold for another shard.
+	foreignGenes []int
+	entry        catalog.Entry
 	// scannable tells which tables have all their gene columns.
 	scannable map[string]bool
 }
 
 // Run makes all checks. A database that is down is a finding, and does not stop the others.
 func Run(ctx context.Context, file *config.File, opts Options) []Finding {
-	e := &exam{Options: opts, file: file, layout: orderno.Layout(file.Layout)}
+	c := &checker{Options: opts, file: file, layout: orderno.Layout(file.Layout)}
 	var err error
-	e.dialect, err = dialect.Named(file.Driver)
+	c.dialect, err = dialect.Named(file.Driver)
 	if err != nil {
-		e.on("reach", "cluster").note(LevelFailure, "correct the config's driver", "the database %v", err)
-		return e.findings
+		c.on("reach", "cluster").note(LevelFailure, "correct the config's driver", "the database %v", err)
+		return c.findings
 	}
 	defer func() {
-		for _, db := range e.opened {
+		for _, db := range c.opened {
 			if pool, err := db.DB(); err == nil {
 				_ = pool.Close()
 			}
 		}
 	}()
-	home := e.reach(ctx, "home", file.Home)
-	var patients []*patient
+	home := c.reach(ctx, "home", file.Home)
+	var shards []*shardState
 	for _, s := range file.Shards {
-		if db := e.reach(ctx, s.Name, s.DSN); db != nil {
-			patients = append(patients, &patient{Shard: s, db: db, scannable: map[string]bool{}})
+		if db := c.reach(ctx, s.Name, s.DSN); db != nil {
+			shards = append(shards, &shardState{Shard: s, db: db, scannable: map[string]bool{}})
 		}
 	}
-	e.checkServers(ctx, home, patients)
-	e.checkCatalogs(ctx, patients)
+	c.checkServers(ctx, home, shards)
+	c.checkCatalogs(ctx, shards)
 	for _, table := range file.Tables {
-		e.checkSchema(ctx, patients, table)
+		c.checkSchema(ctx, shards, table)
 	}
 	if !opts.SkipRows {
-		e.checkRows(ctx, patients)
+		c.checkRows(ctx, shards)
 	}
-	e.checkStores(ctx)
-	e.checkLayout()
-	return e.findings
+	c.checkStores(ctx)
+	c.checkLayout()
+	return c.findings
 }
 
 // topic is a check on a subject, about which findings are made.
 type topic struct {
-	exam           *exam
+	checker        *checker
 	check, subject string
 }
 
-func (e *exam) on(check, subject string) topic { return topic{e, check, subject} }
+func (c *checker) on(check, subject string) topic { return topic{c, check, subject} }
 
 func (t topic) note(level Level, remedy, format string, args ...any) {
-	t.exam.findings = append(t.exam.findings, Finding{level, t.check, t.subject, fmt.Sprintf(format, args...), remedy})
+	t.checker.findings = append(t.checker.findings, Finding{level, t.check, t.subject, fmt.Sprintf(format, args...), remedy})
 }
 
 func (t topic) ok(format string, args ...any) { t.note(LevelOK, "", format, args...) }
@@ -133,39 +133,39 @@ func (t topic) failed(err error) bool {
 	return err != nil
 }
 
-func (e *exam) reach(ctx context.Context, subject string, dsn config.DSN) *gorm.DB {
+func (c *checker) reach(ctx context.Context, subject string, dsn config.DSN) *gorm.DB {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	db, err := e.file.Connect(dsn)
+	db, err := c.file.Connect(dsn)
 	if err == nil {
-		e.opened = append(e.opened, db)
+		c.opened = append(c.opened, db)
 		err = db.WithContext(ctx).Exec("SELECT 1").Error
 	}
 	if err != nil {
-		e.on("reach", subject).note(LevelFailure, "start the database, or correct its DSN", "%v", err)
+		c.on("reach", subject).note(LevelFailure, "start the database, or correct its DSN", "%v", err)
 		return nil
 	}
-	if server, err := e.dialect.Server(ctx, db.ConnPool); err == nil && server.ReadOnly {
-		e.on("reach", subject).note(LevelFailure, "point its DSN at the primary", "the server is read-only")
+	if server, err := c.dialect.Server(ctx, db.ConnPool); err == nil && server.ReadOnly {
+		c.on("reach", subject).note(LevelFailure, "point its DSN at the primary", "the server is read-only")
 		return db
 	}
-	e.on("reach", subject).ok("answers")
+	c.on("reach", subject).ok("answers")
 	return db
 }
 
-func (e *exam) hasOld() bool { return e.file.HasOld() || e.IsOld != nil }
+func (c *checker) hasOld() bool { return c.file.HasOld() || c.IsOld != nil }
 
-func (e *exam) isOld(number string) bool {
-	if old := e.file.IsOld(number); old || e.IsOld == nil {
+func (c *checker) isOld(number string) bool {
+	if old := c.file.IsOld(number); old || c.IsOld == nil {
 		return old
 	}
 	id, err := orderno.Parse(number)
-	return err != nil || e.IsOld(id)
+	return err != nil || c.IsOld(id)
 }
 
-func (e *exam) checkLayout() {
+func (c *checker) checkLayout() {
 	const notice = 2 * 365 * 24 * time.Hour
-	last, t := e.layout.LastTime(), e.on("layout", "cluster")
+	last, t := c.layout.LastTime(), c.on("layout", "cluster")
 	if time.Until(last) < notice {
 		t.note(LevelWarning, "plan a new number space with a later epoch or more time bits", "numbers run out on %s", last.Format(time.DateOnly))
 		return

@@ -19,44 +19,44 @@ import (
 const orphansPerQuery = 500
 
 // checkParents holds each child's key against its parent's. An old number has no gene that would tell.
-func (e *exam) checkParents(ctx context.Context, patients []*patient, child config.Table) {
+func (c *checker) checkParents(ctx context.Context, shards []*shardState, child config.Table) {
 	for _, column := range child.Parents {
-		parent, number, known := e.file.Parent(child, column)
+		parent, number, known := c.file.Parent(child, column)
 		if !known {
-			e.on("parents", "cluster").note(LevelWarning, fmt.Sprintf("give the table references: {%s: TABLE.COLUMN}", column),
+			c.on("parents", "cluster").note(LevelWarning, fmt.Sprintf("give the table references: {%s: TABLE.COLUMN}", column),
 				"it is not known whose number %s.%s holds, so its keys are not checked", child.Name, column)
 		}
 		if !known || child.Key == "" || parent.Key == "" {
 			continue
 		}
-		before := len(e.findings)
-		able := slices.DeleteFunc(slices.Clone(patients), func(p *patient) bool { return !p.scannable[child.Name] || !p.scannable[parent.Name] })
+		before := len(c.findings)
+		able := slices.DeleteFunc(slices.Clone(shards), func(p *shardState) bool { return !p.scannable[child.Name] || !p.scannable[parent.Name] })
 		for _, p := range able {
-			f := family{exam: e, child: child, column: column, parent: parent, number: number, orphans: map[string][]string{}}
-			f.others = slices.DeleteFunc(slices.Clone(able), func(other *patient) bool { return other == p })
+			f := parentCheck{checker: c, child: child, column: column, parent: parent, number: number, orphans: map[string][]string{}}
+			f.others = slices.DeleteFunc(slices.Clone(able), func(other *shardState) bool { return other == p })
 			f.check(ctx, p)
 		}
-		if len(e.findings) == before && len(able) > 0 {
-			e.on("parents", "cluster").ok("every row of %s has the key of its parent in %s", child.Name, parent.Name)
+		if len(c.findings) == before && len(able) > 0 {
+			c.on("parents", "cluster").ok("every row of %s has the key of its parent in %s", child.Name, parent.Name)
 		}
 	}
 }
 
-func (e *exam) hasChildren(table config.Table, number string) bool {
-	return slices.ContainsFunc(e.file.Tables, func(child config.Table) bool {
+func (c *checker) hasChildren(table config.Table, number string) bool {
+	return slices.ContainsFunc(c.file.Tables, func(child config.Table) bool {
 		return slices.ContainsFunc(child.Parents, func(column string) bool {
-			parent, held, _ := e.file.Parent(child, column)
+			parent, held, _ := c.file.Parent(child, column)
 			return parent.Name == table.Name && held == number
 		})
 	})
 }
 
-// family is the check of one parent column on one shard.
-type family struct {
-	*exam
+// parentCheck is the check of one parent column on one shard.
+type parentCheck struct {
+	*checker
 	child, parent  config.Table
 	column, number string
-	others         []*patient
+	others         []*shardState
 	// orphans holds the keys of children whose parent is not on the shard, by that parent's number.
 	orphans map[string][]string
 
@@ -64,7 +64,7 @@ type family struct {
 	examples            []string
 }
 
-func (f *family) check(ctx context.Context, p *patient) {
+func (f *parentCheck) check(ctx context.Context, p *shardState) {
 	t := f.on("parents", p.Name)
 	if t.failed(f.scan(ctx, p)) || f.disagreeing == 0 {
 		return
@@ -78,7 +78,7 @@ func (f *family) check(ctx context.Context, p *patient) {
 		f.child.Name+p.Suffix, f.disagreeing, f.child.Key, f.parent.Name, f.parted, strings.Join(f.examples, "; "))
 }
 
-func (f *family) scan(ctx context.Context, p *patient) error {
+func (f *parentCheck) scan(ctx context.Context, p *shardState) error {
 	strays := catalog.Strays(
 		catalog.Link{Table: f.child.Name + p.Suffix, Key: f.child.Key, Number: f.column},
 		catalog.Link{Table: f.parent.Name + p.Suffix, Key: f.parent.Key, Number: f.number})
@@ -89,7 +89,8 @@ func (f *family) scan(ctx context.Context, p *patient) error {
 		case parentKey.Valid:
 			f.compare(number, key, parentKey.String)
 		case number != "" && number != "0" && f.isOld(number):
-			if f.orphans[number] = append(f.orphans[number], key); len(f.orphans) == orphansPerQuery {
+			f.orphans[number] = append(f.orphans[number], key)
+			if len(f.orphans) == orphansPerQuery {
 				return f.lookElsewhere(ctx)
 			}
 		}
@@ -100,7 +101,7 @@ func (f *family) scan(ctx context.Context, p *patient) error {
 	return f.lookElsewhere(ctx)
 }
 
-func (f *family) lookElsewhere(ctx context.Context) error {
+func (f *parentCheck) lookElsewhere(ctx context.Context) error {
 	defer clear(f.orphans)
 	number, key := clause.Column{Name: f.number}, clause.Column{Name: f.parent.Key}
 	for _, other := range f.others {
@@ -119,7 +120,7 @@ func (f *family) lookElsewhere(ctx context.Context) error {
 	return nil
 }
 
-func (f *family) compare(number, key, parentKey string) {
+func (f *parentCheck) compare(number, key, parentKey string) {
 	if key == parentKey {
 		return
 	}
@@ -128,31 +129,32 @@ func (f *family) compare(number, key, parentKey string) {
 	if err != nil || parentErr != nil || gene != parentGene {
 		f.parted++
 	}
-	if f.disagreeing++; f.disagreeing <= examplesShown {
+	f.disagreeing++
+	if f.disagreeing <= examplesShown {
 		f.examples = append(f.examples, fmt.Sprintf("(%s=%.40s, %s=%.40s) under %.40s", f.column, number, f.child.Key, key, parentKey))
 	}
 }
 
 // addKey tells how a table's old rows get their key.
-func (e *exam) addKey(ctx context.Context, p *patient, table config.Table) (remedy string) {
+func (c *checker) addKey(ctx context.Context, p *shardState, table config.Table) (remedy string) {
 	text := false
 	var own []dialect.Column
-	for _, t := range e.file.Tables {
-		stored, _ := e.dialect.Columns(ctx, p.db.ConnPool, t.Name+p.Suffix) // they only refine the remedy
+	for _, t := range c.file.Tables {
+		stored, _ := c.dialect.Columns(ctx, p.db.ConnPool, t.Name+p.Suffix) // they only refine the remedy
 		if t.Name == table.Name {
 			own = stored
 		}
 		text = text || slices.ContainsFunc(stored, func(c dialect.Column) bool { return c.Name == t.Key && c.Length > 0 })
 	}
-	return e.lineage().AddKey(namesOf(table), own, e.dialect, text)
+	return c.lineage().AddKey(namesOf(table), own, c.dialect, text)
 }
 
 func namesOf(t config.Table) lineage.Table {
 	return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References}
 }
 
-func (e *exam) lineage() (all lineage.Tables) {
-	for _, t := range e.file.Tables {
+func (c *checker) lineage() (all lineage.Tables) {
+	for _, t := range c.file.Tables {
 		all = append(all, namesOf(t))
 	}
 	return all

@@ -10,23 +10,23 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-func (e *exam) describe(ctx context.Context, p *patient, table string) ([]dialect.Part, error) {
+func (c *checker) describe(ctx context.Context, p *shardState, table string) ([]dialect.Part, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return e.dialect.Shape(ctx, p.db.ConnPool, table)
+	return c.dialect.Shape(ctx, p.db.ConnPool, table)
 }
 
 // checkSchema holds each shard's table against the shape that most shards have.
-func (e *exam) checkSchema(ctx context.Context, patients []*patient, table config.Table) {
-	before := len(e.findings)
-	shapes, votes := map[*patient][]dialect.Part{}, map[string]int{}
-	var usual *patient
-	for _, p := range patients {
+func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table config.Table) {
+	before := len(c.findings)
+	shapes, votes := map[*shardState][]dialect.Part{}, map[string]int{}
+	var usual *shardState
+	for _, p := range shards {
 		if p.owners == nil {
 			continue
 		}
-		t := e.on("schema", p.Name)
-		shape, err := e.describe(ctx, p, table.Name+p.Suffix)
+		t := c.on("schema", p.Name)
+		shape, err := c.describe(ctx, p, table.Name+p.Suffix)
 		if t.failed(err) {
 			continue
 		}
@@ -35,35 +35,36 @@ func (e *exam) checkSchema(ctx context.Context, patients []*patient, table confi
 			continue
 		}
 		shapes[p], p.scannable[table.Name] = shape, true
-		e.checkGeneColumns(ctx, p, table, shape)
-		e.checkUniqueIndexes(ctx, p, table)
+		c.checkGeneColumns(ctx, p, table, shape)
+		c.checkUniqueIndexes(ctx, p, table)
 		votes[fmt.Sprint(shape)]++
 		// In a tie the fuller table is likelier to be the one that was migrated.
 		if lead := votes[fmt.Sprint(shape)] - votes[fmt.Sprint(shapes[usual])]; usual == nil || lead > 0 || (lead == 0 && len(shape) > len(shapes[usual])) {
 			usual = p
 		}
 	}
-	for _, p := range patients {
+	for _, p := range shards {
 		if shapes[p] != nil {
-			compareShapes(e.on("schema", p.Name), table.Name+p.Suffix, shapes[p], usual.Name, shapes[usual])
+			compareShapes(c.on("schema", p.Name), table.Name+p.Suffix, shapes[p], usual.Name, shapes[usual])
 		}
 	}
-	if len(e.findings) == before && usual != nil {
-		e.on("schema", "cluster").ok("%s is the same on %d shards", table.Name, len(shapes))
+	if len(c.findings) == before && usual != nil {
+		c.on("schema", "cluster").ok("%s is the same on %d shards", table.Name, len(shapes))
 	}
 }
 
-func (e *exam) checkGeneColumns(ctx context.Context, p *patient, table config.Table, shape []dialect.Part) {
-	t, stored := e.on("schema", p.Name), table.Name+p.Suffix
-	if e.hasOld() && table.Key == "" {
-		t.note(LevelFailure, e.addKey(ctx, p, table)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", stored)
+func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table config.Table, shape []dialect.Part) {
+	t, stored := c.on("schema", p.Name), table.Name+p.Suffix
+	if c.hasOld() && table.Key == "" {
+		t.note(LevelFailure, c.addKey(ctx, p, table)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", stored)
 	}
 	for _, column := range table.GeneColumns() {
 		switch i := find(shape, "column "+column); {
 		case i < 0:
 			remedy := "correct the config, or run cluster.AutoMigrate"
-			if p.scannable[table.Name] = false; column == table.Key && e.hasOld() {
-				remedy = e.addKey(ctx, p, table)
+			p.scannable[table.Name] = false
+			if column == table.Key && c.hasOld() {
+				remedy = c.addKey(ctx, p, table)
 			}
 			t.note(LevelFailure, remedy, "%s has no gene column %s", stored, column)
 		case strings.Contains(shape[i].Detail, "auto_increment"):
@@ -73,13 +74,14 @@ func (e *exam) checkGeneColumns(ctx context.Context, p *patient, table config.Ta
 	}
 }
 
-func (e *exam) checkUniqueIndexes(ctx context.Context, p *patient, table config.Table) {
-	t := e.on("schema", p.Name)
-	indexes, err := e.dialect.UniqueIndexes(ctx, p.db.ConnPool, table.Name+p.Suffix)
+func (c *checker) checkUniqueIndexes(ctx context.Context, p *shardState, table config.Table) {
+	t := c.on("schema", p.Name)
+	indexes, err := c.dialect.UniqueIndexes(ctx, p.db.ConnPool, table.Name+p.Suffix)
 	t.failed(err)
 	for _, index := range indexes {
 		// On SQLite an index's name ends in the shard's suffix.
-		if index.Name = strings.TrimSuffix(index.Name, p.Suffix); !index.Names(append(table.GeneColumns(), table.PerShard...)) {
+		index.Name = strings.TrimSuffix(index.Name, p.Suffix)
+		if !index.Names(append(table.GeneColumns(), table.PerShard...)) {
 			t.note(LevelWarning, "add the key to it, or list it in per_shard", "the unique index %s of %s has no gene column, so other shards can repeat its values", index.Name, table.Name+p.Suffix)
 		}
 	}
@@ -90,7 +92,7 @@ func find(shape []dialect.Part, name string) int {
 }
 
 func compareShapes(t topic, table string, shape []dialect.Part, other string, usual []dialect.Part) {
-	before := len(t.exam.findings)
+	before := len(t.checker.findings)
 	level := func(p dialect.Part) Level {
 		if strings.HasPrefix(p.Name, "index") {
 			return LevelWarning // it costs only speed
@@ -109,7 +111,7 @@ func compareShapes(t topic, table string, shape []dialect.Part, other string, us
 			t.note(level(extra), "finish the migration on the other shards, or drop it here", "%s has the %s, which %s lacks", table, extra.Name, other)
 		}
 	}
-	if len(t.exam.findings) == before && !slices.Equal(shape, usual) {
+	if len(t.checker.findings) == before && !slices.Equal(shape, usual) {
 		t.note(LevelFailure, "reorder them, since SELECT * cannot be merged otherwise", "%s has its columns in another order than on %s", table, other)
 	}
 }

@@ -20,17 +20,17 @@ const (
 	leaseHold      = time.Minute + clockTolerance
 )
 
-func (e *exam) space() string { return cmp.Or(e.file.Stores.Space, "default") }
+func (c *checker) space() string { return cmp.Or(c.file.Stores.Space, "default") }
 
-func (e *exam) checkStores(ctx context.Context) {
-	spec := e.file.Stores
+func (c *checker) checkStores(ctx context.Context) {
+	spec := c.file.Stores
 	if len(spec.SQL)+len(spec.ZooKeeper.Servers) == 0 {
-		e.on("leases", "cluster").note(LevelWarning, "add stores.sql to the config", "there is no store, so fixed machine ids and the clocks must be right")
+		c.on("leases", "cluster").note(LevelWarning, "add stores.sql to the config", "there is no store, so fixed machine ids and the clocks must be right")
 		return
 	}
 	for i, dsn := range spec.SQL {
 		subject := fmt.Sprint("store ", i)
-		db := e.reach(ctx, subject, dsn)
+		db := c.reach(ctx, subject, dsn)
 		if db == nil {
 			continue
 		}
@@ -39,42 +39,42 @@ func (e *exam) checkStores(ctx context.Context) {
 			store = sqlstore.NewLeaf(db)
 		}
 		if i == 0 && len(spec.ZooKeeper.Servers) == 0 {
-			e.checkLeases(ctx, subject, store)
+			c.checkLeases(ctx, subject, store)
 		}
-		e.checkCounters(ctx, subject, db, store)
-		e.checkReplication(ctx, subject, db)
+		c.checkCounters(ctx, subject, db, store)
+		c.checkReplication(ctx, subject, db)
 	}
 	if len(spec.ZooKeeper.Servers) == 0 {
 		return
 	}
-	alone := *e.file
+	alone := *c.file
 	alone.Stores.SQL = nil
-	if stores, err := alone.OpenStores(); !e.on("reach", "zookeeper").failed(err) {
+	if stores, err := alone.OpenStores(); !c.on("reach", "zookeeper").failed(err) {
 		defer stores.Close()
-		e.checkLeases(ctx, "zookeeper", stores.Leases)
+		c.checkLeases(ctx, "zookeeper", stores.Leases)
 	}
 }
 
-func (e *exam) checkLeases(ctx context.Context, subject string, store orderno.LeaseStore) {
+func (c *checker) checkLeases(ctx context.Context, subject string, store orderno.LeaseStore) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t, spec := e.on("leases", subject), e.file.Stores
-	layout, err := store.Record(ctx, "layout/"+e.space(), "")
+	t, spec := c.on("leases", subject), c.file.Stores
+	layout, err := store.Record(ctx, "layout/"+c.space(), "")
 	if t.failed(err) {
 		return
 	}
-	if layout != "" && layout != e.layout.String() {
-		t.note(LevelFailure, "correct the config's layout or space", "the space %q has the layout %q, not %q", e.space(), layout, e.layout)
+	if layout != "" && layout != c.layout.String() {
+		t.note(LevelFailure, "correct the config's layout or space", "the space %q has the layout %q, not %q", c.space(), layout, c.layout)
 		return
 	}
-	first, ids := spec.Datacenter<<e.layout.MachineBits|spec.FirstMachine, cmp.Or(spec.Machines, e.layout.Capacity().Machines-spec.FirstMachine)
+	first, ids := spec.Datacenter<<c.layout.MachineBits|spec.FirstMachine, cmp.Or(spec.Machines, c.layout.Capacity().Machines-spec.FirstMachine)
 	sent := time.Now()
-	seen, err := store.ReadLeases(ctx, e.space(), first, first+ids-1)
+	seen, err := store.ReadLeases(ctx, c.space(), first, first+ids-1)
 	if t.failed(err) {
 		return
 	}
 	if subject == "zookeeper" {
-		e.checkClock(subject, sent, seen.Now)
+		c.checkClock(subject, sent, seen.Now)
 	}
 	var held, spoiled []int
 	for _, lease := range seen.Leases {
@@ -97,9 +97,9 @@ func (e *exam) checkLeases(ctx context.Context, subject string, store orderno.Le
 	}
 }
 
-func (e *exam) checkClock(subject string, sent, theirs time.Time) {
+func (c *checker) checkClock(subject string, sent, theirs time.Time) {
 	offset := (min(time.Since(theirs), 0) + max(sent.Sub(theirs), 0)).Round(time.Millisecond)
-	t, remedy, message := e.on("clock", subject), "synchronize both clocks with NTP", "this machine's clock minus the store's is %v"
+	t, remedy, message := c.on("clock", subject), "synchronize both clocks with NTP", "this machine's clock minus the store's is %v"
 	switch {
 	case offset.Abs() > clockTolerance:
 		t.note(LevelFailure, remedy, message+", more than generators tolerate", offset)
@@ -110,18 +110,18 @@ func (e *exam) checkClock(subject string, sent, theirs time.Time) {
 	}
 }
 
-func (e *exam) checkCounters(ctx context.Context, subject string, db *gorm.DB, store *sqlstore.Store) {
+func (c *checker) checkCounters(ctx context.Context, subject string, db *gorm.DB, store *sqlstore.Store) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t, stripes := e.on("counters", subject), int64(len(e.file.Stores.SQL))
+	t, stripes := c.on("counters", subject), int64(len(c.file.Stores.SQL))
 	sent := time.Now()
-	fallback, err := store.ReadCounter(ctx, segment.ReservedPrefix+e.space())
+	fallback, err := store.ReadCounter(ctx, segment.ReservedPrefix+c.space())
 	if t.failed(err) {
 		return
 	}
-	e.checkClock(subject, sent, fallback.Now)
-	if first, err := e.layout.Decode(1); err == nil {
-		dated := time.UnixMilli(first.Time.UnixMilli() + fallback.Max*stripes>>e.layout.SequenceBits)
+	c.checkClock(subject, sent, fallback.Now)
+	if first, err := c.layout.Decode(1); err == nil {
+		dated := time.UnixMilli(first.Time.UnixMilli() + fallback.Max*stripes>>c.layout.SequenceBits)
 		if ahead := dated.Sub(fallback.Now); ahead > time.Minute {
 			t.note(LevelWarning, "check the store's clock, and never lower the counter", "fallback numbers are dated %v ahead", ahead.Round(time.Second))
 		}
@@ -130,7 +130,7 @@ func (e *exam) checkCounters(ctx context.Context, subject string, db *gorm.DB, s
 	if t.failed(err) {
 		return
 	}
-	ceiling, err := e.counterCeiling(ctx, db)
+	ceiling, err := c.counterCeiling(ctx, db)
 	if t.failed(err) {
 		return
 	}
@@ -141,7 +141,8 @@ func (e *exam) checkCounters(ctx context.Context, subject string, db *gorm.DB, s
 			return
 		}
 		used := float64(row.Max) / float64(min(ceiling, math.MaxInt64/stripes))
-		if fullest = max(fullest, used); used > 0.5 {
+		fullest = max(fullest, used)
+		if used > 0.5 {
 			t.note(LevelWarning, "make max_id a BIGINT if it is not, or move to a new tag", "the counter %q has used %.0f%% of its room", tag, 100*used)
 		}
 	}
@@ -150,12 +151,12 @@ func (e *exam) checkCounters(ctx context.Context, subject string, db *gorm.DB, s
 	}
 }
 
-func (e *exam) counterCeiling(ctx context.Context, db *gorm.DB) (int64, error) {
+func (c *checker) counterCeiling(ctx context.Context, db *gorm.DB) (int64, error) {
 	table := "id_segment"
-	if e.file.Stores.Leaf {
+	if c.file.Stores.Leaf {
 		table = "leaf_alloc"
 	}
-	columns, err := e.dialect.Columns(ctx, db.ConnPool, table)
+	columns, err := c.dialect.Columns(ctx, db.ConnPool, table)
 	for _, column := range columns {
 		if column.Name == "max_id" {
 			return column.Largest, err
@@ -164,11 +165,11 @@ func (e *exam) counterCeiling(ctx context.Context, db *gorm.DB) (int64, error) {
 	return math.MaxInt64, err
 }
 
-func (e *exam) checkReplication(ctx context.Context, subject string, db *gorm.DB) {
+func (c *checker) checkReplication(ctx context.Context, subject string, db *gorm.DB) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t := e.on("replication", subject)
-	server, err := e.dialect.Durability(ctx, db.ConnPool)
+	t := c.on("replication", subject)
+	server, err := c.dialect.Durability(ctx, db.ConnPool)
 	if t.failed(err) || server == nil {
 		return
 	}
@@ -180,7 +181,7 @@ func (e *exam) checkReplication(ctx context.Context, subject string, db *gorm.DB
 		t.note(LevelWarning, "raise rpl_semi_sync_source_timeout to many hours", "replication is semi-synchronous, but turns asynchronous after %v", server.Patience)
 	case server.SemiSync:
 		t.ok("replication is semi-synchronous")
-	case len(e.file.Stores.SQL) > 1:
+	case len(c.file.Stores.SQL) > 1:
 		t.ok("replication is not semi-synchronous, which stripes do not need while no replica is promoted")
 	default:
 		t.note(LevelWarning, "turn on semi-synchronous replication, or use stripes",

@@ -27,7 +27,8 @@ func (m *Mover) Abort(ctx context.Context) (aborted []Move, err error) {
 		if err == nil {
 			err = m.withJob(ctx, p.Move, func(j *job) error { return j.clearTarget(ctx, p) })
 		}
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			aborted = append(aborted, p.Move)
 		}
 	}
@@ -41,7 +42,7 @@ func (m *Mover) withShard(ctx context.Context, name string, do func(*session) er
 		return err
 	}
 	defer held.close()
-	if err := m.read(ctx, held.site); err != nil {
+	if err := m.read(ctx, held.shardState); err != nil {
 		return err
 	}
 	return do(held)
@@ -58,7 +59,7 @@ func (m *Mover) releaseSource(ctx context.Context, p Pending) error {
 		if err := forgetChanges(ctx, s, p.id); err != nil {
 			return err
 		}
-		return m.dropIdleTriggers(ctx, s.site)
+		return m.dropIdleTriggers(ctx, s.shardState)
 	})
 }
 
@@ -73,7 +74,7 @@ func (j *job) clearTarget(ctx context.Context, p Pending) error {
 	if err := j.mark(ctx, j.target, p.Genes, "state = ''", "state = 'incoming' AND move = ?", p.id); err != nil {
 		return err
 	}
-	return j.dropIdleTriggers(ctx, j.target.site)
+	return j.dropIdleTriggers(ctx, j.target.shardState)
 }
 
 // Prune deletes the old rows of finished moves, and returns those moves. It
@@ -90,8 +91,8 @@ func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
 			return pruned, err
 		}
 		pruned = append(pruned, p.Move)
-		// In case its mover died, and an instance told the target.
-		if target, err := m.site(p.To); err == nil {
+		// If the mover died after the hand-over, an instance has told the target, and the mover's own tidying is left to do.
+		if target, err := m.shardNamed(p.To); err == nil {
 			if err := m.withShard(ctx, p.To, func(*session) error { return m.dropIdleTriggers(ctx, target) }); err != nil {
 				return pruned, err
 			}
@@ -105,7 +106,7 @@ func (m *Mover) prune(ctx context.Context, s *session, p Pending) error {
 		return err
 	}
 	for _, gene := range p.Genes {
-		if s.genes == nil || s.genes[gene].State != catalog.Gone || !slices.ContainsFunc(m.shards, func(other *site) bool { return other != s.site && other.owns(gene) }) {
+		if s.genes == nil || s.genes[gene].State != catalog.Gone || !slices.ContainsFunc(m.shards, func(other *shardState) bool { return other != s.shardState && other.owns(gene) }) {
 			return refuse("no other listed shard confirms that it owns gene %d, so its rows on %q stay; run the move to its end, and check the config", gene, s.Name)
 		}
 	}
@@ -118,7 +119,7 @@ func (m *Mover) prune(ctx context.Context, s *session, p Pending) error {
 func (m *Mover) deleteRows(ctx context.Context, s *session, move Move) error {
 	pace := m.pace(move, StageDeleting)
 	for _, spec := range m.cfg.File.Tables {
-		t, err := m.describe(ctx, s.site, spec)
+		t, err := m.describe(ctx, s.shardState, spec)
 		if err != nil {
 			return err
 		}

@@ -30,7 +30,7 @@ func (j *job) transfer(ctx context.Context, t *table, tail string, args []any, c
 		if len(tuples) == 0 {
 			return nil
 		}
-		err := j.target.write(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.on(j.target.site), names(stored, ""), strings.Join(tuples, ",")), arguments(values)...)
+		err := j.target.write(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.on(j.target.shardState), names(stored, ""), strings.Join(tuples, ",")), arguments(values)...)
 		switch {
 		case isError(err, duplicateKey) && clashed != nil:
 			err = clashed(keys)
@@ -43,7 +43,7 @@ func (j *job) transfer(ctx context.Context, t *table, tail string, args []any, c
 		return err
 	}
 	read := reads(stored)
-	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND %s", t.readKey(), strings.Join(read, ", "), t.on(j.source.site), catalog.OneOf(t.gene, j.Genes), tail)
+	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND %s", t.readKey(), strings.Join(read, ", "), t.on(j.source.shardState), catalog.OneOf(t.gene, j.Genes), tail)
 	err = scanRows(ctx, j.source.conn, len(t.key)+len(read), query, args, func(r row) error {
 		tuple, own, err := t.tuple(stored, r[len(t.key):])
 		if err != nil {
@@ -78,7 +78,8 @@ func (j *job) copyRows(ctx context.Context) error {
 		for count := j.cfg.ChunkRows; count == j.cfg.ChunkRows; {
 			after, args := t.after(cursor)
 			var err error
-			// Chunks are of different moments, so a unique value that changed hands can clash. The replay tells that from a true clash.
+			// Chunks are read at different moments, so a unique value that has passed from one row to
+			// another can clash. The replay reads one snapshot, and so meets only true clashes.
 			count, cursor, err = j.transfer(ctx, t, fmt.Sprintf("%s ORDER BY %s LIMIT %d", after, names(t.key, ""), j.cfg.ChunkRows), args,
 				func(keys []row) error { return j.logKeys(ctx, t, keys) })
 			if err == nil {
@@ -162,7 +163,7 @@ func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) 
 		}
 		return j.verify(ctx, t, among, args) // these rows may have come after the whole copy was verified
 	}, func(ids []int64) (err error) {
-		// Exactly these: an entry with a lower id may commit later. With IN, MySQL may scan and wait for that one.
+		// Delete exactly these entries, since one with a lower id may yet commit. With IN, MySQL may scan and wait for that one.
 		if forget {
 			_, err = j.source.pool.ExecContext(ctx, "DELETE /*+ SET_VAR(sql_safe_updates = 0) */ c FROM JSON_TABLE(?, '$[*]' COLUMNS (id BIGINT PATH '$')) AS replayed "+
 				"STRAIGHT_JOIN shardgene_changes c FORCE INDEX (PRIMARY) ON c.id = replayed.id", strings.ReplaceAll(fmt.Sprint(ids), " ", ","))

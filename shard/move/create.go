@@ -19,7 +19,7 @@ var constraintLine = regexp.MustCompile("(?m)^  CONSTRAINT `([^`]+)`(?:( FOREIGN
 func (j *job) createLike(ctx context.Context, t *table) error {
 	var ddl string
 	if err := j.source.withDDLSettings(ctx, func(s *session) error {
-		return s.conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+t.on(s.site)).Scan(new(string), &ddl)
+		return s.conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+t.on(s.shardState)).Scan(new(string), &ddl)
 	}); err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func (j *job) createLike(ctx context.Context, t *table) error {
 		}
 		return line
 	})
-	return j.target.withDDLSettings(ctx, func(s *session) error { return s.exec(ctx, "CREATE TABLE "+t.on(s.site)+" (\n"+body) })
+	return j.target.withDDLSettings(ctx, func(s *session) error { return s.exec(ctx, "CREATE TABLE "+t.on(s.shardState)+" (\n"+body) })
 }
 
 // resuffix gives a name the target's suffix: a constraint's must be unique in a database that several shards may share.
@@ -46,13 +46,14 @@ func resuffix(name, from, to string) string {
 	return name + to
 }
 
-func (s *site) withDDLSettings(ctx context.Context, do func(*session) error) error {
+func (s *shardState) withDDLSettings(ctx context.Context, do func(*session) error) error {
 	own, err := s.connect(ctx)
 	if err != nil {
 		return s.wrap(err)
 	}
 	defer own.close()
-	if err = own.exec(ctx, ddlSettings); err == nil {
+	err = own.exec(ctx, ddlSettings)
+	if err == nil {
 		err = do(own)
 	}
 	return s.wrap(err)

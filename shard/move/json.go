@@ -72,7 +72,8 @@ func (r jsonReader) next() (token json.Token, start, end int, err error) {
 func (r jsonReader) value(parent *jsonValue, step string) (*jsonValue, error) {
 	token, start, end, err := r.next()
 	v := &jsonValue{parent: parent, step: step, start: start, end: end}
-	if v.opener, _ = token.(json.Delim); v.opener == 0 {
+	v.opener, _ = token.(json.Delim)
+	if v.opener == 0 {
 		return v, err
 	}
 	for r.More() {

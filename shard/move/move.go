@@ -1,11 +1,13 @@
 // Package move moves genes between MySQL shards while orders keep flowing.
 //
-// Triggers on the source read the gene's catalog row FOR SHARE, log the keys
-// of changed rows, and refuse rows of genes that the shard does not own. A move:
+// The source is the shard that owns the genes, and the target the one that gets them. Triggers on both
+// read the gene's catalog row under a shared lock before any of its rows changes. They log the keys of
+// the changed rows, and refuse rows of genes that the shard does not own. A move:
 //
-//  1. marks the genes on target and source, and outwaits every older word;
-//  2. copies the rows, replays the log, and verifies;
-//  3. locks the catalog rows, which is the fence, replays the rest, and commits the hand-over;
+//  1. marks the genes in both catalogs, and waits until every instance's older reading of those has expired;
+//  2. copies the rows, replays the log, and verifies the copy;
+//  3. locks the genes' catalog rows, which is the fence: their writers wait. It replays the rest of the log,
+//     and commits the hand-over, the change of the source's catalog that names the target as the owner;
 //  4. tells the target, which any instance can also do.
 //
 // The fence is only a lock, so a mover that dies lifts it. Every step can be repeated.
@@ -100,11 +102,11 @@ type Mover struct {
 	cfg     Config
 	dialect *dialect.Dialect
 	layout  orderno.Layout
-	shards  []*site
+	shards  []*shardState
 }
 
-// site is a shard, with what its catalog last said.
-type site struct {
+// shardState is a shard, with what its catalog last said.
+type shardState struct {
 	config.Shard
 	pool    *sql.DB
 	catalog catalog.DB
@@ -115,9 +117,9 @@ type site struct {
 	genes []catalog.Gene
 }
 
-func (s *site) owns(gene int) bool { return s.genes != nil && s.genes[gene].Owner == s.Name }
+func (s *shardState) owns(gene int) bool { return s.genes != nil && s.genes[gene].Owner == s.Name }
 
-func (s *site) wrap(err error) error {
+func (s *shardState) wrap(err error) error {
 	if err == nil {
 		return nil
 	}
@@ -144,7 +146,7 @@ func New(cfg Config) (*Mover, error) {
 		if err != nil {
 			return nil, errors.Join(err, m.Close())
 		}
-		m.shards = append(m.shards, &site{Shard: s, pool: pool, catalog: catalog.DB{Conn: pool, Dialect: d}})
+		m.shards = append(m.shards, &shardState{Shard: s, pool: pool, catalog: catalog.DB{Conn: pool, Dialect: d}})
 	}
 	return m, nil
 }
@@ -158,8 +160,8 @@ func (m *Mover) Close() error {
 	return errors.Join(errs...)
 }
 
-func (m *Mover) site(name string) (*site, error) {
-	if i := slices.IndexFunc(m.shards, func(s *site) bool { return s.Name == name }); i >= 0 {
+func (m *Mover) shardNamed(name string) (*shardState, error) {
+	if i := slices.IndexFunc(m.shards, func(s *shardState) bool { return s.Name == name }); i >= 0 {
 		return m.shards[i], nil
 	}
 	return nil, refuse("the config lists no shard %q; add it, or correct the name", name)
@@ -172,7 +174,7 @@ func (m *Mover) report(move Move, stage Stage, handled int64) {
 }
 
 // read refreshes what the shards' catalogs say, and holds it against the config.
-func (m *Mover) read(ctx context.Context, shards ...*site) error {
+func (m *Mover) read(ctx context.Context, shards ...*shardState) error {
 	var cluster catalog.Cluster
 	for _, s := range shards {
 		s.genes = nil

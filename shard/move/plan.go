@@ -68,13 +68,13 @@ func (m *Mover) checkGoal(goal Goal, genes int) error {
 		return refuse("name either shards to drain, or genes together with their target")
 	case slices.ContainsFunc(goal.Genes, func(gene int) bool { return gene < 0 || gene >= genes }):
 		return refuse("the layout has the genes 0 to %d, not all of %v", genes-1, goal.Genes)
-	case !slices.ContainsFunc(m.shards, func(s *site) bool { return !slices.Contains(goal.Drain, s.Name) }):
+	case !slices.ContainsFunc(m.shards, func(s *shardState) bool { return !slices.Contains(goal.Drain, s.Name) }):
 		return refuse("no shard would be left; add one to the config")
 	case goal.To != "":
 		named = []string{goal.To}
 	}
 	for _, name := range named {
-		if _, err := m.site(name); err != nil {
+		if _, err := m.shardNamed(name); err != nil {
 			return err
 		}
 	}

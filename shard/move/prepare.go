@@ -9,7 +9,7 @@ import (
 )
 
 // tables describes a shard's sharded tables, and refuses those whose rows a move could not follow.
-func (m *Mover) tables(ctx context.Context, s *site) ([]*table, error) {
+func (m *Mover) tables(ctx context.Context, s *shardState) ([]*table, error) {
 	wanted := map[string]string{}
 	for _, t := range m.cfg.File.Tables {
 		wanted[t.Name] = catalog.Definition(t.Key, t.Numbers, t.Parents)
@@ -40,7 +40,7 @@ func (m *Mover) tables(ctx context.Context, s *site) ([]*table, error) {
 	return tables, nil
 }
 
-func (m *Mover) checkSideEffects(ctx context.Context, s *site, t *table) error {
+func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *table) error {
 	for _, check := range [...]struct{ query, problem string }{
 		{"SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = DATABASE() AND ? IN (table_name, referenced_table_name) " +
 			"AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION') OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))",
@@ -63,9 +63,9 @@ func (m *Mover) checkSideEffects(ctx context.Context, s *site, t *table) error {
 
 // prepareTarget gives the target the source's tables and a catalog, and checks what it had already.
 func (j *job) prepareTarget(ctx context.Context) error {
-	source, target := j.source.site, j.target
+	source, target := j.source.shardState, j.target
 	for _, t := range j.tables {
-		theirs, err := j.describe(ctx, target.site, t.Table)
+		theirs, err := j.describe(ctx, target.shardState, t.Table)
 		if err != nil {
 			return err
 		}
@@ -73,14 +73,14 @@ func (j *job) prepareTarget(ctx context.Context) error {
 			if err := j.createLike(ctx, t); err != nil {
 				return err
 			}
-			if theirs, err = j.describe(ctx, target.site, t.Table); err != nil {
+			if theirs, err = j.describe(ctx, target.shardState, t.Table); err != nil {
 				return err
 			}
 		}
 		if !t.sameShape(theirs) {
 			return refuse("the table %q has other columns or unique keys on %q than on %q; make them equal, as shardgene doctor tells", t.Name, target.Name, source.Name)
 		}
-		if err := j.checkSideEffects(ctx, target.site, t); err != nil {
+		if err := j.checkSideEffects(ctx, target.shardState, t); err != nil {
 			return err
 		}
 	}
@@ -100,8 +100,9 @@ func (j *job) registerTarget(ctx context.Context) error {
 	if j.target.genes == nil || j.target.genes[0].Owner == "" || j.target.genes[len(j.target.genes)-1].Owner == "" {
 		owners := make([]string, len(j.source.genes))
 		for gene, g := range j.source.genes {
-			// Never let it claim a gene on another's word.
-			if owners[gene] = g.Owner; g.Owner == name {
+			owners[gene] = g.Owner
+			// Copying that record would make an empty database the owner of rows that it does not have.
+			if g.Owner == name {
 				return refuse("the source says that it owns gene %d, but its database has no record of that; check its DSN", gene)
 			}
 		}
@@ -114,7 +115,7 @@ func (j *job) registerTarget(ctx context.Context) error {
 	if err := db.AddEntry(ctx, entry); err != nil {
 		return err
 	}
-	return j.read(ctx, j.source.site, j.target.site)
+	return j.read(ctx, j.source.shardState, j.target.shardState)
 }
 
 func (j *job) checkTargetIsEmpty(ctx context.Context) error {
@@ -125,7 +126,7 @@ func (j *job) checkTargetIsEmpty(ctx context.Context) error {
 		}
 		if len(keys) > 0 {
 			return refuse("%s on %q already has rows of the genes %v; run shardgene move prune if they were moved away, or else shardgene doctor",
-				t.on(j.target.site), j.To, j.Genes)
+				t.on(j.target.shardState), j.To, j.Genes)
 		}
 	}
 	return nil
@@ -134,7 +135,7 @@ func (j *job) checkTargetIsEmpty(ctx context.Context) error {
 // checkUnchanged runs in the fence's transaction, which from here on keeps DDL off the source's tables.
 // The copy and the log would know nothing of a new column, or of a table that was swapped in.
 func (j *job) checkUnchanged(ctx context.Context) error {
-	source := j.source.site
+	source := j.source.shardState
 	for _, t := range j.tables {
 		if _, err := texts(ctx, j.source.conn, "SELECT 1 FROM "+t.on(source)+" LIMIT 0"); err != nil {
 			return source.wrap(err)

@@ -42,7 +42,7 @@ func (m *Mover) withJob(ctx context.Context, move Move, do func(*job) error) err
 	}
 	j := &job{Mover: m, Move: move, source: sessions[0], target: sessions[1]}
 	j.Genes = slices.Compact(slices.Sorted(slices.Values(move.Genes)))
-	if err := m.read(ctx, j.source.site, j.target.site); err != nil {
+	if err := m.read(ctx, j.source.shardState, j.target.shardState); err != nil {
 		return err
 	}
 	if len(j.Genes) == 0 || j.Genes[0] < 0 || j.Genes[len(j.Genes)-1] >= len(j.source.genes) {
@@ -87,11 +87,11 @@ func (j *job) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := j.read(ctx, j.source.site, j.target.site); err != nil {
+	if err := j.read(ctx, j.source.shardState, j.target.shardState); err != nil {
 		return err
 	}
 	if j.all(j.target.owns) {
-		return j.dropIdleTriggers(ctx, j.target.site)
+		return j.dropIdleTriggers(ctx, j.target.shardState)
 	}
 	if err := j.start(ctx); err != nil {
 		return err
@@ -126,7 +126,7 @@ func (j *job) start(ctx context.Context) (err error) {
 	}) {
 		return refuse("shard %q has old rows or another move's marks for the genes %v; run shardgene move prune, or abort that move", j.To, j.Genes)
 	}
-	if j.tables, err = j.Mover.tables(ctx, j.source.site); err != nil {
+	if j.tables, err = j.Mover.tables(ctx, j.source.shardState); err != nil {
 		return err
 	}
 	if err := j.checkSettings(ctx); err != nil {
@@ -144,7 +144,7 @@ func (j *job) start(ctx context.Context) (err error) {
 		}
 	}
 	for _, s := range [...]*session{j.target, j.source} {
-		if err := j.installTriggers(ctx, s.site, j.tables); err != nil {
+		if err := j.installTriggers(ctx, s.shardState, j.tables); err != nil {
 			return err
 		}
 	}
@@ -192,9 +192,10 @@ func (j *job) handOver(ctx context.Context) error {
 				return err
 			}
 			// A transaction on the target may hold a lock that is in the way.
-			j.target.patience = j.cfg.FenceWait
+			j.target.writeTimeout = j.cfg.FenceWait
 			_, err = j.replay(ctx, false)
-			if j.target.patience = 0; isError(err, interrupted, deadlock, lockWaitTimeout) {
+			j.target.writeTimeout = 0
+			if isError(err, interrupted, deadlock, lockWaitTimeout) {
 				return nil
 			} else if err != nil {
 				return err
@@ -223,7 +224,7 @@ func (j *job) announce(ctx context.Context, id string) error {
 	if err := forgetChanges(ctx, j.source, id); err != nil {
 		return err
 	}
-	return j.dropIdleTriggers(ctx, j.target.site)
+	return j.dropIdleTriggers(ctx, j.target.shardState)
 }
 
 func forgetChanges(ctx context.Context, s *session, id string) error {

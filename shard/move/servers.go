@@ -8,7 +8,7 @@ import (
 )
 
 // checkServer refuses a server that a mover cannot work on.
-func (m *Mover) checkServer(ctx context.Context, s *site) (err error) {
+func (m *Mover) checkServer(ctx context.Context, s *shardState) (err error) {
 	if s.server, err = m.dialect.Server(ctx, s.pool); err != nil {
 		return s.wrap(err)
 	}

@@ -42,19 +42,19 @@ func texts(ctx context.Context, conn dialect.Conn, query string, args ...any) (a
 // session is the connection that holds a shard's mover lock. All changes of
 // rows and marks go through it, so a mover that has lost the lock can make none.
 type session struct {
-	*site
+	*shardState
 	conn *sql.Conn
 	id   int64
-	// patience, unless zero, is how long a write may take.
-	patience time.Duration
+	// writeTimeout, unless zero, is how long a write may take.
+	writeTimeout time.Duration
 }
 
-func (s *site) connect(ctx context.Context) (*session, error) {
+func (s *shardState) connect(ctx context.Context) (*session, error) {
 	conn, err := s.pool.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	own := &session{site: s, conn: conn}
+	own := &session{shardState: s, conn: conn}
 	if err := conn.QueryRowContext(ctx, "SELECT CONNECTION_ID()").Scan(&own.id); err != nil {
 		own.close()
 		return nil, err
@@ -75,7 +75,7 @@ const moverSettings = "SET NAMES binary, " + exactMode + ", foreign_key_checks =
 
 // lock fails with ErrBusy if another mover holds the shard.
 func (m *Mover) lock(ctx context.Context, name string) (*session, error) {
-	s, err := m.site(name)
+	s, err := m.shardNamed(name)
 	if err != nil {
 		return nil, err
 	}
@@ -115,9 +115,9 @@ func (s *session) interrupt(ctx context.Context) {
 	_, _ = s.pool.ExecContext(ctx, fmt.Sprint("KILL QUERY ", s.id))
 }
 
-// write changes rows outside any transaction. It outwaits the application's locks, unless its patience ends.
+// write changes rows outside any transaction. It waits for the application's locks, but no longer than writeTimeout.
 func (s *session) write(ctx context.Context, query string, args ...any) error {
-	if s.patience == 0 {
+	if s.writeTimeout == 0 {
 		for {
 			if err := s.exec(ctx, query, args...); !isError(err, lockWaitTimeout, deadlock) {
 				return err
@@ -125,23 +125,24 @@ func (s *session) write(ctx context.Context, query string, args ...any) error {
 		}
 	}
 	sent := make(chan struct{})
-	watchdog := time.AfterFunc(s.patience, func() { s.interrupt(ctx); close(sent) })
+	watchdog := time.AfterFunc(s.writeTimeout, func() { s.interrupt(ctx); close(sent) })
 	err := s.exec(ctx, query, args...)
 	if !watchdog.Stop() {
-		<-sent // or it could hit the next statement
+		<-sent // a late interrupt would end the next statement
 	}
 	return err
 }
 
 // tryLocked runs do in a transaction that holds the genes' catalog rows, for which writers
-// then wait; first runs in it before they do. It gives up, with ok false, if the rows cannot be had within wait.
+// then wait. first runs in that transaction before the rows are locked. It gives up, with ok false, if the rows cannot be had within wait.
 func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration, first, do func(context.Context) error) (ok bool, err error) {
 	// Should the mover hang, between statements or in the middle of one, the server soon closes the connection and so lifts the fence.
 	if err := s.exec(ctx, "SET wait_timeout = 5, net_write_timeout = 5, net_read_timeout = 5"); err != nil {
 		return false, err
 	}
 	end := "ROLLBACK"
-	if err = s.exec(ctx, "BEGIN"); err == nil && first != nil {
+	err = s.exec(ctx, "BEGIN")
+	if err == nil && first != nil {
 		err = first(ctx)
 	}
 	if err == nil {
@@ -153,7 +154,8 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 	case isError(err, executionTimeout, deadlock, lockWaitTimeout):
 		err = nil
 	case err == nil:
-		if err = do(ctx); err == nil {
+		err = do(ctx)
+		if err == nil {
 			ok, end = true, "COMMIT"
 		}
 	}
@@ -194,7 +196,7 @@ func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, conditio
 
 // tryDDL runs a statement that must wait for the table's open transactions,
 // and stalls all others meanwhile. It kills it after FenceWait of that.
-func (m *Mover) tryDDL(ctx context.Context, s *site, statement string) (ok bool, err error) {
+func (m *Mover) tryDDL(ctx context.Context, s *shardState, statement string) (ok bool, err error) {
 	own, err := s.connect(ctx)
 	if err != nil {
 		return false, err

@@ -66,7 +66,7 @@ func (m *Mover) pending() (all []Pending) {
 	for _, s := range m.shards {
 		for gene, g := range s.genes {
 			var theirs catalog.Gene
-			if peer, err := m.site(g.Peer); err == nil && peer.genes != nil {
+			if peer, err := m.shardNamed(g.Peer); err == nil && peer.genes != nil {
 				theirs = peer.genes[gene]
 			}
 			p := Pending{Move: Move{From: s.Name, To: g.Peer}, id: g.Move}

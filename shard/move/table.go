@@ -28,7 +28,7 @@ func (m *Mover) geneSQL(t config.Table, prefix string) string {
 }
 
 // describe returns a table without columns if it does not exist.
-func (m *Mover) describe(ctx context.Context, s *site, spec config.Table) (*table, error) {
+func (m *Mover) describe(ctx context.Context, s *shardState, spec config.Table) (*table, error) {
 	t, name := &table{Table: spec, gene: m.geneSQL(spec, "")}, spec.Name+s.Suffix
 	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
 	var c column
@@ -52,7 +52,7 @@ func (m *Mover) describe(ctx context.Context, s *site, spec config.Table) (*tabl
 	return t, s.wrap(err)
 }
 
-func (t *table) on(s *site) string { return dialect.Quote(t.Name + s.Suffix) }
+func (t *table) on(s *shardState) string { return dialect.Quote(t.Name + s.Suffix) }
 
 // stored returns the columns that an INSERT sets.
 func (t *table) stored() []column {
@@ -143,7 +143,7 @@ func scanRows(ctx context.Context, conn dialect.Conn, width int, query string, a
 
 // keys returns the primary keys that a query's tail, from WHERE on, selects.
 func (t *table) keys(ctx context.Context, s *session, tail string, args []any) (keys []row, err error) {
-	err = scanRows(ctx, s.conn, len(t.key), fmt.Sprintf("SELECT %s FROM %s WHERE %s", t.readKey(), t.on(s.site), tail), args,
+	err = scanRows(ctx, s.conn, len(t.key), fmt.Sprintf("SELECT %s FROM %s WHERE %s", t.readKey(), t.on(s.shardState), tail), args,
 		func(key row) error { keys = append(keys, key); return nil })
 	return keys, s.wrap(err)
 }
@@ -151,7 +151,7 @@ func (t *table) keys(ctx context.Context, s *session, tail string, args []any) (
 // remove deletes the rows of the genes that have these keys. Another gene's row with such a key stays, and clashes.
 func (t *table) remove(ctx context.Context, s *session, genes []int, keys []row) error {
 	among, args := t.among(keys)
-	return s.wrap(s.write(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", t.on(s.site), among, catalog.OneOf(t.gene, genes)), args...))
+	return s.wrap(s.write(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", t.on(s.shardState), among, catalog.OneOf(t.gene, genes)), args...))
 }
 
 func (t *table) sameShape(other *table) bool {

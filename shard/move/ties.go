@@ -10,7 +10,7 @@ import (
 // checkRowsCanLeave refuses what works only while everything is in one database,
 // as in a shop that has just been adopted.
 func (j *job) checkRowsCanLeave(ctx context.Context) error {
-	source := j.source.site
+	source := j.source.shardState
 	var stored []string
 	for _, t := range j.tables {
 		stored = append(stored, t.Name+source.Suffix)
@@ -27,7 +27,7 @@ func (j *job) checkRowsCanLeave(ctx context.Context) error {
 }
 
 func (j *job) checkKeys(ctx context.Context, t *table) error {
-	source, file := j.source.site, j.cfg.File
+	source, file := j.source.shardState, j.cfg.File
 	none := func(query, problem string) error {
 		found, err := texts(ctx, source.pool, query+" LIMIT 1")
 		if err != nil || len(found) == 0 {

@@ -19,12 +19,12 @@ type trigger struct{ name, table, ddl string }
 
 func triggerPrefix(table string) string { return "shardgene_" + shortHash(table) + "_" }
 
-func (m *Mover) triggers(s *site, t *table) []trigger {
+func (m *Mover) triggers(s *shardState, t *table) []trigger {
 	return []trigger{m.trigger(s, t, "insert", "NEW."), m.trigger(s, t, "update", "OLD.", "NEW."), m.trigger(s, t, "delete", "OLD.")}
 }
 
 // trigger checks and logs each image of a changed row: an update may change its primary key.
-func (m *Mover) trigger(s *site, t *table, event string, images ...string) trigger {
+func (m *Mover) trigger(s *shardState, t *table, event string, images ...string) trigger {
 	var steps string
 	for _, image := range images {
 		key := join(t.key, ", ", func(c column) string { return "HEX(" + c.readKey(image) + ")" })
@@ -47,7 +47,7 @@ END`, name, event, t.on(s), steps)}
 }
 
 // triggersOn returns the table of each of our triggers in the shard's database.
-func triggersOn(ctx context.Context, s *site) (map[string]string, error) {
+func triggersOn(ctx context.Context, s *shardState) (map[string]string, error) {
 	tables := map[string]string{}
 	var name, table string
 	err := dialect.Each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'"+dialect.NoLimit,
@@ -56,7 +56,7 @@ func triggersOn(ctx context.Context, s *site) (map[string]string, error) {
 }
 
 // triggerDDL returns what leaves the table with its triggers and no others, and never without a fence.
-func (m *Mover) triggerDDL(s *site, t *table, present map[string]string) (statements []string) {
+func (m *Mover) triggerDDL(s *shardState, t *table, present map[string]string) (statements []string) {
 	wanted := m.triggers(s, t)
 	for _, want := range wanted {
 		if !want.among(present) {
@@ -77,7 +77,7 @@ func (t trigger) among(present map[string]string) bool {
 }
 
 // installTriggers returns once every open transaction that could have missed them has ended.
-func (m *Mover) installTriggers(ctx context.Context, s *site, tables []*table) error {
+func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*table) error {
 	present, err := triggersOn(ctx, s)
 	if err == nil {
 		_, err = s.pool.ExecContext(ctx, changesDDL)
@@ -85,7 +85,8 @@ func (m *Mover) installTriggers(ctx context.Context, s *site, tables []*table) e
 	for _, t := range tables {
 		for _, statement := range m.triggerDDL(s, t, present) {
 			for done := false; !done && err == nil; {
-				if done, err = m.tryDDL(ctx, s, statement); !done && err == nil {
+				done, err = m.tryDDL(ctx, s, statement)
+				if !done && err == nil {
 					err = pause(ctx, retryPause)
 				}
 			}
@@ -102,7 +103,7 @@ func (m *Mover) installTriggers(ctx context.Context, s *site, tables []*table) e
 
 // dropIdleTriggers frees a shard that is in no move and has given no gene away.
 // Triggers that a long transaction keeps in place only cost time, so it does not insist.
-func (m *Mover) dropIdleTriggers(ctx context.Context, s *site) error {
+func (m *Mover) dropIdleTriggers(ctx context.Context, s *shardState) error {
 	if err := m.read(ctx, s); err != nil || slices.ContainsFunc(s.genes, func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {
 		return err
 	}

@@ -101,7 +101,8 @@ func (b *Buffer) report(a *attempt, r Range, requested time.Time, err error) (ov
 	a.discarded = false
 	close(a.news)
 	a.news = make(chan struct{})
-	if over = over || a.final; over {
+	over = over || a.final
+	if over {
 		b.fetching = nil
 	}
 	return over, changed

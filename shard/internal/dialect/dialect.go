@@ -2,9 +2,10 @@
 //
 // Other packages never ask which kind they have. They ask a [Dialect] for a trait,
 // such as whether # starts a comment, or have it do the work, such as describing a table.
-// A kind that [Named] does not know is refused, so no trait is ever a guess.
 //
-// The package links no driver, since the application chooses its own.
+// Two invariants:
+//  1. A kind that [Named] does not know is refused, so no trait is ever a guess.
+//  2. The package links no driver, since the application chooses its own.
 package dialect
 
 import (

@@ -4,8 +4,8 @@
 // and always gives the cause and the remedy. Any other error is a database's,
 // which [OnShard] marks with the shard's name.
 //
-// Package shard documents each of these, and turns the types into its own public
-// ones on their way out, so that its documentation shows their fields.
+// The invariant: none of these types reaches the application. Package shard turns them into
+// public ones of its own, whose fields its documentation can show.
 package fault
 
 import (

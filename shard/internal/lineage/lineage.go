@@ -1,5 +1,9 @@
-// Package lineage works out which table a parent column points to. An old
-// number needs that: 5 may be the id of an order and also of a payment.
+// Package lineage works out which table a parent column points to.
+//
+// A parent is a column that holds another row's number, and its reference names that table and column. A number with a gene
+// needs no reference. An old number does, since 5 may be the id of an order and also of a payment.
+//
+// The invariant: a reference is declared, or is the only one that the names allow. It is never a guess between two.
 package lineage
 
 import (

@@ -1,5 +1,9 @@
-// Package replay turns rows held in memory, or an error, into real *sql.Rows
-// and *sql.Row, which only a driver can make.
+// Package replay turns rows held in memory, or an error, into real *sql.Rows and *sql.Row.
+//
+// GORM takes no other types, and only a driver can make them, so this package is a small driver.
+// A [Result] is a result set that was read whole, and to replay it is to return it as a database would.
+//
+// The invariant: a replayed result has the values, column names and column types that the real driver gave.
 package replay
 
 import (
@@ -73,7 +77,8 @@ func Failure(err error) *sql.Row {
 func First(ctx context.Context, rows *sql.Rows) (*sql.Row, error) {
 	enough, count := errors.New("one row is enough"), 0
 	result, err := Read(rows, func() error {
-		if count++; count > 1 {
+		count++
+		if count > 1 {
 			return enough
 		}
 		return nil

@@ -188,7 +188,8 @@ func (p *parser) oneOf(c column, candidates []part) *Cond {
 	}
 	values := make([]Value, len(candidates))
 	for i, candidate := range candidates {
-		if values[i] = p.value(candidate); values[i].Kind == Unknown {
+		values[i] = p.value(candidate)
+		if values[i].Kind == Unknown {
 			return nil
 		}
 	}

@@ -68,7 +68,8 @@ func (p *parser) reference(b *block, r part, join joinKind, scope int) {
 	if r.size() == 1 && p.starts(r, "DUAL") {
 		return
 	}
-	if p.references++; p.references > MaxTables {
+	p.references++
+	if p.references > MaxTables {
 		p.fail("more than %d table references", MaxTables)
 		return
 	}
@@ -145,7 +146,8 @@ func (p *parser) tableName(ref *ref, r part) (int, part) {
 		ref.table, ref.columns = table, table.Columns
 		p.plan.Table = cmp.Or(p.plan.Table, table)
 		if suffix := p.suffixAt(name); suffix != "" {
-			if p.plan.Suffix = cmp.Or(p.plan.Suffix, suffix); suffix != p.plan.Suffix {
+			p.plan.Suffix = cmp.Or(p.plan.Suffix, suffix)
+			if suffix != p.plan.Suffix {
 				p.fail("the tables of two shards")
 			}
 		}

@@ -84,7 +84,8 @@ func (p *parser) joinTerms(b *block, i int, reversed bool) []*Cond {
 		// The name stands for the first table's column; a later one may have been NULL-extended.
 		first := b.refs[r.scope]
 		x, y := column{Column: first.columns[name], ref: first}, column{Column: r.columns[name], ref: r}
-		if b.sharedNames[name] = x.ties(y) && !reversed && r.scope == 0; x.ties(y) {
+		b.sharedNames[name] = x.ties(y) && !reversed && r.scope == 0
+		if x.ties(y) {
 			terms = append(terms, &Cond{op: opTie, column: x, other: y})
 		}
 	}

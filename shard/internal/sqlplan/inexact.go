@@ -9,7 +9,8 @@ import (
 
 // noteMatch records a full-text search that only selects rows.
 func (p *parser) noteMatch(term part) {
-	if term = p.drop(term, "NOT"); p.starts(term, "MATCH") {
+	term = p.drop(term, "NOT")
+	if p.starts(term, "MATCH") {
 		if against := p.find(term, "AGAINST"); p.wrapped(part{against, term.to}.skip(1)) {
 			p.filters[against] = true
 		}

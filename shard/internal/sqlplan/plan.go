@@ -1,7 +1,13 @@
 // Package sqlplan reads finished SQL and works out what it proves about genes.
 //
-// The analysis is sound, not complete: whatever it does not understand proves
-// nothing. Its time is linear in the length of the statement.
+// A [Plan] is what it finds in one SQL text, whatever the arguments are. A [Cond] is a condition on gene
+// columns; with the arguments it gives the [Genes] that matching rows can have. Two tables are tied if a join
+// on gene columns makes their rows share a gene, and a [Group] is the tables that are tied together.
+// A [Merge] tells how the results of several shards become one. [State] is what the statement does to its connection.
+//
+// Two invariants:
+//  1. The analysis is sound, not complete: whatever it does not understand proves nothing.
+//  2. Its time is linear in the length of the statement.
 package sqlplan
 
 // Bounds on a statement that names a sharded table.

@@ -59,7 +59,8 @@ func (p *parser) query(r part, outer *block) *block {
 		return p.selectBlock(r, outer)
 	}
 	for _, branch := range branches {
-		switch branch = p.drop(branch, "ALL", "DISTINCT"); {
+		branch = p.drop(branch, "ALL", "DISTINCT")
+		switch {
 		case p.starts(branch, "SELECT"):
 			p.selectBlock(branch, outer)
 		case p.starts(branch, "("):

@@ -78,7 +78,7 @@ func (s *State) recall(memory Memory, name string) {
 func (p *parser) noteState() {
 	state := &p.plan.State
 	// assignedAt is where each variable's first assignment in the statement is complete.
-	assignedAt, receiving := map[string]int{}, false
+	assignedAt, inIntoList := map[string]int{}, false
 	for i, t := range p.tokens {
 		switch {
 		case t.kind == variable:
@@ -86,7 +86,7 @@ func (p *parser) noteState() {
 			switch end, assigned := assignedAt[name]; {
 			case strings.HasPrefix(name, "@@"):
 				state.noteSystemVariable(name)
-			case receiving || p.assignsAt(i):
+			case inIntoList || p.assignsAt(i):
 				if !assigned {
 					assignedAt[name], state.Assigns = p.endOfExpression(i), append(state.Assigns, name)
 				}
@@ -99,7 +99,9 @@ func (p *parser) noteState() {
 		case t.isName() && p.is(i+1, "("):
 			state.noteCall(Fold(t.text), !p.is(i+2, ")"))
 		}
-		receiving = t.sym == "INTO" || (receiving && (t.sym == "," || t.kind == variable || p.at(i-1).kind == variable && t.kind != word))
+		// The list after INTO has commas and variables, whose names may be quoted as in @`n`.
+		quotedName := p.at(i-1).kind == variable && t.kind != word
+		inIntoList = t.sym == "INTO" || (inIntoList && (t.sym == "," || t.kind == variable || quotedName))
 	}
 }
 

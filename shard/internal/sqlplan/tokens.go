@@ -88,7 +88,8 @@ func (ts tokens) span(r part) Span {
 
 // columnName reads name or qualifier.name.
 func (ts tokens) columnName(r part) (qualifier, name string, ok bool) {
-	switch r = ts.unwrap(r); {
+	r = ts.unwrap(r)
+	switch {
 	case r.size() == 1 && ts[r.from].isName():
 		return "", Fold(ts[r.from].text), true
 	case r.size() == 3 && ts[r.from].isName() && ts[r.from].text != "" && ts.is(r.from+1, ".") && ts[r.from+2].isName():
@@ -98,7 +99,8 @@ func (ts tokens) columnName(r part) (qualifier, name string, ok bool) {
 }
 
 func (ts tokens) value(r part) Value {
-	if r = ts.unwrap(r); r.size() == 2 && ts.is(r.from, "-") && ts[r.from+1].kind == integerLiteral {
+	r = ts.unwrap(r)
+	if r.size() == 2 && ts.is(r.from, "-") && ts[r.from+1].kind == integerLiteral {
 		return Value{Kind: Integer, Text: "-" + ts[r.from+1].text}
 	}
 	if r.size() != 1 {

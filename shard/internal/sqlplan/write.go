@@ -131,7 +131,8 @@ func (p *parser) insertRows(insert *Insert, columns, rows []part) {
 		}
 		row := Row{Span: p.span(r), Values: make([]Value, len(carriers))}
 		for i, at := range positions {
-			if row.Values[i].Kind = Null; at >= 0 && (cells[at].size() != 1 || !p.starts(cells[at], "DEFAULT")) {
+			row.Values[i].Kind = Null
+			if at >= 0 && (cells[at].size() != 1 || !p.starts(cells[at], "DEFAULT")) {
 				row.Values[i] = p.value(cells[at])
 			}
 		}
@@ -144,7 +145,8 @@ func (p *parser) upsert(insert *Insert, target *ref, newRow string, r part) {
 	others := false
 	for _, clause := range p.split(r, "ON") {
 		list := p.drop(part{p.find(clause, "UPDATE"), clause.to}, "UPDATE", "SET")
-		if list.to = p.find(list, "WHERE"); list.empty() {
+		list.to = p.find(list, "WHERE")
+		if list.empty() {
 			continue
 		}
 		for _, assignment := range p.split(list, ",") {

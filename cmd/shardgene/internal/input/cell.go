@@ -79,7 +79,8 @@ var (
 // integer reads a cell that can mean only one integer.
 func integer(cell string) (int64, error) {
 	if !allDigits(cell) {
-		switch cell = strings.TrimPrefix(plain(cell), "+"); {
+		cell = strings.TrimPrefix(plain(cell), "+")
+		switch {
 		case allDigits(cell):
 		case scientific.MatchString(cell):
 			return 0, errRounded

@@ -99,7 +99,8 @@ func read(r io.Reader, opts Options, yield func(Value) bool) error {
 	}
 	for err == nil && source.number < s.skip {
 		var line string
-		if line, err = source.next(); source.number < s.skip && looksLikeData(line, s) {
+		line, err = source.next()
+		if source.number < s.skip && looksLikeData(line, s) {
 			opts.Note(fmt.Sprintf("line %d is above the header, and was passed over", source.number))
 		}
 	}
@@ -134,7 +135,8 @@ func read(r io.Reader, opts Options, yield func(Value) bool) error {
 		if !begun && opts.Text && !opts.Typed {
 			opts.Note(fmt.Sprintf("line %d, %.40q, is taken as the first id; if it is a heading, name the column with --column", line, cell))
 		}
-		if begun = true; !yield(parse(cell, line, opts, s.delimiter == 0)) {
+		begun = true
+		if !yield(parse(cell, line, opts, s.delimiter == 0)) {
 			return io.EOF
 		}
 	}

@@ -102,12 +102,14 @@ func (l *lines) record(delimiter byte, cells []string) ([]string, int, error) {
 	first := l.number
 	for err == nil {
 		var closed bool
-		if cells, closed = split(text, delimiter, cells[:0]); closed {
+		cells, closed = split(text, delimiter, cells[:0])
+		if closed {
 			break
 		}
 		var more string
 		for size := len(text); !strings.Contains(more, `"`); text += "\n" + more {
-			if more, err = l.next(); errors.Is(err, io.EOF) || size > maxRecord/16 {
+			more, err = l.next()
+			if errors.Is(err, io.EOF) || size > maxRecord/16 {
 				return nil, first, fmt.Errorf("line %d opens a quote that is not closed; close or remove it", first)
 			} else if err != nil {
 				return nil, first, err

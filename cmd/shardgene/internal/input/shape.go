@@ -115,7 +115,8 @@ func usualWidth(rows [][]string) (width int) {
 	counts := map[int]int{}
 	for _, row := range rows {
 		if n := len(row); n > 1 {
-			if counts[n]++; counts[n] > counts[width] || (counts[n] == counts[width] && n < width) {
+			counts[n]++
+			if counts[n] > counts[width] || (counts[n] == counts[width] && n < width) {
 				width = n
 			}
 		}

@@ -45,7 +45,8 @@ type Row struct {
 func (r Row) MarshalJSON() ([]byte, error) {
 	values := map[string]*string{}
 	for _, cell := range r.Cells {
-		if values[cell.Name] = nil; cell.Value.Valid {
+		values[cell.Name] = nil
+		if cell.Value.Valid {
 			values[cell.Name] = new(cell.String())
 		}
 	}

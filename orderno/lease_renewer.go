@@ -22,9 +22,9 @@ type trouble struct {
 	err    error
 }
 
-// keeper keeps a generator supplied with a lease, in the background.
-type keeper struct {
-	holder
+// leaseRenewer keeps a generator supplied with a lease, in the background.
+type leaseRenewer struct {
+	leaseClient
 	trouble  atomic.Pointer[trouble]
 	renewals atomic.Int64
 	kicks    chan struct{}
@@ -32,26 +32,27 @@ type keeper struct {
 }
 
 // kick asks for a round ahead of time.
-func (k *keeper) kick() {
+func (r *leaseRenewer) kick() {
 	select {
-	case k.kicks <- struct{}{}:
+	case r.kicks <- struct{}{}:
 	default:
 	}
 }
 
 // start returns the trouble that is left after a few rounds. Without a
 // fallback it waits out the hold after a failover, which ends by itself.
-func (k *keeper) start(ctx context.Context) *trouble {
+func (r *leaseRenewer) start(ctx context.Context) *trouble {
 	for failures := 0; ; {
-		t := k.round(ctx)
+		t := r.round(ctx)
 		pause := firstRetry
 		switch {
 		case t == nil:
 			return nil
-		case t.reason == ReasonFailover && k.g.fallback == nil:
+		case t.reason == ReasonFailover && r.g.fallback == nil:
 			pause = time.Second
 		case t.reason == ReasonStoreDown && !errors.Is(t.err, ErrSetup):
-			if failures++; failures == startTries || (k.g.fallback != nil && errors.Is(t.err, context.DeadlineExceeded)) {
+			failures++
+			if failures == startTries || (r.g.fallback != nil && errors.Is(t.err, context.DeadlineExceeded)) {
 				return t
 			}
 		default:
@@ -63,15 +64,15 @@ func (k *keeper) start(ctx context.Context) *trouble {
 	}
 }
 
-func (k *keeper) run(ctx context.Context) {
-	defer close(k.done)
-	renew := k.g.cfg.Lease.Renew
+func (r *leaseRenewer) run(ctx context.Context) {
+	defer close(r.done)
+	renew := r.g.cfg.Lease.Renew
 	for retry := firstRetry; ; {
 		var awake bool
-		if k.trouble.Load() == nil {
+		if r.trouble.Load() == nil {
 			retry = firstRetry
 			gap := min(firstRetry, renew) // however often it is kicked
-			awake = sleep(ctx, gap, nil) && sleep(ctx, renew-gap, k.kicks)
+			awake = sleep(ctx, gap, nil) && sleep(ctx, renew-gap, r.kicks)
 		} else {
 			awake = sleep(ctx, min(retry/2+rand.N(retry/2), renew), nil)
 			retry = min(2*retry, lastRetry)
@@ -79,32 +80,32 @@ func (k *keeper) run(ctx context.Context) {
 		if !awake {
 			return
 		}
-		k.round(ctx)
-		if f := k.g.fallback; f != nil && f.conflict.Load() == nil {
+		r.round(ctx)
+		if f := r.g.fallback; f != nil && f.conflict.Load() == nil {
 			if err := f.bind(ctx); err != nil {
-				k.g.cfg.Logger.Error("the fallback is switched off", "error", err)
+				r.g.cfg.Logger.Error("the fallback is switched off", "error", err)
 			}
 		}
 	}
 }
 
-func (k *keeper) round(ctx context.Context) *trouble {
-	bounded, cancel := context.WithTimeout(ctx, k.g.cfg.StoreTimeout)
+func (r *leaseRenewer) round(ctx context.Context) *trouble {
+	bounded, cancel := context.WithTimeout(ctx, r.g.cfg.StoreTimeout)
 	defer cancel()
-	t := k.renewOrTake(bounded)
+	t := r.renewOrTake(bounded)
 	if t != nil && ctx.Err() != nil {
 		return t
 	}
-	switch before := k.trouble.Swap(t); {
+	switch before := r.trouble.Swap(t); {
 	case t != nil && (before == nil || before.reason != t.reason):
-		k.g.cfg.Logger.Warn("cannot take or renew a machine lease", "reason", t.reason, "error", t.err)
+		r.g.cfg.Logger.Warn("cannot take or renew a machine lease", "reason", t.reason, "error", t.err)
 	case t == nil && before != nil:
-		k.g.cfg.Logger.Info("the machine lease is in order again")
+		r.g.cfg.Logger.Info("the machine lease is in order again")
 	}
 	if t == nil {
-		k.renewals.Add(1)
+		r.renewals.Add(1)
 	}
-	k.g.clock.unvet()
+	r.g.clock.forgetCheck()
 	return t
 }
 
