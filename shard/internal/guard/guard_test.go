@@ -1,0 +1,134 @@
+package guard_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// shard is a guard.Connections that writes down what it is asked.
+type shard struct {
+	owns, inTransaction, oldSnapshot bool
+	steps                            []string
+}
+
+func (s *shard) Owns(_ context.Context, _ *route.Leg, lock bool) (bool, error) {
+	s.steps = append(s.steps, map[bool]string{false: "ask", true: "lock"}[lock])
+	return s.owns, nil
+}
+
+func (s *shard) Predates(*route.Leg) bool { return s.oldSnapshot }
+func (s *shard) InTransaction() bool      { return s.inTransaction }
+
+// ownership is the state of db1's Ownership when a statement is routed.
+type ownership func() *topology.Ownership
+
+func steady() *topology.Ownership {
+	return topology.NewOwnership(fixture.Genes(), time.Now(), time.Hour)
+}
+func expired() *topology.Ownership { return topology.NewOwnership(fixture.Genes(), time.Now(), 0) }
+
+// moving has gene 5 in a move.
+func moving() *topology.Ownership {
+	genes := fixture.Genes()
+	genes[5].State, genes[5].Version = catalog.Copying, 1
+	return topology.NewOwnership(genes, time.Now(), time.Hour)
+}
+
+func prepared(t *testing.T, d *dialect.Dialect, o ownership, on *shard, query string) (guard.Guard, *route.Route) {
+	shards := fixture.NewShards(fixture.Schema(t, d, false))
+	shards.All[1].Publish(o())
+	g, r := guard.Guard{Schema: shards.Schema}, shards.Route(t, query)
+	require.NoError(t, g.Prepare(r, on, false))
+	return g, r
+}
+
+const (
+	read  = "SELECT * FROM orders WHERE user_id = 5"
+	write = "UPDATE orders SET cents = 1 WHERE user_id = 5"
+)
+
+func TestWhatIsCheckedAroundAStatement(t *testing.T) {
+	for name, c := range map[string]struct {
+		ownership ownership
+		on        shard
+		query     string
+		changed   int64
+		steps     string
+		want      error
+	}{
+		"a steady read costs nothing":         {steady, shard{}, read, -1, "send", nil},
+		"a steady write costs nothing":        {steady, shard{}, write, 1, "send", nil},
+		"another gene's move costs nothing":   {moving, shard{}, "SELECT * FROM orders WHERE user_id = 1", -1, "send", nil},
+		"a read that outlasts its ownership":  {expired, shard{}, read, -1, "send", guard.ErrStale},
+		"a moving gene is confirmed after":    {moving, shard{owns: true}, read, -1, "send ask", nil},
+		"a gene that left during the read":    {moving, shard{}, read, -1, "send ask", guard.ErrStale},
+		"a scatter confirms the moving shard": {moving, shard{owns: true}, "SELECT * FROM orders", -1, "send ask", nil},
+		"an old snapshot is confirmed":        {steady, shard{inTransaction: true, oldSnapshot: true}, read, -1, "send ask", guard.ErrStale},
+		"a write locks the gene first":        {moving, shard{owns: true, inTransaction: true}, write, 1, "lock send", nil},
+		"so does a locking read":              {moving, shard{owns: true, inTransaction: true}, read + " FOR UPDATE", -1, "lock send", nil},
+		"no write is sent for a lost gene":    {moving, shard{inTransaction: true}, write, 1, "lock", guard.ErrStale},
+		"a late write that found no row":      {expired, shard{}, write, 0, "send", guard.ErrStale},
+		"a late write that passed the fence":  {expired, shard{}, write, 1, "send", nil},
+		"a late write that may be half done":  {expired, shard{}, "DELETE FROM orders WHERE user_id IN (1, 5)", 1, "send ask", fault.ErrCatalog},
+	} {
+		g, r := prepared(t, dialect.MySQL(), c.ownership, &c.on, c.query)
+		err := g.Run(t.Context(), r, &c.on, func() (int64, error) {
+			c.on.steps = append(c.on.steps, "send")
+			return c.changed, nil
+		})
+		require.ErrorIs(t, err, c.want, name)
+		require.Equal(t, c.steps, strings.Join(c.on.steps, " "), name)
+	}
+}
+
+func TestAGuardedLegSeesOnlyItsOwnGenes(t *testing.T) {
+	_, r := prepared(t, dialect.MySQL(), moving, &shard{}, "SELECT * FROM orders")
+	require.Equal(t, "SELECT * FROM orders", r.StatementOf(&r.Legs[0]).SQL)
+	require.Contains(t, r.StatementOf(&r.Legs[1]).SQL, "% 16) IN (1,5,9,13)")
+}
+
+func TestUnguardedWritesAreCheckedAtTheCommitIfTheirOwnershipHasExpired(t *testing.T) {
+	for _, c := range []struct {
+		ownership ownership
+		on        shard
+		steps     []string
+		want      error
+	}{
+		{steady, shard{}, nil, nil},
+		{expired, shard{owns: true}, []string{"lock"}, nil},
+		{expired, shard{}, []string{"lock"}, fault.ErrMoved},
+	} {
+		var writes guard.Writes
+		g, r := prepared(t, dialect.MySQL(), c.ownership, &c.on, write)
+		g.Note(&writes, r)
+		g.Note(&writes, r)
+		require.ErrorIs(t, writes.Check(t.Context(), &c.on), c.want)
+		require.Equal(t, c.steps, c.on.steps)
+	}
+}
+
+func TestALookUpThatFindsNothingCountsOnlyOnTheOwner(t *testing.T) {
+	on := &shard{}
+	g, r := prepared(t, dialect.MySQL(), moving, on, "SELECT * FROM orders")
+	require.NoError(t, g.Search(t.Context(), &r.Legs[0], on, false, func() error { return nil }))
+	require.ErrorIs(t, g.Search(t.Context(), &r.Legs[1], on, false, func() error { return nil }), guard.ErrStale)
+}
+
+func TestWithoutAFenceThereIsNothingToGuard(t *testing.T) {
+	on := &shard{}
+	g, r := prepared(t, dialect.SQLite(), expired, on, read)
+	require.NoError(t, g.Run(t.Context(), r, on, func() (int64, error) { return -1, nil }))
+	require.Empty(t, on.steps)
+}

@@ -1,0 +1,72 @@
+package lookup_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/lookup"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// shop has the old order 7 of user 3, and an item of user 4 whose old order 8 is yet to be stored.
+func shop(t *testing.T) *fixture.Cluster {
+	c := fixture.MigratedCluster(t, true)
+	c.OnShard(t, 1, "INSERT INTO orders_1 (user_id, order_no) VALUES (3, 7)")
+	c.OnShard(t, 0, "INSERT INTO items_0 (user_id, id, order_no) VALUES (4, 1, 8)")
+	return c
+}
+
+func resolve(t *testing.T, c *fixture.Cluster, find lookup.FindFunc, table, number string) ([]int, error) {
+	column := c.Schema.Named(table).Columns["order_no"]
+	resolved, err := lookup.OnShards(c.Executor, c.Session(), find).Resolve(t.Context(), &sqlplan.Plan{}, map[*sqlplan.Column][]string{column: {number}}, false)
+	return slices.Collect(resolved[column].All()), err
+}
+
+func TestANumberIsFoundByItsRowOrItsParents(t *testing.T) {
+	c := shop(t)
+	for sought, want := range map[[2]string][]int{{"orders", "7"}: {3}, {"orders", "8"}: nil, {"items", "7"}: {3}, {"items", "8"}: {4}, {"orders", "x"}: nil} {
+		genes, err := resolve(t, c, nil, sought[0], sought[1])
+		require.NoError(t, err)
+		require.Equal(t, want, genes, sought)
+	}
+}
+
+func TestTheShardsAreAskedOnlyForWhatTheApplicationLeavesOut(t *testing.T) {
+	c := shop(t)
+	find := func(context.Context, string, string, []string) (map[string]string, error) {
+		return map[string]string{"9": "37", "10": "nobody"}, nil
+	}
+	genes, err := resolve(t, c, find, "orders", "9")
+	require.NoError(t, err)
+	require.Equal(t, []int{5}, genes)
+	require.Empty(t, c.Routes)
+
+	genes, err = resolve(t, c, find, "orders", "7")
+	require.NoError(t, err)
+	require.Equal(t, []int{3}, genes)
+	_, err = resolve(t, c, find, "orders", "10")
+	require.ErrorIs(t, err, fault.ErrNoShardKey)
+}
+
+func TestANumberIsAbsentOnlyIfEveryShardHasAnswered(t *testing.T) {
+	c := shop(t)
+	c.OnShard(t, 0, "DROP TABLE orders_0")
+	genes, err := resolve(t, c, nil, "orders", "7")
+	require.NoError(t, err, "the column is unique, and its row has turned up")
+	require.Equal(t, []int{3}, genes)
+	_, err = resolve(t, c, nil, "orders", "8")
+	require.ErrorContains(t, err, `shard "db0"`)
+}
+
+func TestChildrenHoldTheNumberOfAParentThatIsNotThereYet(t *testing.T) {
+	c := shop(t)
+	plan := c.Schema.Plans.Plan("INSERT INTO orders (user_id, order_no) VALUES (5, 8)")
+	holders, err := lookup.OnShards(c.Executor, c.Session(), nil).Holders(t.Context(), plan, plan.Table.Columns["order_no"], []string{"8"}, 5)
+	require.NoError(t, err)
+	require.Equal(t, []int{4}, slices.Collect(holders.All()))
+}

@@ -1,0 +1,96 @@
+package route_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+func TestEachKindOfRoute(t *testing.T) {
+	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), false))
+	scatter, pinned := route.Hints{Scatter: true}, route.Hints{Pinned: true, Shard: "db2"}
+	for _, c := range []struct {
+		hints       route.Hints
+		query, want string
+		args        []any
+	}{
+		{query: "SELECT * FROM users", want: "unsharded home"},
+		{query: "SELECT * FROM orders WHERE user_id = ?", args: []any{37}, want: "single db1[5]"},
+		{query: "SELECT * FROM orders WHERE order_no = ?", args: []any{fixture.Number(1, 5)}, want: "single db1[5]"},
+		{query: "SELECT * FROM orders WHERE user_id IN (2, 5, 1)", want: "several db1[1 5] db2[2]"},
+		{query: "SELECT * FROM orders WHERE user_id = 1 AND user_id = 2", want: "empty db0[]"},
+		{hints: scatter, query: "SELECT * FROM orders", want: "scatter db0[0 4 8 12] db1[1 5 9 13] db2[2 6 10 14] db3[3 7 11 15]"},
+		{hints: scatter, query: "SELECT * FROM orders WHERE user_id = 3", want: "single db3[3]"},
+		{hints: pinned, query: "SELECT * FROM orders WHERE user_id = 3", want: "pinned db2[2 6 10 14]"},
+		{query: "INSERT INTO orders (user_id, order_no) VALUES (1, ?)", args: []any{fixture.Number(1, 1)}, want: "single db1[1]"},
+		{query: "INSERT INTO orders (user_id, order_no) VALUES (2, ?), (1, ?)", args: []any{fixture.Number(1, 2), fixture.Number(1, 1)}, want: "several db2[2] db1[1]"},
+	} {
+		r, err := shards.Compute(c.hints.In(t.Context()), c.query, c.args...)
+		require.NoError(t, err, c.query)
+		require.Equal(t, c.want, r.String(), c.query)
+	}
+}
+
+func TestARefusedRouteGoesNowhere(t *testing.T) {
+	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), false))
+	for query, want := range map[string]error{
+		"SELECT * FROM orders WHERE user_id = 1 OR cents = 2":                       fault.ErrNoShardKey,
+		"SELECT * FROM orders JOIN users ON users.id = user_id WHERE user_id = 1":   fault.ErrCrossShardJoin,
+		"SELECT * FROM orders o, items i WHERE o.user_id = 1 AND i.user_id = 2":     fault.ErrCrossShardJoin,
+		"UPDATE orders SET user_id = 2 WHERE user_id = 1":                           fault.ErrKeyChange,
+		"INSERT INTO orders (user_id, order_no) VALUES (1, 8192)":                   fault.ErrGeneMismatch,
+		"SELECT * FROM orders WHERE user_id = ?":                                    fault.ErrUnsupported,
+		"SELECT * FROM orders WHERE user_id = 1; DELETE FROM orders WHERE cents= 0": fault.ErrUnsupported,
+	} {
+		r, err := shards.Compute(t.Context(), query)
+		require.ErrorIs(t, err, want, query)
+		require.Equal(t, "refused", r.String())
+		require.Empty(t, r.Names())
+	}
+}
+
+func TestEachShardGetsOnlyItsRowsOfAnInsert(t *testing.T) {
+	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), false))
+	shards.All[1].Suffix = "_1"
+	one, two, five := fixture.Number(1, 1), fixture.Number(1, 2), fixture.Number(1, 5)
+	r := shards.Route(t, "INSERT INTO orders (user_id, order_no) VALUES (?,?),(?,?),(?,?)", 1, one, 2, two, 5, five)
+	require.Equal(t, []any{1, one, 5, five}, r.StatementOf(&r.Legs[0]).Args)
+	require.Contains(t, r.StatementOf(&r.Legs[0]).SQL, "orders_1")
+	require.Equal(t, []any{2, two}, r.StatementOf(&r.Legs[1]).Args)
+}
+
+// allOfGene is a Resolver that finds every number under one gene.
+type allOfGene int
+
+func (g allOfGene) Resolve(_ context.Context, _ *sqlplan.Plan, numbers map[*sqlplan.Column][]string, _ bool) (map[*sqlplan.Column]sqlplan.Genes, error) {
+	resolved := map[*sqlplan.Column]sqlplan.Genes{}
+	for column := range numbers {
+		resolved[column] = g.genes()
+	}
+	return resolved, nil
+}
+
+func (g allOfGene) Holders(context.Context, *sqlplan.Plan, *sqlplan.Column, []string, int) (sqlplan.Genes, error) {
+	return g.genes(), nil
+}
+
+func (g allOfGene) genes() (genes sqlplan.Genes) {
+	genes.Add(int(g))
+	return genes
+}
+
+func TestAnOldNumberHasTheGeneThatTheResolverFinds(t *testing.T) {
+	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), true))
+	shards.Caller.Resolver = allOfGene(7)
+	require.Equal(t, "single db3[7]", shards.Route(t, "SELECT * FROM orders WHERE order_no = 5").String())
+	require.Equal(t, "single db3[7]", shards.Route(t, "INSERT INTO orders (user_id, order_no) VALUES (7, 5)").String())
+	_, err := shards.Compute(t.Context(), "INSERT INTO orders (user_id, order_no) VALUES (8, 5)")
+	require.ErrorIs(t, err, fault.ErrGeneMismatch)
+}

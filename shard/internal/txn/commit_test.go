@@ -1,0 +1,95 @@
+package txn_test
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// database is a pool and its one transaction. It writes down how that ends.
+type database struct {
+	gorm.ConnPool
+	name    string
+	failure error
+	log     *[]string
+}
+
+func (d *database) BeginTx(context.Context, *sql.TxOptions) (gorm.ConnPool, error) { return d, nil }
+func (d *database) Rollback() error                                                { return d.note("rollback", nil) }
+func (d *database) Commit() error                                                  { return d.note("commit", d.failure) }
+
+func (d *database) note(step string, err error) error {
+	*d.log = append(*d.log, step+" "+d.name)
+	return err
+}
+
+type step struct {
+	statement string
+	err       error
+}
+
+// commit runs a transaction in which the commit of the named shard fails.
+func commit(t *testing.T, failing string, steps ...step) (string, error) {
+	t.Helper()
+	var log []string
+	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), false))
+	for _, s := range shards.All {
+		pool := &database{name: s.Name, log: &log}
+		if s.Name == failing {
+			pool.failure = driver.ErrBadConn
+		}
+		s.DB.Pool = pool
+	}
+	var tx txn.Tx
+	ctx := route.Hints{NonAtomic: true}.In(t.Context())
+	tx.Init(ctx, nil, &topology.Topology{Dialect: dialect.MySQL(), Timeout: time.Minute}, guard.Guard{Schema: shards.Schema})
+	for _, s := range steps {
+		r := shards.Route(t, s.statement)
+		require.NoError(t, errors.Join(tx.Ready(r.Plan), tx.Admit(ctx, r)))
+		_, err := tx.Join(ctx, r.Target())
+		require.NoError(t, errors.Join(err, tx.Record(ctx, r, txn.Effect{Err: s.err, Changed: 1}, nil)))
+	}
+	err := tx.Commit()
+	require.ErrorIs(t, tx.Rollback(), sql.ErrTxDone)
+	return strings.Join(log, ", "), err
+}
+
+func TestReadersCommitBeforeTheWriter(t *testing.T) {
+	log, err := commit(t, "", step{write1, nil}, step{read2, nil})
+	require.NoError(t, err)
+	require.Equal(t, "commit db2, commit db1", log)
+
+	log, err = commit(t, "db2", step{write1, nil}, step{read2, nil})
+	require.ErrorIs(t, err, fault.ErrRolledBack)
+	require.Equal(t, "commit db2, rollback db1, rollback db2", log)
+}
+
+func TestNothingCommitsOnceAServerHasEndedItsPart(t *testing.T) {
+	deadlock := errors.New("Error 1213 (40001): Deadlock found")
+	log, err := commit(t, "", step{write1, nil}, step{read2, deadlock})
+	require.ErrorIs(t, err, fault.ErrRolledBack)
+	require.ErrorIs(t, err, deadlock)
+	require.Equal(t, "rollback db1, rollback db2", log)
+}
+
+func TestAPartialCommitNamesBothSides(t *testing.T) {
+	_, err := commit(t, "db1", step{write2, nil}, step{write1, nil})
+	var partial *fault.PartialCommit
+	require.ErrorAs(t, err, &partial)
+	require.Equal(t, [][]string{{"db2"}, {"db1"}}, [][]string{partial.Committed, partial.Failed})
+}
