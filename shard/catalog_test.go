@@ -172,7 +172,7 @@ func TestADBAsDDLAndAnApplicationWithoutDDLRights(t *testing.T) {
 	})
 }
 
-func TestAWordExpires(t *testing.T) {
+func TestAReadingOfTheCatalogExpires(t *testing.T) {
 	w := newWorld(t, onSQLite)
 	start := func(trust time.Duration) (*shard.Cluster, *gorm.DB) {
 		w.cfg.Shards[1].Pool.MaxOpen = 1

@@ -156,6 +156,10 @@ func waysToLock() map[string]func(*gorm.DB) error {
 			}
 			return errors.Join(rows.Close(), rows.Err())
 		},
+		"Find, and then SHOW ERRORS": func(tx *gorm.DB) error {
+			err := tx.Raw(locking).Find(&[]int{}).Error
+			return errors.Join(err, tx.Raw("SELECT ROW_COUNT()").Scan(new(int)).Error, tx.Raw("SHOW ERRORS").Scan(&[]map[string]any{}).Error)
+		},
 		"merged": func(tx *gorm.DB) error {
 			return tx.Raw("SELECT amount FROM orders WHERE user_id IN (5, 6) FOR UPDATE").Scan(&[]int{}).Error
 		},
@@ -191,6 +195,65 @@ func TestADeadlockEndsTheWholeTransaction(t *testing.T) {
 			w.requireNothingCommits(t, tx, mysqlError(1213))
 			require.NoError(t, <-rivalDone)
 		})
+	}
+}
+
+func TestADeadlockInALookUpEndsTheTransactionAlthoughAnotherShardHasTheRow(t *testing.T) {
+	w := planWorld(t, onMySQL, true) // db1 and db3 share a database, whose one connection the transaction holds
+	w.cfg.OldBelow, w.cfg.MaxFanOut, w.cfg.Tables, w.cfg.Shards[1].Pool.MaxOpen = 1000, 1, w.cfg.Tables[:1], 1
+	direct := w.start(t).direct(t, 1)
+	run(t, direct, "INSERT INTO orders_01 (order_no, user_id, amount) VALUES (1, 1, 10)", "INSERT INTO orders_03 (order_no, user_id, amount) VALUES (3, 3, 10)")
+	tx, rival := w.db.Begin(), direct.Begin()
+	run(t, tx, "UPDATE orders SET amount = 500 WHERE order_no = 1 AND user_id = 1")
+	run(t, rival, "INSERT INTO orders_01 (order_no, user_id) VALUES (3, 13), (21, 13), (22, 13), (23, 13), (24, 13), (25, 13), (26, 13)")
+	rivalDone := make(chan error)
+	go func() {
+		rivalDone <- rival.Exec("UPDATE orders_01 SET amount = 78 WHERE order_no = 1").Rollback().Error
+	}()
+	require.ErrorIs(t, tx.Exec("UPDATE orders SET amount = amount + 1 WHERE order_no = 3").Error, mysqlError(1213))
+	require.ErrorIs(t, tx.Commit().Error, shard.ErrRolledBack)
+	require.NoError(t, <-rivalDone)
+	require.Equal(t, 10, value[int](t, direct, "SELECT amount FROM orders_03"))
+}
+
+func TestCommitReturnsTheErrorThatDoomedIt(t *testing.T) {
+	w := newWorld(t, onSQLite)
+	w.order(t, 1)
+	tx := nonAtomic(w.db).Begin()
+	err := tx.Exec("UPDATE orders SET amount = -1 WHERE user_id IN (1, 2)").Error
+	require.ErrorContains(t, err, "amount_is_sane")
+	require.ErrorIs(t, tx.Commit().Error, err)
+}
+
+func TestALockThatWasNeverSentIsNotChecked(t *testing.T) {
+	w := newWorld(t, onMySQL)
+	run(t, w.direct(t, 1), "UPDATE shardgene_shards SET trust_ms = 0")
+	require.NoError(t, w.install(t))
+	tx := w.db.Begin()
+	require.ErrorIs(t, nonAtomic(tx).Raw("SELECT * FROM orders WHERE user_id IN (1, 2) LIMIT ? FOR UPDATE", -1).Scan(&[]Order{}).Error, shard.ErrCannotMerge)
+	require.ErrorIs(t, tx.Exec("UPDATE orders SET amount = 1 WHERE user_id IN (1, 2)").Error, shard.ErrCrossShardWrite)
+	require.ErrorIs(t, tx.Commit().Error, shard.ErrCannotMerge)
+}
+
+func TestAValueThatTheConnectionMayNotHaveIsRefused(t *testing.T) {
+	w := newWorld(t, onMySQL)
+	w.order(t, 2)
+	run(t, w.direct(t, 1), "ALTER TABLE payments MODIFY id BIGINT UNSIGNED AUTO_INCREMENT", "UPDATE shardgene_genes SET state = 'copying', version = 1 WHERE gene = 1")
+	require.NoError(t, w.cluster.Ping(t.Context()))
+	const assign = "UPDATE orders SET score = @n := 10 WHERE user_id = 2"
+	insertFor := func(user int64) string {
+		return fmt.Sprintf("INSERT INTO payments (id, pay_no, user_id) VALUES (%[1]d, '%[1]d', %d)", no(user, 0), user)
+	}
+	for _, statements := range [][]string{
+		{assign, "SELECT 1 INTO @n FROM DUAL WHERE 1 = 0", "SELECT @n"},
+		{assign, "SELECT IF(1 = 0, @n := 1, 0)", "SELECT @n"},
+		{insertFor(5), "SELECT LAST_INSERT_ID()"},
+		{"SELECT * FROM orders WHERE user_id = 5", insertFor(1), "SELECT FOUND_ROWS()"}, // the guard has read in between
+	} {
+		tx, last := w.db.Begin(), len(statements)-1
+		run(t, tx, statements[:last]...)
+		require.ErrorIs(t, tx.Raw(statements[last]).Scan(new(int)).Error, shard.ErrUnsupported, statements)
+		require.NoError(t, tx.Rollback().Error)
 	}
 }
 

@@ -76,18 +76,22 @@ type DatabaseError struct {
 	Shard string
 	Err   error
 
-	unavailable bool
+	// origin is the error that it was made from. Commit may return another that was made from the same.
+	origin *fault.Database
 }
 
 func (e *DatabaseError) Error() string {
-	return (&fault.Database{Shard: e.Shard, Err: e.Err, Unavailable: e.unavailable}).Error()
+	return (&fault.Database{Shard: e.Shard, Err: e.Err, Unavailable: e.Is(ErrUnavailable)}).Error()
 }
 
 // Unwrap returns Err.
 func (e *DatabaseError) Unwrap() error { return e.Err }
 
 // Is matches [ErrUnavailable] if the shard could not be reached.
-func (e *DatabaseError) Is(target error) bool { return e.unavailable && target == ErrUnavailable }
+func (e *DatabaseError) Is(target error) bool {
+	other, _ := target.(*DatabaseError)
+	return e.origin != nil && (e.origin.Is(target) || (other != nil && other.origin == e.origin))
+}
 
 // onShard names the shard in err, unless it is nil or names one already.
 func onShard(name string, err error) error {
@@ -124,32 +128,39 @@ func public(err error) error {
 	case *fault.Refusal:
 		return (*RefusalError)(e)
 	case *fault.Database:
-		return &DatabaseError{Shard: e.Shard, Err: public(e.Err), unavailable: e.Unavailable}
+		return &DatabaseError{Shard: e.Shard, Err: public(e.Err), origin: e}
 	case *fault.PartialCommit:
 		return &PartialCommitError{Committed: e.Committed, Failed: e.Failed, RolledBack: e.RolledBack, Err: public(e.Err)}
 	case interface{ Unwrap() []error }:
-		joined := &joinedError{text: err.Error()}
+		joined := &joinedError{converted: converted{err}}
 		for _, cause := range e.Unwrap() {
 			joined.causes = append(joined.causes, public(cause))
 		}
 		return joined
 	}
-	return &wrappedError{text: err.Error(), cause: public(errors.Unwrap(err))}
+	return &wrappedError{converted{err}, public(errors.Unwrap(err))}
 }
 
-// wrappedError and joinedError keep an error's text, around its converted causes.
+// wrappedError and joinedError stand in for an error whose causes were converted.
 type (
 	wrappedError struct {
-		text  string
+		converted
 		cause error
 	}
 	joinedError struct {
-		text   string
+		converted
 		causes []error
 	}
+	// converted has the text of its origin, and matches others that were made from the same.
+	converted struct{ origin error }
 )
 
-func (e *wrappedError) Error() string  { return e.text }
 func (e *wrappedError) Unwrap() error  { return e.cause }
-func (e *joinedError) Error() string   { return e.text }
 func (e *joinedError) Unwrap() []error { return e.causes }
+func (c converted) Error() string      { return c.origin.Error() }
+func (c converted) madeFrom() error    { return c.origin }
+
+func (c converted) Is(target error) bool {
+	other, ok := target.(interface{ madeFrom() error })
+	return ok && errors.Is(c.origin, other.madeFrom())
+}

@@ -84,7 +84,7 @@ type Usage struct {
 func (c *Cluster) Stats() Stats {
 	stats := Stats{FanOuts: c.observer.fanOuts.Load(), Scatters: c.observer.scatters.Load(), Refusals: c.observer.refusals.Load()}
 	for _, s := range c.topology.Shards {
-		usage := Usage{Shard: s.Name, Up: s.Up(), Genes: s.Ownership().GenesOf(s.Name), Statements: s.Statements.Load(), Errors: s.Errors.Load()}
+		usage := Usage{Shard: s.Name, Up: s.Up(), Genes: s.Ownership().Claimed(), Statements: s.Statements.Load(), Errors: s.Errors.Load()}
 		if s.DB.SQL != nil {
 			usage.Pool = s.DB.SQL.Stats()
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Place is one shard, for direct use.
@@ -50,7 +51,7 @@ func (c *Cluster) placeOf(ctx context.Context, gene int, err error) (Place, erro
 	if err != nil {
 		return Place{}, err
 	}
-	s, err := c.topology.ConfirmedOwner(ctx, gene)
+	s, err := (&topology.View{Topology: c.topology}).ConfirmedOwner(ctx, gene)
 	if err != nil {
 		return Place{}, public(err)
 	}

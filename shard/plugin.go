@@ -54,7 +54,7 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 		return err
 	}
 	c.executor.Schema, c.executor.GORM = tables, db.Config
-	c.topology.Attach(home, migrate.Inspector{Topology: c.topology, Schema: tables, OldBelow: c.cfg.OldBelow})
+	c.topology.Attach(home, migrate.Inspector{Topology: c.topology, Schema: tables, OldBelow: c.cfg.OldBelow}, db.PrepareStmtMaxSize)
 	if err := c.topology.Bootstrap(ctx); err != nil {
 		return err
 	}

@@ -23,24 +23,23 @@ const someShard = "a shard"
 
 // shardPerGene is a Reporter's route.Owners.
 type shardPerGene struct {
-	shards    []*topology.Shard
-	some      *topology.Shard
-	ownership *topology.Ownership
+	shards []*topology.Shard
+	some   *topology.Shard
 }
 
 func newShardPerGene(count int) *shardPerGene {
 	owners := &shardPerGene{some: &topology.Shard{Name: someShard, DB: &topology.Database{}}}
-	genes := make([]catalog.Gene, count)
-	for gene := range genes {
-		genes[gene].Owner = fmt.Sprint("gene ", gene)
-		owners.shards = append(owners.shards, &topology.Shard{Name: genes[gene].Owner, DB: &topology.Database{}, Index: gene})
+	for gene := range count {
+		s := &topology.Shard{Name: fmt.Sprint("gene ", gene), DB: &topology.Database{}, Index: gene}
+		// Routing does not ask for an Ownership's age.
+		s.Publish(topology.NewOwnership(catalog.Record{Entry: catalog.Entry{Name: s.Name}, Genes: map[int]catalog.Gene{gene: {Owner: s.Name}}}, time.Time{}))
+		owners.shards = append(owners.shards, s)
 	}
-	owners.ownership = topology.NewOwnership(genes, time.Time{}, 0) // routing does not ask for its age
 	return owners
 }
 
 func (o *shardPerGene) Owner(_ context.Context, gene int) (*topology.Shard, *topology.Ownership, error) {
-	return o.shards[gene], o.ownership, nil
+	return o.shards[gene], o.shards[gene].Ownership(), nil
 }
 
 func (o *shardPerGene) AnyShard(context.Context) (*topology.Shard, error) { return o.some, nil }
@@ -48,8 +47,8 @@ func (o *shardPerGene) AnyShard(context.Context) (*topology.Shard, error) { retu
 // Named knows none of the application's shards, so a pinned statement is not judged.
 func (o *shardPerGene) Named(string) (*topology.Shard, error) { return nil, ErrUnknownShard }
 
-func (o *shardPerGene) Pinned(context.Context, *topology.Shard, []int, bool) (*topology.Ownership, error) {
-	return o.ownership, nil
+func (o *shardPerGene) Pinned(_ context.Context, s *topology.Shard, _ []int, _ bool) (*topology.Ownership, error) {
+	return s.Ownership(), nil
 }
 
 // probe reads beside a statement on that pool. It does nothing where that would leave a trace on the application's transaction.

@@ -85,6 +85,9 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 					db.Model(&Sale{}).Where("id IN ?", []int{3, 23, 19}).Update("cents", 1).Error,
 					db.WithContext(shard.Scatter(t.Context())).Order("id").Find(&[]Sale{}).Error,
 					db.WithContext(shard.NonAtomicWrites(t.Context())).Model(&Sale{}).Where("id IN (1, 2)").Update("cents", 1).Error,
+					db.Transaction(func(tx *gorm.DB) error {
+						return errors.Join(tx.Exec("UPDATE sales SET buyer_id = 3 WHERE id = 99999").Error, tx.Exec("UPDATE sales SET cents = 1 WHERE buyer_id = 4").Error)
+					}),
 					db.Save(&Buyer{ID: 4, Sales: []Sale{{ID: 3, SaleNo: saleNo(3), BuyerID: 4}}}).Error,
 					db.Transaction(func(tx *gorm.DB) error {
 						sale := Sale{SaleNo: fmt.Sprint("new", len(log.lines), reporter.Findings()[0].Count), BuyerID: 4, Lines: []Line{{BuyerID: 4}}}

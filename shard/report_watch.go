@@ -104,6 +104,9 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan
 	}
 	r = new(route.Route)
 	err = r.Compute(ctx, tables, &caller, plan, args)
+	if r.Kind == route.Empty {
+		r.Legs[0].Shard = owners.some
+	}
 	if err == nil && len(r.Legs) > 1 && sortsText(plan) {
 		err = r.CannotMerge("it sorts text, whose order only the database knows")
 	}

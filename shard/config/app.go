@@ -13,6 +13,8 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/segment"
 	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // ClusterConfig returns the config for shard.New, without a Generator. Each
@@ -23,12 +25,12 @@ func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 	if f.OldPattern != nil {
 		cfg.IsOld = func(id orderno.ID) bool { return f.OldPattern.MatchString(id.String()) }
 	}
-	dialectors := map[string]gorm.Dialector{} // shards of one database share a pool
+	dialectors := map[DSN]gorm.Dialector{} // shards of one database share a pool
 	for _, s := range f.Shards {
-		if dialectors[s.DSN.reveal()] == nil {
-			dialectors[s.DSN.reveal()] = f.Dialector(s.DSN)
+		if dialectors[s.DSN] == nil {
+			dialectors[s.DSN] = f.Dialector(s.DSN)
 		}
-		cfg.Shards = append(cfg.Shards, shard.Shard{Name: s.Name, Dialector: dialectors[s.DSN.reveal()], Suffix: s.Suffix, Pool: shard.Pool(s.Pool)})
+		cfg.Shards = append(cfg.Shards, shard.Shard{Name: s.Name, Dialector: dialectors[s.DSN], Suffix: s.Suffix, Pool: shard.Pool(s.Pool)})
 	}
 	for _, t := range f.Tables {
 		cfg.Tables = append(cfg.Tables, shard.Table{
@@ -150,6 +152,14 @@ func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error
 		return fmt.Errorf("config: opening home: %w", err)
 	}
 	a.closers = append(a.closers, func() error { return closeDB(a.DB) })
+	pool, err := a.DB.DB()
+	if err != nil {
+		return err
+	}
+	if d, err := dialect.Named(f.Driver); err == nil && d.Networked {
+		pool.SetMaxIdleConns(topology.IdlePerServer)
+		pool.SetConnMaxIdleTime(topology.IdleTime)
+	}
 	cfg, err := f.ClusterConfig(a.DB, opts.Models...)
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unique"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -187,7 +188,7 @@ func scalar(text string, into reflect.Value) (problem string) {
 	switch target := into.Addr().Interface().(type) {
 	case *DSN:
 		text, problem = expand(text)
-		*target = DSN{&text}
+		*target = DSN{unique.Make(text)}
 		return problem
 	case *string:
 		*target = text

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"unique"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
@@ -11,20 +12,20 @@ import (
 
 var passwordParameter = regexp.MustCompile(`(?i)(^|[?&;\s])(password|passwd|pwd)\s*=`)
 
-// DSN is a database's address. It prints as "(hidden)", since it may hold a password.
+// DSN is a database's address. It prints as "(hidden)", since it may hold a password. Two with the same text are equal.
 type DSN struct {
-	// A pointer, so that even fmt's reflection shows only an address.
-	text *string
+	// A handle is equal for equal texts, and even fmt's reflection shows only an address.
+	text unique.Handle[string]
 }
 
 // Format implements fmt.Formatter.
 func (DSN) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, "(hidden)") }
 
 func (d DSN) reveal() string {
-	if d.text == nil {
+	if d == (DSN{}) {
 		return ""
 	}
-	return *d.text
+	return d.text.Value()
 }
 
 // prepare checks the DSN without quoting it, as the driver's errors would.
@@ -44,7 +45,7 @@ func (d *DSN) prepare(kind driverKind, dir string) (problem string) {
 		return "has its password as a parameter; write it as user:password@tcp(host:3306)/database, with driver mysql"
 	}
 	text, problem = kind.prepare(text, dir)
-	d.text = &text
+	d.text = unique.Make(text)
 	return problem
 }
 

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/config"
@@ -13,14 +14,21 @@ func (c *checker) checkCatalogs(ctx context.Context, shards []*shardState) {
 	for _, p := range shards {
 		if absent := c.readCatalog(ctx, p); absent {
 			unregistered = append(unregistered, p)
-		} else if p.owners != nil {
+		} else if p.record.Ready {
 			registered = append(registered, p)
+		}
+	}
+	named := map[string]bool{}
+	for i, p := range registered {
+		if i == 0 || p.database != registered[i-1].database {
+			snapshot, _ := p.snapshot() // it has given the record
+			snapshot.NoteOwners(named)
 		}
 	}
 	for _, p := range unregistered {
 		t := c.on("catalog", p.Name)
 		switch {
-		case slices.ContainsFunc(registered, func(other *shardState) bool { return slices.Contains(other.owners, p.Name) }):
+		case named[p.Name]:
 			t.note(LevelFailure, "correct its DSN, or restore its database", "other shards say that it owns genes, but its database has no record of that")
 		case len(registered) > 0:
 			t.note(LevelWarning, "run cluster.AutoMigrate before giving it genes", "it is not set up yet, and owns no gene")
@@ -33,29 +41,33 @@ func (c *checker) checkCatalogs(ctx context.Context, shards []*shardState) {
 	}
 }
 
-// readCatalog sets p.owners if the shard's own records agree with the config.
+// readCatalog sets p.record if the shard's own records agree with the config.
 func (c *checker) readCatalog(ctx context.Context, p *shardState) (absent bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	t, db := c.on("catalog", p.Name), catalog.DB{Conn: p.db.ConnPool, Dialect: c.dialect}
-	record, err := db.Load(ctx, catalog.Expected{Name: p.Name, Suffix: p.Suffix, Layout: c.layout})
+	snapshot, err := p.snapshot()
+	if t.failed(err) {
+		return false
+	}
+	record, err := snapshot.Record(catalog.Expected{Name: p.Name, Suffix: p.Suffix, Layout: c.layout})
 	if t.failed(err) {
 		return false
 	}
 	if !record.Ready {
 		return true
 	}
-	p.entry = record.Entry
 	t.failed(record.CheckOld(int64(c.file.OldBelow), c.hasOld()))
 	differences, err := db.CompareTables(ctx, p.Name, catalog.Definitions(c.lineage()))
 	if t.failed(err) {
 		return false
 	}
+	p.record = record
 	inState := map[catalog.State][]int{}
-	for gene, g := range record.Genes {
-		p.owners, inState[g.State] = append(p.owners, g.Owner), append(inState[g.State], gene)
+	for _, gene := range slices.Sorted(maps.Keys(record.Genes)) {
+		state := record.Genes[gene].State
+		inState[state] = append(inState[state], gene)
 	}
-	p.foreignGenes = slices.Concat(inState[catalog.Gone], inState[catalog.Incoming])
 	if moving := slices.Concat(inState[catalog.Copying], inState[catalog.Incoming]); len(moving) > 0 {
 		t.note(LevelWarning, "if no mover is running, finish it with shardgene move run, or abort it", "the genes %v are being moved", moving)
 	}
@@ -63,14 +75,14 @@ func (c *checker) readCatalog(ctx context.Context, p *shardState) (absent bool) 
 		t.note(LevelWarning, "run shardgene move prune", "it still holds the old rows of the genes %v", gone)
 	}
 	if checkTables(t, differences) {
-		t.ok("agrees with the config, and owns %d of %d genes", p.genes(), len(p.owners))
+		t.ok("agrees with the config, and owns %d of %d genes", p.genes(), c.layout.Capacity().Genes)
 	}
 	return false
 }
 
 func (p *shardState) genes() (n int) {
-	for _, owner := range p.owners {
-		if owner == p.Name {
+	for _, g := range p.record.Genes {
+		if g.Owner == p.Name {
 			n++
 		}
 	}
@@ -98,15 +110,15 @@ func (c *checker) compareCatalogs(registered []*shardState) {
 	first, t := registered[0], c.on("catalog", "cluster")
 	var cluster catalog.Cluster
 	for _, p := range registered {
-		if !cluster.Includes(p.entry) {
+		if !cluster.Includes(p.record.Entry) {
 			t.note(LevelFailure, "correct the DSN of one of them", "the databases of %s and %s belong to different clusters", first.Name, p.Name)
 			return
 		}
 	}
-	for gene := range first.owners {
+	for gene := range c.layout.Capacity().Genes {
 		var claims, named []string
 		for _, p := range registered {
-			if owner := p.owners[gene]; owner == p.Name {
+			if owner := p.record.Owner(gene); owner == p.Name {
 				claims = append(claims, owner)
 			} else if owner != "" {
 				named = append(named, owner)
@@ -114,13 +126,13 @@ func (c *checker) compareCatalogs(registered []*shardState) {
 		}
 		switch {
 		case len(claims) > 1:
-			t.note(LevelFailure, "stop writes, and correct shardgene_genes on the shard that lacks the gene's rows", "%q all claim gene %d", claims, gene)
+			t.note(LevelFailure, "stop writes, and correct shardgene_genes on the shard that lacks the gene's rows, raising that row's version", "%q all claim gene %d", claims, gene)
 		case len(claims) == 1:
 			continue
 		case len(named) > 0 && !slices.ContainsFunc(c.file.Shards, func(s config.Shard) bool { return s.Name == named[0] }):
 			t.note(LevelFailure, "add that shard to the config", "gene %d belongs to %q, which the config does not list", gene, named[0])
 		case len(registered) == len(c.file.Shards):
-			t.note(LevelFailure, "correct shardgene_genes on the shard that has the gene's rows", "no shard claims gene %d", gene)
+			t.note(LevelFailure, "correct shardgene_genes on the shard that has the gene's rows, raising that row's version", "no shard claims gene %d", gene)
 		default:
 			continue // its owner has a finding of its own
 		}

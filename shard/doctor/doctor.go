@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"time"
 
-	"gorm.io/gorm"
-
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -53,50 +51,41 @@ type Options struct {
 
 type checker struct {
 	Options
-	file     *config.File
-	dialect  *dialect.Dialect
-	layout   orderno.Layout
-	findings []Finding
-	opened   []*gorm.DB
+	file      *config.File
+	dialect   *dialect.Dialect
+	layout    orderno.Layout
+	findings  []Finding
+	databases map[config.DSN]*database
 }
 
 // shardState is what is known of a shard that answers.
 type shardState struct {
 	config.Shard
-	db *gorm.DB
-	// owners is whom its catalog names for each gene. It is nil if its catalog is not in order.
-	owners []string
-	// foreignGenes are the genes whose rows a move has it hold for another shard.
-	foreignGenes []int
-	entry        catalog.Entry
+	*database
+	// record is Ready only if its catalog is in order.
+	record catalog.Record
 	// scannable tells which tables have all their gene columns.
 	scannable map[string]bool
 }
 
 // Run makes all checks. A database that is down is a finding, and does not stop the others.
 func Run(ctx context.Context, file *config.File, opts Options) []Finding {
-	c := &checker{Options: opts, file: file, layout: orderno.Layout(file.Layout)}
+	c := &checker{Options: opts, file: file, layout: orderno.Layout(file.Layout), databases: map[config.DSN]*database{}}
 	var err error
 	c.dialect, err = dialect.Named(file.Driver)
 	if err != nil {
 		c.on("reach", "cluster").note(LevelFailure, "correct the config's driver", "the database %v", err)
 		return c.findings
 	}
-	defer func() {
-		for _, db := range c.opened {
-			if pool, err := db.DB(); err == nil {
-				_ = pool.Close()
-			}
-		}
-	}()
+	defer c.closeDatabases()
 	home := c.reach(ctx, "home", file.Home)
 	var shards []*shardState
 	for _, s := range file.Shards {
 		if db := c.reach(ctx, s.Name, s.DSN); db != nil {
-			shards = append(shards, &shardState{Shard: s, db: db, scannable: map[string]bool{}})
+			shards = append(shards, &shardState{Shard: s, database: db, scannable: map[string]bool{}})
 		}
 	}
-	c.checkServers(ctx, home, shards)
+	c.checkServers(home, shards)
 	c.checkCatalogs(ctx, shards)
 	for _, table := range file.Tables {
 		c.checkSchema(ctx, shards, table)
@@ -131,26 +120,6 @@ func (t topic) failed(err error) bool {
 		t.note(LevelFailure, "remove the cause, check that the account may read, and run this again", "the check could not be made: %v", err)
 	}
 	return err != nil
-}
-
-func (c *checker) reach(ctx context.Context, subject string, dsn config.DSN) *gorm.DB {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	db, err := c.file.Connect(dsn)
-	if err == nil {
-		c.opened = append(c.opened, db)
-		err = db.WithContext(ctx).Exec("SELECT 1").Error
-	}
-	if err != nil {
-		c.on("reach", subject).note(LevelFailure, "start the database, or correct its DSN", "%v", err)
-		return nil
-	}
-	if server, err := c.dialect.Server(ctx, db.ConnPool); err == nil && server.ReadOnly {
-		c.on("reach", subject).note(LevelFailure, "point its DSN at the primary", "the server is read-only")
-		return db
-	}
-	c.on("reach", subject).ok("answers")
-	return db
 }
 
 func (c *checker) hasOld() bool { return c.file.HasOld() || c.IsOld != nil }

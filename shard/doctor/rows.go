@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 )
 
@@ -142,8 +143,8 @@ func (p *shardState) misplacement(row schema.StoredPlacement) string {
 		return fmt.Sprintf("has both gene %d and gene %d", row.Gene, row.ClashGene)
 	case row.Gene < 0:
 		return "has no gene"
-	case p.owners[row.Gene] != p.Name && !slices.Contains(p.foreignGenes, row.Gene):
-		return fmt.Sprintf("has gene %d and belongs on %q", row.Gene, p.owners[row.Gene])
+	case p.record.Owner(row.Gene) != p.Name && p.record.Genes[row.Gene].State == catalog.Steady:
+		return fmt.Sprintf("has gene %d and belongs on %q", row.Gene, p.record.Owner(row.Gene))
 	}
 	return ""
 }

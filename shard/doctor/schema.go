@@ -22,7 +22,7 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table c
 	shapes, votes := map[*shardState][]dialect.Part{}, map[string]int{}
 	var usual *shardState
 	for _, p := range shards {
-		if p.owners == nil {
+		if !p.record.Ready {
 			continue
 		}
 		t := c.on("schema", p.Name)

@@ -1,11 +1,8 @@
 package doctor
 
 import (
-	"context"
 	"slices"
 	"strings"
-
-	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -17,11 +14,11 @@ type connection struct {
 }
 
 // checkServers finds the servers that cannot hold a shard, and the settings in which the others differ. Home is nil if it is down.
-func (c *checker) checkServers(ctx context.Context, home *gorm.DB, answering []*shardState) {
+func (c *checker) checkServers(home *database, answering []*shardState) {
 	var shards []connection
 	for _, p := range answering {
-		if c.checkServer(ctx, p) {
-			shards = c.appendSettings(ctx, shards, p.Name, p.db)
+		if c.checkServer(p) {
+			shards = c.appendSettings(shards, p.Name, p.database)
 		}
 	}
 	if len(shards) == 0 {
@@ -29,7 +26,7 @@ func (c *checker) checkServers(ctx context.Context, home *gorm.DB, answering []*
 	}
 	all, before := shards, len(c.findings)
 	if home != nil {
-		all = c.appendSettings(ctx, slices.Clone(shards), "home", home)
+		all = c.appendSettings(slices.Clone(shards), "home", home)
 	}
 	for i := range shards[0].settings {
 		c.compareSetting(i, usual(i, shards), all)
@@ -39,11 +36,9 @@ func (c *checker) checkServers(ctx context.Context, home *gorm.DB, answering []*
 	}
 }
 
-func (c *checker) checkServer(ctx context.Context, p *shardState) (fit bool) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
+func (c *checker) checkServer(p *shardState) (fit bool) {
 	t := c.on("server", p.Name)
-	server, err := c.dialect.Server(ctx, p.db.ConnPool)
+	server, err := p.server()
 	if t.failed(err) {
 		return false
 	}
@@ -54,10 +49,8 @@ func (c *checker) checkServer(ctx context.Context, p *shardState) (fit bool) {
 	return !unfit
 }
 
-func (c *checker) appendSettings(ctx context.Context, all []connection, subject string, db *gorm.DB) []connection {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	settings, err := c.dialect.Settings(ctx, db.ConnPool)
+func (c *checker) appendSettings(all []connection, subject string, db *database) []connection {
+	settings, err := db.settings()
 	if c.on("settings", subject).failed(err) {
 		return all
 	}

@@ -34,15 +34,15 @@ func (c *checker) checkStores(ctx context.Context) {
 		if db == nil {
 			continue
 		}
-		store := sqlstore.New(db)
+		store := sqlstore.New(db.db)
 		if spec.Leaf {
-			store = sqlstore.NewLeaf(db)
+			store = sqlstore.NewLeaf(db.db)
 		}
 		if i == 0 && len(spec.ZooKeeper.Servers) == 0 {
 			c.checkLeases(ctx, subject, store)
 		}
-		c.checkCounters(ctx, subject, db, store)
-		c.checkReplication(ctx, subject, db)
+		c.checkCounters(ctx, subject, db.db, store)
+		c.checkReplication(ctx, subject, db.db)
 	}
 	if len(spec.ZooKeeper.Servers) == 0 {
 		return

@@ -12,10 +12,7 @@ import (
 // Abort undoes every move that has not been handed over, and returns them. It
 // frees each source that is up even if its target is not; run it again for that target.
 func (m *Mover) Abort(ctx context.Context) (aborted []Move, err error) {
-	var errs []error
-	for _, s := range m.shards {
-		errs = append(errs, m.read(ctx, s))
-	}
+	errs := []error{m.read(ctx, m.shards...)}
 	for _, p := range m.pending() {
 		if p.Phase == PhaseUnannounced {
 			errs = append(errs, refuse("the genes %v are already handed over to %q; run the move to its end, and then move them back", p.Genes, p.To))
@@ -106,7 +103,7 @@ func (m *Mover) prune(ctx context.Context, s *session, p Pending) error {
 		return err
 	}
 	for _, gene := range p.Genes {
-		if s.genes == nil || s.genes[gene].State != catalog.Gone || !slices.ContainsFunc(m.shards, func(other *shardState) bool { return other != s.shardState && other.owns(gene) }) {
+		if s.genes[gene].State != catalog.Gone || !slices.ContainsFunc(m.shards, func(other *shardState) bool { return other != s.shardState && other.owns(gene) }) {
 			return refuse("no other listed shard confirms that it owns gene %d, so its rows on %q stay; run the move to its end, and check the config", gene, s.Name)
 		}
 	}

@@ -103,6 +103,8 @@ type Mover struct {
 	dialect *dialect.Dialect
 	layout  orderno.Layout
 	shards  []*shardState
+	// pools has one for each DSN.
+	pools map[config.DSN]*sql.DB
 }
 
 // shardState is a shard, with what its catalog last said.
@@ -113,11 +115,11 @@ type shardState struct {
 	// server is set once the shard was locked.
 	server dialect.Server
 	entry  catalog.Entry
-	// genes is nil until the shard is set up.
-	genes []catalog.Gene
+	// genes has those that the shard owns, or has had a part in moving.
+	genes map[int]catalog.Gene
 }
 
-func (s *shardState) owns(gene int) bool { return s.genes != nil && s.genes[gene].Owner == s.Name }
+func (s *shardState) owns(gene int) bool { return s.genes[gene].Owner == s.Name }
 
 func (s *shardState) wrap(err error) error {
 	if err == nil {
@@ -136,13 +138,9 @@ func New(cfg Config) (*Mover, error) {
 		return nil, refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s", cfg.File.Driver)
 	}
 	cfg.ChunkRows, cfg.FenceWait = cmp.Or(cfg.ChunkRows, 1000), max(cmp.Or(cfg.FenceWait, 100*time.Millisecond), time.Millisecond)
-	m := &Mover{cfg: cfg, dialect: d, layout: orderno.Layout(cfg.File.Layout)}
+	m := &Mover{cfg: cfg, dialect: d, layout: orderno.Layout(cfg.File.Layout), pools: map[config.DSN]*sql.DB{}}
 	for _, s := range cfg.File.Shards {
-		db, err := cfg.File.Connect(s.DSN)
-		if err != nil {
-			return nil, errors.Join(err, m.Close())
-		}
-		pool, err := db.DB()
+		pool, err := m.poolFor(s.DSN)
 		if err != nil {
 			return nil, errors.Join(err, m.Close())
 		}
@@ -151,11 +149,26 @@ func New(cfg Config) (*Mover, error) {
 	return m, nil
 }
 
+func (m *Mover) poolFor(dsn config.DSN) (*sql.DB, error) {
+	if pool := m.pools[dsn]; pool != nil {
+		return pool, nil
+	}
+	db, err := m.cfg.File.Connect(dsn)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := db.DB()
+	if err == nil {
+		m.pools[dsn] = pool
+	}
+	return pool, err
+}
+
 // Close closes the connections.
 func (m *Mover) Close() error {
 	var errs []error
-	for _, s := range m.shards {
-		errs = append(errs, s.pool.Close())
+	for _, pool := range m.pools {
+		errs = append(errs, pool.Close())
 	}
 	return errors.Join(errs...)
 }
@@ -173,26 +186,41 @@ func (m *Mover) report(move Move, stage Stage, handled int64) {
 	}
 }
 
-// read refreshes what the shards' catalogs say, and holds it against the config.
+// read refreshes what the shards' catalogs say, and holds it against the config. It goes on past a shard that fails.
 func (m *Mover) read(ctx context.Context, shards ...*shardState) error {
 	var cluster catalog.Cluster
+	var errs []error
+	snapshots := map[*sql.DB]*catalog.Snapshot{}
 	for _, s := range shards {
-		s.genes = nil
-		record, err := s.catalog.Load(ctx, catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: m.layout})
-		if err == nil && record.Ready {
-			if !cluster.Includes(record.Entry) {
-				return refuse("shard %q belongs to another cluster than the others; check the DSNs", s.Name)
+		s.entry, s.genes = catalog.Entry{}, nil
+		snapshot, asked := snapshots[s.pool]
+		if !asked {
+			var err error
+			snapshot, err = s.catalog.Read(ctx, m.layout.Capacity().Genes, nil)
+			if err != nil {
+				snapshot, errs = nil, append(errs, s.wrap(err))
 			}
-			err = record.CheckOld(int64(m.cfg.File.OldBelow), m.cfg.File.HasOld())
+			snapshots[s.pool] = snapshot
 		}
-		if mismatch, ok := errors.AsType[*catalog.Mismatch](err); ok {
-			return refuse("shard %q: %v", s.Name, mismatch)
+		if snapshot != nil {
+			errs = append(errs, m.take(s, snapshot, &cluster))
 		}
-		if err != nil {
-			return s.wrap(err)
-		}
-		s.entry, s.genes = record.Entry, record.Genes
 	}
+	return errors.Join(errs...)
+}
+
+func (m *Mover) take(s *shardState, snapshot *catalog.Snapshot, cluster *catalog.Cluster) error {
+	record, err := snapshot.Record(catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: m.layout})
+	if err == nil && record.Ready {
+		if !cluster.Includes(record.Entry) {
+			return refuse("shard %q belongs to another cluster than the others; check the DSNs", s.Name)
+		}
+		err = record.CheckOld(int64(m.cfg.File.OldBelow), m.cfg.File.HasOld())
+	}
+	if err != nil {
+		return refuse("shard %q: %v", s.Name, err)
+	}
+	s.entry, s.genes = record.Entry, record.Genes
 	return nil
 }
 

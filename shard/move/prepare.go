@@ -97,18 +97,8 @@ func (j *job) registerTarget(ctx context.Context) error {
 			return err
 		}
 	}
-	if j.target.genes == nil || j.target.genes[0].Owner == "" || j.target.genes[len(j.target.genes)-1].Owner == "" {
-		owners := make([]string, len(j.source.genes))
-		for gene, g := range j.source.genes {
-			owners[gene] = g.Owner
-			// Copying that record would make an empty database the owner of rows that it does not have.
-			if g.Owner == name {
-				return refuse("the source says that it owns gene %d, but its database has no record of that; check its DSN", gene)
-			}
-		}
-		if err := db.AddOwners(ctx, name, owners); err != nil {
-			return err
-		}
+	if err := j.copyOwners(ctx); err != nil {
+		return err
 	}
 	entry := j.source.entry
 	entry.Name, entry.Suffix = name, j.target.Suffix
@@ -116,6 +106,24 @@ func (j *job) registerTarget(ctx context.Context) error {
 		return err
 	}
 	return j.read(ctx, j.source.shardState, j.target.shardState)
+}
+
+// copyOwners gives a new target the source's records of who owns each gene.
+func (j *job) copyOwners(ctx context.Context) error {
+	genes := j.layout.Capacity().Genes
+	known, err := j.target.catalog.Owners(ctx, genes, j.target.Name)
+	if err != nil || (j.target.entry.Ready && known[0] != "" && known[genes-1] != "") {
+		return err
+	}
+	owners, err := j.source.catalog.Owners(ctx, genes, j.source.Name)
+	if err != nil {
+		return err
+	}
+	// Copying such a record would make an empty database the owner of rows that it does not have.
+	if gene := slices.Index(owners, j.target.Name); gene >= 0 {
+		return refuse("the source says that it owns gene %d, but its database has no record of that; check its DSN", gene)
+	}
+	return j.target.catalog.AddOwners(ctx, j.target.Name, owners)
 }
 
 func (j *job) checkTargetIsEmpty(ctx context.Context) error {

@@ -45,7 +45,7 @@ func (m *Mover) withJob(ctx context.Context, move Move, do func(*job) error) err
 	if err := m.read(ctx, j.source.shardState, j.target.shardState); err != nil {
 		return err
 	}
-	if len(j.Genes) == 0 || j.Genes[0] < 0 || j.Genes[len(j.Genes)-1] >= len(j.source.genes) {
+	if len(j.Genes) == 0 || j.Genes[0] < 0 || j.Genes[len(j.Genes)-1] >= m.layout.Capacity().Genes || !j.source.entry.Ready {
 		return refuse("shard %q has no record of the genes %v; make a new plan", j.From, j.Genes)
 	}
 	return do(j)
@@ -120,9 +120,9 @@ func (j *job) start(ctx context.Context) (err error) {
 	}
 	if !j.all(func(gene int) bool {
 		if resumed {
-			return j.target.genes != nil && j.target.genes[gene].State == catalog.Incoming && j.target.genes[gene].Move == j.id
+			return j.target.genes[gene].State == catalog.Incoming && j.target.genes[gene].Move == j.id
 		}
-		return j.target.genes == nil || j.target.genes[gene].State == catalog.Steady
+		return j.target.genes[gene].State == catalog.Steady
 	}) {
 		return refuse("shard %q has old rows or another move's marks for the genes %v; run shardgene move prune, or abort that move", j.To, j.Genes)
 	}

@@ -2,6 +2,7 @@ package move
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -43,12 +44,14 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	status := Status{Owners: make([]string, m.layout.Capacity().Genes), Pending: m.pending()}
-	for gene := range status.Owners {
-		for _, s := range m.shards {
+	for _, s := range m.shards {
+		for gene := range s.genes {
 			if s.owns(gene) {
 				status.Owners[gene] = s.Name
 			}
 		}
+	}
+	for gene := range status.Owners {
 		for _, p := range status.Pending {
 			if p.Phase == PhaseUnannounced && slices.Contains(p.Genes, gene) {
 				status.Owners[gene] = p.To
@@ -64,9 +67,13 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 // pending goes by what was last read. It leaves out what only an unread shard could tell.
 func (m *Mover) pending() (all []Pending) {
 	for _, s := range m.shards {
-		for gene, g := range s.genes {
+		for _, gene := range slices.Sorted(maps.Keys(s.genes)) {
+			g := s.genes[gene]
+			if g.State == catalog.Steady {
+				continue
+			}
 			var theirs catalog.Gene
-			if peer, err := m.shardNamed(g.Peer); err == nil && peer.genes != nil {
+			if peer, err := m.shardNamed(g.Peer); err == nil {
 				theirs = peer.genes[gene]
 			}
 			p := Pending{Move: Move{From: s.Name, To: g.Peer}, id: g.Move}

@@ -3,6 +3,7 @@ package move
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -104,7 +105,7 @@ func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*ta
 // dropIdleTriggers frees a shard that is in no move and has given no gene away.
 // Triggers that a long transaction keeps in place only cost time, so it does not insist.
 func (m *Mover) dropIdleTriggers(ctx context.Context, s *shardState) error {
-	if err := m.read(ctx, s); err != nil || slices.ContainsFunc(s.genes, func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {
+	if err := m.read(ctx, s); err != nil || slices.ContainsFunc(slices.Collect(maps.Values(s.genes)), func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {
 		return err
 	}
 	present, err := triggersOn(ctx, s)

@@ -3,12 +3,13 @@
 // An entry is a shard's record of itself: its name, suffix and layout, and the seed, a random
 // id that all shards of one cluster share. Beside it the shard keeps its view of every gene.
 //
-// Three invariants:
+// Four invariants:
 //  1. Only a shard's own records can say that it owns a gene. What it says of other shards is a hint.
 //  2. No entry is ready until all shards have their records, so an interrupted set-up is never used.
 //  3. Every write can be repeated, and by several instances at once.
+//  4. Whoever changes a gene's row raises its version, by which running instances notice the change.
 //
-// [DB.Load] is the one way to read a shard's record and hold it against a config.
+// [DB.Read] and [Snapshot.Record] are the one way to read a shard's record and hold it against a config.
 package catalog
 
 import (
@@ -55,16 +56,17 @@ type Entry struct {
 // DDL returns the statements that create the catalog.
 func DDL(d *dialect.Dialect) []string {
 	options := d.TableOptions
-	return []string{
+	inline, separate := d.Index("shardgene_genes_by_version", "shardgene_genes", "version")
+	return append([]string{
 		"CREATE TABLE IF NOT EXISTS shardgene_shards (name VARCHAR(64) NOT NULL PRIMARY KEY, format INT NOT NULL, " +
 			"seed VARCHAR(64) NOT NULL, layout VARCHAR(255) NOT NULL, suffix VARCHAR(64) NOT NULL, ready INT NOT NULL, " +
 			"trust_ms INT NOT NULL, old_below BIGINT NOT NULL DEFAULT 0)" + options,
 		"CREATE TABLE IF NOT EXISTS shardgene_genes (shard VARCHAR(64) NOT NULL, gene INT NOT NULL, " +
 			"owner VARCHAR(64) NOT NULL, state VARCHAR(16) NOT NULL DEFAULT '', peer VARCHAR(64) NOT NULL DEFAULT '', " +
-			"move VARCHAR(32) NOT NULL DEFAULT '', gave INT NOT NULL DEFAULT 0, version BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (shard, gene))" + options,
+			"move VARCHAR(32) NOT NULL DEFAULT '', gave INT NOT NULL DEFAULT 0, version BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (shard, gene)" + inline + ")" + options,
 		"CREATE TABLE IF NOT EXISTS shardgene_tables (shard VARCHAR(64) NOT NULL, name VARCHAR(64) NOT NULL, " +
 			"definition TEXT NOT NULL, PRIMARY KEY (shard, name))" + options,
-	}
+	}, separate...)
 }
 
 // Create creates the catalog's tables if they are missing.

@@ -16,8 +16,8 @@ func twoGenes() orderno.Layout {
 	return orderno.Layout{TimeBits: 41, MachineBits: 9, GeneBits: 1, SequenceBits: 12}
 }
 
-func empty(t *testing.T) catalog.DB {
-	return catalog.DB{Conn: fixture.SQLite(t).ConnPool, Dialect: dialect.SQLite()}
+func empty(t *testing.T) *catalog.DB {
+	return &catalog.DB{Conn: fixture.SQLite(t).ConnPool, Dialect: dialect.SQLite()}
 }
 
 func members(t *testing.T) []catalog.Member {
@@ -32,8 +32,14 @@ func seed(t *testing.T, all []catalog.Member, owners ...string) error {
 	return catalog.Seed(t.Context(), all, twoGenes().String(), owners)
 }
 
+func read(t *testing.T, db *catalog.DB, known *catalog.Snapshot) *catalog.Snapshot {
+	snapshot, err := db.Read(t.Context(), 2, known)
+	require.NoError(t, err)
+	return snapshot
+}
+
 func load(t *testing.T, m catalog.Member) catalog.Record {
-	record, err := m.DB.Load(t.Context(), catalog.Expected{Name: m.Name, Layout: twoGenes()})
+	record, err := read(t, m.DB, nil).Record(catalog.Expected{Name: m.Name, Layout: twoGenes()})
 	require.NoError(t, err)
 	return record
 }
@@ -43,7 +49,8 @@ func TestSeedingCanBeRepeatedButNotChanged(t *testing.T) {
 	all := members(t)
 	require.NoError(t, seed(t, all, "a", "b"))
 	first := load(t, all[0])
-	require.Equal(t, []catalog.Gene{{Owner: "a"}, {Owner: "b"}}, first.Genes)
+	require.Equal(t, map[int]catalog.Gene{0: {Owner: "a"}}, first.Genes)
+	require.Equal(t, "b", first.Owner(1))
 	require.NoError(t, seed(t, all, "a", "b"))
 	var conflict *catalog.ConflictError
 	require.ErrorAs(t, seed(t, all, "b", "a"), &conflict)
@@ -72,7 +79,7 @@ func TestLoadingHoldsTheRecordAgainstTheConfig(t *testing.T) {
 	all, layout := members(t), twoGenes()
 	require.NoError(t, seed(t, all, "a", "b"))
 	requireMismatch := func(want catalog.Expected, problem string) {
-		_, err := all[0].DB.Load(t.Context(), want)
+		_, err := read(t, all[0].DB, nil).Record(want)
 		var mismatch *catalog.Mismatch
 		require.ErrorAs(t, err, &mismatch)
 		require.Contains(t, mismatch.Problem, problem)
@@ -105,4 +112,28 @@ func TestTablesAreComparedByTheirGeneColumns(t *testing.T) {
 	require.Equal(t, []catalog.TableDifference{
 		{Name: "changed", Recorded: recorded, Wanted: "other"}, {Name: "new", Wanted: "other"}, {Name: "unlisted", Recorded: recorded},
 	}, differences)
+}
+
+func TestTheCatalogIsReadAgainOnlyAfterAChange(t *testing.T) {
+	all := members(t)
+	db := all[0].DB
+	known := read(t, db, nil)
+	require.NoError(t, seed(t, all, "a", "b"))
+	for _, change := range []string{
+		"SELECT 1", // the seeding
+		"UPDATE shardgene_genes SET state = 'incoming', version = version + 1 WHERE gene = 1",
+		"UPDATE shardgene_genes SET state = '', version = version + 1 WHERE gene = 1",
+		"UPDATE shardgene_genes SET owner = 'b' WHERE gene = 0",
+		"UPDATE shardgene_shards SET trust_ms = 1", "UPDATE shardgene_shards SET old_below = 1", "UPDATE shardgene_shards SET ready = 0",
+		"UPDATE shardgene_shards SET name = 'b'", "UPDATE shardgene_shards SET seed = 'other'", "UPDATE shardgene_shards SET format = 2",
+		"DELETE FROM shardgene_shards", "DROP TABLE shardgene_shards",
+	} {
+		_, err := db.Conn.ExecContext(t.Context(), change)
+		require.NoError(t, err)
+		now := read(t, db, known)
+		require.NotSame(t, known, now, change)
+		if known = now; !known.Missing {
+			require.Same(t, known, read(t, db, known), change)
+		}
+	}
 }

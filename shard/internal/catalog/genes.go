@@ -40,19 +40,6 @@ type Gene struct {
 	Version int64
 }
 
-func (db DB) genes(ctx context.Context, shard string, count int) ([]Gene, error) {
-	genes := make([]Gene, count)
-	var i int
-	var g Gene
-	err := db.each(ctx, "SELECT gene, owner, state, peer, move, gave, version FROM shardgene_genes WHERE shard = ?"+dialect.NoLimit, []any{shard},
-		[]any{&i, &g.Owner, &g.State, &g.Peer, &g.Move, &g.Gave, &g.Version}, func() {
-			if i >= 0 && i < count {
-				genes[i] = g
-			}
-		})
-	return genes, err
-}
-
 // Owns tells whether the shard owns all the genes. With lock, no hand-over can happen until the transaction ends.
 func (db DB) Owns(ctx context.Context, shard string, genes []int, lock bool) (bool, error) {
 	query := "SELECT COUNT(*) FROM shardgene_genes WHERE shard = ? AND owner = shard AND " + OneOf("gene", genes)
@@ -121,11 +108,15 @@ func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string) string
 	for i, name := range numbers {
 		candidates[i] = fmt.Sprintf("NULLIF(CAST(NULLIF(CONCAT(%s%s), '') AS UNSIGNED), 0)", prefix, dialect.Quote(name))
 	}
-	shift := 0
-	for genes > 1 && layout.Gene(1<<shift) != 1 {
+	return fmt.Sprintf("(COALESCE(%s) >> %d & %d)", strings.Join(candidates, ", "), GeneShift(layout), genes-1)
+}
+
+// GeneShift returns how many of a number's bits lie below its gene.
+func GeneShift(layout orderno.Layout) (shift uint) {
+	for layout.Capacity().Genes > 1 && layout.Gene(1<<shift) != 1 {
 		shift++
 	}
-	return fmt.Sprintf("(COALESCE(%s) >> %d & %d)", strings.Join(candidates, ", "), shift, genes-1)
+	return shift
 }
 
 // Link is one end of the tie between a child and its parent.

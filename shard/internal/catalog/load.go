@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,31 +25,50 @@ type Expected struct {
 // Record is what a shard's database says of that shard.
 type Record struct {
 	Entry
-	// Genes has each of the layout's genes. It is nil until the shard's set-up is finished.
-	Genes []Gene
+	// Genes has the genes that the shard owns, or has had a part in moving.
+	Genes map[int]Gene
+
+	hints []string
 }
 
-// Load reads a shard's record. It returns a [*Mismatch] if the database cannot be that shard's.
-// A database without a catalog gives an empty record.
-func (db DB) Load(ctx context.Context, want Expected) (record Record, err error) {
-	entries, err := db.Entries(ctx)
-	if err != nil && !errors.Is(err, ErrMissing) {
-		return Record{}, err
+// Owner returns the name of the gene's shard, or nothing if that is not recorded. Any name but the shard's own is only a hint.
+func (r Record) Owner(gene int) string {
+	if g, ok := r.Genes[gene]; ok {
+		return g.Owner
 	}
+	if gene < len(r.hints) && r.hints[gene] != r.Name {
+		return r.hints[gene]
+	}
+	return ""
+}
+
+// Record returns a [*Mismatch] if the database cannot be that shard's. The record is empty until the shard's set-up is finished.
+func (s *Snapshot) Record(want Expected) (record Record, err error) {
 	// The entries of the other shards in the database count too.
-	for _, e := range entries {
+	for _, e := range s.Entries {
 		if mismatch := e.contradicts(want); mismatch != nil {
 			return Record{}, mismatch
 		}
 		if e.Name == want.Name && e.Ready {
-			record.Entry = e
+			record = Record{Entry: e, Genes: s.genes[e.Name], hints: s.hints}
 		}
 	}
-	if !record.Ready {
-		return Record{}, nil
+	return record, nil
+}
+
+// NoteOwners adds the shards that the catalog names as the owner of a gene, if any of its own shards is set up.
+func (s *Snapshot) NoteOwners(named map[string]bool) {
+	if !slices.ContainsFunc(s.Entries, func(e Entry) bool { return e.Ready }) {
+		return
 	}
-	record.Genes, err = db.genes(ctx, want.Name, want.Layout.Capacity().Genes)
-	return record, err
+	for _, owner := range s.hints {
+		named[owner] = true
+	}
+	for _, genes := range s.genes {
+		for _, g := range genes {
+			named[g.Owner] = true
+		}
+	}
 }
 
 func (e Entry) contradicts(want Expected) *Mismatch {
@@ -68,7 +86,7 @@ func (e Entry) contradicts(want Expected) *Mismatch {
 }
 
 // CheckOld returns a [*Mismatch] for a config that would route old numbers by their bits.
-// It is apart from Load because an instance that is running may keep its boundary while a later one raises it.
+// It is apart from Record because an instance that is running may keep its boundary while a later one raises it.
 func (e Entry) CheckOld(oldBelow int64, hasOld bool) error {
 	if oldBelow >= e.OldBelow || (hasOld && e.OldBelow == 1) {
 		return nil

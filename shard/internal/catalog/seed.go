@@ -13,7 +13,8 @@ import (
 // Member is a shard that the config lists.
 type Member struct {
 	Name, Suffix string
-	DB           DB
+	// DB is the same pointer for the members in one database.
+	DB *DB
 }
 
 // ConflictError reports a database that was set up with another config.
@@ -32,12 +33,15 @@ func Seed(ctx context.Context, members []Member, layout string, owners []string)
 	fingerprint := fmt.Sprintf("-%x", digest[:8])
 
 	// Look before writing, so that a refused config leaves nothing behind.
+	entries := map[*DB][]Entry{}
 	for _, m := range members {
-		entries, err := m.DB.Entries(ctx)
-		if err != nil {
-			return err
+		if _, read := entries[m.DB]; !read {
+			var err error
+			if entries[m.DB], err = m.DB.Entries(ctx); err != nil {
+				return err
+			}
 		}
-		if slices.ContainsFunc(entries, func(e Entry) bool {
+		if slices.ContainsFunc(entries[m.DB], func(e Entry) bool {
 			return !strings.HasSuffix(e.Seed, fingerprint) || (e.Name == m.Name) != (e.Suffix == m.Suffix)
 		}) {
 			return &ConflictError{m.Name}

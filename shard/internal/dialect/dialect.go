@@ -90,6 +90,8 @@ type Abilities struct {
 	RowLocks bool
 	// Fence tells that triggers and row locks can keep writers from a gene, without which no gene can move.
 	Fence bool
+	// Networked tells that connections go to a server, which outlives them and has room for only so many.
+	Networked bool
 	// Returning tells that an INSERT can return its rows.
 	Returning bool
 }
@@ -116,6 +118,10 @@ const (
 type engine interface {
 	// KeepExisting is the clause that makes an INSERT leave a row with the same key alone.
 	KeepExisting(column string) string
+	// Index returns the ways to index a column of a new table: a clause for its CREATE TABLE, or else a further statement.
+	Index(name, table, column string) (inline string, separate []string)
+	// InMemory tells that two pools with this DSN may reach different databases.
+	InMemory(dsn string) bool
 	// Order tells how a result column of the driver's type name is sorted.
 	Order(typeName string) Order
 
@@ -134,6 +140,8 @@ type engine interface {
 	// InTransaction tells that the transaction on the connection is still open.
 	InTransaction(ctx context.Context, tx Conn) bool
 
+	// Tables lists the names of the database's tables and views.
+	Tables(ctx context.Context, conn Conn) ([]string, error)
 	// Columns describes a table. It returns nothing if the table does not exist.
 	Columns(ctx context.Context, conn Conn, table string) ([]Column, error)
 	// UniqueIndexes returns a table's unique indexes.

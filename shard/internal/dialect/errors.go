@@ -16,6 +16,7 @@ const (
 	tooManyUserConnections = 1203
 	deadlock               = 1213
 	accountLimit           = 1226
+	tooManyStatements      = 1461
 	idleTooLong            = 4031
 )
 
@@ -35,5 +36,13 @@ func Unreachable(err error) bool {
 	}
 	_, network := errors.AsType[*net.OpError](err)
 	return network || errors.Is(err, driver.ErrBadConn) || err.Error() == "invalid connection" ||
-		hasNumber(err, tooManyConnections, shuttingDown, hostBlocked, tooManyUserConnections, accountLimit, idleTooLong)
+		TooManyConnections(err) || hasNumber(err, shuttingDown, hostBlocked, idleTooLong)
 }
+
+// TooManyConnections tells that the server, or the account, has no room for a further one.
+func TooManyConnections(err error) bool {
+	return hasNumber(err, tooManyConnections, tooManyUserConnections, accountLimit)
+}
+
+// TooManyStatements tells that the server has no room for a further prepared statement.
+func TooManyStatements(err error) bool { return hasNumber(err, tooManyStatements) }

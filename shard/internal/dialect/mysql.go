@@ -22,7 +22,7 @@ func MySQL() *Dialect {
 			TableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin", ExactCollation: exactCollation,
 			GlobalConstraintNames: true, AlterAddsIndex: true, UpdateLimit: true,
 		},
-		Abilities: Abilities{RowLocks: true, Fence: true},
+		Abilities: Abilities{RowLocks: true, Fence: true, Networked: true},
 		engine:    mysql{},
 	}
 }
@@ -32,6 +32,12 @@ type mysql struct{}
 func (mysql) KeepExisting(column string) string {
 	return "ON DUPLICATE KEY UPDATE " + column + " = " + column
 }
+
+func (mysql) Index(name, _, column string) (inline string, separate []string) {
+	return ", KEY " + name + " (" + column + ")", nil
+}
+
+func (mysql) InMemory(string) bool { return false }
 
 func (mysql) Order(typeName string) Order {
 	switch strings.TrimPrefix(typeName, "UNSIGNED ") {
@@ -59,9 +65,9 @@ func (mysql) Identity(ctx context.Context, conn Conn) (identity string, err erro
 func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
 	var autocommit bool
 	var completion, mode, client, connection string
-	err = One(ctx, conn, "SELECT VERSION(), @@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
+	err = One(ctx, conn, "SELECT CONCAT(@@hostname, ':', @@port), VERSION(), @@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
 		"@@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
-		&s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
+		&s.Address, &s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
 	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)
 	s.LongestRune = min(longestRune(client), longestRune(connection))
 	switch {

@@ -12,6 +12,10 @@ const exactCollation = "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin"
 
 const ofTable = " WHERE table_schema = DATABASE() AND table_name = ?"
 
+func (mysql) Tables(ctx context.Context, conn Conn) ([]string, error) {
+	return texts(ctx, conn, "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"+NoLimit)
+}
+
 func (mysql) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {
 	columns, err := all(ctx, conn, `SELECT column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0),
 		column_type LIKE '%unsigned%', extra LIKE '%auto_increment%', data_type = 'binary', extra LIKE '%on update%',

@@ -42,6 +42,10 @@ func all[T any](ctx context.Context, conn Conn, query string, args []any, fields
 	return rows, err
 }
 
+func texts(ctx context.Context, conn Conn, query string) ([]string, error) {
+	return all(ctx, conn, query, nil, func(text *string) []any { return []any{text} })
+}
+
 // NoLimit ends a query that must not be cut short by a connection's sql_select_limit.
 const NoLimit = " LIMIT 9223372036854775807"
 

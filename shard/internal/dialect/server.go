@@ -11,6 +11,8 @@ import (
 type Server struct {
 	// Problem says why it cannot hold a shard, with the remedy. It is empty if it can.
 	Problem string
+	// Address is equal for the databases of one server. It is empty where there is no server.
+	Address string
 	// Version is as the server gives it, such as "8.4.2".
 	Version  string
 	ReadOnly bool

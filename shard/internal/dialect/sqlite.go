@@ -21,6 +21,15 @@ type sqlite struct{}
 
 func (sqlite) KeepExisting(string) string { return "ON CONFLICT DO NOTHING" }
 
+func (sqlite) Index(name, table, column string) (inline string, separate []string) {
+	return "", []string{"CREATE INDEX IF NOT EXISTS " + name + " ON " + table + " (" + column + ")"}
+}
+
+func (sqlite) InMemory(dsn string) bool {
+	path, _, _ := strings.Cut(strings.TrimPrefix(dsn, "file:"), "?")
+	return path == "" || path == ":memory:" || strings.Contains(dsn, "mode=memory") || strings.Contains(dsn, "vfs=memdb")
+}
+
 func (sqlite) Order(string) Order { return ByValue }
 
 func (sqlite) Identity(ctx context.Context, conn Conn) (identity string, err error) {

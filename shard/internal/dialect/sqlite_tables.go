@@ -13,6 +13,10 @@ const LooseKeyRemedy = "remove its COLLATE, and have the application store and l
 // realType is SQLite's rule for the types that make a column hold floats.
 var realType = regexp.MustCompile(`real|floa|doub`) //nolint:misspell // as SQLite's manual has it
 
+func (sqlite) Tables(ctx context.Context, conn Conn) ([]string, error) {
+	return texts(ctx, conn, "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
+}
+
 func (sqlite) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {
 	return all(ctx, conn, `SELECT name, lower(type), ?,
 		type LIKE '%int%' OR NOT (type = '' OR type LIKE '%char%' OR type LIKE '%clob%' OR type LIKE '%text%' OR type LIKE '%blob%')

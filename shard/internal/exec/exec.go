@@ -46,7 +46,7 @@ type Executor struct {
 	Topology *topology.Topology
 	Schema   *schema.Schema
 	Observer Observer
-	// GORM is home's config, for the size of statement caches and the translation of errors.
+	// GORM is home's config, for the translation of errors.
 	GORM                    *gorm.Config
 	Replay                  replay.DB
 	MaxFanOut, MaxMergeRows int
@@ -93,11 +93,12 @@ func (e *Executor) Run(ctx context.Context, s *Session, query string, args []any
 	for retries := 0; guard.Outdated(r, err); retries++ {
 		// In a transaction, the shards before the one that refused have done their part.
 		halfDone := guard.MetFence(err) && len(r.Legs) > 1 && s.Tx != nil
-		if retries == maxRetries || halfDone || !e.refresh(ctx, r) {
+		if retries == maxRetries || halfDone || ctx.Err() != nil {
 			err = cmp.Or(ctx.Err(), fault.Moved("table %q: a gene moved under the statement or its transaction", r.Table()))
 			s.Tx.Doom(err)
 			break
 		}
+		e.refresh(ctx, s.Tx, r)
 		*r = route.Route{}
 		out, err = e.attempt(ctx, s, r, plan, args, want, true)
 	}
@@ -108,16 +109,6 @@ func (e *Executor) Run(ctx context.Context, s *Session, query string, args []any
 	*r = route.Route{}
 	e.routes.Put(r)
 	return out, err
-}
-
-// refresh reads the catalogs of the route's shards again, and tells whether all have answered.
-func (e *Executor) refresh(ctx context.Context, r *route.Route) bool {
-	for i := range r.Legs {
-		if _, err := e.Topology.Refresh(ctx, r.Legs[i].Shard); err != nil {
-			return false
-		}
-	}
-	return true
 }
 
 // failed returns a statement's error as the caller sees it.
@@ -138,14 +129,14 @@ func (e *Executor) Admit(ctx context.Context, s *Session, r *route.Route, plan *
 
 func (e *Executor) admit(ctx context.Context, s *Session, r *route.Route, plan *sqlplan.Plan, args []any, guardAll bool) error {
 	if s.Tx != nil {
-		if err := s.Tx.Ready(plan); err != nil {
+		if err := s.Tx.Ready(ctx, plan); err != nil {
 			r.Plan = plan
 			return err
 		}
 	}
 	err := r.Compute(ctx, e.Schema, &s.Caller, plan, args)
 	if err == nil {
-		err = e.guard().Prepare(r, s.connections(), guardAll)
+		err = e.guard().Prepare(r, e.connections(s), guardAll)
 	}
 	switch {
 	case err != nil:
@@ -178,6 +169,9 @@ func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan
 		return e.inOwnTransaction(ctx, s, r, want)
 	}
 	out, _, err := e.guarded(ctx, s, r, want)
+	if err == nil {
+		r.Target().DB.NoteServed()
+	}
 	if err == nil && plan.Reach == sqlplan.Everywhere && !s.Tied && !r.Direct {
 		if err := e.Topology.Spread(r.Statement()); err != nil {
 			out.discard()
@@ -189,7 +183,7 @@ func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan
 
 // guarded is the one way to the databases.
 func (e *Executor) guarded(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, changed int64, err error) {
-	err = e.guard().Run(ctx, r, s.connections(), func() (_ int64, err error) {
+	err = e.guard().Run(ctx, r, e.connections(s), func() (_ int64, err error) {
 		out, err = e.send(ctx, s, r, want)
 		changed = -1
 		if err == nil && want == AResult {
@@ -199,6 +193,12 @@ func (e *Executor) guarded(ctx context.Context, s *Session, r *route.Route, want
 	})
 	if err != nil {
 		out.discard()
+		for to := range r.Targets() {
+			to.DB.NoteFailure(err)
+		}
+		if e.leftDeadShard(ctx, s, r, err) {
+			err = guard.ErrStale
+		}
 		return Outcome{}, 0, err
 	}
 	return out, changed, nil
@@ -215,7 +215,7 @@ func (e *Executor) inTransaction(ctx context.Context, s *Session, r *route.Route
 		effect.InsertID, _ = out.Result.LastInsertId()
 	}
 	open := out.Rows
-	if buffers(r) {
+	if buffers(s, r) {
 		open = nil
 	}
 	if refusal := s.Tx.Record(ctx, r, effect, open); refusal != nil {

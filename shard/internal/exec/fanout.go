@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -83,7 +84,7 @@ func inRowOrder(r *route.Route) (runs []route.Leg) {
 	if r.Plan.Insert == nil {
 		return r.Legs
 	}
-	shardOf := make([]*topology.Shard, len(r.Plan.Insert.Rows))
+	shardOf := make([]*topology.Shard, r.Plan.Insert.Len)
 	for _, l := range r.Legs {
 		for _, row := range l.Rows {
 			shardOf[row] = l.Shard
@@ -117,7 +118,7 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 	for i := range r.Legs {
 		l := &r.Legs[i]
 		read := func(conn dialect.Conn) (err error) {
-			parts[i], err = buffer.read(readCtx, conn, r.PlanOf(l).RenderMerge(l.Shard.Suffix, r.Args, page.PerShard(r.Plan.Merge)))
+			parts[i], err = buffer.read(readCtx, conn, r.PlanOf(l).RenderMerge(r.ShareOf(l), page.PerShard(r.Plan.Merge)))
 			return err
 		}
 		group.Go(func() error {
@@ -143,9 +144,9 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 
 // buffer reads the results of one statement's legs into memory, up to a limit for all together.
 type buffer struct {
-	table string
-	limit int
-	rows  atomic.Int64
+	table, remedy string
+	limit         int
+	rows          atomic.Int64
 }
 
 func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (replay.Result, error) {
@@ -153,11 +154,13 @@ func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.State
 	if err != nil {
 		return replay.Result{}, err
 	}
-	return replay.Read(rows, func() error {
-		if b.rows.Add(1) > int64(b.limit) {
-			return fault.Refuse(fault.ErrTooManyRows, b.table, fmt.Sprintf("the shards returned more than %d rows", b.limit),
-				"add a LIMIT, page by the last row's sort key in place of OFFSET, or raise Config.MaxMergeRows")
-		}
+	return replay.Read(rows, b.admit)
+}
+
+func (b *buffer) admit() error {
+	if b.rows.Add(1) <= int64(b.limit) {
 		return nil
-	})
+	}
+	return fault.Refuse(fault.ErrTooManyRows, b.table, fmt.Sprintf("the shards returned more than %d rows", b.limit),
+		cmp.Or(b.remedy, "add a LIMIT, page by the last row's sort key in place of OFFSET")+", or raise Config.MaxMergeRows")
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
@@ -41,18 +40,16 @@ func (e *Executor) Search(ctx context.Context, tx *txn.Tx, search Search) error 
 			return nil
 		case !errors.Is(err, guard.ErrStale):
 			return err
-		case retries == maxRetries || !e.refresh(ctx, r):
+		case retries == maxRetries:
 			return fault.Moved("table %q: a gene moved while an old number was looked for", r.Table())
 		}
+		e.refresh(ctx, tx, r)
 	}
 }
 
 // searchOnce goes on past a shard that fails, since the others may have all that is sought.
 func (e *Executor) searchOnce(ctx context.Context, tx *txn.Tx, r *route.Route, search Search) error {
-	owners := &topology.View{Topology: e.Topology}
-	if tx != nil {
-		owners = tx.Owners()
-	}
+	owners := e.view(tx).AskingOnce()
 	var errs []error
 	failed := map[string]bool{}
 	for gene := range e.Schema.Layout.Capacity().Genes {
@@ -86,13 +83,12 @@ func (e *Executor) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l 
 	outside := func(ctx context.Context, conn dialect.Conn) error {
 		return e.guard().Search(ctx, l, oneConnection{conn: conn}, false, func() error { return search.Read(ctx, conn, stmt) })
 	}
-	if tx == nil {
-		return outside(ctx, db.Pool)
+	var joined bool
+	if tx != nil {
+		joined, _ = tx.Uses(db)
 	}
-	if joined, _ := tx.Uses(db); !joined {
-		bounded, cancel := context.WithTimeout(ctx, e.Topology.Timeout)
-		defer cancel()
-		return outside(bounded, db.Pool)
+	if !joined {
+		return e.view(tx).Holding(ctx, l.Shard.Target(), func(ctx context.Context) error { return outside(ctx, db.Pool) })
 	}
 	locks := search.Lock != "" && e.Schema.Dialect.RowLocks
 	if locks {

@@ -18,7 +18,9 @@ func (Affected) LastInsertId() (int64, error) { return 0, nil }
 func (n Affected) RowsAffected() (int64, error) { return int64(n), nil }
 
 // buffers tells that the statement's rows are read into memory: for a merge, or to free the connection for the guard's query.
-func buffers(r *route.Route) bool { return len(r.Legs) > 1 || r.Guarded() }
+func buffers(s *Session, r *route.Route) bool {
+	return len(r.Legs) > 1 || (r.Guarded() && (s.Tx != nil || !r.Target().DB.ReadsCatalogApart()))
+}
 
 // send runs the statement wherever its route goes.
 func (e *Executor) send(ctx context.Context, s *Session, r *route.Route, want Shape) (Outcome, error) {
@@ -42,7 +44,7 @@ func (e *Executor) send(ctx context.Context, s *Session, r *route.Route, want Sh
 
 // sendToOne returns the database's own rows where it can. Their snapshot is taken by the time that it answers.
 func (e *Executor) sendToOne(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, err error) {
-	directRow := want == ARow && s.Tx == nil && !buffers(r)
+	directRow := want == ARow && s.Tx == nil && !buffers(s, r)
 	// GORM's cache answers a failure with a Row that panics.
 	pool, err := e.pool(ctx, s, r.Target(), s.Prepared && !directRow)
 	if err != nil {
@@ -60,8 +62,9 @@ func (e *Executor) sendToOne(ctx context.Context, s *Session, r *route.Route, wa
 	rows, err := pool.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // whoever reads them does
 	switch {
 	case err != nil:
-	case buffers(r):
-		result, err := replay.Read(rows, func() error { return nil })
+	case buffers(s, r):
+		buffer := buffer{table: r.Table(), limit: e.MaxMergeRows, remedy: "while their gene is moving, read them in pages"}
+		result, err := replay.Read(rows, buffer.admit)
 		if err != nil {
 			return out, err
 		}

@@ -3,6 +3,7 @@ package exec
 import (
 	"context"
 	"database/sql"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -46,21 +47,23 @@ func (e *Executor) pool(ctx context.Context, s *Session, to topology.Target, pre
 	case s.Cache != nil && to.DB == e.Topology.Home:
 		return &gorm.PreparedStmtDB{ConnPool: to.DB.Pool, Mux: s.Cache.Mux, Stmts: s.Cache.Stmts}, nil
 	}
-	return to.DB.Prepared(e.GORM), nil
+	return to.DB.Prepared(), nil
 }
 
-func (s *Session) connections() guard.Connections {
+func (e *Executor) connections(s *Session) guard.Connections {
 	if s.Tx != nil {
 		return s.Tx
 	}
-	return pools{}
+	return pools{e.Topology}
 }
 
 // pools are the connections of statements outside a transaction. Each gets a snapshot of its own.
-type pools struct{}
+type pools struct{ topology *topology.Topology }
 
-func (pools) Owns(ctx context.Context, l *route.Leg, lock bool) (bool, error) {
-	return l.Shard.Owns(ctx, l.Shard.DB.Pool, l.Genes, lock)
+// Owns waits for a refresh, which all who ask at the same time share.
+func (p pools) Owns(ctx context.Context, l *route.Leg, _ bool) (bool, error) {
+	o, err := p.topology.Refresh(ctx, l.Shard, time.Now())
+	return o.ClaimsAll(l.Genes), err
 }
 
 func (pools) Predates(*route.Leg) bool { return false }

@@ -5,10 +5,12 @@
 // has expired. Triggers on both shards, the fence, then refuse to change a row of a gene that the
 // shard does not own. So each leg of a route is right in one of two ways:
 //
-//  1. Unguarded, which costs nothing: its Ownership shows no mark on any of the statement's genes,
+//  1. Unguarded, which costs nothing: its Ownership shows no mark on any of the leg's genes,
 //     and has still not expired after the read, or before the commit.
-//  2. Guarded, which costs a query: it touches only the rows of its own genes, and asks the shard
-//     whether it owns them: after a read, or under a lock before a write.
+//  2. Guarded, which costs a query: it asks the shard whether it owns the genes: after a read,
+//     or under a lock before a write.
+//
+// Either way, where the shard may hold copies of another shard's rows, the leg is restricted: its SQL selects only its own genes.
 //
 // If neither holds, the statement has had no effect. The guard then returns [ErrStale], and the
 // caller routes it again. Every statement on a shard is sent through [Guard.Run] or [Guard.Search].
@@ -65,9 +67,10 @@ func (g Guard) Prepare(r *route.Route, on Connections, all bool) error {
 	}
 	for i := range r.Legs {
 		l := &r.Legs[i]
-		l.Guarded = l.Guarded || all || on.Predates(l) || meetsMark(r, l)
+		own, foreign := marksOf(r, l)
+		l.Guarded = l.Guarded || all || own || on.Predates(l)
 		// An INSERT brings only its own rows, and the conditions of a Single route select no others.
-		if (l.Guarded || l.Narrow) && r.Plan.Insert == nil && r.Kind != route.Single {
+		if (l.Guarded || l.Narrow || foreign) && r.Plan.Insert == nil && r.Kind != route.Single {
 			if err := g.restrict(r, l); err != nil {
 				return err
 			}
@@ -76,11 +79,16 @@ func (g Guard) Prepare(r *route.Route, on Connections, all bool) error {
 	return nil
 }
 
-// meetsMark tells that the leg's shard may hold rows that the statement selects, of a gene that is in a move.
-func meetsMark(r *route.Route, l *route.Leg) bool {
-	return slices.ContainsFunc(l.Ownership.Marked, func(gene int) bool {
-		return r.Unkeyed() || slices.ContainsFunc(r.Legs, func(other route.Leg) bool { return other.Genes.Has(gene) })
-	})
+// marksOf tells whether one of the leg's own genes is in a move, and whether its shard holds rows of another shard's gene that the statement selects.
+func marksOf(r *route.Route, l *route.Leg) (own, foreign bool) {
+	for _, gene := range l.Ownership.Marked {
+		if l.Genes.Has(gene) {
+			own = true
+		} else if !foreign {
+			foreign = r.Unkeyed() || slices.ContainsFunc(r.Legs, func(other route.Leg) bool { return other.Genes.Has(gene) })
+		}
+	}
+	return own, foreign
 }
 
 func (g Guard) restrict(r *route.Route, l *route.Leg) error {
@@ -98,7 +106,7 @@ func (g Guard) restrict(r *route.Route, l *route.Leg) error {
 }
 
 // Run sends a prepared route's statement, with the checks that it needs before and after. send returns how many rows
-// it has changed, or -1 if it returned rows. Where a leg is guarded, those rows must be closed by then.
+// it has changed, or -1 if it returned rows. Those may be open, if on can ask without their connection.
 //
 // A write that is guarded, or has several legs, must be in a transaction, and its Writes checked before the commit.
 func (g Guard) Run(ctx context.Context, r *route.Route, on Connections, send func() (changed int64, err error)) error {

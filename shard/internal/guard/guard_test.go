@@ -34,16 +34,17 @@ func (s *shard) InTransaction() bool      { return s.inTransaction }
 // ownership is the state of db1's Ownership when a statement is routed.
 type ownership func() *topology.Ownership
 
-func steady() *topology.Ownership {
-	return topology.NewOwnership(fixture.Genes(), time.Now(), time.Hour)
-}
-func expired() *topology.Ownership { return topology.NewOwnership(fixture.Genes(), time.Now(), 0) }
+func steady() *topology.Ownership  { return fixture.Ownership(1, time.Hour, nil) }
+func expired() *topology.Ownership { return fixture.Ownership(1, 0, nil) }
 
-// moving has gene 5 in a move.
+// moving has gene 5 on its way out.
 func moving() *topology.Ownership {
-	genes := fixture.Genes()
-	genes[5].State, genes[5].Version = catalog.Copying, 1
-	return topology.NewOwnership(genes, time.Now(), time.Hour)
+	return fixture.Ownership(1, time.Hour, map[int]catalog.Gene{5: {Owner: "db1", State: catalog.Copying, Version: 1}})
+}
+
+// unpruned still has the rows of gene 2, which it has given away.
+func unpruned() *topology.Ownership {
+	return fixture.Ownership(1, time.Hour, map[int]catalog.Gene{2: {Owner: "db2", State: catalog.Gone, Version: 2}})
 }
 
 func prepared(t *testing.T, d *dialect.Dialect, o ownership, on *shard, query string) (guard.Guard, *route.Route) {
@@ -75,6 +76,7 @@ func TestWhatIsCheckedAroundAStatement(t *testing.T) {
 		"a moving gene is confirmed after":    {moving, shard{owns: true}, read, -1, "send ask", nil},
 		"a gene that left during the read":    {moving, shard{}, read, -1, "send ask", guard.ErrStale},
 		"a scatter confirms the moving shard": {moving, shard{owns: true}, "SELECT * FROM orders", -1, "send ask", nil},
+		"old rows need no question":           {unpruned, shard{}, "SELECT * FROM orders", -1, "send", nil},
 		"an old snapshot is confirmed":        {steady, shard{inTransaction: true, oldSnapshot: true}, read, -1, "send ask", guard.ErrStale},
 		"a write locks the gene first":        {moving, shard{owns: true, inTransaction: true}, write, 1, "lock send", nil},
 		"so does a locking read":              {moving, shard{owns: true, inTransaction: true}, read + " FOR UPDATE", -1, "lock send", nil},
@@ -93,10 +95,12 @@ func TestWhatIsCheckedAroundAStatement(t *testing.T) {
 	}
 }
 
-func TestAGuardedLegSeesOnlyItsOwnGenes(t *testing.T) {
-	_, r := prepared(t, dialect.MySQL(), moving, &shard{}, "SELECT * FROM orders")
-	require.Equal(t, "SELECT * FROM orders", r.StatementOf(&r.Legs[0]).SQL)
-	require.Contains(t, r.StatementOf(&r.Legs[1]).SQL, "% 16) IN (1,5,9,13)")
+func TestALegThatCouldMeetCopiesSeesOnlyItsOwnGenes(t *testing.T) {
+	for _, o := range []ownership{moving, unpruned} {
+		_, r := prepared(t, dialect.MySQL(), o, &shard{}, "SELECT * FROM orders")
+		require.Equal(t, "SELECT * FROM orders", r.StatementOf(&r.Legs[0]).SQL)
+		require.Contains(t, r.StatementOf(&r.Legs[1]).SQL, "% 16) IN (1,5,9,13)")
+	}
 }
 
 func TestUnguardedWritesAreCheckedAtTheCommitIfTheirOwnershipHasExpired(t *testing.T) {

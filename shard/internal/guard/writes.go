@@ -32,7 +32,7 @@ func (g Guard) Note(w *Writes, r *route.Route) {
 		if at := slices.IndexFunc(w.unchecked, func(other route.Leg) bool { return other.Shard == l.Shard }); at >= 0 {
 			w.unchecked[at].Genes.Unite(l.Genes)
 		} else {
-			w.unchecked = append(w.unchecked, *l)
+			w.unchecked = append(w.unchecked, route.Leg{Shard: l.Shard, Ownership: l.Ownership, Genes: l.Genes})
 		}
 	}
 }

@@ -69,17 +69,12 @@ func (r *Resolver) Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[
 
 // allOnOneShard returns all genes, if one shard owns them and none is moving. No look-up is needed then.
 func (r *Resolver) allOnOneShard(ctx context.Context) (all sqlplan.Genes, ok bool) {
-	s, ownership, err := r.owners.Owner(ctx, 0)
+	_, ownership, err := r.owners.Owner(ctx, 0)
 	if err != nil || len(ownership.Marked) > 0 {
 		return all, false
 	}
-	for gene, g := range ownership.Genes {
-		if g.Owner != s.Name {
-			return sqlplan.Genes{}, false
-		}
-		all.Add(gene)
-	}
-	return all, true
+	all.Unite(ownership.Owned)
+	return all, all.Len() == r.schema.Layout.Capacity().Genes
 }
 
 // columnsFor lists where a column's number is looked for. A parent goes first by the parent's own row, which also covers the children that it has yet to get.

@@ -12,6 +12,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fixture"
 	"github.com/shardgene/shardgene/shard/internal/merge"
 	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // merged runs a query on one database for each list of rows, and combines the results.
@@ -26,7 +27,7 @@ func merged(t *testing.T, query string, shards ...string) (string, error) {
 	for _, values := range shards {
 		db := fixture.SQLite(t)
 		require.NoError(t, db.Exec("CREATE TABLE orders (order_no, user_id, cents); INSERT INTO orders (order_no, cents) VALUES "+values).Error)
-		stmt := plan.RenderMerge("", nil, page.PerShard(plan.Merge))
+		stmt := plan.RenderMerge(sqlplan.Share{}, page.PerShard(plan.Merge))
 		rows, err := db.ConnPool.QueryContext(t.Context(), stmt.SQL, stmt.Args...)
 		require.NoError(t, err)
 		part, err := replay.Read(rows, func() error { return nil })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -22,12 +23,18 @@ type Inspector struct {
 }
 
 // Inspect holds the config's tables against the shard's, until all of them exist.
-func (i Inspector) Inspect(ctx context.Context, s *topology.Shard, db catalog.DB, entry catalog.Entry, mayWrite bool) error {
-	if s.Inspected.Load() {
-		return nil
-	}
+func (i Inspector) Inspect(ctx context.Context, s *topology.Shard, r *topology.Reading, entry catalog.Entry, mayWrite bool) error {
 	if mismatch := entry.CheckOld(int64(i.OldBelow), i.Schema.HasOld()); mismatch != nil {
 		return fault.Mismatch(s.Name, "%v", mismatch)
+	}
+	// A shard may lack tables for days. It is looked at again only once it has got one.
+	names, err := r.Tables()
+	if err != nil {
+		return err
+	}
+	db, existing := r.Catalog, len(i.tablesAmong(names, s))
+	if seen := s.Inspection.Tables.Load(); seen != nil && *seen == existing {
+		return nil
 	}
 	unrecorded, err := i.checkDefinitions(ctx, s, db)
 	if err != nil {
@@ -46,8 +53,17 @@ func (i Inspector) Inspect(ctx context.Context, s *topology.Shard, db catalog.DB
 			_ = db.RaiseOldBelow(ctx, s.Name, oldBelow)
 		}
 	}
-	s.Inspected.Store(complete)
+	s.Inspection.Tables.Store(&existing)
+	s.Inspection.Complete.Store(complete)
 	return nil
+}
+
+// tablesAmong returns the sharded tables that the shard seems to have, going by the names in its database.
+func (i Inspector) tablesAmong(names []string, s *topology.Shard) []*schema.Table {
+	return slices.DeleteFunc(slices.Clone(i.Schema.Tables), func(t *schema.Table) bool {
+		stored := t.Name + s.Suffix
+		return !slices.ContainsFunc(names, func(name string) bool { return len(name) == len(stored) && strings.EqualFold(name, stored) })
+	})
 }
 
 // checkDefinitions also returns the tables that the catalog does not have yet.
@@ -80,23 +96,26 @@ func (i Inspector) readKeys(ctx context.Context, s *topology.Shard, conn dialect
 			keys[t.Carriers[0]] = key
 		}
 	}
-	s.Keys.Store(&keys)
+	s.Inspection.Keys.Store(&keys)
 	return complete, nil
 }
 
 // CheckExisting looks at tables that are older than the cluster, before the catalog
 // is written or anything is migrated. A sample finds a wrong config; only the doctor finds every wrong row.
 func (i Inspector) CheckExisting(ctx context.Context) error {
-	begun := func(s *topology.Shard) bool {
-		entries, _ := i.Topology.Catalog(s.DB.Pool).Entries(ctx)
-		return len(entries) > 0
-	}
-	if slices.ContainsFunc(i.Topology.Shards, begun) {
-		return nil // a set-up that was interrupted has looked already
+	names := map[*topology.Database][]string{}
+	for _, db := range i.Topology.Databases() {
+		if entries, _ := i.Topology.Catalog(db.Pool).Entries(ctx); len(entries) > 0 {
+			return nil // a set-up that was interrupted has looked already
+		}
+		var err error
+		if names[db], err = i.Schema.Dialect.Tables(ctx, db.Pool); err != nil {
+			return err
+		}
 	}
 	var errs []error
 	for _, s := range i.Topology.Shards {
-		for _, t := range i.Schema.Tables {
+		for _, t := range i.tablesAmong(names[s.DB], s) {
 			stored := storedTable{Table: t, schema: i.Schema, conn: s.DB.Pool, shard: s.Name, suffix: s.Suffix}
 			err := stored.checkColumns(ctx)
 			if err == nil && stored.exists() && !t.Opaque {

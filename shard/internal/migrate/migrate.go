@@ -16,10 +16,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -48,8 +50,12 @@ func (m Migrator) Run(ctx context.Context, tables bool) error {
 		}
 	}
 	var errs []error
+	databases := map[*topology.Database]*database{}
 	for _, s := range slices.Concat(moving, steady) {
-		err := m.migrate(ctx, s, tables)
+		if databases[s.DB] == nil {
+			databases[s.DB] = &database{}
+		}
+		err := m.migrate(ctx, s, databases[s.DB], tables)
 		if fault.Permanent(err) || errors.Is(err, fault.ErrMoving) {
 			return err
 		}
@@ -64,19 +70,36 @@ func (m Migrator) Run(ctx context.Context, tables bool) error {
 	return m.Topology.Register(ctx, true)
 }
 
-func (m Migrator) migrate(ctx context.Context, s *topology.Shard, tables bool) error {
-	ownership, err := m.Topology.Refresh(ctx, s)
-	switch {
-	case err != nil:
+// database is what a run does once for all shards in one database.
+type database struct {
+	// failed tells that it has not answered, so its other shards do not wait for it again.
+	failed      bool
+	foreignKeys []dialect.ForeignKey
+	keysRead    bool
+	hasCatalog  bool
+}
+
+func (m Migrator) migrate(ctx context.Context, s *topology.Shard, db *database, tables bool) error {
+	since := time.Now().Add(-time.Second)
+	if db.failed {
+		since = time.Time{}
+	}
+	ownership, err := m.Topology.Refresh(ctx, s, since)
+	if err != nil {
+		db.failed = true
 		return err
-	case tables && ownership.Moving():
-		return m.migrateTables(ctx, s, frozenPool{s.DB.Pool, s.Name})
-	case tables:
-		if err := m.migrateTables(ctx, s, s.DB.Pool); err != nil {
+	}
+	if tables {
+		if err := m.migrateTables(ctx, s, db, ownership.Moving()); err != nil {
 			return err
 		}
 	}
-	return m.Topology.Catalog(s.DB.Pool).Create(ctx)
+	if db.hasCatalog || (tables && ownership.Moving()) {
+		return nil
+	}
+	err = m.Topology.Catalog(s.DB.Pool).Create(ctx)
+	db.hasCatalog = err == nil
+	return err
 }
 
 // frozenPool is a shard in a move, whose schema may be read but not changed.
@@ -89,21 +112,27 @@ func (p frozenPool) ExecContext(context.Context, string, ...any) (sql.Result, er
 	return nil, fmt.Errorf("%w on shard %q; finish or abort it, then migrate", fault.ErrMoving, p.shard)
 }
 
-func (m Migrator) migrateTables(ctx context.Context, s *topology.Shard, pool gorm.ConnPool) error {
-	keys, err := m.Schema.Dialect.ForeignKeys(ctx, s.DB.Pool)
+func (m Migrator) migrateTables(ctx context.Context, s *topology.Shard, db *database, moving bool) (err error) {
+	if !db.keysRead {
+		if db.foreignKeys, err = m.Schema.Dialect.ForeignKeys(ctx, s.DB.Pool); err != nil {
+			return err
+		}
+		db.keysRead = true
+	}
+	pool := s.DB.Pool
+	if moving {
+		pool = frozenPool{pool, s.Name}
+	}
+	handle, models, err := m.asStored(s, pool, db.foreignKeys)
 	if err != nil {
 		return err
 	}
-	db, models, err := m.asStored(s, pool, keys)
-	if err != nil {
-		return err
-	}
-	return db.WithContext(ctx).AutoMigrate(models...)
+	return handle.WithContext(ctx).AutoMigrate(models...)
 }
 
 // DDL returns the statements that set up an empty database as the shard. It sends nothing to any database.
 func (m Migrator) DDL(s *topology.Shard) ([]string, error) {
-	recorder := &ddlRecorder{dialector: s.DB.Dialector}
+	recorder := &ddlRecorder{dialector: s.Dialector}
 	db, models, err := m.asStored(s, recorder, nil)
 	if err != nil {
 		return nil, err

@@ -27,24 +27,26 @@ func Read(rows *sql.Rows, admit func() error) (Result, error) {
 		return Result{}, err
 	}
 	result := Result{Columns: columns}
-	cells, targets := make([]any, len(columns)), make([]any, len(columns))
-	for i := range cells {
-		targets[i] = &cells[i]
-	}
 	for rows.Next() {
 		if err := admit(); err != nil {
 			return result, err
 		}
-		if err := rows.Scan(targets...); err != nil {
+		row := make([]driver.Value, len(columns))
+		if err := scan(rows, row); err != nil {
 			return Result{}, err
-		}
-		row := make([]driver.Value, len(cells))
-		for i, cell := range cells {
-			row[i] = cell
 		}
 		result.Rows = append(result.Rows, row)
 	}
 	return result, rows.Err()
+}
+
+// scan copies the current row as the driver gave it.
+func scan(rows *sql.Rows, row []driver.Value) error {
+	targets := make([]any, 0, 16)
+	for i := range row {
+		targets = append(targets, (*any)(&row[i]))
+	}
+	return rows.Scan(targets...)
 }
 
 // DB replays results. It is safe for concurrent use.

@@ -93,7 +93,7 @@ func (r *routing) checkUnderstood() error {
 }
 
 func (r *routing) geneOf(column *sqlplan.Column, v sqlplan.Value) int {
-	return r.schema.MatchedGene(column, schema.ScalarIn(column, v, r.Args))
+	return r.schema.GeneOf(column, v, r.Args)
 }
 
 // genes evaluates a condition. An old number that was not looked up may have any gene.
@@ -188,6 +188,7 @@ func (r *routing) checkSplit() error {
 	case r.Plan.Insert == nil:
 		// One order for all statements, so that two transactions lock their rows alike.
 		slices.SortFunc(r.Legs, func(a, b Leg) int { return a.Shard.Index - b.Shard.Index })
+		r.divideLists()
 	}
 	return nil
 }

@@ -63,6 +63,8 @@ type Route struct {
 	Stores map[OldNumber]int
 
 	dropUpsert bool
+	// kept holds each shard's items of the plan's long lists.
+	kept map[*topology.Shard][][]int32
 	// firstLeg is room for the usual route to one shard.
 	firstLeg [1]Leg
 }
@@ -149,8 +151,8 @@ func (r *Route) Guarded() bool {
 	return false
 }
 
-// Add sends a gene to the shard that owns it by o, and returns that shard's leg.
-func (r *Route) Add(gene int, s *topology.Shard, o *topology.Ownership) *Leg {
+// Add sends a gene to the shard that owns it by o, and returns the index of that shard's leg.
+func (r *Route) Add(gene int, s *topology.Shard, o *topology.Ownership) int {
 	i := 0
 	for i < len(r.Legs) && r.Legs[i].Shard != s {
 		i++
@@ -161,7 +163,7 @@ func (r *Route) Add(gene int, s *topology.Shard, o *topology.Ownership) *Leg {
 	l := &r.Legs[i]
 	l.Genes.Add(gene)
 	l.Guarded = l.Guarded || l.Ownership.Version != o.Version // its catalog has changed between two genes
-	return l
+	return i
 }
 
 // PlanOf returns the plan that a leg runs.
@@ -170,6 +172,15 @@ func (r *Route) PlanOf(l *Leg) *sqlplan.Plan {
 		return l.Restricted
 	}
 	return r.Plan
+}
+
+// ShareOf returns what a leg's SQL is made from.
+func (r *Route) ShareOf(l *Leg) sqlplan.Share {
+	share := sqlplan.Share{Suffix: l.Shard.Suffix, Args: r.Args}
+	if r.kept != nil && len(r.PlanOf(l).Lists) == len(r.Plan.Lists) {
+		share.Kept = r.kept[l.Shard]
+	}
+	return share
 }
 
 // Statement returns the SQL of a route with one destination.
@@ -183,9 +194,9 @@ func (r *Route) Statement() sqlplan.Statement {
 // StatementOf returns the SQL for one leg.
 func (r *Route) StatementOf(l *Leg) sqlplan.Statement {
 	if l.Rows != nil {
-		return r.Plan.RenderInsert(l.Shard.Suffix, r.Args, l.Rows, !r.dropUpsert)
+		return r.Plan.RenderInsert(r.ShareOf(l), l.Rows, !r.dropUpsert)
 	}
-	return r.PlanOf(l).Render(l.Shard.Suffix, r.Args)
+	return r.PlanOf(l).Render(r.ShareOf(l))
 }
 
 // CannotMerge returns the refusal of a statement over several shards.

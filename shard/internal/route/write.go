@@ -17,16 +17,31 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 	var genes sqlplan.Genes
 	var claims claims
 	values := make([]schema.Scalar, 0, 4)
-	for n, row := range insert.Rows {
-		values = schema.RowValues(values[:0], insert.Table, row, r.Args)
+	var legOf map[int]int // by gene
+	if insert.Len > 1 {
+		legOf = map[int]int{}
+	}
+	for n, row := range insert.Rows(r.Args) {
+		values = schema.RowValues(values[:0], insert.Table, row)
 		gene, err := r.schema.PlaceNew(insert.Table, values)
 		if err != nil {
 			return err
 		}
-		if err := r.addRow(ctx, n, gene, values[0], pin); err != nil {
+		leg, known := legOf[gene]
+		if !known {
+			if leg, err = r.addGene(ctx, gene, pin); err != nil {
+				return err
+			}
+			genes.Add(gene)
+		}
+		if !known && legOf != nil {
+			legOf[gene] = leg
+		}
+		r.addRow(n, &r.Legs[leg])
+		// The first gene column is the key, if there is one.
+		if err := r.checkKeyFits(r.Legs[leg].Shard, insert.Table.Carriers[0], values[0]); err != nil {
 			return err
 		}
-		genes.Add(gene)
 		claims.addRow(r.schema, insert.Table, gene, values)
 	}
 	r.Kind = Single
@@ -38,7 +53,7 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 		return r.CannotMerge("their auto-increment ids cannot all be returned")
 	}
 	if r.dropUpsert && len(r.Legs) == 1 {
-		r.Legs[0].Rows = upTo(len(insert.Rows))
+		r.Legs[0].Rows = upTo(insert.Len)
 	}
 	if err := r.checkClaims(ctx, claims, fault.ErrGeneMismatch); err != nil {
 		return err
@@ -46,27 +61,30 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 	return r.checkAssignments(ctx, &genes)
 }
 
-// addRow sends row n to its shard. first is the value of its first gene column, which is the key if there is one.
-func (r *routing) addRow(ctx context.Context, n, gene int, first schema.Scalar, pin *Pin) error {
+// addGene returns the index of the leg for new rows of the gene.
+func (r *routing) addGene(ctx context.Context, gene int, pin *Pin) (int, error) {
 	owner, ownership, err := r.caller.Owners.Owner(ctx, gene)
 	switch {
 	case err != nil:
-		return err
+		return 0, err
 	case pin == nil || owner == pin.Shard:
+		return r.Add(gene, owner, ownership), nil
 	case slices.Contains(pin.Sought, gene):
-		return r.geneLeft(gene, pin.Shard)
-	default:
-		return fault.Refuse(fault.ErrGeneMismatch, r.Table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.Name, pin.Shard.Name),
-			"create it without choosing the shard")
+		return 0, r.geneLeft(gene, pin.Shard)
 	}
-	// Rows are listed only once there is a second shard.
-	if l := r.Add(gene, owner, ownership); len(r.Legs) > 1 {
-		if r.Legs[0].Rows == nil {
-			r.Legs[0].Rows = upTo(n)
-		}
-		l.Rows = append(l.Rows, n)
+	return 0, fault.Refuse(fault.ErrGeneMismatch, r.Table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.Name, pin.Shard.Name),
+		"create it without choosing the shard")
+}
+
+// addRow lists rows only once there is a second shard.
+func (r *routing) addRow(n int, l *Leg) {
+	if len(r.Legs) == 1 {
+		return
 	}
-	return r.checkKeyFits(owner, r.Plan.Insert.Table.Carriers[0], first)
+	if r.Legs[0].Rows == nil {
+		r.Legs[0].Rows = upTo(n)
+	}
+	l.Rows = append(l.Rows, n)
 }
 
 // upTo returns 0 to n-1.
@@ -133,7 +151,7 @@ func (r *routing) checkAssignments(ctx context.Context, inserted *sqlplan.Genes)
 
 // checkKeyFits refuses a key that the shard would store as another value, which has another gene.
 func (r *routing) checkKeyFits(s *topology.Shard, column *sqlplan.Column, key schema.Scalar) error {
-	keys, server := s.Keys.Load(), s.DB.Server()
+	keys, server := s.Inspection.Keys.Load(), s.DB.Server()
 	if column.Role != sqlplan.Key || keys == nil || server == nil {
 		return nil
 	}
@@ -148,7 +166,7 @@ func (r *routing) checkKeyFits(s *topology.Shard, column *sqlplan.Column, key sc
 	if cause == "" {
 		return nil
 	}
-	s.Inspected.Store(false) // the column may have been widened since it was read
+	s.Inspection.Repeat() // the column may have been widened since it was read
 	return fault.Refuse(fault.ErrNoShardKey, column.Table, fmt.Sprintf("on shard %q the value for %s %s, which changes its gene", s.Name, column.Name, cause),
 		"correct the value, or change the column's type on every shard")
 }

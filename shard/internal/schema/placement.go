@@ -87,9 +87,9 @@ func (r *Rules) place(table *sqlplan.Table, values []Scalar, skipBlankNumbers bo
 }
 
 // RowValues appends the values of an inserted row's gene columns.
-func RowValues(values []Scalar, table *sqlplan.Table, row sqlplan.Row, args []any) []Scalar {
+func RowValues(values []Scalar, table *sqlplan.Table, row sqlplan.Row) []Scalar {
 	for i, column := range table.Carriers {
-		values = append(values, ScalarIn(column, row.Values[i], args))
+		values = append(values, ScalarIn(column, row.Values[i], row.Args))
 	}
 	return values
 }
@@ -101,9 +101,9 @@ func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan
 		return plan, nil
 	}
 	filled, insert := *plan, *plan.Insert
-	filled.Insert, insert.Rows = &insert, slices.Clone(insert.Rows)
-	for n, row := range insert.Rows {
-		values := RowValues(nil, insert.Table, row, args)
+	filled.Insert, insert.Runs = &insert, nil
+	for _, row := range plan.Insert.Rows(args) {
+		values := RowValues(nil, insert.Table, row)
 		gene, err := r.GeneForNumbers(insert.Table, values)
 		if err != nil {
 			return plan, err
@@ -112,12 +112,14 @@ func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan
 		if err != nil {
 			return plan, err
 		}
-		insert.Rows[n].Values = slices.Clone(row.Values)
+		own := slices.Clone(row.Values)
 		for i, column := range insert.Table.Carriers {
+			own[i].Arg += len(args) - len(row.Args)
 			if column.Role == sqlplan.Number && values[i].Blank() {
-				insert.Rows[n].Values[i] = sqlplan.Value{Kind: sqlplan.String, Text: sample.String()}
+				own[i] = sqlplan.Value{Kind: sqlplan.String, Text: sample.String()}
 			}
 		}
+		insert.Runs = append(insert.Runs, sqlplan.Run{Values: own, Rows: 1})
 	}
 	return &filled, nil
 }

@@ -18,6 +18,7 @@ import (
 	gormschema "gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -54,7 +55,10 @@ type Schema struct {
 	// Plans analyses statements on them.
 	Plans *sqlplan.Cache
 
-	declared []Declared
+	// A number's gene is number >> geneShift & geneMask.
+	geneShift uint
+	geneMask  int64
+	declared  []Declared
 	// byName is keyed by the Fold of the name, also with each shard's suffix.
 	byName map[string]*Table
 }
@@ -63,6 +67,7 @@ type Schema struct {
 // is declared rightly but cannot be sharded is no error here; it has Objections.
 func New(db *gorm.DB, d *dialect.Dialect, rules Rules, declared []Declared, suffixes []string) (*Schema, error) {
 	s := &Schema{Rules: rules, Dialect: d, declared: declared, byName: map[string]*Table{}}
+	s.geneShift, s.geneMask = catalog.GeneShift(rules.Layout), int64(rules.Layout.Capacity().Genes-1)
 	models, err := s.ParseModels(db)
 	if err != nil {
 		return nil, err

@@ -34,15 +34,33 @@ func (s Scalar) Blank() bool {
 	return s.Kind == sqlplan.Null || (s.Kind != sqlplan.Unknown && s.N == 0 && s.Text == "")
 }
 
-// ScalarOf reads an argument as the driver would.
-func ScalarOf(arg any) Scalar {
+// integer reads the types that ids usually have.
+func integer(arg any) (n int64, ok bool) {
 	switch v := arg.(type) {
 	case int64:
-		return Scalar{Kind: sqlplan.Integer, N: v}
-	case int:
-		return Scalar{Kind: sqlplan.Integer, N: int64(v)}
+		return v, true
 	case orderno.ID:
-		return Scalar{Kind: sqlplan.Integer, N: int64(v)}
+		return int64(v), true
+	case int:
+		return int64(v), true
+	case uint:
+		return int64(v), int64(v) >= 0
+	case uint64:
+		return int64(v), int64(v) >= 0
+	case int32:
+		return int64(v), true
+	case uint32:
+		return int64(v), true
+	}
+	return 0, false
+}
+
+// ScalarOf reads an argument as the driver would.
+func ScalarOf(arg any) Scalar {
+	if n, ok := integer(arg); ok {
+		return Scalar{Kind: sqlplan.Integer, N: n}
+	}
+	switch v := arg.(type) {
 	case string:
 		return Scalar{Kind: sqlplan.String, Text: v}
 	case []byte:
@@ -122,21 +140,47 @@ func (s Scalar) TypedFor(column *sqlplan.Column) Scalar {
 func Retype(plan *sqlplan.Plan, args []any) []any {
 	cloned := false
 	for _, c := range plan.Comparisons {
-		var exact any
-		switch s := ScalarOf(args[c.Arg]); {
-		case s.Kind == sqlplan.Integer && c.Column.Text:
-			exact = s.String()
-		case s.Kind == sqlplan.String && !c.Column.Text && s.TypedFor(c.Column).Kind == sqlplan.Integer:
-			exact = s.TypedFor(c.Column).N
-		default:
-			continue
+		for i := c.Arg; i <= c.Arg+c.More; i++ {
+			exact := retyped(c.Column, args[i])
+			if exact == nil {
+				continue
+			}
+			if !cloned {
+				args, cloned = slices.Clone(args), true
+			}
+			args[i] = exact
 		}
-		if !cloned {
-			args, cloned = slices.Clone(args), true
-		}
-		args[c.Arg] = exact
 	}
 	return args
+}
+
+// retyped returns nil for an argument that can stay as it is.
+func retyped(column *sqlplan.Column, arg any) any {
+	if _, ok := integer(arg); ok && !column.Text {
+		return nil
+	}
+	switch s := ScalarOf(arg); {
+	case s.Kind == sqlplan.Integer && column.Text:
+		return s.String()
+	case s.Kind == sqlplan.String && !column.Text && s.TypedFor(column).Kind == sqlplan.Integer:
+		return s.TypedFor(column).N
+	}
+	return nil
+}
+
+// GeneOf is MatchedGene for a value of a statement. It is called for each item of a list, so the usual ones come first.
+func (s *Schema) GeneOf(column *sqlplan.Column, v sqlplan.Value, args []any) int {
+	if v.Kind == sqlplan.Param && !column.Text {
+		if n, ok := integer(args[v.Arg]); ok && n > 0 {
+			switch {
+			case column.Role == sqlplan.Key && !s.Layout.HashKeys:
+				return int(n & s.geneMask)
+			case column.Role != sqlplan.Key && !column.MayBeOld:
+				return int(n >> s.geneShift & s.geneMask)
+			}
+		}
+	}
+	return s.MatchedGene(column, ScalarIn(column, v, args))
 }
 
 // MatchedGene returns the gene of the rows in which the column equals s, or one of sqlplan's NoGene, AnyGene and OldGene.

@@ -44,7 +44,7 @@ func (a *Analyzer) Plan(sql string) *Plan {
 		}
 		return plan
 	}
-	plan.params = l.params
+	plan.params, plan.args = l.params, l.args
 	p := &parser{
 		Analyzer: a, tokens: l.tokens, plan: plan,
 		subqueries: map[int]*block{}, named: map[int]bool{}, filters: map[int]bool{}, quotients: map[string]bool{},
@@ -121,6 +121,7 @@ func (p *parser) statement(r part) {
 		}
 	}
 	p.planSplit(top)
+	p.findLists()
 }
 
 // shardedAt returns the sharded table that the token at i could name. SQLite

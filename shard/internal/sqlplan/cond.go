@@ -21,6 +21,8 @@ type Cond struct {
 	column   column
 	other    column
 	values   []Value
+	// list is set if they are many.
+	list *List
 }
 
 func combine(op condOp, operands []*Cond) *Cond {
@@ -156,7 +158,7 @@ func (p *parser) term(s scope, r part) *Cond {
 	}
 	columns, rows := p.split(p.unwrap(left), ","), p.split(p.inside(right.from), ",")
 	if len(columns) == 1 {
-		return p.oneOf(p.resolve(s, left), rows)
+		return p.withList(p.oneOf(p.resolve(s, left), rows), rows)
 	}
 	if !p.wrapped(left) {
 		return nil
@@ -177,7 +179,7 @@ func (p *parser) tupleIn(s scope, columns, rows []part) *Cond {
 	}
 	terms := make([]*Cond, len(columns))
 	for i, name := range columns {
-		terms[i] = p.oneOf(p.resolve(s, name), cells[i])
+		terms[i] = p.withList(p.oneOf(p.resolve(s, name), cells[i]), rows)
 	}
 	return combine(opAnd, terms)
 }
@@ -195,7 +197,7 @@ func (p *parser) oneOf(c column, candidates []part) *Cond {
 	}
 	for _, v := range values {
 		if v.Kind == Param {
-			p.plan.Comparisons = append(p.plan.Comparisons, Comparison{Column: c.Column, Arg: v.Arg})
+			p.plan.Comparisons = append(p.plan.Comparisons, Comparison{Column: c.Column, Arg: v.Arg, More: v.More})
 		}
 	}
 	if c.outer {

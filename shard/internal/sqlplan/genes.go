@@ -5,47 +5,70 @@ import (
 	"math/bits"
 )
 
-// Genes is a set of genes. The zero value is empty, and a set of genes below
-// 64 needs no memory of its own.
+// Genes is a set of genes. The zero value is empty, and a set of one gene, or of a few neighbours, needs no memory of its own.
 type Genes struct {
 	// Any makes it the set of all genes.
-	Any  bool
-	low  uint64
-	high []uint64
+	Any bool
+	// Gene g is bit g%64 of word g/64. Until there is a second word, words is nil, and only is the word at index.
+	index int32
+	only  uint64
+	words []uint64
 }
 
 // Add puts a gene into the set.
 func (s *Genes) Add(gene int) { s.setBits(gene/64, 1<<(gene%64)) }
 
 func (s *Genes) setBits(index int, mask uint64) {
-	if index == 0 {
-		s.low |= mask
+	if s.words == nil && (s.only == 0 || index == int(s.index)) {
+		s.index, s.only = int32(index), s.only|mask
 		return
 	}
-	if missing := index - len(s.high); missing > 0 {
-		s.high = append(s.high, make([]uint64, missing)...)
+	if s.words == nil {
+		s.words = make([]uint64, max(index, int(s.index))+1)
+		s.words[s.index] = s.only
 	}
-	s.high[index-1] |= mask
+	if missing := index + 1 - len(s.words); missing > 0 {
+		s.words = append(s.words, make([]uint64, missing)...)
+	}
+	s.words[index] |= mask
 }
 
 func (s *Genes) word(index int) uint64 {
 	switch {
-	case index == 0:
-		return s.low
-	case index <= len(s.high):
-		return s.high[index-1]
+	case s.words == nil && index == int(s.index):
+		return s.only
+	case index < len(s.words):
+		return s.words[index]
 	}
 	return 0
+}
+
+// span returns the indexes from which, and up to which, a word may have a gene.
+func (s *Genes) span() (from, to int) {
+	if s.words == nil {
+		return int(s.index), int(s.index) + 1
+	}
+	return 0, len(s.words)
 }
 
 // Has tells whether the gene was added.
 func (s *Genes) Has(gene int) bool { return s.word(gene/64)>>(gene%64)&1 == 1 }
 
+// Len counts the genes that were added.
+func (s *Genes) Len() (n int) {
+	for i, to := s.span(); i < to; i++ {
+		n += bits.OnesCount64(s.word(i))
+	}
+	return n
+}
+
 // Unite adds the genes of other.
 func (s *Genes) Unite(other Genes) {
 	s.Any = s.Any || other.Any
-	for i := len(other.high); i >= 0; i-- {
-		s.setBits(i, other.word(i))
+	for i, to := other.span(); i < to; i++ {
+		if w := other.word(i); w != 0 {
+			s.setBits(i, w)
+		}
 	}
 }
 
@@ -55,9 +78,9 @@ func (s *Genes) intersect(other Genes) {
 	case s.Any:
 		*s = other
 	default:
-		s.low &= other.low
-		for i := range s.high {
-			s.high[i] &= other.word(i + 1)
+		s.only &= other.word(int(s.index))
+		for i := range s.words {
+			s.words[i] &= other.word(i)
 		}
 	}
 }
@@ -65,7 +88,7 @@ func (s *Genes) intersect(other Genes) {
 // All yields the genes that were added, in order. It ignores Any.
 func (s Genes) All() iter.Seq[int] {
 	return func(yield func(int) bool) {
-		for i := range len(s.high) + 1 {
+		for i, to := s.span(); i < to; i++ {
 			for w := s.word(i); w != 0; w &= w - 1 {
 				if !yield(i*64 + bits.TrailingZeros64(w)) {
 					return
@@ -104,16 +127,22 @@ func (c *Cond) Genes(geneOf GeneFunc, old func(*Column) Genes) Genes {
 		return Genes{Any: true}
 	}
 	set := Genes{Any: c.op == opAnd}
+	var hasOld bool
 	for _, v := range c.values {
-		switch gene := geneOf(c.column.Column, v); gene {
-		case AnyGene:
-			return Genes{Any: true}
-		case OldGene:
-			set.Unite(old(c.column.Column))
-		case NoGene:
-		default:
-			set.Add(gene)
+		for i := range v.More + 1 {
+			switch gene := geneOf(c.column.Column, Value{Kind: v.Kind, Arg: v.Arg + i, Text: v.Text}); gene {
+			case AnyGene:
+				return Genes{Any: true}
+			case OldGene:
+				hasOld = true
+			case NoGene:
+			default:
+				set.Add(gene)
+			}
 		}
+	}
+	if hasOld {
+		set.Unite(old(c.column.Column))
 	}
 	for _, operand := range c.operands {
 		if c.op == opAnd {

@@ -31,6 +31,9 @@ type token struct {
 	sym string
 	// link is the closing partner of "(", and the argument of a placeholder.
 	link int
+	// repeats counts the further placeholders of a folded list, or the further rows of a folded "(". The Span
+	// of that placeholder, or of the ")", reaches to the end of the run.
+	repeats int
 }
 
 func (t token) isName() bool { return t.kind == word || t.kind == quotedName }
@@ -68,7 +71,9 @@ type lexer struct {
 	at     int
 	tokens []token
 	open   []int
-	params []int
+	params []param
+	// args counts the placeholders so far, and lastRowEnd is the token after the latest row of an INSERT.
+	args, lastRowEnd int
 }
 
 func (l *lexer) peek(offset int) byte {
@@ -79,7 +84,7 @@ func (l *lexer) peek(offset int) byte {
 }
 
 func (l *lexer) run() error {
-	l.tokens = make([]token, 0, len(l.sql)/4+1)
+	l.tokens = make([]token, 0, min(len(l.sql)/4+1, 1024))
 	for l.at < len(l.sql) {
 		if err := l.step(); err != nil {
 			return err
@@ -136,8 +141,7 @@ func (l *lexer) step() error {
 		if isNameByte(l.peek(1)) {
 			return errors.New("a numbered placeholder")
 		}
-		l.emit(token{kind: placeholder, link: len(l.params)}, 1)
-		l.params = append(l.params, l.at-1)
+		l.placeholder()
 	case !syntax.Variables && (c == '@' || c == '$' || c == ':'):
 		return errors.New("a named placeholder")
 	case c == '@':
@@ -259,8 +263,13 @@ func (l *lexer) symbol() error {
 		if len(l.open) == 0 {
 			return errors.New("an unopened parenthesis")
 		}
-		l.tokens[l.open[len(l.open)-1]].link = len(l.tokens)
-		l.open = l.open[:len(l.open)-1]
+		opener := l.open[len(l.open)-1]
+		l.tokens[opener].link, l.open = len(l.tokens), l.open[:len(l.open)-1]
+		l.emit(token{sym: ")"}, 1)
+		if len(l.open) == 0 {
+			l.foldRows(opener)
+		}
+		return nil
 	case strings.IndexByte(",.;=<>+-*/%&|^~!", c) < 0:
 		return fmt.Errorf("the character %q", c)
 	}

@@ -10,6 +10,8 @@
 //  2. Its time is linear in the length of the statement.
 package sqlplan
 
+import "iter"
+
 // Bounds on a statement that names a sharded table.
 const (
 	MaxDepth  = 64 // nested parentheses
@@ -92,8 +94,9 @@ const (
 // Value is a placeholder or a literal.
 type Value struct {
 	Kind ValueKind
-	Arg  int
-	Text string
+	// Arg is a placeholder's argument. In a folded list it stands for More after that one as well.
+	Arg, More int
+	Text      string
 }
 
 // Span is a range of bytes in the statement.
@@ -119,18 +122,46 @@ type Insert struct {
 	Table *Table
 	// Named holds the Fold of every column that the statement names.
 	Named map[string]bool
-	Rows  []Row
+	// Runs holds its rows, and Len counts them.
+	Runs []Run
+	Len  int
 	// Upsert is the clause that turns a conflict into an update, if any.
 	Upsert Span
 	// Rewrites tells that the upsert overwrites a gene column, and OnlyRewrites that it does nothing else.
 	Rewrites, OnlyRewrites bool
 }
 
-// Row is one inserted row. Values is parallel to Table.Carriers; a column that
-// the statement leaves out is Null.
-type Row struct {
-	Span   Span
+// Run is inserted rows that follow each other, and have the same text.
+type Run struct {
+	// Span is that of the first row, and End is the end of the last.
+	Span Span
+	End  int
+	// Values are the first row's, parallel to Table.Carriers. A column that the statement leaves out is Null.
 	Values []Value
+	// Args counts each row's placeholders.
+	Rows, Args int
+}
+
+// Row is one inserted row. Its Values are those of its run's first row, which find their own arguments in Args.
+type Row struct {
+	Values []Value
+	Args   []any
+}
+
+// Rows yields each row with its index.
+func (in *Insert) Rows(args []any) iter.Seq2[int, Row] {
+	return func(yield func(int, Row) bool) {
+		n := 0
+		for i := range in.Runs {
+			run := &in.Runs[i]
+			for row := range run.Rows {
+				if !yield(n, Row{run.Values, args[row*run.Args:]}) {
+					return
+				}
+				n++
+			}
+		}
+	}
 }
 
 // Plan is what a statement proves. It is immutable, and holds for any arguments.
@@ -163,8 +194,11 @@ type Plan struct {
 	Unsplittable string
 	// Merge tells how to combine the shards' rows of a read that can be split.
 	Merge *Merge
+	// Lists holds the long lists of gene values, in the order of the text.
+	Lists []*List
 
-	params         []int // the offset of each placeholder
+	params         []param
+	args           int
 	renames        []rename
 	points         []filterPoint
 	unrestrictable bool
@@ -173,8 +207,9 @@ type Plan struct {
 // Comparison is a placeholder that is compared to a gene column.
 type Comparison struct {
 	Column *Column
-	Arg    int
+	// Arg and More are as in Value.
+	Arg, More int
 }
 
 // Params returns the number of placeholders.
-func (p *Plan) Params() int { return len(p.params) }
+func (p *Plan) Params() int { return p.args }

@@ -115,11 +115,11 @@ func TestValuesStayBound(t *testing.T) {
 		"SELECT x, (ABS(x - ?)) AS shardgene_0 , (UNIX_TIMESTAMP(ABS(x - ?))) AS shardgene_1 , ((ABS(x - ?)) + 0) AS shardgene_2 " +
 			" FROM `orders_7` AS `orders` WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT  ? ",
 		[]any{"'c", "'c", "'c", "a", "b", "'c", int64(30)},
-	}, plan.RenderMerge("_7", []any{"a", "b", "'c", 10, 20}, 30))
+	}, plan.RenderMerge(Share{Suffix: "_7", Args: []any{"a", "b", "'c", 10, 20}}, 30))
 
 	plan = analyzer(dialect.MySQL()).Plan("INSERT INTO orders (u, no) VALUES (?, 1), (?, ?) ON DUPLICATE KEY UPDATE x = orders.x + ?")
 	require.Equal(t, Statement{"INSERT INTO `orders_7` (u, no) VALUES (?, ?) ON DUPLICATE KEY UPDATE x = `orders_7`.x + ?", []any{2, 3, 4}},
-		plan.RenderInsert("_7", []any{1, 2, 3, 4}, []int{1}, true))
+		plan.RenderInsert(Share{Suffix: "_7", Args: []any{1, 2, 3, 4}}, []int{1}, true))
 }
 
 // longStatements have n repetitions of each thing that can be repeated.
@@ -175,6 +175,8 @@ func FuzzPlan(f *testing.F) {
 	f.Add("SELECT COALESCE(MAX(x + ?), 0) m, COUNT(DISTINCT u) FROM orders WHERE no IN (SELECT no FROM items GROUP BY no) LIMIT ?, 2 FOR UPDATE")
 	f.Add("INSERT OR IGNORE INTO items (id, no) VALUES (?, 2) ON CONFLICT (id) DO UPDATE SET no = excluded.no WHERE ? RETURNING items.id")
 	f.Add("DELETE o FROM orders o USE INDEX FOR JOIN (a) JOIN (SELECT * FROM items) i USING (no) WHERE CASE WHEN x THEN ? END")
+	f.Add("SELECT ? FROM orders WHERE no IN (?" + strings.Repeat(",?", LongList) + ") AND (u, no) IN ((1, ?)" + strings.Repeat(", (?, 2)", LongList) + ") LIMIT ?")
+	f.Add("INSERT INTO items (id, no) VALUES (?,?),(?,?),(?,1), (?,1), (?,1),(?,?) ON DUPLICATE KEY UPDATE x = ?")
 	f.Fuzz(func(t *testing.T, sql string) {
 		for _, d := range []*dialect.Dialect{dialect.MySQL(), dialect.SQLite()} {
 			a := analyzer(d)
@@ -189,17 +191,20 @@ func FuzzPlan(f *testing.F) {
 			if restricted, _ := plan.Restrict(func(*Table, string) string { return "x" }); a.Plan(restricted).Problem == "" {
 				require.Equal(t, plan.Params(), a.Plan(restricted).Params())
 			}
-			args := make([]any, plan.Params())
-			statements := []Statement{plan.Render("_1", args)}
+			share := Share{Suffix: "_1", Args: make([]any, plan.Params())}
+			for _, list := range plan.Lists {
+				share.Kept = append(share.Kept, []int32{1, int32(list.Len() - 1)})
+			}
+			statements := []Statement{plan.Render(share)}
 			if plan.Merge != nil {
-				statements = append(statements, plan.RenderMerge("_1", args, 1))
+				statements = append(statements, plan.RenderMerge(share, 1))
 			}
 			if plan.Insert != nil {
-				statements = append(statements, plan.RenderInsert("_1", args, []int{len(plan.Insert.Rows) - 1}, false))
+				statements = append(statements, plan.RenderInsert(share, []int{plan.Insert.Len - 1}, false))
 			}
 			for _, s := range statements {
 				if l := (lexer{syntax: d.Syntax, sql: s.SQL}); l.run() == nil {
-					require.Len(t, l.params, len(s.Args), s.SQL)
+					require.Len(t, s.Args, l.args, s.SQL)
 				}
 			}
 		}

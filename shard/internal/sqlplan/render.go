@@ -79,26 +79,52 @@ type Statement struct {
 	Args []any
 }
 
+// Share is what one shard's statement is made from.
+type Share struct {
+	// Suffix is the shard's, and Args has one argument for each of the plan's placeholders.
+	Suffix string
+	Args   []any
+	// Kept, unless nil, holds the indexes of the items to keep of each of the plan's Lists.
+	Kept [][]int32
+}
+
 // builder assembles a statement from pieces of the planned one. Values are
 // never written into it: each placeholder brings its argument along.
 type builder struct {
-	plan   *Plan
-	suffix string
-	source []any
-	sql    strings.Builder
-	args   []any
+	plan *Plan
+	Share
+	sql  strings.Builder
+	args []any
 }
 
-func (b *builder) copy(start, end int) {
-	first, _ := slices.BinarySearch(b.plan.params, start)
-	last, _ := slices.BinarySearch(b.plan.params, end)
-	b.args = append(b.args, b.source[first:last]...)
+// argsBefore counts the placeholders before an offset, which must not lie within a folded run.
+func (p *Plan) argsBefore(offset int) int {
+	i, _ := slices.BinarySearchFunc(p.params, offset, func(p param, offset int) int { return p.at - offset })
+	if i == len(p.params) {
+		return p.args
+	}
+	return p.params[i].arg
+}
 
+// copy takes over a range of the statement, with only the shard's part of any list in it.
+func (b *builder) copy(start, end int) {
+	for i, kept := range b.Kept {
+		if list := b.plan.Lists[i]; list.span.Start >= start && list.span.End <= end {
+			b.copyWhole(start, list.span.Start)
+			b.copyItems(list, kept)
+			start = list.span.End
+		}
+	}
+	b.copyWhole(start, end)
+}
+
+func (b *builder) copyWhole(start, end int) {
+	b.args = append(b.args, b.Args[b.plan.argsBefore(start):b.plan.argsBefore(end)]...)
 	renames := b.plan.renames
 	i, _ := slices.BinarySearchFunc(renames, start, func(r rename, at int) int { return cmp.Compare(r.Start, at) })
-	for ; b.suffix != "" && i < len(renames) && renames[i].End <= end; i++ {
+	for ; b.Suffix != "" && i < len(renames) && renames[i].End <= end; i++ {
 		b.sql.WriteString(b.plan.SQL[start:renames[i].Start])
-		b.quote(renames[i].name + b.suffix)
+		b.quote(renames[i].name + b.Suffix)
 		if renames[i].alias {
 			b.sql.WriteString(" AS ")
 			b.quote(renames[i].name)
@@ -120,29 +146,42 @@ func (b *builder) finish(start int) Statement {
 	return Statement{b.sql.String(), b.args}
 }
 
-// Render returns the statement for a shard with the given table suffix. Like
-// the other Render methods it needs one argument for each placeholder.
-func (p *Plan) Render(suffix string, args []any) Statement {
-	if suffix == "" {
-		return Statement{p.SQL, args}
+// Render returns the statement for one shard.
+func (p *Plan) Render(share Share) Statement {
+	if share.Suffix == "" && share.Kept == nil {
+		return Statement{p.SQL, share.Args}
 	}
-	b := builder{plan: p, suffix: suffix, source: args}
-	b.sql.Grow(len(p.SQL) + 64)
+	b := builder{plan: p, Share: share}
+	if share.Kept == nil {
+		b.sql.Grow(len(p.SQL) + 64)
+	}
 	return b.finish(0)
 }
 
-// RenderInsert returns the INSERT of only the rows with the given indexes, with or without its upsert.
-func (p *Plan) RenderInsert(suffix string, args []any, rows []int, upsert bool) Statement {
-	all := p.Insert.Rows
-	b := builder{plan: p, suffix: suffix, source: args}
-	b.copy(0, all[0].Span.Start)
-	for n, i := range rows {
-		if n > 0 {
-			b.sql.WriteByte(',')
+// RenderInsert returns the INSERT of only the rows with the given indexes, in rising order, with or without its upsert.
+func (p *Plan) RenderInsert(share Share, rows []int, upsert bool) Statement {
+	runs := p.Insert.Runs
+	b := builder{plan: p, Share: share, args: make([]any, 0, len(rows)*runs[0].Args+1)}
+	b.sql.Grow(runs[0].Span.Start + len(rows)*(runs[0].Span.End-runs[0].Span.Start+1) + 64)
+	b.copy(0, runs[0].Span.Start)
+	for i, first, separator := 0, 0, ""; len(rows) > 0; i++ {
+		run, firstArg := &runs[i], -1
+		for ; len(rows) > 0 && rows[0] < first+run.Rows; rows = rows[1:] {
+			b.sql.WriteString(separator)
+			separator = ","
+			if run.Rows == 1 {
+				b.copy(run.Span.Start, run.Span.End)
+				continue
+			}
+			if firstArg < 0 {
+				firstArg = p.argsBefore(run.Span.Start)
+			}
+			b.sql.WriteString(p.SQL[run.Span.Start:run.Span.End])
+			b.args = append(b.args, share.Args[firstArg+(rows[0]-first)*run.Args:][:run.Args]...)
 		}
-		b.copy(all[i].Span.Start, all[i].Span.End)
+		first += run.Rows
 	}
-	rest := all[len(all)-1].Span.End
+	rest := runs[len(runs)-1].End
 	if cut := p.Insert.Upsert; !upsert && cut.End > 0 {
 		b.copy(rest, cut.Start)
 		rest = cut.End

@@ -247,9 +247,9 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 
 // RenderMerge returns the read for one of several shards: with the hidden
 // columns, and with limit in place of its LIMIT and OFFSET, if it has them.
-func (p *Plan) RenderMerge(suffix string, args []any, limit int64) Statement {
+func (p *Plan) RenderMerge(share Share, limit int64) Statement {
 	m := p.Merge
-	b := builder{plan: p, suffix: suffix, source: args}
+	b := builder{plan: p, Share: share}
 	b.copy(0, m.hiddenAt)
 	for i, column := range m.hidden {
 		b.sql.WriteString(", " + column.before)

@@ -50,6 +50,8 @@ type State struct {
 	Recalls []Recall
 	// Assigns lists the user variables that it may set.
 	Assigns []string
+	// Conditional marks a statement in which an assignment may be passed over.
+	Conditional bool
 	// Inserts marks an INSERT, and AlwaysSetsInsertID one that does so whether or not its rows bring their ids.
 	Inserts, AlwaysSetsInsertID bool
 	// SetsInsertID marks any other way to change the InsertID.
@@ -99,10 +101,17 @@ func (p *parser) noteState() {
 		case t.isName() && p.is(i+1, "("):
 			state.noteCall(Fold(t.text), !p.is(i+2, ")"))
 		}
+		state.Conditional = state.Conditional || p.maySkipAt(i)
 		// The list after INTO has commas and variables, whose names may be quoted as in @`n`.
 		quotedName := p.at(i-1).kind == variable && t.kind != word
 		inIntoList = t.sym == "INTO" || (inIntoList && (t.sym == "," || t.kind == variable || quotedName))
 	}
+}
+
+// maySkipAt tells that the token can keep an expression from being evaluated.
+func (p *parser) maySkipAt(i int) bool {
+	chooses := p.is(i+1, "(") && slices.Contains([]string{"if", "ifnull", "coalesce", "elt"}, Fold(p.tokens[i].text))
+	return chooses || p.is(i, "WHERE", "HAVING", "LIMIT", "CASE", "AND", "OR", "&&", "||")
 }
 
 // variableAt returns the folded name, which may be quoted as in @`n`.

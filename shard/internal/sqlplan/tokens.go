@@ -108,7 +108,7 @@ func (ts tokens) value(r part) Value {
 	}
 	switch t := ts[r.from]; {
 	case t.kind == placeholder:
-		return Value{Kind: Param, Arg: t.link}
+		return Value{Kind: Param, Arg: t.link, More: t.repeats}
 	case t.kind == integerLiteral:
 		return Value{Kind: Integer, Text: t.text}
 	case t.kind == stringLiteral:

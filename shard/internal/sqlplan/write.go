@@ -129,14 +129,16 @@ func (p *parser) insertRows(insert *Insert, columns, rows []part) {
 			p.fail("an inserted row that does not match the column list")
 			return
 		}
-		row := Row{Span: p.span(r), Values: make([]Value, len(carriers))}
+		whole := p.span(r)
+		row := Run{Span: Span{whole.Start, p.tokens[r.to-1].Start + 1}, End: whole.End, Rows: 1 + p.tokens[r.from].repeats, Values: make([]Value, len(carriers))}
+		row.Args = (p.plan.argsBefore(whole.End) - p.plan.argsBefore(whole.Start)) / row.Rows
 		for i, at := range positions {
 			row.Values[i].Kind = Null
 			if at >= 0 && (cells[at].size() != 1 || !p.starts(cells[at], "DEFAULT")) {
 				row.Values[i] = p.value(cells[at])
 			}
 		}
-		insert.Rows = append(insert.Rows, row)
+		insert.Runs, insert.Len = append(insert.Runs, row), insert.Len+row.Rows
 	}
 }
 

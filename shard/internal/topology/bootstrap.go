@@ -36,21 +36,30 @@ func (t *Topology) unregistered() []*Shard {
 	})
 }
 
-func (t *Topology) namedAsOwner(s *Shard) bool {
-	return slices.ContainsFunc(t.Shards, func(other *Shard) bool { return other.Ownership().givesGenesTo(s.Name) })
+// namedOwners returns the shards that any catalog names as the owner of a gene.
+func (t *Topology) namedOwners() map[string]bool {
+	named := map[string]bool{}
+	for _, db := range t.databases {
+		if snapshot := db.snapshot.Load(); snapshot != nil {
+			snapshot.NoteOwners(named)
+		}
+	}
+	return named
 }
 
 // checkOwnersAreRegistered refuses an empty database in the place of one that holds rows.
 func (t *Topology) checkOwnersAreRegistered(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
-	defer cancel()
+	if t.cluster.Seed() == "" {
+		return nil
+	}
+	// Each is read again, since another instance may have set it up after its first reading and before the others'.
+	named, since := t.namedOwners(), time.Now()
 	for _, s := range t.unregistered() {
-		if !t.namedAsOwner(s) {
+		if !named[s.Name] {
 			continue
 		}
-		entries, err := t.Catalog(s.DB.Pool).Entries(ctx)
-		answered := err == nil || errors.Is(err, catalog.ErrMissing)
-		if answered && !slices.ContainsFunc(entries, func(e catalog.Entry) bool { return e.Name == s.Name && e.Seed == t.cluster.Seed() }) {
+		o, err := t.Refresh(ctx, s, since)
+		if err == nil && !slices.ContainsFunc(o.from.Entries, func(e catalog.Entry) bool { return e.Name == s.Name && e.Seed == t.cluster.Seed() }) {
 			return fault.Mismatch(s.Name, "the other shards say that it owns genes, but its database has no record of that; check its DSN, or restore it")
 		}
 	}
@@ -61,6 +70,10 @@ func (t *Topology) checkOwnersAreRegistered(ctx context.Context) error {
 // Unless all shards are up, it only finishes what was begun.
 func (t *Topology) Register(ctx context.Context, allUp bool) error {
 	missing := t.unregistered()
+	if t.cluster.Seed() != "" {
+		// A database without a catalog waits for a migration or a move.
+		missing = slices.DeleteFunc(missing, (*Shard).lacksCatalog)
+	}
 	if len(missing) == 0 {
 		return nil
 	}
@@ -76,20 +89,29 @@ func (t *Topology) Register(ctx context.Context, allUp bool) error {
 		return err
 	}
 	var errs []error
+	since := time.Now()
 	for _, s := range missing {
-		_, err := t.Refresh(ctx, s)
+		_, err := t.Refresh(ctx, s, since)
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+func (s *Shard) lacksCatalog() bool {
+	o := s.Ownership()
+	return o == nil || o.from.Missing
 }
 
 func (t *Topology) seed(ctx context.Context) error {
 	if err := t.inspector.CheckExisting(ctx); err != nil {
 		return err
 	}
-	members := make([]catalog.Member, len(t.Shards))
-	for i, s := range t.Shards {
-		members[i] = catalog.Member{Name: s.Name, Suffix: s.Suffix, DB: t.Catalog(s.DB.Pool)}
+	var members []catalog.Member
+	for _, db := range t.databases {
+		shared := t.Catalog(db.Pool)
+		for _, s := range db.shards {
+			members = append(members, catalog.Member{Name: s.Name, Suffix: s.Suffix, DB: &shared})
+		}
 	}
 	err := catalog.Seed(ctx, members, t.Layout.String(), t.FirstOwners)
 	if conflict, ok := errors.AsType[*catalog.ConflictError](err); ok {
@@ -107,13 +129,19 @@ func (t *Topology) enter(ctx context.Context, missing []*Shard, allUp bool) erro
 		}
 	}
 	var errs []error
+	named, failed := t.namedOwners(), map[*Database]bool{}
 	for _, s := range missing {
-		db := t.Catalog(s.DB.Pool)
-		if allUp && !t.namedAsOwner(s) {
-			entry.Name, entry.Suffix = s.Name, s.Suffix
-			errs = append(errs, db.AddEntry(ctx, entry))
+		if failed[s.DB] {
+			continue
 		}
-		errs = append(errs, db.MarkReady(ctx, s.Name, entry.Seed))
+		var err error
+		db := t.Catalog(s.DB.Pool)
+		if allUp && !named[s.Name] {
+			entry.Name, entry.Suffix = s.Name, s.Suffix
+			err = db.AddEntry(ctx, entry)
+		}
+		err = errors.Join(err, db.MarkReady(ctx, s.Name, entry.Seed))
+		errs, failed[s.DB] = append(errs, err), err != nil
 	}
 	return errors.Join(errs...)
 }

@@ -4,119 +4,87 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
-	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/logger"
 
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
-// Database is a connection pool. Shards that are given one Dialector share it.
+// Database is a connection pool. Shards with the same DSN, or the same Conn, share it.
 type Database struct {
-	Dialector gorm.Dialector
 	// Pool is for the plugin's own queries. The application's go through ForApplication.
 	Pool gorm.ConnPool
 	// SQL lies under Pool. It is nil if the application's own pool hides it.
 	SQL *sql.DB
 
+	shards []*Shard
+	limits Limits
 	// owned tells that the pool was opened here, and so is closed here.
 	owned bool
-	// identity tells when two pools reach one database.
-	identity atomic.Pointer[string]
-	server   atomic.Pointer[dialect.Server]
+	// control is a connection apart from the pool, on which the catalog is read. It is nil if no second pool can be opened.
+	control *sql.DB
+	// statements is the pool under PrepareStmt. Home has GORM's own cache, or else gets one of these too.
+	statements *statements
+	homeCache  *gorm.PreparedStmtDB
 	// settings is nil for home, which hears them directly.
 	settings *settings
-
 	// cancelled is a context that has ended, for CheckOpen.
 	cancelled context.Context
 
-	prepareOnce sync.Once
-	statements  *gorm.PreparedStmtDB
-}
+	// identity tells when two pools reach one database.
+	identity atomic.Pointer[string]
+	server   atomic.Pointer[dialect.Server]
+	// neighbours counts the cluster's databases on its server, this one included.
+	neighbours atomic.Int64
+	// served counts the application's uses of a connection, which shows that a queue for the pool moves.
+	served atomic.Int64
 
-// Limits is a shard.Pool.
-type Limits struct {
-	MaxOpen, MaxIdle         int
-	MaxLifetime, MaxIdleTime time.Duration
+	snapshot   atomic.Pointer[catalog.Snapshot]
+	activating sync.Mutex
+	// These are guarded by the topology's mutex.
+	lastRefresh           *refresh
+	refreshing, readWhole bool
 }
 
 // HomeOf returns the database that the application has opened.
 func HomeOf(db *gorm.DB) *Database {
-	home := &Database{Dialector: db.Dialector, Pool: db.ConnPool, cancelled: cancelledContext()}
+	home := &Database{Pool: db.ConnPool, cancelled: cancelledContext()}
 	home.SQL, _ = db.DB()
 	if cache, ok := db.ConnPool.(*gorm.PreparedStmtDB); ok {
-		home.Pool, home.statements = cache.ConnPool, cache
+		home.Pool, home.homeCache = cache.ConnPool, cache
 	}
+	home.statements = newStatements(home)
 	return home
 }
 
-func openDatabase(s ShardConfig, settings *settings) (*Database, error) {
-	// The MySQL dialector asks for the server's version with no deadline.
-	if skip := dialectorField(s.Dialector, "SkipInitializeWithVersion"); skip.CanSet() && skip.Kind() == reflect.Bool && !skip.Bool() {
-		skip.SetBool(true)
-		defer skip.SetBool(false)
+// ReadsCatalogApart tells that a refresh takes no connection from the pool.
+func (d *Database) ReadsCatalogApart() bool { return d.control != nil }
+
+func (d *Database) ownConn() dialect.Conn {
+	if d.control != nil {
+		return d.control
 	}
-	handle, err := gorm.Open(poolCatcher{s.Dialector}, &gorm.Config{DisableAutomaticPing: true, Logger: logger.Discard})
-	if err != nil || handle.ConnPool == nil || handle.ConnPool == (*sql.DB)(nil) {
-		// The driver's message can quote the DSN, password and all.
-		return nil, fmt.Errorf("%w: shard %q: the driver does not accept its DSN; check the DSN's form", fault.ErrInvalidConfig, s.Name)
-	}
-	given := dialectorField(s.Dialector, "Conn")
-	db := &Database{Dialector: s.Dialector, Pool: handle.ConnPool, owned: !given.IsValid() || given.IsZero(), settings: settings, cancelled: cancelledContext()}
-	db.SQL, _ = handle.DB()
-	return db, nil
+	return d.Pool
 }
 
-// poolCatcher keeps the pool that a dialector opens. GORM would close it when
-// the server is down, and a shard must be able to come up later.
-type poolCatcher struct{ gorm.Dialector }
-
-func (p poolCatcher) Initialize(db *gorm.DB) error {
-	_ = p.Dialector.Initialize(db) // the first look at the catalog reports a server that is down
-	return nil
-}
-
-// dialectorField reads a setting of a driver that this package must not import.
-func dialectorField(dialector gorm.Dialector, name string) reflect.Value {
-	v := reflect.Indirect(reflect.ValueOf(dialector))
-	if v.Kind() != reflect.Struct {
-		return reflect.Value{}
-	}
-	field, ok := v.Type().FieldByName(name)
-	if !ok {
-		return reflect.Value{}
-	}
-	v, _ = v.FieldByIndexErr(field.Index)
-	return v
-}
-
-func sameDialector(a, b gorm.Dialector) bool {
-	return reflect.ValueOf(a).Comparable() && reflect.ValueOf(b).Comparable() && a == b
-}
-
-func (d *Database) limit(p Limits) {
+// Full tells that a caller would have to wait for a connection.
+func (d *Database) Full() bool {
 	if d.SQL == nil {
-		return
+		return false
 	}
-	if p.MaxOpen != 0 {
-		d.SQL.SetMaxOpenConns(p.MaxOpen)
-	}
-	if p.MaxIdle != 0 {
-		d.SQL.SetMaxIdleConns(p.MaxIdle)
-	}
-	if p.MaxLifetime != 0 {
-		d.SQL.SetConnMaxLifetime(p.MaxLifetime)
-	}
-	if p.MaxIdleTime != 0 {
-		d.SQL.SetConnMaxIdleTime(p.MaxIdleTime)
-	}
+	pool := d.SQL.Stats()
+	return pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections
 }
+
+// NoteFailure has the statement cache make room, if a statement that does not use it has found none on the server.
+func (d *Database) NoteFailure(err error) { d.statements.shrinkIfServerIsFull(err) }
+
+// NoteServed records that the pool has served a statement or a transaction.
+func (d *Database) NoteServed() { d.served.Add(1) }
 
 // Server is nil until the server has been found fit for a shard.
 func (d *Database) Server() *dialect.Server { return d.server.Load() }
@@ -141,16 +109,13 @@ func (d *Database) ForApplication() gorm.ConnPool {
 	return d.Pool
 }
 
-// Prepared is ForApplication with a statement cache. Each database needs its own, since GORM keys a cache by SQL text alone.
-func (d *Database) Prepared(cfg *gorm.Config) gorm.ConnPool {
-	d.prepareOnce.Do(func() {
-		if d.statements == nil {
-			d.statements = gorm.NewPreparedStmtDB(d.Pool, cfg.PrepareStmtMaxSize, cfg.PrepareStmtTTL)
-		}
-	})
-	// It has no cache if it was closed first. A cached statement would take any connection, settings or not.
-	if d.statements == nil || d.FollowsSettings() {
-		return d.ForApplication()
+// Prepared is ForApplication with a statement cache. Each database needs its own, since a cache goes by the SQL text alone.
+func (d *Database) Prepared() gorm.ConnPool {
+	switch {
+	case d.FollowsSettings():
+		return d.ForApplication() // a cached statement would take any connection, settings or not
+	case d.homeCache != nil:
+		return d.homeCache
 	}
 	return d.statements
 }
@@ -161,10 +126,7 @@ const besideTimeout = time.Second
 
 // Beside reads on a further connection. It returns false if none is free, or the read did not end in time.
 func (d *Database) Beside(ctx context.Context, read func(context.Context, dialect.Conn)) bool {
-	if d.SQL == nil {
-		return false
-	}
-	if pool := d.SQL.Stats(); pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections {
+	if d.SQL == nil || d.Full() {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, besideTimeout)
@@ -212,12 +174,13 @@ func cancelledContext() context.Context {
 }
 
 func (d *Database) close() error {
-	d.prepareOnce.Do(func() {})
-	if d.statements != nil {
-		d.statements.Close()
+	d.statements.close()
+	var errs []error
+	if d.control != nil {
+		errs = append(errs, d.control.Close())
 	}
-	if !d.owned || d.SQL == nil {
-		return nil
+	if d.owned {
+		errs = append(errs, d.SQL.Close())
 	}
-	return d.SQL.Close()
+	return errors.Join(errs...)
 }

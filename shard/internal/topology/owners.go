@@ -8,46 +8,9 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
-
-// Held is the connections that a transaction holds.
-type Held interface {
-	// Uses tells whether the transaction has a connection to the database, and whether it has written there.
-	Uses(db *Database) (joined, wrote bool)
-	// Ask runs queries on that connection.
-	Ask(db *Database, queries func(dialect.Conn) error) error
-}
-
-// View finds the owners of genes for one caller. Held is nil outside a transaction.
-type View struct {
-	*Topology
-	Held Held
-}
-
-func (v *View) uses(db *Database) (joined, wrote bool) {
-	if v.Held == nil {
-		return false, false
-	}
-	return v.Held.Uses(db)
-}
-
-// current returns a shard's unexpired Ownership, and reads it if there is none.
-func (v *View) current(ctx context.Context, s *Shard) (o *Ownership, err error) {
-	if o := s.Ownership(); o.Fresh() && o.Registered() {
-		return o, nil
-	}
-	if joined, _ := v.uses(s.DB); !joined {
-		return v.Refresh(ctx, s)
-	}
-	// The pool may have no other connection. What the transaction's snapshot shows may be old, so it is not published.
-	err = v.Held.Ask(s.DB, func(conn dialect.Conn) (err error) {
-		o, err = v.read(ctx, s, conn, false)
-		return err
-	})
-	return o, err
-}
 
 // Owner returns the shard that says of itself that it owns the gene, and the Ownership in which it does.
 func (v *View) Owner(ctx context.Context, gene int) (*Shard, *Ownership, error) {
@@ -55,16 +18,59 @@ func (v *View) Owner(ctx context.Context, gene int) (*Shard, *Ownership, error) 
 		return nil, nil, fault.ErrClosed
 	}
 	s := v.lastOwner[gene].Load()
-	if o := s.Ownership(); o.Owner(gene) == s.Name && o.likelyFresh() {
+	if o := s.Ownership(); o.Claims(gene) && o.likelyFresh() {
 		return s, o, nil
 	}
 	return v.search(ctx, gene, cmp.Or(v.PresumedOwner(gene), s.Name))
 }
 
+// noteClaims points each of a shard's genes at it. For a moment both shards of a move can seem to claim a gene.
+// The source's claim is then the outdated one, and it is the one that is marked.
+func (t *Topology) noteClaims(s *Shard, o *Ownership) {
+	for gene := range o.Owned.All() {
+		last := t.lastOwner[gene].Load()
+		if last == s {
+			continue
+		}
+		rival := last.Ownership()
+		if o.Genes[gene].State != catalog.Copying || !rival.Claims(gene) || rival.Genes[gene].Move != o.Genes[gene].Move {
+			t.lastOwner[gene].Store(s)
+		}
+	}
+}
+
+// PresumedOwner guesses from what was last read. It prefers a live claim, then an expired one, then
+// the shard named by one that gave the gene away, then one named by any. It is empty if none is.
+func (t *Topology) PresumedOwner(gene int) string {
+	var expired, given, named string
+	last := t.lastOwner[gene].Load()
+	if o := last.Ownership(); o.Claims(gene) {
+		if o.likelyFresh() {
+			return last.Name
+		}
+		expired = last.Name
+	}
+	for _, s := range t.Shards {
+		switch o := s.Ownership(); {
+		case !o.Registered():
+		case o.Claims(gene) && o.likelyFresh():
+			return s.Name
+		case o.Claims(gene):
+			expired = cmp.Or(expired, s.Name)
+		case o.Genes[gene].Gave:
+			given = o.Owner(gene)
+		case named == "":
+			named = o.Owner(gene)
+		}
+	}
+	return cmp.Or(expired, given, named)
+}
+
 // search starts at the named shard, and goes on to whichever shard each one names as the owner.
 func (v *View) search(ctx context.Context, gene int, name string) (*Shard, *Ownership, error) {
 	var previous catalog.Gene
-	for hop, deadline := 0, time.Now().Add(v.Timeout); time.Now().Before(deadline); hop++ {
+	var deadline time.Time
+	for hop := 0; deadline.IsZero() || time.Now().Before(deadline); hop++ {
 		s, err := v.Named(name)
 		if err != nil {
 			return nil, nil, fmt.Errorf("the catalog gives gene %d to another shard: %w", gene, err)
@@ -78,61 +84,69 @@ func (v *View) search(ctx context.Context, gene int, name string) (*Shard, *Owne
 		if err != nil {
 			return nil, nil, err
 		}
-		name = o.Owner(gene)
-		switch name {
-		case s.Name:
+		name, previous = o.Owner(gene), o.Genes[gene]
+		switch {
+		case name == s.Name:
 			v.lastOwner[gene].Store(s)
 			return s, o, nil
-		case "":
+		case name == "":
 			return nil, nil, fmt.Errorf("%w: shard %q has no record of gene %d; run cluster.AutoMigrate or MigrateCatalog once with every shard up, or check the shard's DSN",
 				fault.ErrCatalog, s.Name, gene)
-		}
-		previous = o.Genes[gene]
-		if hop > len(v.Shards) {
-			time.Sleep(10 * time.Millisecond) // two shards name each other, in the middle of a hand-over
+		case hop >= plainHops:
+			// Two shards name each other, in the middle of a hand-over.
+			deadline = cmp.Or(deadline, time.Now().Add(v.Timeout))
+			if err := pause(ctx, 10*time.Millisecond); err != nil {
+				return nil, nil, err
+			}
 		}
 	}
 	return nil, nil, fmt.Errorf("%w: no shard says that it owns gene %d; see shardgene move status, and run the move again", fault.ErrCatalog, gene)
 }
 
+// plainHops is how many shards a search asks before it starts to pause between them.
+const plainHops = 4
+
 // follow reads the catalog of a shard that another has named, since it may have just got the gene.
 // If the mover has handed the gene over but not yet told the target, follow does, so that a dead mover stops no orders.
-func (t *Topology) follow(ctx context.Context, s *Shard, gene int, previous catalog.Gene) (*Ownership, error) {
-	o, err := t.Refresh(ctx, s)
-	if err != nil || !o.Registered() {
-		return o, err
+func (v *View) follow(ctx context.Context, s *Shard, gene int, previous catalog.Gene) (*Ownership, error) {
+	o, err := v.Reread(ctx, s, time.Now())
+	if err != nil {
+		return nil, err
 	}
-	if own := o.Genes[gene]; previous.State != catalog.Gone || own.State != catalog.Incoming || own.Move != previous.Move {
+	own := o.Genes[gene]
+	if previous.State != catalog.Gone || own.State != catalog.Incoming || own.Move != previous.Move || !s.DB.activating.TryLock() {
 		return o, nil
 	}
-	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
-	defer cancel()
-	_ = t.Catalog(s.DB.Pool).Activate(bounded, s.Name, previous.Move) // an account that only reads waits for another
-	return t.Refresh(ctx, s)
+	bounded, cancel := context.WithTimeout(ctx, v.Timeout)
+	_ = v.Catalog(s.DB.ownConn()).Activate(bounded, s.Name, previous.Move) // an account that only reads waits for another
+	cancel()
+	s.DB.activating.Unlock()
+	return v.Reread(ctx, s, time.Now())
 }
 
-// PresumedOwner guesses from what was last read. It prefers a shard that claims the gene, then
-// the shard named by one that gave the gene away, then one named by any. It is empty if none is.
-func (t *Topology) PresumedOwner(gene int) (name string) {
-	for _, s := range t.Shards {
-		switch o := s.Ownership(); {
-		case o.Owner(gene) == s.Name:
-			return s.Name
-		case o.Owner(gene) != "" && (name == "" || o.Genes[gene].Gave):
-			name = o.Owner(gene)
+// HandedOver tells that one of the genes, which o shows on their way out, is claimed by its target by now. It does not ask the source.
+func (v *View) HandedOver(ctx context.Context, o *Ownership, genes sqlplan.Genes) bool {
+	since := time.Now()
+	return slices.ContainsFunc(o.Marked, func(gene int) bool {
+		g := o.Genes[gene]
+		target, err := v.Named(g.Peer)
+		if err != nil || g.State != catalog.Copying || !genes.Has(gene) {
+			return false
 		}
-	}
-	return name
+		theirs, _ := v.Reread(ctx, target, since) // one that does not answer claims nothing
+		return theirs.Claims(gene)
+	})
 }
 
 // ConfirmedOwner is Owner for a caller whom the guard will not check afterwards. It asks again if the gene is in a move.
-func (t *Topology) ConfirmedOwner(ctx context.Context, gene int) (*Shard, error) {
-	v := View{Topology: t}
+func (v *View) ConfirmedOwner(ctx context.Context, gene int) (*Shard, error) {
 	s, o, err := v.Owner(ctx, gene)
 	if err != nil || (o.Genes[gene].State == catalog.Steady && o.Fresh()) {
 		return s, err
 	}
-	if _, err := t.Refresh(ctx, s); err != nil {
+	var sought sqlplan.Genes
+	sought.Add(gene)
+	if _, err := v.Reread(ctx, s, v.since()); err != nil && !v.HandedOver(ctx, o, sought) {
 		return nil, err
 	}
 	s, _, err = v.Owner(ctx, gene)
@@ -141,14 +155,13 @@ func (t *Topology) ConfirmedOwner(ctx context.Context, gene int) (*Shard, error)
 
 // SortByOwner sorts genes by their shard, and gives one error for each owner that cannot be used.
 func (t *Topology) SortByOwner(ctx context.Context, genes []int) (owned map[*Shard][]int, errs []error) {
-	owned, failed := map[*Shard][]int{}, map[string]bool{}
+	v, owned, failed := View{Topology: t}.AskingOnce(), map[*Shard][]int{}, map[string]bool{}
 	for _, gene := range genes {
-		presumed := t.PresumedOwner(gene)
-		if failed[presumed] {
+		if len(failed) > 0 && failed[t.PresumedOwner(gene)] {
 			continue
 		}
-		if s, err := t.ConfirmedOwner(ctx, gene); err != nil {
-			failed[presumed], errs = true, append(errs, err)
+		if s, err := v.ConfirmedOwner(ctx, gene); err != nil {
+			failed[t.PresumedOwner(gene)], errs = true, append(errs, err)
 		} else {
 			owned[s] = append(owned[s], gene)
 		}
@@ -161,15 +174,16 @@ func (t *Topology) SortByOwner(ctx context.Context, genes []int) (owned map[*Sha
 func (v *View) AnyShard(ctx context.Context) (*Shard, error) {
 	var inTransaction, alive *Shard
 	var latest time.Time
-	for _, s := range v.Shards {
-		o := s.Ownership()
-		if !o.givesGenesTo(s.Name) {
+	for _, db := range v.databases {
+		i := slices.IndexFunc(db.shards, func(s *Shard) bool { return s.Ownership().claimsAny() })
+		if i < 0 {
 			continue
 		}
-		if joined, wrote := v.uses(s.DB); wrote || (joined && inTransaction == nil) {
+		s := db.shards[i]
+		if joined, wrote := v.uses(db); wrote || (joined && inTransaction == nil) {
 			inTransaction = s
 		}
-		if s.Up() && o.Expires.After(latest) {
+		if o, err := s.latest(); err == nil && o.Expires.After(latest) {
 			alive, latest = s, o.Expires
 		}
 	}
@@ -190,7 +204,7 @@ func (v *View) Pinned(ctx context.Context, s *Shard, sought []int, all bool) (*O
 	if err != nil {
 		return nil, err
 	}
-	outdated := slices.ContainsFunc(sought, func(gene int) bool { return o.Owner(gene) != s.Name })
+	outdated := slices.ContainsFunc(sought, func(gene int) bool { return !o.Claims(gene) })
 	var asked string
 	for _, gene := range o.Marked {
 		if g := o.Genes[gene]; all && g.State == catalog.Incoming && g.Move != asked {
@@ -200,7 +214,7 @@ func (v *View) Pinned(ctx context.Context, s *Shard, sought []int, all bool) (*O
 		}
 	}
 	if outdated {
-		return v.Refresh(ctx, s)
+		return v.Reread(ctx, s, time.Now())
 	}
 	return o, nil
 }

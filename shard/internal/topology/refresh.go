@@ -3,10 +3,7 @@ package topology
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -14,151 +11,164 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
-// Refresh reads a shard's catalog, and publishes its Ownership.
-func (t *Topology) Refresh(ctx context.Context, s *Shard) (*Ownership, error) {
-	o, err := t.read(ctx, s, s.DB.Pool, true)
-	switch {
-	case err == nil:
-		s.Publish(o)
-	case fault.Permanent(err):
-		s.ownership.Store(nil)
-	}
-	if ctx.Err() == nil {
-		s.down.Store(err != nil)
-	}
-	return o, err
+// refresh is one reading of a database's catalog, for all its shards and for all who wait.
+// A database has one under way at most. It outlives any caller who gives up on it.
+type refresh struct {
+	began time.Time
+	done  chan struct{}
+	// err is set if the database has not answered.
+	err error
 }
 
-// RefreshAll refreshes all shards at once, and returns their errors in the shards' order.
-func (t *Topology) RefreshAll(ctx context.Context) []error {
-	errs := make([]error, len(t.Shards))
-	var wg sync.WaitGroup
-	for i, s := range t.Shards {
-		wg.Go(func() { _, errs[i] = t.Refresh(ctx, s) })
+// refreshSince returns a refresh that has begun since that time, or else the one under way, or else begins one.
+func (t *Topology) refreshSince(db *Database, since time.Time) (*refresh, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.Closed() {
+		return nil, fault.ErrClosed
 	}
-	wg.Wait()
+	if r := db.lastRefresh; r != nil && (db.refreshing || !r.began.Before(since)) {
+		return r, nil
+	}
+	r := &refresh{began: time.Now(), done: make(chan struct{})}
+	if db.readWhole {
+		db.snapshot.Store(nil)
+	}
+	db.lastRefresh, db.refreshing, db.readWhole = r, true, false
+	t.workers.Go(func() {
+		r.err = t.refreshDatabase(db)
+		t.mu.Lock()
+		db.refreshing = false
+		t.mu.Unlock()
+		close(r.done)
+	})
+	return r, nil
+}
+
+// await waits for refreshSince.
+func (t *Topology) await(ctx context.Context, s *Shard, since time.Time) (*refresh, error) {
+	r, err := t.refreshSince(s.DB, since)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-r.done:
+		return r, nil
+	case <-ctx.Done():
+		return nil, fault.OnShard(s.Name, ctx.Err())
+	}
+}
+
+// Refresh returns the shard's Ownership, from a reading that has begun since that time.
+func (t *Topology) Refresh(ctx context.Context, s *Shard, since time.Time) (*Ownership, error) {
+	for {
+		r, err := t.await(ctx, s, since)
+		if err != nil {
+			return nil, err
+		}
+		if r.err != nil || !r.began.Before(since) {
+			return s.latest()
+		}
+	}
+}
+
+// RefreshAll reads all catalogs at once, and returns the shards' errors in their order.
+// It reads them whole, and so also finds a gene that was changed by hand without a new version.
+func (t *Topology) RefreshAll(ctx context.Context) []error {
+	t.mu.Lock()
+	for _, db := range t.databases {
+		db.readWhole = true
+	}
+	since := time.Now()
+	t.mu.Unlock()
+	for _, db := range t.databases {
+		_, _ = t.refreshSince(db, since) // Refresh returns the error
+	}
+	errs := make([]error, len(t.Shards))
+	for i, s := range t.Shards {
+		_, errs[i] = t.Refresh(ctx, s, since)
+	}
 	return errs
 }
 
-// KeepFresh refreshes each shard in the background until Close. Each has a goroutine of its own, so that one that hangs delays no other.
+// KeepFresh refreshes each database in the background until Close. Each has a goroutine of its own, so that one that hangs delays no other.
 func (t *Topology) KeepFresh() {
-	ctx, stop := context.WithCancel(context.Background())
-	t.stop = stop
 	repeat := func(trust func() time.Duration, work func()) {
-		t.refreshers.Go(func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(trust() / 3):
-					work()
-				}
+		t.workers.Go(func() {
+			for pause(t.life, trust()/3) == nil {
+				work()
 			}
 		})
 	}
-	for _, s := range t.Shards {
-		repeat(s.trust, func() { _, _ = t.Refresh(ctx, s) }) // statements report what is wrong
+	for _, db := range t.databases {
+		repeat(db.trust, func() { _, _ = t.await(t.life, db.shards[0], time.Now()) }) // statements report what is wrong
 	}
 	repeat(func() time.Duration { return catalog.DefaultTrust }, func() {
-		t.identifyHome(ctx)
-		_ = t.Register(ctx, !slices.ContainsFunc(t.Shards, func(s *Shard) bool { return s.down.Load() }))
+		t.identifyHome(t.life)
+		_ = t.Register(t.life, !slices.ContainsFunc(t.Shards, func(s *Shard) bool { return s.problem.Load() != nil }))
 	})
 }
 
-func (s *Shard) trust() time.Duration {
-	if o := s.Ownership(); o != nil {
-		return max(o.Trust, 3*time.Millisecond)
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
 	}
-	return catalog.DefaultTrust
+	return ctx.Err()
 }
 
-// read returns a shard's Ownership as conn sees it. It may complete the catalog, unless conn is a transaction of the application's.
-func (t *Topology) read(ctx context.Context, s *Shard, conn dialect.Conn, mayWrite bool) (*Ownership, error) {
-	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
-	defer cancel()
-	asked := time.Now()
-	record, err := t.load(bounded, s, conn, mayWrite)
-	switch {
-	case fault.Permanent(err):
-		return nil, err
-	case err != nil && ctx.Err() != nil:
-		return nil, fault.OnShard(s.Name, ctx.Err())
-	case err != nil:
-		return nil, &fault.Database{Shard: s.Name, Err: err, Unavailable: true}
+// trust returns the shortest trust period among the database's shards.
+func (d *Database) trust() time.Duration {
+	var periods []time.Duration
+	for _, s := range d.shards {
+		if o := s.Ownership(); o != nil {
+			periods = append(periods, o.Trust)
+		}
 	}
-	trust := catalog.DefaultTrust
-	if record.Ready {
-		trust = time.Duration(record.TrustMilli) * time.Millisecond
+	if periods == nil {
+		return catalog.DefaultTrust
 	}
-	o := NewOwnership(record.Genes, asked, trust)
-	o.Since = t.refreshSeq.Add(1)
-	return o, nil
+	return max(slices.Min(periods), 3*time.Millisecond)
 }
 
-// load holds the shard's server, catalog and tables against the config.
-func (t *Topology) load(ctx context.Context, s *Shard, conn dialect.Conn, mayWrite bool) (record catalog.Record, err error) {
-	if err := t.checkServer(ctx, s, conn); err != nil {
-		return record, err
-	}
-	if err := t.identify(ctx, s, conn); err != nil {
-		return record, err
-	}
-	record, err = t.Catalog(conn).Load(ctx, catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: t.Layout})
-	if mismatch, ok := errors.AsType[*catalog.Mismatch](err); ok {
-		return record, fault.Mismatch(s.Name, "%v", mismatch)
-	}
-	if err != nil || !record.Ready {
-		return record, err
-	}
-	if !t.cluster.Includes(record.Entry) {
-		return record, fault.Mismatch(s.Name, "its database and another shard's belong to different clusters; check the DSNs")
-	}
-	return record, t.inspector.Inspect(ctx, s, t.Catalog(conn), record.Entry, mayWrite)
-}
-
-// checkServer refuses a server that cannot hold a shard. It asks each only once.
-func (t *Topology) checkServer(ctx context.Context, s *Shard, conn dialect.Conn) error {
-	if s.DB.Server() != nil {
-		return nil
-	}
-	server, err := t.Dialect.Server(ctx, conn)
-	switch {
-	case err != nil:
+// refreshDatabase publishes each shard's Ownership, or what keeps it from having one.
+func (t *Topology) refreshDatabase(db *Database) error {
+	conn := db.ownConn()
+	for {
+		err := t.publishAll(db, conn)
+		switch {
+		case err == nil:
+			return nil
+		case conn != db.Pool && dialect.TooManyConnections(err):
+			conn = db.Pool // the connections that it has already may be all that there are
+			continue
+		case conn == db.Pool && errors.Is(err, context.DeadlineExceeded) && db.Full():
+			continue // it was in the queue for a connection, and a queue is no outage
+		}
+		for _, s := range db.shards {
+			s.fail(err)
+		}
 		return err
-	case server.Problem != "":
-		return fmt.Errorf("%w: shard %q: %s", fault.ErrInvalidConfig, s.Name, server.Problem)
 	}
-	s.DB.server.Store(&server)
-	return nil
 }
 
-// identify learns which pools reach one database, so that they share a transaction.
-func (t *Topology) identify(ctx context.Context, s *Shard, conn dialect.Conn) error {
-	identity, err := t.Dialect.Identity(ctx, conn)
+func (t *Topology) publishAll(db *Database, conn dialect.Conn) error {
+	r, err := t.read(t.life, db, conn)
 	if err != nil {
 		return err
 	}
-	s.DB.identity.Store(&identity)
-	for _, other := range t.Shards {
-		sameNames := other.Suffix == s.Suffix || (s.DB.Server().FoldsNames && strings.EqualFold(other.Suffix, s.Suffix))
-		if other != s && sameNames && other.DB.SameAs(s.DB) {
-			return fmt.Errorf("%w: the shards %q and %q are the same tables in the same database; correct a DSN, or give them different suffixes",
-				fault.ErrInvalidConfig, min(s.Name, other.Name), max(s.Name, other.Name))
+	db.snapshot.Store(r.snapshot)
+	for _, s := range db.shards {
+		o, err := r.ownership(t.life, s, true)
+		switch {
+		case err == nil:
+			s.Publish(o)
+			t.noteClaims(s, o)
+		case fault.Permanent(err):
+			s.fail(err)
+		default:
+			return err
 		}
 	}
 	return nil
-}
-
-// identifyHome leaves the identity as it was on failure. Home then at worst
-// counts as a database of its own, which refuses more and risks nothing.
-func (t *Topology) identifyHome(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
-	defer cancel()
-	pool := t.Home.Pool
-	if t.Home.SQL != nil {
-		pool = t.Home.SQL // under any wrapper that counts or logs the application's queries
-	}
-	if identity, err := t.Dialect.Identity(ctx, pool); err == nil {
-		t.Home.identity.Store(&identity)
-	}
 }

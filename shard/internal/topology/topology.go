@@ -3,11 +3,13 @@
 // A database is a connection pool. A shard is a database and a suffix for its tables' names; home is
 // the database of the unsharded tables. An [Ownership] is one reading of a shard's catalog. It expires
 // after the catalog's trust period, 15 s by default, and a refresh reads it again three times as often.
+// A refresh serves all shards of a database. A shard claims a gene if its Ownership says that it owns it.
 //
-// Two invariants:
+// Three invariants:
 //  1. A gene is routed to a shard only if that shard's own, unexpired Ownership gives it the gene.
 //  2. An Ownership's age counts from before its query was sent. So a mover that has changed a
 //     catalog and waited one trust period knows that no instance still goes by the old one.
+//  3. A refresh never waits for a connection that a caller who waits for that refresh holds.
 package topology
 
 import (
@@ -50,8 +52,8 @@ type ShardConfig struct {
 
 // Inspector holds a shard's stored tables against the config. Package migrate has it.
 type Inspector interface {
-	// Inspect is called after each reading of a catalog. It may complete the catalog, if mayWrite.
-	Inspect(ctx context.Context, s *Shard, db catalog.DB, entry catalog.Entry, mayWrite bool) error
+	// Inspect is called after each reading, until the shard's Inspection is complete. It may complete the catalog, if mayWrite.
+	Inspect(ctx context.Context, s *Shard, r *Reading, entry catalog.Entry, mayWrite bool) error
 	// CheckExisting is called before a new cluster's catalog is written.
 	CheckExisting(ctx context.Context) error
 }
@@ -75,9 +77,12 @@ type Topology struct {
 	// refreshSeq counts the readings of catalogs.
 	refreshSeq atomic.Int64
 
-	closed     atomic.Bool
-	stop       context.CancelFunc
-	refreshers sync.WaitGroup
+	// life ends with Close, and with it all work in the background.
+	life    context.Context
+	stop    context.CancelFunc
+	closed  atomic.Bool
+	workers sync.WaitGroup
+	mu      sync.Mutex
 }
 
 // New opens the shards' pools. It waits for no server.
@@ -90,11 +95,16 @@ func New(cfg Config) (*Topology, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", fault.ErrInvalidConfig, err)
 	}
-	t := &Topology{Layout: cfg.Layout, Timeout: cfg.Timeout, stop: func() {}, lastOwner: make([]atomic.Pointer[Shard], cfg.Layout.Capacity().Genes)}
+	t := &Topology{Layout: cfg.Layout, Timeout: cfg.Timeout, lastOwner: make([]atomic.Pointer[Shard], cfg.Layout.Capacity().Genes)}
+	t.life, t.stop = context.WithCancel(context.Background())
+	pools := map[poolKey]*Database{}
 	for _, s := range cfg.Shards {
-		if err := t.addShard(s); err != nil {
+		if err := t.addShard(s, pools); err != nil {
 			return nil, errors.Join(err, t.Close())
 		}
+	}
+	for _, db := range t.databases {
+		db.applyLimits()
 	}
 	for gene, dest := range first.Destinations() {
 		t.FirstOwners = append(t.FirstOwners, dest.Shard)
@@ -103,28 +113,42 @@ func New(cfg Config) (*Topology, error) {
 	return t, nil
 }
 
-func (t *Topology) addShard(s ShardConfig) (err error) {
+func (t *Topology) addShard(s ShardConfig, pools map[poolKey]*Database) (err error) {
 	if t.Dialect != nil && s.Dialector.Name() != t.Dialect.Name {
 		return fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database", fault.ErrInvalidConfig, s.Name, s.Dialector.Name(), t.Dialect.Name)
 	}
 	if t.Dialect, err = dialect.Named(s.Dialector.Name()); err != nil {
 		return fmt.Errorf("%w: shard %q %w", fault.ErrInvalidConfig, s.Name, err)
 	}
-	i := slices.IndexFunc(t.databases, func(db *Database) bool { return sameDialector(db.Dialector, s.Dialector) })
-	if i < 0 {
-		db, err := openDatabase(s, &t.settings)
-		if err != nil {
+	var db *Database
+	key, shareable := keyOf(s.Dialector, t.Dialect)
+	if shareable {
+		db = pools[key]
+	}
+	if db == nil {
+		if db, err = openDatabase(s, t.Dialect, &t.settings); err != nil {
 			return err
 		}
-		i, t.databases = len(t.databases), append(t.databases, db)
+		t.databases = append(t.databases, db)
+	} else if err := db.initialize(s); err != nil {
+		return err
 	}
-	t.databases[i].limit(s.Limits)
-	t.Shards = append(t.Shards, &Shard{Name: s.Name, Suffix: s.Suffix, DB: t.databases[i], Index: len(t.Shards)})
+	if shareable {
+		pools[key] = db
+	}
+	added := &Shard{Name: s.Name, Suffix: s.Suffix, DB: db, Dialector: s.Dialector, Index: len(t.Shards)}
+	t.Shards, db.shards = append(t.Shards, added), append(db.shards, added)
+	db.limits.widen(s.Limits)
 	return nil
 }
 
-// Attach gives the topology what only db.Use can know.
-func (t *Topology) Attach(home *Database, inspector Inspector) { t.Home, t.inspector = home, inspector }
+// Attach gives the topology what only db.Use can know. cacheSize is GORM's PrepareStmtMaxSize.
+func (t *Topology) Attach(home *Database, inspector Inspector, cacheSize int) {
+	t.Home, t.inspector = home, inspector
+	for _, db := range append([]*Database{home}, t.databases...) {
+		db.statements.size = cacheSize
+	}
+}
 
 // Named returns the shard of that name.
 func (t *Topology) Named(name string) (*Shard, error) {
@@ -137,6 +161,9 @@ func (t *Topology) Named(name string) (*Shard, error) {
 	}
 	return nil, fmt.Errorf("%w: %q is not among %q; add it to Config.Shards or correct the name", fault.ErrUnknownShard, name, names)
 }
+
+// Databases returns each of the shards' databases once.
+func (t *Topology) Databases() []*Database { return t.databases }
 
 // Catalog returns the catalog that a connection reaches.
 func (t *Topology) Catalog(conn dialect.Conn) catalog.DB {
@@ -160,11 +187,17 @@ func (t *Topology) Closed() bool { return t.closed.Load() }
 
 // Close stops the refreshes, and closes the pools that New opened.
 func (t *Topology) Close() error {
-	if t.closed.Swap(true) {
+	t.mu.Lock()
+	wasClosed := t.closed.Swap(true)
+	t.mu.Unlock()
+	if wasClosed {
 		return nil
 	}
 	t.stop()
-	t.refreshers.Wait()
+	t.workers.Wait()
+	if t.Home != nil {
+		t.Home.statements.close()
+	}
 	var errs []error
 	for _, db := range t.databases {
 		errs = append(errs, db.close())

@@ -21,7 +21,9 @@ func owner(t *testing.T, c *fixture.Cluster, gene int) (string, error) {
 }
 
 // expire makes a shard's Ownership as old as if its refreshes had stopped.
-func expire(s *topology.Shard) { s.Publish(topology.NewOwnership(s.Ownership().Genes, time.Now(), 0)) }
+func expire(s *topology.Shard) {
+	s.Publish(topology.NewOwnership(s.Ownership().Record, time.Now().Add(-time.Hour)))
+}
 
 const giveToDB0 = "UPDATE shardgene_genes SET owner = 'db0', version = version + 1 WHERE gene = 1"
 
@@ -63,13 +65,4 @@ func TestAShardThatDoesNotAnswerFailsOnlyItsOwnGenes(t *testing.T) {
 	require.NoError(t, c.Topology.Close())
 	_, err = owner(t, c, 0)
 	require.ErrorIs(t, err, fault.ErrClosed)
-}
-
-func TestAReadingThatBeganEarlierNeverReplacesALaterOne(t *testing.T) {
-	var s topology.Shard
-	now := time.Now()
-	later := topology.NewOwnership(fixture.Genes(), now, time.Second)
-	s.Publish(later)
-	s.Publish(topology.NewOwnership(fixture.Genes(), now.Add(-time.Millisecond), time.Hour))
-	require.Same(t, later, s.Ownership())
 }

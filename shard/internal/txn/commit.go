@@ -2,6 +2,7 @@ package txn
 
 import (
 	"cmp"
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -13,15 +14,16 @@ import (
 
 // checkOpenLocked learns whether a server has ended the transaction, after a statement that failed.
 // Such a server would commit each further statement by itself.
-func (t *Tx) checkOpenLocked() error {
+func (t *Tx) checkOpenLocked(ctx context.Context) error {
 	for _, p := range t.ledger.participants {
-		if p.rows != nil {
-			p.note(p.rows.Err()) // a lock is waited for while the rows are read
-		}
+		p.replaceRows(p.rows)
 		if p.failure == nil || t.ended != nil {
 			continue
 		}
-		if d := t.view.Dialect; d.EndsTransaction(p.failure) || (!p.committedEarly && !d.InTransaction(t.ctx, p.forOwnQuery())) {
+		if err := ctx.Err(); err != nil {
+			return err // the next statement asks
+		}
+		if d := t.view.Dialect; d.EndsTransaction(p.failure) || (!p.committedEarly && !d.InTransaction(ctx, p.forOwnQuery())) {
 			t.ended = cmp.Or(t.ctx.Err(), rolledBack(p, p.failure))
 		}
 		p.failure, p.rows = nil, nil
@@ -44,13 +46,13 @@ func (t *Tx) Commit() error {
 	defer t.rollBackLocked() //nolint:errcheck // the outcome is decided by then
 	for _, p := range t.ledger.participants {
 		if p.rows != nil {
-			_ = p.rows.Close() // its error shows in Err
+			t.closeRows(p)
 		}
 		if p.unseen.Load() {
 			p.note(errors.New("a statement that was prepared by hand has failed"))
 		}
 	}
-	if err := cmp.Or(t.checkOpenLocked(), t.doomed, t.ctx.Err()); err != nil {
+	if err := cmp.Or(t.checkOpenLocked(t.ctx), t.doomed, t.ctx.Err()); err != nil {
 		return err
 	}
 	if err := t.uncheckedWrites.Check(t.ctx, (*lockedTx)(t)); err != nil {
@@ -58,7 +60,7 @@ func (t *Tx) Commit() error {
 	}
 	order := t.commitOrder()
 	for i, p := range order {
-		if err := p.tx.Commit(); err != nil {
+		if err := t.commit(p); err != nil {
 			return t.commitError(order, i, err)
 		}
 		p.committed = true
@@ -122,13 +124,29 @@ func (t *Tx) Rollback() error {
 // GORM would put it in place of the error that caused the rollback.
 func (t *Tx) rollBackLocked() error {
 	var errs []error
+	var waits []func() (bool, error)
 	for _, p := range t.ledger.participants {
-		if !p.committed {
-			if err := p.tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) && !dialect.Unreachable(err) {
-				errs = append(errs, err)
-			}
+		switch {
+		case p.committed:
+			p.release()
+		case t.hasDeadline():
+			// All at once, so that a server that hangs keeps no other's locks held.
+			waits = append(waits, t.start(p.rollBack))
+		default:
+			errs = append(errs, p.rollBack())
 		}
-		p.release()
+	}
+	for _, wait := range waits {
+		_, err := wait()
+		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+func (p *participant) rollBack() error {
+	defer p.release()
+	if err := p.tx.Rollback(); !errors.Is(err, sql.ErrTxDone) && !dialect.Unreachable(err) {
+		return err
+	}
+	return nil
 }

@@ -60,7 +60,7 @@ func commit(t *testing.T, failing string, steps ...step) (string, error) {
 	tx.Init(ctx, nil, &topology.Topology{Dialect: dialect.MySQL(), Timeout: time.Minute}, guard.Guard{Schema: shards.Schema})
 	for _, s := range steps {
 		r := shards.Route(t, s.statement)
-		require.NoError(t, errors.Join(tx.Ready(r.Plan), tx.Admit(ctx, r)))
+		require.NoError(t, errors.Join(tx.Ready(ctx, r.Plan), tx.Admit(ctx, r)))
 		_, err := tx.Join(ctx, r.Target())
 		require.NoError(t, errors.Join(err, tx.Record(ctx, r, txn.Effect{Err: s.err, Changed: 1}, nil)))
 	}

@@ -78,6 +78,13 @@ func (l *Ledger) serving(db *topology.Database) *participant {
 	return nil
 }
 
+func (l *Ledger) databases() (all []*topology.Database) {
+	for _, p := range l.participants {
+		all = append(all, p.DB)
+	}
+	return all
+}
+
 // Enter gives each of the route's databases a participant without a connection, for a caller who sends nothing itself.
 func (l *Ledger) Enter(r *route.Route) {
 	for to := range r.Targets() {
@@ -156,7 +163,7 @@ func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
 	for to := range r.Targets() {
 		p = l.serving(to.DB)
 		if p == nil {
-			return nil // it could not begin, which has doomed the transaction
+			return nil // the statement has failed before it was sent
 		}
 		if w := (write{p, to.Name}); wrote && !slices.Contains(l.writes, w) {
 			l.writes = append(l.writes, w)

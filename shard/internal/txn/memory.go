@@ -43,9 +43,12 @@ func (m *memory) note(plan *sqlplan.Plan, p *participant, e Effect) {
 		m.lastRead.lost = m.lastRead.lost || m.lastRead.on != p // some writes replace it
 	case plan.Kind == sqlplan.Read && e.Err == nil:
 		m.lastRead = locatedOn(p)
+		if p != nil {
+			p.readDisturbed = p.disturbed
+		}
 	}
 	// With a table, an assignment happens only if there is a row.
-	certain := plan.Tableless && e.Err == nil
+	certain := plan.Tableless && !plan.Conditional && e.Err == nil
 	for _, name := range plan.Assigns {
 		if m.variables == nil {
 			m.variables = map[string]location{}
@@ -60,7 +63,8 @@ func (m *memory) note(plan *sqlplan.Plan, p *participant, e Effect) {
 	case e.Err != nil:
 	case plan.SetsInsertID || (plan.Inserts && e.InsertID != 0):
 		certain = certain || (plan.AlwaysSetsInsertID && e.Changed != 0)
-		m.doubtful = !certain && (m.insertID.rivals(p) || m.doubtful)
+		// MySQL reports an id that the row has brought, as a sharded table's do, but does not remember it.
+		m.doubtful = !certain && (m.insertID.rivals(p) || m.doubtful || plan.Table != nil)
 		m.insertID, m.reportedID = locatedOn(p), e.InsertID
 	case plan.Inserts && plan.Table != nil && m.insertID.on == nil:
 		m.insertID.lost = true // the caller may expect the row's number, which no server has made
@@ -89,6 +93,7 @@ func (l *Ledger) locate(recall sqlplan.Recall, r *route.Route) (at location) {
 		return only
 	case sqlplan.LastRead:
 		at = m.lastRead
+		at.lost = at.lost || (at.on != nil && at.on.readDisturbed)
 	default:
 		at = m.lastStatement
 	}

@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -22,8 +19,8 @@ type participant struct {
 	sharedWith []*topology.Database
 	// called tells that a SELECT may have written, through a stored function.
 	called bool
-	// disturbed tells that the last statement on the connection was the plugin's own.
-	disturbed bool
+	// disturbed tells that the last statement on the connection was the plugin's own, and readDisturbed that the last read was.
+	disturbed, readDisturbed bool
 	// committedEarly tells that the caller has committed it with a statement, such as DDL.
 	committedEarly bool
 
@@ -50,8 +47,16 @@ func (p *participant) note(err error) {
 	}
 }
 
+// replaceRows keeps the error of the last result, since a lock is waited for while the rows are read.
+func (p *participant) replaceRows(rows *sql.Rows) {
+	if p.rows != nil {
+		p.note(p.rows.Err())
+	}
+	p.rows = rows
+}
+
 func (p *participant) forOwnQuery() topology.Tx {
-	p.disturbed = true
+	p.disturbed, p.readDisturbed = true, true
 	return p.tx
 }
 
@@ -75,14 +80,31 @@ func (t *Tx) joinLocked(ctx context.Context, to topology.Target) (*participant, 
 		return p, nil
 	}
 	p, err := t.begin(ctx, to)
-	if err == nil {
-		t.ledger.participants = append(t.ledger.participants, p)
+	if err != nil {
+		// On one database, Begin would have failed.
+		if t.doomed == nil {
+			t.doomed, t.doomedBy = err, to.DB
+		}
+		return nil, err
 	}
-	for i := 0; i < len(t.ledger.savepoints) && err == nil; i++ {
-		_, err = p.tx.ExecContext(ctx, t.ledger.savepoints[i].plan.SQL)
+	to.DB.NoteServed()
+	t.ledger.participants = append(t.ledger.participants, p)
+	for _, savepoint := range t.ledger.savepoints {
+		if _, err := p.tx.ExecContext(ctx, savepoint.plan.SQL); err != nil {
+			t.doomLocked(err)
+			return nil, err
+		}
 	}
-	t.doomed = cmp.Or(t.doomed, err) // on one database, Begin would have failed
-	return p, err
+	return p, nil
+}
+
+// DoWithout lets the transaction commit although it could not begin in the database, whose genes have turned out to be elsewhere.
+func (t *Tx) DoWithout(db *topology.Database) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.doomedBy == db {
+		t.doomed, t.doomedBy = nil, nil
+	}
 }
 
 func (t *Tx) begin(ctx context.Context, to topology.Target) (p *participant, err error) {
@@ -108,17 +130,13 @@ func (t *Tx) begin(ctx context.Context, to topology.Target) (p *participant, err
 func (t *Tx) beginBounded(ctx context.Context, p *participant, isFirst bool) (err error) {
 	life, release := context.WithCancel(t.ctx)
 	defer context.AfterFunc(ctx, release)()
-	stopTimer := func() bool { return true }
+	stopWatching := func() error { return nil }
 	if !isFirst {
-		// Two transactions that hold each other's last connection would wait for ever.
-		stopTimer = time.AfterFunc(t.view.Timeout, release).Stop
+		stopWatching = t.view.WatchWait(p.Target, t.ledger.databases(), release)
 	}
 	p.release = release
 	p.tx, err = p.DB.Begin(life, t.opts)
-	if inTime := stopTimer(); !inTime {
-		err = &fault.Database{Shard: p.Name, Unavailable: true, Err: fmt.Errorf(
-			"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.view.Timeout)}
-	}
+	err = cmp.Or(stopWatching(), err)
 	if err != nil {
 		release()
 	}
@@ -129,6 +147,13 @@ func (t *Tx) joined(db *topology.Database) *participant {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.ledger.serving(db)
+}
+
+// Databases lists those in which the transaction has a participant.
+func (t *Tx) Databases() []*topology.Database {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.ledger.databases()
 }
 
 // Uses tells whether the transaction has a participant in the database, and whether that has written.
@@ -156,7 +181,7 @@ func (t *Tx) use(db *topology.Database, own bool, do func(dialect.Conn) error) e
 	p.busy.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p.disturbed = own
+	p.disturbed, p.readDisturbed = own, p.readDisturbed || own
 	p.note(err)
 	return err
 }

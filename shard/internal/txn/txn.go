@@ -38,7 +38,9 @@ type Tx struct {
 	uncheckedWrites guard.Writes
 	// doomed is the error that makes Commit roll back. ended is the error of a part that a server has rolled back.
 	doomed, ended error
-	done          bool
+	// doomedBy is the database in which it could not begin, if that is all that dooms it.
+	doomedBy *topology.Database
+	done     bool
 
 	// first is room for the usual transaction on one shard, which then needs no further memory.
 	first struct {
@@ -63,25 +65,31 @@ func (t *Tx) Doom(err error) {
 	if t != nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.doomed = cmp.Or(t.doomed, err)
+		t.doomLocked(err)
 	}
 }
+
+func (t *Tx) doomLocked(err error) { t.doomed, t.doomedBy = cmp.Or(t.doomed, err), nil }
 
 func (t *Tx) nonAtomic(ctx context.Context, r *route.Route) bool {
 	return r.Writes() && (route.HintsOf(ctx).NonAtomic || route.HintsOf(t.ctx).NonAtomic)
 }
 
 // Ready fails if the transaction is over. It comes before routing, which may use its connections.
-func (t *Tx) Ready(plan *sqlplan.Plan) error {
+func (t *Tx) Ready(ctx context.Context, plan *sqlplan.Plan) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	return t.readyLocked(ctx, plan)
+}
+
+func (t *Tx) readyLocked(ctx context.Context, plan *sqlplan.Plan) error {
 	if t.done {
 		return sql.ErrTxDone
 	}
 	if plan.Tableless && plan.Reads(sqlplan.LastStatement) {
 		return t.ended // asking the server would replace what the statement is after
 	}
-	return t.checkOpenLocked()
+	return t.checkOpenLocked(ctx)
 }
 
 // Admit checks that the transaction may run the routed statement.
@@ -91,10 +99,14 @@ func (t *Tx) Admit(ctx context.Context, r *route.Route) error {
 	if t.ledger.memory.doubtful && r.Plan.Reads(sqlplan.InsertID) {
 		t.confirmInsertIDLocked(ctx)
 	}
+	// A look-up on the way here may have met a deadlock, and still have found its row on another shard.
+	if err := t.readyLocked(ctx, r.Plan); err != nil {
+		return err
+	}
 	err := t.ledger.Admit(r, t.nonAtomic(ctx, r))
 	if errors.Is(err, fault.ErrCrossShardWrite) {
 		// The two may differ only because a gene has moved since the first write.
-		return cmp.Or(t.uncheckedWrites.Check(t.ctx, (*lockedTx)(t)), err)
+		return cmp.Or(t.uncheckedWrites.Check(ctx, (*lockedTx)(t)), err)
 	}
 	return err
 }
@@ -114,19 +126,23 @@ func (t *Tx) confirmInsertIDLocked(ctx context.Context) {
 func (t *Tx) Record(ctx context.Context, r *route.Route, e Effect, rows *sql.Rows) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	sent := true
 	for to := range r.Targets() {
-		if p := t.ledger.serving(to.DB); p != nil {
-			p.rows = rows
-			if len(r.Legs) < 2 {
-				p.note(e.Err) // with several, Send has noted each leg's own
-			}
+		p := t.ledger.serving(to.DB)
+		if p == nil {
+			sent = false
+			continue
+		}
+		p.replaceRows(rows)
+		if len(r.Legs) < 2 {
+			p.note(e.Err) // with several, Send has noted each leg's own
 		}
 	}
 	if err := t.ledger.Record(r, e, t.nonAtomic(ctx, r)); err != nil {
-		t.doomed = cmp.Or(t.doomed, err)
+		t.doomLocked(err)
 		return err
 	}
-	if r.Writes() && t.doomed == nil {
+	if r.Writes() && sent {
 		t.guard.Note(&t.uncheckedWrites, r)
 	}
 	return nil
@@ -166,7 +182,7 @@ func (t *Tx) Savepoint(ctx context.Context, r *route.Route) error {
 	}
 	for _, p := range t.ledger.participants {
 		if _, err := p.tx.ExecContext(ctx, r.Plan.SQL); err != nil {
-			t.doomed = errors.Join(t.doomed, err) // the SQLite dialector drops this error
+			t.doomLocked(err) // the SQLite dialector drops this error
 			return err
 		}
 	}
@@ -181,7 +197,7 @@ func (t *Tx) unknownSavepointLocked(ctx context.Context, r *route.Route) error {
 	}
 	if err == nil {
 		err = fault.Refuse(fault.ErrUnsupported, "", "the savepoint was set out of the plugin's sight, so only one database has it", "set it with SavePoint")
-		t.doomed = cmp.Or(t.doomed, err)
+		t.doomLocked(err)
 	}
 	return err
 }

@@ -1,0 +1,116 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unique"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
+
+// Snapshot is what one database's catalog says of all its shards. It does not change.
+//
+// Every shard stores a row for every gene, which makes a million rows on 1,024 shards. Most only repeat
+// who owned the gene at first. So a Snapshot has each shard's own and changed genes, and the rest just once.
+type Snapshot struct {
+	// Missing tells that the database has no catalog.
+	Missing bool
+	Entries []Entry
+
+	genes  map[string]map[int]Gene
+	hints  []string
+	digest string
+}
+
+// smallCatalog is the number of rows up to which a digest looks at all genes, and so sees an owner that was changed
+// by hand without a new version. In a larger one it goes by the index on version, and skips the genes that never moved.
+const smallCatalog = 4096
+
+func (s *Snapshot) isSmall(genes int) bool { return s != nil && len(s.Entries)*genes <= smallCatalog }
+
+// digest returns a short text that differs after any change that an instance or a mover makes.
+func (db DB) digest(ctx context.Context, small bool) (digest string, err error) {
+	genes := "SELECT '' AS shard, COUNT(*) AS counted, COALESCE(SUM(version), 0) AS versions FROM shardgene_genes WHERE version > 0"
+	if small {
+		genes += " UNION ALL SELECT shard, SUM(gene + 1), COUNT(*) FROM shardgene_genes WHERE owner = shard GROUP BY shard"
+	}
+	const entries = "SELECT MIN(name) AS first_name, MAX(suffix) AS last_suffix, COUNT(*) AS shards, format, seed, layout, ready, trust_ms, old_below " +
+		"FROM shardgene_shards GROUP BY format, seed, layout, ready, trust_ms, old_below"
+	var cells [9]string
+	var dest []any
+	for i := range cells {
+		dest = append(dest, &cells[i])
+	}
+	var rows []string
+	err = db.each(ctx, entries+" UNION ALL SELECT g.*, 0, '', '', 0, 0, 0 FROM ("+genes+") g"+dialect.NoLimit, nil, dest,
+		func() { rows = append(rows, fmt.Sprintf("%q", cells)) })
+	slices.Sort(rows)
+	return strings.Join(rows, ""), err
+}
+
+// Read returns the catalog of a layout with that many genes. If nothing has changed since
+// known was read, it returns known, after one small query. known may be nil.
+func (db DB) Read(ctx context.Context, genes int, known *Snapshot) (*Snapshot, error) {
+	// The digest comes first, so that a change during the rest shows the next time.
+	digest, digestErr := db.digest(ctx, known.isSmall(genes))
+	switch {
+	case digestErr == nil && known != nil && !known.Missing && known.digest == digest:
+		return known, nil
+	case dialect.Unreachable(digestErr):
+		return nil, digestErr
+	}
+	entries, err := db.Entries(ctx)
+	if errors.Is(err, ErrMissing) {
+		return &Snapshot{Missing: true}, nil
+	}
+	s := &Snapshot{Entries: entries, digest: digest}
+	if err == nil && s.isSmall(genes) != known.isSmall(genes) {
+		return db.Read(ctx, genes, &Snapshot{Entries: entries}) // with the other digest
+	}
+	if err != nil || len(entries) == 0 || entries[0].Format > Format {
+		return s, err // Record refuses a newer format, whose genes may be stored otherwise
+	}
+	if s.genes, err = db.ownAndChangedGenes(ctx, genes); err != nil {
+		return nil, err
+	}
+	s.hints, err = db.owners(ctx, genes, "(SELECT MIN(shard) FROM shardgene_genes)")
+	return s, err
+}
+
+func (db DB) ownAndChangedGenes(ctx context.Context, count int) (map[string]map[int]Gene, error) {
+	byShard := map[string]map[int]Gene{}
+	var shard string
+	var gene int
+	var g Gene
+	err := db.each(ctx, "SELECT shard, gene, owner, state, peer, move, gave, version FROM shardgene_genes "+
+		"WHERE owner = shard OR version > 0 OR state <> '' OR gave <> 0"+dialect.NoLimit, nil,
+		[]any{&shard, &gene, &g.Owner, &g.State, &g.Peer, &g.Move, &g.Gave, &g.Version}, func() {
+			if byShard[shard] == nil {
+				byShard[shard] = map[int]Gene{}
+			}
+			if gene >= 0 && gene < count {
+				byShard[shard][gene] = g
+			}
+		})
+	return byShard, err
+}
+
+// Owners returns whom one shard names for each gene. A name is empty where it has no record.
+func (db DB) Owners(ctx context.Context, genes int, shard string) ([]string, error) {
+	return db.owners(ctx, genes, "?", shard)
+}
+
+func (db DB) owners(ctx context.Context, count int, shardSQL string, args ...any) ([]string, error) {
+	owners := make([]string, count)
+	var gene int
+	var owner string
+	err := db.each(ctx, "SELECT gene, owner FROM shardgene_genes WHERE shard = "+shardSQL+dialect.NoLimit, args, []any{&gene, &owner}, func() {
+		if gene >= 0 && gene < count {
+			owners[gene] = unique.Make(owner).Value()
+		}
+	})
+	return owners, err
+}

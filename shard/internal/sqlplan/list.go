@@ -1,0 +1,86 @@
+package sqlplan
+
+import (
+	"slices"
+	"strings"
+)
+
+// List is a long IN list of a gene column's values, or of tuples that have one. It limits the statement's
+// rows, so a shard needs only the items of its own genes: no row that matters there can match another.
+type List struct {
+	Column *Column
+	// values has one for each item, or a single one that is folded.
+	values []Value
+	span   Span
+	items  []Span
+}
+
+// Len counts the items.
+func (l *List) Len() int { return len(l.values) + l.values[0].More }
+
+// Value returns item i's value for the column.
+func (l *List) Value(i int) Value {
+	if first := &l.values[0]; first.More > 0 {
+		return Value{Kind: Param, Arg: first.Arg + i}
+	}
+	return l.values[i]
+}
+
+// withList notes that a condition, which may be nil, has come from these items of a list.
+func (p *parser) withList(c *Cond, items []part) *Cond {
+	if c == nil || len(items)+c.values[0].More < LongList {
+		return c
+	}
+	c.list = &List{Column: c.column.Column, values: c.values, span: p.span(part{items[0].from, items[len(items)-1].to})}
+	for _, item := range items {
+		c.list.items = append(c.list.items, p.span(item))
+	}
+	return c
+}
+
+// findLists keeps those that the statement's genes depend on. Of a list of tuples, it keeps one column.
+func (p *parser) findLists() {
+	var lists []*List
+	var visit func(*Cond)
+	visit = func(c *Cond) {
+		if c == nil {
+			return
+		}
+		if c.list != nil {
+			lists = append(lists, c.list)
+		}
+		for _, operand := range c.operands {
+			visit(operand)
+		}
+	}
+	if len(p.plan.Groups) == 1 {
+		visit(p.plan.Groups[0].Cond)
+	}
+	slices.SortStableFunc(lists, func(a, b *List) int { return a.span.Start - b.span.Start })
+	for _, list := range lists {
+		if n := len(p.plan.Lists); n == 0 || p.plan.Lists[n-1].span.End <= list.span.Start {
+			p.plan.Lists = append(p.plan.Lists, list)
+		}
+	}
+}
+
+// copyItems writes the first item in the place of none, since a list cannot be empty.
+func (b *builder) copyItems(list *List, kept []int32) {
+	if len(kept) == 0 {
+		kept = []int32{0}
+	}
+	if first := list.values[0]; first.More > 0 {
+		b.sql.WriteString(strings.Repeat(",?", len(kept))[1:])
+		b.args = slices.Grow(b.args, len(kept)+1)
+		for _, i := range kept {
+			b.args = append(b.args, b.Args[first.Arg+int(i)])
+		}
+		return
+	}
+	for n, i := range kept {
+		if n > 0 {
+			b.sql.WriteByte(',')
+		}
+		b.copyWhole(list.items[i].Start, list.items[i].End)
+	}
+}

@@ -1,0 +1,198 @@
+package topology
+
+import (
+	"cmp"
+	"database/sql"
+	"fmt"
+	"reflect"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+// The defaults of a pool that is opened here. The databases on one server share IdlePerServer, since
+// they share its max_connections. An idle connection is closed after IdleTime, so a burst is given back.
+const (
+	IdlePerServer = 64
+	IdleTime      = time.Minute
+	leastIdle     = 4
+)
+
+// Limits is a shard.Pool.
+type Limits struct {
+	MaxOpen, MaxIdle         int
+	MaxLifetime, MaxIdleTime time.Duration
+}
+
+// widen takes in the limits of another shard in the same database. A negative limit is one that was lifted.
+func (l *Limits) widen(other Limits) {
+	l.MaxOpen, l.MaxIdle = wider(l.MaxOpen, other.MaxOpen), cmp.Or(max(l.MaxIdle, other.MaxIdle), l.MaxIdle, other.MaxIdle)
+	l.MaxLifetime, l.MaxIdleTime = wider(l.MaxLifetime, other.MaxLifetime), wider(l.MaxIdleTime, other.MaxIdleTime)
+}
+
+func wider[N int | time.Duration](a, b N) N {
+	if min(a, b) < 0 {
+		return min(a, b)
+	}
+	return max(a, b)
+}
+
+// applyLimits leaves alone what is not set, in a pool that the application has opened.
+func (d *Database) applyLimits() {
+	if d.SQL == nil {
+		return
+	}
+	limits := d.limits
+	if d.owned {
+		limits.MaxIdle = cmp.Or(limits.MaxIdle, d.idleShare())
+	}
+	if d.control != nil {
+		limits.MaxIdleTime = cmp.Or(limits.MaxIdleTime, IdleTime)
+		d.control.SetConnMaxLifetime(limits.MaxLifetime) // so that it follows a name to a new server with the others
+	}
+	if limits.MaxOpen != 0 {
+		d.SQL.SetMaxOpenConns(limits.MaxOpen)
+	}
+	if limits.MaxIdle != 0 {
+		d.SQL.SetMaxIdleConns(limits.MaxIdle)
+	}
+	if limits.MaxLifetime != 0 {
+		d.SQL.SetConnMaxLifetime(limits.MaxLifetime)
+	}
+	if limits.MaxIdleTime != 0 {
+		d.SQL.SetConnMaxIdleTime(limits.MaxIdleTime)
+	}
+}
+
+func (d *Database) idleShare() int { return max(leastIdle, IdlePerServer/d.onItsServer()) }
+
+func (d *Database) onItsServer() int { return max(int(d.neighbours.Load()), 1) }
+
+// shareServer divides the defaults among the databases that are known to be at the address.
+func (t *Topology) shareServer(address string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var there []*Database
+	for _, db := range t.databases {
+		if server := db.Server(); server != nil && server.Address == address && address != "" {
+			there = append(there, db)
+		}
+	}
+	for _, db := range there {
+		db.neighbours.Store(int64(len(there)))
+		if db.owned && db.limits.MaxIdle == 0 {
+			db.SQL.SetMaxIdleConns(db.idleShare())
+		}
+	}
+}
+
+func openDatabase(s ShardConfig, d *dialect.Dialect, settings *settings) (*Database, error) {
+	handle, err := openPool(s)
+	if err != nil {
+		return nil, err
+	}
+	db := &Database{Pool: handle.ConnPool, settings: settings, cancelled: cancelledContext()}
+	db.SQL, _ = handle.DB()
+	db.owned = db.SQL != nil && givenPool(s.Dialector) == nil
+	db.statements = newStatements(db)
+	if !db.owned || !d.Networked {
+		return db, nil
+	}
+	if again, err := openPool(s); err == nil && again.ConnPool != db.Pool {
+		db.control, _ = again.DB()
+	}
+	if db.control != nil {
+		// The second is for finishing a hand-over, which may wait for a lock.
+		db.control.SetMaxOpenConns(2)
+		db.control.SetMaxIdleConns(1)
+	}
+	return db, nil
+}
+
+// initialize has the dialector of a further shard fill in its own defaults, which it does only by opening a pool. That one is not kept.
+func (d *Database) initialize(s ShardConfig) error {
+	handle, err := openPool(s)
+	if err != nil || !d.owned {
+		return err
+	}
+	if surplus, err := handle.DB(); err == nil && surplus != d.SQL {
+		return surplus.Close()
+	}
+	return nil
+}
+
+func openPool(s ShardConfig) (*gorm.DB, error) {
+	// The MySQL dialector asks for the server's version with no deadline.
+	if skip := dialectorField(s.Dialector, "SkipInitializeWithVersion"); skip.CanSet() && skip.Kind() == reflect.Bool && !skip.Bool() {
+		skip.SetBool(true)
+		defer skip.SetBool(false)
+	}
+	handle, err := gorm.Open(poolCatcher{s.Dialector}, &gorm.Config{DisableAutomaticPing: true, Logger: logger.Discard})
+	if err != nil || handle.ConnPool == nil || handle.ConnPool == (*sql.DB)(nil) {
+		// The driver's message can quote the DSN, password and all.
+		return nil, fmt.Errorf("%w: shard %q: the driver does not accept its DSN; check the DSN's form", fault.ErrInvalidConfig, s.Name)
+	}
+	return handle, nil
+}
+
+// poolCatcher keeps the pool that a dialector opens. GORM would close it when
+// the server is down, and a shard must be able to come up later.
+type poolCatcher struct{ gorm.Dialector }
+
+func (p poolCatcher) Initialize(db *gorm.DB) error {
+	_ = p.Dialector.Initialize(db) // the first look at the catalog reports a server that is down
+	return nil
+}
+
+// dialectorField reads a setting of a driver that this package must not import.
+func dialectorField(dialector gorm.Dialector, name string) reflect.Value {
+	v := reflect.Indirect(reflect.ValueOf(dialector))
+	if v.Kind() != reflect.Struct {
+		return reflect.Value{}
+	}
+	field, ok := v.Type().FieldByName(name)
+	if !ok {
+		return reflect.Value{}
+	}
+	v, _ = v.FieldByIndexErr(field.Index)
+	return v
+}
+
+// givenPool returns the dialector's Conn, or nil if it opens a pool of its own.
+func givenPool(dialector gorm.Dialector) gorm.ConnPool {
+	field := dialectorField(dialector, "Conn")
+	if !field.IsValid() || field.IsZero() || !field.CanInterface() {
+		return nil
+	}
+	pool, _ := reflect.TypeAssert[gorm.ConnPool](field)
+	return pool
+}
+
+// poolKey is equal for dialectors that can share a pool. Just one of its first three fields is set.
+type poolKey struct {
+	dialector gorm.Dialector
+	given     gorm.ConnPool
+	dsn       string
+	driver    string
+}
+
+// keyOf returns false for a dialector that cannot be compared with any other.
+func keyOf(dialector gorm.Dialector, d *dialect.Dialect) (poolKey, bool) {
+	text := func(name string) string {
+		if field := dialectorField(dialector, name); field.Kind() == reflect.String {
+			return field.String()
+		}
+		return ""
+	}
+	key := poolKey{dialector: dialector}
+	if given, dsn := givenPool(dialector), text("DSN"); given != nil {
+		key = poolKey{given: given}
+	} else if dsn != "" && !d.InMemory(dsn) {
+		key = poolKey{dsn: dsn, driver: reflect.TypeOf(dialector).String() + text("DriverName")}
+	}
+	return key, reflect.ValueOf(key).Comparable()
+}

@@ -1,0 +1,133 @@
+package topology
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+// Reading is a database's catalog as one connection has just seen it.
+type Reading struct {
+	Catalog catalog.DB
+	// Tables lists the database's tables. It asks only once.
+	Tables func() ([]string, error)
+
+	topology *Topology
+	snapshot *catalog.Snapshot
+	asked    time.Time
+	// twins are the pools that reach this database, its own included.
+	twins []*Database
+}
+
+// read costs two small queries, unless the catalog has changed.
+func (t *Topology) read(ctx context.Context, db *Database, conn dialect.Conn) (*Reading, error) {
+	r := &Reading{Catalog: t.Catalog(conn), topology: t, asked: time.Now()}
+	r.Tables = sync.OnceValues(func() ([]string, error) {
+		bounded, cancel := context.WithTimeout(ctx, t.Timeout)
+		defer cancel()
+		return t.Dialect.Tables(bounded, conn)
+	})
+	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	if err := t.checkServer(bounded, db, conn); err != nil {
+		return nil, err
+	}
+	identity, err := t.Dialect.Identity(bounded, conn)
+	if err != nil {
+		return nil, err
+	}
+	known := db.snapshot.Load()
+	if before := db.identity.Swap(&identity); before == nil || *before != identity {
+		known = nil
+	}
+	for _, other := range t.databases {
+		if other.SameAs(db) {
+			r.twins = append(r.twins, other)
+		}
+	}
+	r.snapshot, err = r.Catalog.Read(bounded, len(t.lastOwner), known)
+	return r, err
+}
+
+// ownership holds one shard's catalog and tables against the config.
+// With mayWrite it may complete the catalog, which it must not do in a transaction of the application's.
+func (r *Reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Ownership, error) {
+	t, o := r.topology, s.Ownership()
+	unchanged := o != nil && o.from == r.snapshot
+	if !unchanged || len(r.twins) > 1 {
+		if err := r.checkApart(s); err != nil {
+			return nil, err
+		}
+	}
+	if unchanged {
+		o = o.renewed(r.asked)
+	} else {
+		record, err := r.snapshot.Record(catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: t.Layout})
+		if err != nil {
+			return nil, fault.Mismatch(s.Name, "%v", err)
+		}
+		if record.Ready && !t.cluster.Includes(record.Entry) {
+			return nil, fault.Mismatch(s.Name, "its database and another shard's belong to different clusters; check the DSNs")
+		}
+		o = NewOwnership(record, r.asked)
+		o.from = r.snapshot
+	}
+	o.Since = t.refreshSeq.Add(1)
+	if !o.Ready || s.Inspection.Complete.Load() {
+		return o, nil
+	}
+	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	return o, t.inspector.Inspect(bounded, s, r, o.Entry, mayWrite)
+}
+
+// checkApart refuses two shards that are the same tables.
+func (r *Reading) checkApart(s *Shard) error {
+	foldsNames := s.DB.Server().FoldsNames
+	for _, db := range r.twins {
+		for _, other := range db.shards {
+			if other != s && (other.Suffix == s.Suffix || (foldsNames && strings.EqualFold(other.Suffix, s.Suffix))) {
+				return fmt.Errorf("%w: the shards %q and %q are the same tables in the same database; correct a DSN, or give them different suffixes",
+					fault.ErrInvalidConfig, min(s.Name, other.Name), max(s.Name, other.Name))
+			}
+		}
+	}
+	return nil
+}
+
+// checkServer refuses a server that cannot hold a shard. It asks each only once.
+func (t *Topology) checkServer(ctx context.Context, db *Database, conn dialect.Conn) error {
+	if db.Server() != nil {
+		return nil
+	}
+	server, err := t.Dialect.Server(ctx, conn)
+	switch {
+	case err != nil:
+		return err
+	case server.Problem != "":
+		return fmt.Errorf("%w: shard %q: %s", fault.ErrInvalidConfig, db.shards[0].Name, server.Problem)
+	}
+	db.server.Store(&server)
+	t.shareServer(server.Address)
+	return nil
+}
+
+// identifyHome leaves the identity as it was on failure. Home then at worst
+// counts as a database of its own, which refuses more and risks nothing.
+func (t *Topology) identifyHome(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	pool := t.Home.Pool
+	if t.Home.SQL != nil {
+		pool = t.Home.SQL // under any wrapper that counts or logs the application's queries
+	}
+	if identity, err := t.Dialect.Identity(ctx, pool); err == nil {
+		t.Home.identity.Store(&identity)
+	}
+}

@@ -1,0 +1,136 @@
+package topology
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+// Held is the connections that a transaction holds.
+type Held interface {
+	// Databases lists where it has one.
+	Databases() []*Database
+	// Uses tells whether the transaction has a connection to the database, and whether it has written there.
+	Uses(db *Database) (joined, wrote bool)
+	// Ask runs queries on that connection.
+	Ask(db *Database, queries func(dialect.Conn) error) error
+}
+
+// View is the topology for one caller. Held is nil outside a transaction.
+type View struct {
+	*Topology
+	Held Held
+	// began, unless zero, makes any refresh since then recent enough.
+	began time.Time
+}
+
+// AskingOnce returns a view for a walk over all genes. It waits just once for a database that hangs, however many shards that has.
+func (v View) AskingOnce() *View {
+	v.began = time.Now()
+	return &v
+}
+
+func (v *View) since() time.Time { return cmp.Or(v.began, time.Now()) }
+
+func (v *View) uses(db *Database) (joined, wrote bool) {
+	if v.Held == nil {
+		return false, false
+	}
+	return v.Held.Uses(db)
+}
+
+// current returns a shard's unexpired Ownership, and waits for a refresh if there is none.
+func (v *View) current(ctx context.Context, s *Shard) (*Ownership, error) {
+	if o := s.Ownership(); o.Fresh() && o.Registered() {
+		return o, nil
+	}
+	return v.ask(ctx, s, func(ctx context.Context) (*Ownership, error) {
+		if _, err := v.await(ctx, s, v.since()); err != nil {
+			return nil, err
+		}
+		return s.latest()
+	})
+}
+
+// Reread is Topology.Refresh for a caller who may hold connections.
+func (v *View) Reread(ctx context.Context, s *Shard, since time.Time) (*Ownership, error) {
+	return v.ask(ctx, s, func(ctx context.Context) (*Ownership, error) { return v.Refresh(ctx, s, since) })
+}
+
+// ask waits for a refresh, unless that could need the very connection that the caller holds.
+func (v *View) ask(ctx context.Context, s *Shard, wait func(context.Context) (*Ownership, error)) (o *Ownership, err error) {
+	joined, _ := v.uses(s.DB)
+	switch {
+	case v.Held == nil || s.DB.ReadsCatalogApart():
+		return wait(ctx)
+	case !joined || !s.DB.Full():
+		err = v.Holding(ctx, s.Target(), func(ctx context.Context) (err error) {
+			o, err = wait(ctx)
+			return err
+		})
+		return o, err
+	}
+	// What the transaction's snapshot shows may be old, so it is not published.
+	err = v.Held.Ask(s.DB, func(conn dialect.Conn) error {
+		r, err := v.read(ctx, s.DB, conn)
+		if err == nil {
+			o, err = r.ownership(ctx, s, false)
+		}
+		return err
+	})
+	if err != nil && ctx.Err() != nil {
+		return nil, fault.OnShard(s.Name, ctx.Err())
+	}
+	return o, s.unanswered(err)
+}
+
+// Holding runs work that needs one of the target's connections, under WatchWait if the caller holds any.
+func (v *View) Holding(ctx context.Context, to Target, work func(context.Context) error) error {
+	var held []*Database
+	if v.Held != nil {
+		held = v.Held.Databases()
+	}
+	if len(held) == 0 {
+		return work(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stop := v.WatchWait(to, held, cancel)
+	err := work(ctx)
+	if stuck := stop(); err != nil {
+		return cmp.Or(stuck, err)
+	}
+	return nil
+}
+
+// WatchWait is for a transaction that holds connections, and wants one to the target. Two that hold each other's
+// last connection would wait for ever, so it calls giveUp once the target has served nobody for Timeout. It keeps
+// waiting in a queue that moves, or that cannot be waiting for this transaction. stop returns the error if it has given up.
+func (t *Topology) WatchWait(to Target, held []*Database, giveUp func()) (stop func() error) {
+	watching, stopWatching := context.WithCancel(context.Background())
+	outcome := make(chan error, 1)
+	go func() {
+		defer close(outcome)
+		for {
+			served := to.DB.served.Load()
+			if pause(watching, t.Timeout) != nil {
+				return
+			}
+			if served == to.DB.served.Load() && (!to.DB.Full() || slices.ContainsFunc(held, (*Database).Full)) {
+				giveUp()
+				outcome <- &fault.Database{Shard: to.Name, Unavailable: true, Err: fmt.Errorf(
+					"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.Timeout)}
+				return
+			}
+		}
+	}()
+	return func() error {
+		stopWatching()
+		return <-outcome
+	}
+}

@@ -1,0 +1,51 @@
+package txn
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+// Drivers take no context for a commit, a rollback or closing rows, so those would wait for ever on a server that
+// hangs. Under a deadline each runs on a goroutine of its own, which is left behind if the deadline comes first.
+
+func (t *Tx) hasDeadline() bool {
+	_, ok := t.ctx.Deadline()
+	return ok
+}
+
+// start begins a step. wait returns when it has ended, or at the deadline.
+func (t *Tx) start(step func() error) (wait func() (ended bool, err error)) {
+	outcome := make(chan error, 1)
+	go func() { outcome <- step() }()
+	return func() (bool, error) {
+		deadline, _ := t.ctx.Deadline()
+		select {
+		case err := <-outcome:
+			return true, err
+		case <-time.After(time.Until(deadline)):
+			return false, nil
+		}
+	}
+}
+
+func (t *Tx) commit(p *participant) error {
+	if !t.hasDeadline() {
+		return p.tx.Commit()
+	}
+	if ended, err := t.start(p.tx.Commit)(); ended {
+		return err
+	}
+	return &fault.Database{Shard: p.Name, Unavailable: true, Err: fmt.Errorf("its COMMIT was not answered: %w", context.DeadlineExceeded)}
+}
+
+// closeRows leaves any error in the rows' Err, or else ends the transaction.
+func (t *Tx) closeRows(p *participant) {
+	if !t.hasDeadline() {
+		_ = p.rows.Close()
+	} else if ended, _ := t.start(p.rows.Close)(); !ended {
+		p.rows, t.ended = nil, context.DeadlineExceeded // Err would wait for that Close
+	}
+}
