@@ -156,7 +156,7 @@ func (c *Config) isOld(id orderno.ID) bool {
 
 // schema holds the tables against their models, as db names them.
 func (c *Config) schema(db *gorm.DB, d *dialect.Dialect) (*schema.Schema, error) {
-	rules := schema.Rules{Layout: c.Layout}
+	rules := schema.NewRules(c.Layout, nil)
 	if c.OldBelow > 0 || c.IsOld != nil {
 		rules.IsOld = c.isOld
 	}

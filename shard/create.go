@@ -112,6 +112,7 @@ func keepNumbers(stmt *gorm.Statement, t *schema.Table) (restore func()) {
 // issueNumbers appends each blank with its number. fresh tells that no row brought one of its own.
 func issueNumbers(ctx context.Context, gen *orderno.Generator, rules *schema.Rules, t *schema.Table, rows []record, blanks []blank) (_ []blank, fresh bool, err error) {
 	given, values := false, make([]schema.Scalar, 0, 4)
+	blanks = slices.Grow(blanks, len(rows))
 	for _, row := range rows {
 		values = row.appendValues(values[:0], t)
 		gene, tag, err := geneAndTag(rules, t, row, values)

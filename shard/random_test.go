@@ -180,9 +180,36 @@ func TestRandomStatementsSeeNoLeftoversOfAMove(t *testing.T) {
 	p.compareRandomStatements(t)
 }
 
+// longLists is a query with two long lists, which each shard gets only a part of.
+func (a *author) longLists(db q) q {
+	var users, numbers []any
+	var pairs [][]any
+	for range 32 + a.IntN(20) {
+		user := a.user() + int64(a.IntN(4)/3*(a.IntN(30)+1))
+		if a.IntN(3) > 0 {
+			user += 32 * int64(a.IntN(9)) // the same gene, and no row
+		}
+		users, numbers, pairs = append(users, user), append(numbers, no(user, a.IntN(4))), append(pairs, []any{user, a.pick("new", "Paid")})
+	}
+	users[a.IntN(len(users))] = []any{nil, "5", -1, uint(2)}[a.IntN(4)]
+	return scatter(db).Raw(a.pick(
+		"SELECT order_no FROM orders WHERE user_id IN @users AND order_no IN @numbers",
+		"SELECT order_no FROM orders WHERE user_id IN @users OR order_no IN @numbers OR amount > 400",
+		"SELECT order_no, user_id IN @users FROM orders WHERE NOT order_no IN @numbers",
+		"SELECT order_no FROM orders WHERE (user_id, status) IN @pairs ORDER BY amount, order_no LIMIT 5",
+		"SELECT o.order_no, i.id FROM orders o LEFT JOIN items i ON i.order_no = o.order_no AND i.order_no IN @numbers WHERE o.user_id IN @users",
+		"SELECT order_no FROM orders o WHERE user_id IN @users AND NOT EXISTS (SELECT 1 FROM items WHERE order_no = o.order_no AND order_no IN @numbers)",
+		"SELECT COUNT(*), SUM(qty) FROM items WHERE order_no IN (SELECT order_no FROM orders WHERE user_id IN @users)",
+	), m{"users": users, "numbers": numbers, "pairs": pairs})
+}
+
 func (p *pair) compareRandomStatements(t *testing.T) {
 	for name, write := range map[string]func(*author) func(q) q{
 		"conditions": (*author).chain,
+		"long lists": func(a *author) func(q) q {
+			seed := a.Uint64()
+			return func(db q) q { return (&author{Rand: rand.New(rand.NewPCG(seed, 0))}).longLists(db) }
+		},
 		"joins": func(a *author) func(q) q {
 			text, hint := a.join(), []func(q) q{scatter, func(db q) q { return db }}[a.IntN(2)]
 			return func(db q) q { return hint(db).Raw(text) }

@@ -3,6 +3,7 @@ package shard
 import (
 	"fmt"
 	"reflect"
+	"slices"
 
 	"gorm.io/gorm"
 	gormschema "gorm.io/gorm/schema"
@@ -27,6 +28,7 @@ func appendRecords(rows []record, stmt *gorm.Statement) []record {
 	if several {
 		count = stmt.ReflectValue.Len()
 	}
+	rows = slices.Grow(rows, count)
 	for i := range count {
 		v := stmt.ReflectValue
 		if several {
@@ -49,7 +51,7 @@ func appendRecords(rows []record, stmt *gorm.Statement) []record {
 }
 
 // plainInteger returns a field that can be read and set without GORM's accessors, which allocate.
-func (r record) plainInteger(field *gormschema.Field) (v reflect.Value, ok bool) {
+func (r *record) plainInteger(field *gormschema.Field) (v reflect.Value, ok bool) {
 	index := field.StructField.Index
 	if (field.FieldType != reflect.TypeFor[orderno.ID]() && field.FieldType != reflect.TypeFor[int64]()) ||
 		field.Serializer != nil || len(index) != 1 || index[0] < 0 {
@@ -67,7 +69,7 @@ func namesColumn(stmt *gorm.Statement, name string, column *sqlplan.Column) bool
 	return sqlplan.Fold(name) == sqlplan.Fold(column.Name)
 }
 
-func (r record) mapKey(column *sqlplan.Column) string {
+func (r *record) mapKey(column *sqlplan.Column) string {
 	for name := range r.values {
 		if namesColumn(r.stmt, name, column) {
 			return name
@@ -77,14 +79,11 @@ func (r record) mapKey(column *sqlplan.Column) string {
 }
 
 // get reads a column. As everywhere in GORM, a struct's zero key is a missing one.
-func (r record) get(column *sqlplan.Column) schema.Scalar {
+func (r *record) get(column *sqlplan.Column) schema.Scalar {
 	if r.values != nil {
 		return schema.ScalarOf(r.values[r.mapKey(column)]).TypedFor(column)
 	}
 	if field := r.stmt.Schema.FieldsByDBName[column.Name]; field != nil {
-		if v, ok := r.plainInteger(field); ok && (v.Int() != 0 || column.Role != sqlplan.Key) {
-			return schema.Scalar{Kind: sqlplan.Integer, N: v.Int()}.TypedFor(column)
-		}
 		if value, zero := field.ValueOf(r.stmt.Context, r.value); !zero || column.Role != sqlplan.Key {
 			return schema.ScalarOf(value).TypedFor(column)
 		}
@@ -93,14 +92,21 @@ func (r record) get(column *sqlplan.Column) schema.Scalar {
 }
 
 // appendValues appends the value of each gene column.
-func (r record) appendValues(values []schema.Scalar, t *schema.Table) []schema.Scalar {
-	for _, column := range t.Carriers {
+func (r *record) appendValues(values []schema.Scalar, t *schema.Table) []schema.Scalar {
+	for i, column := range t.Carriers {
+		// The usual row needs no search for its fields.
+		if field := t.Fields[i]; r.values == nil && field.Schema == r.stmt.Schema && !column.Text {
+			if v, ok := r.plainInteger(field); ok && (v.Int() != 0 || column.Role != sqlplan.Key) {
+				values = append(values, schema.Scalar{Kind: sqlplan.Integer, N: v.Int()})
+				continue
+			}
+		}
 		values = append(values, r.get(column))
 	}
 	return values
 }
 
-func (r record) set(column *sqlplan.Column, id orderno.ID) error {
+func (r *record) set(column *sqlplan.Column, id orderno.ID) error {
 	value := func() any {
 		if column.Text {
 			return id.String()
@@ -125,7 +131,7 @@ func (r record) set(column *sqlplan.Column, id orderno.ID) error {
 	return field.Set(r.stmt.Context, r.value, value())
 }
 
-func (r record) unset(column *sqlplan.Column) {
+func (r *record) unset(column *sqlplan.Column) {
 	if r.values != nil {
 		delete(r.values, r.mapKey(column))
 		return

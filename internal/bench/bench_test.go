@@ -40,6 +40,12 @@ func sideBySide(b *testing.B, turn int, contenders ...contender) {
 
 // sideBySideAfter calls prepare before each round, and does not time it.
 func sideBySideAfter(b *testing.B, prepare func(), turn int, contenders ...contender) {
+	born := time.Now()
+	sideBySideOn(b, func() time.Duration { return time.Since(born) }, prepare, turn, contenders...)
+}
+
+// sideBySideOn measures by the given clock.
+func sideBySideOn(b *testing.B, clock func() time.Duration, prepare func(), turn int, contenders ...contender) {
 	prepare()
 	took := make([]time.Duration, len(contenders))
 	for _, c := range contenders {
@@ -48,9 +54,9 @@ func sideBySideAfter(b *testing.B, prepare func(), turn int, contenders ...conte
 	for b.Loop() {
 		prepare()
 		for _, i := range rand.Perm(len(contenders)) {
-			began := time.Now()
+			began := clock()
 			err := contenders[i].run(turn)
-			took[i] += time.Since(began)
+			took[i] += clock() - began
 			require.NoError(b, err)
 		}
 	}
@@ -64,10 +70,15 @@ func sideBySideAfter(b *testing.B, prepare func(), turn int, contenders ...conte
 }
 
 func open(t testing.TB, dialector gorm.Dialector) *gorm.DB {
-	db, err := gorm.Open(dialector, &gorm.Config{Logger: logger.Discard})
+	return openWith(t, dialector, gorm.Config{})
+}
+
+func openWith(t testing.TB, dialector gorm.Dialector, options gorm.Config) *gorm.DB {
+	options.Logger = logger.Discard
+	db, err := gorm.Open(dialector, &options)
 	require.NoError(t, err)
 	if pool, err := db.DB(); err == nil {
-		pool.SetMaxIdleConns(16)
+		pool.SetMaxIdleConns(64)
 		t.Cleanup(func() { _ = pool.Close() })
 	}
 	return db

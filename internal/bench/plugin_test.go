@@ -29,15 +29,15 @@ type Order struct {
 }
 
 // install returns home with a cluster of these shards.
-func install(t testing.TB, shards ...gorm.Dialector) (*gorm.DB, *shard.Cluster) {
+func install(t testing.TB, options gorm.Config, shards ...gorm.Dialector) (*gorm.DB, *shard.Cluster) {
 	cfg := shard.Config{Generator: newGenerator(t), Tables: []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}}}
 	for i, dialector := range shards {
-		cfg.Shards = append(cfg.Shards, shard.Shard{Name: fmt.Sprint("db", i), Dialector: dialector, Pool: shard.Pool{MaxIdle: 16}})
+		cfg.Shards = append(cfg.Shards, shard.Shard{Name: fmt.Sprint("db", i), Dialector: dialector})
 	}
 	cluster, err := shard.New(cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = cluster.Close() })
-	db := open(t, mysql.Open(sharedMySQL.Get(t).NewDatabase(t)))
+	db := openWith(t, mysql.Open(sharedMySQL.Get(t).NewDatabase(t)), options)
 	require.NoError(t, db.Use(cluster))
 	require.NoError(t, cluster.AutoMigrate(t.Context()))
 	return db, cluster
@@ -68,7 +68,7 @@ type way struct {
 	number func(user int64) (orderno.ID, error)
 }
 
-func newRivals(t testing.TB, shards int, wrap func(*sql.DB) gorm.ConnPool) *rivals {
+func newRivals(t testing.TB, shards int, options gorm.Config, wrap func(*sql.DB) gorm.ConnPool) *rivals {
 	r := &rivals{}
 	database := func() gorm.Dialector {
 		cfg, err := driver.ParseDSN(sharedMySQL.Get(t).NewDatabase(t))
@@ -81,16 +81,17 @@ func newRivals(t testing.TB, shards int, wrap func(*sql.DB) gorm.ConnPool) *riva
 		connector, err := driver.NewConnector(cfg)
 		require.NoError(t, err)
 		pool := sql.OpenDB(connector)
+		pool.SetMaxIdleConns(64)
 		t.Cleanup(func() { _ = pool.Close() })
 		return mysql.New(mysql.Config{Conn: wrap(pool)})
 	}
 	var dialectors []gorm.Dialector
 	var plain []*gorm.DB
 	for i := range shards {
-		dialectors, plain = append(dialectors, database()), append(plain, open(t, database()))
+		dialectors, plain = append(dialectors, database()), append(plain, openWith(t, database(), options))
 		require.NoError(t, plain[i].AutoMigrate(&Order{}))
 	}
-	db, _ := install(t, dialectors...)
+	db, _ := install(t, options, dialectors...)
 	for user := range r.known {
 		order := Order{UserID: int64(genes + user)}
 		require.NoError(t, db.Create(&order).Error)
@@ -107,7 +108,7 @@ func newRivals(t testing.TB, shards int, wrap func(*sql.DB) gorm.ConnPool) *riva
 }
 
 func newRivalsWithoutIO(t testing.TB) *rivals {
-	return newRivals(t, 1, func(pool *sql.DB) gorm.ConnPool {
+	return newRivals(t, 1, gorm.Config{}, func(pool *sql.DB) gorm.ConnPool {
 		empty := sql.OpenDB(nothing{})
 		t.Cleanup(func() { _ = empty.Close() })
 		return withoutIO{pool, empty}
@@ -169,12 +170,24 @@ func (r *rivals) cost(t testing.TB, c call, by way) cost {
 
 func BenchmarkPluginWithoutIO(b *testing.B) { newRivalsWithoutIO(b).race(b, 256) }
 
+func unwrapped(pool *sql.DB) gorm.ConnPool { return pool }
+
 func BenchmarkPluginOnMySQL(b *testing.B) {
 	for _, shards := range []int{1, 4} {
 		b.Run(fmt.Sprint("shards=", shards), func(b *testing.B) {
-			newRivals(b, shards, func(pool *sql.DB) gorm.ConnPool { return pool }).race(b, 32)
+			newRivals(b, shards, gorm.Config{}, unwrapped).race(b, 32)
 		})
 	}
+	b.Run("prepared", func(b *testing.B) {
+		newRivals(b, 4, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, unwrapped).race(b, 32)
+	})
+	b.Run("clients=64", func(b *testing.B) {
+		r := newRivals(b, 4, gorm.Config{}, unwrapped)
+		for _, c := range r.calls() {
+			by := func(w way) func(int) error { return byClients(64, func() error { return c.run(w, 8) }) }
+			b.Run(c.name, func(b *testing.B) { sideBySide(b, 64, contender{"ours", by(r.ours)}, contender{"plain", by(r.plain)}) })
+		}
+	})
 }
 
 func TestThePluginAddsAtMostFourAllocations(t *testing.T) {

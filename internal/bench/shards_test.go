@@ -31,7 +31,7 @@ func stock(b *testing.B, shards, orders int) stocked {
 		dsn := sharedMySQL.Get(b).NewDatabase(b)
 		dialectors, s.plain = append(dialectors, mysql.Open(dsn)), append(s.plain, open(b, mysql.Open(dsn)))
 	}
-	s.db, s.cluster = install(b, dialectors...)
+	s.db, s.cluster = install(b, gorm.Config{}, dialectors...)
 	for i, db := range s.plain {
 		require.NoError(b, db.Exec(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO orders
 			WITH RECURSIVE n (i) AS (SELECT ? UNION ALL SELECT i + ? FROM n WHERE i <= ?) SELECT i << 22 | i % 16 << 12, i, i % 99, 1999, 'new', NOW(), NOW() FROM n`,
@@ -48,13 +48,13 @@ func (s stocked) statements() (n int64) {
 	return n
 }
 
-// byEightClients shares n calls among them.
-func byEightClients(call func() error) func(n int) error {
+// byClients shares n calls among them.
+func byClients(clients int, call func() error) func(n int) error {
 	return func(n int) error {
 		var group errgroup.Group
-		for range 8 {
+		for range clients {
 			group.Go(func() (err error) {
-				for i := 0; i < n/8 && err == nil; i++ {
+				for i := 0; i < n/clients && err == nil; i++ {
 					err = call()
 				}
 				return err
@@ -75,8 +75,8 @@ func BenchmarkLookUp(b *testing.B) {
 		b.Run(fmt.Sprint("shards=", shards), func(b *testing.B) {
 			var lookUps atomic.Int64
 			before := s.statements()
-			sideBySide(b, 256, contender{"broadcast", byEightClients(func() error { return broadcast(s.plain, anyNumber()) })},
-				contender{"ours", byEightClients(func() error {
+			sideBySide(b, 256, contender{"broadcast", byClients(8, func() error { return broadcast(s.plain, anyNumber()) })},
+				contender{"ours", byClients(8, func() error {
 					lookUps.Add(1)
 					return s.db.Take(&Order{}, "order_no = ?", anyNumber()).Error
 				})})

@@ -127,11 +127,11 @@ func identify(names []string, values []sql.NullString) string {
 
 // rules are those by which the plugin places a row.
 func (c *checker) rules() *schema.Rules {
-	rules := &schema.Rules{Layout: c.layout}
+	rules := schema.NewRules(c.layout, nil)
 	if c.hasOld() {
 		rules.IsOld = func(id orderno.ID) bool { return c.isOld(id.String()) }
 	}
-	return rules
+	return &rules
 }
 
 // misplacement says why some of a row's columns would not lead to the shard.

@@ -32,6 +32,8 @@ func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []replay.
 	combine := m.sorted
 	if plan.Aggregates != nil {
 		combine = m.aggregated
+	} else if len(plan.Order) == 0 {
+		combine = m.concatenated
 	}
 	rows, err := combine()
 	if err != nil {
@@ -63,12 +65,28 @@ func (m merger) compareRows(a, b keyedRow) int {
 	return 0
 }
 
+func (m merger) rowCount() (n int) {
+	for _, part := range m.parts {
+		n += len(part.Rows)
+	}
+	return n
+}
+
+func (m merger) concatenated() ([][]driver.Value, error) {
+	rows := make([][]driver.Value, 0, m.rowCount())
+	for _, part := range m.parts {
+		rows = append(rows, part.Rows...)
+	}
+	return rows, nil
+}
+
 func (m merger) sorted() ([][]driver.Value, error) {
-	var all []keyedRow
+	all := make([]keyedRow, 0, m.rowCount())
+	keys := make([]sortable, cap(all)*len(m.plan.Order))
 	for _, part := range m.parts {
 		start := len(all)
 		for _, row := range part.Rows {
-			all = append(all, keyedRow{keys: make([]sortable, len(m.plan.Order)), row: row})
+			all = append(all, keyedRow{keys: keys[len(all)*len(m.plan.Order):], row: row})
 		}
 		for i, key := range m.plan.Order {
 			read, err := keyReader(m.dialect, part.Columns[m.visible:], key)

@@ -27,11 +27,17 @@ func Read(rows *sql.Rows, admit func() error) (Result, error) {
 		return Result{}, err
 	}
 	result := Result{Columns: columns}
+	// Rows are cut from ever larger blocks, which spares the collector.
+	var block []driver.Value
 	for rows.Next() {
 		if err := admit(); err != nil {
 			return result, err
 		}
-		row := make([]driver.Value, len(columns))
+		if len(block) == 0 {
+			block = make([]driver.Value, len(columns)*min(len(result.Rows)/2+1, 256))
+		}
+		row := block[:len(columns):len(columns)]
+		block = block[len(columns):]
 		if err := scan(rows, row); err != nil {
 			return Result{}, err
 		}

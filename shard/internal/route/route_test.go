@@ -2,6 +2,8 @@ package route_test
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -64,6 +66,23 @@ func TestEachShardGetsOnlyItsRowsOfAnInsert(t *testing.T) {
 	require.Equal(t, []any{1, one, 5, five}, r.StatementOf(&r.Legs[0]).Args)
 	require.Contains(t, r.StatementOf(&r.Legs[0]).SQL, "orders_1")
 	require.Equal(t, []any{2, two}, r.StatementOf(&r.Legs[1]).Args)
+}
+
+func TestEachShardGetsOnlyItsPartOfALongList(t *testing.T) {
+	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), false))
+	args, literals, tuples := []any{"before"}, "", ""
+	for user := range 40 {
+		args, literals, tuples = append(args, user), literals+fmt.Sprint(", ", user), tuples+fmt.Sprintf(",(7, %d)", user)
+	}
+	r := shards.Route(t, "DELETE FROM orders WHERE cents = ? AND user_id IN (?"+strings.Repeat(",?", 40)+") AND cents = ?", append(args, nil, "after")...)
+	require.Equal(t, sqlplan.Statement{
+		SQL:  "DELETE FROM orders WHERE cents = ? AND user_id IN (?,?,?,?,?,?,?,?,?,?,?) AND cents = ?",
+		Args: []any{"before", 1, 5, 9, 13, 17, 21, 25, 29, 33, 37, nil, "after"},
+	}, r.StatementOf(&r.Legs[1]))
+	r = shards.Route(t, "DELETE FROM orders WHERE user_id IN ("+literals[2:]+") AND user_id IN (1, 2)")
+	require.Equal(t, "DELETE FROM orders WHERE user_id IN (2,18,34) AND user_id IN (1, 2)", r.StatementOf(&r.Legs[1]).SQL)
+	r = shards.Route(t, "DELETE FROM orders WHERE (cents, user_id) IN ("+tuples[1:]+") AND user_id IN (1, 2)")
+	require.Equal(t, "DELETE FROM orders WHERE (cents, user_id) IN ((7, 2),(7, 18),(7, 34)) AND user_id IN (1, 2)", r.StatementOf(&r.Legs[1]).SQL)
 }
 
 // allOfGene is a Resolver that finds every number under one gene.

@@ -42,7 +42,9 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 		if err := r.checkKeyFits(r.Legs[leg].Shard, insert.Table.Carriers[0], values[0]); err != nil {
 			return err
 		}
-		claims.addRow(r.schema, insert.Table, gene, values)
+		if r.caller.Resolver != nil {
+			claims.addRow(r.schema, insert.Table, gene, values)
+		}
 	}
 	r.Kind = Single
 	table := r.schema.Named(insert.Table.Name)

@@ -41,6 +41,15 @@ type Rules struct {
 	Layout orderno.Layout
 	// IsOld is nil if there are no old numbers.
 	IsOld func(orderno.ID) bool
+
+	// A number's gene is number >> geneShift & geneMask.
+	geneShift uint
+	geneMask  int64
+}
+
+// NewRules takes a nil isOld if there are no old numbers.
+func NewRules(layout orderno.Layout, isOld func(orderno.ID) bool) Rules {
+	return Rules{Layout: layout, IsOld: isOld, geneShift: catalog.GeneShift(layout), geneMask: int64(layout.Capacity().Genes - 1)}
 }
 
 // HasOld tells that some numbers carry no gene.
@@ -55,10 +64,7 @@ type Schema struct {
 	// Plans analyses statements on them.
 	Plans *sqlplan.Cache
 
-	// A number's gene is number >> geneShift & geneMask.
-	geneShift uint
-	geneMask  int64
-	declared  []Declared
+	declared []Declared
 	// byName is keyed by the Fold of the name, also with each shard's suffix.
 	byName map[string]*Table
 }
@@ -67,7 +73,6 @@ type Schema struct {
 // is declared rightly but cannot be sharded is no error here; it has Objections.
 func New(db *gorm.DB, d *dialect.Dialect, rules Rules, declared []Declared, suffixes []string) (*Schema, error) {
 	s := &Schema{Rules: rules, Dialect: d, declared: declared, byName: map[string]*Table{}}
-	s.geneShift, s.geneMask = catalog.GeneShift(rules.Layout), int64(rules.Layout.Capacity().Genes-1)
 	models, err := s.ParseModels(db)
 	if err != nil {
 		return nil, err

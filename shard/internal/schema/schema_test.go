@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
@@ -69,7 +70,7 @@ func TestAUniqueKeyWithoutAGeneIsAnObjection(t *testing.T) {
 		Code       string `gorm:"uniqueIndex"`
 	}
 	for objections, perShard := range [][]string{{"code"}, nil} {
-		s, err := schema.New(fixture.SQLite(t), dialect.SQLite(), schema.Rules{},
+		s, err := schema.New(fixture.SQLite(t), dialect.SQLite(), schema.NewRules(orderno.Layout{}, nil),
 			[]schema.Declared{{Model: &coupon{}, Key: "UserID", Numbers: []string{"id"}, PerShard: perShard}}, []string{"_0"})
 		require.NoError(t, err)
 		require.Len(t, s.Named("coupons_0").Objections, objections)

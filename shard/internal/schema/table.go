@@ -25,6 +25,8 @@ var (
 type Table struct {
 	*sqlplan.Table
 	Model any
+	// Fields holds the model's field for each of the Carriers.
+	Fields []*gormschema.Field
 	// Names has its gene columns' names in the database.
 	Names lineage.Table
 	// Tag holds the code for its numbers' tag bits, and AutoID is the number that the model takes for an auto-increment id. Both may be nil.
@@ -151,7 +153,7 @@ func (t *Table) addGeneColumn(model *gormschema.Schema, name string, role sqlpla
 	}
 	// No row is let in without them, but an old one may lack a number.
 	column.NotNull = column.NotNull || role == sqlplan.Key || (role == sqlplan.Number && !rules.HasOld())
-	t.Carriers = append(t.Carriers, column)
+	t.Carriers, t.Fields = append(t.Carriers, column), append(t.Fields, field)
 	return nil
 }
 

@@ -97,6 +97,9 @@ func ScalarIn(column *sqlplan.Column, v sqlplan.Value, args []any) Scalar {
 	s := Scalar{Kind: v.Kind, Text: v.Text}
 	switch v.Kind {
 	case sqlplan.Param:
+		if n, ok := integer(args[v.Arg]); ok && !column.Text {
+			return Scalar{Kind: sqlplan.Integer, N: n}
+		}
 		s = ScalarOf(args[v.Arg])
 	case sqlplan.Integer:
 		if column.Text {
@@ -168,19 +171,23 @@ func retyped(column *sqlplan.Column, arg any) any {
 	return nil
 }
 
-// GeneOf is MatchedGene for a value of a statement. It is called for each item of a list, so the usual ones come first.
-func (s *Schema) GeneOf(column *sqlplan.Column, v sqlplan.Value, args []any) int {
+// plainGene is the short cut for the usual integer, since a list or a batch may have very many.
+func (r *Rules) plainGene(column *sqlplan.Column, n int64) (gene int, ok bool) {
+	if column.Role == sqlplan.Key {
+		return int(n & r.geneMask), n > 0 && !r.Layout.HashKeys
+	}
+	return int(n >> r.geneShift & r.geneMask), n > 0 && !column.MayBeOld
+}
+
+// GeneOf is MatchedGene for a value of a statement.
+func (r *Rules) GeneOf(column *sqlplan.Column, v sqlplan.Value, args []any) int {
 	if v.Kind == sqlplan.Param && !column.Text {
-		if n, ok := integer(args[v.Arg]); ok && n > 0 {
-			switch {
-			case column.Role == sqlplan.Key && !s.Layout.HashKeys:
-				return int(n & s.geneMask)
-			case column.Role != sqlplan.Key && !column.MayBeOld:
-				return int(n >> s.geneShift & s.geneMask)
-			}
+		n, _ := integer(args[v.Arg])
+		if gene, ok := r.plainGene(column, n); ok {
+			return gene
 		}
 	}
-	return s.MatchedGene(column, ScalarIn(column, v, args))
+	return r.MatchedGene(column, ScalarIn(column, v, args))
 }
 
 // MatchedGene returns the gene of the rows in which the column equals s, or one of sqlplan's NoGene, AnyGene and OldGene.
@@ -224,6 +231,9 @@ func fits(column *sqlplan.Column, text string) bool {
 // StoredGene returns the gene that storing s in the column gives a row:
 // negative if it gives none, and an error if no row may hold s there.
 func (r *Rules) StoredGene(table string, column *sqlplan.Column, s Scalar) (int, error) {
+	if gene, ok := r.plainGene(column, s.N); ok && s.Kind == sqlplan.Integer {
+		return gene, nil
+	}
 	gene := r.MatchedGene(column, s)
 	zero := s.Kind == sqlplan.Integer && s.N == 0
 	var cause string

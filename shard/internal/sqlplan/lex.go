@@ -84,7 +84,7 @@ func (l *lexer) peek(offset int) byte {
 }
 
 func (l *lexer) run() error {
-	l.tokens = make([]token, 0, min(len(l.sql)/4+1, 1024))
+	l.tokens = make([]token, 0, min(len(l.sql)/4+1, 128))
 	for l.at < len(l.sql) {
 		if err := l.step(); err != nil {
 			return err

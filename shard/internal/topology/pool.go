@@ -90,17 +90,34 @@ func (t *Topology) shareServer(address string) {
 	}
 }
 
-func openDatabase(s ShardConfig, d *dialect.Dialect, settings *settings) (*Database, error) {
+// databaseFor opens a pool in any case, since only that makes a dialector fill in its defaults. It keeps the first for each key.
+func (t *Topology) databaseFor(s ShardConfig, pools map[poolKey]*Database) (*Database, error) {
 	handle, err := openPool(s)
 	if err != nil {
 		return nil, err
 	}
+	key, shareable := keyOf(s.Dialector, t.Dialect)
+	if shareable && pools[key] != nil {
+		if surplus, _ := handle.DB(); pools[key].owned && surplus != nil && surplus != pools[key].SQL {
+			err = surplus.Close()
+		}
+		return pools[key], err
+	}
+	db := newDatabase(s, handle, t.Dialect, &t.settings)
+	t.databases = append(t.databases, db)
+	if shareable {
+		pools[key] = db
+	}
+	return db, nil
+}
+
+func newDatabase(s ShardConfig, handle *gorm.DB, d *dialect.Dialect, settings *settings) *Database {
 	db := &Database{Pool: handle.ConnPool, settings: settings, cancelled: cancelledContext()}
 	db.SQL, _ = handle.DB()
 	db.owned = db.SQL != nil && givenPool(s.Dialector) == nil
 	db.statements = newStatements(db)
 	if !db.owned || !d.Networked {
-		return db, nil
+		return db
 	}
 	if again, err := openPool(s); err == nil && again.ConnPool != db.Pool {
 		db.control, _ = again.DB()
@@ -110,19 +127,7 @@ func openDatabase(s ShardConfig, d *dialect.Dialect, settings *settings) (*Datab
 		db.control.SetMaxOpenConns(2)
 		db.control.SetMaxIdleConns(1)
 	}
-	return db, nil
-}
-
-// initialize has the dialector of a further shard fill in its own defaults, which it does only by opening a pool. That one is not kept.
-func (d *Database) initialize(s ShardConfig) error {
-	handle, err := openPool(s)
-	if err != nil || !d.owned {
-		return err
-	}
-	if surplus, err := handle.DB(); err == nil && surplus != d.SQL {
-		return surplus.Close()
-	}
-	return nil
+	return db
 }
 
 func openPool(s ShardConfig) (*gorm.DB, error) {

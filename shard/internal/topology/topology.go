@@ -120,21 +120,9 @@ func (t *Topology) addShard(s ShardConfig, pools map[poolKey]*Database) (err err
 	if t.Dialect, err = dialect.Named(s.Dialector.Name()); err != nil {
 		return fmt.Errorf("%w: shard %q %w", fault.ErrInvalidConfig, s.Name, err)
 	}
-	var db *Database
-	key, shareable := keyOf(s.Dialector, t.Dialect)
-	if shareable {
-		db = pools[key]
-	}
-	if db == nil {
-		if db, err = openDatabase(s, t.Dialect, &t.settings); err != nil {
-			return err
-		}
-		t.databases = append(t.databases, db)
-	} else if err := db.initialize(s); err != nil {
+	db, err := t.databaseFor(s, pools)
+	if err != nil {
 		return err
-	}
-	if shareable {
-		pools[key] = db
 	}
 	added := &Shard{Name: s.Name, Suffix: s.Suffix, DB: db, Dialector: s.Dialector, Index: len(t.Shards)}
 	t.Shards, db.shards = append(t.Shards, added), append(db.shards, added)
