@@ -45,11 +45,11 @@ type Config struct {
 
 	// MaxFanOut is how many shards one read asks at a time. The default is 8.
 	MaxFanOut int
-	// MaxMergeRows is how many rows one read may fetch from all its shards
-	// together. The default is 100,000.
+	// MaxMergeRows is how many rows one read may hold in memory, from all its
+	// shards together. The default is 100,000.
 	MaxMergeRows int
-	// ConnectTimeout bounds a look at a shard's catalog, and the wait of a
-	// transaction that holds one connection for another. The default is 5 s.
+	// ConnectTimeout bounds a look at a shard's catalog, and the wait of a transaction that
+	// holds one connection for another pool that serves nobody. The default is 5 s.
 	ConnectTimeout time.Duration
 	// Trace, if set, is called after each statement, on the caller's goroutine.
 	Trace func(context.Context, Event)
@@ -67,7 +67,9 @@ type Shard struct {
 	Pool   Pool
 }
 
-// Pool limits a shard's connections. A zero field keeps database/sql's default.
+// Pool limits the connections to a shard's database. Shards with the same DSN or Conn
+// share one pool, with the widest of their limits. By default it keeps up to 64 idle
+// connections per server for a minute, and has no other limit.
 type Pool struct {
 	MaxOpen, MaxIdle         int
 	MaxLifetime, MaxIdleTime time.Duration
