@@ -28,7 +28,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/dialect
           deny: *lower
         row3:
-          files: ["**/shard/internal/catalog/*.go", "!$test"]
+          files: ["**/shard/internal/catalog/*.go", "**/shard/internal/xa/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
@@ -47,6 +47,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/replay
             - github.com/shardgene/shardgene/shard/internal/sqlplan
             - github.com/shardgene/shardgene/shard/internal/catalog
+            - github.com/shardgene/shardgene/shard/internal/xa
           deny: *lower
         row5:
           files: ["**/shard/internal/merge/*.go", "**/shard/internal/topology/*.go", "!$test"]
@@ -58,10 +59,11 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/replay
             - github.com/shardgene/shardgene/shard/internal/sqlplan
             - github.com/shardgene/shardgene/shard/internal/catalog
+            - github.com/shardgene/shardgene/shard/internal/xa
             - github.com/shardgene/shardgene/shard/internal/schema
           deny: *lower
         row6:
-          files: ["**/shard/internal/migrate/*.go", "**/shard/internal/route/*.go", "!$test"]
+          files: ["**/shard/internal/coordinator/*.go", "**/shard/internal/migrate/*.go", "**/shard/internal/route/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
@@ -70,6 +72,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/replay
             - github.com/shardgene/shardgene/shard/internal/sqlplan
             - github.com/shardgene/shardgene/shard/internal/catalog
+            - github.com/shardgene/shardgene/shard/internal/xa
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
@@ -84,9 +87,11 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/replay
             - github.com/shardgene/shardgene/shard/internal/sqlplan
             - github.com/shardgene/shardgene/shard/internal/catalog
+            - github.com/shardgene/shardgene/shard/internal/xa
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
           deny: *lower
@@ -100,9 +105,11 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/replay
             - github.com/shardgene/shardgene/shard/internal/sqlplan
             - github.com/shardgene/shardgene/shard/internal/catalog
+            - github.com/shardgene/shardgene/shard/internal/xa
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
             - github.com/shardgene/shardgene/shard/internal/guard
@@ -117,9 +124,11 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/replay
             - github.com/shardgene/shardgene/shard/internal/sqlplan
             - github.com/shardgene/shardgene/shard/internal/catalog
+            - github.com/shardgene/shardgene/shard/internal/xa
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
             - github.com/shardgene/shardgene/shard/internal/guard
@@ -135,9 +144,11 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/replay
             - github.com/shardgene/shardgene/shard/internal/sqlplan
             - github.com/shardgene/shardgene/shard/internal/catalog
+            - github.com/shardgene/shardgene/shard/internal/xa
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
             - github.com/shardgene/shardgene/shard/internal/guard

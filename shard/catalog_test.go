@@ -52,7 +52,7 @@ func TestAConfigThatContradictsTheCatalogIsRefused(t *testing.T) {
 			require.True(t, errors.Is(err, shard.ErrInvalidConfig) || errors.Is(err, shard.ErrCatalog), err)
 
 			require.NoError(t, w.install(t), "the refusals changed nothing")
-			require.NoError(t, w.direct(t, 0).Exec("UPDATE shardgene_shards SET format = 2").Error)
+			require.NoError(t, w.direct(t, 0).Exec("UPDATE shardgene_shards SET format = 3").Error)
 			require.ErrorContains(t, w.install(t), "upgrade shardgene")
 		}
 	})

@@ -7,6 +7,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/replay"
@@ -59,35 +60,45 @@ func (c *Cluster) usable() error {
 // AutoMigrate creates or updates the sharded tables and the catalog on every
 // shard, as GORM's AutoMigrate does on one database. It can be run again after
 // a failure. Use db.AutoMigrate for the tables at home.
-func (c *Cluster) AutoMigrate(ctx context.Context) error {
-	if err := c.usable(); err != nil {
-		return err
-	}
-	return public(c.migrator().Run(ctx, true))
-}
+func (c *Cluster) AutoMigrate(ctx context.Context) error { return c.migrate(ctx, true) }
 
 // MigrateCatalog is AutoMigrate for the catalog alone. It suits tables that
 // exist already, or whose schema another tool keeps.
-func (c *Cluster) MigrateCatalog(ctx context.Context) error {
+func (c *Cluster) MigrateCatalog(ctx context.Context) error { return c.migrate(ctx, false) }
+
+func (c *Cluster) migrate(ctx context.Context, tables bool) error {
 	if err := c.usable(); err != nil {
 		return err
 	}
-	return public(c.migrator().Run(ctx, false))
+	if err := c.migrator().Run(ctx, tables); err != nil {
+		return public(err)
+	}
+	return public(c.executor.Coordinator.Migrate(ctx))
 }
 
 // DDL returns the statements that set up an empty database as the named shard,
 // for a DBA to run in place of AutoMigrate. It sends nothing to any database.
 // The first instance that then reaches all shards fills in the catalog.
+// With Config.AtomicCommit, [Home] needs tables too, and gives those.
 func (c *Cluster) DDL(shard string) ([]string, error) {
 	if err := c.usable(); err != nil {
 		return nil, err
 	}
+	var forCommits []string
+	if c.cfg.AtomicCommit {
+		forCommits = coordinator.DDL(c.topology.Dialect)
+	}
 	s, err := c.topology.Named(shard)
-	if err != nil {
+	if err != nil && shard == Home && c.cfg.AtomicCommit {
+		return forCommits, nil
+	} else if err != nil {
 		return nil, err
 	}
 	statements, err := c.migrator().DDL(s)
-	return statements, public(err)
+	if err != nil {
+		return nil, public(err)
+	}
+	return append(statements, forCommits...), nil
 }
 
 func (c *Cluster) migrator() migrate.Migrator {
@@ -107,8 +118,21 @@ func (c *Cluster) Ping(ctx context.Context) error {
 	return public(errors.Join(errs...))
 }
 
+// Committed tells whether the transaction of an [*OutcomeUnknownError] has committed. Any instance can ask, for
+// a day. While the answer is still not known, the error is another such. False and nil mean that it is safe to repeat.
+func (c *Cluster) Committed(ctx context.Context, id string) (bool, error) {
+	if err := c.usable(); err != nil {
+		return false, err
+	}
+	if c.executor.Coordinator == nil {
+		return false, fmt.Errorf("%w: only a MySQL cluster with AtomicCommit records its commits; set it", ErrInvalidConfig)
+	}
+	committed, err := c.executor.Coordinator.Sites.Outcome(ctx, id)
+	return committed, public(err)
+}
+
 // Close stops the background work and closes the pools that the cluster
 // opened. It leaves open home, the generator and any pool given as a Conn.
 func (c *Cluster) Close() error {
-	return errors.Join(c.topology.Close(), c.executor.Replay.Close(), c.forwarded.Close())
+	return errors.Join(c.executor.Coordinator.Close(), c.topology.Close(), c.executor.Replay.Close(), c.forwarded.Close())
 }

@@ -43,6 +43,13 @@ type Config struct {
 	// as text and by number. All shards are asked for those that it leaves out.
 	FindOld func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
 
+	// AtomicCommit lets a transaction or a statement write several databases, all or nothing.
+	// Every instance and mover must have a release that knows it before any switches it on.
+	AtomicCommit bool
+	// DeadlockTimeout is the longest that an atomic transaction waits for a lock in one
+	// database while it holds locks in another; see [ErrDeadlock]. The default is 4 s.
+	DeadlockTimeout time.Duration
+
 	// MaxFanOut is how many shards one read asks at a time. The default is 8.
 	MaxFanOut int
 	// MaxMergeRows is how many rows one read may hold in memory, from all its
@@ -112,12 +119,13 @@ func (c Config) withDefaults() (Config, error) {
 		}
 		c.Layout = own
 	}
-	if c.MaxFanOut < 0 || c.MaxMergeRows < 0 || c.ConnectTimeout < 0 || c.OldBelow < 0 {
-		return c, fmt.Errorf("%w: MaxFanOut, MaxMergeRows, ConnectTimeout and OldBelow must not be negative", ErrInvalidConfig)
+	if c.MaxFanOut < 0 || c.MaxMergeRows < 0 || c.ConnectTimeout < 0 || c.DeadlockTimeout < 0 || c.OldBelow < 0 {
+		return c, fmt.Errorf("%w: MaxFanOut, MaxMergeRows, ConnectTimeout, DeadlockTimeout and OldBelow must not be negative", ErrInvalidConfig)
 	}
 	c.MaxFanOut = cmp.Or(c.MaxFanOut, 8)
 	c.MaxMergeRows = cmp.Or(c.MaxMergeRows, 100_000)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 5*time.Second)
+	c.DeadlockTimeout = cmp.Or(c.DeadlockTimeout, 4*time.Second)
 	c.Tables = slices.Clone(c.Tables)
 	for _, s := range c.Shards {
 		if err := s.validate(); err != nil {

@@ -15,7 +15,7 @@ var (
 	ErrGeneMismatch = fault.ErrGeneMismatch
 	// ErrKeyChange reports an update that could leave a row where its gene does not lead.
 	ErrKeyChange = fault.ErrKeyChange
-	// ErrCrossShardWrite reports a write or a lock in a second database.
+	// ErrCrossShardWrite reports a write or a lock in a second database, without Config.AtomicCommit.
 	ErrCrossShardWrite = fault.ErrCrossShardWrite
 	// ErrCrossShardJoin reports a statement whose tables may lie in different databases.
 	ErrCrossShardJoin = fault.ErrCrossShardJoin
@@ -47,6 +47,11 @@ var (
 	// deadlock or a lost connection. Its later statements and its Commit return this
 	// beside the cause. Nothing of it was committed, so it is safe to retry from its start.
 	ErrRolledBack = fault.ErrRolledBack
+	// ErrDeadlock reports that an atomic transaction has given up waiting for a lock, since no server
+	// sees a deadlock between databases. The error also matches [ErrRolledBack], and is as safe to retry.
+	ErrDeadlock = fault.ErrDeadlock
+	// ErrOutcomeUnknown is matched by an [*OutcomeUnknownError].
+	ErrOutcomeUnknown = fault.ErrOutcomeUnknown
 	// ErrMoving reports a change of schema that must wait for a move.
 	ErrMoving = fault.ErrMoving
 	// ErrClosed reports a call after Close.
@@ -118,6 +123,19 @@ func (e *PartialCommitError) Error() string { return (*fault.PartialCommit)(e).E
 // Unwrap returns Err.
 func (e *PartialCommitError) Unwrap() error { return e.Err }
 
+// OutcomeUnknownError reports an atomic transaction that has committed everywhere or
+// nowhere, and it is not known which. Do not repeat it until [Cluster.Committed] has told.
+type OutcomeUnknownError struct {
+	ID string
+	// Err is what kept the answer away. [errors.Is] does not match it, since no retry is safe.
+	Err error
+}
+
+func (e *OutcomeUnknownError) Error() string { return (*fault.UnknownOutcome)(e).Error() }
+
+// Unwrap returns [ErrOutcomeUnknown].
+func (e *OutcomeUnknownError) Unwrap() error { return ErrOutcomeUnknown }
+
 // public turns the types of package fault into the ones above, wherever in err they are.
 // Every error of an internal package passes through it on its way to the caller.
 func public(err error) error {
@@ -131,6 +149,8 @@ func public(err error) error {
 		return &DatabaseError{Shard: e.Shard, Err: public(e.Err), origin: e}
 	case *fault.PartialCommit:
 		return &PartialCommitError{Committed: e.Committed, Failed: e.Failed, RolledBack: e.RolledBack, Err: public(e.Err)}
+	case *fault.UnknownOutcome:
+		return &OutcomeUnknownError{ID: e.ID, Err: public(e.Err)}
 	case interface{ Unwrap() []error }:
 		joined := &joinedError{converted: converted{err}}
 		for _, cause := range e.Unwrap() {

@@ -23,6 +23,22 @@ func NonAtomicWrites(ctx context.Context) context.Context {
 	return h.In(ctx)
 }
 
+// CommitAtHome makes home the commit point of an atomic transaction, in the place of the first
+// database that it uses. A shard that dies during the commit then keeps none of home's rows locked.
+func CommitAtHome(ctx context.Context) context.Context {
+	h := route.HintsOf(ctx)
+	h.CommitAtHome = true
+	return h.In(ctx)
+}
+
+// Patient exempts statements from Config.DeadlockTimeout. It is for one that is slow
+// by itself. In a real deadlock it waits until the other side or the server gives up.
+func Patient(ctx context.Context) context.Context {
+	h := route.HintsOf(ctx)
+	h.Patient = true
+	return h.In(ctx)
+}
+
 // Pin sends statements on sharded tables to the named shard, with or without a
 // key, so they see only its rows. Unsharded tables stay at home, and a new row
 // must still belong to the shard.

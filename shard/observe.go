@@ -66,6 +66,10 @@ type Stats struct {
 	FanOuts, Scatters int64
 	// Refusals counts the errors of type [*RefusalError].
 	Refusals int64
+	// InDoubt counts the atomic transactions that hold locks while recovery cannot
+	// finish them yet. OldestInDoubt is the age of the oldest.
+	InDoubt       int
+	OldestInDoubt time.Duration
 }
 
 // Usage is one shard's part of [Stats].
@@ -83,6 +87,7 @@ type Usage struct {
 // Stats returns a snapshot. It asks no database.
 func (c *Cluster) Stats() Stats {
 	stats := Stats{FanOuts: c.observer.fanOuts.Load(), Scatters: c.observer.scatters.Load(), Refusals: c.observer.refusals.Load()}
+	stats.InDoubt, stats.OldestInDoubt = c.executor.Coordinator.InDoubt()
 	for _, s := range c.topology.Shards {
 		usage := Usage{Shard: s.Name, Up: s.Up(), Genes: s.Ownership().Claimed(), Statements: s.Statements.Load(), Errors: s.Errors.Load()}
 		if s.DB.SQL != nil {

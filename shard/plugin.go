@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm"
 	gormschema "gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -29,7 +30,7 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 		return public(err)
 	}
 	if err := wrapCallbacks(db, c.executor.Schema, c.routed); err != nil {
-		return err
+		return errors.Join(err, c.executor.Coordinator.Close())
 	}
 	cache, cached := db.ConnPool.(*gorm.PreparedStmtDB)
 	c.pool.conn, c.root = c.newConn(nil), db
@@ -58,7 +59,11 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 	if err := c.topology.Bootstrap(ctx); err != nil {
 		return err
 	}
-	return c.checkReturning(db)
+	if err := c.checkReturning(db); err != nil || !c.cfg.AtomicCommit {
+		return err
+	}
+	c.executor.Coordinator, err = coordinator.Start(ctx, c.topology, c.cfg.DeadlockTimeout)
+	return err
 }
 
 func (c *Cluster) checkHome(db *gorm.DB) error {

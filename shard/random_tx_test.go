@@ -146,8 +146,16 @@ func (s script) play(db *gorm.DB) (results []string, refusal, commitErr error) {
 // A transaction gives what one database gives, statement by statement, and stores the same; or it is refused, and stores nothing.
 func TestRandomTransactionsAnswerAsOneDatabase(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e engine) {
-		for _, suffixes := range []bool{false, true} {
-			p, mysql := newPair(t, e, suffixes, gorm.Config{}), e.name == "mysql"
+		mysql := e.name == "mysql"
+		for _, setUp := range []struct{ suffixes, atomic bool }{{false, false}, {true, false}, {true, true}} {
+			if setUp.atomic && !mysql {
+				continue
+			}
+			p := newPair(t, e, setUp.suffixes, gorm.Config{})
+			if setUp.atomic {
+				p.cfg.AtomicCommit = true
+				p.start(t)
+			}
 			for _, db := range []*gorm.DB{p.home, p.one} {
 				if run(t, db, "CREATE TABLE sequence (n INT)", "INSERT INTO sequence VALUES (0)"); mysql {
 					run(t, db, sequence()[2])
@@ -156,7 +164,11 @@ func TestRandomTransactionsAnswerAsOneDatabase(t *testing.T) {
 			var answered, refused int
 			for seed := range uint64(*transactions) {
 				s := writeScript(seed, mysql)
+				s.nonAtomic = s.nonAtomic && !setUp.atomic
 				got, refusal, err := s.play(p.db)
+				if setUp.atomic {
+					require.NotErrorIs(t, refusal, shard.ErrCrossShardWrite)
+				}
 				if refusal != nil {
 					// One database plays it only to compare the answers before the refusal.
 					if refused++; s.commit {

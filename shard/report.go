@@ -68,9 +68,9 @@ type findingKey struct {
 	subject  string
 }
 
-// NewReporter reads only the config's layout and tables. It takes every number to be old.
+// NewReporter reads only the config's layout, tables and AtomicCommit. It takes every number to be old.
 func NewReporter(cfg Config) (*Reporter, error) {
-	cfg, err := Config{Generator: cfg.Generator, Layout: cfg.Layout, Tables: cfg.Tables}.withDefaults()
+	cfg, err := Config{Generator: cfg.Generator, Layout: cfg.Layout, Tables: cfg.Tables, AtomicCommit: cfg.AtomicCommit}.withDefaults()
 	if err == nil {
 		err = cfg.Layout.Validate()
 	}

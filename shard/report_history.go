@@ -30,7 +30,7 @@ type history struct {
 func (r *Reporter) historyOf(tx gorm.ConnPool) *history {
 	h, ok := r.transactions.Get(tx)
 	if !ok {
-		h = &history{}
+		h = &history{ledger: txn.Ledger{Atomic: r.cfg.AtomicCommit}}
 		if earlier, raced, _ := r.transactions.PeekOrAdd(tx, h); raced {
 			return earlier
 		}
@@ -45,7 +45,7 @@ func (h *history) add(ctx context.Context, r *route.Route) error {
 	defer h.mu.Unlock()
 	switch {
 	case h.refused:
-		return txn.AdmitAlone(ctx, r, true)
+		return txn.AdmitAlone(ctx, r, true, h.ledger.Atomic)
 	case r.Plan.Kind >= sqlplan.Savepoint:
 		h.ledger.ApplySavepoint(r.Plan)
 		return nil

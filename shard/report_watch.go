@@ -79,7 +79,7 @@ func (w *watcher) judge(ctx context.Context, query string, args []any) {
 	case inTransaction && reflect.ValueOf(pool).Comparable():
 		err = w.reporter.historyOf(pool).add(ctx, r)
 	default:
-		err = txn.AdmitAlone(ctx, r, tied || inTransaction)
+		err = txn.AdmitAlone(ctx, r, tied || inTransaction, w.reporter.cfg.AtomicCommit)
 	}
 	if err != nil {
 		w.reporter.note(ctx, err, query, statementSite())

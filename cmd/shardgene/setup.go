@@ -96,6 +96,7 @@ func (c *cli) cluster() (*config.File, *shard.Cluster, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	cfg.AtomicCommit = false // looking a row up must not switch it on, nor need its privileges
 	cluster, err := shard.New(cfg)
 	if err != nil {
 		return nil, nil, err

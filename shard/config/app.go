@@ -21,7 +21,7 @@ import (
 // model is bound to the table that db's naming gives it; a model without a
 // table, or a table without a model, is an error. A tool passes no models at all.
 func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
-	cfg := shard.Config{Layout: orderno.Layout(f.Layout), Genes: f.genes(), OldBelow: f.OldBelow}
+	cfg := shard.Config{Layout: orderno.Layout(f.Layout), Genes: f.genes(), OldBelow: f.OldBelow, AtomicCommit: f.AtomicCommit, DeadlockTimeout: f.DeadlockTimeout}
 	if f.OldPattern != nil {
 		cfg.IsOld = func(id orderno.ID) bool { return f.OldPattern.MatchString(id.String()) }
 	}

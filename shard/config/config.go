@@ -28,6 +28,9 @@ type File struct {
 	Shards []Shard `yaml:"shards"`
 	Stores Stores  `yaml:"stores"`
 	Tables []Table `yaml:"tables"`
+	// AtomicCommit and DeadlockTimeout are as in shard.Config.
+	AtomicCommit    bool          `yaml:"atomic_commit"`
+	DeadlockTimeout time.Duration `yaml:"deadlock_timeout"`
 	// OldBelow is as in shard.Config. The file may give a time, for the lowest number of that time.
 	OldBelow orderno.ID `yaml:"old_below"`
 	// OldPattern matches the whole of the numbers that are old although they are not below OldBelow.

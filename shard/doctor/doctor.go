@@ -30,7 +30,7 @@ const (
 // Finding is the result of one check on one subject.
 type Finding struct {
 	Level Level `json:"level"`
-	// Check is one of reach, server, settings, catalog, schema, placement, parents, rows, leases, clock, counters, replication and layout.
+	// Check is one of reach, server, settings, catalog, schema, placement, parents, rows, commit, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
 	// Subject is a shard's name, "home", "store N", "zookeeper" or "cluster".
 	Subject string `json:"subject"`
@@ -93,6 +93,7 @@ func Run(ctx context.Context, file *config.File, opts Options) []Finding {
 	if !opts.SkipRows {
 		c.checkRows(ctx, shards)
 	}
+	c.checkCommits(ctx, home, shards)
 	c.checkStores(ctx)
 	c.checkLayout()
 	return c.findings

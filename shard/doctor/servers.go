@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -42,11 +41,10 @@ func (c *checker) checkServer(p *shardState) (fit bool) {
 	if t.failed(err) {
 		return false
 	}
-	problem, remedy, unfit := strings.Cut(server.Problem, "; ")
-	if unfit {
+	if problem, remedy := server.ProblemAndRemedy(); problem != "" {
 		t.note(LevelFailure, remedy, "%s", problem)
 	}
-	return !unfit
+	return server.Problem == ""
 }
 
 func (c *checker) appendSettings(all []connection, subject string, db *database) []connection {

@@ -108,6 +108,8 @@ func emitCluster(emit sink, s shard.Stats) {
 	emit(counter, "fanouts_total", "Statements that went to several shards.", float64(s.FanOuts))
 	emit(counter, "scatters_total", "Statements that went to every shard for want of a key.", float64(s.Scatters))
 	emit(counter, "refusals_total", "Statements that were refused.", float64(s.Refusals))
+	emit(gauge, "transactions_in_doubt", "Atomic transactions that recovery cannot finish yet.", float64(s.InDoubt))
+	emit(gauge, "oldest_in_doubt_seconds", "The age of the oldest of them.", s.OldestInDoubt.Seconds())
 	for _, u := range s.Shards {
 		emit(gauge, "shard_up", "1 if the last look at the shard's catalog succeeded.", truth(u.Up), "shard", u.Shard)
 		emit(gauge, "shard_genes", "Genes that the shard owns.", float64(len(u.Genes)), "shard", u.Shard)

@@ -52,6 +52,7 @@ type Stage string
 // The stages, in their order.
 const (
 	StageChecking   Stage = "checking"
+	StageInDoubt    Stage = "waiting for transactions in doubt"
 	StageMarking    Stage = "marking"
 	StageWaiting    Stage = "waiting for instances"
 	StageCopying    Stage = "copying"

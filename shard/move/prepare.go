@@ -92,6 +92,9 @@ func (j *job) registerTarget(ctx context.Context) error {
 	if err := db.Create(ctx); err != nil {
 		return err
 	}
+	if err := j.prepareTargetForCommits(ctx); err != nil {
+		return err
+	}
 	for _, t := range j.tables {
 		if err := db.AddTable(ctx, name, t.Name, catalog.Definition(t.Key, t.Numbers, t.Parents)); err != nil {
 			return err

@@ -74,6 +74,9 @@ func (j *job) own() []Pending {
 
 func (j *job) run(ctx context.Context) (err error) {
 	j.report(j.Move, StageChecking, 0)
+	if err := j.outwaitBranches(ctx); err != nil {
+		return err
+	}
 	for _, p := range j.own() {
 		switch {
 		case p.Phase == PhaseUnannounced:

@@ -25,8 +25,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/lineage"
 )
 
-// Format is the version of the catalog's tables.
-const Format = 1
+// The versions of the catalog. The tables are the same in both.
+const (
+	BaseFormat = 1
+	// AtomicFormat marks a cluster with atomic commit. It shuts out the movers that do not wait for prepared branches.
+	AtomicFormat = 2
+	// Format is the newest that this release reads.
+	Format = AtomicFormat
+)
 
 // DefaultTrust is how long an instance of a new cluster may go by what a shard last said.
 const DefaultTrust = 15 * time.Second
@@ -131,7 +137,7 @@ func (db DB) AddTable(ctx context.Context, shard, name, definition string) error
 // AddEntry records a shard, unless it is recorded already.
 func (db DB) AddEntry(ctx context.Context, e Entry) error {
 	return db.insert(ctx, "shardgene_shards", []string{"name", "format", "seed", "layout", "suffix", "ready", "trust_ms", "old_below"},
-		[]any{e.Name, Format, e.Seed, e.Layout, e.Suffix, e.Ready, cmp.Or(e.TrustMilli, DefaultTrust.Milliseconds()), e.OldBelow})
+		[]any{e.Name, max(e.Format, BaseFormat), e.Seed, e.Layout, e.Suffix, e.Ready, cmp.Or(e.TrustMilli, DefaultTrust.Milliseconds()), e.OldBelow})
 }
 
 // insert adds rows and leaves existing ones as they are.
@@ -146,5 +152,25 @@ func (db DB) insert(ctx context.Context, table string, columns []string, values 
 // RaiseOldBelow records that the numbers below a boundary are not trusted.
 func (db DB) RaiseOldBelow(ctx context.Context, shard string, boundary int64) error {
 	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_shards SET old_below = ? WHERE name = ? AND old_below < ?", boundary, shard, boundary)
+	return err
+}
+
+// ErrMoveUnderWay reports a move that has begun under an older format.
+var ErrMoveUnderWay = errors.New("a move is under way")
+
+// RaiseFormat gives all shards in the database at least that format. It does not while one of an older format is in a move.
+func (db DB) RaiseFormat(ctx context.Context, format int) error {
+	var older, moving bool
+	err := dialect.One(ctx, db.Conn, fmt.Sprintf("SELECT EXISTS (SELECT * FROM shardgene_shards WHERE format < %[1]d), "+
+		"EXISTS (SELECT * FROM shardgene_genes g JOIN shardgene_shards s ON s.name = g.shard WHERE g.version > 0 AND g.state IN ('copying', 'incoming') AND s.format < %[1]d)",
+		format), &older, &moving)
+	switch {
+	case err != nil || !older:
+		return err
+	case moving:
+		return ErrMoveUnderWay
+	}
+	// The condition on the name is for sql_safe_updates.
+	_, err = db.Conn.ExecContext(ctx, "UPDATE shardgene_shards SET format = ? WHERE format < ? AND name > ''", format, format)
 	return err
 }

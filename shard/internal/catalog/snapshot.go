@@ -27,7 +27,7 @@ type Snapshot struct {
 
 // smallCatalog is the number of rows up to which a digest looks at all genes, and so sees an owner that was changed
 // by hand without a new version. In a larger one it goes by the index on version, and skips the genes that never moved.
-const smallCatalog = 4096
+const smallCatalog = 1024
 
 func (s *Snapshot) isSmall(genes int) bool { return s != nil && len(s.Entries)*genes <= smallCatalog }
 

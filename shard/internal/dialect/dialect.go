@@ -90,6 +90,8 @@ type Abilities struct {
 	RowLocks bool
 	// Fence tells that triggers and row locks can keep writers from a gene, without which no gene can move.
 	Fence bool
+	// TwoPhase tells that it has the XA transactions that package xa needs.
+	TwoPhase bool
 	// Networked tells that connections go to a server, which outlives them and has room for only so many.
 	Networked bool
 	// Returning tells that an INSERT can return its rows.

@@ -12,11 +12,18 @@ import (
 const (
 	tooManyConnections     = 1040
 	shuttingDown           = 1053
+	unknownThread          = 1094
 	hostBlocked            = 1129
+	noSuchTable            = 1146
 	tooManyUserConnections = 1203
 	deadlock               = 1213
 	accountLimit           = 1226
+	privilegeNeeded        = 1227
+	xaUnknown              = 1397
+	xaFailed               = 1401
+	xaRolledBack           = 1402
 	tooManyStatements      = 1461
+	lockNoWait             = 3572
 	idleTooLong            = 4031
 )
 
@@ -46,3 +53,18 @@ func TooManyConnections(err error) bool {
 
 // TooManyStatements tells that the server has no room for a further prepared statement.
 func TooManyStatements(err error) bool { return hasNumber(err, tooManyStatements) }
+
+// NoSuchTable tells that MySQL lacks a table.
+func NoSuchTable(err error) bool { return hasNumber(err, noSuchTable) }
+
+// NoSuchConnection tells that a KILL has come too late.
+func NoSuchConnection(err error) bool { return hasNumber(err, unknownThread) }
+
+// WouldWait tells that a read with NOWAIT has met a lock.
+func WouldWait(err error) bool { return hasNumber(err, lockNoWait) }
+
+// Denied tells that the account lacks a privilege. XA RECOVER reports that as a failure of its own.
+func Denied(err error) bool { return hasNumber(err, privilegeNeeded, xaFailed) }
+
+// BranchIsGone tells that an XA transaction was finished already, or had changed nothing.
+func BranchIsGone(err error) bool { return hasNumber(err, xaUnknown, xaRolledBack) }

@@ -22,7 +22,7 @@ func MySQL() *Dialect {
 			TableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin", ExactCollation: exactCollation,
 			GlobalConstraintNames: true, AlterAddsIndex: true, UpdateLimit: true,
 		},
-		Abilities: Abilities{RowLocks: true, Fence: true, Networked: true},
+		Abilities: Abilities{RowLocks: true, Fence: true, TwoPhase: true, Networked: true},
 		engine:    mysql{},
 	}
 }
@@ -122,7 +122,7 @@ func (mysql) Durability(ctx context.Context, conn Conn) (*Durability, error) {
 	var name, value string
 	for _, query := range []string{
 		"SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_status'",
-		"SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'rpl_semi_sync_%_timeout' OR variable_name = 'innodb_flush_log_at_trx_commit'",
+		"SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'rpl_semi_sync_%_timeout' OR variable_name IN ('innodb_flush_log_at_trx_commit', 'sync_binlog', 'log_bin')",
 	} {
 		if err := Each(ctx, conn, query, nil, []any{&name, &value}, func() error { values[name] = value; return nil }); err != nil {
 			return nil, err
@@ -131,6 +131,7 @@ func (mysql) Durability(ctx context.Context, conn Conn) (*Durability, error) {
 	patience, _ := time.ParseDuration(cmp.Or(values["rpl_semi_sync_source_timeout"], values["rpl_semi_sync_master_timeout"]) + "ms")
 	return &Durability{
 		Flush: values["innodb_flush_log_at_trx_commit"], Patience: patience,
+		Logs: values["log_bin"] == "ON", SyncLog: values["sync_binlog"],
 		SemiSync: values["Rpl_semi_sync_source_status"] == "ON" || values["Rpl_semi_sync_master_status"] == "ON",
 	}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -26,6 +27,12 @@ type Server struct {
 	LongestRune int
 	// ExactText tells that text can be compared byte for byte, as a hashed key must be.
 	ExactText bool
+}
+
+// ProblemAndRemedy returns the two halves of Problem.
+func (s Server) ProblemAndRemedy() (problem, remedy string) {
+	problem, remedy, _ = strings.Cut(s.Problem, "; ")
+	return problem, remedy
 }
 
 // AtLeast compares the server's version with the given one.
@@ -58,6 +65,9 @@ func readSettings(ctx context.Context, conn Conn, query string, names ...string)
 type Durability struct {
 	// Flush is innodb_flush_log_at_trx_commit.
 	Flush string
+	// Logs tells that there is a binary log, and SyncLog is sync_binlog.
+	Logs    bool
+	SyncLog string
 	// SemiSync tells that a commit waits for a replica, for up to Patience.
 	SemiSync bool
 	Patience time.Duration

@@ -20,6 +20,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
@@ -46,6 +47,8 @@ type Executor struct {
 	Topology *topology.Topology
 	Schema   *schema.Schema
 	Observer Observer
+	// Coordinator is nil without atomic commit.
+	Coordinator *coordinator.Coordinator
 	// GORM is home's config, for the translation of errors.
 	GORM                    *gorm.Config
 	Replay                  replay.DB
@@ -143,7 +146,7 @@ func (e *Executor) admit(ctx context.Context, s *Session, r *route.Route, plan *
 	case s.Tx != nil:
 		err = s.Tx.Admit(ctx, r)
 	default:
-		err = txn.AdmitAlone(ctx, r, s.Tied)
+		err = txn.AdmitAlone(ctx, r, s.Tied, e.Coordinator.On())
 	}
 	if err != nil {
 		r.Refuse()
@@ -206,6 +209,7 @@ func (e *Executor) guarded(ctx context.Context, s *Session, r *route.Route, want
 
 // inTransaction tells the transaction what became of the statement, unless it has had no effect.
 func (e *Executor) inTransaction(ctx context.Context, s *Session, r *route.Route, want Shape) (Outcome, error) {
+	watched := s.Tx.MayDeadlock(ctx, r)
 	out, changed, err := e.guarded(ctx, s, r, want)
 	if guard.Outdated(r, err) {
 		return out, err
@@ -215,7 +219,7 @@ func (e *Executor) inTransaction(ctx context.Context, s *Session, r *route.Route
 		effect.InsertID, _ = out.Result.LastInsertId()
 	}
 	open := out.Rows
-	if buffers(s, r) {
+	if buffers(s, r) || watched {
 		open = nil
 	}
 	if refusal := s.Tx.Record(ctx, r, effect, open); refusal != nil {

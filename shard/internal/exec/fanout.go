@@ -45,9 +45,10 @@ func (e *Executor) inTurn(ctx context.Context, s *Session, r *route.Route, legs 
 	if err := joinAll(ctx, s, r.Legs); err != nil {
 		return err
 	}
+	mayDeadlock := s.Tx.MayDeadlock(ctx, r)
 	for i := range legs {
 		l := &legs[i]
-		if err := s.Tx.Send(l.Shard.DB, func(conn dialect.Conn) error { return run(conn, r.StatementOf(l)) }); err != nil {
+		if err := s.Tx.Send(l.Shard.DB, mayDeadlock, func(conn dialect.Conn) error { return run(conn, r.StatementOf(l)) }); err != nil {
 			return e.onShard(l.Shard, err)
 		}
 	}
@@ -114,6 +115,7 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 		return replay.Result{}, err
 	}
 	group.SetLimit(e.MaxFanOut)
+	mayDeadlock := s.Tx != nil && s.Tx.MayDeadlock(ctx, r)
 	parts, buffer := make([]replay.Result, len(r.Legs)), buffer{table: r.Table(), limit: e.MaxMergeRows}
 	for i := range r.Legs {
 		l := &r.Legs[i]
@@ -123,7 +125,7 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 		}
 		group.Go(func() error {
 			if s.Tx != nil {
-				return e.onShard(l.Shard, s.Tx.Send(l.Shard.DB, read))
+				return e.onShard(l.Shard, s.Tx.Send(l.Shard.DB, mayDeadlock, read))
 			}
 			pool, err := e.pool(readCtx, s, l.Shard.Target(), s.Prepared)
 			if err == nil {

@@ -90,14 +90,15 @@ func (e *Executor) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l 
 	if !joined {
 		return e.view(tx).Holding(ctx, l.Shard.Target(), func(ctx context.Context) error { return outside(ctx, db.Pool) })
 	}
-	locks := search.Lock != "" && e.Schema.Dialect.RowLocks
+	ask, locks := tx.Ask, search.Lock != "" && e.Schema.Dialect.RowLocks
 	if locks {
 		if !search.Inside && db.Beside(ctx, func(ctx context.Context, conn dialect.Conn) { err = outside(ctx, conn) }) {
 			return err
 		}
+		ask = tx.AskLocking
 		stmt.SQL += search.Lock // a locking read takes no snapshot either
 	}
 	return e.guard().Search(ctx, l, tx, locks, func() error {
-		return tx.Ask(db, func(conn dialect.Conn) error { return search.Read(ctx, conn, stmt) })
+		return ask(db, func(conn dialect.Conn) error { return search.Read(ctx, conn, stmt) })
 	})
 }

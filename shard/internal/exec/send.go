@@ -3,6 +3,7 @@ package exec
 import (
 	"context"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -27,6 +28,8 @@ func (e *Executor) send(ctx context.Context, s *Session, r *route.Route, want Sh
 	var result replay.Result
 	var err error
 	switch {
+	case len(r.Legs) < 2 && s.Tx != nil && s.Tx.MayDeadlock(ctx, r):
+		return e.sendWatched(ctx, s, r, want)
 	case len(r.Legs) < 2:
 		return e.sendToOne(ctx, s, r, want)
 	case want == AResult:
@@ -75,6 +78,27 @@ func (e *Executor) sendToOne(ctx context.Context, s *Session, r *route.Route, wa
 		out.Rows = rows
 	}
 	return out, err
+}
+
+// sendWatched reads any rows at once, since a lock may be waited for until the last.
+func (e *Executor) sendWatched(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, err error) {
+	if _, err := s.Tx.Join(ctx, r.Target()); err != nil {
+		return out, err
+	}
+	var result replay.Result
+	stmt, buffer := r.Statement(), buffer{table: r.Table(), limit: e.MaxMergeRows, remedy: "lock them in pages, or use shard.Patient(ctx)"}
+	err = s.Tx.Send(r.Target().DB, true, func(conn dialect.Conn) (err error) {
+		if want == AResult {
+			out.Result, err = conn.ExecContext(ctx, stmt.SQL, stmt.Args...)
+		} else {
+			result, err = buffer.read(ctx, conn, stmt)
+		}
+		return err
+	})
+	if err != nil || want == AResult {
+		return out, err
+	}
+	return e.replay(ctx, result, want)
 }
 
 func (e *Executor) replay(ctx context.Context, result replay.Result, want Shape) (Outcome, error) {

@@ -31,7 +31,7 @@ type Session struct {
 
 // Begin makes the session one of a new transaction, which lives in tx.
 func (e *Executor) Begin(ctx context.Context, opts *sql.TxOptions, s *Session, tx *txn.Tx) {
-	tx.Init(ctx, opts, e.Topology, e.guard())
+	tx.Init(ctx, opts, e.Topology, e.guard(), e.Coordinator)
 	s.Tx, s.Owners, s.Session = tx, tx.Owners(), tx
 }
 

@@ -31,14 +31,16 @@ var (
 
 // The errors of the cluster as a whole.
 var (
-	ErrInvalidConfig = errors.New("shard: invalid config")
-	ErrCatalog       = errors.New("shard: catalog mismatch")
-	ErrUnknownShard  = errors.New("shard: unknown shard")
-	ErrUnavailable   = errors.New("shard: database unavailable")
-	ErrMoved         = errors.New("shard: a gene has moved")
-	ErrRolledBack    = errors.New("shard: the server has rolled the transaction back")
-	ErrMoving        = errors.New("shard: a move is under way")
-	ErrClosed        = errors.New("shard: cluster is closed")
+	ErrInvalidConfig  = errors.New("shard: invalid config")
+	ErrCatalog        = errors.New("shard: catalog mismatch")
+	ErrUnknownShard   = errors.New("shard: unknown shard")
+	ErrUnavailable    = errors.New("shard: database unavailable")
+	ErrMoved          = errors.New("shard: a gene has moved")
+	ErrRolledBack     = errors.New("shard: the server has rolled the transaction back")
+	ErrDeadlock       = errors.New("shard: deadlock between databases")
+	ErrOutcomeUnknown = errors.New("shard: the outcome of a commit is not known")
+	ErrMoving         = errors.New("shard: a move is under way")
+	ErrClosed         = errors.New("shard: cluster is closed")
 )
 
 // Refusal tells why a statement or a table was refused.
@@ -110,6 +112,19 @@ func (e *PartialCommit) Error() string {
 
 func (e *PartialCommit) Unwrap() error { return e.Err }
 
+// UnknownOutcome reports a transaction that may or may not have committed.
+type UnknownOutcome struct {
+	ID  string
+	Err error
+}
+
+func (e *UnknownOutcome) Error() string {
+	return fmt.Sprintf("%v: transaction %s: %v; do not repeat it until cluster.Committed or shardgene transactions outcome has told", ErrOutcomeUnknown, e.ID, e.Err)
+}
+
+// Unwrap leaves Err out, so that nobody takes this for an error that is safe to retry.
+func (e *UnknownOutcome) Unwrap() error { return ErrOutcomeUnknown }
+
 // Mismatch returns an [ErrCatalog] about a shard.
 func Mismatch(shard, format string, args ...any) error {
 	return fmt.Errorf("%w: shard %q: %s", ErrCatalog, shard, fmt.Sprintf(format, args...))
@@ -131,9 +146,10 @@ type own interface {
 	internal()
 }
 
-func (*Refusal) internal()       {}
-func (*Database) internal()      {}
-func (*PartialCommit) internal() {}
+func (*Refusal) internal()        {}
+func (*Database) internal()       {}
+func (*PartialCommit) internal()  {}
+func (*UnknownOutcome) internal() {}
 
 // Within tells whether err is, or wraps, one of this package's types.
 func Within(err error) bool {

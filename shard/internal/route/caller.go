@@ -54,7 +54,7 @@ type Pin struct {
 
 // Hints travel in the context, the one thing that reaches hooks, preloads and the generics API.
 type Hints struct {
-	Scatter, NonAtomic bool
+	Scatter, NonAtomic, CommitAtHome, Patient bool
 	// Pinned chooses Shard, and there the Genes, or all if those are nil.
 	Pinned bool
 	Shard  string

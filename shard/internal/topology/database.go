@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -21,8 +22,10 @@ type Database struct {
 	// SQL lies under Pool. It is nil if the application's own pool hides it.
 	SQL *sql.DB
 
-	shards []*Shard
-	limits Limits
+	// openAgain opens a second pool to the database. It is nil if there is no DSN for that.
+	openAgain func() *sql.DB
+	shards    []*Shard
+	limits    Limits
 	// owned tells that the pool was opened here, and so is closed here.
 	owned bool
 	// control is a connection apart from the pool, on which the catalog is read. It is nil if no second pool can be opened.
@@ -57,8 +60,27 @@ func HomeOf(db *gorm.DB) *Database {
 	if cache, ok := db.ConnPool.(*gorm.PreparedStmtDB); ok {
 		home.Pool, home.homeCache = cache.ConnPool, cache
 	}
-	home.statements = newStatements(home)
+	home.statements, home.openAgain = newStatements(home), reopener(ShardConfig{Name: HomeName, Dialector: db.Dialector}, home)
 	return home
+}
+
+// Shards returns those that are in it.
+func (d *Database) Shards() []*Shard { return d.shards }
+
+// OpenApart returns a small pool beside the application's, which the caller must close. If none can be opened, it returns SQL itself.
+func (d *Database) OpenApart() *sql.DB {
+	if d.openAgain == nil {
+		return d.SQL
+	}
+	return cmp.Or(d.openAgain(), d.SQL)
+}
+
+// Connect takes one of the application's connections, for a transaction that database/sql does not manage.
+func (d *Database) Connect(ctx context.Context) (*sql.Conn, error) {
+	if d.FollowsSettings() {
+		return followingPool{d.SQL, d.settings}.connect(ctx)
+	}
+	return d.SQL.Conn(ctx)
 }
 
 // ReadsCatalogApart tells that a refresh takes no connection from the pool.

@@ -116,18 +116,35 @@ func newDatabase(s ShardConfig, handle *gorm.DB, d *dialect.Dialect, settings *s
 	db.SQL, _ = handle.DB()
 	db.owned = db.SQL != nil && givenPool(s.Dialector) == nil
 	db.statements = newStatements(db)
-	if !db.owned || !d.Networked {
-		return db
-	}
-	if again, err := openPool(s); err == nil && again.ConnPool != db.Pool {
-		db.control, _ = again.DB()
-	}
-	if db.control != nil {
-		// The second is for finishing a hand-over, which may wait for a lock.
-		db.control.SetMaxOpenConns(2)
-		db.control.SetMaxIdleConns(1)
+	if db.owned && d.Networked {
+		db.openAgain = reopener(s, db)
+		db.control = db.openAgain()
 	}
 	return db
+}
+
+// apartConnections is the size of a pool for the plugin's own work. More than one, since some of that may wait for a lock.
+const apartConnections = 4
+
+// reopener returns nil for a dialector that was given its pool.
+func reopener(s ShardConfig, db *Database) func() *sql.DB {
+	if givenPool(s.Dialector) != nil {
+		return nil
+	}
+	return func() *sql.DB {
+		handle, err := openPool(s)
+		if err != nil {
+			return nil
+		}
+		pool, _ := handle.DB()
+		if pool == nil || pool == db.SQL {
+			return nil
+		}
+		pool.SetMaxOpenConns(apartConnections)
+		pool.SetMaxIdleConns(1)
+		pool.SetConnMaxLifetime(db.limits.MaxLifetime)
+		return pool
+	}
 }
 
 func openPool(s ShardConfig) (*gorm.DB, error) {

@@ -58,7 +58,13 @@ func (t *Tx) Commit() error {
 	if err := t.uncheckedWrites.Check(t.ctx, (*lockedTx)(t)); err != nil {
 		return err
 	}
-	order := t.commitOrder()
+	if t.ledger.Atomic && len(t.ledger.participants) > 1 {
+		return t.commitAtomically()
+	}
+	return t.commitInOrder(t.commitOrder())
+}
+
+func (t *Tx) commitInOrder(order []*participant) error {
 	for i, p := range order {
 		if err := t.commit(p); err != nil {
 			return t.commitError(order, i, err)

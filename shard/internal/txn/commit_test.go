@@ -57,7 +57,7 @@ func commit(t *testing.T, failing string, steps ...step) (string, error) {
 	}
 	var tx txn.Tx
 	ctx := route.Hints{NonAtomic: true}.In(t.Context())
-	tx.Init(ctx, nil, &topology.Topology{Dialect: dialect.MySQL(), Timeout: time.Minute}, guard.Guard{Schema: shards.Schema})
+	tx.Init(ctx, nil, &topology.Topology{Dialect: dialect.MySQL(), Timeout: time.Minute}, guard.Guard{Schema: shards.Schema}, nil)
 	for _, s := range steps {
 		r := shards.Route(t, s.statement)
 		require.NoError(t, errors.Join(tx.Ready(ctx, r.Plan), tx.Admit(ctx, r)))

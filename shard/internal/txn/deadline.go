@@ -31,6 +31,13 @@ func (t *Tx) start(step func() error) (wait func() (ended bool, err error)) {
 	}
 }
 
+func (t *Tx) withinDeadline(step func() error) (ended bool, err error) {
+	if !t.hasDeadline() {
+		return true, step()
+	}
+	return t.start(step)()
+}
+
 func (t *Tx) commit(p *participant) error {
 	if !t.hasDeadline() {
 		return p.tx.Commit()
@@ -43,9 +50,7 @@ func (t *Tx) commit(p *participant) error {
 
 // closeRows leaves any error in the rows' Err, or else ends the transaction.
 func (t *Tx) closeRows(p *participant) {
-	if !t.hasDeadline() {
-		_ = p.rows.Close()
-	} else if ended, _ := t.start(p.rows.Close)(); !ended {
+	if ended, _ := t.withinDeadline(p.rows.Close); !ended {
 		p.rows, t.ended = nil, context.DeadlineExceeded // Err would wait for that Close
 	}
 }

@@ -15,6 +15,9 @@ import (
 // Ledger records what a transaction has done in each database, and holds the rules for what it may do next.
 // The zero value is a transaction that has done nothing.
 type Ledger struct {
+	// Atomic allows any number of writers. It must not change once the ledger is in use.
+	Atomic bool
+
 	participants []*participant
 	// writes lists the shards that were written or locked, in order.
 	writes     []write
@@ -50,13 +53,13 @@ func Unseen() Effect { return Effect{Changed: -1, InsertID: -1} }
 
 // AdmitAlone says why a statement outside any transaction must not be sent.
 // tied tells that it is on one connection all the same, as in db.Connection.
-func AdmitAlone(ctx context.Context, r *route.Route, tied bool) error {
+func AdmitAlone(ctx context.Context, r *route.Route, tied, atomic bool) error {
 	switch {
 	case r.Plan.Reach == sqlplan.OneConnection && !tied && !r.Direct:
 		return fault.Refuse(fault.ErrUnsupported, "", "the statement would change one connection to home, and no shard",
 			"use db.Transaction, or db.Connection for tables at home, or put the setting in the DSNs")
 	case len(r.Plan.Recalls) > 0 || (len(r.Legs) > 1 && r.Plan.Kind == sqlplan.Write):
-		return new(Ledger).Admit(r, route.HintsOf(ctx).NonAtomic)
+		return (&Ledger{Atomic: atomic}).Admit(r, route.HintsOf(ctx).NonAtomic)
 	}
 	return nil
 }
@@ -104,10 +107,26 @@ func (l *Ledger) Admit(r *route.Route, nonAtomic bool) error {
 	if err := l.checkPinned(r); err != nil {
 		return err
 	}
+	if l.Atomic {
+		return l.checkEarlyCommit(r)
+	}
 	if !r.Writes() || r.Kind == route.Empty || nonAtomic {
 		return nil
 	}
 	return l.checkOneWriter(r)
+}
+
+// checkEarlyCommit keeps a statement that commits, such as DDL, from tearing an atomic transaction.
+func (l *Ledger) checkEarlyCommit(r *route.Route) error {
+	for to := range r.Targets() {
+		own := l.serving(to.DB)
+		tears := func(p *participant) bool { return p != own && (r.Plan.Commits || (p.committedEarly && r.Writes())) }
+		if slices.ContainsFunc(l.participants, tears) {
+			return fault.Refuse(fault.ErrUnsupported, r.Table(), "the transaction has a statement such as DDL, which commits just one of its databases",
+				"run that statement outside the transaction")
+		}
+	}
+	return nil
 }
 
 // checkOneWriter refuses a write to a second database.
@@ -131,7 +150,7 @@ func crossShardWrite(r *route.Route, first, second string) error {
 		remedy = `if GORM is saving a loaded association, leave it out with Omit("User") or the like; otherwise use two transactions`
 	}
 	return fault.Refuse(fault.ErrCrossShardWrite, r.Table(), fmt.Sprintf("one transaction would write to or lock both %q and %q", first, second),
-		remedy+", or give up atomicity with shard.NonAtomicWrites(ctx)")
+		remedy+", or set Config.AtomicCommit and migrate, or give up atomicity with shard.NonAtomicWrites(ctx)")
 }
 
 // checkPinned keeps a transaction that changes its connection's state on that one connection.
@@ -156,7 +175,7 @@ func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
 		// An old number that no row had may have been inserted since it was looked up.
 		wrote = r.Plan.Kind == sqlplan.Write && r.Resolved != nil && e.Changed != 0
 	}
-	if wrote && !nonAtomic {
+	if wrote && !nonAtomic && !l.Atomic {
 		err = l.checkOneWriter(r)
 	}
 	var p *participant
@@ -168,6 +187,8 @@ func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
 		if w := (write{p, to.Name}); wrote && !slices.Contains(l.writes, w) {
 			l.writes = append(l.writes, w)
 		}
+		p.holdsLocks, p.modified = p.holdsLocks || wrote || r.Plan.Calls, p.modified || (wrote && r.Plan.Kind == sqlplan.Write)
+		p.ranRoutine = p.ranRoutine || (r.Plan.Problem != "" && r.Plan.Kind == sqlplan.Write)
 		p.called = p.called || (r.Plan.Calls && r.Plan.Kind == sqlplan.Read)
 		p.committedEarly = p.committedEarly || r.Plan.Commits
 	}

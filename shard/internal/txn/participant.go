@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -19,6 +20,10 @@ type participant struct {
 	sharedWith []*topology.Database
 	// called tells that a SELECT may have written, through a stored function.
 	called bool
+	// modified tells that a write was sent, and holdsLocks that a write or a locking read was. A rollback to a savepoint clears neither.
+	modified, holdsLocks bool
+	// ranRoutine tells that a statement that is not understood, such as CALL, was sent.
+	ranRoutine bool
 	// disturbed tells that the last statement on the connection was the plugin's own, and readDisturbed that the last read was.
 	disturbed, readDisturbed bool
 	// committedEarly tells that the caller has committed it with a statement, such as DDL.
@@ -79,6 +84,11 @@ func (t *Tx) joinLocked(ctx context.Context, to topology.Target) (*participant, 
 	if p := t.ledger.serving(to.DB); p != nil {
 		return p, nil
 	}
+	if t.wantsHomeFirst(ctx, to) {
+		if _, err := t.joinLocked(ctx, topology.Target{Name: topology.HomeName, DB: t.view.Home}); err != nil {
+			return nil, fault.OnShard(topology.HomeName, err)
+		}
+	}
 	p, err := t.begin(ctx, to)
 	if err != nil {
 		// On one database, Begin would have failed.
@@ -135,7 +145,7 @@ func (t *Tx) beginBounded(ctx context.Context, p *participant, isFirst bool) (er
 		stopWatching = t.view.WatchWait(p.Target, t.ledger.databases(), release)
 	}
 	p.release = release
-	p.tx, err = p.DB.Begin(life, t.opts)
+	p.tx, err = t.open(life, p.DB)
 	err = cmp.Or(stopWatching(), err)
 	if err != nil {
 		release()
@@ -164,20 +174,33 @@ func (t *Tx) Uses(db *topology.Database) (joined, wrote bool) {
 	return p != nil, p != nil && t.ledger.written(p) != nil
 }
 
-// Send runs one leg of a statement that has several, in a database that the transaction has joined. Legs in one database take turns.
-func (t *Tx) Send(db *topology.Database, statement func(dialect.Conn) error) error {
-	return t.use(db, false, statement)
+// Send runs one leg of a statement, in a database that the transaction has joined. Legs in one database take turns.
+// With mayDeadlock it is watched, and must close its rows.
+func (t *Tx) Send(db *topology.Database, mayDeadlock bool, statement func(dialect.Conn) error) error {
+	return t.use(db, false, mayDeadlock, statement)
 }
 
 // Ask is Send for the plugin's own queries.
 func (t *Tx) Ask(db *topology.Database, queries func(dialect.Conn) error) error {
-	return t.use(db, true, queries)
+	return t.use(db, true, false, queries)
 }
 
-func (t *Tx) use(db *topology.Database, own bool, do func(dialect.Conn) error) error {
+// AskLocking is Ask for queries that lock the application's rows.
+func (t *Tx) AskLocking(db *topology.Database, queries func(dialect.Conn) error) error {
+	t.mu.Lock()
+	t.ledger.serving(db).holdsLocks = true
+	t.mu.Unlock()
+	return t.use(db, true, t.ledger.Atomic && t.locksOutside(db), queries)
+}
+
+func (t *Tx) use(db *topology.Database, own, watched bool, do func(dialect.Conn) error) (err error) {
 	p := t.joined(db)
 	p.busy.Lock()
-	err := do(p.tx)
+	if watched {
+		err = t.watched(p, do)
+	} else {
+		err = do(p.tx)
+	}
 	p.busy.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -3,10 +3,11 @@
 // A participant is the transaction's part in one database. It begins when a statement first needs that
 // database. The [Ledger] records what was sent through each participant, and judges the next statement
 // by that; it does no I/O. A [Tx] is a Ledger with connections. A transaction is doomed when it can no longer commit.
+// It is atomic when it may write any number of databases, and commits them by the protocol of package xa.
 //
 // Four invariants:
 //  1. The ledger holds what has happened, never what is expected to.
-//  2. Only one participant writes or locks, unless the caller has given up atomicity.
+//  2. Only one participant writes or locks, unless the transaction is atomic, or the caller has given up atomicity.
 //  3. Commit returns nil only if every participant has committed.
 //  4. Once a server has ended its part, nothing more is sent, and nothing commits.
 package txn
@@ -18,12 +19,14 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
 // Tx is a transaction. It is safe for concurrent use, and must not be copied after Init.
@@ -32,6 +35,9 @@ type Tx struct {
 	opts  *sql.TxOptions
 	view  topology.View
 	guard guard.Guard
+	// coordinator is nil without atomic commit. id is set with the first branch.
+	coordinator *coordinator.Coordinator
+	id          xa.ID
 
 	mu              sync.Mutex
 	ledger          Ledger
@@ -51,7 +57,9 @@ type Tx struct {
 }
 
 // Init readies a zero Tx. It begins nothing yet.
-func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Topology, g guard.Guard) {
+func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Topology, g guard.Guard, c *coordinator.Coordinator) {
+	t.coordinator = c
+	t.ledger.Atomic = c.On() && !route.HintsOf(ctx).NonAtomic && (opts == nil || !opts.ReadOnly)
 	t.ctx, t.opts, t.view, t.guard = ctx, opts, topology.View{Topology: shards, Held: t}, g
 	t.ledger.participants, t.ledger.writes = t.first.participants[:0], t.first.writes[:0]
 }
@@ -66,6 +74,7 @@ func (t *Tx) Doom(err error) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.doomLocked(err)
+		t.releaseIfEndedLocked()
 	}
 }
 
@@ -126,6 +135,7 @@ func (t *Tx) confirmInsertIDLocked(ctx context.Context) {
 func (t *Tx) Record(ctx context.Context, r *route.Route, e Effect, rows *sql.Rows) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	defer t.releaseIfEndedLocked()
 	sent := true
 	for to := range r.Targets() {
 		p := t.ledger.serving(to.DB)

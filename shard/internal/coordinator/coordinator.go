@@ -1,0 +1,187 @@
+// Package coordinator runs atomic commit for one instance: it keeps the cluster's databases fit for it, and recovers in the background.
+//
+// Package xa has the protocol and its terms. A database is fit once its server and account have been checked, it has
+// its id, and its shards' catalogs have the format that shuts out older movers.
+//
+// The invariant: no branch begins in a database that is not fit, nor with a commit point that is not.
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/xa"
+)
+
+// Coordinator is safe for concurrent use. A nil one is atomic commit switched off.
+type Coordinator struct {
+	// DeadlockTimeout is the limit for xa.Site.Watch.
+	DeadlockTimeout time.Duration
+	Sites           xa.Sites
+
+	topology *topology.Topology
+	members  map[*topology.Database]*member
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
+}
+
+// member is a database's part in it.
+type member struct {
+	*xa.Site
+	db     *topology.Database
+	shards []*topology.Shard
+	// checked tells that its server and account will do. fit and lacksTables are what was last found.
+	checked, fit, lacksTables atomic.Bool
+	inDoubt                   atomic.Pointer[[]xa.ID]
+}
+
+// Start checks each database that answers, and begins to recover. It returns nil where all tables are in one database that has no XA.
+func Start(ctx context.Context, t *topology.Topology, deadlockTimeout time.Duration) (*Coordinator, error) {
+	if !t.Dialect.TwoPhase {
+		return nil, checkOneDatabase(t)
+	}
+	c := &Coordinator{DeadlockTimeout: deadlockTimeout, topology: t, members: map[*topology.Database]*member{}, stop: func() {}}
+	err := c.add(topology.HomeName, t.Home, nil)
+	for _, db := range t.Databases() {
+		err = errors.Join(err, c.add(db.Shards()[0].Name, db, db.Shards()))
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	if errs := slices.DeleteFunc(c.makeAllFit(ctx), func(err error) bool { return !errors.Is(err, fault.ErrInvalidConfig) }); len(errs) > 0 {
+		return nil, errors.Join(append(errs, c.Close())...)
+	}
+	c.startRecovery()
+	return c, nil
+}
+
+func checkOneDatabase(t *topology.Topology) error {
+	for _, s := range t.Shards {
+		if !s.DB.SameAs(t.Home) {
+			return fmt.Errorf("%w: AtomicCommit on %s holds only within one file, and shard %q is not in home's; give all shards home's file, each with a Suffix of its own",
+				fault.ErrInvalidConfig, t.Dialect.Name, s.Name)
+		}
+	}
+	return nil
+}
+
+func (c *Coordinator) add(name string, db *topology.Database, shards []*topology.Shard) error {
+	if db.SQL == nil {
+		return fmt.Errorf("%w: AtomicCommit needs a *sql.DB, and the pool of %q hides its own; give it a GetDBConn method", fault.ErrInvalidConfig, name)
+	}
+	m := &member{Site: &xa.Site{Name: name, Pool: db.OpenApart()}, db: db, shards: shards}
+	c.members[db], c.Sites = m, append(c.Sites, m.Site)
+	return nil
+}
+
+func (c *Coordinator) makeAllFit(ctx context.Context) []error {
+	errs := make([]error, len(c.Sites))
+	var all sync.WaitGroup
+	for _, m := range c.members {
+		all.Go(func() { errs[slices.Index(c.Sites, m.Site)] = c.makeFit(ctx, m) })
+	}
+	all.Wait()
+	return errs
+}
+
+func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
+	ctx, cancel := context.WithTimeout(ctx, c.topology.Timeout)
+	defer cancel()
+	if !m.checked.Load() {
+		problem, remedy, err := m.Check(ctx)
+		if problem != "" {
+			return fmt.Errorf("%w: AtomicCommit: %q: %s; %s", fault.ErrInvalidConfig, m.Name, problem, remedy)
+		}
+		if err != nil {
+			return fault.OnShard(m.Name, err)
+		}
+		m.checked.Store(true)
+	}
+	err := m.Identify(ctx)
+	m.lacksTables.Store(errors.Is(err, xa.ErrNotSetUp))
+	if m.lacksTables.Load() {
+		return fault.Mismatch(m.Name, "%v; run cluster.AutoMigrate or MigrateCatalog", err)
+	}
+	if err == nil && m.hasOlderFormat() {
+		err = catalog.DB{Conn: m.Pool}.RaiseFormat(ctx, catalog.AtomicFormat)
+	}
+	if errors.Is(err, catalog.ErrMoveUnderWay) {
+		return fmt.Errorf("%w on shard %q, perhaps by an older mover; finish or abort it, and atomic commit then begins there", fault.ErrMoving, m.Name)
+	}
+	m.fit.Store(err == nil)
+	return fault.OnShard(m.Name, err)
+}
+
+// hasOlderFormat also holds for a shard whose catalog has not been read.
+func (m *member) hasOlderFormat() bool {
+	return slices.ContainsFunc(m.shards, func(s *topology.Shard) bool {
+		o := s.Ownership()
+		return o == nil || (o.Ready && o.Format < catalog.AtomicFormat)
+	})
+}
+
+// Migrate creates the tables in every database. Home comes last, since its tables switch atomic commit on.
+func (c *Coordinator) Migrate(ctx context.Context) error {
+	if c == nil {
+		return nil
+	}
+	for _, s := range slices.Backward(c.Sites) {
+		if err := s.Create(ctx); err != nil {
+			return fault.OnShard(s.Name, err)
+		}
+	}
+	return errors.Join(c.makeAllFit(ctx)...)
+}
+
+// On tells that new transactions are atomic. They are not until the first migration, and keep to one writer meanwhile.
+func (c *Coordinator) On() bool { return c != nil && !c.members[c.topology.Home].lacksTables.Load() }
+
+// Site returns a database's site, which may not be fit.
+func (c *Coordinator) Site(db *topology.Database) *xa.Site { return c.members[db].Site }
+
+// Fit returns a database's site, or why it cannot take part.
+func (c *Coordinator) Fit(ctx context.Context, db *topology.Database) (*xa.Site, error) {
+	// Home's pool may lead to a shard's database, and then serves that shard too.
+	for _, m := range c.members {
+		if m.fit.Load() || !m.db.SameAs(db) {
+			continue
+		}
+		if err := c.makeFit(ctx, m); err != nil {
+			return nil, err
+		}
+	}
+	return c.Site(db), nil
+}
+
+// Close stops the recovery.
+func (c *Coordinator) Close() error {
+	if c == nil {
+		return nil
+	}
+	c.stop()
+	c.workers.Wait()
+	var errs []error
+	for db, m := range c.members {
+		if m.Pool != db.SQL {
+			errs = append(errs, m.Pool.Close())
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// DDL returns the statements that give a database its tables.
+func DDL(d *dialect.Dialect) []string {
+	if !d.TwoPhase {
+		return nil
+	}
+	return xa.DDL()
+}

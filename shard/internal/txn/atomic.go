@@ -1,0 +1,176 @@
+package txn
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/xa"
+)
+
+// In an atomic transaction the first participant is the commit point, and each
+// later one is a branch, even for a read: a plain transaction cannot become one later.
+
+// open begins a participant's transaction in its database.
+func (t *Tx) open(ctx context.Context, db *topology.Database) (topology.Tx, error) {
+	if !t.ledger.Atomic || len(t.ledger.participants) == 0 {
+		return db.Begin(ctx, t.opts)
+	}
+	if t.id == "" {
+		point, err := t.coordinator.Fit(ctx, t.ledger.participants[0].DB)
+		if err != nil {
+			return nil, err
+		}
+		t.id = xa.NewID(point.ID(), time.Now())
+	}
+	site, err := t.coordinator.Fit(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := db.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return xa.Begin(ctx, xa.Start{Conn: conn, Site: site, ID: t.id, Place: len(t.ledger.participants), Options: t.opts, Timeout: t.view.Timeout})
+}
+
+// wantsHomeFirst tells that home must be joined before the target, to become the commit point.
+func (t *Tx) wantsHomeFirst(ctx context.Context, to topology.Target) bool {
+	return t.ledger.Atomic && len(t.ledger.participants) == 0 && !to.DB.SameAs(t.view.Home) &&
+		(route.HintsOf(ctx).CommitAtHome || route.HintsOf(t.ctx).CommitAtHome)
+}
+
+// commitAtomically ends those that only read first, as any commit does. Those that only
+// locked are not prepared, which would release their locks, and end after the writers.
+func (t *Tx) commitAtomically() error {
+	var readers, lockers, writers []*participant
+	for _, p := range t.ledger.participants {
+		switch {
+		case p.modified || p.called:
+			writers = append(writers, p)
+		case p.holdsLocks:
+			lockers = append(lockers, p)
+		default:
+			readers = append(readers, p)
+		}
+	}
+	point, twoPhase := t.ledger.participants[0], len(writers) > 1
+	if twoPhase {
+		isPoint := func(p *participant) bool { return p == point }
+		readers, lockers, writers = slices.DeleteFunc(readers, isPoint), slices.DeleteFunc(lockers, isPoint), slices.DeleteFunc(writers, isPoint)
+	}
+	for _, p := range readers {
+		if err := t.commit(p); err != nil {
+			return rolledBack(p, err)
+		}
+		p.committed = true
+	}
+	for _, p := range lockers {
+		// Its locks went with its connection, if that is lost.
+		if _, err := p.tx.ExecContext(t.ctx, "DO 0"); err != nil {
+			return rolledBack(p, err)
+		}
+	}
+	if twoPhase {
+		if err := t.commitInTwoPhases(point, writers); err != nil {
+			return err
+		}
+	} else if err := t.commitInOrder(writers); err != nil {
+		return err
+	}
+	for _, p := range lockers {
+		p.committed = t.commit(p) == nil // it has nothing to lose
+	}
+	return nil
+}
+
+func (t *Tx) commitInTwoPhases(point *participant, writers []*participant) error {
+	branches := make([]*xa.Branch, len(writers))
+	for i, p := range writers {
+		branches[i], _ = p.tx.(*xa.Branch)
+	}
+	if err := t.prepare(point, branches); err != nil {
+		return rolledBack(point, err)
+	}
+	commitErr := t.commit(point)
+	if commitErr != nil && (errors.Is(commitErr, sql.ErrTxDone) || commitErr == t.ctx.Err()) { //nolint:errorlint // bare, it is database/sql's, which has sent nothing
+		return rolledBack(point, cmp.Or(t.ctx.Err(), commitErr))
+	}
+	// From here on only the decision may end the branches.
+	for _, p := range append(writers, point) {
+		p.committed = true
+	}
+	if commitErr == nil {
+		_, _ = t.withinDeadline(func() error { xa.Finish(branches, true); return nil })
+		return nil
+	}
+	commitErr = fault.OnShard(point.Name, commitErr)
+	ended, err := t.withinDeadline(func() error {
+		committed, err := t.coordinator.Conclude(t.id, branches, commitErr)
+		if err == nil && !committed {
+			return rolledBack(point, commitErr)
+		}
+		return err
+	})
+	if !ended {
+		return &fault.UnknownOutcome{ID: string(t.id), Err: commitErr}
+	}
+	return err
+}
+
+// prepare does not wait long for a server that hangs, since the others' rows stay locked meanwhile.
+func (t *Tx) prepare(point *participant, branches []*xa.Branch) error {
+	ctx, cancel := context.WithTimeout(t.ctx, t.view.Timeout)
+	defer cancel()
+	// A routine may have ended the transaction unseen, and the decision would then commit by itself.
+	if point.ranRoutine && !t.view.Dialect.InTransaction(ctx, point.tx) {
+		return errors.New("a stored procedure has ended its transaction, and what that committed stays")
+	}
+	return cmp.Or(xa.Prepare(ctx, t.id, point.tx, branches), t.ctx.Err())
+}
+
+// MayDeadlock tells that the statement could wait for a lock while the transaction holds one in another database.
+func (t *Tx) MayDeadlock(ctx context.Context, r *route.Route) bool {
+	if !t.ledger.Atomic || !(r.Writes() || r.Plan.Calls || t.serializable()) || route.HintsOf(ctx).Patient || route.HintsOf(t.ctx).Patient {
+		return false
+	}
+	first := r.Target().DB
+	return t.locksOutside(first) || slices.ContainsFunc(r.Legs, func(l route.Leg) bool { return !l.Shard.DB.SameAs(first) })
+}
+
+// serializable tells that every read locks its rows.
+func (t *Tx) serializable() bool { return t.opts != nil && t.opts.Isolation == sql.LevelSerializable }
+
+func (t *Tx) locksOutside(db *topology.Database) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	own := t.ledger.serving(db)
+	return slices.ContainsFunc(t.ledger.participants, func(p *participant) bool { return p != own && (p.holdsLocks || t.serializable()) })
+}
+
+func (t *Tx) watched(p *participant, statements func(dialect.Conn) error) error {
+	gaveUp, err := t.coordinator.Site(p.DB).Watch(p.tx, t.coordinator.DeadlockTimeout, statements)
+	if !gaveUp {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ended = cmp.Or(t.ended, fmt.Errorf("%w: %w: a statement on %q has waited for a lock while the transaction held others elsewhere; nothing of it is committed, "+
+		"so retry it from its start; if the statement is merely slow, use shard.Patient(ctx)", fault.ErrDeadlock, fault.ErrRolledBack, p.Name))
+	return t.ended
+}
+
+// releaseIfEndedLocked frees the locks of an atomic transaction that cannot commit any more, for which others may be waiting.
+func (t *Tx) releaseIfEndedLocked() {
+	if t.ledger.Atomic && t.ended != nil && !t.done {
+		_ = t.rollBackLocked() // the caller has the error that has ended it
+	}
+}

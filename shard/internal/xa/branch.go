@@ -1,0 +1,152 @@
+package xa
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
+
+// Branch is a transaction's part in a site other than its commit point. It stands in for a *sql.Tx.
+type Branch struct {
+	conn    *sql.Conn
+	site    *Site
+	xid     XID
+	timeout time.Duration
+
+	// life bounds its statements. Ending it closes any open rows, without which the connection could not be given up.
+	life    context.Context
+	endLife context.CancelFunc
+	// outliveCaller stops the watch on the caller's context. It returns false if that has ended the branch already.
+	outliveCaller func() bool
+	// mayBePrepared is set before the PREPARE is sent, whose answer can be lost.
+	mayBePrepared bool
+	released      atomic.Bool
+}
+
+// Start is what a branch begins with.
+type Start struct {
+	Conn *sql.Conn
+	Site *Site
+	ID   ID
+	// Place counts the transaction's branches.
+	Place   int
+	Options *sql.TxOptions
+	// Timeout bounds each step that ends the branch regardless of the caller.
+	Timeout time.Duration
+}
+
+// Begin takes the connection over. Like a *sql.Tx, the branch is rolled back when ctx ends.
+func Begin(ctx context.Context, start Start) (*Branch, error) {
+	b := &Branch{conn: start.Conn, site: start.Site, xid: XID{start.ID, fmt.Sprint(start.Site.ID(), "-", start.Place)}, timeout: start.Timeout}
+	b.life, b.endLife = context.WithCancel(context.Background())
+	var err error
+	if opts := start.Options; opts != nil && opts.Isolation != sql.LevelDefault {
+		_, err = b.conn.ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL "+strings.ToUpper(opts.Isolation.String()))
+	}
+	if err == nil {
+		err = b.step(ctx, "START")
+	}
+	if err != nil {
+		b.release(false)
+		return nil, err
+	}
+	b.outliveCaller = context.AfterFunc(ctx, func() { b.release(false) })
+	return b, nil
+}
+
+func (b *Branch) step(ctx context.Context, verb string) error {
+	_, err := b.conn.ExecContext(ctx, b.xid.statement(verb))
+	return err
+}
+
+// release closes a connection that is not clean: its next user's writes would vanish with the branch.
+// The server then rolls the branch back, unless it is prepared.
+func (b *Branch) release(clean bool) {
+	if b.released.Swap(true) {
+		return
+	}
+	b.endLife()
+	if clean {
+		_ = b.conn.Close()
+	} else {
+		_ = b.conn.Raw(func(any) error { return driver.ErrBadConn })
+	}
+}
+
+func (b *Branch) bound(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(b.life, cancel)
+	return ctx
+}
+
+// ExecContext implements gorm.ConnPool.
+func (b *Branch) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	return b.conn.ExecContext(b.bound(ctx), query, args...)
+}
+
+// QueryContext implements gorm.ConnPool.
+func (b *Branch) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	return b.conn.QueryContext(b.bound(ctx), query, args...)
+}
+
+// QueryRowContext implements gorm.ConnPool.
+func (b *Branch) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	return b.conn.QueryRowContext(b.bound(ctx), query, args...)
+}
+
+// PrepareContext returns a statement that is closed with the branch, as a transaction's is.
+func (b *Branch) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	stmt, err := b.conn.PrepareContext(ctx, query)
+	if err == nil {
+		context.AfterFunc(b.life, func() { _ = stmt.Close() })
+	}
+	return stmt, err
+}
+
+// Commit is for a branch whose outcome no other site's depends on. It needs no decision.
+func (b *Branch) Commit() error {
+	if !b.outliveCaller() {
+		return sql.ErrTxDone
+	}
+	ctx := context.Background()
+	err := b.step(ctx, "END")
+	if err == nil {
+		_, err = b.conn.ExecContext(ctx, b.xid.statement("COMMIT")+" ONE PHASE")
+	}
+	b.release(err == nil)
+	return err
+}
+
+// Rollback must not be called once the commit point may have committed. It does
+// not fail: what it cannot roll back, the server or else recovery will.
+func (b *Branch) Rollback() error {
+	if b.released.Load() {
+		return sql.ErrTxDone
+	}
+	b.outliveCaller()
+	b.endLife()
+	ctx, cancel := context.WithTimeout(context.Background(), b.timeout)
+	defer cancel()
+	if b.mayBePrepared {
+		b.finish(ctx, false)
+		return nil
+	}
+	_ = b.step(ctx, "END") // it fails after a deadlock, and the rollback then still works
+	b.release(b.step(ctx, "ROLLBACK") == nil)
+	return nil
+}
+
+// finish ends a prepared branch on its own connection, or else on another, or else leaves it to recovery.
+func (b *Branch) finish(ctx context.Context, commit bool) {
+	err := b.step(ctx, finishing(commit))
+	b.release(err == nil)
+	if err != nil && !dialect.BranchIsGone(err) {
+		_ = b.site.finish(ctx, b.xid, commit)
+	}
+}

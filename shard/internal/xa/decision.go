@@ -1,0 +1,199 @@
+package xa
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+const (
+	// Retention is how long a decision is kept at least, so that a caller can ask for it.
+	Retention = 24 * time.Hour
+	// collectAfter is later, so that no decision goes while someone may still take its absence for an answer.
+	collectAfter = Retention + time.Hour
+	collectBatch = 1000
+)
+
+// The reasons why an outcome is not known, beside a commit point that does not answer.
+var (
+	ErrUndecided    = errors.New("its process is still committing it, or has frozen")
+	ErrUnknownSite  = errors.New("its commit point is none of the databases that have answered")
+	ErrDecisionGone = errors.New("it is over a day old, so its decision may have been deleted")
+)
+
+// Sites are all databases of a cluster.
+type Sites []*Site
+
+// CommitPoint returns nil if no site is known to have that id.
+func (sites Sites) CommitPoint(id ID) *Site {
+	point := id.commitPoint()
+	if i := slices.IndexFunc(sites, func(s *Site) bool { return s.ID() == point }); i >= 0 {
+		return sites[i]
+	}
+	return nil
+}
+
+func (sites Sites) atCommitPoint(ctx context.Context, id ID, do func(primary) error) error {
+	s := sites.CommitPoint(id)
+	if s == nil {
+		return ErrUnknownSite
+	}
+	return fault.OnShard(s.Name, s.onPrimary(ctx, func(p primary) error {
+		if p.id != id.commitPoint() {
+			return ErrUnknownSite
+		}
+		return do(p)
+	}))
+}
+
+// decision reads under a lock, since a row that is inserted and not yet committed must not pass for absent.
+func (p primary) decision(ctx context.Context, id ID) (committed bool, err error) {
+	err = dialect.One(ctx, p, fmt.Sprintf("SELECT TRUE FROM shardgene_decisions WHERE id = '%s' FOR SHARE NOWAIT", id), &committed)
+	if dialect.WouldWait(err) {
+		return false, ErrUndecided
+	}
+	return committed, err
+}
+
+// Decision tells whether a transaction whose branches were prepared has committed. With force, it ends a commit point
+// that is still undecided by closing its connection. It returns ErrUndecided all the same, and the next call has the answer.
+func (sites Sites) Decision(ctx context.Context, id ID, force bool) (committed bool, err error) {
+	err = sites.atCommitPoint(ctx, id, func(p primary) error {
+		committed, err = p.decision(ctx, id)
+		if force && errors.Is(err, ErrUndecided) {
+			return errors.Join(err, p.killDecider(ctx, id))
+		}
+		return err
+	})
+	return committed, err
+}
+
+// Outcome is Decision for a caller who asks at any later time. Its error is a [*fault.UnknownOutcome], unless the id is none.
+func (sites Sites) Outcome(ctx context.Context, text string) (committed bool, err error) {
+	id, ok := ParseID(text)
+	if !ok {
+		return false, fault.Refuse(fault.ErrUnsupported, "", fmt.Sprintf("%.80q is no transaction's id", text), "pass the ID of an OutcomeUnknownError, which starts with "+idPrefix)
+	}
+	if sites.CommitPoint(id) == nil {
+		sites.listAll(ctx, time.Second) // it may have been down so far
+	}
+	err = sites.atCommitPoint(ctx, id, func(p primary) error {
+		committed, err = p.decision(ctx, id)
+		if err == nil && !committed && p.now.Sub(id.Began()) > Retention {
+			return ErrDecisionGone
+		}
+		return err
+	})
+	if err != nil {
+		return false, &fault.UnknownOutcome{ID: text, Err: err}
+	}
+	return committed, nil
+}
+
+func (p primary) killDecider(ctx context.Context, id ID) error {
+	tx, err := p.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadUncommitted})
+	if err != nil {
+		return err
+	}
+	var connection uint64
+	err = dialect.One(ctx, tx, fmt.Sprintf("SELECT connection_id FROM shardgene_decisions WHERE id = '%s'", id), &connection)
+	if err := errors.Join(err, tx.Rollback()); err != nil || connection == 0 {
+		return err
+	}
+	return kill(ctx, p, connection)
+}
+
+func kill(ctx context.Context, conn dialect.Conn, connection uint64) error {
+	_, err := conn.ExecContext(ctx, fmt.Sprint("KILL ", connection))
+	if dialect.NoSuchConnection(err) {
+		return nil
+	}
+	return err
+}
+
+// Collect deletes the site's decisions that nothing needs any more. timeout bounds each step.
+func (sites Sites) Collect(ctx context.Context, s *Site, timeout time.Duration) error {
+	for after := ID(""); ; {
+		// The decisions are read first. In the other order, one could be committed after a listing that lacks its branches.
+		old, err := s.oldDecisions(ctx, after, timeout)
+		if err != nil || len(old) == 0 {
+			return err
+		}
+		after = old[len(old)-1].id
+		answered, pending := sites.listAll(ctx, timeout)
+		old = slices.DeleteFunc(old, func(d decision) bool {
+			return pending[d.id] || slices.ContainsFunc(d.sites, func(site string) bool { return !answered[site] })
+		})
+		if err := s.deleteDecisions(ctx, old, timeout); err != nil {
+			return err
+		}
+	}
+}
+
+type decision struct {
+	id    ID
+	sites []string
+}
+
+func (s *Site) oldDecisions(ctx context.Context, after ID, timeout time.Duration) (old []decision, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err = s.onPrimary(ctx, func(p primary) error {
+		var id, sites string
+		return dialect.Each(ctx, p, "SELECT id, branches FROM shardgene_decisions WHERE id > ? AND id < ? ORDER BY id LIMIT ?",
+			[]any{string(after), idsFrom(p.now.Add(-collectAfter)), collectBatch}, []any{&id, &sites}, func() error {
+				old = append(old, decision{ID(id), strings.Split(sites, ",")})
+				return nil
+			})
+	})
+	return old, err
+}
+
+// listAll returns the ids of the sites that have answered, and the transactions that have a branch prepared on those.
+func (sites Sites) listAll(ctx context.Context, timeout time.Duration) (answered map[string]bool, pending map[ID]bool) {
+	answered, pending = map[string]bool{}, map[ID]bool{}
+	for _, s := range sites {
+		bounded, cancel := context.WithTimeout(ctx, timeout)
+		_ = s.onPrimary(bounded, func(p primary) error { // one that fails is not among those that have answered
+			branches, err := list(bounded, p, p.id)
+			for _, b := range branches {
+				pending[b.Transaction] = true
+			}
+			answered[p.id] = answered[p.id] || err == nil
+			return err
+		})
+		cancel()
+	}
+	return answered, pending
+}
+
+// deleteDecisions locks no gap, in which a new decision would have to wait.
+func (s *Site) deleteDecisions(ctx context.Context, old []decision, timeout time.Duration) error {
+	if len(old) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	tx, err := s.Pool.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // it does nothing after the commit
+	ids := make([]any, len(old))
+	for i, d := range old {
+		ids[i] = string(d.id)
+	}
+	// Without the hint, MySQL may scan a small table, and wait for a decision that is not committed yet.
+	query := "DELETE d FROM shardgene_decisions d FORCE INDEX (PRIMARY) WHERE id IN (" + strings.Repeat(",?", len(ids))[1:] + ")"
+	if _, err := tx.ExecContext(ctx, query, ids...); err != nil {
+		return err
+	}
+	return tx.Commit()
+}

@@ -1,0 +1,168 @@
+package xa
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
+
+var (
+	// ErrNotSetUp reports a site without its tables, or without its id in them.
+	ErrNotSetUp = errors.New("it lacks the tables for atomic commit")
+	// ErrReadOnly reports a replica. It would take a decision that has not reached it for absent, and let a branch be rolled back.
+	ErrReadOnly = errors.New("its server is read-only")
+)
+
+// Site is one database. It is safe for concurrent use.
+type Site struct {
+	// Name is home's, or that of its first shard.
+	Name string
+	// Pool is for recovery and other queries of this package's own. It should not be the application's, which those might have to free.
+	Pool *sql.DB
+
+	id atomic.Pointer[string]
+}
+
+// ID is empty until the site has been asked for it.
+func (s *Site) ID() string {
+	if id := s.id.Load(); id != nil {
+		return *id
+	}
+	return ""
+}
+
+// Check says why the site's server or account cannot take part. The problem is empty if they can.
+func (s *Site) Check(ctx context.Context) (problem, remedy string, err error) {
+	server, err := dialect.MySQL().Server(ctx, s.Pool)
+	switch {
+	case err != nil:
+		return "", "", err
+	case server.Problem != "":
+		problem, remedy = server.ProblemAndRemedy()
+		return problem, remedy, nil
+	case !server.AtLeast(8, 0, 29):
+		return "atomic commit needs MySQL 8.0.29 or later, and its server is " + server.Version, "upgrade it", nil
+	case server.LogsStatements:
+		return "binlog_format is STATEMENT, in which XA transactions do not replicate safely", "set it to ROW", nil
+	}
+	var detaches bool
+	if err := dialect.One(ctx, s.Pool, "SELECT @@xa_detach_on_prepare", &detaches); err != nil {
+		return "", "", err
+	}
+	if !detaches {
+		return "xa_detach_on_prepare is off, so no other instance could finish the transaction of a frozen one", "set it to ON", nil
+	}
+	if _, err = list(ctx, s.Pool, ""); dialect.Denied(err) {
+		return "its account may not run XA RECOVER, so nothing could finish an interrupted commit", "run GRANT XA_RECOVER_ADMIN ON *.* for it", nil
+	}
+	return "", "", err
+}
+
+// Create creates the site's tables if they are missing.
+func (s *Site) Create(ctx context.Context) error {
+	for _, ddl := range DDL() {
+		if _, err := s.Pool.ExecContext(ctx, ddl); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Identify learns the site's id, and gives it one if its tables are new.
+func (s *Site) Identify(ctx context.Context) error {
+	_, err := s.identify(ctx, s.Pool)
+	if !errors.Is(err, ErrNotSetUp) {
+		return err
+	}
+	_, err = s.Pool.ExecContext(ctx, "INSERT INTO shardgene_database VALUES (1, ?) ON DUPLICATE KEY UPDATE format = format", rand.Text())
+	if err == nil || dialect.NoSuchTable(err) {
+		_, err = s.identify(ctx, s.Pool)
+	}
+	return err
+}
+
+// primary is one connection to a site that has just been seen to be that site, and no replica.
+type primary struct {
+	*sql.Conn
+	id string
+	// now is the server's time.
+	now time.Time
+}
+
+// identify hashes the database's name into the id, so that a copy under another name cannot claim the original's branches.
+func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err error) {
+	var token, name string
+	var readOnly bool
+	var now int64
+	err = dialect.One(ctx, conn, "SELECT token, DATABASE(), @@read_only, UNIX_TIMESTAMP() FROM shardgene_database WHERE format = 1", &token, &name, &readOnly, &now)
+	switch {
+	case dialect.NoSuchTable(err) || (err == nil && token == ""):
+		return p, ErrNotSetUp
+	case err != nil:
+		return p, err
+	}
+	hash := sha256.Sum256([]byte(token + "/" + name))
+	p.id, p.now = fmt.Sprintf("%x", hash[:8]), time.Unix(now, 0)
+	s.id.Store(&p.id)
+	if readOnly {
+		return p, ErrReadOnly
+	}
+	return p, nil
+}
+
+// onPrimary asks anew each time, since an address can come to lead to another server.
+func (s *Site) onPrimary(ctx context.Context, do func(primary) error) error {
+	conn, err := s.Pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	p, err := s.identify(ctx, conn)
+	if err != nil {
+		return err
+	}
+	p.Conn = conn
+	return do(p)
+}
+
+// Prepared lists the site's prepared branches.
+func (s *Site) Prepared(ctx context.Context) (branches []XID, err error) {
+	err = s.onPrimary(ctx, func(p primary) error {
+		branches, err = list(ctx, p, p.id)
+		return err
+	})
+	return branches, err
+}
+
+// list passes over the branches of other databases on the server, and those of other programs.
+func list(ctx context.Context, conn dialect.Conn, site string) (branches []XID, err error) {
+	var idLength int
+	var data string
+	err = dialect.Each(ctx, conn, "XA RECOVER", nil, []any{new(int), &idLength, new(int), &data}, func() error {
+		idLength = min(idLength, len(data))
+		id, ours := ParseID(data[:idLength])
+		if part := partForm.FindStringSubmatch(data[idLength:]); ours && part != nil && part[1] == site {
+			branches = append(branches, XID{id, part[0]})
+		}
+		return nil
+	})
+	return branches, err
+}
+
+// finish commits or rolls back a prepared branch. That another has done so first is no error.
+func (s *Site) finish(ctx context.Context, branch XID, commit bool) error {
+	return s.onPrimary(ctx, func(p primary) error {
+		_, err := p.ExecContext(ctx, branch.statement(finishing(commit)))
+		if dialect.BranchIsGone(err) {
+			return nil
+		}
+		return err
+	})
+}

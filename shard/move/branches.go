@@ -1,0 +1,59 @@
+package move
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/xa"
+)
+
+// outwaitBranches returns once the source has none of the prepared branches that it had when the mover locked it.
+//
+// A writer holds a shared lock on its gene's catalog row, for which the fence waits. A prepared branch loses that lock when
+// its server restarts, and could then commit after the hand-over. A restart also ends the mover's own lock, so later branches keep theirs.
+func (j *job) outwaitBranches(ctx context.Context) error {
+	site := &xa.Site{Pool: j.source.pool}
+	waiting, err := site.Prepared(ctx)
+	for err == nil && len(waiting) > 0 {
+		if err := pause(ctx, 100*time.Millisecond); err != nil {
+			return err
+		}
+		var still []xa.XID
+		still, err = site.Prepared(ctx)
+		waiting = slices.DeleteFunc(waiting, func(branch xa.XID) bool { return !slices.Contains(still, branch) })
+		if len(waiting) > 0 {
+			j.report(j.Move, StageInDoubt, 0)
+		}
+	}
+	switch {
+	case errors.Is(err, xa.ErrNotSetUp), err != nil && j.source.entry.Format < catalog.AtomicFormat:
+		return nil // no branch has ever begun there
+	case dialect.Denied(err):
+		return refuse("the account for shard %q may not run XA RECOVER, so a move could overtake a commit; run GRANT XA_RECOVER_ADMIN ON *.* for it", j.From)
+	}
+	return j.source.wrap(err)
+}
+
+// prepareTargetForCommits lets the moved genes take part in atomic transactions from the hand-over on.
+func (j *job) prepareTargetForCommits(ctx context.Context) error {
+	if j.source.entry.Format < catalog.AtomicFormat {
+		return nil
+	}
+	site := &xa.Site{Pool: j.target.pool}
+	problem, remedy, err := site.Check(ctx)
+	if problem != "" {
+		return refuse("%s; %s", problem, remedy)
+	}
+	if err != nil {
+		return err
+	}
+	if err := site.Create(ctx); err != nil {
+		return err
+	}
+	// An instance would raise the format too, but not once the target is marked.
+	return errors.Join(site.Identify(ctx), j.target.catalog.RaiseFormat(ctx, j.source.entry.Format))
+}

@@ -1,0 +1,200 @@
+// Package recovery shows and finishes the atomic transactions that are in doubt: those
+// whose commit was interrupted, and whose rows stay locked until someone finishes it.
+//
+// Every running instance does that by itself. This package is for tools, and for when none runs.
+package recovery
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/xa"
+)
+
+// timeout bounds each look at a database.
+const timeout = 5 * time.Second
+
+// Outcome is what a transaction's commit point says of it.
+type Outcome string
+
+// The outcomes.
+const (
+	Committed  Outcome = "committed"
+	RolledBack Outcome = "rolled back"
+	Unknown    Outcome = "unknown"
+)
+
+// Transaction is an atomic transaction.
+type Transaction struct {
+	ID    string    `json:"id"`
+	Began time.Time `json:"began"`
+	// Prepared names the databases in which it is in doubt, each as shard.Home or by its first shard.
+	Prepared []string `json:"prepared,omitempty"`
+	Outcome  Outcome  `json:"outcome"`
+	// Problem says why the outcome is Unknown, or why it could not be carried out.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Databases are those of a config file. They are for one goroutine.
+type Databases struct{ sites xa.Sites }
+
+// Open waits for no server.
+func Open(file *config.File) (*Databases, error) {
+	if d, err := dialect.Named(file.Driver); err != nil || !d.TwoPhase {
+		return nil, fmt.Errorf("%w: only MySQL has transactions in doubt, and the driver is %s", shard.ErrInvalidConfig, file.Driver)
+	}
+	d, opened := &Databases{}, map[config.DSN]bool{}
+	for _, s := range append([]config.Shard{{Name: shard.Home, DSN: file.Home}}, file.Shards...) {
+		if opened[s.DSN] {
+			continue
+		}
+		var pool *sql.DB
+		db, err := file.Connect(s.DSN)
+		if err == nil {
+			pool, err = db.DB()
+		}
+		if err != nil {
+			return nil, errors.Join(err, d.Close())
+		}
+		opened[s.DSN], d.sites = true, append(d.sites, &xa.Site{Name: s.Name, Pool: pool})
+	}
+	return d, nil
+}
+
+// Close closes the connections.
+func (d *Databases) Close() error {
+	var errs []error
+	for _, s := range d.sites {
+		errs = append(errs, s.Pool.Close())
+	}
+	return errors.Join(errs...)
+}
+
+func onSite(s *xa.Site, err error) error {
+	if err == nil || errors.Is(err, xa.ErrNotSetUp) {
+		return nil
+	}
+	return fmt.Errorf("recovery: %q: %w", s.Name, err)
+}
+
+func (t *Transaction) note(committed bool, err error) {
+	switch {
+	case err != nil:
+		t.Outcome, t.Problem = Unknown, err.Error()
+	case committed:
+		t.Outcome, t.Problem = Committed, ""
+	default:
+		t.Outcome, t.Problem = RolledBack, ""
+	}
+}
+
+// found collects transactions from their branches.
+type found map[xa.ID]*Transaction
+
+func (f found) add(id xa.ID, s *xa.Site) *Transaction {
+	if f[id] == nil {
+		f[id] = &Transaction{ID: string(id), Began: id.Began()}
+	}
+	if !slices.Contains(f[id].Prepared, s.Name) {
+		f[id].Prepared = append(f[id].Prepared, s.Name)
+	}
+	return f[id]
+}
+
+func (f found) oldestFirst() (all []Transaction) {
+	for _, id := range slices.Sorted(maps.Keys(f)) {
+		all = append(all, *f[id])
+	}
+	return all
+}
+
+// InDoubt lists the transactions that have been in doubt for more than a moment, oldest first. It changes
+// nothing. Its error names the databases that did not answer; the list has what the others hold.
+func (d *Databases) InDoubt(ctx context.Context) ([]Transaction, error) {
+	all := found{}
+	var errs []error
+	for _, s := range d.sites {
+		bounded, cancel := context.WithTimeout(ctx, timeout)
+		branches, err := s.Prepared(bounded)
+		cancel()
+		errs = append(errs, onSite(s, err))
+		for _, branch := range branches {
+			if time.Since(branch.Transaction.Began()).Abs() >= xa.Grace {
+				all.add(branch.Transaction, s)
+			}
+		}
+	}
+	// A commit point that does not answer is waited for only once.
+	failed := map[*xa.Site]error{}
+	for id, t := range all {
+		point := d.sites.CommitPoint(id)
+		committed, err := false, failed[point]
+		if err == nil {
+			bounded, cancel := context.WithTimeout(ctx, timeout)
+			committed, err = d.sites.Decision(bounded, id, false)
+			cancel()
+		}
+		if !errors.Is(err, xa.ErrUndecided) {
+			failed[point] = err
+		}
+		t.note(committed, err)
+	}
+	return all.oldestFirst(), errors.Join(errs...)
+}
+
+// Finish does what an instance does: it commits or rolls back each transaction in doubt as its commit point says, and returns
+// them. It takes up to about 12 s if a frozen process has to be cut off. It never guesses: one that it cannot finish has a Problem.
+func (d *Databases) Finish(ctx context.Context) ([]Transaction, error) {
+	all, errs := found{}, make([]error, len(d.sites))
+	var recoveries []*xa.Recovery
+	for _, s := range d.sites {
+		recoveries = append(recoveries, &xa.Recovery{Site: s, Sites: d.sites, Timeout: timeout})
+	}
+	for began := time.Now(); ; {
+		waiting, late := false, time.Since(began) > xa.Patience+xa.Grace
+		for i, r := range recoveries {
+			if errs[i] != nil {
+				continue
+			}
+			results, err := r.Round(ctx, time.Now())
+			errs[i], waiting = onSite(r.Site, err), waiting || r.Waiting()
+			for _, result := range results {
+				all.add(result.Transaction, r.Site).note(result.Committed, result.Err)
+			}
+		}
+		if !waiting || late {
+			return all.oldestFirst(), errors.Join(errs...)
+		}
+		select {
+		case <-time.After(250 * time.Millisecond):
+		case <-ctx.Done():
+			return all.oldestFirst(), ctx.Err()
+		}
+	}
+}
+
+// Outcome is Cluster.Committed for a tool. It fails only for text that is no id.
+func (d *Databases) Outcome(ctx context.Context, id string) (Transaction, error) {
+	parsed, ok := xa.ParseID(id)
+	if !ok {
+		return Transaction{}, fmt.Errorf("recovery: %.80q is no transaction's id; copy the one that starts with sg1- from the error", id)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout+time.Duration(len(d.sites))*time.Second)
+	defer cancel()
+	committed, err := d.sites.Outcome(ctx, id)
+	if unknown, ok := errors.AsType[*fault.UnknownOutcome](err); ok {
+		err = unknown.Err
+	}
+	t := Transaction{ID: id, Began: parsed.Began()}
+	t.note(committed, err)
+	return t, nil
+}
