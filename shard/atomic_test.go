@@ -83,6 +83,8 @@ func (w *atomicWorld) verbs(work func()) (verbs []string) {
 	for _, statement := range w.wire.During(work) {
 		words := strings.Fields(statement)
 		switch {
+		case strings.HasPrefix(statement, "INSERT INTO shardgene_decisions") && verbs[len(verbs)-1] == "XA END":
+			verbs = slices.Insert(verbs, len(verbs)-1, "decide") // the two are sent at once
 		case strings.HasPrefix(statement, "INSERT INTO shardgene_decisions"):
 			verbs = append(verbs, "decide")
 		case words[0] == "XA" && words[1] != "RECOVER":

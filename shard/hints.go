@@ -7,7 +7,8 @@ import (
 )
 
 // Scatter lets statements without a key go to every shard. Reads are merged; a
-// write also needs [NonAtomicWrites]. Statements with a key are routed as ever.
+// write also needs Config.AtomicCommit or [NonAtomicWrites].
+// Statements with a key are routed as ever.
 func Scatter(ctx context.Context) context.Context {
 	h := route.HintsOf(ctx)
 	h.Scatter = true

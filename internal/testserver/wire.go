@@ -3,7 +3,6 @@ package testserver
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"net"
 	"slices"
@@ -15,8 +14,6 @@ import (
 
 // Wire is the client's end of connections to MySQL. It lets a test step in at one statement.
 type Wire struct {
-	network string
-
 	mu    sync.Mutex
 	traps []Trap
 	sent  []string
@@ -33,10 +30,10 @@ type Trap struct {
 	Cut, Unnoticed bool
 }
 
-// NewWire registers a network with the driver.
+// NewWire takes over the driver's network "tcp4", which a config file may name too. New connections go to the latest wire.
 func NewWire() *Wire {
-	w := &Wire{network: "wire" + rand.Text()}
-	mysql.RegisterDialContext(w.network, func(ctx context.Context, addr string) (net.Conn, error) {
+	w := &Wire{}
+	mysql.RegisterDialContext("tcp4", func(ctx context.Context, addr string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 		if err != nil {
 			return nil, err
@@ -48,7 +45,7 @@ func NewWire() *Wire {
 }
 
 // DSN returns one that leads over the wire.
-func (w *Wire) DSN(dsn string) string { return strings.Replace(dsn, "@tcp(", "@"+w.network+"(", 1) }
+func (*Wire) DSN(dsn string) string { return strings.Replace(dsn, "@tcp(", "@tcp4(", 1) }
 
 // Set adds a trap.
 func (w *Wire) Set(trap Trap) {

@@ -1,6 +1,7 @@
 package move_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,12 +18,14 @@ func TestAMoveOutwaitsABranchThatARestartHasLeftPrepared(t *testing.T) {
 	s := p.build(t).seed(t)
 	s.dieAt(t, move.StageVerifying, geneOne())
 	checkout := func(db *gorm.DB) error {
-		return db.Exec("UPDATE orders SET amount = amount + 1 WHERE user_id IN (16, 1)").Error
+		const add = "UPDATE orders SET amount = amount + 1 WHERE user_id = ?"
+		return db.Transaction(func(tx *gorm.DB) error { return errors.Join(tx.Exec(add, 16).Error, tx.Exec(add, 1).Error) })
 	}
 
 	app := s.instance(t, gorm.Config{})
 	wire.Set(testserver.Trap{Statement: "XA COMMIT", Do: source.Kill})
 	require.NoError(t, checkout(app.DB))
+	require.False(t, wire.Armed())
 	require.NoError(t, app.Close())
 	require.NoError(t, source.Start())
 

@@ -19,7 +19,7 @@ type Branch struct {
 	xid     XID
 	timeout time.Duration
 
-	// life bounds its statements. Ending it closes any open rows, without which the connection could not be given up.
+	// life bounds its queries. Ending it closes any open rows, without which the connection could not be given up.
 	life    context.Context
 	endLife context.CancelFunc
 	// outliveCaller stops the watch on the caller's context. It returns false if that has ended the branch already.
@@ -87,7 +87,7 @@ func (b *Branch) bound(ctx context.Context) context.Context {
 
 // ExecContext implements gorm.ConnPool.
 func (b *Branch) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	return b.conn.ExecContext(b.bound(ctx), query, args...)
+	return b.conn.ExecContext(ctx, query, args...)
 }
 
 // QueryContext implements gorm.ConnPool.

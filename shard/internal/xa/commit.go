@@ -1,6 +1,7 @@
 package xa
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -22,21 +23,23 @@ func Prepare(ctx context.Context, id ID, commitPoint dialect.Conn, branches []*B
 		}
 		sites[i] = b.site.ID()
 	}
-	// The values are this package's own. Placeholders would cost a round trip.
-	_, err := commitPoint.ExecContext(ctx, fmt.Sprintf("INSERT INTO shardgene_decisions VALUES ('%s', '%s', CONNECTION_ID())", id, strings.Join(sites, ",")))
-	if err != nil {
-		return err
-	}
 	errs := make([]error, len(branches))
+	// Ending a branch's statements decides nothing, so it need not wait for the insert.
+	decide := sync.OnceValue(func() error {
+		// The values are this package's own. Placeholders would cost a round trip.
+		_, err := commitPoint.ExecContext(ctx, fmt.Sprintf("INSERT INTO shardgene_decisions VALUES ('%s', '%s', CONNECTION_ID())", id, strings.Join(sites, ",")))
+		return err
+	})
+	go decide() //nolint:errcheck // the calls below return it
 	atOnce(branches, func(i int, b *Branch) {
 		err := b.step(ctx, "END")
-		if err == nil {
+		if err == nil && decide() == nil {
 			b.mayBePrepared = true
 			err = b.step(ctx, "PREPARE")
 		}
 		errs[i] = fault.OnShard(b.site.Name, err)
 	})
-	return errors.Join(errs...)
+	return cmp.Or(decide(), errors.Join(errs...))
 }
 
 // Finish commits or rolls back prepared branches, once the decision is known. What it cannot reach in time, recovery finishes.
