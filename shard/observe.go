@@ -81,7 +81,8 @@ type Usage struct {
 	Genes []int
 	// Statements counts what was routed to the shard, and Errors how many of those failed there.
 	Statements, Errors int64
-	Pool               sql.DBStats
+	// Pool is that of its database, and so the same for all shards there.
+	Pool sql.DBStats
 }
 
 // Stats returns a snapshot. It asks no database.

@@ -30,7 +30,8 @@ func (e *Executor) refresh(ctx context.Context, tx *txn.Tx, r *route.Route) {
 
 // leftDeadShard tells that a statement has failed on a shard whose genes were handed over before it died, and has had no effect.
 func (e *Executor) leftDeadShard(ctx context.Context, s *Session, r *route.Route, err error) bool {
-	if !r.Guarded() || !(dialect.Unreachable(err) || errors.Is(err, fault.ErrUnavailable)) {
+	dead := dialect.Unreachable(err) || errors.Is(err, fault.ErrUnavailable)
+	if !dead || !r.Guarded() {
 		return false
 	}
 	named, isNamed := errors.AsType[*fault.Database](err)

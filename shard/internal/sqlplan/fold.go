@@ -47,7 +47,8 @@ func (l *lexer) repeats(from int, text string) (n, end int) {
 func (l *lexer) foldRows(opener int) {
 	ts := tokens(l.tokens)
 	first := ts.is(opener-1, "VALUES", "VALUE") && ts.is(opener-2, ")") && l.lastRowEnd == 0
-	if !ts.is(0, "INSERT", "REPLACE") || !(first || (ts.is(opener-1, ",") && l.lastRowEnd == opener-1)) {
+	next := ts.is(opener-1, ",") && l.lastRowEnd == opener-1
+	if !ts.is(0, "INSERT", "REPLACE") || (!first && !next) {
 		return
 	}
 	l.lastRowEnd = len(ts)

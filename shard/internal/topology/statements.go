@@ -62,10 +62,10 @@ func (p *statements) ExecContext(ctx context.Context, query string, args ...any)
 func (p *statements) QueryContext(ctx context.Context, query string, args ...any) (rows *sql.Rows, err error) {
 	stmt := p.get(ctx, query)
 	if stmt != nil {
-		rows, err = stmt.QueryContext(ctx, args...) //nolint:rowserrcheck // the caller's to check
+		rows, err = stmt.QueryContext(ctx, args...)
 	}
 	for tries := 0; p.runsUncached(ctx, stmt, err, tries); tries++ {
-		rows, err = p.ConnPool.QueryContext(ctx, query, args...) //nolint:rowserrcheck // the caller's to check
+		rows, err = p.ConnPool.QueryContext(ctx, query, args...)
 	}
 	return rows, err
 }

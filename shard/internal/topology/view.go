@@ -3,6 +3,7 @@ package topology
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -73,7 +74,10 @@ func (v *View) ask(ctx context.Context, s *Shard, wait func(context.Context) (*O
 			o, err = wait(ctx)
 			return err
 		})
-		return o, err
+		// The pool may have filled up meanwhile, with callers who wait for this transaction.
+		if !joined || !errors.Is(err, fault.ErrUnavailable) {
+			return o, err
+		}
 	}
 	// What the transaction's snapshot shows may be old, so it is not published.
 	err = v.Held.Ask(s.DB, func(conn dialect.Conn) error {

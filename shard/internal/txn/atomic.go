@@ -139,7 +139,8 @@ func (t *Tx) prepare(point *participant, branches []*xa.Branch) error {
 
 // MayDeadlock tells that the statement could wait for a lock while the transaction holds one in another database.
 func (t *Tx) MayDeadlock(ctx context.Context, r *route.Route) bool {
-	if !t.ledger.Atomic || !(r.Writes() || r.Plan.Calls || t.serializable()) || route.HintsOf(ctx).Patient || route.HintsOf(t.ctx).Patient {
+	locks := r.Writes() || r.Plan.Calls || t.serializable()
+	if !t.ledger.Atomic || !locks || route.HintsOf(ctx).Patient || route.HintsOf(t.ctx).Patient {
 		return false
 	}
 	first := r.Target().DB
