@@ -336,13 +336,14 @@ func TestADeadlockBetweenDatabasesIsEnded(t *testing.T) {
 	require.Equal(t, []int{3, 3, 0}, w.added(t))
 }
 
-func TestAStatementThatIsGivenUpKeepsNoLock(t *testing.T) {
-	w := newAtomicWorld(t, func(w *world) { w.cfg.DeadlockTimeout = 200 * time.Millisecond })
+func TestASlowStatementThatThenWaitsIsGivenUp(t *testing.T) {
+	w := newAtomicWorld(t, func(w *world) { w.cfg.DeadlockTimeout = 300 * time.Millisecond })
 	holder := w.bare["db1"].Begin()
 	defer holder.Rollback()
-	run(t, holder, addOnDB1)
-	require.ErrorIs(t, inOne(w.db, addAtHome, fmt.Sprintf("UPDATE items SET qty = 0 WHERE order_no = %d", value[int64](t, holder, "SELECT order_no FROM orders")), addOnDB1), shard.ErrDeadlock)
-	require.Eventually(t, func() bool { return !w.isLocked("db1", "items") }, 20*time.Second, 10*time.Millisecond)
+	run(t, holder, fmt.Sprint("UPDATE orders SET amount = 1 WHERE order_no = ", w.order(t, 5).OrderNo))
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	require.ErrorIs(t, inOne(w.db.WithContext(ctx), addAtHome, "UPDATE orders SET amount = 2 + SLEEP(0.4) WHERE user_id IN (1, 5)"), shard.ErrDeadlock)
 }
 
 // account returns a DSN for an account that has only the given privileges on the server.
@@ -446,6 +447,25 @@ func TestWhatAtomicCommitNeedsIsCheckedAtStart(t *testing.T) {
 		require.ErrorIs(t, err, shard.ErrInvalidConfig)
 		require.ErrorContains(t, err, want)
 	}
+}
+
+func TestACopyOfADatabaseCannotStandBesideItsOriginal(t *testing.T) {
+	w := newAtomicWorld(t, nil)
+	require.NoError(t, w.cluster.Close())
+	other, name := testserver.StartMySQL(t), value[string](t, w.bare["db1"], "SELECT DATABASE()")
+	other.Exec(t, "CREATE DATABASE "+name)
+	w.homeDSN = other.DSN(name)
+	home := w.plain(t, w.homeDSN, gorm.Config{})
+	run(t, home, "CREATE TABLE shardgene_database (format INT PRIMARY KEY, token VARCHAR(64))",
+		"INSERT INTO shardgene_database VALUES (1, '"+value[string](t, w.bare["db1"], "SELECT token FROM shardgene_database")+"')")
+	err := w.install(t)
+	if err == nil {
+		err = w.cluster.MigrateCatalog(t.Context())
+	}
+	require.ErrorContains(t, err, "one is a copy of the other")
+	run(t, home, "DELETE FROM shardgene_database")
+	w.start(t)
+	require.NoError(t, inOne(w.db, addAtHome, addOnDB1, addOnDB2))
 }
 
 func TestOnSQLiteAtomicCommitNeedsOneFile(t *testing.T) {

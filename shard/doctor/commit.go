@@ -1,13 +1,16 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 	"github.com/shardgene/shardgene/shard/recovery"
 )
@@ -24,11 +27,12 @@ func (c *checker) checkCommits(ctx context.Context, home *database, shards []*sh
 	case !c.file.AtomicCommit:
 		c.on("commit", "cluster").note(LevelWarning, "set atomic_commit: true", "atomic commit was switched on, but instances with this config neither use it nor recover for others")
 	}
+	var sites xa.Sites
 	before, checked := len(c.findings), map[*database]bool{nil: true}
 	for _, p := range append([]*shardState{{database: home, record: catalog.Record{Entry: catalog.Entry{Name: shard.Home, Ready: true}}}}, shards...) {
 		if !checked[p.database] && p.record.Ready {
 			checked[p.database] = true
-			c.checkSite(ctx, c.on("commit", p.record.Name), p.database)
+			sites = c.checkSite(ctx, c.on("commit", p.record.Name), p.database, sites)
 		}
 	}
 	c.checkInDoubt(ctx)
@@ -55,25 +59,35 @@ func (c *checker) checkOneFile(ctx context.Context, home *database, shards []*sh
 	}
 }
 
-func (c *checker) checkSite(ctx context.Context, t topic, d *database) {
+// checkSite returns the sites that were checked before, and this one.
+func (c *checker) checkSite(ctx context.Context, t topic, d *database, sites xa.Sites) xa.Sites {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	pool, err := d.db.DB()
 	if t.failed(err) {
-		return
+		return sites
 	}
-	site := &xa.Site{Pool: pool}
+	site := &xa.Site{Name: t.subject, Pool: pool}
 	problem, remedy, err := site.Check(ctx)
 	if problem != "" {
 		t.note(LevelFailure, remedy, "%s", problem)
 	}
 	if t.failed(err) || problem != "" {
-		return
+		return sites
 	}
 	if _, err := site.Prepared(ctx); errors.Is(err, xa.ErrNotSetUp) {
 		t.note(LevelFailure, "run cluster.MigrateCatalog with AtomicCommit set", "%v", err)
 	}
-	server, err := c.dialect.Durability(ctx, pool)
+	if err := sites.CheckDistinct(ctx, site); err != nil {
+		problem, remedy, _ := strings.Cut(err.Error(), "; ")
+		t.note(LevelFailure, cmp.Or(remedy, "run this again"), "%s", problem)
+	}
+	c.checkDurability(ctx, t, pool)
+	return append(sites, site)
+}
+
+func (c *checker) checkDurability(ctx context.Context, t topic, conn dialect.Conn) {
+	server, err := c.dialect.Durability(ctx, conn)
 	if t.failed(err) {
 		return
 	}

@@ -78,16 +78,22 @@ func (c *Coordinator) add(name string, db *topology.Database, shards []*topology
 	if db.SQL == nil {
 		return fmt.Errorf("%w: AtomicCommit needs a *sql.DB, and the pool of %q hides its own; give it a GetDBConn method", fault.ErrInvalidConfig, name)
 	}
-	m := &member{Site: &xa.Site{Name: name, Pool: db.OpenApart()}, db: db, shards: shards}
-	c.members[db], c.Sites = m, append(c.Sites, m.Site)
+	// Home and a shard may have been given one pool, of which only one connection is to be kept.
+	pool := db.OpenApart()
+	i := slices.IndexFunc(c.Sites, func(s *xa.Site) bool { return s.Pool == pool })
+	if i < 0 {
+		i, c.Sites = len(c.Sites), append(c.Sites, &xa.Site{Name: name, Pool: pool, Shared: pool == db.SQL})
+	}
+	c.members[db] = &member{Site: c.Sites[i], db: db, shards: shards}
 	return nil
 }
 
 func (c *Coordinator) makeAllFit(ctx context.Context) []error {
-	errs := make([]error, len(c.Sites))
+	databases := append([]*topology.Database{c.topology.Home}, c.topology.Databases()...)
+	errs := make([]error, len(databases))
 	var all sync.WaitGroup
-	for _, m := range c.members {
-		all.Go(func() { errs[slices.Index(c.Sites, m.Site)] = c.makeFit(ctx, m) })
+	for i, db := range databases {
+		all.Go(func() { errs[i] = c.makeFit(ctx, c.members[db]) })
 	}
 	all.Wait()
 	return errs
@@ -110,6 +116,9 @@ func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
 	m.lacksTables.Store(errors.Is(err, xa.ErrNotSetUp))
 	if m.lacksTables.Load() {
 		return fault.Mismatch(m.Name, "%v; run cluster.AutoMigrate or MigrateCatalog", err)
+	}
+	if err == nil {
+		err = c.Sites.CheckDistinct(ctx, m.Site)
 	}
 	if err == nil && m.hasOlderFormat() {
 		err = catalog.DB{Conn: m.Pool}.RaiseFormat(ctx, catalog.AtomicFormat)
@@ -159,7 +168,7 @@ func (c *Coordinator) Fit(ctx context.Context, db *topology.Database) (*xa.Site,
 			return nil, err
 		}
 	}
-	return c.Site(db), nil
+	return c.Site(db), c.Sites.CheckDistinct(ctx, c.Site(db))
 }
 
 // Close stops the recovery.
@@ -170,9 +179,10 @@ func (c *Coordinator) Close() error {
 	c.stop()
 	c.workers.Wait()
 	var errs []error
-	for db, m := range c.members {
-		if m.Pool != db.SQL {
-			errs = append(errs, m.Pool.Close())
+	for _, s := range c.Sites {
+		s.Release()
+		if !s.Shared {
+			errs = append(errs, s.Pool.Close())
 		}
 	}
 	return errors.Join(errs...)

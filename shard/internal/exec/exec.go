@@ -172,8 +172,8 @@ func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan
 		return e.inOwnTransaction(ctx, s, r, want)
 	}
 	out, _, err := e.guarded(ctx, s, r, want)
-	if err == nil {
-		r.Target().DB.NoteServed()
+	for to := range r.Targets() {
+		to.DB.NoteServed(ctx)
 	}
 	if err == nil && plan.Reach == sqlplan.Everywhere && !s.Tied && !r.Direct {
 		if err := e.Topology.Spread(r.Statement()); err != nil {

@@ -88,7 +88,10 @@ func (e *Executor) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l 
 		joined, _ = tx.Uses(db)
 	}
 	if !joined {
-		return e.view(tx).Holding(ctx, l.Shard.Target(), func(ctx context.Context) error { return outside(ctx, db.Pool) })
+		return e.view(tx).Holding(ctx, l.Shard.Target(), func(ctx context.Context) error {
+			defer db.NoteServed(ctx)
+			return outside(ctx, db.Pool)
+		})
 	}
 	ask, locks := tx.Ask, search.Lock != "" && e.Schema.Dialect.RowLocks
 	if locks {

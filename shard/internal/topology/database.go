@@ -30,6 +30,8 @@ type Database struct {
 	owned bool
 	// control is a connection apart from the pool, on which the catalog is read. It is nil if no second pool can be opened.
 	control *sql.DB
+	// controlRefused tells that the server had no room for it the last time.
+	controlRefused atomic.Bool
 	// statements is the pool under PrepareStmt. Home has GORM's own cache, or else gets one of these too.
 	statements *statements
 	homeCache  *gorm.PreparedStmtDB
@@ -84,7 +86,7 @@ func (d *Database) Connect(ctx context.Context) (*sql.Conn, error) {
 }
 
 // ReadsCatalogApart tells that a refresh takes no connection from the pool.
-func (d *Database) ReadsCatalogApart() bool { return d.control != nil }
+func (d *Database) ReadsCatalogApart() bool { return d.control != nil && !d.controlRefused.Load() }
 
 func (d *Database) ownConn() dialect.Conn {
 	if d.control != nil {
@@ -105,8 +107,12 @@ func (d *Database) Full() bool {
 // NoteFailure has the statement cache make room, if a statement that does not use it has found none on the server.
 func (d *Database) NoteFailure(err error) { d.statements.shrinkIfServerIsFull(err) }
 
-// NoteServed records that the pool has served a statement or a transaction.
-func (d *Database) NoteServed() { d.served.Add(1) }
+// NoteServed records that the pool has served a statement or a transaction, unless its caller has given up waiting.
+func (d *Database) NoteServed(ctx context.Context) {
+	if ctx.Err() == nil {
+		d.served.Add(1)
+	}
+}
 
 // Server is nil until the server has been found fit for a shard.
 func (d *Database) Server() *dialect.Server { return d.server.Load() }

@@ -136,13 +136,16 @@ func (t *Topology) refreshDatabase(db *Database) error {
 	conn := db.ownConn()
 	for {
 		err := t.publishAll(db, conn)
+		if conn != db.Pool {
+			db.controlRefused.Store(dialect.TooManyConnections(err))
+		}
 		switch {
 		case err == nil:
 			return nil
 		case conn != db.Pool && dialect.TooManyConnections(err):
 			conn = db.Pool // the connections that it has already may be all that there are
 			continue
-		case conn == db.Pool && errors.Is(err, context.DeadlineExceeded) && db.Full():
+		case db.control == nil && errors.Is(err, context.DeadlineExceeded) && db.Full():
 			continue // it was in the queue for a connection, and a queue is no outage
 		}
 		for _, s := range db.shards {

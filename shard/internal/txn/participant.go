@@ -97,7 +97,7 @@ func (t *Tx) joinLocked(ctx context.Context, to topology.Target) (*participant, 
 		}
 		return nil, err
 	}
-	to.DB.NoteServed()
+	to.DB.NoteServed(ctx)
 	t.ledger.participants = append(t.ledger.participants, p)
 	for _, savepoint := range t.ledger.savepoints {
 		if _, err := p.tx.ExecContext(ctx, savepoint.plan.SQL); err != nil {

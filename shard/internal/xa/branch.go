@@ -1,20 +1,21 @@
 package xa
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
 	"fmt"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/replay"
 )
 
 // Branch is a transaction's part in a site other than its commit point. It stands in for a *sql.Tx.
 type Branch struct {
-	conn    *sql.Conn
 	site    *Site
 	xid     XID
 	timeout time.Duration
@@ -26,7 +27,13 @@ type Branch struct {
 	outliveCaller func() bool
 	// mayBePrepared is set before the PREPARE is sent, whose answer can be lost.
 	mayBePrepared bool
-	released      atomic.Bool
+
+	// mu is held for each call on conn, which database/sql does not let overlap with its closing.
+	mu sync.Mutex
+	// conn is nil once it is released. The last rows and all statements must be closed before that.
+	conn       *sql.Conn
+	rows       *sql.Rows
+	statements []*sql.Stmt
 }
 
 // Start is what a branch begins with.
@@ -47,7 +54,7 @@ func Begin(ctx context.Context, start Start) (*Branch, error) {
 	b.life, b.endLife = context.WithCancel(context.Background())
 	var err error
 	if opts := start.Options; opts != nil && opts.Isolation != sql.LevelDefault {
-		_, err = b.conn.ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL "+strings.ToUpper(opts.Isolation.String()))
+		_, err = b.ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL "+strings.ToUpper(opts.Isolation.String()))
 	}
 	if err == nil {
 		err = b.step(ctx, "START")
@@ -61,50 +68,92 @@ func Begin(ctx context.Context, start Start) (*Branch, error) {
 }
 
 func (b *Branch) step(ctx context.Context, verb string) error {
-	_, err := b.conn.ExecContext(ctx, b.xid.statement(verb))
+	_, err := b.ExecContext(ctx, b.xid.statement(verb))
 	return err
 }
 
 // release closes a connection that is not clean: its next user's writes would vanish with the branch.
 // The server then rolls the branch back, unless it is prepared.
 func (b *Branch) release(clean bool) {
-	if b.released.Swap(true) {
+	if !b.closeResults() {
 		return
 	}
-	b.endLife()
-	if clean {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.conn == nil:
+	case clean:
 		_ = b.conn.Close()
-	} else {
+	default:
 		_ = b.conn.Raw(func(any) error { return driver.ErrBadConn })
 	}
+	b.conn = nil
 }
 
-func (b *Branch) bound(ctx context.Context) context.Context {
-	ctx, cancel := context.WithCancel(ctx)
-	context.AfterFunc(b.life, cancel)
-	return ctx
+// closeResults closes what the caller has left open, as the end of a *sql.Tx does. It returns false if the branch is released.
+func (b *Branch) closeResults() bool {
+	b.endLife()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.rows != nil {
+		_ = b.rows.Close()
+	}
+	for _, stmt := range b.statements {
+		_ = stmt.Close()
+	}
+	b.rows, b.statements = nil, nil
+	return b.conn != nil
 }
 
 // ExecContext implements gorm.ConnPool.
 func (b *Branch) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.conn == nil {
+		return nil, cmp.Or(ctx.Err(), sql.ErrTxDone)
+	}
 	return b.conn.ExecContext(ctx, query, args...)
 }
 
 // QueryContext implements gorm.ConnPool.
 func (b *Branch) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	return b.conn.QueryContext(b.bound(ctx), query, args...)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.life.Err() != nil {
+		return nil, cmp.Or(ctx.Err(), sql.ErrTxDone)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(b.life, cancel)
+	rows, err := b.conn.QueryContext(ctx, query, args...)
+	if err == nil {
+		b.rows = rows
+	}
+	return rows, err
 }
 
 // QueryRowContext implements gorm.ConnPool.
 func (b *Branch) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	return b.conn.QueryRowContext(b.bound(ctx), query, args...)
+	rows, err := b.QueryContext(ctx, query, args...) //nolint:rowserrcheck // replay.First does
+	var row *sql.Row
+	if err == nil {
+		row, err = replay.First(ctx, rows)
+	}
+	if err != nil {
+		return replay.Failure(err)
+	}
+	return row
 }
 
-// PrepareContext returns a statement that is closed with the branch, as a transaction's is.
+// PrepareContext returns a statement that is closed with the branch.
 func (b *Branch) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.life.Err() != nil {
+		return nil, sql.ErrTxDone
+	}
 	stmt, err := b.conn.PrepareContext(ctx, query)
 	if err == nil {
-		context.AfterFunc(b.life, func() { _ = stmt.Close() })
+		b.statements = append(b.statements, stmt)
 	}
 	return stmt, err
 }
@@ -117,7 +166,7 @@ func (b *Branch) Commit() error {
 	ctx := context.Background()
 	err := b.step(ctx, "END")
 	if err == nil {
-		_, err = b.conn.ExecContext(ctx, b.xid.statement("COMMIT")+" ONE PHASE")
+		_, err = b.ExecContext(ctx, b.xid.statement("COMMIT")+" ONE PHASE")
 	}
 	b.release(err == nil)
 	return err
@@ -126,11 +175,10 @@ func (b *Branch) Commit() error {
 // Rollback must not be called once the commit point may have committed. It does
 // not fail: what it cannot roll back, the server or else recovery will.
 func (b *Branch) Rollback() error {
-	if b.released.Load() {
+	b.outliveCaller()
+	if !b.closeResults() {
 		return sql.ErrTxDone
 	}
-	b.outliveCaller()
-	b.endLife()
 	ctx, cancel := context.WithTimeout(context.Background(), b.timeout)
 	defer cancel()
 	if b.mayBePrepared {

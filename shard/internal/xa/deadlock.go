@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"fmt"
 	mathrand "math/rand/v2"
 	"strings"
 	"sync"
@@ -67,26 +68,41 @@ func (w *watch) setTimerLocked() {
 	})
 }
 
-// endIfWaiting spares a statement that the server shows to be at work. Seeing that takes the PROCESS privilege.
+// endIfWaiting spares a statement that the server shows to be at work. Whatever fails on the way leaves it counted as waiting.
 func (w *watch) endIfWaiting() bool {
-	s, tag := w.site, w.tag
 	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
 	defer cancel()
-	var connection uint64
-	var state string
-	var atWork bool
-	// Whatever fails here leaves the statement counted as waiting.
-	_ = dialect.One(ctx, s.Pool, "SELECT id, COALESCE(state, '') FROM information_schema.processlist WHERE info LIKE '"+tag+"%'", &connection, &state)
-	if connection != 0 && !strings.HasPrefix(state, "Waiting for") {
-		_ = dialect.One(ctx, s.Pool, "SELECT trx_state <> 'LOCK WAIT' FROM information_schema.innodb_trx WHERE trx_query LIKE '"+tag+"%'", &atWork)
-	}
-	if w.finished.Load() {
+	spared := false
+	_ = w.site.withConn(ctx, func(conn *sql.Conn) error {
+		var connection uint64
+		var state string
+		err := dialect.One(ctx, conn, "SELECT id, COALESCE(state, '') FROM information_schema.processlist WHERE info LIKE '"+w.tag+"%'", &connection, &state)
+		if connection == 0 {
+			return err
+		}
+		spared = (!strings.HasPrefix(state, "Waiting for") && atWork(ctx, conn, connection)) || w.finished.Load()
+		if spared {
+			return nil
+		}
+		w.gaveUp = true
+		return kill(ctx, conn, connection) // closing only the client's end would leave the statement waiting, with its locks
+	})
+	return w.gaveUp || (!spared && !w.finished.Load())
+}
+
+// atWork tells that a connection's transaction waits for no row. That takes the PROCESS privilege.
+// It reads the monitor's text, since the table innodb_trx is a cache that stands still while anyone keeps reading it.
+func atWork(ctx context.Context, conn dialect.Conn, connection uint64) bool {
+	var status string
+	if dialect.One(ctx, conn, "SHOW ENGINE INNODB STATUS", new(string), new(string), &status) != nil {
 		return false
 	}
-	if !atWork && connection != 0 {
-		_ = kill(ctx, s.Pool, connection) // closing only the client's end would leave the statement waiting, with its locks
+	for _, transaction := range strings.Split(status, "\n---TRANSACTION ")[1:] {
+		if header, _, found := strings.Cut(transaction, fmt.Sprintf("\nMySQL thread id %d,", connection)); found {
+			return !strings.Contains(header, "LOCK WAIT")
+		}
 	}
-	return !atWork
+	return false
 }
 
 func (w *watch) bound(ctx context.Context) context.Context {

@@ -40,17 +40,49 @@ func (sites Sites) CommitPoint(id ID) *Site {
 	return nil
 }
 
-func (sites Sites) atCommitPoint(ctx context.Context, id ID, do func(primary) error) error {
-	s := sites.CommitPoint(id)
-	if s == nil {
-		return ErrUnknownSite
+// CheckDistinct refuses a site whose database is a copy of another's under the same name, since a decision would be sought in the wrong one.
+func (sites Sites) CheckDistinct(ctx context.Context, s *Site) error {
+	copied := func(other *Site) bool {
+		a, b := s.identity.Load(), other.identity.Load()
+		return a != nil && b != nil && a.id == b.id && a.server != b.server
 	}
-	return fault.OnShard(s.Name, s.onPrimary(ctx, func(p primary) error {
-		if p.id != id.commitPoint() {
-			return ErrUnknownSite
+	for _, other := range sites {
+		if !copied(other) {
+			continue
 		}
-		return do(p)
-	}))
+		// They may be one database, which has just failed over.
+		if err := errors.Join(s.Identify(ctx), other.Identify(ctx)); err != nil {
+			return err
+		}
+		if copied(other) {
+			return fmt.Errorf("%w: the databases of %q and %q have the same id for atomic commit, so one is a copy of the other; "+
+				"on the copy, run DELETE FROM shardgene_database", fault.ErrInvalidConfig, s.Name, other.Name)
+		}
+	}
+	return nil
+}
+
+// atCommitPoint asks every site with that id, so that a copy cannot pass a decision off as absent.
+func (sites Sites) atCommitPoint(ctx context.Context, id ID, ask func(primary) (committed bool, err error)) (committed bool, err error) {
+	point, errs := id.commitPoint(), []error{ErrUnknownSite}
+	for _, s := range sites {
+		if s.ID() != point {
+			continue
+		}
+		err := s.onPrimary(ctx, func(p primary) (err error) {
+			if p.id != point {
+				return ErrUnknownSite
+			}
+			committed, err = ask(p)
+			return err
+		})
+		if committed && err == nil {
+			return true, nil
+		}
+		errs[0] = nil
+		errs = append(errs, fault.OnShard(s.Name, err))
+	}
+	return false, errors.Join(errs...)
 }
 
 // decision reads under a lock, since a row that is inserted and not yet committed must not pass for absent.
@@ -65,14 +97,13 @@ func (p primary) decision(ctx context.Context, id ID) (committed bool, err error
 // Decision tells whether a transaction whose branches were prepared has committed. With force, it ends a commit point
 // that is still undecided by closing its connection. It returns ErrUndecided all the same, and the next call has the answer.
 func (sites Sites) Decision(ctx context.Context, id ID, force bool) (committed bool, err error) {
-	err = sites.atCommitPoint(ctx, id, func(p primary) error {
-		committed, err = p.decision(ctx, id)
+	return sites.atCommitPoint(ctx, id, func(p primary) (bool, error) {
+		committed, err := p.decision(ctx, id)
 		if force && errors.Is(err, ErrUndecided) {
-			return errors.Join(err, p.killDecider(ctx, id))
+			return false, errors.Join(err, p.killDecider(ctx, id))
 		}
-		return err
+		return committed, err
 	})
-	return committed, err
 }
 
 // Outcome is Decision for a caller who asks at any later time. Its error is a [*fault.UnknownOutcome], unless the id is none.
@@ -84,12 +115,12 @@ func (sites Sites) Outcome(ctx context.Context, text string) (committed bool, er
 	if sites.CommitPoint(id) == nil {
 		sites.listAll(ctx, time.Second) // it may have been down so far
 	}
-	err = sites.atCommitPoint(ctx, id, func(p primary) error {
-		committed, err = p.decision(ctx, id)
+	committed, err = sites.atCommitPoint(ctx, id, func(p primary) (bool, error) {
+		committed, err := p.decision(ctx, id)
 		if err == nil && !committed && p.now.Sub(id.Began()) > Retention {
-			return ErrDecisionGone
+			return false, ErrDecisionGone
 		}
-		return err
+		return committed, err
 	})
 	if err != nil {
 		return false, &fault.UnknownOutcome{ID: text, Err: err}

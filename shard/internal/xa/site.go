@@ -24,23 +24,38 @@ var (
 type Site struct {
 	// Name is home's, or that of its first shard.
 	Name string
-	// Pool is for recovery and other queries of this package's own. It should not be the application's, which those might have to free.
+	// Pool is for recovery and other queries of this package's own.
 	Pool *sql.DB
+	// Shared tells that Pool is the application's too. If it has a limit, the site keeps one of its
+	// connections, since all the others may be waiting for the very locks that recovery has to free.
+	Shared bool
 
-	id atomic.Pointer[string]
+	identity atomic.Pointer[identity]
+	reserve  reserve
 }
+
+// identity tells which database a site is, and on which server it was last seen.
+type identity struct{ id, server string }
 
 // ID is empty until the site has been asked for it.
 func (s *Site) ID() string {
-	if id := s.id.Load(); id != nil {
-		return *id
+	if known := s.identity.Load(); known != nil {
+		return known.id
 	}
 	return ""
 }
 
 // Check says why the site's server or account cannot take part. The problem is empty if they can.
 func (s *Site) Check(ctx context.Context) (problem, remedy string, err error) {
-	server, err := dialect.MySQL().Server(ctx, s.Pool)
+	err = s.withConn(ctx, func(conn *sql.Conn) (err error) {
+		problem, remedy, err = check(ctx, conn)
+		return err
+	})
+	return problem, remedy, err
+}
+
+func check(ctx context.Context, conn dialect.Conn) (problem, remedy string, err error) {
+	server, err := dialect.MySQL().Server(ctx, conn)
 	switch {
 	case err != nil:
 		return "", "", err
@@ -53,13 +68,13 @@ func (s *Site) Check(ctx context.Context) (problem, remedy string, err error) {
 		return "binlog_format is STATEMENT, in which XA transactions do not replicate safely", "set it to ROW", nil
 	}
 	var detaches bool
-	if err := dialect.One(ctx, s.Pool, "SELECT @@xa_detach_on_prepare", &detaches); err != nil {
+	if err := dialect.One(ctx, conn, "SELECT @@xa_detach_on_prepare", &detaches); err != nil {
 		return "", "", err
 	}
 	if !detaches {
 		return "xa_detach_on_prepare is off, so no other instance could finish the transaction of a frozen one", "set it to ON", nil
 	}
-	if _, err = list(ctx, s.Pool, ""); dialect.Denied(err) {
+	if _, err = list(ctx, conn, ""); dialect.Denied(err) {
 		return "its account may not run XA RECOVER, so nothing could finish an interrupted commit", "run GRANT XA_RECOVER_ADMIN ON *.* for it", nil
 	}
 	return "", "", err
@@ -77,15 +92,17 @@ func (s *Site) Create(ctx context.Context) error {
 
 // Identify learns the site's id, and gives it one if its tables are new.
 func (s *Site) Identify(ctx context.Context) error {
-	_, err := s.identify(ctx, s.Pool)
-	if !errors.Is(err, ErrNotSetUp) {
+	return s.withConn(ctx, func(conn *sql.Conn) error {
+		_, err := s.identify(ctx, conn)
+		if !errors.Is(err, ErrNotSetUp) {
+			return err
+		}
+		_, err = conn.ExecContext(ctx, "INSERT INTO shardgene_database VALUES (1, ?) ON DUPLICATE KEY UPDATE format = format", rand.Text())
+		if err == nil || dialect.NoSuchTable(err) {
+			_, err = s.identify(ctx, conn)
+		}
 		return err
-	}
-	_, err = s.Pool.ExecContext(ctx, "INSERT INTO shardgene_database VALUES (1, ?) ON DUPLICATE KEY UPDATE format = format", rand.Text())
-	if err == nil || dialect.NoSuchTable(err) {
-		_, err = s.identify(ctx, s.Pool)
-	}
-	return err
+	})
 }
 
 // primary is one connection to a site that has just been seen to be that site, and no replica.
@@ -98,10 +115,10 @@ type primary struct {
 
 // identify hashes the database's name into the id, so that a copy under another name cannot claim the original's branches.
 func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err error) {
-	var token, name string
+	var token, name, server string
 	var readOnly bool
 	var now int64
-	err = dialect.One(ctx, conn, "SELECT token, DATABASE(), @@read_only, UNIX_TIMESTAMP() FROM shardgene_database WHERE format = 1", &token, &name, &readOnly, &now)
+	err = dialect.One(ctx, conn, "SELECT token, DATABASE(), @@server_uuid, @@read_only, UNIX_TIMESTAMP() FROM shardgene_database WHERE format = 1", &token, &name, &server, &readOnly, &now)
 	switch {
 	case dialect.NoSuchTable(err) || (err == nil && token == ""):
 		return p, ErrNotSetUp
@@ -110,7 +127,7 @@ func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err 
 	}
 	hash := sha256.Sum256([]byte(token + "/" + name))
 	p.id, p.now = fmt.Sprintf("%x", hash[:8]), time.Unix(now, 0)
-	s.id.Store(&p.id)
+	s.identity.Store(&identity{p.id, server})
 	if readOnly {
 		return p, ErrReadOnly
 	}
@@ -119,17 +136,14 @@ func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err 
 
 // onPrimary asks anew each time, since an address can come to lead to another server.
 func (s *Site) onPrimary(ctx context.Context, do func(primary) error) error {
-	conn, err := s.Pool.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	p, err := s.identify(ctx, conn)
-	if err != nil {
-		return err
-	}
-	p.Conn = conn
-	return do(p)
+	return s.withConn(ctx, func(conn *sql.Conn) error {
+		p, err := s.identify(ctx, conn)
+		if err != nil {
+			return err
+		}
+		p.Conn = conn
+		return do(p)
+	})
 }
 
 // Prepared lists the site's prepared branches.
