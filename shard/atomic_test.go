@@ -342,7 +342,15 @@ func TestASlowStatementThatThenWaitsIsGivenUp(t *testing.T) {
 	defer holder.Rollback()
 	run(t, holder, fmt.Sprint("UPDATE orders SET amount = 1 WHERE order_no = ", w.order(t, 5).OrderNo))
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	var monitor sync.WaitGroup
+	defer monitor.Wait()
 	defer cancel()
+	// While it is read without a pause, this table goes on showing the statement at work.
+	monitor.Go(func() {
+		for time.Sleep(100 * time.Millisecond); ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			w.bare["db2"].Exec("SELECT COUNT(*) FROM information_schema.innodb_trx")
+		}
+	})
 	require.ErrorIs(t, inOne(w.db.WithContext(ctx), addAtHome, "UPDATE orders SET amount = 2 + SLEEP(0.4) WHERE user_id IN (1, 5)"), shard.ErrDeadlock)
 }
 

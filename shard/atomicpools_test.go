@@ -80,6 +80,9 @@ func TestAStatementThatIsGivenUpKeepsNoLockEvenInAFullPool(t *testing.T) {
 
 func TestAQueueThatMovesIsNoDeadlock(t *testing.T) {
 	w := newAtomicWorld(t, func(w *world) { w.cfg.ConnectTimeout, w.cfg.Shards[2].Pool.MaxOpen = 500*time.Millisecond, 1 })
+	home, err := w.db.DB()
+	require.NoError(t, err)
+	home.SetMaxOpenConns(1) // only a transaction that holds the last connection of one pool is suspected
 	var callers sync.WaitGroup
 	defer callers.Wait()
 	ctx, cancel := context.WithCancel(t.Context())
@@ -87,7 +90,8 @@ func TestAQueueThatMovesIsNoDeadlock(t *testing.T) {
 	for range 30 {
 		callers.Go(func() {
 			// The busy database is not the first that these reads go to.
-			for ctx.Err() == nil && assert.NoError(t, w.db.Raw("SELECT * FROM orders WHERE user_id IN (1, 2) AND SLEEP(0.03) = 0").Scan(&[]Order{}).Error) {
+			for ctx.Err() == nil && !t.Failed() {
+				assert.NoError(t, w.db.Raw("SELECT * FROM orders WHERE user_id IN (1, 2) AND SLEEP(0.03) = 0").Scan(&[]Order{}).Error)
 			}
 		})
 	}
