@@ -133,17 +133,17 @@ func (d *Database) trust() time.Duration {
 
 // refreshDatabase publishes each shard's Ownership, or what keeps it from having one.
 func (t *Topology) refreshDatabase(db *Database) error {
-	conn := db.ownConn()
+	conn, apart := db.ownConn(), db.control != nil
 	for {
 		err := t.publishAll(db, conn)
-		if conn != db.Pool {
+		if apart {
 			db.controlRefused.Store(dialect.TooManyConnections(err))
 		}
 		switch {
 		case err == nil:
 			return nil
-		case conn != db.Pool && dialect.TooManyConnections(err):
-			conn = db.Pool // the connections that it has already may be all that there are
+		case apart && dialect.TooManyConnections(err):
+			conn, apart = db.Pool, false // the connections that it has already may be all that there are
 			continue
 		case db.control == nil && errors.Is(err, context.DeadlineExceeded) && db.Full():
 			continue // it was in the queue for a connection, and a queue is no outage
