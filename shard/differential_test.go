@@ -314,17 +314,17 @@ func TestShardsAnswerAsOneDatabase(t *testing.T) {
 			// These count the calls that match and those that are refused, so that none is dropped unseen.
 			mysql, sqlite [2]int
 		}{
-			{"plain", false, gorm.Config{}, [2]int{307, 135}, [2]int{282, 106}},
-			{"suffixes", true, gorm.Config{}, [2]int{307, 135}, [2]int{282, 106}},
-			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{301, 135}, [2]int{279, 106}},
-			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{307, 128}, [2]int{282, 99}},
-			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{301, 128}, [2]int{279, 99}},
+			{"plain", false, gorm.Config{}, [2]int{337, 147}, [2]int{303, 118}},
+			{"suffixes", true, gorm.Config{}, [2]int{337, 147}, [2]int{303, 118}},
+			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{331, 147}, [2]int{300, 118}},
+			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{337, 140}, [2]int{303, 111}},
+			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{331, 140}, [2]int{300, 111}},
 		} {
 			t.Run(variant.name, func(t *testing.T) {
 				p := newPair(t, e, variant.suffixes, variant.cfg)
 				p.reread(t, p.baseline)
 				var matched, refused int
-				for _, calls := range []map[string]call{conditionCalls(), readCalls(), joinCalls(), mergeCalls(), writeCalls(), associationCalls(), transactionCalls(), stateCalls(), valueCalls()} {
+				for _, calls := range []map[string]call{conditionCalls(), keyedCalls(), readCalls(), joinCalls(), mergeCalls(), writeCalls(), associationCalls(), transactionCalls(), stateCalls(), valueCalls()} {
 					for name, c := range calls {
 						matched += p.run(t, name, func(t *testing.T) { p.compare(t, name, c) })
 					}

@@ -104,5 +104,5 @@ func TestATableNamedLikeAKeyword(t *testing.T) {
 		require.Equal(t, 4, value[int](t, w.db, query), query)
 	}
 	require.Equal(t, 10, value[int](t, w.db, "SELECT amount FROM `order` WHERE user_id = 1 ORDER BY amount"))
-	requireRefused(t, w.db.Exec("SELECT 'it\\'s' FROM `order`").Error, shard.ErrUnsupported, "order")
+	requireRefused(t, w.db.Exec("SELECT 'it\\' FROM `order` -- '").Error, shard.ErrUnsupported, "order")
 }

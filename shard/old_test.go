@@ -56,6 +56,12 @@ func oldCalls() map[string]func(*gorm.DB) (string, error) {
 			return db.Model(&Sale{}).Joins("JOIN `lines` l ON l.sale_id = sales.id JOIN refunds r ON r.against = sales.sale_no").
 				Where("sales.sale_no IN ?", []string{saleNo(2), saleNo(4)}).Order("l.id").Pluck("l.qty * r.cents", qty)
 		}),
+		"a buyer's latest": shown(func(db *gorm.DB, l *[]Line) *gorm.DB {
+			return db.Order("id").Find(l, "sale_id = (SELECT MAX(id) FROM sales WHERE buyer_id = 3)")
+		}),
+		"a page of old numbers": shown(func(db *gorm.DB, l *[]Line) *gorm.DB {
+			return db.Joins("JOIN (SELECT id AS n FROM sales WHERE (sale_no, 1) = (?, 1) LIMIT 1) page ON n = sale_id", saleNo(5)).Order("id").Find(l)
+		}),
 		"a subquery": shown(func(db *gorm.DB, s *[]Sale) *gorm.DB {
 			return db.Find(s, "id IN (?)", db.Model(&Line{}).Select("sale_id").Where("id = ?", 21))
 		}),

@@ -45,7 +45,9 @@ func (a *author) column(kinds ...string) string {
 func (a *author) qualified() *author { return &author{a.Rand, slices.Concat(a.tables, a.tables)} }
 
 func (a *author) term(depth int) string {
-	switch n := a.IntN(22); {
+	switch n := a.IntN(25); {
+	case n == 24:
+		return fmt.Sprintf("(%s, %s) %s (1, %d)", a.column("plain"), a.column("key"), a.pick("=", "=", "<>", ">="), a.user())
 	case n < 5:
 		return fmt.Sprint(a.column("key"), a.pick(" = ", "=", " = ", " <> ", " > "), a.user())
 	case n < 7:
@@ -60,8 +62,8 @@ func (a *author) term(depth int) string {
 		return a.pick("1", "0", "'x OR ' <> 'y'")
 	case n < 18:
 		return a.pick("", "", "NOT ") + "(" + a.condition(depth-1) + ")" + a.pick("", "", "", " = 0", " IS NULL")
-	case n < 19:
-		return "CASE WHEN " + a.condition(depth-1) + " THEN 0 ELSE 1 END"
+	case n < 20:
+		return "CASE WHEN " + a.condition(depth-1) + " THEN " + a.pick("0", a.condition(0)) + " ELSE " + a.pick("1", a.condition(0)) + " END"
 	}
 	return a.subquery(depth - 1)
 }
@@ -79,6 +81,12 @@ func (a *author) condition(depth int) string {
 	return text
 }
 
+// keyed is a condition that is likely to have a key.
+func (a *author) keyed(depth int) string {
+	key := a.pick(fmt.Sprint(a.column("key"), " = ", a.user()), fmt.Sprintf("%s IN (%d, %d)", a.column("key"), a.user(), a.user()), a.column("number")+" = "+no(a.user(), 1).String())
+	return key + a.pick("", "", " AND "+a.condition(depth))
+}
+
 func (a *author) table() [2]string {
 	return [2]string{fmt.Sprint("t", len(a.tables)), a.pick("orders", "orders", "items", "payments")}
 }
@@ -89,7 +97,11 @@ func (a *author) subquery(depth int) string {
 	both := author{a.Rand, append(slices.Clone(a.tables), table)}
 	from := " FROM " + table[1] + " " + table[0] + " WHERE "
 	tie := inner.column(kind) + " = " + outer.column(kind)
-	switch a.IntN(3) {
+	switch a.IntN(5) {
+	case 3:
+		return outer.column(kind) + a.pick(" = ", " = ", " IN ", " NOT IN ", " < ") + "(SELECT " + a.pick("MIN", "MAX", "COUNT") + "(" + inner.column(kind) + ")" + from + inner.keyed(depth) + ")"
+	case 4:
+		return outer.column(kind) + " = (SELECT " + inner.column(kind) + from + inner.keyed(depth) + " ORDER BY 1 DESC LIMIT 1)"
 	case 0:
 		return outer.column(kind) + a.pick(" IN", " IN", " NOT IN") + " (SELECT " + inner.column(kind) + from + inner.condition(depth) + ")"
 	case 1:
@@ -104,14 +116,17 @@ func (a *author) join() string {
 	var shown []string
 	for i := range 1 + a.IntN(3) {
 		table := a.table()
-		source := table[1]
-		if a.IntN(6) == 0 {
-			inner := author{a.Rand, [][2]string{table}}
+		source, inner := table[1], author{a.Rand, [][2]string{table}}
+		id := map[string]string{"orders": "order_no", "items": "id", "payments": "id"}[table[1]]
+		switch a.IntN(7) {
+		case 0:
 			source = fmt.Sprintf("(SELECT * FROM %s %s WHERE %s)", table[1], table[0], inner.condition(0))
+		case 1:
+			source = fmt.Sprintf("(SELECT * FROM %s %s WHERE %s ORDER BY %s LIMIT 2)", table[1], table[0], inner.keyed(0), id)
 		}
 		earlier, added := a.qualified(), (&author{a.Rand, [][2]string{table}}).qualified()
 		a.tables = append(a.tables, table)
-		shown = append(shown, table[0]+"."+map[string]string{"orders": "order_no", "items": "id", "payments": "id"}[table[1]])
+		shown = append(shown, table[0]+"."+id)
 		if i == 0 {
 			from = source + " " + table[0]
 			continue

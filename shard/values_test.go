@@ -96,6 +96,20 @@ type Visit struct {
 	Guest string
 }
 
+func TestABackslashMeansWhatTheServerTakesItFor(t *testing.T) {
+	const escaped, literal = `'it\'s'`, `'dir\'`
+	for mode, c := range map[string]struct{ valid, invalid, want string }{"": {escaped, literal, "it's"}, "NO_BACKSLASH_ESCAPES": {literal, escaped, `dir\`}} {
+		w := planWorld(t, onMySQL, true)
+		for i := range w.dsns {
+			w.dsns[i] += "&sql_mode=%27" + mode + "%27"
+		}
+		w.start(t).order(t, 1)
+		run(t, w.db, "UPDATE orders SET status = "+c.valid+" WHERE user_id = 1")
+		require.ErrorIs(t, w.db.Exec("UPDATE orders SET status = "+c.invalid+" WHERE user_id = 1").Error, mysqlError(1064))
+		require.Equal(t, c.want, value[string](t, w.db, "SELECT status FROM orders WHERE user_id = 1"))
+	}
+}
+
 func TestAKeyThatItsColumnWouldChangeIsRefused(t *testing.T) {
 	restarted := func(w *world, table, change string) *world {
 		for i, s := range w.start(t).cfg.Shards {

@@ -42,6 +42,8 @@ type Syntax struct {
 	Variables bool
 	// DoubleQuotedStrings lets "a" be a string, BracketNames makes [a] a name, and Backslashes may escape within strings.
 	DoubleQuotedStrings, BracketNames, Backslashes bool
+	// DigitNames lets a name start with a digit.
+	DigitNames bool
 	// SkipsBOM reads a byte-order mark as a space.
 	SkipsBOM bool
 	// PipesMeanOr lets || be OR.

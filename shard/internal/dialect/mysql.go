@@ -15,7 +15,7 @@ func MySQL() *Dialect {
 		Name: "mysql",
 		Syntax: Syntax{
 			HashComments: true, SpaceAfterDashes: true, Variables: true, DoubleQuotedStrings: true, Backslashes: true,
-			PipesMeanOr: true, DeleteWithoutAlias: true,
+			DigitNames: true, PipesMeanOr: true, DeleteWithoutAlias: true,
 		},
 		Behavior: Behavior{DDLCommits: true, HiddenDigits: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()"},
 		DDL: DDL{

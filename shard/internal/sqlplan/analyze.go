@@ -36,8 +36,8 @@ type parser struct {
 // Plan analyses one statement.
 func (a *Analyzer) Plan(sql string) *Plan {
 	plan := &Plan{SQL: sql, Kind: Write}
-	l := lexer{syntax: a.Dialect.Syntax, sql: sql}
-	if err := l.run(); err != nil {
+	l, err := lex(a.Dialect.Syntax, sql)
+	if err != nil {
 		plan.Table, plan.Problem, plan.State = a.mentioned(sql), err.Error(), guessState(sql)
 		if tokens(l.tokens).is(0, "SELECT") && !strings.Contains(sql, ";") && !strings.Contains(Fold(sql), "update") {
 			plan.Kind = Read

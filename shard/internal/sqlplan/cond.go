@@ -76,11 +76,12 @@ func (c *Cond) about(g *group) *Cond {
 // anything that binds differently makes its whole level prove nothing.
 func (p *parser) condition(s scope, r part) *Cond {
 	r = p.unwrap(r)
-	if r.empty() || p.has(r, "XOR", ":=", ",") || (p.Dialect.PipesMeanOr && p.has(r, "||")) || (p.has(r, "CASE") && p.has(r, "OR")) {
+	cases := p.caseSpan(r)
+	if r.empty() || p.outsideCase(r, "XOR", ":=", ",") || (p.Dialect.PipesMeanOr && p.outsideCase(r, "||")) || p.outsideCase(cases, "OR") {
 		return nil
 	}
 	var alternatives []*Cond
-	for _, alternative := range p.split(r, "OR") {
+	for _, alternative := range p.splitAround(r, cases, "OR") {
 		parts, ok := p.splitAnd(alternative)
 		if !ok {
 			return nil
@@ -98,26 +99,20 @@ func (p *parser) condition(s scope, r part) *Cond {
 	return combine(opOr, alternatives)
 }
 
-// splitAnd divides at each AND that does not belong to a BETWEEN. Everything
-// from the first CASE to the last END is one term, since END may also be a name.
+// splitAnd divides at each AND that belongs to no BETWEEN and no CASE.
 func (p *parser) splitAnd(r part) (terms []part, ok bool) {
-	lastEnd := r.from
-	for i := r.from; i < r.to; i = p.after(i) {
-		if p.is(i, "END") {
-			lastEnd = i
-		}
-	}
+	cases := p.caseSpan(r)
 	start, betweens := r.from, 0
 	for i := r.from; i < r.to; i = p.after(i) {
 		switch p.tokens[i].sym {
 		case "CASE":
-			if lastEnd <= i {
+			if i >= cases.to {
 				return nil, false
 			}
-			if p.has(part{i, lastEnd}, "BETWEEN") || betweens > 0 {
+			if p.outsideCase(cases, "BETWEEN") || betweens > 0 {
 				return terms, true // which AND ends the BETWEEN is not certain
 			}
-			i = lastEnd
+			i = cases.to - 1
 		case "BETWEEN":
 			betweens++
 		case "AND":
@@ -143,34 +138,46 @@ func (p *parser) term(s scope, r part) *Cond {
 	case op == r.to:
 		return nil
 	case !p.is(op, "IN"):
-		a, b := p.resolve(s, left), p.resolve(s, right)
-		if a.ties(b) {
-			return &Cond{op: opTie, column: a, other: b}
-		}
-		if a.carriesGene() {
-			return p.oneOf(a, []part{right})
-		}
-		return p.oneOf(b, []part{left})
+		return p.equality(s, left, right)
 	case !p.wrapped(right):
 		return nil
 	case p.opensQuery(right.from):
 		return p.inSubquery(s, left, p.subqueries[right.from])
 	}
-	columns, rows := p.split(p.unwrap(left), ","), p.split(p.inside(right.from), ",")
-	if len(columns) == 1 {
-		return p.withList(p.oneOf(p.resolve(s, left), rows), rows)
+	rows := p.split(p.inside(right.from), ",")
+	if columns := p.tuple(left); columns != nil {
+		return p.tupleIn(s, columns, rows)
 	}
-	if !p.wrapped(left) {
-		return nil
+	return p.withList(p.oneOf(p.resolve(s, left), rows), rows)
+}
+
+// equality reads "left = right". Two tuples are equal if all their members are.
+func (p *parser) equality(s scope, left, right part) *Cond {
+	if lefts, rights := p.tuple(left), p.tuple(right); lefts != nil && len(lefts) == len(rights) {
+		terms := make([]*Cond, len(lefts))
+		for i := range lefts {
+			terms[i] = p.equality(s, lefts[i], rights[i])
+		}
+		return combine(opAnd, terms)
 	}
-	return p.tupleIn(s, columns, rows)
+	a, b := p.resolve(s, left), p.resolve(s, right)
+	if a.ties(b) {
+		return &Cond{op: opTie, column: a, other: b}
+	}
+	if !a.carriesGene() {
+		a, right = b, left
+	}
+	if right = p.unwrap(right); p.wrapped(right) {
+		return p.drawnFrom(a, p.subqueries[right.from])
+	}
+	return p.oneOf(a, []part{right})
 }
 
 func (p *parser) tupleIn(s scope, columns, rows []part) *Cond {
 	cells := make([][]part, len(columns))
 	for _, row := range rows {
-		values := p.split(p.unwrap(row), ",")
-		if !p.wrapped(row) || len(values) != len(columns) {
+		values := p.tuple(row)
+		if len(values) != len(columns) {
 			return nil
 		}
 		for i, value := range values {

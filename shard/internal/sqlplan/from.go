@@ -20,6 +20,8 @@ type ref struct {
 	// inner is what a derived table's own conditions prove.
 	inner   *Cond
 	derived bool
+	// selfRouted marks a derived table that needs all the rows of its own conditions, whatever is asked of it outside.
+	selfRouted bool
 
 	join     joinKind
 	nullable bool

@@ -9,7 +9,7 @@ type group struct {
 	cond  *Cond
 	// leader is a column of an enclosing block whose gene the group shares.
 	leader column
-	// adopted tells that an enclosing block's routing covers this group.
+	// adopted tells that another block's routing covers this group.
 	adopted bool
 }
 
@@ -64,6 +64,7 @@ func (p *parser) formGroups(b *block) {
 	for _, r := range b.refs {
 		if r.group != nil && !slices.Contains(p.groups, r.group) {
 			r.group.cond = all.about(r.group)
+			r.group.adopted = !slices.ContainsFunc(b.refs, func(other *ref) bool { return other.group == r.group && !other.selfRouted })
 			p.groups = append(p.groups, r.group)
 		}
 		if own[r] != nil {
@@ -118,43 +119,6 @@ func (b *block) followOuter() {
 	}
 }
 
-// exists passes a correlated subquery's condition to the row outside.
-func (p *parser) exists(s scope, sub *block) *Cond {
-	g := sub.whole()
-	if g == nil || g.cond == nil || sub.aggregated || sub.has("HAVING") || !slices.Contains(s.refs, g.leader.ref) {
-		return nil
-	}
-	return &Cond{op: opAll, column: column{ref: g.leader.ref}, operands: []*Cond{g.cond}}
-}
-
-// inSubquery reads "x [NOT] IN (SELECT y ...)", where only rows of x's gene can match.
-func (p *parser) inSubquery(s scope, left part, sub *block) *Cond {
-	negated := !left.empty() && p.is(left.to-1, "NOT")
-	if negated {
-		left.to--
-	}
-	g := sub.whole()
-	if g == nil || len(sub.items) != 1 || sub.has("LIMIT") || sub.windowed {
-		return nil
-	}
-	x, y := p.resolve(s, left), p.resolve(sub.scope(), sub.items[0].expr)
-	if !x.ties(y) || y.outer {
-		return nil
-	}
-	if key := p.groupKey(sub); sub.groupsRows() && !key.solid() && key != y {
-		return nil
-	}
-	// A NULL on any shard changes what NOT IN returns.
-	if negated && (!x.solid() || !y.solid()) {
-		return nil
-	}
-	g.adopted = true
-	if negated || x.outer || g.cond == nil {
-		return nil
-	}
-	return &Cond{op: opAll, column: x, operands: []*Cond{g.cond}}
-}
-
 func (b *block) groupsRows() bool { return b.aggregated || b.has("GROUP") }
 
 // groupKey returns the GROUP BY column that best keeps each group within one gene.
@@ -206,45 +170,4 @@ func (p *parser) starRef(b *block, it item) *ref {
 		}
 	}
 	return nil
-}
-
-// adoptDerived lets a subquery in FROM stand for a sharded table, if each of
-// its rows comes from rows of one gene.
-func (p *parser) adoptDerived(r *ref, sub *block) {
-	g := sub.whole()
-	if g == nil || g.adopted || sub.has("LIMIT") || sub.windowed || (sub.distinct && !p.selectsGene(sub)) {
-		return
-	}
-	key := p.groupKey(sub)
-	if sub.groupsRows() && key.Column == nil {
-		return
-	}
-	// The group of rows whose key is NULL spans shards. Comparing the key itself drops that group.
-	keyOnly := sub.groupsRows() && !key.solid()
-	if keyOnly {
-		p.unsplittable("a subquery groups by a column that may be NULL")
-	}
-	r.derived = true
-	g.adopted, r.table, r.inner, r.columns = true, g.table, g.cond, map[string]*Column{}
-	seen := map[string]bool{}
-	export := func(name string, c column) {
-		if !seen[name] && c.Column != nil && !c.outer && (!keyOnly || c == key) {
-			exported := *c.Column
-			exported.NotNull = c.NotNull && !c.ref.nullable
-			r.columns[name] = &exported
-		}
-		seen[name] = true
-	}
-	for _, it := range sub.items {
-		if !it.star {
-			export(it.name, p.resolve(sub.scope(), it.expr))
-			continue
-		}
-		if from := p.starRef(sub, it); from != nil {
-			for name, c := range from.columns {
-				export(name, column{Column: c, ref: from})
-			}
-		}
-		return // columns that the model lacks could hide any later name
-	}
 }

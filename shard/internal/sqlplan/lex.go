@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -63,7 +64,10 @@ func isNameByte(c byte) bool {
 	return (c|0x20)-'a' < 26 || isDigit(c) || c == '_' || c == '$' || c >= 0x80
 }
 
-var otherNumber = regexp.MustCompile(`^((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|0x[0-9a-fA-F]+|0b[01]+)$`)
+var (
+	otherNumber = regexp.MustCompile(`^((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|0x[0-9a-fA-F]+|0b[01]+)$`)
+	exponent    = regexp.MustCompile(`^\d+[eE][-+]?\d`)
+)
 
 type lexer struct {
 	syntax dialect.Syntax
@@ -74,6 +78,38 @@ type lexer struct {
 	params []param
 	// args counts the placeholders so far, and lastRowEnd is the token after the latest row of an INSERT.
 	args, lastRowEnd int
+	// escapes lets a backslash escape the next character of a string. backslashedQuote tells that one stood before a quote.
+	escapes, backslashedQuote bool
+}
+
+// The server, too, takes these for syntax errors.
+var (
+	errUnclosedQuote = errors.New("an unclosed quote")
+	errStrayEscape   = errors.New("a backslash outside a string")
+)
+
+// lex reads a statement. Whether \' ends a string depends on the connection's sql_mode, which
+// is not known here. So it is accepted only if one of the two readings is a syntax error.
+func lex(syntax dialect.Syntax, sql string) (*lexer, error) {
+	escaped := &lexer{syntax: syntax, sql: sql, escapes: syntax.Backslashes}
+	err := escaped.run()
+	if !escaped.backslashedQuote {
+		return escaped, err
+	}
+	literal := &lexer{syntax: syntax, sql: sql}
+	switch literalErr := literal.run(); {
+	case literal.runsNothing(literalErr):
+		return escaped, err
+	case escaped.runsNothing(err):
+		return literal, literalErr
+	}
+	return escaped, errors.New("a backslash before a quote, whose meaning depends on sql_mode")
+}
+
+// runsNothing tells that the server would refuse this reading too, and has no earlier statement to run first.
+func (l *lexer) runsNothing(err error) bool {
+	return (errors.Is(err, errUnclosedQuote) || errors.Is(err, errStrayEscape)) &&
+		!slices.ContainsFunc(l.tokens, func(t token) bool { return t.sym == ";" })
 }
 
 func (l *lexer) peek(offset int) byte {
@@ -146,8 +182,10 @@ func (l *lexer) step() error {
 		return errors.New("a named placeholder")
 	case c == '@':
 		l.emit(token{kind: variable}, l.nameLength(1, "@."))
-	case isDigit(c) && tokens(l.tokens).is(len(l.tokens)-1, "SAVEPOINT", "TO"):
+	case isDigit(c) && (tokens(l.tokens).is(len(l.tokens)-1, "SAVEPOINT", "TO") || l.atDigitName()):
 		l.word()
+	case c == '.' && syntax.DigitNames && l.touchesBareName():
+		return l.symbol()
 	case isDigit(c) || (c == '.' && isDigit(l.peek(1))):
 		return l.number()
 	case syntax.SkipsBOM && strings.HasPrefix(l.sql[l.at:], "\ufeff"):
@@ -181,6 +219,26 @@ func (l *lexer) word() {
 		t.kind, t.sym = word, shiftCase(t.text, 'a', 'A')
 	}
 	l.emit(t, n)
+}
+
+// atDigitName finds a name such as 7d_total. After a dot even 1e3 is one.
+func (l *lexer) atDigitName() bool {
+	if !l.syntax.DigitNames {
+		return false
+	}
+	if last := tokens(l.tokens).at(len(l.tokens) - 1); last.sym == "." && last.End == l.at {
+		return true
+	}
+	name := l.sql[l.at : l.at+l.nameLength(0, "")]
+	if strings.Trim(name, "0123456789") == "" {
+		return false
+	}
+	return !otherNumber.MatchString(name) && !exponent.MatchString(l.sql[l.at:])
+}
+
+func (l *lexer) touchesBareName() bool {
+	last := tokens(l.tokens).at(len(l.tokens) - 1)
+	return last.isName() && last.End == l.at && isNameByte(l.sql[l.at-1])
 }
 
 func (l *lexer) number() error {
@@ -222,15 +280,17 @@ func (l *lexer) quoted(quote byte) error {
 	} else if quote == '\'' || (quote == '"' && l.syntax.DoubleQuotedStrings) {
 		t.kind = stringLiteral
 	}
-	escapes := t.kind == stringLiteral && l.syntax.Backslashes
+	isString := t.kind == stringLiteral
 	for n := 1; l.at+n < len(l.sql); n++ {
 		switch c := l.peek(n); {
-		case c == '\\' && escapes:
-			if l.peek(n+1) == quote {
-				return errors.New("a backslash before a quote, whose meaning depends on sql_mode")
+		case c == '\\' && isString && l.syntax.Backslashes:
+			t.kind, l.backslashedQuote = opaque, l.backslashedQuote || l.peek(n+1) == quote
+			if l.escapes {
+				if quote == '"' && l.peek(n+1) == quote {
+					return errors.New(`a backslash before ", whose meaning depends on ANSI_QUOTES`)
+				}
+				n++
 			}
-			t.kind = opaque
-			n++
 		case c == quote && quote != ']' && l.peek(n+1) == quote:
 			n++
 		case c == quote:
@@ -242,7 +302,7 @@ func (l *lexer) quoted(quote byte) error {
 			return nil
 		}
 	}
-	return errors.New("an unclosed quote")
+	return errUnclosedQuote
 }
 
 func (l *lexer) symbol() error {
@@ -270,6 +330,8 @@ func (l *lexer) symbol() error {
 			l.foldRows(opener)
 		}
 		return nil
+	case c == '\\' && l.peek(1) != 'N': // \N is NULL in MySQL 5.7
+		return errStrayEscape
 	case strings.IndexByte(",.;=<>+-*/%&|^~!", c) < 0:
 		return fmt.Errorf("the character %q", c)
 	}

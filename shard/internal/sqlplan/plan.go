@@ -117,7 +117,7 @@ type Assignment struct {
 	Cond   *Cond
 }
 
-// Insert is the VALUES list of an INSERT into a sharded table.
+// Insert is the rows of an INSERT into a sharded table.
 type Insert struct {
 	Table *Table
 	// Named holds the Fold of every column that the statement names.

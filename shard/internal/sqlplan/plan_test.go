@@ -60,32 +60,44 @@ const sel = "SELECT * FROM orders WHERE "
 func readings() map[string][]string {
 	return map[string][]string{
 		sel + "u IN (1, 70, 900) AND (no = 70 OR no = 900 OR no = 2)": {"[70 900]"},
-		sel + "u = 1 # OR 1":                       {"[1]", "not understood"},
-		sel + "u = 1 AND x = 1 --1 OR 1":           {"any", "[1]"},
-		sel + "u = 1 AND x = 1.0OR 1":              {"not understood"},
-		sel + "u = 1 AND x = 1e+3 AND x = 0x1E":    {"[1]"},
-		sel + `u = 1 AND x = 'a\\' OR 1`:           {"any"},
-		sel + `u = 1 AND x = 'a\' OR 1 -- '`:       {"not understood", "any"},
-		sel + `"u" = 1`:                            {"any", "[1]"},
-		sel + "[u] = 1":                            {"not understood", "[1]"},
-		sel + "u = 1 AND orders.or = 2":            {"[1]"},
-		sel + "u = 1 AND x \ufeffOR 1":             {"[1]", "any"},
-		sel + "u = 1 AND @a := 2":                  {"not understood"},
-		sel + "u = 1 AND x IS DISTINCT FROM 2":     {"[1]"},
-		sel + "ORDERS.u = 1":                       {"any", "[1]"},
-		sel + "u = 1 AND x IN (TABLE items)":       {"not understood"},
-		sel + "u = 1 AND x IN items":               {"not understood"},
-		sel + "u = 1 /* open":                      {"not understood"},
-		"SELECT * FROM /*!50000orders*/":           {"not understood"},
-		`SELECT * FROM "orders" WHERE u = 1`:       {"not understood", "[1]"},
-		"SELECT * FROM 'orders'":                   {"not understood"},
-		"WITH orders AS (SELECT 1) SELECT 1":       {"not understood"},
-		"SELECT a, items FROM carts ORDER BY 2":    {"home"},
-		"UPDATE carts SET a = 1, items = 2":        {"home"},
-		"CREATE TABLE carts (a INT, items INT)":    {"home"},
-		"CREATE TABLE r (no INT REFERENCES items)": {"not understood"},
-		"TRUNCATE orders":                          {"not understood"},
-		"EXPLAIN FORMAT=JSON " + sel + "u = 3":     {"[3]"},
+		sel + "u = 1 # OR 1":                                            {"[1]", "not understood"},
+		sel + "u = 1 AND x = 1 --1 OR 1":                                {"any", "[1]"},
+		sel + "u = 1 AND x = 1.0OR 1":                                   {"not understood"},
+		sel + "u = 1 AND x = 1e+3 AND x = 0x1E":                         {"[1]"},
+		sel + `u = 1 AND x = 'a\\' OR 1`:                                {"any"},
+		sel + `u = 1 AND x = 'a\' OR 1 -- '`:                            {"not understood", "any"},
+		sel + `u = 1 AND x = 'it\'s'`:                                   {"[1]", "not understood"},
+		sel + `x = 'a\'s' OR x = 'b\'s' AND u = 1`:                      {"any", "not understood"},
+		sel + `x = 'dir\' AND u = 1`:                                    {"[1]"},
+		sel + `u = 1 AND x = 'a\'; SELECT '`:                            {"not understood"},
+		sel + `u = 1 AND x = "it\"s"`:                                   {"not understood"},
+		sel + "u = 1 AND 7d = orders.1e3 AND 0x1G":                      {"[1]", "not understood"},
+		sel + "u = 1 AND x = 1e3OR 1":                                   {"not understood"},
+		sel + "u = 1 AND x = 1e+3OR 1":                                  {"not understood"},
+		sel + "u = 1 AND CASE WHEN x THEN 1 END OR end":                 {"any"},
+		sel + "CASE WHEN end OR x THEN 1 END AND u = 1":                 {"any"},
+		sel + "u = 2 OR CASE x WHEN 1 THEN 0 ELSE x OR 1 END AND u = 1": {"[1 2]"},
+		sel + "((SELECT 1, 2) UNION SELECT x, u) = (1, 2)":              {"any"},
+		sel + `"u" = 1`:                                                 {"any", "[1]"},
+		sel + "[u] = 1":                                                 {"not understood", "[1]"},
+		sel + "u = 1 AND orders.or = 2":                                 {"[1]"},
+		sel + "u = 1 AND x \ufeffOR 1":                                  {"[1]", "any"},
+		sel + "u = 1 AND @a := 2":                                       {"not understood"},
+		sel + "u = 1 AND x IS DISTINCT FROM 2":                          {"[1]"},
+		sel + "ORDERS.u = 1":                                            {"any", "[1]"},
+		sel + "u = 1 AND x IN (TABLE items)":                            {"not understood"},
+		sel + "u = 1 AND x IN items":                                    {"not understood"},
+		sel + "u = 1 /* open":                                           {"not understood"},
+		"SELECT * FROM /*!50000orders*/":                                {"not understood"},
+		`SELECT * FROM "orders" WHERE u = 1`:                            {"not understood", "[1]"},
+		"SELECT * FROM 'orders'":                                        {"not understood"},
+		"WITH orders AS (SELECT 1) SELECT 1":                            {"not understood"},
+		"SELECT a, items FROM carts ORDER BY 2":                         {"home"},
+		"UPDATE carts SET a = 1, items = 2":                             {"home"},
+		"CREATE TABLE carts (a INT, items INT)":                         {"home"},
+		"CREATE TABLE r (no INT REFERENCES items)":                      {"not understood"},
+		"TRUNCATE orders":                                               {"not understood"},
+		"EXPLAIN FORMAT=JSON " + sel + "u = 3":                          {"[3]"},
 
 		"UPDATE orders SET x = 1 WHERE u = 1 AND returning = 1 OR x":                          {"not understood"},
 		"INSERT INTO carts (items) VALUES (1) ON DUPLICATE KEY UPDATE items = 2":              {"home"},
@@ -176,6 +188,8 @@ func FuzzPlan(f *testing.F) {
 	f.Add("INSERT OR IGNORE INTO items (id, no) VALUES (?, 2) ON CONFLICT (id) DO UPDATE SET no = excluded.no WHERE ? RETURNING items.id")
 	f.Add("DELETE o FROM orders o USE INDEX FOR JOIN (a) JOIN (SELECT * FROM items) i USING (no) WHERE CASE WHEN x THEN ? END")
 	f.Add("SELECT ? FROM orders WHERE no IN (?" + strings.Repeat(",?", LongList) + ") AND (u, no) IN ((1, ?)" + strings.Repeat(", (?, 2)", LongList) + ") LIMIT ?")
+	f.Add("INSERT INTO items SET items.id = ?, x = 'it\\'s', no := 2 AS n ON DUPLICATE KEY UPDATE x = ?")
+	f.Add("SELECT 1 7d FROM items JOIN (SELECT MAX(no) no FROM orders WHERE (u, x) = (?, 1) LIMIT ?) t USING (no) WHERE id = (SELECT id FROM items)")
 	f.Add("INSERT INTO items (id, no) VALUES (?,?),(?,?),(?,1), (?,1), (?,1),(?,?) ON DUPLICATE KEY UPDATE x = ?")
 	f.Fuzz(func(t *testing.T, sql string) {
 		for _, d := range []*dialect.Dialect{dialect.MySQL(), dialect.SQLite()} {
@@ -203,7 +217,7 @@ func FuzzPlan(f *testing.F) {
 				statements = append(statements, plan.RenderInsert(share, []int{plan.Insert.Len - 1}, false))
 			}
 			for _, s := range statements {
-				if l := (lexer{syntax: d.Syntax, sql: s.SQL}); l.run() == nil {
+				if l, err := lex(d.Syntax, s.SQL); err == nil {
 					require.Len(t, s.Args, l.args, s.SQL)
 				}
 			}

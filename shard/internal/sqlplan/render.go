@@ -33,7 +33,7 @@ func (p *parser) renameAt(i int, alias bool) {
 // RETURNING and the tail of an INSERT.
 func (p *parser) renameQualifiers(r part, targets []*ref) {
 	for i := r.from; i < r.to; i++ {
-		if p.opensQuery(i) {
+		if _, isQuery := p.subqueries[i]; isQuery {
 			i = p.tokens[i].link
 			continue
 		}

@@ -79,6 +79,19 @@ func (ts tokens) unwrap(r part) part {
 	return r
 }
 
+// tuple returns the members of (a, b) or ROW(a, b), and nil for anything else.
+func (ts tokens) tuple(r part) []part {
+	r = ts.drop(r, "ROW")
+	if !ts.wrapped(r) {
+		return nil
+	}
+	r = ts.unwrap(r)
+	if !ts.has(r, ",") || ts.has(r, "UNION", "INTERSECT", "EXCEPT", "ORDER", "LIMIT") || ts.starts(r, "VALUES") {
+		return nil
+	}
+	return ts.split(r, ",")
+}
+
 func (ts tokens) span(r part) Span {
 	if r.empty() {
 		return Span{}

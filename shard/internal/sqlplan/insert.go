@@ -1,0 +1,136 @@
+package sqlplan
+
+import "slices"
+
+func (p *parser) insert(r part) {
+	target := &ref{}
+	name, r := p.tableName(target, p.drop(p.dropWriteModifiers(r), "INTO"))
+	end := p.find(r, "RETURNING")
+	upsert := p.findUpsert(part{r.from, end})
+	source, tail := part{r.from, upsert}, part{upsert, r.to}
+	p.plan.Inserts, p.plan.AlwaysSetsInsertID = true, p.Dialect.AlwaysSetsInsertID && upsert == end && !p.plan.Lenient
+	p.scan(&block{}, tail)
+	if query := p.find(source, "SELECT", "WITH"); query < source.to {
+		p.query(part{query, source.to}, nil)
+	} else {
+		p.scan(&block{}, source)
+	}
+	if target.table == nil {
+		return
+	}
+	p.renameAt(name, false)
+	p.renameQualifiers(r, []*ref{target})
+	newRow := "excluded"
+	if alias := p.find(source, "AS"); alias+2 == source.to {
+		newRow, source.to = p.at(alias+1).text, alias
+	}
+	insert := &Insert{Table: target.table, Named: map[string]bool{}, Upsert: p.span(part{upsert, end})}
+	switch {
+	case p.starts(source, "SET"):
+		p.insertSet(insert, source.skip(1))
+	case p.starts(source, "(") && p.is(p.after(source.from), "VALUES", "VALUE"):
+		p.insertRows(insert, p.split(p.inside(source.from), ","), p.split(part{p.after(source.from) + 1, source.to}, ","))
+	default:
+		p.fail("an INSERT that has neither SET nor a column list followed by VALUES")
+		return
+	}
+	p.upsert(insert, target, newRow, part{upsert, end})
+	p.plan.Insert = insert
+}
+
+func (p *parser) findUpsert(r part) int {
+	for r.from = p.find(r, "ON"); !r.empty(); r.from = p.find(r.skip(1), "ON") {
+		if p.is(r.from+1, "DUPLICATE", "CONFLICT") {
+			break
+		}
+	}
+	return r.from
+}
+
+// insertSet reads the one row of INSERT ... SET.
+func (p *parser) insertSet(insert *Insert, r part) {
+	var columns, cells []part
+	for _, assignment := range p.split(r, ",") {
+		equals := p.find(assignment, "=", ":=")
+		columns, cells = append(columns, part{assignment.from, equals}), append(cells, part{equals, assignment.to}.skip(1))
+	}
+	p.addRun(insert, Run{Span: p.span(r), End: p.span(r).End, Rows: 1}, p.carrierPositions(insert, columns), cells)
+}
+
+func (p *parser) insertRows(insert *Insert, columns, rows []part) {
+	positions := p.carrierPositions(insert, columns)
+	for _, r := range rows {
+		var cells []part
+		if p.wrapped(r) {
+			cells = p.split(p.inside(r.from), ",")
+		}
+		if len(cells) != len(columns) {
+			p.fail("an inserted row that does not match the column list")
+			return
+		}
+		whole := p.span(r)
+		p.addRun(insert, Run{Span: Span{whole.Start, p.tokens[r.to-1].Start + 1}, End: whole.End, Rows: 1 + p.tokens[r.from].repeats}, positions, cells)
+	}
+}
+
+// carrierPositions returns the index among the columns of each of the table's Carriers, or -1.
+func (p *parser) carrierPositions(insert *Insert, columns []part) []int {
+	carriers := insert.Table.Carriers
+	positions := slices.Repeat([]int{-1}, len(carriers))
+	for i, r := range columns {
+		_, name, ok := p.columnName(r)
+		if !ok || insert.Named[name] {
+			p.fail("an INSERT whose columns are not distinct names")
+		}
+		insert.Named[name] = true
+		if at := slices.Index(carriers, insert.Table.Columns[name]); at >= 0 {
+			positions[at] = i
+		}
+	}
+	return positions
+}
+
+func (p *parser) addRun(insert *Insert, run Run, positions []int, cells []part) {
+	run.Args = (p.plan.argsBefore(run.End) - p.plan.argsBefore(run.Span.Start)) / run.Rows
+	run.Values = make([]Value, len(positions))
+	for i, at := range positions {
+		run.Values[i].Kind = Null
+		if at >= 0 && (cells[at].size() != 1 || !p.starts(cells[at], "DEFAULT")) {
+			run.Values[i] = p.value(cells[at])
+		}
+	}
+	insert.Runs, insert.Len = append(insert.Runs, run), insert.Len+run.Rows
+}
+
+// upsert reads the assignments of ON DUPLICATE KEY UPDATE or ON CONFLICT ... DO UPDATE.
+func (p *parser) upsert(insert *Insert, target *ref, newRow string, r part) {
+	others := false
+	for _, clause := range p.split(r, "ON") {
+		list := p.drop(part{p.find(clause, "UPDATE"), clause.to}, "UPDATE", "SET")
+		list.to = p.find(list, "WHERE")
+		if list.empty() {
+			continue
+		}
+		for _, assignment := range p.split(list, ",") {
+			column, value := p.assignment([]*ref{target}, assignment)
+			if !column.carriesGene() {
+				others = true
+				continue
+			}
+			qualifier, name, _ := p.columnName(value)
+			if p.starts(value, "VALUES") && p.wrapped(value.skip(1)) {
+				_, name, _ = p.columnName(value.skip(1))
+				qualifier = newRow
+			}
+			same := name == Fold(column.Name)
+			if same && (qualifier == "" || qualifier == target.alias) {
+				continue
+			}
+			insert.Rewrites = true
+			if !same || Fold(qualifier) != Fold(newRow) {
+				p.plan.Assignments = append(p.plan.Assignments, Assignment{Table: target.table, Column: column.Column, Value: p.value(value)})
+			}
+		}
+	}
+	insert.OnlyRewrites = insert.Rewrites && !others && len(p.plan.Assignments) == 0 && !p.has(r, "WHERE")
+}
