@@ -10,7 +10,7 @@ func keyedCalls() map[string]call {
 	)
 	return map[string]call{
 		"an escaped quote (MySQL)":      where(`user_id = 2 AND status <> 'it\'s'`),
-		"two escaped quotes (MySQL)":    where(`status <> 'it\'s' AND user_id IN (2, 3) AND status <> 'he\'s'`),
+		"two escaped quotes (MySQL)":    where(`status <> 'it\'s' AND user_id IN (2, 6) AND status <> 'he\'s'`),
 		"a name after a digit (MySQL)":  raw("SELECT SUM(amount) AS 7d_total FROM orders WHERE user_id = 2"),
 		"merged by such a name (MySQL)": raw("SELECT 1o.amount 7d FROM orders 1o WHERE 1o.user_id IN (2, 3) ORDER BY 7d DESC"),
 		"OR inside CASE":                where("user_id = 2 AND CASE WHEN amount > 20 OR score < 9 THEN 1 ELSE 0 END = 1"),
@@ -30,7 +30,9 @@ func keyedCalls() map[string]call {
 		"joined to a page":              raw(items+"JOIN "+page+" USING (order_no)"+byID, 2),
 		"a page, joined":                raw("SELECT t.amount, i.id FROM "+page+" LEFT JOIN items i ON i.order_no = t.order_no ORDER BY t.order_no, i.id", 2),
 		"IN a page":                     raw(items+"WHERE order_no IN (SELECT order_no FROM "+page+")"+byID, 2),
-		"joined to the latest":          raw(items + "JOIN (SELECT MAX(order_no) n FROM orders WHERE user_id = 2 GROUP BY status) t ON t.n = i.order_no" + byID),
+		"a page under RIGHT JOIN": raw("SELECT COUNT(*) FROM orders a RIGHT JOIN (SELECT o.amount FROM "+page+
+			" JOIN orders o USING (order_no) WHERE o.user_id = 2) d ON a.amount > 0 WHERE a.user_id = 2", 2),
+		"joined to the latest": raw(items + "JOIN (SELECT MAX(order_no) n FROM orders WHERE user_id = 2 GROUP BY status) t ON t.n = i.order_no" + byID),
 		"joined to a ranking": raw(items +
 			"JOIN (SELECT order_no, RANK() OVER (ORDER BY order_no DESC) r FROM orders WHERE user_id = 2) t USING (order_no) WHERE r < 3" + byID),
 

@@ -1,6 +1,8 @@
 package shard_test
 
 import (
+	"fmt"
+
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
@@ -158,7 +160,9 @@ func refusedCalls() map[error]map[string]call {
 			"by an alias formula":             raw("SELECT -amount AS amount" + several + " ORDER BY amount + 1"),
 			"an outer aggregate":              raw("SELECT (SELECT SUM(o.amount)) FROM orders o WHERE user_id IN (1, 2)"),
 			"a limited derived":               raw("SELECT COUNT(*) FROM (SELECT 1" + several + " LIMIT 5) t"),
-			"LIMIT on a write":                asked(nonAtomic, exec("DELETE"+several+" LIMIT 1")),
+			"a backslash (MySQL)": asked(nonAtomic, exec(fmt.Sprintf(
+				`INSERT IGNORE INTO orders (order_no, user_id, status) VALUES (%d,1,'a\'),(%d,3,'\\'),(%d,5,'),(%d,2,0x41) -- ')`, no(1, 8), no(3, 8), no(5, 8), no(2, 8)))),
+			"LIMIT on a write": asked(nonAtomic, exec("DELETE"+several+" LIMIT 1")),
 		},
 		shard.ErrUnsupported: {
 			"two statements":     exec("UPDATE orders SET amount = 1 WHERE user_id = 1; DELETE FROM orders"),
@@ -168,6 +172,8 @@ func refusedCalls() map[error]map[string]call {
 			"a database's name":  raw("SELECT 1 FROM main.orders WHERE user_id = 1"),
 			"INSERT SELECT":      exec("INSERT INTO outboxes (order_no, topic) SELECT order_no, 'x' FROM orders WHERE user_id = 1"),
 			"INSERT, no columns": exec("INSERT INTO outboxes VALUES (?, 'x')", no(1, 0)),
+			"renamed columns": exec("INSERT INTO orders SET order_no = ?, user_id = 2, amount = 7 AS excluded(order_no, amount, user_id) "+
+				"ON DUPLICATE KEY UPDATE user_id = excluded.user_id", no(2, 1)),
 			"nested joins":       raw("SELECT 1 FROM users JOIN (orders, items) ON user_id = 1"),
 			"a tuple assignment": exec("UPDATE orders SET (user_id, amount) = (3, 1) WHERE user_id = 2"),
 			"the rowid":          exec("UPDATE orders SET _rowid = 5 WHERE user_id = 2"),

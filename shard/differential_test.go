@@ -314,11 +314,11 @@ func TestShardsAnswerAsOneDatabase(t *testing.T) {
 			// These count the calls that match and those that are refused, so that none is dropped unseen.
 			mysql, sqlite [2]int
 		}{
-			{"plain", false, gorm.Config{}, [2]int{337, 147}, [2]int{303, 118}},
-			{"suffixes", true, gorm.Config{}, [2]int{337, 147}, [2]int{303, 118}},
-			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{331, 147}, [2]int{300, 118}},
-			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{337, 140}, [2]int{303, 111}},
-			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{331, 140}, [2]int{300, 111}},
+			{"plain", false, gorm.Config{}, [2]int{338, 149}, [2]int{304, 119}},
+			{"suffixes", true, gorm.Config{}, [2]int{338, 149}, [2]int{304, 119}},
+			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{332, 149}, [2]int{301, 119}},
+			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{338, 142}, [2]int{304, 112}},
+			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{332, 142}, [2]int{301, 112}},
 		} {
 			t.Run(variant.name, func(t *testing.T) {
 				p := newPair(t, e, variant.suffixes, variant.cfg)

@@ -49,6 +49,10 @@ func (a *Analyzer) Plan(sql string) *Plan {
 		Analyzer: a, tokens: l.tokens, plan: plan,
 		subqueries: map[int]*block{}, named: map[int]bool{}, filters: map[int]bool{}, quotients: map[string]bool{},
 	}
+	if l.backslashedQuote {
+		// A shard's part of the text might be valid in the reading in which the whole is not.
+		p.unsplittable("it has a backslash before a quote, in place of a placeholder")
+	}
 	p.noteState()
 	p.statement(part{0, len(l.tokens)})
 	slices.SortFunc(plan.renames, func(a, b rename) int { return cmp.Compare(a.Start, b.Start) })

@@ -62,6 +62,9 @@ func (p *parser) formGroups(b *block) {
 	}
 	all := combine(opAnd, slices.Clone(b.terms))
 	for _, r := range b.refs {
+		if reversed && !slices.ContainsFunc(b.refs, func(other *ref) bool { return other != r && other.group == r.group }) {
+			own[r] = r.inner // no join widens what an untied derived table needs
+		}
 		if r.group != nil && !slices.Contains(p.groups, r.group) {
 			r.group.cond = all.about(r.group)
 			r.group.adopted = !slices.ContainsFunc(b.refs, func(other *ref) bool { return other.group == r.group && !other.selfRouted })

@@ -26,6 +26,9 @@ func (p *parser) insert(r part) {
 	}
 	insert := &Insert{Table: target.table, Named: map[string]bool{}, Upsert: p.span(part{upsert, end})}
 	switch {
+	case p.has(source, "AS"):
+		p.fail("an INSERT that renames its table or its columns")
+		return
 	case p.starts(source, "SET"):
 		p.insertSet(insert, source.skip(1))
 	case p.starts(source, "(") && p.is(p.after(source.from), "VALUES", "VALUE"):
