@@ -15,6 +15,17 @@ func Scatter(ctx context.Context) context.Context {
 	return h.In(ctx)
 }
 
+// Stream lets Rows yield any number of rows from several shards, in order and in flat memory, where
+// Config.MaxMergeRows would refuse them. Close the rows, and check their Err: a shard may fail after the first.
+//
+// A shard's rows wait in a temporary file where no connection can be spared for them, as in a transaction.
+// A statement that groups, ranks or combines rows keeps its limits.
+func Stream(ctx context.Context) context.Context {
+	h := route.HintsOf(ctx)
+	h.Stream = true
+	return h.In(ctx)
+}
+
 // NonAtomicWrites lets a statement or a transaction write to several
 // databases. They commit one after another, so a failure or a crash can leave
 // some committed and others not; see [PartialCommitError].

@@ -20,6 +20,16 @@ type Route struct {
 	Table string
 	// Shards holds the shards' names, or [Home]. It is empty for a refused statement.
 	Shards []string
+	// Steps is set by [Cluster.Explain] for a statement that no shard can answer by itself.
+	Steps []Step
+}
+
+// Step is one of the statements that run in the place of another. The last step of a
+// read is that statement itself, over the rows of the earlier ones: fetched_1 and so on.
+type Step struct {
+	// These are as in [Route].
+	SQL    string
+	Shards []string
 }
 
 // Event is a statement that was run or refused.
@@ -36,6 +46,7 @@ func publicRoute(r *route.Route) Route {
 
 // Explain tells where the statement that query builds would go, or why it
 // would be refused. Like GORM's ToSQL it runs hooks, but no SQL of the statement's own.
+// So it goes by the models, and cannot foresee what only the rows tell, such as [ErrTooManyRows].
 func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB) (Route, error) {
 	if err := c.usable(); err != nil {
 		return Route{}, err
@@ -56,7 +67,15 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 	if err == nil {
 		err = c.executor.Admit(stmt.Context, &session, &r, r.Plan, stmt.Vars)
 	}
-	return publicRoute(&r), public(err)
+	var steps []Step
+	if err == nil && r.InSteps {
+		err = r.Rehearse(stmt.Context, c.executor.Schema, session.Caller, c.executor.MaxMergeRows, func(sql string, to []string) { steps = append(steps, Step{sql, to}) })
+	}
+	explained := publicRoute(&r)
+	if err == nil {
+		explained.Steps = steps
+	}
+	return explained, public(err)
 }
 
 // Stats counts statements since the cluster was made.

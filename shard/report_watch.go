@@ -3,8 +3,8 @@ package shard
 import (
 	"context"
 	"database/sql"
+	"math"
 	"reflect"
-	"slices"
 
 	"gorm.io/gorm"
 
@@ -93,7 +93,7 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan
 	}
 	// A read that can be merged is right whatever its genes are, so its old numbers are not looked up.
 	var find lookup.FindFunc
-	if plan.Kind == sqlplan.Write || plan.Locks || len(plan.Groups) > 1 || plan.Unsplittable != "" || sortsText(plan) {
+	if plan.Kind == sqlplan.Write || plan.Locks || len(plan.Groups) > 1 || plan.Unsplittable != "" {
 		find = w.reporter.findKeys(pool)
 	}
 	caller := route.Caller{Owners: owners, Resolver: lookup.Through(tables, owners, find), Base: topology.Target{Name: Home, DB: w.reporter.home}, Tied: tied}
@@ -107,17 +107,8 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan
 	if r.Kind == route.Empty {
 		r.Legs[0].Shard = owners.some
 	}
-	if err == nil && len(r.Legs) > 1 && sortsText(plan) {
-		err = r.CannotMerge("it sorts text, whose order only the database knows")
+	if err == nil && r.InSteps {
+		err = r.Rehearse(ctx, tables, caller, math.MaxInt32, func(string, []string) {})
 	}
 	return r, err
-}
-
-// sortsText foresees what a merge finds out from the shards' column types.
-func sortsText(plan *sqlplan.Plan) bool {
-	isText := func(key sqlplan.SortKey) bool {
-		return key.Column != nil && key.Column.Text && key.Column.Role == sqlplan.Plain
-	}
-	return plan.Merge != nil && (slices.ContainsFunc(plan.Merge.Order, isText) ||
-		slices.ContainsFunc(plan.Merge.Aggregates, func(a sqlplan.Aggregate) bool { return isText(a.Key) }))
 }

@@ -21,6 +21,7 @@ type Dialect struct {
 	Behavior
 	DDL
 	Abilities
+	Aggregation
 	engine
 }
 
@@ -66,10 +67,14 @@ type Behavior struct {
 	HiddenDigits bool
 	// TimeZones tells that times are shown in the connection's zone. TimesAreText tells that they are stored and sorted as text.
 	TimeZones, TimesAreText bool
+	// TypedResults tells that a column of a result has one type, which is known without any row.
+	TypedResults bool
 	// NegativeLimit lets a LIMIT below zero mean none.
 	NegativeLimit bool
 	// AlwaysSetsInsertID tells that a row that brings its own id still sets the connection's last insert id.
 	AlwaysSetsInsertID bool
+	// BeforePauses lets the reader of a result pause for long, and AfterPauses undoes that. They are empty if it always may.
+	BeforePauses, AfterPauses string
 	// InsertIDQuery reads that id. It is empty where the result of an INSERT only repeats it.
 	InsertIDQuery string
 }
@@ -120,6 +125,8 @@ const (
 
 // engine is the part of a dialect that needs code.
 type engine interface {
+	shipper
+
 	// KeepExisting is the clause that makes an INSERT leave a row with the same key alone.
 	KeepExisting(column string) string
 	// Index returns the ways to index a column of a new table: a clause for its CREATE TABLE, or else a further statement.

@@ -24,6 +24,7 @@ const (
 	xaRolledBack           = 1402
 	tooManyStatements      = 1461
 	lockNoWait             = 3572
+	jsonTableValue         = 3669
 	idleTooLong            = 4031
 )
 
@@ -68,3 +69,6 @@ func Denied(err error) bool { return hasNumber(err, privilegeNeeded, xaFailed) }
 
 // BranchIsGone tells that an XA transaction was finished already, or had changed nothing.
 func BranchIsGone(err error) bool { return hasNumber(err, xaUnknown, xaRolledBack) }
+
+// Unloadable tells that a shipped value does not fit the type of its own column.
+func Unloadable(err error) bool { return hasNumber(err, jsonTableValue) }

@@ -17,13 +17,21 @@ func MySQL() *Dialect {
 			HashComments: true, SpaceAfterDashes: true, Variables: true, DoubleQuotedStrings: true, Backslashes: true,
 			DigitNames: true, PipesMeanOr: true, DeleteWithoutAlias: true,
 		},
-		Behavior: Behavior{DDLCommits: true, HiddenDigits: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()"},
+		Behavior: Behavior{
+			DDLCommits: true, HiddenDigits: true, TypedResults: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()",
+			BeforePauses: "SET @shardgene_timeout = @@net_write_timeout, net_write_timeout = 86400",
+			AfterPauses:  "SET net_write_timeout = @shardgene_timeout, @shardgene_timeout = NULL",
+		},
 		DDL: DDL{
 			TableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin", ExactCollation: exactCollation,
 			GlobalConstraintNames: true, AlterAddsIndex: true, UpdateLimit: true,
 		},
 		Abilities: Abilities{RowLocks: true, Fence: true, TwoPhase: true, Networked: true},
-		engine:    mysql{},
+		Aggregation: Aggregation{
+			Sample: "ANY_VALUE(%s)", AsCount: "CAST(COALESCE(%s, 0) AS SIGNED)", AsWeight: "CAST(%s AS DECIMAL(20, 0))", AverageSum: "SUM",
+			Unrounded: "(%s) + 0.000000000000000000000000000000", Never: "CONNECTION_ID() < 0",
+		},
+		engine: mysql{},
 	}
 }
 

@@ -8,12 +8,13 @@ import (
 // SQLite returns the dialect of SQLite.
 func SQLite() *Dialect {
 	return &Dialect{
-		Name:      "sqlite",
-		Syntax:    Syntax{BracketNames: true, SkipsBOM: true, FullJoin: true, InTable: true, FoldsAliases: true, AlwaysRecursive: true},
-		Behavior:  Behavior{AlwaysSetsInsertID: true, TimesAreText: true, NegativeLimit: true},
-		DDL:       DDL{GlobalIndexNames: true},
-		Abilities: Abilities{Returning: true},
-		engine:    sqlite{},
+		Name:        "sqlite",
+		Syntax:      Syntax{BracketNames: true, SkipsBOM: true, FullJoin: true, InTable: true, FoldsAliases: true, AlwaysRecursive: true},
+		Behavior:    Behavior{AlwaysSetsInsertID: true, TimesAreText: true, NegativeLimit: true},
+		DDL:         DDL{GlobalIndexNames: true},
+		Abilities:   Abilities{Returning: true},
+		Aggregation: Aggregation{Sample: "%s", AsCount: "COALESCE(%s, 0)", AsWeight: "%s", AverageSum: "TOTAL", Unrounded: "+(%s)", Never: "0"},
+		engine:      sqlite{},
 	}
 }
 

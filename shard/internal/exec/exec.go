@@ -6,8 +6,9 @@
 //
 // Three invariants:
 //  1. Only this package sends the application's statements, and [Executor.send] is called only from within the guard.
+//     The finish of a statement in steps needs none, since it reads no sharded table.
 //  2. A statement is tried again only if the last attempt has had no effect.
-//  3. Outside a transaction, no connection is held while another is awaited.
+//  3. Outside a transaction, no connection is held while another is awaited, except by a stream within its half of a pool.
 package exec
 
 import (
@@ -18,12 +19,14 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/merge"
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/schema"
@@ -54,7 +57,17 @@ type Executor struct {
 	Replay                  replay.DB
 	MaxFanOut, MaxMergeRows int
 
-	routes sync.Pool // of zero *route.Route
+	// Public turns an error that is met while streamed rows are read into the one that the application sees.
+	Public func(error) error
+
+	routes    sync.Pool // of zero *route.Route
+	largeOnce sync.Once
+	large     *semaphore.Weighted
+}
+
+func (e *Executor) largeFinishes() *semaphore.Weighted {
+	e.largeOnce.Do(func() { e.large = semaphore.NewWeighted(maxLargeFinishes) })
+	return e.large
 }
 
 // Shape is what the caller wants back.
@@ -65,6 +78,9 @@ const (
 	AResult Shape = iota
 	Rows
 	ARow
+	// These two are for steps. Each leg's cursor is apart if the route is.
+	inMemory
+	asCursors
 )
 
 // Outcome has the field of the wanted shape set.
@@ -72,9 +88,13 @@ type Outcome struct {
 	Result sql.Result
 	Rows   *sql.Rows
 	Row    *sql.Row
+
+	whole   replay.Result
+	cursors []replay.Cursor
 }
 
 func (o Outcome) discard() {
+	replay.CloseAll(o.cursors)
 	if o.Rows != nil {
 		_ = o.Rows.Close()
 	}
@@ -92,6 +112,15 @@ func (e *Executor) Run(ctx context.Context, s *Session, query string, args []any
 	if r == nil {
 		r = new(route.Route)
 	}
+	out, err := e.run(ctx, s, r, plan, args, want)
+	e.Observer.Done(ctx, r, began, err)
+	*r = route.Route{}
+	e.routes.Put(r)
+	return out, err
+}
+
+// run leaves r as the last attempt has routed it.
+func (e *Executor) run(ctx context.Context, s *Session, r *route.Route, plan *sqlplan.Plan, args []any, want Shape) (Outcome, error) {
 	out, err := e.attempt(ctx, s, r, plan, args, want, false)
 	for retries := 0; guard.Outdated(r, err); retries++ {
 		// In a transaction, the shards before the one that refused have done their part.
@@ -105,12 +134,13 @@ func (e *Executor) Run(ctx context.Context, s *Session, query string, args []any
 		*r = route.Route{}
 		out, err = e.attempt(ctx, s, r, plan, args, want, true)
 	}
+	if err != nil && errors.Is(err, merge.ErrUnsortable) { // only the shards' rows have shown it
+		r.InSteps = true
+		out, err = e.inSteps(ctx, s, r, want)
+	}
 	if err != nil {
 		err = failed(s, r, err)
 	}
-	e.Observer.Done(ctx, r, began, err)
-	*r = route.Route{}
-	e.routes.Put(r)
 	return out, err
 }
 
@@ -138,11 +168,11 @@ func (e *Executor) admit(ctx context.Context, s *Session, r *route.Route, plan *
 		}
 	}
 	err := r.Compute(ctx, e.Schema, &s.Caller, plan, args)
-	if err == nil {
+	if err == nil && !r.InSteps {
 		err = e.guard().Prepare(r, e.connections(s), guardAll)
 	}
 	switch {
-	case err != nil:
+	case err != nil, plan.NeedsColumns && r.InSteps:
 	case s.Tx != nil:
 		err = s.Tx.Admit(ctx, r)
 	default:
@@ -161,6 +191,8 @@ func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan
 		return Outcome{}, err
 	}
 	switch {
+	case r.InSteps:
+		return e.inSteps(ctx, s, r, want)
 	case s.Tx != nil && plan.Kind >= sqlplan.Savepoint:
 		if err := s.Tx.Savepoint(ctx, r); err != nil || want == AResult {
 			return Outcome{Result: Affected(0)}, err

@@ -93,11 +93,14 @@ func TestOnlyTheGuardLeadsToSend(t *testing.T) {
 			}
 		}
 	}
+	seen := map[string]bool{}
 	var unguarded func(name string) []string
 	unguarded = func(name string) (entries []string) {
-		if name == "guarded" || name == "searchLeg" {
+		// A finish reads fetched rows, and no sharded table.
+		if name == "guarded" || name == "searchLeg" || name == "finishOn" || seen[name] {
 			return nil
 		}
+		seen[name] = true
 		if len(callers[name]) == 0 || name == "Run" {
 			return []string{name}
 		}

@@ -1,11 +1,9 @@
 package exec
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"slices"
-	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	"gorm.io/gorm"
@@ -31,13 +29,17 @@ func joinAll(ctx context.Context, s *Session, legs []route.Leg) error {
 
 // onShard names the shard in an error, after GORM's translation, which looks at the driver's error alone.
 func (e *Executor) onShard(shard *topology.Shard, err error) error {
+	return e.onDatabase(shard.Name, err)
+}
+
+func (e *Executor) onDatabase(name string, err error) error {
 	if err == nil || fault.IsRefusal(err) {
 		return err
 	}
 	if translator, ok := e.GORM.Dialector.(gorm.ErrorTranslator); ok && e.GORM.TranslateError {
 		err = translator.Translate(err)
 	}
-	return fault.OnShard(shard.Name, err)
+	return fault.OnShard(name, err)
 }
 
 // inTurn runs the statement on each leg, one after another, in the session's transaction.
@@ -101,11 +103,23 @@ func inRowOrder(r *route.Route) (runs []route.Leg) {
 	return runs
 }
 
+// readOf returns what each leg of a read is sent, and the page of their merged rows that is wanted.
+func (e *Executor) readOf(r *route.Route) (func(*route.Leg) sqlplan.Statement, merge.Page, error) {
+	if r.Apart || len(r.Legs) == 1 {
+		return r.StatementOf, merge.Page{}, nil
+	}
+	page, err := merge.PageOf(e.Schema.Dialect, r.Plan.Merge.Limit, r.Plan.Merge.Offset, r.Args)
+	statement := func(l *route.Leg) sqlplan.Statement {
+		return r.PlanOf(l).RenderMerge(r.ShareOf(l), page.PerShard(r.Plan.Merge))
+	}
+	return statement, page, cannotMerge(r, err)
+}
+
 // readAcross asks the shards at once, and merges their rows.
 func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (replay.Result, error) {
-	page, err := merge.PageOf(e.Schema.Dialect, r.Plan.Merge, r.Args)
+	statement, page, err := e.readOf(r)
 	if err != nil {
-		return replay.Result{}, r.CannotMerge(err.Error())
+		return replay.Result{}, err
 	}
 	// One shard's failure cancels the others' reads, except in a transaction: that would close their connections, and so end it.
 	group, readCtx := new(errgroup.Group), ctx
@@ -116,11 +130,11 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 	}
 	group.SetLimit(e.MaxFanOut)
 	mayDeadlock := s.Tx != nil && s.Tx.MayDeadlock(ctx, r)
-	parts, buffer := make([]replay.Result, len(r.Legs)), buffer{table: r.Table(), limit: e.MaxMergeRows}
+	parts, buffer := make([]replay.Result, len(r.Legs)), e.newBuffer(s, r, "")
 	for i := range r.Legs {
 		l := &r.Legs[i]
 		read := func(conn dialect.Conn) (err error) {
-			parts[i], err = buffer.read(readCtx, conn, r.PlanOf(l).RenderMerge(r.ShareOf(l), page.PerShard(r.Plan.Merge)))
+			parts[i], err = buffer.read(readCtx, conn, statement(l))
 			return err
 		}
 		group.Go(func() error {
@@ -137,32 +151,13 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 	if err := group.Wait(); err != nil {
 		return replay.Result{}, err
 	}
+	if r.Apart {
+		result, err := merge.Concatenate(parts)
+		return result, cannotMerge(r, err)
+	}
 	result, err := merge.Combine(e.Schema.Dialect, r.Plan.Merge, page, parts)
-	if err != nil {
-		return replay.Result{}, r.CannotMerge(err.Error())
+	if errors.Is(err, merge.ErrUnsortable) {
+		return result, err
 	}
-	return result, nil
-}
-
-// buffer reads the results of one statement's legs into memory, up to a limit for all together.
-type buffer struct {
-	table, remedy string
-	limit         int
-	rows          atomic.Int64
-}
-
-func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (replay.Result, error) {
-	rows, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // replay.Read does
-	if err != nil {
-		return replay.Result{}, err
-	}
-	return replay.Read(rows, b.admit)
-}
-
-func (b *buffer) admit() error {
-	if b.rows.Add(1) <= int64(b.limit) {
-		return nil
-	}
-	return fault.Refuse(fault.ErrTooManyRows, b.table, fmt.Sprintf("the shards returned more than %d rows", b.limit),
-		cmp.Or(b.remedy, "add a LIMIT, page by the last row's sort key in place of OFFSET")+", or raise Config.MaxMergeRows")
+	return result, cannotMerge(r, err)
 }

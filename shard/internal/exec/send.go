@@ -28,6 +28,8 @@ func (e *Executor) send(ctx context.Context, s *Session, r *route.Route, want Sh
 	var result replay.Result
 	var err error
 	switch {
+	case e.streams(ctx, s, r, want):
+		return e.stream(ctx, s, r, want)
 	case len(r.Legs) < 2 && s.Tx != nil && s.Tx.MayDeadlock(ctx, r):
 		return e.sendWatched(ctx, s, r, want)
 	case len(r.Legs) < 2:
@@ -65,8 +67,8 @@ func (e *Executor) sendToOne(ctx context.Context, s *Session, r *route.Route, wa
 	rows, err := pool.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // whoever reads them does
 	switch {
 	case err != nil:
-	case buffers(s, r):
-		buffer := buffer{table: r.Table(), limit: e.MaxMergeRows, remedy: "while their gene is moving, read them in pages"}
+	case buffers(s, r) || want == inMemory:
+		buffer := e.newBuffer(s, r, "while their gene is moving, read them in pages or under shard.Stream(ctx)")
 		result, err := replay.Read(rows, buffer.admit)
 		if err != nil {
 			return out, err
@@ -86,7 +88,7 @@ func (e *Executor) sendWatched(ctx context.Context, s *Session, r *route.Route, 
 		return out, err
 	}
 	var result replay.Result
-	stmt, buffer := r.Statement(), buffer{table: r.Table(), limit: e.MaxMergeRows, remedy: "lock them in pages, or use shard.Patient(ctx)"}
+	stmt, buffer := r.Statement(), e.newBuffer(s, r, "lock them in pages, or use shard.Patient(ctx)")
 	err = s.Tx.Send(r.Target().DB, true, func(conn dialect.Conn) (err error) {
 		if want == AResult {
 			out.Result, err = conn.ExecContext(ctx, stmt.SQL, stmt.Args...)
@@ -102,6 +104,9 @@ func (e *Executor) sendWatched(ctx context.Context, s *Session, r *route.Route, 
 }
 
 func (e *Executor) replay(ctx context.Context, result replay.Result, want Shape) (Outcome, error) {
+	if want == inMemory {
+		return Outcome{whole: result}, nil
+	}
 	if want == ARow {
 		return Outcome{Row: e.Replay.Row(ctx, result)}, nil
 	}

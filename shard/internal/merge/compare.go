@@ -52,7 +52,13 @@ func compare(a, b sortable, key sqlplan.SortKey) int {
 	return cmp.Or(cmp.Compare(a.class, b.class), cmp.Compare(a.integer, b.integer), cmp.Compare(a.bytes, b.bytes))
 }
 
-var errText = errors.New("text and ENUM values sort by a collation that only the database knows")
+// ErrUnsortable marks values that Go cannot be sure to order as the database does.
+var ErrUnsortable = errors.New("only the database can sort them")
+
+var (
+	errText      = fmt.Errorf("text and ENUM values go by a collation, so %w", ErrUnsortable)
+	errOtherRule = fmt.Errorf("these values came in an order of the database's own, so %w", ErrUnsortable)
+)
 
 type readFunc func(driver.Value) (sortable, error)
 
@@ -76,7 +82,7 @@ func keyReader(d *dialect.Dialect, hidden []*sql.ColumnType, key sqlplan.SortKey
 	case order == dialect.ByCollation:
 		read = textReader(d, key.Column)
 	default:
-		return nil, fmt.Errorf("%s values cannot be sorted exactly outside the database", typeName)
+		return nil, fmt.Errorf("%s values do not arrive exactly, so %w", typeName, ErrUnsortable)
 	}
 	if read == nil {
 		return nil, errText

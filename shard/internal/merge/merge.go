@@ -5,13 +5,15 @@
 // that covers the whole page. The parts are sorted or added up here, the page is cut out, and the hidden columns are dropped.
 //
 // The invariant: a value is compared here only if Go is sure to order it as the database does. Text
-// in a collation is not. Each error says why a result would not be exact, and becomes a refusal.
+// in a collation is not. Each error says why a result would not be exact. After [ErrUnsortable] a database
+// can still do the sorting, and any other becomes a refusal.
 package merge
 
 import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"math"
 	"math/big"
 	"slices"
 
@@ -24,8 +26,8 @@ import (
 func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []replay.Result) (replay.Result, error) {
 	columns := parts[0].Columns
 	for _, part := range parts[1:] {
-		if !slices.EqualFunc(columns, part.Columns, func(a, b *sql.ColumnType) bool { return a.Name() == b.Name() }) {
-			return replay.Result{}, errors.New("the shards' tables have different columns, or have them in a different order")
+		if err := checkColumns(columns, part.Columns); err != nil {
+			return replay.Result{}, err
 		}
 	}
 	m := merger{dialect: d, plan: plan, parts: parts, visible: len(columns) - plan.Hidden()}
@@ -39,9 +41,19 @@ func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []replay.
 	if err != nil {
 		return replay.Result{}, err
 	}
-	rows = rows[min(page.Offset, int64(len(rows))):]
-	rows = rows[:min(page.Limit, int64(len(rows)))]
-	return replay.Result{Columns: columns[:m.visible], Rows: rows}, nil
+	return replay.Result{Columns: columns[:m.visible], Rows: page.Cut(rows)}, nil
+}
+
+// Concatenate returns the rows of at least one part, one part after another.
+func Concatenate(parts []replay.Result) (replay.Result, error) {
+	return Combine(nil, &sqlplan.Merge{}, Page{Limit: math.MaxInt64}, parts)
+}
+
+func checkColumns(first, other []*sql.ColumnType) error {
+	if !slices.EqualFunc(first, other, func(a, b *sql.ColumnType) bool { return a.Name() == b.Name() }) {
+		return errors.New("the shards' tables have different columns, or have them in a different order")
+	}
+	return nil
 }
 
 type merger struct {
@@ -100,7 +112,7 @@ func (m merger) sorted() ([][]driver.Value, error) {
 			}
 		}
 		if !slices.IsSortedFunc(all[start:], m.compareRows) {
-			return nil, errors.New("the database sorts these values by a rule that cannot be followed outside it")
+			return nil, errOtherRule
 		}
 	}
 	slices.SortStableFunc(all, m.compareRows)

@@ -21,7 +21,7 @@ func merged(t *testing.T, query string, shards ...string) (string, error) {
 	d := dialect.SQLite()
 	plan := fixture.Schema(t, d, false).Plans.Plan(query)
 	require.NotNil(t, plan.Merge, plan.Unsplittable)
-	page, err := merge.PageOf(d, plan.Merge, nil)
+	page, err := merge.PageOf(d, plan.Merge.Limit, plan.Merge.Offset, nil)
 	require.NoError(t, err)
 	var parts []replay.Result
 	for _, values := range shards {
@@ -30,7 +30,7 @@ func merged(t *testing.T, query string, shards ...string) (string, error) {
 		stmt := plan.RenderMerge(sqlplan.Share{}, page.PerShard(plan.Merge))
 		rows, err := db.ConnPool.QueryContext(t.Context(), stmt.SQL, stmt.Args...)
 		require.NoError(t, err)
-		part, err := replay.Read(rows, func() error { return nil })
+		part, err := replay.Read(rows, func([]driver.Value) error { return nil })
 		require.NoError(t, err)
 		parts = append(parts, part)
 	}
@@ -69,12 +69,12 @@ func TestWhatWouldNotBeExactIsAnError(t *testing.T) {
 
 func TestAPageNeverOverflowsOrTurnsNegative(t *testing.T) {
 	plan := fixture.Schema(t, dialect.MySQL(), false).Plans.Plan("SELECT * FROM orders LIMIT ? OFFSET ?").Merge
-	page, err := merge.PageOf(dialect.MySQL(), plan, []any{math.MaxInt64, 5})
+	page, err := merge.PageOf(dialect.MySQL(), plan.Limit, plan.Offset, []any{math.MaxInt64, 5})
 	require.NoError(t, err)
 	require.EqualValues(t, math.MaxInt64, page.PerShard(plan))
-	_, err = merge.PageOf(dialect.MySQL(), plan, []any{-1, 0})
+	_, err = merge.PageOf(dialect.MySQL(), plan.Limit, plan.Offset, []any{-1, 0})
 	require.ErrorContains(t, err, "0 or more")
-	page, err = merge.PageOf(dialect.SQLite(), plan, []any{-1, 0})
+	page, err = merge.PageOf(dialect.SQLite(), plan.Limit, plan.Offset, []any{-1, 0})
 	require.NoError(t, err)
 	require.EqualValues(t, math.MaxInt64, page.Limit)
 }

@@ -2,11 +2,13 @@ package merge
 
 import (
 	"cmp"
+	"database/sql/driver"
 	"errors"
 	"math"
 	"strconv"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -14,10 +16,10 @@ import (
 // Page is a statement's OFFSET and LIMIT.
 type Page struct{ Offset, Limit int64 }
 
-// PageOf reads them from the plan and its arguments.
-func PageOf(d *dialect.Dialect, plan *sqlplan.Merge, args []any) (Page, error) {
-	limit, limitErr := count(d, plan.Limit, args, math.MaxInt64)
-	offset, offsetErr := count(d, plan.Offset, args, 0)
+// PageOf reads them from a plan's values and its arguments.
+func PageOf(d *dialect.Dialect, rowCount, skipped sqlplan.Value, args []any) (Page, error) {
+	limit, limitErr := count(d, rowCount, args, math.MaxInt64)
+	offset, offsetErr := count(d, skipped, args, 0)
 	return Page{Offset: offset, Limit: limit}, cmp.Or(limitErr, offsetErr)
 }
 
@@ -26,7 +28,36 @@ func (p Page) PerShard(plan *sqlplan.Merge) int64 {
 	if plan.Aggregates != nil {
 		return 1
 	}
-	return p.Offset + min(p.Limit, math.MaxInt64-p.Offset)
+	return p.End()
+}
+
+// End counts the rows up to the page's last.
+func (p Page) End() int64 { return p.Offset + min(p.Limit, math.MaxInt64-p.Offset) }
+
+// Cut returns the page's part of all rows.
+func (p Page) Cut(rows [][]driver.Value) [][]driver.Value {
+	rows = rows[min(p.Offset, int64(len(rows))):]
+	return rows[:min(p.Limit, int64(len(rows)))]
+}
+
+// Of is Cut for a cursor. It reads the rows before the page, and drops them.
+func (p Page) Of(c replay.Cursor) replay.Cursor { return &pagedCursor{c, p} }
+
+type pagedCursor struct {
+	replay.Cursor
+	left Page
+}
+
+func (c *pagedCursor) Next() ([]driver.Value, error) {
+	for c.left.Limit > 0 {
+		row, err := c.Cursor.Next()
+		if row == nil || c.left.Offset == 0 {
+			c.left.Limit--
+			return row, err
+		}
+		c.left.Offset--
+	}
+	return nil, nil
 }
 
 func count(d *dialect.Dialect, v sqlplan.Value, args []any, absent int64) (int64, error) {
@@ -36,7 +67,7 @@ func count(d *dialect.Dialect, v sqlplan.Value, args []any, absent int64) (int64
 		return absent, nil
 	case sqlplan.Param:
 		s = schema.ScalarOf(args[v.Arg])
-	default:
+	case sqlplan.Integer:
 		s.N, _ = strconv.ParseInt(v.Text, 10, 64) // saturates, as "no limit" is spelled in MySQL
 	}
 	switch {

@@ -1,14 +1,16 @@
 package replay
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"io"
 	"reflect"
 )
 
-// conn is driver, connector and connection in one. A query's only argument is its Result.
+// conn is driver, connector and connection in one. A query's only argument is its Cursor.
 type conn struct {
 	refusal error
 	runner  Runner
@@ -23,37 +25,45 @@ func (conn) Close() error                                   { return nil }
 func (conn) CheckNamedValue(*driver.NamedValue) error       { return nil }
 
 func (conn) QueryContext(_ context.Context, _ string, args []driver.NamedValue) (driver.Rows, error) {
-	result, _ := args[0].Value.(Result)
-	return &rows{result}, nil
+	cursor, _ := args[0].Value.(Cursor)
+	return newRows(cursor), nil
 }
 
 // rows forwards the column types, from which GORM chooses the Go types in a map.
-type rows struct{ left Result }
+type rows struct {
+	cursor  Cursor
+	columns []*sql.ColumnType
+}
+
+func newRows(c Cursor) *rows { return &rows{c, c.Columns()} }
 
 func (r *rows) Columns() []string {
-	names := make([]string, len(r.left.Columns))
-	for i, column := range r.left.Columns {
+	names := make([]string, len(r.columns))
+	for i, column := range r.columns {
 		names[i] = column.Name()
 	}
 	return names
 }
 
 func (r *rows) Next(dest []driver.Value) error {
-	if len(r.left.Rows) == 0 {
-		return io.EOF
+	row, err := r.cursor.Next()
+	if row == nil {
+		return cmp.Or(err, io.EOF)
 	}
-	copy(dest, r.left.Rows[0])
-	r.left.Rows = r.left.Rows[1:]
+	copy(dest, row)
 	return nil
 }
 
-func (r *rows) Close() error { return nil }
+func (r *rows) Close() error {
+	r.cursor.Close()
+	return nil
+}
 
-func (r *rows) ColumnTypeScanType(i int) reflect.Type   { return r.left.Columns[i].ScanType() }
-func (r *rows) ColumnTypeDatabaseTypeName(i int) string { return r.left.Columns[i].DatabaseTypeName() }
-func (r *rows) ColumnTypeNullable(i int) (bool, bool)   { return r.left.Columns[i].Nullable() }
-func (r *rows) ColumnTypeLength(i int) (int64, bool)    { return r.left.Columns[i].Length() }
+func (r *rows) ColumnTypeScanType(i int) reflect.Type   { return r.columns[i].ScanType() }
+func (r *rows) ColumnTypeDatabaseTypeName(i int) string { return r.columns[i].DatabaseTypeName() }
+func (r *rows) ColumnTypeNullable(i int) (bool, bool)   { return r.columns[i].Nullable() }
+func (r *rows) ColumnTypeLength(i int) (int64, bool)    { return r.columns[i].Length() }
 
 func (r *rows) ColumnTypePrecisionScale(i int) (int64, int64, bool) {
-	return r.left.Columns[i].DecimalSize()
+	return r.columns[i].DecimalSize()
 }

@@ -2,6 +2,7 @@
 //
 // GORM takes no other types, and only a driver can make them, so this package is a small driver.
 // A [Result] is a result set that was read whole, and to replay it is to return it as a database would.
+// A [Cursor] yields one a row at a time.
 //
 // The invariant: a replayed result has the values, column names and column types that the real driver gave.
 package replay
@@ -20,7 +21,7 @@ type Result struct {
 }
 
 // Read buffers rows and closes them. It calls admit for each row, and stops at its first error.
-func Read(rows *sql.Rows, admit func() error) (Result, error) {
+func Read(rows *sql.Rows, admit func(row []driver.Value) error) (Result, error) {
 	defer rows.Close()
 	columns, err := rows.ColumnTypes()
 	if err != nil {
@@ -30,9 +31,6 @@ func Read(rows *sql.Rows, admit func() error) (Result, error) {
 	// Rows are cut from ever larger blocks, which spares the collector.
 	var block []driver.Value
 	for rows.Next() {
-		if err := admit(); err != nil {
-			return result, err
-		}
 		if len(block) == 0 {
 			block = make([]driver.Value, len(columns)*min(len(result.Rows)/2+1, 256))
 		}
@@ -40,6 +38,9 @@ func Read(rows *sql.Rows, admit func() error) (Result, error) {
 		block = block[len(columns):]
 		if err := scan(rows, row); err != nil {
 			return Result{}, err
+		}
+		if err := admit(row); err != nil {
+			return result, err
 		}
 		result.Rows = append(result.Rows, row)
 	}
@@ -66,12 +67,21 @@ func (d DB) Close() error { return d.db.Close() }
 
 // Rows returns the result as if a database had.
 func (d DB) Rows(ctx context.Context, result Result) (*sql.Rows, error) {
-	return d.db.QueryContext(ctx, "", result)
+	return d.Stream(ctx, result.Cursor())
+}
+
+// Stream returns the cursor's rows as if a database had. It takes over closing the cursor.
+func (d DB) Stream(ctx context.Context, c Cursor) (*sql.Rows, error) {
+	rows, err := d.db.QueryContext(ctx, "", c)
+	if err != nil {
+		c.Close()
+	}
+	return rows, err
 }
 
 // Row returns the result's first row as if a database had.
 func (d DB) Row(ctx context.Context, result Result) *sql.Row {
-	return d.db.QueryRowContext(ctx, "", result)
+	return d.db.QueryRowContext(ctx, "", result.Cursor())
 }
 
 // Failure returns a row whose Scan returns err.
@@ -84,7 +94,7 @@ func Failure(err error) *sql.Row {
 // First reads the first of the rows and closes them, so that their error is known before the caller scans.
 func First(ctx context.Context, rows *sql.Rows) (*sql.Row, error) {
 	enough, count := errors.New("one row is enough"), 0
-	result, err := Read(rows, func() error {
+	result, err := Read(rows, func([]driver.Value) error {
 		count++
 		if count > 1 {
 			return enough

@@ -20,7 +20,7 @@ func query(t *testing.T, text string) *sql.Rows {
 	return rows
 }
 
-func everyRow() error { return nil }
+func everyRow([]driver.Value) error { return nil }
 
 func TestAReplayedResultIsTheOneThatWasRead(t *testing.T) {
 	read, err := replay.Read(query(t, "SELECT * FROM t"), everyRow) //nolint:rowserrcheck // Read does
@@ -38,7 +38,7 @@ func TestAReplayedResultIsTheOneThatWasRead(t *testing.T) {
 
 func TestReadingStopsAtTheFirstRowThatIsNotAdmitted(t *testing.T) {
 	rows := query(t, "SELECT * FROM t")
-	_, err := replay.Read(rows, func() error { return io.ErrShortBuffer })
+	_, err := replay.Read(rows, func([]driver.Value) error { return io.ErrShortBuffer })
 	require.ErrorIs(t, err, io.ErrShortBuffer)
 	require.False(t, rows.Next(), "they are closed")
 	require.NoError(t, rows.Err())

@@ -1,12 +1,10 @@
 package replay
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"io"
 )
 
 // Runner runs a statement with its arguments.
@@ -50,26 +48,11 @@ func (s statement) QueryContext(ctx context.Context, args []driver.NamedValue) (
 	if err != nil {
 		return nil, err
 	}
-	columns, err := open.ColumnTypes()
+	cursor, err := CursorOf(open)
 	if err != nil {
-		return nil, errors.Join(err, open.Close())
+		return nil, err
 	}
-	return &forwardedRows{rows: rows{Result{Columns: columns}}, open: open}, nil
-}
-
-// forwardedRows pass on one row at a time.
-type forwardedRows struct {
-	rows
-	open *sql.Rows
-}
-
-func (r *forwardedRows) Close() error { return r.open.Close() }
-
-func (r *forwardedRows) Next(dest []driver.Value) error {
-	if !r.open.Next() {
-		return cmp.Or(r.open.Err(), io.EOF)
-	}
-	return scan(r.open, dest)
+	return newRows(cursor), nil
 }
 
 func plain(args []driver.NamedValue) []any {

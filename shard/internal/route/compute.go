@@ -41,7 +41,16 @@ func (r *routing) sharded(ctx context.Context) error {
 	if err := r.checkUnderstood(); err != nil {
 		return err
 	}
+	if r.InSteps = r.Plan.NeedsColumns; r.InSteps {
+		r.Kind = Several
+		return nil
+	}
 	r.Args = schema.Retype(r.Plan, r.Args)
+	if step := r.caller.Step; step != nil && step.Probe != nil {
+		r.Kind, r.Legs = Empty, append(r.Legs, Leg{Shard: step.Probe})
+		return nil
+	}
+	r.Apart = r.caller.Step != nil && r.caller.Step.Apart
 	pin, err := r.pin(ctx)
 	if err != nil {
 		return err
@@ -61,6 +70,9 @@ func (r *routing) sharded(ctx context.Context) error {
 	case r.Plan.Insert == nil:
 		err = r.pinned(ctx, pin)
 	}
+	if err == nil {
+		err = r.checkSplit()
+	}
 	if err != nil {
 		return err
 	}
@@ -77,14 +89,17 @@ func (r *routing) checkUnderstood() error {
 	case r.caller.Tied:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement is on a connection that is tied to one database",
 			"use db.Transaction in place of db.Connection, and call db.Use before making sessions or adding plugins that swap connections")
-	case plan.Problem != "":
+	case plan.GeneLostAt != nil:
+		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the INSERT ... SELECT does not fill "+plan.GeneLostAt.Name+" from a gene column of the rows that it copies, so a new row may belong on another shard",
+			"select the key into the key and numbers into numbers, as plain columns of tied tables; or read the rows, and Create the new ones")
+	case plan.Problem != "" && !plan.NeedsColumns:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the SQL is not understood: it has "+plan.Problem,
 			"rewrite it with placeholders for values, use cluster.AutoMigrate for the schema, or run it on each shard's Place.DB")
 	case plan.Suffix != "" && (!r.Direct || plan.Suffix != sqlplan.Fold(r.caller.Direct.Shard.Suffix)):
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement names it with the suffix "+plan.Suffix, "leave the suffix out, or use that shard's Place.DB")
-	case plan.HomeTable != "" && !r.Direct:
-		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(), fmt.Sprintf("the statement also names %q, which is in the home database", plan.HomeTable),
-			"use Preload or two queries")
+	case r.joinsHome() && (plan.Kind != sqlplan.Read || plan.Locks):
+		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(), fmt.Sprintf("the statement writes or locks, and also names %q, which is in the home database", plan.HomeTable),
+			"read what it needs first, and pass that as arguments")
 	case plan.Params() != len(r.Args) || slices.ContainsFunc(r.Args, isNamedArg):
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), fmt.Sprintf("its %d placeholders do not match its %d arguments", plan.Params(), len(r.Args)),
 			`give one plain argument for each "?", and keep "?" out of literals and comments`)
@@ -115,14 +130,21 @@ func (r *routing) byConditions(ctx context.Context) error {
 	scatter := false
 	for _, group := range r.Plan.Groups {
 		genes := r.genes(group.Cond)
-		if genes.Any {
-			if !HintsOf(ctx).Scatter {
-				return r.noShardKey(group.Table)
-			}
-			scatter = true
+		scatter = scatter || genes.Any
+		switch step := r.caller.Step; {
+		case !genes.Any:
+		case step != nil && step.Within != nil:
+			genes, r.confined = *step.Within, true
+		case HintsOf(ctx).Scatter:
 			for gene := range r.schema.Layout.Capacity().Genes {
 				genes.Add(gene)
 			}
+		case r.joinsHome():
+			// A condition on the table at home may give its steps a key.
+			r.Kind, r.Legs = Several, nil
+			return nil
+		default:
+			return r.noShardKey(group.Table)
 		}
 		for gene := range genes.All() {
 			owner, ownership, err := r.caller.Owners.Owner(ctx, gene)
@@ -142,7 +164,7 @@ func (r *routing) byConditions(ctx context.Context) error {
 	default:
 		r.Kind = Several
 	}
-	return r.checkSplit()
+	return nil
 }
 
 func (r *routing) empty(ctx context.Context) error {
@@ -165,7 +187,7 @@ func (r *routing) noShardKey(table *sqlplan.Table) error {
 	columns := strings.Join(names, " or ")
 	if len(r.Plan.Groups) > 1 && r.hasConditions() {
 		return fault.Refuse(fault.ErrCrossShardJoin, table.Name, "it has no key of its own and is not tied to the statement's other tables",
-			"join it on "+columns+", or use two queries")
+			"give it one, join it on "+columns+", or ask all shards with shard.Scatter(ctx)")
 	}
 	hint := "shard.Scatter(ctx)"
 	if r.Plan.Kind == sqlplan.Write {
@@ -173,24 +195,6 @@ func (r *routing) noShardKey(table *sqlplan.Table) error {
 	}
 	return fault.Refuse(fault.ErrNoShardKey, table.Name, "no condition limits "+columns+" to given integers or decimal strings",
 		"add one with = or IN, or ask all shards with "+hint)
-}
-
-// checkSplit refuses a statement over several shards that cannot run on each by itself.
-func (r *routing) checkSplit() error {
-	switch {
-	case len(r.Legs) < 2:
-		return nil
-	case len(r.Plan.Groups) > 1:
-		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(), fmt.Sprintf("its tables are not tied by gene columns and lie on the shards %q", r.Names()),
-			"join them on the key or a number, or use two queries")
-	case r.Plan.Unsplittable != "":
-		return r.CannotMerge(r.Plan.Unsplittable)
-	case r.Plan.Insert == nil:
-		// One order for all statements, so that two transactions lock their rows alike.
-		slices.SortFunc(r.Legs, func(a, b Leg) int { return a.Shard.Index - b.Shard.Index })
-		r.divideLists()
-	}
-	return nil
 }
 
 // checkShards refuses what would go wrong on the very shards that were found.
@@ -202,7 +206,14 @@ func (r *routing) checkShards() error {
 			}
 		}
 	}
-	if r.Plan.NamedLock && (len(r.Legs) > 1 || !r.Target().DB.SameAs(r.Base.DB)) {
+	for _, c := range r.Plan.Copies {
+		for i := range r.Legs {
+			if err := r.checkCopyFits(r.Legs[i].Shard, c); err != nil {
+				return err
+			}
+		}
+	}
+	if r.Plan.NamedLock && (len(r.Legs) > 1 || r.InSteps || !r.Target().DB.SameAs(r.Base.DB)) {
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "a named lock on a shard would not keep out those who take it at home", "take the lock in a statement of its own")
 	}
 	return nil

@@ -62,6 +62,14 @@ type Route struct {
 	// Stores holds the old numbers that the statement stores, with their rows' genes.
 	Stores map[OldNumber]int
 
+	// InSteps tells that it is not sent as it is, but taken apart by package stage. Each step then gets a route of its own.
+	// It has no legs if only the steps can tell where it goes.
+	InSteps bool
+	// Apart marks a step whose legs' rows are not merged.
+	Apart bool
+
+	// confined tells that a Scatter is only over the genes of the statement that it is a step of.
+	confined   bool
 	dropUpsert bool
 	// kept holds each shard's items of the plan's long lists.
 	kept map[*topology.Shard][][]int32
@@ -88,6 +96,9 @@ type Leg struct {
 // String gives the kind, and each shard with its genes, as in "several db1[1 5] db2[2]".
 func (r *Route) String() string {
 	parts := []string{r.Kind.String()}
+	if r.InSteps {
+		parts = append(parts, "in steps")
+	}
 	if r.Kind == Unsharded {
 		parts = append(parts, r.Base.Name)
 	}
@@ -201,6 +212,6 @@ func (r *Route) StatementOf(l *Leg) sqlplan.Statement {
 
 // CannotMerge returns the refusal of a statement over several shards.
 func (r *Route) CannotMerge(why string) error {
-	return fault.Refuse(fault.ErrCannotMerge, r.Table(), "the statement spans shards, and "+why,
+	return fault.Refuse(fault.ErrCannotMerge, r.Table(), "the statement spans databases, and "+why,
 		"limit it to one owner, or run it with cluster.Each and combine the results")
 }

@@ -173,6 +173,20 @@ func (r *routing) checkKeyFits(s *topology.Shard, column *sqlplan.Column, key sc
 		"correct the value, or change the column's type on every shard")
 }
 
+// checkCopyFits is checkKeyFits for an INSERT ... SELECT, whose keys are not seen.
+func (r *routing) checkCopyFits(s *topology.Shard, c sqlplan.Copied) error {
+	keys := s.Inspection.Keys.Load()
+	if keys == nil || s.DB.Server() == nil {
+		return nil
+	}
+	to, from := (*keys)[c.To], (*keys)[c.From]
+	if to == nil || from == nil || (!schema.MayConvert(from, to) && (r.strictOn(s) || !schema.MayCut(from, to))) {
+		return nil
+	}
+	return fault.Refuse(fault.ErrUnsupported, c.To.Table, fmt.Sprintf("on shard %q %s cannot hold every value of %s.%s unchanged", s.Name, c.To.Name, c.From.Table, c.From.Name),
+		"give the two columns one type")
+}
+
 // strictOn tells that the shard will itself refuse a value that does not fit, as one database would.
 func (r *routing) strictOn(s *topology.Shard) bool {
 	changedSettings := s.DB.FollowsSettings() || (r.caller.Session != nil && r.caller.Session.ChangedSettings())

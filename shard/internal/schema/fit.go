@@ -48,3 +48,13 @@ func CutToFit(stored *dialect.Column, server *dialect.Server, key Scalar) (cause
 	}
 	return ""
 }
+
+// MayConvert is Converted for any key of another column.
+func MayConvert(from, to *dialect.Column) bool {
+	return to.AutoIncrement || (to.Padded && (!from.Padded || from.Length != to.Length)) || (to.ReadsNumbers && !from.ReadsNumbers)
+}
+
+// MayCut is CutToFit for any key of another column.
+func MayCut(from, to *dialect.Column) bool {
+	return to.Largest < from.Largest || (to.Length > 0 && (to.Length < from.Length || to.Collation != from.Collation))
+}

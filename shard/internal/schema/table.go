@@ -79,7 +79,8 @@ func (s *Schema) newTable(declared Declared, model *gormschema.Schema) (*Table, 
 	if !plainName.MatchString(t.Name) {
 		return nil, t.Invalid(`its name has a character other than letters, digits and "_"`, "rename it, and leave the database's name to the DSN")
 	}
-	for name, field := range model.FieldsByDBName {
+	for _, name := range model.DBNames {
+		field := model.FieldsByDBName[name]
 		t.Columns[sqlplan.Fold(name)] = &sqlplan.Column{
 			Table:    t.Name,
 			Name:     name,
@@ -87,7 +88,10 @@ func (s *Schema) newTable(declared Declared, model *gormschema.Schema) (*Table, 
 			Temporal: field.GORMDataType == gormschema.Time || TypeHas(field, "date", "time"),
 			Numeric:  field.DataType == gormschema.Bool || TypeHas(field, "int", "float", "double", "decimal", "numeric"),
 			NotNull:  field.NotNull || field.PrimaryKey,
+			Listed:   TypeHas(field, "enum(", "set("),
+			Primary:  field.PrimaryKey,
 		}
+		t.InOrder = append(t.InOrder, t.Column(field))
 	}
 	var keys []string
 	// With old numbers, a key that the model lacks is reported later, with the SQL that adds it.

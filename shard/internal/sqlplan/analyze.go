@@ -22,7 +22,11 @@ type parser struct {
 	tokens
 	plan *Plan
 
+	// top is the statement's own block, unless it combines queries.
+	top        *block
+	blocks     []*block
 	groups     []*group
+	derived    map[int]bool    // the opening parentheses of derived tables
 	subqueries map[int]*block  // by opening parenthesis
 	named      map[int]bool    // tokens that were read as a table's name
 	filters    map[int]bool    // each AGAINST of a search that only selects rows
@@ -31,10 +35,15 @@ type parser struct {
 	references int
 	// homeOnly says why a statement that is understood still cannot go to a shard.
 	homeOnly string
+	// These are as in Outline.
+	target    *Table
+	columnsAt int
 }
 
 // Plan analyses one statement.
-func (a *Analyzer) Plan(sql string) *Plan {
+func (a *Analyzer) Plan(sql string) *Plan { return a.parse(sql).plan }
+
+func (a *Analyzer) parse(sql string) *parser {
 	plan := &Plan{SQL: sql, Kind: Write}
 	l, err := lex(a.Dialect.Syntax, sql)
 	if err != nil {
@@ -42,21 +51,21 @@ func (a *Analyzer) Plan(sql string) *Plan {
 		if tokens(l.tokens).is(0, "SELECT") && !strings.Contains(sql, ";") && !strings.Contains(Fold(sql), "update") {
 			plan.Kind = Read
 		}
-		return plan
+		return &parser{Analyzer: a, plan: plan}
 	}
 	plan.params, plan.args = l.params, l.args
 	p := &parser{
 		Analyzer: a, tokens: l.tokens, plan: plan,
-		subqueries: map[int]*block{}, named: map[int]bool{}, filters: map[int]bool{}, quotients: map[string]bool{},
+		subqueries: map[int]*block{}, derived: map[int]bool{}, named: map[int]bool{}, filters: map[int]bool{}, quotients: map[string]bool{},
 	}
 	if l.backslashedQuote {
 		// A shard's part of the text might be valid in the reading in which the whole is not.
-		p.unsplittable("it has a backslash before a quote, in place of a placeholder")
+		p.indivisible("it has a backslash before a quote, in place of a placeholder")
 	}
 	p.noteState()
 	p.statement(part{0, len(l.tokens)})
 	slices.SortFunc(plan.renames, func(a, b rename) int { return cmp.Compare(a.Start, b.Start) })
-	return plan
+	return p
 }
 
 var nameInText = regexp.MustCompile("[`\"'\\[.]?[\\w$\\x{80}-\\x{10FFFF}]+")
@@ -90,26 +99,30 @@ func (p *parser) fail(format string, args ...any) {
 
 func (p *parser) unsplittable(why string) { p.plan.Unsplittable = cmp.Or(p.plan.Unsplittable, why) }
 
+func (p *parser) indivisible(why string) {
+	p.plan.Indivisible = cmp.Or(p.plan.Indivisible, why)
+	p.unsplittable(why)
+}
+
 func (p *parser) statement(r part) {
 	if p.starts(r, "EXPLAIN") && p.has(r, "SELECT", "UPDATE", "DELETE") {
-		p.unsplittable("EXPLAIN describes one database")
+		p.indivisible("EXPLAIN describes one database")
 		r.from = p.find(r, "WITH", "SELECT", "UPDATE", "DELETE")
 	}
 	if p.starts(r, "WITH") {
 		r = p.with(r)
 	}
-	var top *block
 	switch {
 	case p.starts(r, "SELECT", "("):
 		p.plan.Kind = Read
-		top = p.query(r, nil)
+		p.top = p.query(r, nil)
 		p.plan.Tableless = p.references == 0
 	case p.starts(r, "INSERT", "REPLACE"):
-		p.insert(r)
+		p.top = p.insert(r)
 	case p.starts(r, "UPDATE"):
-		top = p.update(r)
+		p.top = p.update(r)
 	case p.starts(r, "DELETE"):
-		top = p.delete(r)
+		p.top = p.delete(r)
 	default:
 		p.other(r)
 		return
@@ -124,7 +137,8 @@ func (p *parser) statement(r part) {
 			p.plan.Groups = append(p.plan.Groups, Group{Table: g.table, Cond: g.cond})
 		}
 	}
-	p.planSplit(top)
+	p.labelItems()
+	p.planSplit(p.top)
 	p.findLists()
 }
 

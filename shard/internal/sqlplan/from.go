@@ -13,7 +13,11 @@ const (
 
 // ref is one table reference in a block.
 type ref struct {
-	alias string
+	// text has its name, alias and hints, and condition its ON or USING.
+	text, condition part
+	alias           string
+	// home is the name of an unsharded table.
+	home string
 	// table is nil unless the rows have a gene.
 	table   *Table
 	columns map[string]*Column
@@ -78,13 +82,14 @@ func (p *parser) reference(b *block, r part, join joinKind, scope int) {
 	ref := &ref{join: join, nullable: join != innerJoin, scope: scope}
 	if at := p.find(r, "ON", "USING"); at < r.to {
 		p.joinCondition(ref, part{at, r.to})
-		r.to = at
+		ref.condition, r.to = part{at, r.to}, at
 	}
+	ref.text = r
 	var derived *block
 	name := -1
 	switch {
 	case p.starts(r, "(") && (p.opensQuery(r.from) || p.has(p.inside(r.from), "UNION", "INTERSECT", "EXCEPT")):
-		derived = p.query(p.inside(r.from), b.outer)
+		derived, p.derived[r.from] = p.query(p.inside(r.from), b.outer), true
 		r.from = p.after(r.from)
 	case r.size() > 2 && p.at(r.from).isName() && p.is(r.from+1, "(") && !p.starts(r, "LATERAL"):
 		ref.alias = p.at(r.from).text // a table function
@@ -161,6 +166,9 @@ func (p *parser) tableName(ref *ref, r part) (int, part) {
 		}
 	case name != r.from || !p.isCTE(ref.alias):
 		p.plan.HomeTable = cmp.Or(p.plan.HomeTable, ref.alias)
+		if name == r.from {
+			ref.home = ref.alias
+		}
 	}
 	return name, part{name + 1, r.to}
 }

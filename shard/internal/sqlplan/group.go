@@ -133,8 +133,10 @@ func (p *parser) groupKey(b *block) column {
 	aliases := b.aliases()
 	for _, key := range p.split(b.clauses["GROUP"], ",") {
 		qualifier, name, _ := p.columnName(key)
-		c := p.resolve(b.scope(), key)
-		if c.carriesGene() && !c.outer && !c.MayBeZero && (qualifier != "" || !aliases[name]) && !best.solid() {
+		c := p.resolve(b.scope(), p.selected(b, key))
+		// A column comes before an alias, so a name that is both must mean the same either way.
+		named := p.resolve(b.scope(), key)
+		if c.carriesGene() && !c.outer && !c.MayBeZero && (qualifier != "" || !aliases[name] || named == c) && !best.solid() {
 			best = c
 		}
 	}

@@ -25,20 +25,22 @@ func (p *parser) checkRelevance(top *block) {
 			continue
 		}
 		// Without ORDER BY, MySQL returns the best matches first.
-		ranked := !p.has(p.inside(i+1), "BOOLEAN") && p.plan.Kind == Read && !top.has("ORDER") && !top.groupsRows()
+		ranked := !p.has(p.inside(i+1), "BOOLEAN") && p.plan.Kind == Read && top != nil && !top.has("ORDER") && !top.groupsRows()
 		if !p.filters[i] || ranked || p.has(p.inside(i+1), "EXPANSION") {
-			p.unsplittable("the relevance of MATCH depends on each shard's rows; use it as a plain condition, with an ORDER BY of your own")
+			p.indivisible("the relevance of MATCH depends on each shard's rows; use it as a plain condition, with an ORDER BY of your own")
 		}
 	}
 }
 
 // hidesDigits tells that an expression may hold a quotient. MySQL keeps more of its
 // digits than it shows, and adds those up too, so the shards' totals do not add up to its own.
-func (p *parser) hidesDigits(r part) bool {
+// With sparingShifts, a division that only moves the decimal point does not count.
+func (p *parser) hidesDigits(r part, sparingShifts bool) bool {
 	for i := r.from; i < r.to; i++ {
 		switch t := p.tokens[i]; {
 		case p.is(i, "ROUND", "TRUNCATE", "FLOOR", "CEIL", "CEILING", "CAST", "COUNT") && p.is(i+1, "("):
 			i = p.tokens[i+1].link
+		case t.sym == "/" && sparingShifts && p.shiftsPoint(i+1):
 		case t.sym == "/", t.sym == "AVG" && p.is(i+1, "("):
 			return true
 		case t.isName() && (p.quotients[Fold(t.text)] || strings.Contains(t.text, "/")):
@@ -48,11 +50,17 @@ func (p *parser) hidesDigits(r part) bool {
 	return false
 }
 
+func (p *parser) shiftsPoint(divisor int) bool {
+	t := p.at(divisor)
+	whole, fraction, _ := strings.Cut(p.plan.SQL[t.Start:t.End], ".")
+	return slices.Contains([]string{"10", "100", "1000", "10000"}, whole) && strings.Trim(fraction, "0") == "" && !p.is(divisor+1, "^")
+}
+
 // noteQuotients records the columns of a derived table that may hold a quotient.
 // A grouped one is stored before it is read, which rounds them.
 func (p *parser) noteQuotients(derived *block) {
 	for _, it := range derived.items {
-		if it.aliased && !derived.groupsRows() && p.hidesDigits(it.expr) {
+		if it.aliased && !derived.groupsRows() && p.hidesDigits(it.expr, false) {
 			p.quotients[it.name] = true
 		}
 	}

@@ -2,7 +2,8 @@ package sqlplan
 
 import "slices"
 
-func (p *parser) insert(r part) {
+// insert returns the block of an INSERT ... SELECT.
+func (p *parser) insert(r part) (selected *block) {
 	target := &ref{}
 	name, r := p.tableName(target, p.drop(p.dropWriteModifiers(r), "INTO"))
 	end := p.find(r, "RETURNING")
@@ -10,35 +11,58 @@ func (p *parser) insert(r part) {
 	source, tail := part{r.from, upsert}, part{upsert, r.to}
 	p.plan.Inserts, p.plan.AlwaysSetsInsertID = true, p.Dialect.AlwaysSetsInsertID && upsert == end && !p.plan.Lenient
 	p.scan(&block{}, tail)
-	if query := p.find(source, "SELECT", "WITH"); query < source.to {
-		p.query(part{query, source.to}, nil)
+	var columns []part
+	if p.starts(source, "(") && !p.opensQuery(source.from) {
+		columns, source.from = p.split(p.inside(source.from), ","), p.after(source.from)
+	}
+	selects := p.starts(p.unwrapQuery(source), "SELECT", "WITH")
+	if selects {
+		selected = p.query(p.unwrapQuery(source), nil)
 	} else {
 		p.scan(&block{}, source)
 	}
 	if target.table == nil {
-		return
+		return selected
 	}
+	p.target = target.table
 	p.renameAt(name, false)
-	p.renameQualifiers(r, []*ref{target})
-	newRow := "excluded"
-	if alias := p.find(source, "AS"); alias+2 == source.to {
+	newRow, insert := "excluded", &Insert{Table: target.table, Named: map[string]bool{}, Upsert: p.span(part{upsert, end})}
+	if selects {
+		r = tail
+	} else if alias := p.find(source, "AS"); alias+2 == source.to {
 		newRow, source.to = p.at(alias+1).text, alias
 	}
-	insert := &Insert{Table: target.table, Named: map[string]bool{}, Upsert: p.span(part{upsert, end})}
+	p.renameQualifiers(r, []*ref{target})
 	switch {
-	case p.has(source, "AS"):
+	case !selects && p.has(source, "AS"):
 		p.fail("an INSERT that renames its table or its columns")
-		return
-	case p.starts(source, "SET"):
+	case p.starts(source, "SET") && columns == nil:
 		p.insertSet(insert, source.skip(1))
-	case p.starts(source, "(") && p.is(p.after(source.from), "VALUES", "VALUE"):
-		p.insertRows(insert, p.split(p.inside(source.from), ","), p.split(part{p.after(source.from) + 1, source.to}, ","))
+	case !selects && !p.starts(source, "VALUES", "VALUE"):
+		p.fail("an INSERT that has no VALUES, SET or SELECT after its columns")
+	case columns == nil:
+		p.columnsAt = p.at(name).End
+		p.needColumns()
+	case selects:
+		p.insertSelect(insert, columns, selected)
 	default:
-		p.fail("an INSERT that has neither SET nor a column list followed by VALUES")
-		return
+		p.insertRows(insert, columns, p.split(source.skip(1), ","))
 	}
 	p.upsert(insert, target, newRow, part{upsert, end})
-	p.plan.Insert = insert
+	switch {
+	case selects && insert.Rewrites:
+		p.fail("an INSERT ... SELECT whose upsert overwrites a gene column")
+	case !selects && p.plan.Problem == "":
+		p.plan.Insert = insert
+	}
+	return selected
+}
+
+func (p *parser) unwrapQuery(r part) part {
+	if p.wrapped(r) {
+		return p.inside(r.from)
+	}
+	return r
 }
 
 func (p *parser) findUpsert(r part) int {

@@ -1,6 +1,9 @@
 package sqlplan
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 // item is one entry of a select list.
 type item struct {
@@ -60,4 +63,28 @@ func (p *parser) leavesIntervalOpen(r part) (open bool) {
 		}
 	}
 	return open
+}
+
+// position returns the number that an entry of ORDER BY or GROUP BY is, or 0.
+func (p *parser) position(entry part) int {
+	n, _ := strconv.Atoi(p.value(entry).Text)
+	if p.value(entry).Kind != Integer {
+		return 0
+	}
+	return n
+}
+
+// selected returns the select list's expression that an entry of ORDER BY or GROUP BY stands for, or else the entry.
+func (p *parser) selected(b *block, entry part) part {
+	qualifier, name, _ := p.columnName(entry)
+	position := p.position(entry)
+	for i, it := range b.items {
+		if it.star {
+			position = 0
+		}
+		if position == i+1 || (it.aliased && qualifier == "" && it.name == name) {
+			return it.expr
+		}
+	}
+	return entry
 }

@@ -5,6 +5,8 @@
 // on gene columns makes their rows share a gene, and a [Group] is the tables that are tied together.
 // A [Merge] tells how the results of several shards become one. [State] is what the statement does to its connection.
 //
+// An [Outline] is the shape of a statement that must be taken apart.
+//
 // Two invariants:
 //  1. The analysis is sound, not complete: whatever it does not understand proves nothing.
 //  2. Its time is linear in the length of the statement.
@@ -35,7 +37,9 @@ type Column struct {
 	Role        Role
 	// These tell what the model says of its type.
 	Text, Temporal, Numeric bool
-	NotNull                 bool
+	// Listed marks an ENUM or a SET.
+	Listed           bool
+	NotNull, Primary bool
 	// UniqueAlone marks the only column of a primary or unique key.
 	UniqueAlone bool
 	// PerShardID marks a primary key whose values repeat on other shards.
@@ -59,6 +63,8 @@ type Table struct {
 	Name string
 	// Columns is keyed by the Fold of the name.
 	Columns map[string]*Column
+	// InOrder has them as the model does.
+	InOrder []*Column
 	// Carriers are the columns that carry the gene: the key, numbers, then parents.
 	Carriers []*Column
 	// Opaque marks a table whose columns are not known, so that no statement on it is understood.
@@ -182,6 +188,10 @@ type Plan struct {
 	Suffix string
 	// HomeTable is the first unsharded table named.
 	HomeTable string
+	// NeedsColumns tells that the Problem is only an INSERT's missing column list, or its SELECT *.
+	NeedsColumns bool
+	// GeneLostAt is the gene column that an INSERT ... SELECT does not fill from one, if that is the Problem.
+	GeneLostAt *Column
 	// Problem says what was not understood. Nothing below it holds if it is set.
 	Problem string
 
@@ -192,6 +202,14 @@ type Plan struct {
 	Comparisons []Comparison
 	// Unsplittable says why the statement cannot run shard by shard.
 	Unsplittable string
+	// Indivisible says why it cannot run in steps either.
+	Indivisible string
+	// PagesByShardID marks a read that sorts by nothing but a PerShardID, and has a LIMIT.
+	PagesByShardID bool
+	// Limited marks a write that is Unsplittable only because a LIMIT chooses its rows.
+	Limited bool
+	// Copies holds the gene columns of an INSERT ... SELECT, which has no Insert.
+	Copies []Copied
 	// Merge tells how to combine the shards' rows of a read that can be split.
 	Merge *Merge
 	// Lists holds the long lists of gene values, in the order of the text.

@@ -7,12 +7,15 @@ import (
 
 // block is one SELECT, UPDATE or DELETE, without its subqueries.
 type block struct {
+	text    part
 	outer   *block
 	refs    []*ref
 	clauses map[string]part // the text after each clause's keywords
 	items   []item
 
 	distinct, aggregated, windowed bool
+	// branch marks one of several that are combined, and inUnionDistinct one whose duplicates are then dropped.
+	branch, inUnionDistinct bool
 	// sharedNames are the columns of USING lists, and whether each tied its tables.
 	sharedNames map[string]bool
 	natural     bool
@@ -58,11 +61,13 @@ func (p *parser) query(r part, outer *block) *block {
 	if len(branches) == 1 && p.starts(r, "SELECT") {
 		return p.selectBlock(r, outer)
 	}
+	keepsDuplicates := slices.ContainsFunc(branches, func(branch part) bool { return p.starts(branch, "ALL") })
 	for _, branch := range branches {
 		branch = p.drop(branch, "ALL", "DISTINCT")
 		switch {
 		case p.starts(branch, "SELECT"):
-			p.selectBlock(branch, outer)
+			b := p.selectBlock(branch, outer)
+			b.branch, b.inUnionDistinct = true, !keepsDuplicates
 		case p.starts(branch, "("):
 			p.query(p.inside(branch.from), outer)
 			p.scan(&block{}, part{p.after(branch.from), branch.to})
@@ -103,7 +108,7 @@ func (p *parser) cutClauses(b *block, r part, keywords ...string) part {
 }
 
 func (p *parser) selectBlock(r part, outer *block) *block {
-	b := &block{outer: outer}
+	b := &block{text: r, outer: outer}
 	if p.has(r, "INTO", "SQL_CALC_FOUND_ROWS") {
 		p.homeOnly = "INTO or SQL_CALC_FOUND_ROWS, which leave state on a connection"
 	}
@@ -133,6 +138,7 @@ func (p *parser) finish(b *block) {
 		p.scan(b, r.on)
 	}
 	p.formGroups(b)
+	p.blocks = append(p.blocks, b)
 	// A WHERE would follow the last of these.
 	p.notePoint(b, max(b.clauses["FROM"].to, b.clauses["SET"].to))
 }
@@ -155,7 +161,7 @@ func (p *parser) scan(b *block, r part) {
 			p.plan.HomeTable = cmp.Or(p.plan.HomeTable, t.text)
 			p.references++
 		case t.kind == variable:
-			p.unsplittable("it uses a variable")
+			p.indivisible("it uses a variable")
 		case p.aggregateAt(i):
 			b.aggregated, aggregateEnd = true, max(aggregateEnd, p.tokens[i+1].link)
 		case i < aggregateEnd && b.outer != nil && t.isName() && p.namesOuterColumn(b, i):

@@ -12,6 +12,24 @@ type rename struct {
 	name string
 	// alias keeps the plain name usable in the rest of the statement.
 	alias bool
+	// label makes it no token, but the place after a selected expression that has a suffix in it. name is then that expression's.
+	label bool
+}
+
+// LongestInnerName is what MySQL allows for a column of a subquery.
+const LongestInnerName = 64
+
+// labelItems keeps the name of each selected subquery on a sharded table. That name is its text, which a suffix or a further condition changes.
+func (p *parser) labelItems() {
+	for _, b := range p.blocks {
+		for _, it := range b.items {
+			span := p.span(it.expr)
+			within := func(r rename) bool { return !r.label && span.Contains(r.Span) }
+			if b.outer == nil && !it.aliased && (b == p.top || span.End-span.Start <= LongestInnerName) && slices.ContainsFunc(p.plan.renames, within) {
+				p.plan.renames = append(p.plan.renames, rename{Span: Span{span.End, span.End}, name: p.plan.SQL[span.Start:span.End], label: true})
+			}
+		}
+	}
 }
 
 // suffixAt returns the suffix that the table's name at i has already.
@@ -93,8 +111,10 @@ type Share struct {
 type builder struct {
 	plan *Plan
 	Share
-	sql  strings.Builder
-	args []any
+	// repeating tells that an expression is being copied into another, where it has no name.
+	repeating bool
+	sql       strings.Builder
+	args      []any
 }
 
 // argsBefore counts the placeholders before an offset, which must not lie within a folded run.
@@ -123,13 +143,19 @@ func (b *builder) copyWhole(start, end int) {
 	renames := b.plan.renames
 	i, _ := slices.BinarySearchFunc(renames, start, func(r rename, at int) int { return cmp.Compare(r.Start, at) })
 	for ; b.Suffix != "" && i < len(renames) && renames[i].End <= end; i++ {
-		b.sql.WriteString(b.plan.SQL[start:renames[i].Start])
-		b.quote(renames[i].name + b.Suffix)
-		if renames[i].alias {
-			b.sql.WriteString(" AS ")
-			b.quote(renames[i].name)
+		r := renames[i]
+		if r.label && (b.repeating || r.Start == start) {
+			continue
 		}
-		start = renames[i].End
+		b.sql.WriteString(b.plan.SQL[start:r.Start])
+		if !r.label {
+			b.quote(r.name + b.Suffix)
+		}
+		if r.alias || r.label {
+			b.sql.WriteString(" AS ")
+			b.quote(r.name)
+		}
+		start = r.End
 	}
 	b.sql.WriteString(b.plan.SQL[start:end])
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // filterPoint is where a block can take a further condition on its tables.
@@ -54,6 +56,11 @@ func (p *Plan) Restrict(condition func(table *Table, alias string) string) (sql 
 			insertions = append(insertions, insertion{point.where.Start, " WHERE " + added + " "})
 		} else {
 			insertions = append(insertions, insertion{point.where.Start, " ("}, insertion{point.where.End, ") AND " + added + " "})
+		}
+	}
+	for _, r := range p.renames {
+		if r.label {
+			insertions = append(insertions, insertion{r.Start, " AS " + dialect.Quote(r.name) + " "})
 		}
 	}
 	slices.SortStableFunc(insertions, func(a, b insertion) int { return cmp.Compare(a.at, b.at) })

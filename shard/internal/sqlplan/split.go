@@ -28,6 +28,14 @@ type hiddenColumn struct {
 // Hidden returns the number of columns that RenderMerge adds.
 func (m *Merge) Hidden() int { return len(m.hidden) }
 
+// SortsText foresees from the models that a key is text in a collation, which only a database can sort.
+func (m *Merge) SortsText() bool {
+	isText := func(key SortKey) bool {
+		return key.Column != nil && (key.Column.Text || key.Column.Listed) && key.Column.Role == Plain
+	}
+	return slices.ContainsFunc(m.Order, isText) || slices.ContainsFunc(m.Aggregates, func(a Aggregate) bool { return isText(a.Key) })
+}
+
 // SortKey is one ORDER BY entry, or the argument of MIN or MAX.
 type SortKey struct {
 	Descending bool
@@ -56,21 +64,43 @@ func (p *parser) planSplit(top *block) {
 		}
 		return
 	}
-	if top != nil {
-		p.checkRelevance(top)
-	}
+	p.checkRelevance(top)
+	p.plan.PagesByShardID = p.plan.Kind == Read && top != nil && p.pagesByShardID(top)
 	switch {
 	case top == nil:
 		p.unsplittable("it combines queries")
-	case top.whole() == nil || len(p.plan.Groups) != 1:
-		p.unsplittable("its tables are not all tied by gene columns")
+	case len(p.plan.Groups) != 1:
+		p.plan.Limited = p.plan.Kind == Write && p.plan.Unsplittable == "" && p.picksByLimitedSubquery(top)
+		p.unsplittable("it has a subquery or a table that is not tied to the others by gene columns")
+	case top.whole() == nil:
+		p.unsplittable("it reads a sharded table in a subquery, or beside rows that have no gene")
 	case top.windowed:
 		p.unsplittable("it has a window function")
-	case p.plan.Kind == Write && top.has("LIMIT"):
-		p.unsplittable("a LIMIT on a write cannot be shared among shards")
 	case p.plan.Kind == Read:
 		p.planMerge(top)
+	case top.distinct && !p.selectsGene(top):
+		p.unsplittable("DISTINCT spans shards, since no selected column carries the gene")
+	case top.has("LIMIT"):
+		p.plan.Limited = p.plan.Unsplittable == "" && len(top.refs) == 1 && !top.refs[0].derived && !top.groupsRows() && !top.distinct &&
+			(p.Dialect.UpdateLimit || p.plan.Copies != nil)
+		p.unsplittable("a LIMIT on this write cannot be shared among shards")
 	}
+}
+
+func (p *parser) pagesByShardID(b *block) bool {
+	keys := p.sortTerms(b.clauses["ORDER"])
+	if !b.has("LIMIT") || len(keys) != 1 {
+		return false
+	}
+	key := b.clauses["ORDER"]
+	key.to = p.find(key, "ASC", "DESC")
+	c := p.resolve(b.scope(), p.selected(b, key))
+	return c.Column != nil && c.PerShardID
+}
+
+// picksByLimitedSubquery finds "WHERE x IN (SELECT ... LIMIT n)", which is how a write is limited where it can have no LIMIT of its own.
+func (p *parser) picksByLimitedSubquery(top *block) bool {
+	return !p.Dialect.UpdateLimit && len(top.refs) == 1 && len(p.blocks) == 2 && p.blocks[0].has("LIMIT") && p.useOf(p.blocks[0]) == DistinctRows
 }
 
 func (p *parser) planMerge(b *block) {
@@ -97,25 +127,31 @@ func (p *parser) groupsWithinGenes(b *block) bool {
 }
 
 func (p *parser) planLimit(m *Merge, b *block) {
-	m.Limit.Kind, m.Offset.Kind = Null, Null
-	if !b.has("LIMIT") {
-		return
+	m.Limit, m.Offset = p.page(b)
+	m.limit = p.span(b.clauses["LIMIT"])
+	if m.Limit.Kind == Unknown {
+		p.unsplittable("its LIMIT is an expression")
 	}
-	clause := b.clauses["LIMIT"]
-	m.limit = p.span(clause)
-	parts := p.split(clause, ",", "OFFSET")
-	if p.has(clause, ",") {
+}
+
+// page returns a block's LIMIT and OFFSET. One that it lacks is Null, and the limit is Unknown if either is an expression.
+func (p *parser) page(b *block) (limit, offset Value) {
+	values := [2]Value{{Kind: Null}, {Kind: Null}}
+	if !b.has("LIMIT") {
+		return values[0], values[1]
+	}
+	parts := p.split(b.clauses["LIMIT"], ",", "OFFSET")
+	if p.has(b.clauses["LIMIT"], ",") {
 		slices.Reverse(parts)
 	}
-	values := []*Value{&m.Limit, &m.Offset}
 	for i, r := range parts {
 		v := p.value(r)
 		if i >= len(values) || (v.Kind != Param && v.Kind != Integer) {
-			p.unsplittable("its LIMIT is an expression")
-			return
+			return Value{}, Value{}
 		}
-		*values[i] = v
+		values[i] = v
 	}
+	return values[0], values[1]
 }
 
 func (p *parser) planOrder(m *Merge, b *block) {
@@ -161,9 +197,6 @@ func (p *parser) planOrder(m *Merge, b *block) {
 		c := p.resolve(b.scope(), expr)
 		if b.distinct && !named && (c.Column == nil || (!allSelected && !byColumn[c])) {
 			p.unsplittable("DISTINCT is ordered by something that is not selected")
-		}
-		if c.Column != nil && c.PerShardID && b.has("LIMIT") && !p.has(b.clauses["ORDER"], ",") {
-			p.unsplittable("it pages by an id that repeats on other shards")
 		}
 		key.Column = c.Column
 		m.Order = append(m.Order, p.hide(m, b, key, expr))
@@ -236,7 +269,7 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 			}
 		case p.starts(argument, "DISTINCT") && (!c.carriesGene() || c.MayBeZero):
 			p.unsplittable("DISTINCT spans shards, since its column does not carry the gene")
-		case p.Dialect.HiddenDigits && p.starts(call, "SUM") && p.hidesDigits(argument):
+		case p.Dialect.HiddenDigits && p.starts(call, "SUM") && p.hidesDigits(argument, false):
 			p.unsplittable("each shard would round its own sum of quotients")
 		case fallback.Kind != Null && fallback != Value{Kind: Integer, Text: "0"}:
 			p.unsplittable("a sum's default is not a literal 0")
@@ -251,11 +284,13 @@ func (p *Plan) RenderMerge(share Share, limit int64) Statement {
 	m := p.Merge
 	b := builder{plan: p, Share: share}
 	b.copy(0, m.hiddenAt)
+	b.repeating = true
 	for i, column := range m.hidden {
 		b.sql.WriteString(", " + column.before)
 		b.copy(column.expr.Start, column.expr.End)
 		b.sql.WriteString(column.after + " AS shardgene_" + strconv.Itoa(i) + " ")
 	}
+	b.repeating = false
 	if m.limit.End == 0 {
 		return b.finish(m.hiddenAt)
 	}

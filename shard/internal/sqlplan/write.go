@@ -12,7 +12,7 @@ func (p *parser) dropWriteModifiers(r part) part {
 }
 
 func (p *parser) update(r part) *block {
-	b := &block{}
+	b := &block{text: r}
 	p.from(b, p.cutClauses(b, p.dropWriteModifiers(r), "SET", "FROM", "WHERE", "RETURNING", "ORDER", "LIMIT"))
 	targets := slices.Clone(b.refs)
 	if b.has("FROM") {
@@ -53,7 +53,7 @@ func (p *parser) assignment(targets []*ref, r part) (target column, value part) 
 }
 
 func (p *parser) delete(r part) *block {
-	b := &block{}
+	b := &block{text: r}
 	// Names before FROM only choose among the tables after it.
 	targets := p.cutClauses(b, p.dropWriteModifiers(r), "FROM", "WHERE", "RETURNING", "ORDER", "LIMIT")
 	p.from(b, b.clauses["FROM"])

@@ -47,6 +47,8 @@ type Database struct {
 	neighbours atomic.Int64
 	// served counts the application's uses of a connection, which shows that a queue for the pool moves.
 	served atomic.Int64
+	// cursors counts the connections that streams hold.
+	cursors atomic.Int64
 
 	snapshot   atomic.Pointer[catalog.Snapshot]
 	activating sync.Mutex

@@ -1,0 +1,54 @@
+package exec
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// buffer reads the results of one statement's legs into memory, up to a limit for all together.
+type buffer struct {
+	table, remedy string
+	limit         int
+	// shipped limits the bytes too.
+	shipped     bool
+	rows, bytes atomic.Int64
+}
+
+func (e *Executor) newBuffer(s *Session, r *route.Route, remedy string) *buffer {
+	b := &buffer{table: r.Table(), limit: e.MaxMergeRows, remedy: remedy, shipped: s.Step != nil && s.Step.Shipped}
+	switch {
+	case b.shipped:
+		b.remedy = "one database must finish it from those, so narrow it with conditions on the sharded table, or group by fewer values"
+	case s.Step != nil:
+		b.remedy = ""
+	}
+	return b
+}
+
+func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (replay.Result, error) {
+	rows, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // replay.Read does
+	if err != nil {
+		return replay.Result{}, err
+	}
+	return replay.Read(rows, b.admit)
+}
+
+func (b *buffer) admit(row []driver.Value) error {
+	if b.shipped && b.bytes.Add(int64(dialect.Size(row))) > dialect.MaxShipped {
+		return tooManyBytes(b.table)
+	}
+	if b.rows.Add(1) <= int64(b.limit) {
+		return nil
+	}
+	return fault.Refuse(fault.ErrTooManyRows, b.table, fmt.Sprintf("the shards returned more than %d rows", b.limit),
+		cmp.Or(b.remedy, "add a LIMIT, page by the last row's sort key in place of OFFSET, read them under shard.Stream(ctx)")+", or raise Config.MaxMergeRows")
+}

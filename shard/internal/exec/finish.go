@@ -1,0 +1,139 @@
+package exec
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/stage"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// The steps in this file read no row of a sharded table, so no move concerns them.
+
+// A finish is large from largeFinish bytes on. An instance runs maxLargeFinishes of those at once, which bounds the servers' memory.
+const (
+	largeFinish      = 1 << 20
+	maxLargeFinishes = 4
+)
+
+func (s *steps) target(home bool) topology.Target {
+	if home {
+		return s.session.Base
+	}
+	return s.first.Target()
+}
+
+// on runs queries on one of the application's connections to the target.
+func (s *steps) on(to topology.Target, queries func(dialect.Conn) error) error {
+	tx := s.session.Tx
+	if tx == nil {
+		return s.onDatabase(to.Name, to.DB.WithConn(s.ctx, queries))
+	}
+	r := &route.Route{Kind: route.Unsharded, Plan: &sqlplan.Plan{Kind: sqlplan.Read, State: sqlplan.State{Calls: s.plan.Calls}}, Base: to}
+	err := tx.Admit(s.ctx, r)
+	if err == nil {
+		_, err = tx.Join(s.ctx, to)
+	}
+	if err == nil {
+		err = tx.Send(to.DB, tx.MayDeadlock(s.ctx, r), queries)
+		_ = tx.Record(s.ctx, r, txn.Effect{Err: err, Changed: -1, InsertID: -1}, nil) // it refuses only writes
+	}
+	return s.onDatabase(to.Name, err)
+}
+
+func (s *steps) describe(to topology.Target, suffix string, tables []string) (d stage.Description, err error) {
+	d = stage.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
+	err = s.on(to, func(conn dialect.Conn) (err error) {
+		d.Session, err = s.Schema.Dialect.Session(s.ctx, conn)
+		for i := 0; i < len(tables) && err == nil; i++ {
+			d.Tables[tables[i]], err = s.Schema.Dialect.Fields(s.ctx, conn, tables[i]+suffix)
+		}
+		return err
+	})
+	return d, err
+}
+
+// Describe completes stage.Databases, as do DescribeOthers and Finish.
+func (s *steps) Describe(home bool, tables []string) (stage.Description, error) {
+	if home {
+		return s.describe(s.target(true), "", tables)
+	}
+	return s.describe(s.target(false), s.first.Suffix, tables)
+}
+
+func (s *steps) DescribeOthers(tables []string) ([]stage.Description, error) {
+	others := slices.DeleteFunc(slices.Clone(s.reached[s.described:]), func(l route.Leg) bool { return l.Shard == s.first })
+	s.described = len(s.reached)
+	all := make([]stage.Description, len(others))
+	var group errgroup.Group
+	group.SetLimit(s.MaxFanOut)
+	if s.session.Tx != nil {
+		group.SetLimit(1)
+	}
+	for i, l := range others {
+		group.Go(func() (err error) {
+			all[i], err = s.describe(l.Shard.Target(), l.Shard.Suffix, tables)
+			return err
+		})
+	}
+	return all, group.Wait()
+}
+
+func (s *steps) Finish(finish stage.Finish) (result replay.Result, err error) {
+	size := 0
+	for _, shipment := range finish.Shipments {
+		for _, row := range shipment.Rows {
+			size += dialect.Size(row)
+		}
+	}
+	if size > dialect.MaxShipped {
+		return result, tooManyBytes(s.plan.Table.Name)
+	}
+	err = s.on(s.target(finish.AtHome), func(conn dialect.Conn) (err error) {
+		// It has its connection by now, so whoever it waits for waits for nothing.
+		if size >= largeFinish {
+			if err := s.largeFinishes().Acquire(s.ctx, 1); err != nil {
+				return err
+			}
+			defer s.largeFinishes().Release(1)
+		}
+		result, err = s.finishOn(conn, finish)
+		return err
+	})
+	if dialect.Unloadable(err) {
+		err = fmt.Errorf("a value that its own column would not accept, such as a zero date, %w (%v)", dialect.ErrUnshippable, err) //nolint:errorlint // only its text
+	}
+	return result, err
+}
+
+func (s *steps) finishOn(conn dialect.Conn, finish stage.Finish) (replay.Result, error) {
+	var tables []sqlplan.Statement
+	for _, shipment := range finish.Shipments {
+		loaded, err := s.Schema.Dialect.Load(s.ctx, conn, "shardgene_"+rand.Text(), shipment)
+		if loaded.Drop != "" {
+			// This fails while the caller has rows open on the connection. The table then goes with the connection.
+			defer conn.ExecContext(context.WithoutCancel(s.ctx), loaded.Drop) //nolint:errcheck // see above
+		}
+		if err != nil {
+			return replay.Result{}, err
+		}
+		tables = append(tables, sqlplan.Statement{SQL: loaded.SQL, Args: loaded.Args})
+	}
+	buffer := buffer{table: s.plan.Table.Name, limit: s.MaxMergeRows}
+	return buffer.read(s.ctx, conn, finish.Statement(tables))
+}
+
+func tooManyBytes(table string) error {
+	return fault.Refuse(fault.ErrTooManyRows, table, fmt.Sprintf("the rows that one database must finish it from are more than %d MiB", dialect.MaxShipped>>20),
+		"select fewer columns in place of *, or narrow it with conditions")
+}

@@ -1,0 +1,144 @@
+package exec
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/stage"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// steps is the stage.Databases of one statement. Each step passes through the whole pipeline.
+type steps struct {
+	*Executor
+	ctx     context.Context
+	session Session
+	plan    *sqlplan.Plan
+	within  *sqlplan.Genes
+	// first is the shard that is described and probed, and that finishes.
+	first *topology.Shard
+	// reached holds the shards that steps have gone to, of which the first described are known to agree with the first shard.
+	reached   []route.Leg
+	described int
+
+	// want is what the caller wants of a write, and written what its steps have returned so far.
+	want     Shape
+	written  Outcome
+	affected Affected
+}
+
+// inSteps runs a statement that package stage must take apart. It leaves r with the shards that were reached.
+func (e *Executor) inSteps(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, err error) {
+	run := &steps{Executor: e, ctx: ctx, session: *s, plan: r.Plan, within: r.Within(), want: want}
+	if len(r.Legs) > 0 {
+		run.first = r.Legs[0].Shard
+	} else if run.first, err = s.Owners.AnyShard(ctx); err != nil {
+		return out, err
+	}
+	job := r.Job(ctx, e.Schema)
+	job.Databases, job.MaxRows = run, e.MaxMergeRows
+	switch {
+	case r.Plan.NeedsColumns:
+		err = stage.Write(job)
+		out = run.written
+	case r.Plan.Kind == sqlplan.Write:
+		out, err = run.writeLimited(job)
+	default:
+		out, err = run.answer(job, want)
+	}
+	if !r.Plan.NeedsColumns {
+		s.Tx.ForgetLastStatement()
+	}
+	if fault.IsRefusal(err) {
+		s.Tx.Doom(err)
+	}
+	if len(run.reached) > 0 {
+		r.Legs = slices.SortedFunc(slices.Values(run.reached), func(a, b route.Leg) int { return a.Shard.Index - b.Shard.Index })
+	}
+	return out, err
+}
+
+func (s *steps) answer(job stage.Job, want Shape) (Outcome, error) {
+	if want == asCursors || (want == Rows && route.HintsOf(s.ctx).Stream) {
+		cursor, err := stage.Stream(job)
+		if err != nil {
+			return Outcome{}, err
+		}
+		return s.replayCursor(s.ctx, cursor, want)
+	}
+	result, err := stage.Read(job)
+	switch {
+	case err != nil:
+		return Outcome{}, err
+	case want == AResult:
+		return Outcome{Result: Affected(0)}, nil
+	}
+	return s.replay(s.ctx, result, want)
+}
+
+// writeLimited needs a transaction, so that the rows stay as they were when they were chosen.
+func (s *steps) writeLimited(job stage.Job) (Outcome, error) {
+	want, own := s.want, s.session.Tx == nil
+	if want != AResult {
+		s.want = inMemory
+	}
+	if own {
+		s.Begin(s.ctx, nil, &s.session, new(txn.Tx))
+	}
+	err := stage.Write(job)
+	switch {
+	case own && err != nil:
+		_ = s.session.Tx.Rollback() // the statement's error says more
+	case own:
+		if err = s.session.Tx.Commit(); errors.Is(err, fault.ErrMoved) {
+			err = guard.ErrStale
+		}
+	}
+	if err != nil || want == AResult {
+		return Outcome{Result: s.affected}, err
+	}
+	return s.replay(s.ctx, s.written.whole, want)
+}
+
+func (s *steps) take(step stage.Step, want Shape) (Outcome, error) {
+	session, r := s.session, new(route.Route)
+	session.Step = route.StepOf(step, s.within, s.first)
+	session.Prepared = false // their texts would crowd the caller's out of the cache
+	out, err := s.run(s.ctx, &session, r, s.Schema.Plans.Plan(step.SQL), step.Args, want)
+	for _, l := range r.Legs {
+		if step.Mode != stage.Probe && !slices.ContainsFunc(s.reached, func(known route.Leg) bool { return known.Shard == l.Shard }) {
+			s.reached = append(s.reached, l)
+		}
+	}
+	return out, err
+}
+
+// Read completes stage.Databases, as do Stream and Write.
+func (s *steps) Read(step stage.Step) (replay.Result, error) {
+	out, err := s.take(step, inMemory)
+	return out.whole, err
+}
+
+func (s *steps) Stream(step stage.Step) ([]replay.Cursor, error) {
+	out, err := s.take(step, asCursors)
+	return out.cursors, err
+}
+
+func (s *steps) Write(stmt sqlplan.Statement) error {
+	out, err := s.take(stage.Step{Statement: stmt}, s.want)
+	if err == nil && out.Result != nil {
+		var n int64
+		n, err = out.Result.RowsAffected()
+		s.affected += Affected(n)
+	}
+	out.whole.Rows = append(s.written.whole.Rows, out.whole.Rows...)
+	s.written = out
+	return err
+}

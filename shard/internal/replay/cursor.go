@@ -1,0 +1,109 @@
+package replay
+
+import (
+	"database/sql"
+	"database/sql/driver"
+)
+
+// Cursor yields a result's rows one by one.
+type Cursor interface {
+	Columns() []*sql.ColumnType
+	// Next returns nil after the last row, and with an error. A row is the caller's to keep, and may have further values after its Columns.
+	Next() ([]driver.Value, error)
+	// Close may be called more than once.
+	Close()
+}
+
+// Cursor returns one over the result.
+func (r Result) Cursor() Cursor { return &resultCursor{r} }
+
+type resultCursor struct{ left Result }
+
+func (c *resultCursor) Columns() []*sql.ColumnType { return c.left.Columns }
+func (c *resultCursor) Close()                     {}
+
+func (c *resultCursor) Next() ([]driver.Value, error) {
+	if len(c.left.Rows) == 0 {
+		return nil, nil
+	}
+	row := c.left.Rows[0]
+	c.left.Rows = c.left.Rows[1:]
+	return row, nil
+}
+
+// CursorOf returns one over open rows, and takes over closing them.
+func CursorOf(open *sql.Rows) (Cursor, error) {
+	columns, err := open.ColumnTypes()
+	if err != nil {
+		_ = open.Close()
+		return nil, err
+	}
+	c := &rowsCursor{open: open, columns: columns, cells: make([]cell, len(columns))}
+	for i := range c.cells {
+		c.cells[i].bytes = &c.bytes
+		c.targets = append(c.targets, &c.cells[i])
+	}
+	return c, nil
+}
+
+// rowsCursor cuts rows, and their bytes, from larger blocks, which spares the collector.
+type rowsCursor struct {
+	open    *sql.Rows
+	columns []*sql.ColumnType
+	cells   []cell
+	targets []any
+	block   []driver.Value
+	bytes   []byte
+}
+
+const (
+	rowsPerBlock  = 16
+	bytesPerBlock = 1 << 10
+)
+
+type cell struct {
+	value driver.Value
+	bytes *[]byte
+}
+
+func (c *cell) Scan(v any) error {
+	if raw, ok := v.([]byte); ok && raw != nil {
+		if *c.bytes == nil || len(raw) > cap(*c.bytes) {
+			*c.bytes = make([]byte, 0, max(len(raw), bytesPerBlock))
+		}
+		own := append(*c.bytes, raw...)
+		v, *c.bytes = own[:len(own):len(own)], own[len(own):]
+	}
+	c.value = v
+	return nil
+}
+
+func (c *rowsCursor) Columns() []*sql.ColumnType { return c.columns }
+func (c *rowsCursor) Close()                     { _ = c.open.Close() }
+
+func (c *rowsCursor) Next() ([]driver.Value, error) {
+	if !c.open.Next() {
+		return nil, c.open.Err()
+	}
+	if err := c.open.Scan(c.targets...); err != nil {
+		return nil, err
+	}
+	if len(c.block) == 0 {
+		c.block = make([]driver.Value, len(c.cells)*rowsPerBlock)
+	}
+	row := c.block[:len(c.cells):len(c.cells)]
+	c.block = c.block[len(c.cells):]
+	for i := range row {
+		row[i] = c.cells[i].value
+	}
+	return row, nil
+}
+
+// CloseAll closes each cursor that is not nil.
+func CloseAll(cursors []Cursor) {
+	for _, c := range cursors {
+		if c != nil {
+			c.Close()
+		}
+	}
+}

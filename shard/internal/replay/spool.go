@@ -1,0 +1,201 @@
+package replay
+
+import (
+	"bufio"
+	"database/sql"
+	"database/sql/driver"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// Spool keeps the rows of cursors in one temporary file, so that their connections are free again. The zero value is ready.
+// The file goes when the Spool and all its cursors are closed.
+type Spool struct {
+	file *os.File
+	size int64
+	// cursors counts those that are open. It is -1 once the Spool is closed too.
+	cursors atomic.Int64
+	// zones holds those of the times, which are written by their index.
+	zones []*time.Location
+}
+
+// Drain reads a cursor to its end and closes it. It returns one with the same rows. Calls must not overlap.
+func (s *Spool) Drain(c Cursor) (_ Cursor, err error) {
+	defer c.Close()
+	if s.file == nil {
+		if s.file, err = os.CreateTemp("", "shardgene-rows-"); err != nil {
+			return nil, spoolError(err)
+		}
+		_ = os.Remove(s.file.Name()) // where an open file can be removed, not even a crash leaves it behind
+	}
+	start, rows, out := s.size, int64(0), make([]byte, 0, 64<<10)
+	for ended := false; !ended; rows++ {
+		row, err := c.Next()
+		if err != nil {
+			return nil, err
+		}
+		ended = row == nil
+		for i := 0; i < len(c.Columns()) && !ended; i++ {
+			if out, err = s.appendValue(out, row[i]); err != nil {
+				return nil, err
+			}
+		}
+		if ended || len(out) >= 32<<10 {
+			if _, err := s.file.WriteAt(out, s.size); err != nil {
+				return nil, spoolError(err)
+			}
+			s.size, out = s.size+int64(len(out)), out[:0]
+		}
+	}
+	s.cursors.Add(1)
+	return &spooled{spool: s, columns: c.Columns(), left: rows - 1, in: bufio.NewReader(io.NewSectionReader(s.file, start, s.size-start))}, nil
+}
+
+func spoolError(err error) error {
+	return fmt.Errorf("shard: keeping streamed rows in a temporary file: %w; make room, or point TMPDIR to a directory that has it", err)
+}
+
+// Close says that no more cursors will be drained.
+func (s *Spool) Close() {
+	if s.cursors.Add(-1) < 0 && s.file != nil {
+		_ = s.file.Close()
+		_ = os.Remove(s.file.Name())
+	}
+}
+
+// Each value is one of these, and a number. Text and bytes follow their length, and a time has two more numbers.
+const (
+	tagNull byte = iota
+	tagNoBytes
+	tagBool
+	tagInt
+	tagUint
+	tagFloat32
+	tagFloat64
+	tagString
+	tagBytes
+	tagTime
+)
+
+func (s *Spool) appendValue(out []byte, v driver.Value) ([]byte, error) {
+	head := func(tag byte, n uint64) []byte { return binary.AppendUvarint(append(out, tag), n) }
+	switch v := v.(type) {
+	case nil:
+		return head(tagNull, 0), nil
+	case bool:
+		return head(tagBool, map[bool]uint64{true: 1}[v]), nil
+	case int64:
+		return head(tagInt, uint64(v)), nil
+	case uint64:
+		return head(tagUint, v), nil
+	case float32:
+		return head(tagFloat32, uint64(math.Float32bits(v))), nil
+	case float64:
+		return head(tagFloat64, math.Float64bits(v)), nil
+	case string:
+		return append(head(tagString, uint64(len(v))), v...), nil
+	case []byte:
+		if v == nil {
+			return head(tagNoBytes, 0), nil
+		}
+		return append(head(tagBytes, uint64(len(v))), v...), nil
+	case time.Time:
+		return binary.AppendUvarint(binary.AppendUvarint(head(tagTime, uint64(v.Unix())), uint64(v.Nanosecond())), uint64(s.zoneOf(v))), nil
+	}
+	return nil, fmt.Errorf("shard: the driver returned a %T, which cannot be kept in a file; read it without shard.Stream", v)
+}
+
+// zoneOf goes by name and offset too, since a driver may make a new zone for each value.
+func (s *Spool) zoneOf(t time.Time) int {
+	at := slices.IndexFunc(s.zones, func(zone *time.Location) bool {
+		if zone == t.Location() {
+			return true
+		}
+		_, own := t.Zone()
+		_, known := t.In(zone).Zone()
+		return own == known && zone.String() == t.Location().String()
+	})
+	if at < 0 {
+		at, s.zones = len(s.zones), append(s.zones, t.Location())
+	}
+	return at
+}
+
+type spooled struct {
+	spool   *Spool
+	columns []*sql.ColumnType
+	in      *bufio.Reader
+	left    int64
+	closed  bool
+	err     error
+}
+
+func (c *spooled) Columns() []*sql.ColumnType { return c.columns }
+
+func (c *spooled) Close() {
+	if !c.closed {
+		c.closed = true
+		c.spool.Close()
+	}
+}
+
+func (c *spooled) Next() ([]driver.Value, error) {
+	if c.left == 0 {
+		return nil, nil
+	}
+	c.left--
+	row := make([]driver.Value, len(c.columns))
+	for i := range row {
+		row[i] = c.value()
+	}
+	if c.err != nil {
+		return nil, spoolError(c.err)
+	}
+	return row, nil
+}
+
+// number returns 0 after an error, which it keeps.
+func (c *spooled) number() (n uint64) {
+	if c.err == nil {
+		n, c.err = binary.ReadUvarint(c.in)
+	}
+	return n
+}
+
+func (c *spooled) bytes(length uint64) []byte {
+	raw := make([]byte, length)
+	if c.err == nil {
+		_, c.err = io.ReadFull(c.in, raw)
+	}
+	return raw
+}
+
+func (c *spooled) value() driver.Value {
+	switch tag, n := byte(c.number()), c.number(); tag {
+	case tagNoBytes:
+		return []byte(nil)
+	case tagBool:
+		return n == 1
+	case tagInt:
+		return int64(n)
+	case tagUint:
+		return n
+	case tagFloat32:
+		return math.Float32frombits(uint32(n))
+	case tagFloat64:
+		return math.Float64frombits(n)
+	case tagString:
+		return string(c.bytes(n))
+	case tagBytes:
+		return c.bytes(n)
+	case tagTime:
+		return time.Unix(int64(n), int64(c.number())).In(c.spool.zones[c.number()])
+	}
+	return nil
+}

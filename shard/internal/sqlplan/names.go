@@ -1,0 +1,124 @@
+package sqlplan
+
+import (
+	"slices"
+	"sort"
+)
+
+// Name is a place where a statement may name a column.
+type Name struct {
+	// Span includes the Qualifier. Column is a Fold.
+	Span
+	Qualifier, Column string
+	// Doubtful marks one that is more likely a keyword, an alias or a string.
+	Doubtful bool
+	// In is the innermost Select around it, if any.
+	In *Select
+}
+
+// Contains tells that other lies within s.
+func (s Span) Contains(other Span) bool { return s.Start <= other.Start && other.End <= s.End }
+
+// Empty tells that it has no text.
+func (s Span) Empty() bool { return s.Start == s.End }
+
+// names tells columns from other words by where they stand: a column is an operand, and two operands never follow each other.
+func (p *parser) names(selects []*Select) (names []Name) {
+	var around []*Select
+	afterOperand := false
+	for i, t := range p.tokens {
+		for len(around) > 0 && around[len(around)-1].End <= t.Start {
+			around = around[:len(around)-1]
+		}
+		if len(selects) > 0 && selects[0].Start <= t.Start {
+			around, selects = append(around, selects[0]), selects[1:]
+		}
+		keyword := t.kind == word && precedesOperand(t.sym)
+		if (t.isName() || (t.kind == opaque && t.text != "")) && !p.named[i] && !p.is(i+1, ".", "(") {
+			name := Name{Span: t.Span, Column: Fold(t.text), Doubtful: keyword || afterOperand || p.isNoColumn(i)}
+			if p.is(i-1, ".") {
+				name.Start, name.Qualifier = p.at(i-2).Start, p.at(i-2).text
+			}
+			if len(around) > 0 {
+				name.In = around[len(around)-1]
+			}
+			names = append(names, name)
+		}
+		afterOperand = t.sym == ")" || (t.kind != symbol && !keyword)
+	}
+	return names
+}
+
+func precedesOperand(sym string) bool {
+	switch sym {
+	case "SELECT", "DISTINCT", "ALL", "FROM", "JOIN", "ON", "WHERE", "GROUP", "HAVING", "ORDER", "BY", "LIMIT", "UNION", "AS",
+		"AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "REGEXP", "RLIKE", "BETWEEN", "DIV", "MOD", "BINARY", "INTERVAL", "CASE", "WHEN", "THEN", "ELSE":
+		return true
+	}
+	return false
+}
+
+// isNoColumn knows the words that stand where an operand could.
+func (p *parser) isNoColumn(i int) bool {
+	switch t := p.tokens[i]; {
+	case t.kind == opaque, p.is(i-1, "AS"):
+		return true
+	case t.kind != word:
+		return false
+	}
+	return p.at(i+1).kind == stringLiteral || p.is(i, "NULL", "TRUE", "FALSE") || slices.Contains(clockWords(), p.at(i).sym) ||
+		(p.is(i-1, "(") && p.is(i-2, "EXTRACT", "TIMESTAMPDIFF", "TIMESTAMPADD", "GET_FORMAT"))
+}
+
+func clockWords() []string {
+	return []string{"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP", "UTC_DATE", "UTC_TIME", "UTC_TIMESTAMP"}
+}
+
+// NamesIn returns the Names within a span.
+func (o *Outline) NamesIn(span Span) []Name {
+	from := sort.Search(len(o.Names), func(i int) bool { return o.Names[i].Start >= span.Start })
+	to := sort.Search(len(o.Names), func(i int) bool { return o.Names[i].Start >= span.End })
+	return o.Names[from:to]
+}
+
+// NameAt returns the Name that is the whole span, or nil.
+func (o *Outline) NameAt(span Span) *Name {
+	if names := o.NamesIn(span); len(names) == 1 && names[0].Span == span && !names[0].Doubtful {
+		return &names[0]
+	}
+	return nil
+}
+
+func (o *Outline) holds(span Span, wanted func(i int) bool) bool {
+	i := sort.Search(len(o.tokens), func(i int) bool { return o.tokens[i].Start >= span.Start })
+	for ; i < len(o.tokens) && o.tokens[i].Start < span.End; i++ {
+		if wanted(i) {
+			return true
+		}
+	}
+	return false
+}
+
+// Has tells that one of the keywords or operators, in upper case, is within the span.
+func (o *Outline) Has(span Span, syms ...string) bool {
+	return o.holds(span, func(i int) bool { return o.tokens.is(i, syms...) })
+}
+
+// Calls tells that the span calls one of the functions.
+func (o *Outline) Calls(span Span, functions ...string) bool {
+	return o.holds(span, func(i int) bool { return o.tokens.is(i, functions...) && o.tokens.is(i+1, "(") })
+}
+
+// Volatile tells that the span may give another value each time.
+func (o *Outline) Volatile(span Span) bool {
+	return o.Calls(span, "RAND", "RANDOM", "RANDOMBLOB", "RANDOM_BYTES", "UUID", "UUID_SHORT", "SYSDATE")
+}
+
+// ReadsClock tells that the span may depend on when the statement began.
+func (o *Outline) ReadsClock(span Span) bool {
+	return o.holds(span, func(i int) bool {
+		ts := o.tokens
+		noArgument := ts.is(i, "UNIX_TIMESTAMP", "UNIXEPOCH", "JULIANDAY", "DATE", "TIME", "DATETIME") && ts.is(i+1, "(") && ts.is(i+2, ")")
+		return noArgument || ts.is(i, clockWords()...) || ts.is(i, "NOW", "CURDATE", "CURTIME") || (ts[i].kind == stringLiteral && Fold(ts[i].text) == "now")
+	})
+}

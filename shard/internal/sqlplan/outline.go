@@ -1,0 +1,298 @@
+package sqlplan
+
+import (
+	"slices"
+	"strings"
+)
+
+// Outline is the shape of a statement, for package stage, which takes it apart. Expressions stay text.
+type Outline struct {
+	// Selects holds each SELECT, and the UPDATE or DELETE, in the order of the text.
+	Selects []*Select
+	// Top is the statement's own, or nil if it combines queries.
+	Top *Select
+	// Names holds all that may name a column, in the order of the text.
+	Names []Name
+	// HintAt is where an optimizer hint for the whole statement goes.
+	HintAt int
+	// Target is the table of an INSERT. ColumnsAt is where its column list is missing, or else 0.
+	Target    *Table
+	ColumnsAt int
+
+	tokens tokens
+}
+
+// Use tells how much of a SELECT's result matters to the query around it.
+type Use int
+
+// The uses.
+const (
+	AllRows Use = iota
+	// DistinctRows is as under IN or UNION, and AnyRow as under EXISTS.
+	DistinctRows
+	AnyRow
+)
+
+// Select is one SELECT. The ORDER BY and LIMIT after a UNION are not its last branch's.
+type Select struct {
+	Span
+	// Outer is the one whose columns it can see too.
+	Outer   *Select
+	Use     Use
+	Items   []Item
+	Sources []*Source
+	// From, Where, Limit and Lock are clauses with their keywords. A missing Where is the empty place for one.
+	From, Where, Limit, Lock Span
+	// Terms are the parts of Where that AND joins.
+	Terms            []Term
+	GroupBy, OrderBy []SortTerm
+	RowCount, Offset Value
+	Aggregates       []Call
+	// Scalars are the subqueries that yield one value, and each EXISTS with its subquery.
+	Scalars []Span
+
+	Distinct, Rollup, Having, Windowed bool
+	// Natural marks a NATURAL join, and Reversed a RIGHT or FULL one.
+	Natural, Reversed bool
+}
+
+// Groups tells that its result has a row for each group of rows.
+func (s *Select) Groups() bool { return len(s.GroupBy) > 0 || len(s.Aggregates) > 0 }
+
+// Item is an entry of a select list.
+type Item struct {
+	// Span leaves out its alias.
+	Span
+	// Name is the Fold of its alias, or of its column if it is one.
+	Name          string
+	Aliased, Star bool
+	// Qualifier is what stands before ".*".
+	Qualifier string
+}
+
+// Source is an entry of a FROM clause.
+type Source struct {
+	// Span has its name, alias and hints. Join has its ON or USING, with the keyword.
+	Span
+	Join   Span
+	Select *Select
+	Alias  string
+	// Table is set for a sharded table, and Home names an unsharded one. Anything else, such as a subquery, has neither.
+	Table *Table
+	Home  string
+	// Left marks the table after LEFT JOIN. Nullable marks any that a join extends with NULLs.
+	Left, Nullable bool
+	On             []Term
+	Using          []string
+
+	group *group
+}
+
+// TiedTo tells that the two have one gene in every joined row.
+func (s *Source) TiedTo(other *Source) bool { return s.group != nil && s.group == other.group }
+
+// Term is a condition. If it is one comparison or one IN, Op is that operator.
+type Term struct {
+	Span
+	Op          string
+	Left, Right Span
+}
+
+// SortTerm is an entry of ORDER BY or GROUP BY.
+type SortTerm struct {
+	Span
+	// Direction is what follows it, such as " DESC".
+	Direction string
+	// Position is set if it is a number.
+	Position int
+}
+
+// Call is a call of an aggregate function that is no window.
+type Call struct {
+	Span
+	// Function is in upper case.
+	Function           string
+	Arguments          []Span
+	Distinct, Filtered bool
+	// Quotient marks an argument with a division that is not rounded, and ShiftsPoint one whose divisors are all 10, 100, 1000 or 10000.
+	Quotient, ShiftsPoint bool
+}
+
+// Outline returns the shape of a planned statement.
+func (c *Cache) Outline(plan *Plan) *Outline {
+	p := c.analyzer.parse(plan.SQL)
+	o := &Outline{tokens: p.tokens, Target: p.target, ColumnsAt: p.columnsAt}
+	slices.SortFunc(p.blocks, func(a, b *block) int { return a.text.from - b.text.from })
+	selects := map[*block]*Select{}
+	for _, b := range p.blocks {
+		selects[b] = p.outlineOf(b, selects[b.outer])
+		o.Selects = append(o.Selects, selects[b])
+	}
+	o.Top, o.Names = selects[p.top], p.names(o.Selects)
+	first := p.find(part{0, len(p.tokens)}, "SELECT")
+	if !p.is(0, "WITH") || first == len(p.tokens) {
+		first = slices.IndexFunc(p.tokens, func(t token) bool { return t.sym == "SELECT" })
+	}
+	o.HintAt = p.at(first).End
+	return o
+}
+
+func (p *parser) outlineOf(b *block, outer *Select) *Select {
+	s := &Select{
+		Span: p.span(b.text), Outer: outer, Use: p.useOf(b), Terms: p.terms(b.clauses["WHERE"]),
+		From: p.clause(b, "FROM"), Where: p.clause(b, "WHERE"), Lock: p.clause(b, "FOR"),
+		Distinct: b.distinct, Having: b.has("HAVING"), Windowed: b.windowed, Natural: b.natural,
+		RowCount: Value{Kind: Null}, Offset: Value{Kind: Null},
+	}
+	if !b.has("FOR") {
+		s.Lock = p.clause(b, "LOCK")
+	}
+	if !b.has("WHERE") {
+		end := p.at(max(b.clauses["FROM"].to, b.clauses["SET"].to) - 1).End
+		s.Where = Span{end, end}
+	}
+	for _, it := range b.items {
+		item := Item{Span: p.span(it.expr), Name: it.name, Aliased: it.aliased, Star: it.star}
+		if it.star && it.expr.size() > 2 {
+			item.Qualifier = p.at(it.expr.to - 3).text
+		}
+		s.Items = append(s.Items, item)
+	}
+	for _, r := range b.refs {
+		s.Sources, s.Reversed = append(s.Sources, p.sourceOf(r, s)), s.Reversed || r.join == outerJoin
+	}
+	keys := b.clauses["GROUP"]
+	s.Rollup, keys.to = p.has(keys, "ROLLUP"), p.find(keys, "WITH")
+	if p.starts(keys, "ROLLUP") && p.wrapped(keys.skip(1)) {
+		keys = p.inside(keys.from + 1)
+	}
+	s.GroupBy = p.sortTerms(keys)
+	if !b.branch {
+		s.OrderBy, s.Limit = p.sortTerms(b.clauses["ORDER"]), p.clause(b, "LIMIT")
+		s.RowCount, s.Offset = p.page(b)
+	}
+	p.noteCalls(s, b)
+	return s
+}
+
+// clause returns the span of a clause whose keyword is one word.
+func (p *parser) clause(b *block, keyword string) Span {
+	body, ok := b.clauses[keyword]
+	if !ok {
+		return Span{}
+	}
+	return p.span(part{body.from - 1, body.to})
+}
+
+func (p *parser) useOf(b *block) Use {
+	switch {
+	case b.branch && b.inUnionDistinct:
+		return DistinctRows
+	case b.branch || !p.is(b.text.from-1, "("):
+	case p.is(b.text.from-2, "EXISTS"):
+		return AnyRow
+	case p.is(b.text.from-2, "IN", "ANY", "SOME"):
+		return DistinctRows
+	}
+	return AllRows
+}
+
+func (p *parser) sourceOf(r *ref, s *Select) *Source {
+	source := &Source{
+		Span: p.span(r.text), Join: p.span(r.condition), Select: s, Alias: r.alias, Home: r.home,
+		Left: r.join == leftJoin, Nullable: r.nullable, On: p.terms(r.on), Using: r.using, group: r.group,
+	}
+	if !r.derived {
+		source.Table = r.table
+	}
+	return source
+}
+
+// terms divides a condition at each AND that is certain to bind last.
+func (p *parser) terms(r part) (terms []Term) {
+	if r = p.unwrap(r); r.empty() {
+		return nil
+	}
+	parts, ok := p.splitAnd(r)
+	if !ok || len(parts) < 2 || parts[len(parts)-1].to != r.to || p.outsideCase(r, "OR", "XOR", ":=") || (p.Dialect.PipesMeanOr && p.outsideCase(r, "||")) {
+		return []Term{p.comparison(r)}
+	}
+	for _, term := range parts {
+		terms = append(terms, p.terms(term)...)
+	}
+	return terms
+}
+
+func (p *parser) comparison(r part) Term {
+	operators := []string{"=", "==", "<", "<=", ">", ">=", "<>", "!=", "IN"}
+	at := p.find(r, operators...)
+	left, right := part{r.from, at}, part{at, r.to}.skip(1)
+	if left.empty() || right.empty() || p.has(right, operators...) || p.has(r, "AND", "OR", "XOR", "||", "&&", "NOT", "IS", "ISNULL", "NOTNULL", "BETWEEN",
+		"LIKE", "REGEXP", "RLIKE", "GLOB", "MATCH", "MEMBER", "SOUNDS", "CASE", "COLLATE", "<=>", "ANY", "SOME", "ALL") || (p.is(at, "IN") && !p.wrapped(right)) {
+		return Term{Span: p.span(r)}
+	}
+	return Term{Span: p.span(r), Op: strings.Replace(p.at(at).sym, "==", "=", 1), Left: p.span(p.unwrap(left)), Right: p.span(right)}
+}
+
+func (p *parser) sortTerms(r part) (terms []SortTerm) {
+	if r.empty() {
+		return nil
+	}
+	for _, entry := range p.split(r, ",") {
+		var term SortTerm
+		if p.is(entry.to-2, "NULLS") {
+			term.Direction, entry.to = " NULLS "+p.at(entry.to-1).sym, entry.to-2
+		}
+		if p.is(entry.to-1, "ASC", "DESC") {
+			term.Direction, entry.to = " "+p.at(entry.to-1).sym+term.Direction, entry.to-1
+		}
+		term.Span, term.Position = p.span(p.unwrap(entry)), p.position(entry)
+		terms = append(terms, term)
+	}
+	return terms
+}
+
+// noteCalls finds the block's own aggregates and scalar subqueries.
+func (p *parser) noteCalls(s *Select, b *block) {
+	for i := b.text.from; i < b.text.to; i++ {
+		sub, isSubquery := p.subqueries[i]
+		switch {
+		case isSubquery && p.is(i-1, "EXISTS"):
+			s.Scalars = append(s.Scalars, p.span(part{i - 1, p.after(i)}))
+		case sub != nil && len(sub.items) == 1 && !sub.items[0].star && !p.is(i-1, "IN", "ANY", "SOME", "ALL"):
+			s.Scalars = append(s.Scalars, p.span(part{i, p.after(i)}))
+		case p.aggregateAt(i):
+			end := p.after(i + 1)
+			filtered := p.is(end, "FILTER") && p.is(end+1, "(")
+			if filtered {
+				end = p.after(end + 1)
+			}
+			if !p.is(end, "OVER") {
+				s.Aggregates = append(s.Aggregates, p.call(part{i, end}, filtered))
+			}
+		}
+		if isSubquery || p.opensQuery(i) || p.derived[i] {
+			i = p.tokens[i].link
+		}
+	}
+}
+
+func (p *parser) call(r part, filtered bool) Call {
+	inside := p.inside(r.from + 1)
+	c := Call{Span: p.span(r), Function: strings.ToUpper(p.at(r.from).text), Distinct: p.starts(inside, "DISTINCT"), Filtered: filtered}
+	inside = p.drop(inside, "DISTINCT", "ALL")
+	if !inside.empty() && !p.starts(inside, "*") {
+		inside.to = p.find(inside, "ORDER", "SEPARATOR")
+		for _, argument := range p.split(inside, ",") {
+			c.Arguments = append(c.Arguments, p.span(p.unwrap(argument)))
+		}
+	}
+	c.Quotient = p.Dialect.HiddenDigits && p.hidesDigits(inside, false)
+	c.ShiftsPoint = c.Quotient && !p.hidesDigits(inside, true)
+	return c
+}
+
+// Excerpt returns a part of the statement with the arguments of its placeholders.
+func (p *Plan) Excerpt(span Span, args []any) Statement {
+	return Statement{p.SQL[span.Start:span.End], args[p.argsBefore(span.Start):p.argsBefore(span.End)]}
+}

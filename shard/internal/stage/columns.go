@@ -1,0 +1,156 @@
+package stage
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// This file chooses the columns of a fetch.
+
+// mentioned returns the stored columns of the fetch that the finish may read within the spans.
+func (p *planner) mentioned(f *fetch, spans ...sqlplan.Span) (columns []*column) {
+	for i, source := range f.sources {
+		wanted := map[*dialect.Field]bool{}
+		for _, span := range spans {
+			for _, name := range p.NamesIn(span) {
+				merged := i > 0 && name.Qualifier == "" && slices.Contains(source.Using, name.Column)
+				if !p.gone[name.Start] && !merged && p.mayMean(name, source) {
+					wanted[p.field(source, name.Column)] = true
+				}
+			}
+		}
+		all := f.of.Natural || slices.ContainsFunc(f.of.Items, func(it sqlplan.Item) bool {
+			return p.covers(it, source) && !itemsUnused(f.of) && slices.ContainsFunc(spans, func(span sqlplan.Span) bool { return span.Contains(it.Span) })
+		})
+		fields := p.fields(source)
+		for i, field := range fields {
+			if wanted[&fields[i]] || (all && !field.Invisible) {
+				columns = append(columns, &column{Field: field, owner: source, expr: columnOf(source, field.Name), stored: true, typed: true})
+			}
+		}
+	}
+	return columns
+}
+
+// compute adds a column that the shards compute, and returns its name. Without a type, a probe will learn it.
+func (p *planner) compute(f *fetch, expr text, t *dialect.Type, aggregate bool) string {
+	c := &column{Field: dialect.Field{Name: p.hiddenName()}, owner: f.first(), expr: expr, typed: t != nil, aggregate: aggregate}
+	if t != nil {
+		c.Type = *t
+	}
+	f.columns = append(f.columns, c)
+	return c.Name
+}
+
+// computeSubqueries has the shards evaluate the subqueries that are tied to the fetch's rows, such as each order's count of items.
+func (p *planner) computeSubqueries(f *fetch) {
+	if f.first().Nullable || f.of.Rollup || !canExpandStars(f.of) {
+		return
+	}
+	for _, span := range f.of.Scalars {
+		if !p.isPushed(span) && !p.over(span) && !p.Volatile(span) && p.canEvaluate(f, span) {
+			p.push(span, p.compute(f, p.original(span), nil, false))
+		}
+	}
+}
+
+// completeColumns adds the stored columns that the finish reads within the spans, and learns the types of the computed ones.
+func (p *planner) completeColumns(f *fetch, spans ...sqlplan.Span) error {
+	f.columns = append(p.mentioned(f, spans...), f.columns...)
+	if len(f.columns) == 0 {
+		p.compute(f, sql("1"), new(countType()), false)
+	}
+	if err := p.probeTypes(f); err != nil {
+		return err
+	}
+	for _, c := range f.columns {
+		if c.Kind == dialect.Unshippable {
+			return p.refuse(fmt.Sprintf("%.60s has the type %s which %v", c.expr.SQL, c.Declared+",", dialect.ErrUnshippable), "leave it out")
+		}
+	}
+	return nil
+}
+
+func (p *planner) probeTypes(f *fetch) error {
+	untyped := slices.DeleteFunc(slices.Clone(f.columns), func(c *column) bool { return c.typed })
+	if len(untyped) == 0 {
+		return nil
+	}
+	items := []text{sql("COUNT(*)")} // so that there is a row
+	for _, c := range untyped {
+		for _, format := range p.dialect.TypeProbe(c.aggregate) {
+			items = append(items, fill(format, c.expr))
+		}
+	}
+	result, err := p.probe(f, items)
+	if err != nil || len(result.Rows) == 0 {
+		return err
+	}
+	width := (len(items) - 1) / len(untyped)
+	for i, c := range untyped {
+		c.Type = p.dialect.ProbedType(result.Columns[1+i*width:], result.Rows[0][1+i*width:])
+	}
+	return nil
+}
+
+// canExpandStars tells that a * can be written as a list of columns, so that a fetched table may have further ones.
+func canExpandStars(s *sqlplan.Select) bool {
+	bare := slices.ContainsFunc(s.Items, func(it sqlplan.Item) bool { return it.Star && it.Qualifier == "" })
+	return !bare || !(s.Natural || slices.ContainsFunc(s.Sources, func(source *sqlplan.Source) bool { return source.Using != nil || source.Alias == "" }))
+}
+
+func itemsUnused(s *sqlplan.Select) bool {
+	return s.Use == sqlplan.AnyRow && !s.Distinct && s.GroupBy == nil && s.OrderBy == nil && !s.Having
+}
+
+// expandStars keeps the columns that the caller does not see out of each *.
+func (p *planner) expandStars(s *sqlplan.Select) {
+	for _, it := range s.Items {
+		switch {
+		case !it.Star:
+		case itemsUnused(s):
+			p.replace(it.Span, sql(" 1 "))
+		case canExpandStars(s):
+			p.replace(it.Span, fill(" %s ", join(", ", p.starColumns(s, it)...)))
+		}
+	}
+}
+
+func (p *planner) starColumns(s *sqlplan.Select, it sqlplan.Item) (columns []text) {
+	for _, source := range s.Sources {
+		if p.covers(it, source) && source.Table == nil {
+			columns = append(columns, sql(dialect.Quote(source.Alias)+".*"))
+		} else if p.covers(it, source) {
+			for _, field := range p.visible(source) {
+				columns = append(columns, columnOf(source, field.Name))
+			}
+		}
+	}
+	if columns == nil {
+		return []text{p.original(it.Span)} // for the database to refuse
+	}
+	return columns
+}
+
+func (p *planner) visible(source *sqlplan.Source) []dialect.Field {
+	return slices.DeleteFunc(slices.Clone(p.fields(source)), func(f dialect.Field) bool { return f.Invisible })
+}
+
+// keepNames gives each expression that was edited the name that it had, which is its text.
+func (p *planner) keepNames() {
+	changed := slices.Clone(p.edits)
+	for _, s := range p.Selects {
+		for _, it := range s.Items {
+			name := p.original(it.Span).SQL
+			if it.Name != "" || it.Aliased || it.Star || (s != p.Top && len(name) > sqlplan.LongestInnerName) {
+				continue
+			}
+			if slices.ContainsFunc(changed, func(e edit) bool { return it.Contains(e.Span) }) {
+				p.edit(it.Span, func(w *writer) { w.add(w.edited(it.Span), sql(" AS "+dialect.Quote(name)+" ")) })
+			}
+		}
+	}
+}

@@ -1,0 +1,257 @@
+package stage
+
+import (
+	"database/sql/driver"
+	"slices"
+	"strconv"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// fetch reads one sharded table of a SELECT, or several that the shards can join.
+type fetch struct {
+	of      *sqlplan.Select
+	sources []*sqlplan.Source
+	// on and where are its conditions, and taken those of the SELECT's that the finish then does without.
+	on    map[*sqlplan.Source][]text
+	where []text
+	taken map[sqlplan.Span]bool
+
+	columns []*column
+	// rowNames name the columns that number the rows, by which the finish joins the sources again. They are nil if not needed.
+	rowNames []string
+
+	grouped bool
+	groupBy []text
+	// limit is above 0 if the first rows by orderBy will do. With grows they may not, which a short result shows.
+	orderBy []text
+	limit   int64
+	grows   bool
+
+	rows [][]driver.Value
+}
+
+// column is one that is fetched, and that its owner has in the finish.
+type column struct {
+	dialect.Field
+	owner *sqlplan.Source
+	expr  text
+	// stored marks a table's own. typed tells that the type is known without a probe.
+	stored, typed, aggregate bool
+}
+
+func (f *fetch) first() *sqlplan.Source { return f.sources[0] }
+
+func (f *fetch) has(source *sqlplan.Source) bool { return slices.Contains(f.sources, source) }
+
+// newFetch reads a table, with as many of those after it as the shards can join to it.
+func (p *planner) newFetch(first *sqlplan.Source, later []*sqlplan.Source) *fetch {
+	s, sources := first.Select, []*sqlplan.Source{first}
+	for _, next := range later {
+		if next.TiedTo(first) && !first.Nullable && !s.Reversed && !s.Natural && canExpandStars(s) && p.joins(sources, next) {
+			sources = append(sources, next)
+		}
+	}
+	for ; ; sources = sources[:len(sources)-1] {
+		f := &fetch{of: s, sources: sources, on: map[*sqlplan.Source][]text{}, taken: map[sqlplan.Span]bool{}}
+		p.takeConditions(f, false)
+		if len(sources) == 1 || p.splits(f.query(p, []text{sql("1")})) {
+			p.takeConditions(f, true)
+			return f
+		}
+	}
+}
+
+// joins tells that the join of next needs no table but these.
+func (p *planner) joins(sources []*sqlplan.Source, next *sqlplan.Source) bool {
+	if next.Using == nil {
+		return !next.Left || (!p.Has(next.Join, "SELECT") && p.over(next.Join, append(slices.Clone(sources), next)...))
+	}
+	// USING makes two columns one. The finish has no USING, so it must need just one of the two names.
+	bare, qualified := false, slices.ContainsFunc(next.Select.Items, func(it sqlplan.Item) bool { return p.covers(it, next) })
+	for _, name := range p.NamesIn(next.Select.Span) {
+		if slices.Contains(next.Using, name.Column) && p.mayMean(name, next) && !next.Join.Contains(name.Span) {
+			bare, qualified = bare || name.Qualifier == "", qualified || name.Qualifier != ""
+		}
+	}
+	return !(bare && qualified) && slices.Index(next.Select.Sources, next) == len(sources)
+}
+
+// splits tells that a query can run on each shard by itself.
+func (p *planner) splits(query text) bool {
+	plan := p.Schema.Plans.Plan(query.SQL)
+	return plan.Problem == "" && plan.HomeTable == "" && plan.Unsplittable == ""
+}
+
+// canEvaluate tells that the shards can compute an expression for the fetch's rows.
+func (p *planner) canEvaluate(f *fetch, span sqlplan.Span) bool {
+	return p.over(span, f.sources...) && (!p.Has(span, "SELECT") || p.splits(f.query(p, []text{fill("(%s) IS NULL", p.original(span))})))
+}
+
+// takeConditions gives the fetch the conditions that are about its tables alone: those with subqueries, or those without.
+func (p *planner) takeConditions(f *fetch, withSubqueries bool) {
+	fits := func(term sqlplan.Term) bool {
+		if p.Has(term.Span, "SELECT") != withSubqueries || !p.over(term.Span, f.sources...) || (p.Volatile(term.Span) && len(f.sources) < len(f.of.Sources)) {
+			return false
+		}
+		trial := *f
+		trial.where = append(slices.Clip(f.where), fill("(%s)", p.original(term.Span)))
+		return !withSubqueries || p.splits(trial.query(p, []text{sql("1")}))
+	}
+	for _, source := range f.sources[1:] {
+		for _, term := range source.On {
+			if fits(term) {
+				f.on[source], f.taken[term.Span] = append(f.on[source], fill("(%s)", p.original(term.Span))), true
+			}
+		}
+	}
+	for _, term := range conditionsOf(f) {
+		if !f.taken[term.Span] && fits(term) {
+			f.where, f.taken[term.Span] = append(f.where, fill("(%s)", p.original(term.Span))), true
+		}
+	}
+	// A comparison of a column also rejects the NULLs that would stand in for a row that it has dropped. So the finish keeps it.
+	for _, term := range f.of.Terms {
+		if owner, _ := p.columnAt(term.Left); f.first().Nullable && owner == f.first() && !withSubqueries && fits(term) {
+			f.where = append(f.where, fill("(%s)", p.original(term.Span)))
+		}
+	}
+}
+
+// conditionsOf returns those without which a row of the fetch has no effect on its SELECT.
+func conditionsOf(f *fetch) []sqlplan.Term {
+	switch first := f.first(); {
+	case !first.Nullable:
+		return filters(f.of)
+	case first.Left:
+		return first.On
+	}
+	return nil
+}
+
+// query selects the items from the fetch's tables, under its conditions.
+func (f *fetch) query(p *planner, items []text) text {
+	parts := []text{sql("SELECT "), join(", ", items...), sql(" FROM "), p.original(f.first().Span)}
+	for _, source := range f.sources[1:] {
+		keyword, condition := " JOIN ", fill("ON %s", join(" AND ", append([]text{sql("TRUE")}, f.on[source]...)...))
+		if source.Left {
+			keyword = " LEFT JOIN "
+		}
+		if source.Using != nil {
+			condition = p.original(source.Join)
+		}
+		parts = append(parts, sql(keyword), p.original(source.Span), sql(" "), condition)
+	}
+	return join("", append(parts, clause("WHERE", " AND ", f.where))...)
+}
+
+// carriers is the select list that reads its columns.
+func (p *planner) carriers(f *fetch) (items []text) {
+	for i, c := range f.columns {
+		item := fill(p.dialect.Carrier(c.Type), c.expr)
+		if f.grouped && !c.aggregate {
+			item = fill(p.dialect.Sample, item)
+		}
+		items = append(items, fill("%s AS shardgene_value"+strconv.Itoa(i), item))
+	}
+	return items
+}
+
+// step returns the fetch as it is sent. Its LIMIT spares the shards the rows that would be refused anyway.
+func (p *planner) step(f *fetch) Step {
+	parts, limit := []text{f.query(p, p.carriers(f)), clause("GROUP BY", ", ", f.groupBy)}, int64(p.MaxRows)+1
+	if f.grouped && f.groupBy == nil {
+		parts = append(parts, sql(" HAVING COUNT(*) > 0"))
+	}
+	if f.limit > 0 {
+		limit = min(limit, f.limit)
+	}
+	parts = append(parts, clause("ORDER BY", ", ", f.orderBy), fill(" LIMIT %s", placeholders(limit)))
+	step := Step{Statement: p.atOneMoment(join("", parts...)), Mode: Apart, Shipped: true}
+	if f.grows {
+		step.Mode = Whole
+	}
+	return step
+}
+
+// clockHint is empty unless the statement reads the clock.
+func (p *planner) clockHint() string {
+	if p.ReadsClock(sqlplan.Span{End: len(p.Plan.SQL)}) {
+		return p.shard.ClockHint
+	}
+	return ""
+}
+
+// atOneMoment gives a SELECT the same NOW() as all other steps.
+func (p *planner) atOneMoment(query text) text {
+	if hint := p.clockHint(); hint != "" {
+		query.SQL = "SELECT /*+ " + hint + " */" + query.SQL[len("SELECT"):]
+	}
+	return query
+}
+
+// shipments divides the fetched rows among its sources.
+func (f *fetch) shipments() []dialect.Shipment {
+	all := make([]dialect.Shipment, len(f.sources))
+	for i, source := range f.sources {
+		var places []int
+		for at, c := range f.columns {
+			if c.owner == source {
+				places, all[i].Fields = append(places, at), append(all[i].Fields, c.Field)
+			}
+		}
+		if f.rowNames == nil {
+			all[i].Rows = f.rows
+			continue
+		}
+		all[i].Fields = append(all[i].Fields, dialect.Field{Name: f.rowNames[i], Type: countType()})
+		for n, row := range f.rows {
+			own := make([]driver.Value, 0, len(places)+1)
+			for _, at := range places {
+				own = append(own, row[at])
+			}
+			all[i].Rows = append(all[i].Rows, append(own, int64(n)))
+		}
+	}
+	return all
+}
+
+func countType() dialect.Type { return dialect.Type{Kind: dialect.Integer, Declared: "bigint"} }
+
+// numberRows returns the conditions that join the sources as the shards did.
+func (p *planner) numberRows(f *fetch) (equalities []text) {
+	for i := range f.sources {
+		f.rowNames = append(f.rowNames, p.hiddenName())
+		if i > 0 {
+			equalities = append(equalities, sql(f.rowNames[0]+" = "+f.rowNames[i]))
+		}
+	}
+	return equalities
+}
+
+// replaceSources has the finish read the fetched rows.
+func (p *planner) replaceSources(f *fetch) {
+	for span := range f.taken {
+		p.push(span, "TRUE")
+	}
+	for i, source := range f.sources {
+		for _, name := range p.NamesIn(source.Span) {
+			p.gone[name.Start] = true
+		}
+		p.edit(source.Span, func(w *writer) { w.add(sql(" "), w.loaded[source], sql(" AS "+dialect.Quote(source.Alias)+" ")) })
+		if i > 0 && source.Using != nil {
+			p.push(source.Join, "ON TRUE")
+		}
+	}
+	if len(f.sources) == 1 {
+		return
+	}
+	equalities, where := join(" AND ", p.numberRows(f)...), f.of.Where
+	if where.Empty() {
+		p.edit(f.of.From, func(w *writer) { w.add(w.edited(f.of.From), fill(" WHERE %s ", equalities)) })
+		return
+	}
+	condition := sqlplan.Span{Start: where.Start + len("WHERE"), End: where.End}
+	p.edit(where, func(w *writer) { w.add(fill("WHERE (%s) AND %s ", w.edited(condition), equalities)) })
+}

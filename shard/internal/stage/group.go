@@ -1,0 +1,243 @@
+package stage
+
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Where only groups matter, the shards group their rows first. Each of their groups lies within one of the caller's, and
+// brings the columns of any one of its rows, from which the finish computes the caller's GROUP BY again.
+
+// average is an AVG that the finish computes from this sum.
+type average struct {
+	sqlplan.Span
+	sum *column
+}
+
+// group has the shards group the fetch's rows, and returns false if the SELECT needs each of them.
+func (p *planner) group(f *fetch) bool {
+	s := f.of
+	keys, ok := p.groupKeys(s)
+	if !ok || s.Natural || !canExpandStars(s) || p.strayAggregate || slices.ContainsFunc(s.Aggregates, isIndivisible) {
+		return false
+	}
+	// The finish evaluates these once for each of the shards' groups, so they must be the same for all its rows.
+	constant := p.untaken(f)
+	if s.Groups() || s.Distinct {
+		for _, call := range s.Aggregates {
+			if call.Distinct && !p.Volatile(call.Span) {
+				keys = append(keys, call.Arguments...)
+			} else if !p.canPush(f, call) {
+				constant = append(constant, call.Span)
+			}
+		}
+	} else {
+		constant, keys = append(constant, keys...), nil // another collation may compare them
+	}
+	if slices.ContainsFunc(slices.Concat(keys, constant), p.Volatile) {
+		return false
+	}
+	for _, key := range keys {
+		if p.canGroupBy(f, key) {
+			f.addGroupKey(p.original(key))
+		} else {
+			constant = append(constant, key)
+		}
+	}
+	for _, c := range p.mentioned(f, p.withAliases(s, constant)...) {
+		for _, format := range p.dialect.Identical(c.Type) {
+			f.addGroupKey(fill(format, c.expr))
+		}
+	}
+	f.grouped = true
+	weight := p.weight(f)
+	for _, call := range s.Aggregates {
+		if p.canPush(f, call) {
+			p.pushAggregate(f, call)
+		} else if !call.Distinct {
+			p.weighAggregate(call, weight)
+		}
+	}
+	return true
+}
+
+func (f *fetch) addGroupKey(key text) {
+	if len(key.Args) > 0 || !slices.ContainsFunc(f.groupBy, func(other text) bool { return other.SQL == key.SQL }) {
+		f.groupBy = append(f.groupBy, key)
+	}
+}
+
+// groupKeys returns the expressions by which the SELECT tells rows apart. It returns false if it tells all apart.
+func (p *planner) groupKeys(s *sqlplan.Select) (keys []sqlplan.Span, ok bool) {
+	if !s.Groups() {
+		for _, it := range s.Items {
+			if !itemsUnused(s) {
+				keys = append(keys, it.Span)
+			}
+		}
+		return keys, !s.Windowed && !s.Having && (s.Distinct || (s.Use != sqlplan.AllRows && s.Limit.Empty()))
+	}
+	for _, key := range s.GroupBy {
+		it, name := atPosition(s, key.Position), p.NameAt(key.Span)
+		if name != nil {
+			it = aliased(s, *name)
+		}
+		switch {
+		case it == nil && key.Position != 0:
+			return nil, false
+		case it == nil:
+			keys = append(keys, key.Span)
+		case name != nil && p.owners(*name) != nil:
+			// Which of a column and an alias is meant is the database's choice.
+			if slices.ContainsFunc(s.Aggregates, func(call sqlplan.Call) bool { return it.Contains(call.Span) }) {
+				return nil, false
+			}
+			keys = append(keys, key.Span, it.Span)
+		default:
+			keys = append(keys, it.Span)
+		}
+	}
+	return keys, true
+}
+
+// untaken returns the SELECT's conditions that are left to the finish.
+func (p *planner) untaken(f *fetch) (spans []sqlplan.Span) {
+	terms := slices.Clone(f.of.Terms)
+	for i, source := range f.of.Sources {
+		terms = append(terms, source.On...)
+		if source.Using != nil && (!f.has(source) || source == f.first()) {
+			spans = append(spans, source.Join)
+		}
+		if i > 0 && source.Table == nil && source.Home == "" {
+			spans = append(spans, source.Span) // a table function may read the tables before it
+		}
+	}
+	for _, term := range terms {
+		if !f.taken[term.Span] {
+			spans = append(spans, term.Span)
+		}
+	}
+	return spans
+}
+
+// withAliases adds the items that the spans may refer to by their aliases.
+func (p *planner) withAliases(s *sqlplan.Select, spans []sqlplan.Span) []sqlplan.Span {
+	for i := 0; i < len(spans); i++ {
+		for _, name := range p.NamesIn(spans[i]) {
+			owners := p.owners(name)
+			if it := aliased(s, name); it != nil && !name.Doubtful && (owners == nil || !s.Contains(owners[0].Span)) && !slices.Contains(spans, it.Span) {
+				spans = append(spans, it.Span)
+			}
+		}
+	}
+	return spans
+}
+
+func (p *planner) canGroupBy(f *fetch, key sqlplan.Span) bool {
+	isStar := slices.ContainsFunc(f.of.Items, func(it sqlplan.Item) bool { return it.Star && it.Span == key })
+	isConstant := p.over(key) // as a key, a number would be a position
+	return !isStar && !isConstant && p.canEvaluate(f, key) && (p.shard.ClockHint != "" || !p.ReadsClock(key))
+}
+
+// isIndivisible tells that an aggregate needs the rows themselves.
+func isIndivisible(call sqlplan.Call) bool {
+	divisible := []string{"COUNT", "SUM", "TOTAL", "AVG", "MIN", "MAX"}
+	if call.Distinct {
+		return call.Filtered || (!slices.Contains(divisible, call.Function) && call.Function != "GROUP_CONCAT")
+	}
+	return call.Filtered || !slices.Contains(divisible, call.Function) || len(call.Arguments) > 1 || (len(call.Arguments) == 0 && call.Function != "COUNT")
+}
+
+func isExtreme(call sqlplan.Call) bool { return call.Function == "MIN" || call.Function == "MAX" }
+
+// canPush tells that the shards can compute their shares of an aggregate.
+func (p *planner) canPush(f *fetch, call sqlplan.Call) bool {
+	if call.Distinct || len(call.Arguments) == 0 {
+		return !call.Distinct && !f.first().Nullable
+	}
+	argument := call.Arguments[0]
+	if owner, _ := p.columnAt(argument); f.has(owner) {
+		return true
+	}
+	// Without a probe, the collation of such an expression is not known.
+	collated := isExtreme(call) && !p.dialect.TypedResults && (p.Has(argument, "COLLATE", "CAST") || p.original(argument).SQL[0] == '+')
+	// A row of NULLs that a join makes up has no share, although an expression may have a value for it.
+	return !f.first().Nullable && !collated && p.canEvaluate(f, argument)
+}
+
+func (p *planner) pushAggregate(f *fetch, call sqlplan.Call) {
+	var t *dialect.Type
+	if !p.dialect.TypedResults {
+		t = &dialect.Type{}
+	}
+	share := func(expr text, t *dialect.Type) text { return sql(p.compute(f, expr, t, true)) }
+	var combined text
+	switch call.Function {
+	case "COUNT":
+		combined = fill(p.dialect.AsCount, fill("SUM(%s)", share(p.original(call.Span), new(countType()))))
+	case "AVG":
+		argument, add := p.original(call.Arguments[0]), p.dialect.AverageSum
+		sum := share(fill(add+"(%s)", argument), t)
+		p.averages = append(p.averages, average{call.Span, f.columns[len(f.columns)-1]})
+		combined = fill("("+add+"(%s) / SUM(%s))", sum, share(fill("COUNT(%s)", argument), new(countType())))
+	default:
+		if _, field := p.columnAt(call.Arguments[0]); field != nil && isExtreme(call) {
+			t = &field.Type
+		}
+		combined = fill(call.Function+"(%s)", share(p.original(call.Span), t))
+	}
+	p.push(call.Span, combined.SQL)
+}
+
+// weight returns a function for the number of rows that a fetched row stands for. It adds that column when it is first needed.
+func (p *planner) weight(f *fetch) func() text {
+	var name string
+	return func() text {
+		if name == "" {
+			name = p.compute(f, sql("COUNT(*)"), new(countType()), true)
+		}
+		return fill(p.dialect.AsWeight, sql("COALESCE("+name+", 1)"))
+	}
+}
+
+// weighAggregate counts each fetched row as often as the rows that it stands for. MIN and MAX need no change.
+func (p *planner) weighAggregate(call sqlplan.Call, weight func() text) {
+	if isExtreme(call) {
+		return
+	}
+	n := weight()
+	p.edit(call.Span, func(w *writer) {
+		argument := sql("1")
+		if len(call.Arguments) > 0 {
+			argument = w.edited(call.Arguments[0])
+		}
+		count, product := fill("SUM(CASE WHEN (%s) IS NOT NULL THEN %s END)", argument, n), fill("((%s) * %s)", argument, n)
+		switch call.Function {
+		case "COUNT":
+			w.add(sql(" "), fill(p.dialect.AsCount, count))
+		case "AVG":
+			w.add(fill("("+p.dialect.AverageSum+"%s / %s)", product, count))
+		default:
+			w.add(sql(" "+call.Function), product)
+		}
+	})
+}
+
+// checkAggregates refuses those whose result on one MySQL depends on the index that it happens to choose.
+func (p *planner) checkAggregates(s *sqlplan.Select) error {
+	for _, call := range s.Aggregates {
+		adds := call.Function == "SUM" || call.Function == "AVG"
+		if adds && call.Quotient && !(call.ShiftsPoint && p.shard.ExactShifts) {
+			return p.refuse(p.quote(call.Span)+" adds quotients, of which MySQL keeps more or fewer digits as it sees fit", "ROUND each quotient, or divide the sum")
+		}
+		if !isExtreme(call) || len(call.Arguments) == 0 {
+			continue
+		}
+		if _, field := p.columnAt(call.Arguments[0]); field != nil && field.Kind == dialect.Listed {
+			return p.refuse(p.quote(call.Span)+" of an ENUM or a SET goes by text or by position, as MySQL sees fit", "write CAST(x AS CHAR) or x + 0 for the column")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+package stage
+
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/merge"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Where a SELECT wants only its first rows, and sorts them by one fetch's columns, that fetch needs only its own first rows.
+
+// growth is by how much a fetch grows when its rows have not filled the page.
+const growth = 4
+
+// page limits the fetch to its first rows, and returns false if the SELECT may need any.
+func (p *planner) page(f *fetch) bool {
+	s := f.of
+	keys, ok := p.sortKeys(f)
+	page, err := p.pageOf(s)
+	if s.Use == sqlplan.AnyRow && s.Limit.Empty() {
+		page.Limit = 1
+	} else if s.Limit.Empty() {
+		return false
+	}
+	if !ok || err != nil || (!p.keepsRows(f) && s != p.Top) {
+		return false
+	}
+	f.orderBy, f.limit, f.grows = p.orderBy(keys), max(page.End(), 1), !p.keepsRows(f)
+	return true
+}
+
+func (p *planner) pageOf(s *sqlplan.Select) (merge.Page, error) {
+	return merge.PageOf(p.dialect, s.RowCount, s.Offset, p.Args)
+}
+
+// keepsRows tells that each fetched row gives at least one row of the SELECT.
+func (p *planner) keepsRows(f *fetch) bool {
+	drops := func(source *sqlplan.Source) bool { return !f.has(source) && !source.Left }
+	return !slices.ContainsFunc(f.of.Sources, drops) && !slices.ContainsFunc(filters(f.of), func(term sqlplan.Term) bool { return !f.taken[term.Span] })
+}
+
+// sortKeys returns the SELECT's ORDER BY in terms of the fetch's columns. It returns false
+// if it is not, or if a row of the result depends on more than one fetched row.
+func (p *planner) sortKeys(f *fetch) (keys []sqlplan.SortTerm, ok bool) {
+	s := f.of
+	if s.Groups() || s.Distinct || s.Windowed || s.Having || f.first().Nullable || p.strayAggregate {
+		return nil, false
+	}
+	for _, key := range s.OrderBy {
+		if key.Span, ok = p.sortedBy(s, key); !ok || p.Volatile(key.Span) || !p.canEvaluate(f, key.Span) {
+			return nil, false
+		}
+		if !p.over(key.Span) { // a constant sorts nothing, and a number would be a position
+			keys = append(keys, key)
+		}
+	}
+	return keys, true
+}
+
+// sortedBy returns the expression that an entry of ORDER BY stands for. There a selected name comes before a column.
+func (p *planner) sortedBy(s *sqlplan.Select, key sqlplan.SortTerm) (sqlplan.Span, bool) {
+	if key.Position != 0 {
+		if it := atPosition(s, key.Position); it != nil {
+			return it.Span, true
+		}
+		return key.Span, false
+	}
+	hasStar := slices.ContainsFunc(s.Items, func(it sqlplan.Item) bool { return it.Star })
+	if name := p.NameAt(key.Span); name != nil && name.Qualifier == "" {
+		named := slices.DeleteFunc(slices.Clone(s.Items), func(it sqlplan.Item) bool { return it.Name != name.Column })
+		if len(named) > 0 {
+			return named[0].Span, len(named) == 1 && !(hasStar && named[0].Aliased && p.owners(*name) != nil)
+		}
+	}
+	// A placeholder may be sent as a literal, and so become a position.
+	return key.Span, p.original(key.Span).SQL != "?" && !slices.ContainsFunc(p.NamesIn(key.Span), func(name sqlplan.Name) bool { return aliased(s, name) != nil })
+}
+
+func (p *planner) orderBy(keys []sqlplan.SortTerm) (order []text) {
+	for _, key := range keys {
+		order = append(order, join("", p.original(key.Span), sql(key.Direction)))
+	}
+	return order
+}

@@ -1,0 +1,153 @@
+package stage
+
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Read answers a SELECT.
+func Read(job Job) (replay.Result, error) {
+	p, err := startRead(job)
+	if err != nil {
+		return replay.Result{}, err
+	}
+	if s, ok := p.asSort(); ok {
+		return s.read()
+	}
+	if err := p.plan(); err != nil {
+		return replay.Result{}, err
+	}
+	return p.read()
+}
+
+func startRead(job Job) (*planner, error) {
+	p, err := newPlanner(job)
+	if err == nil {
+		err = p.checkAgreement(p.shard)
+	}
+	if err == nil {
+		err = p.checkAgreement(p.home)
+	}
+	return p, err
+}
+
+// plan makes the fetches, and the edits that turn the caller's statement into the finish.
+func (p *planner) plan() error {
+	if p.Plan.Locks {
+		return p.refuse("it locks rows that only a later step would choose", "read the rows' numbers first, and then lock the rows by those")
+	}
+	p.strayAggregate = p.hasStrayAggregate()
+	for _, s := range p.Selects {
+		if err := p.planSelect(s); err != nil {
+			return err
+		}
+	}
+	for _, f := range p.fetches {
+		if err := p.completeColumns(f, f.of.Span); err != nil {
+			return err
+		}
+	}
+	p.keepNames()
+	w := p.newWriter()
+	if w.whole(); w.searches {
+		return p.refuse("its MATCH is not a plain condition on a sharded table", "join it to the other conditions with AND")
+	}
+	return p.checkHiddenColumns()
+}
+
+func (p *planner) planSelect(s *sqlplan.Select) error {
+	sharded := slices.DeleteFunc(slices.Clone(s.Sources), func(source *sqlplan.Source) bool { return source.Table == nil })
+	if len(sharded) == 0 || p.isPushed(s.Span) {
+		return nil
+	}
+	if err := p.checkAggregates(s); err != nil {
+		return err
+	}
+	var fetches []*fetch
+	for len(sharded) > 0 {
+		f := p.newFetch(sharded[0], sharded[1:])
+		if err := p.narrow(f); err != nil {
+			return err
+		}
+		p.replaceSources(f)
+		fetches, sharded = append(fetches, f), slices.DeleteFunc(sharded, f.has)
+	}
+	// The finish multiplies the rows of joined fetches, so only one may stand for more than itself.
+	if !p.page(fetches[0]) {
+		p.group(fetches[0])
+	}
+	for _, f := range fetches {
+		p.computeSubqueries(f)
+	}
+	p.expandStars(s)
+	p.fetches = append(p.fetches, fetches...)
+	return nil
+}
+
+// checkHiddenColumns refuses the columns that a stored table has, but that SELECT * leaves out, where a fetched table would differ.
+func (p *planner) checkHiddenColumns() error {
+	for _, name := range p.Names {
+		isStored := func(source *sqlplan.Source) bool { return p.field(source, name.Column) != nil || source.Table == nil }
+		if slices.Contains([]string{"rowid", "_rowid", "_rowid_"}, name.Column) && !name.Doubtful && !slices.ContainsFunc(p.owners(name), isStored) {
+			return p.refuse(name.Column+" is each shard's own", "name the primary key")
+		}
+	}
+	for _, f := range p.fetches {
+		if (f.of.Natural || !canExpandStars(f.of)) && slices.ContainsFunc(f.columns, func(c *column) bool { return c.Invisible }) {
+			return p.refuse("it names an invisible column beside a * over USING or NATURAL", "list the columns")
+		}
+	}
+	return nil
+}
+
+// whole writes the finish.
+func (w *writer) whole() {
+	w.copy(sqlplan.Span{End: w.HintAt})
+	if w.shard.GroupingHint != "" {
+		w.add(sql(" /*+ " + w.shard.GroupingHint + " " + w.clockHint() + " */ "))
+	}
+	w.copy(sqlplan.Span{Start: w.HintAt, End: len(w.Plan.SQL)})
+}
+
+func (p *planner) read() (replay.Result, error) {
+	types, err := p.resultTypes()
+	if err != nil {
+		return replay.Result{}, err
+	}
+	var growing *fetch
+	for _, f := range p.fetches {
+		if f.grows {
+			growing = f
+		}
+		if err := p.run(f); err != nil {
+			return replay.Result{}, err
+		}
+	}
+	for {
+		result, err := p.finish((*writer).whole)
+		if err != nil {
+			return result, err
+		}
+		if growing == nil || p.isComplete(growing, result) {
+			return types.apply(result), p.checkAverages(result)
+		}
+		growing.limit *= growth
+		if err := p.run(growing); err != nil {
+			return replay.Result{}, err
+		}
+	}
+}
+
+func (p *planner) run(f *fetch) error {
+	result, err := p.Databases.Read(p.step(f))
+	f.rows = result.Rows
+	return err
+}
+
+// isComplete tells that the page is full, or that the fetch has no more rows to fill it with.
+func (p *planner) isComplete(f *fetch, result replay.Result) bool {
+	page, _ := p.pageOf(f.of) // the fetch was planned by it
+	return int64(len(result.Rows)) >= page.Limit || int64(len(f.rows)) < min(f.limit, int64(p.MaxRows)+1)
+}

@@ -1,0 +1,88 @@
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Sketch goes through a job's steps without a database, and passes each to visit. It goes by the models,
+// and takes each step to return no rows. finish is passed the last one, with a name for each fetch's rows.
+func Sketch(job Job, visit func(Step) error, finish func(stmt sqlplan.Statement, atHome bool)) (err error) {
+	job.Databases = sketch{job, visit, finish}
+	if job.Plan.Kind == sqlplan.Write {
+		return Write(job)
+	}
+	_, err = Read(job)
+	return err
+}
+
+type sketch struct {
+	job    Job
+	visit  func(Step) error
+	finish func(sqlplan.Statement, bool)
+}
+
+func (s sketch) Describe(home bool, tables []string) (Description, error) {
+	d := Description{Session: dialect.Session{ExactShifts: true}, Tables: map[string][]dialect.Field{}}
+	for _, name := range tables {
+		if home {
+			d.Tables[name] = s.guessFields(name)
+			continue
+		}
+		for _, c := range s.job.Schema.Named(name).InOrder {
+			field := dialect.Field{Name: c.Name}
+			switch {
+			case c.Listed:
+				field.Kind = dialect.Listed
+			case c.Numeric:
+				field.Kind = dialect.Integer
+			}
+			d.Tables[name] = append(d.Tables[name], field)
+		}
+	}
+	return d, nil
+}
+
+// guessFields gives an unsharded table the names that the statement seems to look for in it, as integers.
+func (s sketch) guessFields(table string) (fields []dialect.Field) {
+	outline := s.job.Schema.Plans.Outline(s.job.Plan)
+	for _, in := range outline.Selects {
+		for _, source := range in.Sources {
+			for _, name := range outline.NamesIn(in.Span) {
+				inModel := func(other *sqlplan.Source) bool { return other.Table != nil && other.Table.Columns[name.Column] != nil }
+				bare := name.Qualifier == "" && name.In == in && !slices.ContainsFunc(in.Sources, inModel)
+				if source.Home == table && !name.Doubtful && (bare || name.Qualifier == source.Alias) {
+					fields = append(fields, dialect.Field{Name: name.Column, Type: countType()})
+				}
+			}
+		}
+	}
+	return fields
+}
+
+func (sketch) DescribeOthers([]string) ([]Description, error) { return nil, nil }
+
+func (s sketch) Read(step Step) (replay.Result, error) {
+	if step.Mode == Probe {
+		return replay.Result{}, nil
+	}
+	return replay.Result{}, s.visit(step)
+}
+
+func (sketch) Stream(Step) ([]replay.Cursor, error) { return nil, errors.ErrUnsupported }
+
+func (s sketch) Finish(finish Finish) (replay.Result, error) {
+	names := make([]text, len(finish.Shipments))
+	for i := range names {
+		names[i] = sql(fmt.Sprint("fetched_", i+1))
+	}
+	s.finish(finish.Statement(names), finish.AtHome)
+	return replay.Result{}, nil
+}
+
+func (s sketch) Write(stmt sqlplan.Statement) error { return s.visit(Step{Statement: stmt}) }

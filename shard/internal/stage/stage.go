@@ -1,0 +1,205 @@
+// Package stage answers, in steps, a statement that no shard can answer by itself.
+//
+// A fetch is a step that reads rows from the shards, as few as will do. The finish is the last step: one database
+// runs the caller's own SQL, in which each sharded table has been replaced by its fetched rows. For example:
+//
+//	caller  SELECT status, AVG(amount) FROM orders WHERE shop = ? GROUP BY status
+//	fetch   SELECT SUM(amount), COUNT(amount), status FROM orders WHERE shop = ? GROUP BY status
+//	finish  SELECT status, SUM(s)/SUM(n) FROM (the fetched rows) AS orders WHERE TRUE GROUP BY status
+//
+// To push a part of the statement is to have the shards evaluate it, in the place of the finish.
+// The package sees no connection; it reaches them through [Databases].
+//
+// Two invariants:
+//  1. No expression is evaluated here, and no value is written into SQL.
+//  2. A fetch may return more rows or finer groups than the finish needs, but never fewer. So whatever is
+//     not understood is left to the finish, which costs rows and not correctness.
+package stage
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Mode is how a step is sent.
+type Mode int
+
+// The modes.
+const (
+	// Whole is like a statement of the caller's, and may itself take steps.
+	Whole Mode = iota
+	// Apart returns the rows of each shard as they are.
+	Apart
+	// Probe goes to the first shard alone, and reads no rows.
+	Probe
+)
+
+// Step is a statement on the way to the caller's. It is routed and guarded like any other.
+type Step struct {
+	sqlplan.Statement
+	Mode Mode
+	// Shipped tells that its rows are for the finish, so their bytes are limited.
+	Shipped bool
+}
+
+// Description is what one database says of itself, and of some tables.
+type Description struct {
+	Name string
+	dialect.Session
+	Tables map[string][]dialect.Field
+}
+
+// Finish is the last step.
+type Finish struct {
+	// AtHome is false for the first shard.
+	AtHome    bool
+	Shipments []dialect.Shipment
+	// Statement returns its SQL, given what stands for each shipment.
+	Statement func([]sqlplan.Statement) sqlplan.Statement
+}
+
+// Databases runs the steps of one statement.
+type Databases interface {
+	// Describe asks home, or else the first shard.
+	Describe(home bool, tables []string) (Description, error)
+	// DescribeOthers asks the other shards that steps have reached since it was last called.
+	DescribeOthers(tables []string) ([]Description, error)
+	Read(step Step) (replay.Result, error)
+	// Stream is Read for any number of rows, with a cursor for each shard if the step is Apart. They hold no connection.
+	Stream(step Step) ([]replay.Cursor, error)
+	Finish(finish Finish) (replay.Result, error)
+	// Write sends a statement that does the caller's write, or a part of it.
+	Write(stmt sqlplan.Statement) error
+}
+
+// Job is one statement.
+type Job struct {
+	Schema    *schema.Schema
+	Plan      *sqlplan.Plan
+	Args      []any
+	Databases Databases
+	// Keyed tells that the statement's own conditions limit its genes, and Scatters that a step may go to every shard.
+	Keyed, Scatters bool
+	// MaxRows bounds the rows of one step.
+	MaxRows int
+}
+
+// planner is the work on one Job.
+type planner struct {
+	Job
+	*sqlplan.Outline
+	dialect     *dialect.Dialect
+	shard, home Description
+
+	fetches []*fetch
+	edits   []edit
+	// pushed holds the parts of the text that the finish no longer has, and gone the starts of the names in them.
+	pushed []sqlplan.Span
+	gone   map[int]bool
+	// averages are the exact AVG calls that the finish computes as a quotient.
+	averages []average
+	// strayAggregate tells that a subquery has an aggregate that may belong to the query around it.
+	strayAggregate bool
+	hidden         int
+}
+
+func newPlanner(job Job) (p *planner, err error) {
+	p = &planner{Job: job, Outline: job.Schema.Plans.Outline(job.Plan), dialect: job.Schema.Dialect, gone: map[int]bool{}}
+	sharded, atHome := p.tables()
+	if p.shard, err = job.Databases.Describe(false, sharded); err == nil && job.Plan.HomeTable != "" {
+		p.home, err = job.Databases.Describe(true, atHome)
+	}
+	return p, err
+}
+
+func (p *planner) tables() (sharded, atHome []string) {
+	if p.Target != nil {
+		sharded = []string{p.Target.Name}
+	}
+	for _, s := range p.Selects {
+		for _, source := range s.Sources {
+			if source.Table != nil {
+				sharded = append(sharded, source.Table.Name)
+			} else if source.Home != "" {
+				atHome = append(atHome, source.Home)
+			}
+		}
+	}
+	slices.Sort(sharded)
+	slices.Sort(atHome)
+	return slices.Compact(sharded), slices.Compact(atHome)
+}
+
+// hiddenName returns a name for a column that the caller's statement does not have.
+func (p *planner) hiddenName() string {
+	p.hidden++
+	return "shardgene_" + strconv.Itoa(p.hidden)
+}
+
+func (p *planner) refuse(cause, remedy string) error {
+	return fault.Refuse(fault.ErrCannotMerge, p.Plan.Table.Name, "the statement spans databases, and "+cause, remedy)
+}
+
+// quote returns a part of the statement for a message.
+func (p *planner) quote(span sqlplan.Span) string {
+	return fmt.Sprintf("%.60q", p.Plan.SQL[span.Start:span.End])
+}
+
+// checkAgreement refuses a database that would compute an expression otherwise than the first shard, or stores a fetched column otherwise.
+func (p *planner) checkAgreement(other Description) error {
+	if other.Problem != "" {
+		return p.refuse(fmt.Sprintf("%q cannot take part, since %s", other.Name, other.Problem), "upgrade it, or limit the statement to one database")
+	}
+	for i, setting := range other.Settings {
+		if first := p.shard.Settings[i]; setting.Effect != first.Effect {
+			return p.refuse(fmt.Sprintf("%s is %q on %q but %q on %q", setting.Name, first.Value, p.shard.Name, setting.Value, other.Name), "give it one value in all DSNs")
+		}
+	}
+	for _, f := range p.fetches {
+		for _, c := range f.columns {
+			table := c.owner.Table.Name
+			if stored, described := other.Tables[table]; described && c.stored && !slices.Contains(stored, c.Field) {
+				return p.refuse(fmt.Sprintf("the column %s.%s differs between %q and %q", table, c.Name, p.shard.Name, other.Name), "finish the migration; shardgene doctor lists the differences")
+			}
+		}
+	}
+	return nil
+}
+
+// finish runs the last step over the rows that the fetches hold.
+func (p *planner) finish(statement func(*writer)) (replay.Result, error) {
+	sharded, _ := p.tables()
+	others, err := p.Databases.DescribeOthers(sharded)
+	for i := 0; i < len(others) && err == nil; i++ {
+		err = p.checkAgreement(others[i])
+	}
+	if err != nil {
+		return replay.Result{}, err
+	}
+	var sources []*sqlplan.Source
+	last := Finish{AtHome: p.Plan.HomeTable != ""}
+	for _, f := range p.fetches {
+		sources, last.Shipments = append(sources, f.sources...), append(last.Shipments, f.shipments()...)
+	}
+	last.Statement = func(loaded []sqlplan.Statement) sqlplan.Statement {
+		w := p.newWriter()
+		for i, source := range sources {
+			w.loaded[source] = loaded[i]
+		}
+		statement(w)
+		return w.statement()
+	}
+	result, err := p.Databases.Finish(last)
+	if errors.Is(err, dialect.ErrUnshippable) {
+		err = p.refuse(err.Error(), "correct the value, or leave its column out")
+	}
+	return result, err
+}

@@ -1,0 +1,118 @@
+package stage
+
+import (
+	stdsql "database/sql"
+	"database/sql/driver"
+	"math"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/merge"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+)
+
+// Stream is Read for any number of rows. That works where each row of the result comes from
+// one fetched row, so that the finish can take them in batches. Any other result is read whole.
+func Stream(job Job) (replay.Cursor, error) {
+	p, err := startRead(job)
+	if err != nil {
+		return nil, err
+	}
+	if s, ok := p.asSort(); ok {
+		return s.stream()
+	}
+	if err := p.plan(); err != nil {
+		return nil, err
+	}
+	if len(p.fetches) == 1 && p.fetches[0].of == p.Top {
+		_, err := p.pageOf(p.Top)
+		if keys, ok := p.sortKeys(p.fetches[0]); ok && err == nil {
+			p.fetches[0].orderBy = p.orderBy(keys)
+			return p.streamBatches(p.fetches[0])
+		}
+	}
+	result, err := p.read()
+	return result.Cursor(), err
+}
+
+// batchRows is how many rows one finish takes.
+func (p *planner) batchRows() int { return max(min(5000, p.MaxRows/4), 1) }
+
+func (s *sorter) stream() (replay.Cursor, error) {
+	step, err := s.step(math.MaxInt64)
+	if err != nil {
+		return nil, err
+	}
+	parts, err := s.Databases.Stream(step)
+	if err != nil {
+		return nil, err
+	}
+	return s.page.Of(merge.ByBatches(parts, len(s.fetch.columns), s.batchRows(), s.order)), nil
+}
+
+func (p *planner) streamBatches(f *fetch) (replay.Cursor, error) {
+	page, _ := p.pageOf(p.Top) // Stream has read it
+	types, err := p.resultTypes()
+	if err != nil {
+		return nil, err
+	}
+	if !p.Top.Limit.Empty() {
+		p.replace(p.Top.Limit, sql(" "))
+	}
+	query := join("", f.query(p, p.carriers(f)), clause("ORDER BY", ", ", f.orderBy))
+	if f.limit > 0 && !f.grows {
+		query = fill("%s LIMIT %s", query, placeholders(f.limit))
+	}
+	parts, err := p.Databases.Stream(Step{Statement: p.atOneMoment(query)})
+	if err != nil {
+		return nil, err
+	}
+	b := &batches{Cursor: parts[0], planner: p, fetch: f, types: types}
+	if err := b.advance(); err != nil {
+		b.Close()
+		return nil, err
+	}
+	return page.Of(b), nil
+}
+
+// batches finishes the rows of a cursor, a batch at a time.
+type batches struct {
+	replay.Cursor
+	planner *planner
+	fetch   *fetch
+	types   resultTypes
+	// result holds the finished rows that are not read yet.
+	result replay.Result
+	ended  bool
+}
+
+func (b *batches) Columns() []*stdsql.ColumnType { return b.result.Columns }
+
+func (b *batches) advance() (err error) {
+	b.fetch.rows = nil
+	for size := 0; len(b.fetch.rows) < b.planner.batchRows() && size < dialect.MaxShipped/8 && !b.ended; {
+		row, err := b.Cursor.Next()
+		if err != nil {
+			return err
+		}
+		if b.ended = row == nil; !b.ended {
+			b.fetch.rows, size = append(b.fetch.rows, row), size+dialect.Size(row)
+		}
+	}
+	b.result, err = b.planner.finish((*writer).whole)
+	b.result = b.types.apply(b.result)
+	return err
+}
+
+func (b *batches) Next() ([]driver.Value, error) {
+	for len(b.result.Rows) == 0 {
+		if b.ended {
+			return nil, nil
+		}
+		if err := b.advance(); err != nil {
+			return nil, err
+		}
+	}
+	row := b.result.Rows[0]
+	b.result.Rows = b.result.Rows[1:]
+	return row, nil
+}

@@ -1,0 +1,85 @@
+package stage
+
+import (
+	stdsql "database/sql"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Fetched rows lose some of their tables' traits, such as NOT NULL, by which GORM chooses the Go types in a map.
+// So the result's column types come from a probe: a query on the real tables that reads no row.
+
+func (p *planner) probe(f *fetch, items []text) (replay.Result, error) {
+	empty := *f
+	empty.where = []text{sql(p.dialect.Never)}
+	return p.Databases.Read(Step{Statement: empty.query(p, items), Mode: Probe})
+}
+
+// resultTypes holds the types that the probe has found for the result's columns, if any.
+type resultTypes []*stdsql.ColumnType
+
+// resultTypes also has the first shard raise the errors that one database would, if it has all the tables.
+func (p *planner) resultTypes() (resultTypes, error) {
+	if !p.dialect.TypedResults {
+		return nil, nil
+	}
+	plan := p.Plan
+	if plan.HomeTable != "" {
+		if plan = p.Schema.Plans.Plan(p.withoutHome()); plan.Problem != "" || plan.HomeTable != "" {
+			return nil, nil
+		}
+	}
+	empty, _ := plan.Restrict(func(*sqlplan.Table, string) string { return p.dialect.Never })
+	result, err := p.Databases.Read(Step{Statement: text{SQL: empty, Args: p.Args}, Mode: Probe})
+	if plan != p.Plan {
+		err = nil // it may be the stand-ins' fault, and the finish will tell
+	}
+	return result.Columns, err
+}
+
+// withoutHome returns the statement with an empty stand-in for each unsharded table.
+func (p *planner) withoutHome() string {
+	bare := &planner{Job: p.Job, Outline: p.Outline, shard: p.shard}
+	for _, s := range p.Selects {
+		for _, source := range s.Sources {
+			var columns []text
+			for _, field := range p.visible(source) {
+				columns = append(columns, sql("NULL AS "+dialect.Quote(field.Name)))
+			}
+			if source.Table == nil && columns != nil {
+				bare.replace(source.Span, fill(" (SELECT %s LIMIT 0) AS %s ", join(", ", columns...), sql(dialect.Quote(source.Alias))))
+			}
+		}
+	}
+	bare.keepNames()
+	w := bare.newWriter()
+	w.whole()
+	return w.statement().SQL
+}
+
+// apply keeps a column's type where the finish has another than the probe, since MySQL changes some on their way through a GROUP BY.
+func (types resultTypes) apply(result replay.Result) replay.Result {
+	for i := 0; i < len(types) && len(types) == len(result.Columns); i++ {
+		if dialect.SameValues(types[i], result.Columns[i]) {
+			result.Columns[i] = types[i]
+		}
+	}
+	return result
+}
+
+// checkAverages refuses an exact AVG inside a formula of floats, for which one database would have more of its digits than a quotient has.
+func (p *planner) checkAverages(result replay.Result) error {
+	if p.Top == nil || len(p.Top.Items) != len(result.Columns) {
+		return nil
+	}
+	for i, it := range p.Top.Items {
+		for _, a := range p.averages {
+			if it.Contains(a.Span) && a.sum.Kind == dialect.Decimal && dialect.IsDouble(result.Columns[i]) {
+				return p.refuse(p.quote(it.Span)+" computes with an exact AVG as a float, which would lose digits", "write AVG(x * 1e0), or ROUND the AVG and CAST the result AS DECIMAL")
+			}
+		}
+	}
+	return nil
+}

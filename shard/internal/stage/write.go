@@ -1,0 +1,177 @@
+package stage
+
+import (
+	"database/sql/driver"
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// keysPerWrite keeps a statement's placeholders within every database's limit.
+const keysPerWrite = 5000
+
+// Write runs a write that NeedsColumns, or else is Limited. The latter must be in a transaction.
+func Write(job Job) error {
+	if job.Plan.NeedsColumns {
+		p, err := newPlanner(job)
+		if err != nil {
+			return err
+		}
+		return p.listColumns()
+	}
+	p := &planner{Job: job, Outline: job.Schema.Plans.Outline(job.Plan), dialect: job.Schema.Dialect}
+	if p.Top.Limit.Empty() {
+		return p.writeBySubquery()
+	}
+	return p.writeLimited()
+}
+
+// listColumns writes the stored order of the columns into an INSERT, so that its gene columns can be found.
+func (p *planner) listColumns() error {
+	if p.Top != nil {
+		p.expandStars(p.Top)
+	}
+	w := p.newWriter()
+	w.copy(sqlplan.Span{End: p.ColumnsAt})
+	if p.ColumnsAt > 0 {
+		var names []text
+		for _, field := range p.shard.Tables[p.Target.Name] {
+			if !field.Unlisted {
+				names = append(names, sql(dialect.Quote(field.Name)))
+			}
+		}
+		w.add(fill(" (%s)", join(", ", names...)))
+	}
+	w.copy(sqlplan.Span{Start: p.ColumnsAt, End: len(p.Plan.SQL)})
+	stmt := w.statement()
+	if p.Schema.Plans.Plan(stmt.SQL).NeedsColumns {
+		return p.refuse("the columns of its SELECT * are not those of plain tables", "list them")
+	}
+	return p.Databases.Write(stmt)
+}
+
+// identity returns columns that tell a table's rows apart on all shards, and give their genes.
+func identity(table *sqlplan.Table) []*sqlplan.Column {
+	columns := slices.DeleteFunc(slices.Clone(table.InOrder), func(c *sqlplan.Column) bool { return !c.Primary })
+	givesGene := func(c *sqlplan.Column) bool { return c.Role != sqlplan.Plain && !c.MayBeZero && !c.MayBeOld }
+	if len(columns) > 0 && !slices.ContainsFunc(columns, givesGene) && !slices.Contains(columns, table.Carriers[0]) {
+		columns = append(columns, table.Carriers[0])
+	}
+	return columns
+}
+
+// writeLimited chooses and locks the rows that the LIMIT allows, and then writes those.
+func (p *planner) writeLimited() error {
+	s, source := p.Top, p.Top.Sources[0]
+	columns := identity(source.Table)
+	if len(columns) == 0 {
+		return p.refuse("its LIMIT needs a primary key to tell the rows by", "declare one in the model, or run it with cluster.Each")
+	}
+	var names []text
+	for _, c := range columns {
+		names = append(names, columnOf(source, c.Name))
+	}
+	order, err := p.writeOrder()
+	if err != nil {
+		return err
+	}
+	query := join(" ", sql("SELECT"), join(", ", names...), sql("FROM"), p.original(source.Span), p.original(s.Where), order, p.original(s.Limit))
+	if p.dialect.RowLocks {
+		query.SQL += " FOR UPDATE"
+	}
+	chosen, err := p.Databases.Read(Step{Statement: query})
+	if err != nil {
+		return err
+	}
+	condition := sql("TRUE")
+	if !s.Where.Empty() {
+		condition = p.original(sqlplan.Span{Start: s.Where.Start + len("WHERE"), End: s.Where.End})
+	}
+	before, after := sqlplan.Span{End: s.Where.Start}, sqlplan.Span{Start: s.Limit.End, End: len(p.Plan.SQL)}
+	between := sqlplan.Span{Start: s.Where.End, End: s.Limit.Start}
+	if p.Volatile(s.Where) {
+		condition = sql("TRUE")
+	}
+	return p.writeEach(len(columns), chosen, func(list text) text {
+		return fill("%s WHERE (%s) AND (%s) IN (%s) %s%s", p.original(before), condition, join(", ", names...), list, p.original(between), p.original(after))
+	})
+}
+
+// writeOrder returns the ORDER BY without reference to the select list of an INSERT ... SELECT.
+func (p *planner) writeOrder() (text, error) {
+	keys := slices.Clone(p.Top.OrderBy)
+	for i, key := range keys {
+		var ok bool
+		if keys[i].Span, ok = p.sortedBy(p.Top, key); !ok || p.Top.Having {
+			return text{}, p.refuse("its LIMIT depends on the select list, in "+p.quote(key.Span), "sort by the table's own columns")
+		}
+	}
+	return clause("ORDER BY", ", ", p.orderBy(keys)), nil
+}
+
+// writeEach sends the statement for each batch of the chosen rows, or once for none, so that the database still judges it.
+func (p *planner) writeEach(width int, chosen replay.Result, statement func(list text) text) error {
+	var items []text
+	for _, row := range chosen.Rows {
+		args := make([]any, width)
+		for i := range args {
+			args[i] = p.dialect.AsArgument(chosen.Columns[i], row[i])
+		}
+		items = append(items, placeholders(args...))
+	}
+	if len(items) == 0 {
+		items = []text{placeholders(make([]any, width)...)}
+	}
+	for batch := range slices.Chunk(items, keysPerWrite) {
+		list := join(",", batch...)
+		if width > 1 {
+			list = fill("(%s)", join("),(", batch...))
+		}
+		if err := p.Databases.Write(statement(list)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeBySubquery serves "WHERE number IN (SELECT number ... LIMIT n)". It reads the subquery first, and puts its values in its place.
+func (p *planner) writeBySubquery() (err error) {
+	sharded, _ := p.tables()
+	if p.shard, err = p.Databases.Describe(false, sharded); err != nil {
+		return err
+	}
+	for _, term := range p.Top.Terms {
+		owner, field := p.columnAt(term.Left)
+		if term.Op != "IN" || owner == nil || !p.standsAlone(term.Right) || len(p.Selects[1].Items) != 1 {
+			continue
+		}
+
+		c := owner.Table.Columns[sqlplan.Fold(field.Name)]
+		if _, drawn := p.columnAt(p.Selects[1].Items[0].Span); c == nil || c.Role == sqlplan.Plain || drawn == nil || drawn.Type != field.Type {
+			break
+		}
+		chosen, err := p.Databases.Read(Step{Statement: p.original(p.Selects[1].Span)})
+		if err != nil {
+			return err
+		}
+		before, after := sqlplan.Span{End: term.Right.Start}, sqlplan.Span{Start: term.Right.End, End: len(p.Plan.SQL)}
+		chosen.Rows = distinct(chosen.Rows) // or two batches would write one row
+		return p.writeEach(1, chosen, func(list text) text {
+			return fill("%s(%s)%s", p.original(before), list, p.original(after))
+		})
+	}
+	return p.refuse("its subquery with a LIMIT does not simply choose rows by a gene column", "write it as WHERE number IN (SELECT number FROM ... LIMIT n)")
+}
+
+func distinct(rows [][]driver.Value) [][]driver.Value {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(rows, func(row []driver.Value) bool {
+		key := fmt.Sprintf("%T %[1]v", row[0])
+		repeated := seen[key]
+		seen[key] = true
+		return repeated
+	})
+}
