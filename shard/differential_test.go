@@ -314,17 +314,17 @@ func TestShardsAnswerAsOneDatabase(t *testing.T) {
 			// These count the calls that match and those that are refused, so that none is dropped unseen.
 			mysql, sqlite [2]int
 		}{
-			{"plain", false, gorm.Config{}, [2]int{338, 149}, [2]int{304, 119}},
-			{"suffixes", true, gorm.Config{}, [2]int{338, 149}, [2]int{304, 119}},
-			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{332, 149}, [2]int{301, 119}},
-			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{338, 142}, [2]int{304, 112}},
-			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{332, 142}, [2]int{301, 112}},
+			{"plain", false, gorm.Config{}, [2]int{372, 120}, [2]int{331, 94}},
+			{"suffixes", true, gorm.Config{}, [2]int{372, 120}, [2]int{331, 94}},
+			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{366, 120}, [2]int{328, 94}},
+			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{372, 113}, [2]int{331, 87}},
+			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{366, 113}, [2]int{328, 87}},
 		} {
 			t.Run(variant.name, func(t *testing.T) {
 				p := newPair(t, e, variant.suffixes, variant.cfg)
 				p.reread(t, p.baseline)
 				var matched, refused int
-				for _, calls := range []map[string]call{conditionCalls(), keyedCalls(), readCalls(), joinCalls(), mergeCalls(), writeCalls(), associationCalls(), transactionCalls(), stateCalls(), valueCalls()} {
+				for _, calls := range []map[string]call{conditionCalls(), keyedCalls(), readCalls(), joinCalls(), mergeCalls(), stepCalls(), writeCalls(), associationCalls(), transactionCalls(), stateCalls(), valueCalls()} {
 					for name, c := range calls {
 						matched += p.run(t, name, func(t *testing.T) { p.compare(t, name, c) })
 					}

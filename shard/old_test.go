@@ -159,7 +159,6 @@ func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 		{w.db.Model(&Line{ID: 1}).Update("sale_id", 2), shard.ErrKeyChange, "lines"},
 		{w.db.Create(&Sale{SaleNo: "LATE", BuyerID: 2}), shard.ErrGeneMismatch, "sales"},
 		{w.db.Exec("INSERT INTO sales (id, sale_no, buyer_id) VALUES (900, '', 1)"), shard.ErrNoShardKey, "sales"},
-		{w.db.Model(&Sale{}).Where("buyer_id IN (1, 2)").Group("sale_no").Pluck("COUNT(*)", &[]int{}), shard.ErrCannotMerge, "sales"},
 		{w.db.Model(&Sale{ID: 4}).Update("sale_no", ""), shard.ErrKeyChange, "sales"},
 		{w.db.Delete(&Sale{}, []int{1, 2}), shard.ErrCrossShardWrite, "sales"},
 		{w.db.Find(&[]Sale{}, "id = 1 OR cents = 1"), shard.ErrNoShardKey, "sales"},
@@ -172,7 +171,9 @@ func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 	require.ErrorIs(t, err, shard.ErrNoShardKey)
 
 	require.NoError(t, w.db.Model(&Sale{ID: 1}).Update("sale_no", "so-1").Error)
-	requireRefused(t, w.db.Order("sale_no").Find(&[]Sale{}, []int{1, 2}).Error, shard.ErrCannotMerge, "sales")
+	var byText []int
+	require.NoError(t, w.db.Model(&Sale{}).Where("id IN (1, 2)").Order("sale_no").Pluck("id", &byText).Error)
+	require.Equal(t, []int{2, 1}, byText)
 	require.NoError(t, w.direct(t, 2).Exec("UPDATE sales SET buyer_id = NULL WHERE id = 1").Error)
 	require.ErrorContains(t, w.db.First(&Sale{}, 1).Error, "shardgene doctor")
 }

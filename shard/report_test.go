@@ -56,11 +56,15 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 				return err
 			}
 			for range 3 {
+				if e.name == "mysql" {
+					require.NoError(t, refused(shard.ErrCannotMerge, db.Model(&Sale{}).Where("buyer_id IN (1, 2)").Pluck("SUM(cents / 3)", &[]float64{}).Error))
+				}
 				_, err := gorm.G[Sale](db).Where("status = ?", "paid").Find(t.Context())
 				_, _, line, _ := runtime.Caller(0)
 				want[line-1] = shard.ErrNoShardKey
 				require.NoError(t, errors.Join(err,
-					refused(shard.ErrCrossShardJoin, db.Joins("JOIN buyers ON buyers.id = buyer_id").Find(&[]Sale{}, "buyer_id = 1").Error),
+					refused(shard.ErrCrossShardJoin, db.Exec("UPDATE sales SET cents = 1 WHERE buyer_id = 1 AND buyer_id IN (SELECT id FROM buyers)").Error),
+					refused(shard.ErrNoShardKey, db.Joins("JOIN buyers ON buyers.id = buyer_id").Find(&[]Sale{}).Error),
 					refused(shard.ErrNoShardKey, db.Create(&Line{SaleID: 1}).Error),
 					refused(shard.ErrNoShardKey, db.Exec("INSERT INTO refunds (buyer_id, against) VALUES (2, ?)", saleNo(1)).Error),
 					// These work by luck on one shard, since their rows have different genes.
@@ -68,8 +72,6 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 					refused(shard.ErrCrossShardWrite, db.Create(&[]Line{{SaleID: 1, BuyerID: 2}, {SaleID: 2, BuyerID: 3}}).Error),
 					refused(shard.ErrGeneMismatch, db.Create(&Refund{Against: saleNo(1), BuyerID: 3}).Error),
 					refused(shard.ErrKeyChange, db.Model(&Line{ID: 9}).Update("sale_id", 6).Error),
-					refused(shard.ErrCannotMerge, db.Order("status").Find(&[]Sale{}, []int{1, 2}).Error),
-					refused(shard.ErrCannotMerge, db.Model(&Sale{}).Where("buyer_id IN (1, 2)").Pluck("AVG(cents)", &[]float64{}).Error),
 					db.Transaction(func(tx *gorm.DB) error {
 						return errors.Join(tx.Model(&Sale{ID: 1}).Update("cents", 2).Error,
 							refused(shard.ErrCrossShardWrite, tx.Model(&Sale{ID: 2}).Update("cents", 2).Error),
@@ -83,6 +85,9 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 
 					// These are in order. Sales 3 and 23 have one buyer, and sale 19 has another of the same gene.
 					db.Model(&Sale{}).Where("id IN ?", []int{3, 23, 19}).Update("cents", 1).Error,
+					db.Joins("JOIN buyers ON buyers.id = buyer_id").Find(&[]Sale{}, "buyer_id = 1").Error,
+					db.Order("status").Find(&[]Sale{}, []int{1, 2}).Error,
+					db.Model(&Sale{}).Where("buyer_id IN (1, 2)").Pluck("AVG(cents)", &[]float64{}).Error,
 					db.WithContext(shard.Scatter(t.Context())).Order("id").Find(&[]Sale{}).Error,
 					db.WithContext(shard.NonAtomicWrites(t.Context())).Model(&Sale{}).Where("id IN (1, 2)").Update("cents", 1).Error,
 					db.Transaction(func(tx *gorm.DB) error {

@@ -219,6 +219,10 @@ func (g *generator) condition(s *scope) string {
 		return o + "amount >= (SELECT MAX(x.amount) - 200 FROM orders x WHERE x." + pick(g, "shop_id = "+outer(s, "shop_id"), "user_id = "+outer(s, "user_id")) + ")"
 	case 9:
 		return o + "deleted_at IS NULL"
+	case 10:
+		rows := pick(g, "items", "(SELECT * FROM items)", "(SELECT id, qty, product_id FROM items WHERE qty > 1)")
+		return "(" + g.simpleCondition(s) + " OR " + pick(g, s.few...) + pick(g, " IN", " NOT IN", g.either(" = ANY", " IN"), g.either(" > ALL", " IN")) +
+			" (SELECT x.qty FROM " + rows + " x WHERE x.product_id > " + pick(g, outer(s, "shop_id"), "(SELECT COUNT(*) FROM users y WHERE y.level = x.qty)") + "))"
 	}
 	return g.simpleCondition(s)
 }

@@ -69,6 +69,8 @@ type Behavior struct {
 	TimeZones, TimesAreText bool
 	// TypedResults tells that a column of a result has one type, which is known without any row.
 	TypedResults bool
+	// LosesConditions tells that IN (SELECT ...) may ignore its WHERE, if its only table is a subquery with a LIMIT. MySQL 8.4.2 does.
+	LosesConditions bool
 	// NegativeLimit lets a LIMIT below zero mean none.
 	NegativeLimit bool
 	// AlwaysSetsInsertID tells that a row that brings its own id still sets the connection's last insert id.

@@ -126,7 +126,8 @@ func (mysql) Carrier(t Type) string {
 	case Calendar:
 		return "CAST(%s AS CHAR)" // the driver would pass it through a zone
 	case Instant:
-		return "CONCAT(CAST(%s AT TIME ZONE '+00:00' AS DATETIME(6)), '+00:00')" // local time repeats in autumn
+		// Local time repeats in autumn, and AT TIME ZONE drops the fraction of a second.
+		return "CONCAT(TIMESTAMP '1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP(%s) SECOND, '+00:00')"
 	}
 	return "%s"
 }
@@ -158,6 +159,11 @@ func (mysql) Load(_ context.Context, _ Conn, _ string, s Shipment) (Loaded, erro
 			if _, err := fmt.Sscanf(strings.TrimPrefix(f.Declared, "var"), "binary(%d)", &length); err == nil && length < 8000 {
 				declared = fmt.Sprintf("VARCHAR(%d) CHARACTER SET ascii", 2*length)
 			}
+		case Bits:
+			// JSON_TABLE mixes up the bits that do not fill a byte. The value's bytes are the same.
+			var width int
+			_, _ = fmt.Sscanf(f.Declared, "bit(%d)", &width) // MySQL always states it
+			declared = fmt.Sprintf("BIT(%d)", (width+7)/8*8)
 		case JSON:
 			value, declared = "CAST("+value+" AS JSON)", "LONGTEXT CHARACTER SET utf8mb4"
 		}

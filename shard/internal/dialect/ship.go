@@ -48,6 +48,9 @@ type Type struct {
 // Numeric tells that it is compared as a number.
 func (t Type) Numeric() bool { return t.Kind == Integer || t.Kind == Decimal || t.Kind == Float }
 
+// Padded tells that a number has leading zeros as text, which it loses on the way.
+func (t Type) Padded() bool { return t.Numeric() && strings.HasSuffix(t.Declared, " zerofill") }
+
 // Field is a column with its type.
 type Field struct {
 	Name string

@@ -90,6 +90,10 @@ func TestOnlyTheGuardLeadsToSend(t *testing.T) {
 				function = node.Name.Name
 			case *ast.SelectorExpr:
 				callers[node.Sel.Name] = append(callers[node.Sel.Name], function)
+			case *ast.CallExpr:
+				if called, ok := node.Fun.(*ast.Ident); ok {
+					callers[called.Name] = append(callers[called.Name], function)
+				}
 			}
 		}
 	}

@@ -58,9 +58,10 @@ func (r *routing) checkSplit() error {
 		slices.SortFunc(r.Legs, func(a, b Leg) int { return a.Shard.Index - b.Shard.Index })
 	}
 	switch {
-	case plan.Insert != nil && len(plan.Groups) == 0, !several && !r.joinsHome():
+	case !several && !r.joinsHome():
 	case plan.Indivisible != "":
 		return r.CannotMerge(plan.Indivisible)
+	case plan.Insert != nil && len(plan.Groups) == 0 && plan.Unsplittable == "":
 	case several && plan.PagesByShardID && !r.Apart:
 		return r.CannotMerge("it pages by an id that repeats on other shards")
 	case r.Apart && len(plan.Groups) == 1, !r.joinsHome() && plan.Unsplittable == "" && (plan.Merge == nil || !plan.Merge.SortsText()):

@@ -66,7 +66,7 @@ func (p *parser) isNoColumn(i int) bool {
 	case t.kind != word:
 		return false
 	}
-	return p.at(i+1).kind == stringLiteral || p.is(i, "NULL", "TRUE", "FALSE") || slices.Contains(clockWords(), p.at(i).sym) ||
+	return p.at(i+1).kind == stringLiteral || p.is(i, "NULL", "TRUE", "FALSE") || (p.is(i-1, "IN") && p.is(i, "BOOLEAN", "NATURAL")) || slices.Contains(clockWords(), p.at(i).sym) ||
 		(p.is(i-1, "(") && p.is(i-2, "EXTRACT", "TIMESTAMPDIFF", "TIMESTAMPADD", "GET_FORMAT"))
 }
 

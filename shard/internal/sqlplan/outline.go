@@ -54,6 +54,8 @@ type Select struct {
 	Distinct, Rollup, Having, Windowed bool
 	// Natural marks a NATURAL join, and Reversed a RIGHT or FULL one.
 	Natural, Reversed bool
+	// Compared marks one with a single source whose rows IN, ANY or ALL compares a value with.
+	Compared bool
 }
 
 // Groups tells that its result has a row for each group of rows.
@@ -161,6 +163,7 @@ func (p *parser) outlineOf(b *block, outer *Select) *Select {
 	for _, r := range b.refs {
 		s.Sources, s.Reversed = append(s.Sources, p.sourceOf(r, s)), s.Reversed || r.join == outerJoin
 	}
+	s.Compared = len(s.Sources) == 1 && p.is(p.beforeParentheses(b.text.from), "IN", "ANY", "SOME", "ALL")
 	keys := b.clauses["GROUP"]
 	s.Rollup, keys.to = p.has(keys, "ROLLUP"), p.find(keys, "WITH")
 	if p.starts(keys, "ROLLUP") && p.wrapped(keys.skip(1)) {
@@ -182,6 +185,21 @@ func (p *parser) clause(b *block, keyword string) Span {
 		return Span{}
 	}
 	return p.span(part{body.from - 1, body.to})
+}
+
+// beforeParentheses returns the token before the parentheses that open around token i, or -1.
+func (p *parser) beforeParentheses(i int) int {
+	for depth := 0; i >= 0 && depth >= 0; {
+		if i--; p.is(i, ")") {
+			depth++
+		} else if p.is(i, "(") {
+			depth--
+		}
+	}
+	for p.is(i, "(") {
+		i--
+	}
+	return i
 }
 
 func (p *parser) useOf(b *block) Use {

@@ -70,8 +70,32 @@ func (p *planner) completeColumns(f *fetch, spans ...sqlplan.Span) error {
 		if c.Kind == dialect.Unshippable {
 			return p.refuse(fmt.Sprintf("%.60s has the type %s which %v", c.expr.SQL, c.Declared+",", dialect.ErrUnshippable), "leave it out")
 		}
+		if c.stored && c.Padded() && p.inFormula(c, spans) {
+			return p.refuse(fmt.Sprintf("a formula uses %.60s, whose ZEROFILL %v", c.expr.SQL, dialect.ErrUnshippable), "select, compare or sort the column as it is")
+		}
 	}
 	return nil
+}
+
+// inFormula tells that the finish does more with a stored column than to select, compare, sort or group it.
+func (p *planner) inFormula(c *column, spans []sqlplan.Span) bool {
+	var plain []sqlplan.Span
+	for _, s := range p.Selects {
+		for _, it := range s.Items {
+			plain = append(plain, it.Span)
+		}
+		for _, key := range slices.Concat(s.GroupBy, s.OrderBy) {
+			plain = append(plain, key.Span)
+		}
+		for _, term := range conditions(s) {
+			plain = append(plain, term.Left, term.Right)
+		}
+	}
+	return slices.ContainsFunc(spans, func(span sqlplan.Span) bool {
+		return slices.ContainsFunc(p.NamesIn(span), func(name sqlplan.Name) bool {
+			return name.Column == sqlplan.Fold(c.Name) && !p.gone[name.Start] && p.mayMean(name, c.owner) && !slices.Contains(plain, name.Span)
+		})
+	})
 }
 
 func (p *planner) probeTypes(f *fetch) error {

@@ -104,9 +104,7 @@ func (p *planner) groupKeys(s *sqlplan.Select) (keys []sqlplan.Span, ok bool) {
 
 // untaken returns the SELECT's conditions that are left to the finish.
 func (p *planner) untaken(f *fetch) (spans []sqlplan.Span) {
-	terms := slices.Clone(f.of.Terms)
 	for i, source := range f.of.Sources {
-		terms = append(terms, source.On...)
 		if source.Using != nil && (!f.has(source) || source == f.first()) {
 			spans = append(spans, source.Join)
 		}
@@ -114,7 +112,7 @@ func (p *planner) untaken(f *fetch) (spans []sqlplan.Span) {
 			spans = append(spans, source.Span) // a table function may read the tables before it
 		}
 	}
-	for _, term := range terms {
+	for _, term := range conditions(f.of) {
 		if !f.taken[term.Span] {
 			spans = append(spans, term.Span)
 		}

@@ -44,6 +44,7 @@ func (p *planner) plan() error {
 			return err
 		}
 	}
+	p.protectConditions()
 	for _, f := range p.fetches {
 		if err := p.completeColumns(f, f.of.Span); err != nil {
 			return err
@@ -84,6 +85,20 @@ func (p *planner) planSelect(s *sqlplan.Select) error {
 	p.expandStars(s)
 	p.fetches = append(p.fetches, fetches...)
 	return nil
+}
+
+// protectConditions joins a table of one row to each subquery that could otherwise lose its WHERE.
+func (p *planner) protectConditions() {
+	for _, s := range p.Selects {
+		if !p.dialect.LosesConditions || !s.Compared || s.Sources[0].Home != "" || p.isPushed(s.Span) {
+			continue
+		}
+		source, name := s.Sources[0], p.hiddenName()
+		p.edit(source.Span, func(w *writer) { w.add(w.edited(source.Span), sql(", (SELECT 1 AS "+name+") AS "+name+" ")) })
+		if source.Table == nil {
+			p.expandStars(s)
+		}
+	}
 }
 
 // checkHiddenColumns refuses the columns that a stored table has, but that SELECT * leaves out, where a fetched table would differ.

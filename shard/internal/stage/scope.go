@@ -116,6 +116,15 @@ func atPosition(s *sqlplan.Select, position int) *sqlplan.Item {
 	return &s.Items[position-1]
 }
 
+// conditions returns those of a SELECT's WHERE and of all its joins.
+func conditions(s *sqlplan.Select) []sqlplan.Term {
+	terms := slices.Clone(s.Terms)
+	for _, source := range s.Sources {
+		terms = append(terms, source.On...)
+	}
+	return terms
+}
+
 // filters returns the conditions that all rows of a SELECT meet.
 func filters(s *sqlplan.Select) []sqlplan.Term {
 	terms := slices.Clone(s.Terms)
