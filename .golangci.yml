@@ -63,7 +63,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
           deny: *lower
         row6:
-          files: ["**/shard/internal/coordinator/*.go", "**/shard/internal/migrate/*.go", "**/shard/internal/route/*.go", "!$test"]
+          files: ["**/shard/internal/stage/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
@@ -78,6 +78,22 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/topology
           deny: *lower
         row7:
+          files: ["**/shard/internal/coordinator/*.go", "**/shard/internal/migrate/*.go", "**/shard/internal/route/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/fault
+            - github.com/shardgene/shardgene/shard/internal/lineage
+            - github.com/shardgene/shardgene/shard/internal/replay
+            - github.com/shardgene/shardgene/shard/internal/sqlplan
+            - github.com/shardgene/shardgene/shard/internal/catalog
+            - github.com/shardgene/shardgene/shard/internal/xa
+            - github.com/shardgene/shardgene/shard/internal/schema
+            - github.com/shardgene/shardgene/shard/internal/merge
+            - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/stage
+          deny: *lower
+        row8:
           files: ["**/shard/internal/guard/*.go", "!$test"]
           list-mode: lax
           allow:
@@ -91,11 +107,12 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/stage
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
           deny: *lower
-        row8:
+        row9:
           files: ["**/shard/internal/txn/*.go", "!$test"]
           list-mode: lax
           allow:
@@ -109,12 +126,13 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/stage
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
             - github.com/shardgene/shardgene/shard/internal/guard
           deny: *lower
-        row9:
+        row10:
           files: ["**/shard/internal/exec/*.go", "!$test"]
           list-mode: lax
           allow:
@@ -128,13 +146,14 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/stage
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
             - github.com/shardgene/shardgene/shard/internal/guard
             - github.com/shardgene/shardgene/shard/internal/txn
           deny: *lower
-        row10:
+        row11:
           files: ["**/shard/internal/lookup/*.go", "!$test"]
           list-mode: lax
           allow:
@@ -148,6 +167,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/stage
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route

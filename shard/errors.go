@@ -17,11 +17,11 @@ var (
 	ErrKeyChange = fault.ErrKeyChange
 	// ErrCrossShardWrite reports a write or a lock in a second database, without Config.AtomicCommit.
 	ErrCrossShardWrite = fault.ErrCrossShardWrite
-	// ErrCrossShardJoin reports a statement whose tables may lie in different databases.
+	// ErrCrossShardJoin reports a write or a lock by way of tables in different databases, or a joined table without a key.
 	ErrCrossShardJoin = fault.ErrCrossShardJoin
 	// ErrCannotMerge reports a statement over several shards whose result would not be exact.
 	ErrCannotMerge = fault.ErrCannotMerge
-	// ErrTooManyRows reports a merge of more than Config.MaxMergeRows rows.
+	// ErrTooManyRows reports a read that would hold more than Config.MaxMergeRows rows, or send a database more than 16 MiB of them.
 	ErrTooManyRows = fault.ErrTooManyRows
 	// ErrUnsupported reports SQL, or a connection, that the plugin cannot route.
 	ErrUnsupported = fault.ErrUnsupported

@@ -78,6 +78,11 @@ func TestMySQL57(t *testing.T) {
 		require.NoError(t, p.cluster.Ping(t.Context()))
 		require.EqualValues(t, 8, p.db.Unscoped().Delete(&Order{}, "orders.user_id IN (1, 5)").RowsAffected)
 	})
+	t.Run("a statement in steps", func(t *testing.T) {
+		_, err := raw("SELECT AVG(amount) FROM orders WHERE user_id IN (1, 2)")(p.db)
+		requireRefused(t, err, shard.ErrCannotMerge, "orders")
+		require.ErrorContains(t, err, "MySQL 8.0.22")
+	})
 	t.Run("text keys", func(t *testing.T) {
 		w := cartWorld(t, e)
 		require.NoError(t, w.install(t))

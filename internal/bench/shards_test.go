@@ -118,16 +118,15 @@ func BenchmarkScatter(b *testing.B) {
 	b.Run("page=20", func(b *testing.B) {
 		sideBySide(b, 20, large, small)
 		for _, c := range []contender{large, small} {
-			b.ReportMetric(bytesPerCall(b, c), c.name+"-bytes")
+			b.ReportMetric(bytesPerCall(b, 99, c.run), c.name+"-bytes")
 		}
 	})
 }
 
-func bytesPerCall(b *testing.B, c contender) float64 {
-	const calls = 99
+func bytesPerCall(b *testing.B, calls int, run func(int) error) float64 {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	require.NoError(b, c.run(calls))
+	require.NoError(b, run(calls))
 	runtime.ReadMemStats(&after)
-	return float64(after.TotalAlloc-before.TotalAlloc) / calls
+	return float64(after.TotalAlloc-before.TotalAlloc) / float64(calls)
 }

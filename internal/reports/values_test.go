@@ -66,6 +66,7 @@ func TestUsersTextStaysText(t *testing.T) {
 		const text = `'); DROP TABLE users; -- \' %s ? "`
 		s.requireSame(t, "SELECT shop_id, COUNT(*), MIN(COALESCE(note, ?)) AS m FROM orders WHERE note IS NULL AND code <> ? GROUP BY shop_id HAVING m = ? ORDER BY 1", text, text, text)
 		s.requireSame(t, "SELECT shop_id AS `a``b %s`, SUM(note = '订单%s`'), AVG(amount) 平均 FROM orders GROUP BY 1 ORDER BY 1")
+		s.requireSame(t, "SELECT AVG(note = '😀'), AVG(note <> '"+strings.Repeat("订", 90)+"') FROM orders")
 	})
 }
 

@@ -69,6 +69,8 @@ type Behavior struct {
 	TimeZones, TimesAreText bool
 	// TypedResults tells that a column of a result has one type, which is known without any row.
 	TypedResults bool
+	// CutsNames tells that the name of a selected expression has at most 255 bytes, and no character of four.
+	CutsNames bool
 	// LosesConditions tells that IN (SELECT ...) may ignore its WHERE, if its only table is a subquery with a LIMIT. MySQL 8.4.2 does.
 	LosesConditions bool
 	// NegativeLimit lets a LIMIT below zero mean none.

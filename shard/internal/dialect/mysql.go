@@ -18,7 +18,7 @@ func MySQL() *Dialect {
 			DigitNames: true, PipesMeanOr: true, DeleteWithoutAlias: true,
 		},
 		Behavior: Behavior{
-			DDLCommits: true, HiddenDigits: true, TypedResults: true, LosesConditions: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()",
+			DDLCommits: true, HiddenDigits: true, TypedResults: true, CutsNames: true, LosesConditions: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()",
 			BeforePauses: "SET @shardgene_timeout = @@net_write_timeout, net_write_timeout = 86400",
 			AfterPauses:  "SET net_write_timeout = @shardgene_timeout, @shardgene_timeout = NULL",
 		},

@@ -160,3 +160,18 @@ func (d *Dialect) AsArgument(t *sql.ColumnType, v driver.Value) driver.Value {
 	}
 	return v
 }
+
+// NameOf returns the name of the column that a selected expression without an alias gives.
+func (d *Dialect) NameOf(expression string) string {
+	if !d.CutsNames {
+		return expression
+	}
+	name := []rune(expression)
+	for i, r := range name {
+		if r > 0xFFFF {
+			name[i] = '?'
+		}
+	}
+	whole := string(name)
+	return strings.ToValidUTF8(whole[:min(len(whole), 255)], "")
+}

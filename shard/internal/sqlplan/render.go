@@ -26,7 +26,7 @@ func (p *parser) labelItems() {
 			span := p.span(it.expr)
 			within := func(r rename) bool { return !r.label && span.Contains(r.Span) }
 			if b.outer == nil && !it.aliased && (b == p.top || span.End-span.Start <= LongestInnerName) && slices.ContainsFunc(p.plan.renames, within) {
-				p.plan.renames = append(p.plan.renames, rename{Span: Span{span.End, span.End}, name: p.plan.SQL[span.Start:span.End], label: true})
+				p.plan.renames = append(p.plan.renames, rename{Span: Span{span.End, span.End}, name: p.Dialect.NameOf(p.plan.SQL[span.Start:span.End]), label: true})
 			}
 		}
 	}

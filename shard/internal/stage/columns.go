@@ -168,7 +168,7 @@ func (p *planner) keepNames() {
 	changed := slices.Clone(p.edits)
 	for _, s := range p.Selects {
 		for _, it := range s.Items {
-			name := p.original(it.Span).SQL
+			name := p.dialect.NameOf(p.original(it.Span).SQL)
 			if it.Name != "" || it.Aliased || it.Star || (s != p.Top && len(name) > sqlplan.LongestInnerName) {
 				continue
 			}

@@ -41,7 +41,7 @@ func (p *planner) resultTypes() (resultTypes, error) {
 
 // withoutHome returns the statement with an empty stand-in for each unsharded table.
 func (p *planner) withoutHome() string {
-	bare := &planner{Job: p.Job, Outline: p.Outline, shard: p.shard}
+	bare := &planner{Job: p.Job, Outline: p.Outline, dialect: p.dialect, shard: p.shard}
 	for _, s := range p.Selects {
 		for _, source := range s.Sources {
 			var columns []text

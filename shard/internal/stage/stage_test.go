@@ -1,0 +1,66 @@
+package stage_test
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/stage"
+)
+
+// These tests show what is left to the shards. Package internal/reports compares the answers with one database's.
+
+func sketch(t *testing.T, query string, args ...any) (steps []sqlplan.Statement) {
+	s := fixture.Schema(t, dialect.MySQL(), false)
+	add := func(stmt sqlplan.Statement, _ bool) {
+		stmt.SQL = strings.Join(strings.Fields(regexp.MustCompile("`| AS shardgene_value.|shardgene").ReplaceAllString(stmt.SQL, "")), " ")
+		steps = append(steps, stmt)
+	}
+	job := stage.Job{Schema: s, Plan: s.Plans.Plan(query), Args: args, Scatters: true, MaxRows: 999}
+	require.NoError(t, stage.Sketch(job, func(step stage.Step) error { add(step.Statement, false); return nil }, add))
+	return steps
+}
+
+func TestShardsReduceTheirRows(t *testing.T) {
+	for query, want := range map[string][]string{
+		"SELECT cents % 2 AS k, AVG(cents) a FROM orders WHERE cents > 1 GROUP BY k HAVING a > 5": {
+			"SELECT ANY_VALUE(orders.cents), SUM(cents), COUNT(cents) FROM orders WHERE (cents > 1) GROUP BY cents % 2 LIMIT ?",
+			"SELECT cents % 2 AS k, (SUM(_1) / SUM(_2)) a FROM fetched_1 AS orders WHERE TRUE GROUP BY k HAVING a > 5",
+		},
+		"SELECT COUNT(DISTINCT cents) n FROM orders": {
+			"SELECT ANY_VALUE(orders.cents) FROM orders GROUP BY cents LIMIT ?",
+			"SELECT COUNT(DISTINCT cents) n FROM fetched_1 AS orders",
+		},
+		"SELECT RANK() OVER (ORDER BY cents) FROM orders": {
+			"SELECT orders.cents FROM orders LIMIT ?",
+			"SELECT RANK() OVER (ORDER BY cents) FROM fetched_1 AS orders",
+		},
+		"SELECT u.name FROM orders o LEFT JOIN users u ON u.id = o.user_id ORDER BY o.cents DESC LIMIT 5": {
+			"SELECT o.user_id, o.cents FROM orders o ORDER BY o.cents DESC LIMIT ?",
+			"SELECT u.name FROM fetched_1 AS o LEFT JOIN users u ON u.id = o.user_id ORDER BY o.cents DESC LIMIT 5",
+		},
+	} {
+		var got []string
+		for _, step := range sketch(t, query) {
+			got = append(got, step.SQL)
+		}
+		require.Equal(t, want, got)
+	}
+}
+
+func TestAFetchAsksForThePageOrOneRowPastTheLimit(t *testing.T) {
+	const join = "SELECT u.name FROM orders o LEFT JOIN users u ON u.id = o.user_id ORDER BY "
+	require.Equal(t, []any{int64(25)}, sketch(t, join+"o.cents LIMIT ? OFFSET ?", 5, 20)[0].Args)
+	require.Equal(t, []any{int64(1000)}, sketch(t, join+"u.name LIMIT 5")[0].Args)
+}
+
+func TestArgumentsFollowTheirPlaceholders(t *testing.T) {
+	steps := sketch(t, "SELECT ?, SUM(cents * ?) s FROM orders WHERE cents > ? HAVING s > ?", "a", "b", "c", "d")
+	require.Equal(t, []any{"b", "c", int64(1000)}, steps[0].Args)
+	require.Equal(t, []any{"a", "d"}, steps[1].Args)
+}
