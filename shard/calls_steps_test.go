@@ -18,6 +18,7 @@ func stepCalls() map[string]call {
 		"a page of two shards":         raw("SELECT qty FROM items JOIN (SELECT order_no"+several+" ORDER BY 1 LIMIT 3) t USING (order_no) WHERE id = ?", itemID(1, 1, 0)),
 		"UNION of two shards":          raw("SELECT amount FROM orders WHERE user_id = 1 UNION SELECT amount FROM orders WHERE user_id = 2 ORDER BY 1"),
 		"IN under OR keeps its WHERE":  scattered(where("amount = 0 OR merchant_id IN (SELECT qty FROM items WHERE qty + 1 > orders.user_id)")),
+		"an alias twice":               scattered(raw("SELECT COUNT(DISTINCT qty) FROM items t WHERE EXISTS (SELECT 1 FROM payments t WHERE t.user_id = t.qty)")),
 
 		"AVG":                             raw("SELECT AVG(amount)" + several),
 		"a sum in a formula":              raw("SELECT SUM(amount) + 1" + several),

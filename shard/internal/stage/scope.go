@@ -32,7 +32,8 @@ func (p *planner) answersTo(source *sqlplan.Source, qualifier string) bool {
 
 func (p *planner) owns(source *sqlplan.Source, name sqlplan.Name) bool {
 	if name.Qualifier != "" {
-		return p.answersTo(source, name.Qualifier)
+		// A table further out may have the same alias, and the column.
+		return p.answersTo(source, name.Qualifier) && (p.fields(source) == nil || p.field(source, name.Column) != nil)
 	}
 	return p.field(source, name.Column) != nil
 }
@@ -69,7 +70,7 @@ func (p *planner) mayMean(name sqlplan.Name, source *sqlplan.Source) bool {
 		return false
 	}
 	owners := p.owners(name)
-	return owners == nil || !source.Select.Contains(owners[0].Span) || owners[0].Select == source.Select
+	return owners == nil || p.fields(owners[0]) == nil || !source.Select.Contains(owners[0].Span) || owners[0].Select == source.Select
 }
 
 // over tells that a span needs no table but these, and those of its own subqueries.
