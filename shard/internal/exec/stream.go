@@ -127,6 +127,7 @@ func (e *Executor) openLive(ctx context.Context, l *route.Leg, stmt sqlplan.Stat
 		live.Close()
 		return nil, err
 	}
+	live.Cursor = replay.Ahead(live.Cursor)
 	return live, nil
 }
 
