@@ -154,6 +154,28 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/txn
           deny: *lower
         row11:
+          files: ["**/shard/internal/index/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/fault
+            - github.com/shardgene/shardgene/shard/internal/lineage
+            - github.com/shardgene/shardgene/shard/internal/replay
+            - github.com/shardgene/shardgene/shard/internal/sqlplan
+            - github.com/shardgene/shardgene/shard/internal/catalog
+            - github.com/shardgene/shardgene/shard/internal/xa
+            - github.com/shardgene/shardgene/shard/internal/schema
+            - github.com/shardgene/shardgene/shard/internal/merge
+            - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/stage
+            - github.com/shardgene/shardgene/shard/internal/coordinator
+            - github.com/shardgene/shardgene/shard/internal/migrate
+            - github.com/shardgene/shardgene/shard/internal/route
+            - github.com/shardgene/shardgene/shard/internal/guard
+            - github.com/shardgene/shardgene/shard/internal/txn
+            - github.com/shardgene/shardgene/shard/internal/exec
+          deny: *lower
+        row12:
           files: ["**/shard/internal/lookup/*.go", "!$test"]
           list-mode: lax
           allow:
@@ -174,6 +196,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/guard
             - github.com/shardgene/shardgene/shard/internal/txn
             - github.com/shardgene/shardgene/shard/internal/exec
+            - github.com/shardgene/shardgene/shard/internal/index
           deny: *lower
         no-gorm:
           files: ["**/orderno/*.go", "**/orderno/segment/*.go", "**/orderno/internal/buffer/*.go", "**/orderno/internal/setup/*.go", "**/router/*.go", "!$test"]

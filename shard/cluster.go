@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/exec"
+	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -25,6 +26,7 @@ type Cluster struct {
 
 	// Initialize completes these.
 	executor exec.Executor
+	indexes  index.Indexes
 	pool     rootPool
 	root     *gorm.DB
 }
@@ -42,6 +44,8 @@ func New(cfg Config) (*Cluster, error) {
 	}
 	c := &Cluster{cfg: cfg, topology: shards, observer: observer{trace: cfg.Trace}}
 	c.executor = exec.Executor{Topology: shards, Observer: &c.observer, Replay: replay.Open(), MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows, Public: public}
+	c.indexes = index.Indexes{Executor: &c.executor, OldBelow: int64(cfg.OldBelow), DeadlockTimeout: cfg.DeadlockTimeout}
+	c.executor.Indexer = &c.indexes
 	c.forwarded = replay.Forwarding(&c.pool)
 	return c, nil
 }
@@ -59,7 +63,7 @@ func (c *Cluster) usable() error {
 
 // AutoMigrate creates or updates the sharded tables and the catalog on every
 // shard, as GORM's AutoMigrate does on one database. It can be run again after
-// a failure. Use db.AutoMigrate for the tables at home.
+// a failure. It makes the look-up indexes of empty tables ready. Use db.AutoMigrate for the tables at home.
 func (c *Cluster) AutoMigrate(ctx context.Context) error { return c.migrate(ctx, true) }
 
 // MigrateCatalog is AutoMigrate for the catalog alone. It suits tables that
@@ -70,7 +74,7 @@ func (c *Cluster) migrate(ctx context.Context, tables bool) error {
 	if err := c.usable(); err != nil {
 		return err
 	}
-	if err := c.migrator().Run(ctx, tables); err != nil {
+	if err := c.indexes.Migrate(ctx, tables, func() error { return c.migrator().Run(ctx, tables) }); err != nil {
 		return public(err)
 	}
 	return public(c.executor.Coordinator.Migrate(ctx))

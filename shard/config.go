@@ -104,6 +104,10 @@ type Table struct {
 	// PerShard names the unique indexes, or their columns, that have no gene
 	// column and so are unique only within a shard.
 	PerShard []string
+	// Lookups names further columns to find rows by, such as a payment provider's reference. Each gets an index at
+	// home, so = and IN on it route like a key. One that has a unique index of its own is unique across all shards.
+	// A number or a parent may be listed too, for its old numbers. See package lookup for tables that have rows.
+	Lookups []string
 }
 
 var (

@@ -34,8 +34,12 @@ func (c *Cluster) newConn(direct *route.Pin) conn {
 
 // addResolver must follow any change of the session's transaction.
 func (c *conn) addResolver() {
-	if executor := &c.cluster.executor; executor.Schema.HasOld() {
-		c.session.Resolver = lookup.OnShards(executor, &c.session, c.cluster.cfg.FindOld)
+	indexes := &c.cluster.indexes
+	if indexes.Schema.HasOld() {
+		c.session.Resolver = lookup.OnShards(indexes, &c.session, c.cluster.cfg.FindOld)
+	}
+	if indexes.Schema.HasLookups {
+		c.session.Finder = lookup.Finder{Indexes: indexes, Session: &c.session}
 	}
 }
 

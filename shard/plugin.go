@@ -39,6 +39,7 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{&c.pool}, Mux: cache.Mux, Stmts: cache.Stmts}
 	}
 	c.topology.KeepFresh()
+	c.startLookups(db)
 	return nil
 }
 
@@ -144,6 +145,9 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 		// The pool must not stay on a chain that is used again.
 		defer func() { stmt.ConnPool = previous }()
 		via := c.connFor(previous)
+		if c.executor.Schema.HasLookups {
+			via = via.forIndexes(db)
+		}
 		stmt.ConnPool = via
 		switch {
 		case !creates:

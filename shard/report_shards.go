@@ -2,6 +2,7 @@ package shard
 
 import (
 	"context"
+	"database/sql/driver"
 	"fmt"
 	"time"
 
@@ -10,7 +11,9 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
+	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -92,4 +95,28 @@ func (r *Reporter) alreadySaved(db *gorm.DB) bool {
 		_ = dialect.Each(ctx, on, count.SQL.String(), count.Vars, []any{&found}, func() error { return nil }) // on failure found stays
 	})
 	return found == int64(len(keys))
+}
+
+// oneDatabase is a Reporter's route.Finder. Only a write is looked up, since a read is right whatever its genes are.
+type oneDatabase struct {
+	reporter *Reporter
+	pool     dialect.Conn
+}
+
+func (d oneDatabase) Find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, values []driver.Value) (genes sqlplan.Genes, err error) {
+	if plan.Kind != sqlplan.Write && !plan.Locks {
+		return genes, nil
+	}
+	rows := index.Rows{Schema: d.reporter.schema, Table: d.reporter.schema.Named(column.Table)}
+	for _, where := range sqlplan.Among(column.Name, values) {
+		d.reporter.probe(ctx, d.pool, func(ctx context.Context, on dialect.Conn) {
+			// What it cannot read stays unknown.
+			_ = rows.Read(ctx, on, rows.Query("", where), func(_ []any, p schema.Placement) {
+				if p.Gene >= 0 {
+					genes.Add(p.Gene)
+				}
+			})
+		})
+	}
+	return genes, nil
 }

@@ -97,6 +97,9 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan
 		find = w.reporter.findKeys(pool)
 	}
 	caller := route.Caller{Owners: owners, Resolver: lookup.Through(tables, owners, find), Base: topology.Target{Name: Home, DB: w.reporter.home}, Tied: tied}
+	if tables.HasLookups {
+		caller.Finder = oneDatabase{w.reporter, pool}
+	}
 	if w.creating != nil {
 		if plan, caller.FreshNumbers, err = rehearseCreate(tables, w.creating, plan, args); err != nil {
 			return nil, err

@@ -16,11 +16,14 @@ func (c *cli) doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Examine the shards and stores, and say what to do",
 		Long: "Check that every database answers, the catalog against the config, schema drift, misplaced rows, rows per\n" +
-			"shard, leases, clocks, counters and the store's replication. It repairs nothing, and exits with 1 on a failure.",
+			"shard, look-up indexes, leases, clocks, counters and the store's replication. It repairs nothing without --mend,\n" +
+			"and exits with 1 on a failure.",
 		Example: "  shardgene doctor\n  shardgene doctor --quick --strict --json",
 		Args:    cobra.NoArgs,
 	}
 	cmd.Flags().BoolVar(&opts.SkipRows, "quick", false, "skip the scan of every row")
+	cmd.Flags().BoolVar(&opts.Mend, "mend", false, "make the look-up indexes agree with the rows")
+	cmd.MarkFlagsMutuallyExclusive("quick", "mend")
 	cmd.Flags().BoolVar(&strict, "strict", false, "exit with 1 on a warning too")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		file, err := c.config()

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardgene/shardgene/cmd/shardgene/internal/family"
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
-	"github.com/shardgene/shardgene/cmd/shardgene/internal/lookup"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
@@ -17,7 +17,7 @@ import (
 type fetched struct {
 	Number string       `json:"number"`
 	Shard  string       `json:"shard"`
-	Rows   []lookup.Row `json:"rows"`
+	Rows   []family.Row `json:"rows"`
 }
 
 func (c *cli) getCommand() *cobra.Command {
@@ -25,11 +25,17 @@ func (c *cli) getCommand() *cobra.Command {
 		Use:   "get [NUMBER...]",
 		Short: "Show the row that has a number, and its children",
 		Long: "Show the row that has a number, and the rows that descend from it, from that one shard.\n" +
-			"Soft-deleted rows are shown too. An old number is looked for on every shard.",
-		Example: "  shardgene get " + sampleNumber + "\n  shardgene get SO20240101000123\n  shardgene get --json --file complaints.csv --column 订单号",
+			"Soft-deleted rows are shown too. An old number is looked for on every shard. With --by, the values are\n" +
+			"those of a look-up column.",
+		Example: "  shardgene get " + sampleNumber + "\n  shardgene get SO20240101000123\n  shardgene get --by payments.provider_ref ch_3NqL\n" +
+			"  shardgene get --json --file complaints.csv --column 订单号",
 	}
 	src := addSourceFlags(cmd, true)
+	by := cmd.Flags().String("by", "", "find rows by this look-up `column`, as in payments.provider_ref")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *by != "" {
+			return c.getBy(cmd.Context(), src, *by, args)
+		}
 		file, cluster, err := c.cluster()
 		if err != nil {
 			return err
@@ -51,13 +57,13 @@ func (c *cli) get(ctx context.Context, file *config.File, cluster *shard.Cluster
 	defer cancel()
 	asked, found := "any shard", false
 	look := func(_ context.Context, place shard.Place) error {
-		rows, err := lookup.Family(place, file, number)
+		rows, err := family.OfNumber(place, file, number)
 		if err != nil || len(rows) == 0 {
 			return err
 		}
 		found = true
 		result := fetched{number, place.Shard, rows}
-		return emit(c, result, func() { c.showRows(result) })
+		return emit(c, result, func() { c.showRows(place.Shard, rows) })
 	}
 	if !file.IsOld(number) {
 		id, err := orderno.Parse(number)
@@ -86,9 +92,40 @@ func (c *cli) get(ctx context.Context, file *config.File, cluster *shard.Cluster
 	return nil
 }
 
-func (c *cli) showRows(found fetched) {
-	for _, row := range found.Rows {
-		c.printf("%s on %s\n", escape(row.Table), found.Shard)
+type fetchedBy struct {
+	Value string       `json:"value"`
+	Shard string       `json:"shard"`
+	Rows  []family.Row `json:"rows"`
+}
+
+func (c *cli) getBy(ctx context.Context, src *source, name string, args []string) error {
+	file, indexes, err := c.openLookups([]string{name})
+	if err != nil {
+		return err
+	}
+	index := indexes[0]
+	src.Text, src.Usual = true, []string{index.column}
+	return src.each(ctx, c, args, func(v input.Value) error {
+		ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
+		defer cancel()
+		places, err := index.Locate(ctx, v.Text)
+		found := false
+		for i := 0; i < len(places) && err == nil; i++ {
+			result := fetchedBy{Value: v.Text, Shard: places[i].Shard}
+			if result.Rows, err = family.OfValue(places[i], file, index.table, index.column, v.Text); len(result.Rows) > 0 {
+				found, err = true, emit(c, result, func() { c.showRows(result.Shard, result.Rows) })
+			}
+		}
+		if err == nil && !found {
+			return fmt.Errorf("no row has the %s %.40q; check it for a typing error", index.column, v.Text)
+		}
+		return err
+	})
+}
+
+func (c *cli) showRows(shard string, rows []family.Row) {
+	for _, row := range rows {
+		c.printf("%s on %s\n", escape(row.Table), shard)
 		var lines [][]string
 		for _, cell := range row.Cells {
 			lines = append(lines, []string{cell.Name, cell.String()})

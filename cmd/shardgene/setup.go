@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
@@ -85,6 +86,11 @@ func (c *cli) cluster() (*config.File, *shard.Cluster, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	_, cluster, err := c.openCluster(file)
+	return file, cluster, err
+}
+
+func (c *cli) openCluster(file *config.File) (*gorm.DB, *shard.Cluster, error) {
 	home, err := file.Connect(file.Home)
 	if err != nil {
 		return nil, nil, err
@@ -102,7 +108,7 @@ func (c *cli) cluster() (*config.File, *shard.Cluster, error) {
 		return nil, nil, err
 	}
 	c.closers = append(c.closers, cluster.Close)
-	return file, cluster, home.Use(cluster)
+	return home, cluster, home.Use(cluster)
 }
 
 func (c *cli) stores() (*config.File, *config.StoreSet, error) {

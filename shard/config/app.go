@@ -34,7 +34,7 @@ func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 	}
 	for _, t := range f.Tables {
 		cfg.Tables = append(cfg.Tables, shard.Table{
-			Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Tag: t.Tag, PerShard: t.PerShard,
+			Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Tag: t.Tag, PerShard: t.PerShard, Lookups: t.Lookups,
 		})
 	}
 	for _, model := range models {
@@ -58,7 +58,7 @@ func (f *File) bind(db *gorm.DB, model any, tables []shard.Table) error {
 		return fmt.Errorf("%w: %T is for the table %q, which the file does not list or another model has taken; pass each sharded model once",
 			ErrInvalidConfig, model, stmt.Table)
 	}
-	for _, column := range f.Tables[i].GeneColumns() {
+	for _, column := range append(f.Tables[i].GeneColumns(), f.Tables[i].Lookups...) {
 		// With old numbers, the plugin tells how to add a missing key.
 		if stmt.Schema.FieldsByDBName[column] == nil && (column != f.Tables[i].Key || !f.HasOld()) {
 			return fmt.Errorf("%w: %T has no column %q; in the file, use one of %q", ErrInvalidConfig, model, column, stmt.Schema.DBNames)

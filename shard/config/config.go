@@ -114,6 +114,7 @@ type Table struct {
 	References map[string]string `yaml:"references"`
 	Tag        string            `yaml:"tag"`
 	PerShard   []string          `yaml:"per_shard"`
+	Lookups    []string          `yaml:"lookups"`
 }
 
 // GeneColumns returns the key, if there is one, then the numbers and the parents.

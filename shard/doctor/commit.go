@@ -17,7 +17,7 @@ import (
 
 // checkCommits looks at what atomic commit needs, and at what weakens it. Home is nil if it is down.
 func (c *checker) checkCommits(ctx context.Context, home *database, shards []*shardState) {
-	switchedOn := slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Format >= catalog.AtomicFormat })
+	switchedOn := slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Has(catalog.AtomicCommit) })
 	switch {
 	case !c.file.AtomicCommit && !switchedOn:
 		return

@@ -1,5 +1,5 @@
 // Package doctor examines the databases and stores of a config file, and says
-// what to do about each thing that it finds. It repairs nothing.
+// what to do about each thing that it finds. It repairs nothing, unless it is asked to mend the look-up indexes.
 package doctor
 
 import (
@@ -30,7 +30,7 @@ const (
 // Finding is the result of one check on one subject.
 type Finding struct {
 	Level Level `json:"level"`
-	// Check is one of reach, server, settings, catalog, schema, placement, parents, rows, commit, leases, clock, counters, replication and layout.
+	// Check is one of reach, server, settings, catalog, schema, placement, parents, rows, lookups, commit, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
 	// Subject is a shard's name, "home", "store N", "zookeeper" or "cluster".
 	Subject string `json:"subject"`
@@ -43,6 +43,8 @@ type Finding struct {
 type Options struct {
 	// SkipRows leaves out the scan of every row's gene columns, the one costly check.
 	SkipRows bool
+	// Mend gives the rows that a look-up index lacks their entries, and deletes the entries that have no row.
+	Mend bool
 	// IsOld is the application's shard.Config.IsOld, if the file's old_pattern cannot say the same.
 	IsOld func(orderno.ID) bool
 	// Progress, if set, is told now and then how many more rows were scanned.
@@ -93,6 +95,7 @@ func Run(ctx context.Context, file *config.File, opts Options) []Finding {
 	if !opts.SkipRows {
 		c.checkRows(ctx, shards)
 	}
+	c.checkLookups(ctx, home, shards)
 	c.checkCommits(ctx, home, shards)
 	c.checkStores(ctx)
 	c.checkLayout()

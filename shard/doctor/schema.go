@@ -81,8 +81,9 @@ func (c *checker) checkUniqueIndexes(ctx context.Context, p *shardState, table c
 	for _, index := range indexes {
 		// On SQLite an index's name ends in the shard's suffix.
 		index.Name = strings.TrimSuffix(index.Name, p.Suffix)
-		if !index.Names(append(table.GeneColumns(), table.PerShard...)) {
-			t.note(LevelWarning, "add the key to it, or list it in per_shard", "the unique index %s of %s has no gene column, so other shards can repeat its values", index.Name, table.Name+p.Suffix)
+		enforced := len(index.Columns) == 1 && index.Names(table.Lookups)
+		if !enforced && !index.Names(append(table.GeneColumns(), table.PerShard...)) {
+			t.note(LevelWarning, "add the key to it, list its only column in lookups, or list it in per_shard", "the unique index %s of %s has no gene column, so other shards can repeat its values", index.Name, table.Name+p.Suffix)
 		}
 	}
 }

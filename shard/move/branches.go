@@ -30,7 +30,7 @@ func (j *job) outwaitBranches(ctx context.Context) error {
 		}
 	}
 	switch {
-	case errors.Is(err, xa.ErrNotSetUp), err != nil && j.source.entry.Format < catalog.AtomicFormat:
+	case errors.Is(err, xa.ErrNotSetUp), err != nil && !j.source.entry.Has(catalog.AtomicCommit):
 		return nil // no branch has ever begun there
 	case dialect.Denied(err):
 		return refuse("the account for shard %q may not run XA RECOVER, so a move could overtake a commit; run GRANT XA_RECOVER_ADMIN ON *.* for it", j.From)
@@ -40,7 +40,7 @@ func (j *job) outwaitBranches(ctx context.Context) error {
 
 // prepareTargetForCommits lets the moved genes take part in atomic transactions from the hand-over on.
 func (j *job) prepareTargetForCommits(ctx context.Context) error {
-	if j.source.entry.Format < catalog.AtomicFormat {
+	if !j.source.entry.Has(catalog.AtomicCommit) {
 		return nil
 	}
 	site := &xa.Site{Pool: j.target.pool}
@@ -55,5 +55,5 @@ func (j *job) prepareTargetForCommits(ctx context.Context) error {
 		return err
 	}
 	// An instance would raise the format too, but not once the target is marked.
-	return errors.Join(site.Identify(ctx), j.target.catalog.RaiseFormat(ctx, j.source.entry.Format))
+	return errors.Join(site.Identify(ctx), j.target.catalog.SwitchOn(ctx, catalog.AtomicCommit))
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ const (
 	// These bound one INSERT, and so the mover's memory.
 	insertBytes, insertValues = 1 << 20, 30_000
 	changesPerBatch           = 500
+	maxClashes                = 50
 )
 
 // transfer copies the source's rows that the query's tail selects, and returns
@@ -35,7 +37,7 @@ func (j *job) transfer(ctx context.Context, t *table, tail string, args []any, c
 		case isError(err, duplicateKey) && clashed != nil:
 			err = clashed(keys)
 		case isError(err, duplicateKey):
-			err = fmt.Errorf("%w: table %q on %q: %w; change or delete one of the two rows and run the move again, or abort it", ErrClash, t.Name, j.To, err)
+			err = fmt.Errorf("%w: table %q on %q: %w; change or delete one of the two rows, or prune one that an earlier move has left, and run the move again, or abort it", ErrClash, t.Name, j.To, err)
 		default:
 			err = j.target.wrap(err)
 		}
@@ -174,6 +176,19 @@ func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) 
 
 // catchUp replays the log as of one snapshot, and can then compare the two sides exactly, without a fence.
 func (j *job) catchUp(ctx context.Context, verify bool) (changes int, err error) {
+	for tries := 1; ; tries++ {
+		changes, err = j.catchUpOnce(ctx, verify)
+		// A value that is unique across shards may have passed to a row of the target's since the snapshot.
+		if !errors.Is(err, ErrClash) || !j.hasLookups || tries == maxClashes {
+			return changes, err
+		}
+		if err := j.source.exec(ctx, "ROLLBACK"); err != nil {
+			return 0, j.source.wrap(err)
+		}
+	}
+}
+
+func (j *job) catchUpOnce(ctx context.Context, verify bool) (changes int, err error) {
 	for _, statement := range [...]string{"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"} {
 		if err := j.source.exec(ctx, statement); err != nil {
 			return 0, j.source.wrap(err)

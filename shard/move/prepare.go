@@ -2,6 +2,7 @@ package move
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -100,7 +101,7 @@ func (j *job) registerTarget(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := j.copyOwners(ctx); err != nil {
+	if err := errors.Join(j.copyOwners(ctx), j.copyLookups(ctx)); err != nil {
 		return err
 	}
 	entry := j.source.entry
@@ -127,6 +128,21 @@ func (j *job) copyOwners(ctx context.Context) error {
 		return refuse("the source says that it owns gene %d, but its database has no record of that; check its DSN", gene)
 	}
 	return j.target.catalog.AddOwners(ctx, j.target.Name, owners)
+}
+
+// copyLookups has the target's writers keep the look-up indexes. Their entries name genes, so those stay as they are.
+func (j *job) copyLookups(ctx context.Context) error {
+	lookups, err := j.source.catalog.Lookups(ctx)
+	if err != nil {
+		return j.source.wrap(err)
+	}
+	for _, l := range lookups {
+		if err := j.target.catalog.AddLookup(ctx, l); err != nil {
+			return j.target.wrap(err)
+		}
+	}
+	j.hasLookups = len(lookups) > 0
+	return nil
 }
 
 func (j *job) checkTargetIsEmpty(ctx context.Context) error {

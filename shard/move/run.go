@@ -23,7 +23,8 @@ type job struct {
 	source, target *session
 	tables         []*table
 	// id is in both catalogs and in the log.
-	id string
+	id         string
+	hasLookups bool
 }
 
 // withJob locks the move's shards, and reads their catalogs.
@@ -104,6 +105,7 @@ func (j *job) run(ctx context.Context) (err error) {
 	trust := time.Duration(max(j.source.entry.TrustMilli, j.target.entry.TrustMilli)) * time.Millisecond
 	for _, step := range []func(context.Context) error{
 		func(ctx context.Context) error { return pause(ctx, trust+trust/10) },
+		j.copyLookups, // again, for a build that began just before the marks were set
 		j.copyRows, j.converge, j.handOver,
 		func(ctx context.Context) error { return j.announce(ctx, j.id) },
 	} {

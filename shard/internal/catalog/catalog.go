@@ -25,13 +25,20 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/lineage"
 )
 
-// The versions of the catalog. The tables are the same in both.
+// Feature is something that an older release would get wrong. A catalog's format is 1 plus the features
+// that are switched on, so each of them shuts those releases out.
+type Feature int
+
+// The features.
 const (
+	// AtomicCommit shuts out the movers that do not wait for prepared branches.
+	AtomicCommit Feature = 1 << iota
+	// Lookups shuts out the instances that do not keep look-up indexes.
+	Lookups
+
+	// BaseFormat has no feature. Format is the newest that this release reads.
 	BaseFormat = 1
-	// AtomicFormat marks a cluster with atomic commit. It shuts out the movers that do not wait for prepared branches.
-	AtomicFormat = 2
-	// Format is the newest that this release reads.
-	Format = AtomicFormat
+	Format     = BaseFormat + int(AtomicCommit|Lookups)
 )
 
 // DefaultTrust is how long an instance of a new cluster may go by what a shard last said.
@@ -58,6 +65,9 @@ type Entry struct {
 	// OldBelow is the highest boundary of old numbers that any instance has had: at least 1 if there are any.
 	OldBelow int64
 }
+
+// Has tells that the feature is switched on.
+func (e Entry) Has(f Feature) bool { return Feature(max(e.Format-BaseFormat, 0))&f != 0 }
 
 // DDL returns the statements that create the catalog.
 func DDL(d *dialect.Dialect) []string {
@@ -158,19 +168,25 @@ func (db DB) RaiseOldBelow(ctx context.Context, shard string, boundary int64) er
 // ErrMoveUnderWay reports a move that has begun under an older format.
 var ErrMoveUnderWay = errors.New("a move is under way")
 
-// RaiseFormat gives all shards in the database at least that format. It does not while one of an older format is in a move.
-func (db DB) RaiseFormat(ctx context.Context, format int) error {
+// SwitchOn gives all shards in the database the feature. It does not while one without it is in a move.
+func (db DB) SwitchOn(ctx context.Context, f Feature) error {
 	var older, moving bool
-	err := dialect.One(ctx, db.Conn, fmt.Sprintf("SELECT EXISTS (SELECT * FROM shardgene_shards WHERE format < %[1]d), "+
-		"EXISTS (SELECT * FROM shardgene_genes g JOIN shardgene_shards s ON s.name = g.shard WHERE g.version > 0 AND g.state IN ('copying', 'incoming') AND s.format < %[1]d)",
-		format), &older, &moving)
+	err := dialect.One(ctx, db.Conn, fmt.Sprintf("SELECT EXISTS (SELECT * FROM shardgene_shards WHERE %[1]s), "+
+		"EXISTS (SELECT * FROM shardgene_genes g JOIN shardgene_shards s ON s.name = g.shard WHERE g.version > 0 AND g.state IN ('copying', 'incoming') AND %[1]s)",
+		f.isOff()), &older, &moving)
 	switch {
 	case err != nil || !older:
 		return err
 	case moving:
 		return ErrMoveUnderWay
 	}
+	return db.switchOn(ctx, f)
+}
+
+func (f Feature) isOff() string { return fmt.Sprintf("((format - 1) & %d) = 0", f) }
+
+func (db DB) switchOn(ctx context.Context, f Feature) error {
 	// The condition on the name is for sql_safe_updates.
-	_, err = db.Conn.ExecContext(ctx, "UPDATE shardgene_shards SET format = ? WHERE format < ? AND name > ''", format, format)
+	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_shards SET format = format + %d WHERE %s AND name > ''", f, f.isOff()))
 	return err
 }

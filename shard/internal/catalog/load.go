@@ -27,6 +27,8 @@ type Record struct {
 	Entry
 	// Genes has the genes that the shard owns, or has had a part in moving.
 	Genes map[int]Gene
+	// Lookups has the look-up indexes that its writers must keep.
+	Lookups []Lookup
 
 	hints []string
 }
@@ -50,7 +52,7 @@ func (s *Snapshot) Record(want Expected) (record Record, err error) {
 			return Record{}, mismatch
 		}
 		if e.Name == want.Name && e.Ready {
-			record = Record{Entry: e, Genes: s.genes[e.Name], hints: s.hints}
+			record = Record{Entry: e, Genes: s.genes[e.Name], Lookups: s.lookups, hints: s.hints}
 		}
 	}
 	return record, nil

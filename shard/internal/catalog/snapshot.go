@@ -20,9 +20,10 @@ type Snapshot struct {
 	Missing bool
 	Entries []Entry
 
-	genes  map[string]map[int]Gene
-	hints  []string
-	digest string
+	genes   map[string]map[int]Gene
+	hints   []string
+	digest  string
+	lookups []Lookup
 }
 
 // smallCatalog is the number of rows up to which a digest looks at all genes, and so sees an owner that was changed
@@ -52,8 +53,16 @@ func (db DB) digest(ctx context.Context, small bool) (digest string, err error) 
 }
 
 // Read returns the catalog of a layout with that many genes. If nothing has changed since
-// known was read, it returns known, after one small query. known may be nil.
+// known was read, it returns known, after one small query, or two with look-up indexes. known may be nil.
 func (db DB) Read(ctx context.Context, genes int, known *Snapshot) (*Snapshot, error) {
+	s, err := db.readShards(ctx, genes, known)
+	if err != nil {
+		return s, err
+	}
+	return db.withLookups(ctx, s)
+}
+
+func (db DB) readShards(ctx context.Context, genes int, known *Snapshot) (*Snapshot, error) {
 	// The digest comes first, so that a change during the rest shows the next time.
 	digest, digestErr := db.digest(ctx, known.isSmall(genes))
 	switch {
@@ -68,7 +77,7 @@ func (db DB) Read(ctx context.Context, genes int, known *Snapshot) (*Snapshot, e
 	}
 	s := &Snapshot{Entries: entries, digest: digest}
 	if err == nil && s.isSmall(genes) != known.isSmall(genes) {
-		return db.Read(ctx, genes, &Snapshot{Entries: entries}) // with the other digest
+		return db.readShards(ctx, genes, &Snapshot{Entries: entries}) // with the other digest
 	}
 	if err != nil || len(entries) == 0 || entries[0].Format > Format {
 		return s, err // Record refuses a newer format, whose genes may be stored otherwise

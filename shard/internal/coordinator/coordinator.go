@@ -121,7 +121,7 @@ func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
 		err = c.Sites.CheckDistinct(ctx, m.Site)
 	}
 	if err == nil && m.hasOlderFormat() {
-		err = catalog.DB{Conn: m.Pool}.RaiseFormat(ctx, catalog.AtomicFormat)
+		err = catalog.DB{Conn: m.Pool}.SwitchOn(ctx, catalog.AtomicCommit)
 	}
 	if errors.Is(err, catalog.ErrMoveUnderWay) {
 		return fmt.Errorf("%w on shard %q, perhaps by an older mover; finish or abort it, and atomic commit then begins there", fault.ErrMoving, m.Name)
@@ -134,7 +134,7 @@ func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
 func (m *member) hasOlderFormat() bool {
 	return slices.ContainsFunc(m.shards, func(s *topology.Shard) bool {
 		o := s.Ownership()
-		return o == nil || (o.Ready && o.Format < catalog.AtomicFormat)
+		return o == nil || (o.Ready && !o.Has(catalog.AtomicCommit))
 	})
 }
 

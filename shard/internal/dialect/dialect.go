@@ -130,6 +130,7 @@ const (
 // engine is the part of a dialect that needs code.
 type engine interface {
 	shipper
+	indexer
 
 	// KeepExisting is the clause that makes an INSERT leave a row with the same key alone.
 	KeepExisting(column string) string

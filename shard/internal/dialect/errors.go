@@ -6,16 +6,19 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 )
 
 // MySQL's error numbers.
 const (
 	tooManyConnections     = 1040
 	shuttingDown           = 1053
+	duplicateKey           = 1062
 	unknownThread          = 1094
 	hostBlocked            = 1129
 	noSuchTable            = 1146
 	tooManyUserConnections = 1203
+	lockWaitTimeout        = 1205
 	deadlock               = 1213
 	accountLimit           = 1226
 	privilegeNeeded        = 1227
@@ -55,8 +58,21 @@ func TooManyConnections(err error) bool {
 // TooManyStatements tells that the server has no room for a further prepared statement.
 func TooManyStatements(err error) bool { return hasNumber(err, tooManyStatements) }
 
-// NoSuchTable tells that MySQL lacks a table.
-func NoSuchTable(err error) bool { return hasNumber(err, noSuchTable) }
+// NoSuchTable tells that the database lacks a table.
+func NoSuchTable(err error) bool { return hasNumber(err, noSuchTable) || says(err, "no such table") }
+
+// Duplicate tells that a unique key has refused a row.
+func Duplicate(err error) bool {
+	return hasNumber(err, duplicateKey) || says(err, "UNIQUE constraint failed")
+}
+
+// Contended tells that a statement has lost against another's lock. Outside a transaction it can be sent again.
+func Contended(err error) bool {
+	return hasNumber(err, deadlock, lockWaitTimeout) || says(err, "database is locked")
+}
+
+// says is hasNumber for SQLite, whose drivers agree only on the text.
+func says(err error, text string) bool { return err != nil && strings.Contains(err.Error(), text) }
 
 // NoSuchConnection tells that a KILL has come too late.
 func NoSuchConnection(err error) bool { return hasNumber(err, unknownThread) }

@@ -77,7 +77,7 @@ func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
 		"@@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
 		&s.Address, &s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
 	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)
-	s.LongestRune = min(longestRune(client), longestRune(connection))
+	s.LongestRune, s.ManualCommit = min(longestRune(client), longestRune(connection)), !autocommit
 	switch {
 	case strings.Contains(s.Version, "MariaDB") || !s.AtLeast(5, 6, 0):
 		s.Problem = fmt.Sprintf("its server is %s, and shards need MySQL 5.7 or later, not MariaDB; move the shard to MySQL", s.Version)

@@ -19,11 +19,12 @@ func (mysql) Tables(ctx context.Context, conn Conn) ([]string, error) {
 func (mysql) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {
 	columns, err := all(ctx, conn, `SELECT column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0),
 		column_type LIKE '%unsigned%', extra LIKE '%auto_increment%', data_type = 'binary', extra LIKE '%on update%',
+		is_nullable = 'YES', is_nullable = 'NO' OR column_default IS NOT NULL,
 		CONCAT_WS(' ', IF(is_nullable = 'NO', 'NOT NULL', 'NULL'),
 			IF(column_default IS NULL, NULL, CONCAT('DEFAULT ', IF(extra LIKE '%DEFAULT_GENERATED%', CONCAT('(', column_default, ')'), QUOTE(column_default)))),
 			IF(extra LIKE '%auto_increment%', 'AUTO_INCREMENT', NULL), IF(column_comment = '', NULL, CONCAT('COMMENT ', QUOTE(column_comment))))
 		FROM information_schema.columns`+ofTable+" ORDER BY ordinal_position"+NoLimit, []any{table}, func(c *Column) []any {
-		return []any{&c.Name, &c.Type, &c.Collation, &c.Length, &c.Unsigned, &c.AutoIncrement, &c.Padded, &c.Touched, &c.attributes}
+		return []any{&c.Name, &c.Type, &c.Collation, &c.Length, &c.Unsigned, &c.AutoIncrement, &c.Padded, &c.Touched, &c.Nullable, &c.Defaulted, &c.attributes}
 	})
 	for i := range columns {
 		columns[i].Largest = largestInteger(columns[i])

@@ -17,6 +17,8 @@ type Server struct {
 	// Version is as the server gives it, such as "8.4.2".
 	Version  string
 	ReadOnly bool
+	// ManualCommit tells that a statement outside a transaction is not committed by itself.
+	ManualCommit bool
 	// LogsStatements tells that its binary log holds statements, and not rows.
 	LogsStatements bool
 	// Strict tells that a value which does not fit its column is an error, and not cut to fit.

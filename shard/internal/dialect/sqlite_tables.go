@@ -19,8 +19,11 @@ func (sqlite) Tables(ctx context.Context, conn Conn) ([]string, error) {
 
 func (sqlite) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {
 	return all(ctx, conn, `SELECT name, lower(type), ?,
-		type LIKE '%int%' OR NOT (type = '' OR type LIKE '%char%' OR type LIKE '%clob%' OR type LIKE '%text%' OR type LIKE '%blob%')
-		FROM pragma_table_info(?)`, []any{int64(math.MaxInt64), table}, func(c *Column) []any { return []any{&c.Name, &c.Type, &c.Largest, &c.ReadsNumbers} })
+		type LIKE '%int%' OR NOT (type = '' OR type LIKE '%char%' OR type LIKE '%clob%' OR type LIKE '%text%' OR type LIKE '%blob%'),
+		NOT "notnull", upper(COALESCE(dflt_value, 'NULL')) <> 'NULL'
+		FROM pragma_table_info(?)`, []any{int64(math.MaxInt64), table}, func(c *Column) []any {
+		return []any{&c.Name, &c.Type, &c.Largest, &c.ReadsNumbers, &c.Nullable, &c.Defaulted}
+	})
 }
 
 func (sqlite) UniqueIndexes(ctx context.Context, conn Conn, table string) ([]UniqueIndex, error) {

@@ -23,6 +23,8 @@ type Column struct {
 	Padded bool
 	// ReadsNumbers marks a column that stores text such as '007' as a number.
 	ReadsNumbers bool
+	// Nullable allows NULL. Defaulted tells that a row which leaves the column out gets another value than NULL.
+	Nullable, Defaulted bool
 	// Touched marks a column that every UPDATE sets to the time.
 	Touched bool
 	// attributes is all that follows the type and the collation in its definition.
@@ -92,4 +94,10 @@ func shape(ctx context.Context, conn Conn, table string, queries ...string) (par
 		parts = append(parts, more...)
 	}
 	return parts, nil
+}
+
+// LongestRune is as in Server.
+func (c Column) LongestRune() int {
+	charset, _, _ := strings.Cut(c.Collation, "_")
+	return longestRune(charset)
 }

@@ -52,6 +52,7 @@ type Executor struct {
 	Observer Observer
 	// Coordinator is nil without atomic commit.
 	Coordinator *coordinator.Coordinator
+	Indexer     Indexer
 	// GORM is home's config, for the translation of errors.
 	GORM                    *gorm.Config
 	Replay                  replay.DB
@@ -200,12 +201,15 @@ func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan
 		return e.replay(ctx, replay.Result{}, want)
 	case s.Tx != nil:
 		return e.inTransaction(ctx, s, r, want)
-	case (len(r.Legs) > 1 || r.Guarded()) && (plan.Kind == sqlplan.Write || want == AResult):
+	case (len(r.Legs) > 1 || r.Guarded() || r.Indexed != nil) && (plan.Kind == sqlplan.Write || want == AResult):
 		return e.inOwnTransaction(ctx, s, r, want)
 	}
 	out, _, err := e.guarded(ctx, s, r, want)
 	for to := range r.Targets() {
 		to.DB.NoteServed(ctx)
+	}
+	if err == nil {
+		out, err = e.checkStillKept(ctx, s, r, out)
 	}
 	if err == nil && plan.Reach == sqlplan.Everywhere && !s.Tied && !r.Direct {
 		if err := e.Topology.Spread(r.Statement()); err != nil {
@@ -239,8 +243,20 @@ func (e *Executor) guarded(ctx context.Context, s *Session, r *route.Route, want
 	return out, changed, nil
 }
 
-// inTransaction tells the transaction what became of the statement, unless it has had no effect.
-func (e *Executor) inTransaction(ctx context.Context, s *Session, r *route.Route, want Shape) (Outcome, error) {
+func (e *Executor) inTransaction(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, err error) {
+	if r.Indexed != nil {
+		out, err = e.indexed(ctx, s, r, want)
+	} else {
+		out, err = e.recorded(ctx, s, r, want)
+	}
+	if err != nil {
+		return out, err
+	}
+	return e.checkStillKept(ctx, s, r, out)
+}
+
+// recorded tells the transaction what became of the statement, unless it has had no effect.
+func (e *Executor) recorded(ctx context.Context, s *Session, r *route.Route, want Shape) (Outcome, error) {
 	watched := s.Tx.MayDeadlock(ctx, r)
 	out, changed, err := e.guarded(ctx, s, r, want)
 	if guard.Outdated(r, err) {
@@ -261,9 +277,10 @@ func (e *Executor) inTransaction(ctx context.Context, s *Session, r *route.Route
 	return out, err
 }
 
-// inOwnTransaction gives a write a transaction: a guarded one needs it for its lock, and over several shards only a failed commit can then split it.
+// inOwnTransaction gives a write a transaction: a guarded or indexed one needs it for its locks, and over several shards only a failed commit can then split it.
 func (e *Executor) inOwnTransaction(ctx context.Context, s *Session, r *route.Route, want Shape) (Outcome, error) {
 	own := *s
+	own.RollsBack = true
 	e.Begin(ctx, nil, &own, new(txn.Tx))
 	var out Outcome
 	err := own.Tx.Admit(ctx, r)

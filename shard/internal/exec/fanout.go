@@ -36,10 +36,15 @@ func (e *Executor) onDatabase(name string, err error) error {
 	if err == nil || fault.IsRefusal(err) {
 		return err
 	}
+	return fault.OnShard(name, e.Translate(err))
+}
+
+// Translate does to a driver's error what GORM would, which cannot once it is wrapped.
+func (e *Executor) Translate(err error) error {
 	if translator, ok := e.GORM.Dialector.(gorm.ErrorTranslator); ok && e.GORM.TranslateError {
-		err = translator.Translate(err)
+		return translator.Translate(err)
 	}
-	return fault.OnShard(name, err)
+	return err
 }
 
 // inTurn runs the statement on each leg, one after another, in the session's transaction.

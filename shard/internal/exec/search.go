@@ -18,6 +18,8 @@ import (
 // Search is a query of the plugin's own for all shards, on the way to routing another statement.
 type Search struct {
 	sqlplan.Statement
+	// Within, unless nil, holds the only genes whose owners are asked.
+	Within *sqlplan.Genes
 	// Lock is the locking clause of the statement that it serves, if that writes or locks.
 	Lock string
 	// Inside asks through the transaction's own connections wherever it has them, to see what it has changed.
@@ -33,6 +35,9 @@ func (e *Executor) Search(ctx context.Context, tx *txn.Tx, search Search) error 
 	plan := e.Schema.Plans.Plan(search.SQL)
 	for retries := 0; ; retries++ {
 		r, began := &route.Route{Kind: route.Scatter, Plan: plan, Args: search.Args}, e.Observer.Start()
+		if search.Within != nil {
+			r.Kind = route.Several
+		}
 		err := e.searchOnce(ctx, tx, r, search)
 		e.Observer.Done(ctx, r, began, err)
 		switch {
@@ -41,7 +46,7 @@ func (e *Executor) Search(ctx context.Context, tx *txn.Tx, search Search) error 
 		case !errors.Is(err, guard.ErrStale):
 			return err
 		case retries == maxRetries:
-			return fault.Moved("table %q: a gene moved while an old number was looked for", r.Table())
+			return fault.Moved("table %q: a gene moved while a value was looked for", r.Table())
 		}
 		e.refresh(ctx, tx, r)
 	}
@@ -53,7 +58,7 @@ func (e *Executor) searchOnce(ctx context.Context, tx *txn.Tx, r *route.Route, s
 	var errs []error
 	failed := map[string]bool{}
 	for gene := range e.Schema.Layout.Capacity().Genes {
-		if len(failed) > 0 && failed[owners.PresumedOwner(gene)] {
+		if (search.Within != nil && !search.Within.Has(gene)) || len(failed) > 0 && failed[owners.PresumedOwner(gene)] {
 			continue
 		}
 		if shard, ownership, err := owners.Owner(ctx, gene); err != nil {
@@ -81,7 +86,7 @@ func (e *Executor) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l 
 	db, stmt := l.Shard.DB, r.StatementOf(l)
 	stmt.SQL += dialect.NoLimit
 	outside := func(ctx context.Context, conn dialect.Conn) error {
-		return e.guard().Search(ctx, l, oneConnection{conn: conn}, false, func() error { return search.Read(ctx, conn, stmt) })
+		return e.guard().Search(ctx, l, OneConnection(conn), false, func() error { return search.Read(ctx, conn, stmt) })
 	}
 	var joined bool
 	if tx != nil {

@@ -22,6 +22,8 @@ type Session struct {
 	route.Caller
 	// Tx is nil outside a transaction.
 	Tx *txn.Tx
+	// RollsBack tells that an error of the statement rolls the whole transaction back.
+	RollsBack bool
 	// Conn is the connection of a session that is Tied. It can serve only home.
 	Conn gorm.ConnPool
 	// Prepared asks for cached statements. Cache, unless nil, is GORM's own cache, which then serves home so that its Close frees those statements.
@@ -69,7 +71,9 @@ func (p pools) Owns(ctx context.Context, l *route.Leg, _ bool) (bool, error) {
 func (pools) Predates(*route.Leg) bool { return false }
 func (pools) InTransaction() bool      { return false }
 
-// oneConnection is a further connection that a look-up has taken.
+// OneConnection returns the guard's view of a further connection that a look-up has taken.
+func OneConnection(conn dialect.Conn) guard.Connections { return oneConnection{conn: conn} }
+
 type oneConnection struct {
 	pools
 	conn dialect.Conn

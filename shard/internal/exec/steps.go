@@ -32,6 +32,7 @@ type steps struct {
 	want     Shape
 	written  Outcome
 	affected Affected
+	wrote    bool
 }
 
 // inSteps runs a statement that package stage must take apart. It leaves r with the shards that were reached.
@@ -91,6 +92,7 @@ func (s *steps) writeLimited(job stage.Job) (Outcome, error) {
 	}
 	if own {
 		s.Begin(s.ctx, nil, &s.session, new(txn.Tx))
+		s.session.RollsBack = true
 	}
 	err := stage.Write(job)
 	switch {
@@ -131,8 +133,12 @@ func (s *steps) Stream(step stage.Step) ([]replay.Cursor, error) {
 	return out.cursors, err
 }
 
-func (s *steps) Write(stmt sqlplan.Statement) error {
-	out, err := s.take(stage.Step{Statement: stmt}, s.want)
+func (s *steps) Write(step stage.Step) error {
+	out, err := s.take(step, s.want)
+	if err != nil && s.wrote {
+		s.session.Tx.Doom(err) // one database would have undone the earlier steps too
+	}
+	s.wrote = true
 	if err == nil && out.Result != nil {
 		var n int64
 		n, err = out.Result.RowsAffected()

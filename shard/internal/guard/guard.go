@@ -62,6 +62,9 @@ func (g Guard) idle(r *route.Route) bool {
 
 // Prepare decides which legs are guarded, and restricts their SQL to their own genes. With all, every leg is.
 func (g Guard) Prepare(r *route.Route, on Connections, all bool) error {
+	if r.Kind == route.Empty && r.Unkeyed() {
+		return g.restrict(r, &r.Legs[0])
+	}
 	if g.idle(r) {
 		return nil
 	}
@@ -70,7 +73,7 @@ func (g Guard) Prepare(r *route.Route, on Connections, all bool) error {
 		own, foreign := marksOf(r, l)
 		l.Guarded = l.Guarded || all || own || on.Predates(l)
 		// An INSERT brings only its own rows, and the conditions of a Single route select no others.
-		if (l.Guarded || l.Narrow || foreign) && r.Plan.Insert == nil && r.Kind != route.Single {
+		if (l.Guarded || l.Narrow || foreign) && r.Plan.Insert == nil && (r.Kind != route.Single || r.Unkeyed()) {
 			if err := g.restrict(r, l); err != nil {
 				return err
 			}
@@ -99,6 +102,10 @@ func (g Guard) restrict(r *route.Route, l *route.Leg) error {
 	})
 	l.Restricted = g.Schema.Plans.Plan(sql)
 	if !ok || l.Restricted.Problem != "" || (l.Restricted.Merge == nil) != (r.Plan.Merge == nil) {
+		if o := l.Shard.Ownership(); r.Kind == route.Empty && !r.Writes() && o != nil && len(o.Marked) == 0 {
+			l.Restricted = nil // the shard has no row but its own
+			return nil
+		}
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the shard holds rows of a gene that is moving, and this statement cannot be kept from them",
 			"tie its outer joins by gene columns, or run it after the move is pruned")
 	}

@@ -1,11 +1,11 @@
 // Package lookup gets from a value that carries no gene to the genes of the rows that have it.
 //
-// Such values are old numbers: order numbers and ids from before the shop had genes. A row with an
-// old number lies where its key says, so a look-up finds that key. A source is a place where it looks:
-// what the transaction has stored, the application's own function, and at last all shards.
+// Such values are those of look-up columns, and old numbers: order numbers and ids from before the shop had
+// genes. A row with an old number lies where its key says, so a look-up finds that key. A source is a place where
+// it looks: what the transaction has stored, the application's own function, and at last an index or all shards.
 //
-// The invariant: a number counts as absent only if the last source has answered for every gene.
-// The rest of the plugin knows this package only as a route.Resolver.
+// The invariant: a value counts as absent only if a complete index lacks it, or the shards have answered for every gene.
+// The rest of the plugin knows this package only as a route.Resolver and a route.Finder.
 package lookup
 
 import (
@@ -14,6 +14,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -32,11 +33,11 @@ type Resolver struct {
 }
 
 // OnShards returns the resolver of a cluster's session. find may be nil.
-func OnShards(e *exec.Executor, s *exec.Session, find FindFunc) *Resolver {
-	r := &Resolver{schema: e.Schema, owners: s.Owners, sources: []source{application(find), shards(e, s.Tx, false)}}
+func OnShards(x *index.Indexes, s *exec.Session, find FindFunc) *Resolver {
+	r := &Resolver{schema: x.Schema, owners: s.Owners, sources: []source{application(find), indexOrShards(x, s, false)}}
 	if s.Tx != nil {
 		r.sources = append([]source{transaction(s.Tx)}, r.sources...)
-		r.inside = []source{application(find), shards(e, s.Tx, true)}
+		r.inside = []source{application(find), indexOrShards(x, s, true)}
 	}
 	return r
 }
@@ -51,13 +52,17 @@ func (r *Resolver) Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[
 	var everything sqlplan.Genes
 	var undivided bool
 	if !exact {
-		everything, undivided = r.allOnOneShard(ctx)
+		everything, undivided = allOnOneShard(ctx, r.schema, r.owners)
 	}
 	resolved := map[*sqlplan.Column]sqlplan.Genes{}
 	for column, sought := range numbers {
 		genes, err := everything, error(nil)
+		columns := columnsFor(column)
+		if column.Lookup && !writes(plan) {
+			columns = columns[len(columns)-1:]
+		}
 		if !undivided {
-			genes, err = r.find(ctx, r.sources, plan, sought, columnsFor(column)...)
+			genes, err = r.find(ctx, r.sources, &search{plan: plan, approximate: !exact}, sought, columns...)
 		}
 		if err != nil {
 			return nil, err
@@ -68,13 +73,13 @@ func (r *Resolver) Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[
 }
 
 // allOnOneShard returns all genes, if one shard owns them and none is moving. No look-up is needed then.
-func (r *Resolver) allOnOneShard(ctx context.Context) (all sqlplan.Genes, ok bool) {
-	_, ownership, err := r.owners.Owner(ctx, 0)
+func allOnOneShard(ctx context.Context, s *schema.Schema, owners route.Owners) (all sqlplan.Genes, ok bool) {
+	_, ownership, err := owners.Owner(ctx, 0)
 	if err != nil || len(ownership.Marked) > 0 {
 		return all, false
 	}
 	all.Unite(ownership.Owned)
-	return all, all.Len() == r.schema.Layout.Capacity().Genes
+	return all, all.Len() == s.Layout.Capacity().Genes
 }
 
 // columnsFor lists where a column's number is looked for. A parent goes first by the parent's own row, which also covers the children that it has yet to get.
@@ -95,7 +100,7 @@ func (r *Resolver) Holders(ctx context.Context, plan *sqlplan.Plan, column *sqlp
 }
 
 func (r *Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string) (sqlplan.Genes, error) {
-	found, err := r.find(ctx, sources, plan, numbers, columnsFor(column)...)
+	found, err := r.find(ctx, sources, &search{plan: plan}, numbers, columnsFor(column)...)
 	if err != nil || (plan.Insert == nil && !found.Within(sqlplan.NoGene)) {
 		return found, err
 	}
@@ -105,7 +110,7 @@ func (r *Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.
 			if child.Role != sqlplan.Parent || child.Origin != column {
 				continue
 			}
-			children, err := r.find(ctx, sources, plan, numbers, child)
+			children, err := r.find(ctx, sources, &search{plan: plan}, numbers, child)
 			if err != nil {
 				return found, err
 			}
@@ -116,13 +121,13 @@ func (r *Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.
 }
 
 // find looks for each number in the first of the columns that has it.
-func (r *Resolver) find(ctx context.Context, sources []source, plan *sqlplan.Plan, numbers []string, columns ...*sqlplan.Column) (sqlplan.Genes, error) {
-	s := &search{rules: &r.schema.Rules, plan: plan, missing: map[string]bool{}}
+func (r *Resolver) find(ctx context.Context, sources []source, s *search, numbers []string, columns ...*sqlplan.Column) (sqlplan.Genes, error) {
+	s.rules, s.missing = &r.schema.Rules, map[string]bool{}
 	for _, number := range numbers {
 		s.missing[number] = true
 	}
-	for _, column := range columns {
-		s.table, s.column = r.schema.Named(column.Table), column
+	for n, column := range columns {
+		s.table, s.column, s.last = r.schema.Named(column.Table), column, n == len(columns)-1
 		for i := 0; i < len(sources) && len(s.missing) > 0; i++ {
 			if err := sources[i](ctx, s); err != nil {
 				return s.genes, err
@@ -139,6 +144,8 @@ type search struct {
 	plan   *sqlplan.Plan
 	table  *schema.Table
 	column *sqlplan.Column
+	// approximate allows genes that have no such row. last tells that no further column is looked at.
+	approximate, last bool
 	// missing holds the numbers that are not yet found, and genes those of the others.
 	missing map[string]bool
 	genes   sqlplan.Genes

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -23,7 +24,7 @@ func shop(t *testing.T) *fixture.Cluster {
 
 func resolve(t *testing.T, c *fixture.Cluster, find lookup.FindFunc, table, number string) ([]int, error) {
 	column := c.Schema.Named(table).Columns["order_no"]
-	resolved, err := lookup.OnShards(c.Executor, c.Session(), find).Resolve(t.Context(), &sqlplan.Plan{}, map[*sqlplan.Column][]string{column: {number}}, false)
+	resolved, err := lookup.OnShards(&index.Indexes{Executor: c.Executor}, c.Session(), find).Resolve(t.Context(), &sqlplan.Plan{}, map[*sqlplan.Column][]string{column: {number}}, false)
 	return slices.Collect(resolved[column].All()), err
 }
 
@@ -66,7 +67,7 @@ func TestANumberIsAbsentOnlyIfEveryShardHasAnswered(t *testing.T) {
 func TestChildrenHoldTheNumberOfAParentThatIsNotThereYet(t *testing.T) {
 	c := shop(t)
 	plan := c.Schema.Plans.Plan("INSERT INTO orders (user_id, order_no) VALUES (5, 8)")
-	holders, err := lookup.OnShards(c.Executor, c.Session(), nil).Holders(t.Context(), plan, plan.Table.Columns["order_no"], []string{"8"}, 5)
+	holders, err := lookup.OnShards(&index.Indexes{Executor: c.Executor}, c.Session(), nil).Holders(t.Context(), plan, plan.Table.Columns["order_no"], []string{"8"}, 5)
 	require.NoError(t, err)
 	require.Equal(t, []int{4}, slices.Collect(holders.All()))
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/exec"
+	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -57,8 +59,46 @@ func application(find FindFunc) source {
 	}
 }
 
-// shards needs every shard's answer, unless the column is unique and all numbers turn up.
-func shards(e *exec.Executor, tx *txn.Tx, inside bool) source {
+// indexOrShards goes by the column's index if that has all the numbers. An entry may be
+// an orphan, so its shard is asked unless the statement itself will find that out.
+func indexOrShards(x *index.Indexes, session *exec.Session, inside bool) source {
+	everywhere := shards(x.Executor, session.Tx, nil, inside)
+	return func(ctx context.Context, s *search) error {
+		if !s.column.Lookup {
+			return everywhere(ctx, s)
+		}
+		var values []driver.Value
+		for _, arg := range KeysQuery(s.table, s.column, slices.Collect(maps.Keys(s.missing))).Args {
+			values = append(values, arg)
+		}
+		entries, record, err := x.Find(ctx, session, s.column, values)
+		if err != nil {
+			return err
+		}
+		var genes sqlplan.Genes
+		unknown := maps.Clone(s.missing)
+		for _, e := range entries {
+			genes.Add(e.Gene)
+			delete(unknown, schema.ScalarOf(e.Value).String())
+		}
+		maps.DeleteFunc(unknown, func(number string, _ bool) bool { return record != nil && index.HasAll(record, s.column, number) })
+		switch {
+		case len(unknown) > 0:
+			return everywhere(ctx, s)
+		case genes.Len() == 0:
+			return nil
+		case !s.approximate || !s.last || (writes(s.plan) && genes.Len() > 1):
+			return shards(x.Executor, session.Tx, &genes, inside)(ctx, s)
+		}
+		s.genes.Unite(genes)
+		return nil
+	}
+}
+
+func writes(plan *sqlplan.Plan) bool { return plan.Kind == sqlplan.Write || plan.Locks }
+
+// shards needs the answer of every shard, or of those that own the genes within, unless the column is unique and all numbers turn up.
+func shards(e *exec.Executor, tx *txn.Tx, within *sqlplan.Genes, inside bool) source {
 	return func(ctx context.Context, s *search) error {
 		query := KeysQuery(s.table, s.column, slices.Collect(maps.Keys(s.missing)))
 		if len(query.Args) == 0 {
@@ -67,7 +107,7 @@ func shards(e *exec.Executor, tx *txn.Tx, inside bool) source {
 		var mu sync.Mutex
 		var invalid error
 		err := e.Search(ctx, tx, exec.Search{
-			Statement: query, Lock: lockOf(s.plan), Inside: inside,
+			Statement: query, Within: within, Lock: lockOf(s.plan), Inside: inside,
 			Read: func(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) error {
 				return ReadKeys(ctx, conn, stmt, func(number, key string) {
 					mu.Lock()

@@ -83,7 +83,7 @@ func (i Inspector) checkDefinitions(ctx context.Context, s *topology.Shard, db c
 	return unrecorded, err
 }
 
-// readKeys checks each table's columns, and tells the shard how it stores the keys. complete tells that all tables exist.
+// readKeys checks each table's columns, and tells the shard how it stores the keys and look-up columns. complete tells that all tables exist.
 func (i Inspector) readKeys(ctx context.Context, s *topology.Shard, conn dialect.Conn) (complete bool, err error) {
 	complete, keys := true, map[*sqlplan.Column]*dialect.Column{}
 	for _, t := range i.Schema.Tables {
@@ -94,6 +94,11 @@ func (i Inspector) readKeys(ctx context.Context, s *topology.Shard, conn dialect
 		complete = complete && stored.exists()
 		if key := stored.key(); key != nil {
 			keys[t.Carriers[0]] = key
+		}
+		for _, column := range t.Lookups {
+			if found := stored.column(column); found != nil {
+				keys[column] = found
+			}
 		}
 	}
 	s.Inspection.Keys.Store(&keys)

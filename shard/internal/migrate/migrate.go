@@ -127,6 +127,9 @@ func (m Migrator) migrateTables(ctx context.Context, s *topology.Shard, db *data
 	if err != nil {
 		return err
 	}
+	if m.Schema.HasLookups {
+		defer s.Inspection.Repeat() // for a look-up column that is new or changed
+	}
 	return handle.WithContext(ctx).AutoMigrate(models...)
 }
 

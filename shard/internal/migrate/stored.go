@@ -104,9 +104,12 @@ func (t *storedTable) checkIndexes(ctx context.Context) []error {
 	indexes, err := t.schema.Dialect.UniqueIndexes(ctx, t.conn, t.Name+t.suffix)
 	errs := []error{err}
 	for _, index := range indexes {
+		if len(index.Columns) == 1 && t.Lookup(index.Columns[0]) != nil {
+			continue
+		}
 		if !index.Names(slices.Concat([]string{t.Names.Key}, t.Names.Numbers, t.Names.Parents, t.Unanchored)) {
 			errs = append(errs, t.Invalid(fmt.Sprintf("its unique index %q has no gene column, so only each shard by itself could enforce it", index.Name),
-				"add the key to it, or declare it in the model and list it in PerShard"))
+				"add the key to it, list its only column in Lookups, or declare it in the model and list it in PerShard"))
 		}
 	}
 	return errs

@@ -2,6 +2,7 @@ package route
 
 import (
 	"context"
+	"database/sql/driver"
 
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -26,11 +27,19 @@ type Resolver interface {
 	Holders(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string, gene int) (sqlplan.Genes, error)
 }
 
+// Finder finds the genes of rows by a look-up column. Package lookup has it.
+type Finder interface {
+	// Find returns at least the genes of the rows that have one of the values. For a plain read that may be Any.
+	Find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, values []driver.Value) (sqlplan.Genes, error)
+}
+
 // Caller is what routing needs to know of the handle that a statement came through.
 type Caller struct {
 	Owners Owners
 	// Resolver is nil if there are no old numbers.
 	Resolver Resolver
+	// Finder is nil if there are no look-up columns.
+	Finder Finder
 	// Base gets the statements that name no sharded table. It is home, or the shard of Direct.
 	Base topology.Target
 	// Direct is set for a Place.DB.

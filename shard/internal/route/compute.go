@@ -58,6 +58,9 @@ func (r *routing) sharded(ctx context.Context) error {
 	if err := r.resolve(ctx, pin != nil); err != nil {
 		return err
 	}
+	if err := r.find(ctx, pin != nil); err != nil {
+		return err
+	}
 	if r.Plan.Insert != nil {
 		err = r.insert(ctx, pin)
 	} else {
@@ -73,10 +76,13 @@ func (r *routing) sharded(ctx context.Context) error {
 	if err == nil {
 		err = r.checkSplit()
 	}
+	if err == nil {
+		err = r.checkShards()
+	}
 	if err != nil {
 		return err
 	}
-	return r.checkShards()
+	return r.noteIndexed()
 }
 
 func isNamedArg(arg any) bool {
@@ -111,11 +117,16 @@ func (r *routing) geneOf(column *sqlplan.Column, v sqlplan.Value) int {
 	return r.schema.GeneOf(column, v, r.Args)
 }
 
-// genes evaluates a condition. An old number that was not looked up may have any gene.
-func (r *routing) genes(cond *sqlplan.Cond) sqlplan.Genes {
+// genes evaluates a condition. A value that was not looked up may have any gene.
+func (r *routing) genes(cond *sqlplan.Cond) sqlplan.Genes { return r.genesGiven(cond, r.found) }
+
+func (r *routing) genesGiven(cond *sqlplan.Cond, found map[*sqlplan.Column]sqlplan.Genes) sqlplan.Genes {
 	return cond.Genes(r.geneOf, func(column *sqlplan.Column) sqlplan.Genes {
-		genes, resolved := r.Resolved[column]
-		genes.Any = !resolved
+		genes, known := r.Resolved[column]
+		if !known {
+			genes, known = found[column]
+		}
+		genes.Any = !known
 		return genes
 	})
 }
@@ -130,15 +141,13 @@ func (r *routing) byConditions(ctx context.Context) error {
 	scatter := false
 	for _, group := range r.Plan.Groups {
 		genes := r.genes(group.Cond)
-		scatter = scatter || genes.Any
+		scatter = scatter || genes.Any || (r.confined && r.found != nil)
 		switch step := r.caller.Step; {
 		case !genes.Any:
 		case step != nil && step.Within != nil:
-			genes, r.confined = *step.Within, true
+			genes, r.confined, r.loose = *step.Within, true, true
 		case HintsOf(ctx).Scatter:
-			for gene := range r.schema.Layout.Capacity().Genes {
-				genes.Add(gene)
-			}
+			genes = r.allGenes()
 		case r.joinsHome():
 			// A condition on the table at home may give its steps a key.
 			r.Kind, r.Legs = Several, nil
@@ -165,6 +174,13 @@ func (r *routing) byConditions(ctx context.Context) error {
 		r.Kind = Several
 	}
 	return nil
+}
+
+func (r *routing) allGenes() (all sqlplan.Genes) {
+	for gene := range r.schema.Layout.Capacity().Genes {
+		all.Add(gene)
+	}
+	return all
 }
 
 func (r *routing) empty(ctx context.Context) error {
@@ -194,7 +210,7 @@ func (r *routing) noShardKey(table *sqlplan.Table) error {
 		hint = "cluster.Each"
 	}
 	return fault.Refuse(fault.ErrNoShardKey, table.Name, "no condition limits "+columns+" to given integers or decimal strings",
-		"add one with = or IN, or ask all shards with "+hint)
+		"add one with = or IN, list the column that you search by in Table.Lookups, or ask all shards with "+hint)
 }
 
 // checkShards refuses what would go wrong on the very shards that were found.

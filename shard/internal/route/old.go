@@ -24,19 +24,17 @@ func (r *routing) resolve(ctx context.Context, pinned bool) (err error) {
 	if r.caller.Resolver == nil || (pinned && !exact) {
 		return nil
 	}
-	none := func(*sqlplan.Column) sqlplan.Genes { return sqlplan.Genes{} }
-	wouldGiveAKey := func(g sqlplan.Group) bool { return r.genes(g.Cond).Any && !g.Cond.Genes(r.geneOf, none).Any }
-	if !slices.ContainsFunc(r.Plan.Groups, wouldGiveAKey) {
+	if !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
 		return nil
 	}
 	numbers := map[*sqlplan.Column][]string{}
-	for _, group := range r.Plan.Groups {
-		group.Cond.Genes(func(column *sqlplan.Column, v sqlplan.Value) int {
-			if r.geneOf(column, v) == sqlplan.OldGene {
-				numbers[column] = append(numbers[column], schema.ScalarIn(column, v, r.Args).String())
-			}
-			return sqlplan.NoGene
-		}, none)
+	r.eachSought(func(column *sqlplan.Column, v sqlplan.Value) {
+		if column.Role != sqlplan.Plain {
+			numbers[column] = append(numbers[column], schema.ScalarIn(column, v, r.Args).String())
+		}
+	})
+	if len(numbers) == 0 {
+		return nil
 	}
 	r.Resolved, err = r.caller.Resolver.Resolve(ctx, r.Plan, numbers, exact)
 	return err

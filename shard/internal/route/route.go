@@ -2,7 +2,7 @@
 //
 // It takes a statement's plan, which tells what its SQL proves, and its arguments. It gives
 // a [Route]: a [Kind], and one [Leg] for each shard. It sees no connection. Who owns a gene, and
-// which gene a row with an old number has, come in through [Owners] and [Resolver].
+// which gene a row with an old number or a look-up value has, come in through [Owners], [Resolver] and [Finder].
 //
 // Two invariants:
 //  1. Every row that the statement could read or change has one of the genes of the route's legs.
@@ -61,6 +61,8 @@ type Route struct {
 	Resolved map[*sqlplan.Column]sqlplan.Genes
 	// Stores holds the old numbers that the statement stores, with their rows' genes.
 	Stores map[OldNumber]int
+	// Indexed, unless nil, is what it writes into look-up columns.
+	Indexed *Indexed
 
 	// InSteps tells that it is not sent as it is, but taken apart by package stage. Each step then gets a route of its own.
 	// It has no legs if only the steps can tell where it goes.
@@ -69,8 +71,13 @@ type Route struct {
 	Apart bool
 
 	// confined tells that a Scatter is only over the genes of the statement that it is a step of.
-	confined   bool
-	dropUpsert bool
+	confined bool
+	// loose tells that a row of another gene could match after all, such as the copy that a move has left.
+	loose bool
+	// found holds the genes of each look-up column's values, if they were looked up.
+	found map[*sqlplan.Column]sqlplan.Genes
+	// choosesFirst marks an UPDATE that is InSteps so that its rows can be read again.
+	choosesFirst, dropUpsert bool
 	// kept holds each shard's items of the plan's long lists.
 	kept map[*topology.Shard][][]int32
 	// firstLeg is room for the usual route to one shard.
@@ -150,7 +157,7 @@ func (r *Route) Names() []string {
 func (r *Route) Writes() bool { return r.Plan.Kind == sqlplan.Write || r.Plan.Locks }
 
 // Unkeyed tells that the statement's own conditions do not keep it to its legs' genes.
-func (r *Route) Unkeyed() bool { return r.Kind == Scatter || r.Kind == Pinned }
+func (r *Route) Unkeyed() bool { return r.Kind == Scatter || r.Kind == Pinned || r.loose }
 
 // Guarded tells that some leg is.
 func (r *Route) Guarded() bool {

@@ -20,11 +20,12 @@ type Step struct {
 	Probe *topology.Shard
 	// These are as in stage.Step.
 	Apart, Shipped bool
+	Chosen         *sqlplan.Statement
 }
 
 // StepOf returns the Step for one of package stage. first is the shard for probes.
 func StepOf(step stage.Step, within *sqlplan.Genes, first *topology.Shard) *Step {
-	s := &Step{Within: within, Apart: step.Mode == stage.Apart, Shipped: step.Shipped}
+	s := &Step{Within: within, Apart: step.Mode == stage.Apart, Shipped: step.Shipped, Chosen: step.Chosen}
 	if step.Mode == stage.Probe {
 		s.Probe = first
 	}
@@ -45,7 +46,7 @@ func (r *Route) Within() *sqlplan.Genes {
 
 // Job returns what package stage needs to know of a route InSteps.
 func (r *Route) Job(ctx context.Context, s *schema.Schema) stage.Job {
-	return stage.Job{Schema: s, Plan: r.Plan, Args: r.Args, Keyed: r.Within() != nil, Scatters: HintsOf(ctx).Scatter || r.Kind == Pinned}
+	return stage.Job{Schema: s, Plan: r.Plan, Args: r.Args, Keyed: r.Within() != nil, Scatters: HintsOf(ctx).Scatter || r.Kind == Pinned, ChooseFirst: r.choosesFirst}
 }
 
 func (r *routing) joinsHome() bool { return r.Plan.HomeTable != "" && !r.Direct }
@@ -90,7 +91,7 @@ func (r *Route) Rehearse(ctx context.Context, s *schema.Schema, caller Caller, m
 		case err != nil:
 		case inner.InSteps:
 			err = inner.Rehearse(ctx, s, caller, maxRows, visit)
-		case r.Plan.Limited && inner.Plan.Kind == sqlplan.Write:
+		case (r.Plan.Limited || r.choosesFirst) && inner.Plan.Kind == sqlplan.Write:
 			visit(step.SQL, r.Names()) // no row was chosen, so any of them may have one
 		default:
 			visit(step.SQL, inner.Names())

@@ -129,7 +129,7 @@ func (r *routing) checkAssignments(ctx context.Context, inserted *sqlplan.Genes)
 		if harmless {
 			continue
 		}
-		changed := r.genes(a.Cond)
+		changed := r.genesGiven(a.Cond, nil) // a look-up value may pass to another gene's row at any time
 		if inserted != nil {
 			changed = *inserted
 		}

@@ -34,6 +34,7 @@ type Declared struct {
 	References map[string]string
 	Tag        string
 	PerShard   []string
+	Lookups    []string
 }
 
 // Rules say which gene a value has.
@@ -64,6 +65,9 @@ type Schema struct {
 	// Plans analyses statements on them.
 	Plans *sqlplan.Cache
 
+	// HasLookups tells that some table declares any.
+	HasLookups bool
+
 	declared []Declared
 	// byName is keyed by the Fold of the name, also with each shard's suffix.
 	byName map[string]*Table
@@ -86,6 +90,7 @@ func New(db *gorm.DB, d *dialect.Dialect, rules Rules, declared []Declared, suff
 			return nil, t.Invalid("it is listed twice", "list it once")
 		}
 		s.byName[sqlplan.Fold(t.Name)], s.Tables = t, append(s.Tables, t)
+		s.HasLookups = s.HasLookups || len(t.Lookups) > 0
 	}
 	for _, t := range s.Tables {
 		for _, suffix := range suffixes {

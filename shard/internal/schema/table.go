@@ -73,7 +73,8 @@ func TypeHas(field *gormschema.Field, words ...string) bool {
 func (s *Schema) newTable(declared Declared, model *gormschema.Schema) (*Table, error) {
 	if model == nil {
 		names := lineage.Table{Name: declared.Name, Key: declared.Key, Numbers: declared.Numbers, Parents: declared.Parents}
-		return &Table{Table: &sqlplan.Table{Name: declared.Name, Opaque: true}, Names: names}, nil
+		t := &Table{Table: &sqlplan.Table{Name: declared.Name, Opaque: true}, Names: names}
+		return t, t.addLookupsByName(declared.Lookups, &s.Rules)
 	}
 	t := &Table{Table: &sqlplan.Table{Name: model.Table, Columns: map[string]*sqlplan.Column{}}, Model: declared.Model}
 	if !plainName.MatchString(t.Name) {
@@ -114,6 +115,15 @@ func (s *Schema) newTable(declared Declared, model *gormschema.Schema) (*Table, 
 			return nil, err
 		}
 		t.Tag = t.Column(field)
+	}
+	for _, name := range declared.Lookups {
+		field, err := t.field(model, name)
+		if err == nil {
+			err = t.addLookup(t.Column(field), field.AutoIncrement, &s.Rules)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
 	t.Names = namesOf(t, declared, model)
 	return t, t.checkUniqueKeys(model, declared)

@@ -16,6 +16,8 @@ type UniqueKey struct {
 	Fields []*gormschema.Field
 	// whole holds the fields whose entire value is part of the key.
 	whole []*gormschema.Field
+	// partial tells that it covers only some rows.
+	partial bool
 }
 
 func uniqueKeys(model *gormschema.Schema) []UniqueKey {
@@ -32,7 +34,7 @@ func uniqueKeys(model *gormschema.Schema) []UniqueKey {
 		if !strings.EqualFold(index.Class, "UNIQUE") {
 			continue
 		}
-		key := UniqueKey{name: index.Name}
+		key := UniqueKey{name: index.Name, partial: index.Where != ""}
 		for _, part := range index.Fields {
 			key.Fields = append(key.Fields, part.Field)
 			if part.Expression == "" && part.Length == 0 && part.Collate == "" {
@@ -45,7 +47,7 @@ func uniqueKeys(model *gormschema.Schema) []UniqueKey {
 }
 
 // checkUniqueKeys accepts a unique key if rows that clash on it must share a
-// gene, and so meet in one shard.
+// gene, and so meet in one shard, or if a look-up index enforces it.
 func (t *Table) checkUniqueKeys(model *gormschema.Schema, declared Declared) error {
 	for _, column := range t.Carriers {
 		if column.Role == sqlplan.Parent {
@@ -73,6 +75,7 @@ func (t *Table) checkUniqueKeys(model *gormschema.Schema, declared Declared) err
 			t.Unanchored = append(t.Unanchored, field.DBName)
 		}
 		switch {
+		case len(key.Fields) == 1 && len(key.whole) == 1 && !key.partial && t.Column(key.Fields[0]).Lookup:
 		case slices.ContainsFunc(declared.PerShard, names):
 			t.PerShard = append(t.PerShard, key)
 			if column := t.Column(key.Fields[0]); column != nil && key.name == "PRIMARY" {
@@ -83,7 +86,7 @@ func (t *Table) checkUniqueKeys(model *gormschema.Schema, declared Declared) err
 				"list it in Numbers, or in PerShard if repeats do no harm")
 		default:
 			t.object(fmt.Sprintf("the unique key %q has no gene column, so only each shard by itself could enforce it", key.name),
-				"add the key, a number or a parent to it, or list it in PerShard")
+				"add the key, a number or a parent to it, list its only column in Lookups, or list it in PerShard")
 		}
 	}
 	if len(unused) > 0 {

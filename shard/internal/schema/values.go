@@ -181,6 +181,9 @@ func (r *Rules) plainGene(column *sqlplan.Column, n int64) (gene int, ok bool) {
 
 // GeneOf is MatchedGene for a value of a statement.
 func (r *Rules) GeneOf(column *sqlplan.Column, v sqlplan.Value, args []any) int {
+	if column.Role == sqlplan.Plain {
+		return lookupGene(v, args)
+	}
 	if v.Kind == sqlplan.Param && !column.Text {
 		n, _ := integer(args[v.Arg])
 		if gene, ok := r.plainGene(column, n); ok {

@@ -164,7 +164,7 @@ func (p *parser) equality(s scope, left, right part) *Cond {
 	if a.ties(b) {
 		return &Cond{op: opTie, column: a, other: b}
 	}
-	if !a.carriesGene() {
+	if !a.leadsToGene() {
 		a, right = b, left
 	}
 	if right = p.unwrap(right); p.wrapped(right) {
@@ -192,7 +192,7 @@ func (p *parser) tupleIn(s scope, columns, rows []part) *Cond {
 }
 
 func (p *parser) oneOf(c column, candidates []part) *Cond {
-	if !c.carriesGene() {
+	if !c.leadsToGene() {
 		return nil
 	}
 	values := make([]Value, len(candidates))
@@ -203,7 +203,7 @@ func (p *parser) oneOf(c column, candidates []part) *Cond {
 		}
 	}
 	for _, v := range values {
-		if v.Kind == Param {
+		if v.Kind == Param && c.carriesGene() {
 			p.plan.Comparisons = append(p.plan.Comparisons, Comparison{Column: c.Column, Arg: v.Arg, More: v.More})
 		}
 	}

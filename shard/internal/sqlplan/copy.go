@@ -20,7 +20,7 @@ func (p *parser) insertSelect(insert *Insert, columns []part, b *block) {
 		return
 	}
 	var shown *group // the one whose gene the rows show
-	for i, at := range p.carrierPositions(insert, columns) {
+	for i, at := range p.carrierPositions(insert, columns)[:len(insert.Table.Carriers)] {
 		to, from := insert.Table.Carriers[i], column{}
 		if to.MayBeZero && (at < 0 || p.value(b.items[at].expr).Kind == Null) {
 			continue

@@ -114,14 +114,14 @@ const (
 	NoGene = -1
 	// AnyGene means that a row of any gene might match it.
 	AnyGene = -2
-	// OldGene means that the value is a number whose bits tell nothing.
+	// OldGene means that the value must be looked up: it is an old number, or that of a look-up column.
 	OldGene = -3
 )
 
 // GeneFunc returns the gene of the rows in which a column equals a value.
 type GeneFunc func(*Column, Value) int
 
-// Genes returns the genes that rows satisfying c can have. old gives those of a column's old numbers.
+// Genes returns the genes that rows satisfying c can have. old gives those of a column's values that must be looked up.
 func (c *Cond) Genes(geneOf GeneFunc, old func(*Column) Genes) Genes {
 	if c == nil {
 		return Genes{Any: true}

@@ -4,7 +4,7 @@ import "slices"
 
 // insert returns the block of an INSERT ... SELECT.
 func (p *parser) insert(r part) (selected *block) {
-	target := &ref{}
+	target, replaces := &ref{}, p.has(part{r.from, p.dropWriteModifiers(r).from}, "REPLACE")
 	name, r := p.tableName(target, p.drop(p.dropWriteModifiers(r), "INTO"))
 	end := p.find(r, "RETURNING")
 	upsert := p.findUpsert(part{r.from, end})
@@ -25,6 +25,7 @@ func (p *parser) insert(r part) (selected *block) {
 		return selected
 	}
 	p.target = target.table
+	p.plan.Changes = &Changes{Tables: []*Table{target.table}, Inserts: true, Tolerant: replaces || p.plan.Lenient, Skips: p.plan.Lenient && upsert == end}
 	p.renameAt(name, false)
 	newRow, insert := "excluded", &Insert{Table: target.table, Named: map[string]bool{}, Upsert: p.span(part{upsert, end})}
 	if selects {
@@ -49,6 +50,8 @@ func (p *parser) insert(r part) (selected *block) {
 		p.insertRows(insert, columns, p.split(source.skip(1), ","))
 	}
 	p.upsert(insert, target, newRow, part{upsert, end})
+	p.noteConflicts(target, newRow, part{upsert, end})
+	p.plan.Changes.Named = insert.Named
 	switch {
 	case selects && insert.Rewrites:
 		p.fail("an INSERT ... SELECT whose upsert overwrites a gene column")
@@ -100,18 +103,20 @@ func (p *parser) insertRows(insert *Insert, columns, rows []part) {
 	}
 }
 
-// carrierPositions returns the index among the columns of each of the table's Carriers, or -1.
+// carrierPositions returns the index among the columns of each of the table's Carriers and Lookups, or -1.
 func (p *parser) carrierPositions(insert *Insert, columns []part) []int {
-	carriers := insert.Table.Carriers
-	positions := slices.Repeat([]int{-1}, len(carriers))
+	wanted := slices.Concat(insert.Table.Carriers, insert.Table.Lookups)
+	positions := slices.Repeat([]int{-1}, len(wanted))
 	for i, r := range columns {
 		_, name, ok := p.columnName(r)
 		if !ok || insert.Named[name] {
 			p.fail("an INSERT whose columns are not distinct names")
 		}
 		insert.Named[name] = true
-		if at := slices.Index(carriers, insert.Table.Columns[name]); at >= 0 {
-			positions[at] = i
+		for at, column := range wanted {
+			if column == insert.Table.Columns[name] {
+				positions[at] = i
+			}
 		}
 	}
 	return positions
@@ -121,7 +126,9 @@ func (p *parser) addRun(insert *Insert, run Run, positions []int, cells []part) 
 	run.Args = (p.plan.argsBefore(run.End) - p.plan.argsBefore(run.Span.Start)) / run.Rows
 	run.Values = make([]Value, len(positions))
 	for i, at := range positions {
-		run.Values[i].Kind = Null
+		if run.Values[i].Kind = Null; i >= len(insert.Table.Carriers) {
+			run.Values[i].Kind = Default
+		}
 		if at >= 0 && (cells[at].size() != 1 || !p.starts(cells[at], "DEFAULT")) {
 			run.Values[i] = p.value(cells[at])
 		}
@@ -133,31 +140,39 @@ func (p *parser) addRun(insert *Insert, run Run, positions []int, cells []part) 
 func (p *parser) upsert(insert *Insert, target *ref, newRow string, r part) {
 	others := false
 	for _, clause := range p.split(r, "ON") {
-		list := p.drop(part{p.find(clause, "UPDATE"), clause.to}, "UPDATE", "SET")
-		list.to = p.find(list, "WHERE")
-		if list.empty() {
-			continue
-		}
-		for _, assignment := range p.split(list, ",") {
+		for _, assignment := range p.upsertAssignments(clause) {
 			column, value := p.assignment([]*ref{target}, assignment)
 			if !column.carriesGene() {
 				others = true
 				continue
 			}
-			qualifier, name, _ := p.columnName(value)
-			if p.starts(value, "VALUES") && p.wrapped(value.skip(1)) {
-				_, name, _ = p.columnName(value.skip(1))
-				qualifier = newRow
-			}
-			same := name == Fold(column.Name)
-			if same && (qualifier == "" || qualifier == target.alias) {
+			kept, inserted := p.upsertSource(target, newRow, Fold(column.Name), value)
+			if kept {
 				continue
 			}
 			insert.Rewrites = true
-			if !same || Fold(qualifier) != Fold(newRow) {
+			if !inserted {
 				p.plan.Assignments = append(p.plan.Assignments, Assignment{Table: target.table, Column: column.Column, Value: p.value(value)})
 			}
 		}
 	}
 	insert.OnlyRewrites = insert.Rewrites && !others && len(p.plan.Assignments) == 0 && !p.has(r, "WHERE")
+}
+
+func (p *parser) upsertAssignments(clause part) []part {
+	list := p.drop(part{p.find(clause, "UPDATE"), clause.to}, "UPDATE", "SET")
+	if list.to = p.find(list, "WHERE"); list.empty() {
+		return nil
+	}
+	return p.split(list, ",")
+}
+
+// upsertSource tells whether an upsert gives the column the value that it has, or the one that was to be inserted.
+func (p *parser) upsertSource(target *ref, newRow, column string, value part) (kept, inserted bool) {
+	qualifier, name, _ := p.columnName(value)
+	if p.starts(value, "VALUES") && p.wrapped(value.skip(1)) {
+		_, name, _ = p.columnName(value.skip(1))
+		qualifier = newRow
+	}
+	return name == column && (qualifier == "" || qualifier == target.alias), name == column && Fold(qualifier) == Fold(newRow)
 }

@@ -28,7 +28,7 @@ func (l *List) Value(i int) Value {
 
 // withList notes that a condition, which may be nil, has come from these items of a list.
 func (p *parser) withList(c *Cond, items []part) *Cond {
-	if c == nil || len(items)+c.values[0].More < LongList {
+	if c == nil || !c.column.carriesGene() || len(items)+c.values[0].More < LongList {
 		return c
 	}
 	c.list = &List{Column: c.column.Column, values: c.values, span: p.span(part{items[0].from, items[len(items)-1].to})}

@@ -56,6 +56,8 @@ type Column struct {
 	// are unique only within their Origin: the column itself, or its parent's if that is known.
 	MayBeOld bool
 	Origin   *Column
+	// Lookup marks one of its table's Lookups.
+	Lookup bool
 }
 
 // Table describes a sharded table.
@@ -67,6 +69,8 @@ type Table struct {
 	InOrder []*Column
 	// Carriers are the columns that carry the gene: the key, numbers, then parents.
 	Carriers []*Column
+	// Lookups are the columns whose values an index at home leads to their genes.
+	Lookups []*Column
 	// Opaque marks a table whose columns are not known, so that no statement on it is understood.
 	Opaque bool
 }
@@ -95,6 +99,7 @@ const (
 	Integer
 	String
 	Null
+	Default
 )
 
 // Value is a placeholder or a literal.
@@ -142,7 +147,8 @@ type Run struct {
 	// Span is that of the first row, and End is the end of the last.
 	Span Span
 	End  int
-	// Values are the first row's, parallel to Table.Carriers. A column that the statement leaves out is Null.
+	// Values are the first row's, parallel to Table.Carriers and then Table.Lookups.
+	// A gene column that the statement leaves out is Null, and a look-up column is Default.
 	Values []Value
 	// Args counts each row's placeholders.
 	Rows, Args int
@@ -198,6 +204,8 @@ type Plan struct {
 	Groups      []Group
 	Assignments []Assignment
 	Insert      *Insert
+	// Changes is nil unless the statement inserts or updates rows of a sharded table.
+	Changes *Changes
 	// Comparisons pairs placeholders with the gene columns they are compared to.
 	Comparisons []Comparison
 	// Unsplittable says why the statement cannot run shard by shard.

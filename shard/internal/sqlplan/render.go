@@ -2,8 +2,11 @@ package sqlplan
 
 import (
 	"cmp"
+	"database/sql/driver"
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // rename is a token that takes the shard's table suffix.
@@ -213,4 +216,19 @@ func (p *Plan) RenderInsert(share Share, rows []int, upsert bool) Statement {
 		rest = cut.End
 	}
 	return b.finish(rest)
+}
+
+// valuesPerList keeps a statement of the plugin's own within what every driver binds quickly.
+const valuesPerList = 500
+
+// Among returns conditions that together select the rows in which the column has one of the values.
+func Among(column string, values []driver.Value) (conditions []Statement) {
+	for batch := range slices.Chunk(values, valuesPerList) {
+		condition := Statement{SQL: dialect.Quote(column) + " IN (?" + strings.Repeat(",?", len(batch)-1) + ")"}
+		for _, v := range batch {
+			condition.Args = append(condition.Args, v)
+		}
+		conditions = append(conditions, condition)
+	}
+	return conditions
 }

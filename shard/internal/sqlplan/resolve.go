@@ -19,6 +19,8 @@ type column struct {
 
 func (c column) carriesGene() bool { return c.Column != nil && c.Role != Plain }
 
+func (c column) leadsToGene() bool { return c.carriesGene() || (c.Column != nil && c.Lookup) }
+
 // solid tells that every row shows its gene in this column.
 func (c column) solid() bool { return c.carriesGene() && c.NotNull && !c.MayBeZero && !c.ref.nullable }
 

@@ -22,11 +22,17 @@ func (p *parser) update(r part) *block {
 	p.renameQualifiers(b.clauses["RETURNING"], targets)
 	for _, assignment := range p.split(b.clauses["SET"], ",") {
 		target, value := p.assignment(targets, assignment)
+		if target.Column == nil || p.resolve(b.scope(), value) != target {
+			p.noteSet(targets, assignment, value)
+		}
 		if target.carriesGene() && p.resolve(b.scope(), value) != target {
 			p.plan.Assignments = append(p.plan.Assignments, Assignment{
 				Table: target.ref.table, Column: target.Column, Value: p.value(value), Cond: target.ref.group.cond,
 			})
 		}
+	}
+	if c := p.plan.Changes; c != nil {
+		c.Joins, c.Tolerant = len(b.refs) > 1, p.has(part{r.from, p.dropWriteModifiers(r).from}, "IGNORE", "REPLACE")
 	}
 	if len(p.plan.Assignments) > MaxTables {
 		p.fail("more than %d assignments to gene columns", MaxTables)

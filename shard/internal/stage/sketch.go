@@ -85,4 +85,4 @@ func (s sketch) Finish(finish Finish) (replay.Result, error) {
 	return replay.Result{}, nil
 }
 
-func (s sketch) Write(stmt sqlplan.Statement) error { return s.visit(Step{Statement: stmt}) }
+func (s sketch) Write(step Step) error { return s.visit(step) }

@@ -48,6 +48,8 @@ type Step struct {
 	Mode Mode
 	// Shipped tells that its rows are for the finish, so their bytes are limited.
 	Shipped bool
+	// Chosen, unless nil, is a condition that selects all rows that a write can change, also afterwards.
+	Chosen *sqlplan.Statement
 }
 
 // Description is what one database says of itself, and of some tables.
@@ -77,7 +79,7 @@ type Databases interface {
 	Stream(step Step) ([]replay.Cursor, error)
 	Finish(finish Finish) (replay.Result, error)
 	// Write sends a statement that does the caller's write, or a part of it.
-	Write(stmt sqlplan.Statement) error
+	Write(step Step) error
 }
 
 // Job is one statement.
@@ -88,6 +90,8 @@ type Job struct {
 	Databases Databases
 	// Keyed tells that the statement's own conditions limit its genes, and Scatters that a step may go to every shard.
 	Keyed, Scatters bool
+	// ChooseFirst has an UPDATE choose its rows first, as one with a LIMIT does.
+	ChooseFirst bool
 	// MaxRows bounds the rows of one step.
 	MaxRows int
 }

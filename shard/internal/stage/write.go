@@ -13,7 +13,7 @@ import (
 // keysPerWrite keeps a statement's placeholders within every database's limit.
 const keysPerWrite = 5000
 
-// Write runs a write that NeedsColumns, or else is Limited. The latter must be in a transaction.
+// Write runs a write that NeedsColumns, or else one that is Limited or must ChooseFirst. The latter must be in a transaction.
 func Write(job Job) error {
 	if job.Plan.NeedsColumns {
 		p, err := newPlanner(job)
@@ -23,7 +23,7 @@ func Write(job Job) error {
 		return p.listColumns()
 	}
 	p := &planner{Job: job, Outline: job.Schema.Plans.Outline(job.Plan), dialect: job.Schema.Dialect}
-	if p.Top.Limit.Empty() {
+	if p.Top.Limit.Empty() && !job.ChooseFirst {
 		return p.writeBySubquery()
 	}
 	return p.writeLimited()
@@ -50,7 +50,7 @@ func (p *planner) listColumns() error {
 	if p.Schema.Plans.Plan(stmt.SQL).NeedsColumns {
 		return p.refuse("the columns of its SELECT * are not those of plain tables", "list them")
 	}
-	return p.Databases.Write(stmt)
+	return p.Databases.Write(Step{Statement: stmt})
 }
 
 // identity returns columns that tell a table's rows apart on all shards, and give their genes.
@@ -63,16 +63,18 @@ func identity(table *sqlplan.Table) []*sqlplan.Column {
 	return columns
 }
 
-// writeLimited chooses and locks the rows that the LIMIT allows, and then writes those.
+// writeLimited chooses and locks the rows that the WHERE and any LIMIT allow, and then writes those.
 func (p *planner) writeLimited() error {
 	s, source := p.Top, p.Top.Sources[0]
 	columns := identity(source.Table)
 	if len(columns) == 0 {
-		return p.refuse("its LIMIT needs a primary key to tell the rows by", "declare one in the model, or run it with cluster.Each")
+		return p.refuse("it needs a primary key to tell the rows by", "declare one in the model, or write each owner's rows by themselves")
 	}
-	var names []text
+	var names, primary []text
 	for _, c := range columns {
-		names = append(names, columnOf(source, c.Name))
+		if names = append(names, columnOf(source, c.Name)); c.Primary {
+			primary = append(primary, sql(dialect.Quote(c.Name)))
+		}
 	}
 	order, err := p.writeOrder()
 	if err != nil {
@@ -92,11 +94,16 @@ func (p *planner) writeLimited() error {
 	}
 	before, after := sqlplan.Span{End: s.Where.Start}, sqlplan.Span{Start: s.Limit.End, End: len(p.Plan.SQL)}
 	between := sqlplan.Span{Start: s.Where.End, End: s.Limit.Start}
+	if s.Limit.Empty() {
+		between, after = sqlplan.Span{}, sqlplan.Span{Start: s.Where.End, End: len(p.Plan.SQL)}
+	}
 	if p.Volatile(s.Where) {
 		condition = sql("TRUE")
 	}
-	return p.writeEach(len(columns), chosen, func(list text) text {
-		return fill("%s WHERE (%s) AND (%s) IN (%s) %s%s", p.original(before), condition, join(", ", names...), list, p.original(between), p.original(after))
+	return p.writeEach(len(columns), chosen, func(batch [][]driver.Value) Step {
+		rows := fill("(%s) IN (%s)", join(", ", primary...), listOf(batch, len(primary)))
+		write := fill("%s WHERE (%s) AND (%s) IN (%s) %s%s", p.original(before), condition, join(", ", names...), listOf(batch, len(names)), p.original(between), p.original(after))
+		return Step{Statement: write, Chosen: &rows}
 	})
 }
 
@@ -113,28 +120,37 @@ func (p *planner) writeOrder() (text, error) {
 }
 
 // writeEach sends the statement for each batch of the chosen rows, or once for none, so that the database still judges it.
-func (p *planner) writeEach(width int, chosen replay.Result, statement func(list text) text) error {
-	var items []text
+func (p *planner) writeEach(width int, chosen replay.Result, step func(batch [][]driver.Value) Step) error {
 	for _, row := range chosen.Rows {
-		args := make([]any, width)
-		for i := range args {
-			args[i] = p.dialect.AsArgument(chosen.Columns[i], row[i])
+		for i := range width {
+			row[i] = p.dialect.AsArgument(chosen.Columns[i], row[i])
 		}
-		items = append(items, placeholders(args...))
 	}
-	if len(items) == 0 {
-		items = []text{placeholders(make([]any, width)...)}
+	if len(chosen.Rows) == 0 {
+		chosen.Rows = [][]driver.Value{make([]driver.Value, width)}
 	}
-	for batch := range slices.Chunk(items, keysPerWrite) {
-		list := join(",", batch...)
-		if width > 1 {
-			list = fill("(%s)", join("),(", batch...))
-		}
-		if err := p.Databases.Write(statement(list)); err != nil {
+	for batch := range slices.Chunk(chosen.Rows, keysPerWrite) {
+		if err := p.Databases.Write(step(batch)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// listOf returns the items of an IN list, from the first columns of the rows.
+func listOf(rows [][]driver.Value, width int) text {
+	items := make([]text, len(rows))
+	for i, row := range rows {
+		args := make([]any, width)
+		for at := range args {
+			args[at] = row[at]
+		}
+		items[i] = placeholders(args...)
+	}
+	if width > 1 {
+		return fill("(%s)", join("),(", items...))
+	}
+	return join(",", items...)
 }
 
 // writeBySubquery serves "WHERE number IN (SELECT number ... LIMIT n)". It reads the subquery first, and puts its values in its place.
@@ -159,8 +175,8 @@ func (p *planner) writeBySubquery() (err error) {
 		}
 		before, after := sqlplan.Span{End: term.Right.Start}, sqlplan.Span{Start: term.Right.End, End: len(p.Plan.SQL)}
 		chosen.Rows = distinct(chosen.Rows) // or two batches would write one row
-		return p.writeEach(1, chosen, func(list text) text {
-			return fill("%s(%s)%s", p.original(before), list, p.original(after))
+		return p.writeEach(1, chosen, func(batch [][]driver.Value) Step {
+			return Step{Statement: fill("%s(%s)%s", p.original(before), listOf(batch, 1), p.original(after))}
 		})
 	}
 	return p.refuse("its subquery with a LIMIT does not simply choose rows by a gene column", "write it as WHERE number IN (SELECT number FROM ... LIMIT n)")

@@ -24,6 +24,7 @@ type Database struct {
 
 	// openAgain opens a second pool to the database. It is nil if there is no DSN for that.
 	openAgain func() *sql.DB
+	side      side
 	shards    []*Shard
 	limits    Limits
 	// owned tells that the pool was opened here, and so is closed here.
@@ -65,6 +66,7 @@ func HomeOf(db *gorm.DB) *Database {
 		home.Pool, home.homeCache = cache.ConnPool, cache
 	}
 	home.statements, home.openAgain = newStatements(home), reopener(ShardConfig{Name: HomeName, Dialector: db.Dialector}, home)
+	home.side.dialector = db.Dialector
 	return home
 }
 
@@ -205,7 +207,7 @@ func cancelledContext() context.Context {
 
 func (d *Database) close() error {
 	d.statements.close()
-	var errs []error
+	errs := []error{d.side.close()}
 	if d.control != nil {
 		errs = append(errs, d.control.Close())
 	}

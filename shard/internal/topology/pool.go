@@ -115,7 +115,7 @@ func newDatabase(s ShardConfig, handle *gorm.DB, d *dialect.Dialect, settings *s
 	db := &Database{Pool: handle.ConnPool, settings: settings, cancelled: cancelledContext()}
 	db.SQL, _ = handle.DB()
 	db.owned = db.SQL != nil && givenPool(s.Dialector) == nil
-	db.statements = newStatements(db)
+	db.statements, db.side.dialector = newStatements(db), s.Dialector
 	if db.owned && d.Networked {
 		db.openAgain = reopener(s, db)
 		db.control = db.openAgain()

@@ -175,3 +175,12 @@ func (t *Topology) publishAll(db *Database, conn dialect.Conn) error {
 	}
 	return nil
 }
+
+// Every repeats work in the background until Close.
+func (t *Topology) Every(period time.Duration, work func(context.Context)) {
+	t.workers.Go(func() {
+		for pause(t.life, period) == nil {
+			work(t.life)
+		}
+	})
+}

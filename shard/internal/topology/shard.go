@@ -36,7 +36,7 @@ type Inspection struct {
 	// Until then, Tables counts those that existed the last time. It is nil before the first.
 	Complete atomic.Bool
 	Tables   atomic.Pointer[int]
-	// Keys holds each table's key as the shard stores it.
+	// Keys holds each table's key and look-up columns as the shard stores them.
 	Keys atomic.Pointer[map[*sqlplan.Column]*dialect.Column]
 }
 

@@ -183,10 +183,11 @@ func (t *Topology) Close() error {
 	}
 	t.stop()
 	t.workers.Wait()
+	var errs []error
 	if t.Home != nil {
 		t.Home.statements.close()
+		errs = append(errs, t.Home.side.close())
 	}
-	var errs []error
 	for _, db := range t.databases {
 		errs = append(errs, db.close())
 	}

@@ -140,7 +140,7 @@ func (t *Tx) prepare(point *participant, branches []*xa.Branch) error {
 // MayDeadlock tells that the statement could wait for a lock while the transaction holds one in another database.
 func (t *Tx) MayDeadlock(ctx context.Context, r *route.Route) bool {
 	locks := r.Writes() || r.Plan.Calls || t.serializable()
-	if !t.ledger.Atomic || !locks || route.HintsOf(ctx).Patient || route.HintsOf(t.ctx).Patient {
+	if !t.ledger.Atomic || !locks || t.Patient(ctx) {
 		return false
 	}
 	first := r.Target().DB

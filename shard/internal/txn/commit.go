@@ -82,7 +82,7 @@ func (t *Tx) commitOrder() []*participant {
 	}
 	rank := func(p *participant) int {
 		first := slices.IndexFunc(t.ledger.writes, func(w write) bool { return w.on == p })
-		if first < 0 && !p.called {
+		if p.hasEntries || (first < 0 && !p.called) {
 			return -2
 		}
 		return first

@@ -27,6 +27,8 @@ type Ledger struct {
 	memory memory
 	// stored holds the genes of the old numbers that the transaction has stored.
 	stored map[route.OldNumber]int
+	// tokens holds those that it has given to the entries of look-up indexes.
+	tokens []int64
 }
 
 type write struct {
@@ -36,9 +38,10 @@ type write struct {
 
 // savepoint holds what a rollback to it restores.
 type savepoint struct {
-	plan   *sqlplan.Plan
-	writes int
-	stored map[route.OldNumber]int
+	plan      *sqlplan.Plan
+	writes    int
+	stored    map[route.OldNumber]int
+	hadTokens bool
 }
 
 // Effect is what became of a statement.
@@ -216,12 +219,16 @@ func (l *Ledger) ApplySavepoint(plan *sqlplan.Plan) bool {
 	}
 	switch {
 	case plan.Kind == sqlplan.Savepoint:
-		l.savepoints = append(l.savepoints, savepoint{plan, len(l.writes), maps.Clone(l.stored)})
+		l.savepoints = append(l.savepoints, savepoint{plan, len(l.writes), maps.Clone(l.stored), l.tokens != nil})
 	case at < 0:
 		return false
 	case plan.Kind == sqlplan.RollbackTo:
 		l.savepoints = l.savepoints[:at+1]
 		l.writes, l.stored = l.writes[:l.savepoints[at].writes], maps.Clone(l.savepoints[at].stored)
+		// A later token may have replaced an earlier one, whose row is still there.
+		if !l.savepoints[at].hadTokens {
+			l.tokens = nil
+		}
 	default:
 		l.savepoints = l.savepoints[:at]
 	}

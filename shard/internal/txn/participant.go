@@ -26,6 +26,8 @@ type participant struct {
 	ranRoutine bool
 	// disturbed tells that the last statement on the connection was the plugin's own, and readDisturbed that the last read was.
 	disturbed, readDisturbed bool
+	// hasEntries tells that it has written entries of a look-up index, which must commit before their rows.
+	hasEntries bool
 	// committedEarly tells that the caller has committed it with a statement, such as DDL.
 	committedEarly bool
 

@@ -1,5 +1,5 @@
-// Package lookup reads a row and its descendants from one shard, without their models.
-package lookup
+// Package family reads a row and its descendants from one shard, without their models.
+package family
 
 import (
 	"database/sql"
@@ -68,23 +68,36 @@ func (r Row) value(column string) (string, bool) {
 // held is a number in a table's column.
 type held struct{ table, column, number string }
 
-// Family returns the rows that have the number as their own, then those that descend from them.
-func Family(place shard.Place, file *config.File, number string) ([]Row, error) {
+// OfNumber returns the rows that have the number as their own, then those that descend from them.
+func OfNumber(place shard.Place, file *config.File, number string) ([]Row, error) {
+	return descend(place, file, number, func(table config.Table) ([]Row, error) {
+		wanted := map[string][]string{}
+		for _, column := range table.Numbers {
+			wanted[column] = []string{number}
+		}
+		return having(place, table, wanted)
+	})
+}
+
+// OfValue is OfNumber for the rows in which a column equals the value, by its own collation.
+func OfValue(place shard.Place, file *config.File, table, column, value string) ([]Row, error) {
+	return descend(place, file, value, func(t config.Table) ([]Row, error) {
+		if t.Name != table {
+			return nil, nil
+		}
+		return matching(place, t, map[string][]string{column: {value}})
+	})
+}
+
+// descend begins with the rows that first finds in each table.
+func descend(place shard.Place, file *config.File, sought string, first func(config.Table) ([]Row, error)) ([]Row, error) {
 	var family []Row
 	// Each number leads to its children once, and a row is known by its own numbers, even in a cycle.
 	followed := map[held]bool{}
-	parents := []held{{number: number}}
-	for generation := 0; len(parents) > 0; generation++ {
+	for read := first; read != nil; {
 		var next []held
 		for _, table := range file.Tables {
-			wanted := childOf(file, table, parents)
-			if generation == 0 {
-				wanted = map[string][]string{}
-				for _, column := range table.Numbers {
-					wanted[column] = []string{number}
-				}
-			}
-			rows, err := matching(place, table, wanted)
+			rows, err := read(table)
 			if err != nil {
 				return nil, fmt.Errorf("shard %q: %w", place.Shard, err)
 			}
@@ -105,9 +118,11 @@ func Family(place shard.Place, file *config.File, number string) ([]Row, error) 
 			}
 		}
 		if len(family) > maxRows {
-			return nil, fmt.Errorf("%.40q has more than %d descendants; query its shard %q directly", number, maxRows, place.Shard)
+			return nil, fmt.Errorf("%.40q has more than %d descendants; query its shard %q directly", sought, maxRows, place.Shard)
 		}
-		parents = next
+		if read = nil; len(next) > 0 {
+			read = func(table config.Table) ([]Row, error) { return having(place, table, childOf(file, table, next)) }
+		}
 	}
 	return family, nil
 }
@@ -124,6 +139,19 @@ func childOf(file *config.File, table config.Table, parents []held) map[string][
 		}
 	}
 	return wanted
+}
+
+// having leaves out the rows that match only because the database has taken text for a number.
+func having(place shard.Place, table config.Table, wanted map[string][]string) ([]Row, error) {
+	rows, err := matching(place, table, wanted)
+	return slices.DeleteFunc(rows, func(row Row) bool {
+		for column, numbers := range wanted {
+			if value, ok := row.value(column); ok && slices.Contains(numbers, value) {
+				return false
+			}
+		}
+		return true
+	}), err
 }
 
 func matching(place shard.Place, table config.Table, wanted map[string][]string) (found []Row, err error) {
@@ -151,12 +179,7 @@ func matching(place shard.Place, table config.Table, wanted map[string][]string)
 			row.Cells[i].Name, targets[i] = name, &row.Cells[i].Value
 		}
 		err = rows.Scan(targets...)
-		if slices.ContainsFunc(columns, func(column string) bool {
-			value, ok := row.value(column)
-			return ok && slices.Contains(wanted[column], value)
-		}) {
-			found = append(found, row)
-		}
+		found = append(found, row)
 	}
 	if err != nil {
 		return nil, err

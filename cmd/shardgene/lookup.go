@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/lookup"
+)
+
+// namedIndex is a look-up index with its names.
+type namedIndex struct {
+	*lookup.Index
+	table, column string
+}
+
+func (i namedIndex) String() string { return i.table + "." + i.column }
+
+func (c *cli) lookupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "lookup",
+		Short:   "Build, show and drop the look-up indexes",
+		Long:    "Build, show and drop the indexes of the columns under lookups in the config. All of it may run while the shop takes orders.",
+		Example: "  shardgene lookup build payments.provider_ref\n  shardgene lookup status",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	add := func(use, short, example string, args cobra.PositionalArgs, do func(context.Context, namedIndex) error) {
+		cmd.AddCommand(&cobra.Command{Use: use, Short: short, Example: example, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
+			_, indexes, err := c.openLookups(args)
+			for i := 0; i < len(indexes) && err == nil; i++ {
+				err = do(cmd.Context(), indexes[i])
+			}
+			return err
+		}})
+	}
+	add("build [TABLE.COLUMN...]", "Index the rows that are there, or go on with that; by default for all look-up columns",
+		"  shardgene lookup build payments.provider_ref", cobra.ArbitraryArgs, c.buildLookup)
+	add("status [TABLE.COLUMN...]", "Tell whether each index is absent, building, ready or dropping", "  shardgene lookup status --json", cobra.ArbitraryArgs,
+		func(ctx context.Context, index namedIndex) error { return c.showLookup(ctx, index, nil) })
+	add("drop TABLE.COLUMN...", "Remove an index; its values are then unique only within each shard", "  shardgene lookup drop payments.phone", cobra.MinimumNArgs(1),
+		func(ctx context.Context, index namedIndex) error {
+			c.announce("dropping " + index.String() + ", once no instance reads it any more")
+			if err := index.Drop(ctx); err != nil {
+				return err
+			}
+			return c.showLookup(ctx, index, nil)
+		})
+	return cmd
+}
+
+// announce tells of a wait before it begins.
+func (c *cli) announce(message string) {
+	if isTerminal(c.stderr) {
+		c.complain(message)
+	}
+}
+
+func lookupNames(file *config.File) (names []string) {
+	for _, table := range file.Tables {
+		for _, column := range table.Lookups {
+			names = append(names, table.Name+"."+column)
+		}
+	}
+	return names
+}
+
+// openLookups opens all that the file lists, if none is named. A column that only one table lists needs no table.
+func (c *cli) openLookups(names []string) (*config.File, []namedIndex, error) {
+	file, err := c.config()
+	if err != nil {
+		return nil, nil, err
+	}
+	listed := lookupNames(file)
+	if len(names) == 0 {
+		names = listed
+	}
+	if len(names) == 0 {
+		return nil, nil, errors.New("the config has no look-up columns; list them under a table's lookups")
+	}
+	db, _, err := c.openCluster(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	var indexes []namedIndex
+	for _, name := range names {
+		if meant := slices.DeleteFunc(slices.Clone(listed), func(full string) bool { return !strings.HasSuffix(full, "."+name) }); len(meant) == 1 {
+			name = meant[0]
+		}
+		table, column, ok := strings.Cut(name, ".")
+		if !ok {
+			return nil, nil, fmt.Errorf("%.64q names no single look-up column; use one of %q", name, listed)
+		}
+		index, err := lookup.Open(db, table, column)
+		if err != nil {
+			return nil, nil, err
+		}
+		indexes = append(indexes, namedIndex{index, table, column})
+	}
+	return file, indexes, nil
+}
+
+func (c *cli) buildLookup(ctx context.Context, index namedIndex) error {
+	c.announce("building " + index.String() + ", once every instance keeps it")
+	bar := c.progress("scanning rows", -1, false)
+	report, err := index.Build(ctx, lookup.Options{Progress: func(rows int) { _ = bar.Add(rows) }})
+	_ = bar.Finish()
+	if err != nil && !errors.Is(err, lookup.ErrDuplicates) {
+		return fmt.Errorf("%s: %w", index, err)
+	}
+	return errors.Join(c.showLookup(ctx, index, &report), err)
+}
+
+// showLookup takes a nil report if nothing was built.
+func (c *cli) showLookup(ctx context.Context, index namedIndex, report *lookup.Report) error {
+	status, err := index.Status(ctx)
+	if err != nil {
+		return err
+	}
+	result := struct {
+		Table  string `json:"table"`
+		Column string `json:"column"`
+		lookup.Status
+		*lookup.Report
+	}{index.table, index.column, status, report}
+	return emit(c, result, func() {
+		c.printf("%s  %s", escape(index.String()), status.State)
+		if status.Unique {
+			c.printf(", unique")
+		}
+		if report == nil {
+			c.printf("\n")
+			return
+		}
+		c.printf(", %d rows scanned\n", report.Rows)
+		for _, d := range report.Duplicates {
+			c.printf("  duplicate on %s and %s: %s\n", d.Shards[0], d.Shards[1], escape(d.Value))
+		}
+	})
+}

@@ -1,0 +1,99 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
+
+// The states of a look-up index. Writers keep it in all three, and readers use it only while it is Ready.
+const (
+	Building = "building"
+	Ready    = "ready"
+	Dropping = "dropping"
+)
+
+// Lookup is the record of a look-up index. Every shard's database has it, so that no writer can miss it.
+type Lookup struct {
+	Table, Column string
+	// Type is that of the values in its entries.
+	Type   string
+	Unique bool
+	State  string
+	// OldBelow is for a column of numbers: all below it have an entry.
+	OldBelow int64
+}
+
+// Is tells that it is the index of that column.
+func (l Lookup) Is(table, column string) bool {
+	return strings.EqualFold(l.Table, table) && strings.EqualFold(l.Column, column)
+}
+
+// Lookup returns the record of a column's index, or nil.
+func (r Record) Lookup(table, column string) *Lookup {
+	for i := range r.Lookups {
+		if r.Lookups[i].Is(table, column) {
+			return &r.Lookups[i]
+		}
+	}
+	return nil
+}
+
+// Lookups returns the database's records.
+func (db DB) Lookups(ctx context.Context) (all []Lookup, err error) {
+	var l Lookup
+	err = db.each(ctx, "SELECT table_name, column_name, value_type, is_unique, state, old_below FROM shardgene_lookups ORDER BY 1, 2"+dialect.NoLimit, nil,
+		[]any{&l.Table, &l.Column, &l.Type, &l.Unique, &l.State, &l.OldBelow}, func() { all = append(all, l) })
+	if dialect.NoSuchTable(err) {
+		return nil, nil
+	}
+	return all, err
+}
+
+// withLookups returns s itself if its records are still the database's.
+func (db DB) withLookups(ctx context.Context, s *Snapshot) (*Snapshot, error) {
+	if !slices.ContainsFunc(s.Entries, func(e Entry) bool { return e.Format <= Format && e.Has(Lookups) }) {
+		return s, nil
+	}
+	lookups, err := db.Lookups(ctx)
+	if err != nil || slices.Equal(lookups, s.lookups) {
+		return s, err
+	}
+	changed := *s
+	changed.lookups = lookups
+	return &changed, nil
+}
+
+// AddLookup records an index, unless it is recorded already, and switches the feature on.
+func (db DB) AddLookup(ctx context.Context, l Lookup) error {
+	_, err := db.Conn.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS shardgene_lookups (table_name VARCHAR(64) NOT NULL, column_name VARCHAR(64) NOT NULL, "+
+		"value_type VARCHAR(128) NOT NULL, is_unique INT NOT NULL, state VARCHAR(16) NOT NULL, old_below BIGINT NOT NULL, "+
+		"PRIMARY KEY (table_name, column_name))"+db.Dialect.TableOptions)
+	if err == nil {
+		err = db.insert(ctx, "shardgene_lookups", []string{"table_name", "column_name", "value_type", "is_unique", "state", "old_below"},
+			[]any{l.Table, l.Column, l.Type, l.Unique, l.State, l.OldBelow})
+	}
+	if err != nil {
+		return err
+	}
+	return db.switchOn(ctx, Lookups)
+}
+
+// SetLookupState changes an index's state. One that is Dropping stays so.
+func (db DB) SetLookupState(ctx context.Context, l Lookup, state string) error {
+	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_lookups SET state = ? WHERE table_name = ? AND column_name = ? AND state <> ?", state, l.Table, l.Column, Dropping)
+	return err
+}
+
+// RemoveLookup deletes a record. With the last one it switches the feature off, which lets older releases in again.
+func (db DB) RemoveLookup(ctx context.Context, l Lookup) error {
+	_, err := db.Conn.ExecContext(ctx, "DELETE FROM shardgene_lookups WHERE table_name = ? AND column_name = ?", l.Table, l.Column)
+	if err == nil {
+		_, err = db.Conn.ExecContext(ctx, fmt.Sprintf(
+			"UPDATE shardgene_shards SET format = format - %d WHERE NOT (%s) AND name > '' AND NOT EXISTS (SELECT * FROM shardgene_lookups)", Lookups, Lookups.isOff()))
+	}
+	return err
+}

@@ -1,0 +1,198 @@
+package index
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/exec"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// write is one statement that sets look-up columns.
+type write struct {
+	*Indexes
+	*route.Route
+	session *exec.Session
+	// stored holds what its rows now have, by column.
+	stored map[*sqlplan.Column][]Entry
+}
+
+// Write implements exec.Indexer.
+func (x *Indexes) Write(ctx context.Context, s *exec.Session, r *route.Route, send func() (int64, error)) (skipped bool, err error) {
+	w := &write{Indexes: x, Route: r, session: s, stored: map[*sqlplan.Column][]Entry{}}
+	// A duplicate fails only its statement, as on one database. That takes a savepoint, unless all is rolled back anyway.
+	end := func(bool) error { return nil }
+	undoable := !s.RollsBack || w.maySkip()
+	if undoable {
+		if end, err = s.Tx.Undoable(ctx, r); err != nil {
+			return false, err
+		}
+	}
+	changed, err := send()
+	if err != nil {
+		err = w.explain(ctx, err)
+	} else if changed != 0 || r.Plan.Changes.Tolerant {
+		skipped, err = w.claimAll(ctx, changed)
+		if undoable && (skipped || (dialect.Duplicate(err) && !fault.IsRefusal(err))) {
+			undoErr := end(true)
+			if undoErr != nil {
+				s.Tx.Doom(undoErr)
+			}
+			return skipped, cmp.Or(err, undoErr)
+		}
+		if err != nil {
+			s.Tx.Doom(err)
+		}
+	}
+	if fault.IsRefusal(err) {
+		s.Tx.Doom(err)
+	}
+	return false, cmp.Or(err, end(false))
+}
+
+// maySkip tells that the statement does nothing if its only row is a duplicate.
+func (w *write) maySkip() bool { return w.Plan.Changes.Skips && w.Plan.Insert.Len == 1 }
+
+func (w *write) claimAll(ctx context.Context, changed int64) (skipped bool, err error) {
+	if err := w.learnStored(ctx, changed); err != nil {
+		return false, err
+	}
+	for _, column := range w.Indexed.Table.Lookups {
+		if len(w.stored[column]) == 0 {
+			continue
+		}
+		err := w.claimColumn(ctx, column)
+		switch {
+		case err == nil:
+		case !dialect.Duplicate(err) || !w.Plan.Changes.Tolerates(column):
+			return false, err
+		case w.maySkip():
+			return true, nil
+		default:
+			return false, fmt.Errorf("%w: %w", w.meetsStranger(column.Name), w.Translate(err))
+		}
+	}
+	return false, nil
+}
+
+func (w *write) meetsStranger(through string) error {
+	return fault.Refuse(fault.ErrKeyChange, w.Table(), "the upsert, IGNORE or REPLACE meets another owner's row through "+through,
+		"find that row by the value and update it, or insert the rows one by one")
+}
+
+func (w *write) claimColumn(ctx context.Context, column *sqlplan.Column) error {
+	record, err := w.recordOf(ctx, column, false)
+	if record == nil {
+		return err
+	}
+	seen := map[string]bool{}
+	var entries []Entry
+	for _, e := range w.stored[column] {
+		e.Value = w.Schema.Dialect.EntryValue(record.Type, e.Value)
+		if id := e.identity(); w.Schema.HasEntry(column, e.Value, record.OldBelow) && !seen[id] {
+			seen[id], entries = true, append(entries, e)
+		}
+	}
+	err = w.openFor(w.session, *record).claim(ctx, entries, w.Plan.Changes.Inserts)
+	if !dialect.NoSuchTable(err) {
+		return err
+	}
+	if record, err = w.recordOf(ctx, column, true); record == nil || record.State == catalog.Dropping {
+		return err
+	}
+	return lost(*record)
+}
+
+func lost(record catalog.Lookup) error {
+	return fault.Refuse(fault.ErrCatalog, record.Table, "home lacks the look-up index of "+record.Column, "check home's DSN, or drop the index and build it again")
+}
+
+// recordOf returns nil if the column has no index. That must be read after the rows were written, since only a later build finds them.
+func (w *write) recordOf(ctx context.Context, column *sqlplan.Column, again bool) (*catalog.Lookup, error) {
+	l := &w.Legs[0]
+	if record := l.Ownership.Lookup(column.Table, column.Name); record != nil && !again {
+		return record, nil
+	}
+	o, err := w.session.Tx.Owners().Reread(ctx, l.Shard, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return o.Lookup(column.Table, column.Name), nil
+}
+
+// learnStored reads rows again where the statement does not tell. A unique value must not be claimed
+// unless it was stored, or it could fail for no reason. Any other may be, since an orphan does no harm.
+func (w *write) learnStored(ctx context.Context, changed int64) error {
+	changes, conditions := w.Plan.Changes, slices.Clone(w.Indexed.Rows)
+	doubtful := map[*sqlplan.Column][]driver.Value{}
+	for _, v := range w.Indexed.Values {
+		// A key that is unique per shard can lead an upsert to a row of any gene.
+		anyRow := changes.Inserts && changes.Set[sqlplan.Fold(v.Column.Name)] && len(w.Indexed.Table.PerShard) > 0
+		if ((changes.Tolerant || changes.Joins) && w.isUnique(v.Column)) || anyRow {
+			doubtful[v.Column] = append(doubtful[v.Column], v.Value)
+		} else if changed != 0 {
+			w.stored[v.Column] = append(w.stored[v.Column], Entry{Value: v.Value, Gene: v.Gene})
+		}
+	}
+	for _, column := range w.Indexed.Table.Lookups {
+		conditions = append(conditions, sqlplan.Among(column.Name, doubtful[column])...)
+	}
+	var refusal error
+	var metCopy bool
+	err := w.readAgain(ctx, conditions, func(l *route.Leg, values []any, p schema.Placement) {
+		switch {
+		case p.Clash != nil && w.Plan.Insert != nil && w.Plan.Insert.Rewrites:
+			refusal = w.meetsStranger("a look-up column, and overwrites its gene columns")
+		case p.Gene < 0:
+		case l.Ownership.Claims(p.Gene):
+			for i, column := range w.Indexed.Table.Lookups {
+				if values[i] != nil && (changes.Inserts || changes.Set[sqlplan.Fold(column.Name)]) {
+					w.stored[column] = append(w.stored[column], Entry{Value: values[i], Gene: p.Gene})
+				}
+			}
+		default:
+			metCopy = changes.Tolerant
+		}
+	})
+	if metCopy && err == nil {
+		err = w.checkCopies(ctx)
+	}
+	return cmp.Or(err, refusal)
+}
+
+func (w *write) isUnique(column *sqlplan.Column) bool {
+	record := w.Legs[0].Ownership.Lookup(column.Table, column.Name)
+	return column.UniqueAlone || record == nil || record.Unique
+}
+
+// readAgain passes visit the look-up columns of the rows that the conditions select on each leg. It locks them, so that it sees no old snapshot.
+func (w *write) readAgain(ctx context.Context, conditions []sqlplan.Statement, visit func(*route.Leg, []any, schema.Placement)) error {
+	rows := Rows{Schema: w.Schema, Table: w.Indexed.Table}
+	for _, column := range rows.Table.Lookups {
+		rows.Columns = append(rows.Columns, column.Name)
+	}
+	for _, where := range conditions {
+		if where.SQL += dialect.NoLimit; w.Schema.Dialect.RowLocks {
+			where.SQL += " FOR UPDATE"
+		}
+		for i := range w.Legs {
+			l := &w.Legs[i]
+			err := w.session.Tx.AskLocking(l.Shard.DB, func(conn dialect.Conn) error {
+				return rows.Read(ctx, conn, rows.Query(l.Shard.Suffix, where), func(values []any, p schema.Placement) { visit(l, values, p) })
+			})
+			if err != nil {
+				return fault.OnShard(l.Shard.Name, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package sqlplan
+
+import "slices"
+
+// Changes is what an INSERT or an UPDATE writes, as far as a look-up index must know. Names are Folds.
+type Changes struct {
+	// Tables are the sharded tables that it may write.
+	Tables  []*Table
+	Inserts bool
+	// Named holds the columns of an INSERT, and Set those that an UPDATE or an upsert assigns.
+	Named, Set map[string]bool
+	// Lookups holds the assignments to look-up columns, except an upsert's of the value that was to be inserted.
+	Lookups []Assignment
+	// Joins marks an UPDATE with several tables.
+	Joins bool
+
+	// Tolerant tells that a row may meet another through a unique key without an error: by an upsert, IGNORE or REPLACE.
+	Tolerant bool
+	// Skips tells that such a row is just left out.
+	Skips bool
+	// only, unless nil, holds the columns of the keys that this is limited to.
+	only []string
+}
+
+// Tolerates is Tolerant for one column's unique key.
+func (c *Changes) Tolerates(column *Column) bool {
+	return c.Tolerant && (c.only == nil || slices.Contains(c.only, Fold(column.Name)))
+}
+
+// Writes tells that the statement may store a value in the column.
+func (c *Changes) Writes(table, column string) bool {
+	return (c.Inserts || c.Set[Fold(column)]) && slices.ContainsFunc(c.Tables, func(t *Table) bool { return Fold(t.Name) == Fold(table) })
+}
+
+// noteSet goes by names alone, so an assignment counts for each of the targets that it could mean.
+func (p *parser) noteSet(targets []*ref, assignment, value part) {
+	left := part{assignment.from, p.find(assignment, "=", ":=")}
+	qualifier, _, plain := p.columnName(left)
+	for _, target := range targets {
+		if target.table == nil || (plain && qualifier != "" && len(targets) > 1 && Fold(qualifier) != Fold(target.alias)) {
+			continue
+		}
+		for _, t := range p.tokens[left.from:left.to] {
+			column := p.noteSetName(target.table, Fold(t.text))
+			if column == nil || !column.Lookup {
+				continue
+			}
+			a := Assignment{Table: target.table, Column: column}
+			if plain {
+				a.Value = p.value(value)
+			}
+			p.plan.Changes.Lookups = append(p.plan.Changes.Lookups, a)
+		}
+	}
+	if c := p.plan.Changes; c != nil && len(c.Lookups) > MaxTables {
+		p.fail("more than %d assignments to look-up columns", MaxTables)
+	}
+}
+
+func (p *parser) noteSetName(table *Table, name string) *Column {
+	if p.plan.Changes == nil {
+		p.plan.Changes = &Changes{}
+	}
+	c := p.plan.Changes
+	if !slices.Contains(c.Tables, table) {
+		c.Tables = append(c.Tables, table)
+	}
+	if c.Set == nil {
+		c.Set = map[string]bool{}
+	}
+	c.Set[name] = true
+	return table.Columns[name]
+}
+
+// noteConflicts reads what the upsert clauses of an INSERT do.
+func (p *parser) noteConflicts(target *ref, newRow string, r part) {
+	if r.empty() {
+		return
+	}
+	c, anyKey := p.plan.Changes, p.plan.Changes.Tolerant
+	for _, clause := range p.split(r.skip(1), "ON") {
+		if keys := clause.skip(1); p.starts(keys, "(") {
+			for _, t := range p.tokens[keys.from:p.after(keys.from)] {
+				c.only = append(c.only, Fold(t.text))
+			}
+		} else {
+			anyKey = true
+		}
+		for _, assignment := range p.upsertAssignments(clause) {
+			equals := p.find(assignment, "=", ":=")
+			value := part{equals, assignment.to}.skip(1)
+			_, name, plain := p.columnName(part{assignment.from, equals})
+			switch kept, inserted := p.upsertSource(target, newRow, name, value); {
+			case plain && kept:
+			case plain && inserted:
+				p.noteSetName(target.table, name)
+			default:
+				p.noteSet([]*ref{target}, assignment, value)
+			}
+		}
+	}
+	if c.Tolerant, c.Skips = true, c.Set == nil; anyKey {
+		c.only = nil
+	}
+}

@@ -1,0 +1,172 @@
+// Package lookup builds, checks and drops look-up indexes.
+//
+// A look-up index is a table at home that leads from the values of one column to their shards. List the column in
+// shard.Table.Lookups, and the plugin keeps the index and routes by it. On an empty table AutoMigrate makes it
+// ready; this package is for tables that have rows. Everything here may run while the shop takes orders.
+package lookup
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/exec"
+	"github.com/shardgene/shardgene/shard/internal/index"
+)
+
+// ErrDuplicates ends a build that has found one value of a unique column on two shards. The [Report] lists them.
+var ErrDuplicates = index.ErrDuplicates
+
+// State tells how far an index has got.
+type State string
+
+// The states. Only a ready index is read; in any other state a statement by its column asks all shards.
+const (
+	StateAbsent   State = "absent"
+	StateBuilding State = catalog.Building
+	StateReady    State = catalog.Ready
+	StateDropping State = catalog.Dropping
+)
+
+// Status describes an index.
+type Status struct {
+	State State `json:"state"`
+	// Unique tells that it keeps a second row with a value out of all shards.
+	Unique bool `json:"unique"`
+}
+
+// Report is what a pass over the rows has found.
+type Report struct {
+	// Rows counts the rows with a value. Those of one gene with the same value count once.
+	Rows int `json:"rows"`
+	// Missing counts those that had no entry. Build and Mend have given them one.
+	Missing int `json:"missing"`
+	// Orphans counts the entries without a row that Mend has deleted.
+	Orphans int `json:"orphans"`
+	// Duplicated counts the rows whose unique value another shard's row has. Duplicates lists the first 100.
+	Duplicated int         `json:"duplicated"`
+	Duplicates []Duplicate `json:"duplicates,omitempty"`
+}
+
+// Duplicate is a value of a unique column that two rows have.
+type Duplicate struct {
+	Value  string    `json:"value"`
+	Shards [2]string `json:"shards"`
+}
+
+// Options tune a pass over the rows.
+type Options struct {
+	// Progress, if set, is told now and then how many more rows were scanned.
+	Progress func(rows int)
+}
+
+// cluster is the side of a shard.Cluster that is for this package alone.
+type cluster interface {
+	Indexes() *index.Indexes
+	Session() *exec.Session
+	PlaceOf(ctx context.Context, gene int) (shard.Place, error)
+	Public(error) error
+}
+
+// Index is the look-up index of one column. It is safe for concurrent use.
+type Index struct {
+	cluster cluster
+	column  index.Column
+}
+
+// Open returns a column's index, whether it exists yet or not. db has the cluster installed, and the names
+// are those in the database. Only Status and Drop serve a column that the config does not list in Lookups.
+func Open(db *gorm.DB, table, column string) (*Index, error) {
+	c, installed := db.Plugins[index.PluginName].(cluster)
+	if !installed {
+		return nil, fmt.Errorf("%w: the cluster is not installed; call db.Use(cluster) first", shard.ErrInvalidConfig)
+	}
+	t := c.Indexes().Schema.Named(table)
+	if t == nil {
+		return nil, fmt.Errorf("%w: %.64q is no sharded table; use a name from the config", shard.ErrInvalidTable, table)
+	}
+	if listed := t.Lookup(column); listed != nil {
+		column = listed.Name
+	}
+	return &Index{c, index.Column{Indexes: c.Indexes(), Table: t, Name: column}}, nil
+}
+
+func (i *Index) checkListed() error {
+	if t := i.column.Table; t.Lookup(i.column.Name) == nil {
+		return i.cluster.Public(t.Invalid(fmt.Sprintf("%.64q is not among its look-up columns", i.column.Name), "list it in Lookups on every instance first"))
+	}
+	return nil
+}
+
+// Status asks all shards.
+func (i *Index) Status(ctx context.Context) (Status, error) {
+	record, err := i.column.Record(ctx)
+	return Status{State(cmp.Or(record.State, string(StateAbsent))), record.Unique}, i.cluster.Public(err)
+}
+
+// Build gives every row its entry, and makes the index ready. It first waits about 17 s, until every instance keeps the index or
+// is shut out. After a failure, or after [ErrDuplicates], call it again: it goes on where it stopped. On a ready index it does nothing.
+func (i *Index) Build(ctx context.Context, opts Options) (Report, error) {
+	return i.pass(func() (index.Report, error) { return i.column.Build(ctx, opts.Progress) })
+}
+
+// Check holds a ready index against all rows, and changes nothing. It finds the rows that were written past the plugin.
+func (i *Index) Check(ctx context.Context, opts Options) (Report, error) {
+	return i.pass(func() (index.Report, error) { return i.column.Check(ctx, false, opts.Progress) })
+}
+
+// Mend is Check that adds the missing entries, and deletes those without a row. Duplicates are left to the caller.
+func (i *Index) Mend(ctx context.Context, opts Options) (Report, error) {
+	return i.pass(func() (index.Report, error) { return i.column.Check(ctx, true, opts.Progress) })
+}
+
+func (i *Index) pass(run func() (index.Report, error)) (Report, error) {
+	if err := i.checkListed(); err != nil {
+		return Report{}, err
+	}
+	found, err := run()
+	report := Report{Rows: found.Rows, Missing: found.Missing, Orphans: found.Orphans, Duplicated: found.Duplicated}
+	for _, d := range found.Duplicates {
+		report.Duplicates = append(report.Duplicates, Duplicate(d))
+	}
+	return report, i.cluster.Public(err)
+}
+
+// Drop removes the index, which takes about 17 s. The column's values are then unique only within each shard. After a failure, call it again.
+func (i *Index) Drop(ctx context.Context) error { return i.cluster.Public(i.column.Drop(ctx)) }
+
+// Locate returns the shards that may have a row with the value: all of them, unless the index is ready.
+func (i *Index) Locate(ctx context.Context, value string) ([]shard.Place, error) {
+	if err := i.checkListed(); err != nil {
+		return nil, err
+	}
+	column := i.column.Table.Lookup(i.column.Name)
+	entries, record, err := i.column.Find(ctx, i.cluster.Session(), column, []driver.Value{value})
+	if err != nil {
+		return nil, i.cluster.Public(err)
+	}
+	var genes []int
+	for _, e := range entries {
+		genes = append(genes, e.Gene)
+	}
+	if record == nil || (genes == nil && !index.HasAll(record, column, value)) {
+		genes = i.column.Topology.AllGenes()
+	}
+	var places []shard.Place
+	for _, gene := range genes {
+		place, err := i.cluster.PlaceOf(ctx, gene)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(places, func(known shard.Place) bool { return known.Shard == place.Shard }) {
+			places = append(places, place)
+		}
+	}
+	return places, nil
+}
