@@ -242,6 +242,9 @@ func (p *pair) compareRandomStatements(t *testing.T) {
 				refused++
 				continue
 			}
+			if err != nil && strings.Contains(err.Error(), "row value misused") {
+				continue // not valid either, but SQLite has dropped that part unread, after a condition such as 0 AND
+			}
 			text := p.one.ToSQL(func(db q) q { return query(db).Find(&[]m{}) })
 			require.NoError(t, err, text)
 			require.Equal(t, want, got, text)

@@ -8,7 +8,9 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -45,6 +47,21 @@ func family(name string) string {
 	return name
 }
 
+var extremeProduct = regexp.MustCompile(`(MIN|MAX)\([\w.]+ \* `)
+
+// settle gives one form to the two kinds of value whose form one database leaves to its plan.
+func (s statement) settle(engine string, v any) any {
+	// On SQLite, 0 and 0.0 tie for MAX.
+	if f, ok := v.(float64); ok && engine == "sqlite" && f == math.Trunc(f) && extremeProduct.MatchString(s.sql) {
+		return int64(f)
+	}
+	// On MySQL, ELSE 0 gets the decimals of the other branch only if it passes through a temporary table.
+	if raw, ok := v.([]byte); ok && engine == "mysql" && string(raw) == "0.00" && strings.Contains(s.sql, " ELSE 0 END") {
+		return []byte("0")
+	}
+	return v
+}
+
 func read(db *gorm.DB, s statement) (a answer, err error) {
 	rows, err := db.Raw(s.sql, s.args...).Rows()
 	if err != nil {
@@ -70,6 +87,7 @@ func read(db *gorm.DB, s statement) (a answer, err error) {
 		}
 		var row strings.Builder
 		for _, v := range values {
+			v = s.settle(db.Name(), v)
 			text := fmt.Sprint(v)
 			if raw, ok := v.([]byte); ok {
 				text = string(raw)

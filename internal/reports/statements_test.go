@@ -2,6 +2,7 @@ package reports_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -59,7 +60,13 @@ func (g *generator) grouped() statement {
 		return statement{kind: "ROLLUP", sql: sql + " WITH ROLLUP"}
 	}
 	sql += pick(g, "", "", " HAVING COUNT(*) > "+g.integer(5), " HAVING n IS NOT NULL", " HAVING SUM("+g.number(s)+") > "+g.integer(50))
-	if g.oneIn(3) {
+	// SQLite's MAX is any one of 'a' and 'A', and is then sorted by its bytes. So no order is the right one.
+	extremeText := func(item string) bool {
+		return slices.ContainsFunc(s.texts, func(text string) bool {
+			return strings.HasPrefix(item, "MIN("+text+")") || strings.HasPrefix(item, "MAX("+text+")")
+		})
+	}
+	if g.oneIn(3) || (!g.mysql && slices.ContainsFunc(items, extremeText)) {
 		return statement{kind: "GROUP BY", sql: sql}
 	}
 	return statement{kind: "GROUP BY", sql: sql + g.byAll(len(items)) + g.limit(), ordered: true}
