@@ -27,6 +27,9 @@ func (c *Changes) Tolerates(column *Column) bool {
 	return c.Tolerant && (c.only == nil || slices.Contains(c.only, Fold(column.Name)))
 }
 
+// Selective tells that it tolerates only the unique keys that it names.
+func (c *Changes) Selective() bool { return c.only != nil }
+
 // Writes tells that the statement may store a value in the column.
 func (c *Changes) Writes(table, column string) bool {
 	return (c.Inserts || c.Set[Fold(column)]) && slices.ContainsFunc(c.Tables, func(t *Table) bool { return Fold(t.Name) == Fold(table) })

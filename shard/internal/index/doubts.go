@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/route"
@@ -15,27 +16,60 @@ import (
 	"gorm.io/gorm"
 )
 
-// In a move a shard holds copies of another shard's rows. They may be out of date, and still its unique index counts them.
+// A shard's own unique index can report a duplicate where one database would not. In a move it counts
+// copies of another shard's rows, which may be out of date. And an upsert may have been meant for a row elsewhere.
 
 // explain returns a statement's error, unless that is a duplicate key that may be no true one.
 func (w *write) explain(ctx context.Context, err error) error {
 	holdsCopies := func(l route.Leg) bool {
 		return slices.ContainsFunc(l.Ownership.Marked, func(gene int) bool { return !l.Ownership.Claims(gene) })
 	}
-	if (!dialect.Duplicate(err) && !errors.Is(err, gorm.ErrDuplicatedKey)) || !slices.ContainsFunc(w.Legs, holdsCopies) {
+	switch {
+	case !dialect.Duplicate(err) && !errors.Is(err, gorm.ErrDuplicatedKey):
 		return err
-	}
-	if len(w.Indexed.Rows) > 0 {
+	case w.Plan.Changes.Selective():
+		return cmp.Or(w.checkStrangers(ctx), err)
+	case !slices.ContainsFunc(w.Legs, holdsCopies):
+		return err
+	case len(w.Indexed.Rows) > 0:
 		return w.metCopy()
 	}
 	return cmp.Or(w.checkCopies(ctx), err)
 }
 
+// uniqueRecord returns nil unless the column has a unique look-up index.
+func (w *write) uniqueRecord(column *sqlplan.Column) *catalog.Lookup {
+	if record := w.Legs[0].Ownership.Lookup(column.Table, column.Name); record != nil && record.Unique {
+		return record
+	}
+	return nil
+}
+
+// checkStrangers refuses an upsert that has failed on another key, if one database would have met another gene's row first.
+func (w *write) checkStrangers(ctx context.Context) error {
+	for _, v := range w.Indexed.Values {
+		record := w.uniqueRecord(v.Column)
+		if record == nil || !w.Plan.Changes.Tolerates(v.Column) {
+			continue
+		}
+		i := w.openFor(w.session, *record)
+		held, err := i.get(ctx, Entry{Value: v.Value})
+		var taken bool
+		if held != nil && held.Gene != v.Gene {
+			taken, err = i.isTaken(ctx, *held)
+		}
+		if taken || err != nil {
+			return cmp.Or(err, w.meetsStranger(v.Column.Name))
+		}
+	}
+	return nil
+}
+
 // checkCopies refuses a statement that has a unique value which only a copy has any more.
 func (w *write) checkCopies(ctx context.Context) error {
 	for at, column := range w.Indexed.Table.Lookups {
-		record := w.Legs[0].Ownership.Lookup(column.Table, column.Name)
-		if record == nil || !record.Unique {
+		record := w.uniqueRecord(column)
+		if record == nil {
 			continue
 		}
 		var values []driver.Value
