@@ -2,6 +2,7 @@ package lookup_test
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -213,4 +214,26 @@ func TestWithoutHomeReadsAskAllShardsAndIndexedWritesFail(t *testing.T) {
 	require.ErrorIs(t, a.Create(&Payment{UserID: 2, Ref: new("b")}).Error, shard.ErrUnavailable)
 	require.NoError(t, a.Create(&Payment{UserID: 2}).Error)
 	require.Equal(t, []int64{2}, a.users("user_id = 2"))
+}
+
+func TestTheReporterTakesALookUpColumnForAKey(t *testing.T) {
+	s := planShop(t, "sqlite")
+	db := s.open(s.home)
+	require.NoError(t, db.AutoMigrate(&Payment{}, &Refund{}))
+	cfg, err := s.file(bothLookups).ClusterConfig(db, &Payment{}, &Refund{})
+	require.NoError(t, err)
+	reporter, err := shard.NewReporter(cfg)
+	require.NoError(t, err)
+	require.NoError(t, db.Use(reporter))
+	for _, user := range []int64{1, 2} {
+		require.NoError(t, db.Create(&Payment{UserID: user, Ref: new(fmt.Sprint(user)), Phone: new(int64(555))}).Error)
+	}
+	require.NoError(t, db.First(&Payment{}, "ref = '1'").Error)
+	require.NoError(t, db.Find(&[]Payment{}, "phone = 555").Error)
+	require.NoError(t, db.Model(&Payment{}).Where("ref = '2'").Update("cents", 1).Error)
+	require.Empty(t, reporter.Findings())
+
+	require.NoError(t, db.Model(&Payment{}).Where("phone = 555").Update("cents", 2).Error)
+	require.Len(t, reporter.Findings(), 1)
+	require.ErrorIs(t, reporter.Findings()[0].Refusal, shard.ErrCrossShardWrite)
 }

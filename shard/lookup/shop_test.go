@@ -245,18 +245,22 @@ func (a *app) requireIndexed() int {
 			byPhone[*p.Phone] = append(byPhone[*p.Phone], p.ID)
 		}
 	}
-	for ref, want := range byRef {
-		var found []orderno.ID
-		require.NoError(a.t, a.Unscoped().Model(&Payment{}).Where("ref = ?", ref).Pluck("id", &found).Error)
-		require.Len(a.t, want, 1, "the ref %q is stored twice", ref)
-		require.Equal(a.t, want, found, "by the ref %q", ref)
+	for ref, ids := range byRef {
+		require.Len(a.t, ids, 1, "the ref %q is stored twice", ref)
 	}
-	for phone, want := range byPhone {
-		var found []orderno.ID
-		require.NoError(a.t, a.Unscoped().Model(&Payment{}).Where("phone = ?", phone).Order("id").Pluck("id", &found).Error)
-		require.Equal(a.t, want, found, "by the phone %d", phone)
-	}
+	requireFound(a, "ref", byRef)
+	requireFound(a, "phone", byPhone)
 	return len(all)
+}
+
+// requireFound asks for each value by itself, since a shard that another value leads to would cover up a missing entry.
+func requireFound[V comparable](a *app, column string, ids map[V][]orderno.ID) {
+	a.t.Helper()
+	for value, want := range ids {
+		var found []orderno.ID
+		require.NoError(a.t, a.Unscoped().Model(&Payment{}).Where(column+" = ?", value).Order("id").Pluck("id", &found).Error)
+		require.Equal(a.t, want, found, "by the %s %v", column, value)
+	}
 }
 
 func quickDeadlocks(cfg *shard.Config, _ *gorm.DB) { cfg.DeadlockTimeout = 200 * time.Millisecond }

@@ -10,6 +10,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -25,6 +26,8 @@ func (w *write) explain(ctx context.Context, err error) error {
 		return slices.ContainsFunc(l.Ownership.Marked, func(gene int) bool { return !l.Ownership.Claims(gene) })
 	}
 	switch {
+	case guard.MetFence(err) && w.Plan.Changes.Tolerant: // as it does if an upsert touches a copy
+		return cmp.Or(w.checkCopies(ctx), err)
 	case !dialect.Duplicate(err) && !errors.Is(err, gorm.ErrDuplicatedKey):
 		return err
 	case w.Plan.Changes.Selective():
