@@ -47,7 +47,8 @@ type Config struct {
 	// Every instance and mover must have a release that knows it before any switches it on.
 	AtomicCommit bool
 	// DeadlockTimeout is the longest that an atomic transaction waits for a lock in one
-	// database while it holds locks in another; see [ErrDeadlock]. The default is 4 s.
+	// database while it holds locks in another, and that any write waits for another shard's
+	// writer of the same look-up value; see [ErrDeadlock]. The default is 4 s.
 	DeadlockTimeout time.Duration
 
 	// MaxFanOut is how many shards one read asks at a time. The default is 8.

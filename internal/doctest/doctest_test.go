@@ -34,6 +34,7 @@ import (
 	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/lookup"
 	"github.com/shardgene/shardgene/shard/metrics"
 	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
@@ -131,7 +132,8 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			}
 			content, err := os.ReadFile(target)
 			if assert.NoError(t, err, path) && link[2] != "" {
-				assert.Contains(t, strings.ToLower(string(content)), "# "+strings.ReplaceAll(link[2], "-", " ")+"\n", path)
+				heading := regexp.MustCompile(`(?mi)^#+ ` + strings.ReplaceAll(link[2], "-", `\.?[ -]`) + `$`)
+				assert.True(t, heading.Match(content), "%s links to %s#%s", path, link[1], link[2])
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -238,4 +239,16 @@ func TestALostIndexIsNeverTakenForAnEmptyOne(t *testing.T) {
 	_, err = a.index("ref").Build(t.Context(), lookup.Options{})
 	require.NoError(t, err)
 	require.ErrorIs(t, a.Create(&Payment{UserID: 2, Ref: new("a")}).Error, gorm.ErrDuplicatedKey)
+}
+
+// The file has what the first release with look-up indexes stored. Never change it.
+func TestAStoredIndexStillOpens(t *testing.T) {
+	stored, err := os.ReadFile("testdata/format3.sql")
+	require.NoError(t, err)
+	s := planShop(t, "sqlite").inDatabases(1)
+	s.onShard(0, string(stored))
+	a := s.instance(bothLookups)
+	require.Equal(t, "home db1", a.sent(func() { require.Equal(t, []int64{1}, a.users("ref = 'a'")) }))
+	require.Equal(t, "home db2", a.sent(func() { require.Equal(t, []int64{2}, a.users("phone = 555")) }))
+	require.ErrorIs(t, a.Create(&Payment{UserID: 3, Ref: new("a")}).Error, gorm.ErrDuplicatedKey)
 }
