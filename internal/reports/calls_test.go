@@ -111,9 +111,9 @@ func (s *shop) requireSame(t *testing.T, query string, args ...any) {
 	require.Equal(t, same, outcome, "%s\n%s", query, detail)
 }
 
-func (s *shop) requireRefusal(ctx context.Context, t *testing.T, sentinel error, cause, query string, args ...any) {
+func (s *shop) requireRefusal(ctx context.Context, t *testing.T, sentinel error, cause, query string) {
 	t.Helper()
-	_, err := read(s.db.WithContext(ctx), statement{sql: query, args: args})
+	_, err := read(s.db.WithContext(ctx), statement{sql: query})
 	require.ErrorIs(t, err, sentinel, query)
 	require.ErrorContains(t, err, cause)
 }

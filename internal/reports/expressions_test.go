@@ -31,8 +31,8 @@ func (g *generator) either(onMySQL, onSQLite string) string {
 	return onSQLite
 }
 
-func (g *generator) several(least, most int, separator string, one func() string) string {
-	parts := make([]string, least+g.IntN(most-least+1))
+func (g *generator) several(most int, separator string, one func() string) string {
+	parts := make([]string, 1+g.IntN(most))
 	for i := range parts {
 		parts[i] = one()
 	}
@@ -204,7 +204,7 @@ func (g *generator) condition(s *scope) string {
 	case 1:
 		return "NOT (" + g.simpleCondition(s) + ")"
 	case 2:
-		return o + "user_id IN (" + g.several(1, 5, ", ", func() string { return g.integer(9) }) + ")"
+		return o + "user_id IN (" + g.several(5, ", ", func() string { return g.integer(9) }) + ")"
 	case 3:
 		return o + pick(g, "user_id", "product_id") + pick(g, " IN", " NOT IN") + " (SELECT " + pick(g, "id", "id", "NULLIF(id, 2)") + " FROM users WHERE level > " + g.integer(3) + ")"
 	case 4:
@@ -238,7 +238,7 @@ func (g *generator) where(s *scope) string {
 	if g.oneIn(3) {
 		return ""
 	}
-	return " WHERE " + g.several(1, 2, " AND ", func() string { return g.condition(s) })
+	return " WHERE " + g.several(2, " AND ", func() string { return g.condition(s) })
 }
 
 func (g *generator) aggregate(s *scope) string {

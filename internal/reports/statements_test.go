@@ -74,13 +74,13 @@ func (g *generator) grouped() statement {
 
 func (g *generator) totals() statement {
 	s := g.scope()
-	return statement{kind: "totals", sql: "SELECT " + g.several(1, 3, ", ", func() string { return g.formula(s) }) + " FROM " + s.from + g.where(s) + pick(g, "", "", " HAVING COUNT(*) > 60")}
+	return statement{kind: "totals", sql: "SELECT " + g.several(3, ", ", func() string { return g.formula(s) }) + " FROM " + s.from + g.where(s) + pick(g, "", "", " HAVING COUNT(*) > 60")}
 }
 
 func (g *generator) page() statement {
 	s := g.scope()
-	items := g.several(1, 4, ", ", func() string { return pick(g, g.column(s), g.column(s), g.key(s), g.number(s)) })
-	order := g.several(1, 2, ", ", func() string { return pick(g, g.column(s), g.column(s), g.key(s)) + pick(g, "", " DESC") })
+	items := g.several(4, ", ", func() string { return pick(g, g.column(s), g.column(s), g.key(s), g.number(s)) })
+	order := g.several(2, ", ", func() string { return pick(g, g.column(s), g.column(s), g.key(s)) + pick(g, "", " DESC") })
 	switch g.IntN(6) {
 	case 0:
 		items = pick(g, "*", s.orders+"*")

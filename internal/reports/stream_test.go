@@ -124,7 +124,8 @@ func TestAShardThatFailsMidStreamIsNamed(t *testing.T) {
 	require.NoError(t, db2.Raw("SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'SELECT order_no%'").Scan(&reader).Error)
 	require.NoError(t, db2.Exec("KILL "+reader).Error)
 	n := 1
-	for ; rows.Next(); n++ {
+	for rows.Next() {
+		n++
 	}
 	var failure *shard.DatabaseError
 	require.ErrorAs(t, rows.Err(), &failure)

@@ -185,9 +185,9 @@ func (s *shop) start(lookups string, change ...func(*shard.Config, *gorm.DB)) *a
 }
 
 // onShard writes past the plugin.
-func (s *shop) onShard(i int, query string, args ...any) {
+func (s *shop) onShard(i int, query string) {
 	s.t.Helper()
-	require.NoError(s.t, s.open(s.dsns[i]).Exec(query, args...).Error)
+	require.NoError(s.t, s.open(s.dsns[i]).Exec(query).Error)
 }
 
 // sent returns where each statement of f went, such as "home db1".

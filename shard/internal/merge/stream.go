@@ -97,7 +97,7 @@ func (m *interleaved) Less(i, j int) bool {
 	return m.compareRows(m.heads[i].keyedRow, m.heads[j].keyedRow) < 0
 }
 func (m *interleaved) Swap(i, j int) { m.heads[i], m.heads[j] = m.heads[j], m.heads[i] }
-func (m *interleaved) Push(h any)    { m.heads = append(m.heads, h.(*head)) } //nolint:errcheck // only heads are pushed
+func (m *interleaved) Push(h any)    { m.heads = append(m.heads, h.(*head)) }
 
 func (m *interleaved) Pop() any {
 	m.heads = m.heads[:len(m.heads)-1]

@@ -44,7 +44,7 @@ func (s statement) ExecContext(ctx context.Context, args []driver.NamedValue) (d
 }
 
 func (s statement) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	open, err := s.runner.QueryContext(ctx, s.query, plain(args)...) //nolint:rowserrcheck // Next does
+	open, err := s.runner.QueryContext(ctx, s.query, plain(args)...)
 	if err != nil {
 		return nil, err
 	}

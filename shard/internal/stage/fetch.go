@@ -75,7 +75,7 @@ func (p *planner) joins(sources []*sqlplan.Source, next *sqlplan.Source) bool {
 			bare, qualified = bare || name.Qualifier == "", qualified || name.Qualifier != ""
 		}
 	}
-	return !(bare && qualified) && slices.Index(next.Select.Sources, next) == len(sources)
+	return (!bare || !qualified) && slices.Index(next.Select.Sources, next) == len(sources)
 }
 
 // splits tells that a query can run on each shard by itself.

@@ -227,7 +227,7 @@ func (p *planner) weighAggregate(call sqlplan.Call, weight func() text) {
 func (p *planner) checkAggregates(s *sqlplan.Select) error {
 	for _, call := range s.Aggregates {
 		adds := call.Function == "SUM" || call.Function == "AVG"
-		if adds && call.Quotient && !(call.ShiftsPoint && p.shard.ExactShifts) {
+		if exact := call.ShiftsPoint && p.shard.ExactShifts; adds && call.Quotient && !exact {
 			return p.refuse(p.quote(call.Span)+" adds quotients, of which MySQL keeps more or fewer digits as it sees fit", "ROUND each quotient, or divide the sum")
 		}
 		if !isExtreme(call) || len(call.Arguments) == 0 {

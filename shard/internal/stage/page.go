@@ -69,7 +69,8 @@ func (p *planner) sortedBy(s *sqlplan.Select, key sqlplan.SortTerm) (sqlplan.Spa
 	if name := p.NameAt(key.Span); name != nil && name.Qualifier == "" {
 		named := slices.DeleteFunc(slices.Clone(s.Items), func(it sqlplan.Item) bool { return it.Name != name.Column })
 		if len(named) > 0 {
-			return named[0].Span, len(named) == 1 && !(hasStar && named[0].Aliased && p.owners(*name) != nil)
+			ambiguous := hasStar && named[0].Aliased && p.owners(*name) != nil
+			return named[0].Span, len(named) == 1 && !ambiguous
 		}
 	}
 	// A placeholder may be sent as a literal, and so become a position.
