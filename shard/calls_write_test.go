@@ -297,7 +297,12 @@ func transactionCalls() map[string]call {
 		"fails: cancelled before Commit (MySQL)": func(db q) (any, error) {
 			ctx, cancel := context.WithCancel(context.Background())
 			defer cancel()
-			return inTransaction(place, func(q) (any, error) { cancel(); return nil, nil })(db.WithContext(ctx))
+			result, err := inTransaction(place, func(q) (any, error) { cancel(); return nil, nil })(db.WithContext(ctx))
+			// database/sql gives either error, depending on whether its own rollback has come first.
+			if errors.Is(err, sql.ErrTxDone) {
+				err = context.Canceled
+			}
+			return result, err
 		},
 		"Connection at home": func(db q) (any, error) {
 			var user User

@@ -17,6 +17,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
 // again returns a copy of the world, to start another instance with another config.
@@ -52,7 +53,7 @@ func TestAConfigThatContradictsTheCatalogIsRefused(t *testing.T) {
 			require.True(t, errors.Is(err, shard.ErrInvalidConfig) || errors.Is(err, shard.ErrCatalog), err)
 
 			require.NoError(t, w.install(t), "the refusals changed nothing")
-			require.NoError(t, w.direct(t, 0).Exec("UPDATE shardgene_shards SET format = 3").Error)
+			require.NoError(t, w.direct(t, 0).Exec("UPDATE shardgene_shards SET format = ?", catalog.Format+1).Error)
 			require.ErrorContains(t, w.install(t), "upgrade shardgene")
 		}
 	})
