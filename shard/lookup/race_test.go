@@ -6,6 +6,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -220,5 +222,38 @@ func TestAClaimWaitsForTheWriterOfTheSameValue(t *testing.T) {
 			}
 		}
 		require.Equal(t, 2, a.requireIndexed())
+	})
+}
+
+// Someone may have found the old entry without a row a moment ago. Only a new token stops them from deleting it,
+// and that moment is too short for the races above to hit.
+func TestAnOwnerWhoTakesAValueAgainGivesItsEntryANewToken(t *testing.T) {
+	eachEngine(t, func(t *testing.T, driver string) {
+		s := planShop(t, driver)
+		a, home := s.start(bothLookups), s.open(s.home)
+		tables, err := home.Migrator().GetTables()
+		require.NoError(t, err)
+		token := func(column, value string) (token int64) {
+			n := slices.IndexFunc(tables, regexp.MustCompile("^shardgene_lookup_payments_"+column+"_[0-9a-f]{8}$").MatchString)
+			require.NotEqual(t, -1, n)
+			require.NoError(t, home.Table(tables[n]).Select("token").Where("`value` = ?", value).Row().Scan(&token))
+			return token
+		}
+		tokens := func() (ref, phone int64) { return token("ref", "a"), token("phone", "7") }
+		payment := func() *Payment { return &Payment{UserID: 1, Ref: new("a"), Phone: new(int64(7))} }
+		require.NoError(t, a.Create(payment()).Error)
+		for name, write := range map[string]func() *gorm.DB{
+			"Create": func() *gorm.DB { return a.Create(payment()) },
+			"batch":  func() *gorm.DB { return a.Create([]*Payment{payment(), {UserID: 1, Ref: new("b")}}) },
+			"upsert": func() *gorm.DB { return a.Clauses(clause.OnConflict{DoNothing: true}).Create(payment()) },
+			"update": func() *gorm.DB { return a.Model(a.pay(1, "c")).Updates(Payment{Ref: new("a"), Phone: new(int64(7))}) },
+		} {
+			require.NoError(t, a.Unscoped().Delete(&Payment{}, "user_id = 1").Error)
+			oldRef, oldPhone := tokens()
+			require.NoError(t, write().Error, name)
+			ref, phone := tokens()
+			require.NotEqual(t, oldRef, ref, name)
+			require.NotEqual(t, oldPhone, phone, name)
+		}
 	})
 }
