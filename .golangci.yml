@@ -63,7 +63,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
           deny: *lower
         row6:
-          files: ["**/shard/internal/stage/*.go", "!$test"]
+          files: ["**/shard/internal/replica/*.go", "**/shard/internal/stage/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
@@ -91,6 +91,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
           deny: *lower
         row8:
@@ -107,6 +108,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
@@ -126,6 +128,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
@@ -146,6 +149,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
@@ -167,6 +171,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
@@ -189,6 +194,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
             - github.com/shardgene/shardgene/shard/internal/merge
             - github.com/shardgene/shardgene/shard/internal/topology
+            - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate

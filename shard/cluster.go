@@ -12,6 +12,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -42,10 +43,14 @@ func New(cfg Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	replicas, err := replica.Open(shards, cfg.Replicas, cfg.MaxReplicaLag)
+	if err != nil {
+		return nil, errors.Join(err, shards.Close())
+	}
 	c := &Cluster{cfg: cfg, topology: shards, observer: observer{trace: cfg.Trace}}
 	c.executor = exec.Executor{Topology: shards, Observer: &c.observer, Replay: replay.Open(), MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows, Public: public}
 	c.indexes = index.Indexes{Executor: &c.executor, OldBelow: int64(cfg.OldBelow), DeadlockTimeout: cfg.DeadlockTimeout}
-	c.executor.Indexer = &c.indexes
+	c.executor.Indexer, c.executor.Replicas = &c.indexes, replicas
 	c.forwarded = replay.Forwarding(&c.pool)
 	return c, nil
 }
@@ -138,5 +143,5 @@ func (c *Cluster) Committed(ctx context.Context, id string) (bool, error) {
 // Close stops the background work and closes the pools that the cluster
 // opened. It leaves open home, the generator and any pool given as a Conn.
 func (c *Cluster) Close() error {
-	return errors.Join(c.executor.Coordinator.Close(), c.topology.Close(), c.executor.Replay.Close(), c.forwarded.Close())
+	return errors.Join(c.executor.Coordinator.Close(), c.topology.Close(), c.executor.Replicas.Close(), c.executor.Replay.Close(), c.forwarded.Close())
 }

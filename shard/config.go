@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -50,6 +51,12 @@ type Config struct {
 	// database while it holds locks in another, and that any write waits for another shard's
 	// writer of the same look-up value; see [ErrDeadlock]. The default is 4 s.
 	DeadlockTimeout time.Duration
+
+	// Replicas lists the MySQL replicas for reads under [Replica], by a shard's name or by [Home].
+	// They serve all shards that share that one's pool.
+	Replicas map[string][]gorm.Dialector
+	// MaxReplicaLag is how far a replica may be behind, and still be used. The default is 2 s, and the least 100 ms.
+	MaxReplicaLag time.Duration
 
 	// MaxFanOut is how many shards one read asks at a time. The default is 8.
 	MaxFanOut int
@@ -126,6 +133,10 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	if c.MaxFanOut < 0 || c.MaxMergeRows < 0 || c.ConnectTimeout < 0 || c.DeadlockTimeout < 0 || c.OldBelow < 0 {
 		return c, fmt.Errorf("%w: MaxFanOut, MaxMergeRows, ConnectTimeout, DeadlockTimeout and OldBelow must not be negative", ErrInvalidConfig)
+	}
+	c.MaxReplicaLag = cmp.Or(c.MaxReplicaLag, replica.DefaultMaxLag)
+	if c.MaxReplicaLag < replica.LeastMaxLag {
+		return c, fmt.Errorf("%w: MaxReplicaLag is %v; set at least %v", ErrInvalidConfig, c.MaxReplicaLag, replica.LeastMaxLag)
 	}
 	c.MaxFanOut = cmp.Or(c.MaxFanOut, 8)
 	c.MaxMergeRows = cmp.Or(c.MaxMergeRows, 100_000)

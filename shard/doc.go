@@ -11,5 +11,6 @@
 //	db.First(&o, "order_no = ?", id)    // one shard
 //	db.Where("user_id = ?", u).Find(&l) // the same shard
 //
-// [Scatter], [Pin] and [NonAtomicWrites] ask for what a key does not give.
+// [Scatter], [Pin] and [NonAtomicWrites] ask for what a key does not give,
+// and [Replica] lets reads go to replicas.
 package shard

@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 
+	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
 )
 
@@ -23,6 +24,27 @@ func Scatter(ctx context.Context) context.Context {
 func Stream(ctx context.Context) context.Context {
 	h := route.HintsOf(ctx)
 	h.Stream = true
+	return h.In(ctx)
+}
+
+// Replica lets plain reads outside a transaction go to Config.Replicas. They may then miss
+// what others have committed within Config.MaxReplicaLag. Without a healthy replica, the primary answers.
+//
+// Once this context, or one derived from it, has written a database, its reads
+// of that database go to the primary. So call Replica once for each request, and not once for the program.
+func Replica(ctx context.Context) context.Context {
+	h := route.HintsOf(ctx)
+	h.Replica = true
+	if h.Writes == nil {
+		h.Writes = new(replica.Writes)
+	}
+	return h.In(ctx)
+}
+
+// Primary takes [Replica] back, for a read that must see every commit. Its writes still count for the context that had the hint.
+func Primary(ctx context.Context) context.Context {
+	h := route.HintsOf(ctx)
+	h.Replica = false
 	return h.In(ctx)
 }
 

@@ -38,6 +38,8 @@ type Event struct {
 	// Duration lasts until the first rows can be read.
 	Duration time.Duration
 	Err      error
+	// Replicas holds those that it was sent to. The primaries have answered for the rest.
+	Replicas []ReplicaRead
 }
 
 func publicRoute(r *route.Route) Route {
@@ -80,7 +82,8 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 
 // Stats counts statements since the cluster was made.
 type Stats struct {
-	Shards []Usage
+	Shards   []Usage
+	Replicas []ReplicaUsage
 	// FanOuts counts the statements that went to several shards, and Scatters those among them that had no key.
 	FanOuts, Scatters int64
 	// Refusals counts the errors of type [*RefusalError].
@@ -98,7 +101,7 @@ type Usage struct {
 	Up bool
 	// Genes are those that the shard last said it owns.
 	Genes []int
-	// Statements counts what was routed to the shard, and Errors how many of those failed there.
+	// Statements counts what was routed to the shard or its replicas, and Errors how many of those failed there.
 	Statements, Errors int64
 	// Pool is that of its database, and so the same for all shards there.
 	Pool sql.DBStats
@@ -114,6 +117,9 @@ func (c *Cluster) Stats() Stats {
 			usage.Pool = s.DB.SQL.Stats()
 		}
 		stats.Shards = append(stats.Shards, usage)
+	}
+	for _, usage := range c.executor.Replicas.Usage() {
+		stats.Replicas = append(stats.Replicas, ReplicaUsage(usage))
 	}
 	return stats
 }
@@ -146,7 +152,11 @@ func (o *observer) Done(ctx context.Context, r *route.Route, began time.Time, er
 		}
 	}
 	if o.trace != nil {
-		o.trace(ctx, Event{Route: publicRoute(r), Duration: time.Since(began), Err: err})
+		event := Event{Route: publicRoute(r), Duration: time.Since(began), Err: err}
+		for _, asked := range r.Asked {
+			event.Replicas = append(event.Replicas, ReplicaRead(asked))
+		}
+		o.trace(ctx, event)
 	}
 }
 

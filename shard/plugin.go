@@ -15,13 +15,16 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-const pluginName = "shardgene"
+const (
+	pluginName        = "shardgene"
+	inPlaceOfResolver = "in dbresolver's place, list the replicas in Config.Replicas and read under shard.Replica(ctx), as docs/replicas.md shows"
+)
 
 // Name returns the plugin's name, "shardgene".
 func (c *Cluster) Name() string { return pluginName }
 
 // Initialize is called by db.Use. It checks the models, and the catalog of
-// each shard that answers within Config.ConnectTimeout.
+// each shard and the set-up of each replica that answers within Config.ConnectTimeout.
 func (c *Cluster) Initialize(db *gorm.DB) error {
 	if err := c.checkHome(db); err != nil {
 		return err
@@ -29,7 +32,11 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 	if err := c.attach(context.Background(), db); err != nil {
 		return public(err)
 	}
-	if err := wrapCallbacks(db, c.executor.Schema, c.routed); err != nil {
+	err := wrapCallbacks(db, c.executor.Schema, c.routed)
+	if err == nil && c.executor.Replicas != nil {
+		err = keepCallsTogether(db)
+	}
+	if err != nil {
 		return errors.Join(err, c.executor.Coordinator.Close())
 	}
 	cache, cached := db.ConnPool.(*gorm.PreparedStmtDB)
@@ -39,6 +46,7 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{&c.pool}, Mux: cache.Mux, Stmts: cache.Stmts}
 	}
 	c.topology.KeepFresh()
+	c.executor.Replicas.KeepChecking()
 	c.startLookups(db)
 	return nil
 }
@@ -60,6 +68,9 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 	if err := c.topology.Bootstrap(ctx); err != nil {
 		return err
 	}
+	if err := c.executor.Replicas.Start(ctx); err != nil {
+		return err
+	}
 	if err := c.checkReturning(db); err != nil || !c.cfg.AtomicCommit {
 		return err
 	}
@@ -76,7 +87,7 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 	case c.root != nil || db.Plugins["gorm:db_resolver"] != nil:
 		// dbresolver opens its replicas with home's plugins, which leads here a second time.
 		problem = "a cluster serves one *gorm.DB, and cannot stand beside dbresolver, which replaces its connections; " +
-			"give each *gorm.DB a cluster of its own, and reach replicas through a separate *gorm.DB"
+			"give each *gorm.DB a cluster of its own, and " + inPlaceOfResolver
 	case inTransaction:
 		problem = "db.Use was called on a transaction; call it on what gorm.Open returned"
 	case db.Name() != c.topology.Dialect.Name:

@@ -91,7 +91,7 @@ func (r *Reporter) Name() string { return pluginName }
 func (r *Reporter) Initialize(db *gorm.DB) error {
 	at := findCallSite("gorm.io/gorm.(*DB).Use")
 	// dbresolver opens its replicas with home's plugins, which leads here a second time.
-	besideResolver := refuse(ErrUnsupported, "", "a cluster serves one *gorm.DB, and cannot stand beside dbresolver", "reach replicas through a separate *gorm.DB")
+	besideResolver := refuse(ErrUnsupported, "", "a cluster serves one *gorm.DB, and cannot stand beside dbresolver", inPlaceOfResolver)
 	if r.root != nil {
 		r.note(context.Background(), besideResolver, "", at)
 		return nil

@@ -103,6 +103,7 @@ func (c *cli) openCluster(file *config.File) (*gorm.DB, *shard.Cluster, error) {
 		return nil, nil, err
 	}
 	cfg.AtomicCommit = false // looking a row up must not switch it on, nor need its privileges
+	cfg.Replicas = nil
 	cluster, err := shard.New(cfg)
 	if err != nil {
 		return nil, nil, err

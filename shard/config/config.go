@@ -31,6 +31,9 @@ type File struct {
 	// AtomicCommit and DeadlockTimeout are as in shard.Config.
 	AtomicCommit    bool          `yaml:"atomic_commit"`
 	DeadlockTimeout time.Duration `yaml:"deadlock_timeout"`
+	// HomeReplicas and each shard's Replicas make up shard.Config.Replicas. MaxReplicaLag is as there.
+	HomeReplicas  []DSN         `yaml:"home_replicas"`
+	MaxReplicaLag time.Duration `yaml:"max_replica_lag"`
 	// OldBelow is as in shard.Config. The file may give a time, for the lowest number of that time.
 	OldBelow orderno.ID `yaml:"old_below"`
 	// OldPattern matches the whole of the numbers that are old although they are not below OldBelow.
@@ -68,11 +71,12 @@ func (l Layout) Resolve() (layout orderno.Layout, err error) {
 
 // Shard is a shard.Shard, with its part of the first gene map.
 type Shard struct {
-	Name   string `yaml:"name"`
-	DSN    DSN    `yaml:"dsn"`
-	Suffix string `yaml:"suffix"`
-	Genes  []int  `yaml:"genes"`
-	Pool   Pool   `yaml:"pool"`
+	Name     string `yaml:"name"`
+	DSN      DSN    `yaml:"dsn"`
+	Suffix   string `yaml:"suffix"`
+	Genes    []int  `yaml:"genes"`
+	Pool     Pool   `yaml:"pool"`
+	Replicas []DSN  `yaml:"replicas"`
 }
 
 // Pool is a shard.Pool.
@@ -162,6 +166,9 @@ func (f *File) check(d *decoder, dir string) error {
 	if err := f.checkDSNs(d, kind, dir); err != nil {
 		return err
 	}
+	if err := f.checkReplicas(d); err != nil {
+		return err
+	}
 	if _, err := f.Router(); err != nil {
 		return d.errorAt("shards", err.Error())
 	}
@@ -208,12 +215,17 @@ func (f *File) checkDSNs(d *decoder, kind driverKind, dir string) (err error) {
 		}
 	}
 	prepare("home", &f.Home)
+	prepareAll := func(at string, dsns []DSN) {
+		for i := range dsns {
+			prepare(fmt.Sprintf("%s[%d]", at, i), &dsns[i])
+		}
+	}
+	prepareAll("home_replicas", f.HomeReplicas)
 	for i := range f.Shards {
 		prepare(fmt.Sprintf("shards[%d].dsn", i), &f.Shards[i].DSN)
+		prepareAll(fmt.Sprintf("shards[%d].replicas", i), f.Shards[i].Replicas)
 	}
-	for i := range f.Stores.SQL {
-		prepare(fmt.Sprintf("stores.sql[%d]", i), &f.Stores.SQL[i])
-	}
+	prepareAll("stores.sql", f.Stores.SQL)
 	return err
 }
 

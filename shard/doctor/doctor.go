@@ -30,9 +30,9 @@ const (
 // Finding is the result of one check on one subject.
 type Finding struct {
 	Level Level `json:"level"`
-	// Check is one of reach, server, settings, catalog, schema, placement, parents, rows, lookups, commit, leases, clock, counters, replication and layout.
+	// Check is one of reach, server, settings, catalog, schema, placement, parents, rows, lookups, commit, replicas, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
-	// Subject is a shard's name, "home", "store N", "zookeeper" or "cluster".
+	// Subject is a shard's name, "home", a replica's name such as "db0/replica1", "store N", "zookeeper" or "cluster".
 	Subject string `json:"subject"`
 	Message string `json:"message"`
 	// Remedy is empty only at LevelOK.
@@ -97,6 +97,7 @@ func Run(ctx context.Context, file *config.File, opts Options) []Finding {
 	}
 	c.checkLookups(ctx, home, shards)
 	c.checkCommits(ctx, home, shards)
+	c.checkReplicas(ctx)
 	c.checkStores(ctx)
 	c.checkLayout()
 	return c.findings

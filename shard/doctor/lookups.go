@@ -70,7 +70,8 @@ func (c *checker) openCluster() (db *gorm.DB, closeAll func(), err error) {
 		}
 	}
 	cfg, err := c.file.ClusterConfig(db)
-	if cfg.AtomicCommit = false; c.IsOld != nil {
+	cfg.AtomicCommit, cfg.Replicas = false, nil // they have checks of their own
+	if c.IsOld != nil {
 		cfg.IsOld = func(id orderno.ID) bool { return c.isOld(id.String()) }
 	}
 	if err == nil {

@@ -43,7 +43,7 @@ func (c collector) Describe(out chan<- *prometheus.Desc) {
 		emitCounter(emit, segment.Stats{})
 	}
 	if c.Cluster != nil {
-		emitCluster(emit, shard.Stats{Shards: make([]shard.Usage, 1)})
+		emitCluster(emit, shard.Stats{Shards: make([]shard.Usage, 1), Replicas: make([]shard.ReplicaUsage, 1)})
 	}
 }
 
@@ -118,4 +118,16 @@ func emitCluster(emit sink, s shard.Stats) {
 		emit(gauge, "shard_connections_in_use", "Connections in use.", float64(u.Pool.InUse), "shard", u.Shard)
 		emit(counter, "shard_connection_waits_total", "Waits for a free connection.", float64(u.Pool.WaitCount), "shard", u.Shard)
 	}
+	for _, u := range s.Replicas {
+		emitReplica(emit, u)
+	}
+}
+
+func emitReplica(emit sink, u shard.ReplicaUsage) {
+	emit(gauge, "replica_healthy", "1 if reads may go to the replica.", truth(u.Healthy), "replica", u.Name)
+	emit(gauge, "replica_lag_seconds", "Time since the last moment of which the replica is known to have all commits.", u.Lag.Seconds(), "replica", u.Name)
+	emit(counter, "replica_hinted_total", "Queries to the replica's database that were allowed a replica.", float64(u.Hinted), "replica", u.Name)
+	emit(counter, "replica_reads_total", "Those of them that the replica has answered.", float64(u.Reads), "replica", u.Name)
+	emit(counter, "replica_errors_total", "Those that failed on the replica, and went on to the primary.", float64(u.Errors), "replica", u.Name)
+	emit(gauge, "replica_connections_in_use", "Connections in use.", float64(u.Pool.InUse), "replica", u.Name)
 }

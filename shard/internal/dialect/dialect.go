@@ -105,6 +105,8 @@ type Abilities struct {
 	TwoPhase bool
 	// Networked tells that connections go to a server, which outlives them and has room for only so many.
 	Networked bool
+	// Replicas tells that another server can follow it, and that a [Position] shows how far.
+	Replicas bool
 	// Returning tells that an INSERT can return its rows.
 	Returning bool
 }

@@ -26,7 +26,7 @@ func MySQL() *Dialect {
 			TableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin", ExactCollation: exactCollation,
 			GlobalConstraintNames: true, AlterAddsIndex: true, UpdateLimit: true,
 		},
-		Abilities: Abilities{RowLocks: true, Fence: true, TwoPhase: true, Networked: true},
+		Abilities: Abilities{RowLocks: true, Fence: true, TwoPhase: true, Networked: true, Replicas: true},
 		Aggregation: Aggregation{
 			Sample: "ANY_VALUE(%s)", AsCount: "CAST(COALESCE(%s, 0) AS SIGNED)", AsWeight: "CAST(%s AS DECIMAL(20, 0))", AverageSum: "SUM",
 			Unrounded: "(%s) + 0.000000000000000000000000000000", Never: "CONNECTION_ID() < 0",

@@ -39,7 +39,18 @@ func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.State
 	if err != nil {
 		return replay.Result{}, err
 	}
-	return replay.Read(rows, b.admit)
+	var admitted, size int64
+	result, err := replay.Read(rows, func(row []driver.Value) error {
+		if admitted++; b.shipped {
+			size += int64(dialect.Size(row))
+		}
+		return b.admit(row)
+	})
+	if err != nil && !fault.IsRefusal(err) { // the leg may be read again, from its primary
+		b.rows.Add(-admitted)
+		b.bytes.Add(-size)
+	}
+	return result, err
 }
 
 func (b *buffer) admit(row []driver.Value) error {

@@ -28,6 +28,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/merge"
 	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -52,7 +53,9 @@ type Executor struct {
 	Observer Observer
 	// Coordinator is nil without atomic commit.
 	Coordinator *coordinator.Coordinator
-	Indexer     Indexer
+	// Replicas is nil if there are none.
+	Replicas *replica.Replicas
+	Indexer  Indexer
 	// GORM is home's config, for the translation of errors.
 	GORM                    *gorm.Config
 	Replay                  replay.DB
@@ -113,7 +116,9 @@ func (e *Executor) Run(ctx context.Context, s *Session, query string, args []any
 	if r == nil {
 		r = new(route.Route)
 	}
+	s = e.forReplicas(ctx, s, plan, want)
 	out, err := e.run(ctx, s, r, plan, args, want)
+	r.Asked = s.read.Asked()
 	e.Observer.Done(ctx, r, began, err)
 	*r = route.Route{}
 	e.routes.Put(r)
@@ -206,7 +211,9 @@ func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan
 	}
 	out, _, err := e.guarded(ctx, s, r, want)
 	for to := range r.Targets() {
-		to.DB.NoteServed(ctx)
+		if !s.read.Spares(to.DB) {
+			to.DB.NoteServed(ctx)
+		}
 	}
 	if err == nil {
 		out, err = e.checkStillKept(ctx, s, r, out)
@@ -222,6 +229,7 @@ func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan
 
 // guarded is the one way to the databases.
 func (e *Executor) guarded(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, changed int64, err error) {
+	e.noteWrite(ctx, s, r)
 	err = e.guard().Run(ctx, r, e.connections(s), func() (_ int64, err error) {
 		out, err = e.send(ctx, s, r, want)
 		changed = -1

@@ -138,17 +138,17 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 	parts, buffer := make([]replay.Result, len(r.Legs)), e.newBuffer(s, r, "")
 	for i := range r.Legs {
 		l := &r.Legs[i]
-		read := func(conn dialect.Conn) (err error) {
-			parts[i], err = buffer.read(readCtx, conn, statement(l))
+		read := func(ctx context.Context, conn dialect.Conn) (err error) {
+			parts[i], err = buffer.read(ctx, conn, statement(l))
 			return err
 		}
 		group.Go(func() error {
 			if s.Tx != nil {
-				return e.onShard(l.Shard, s.Tx.Send(l.Shard.DB, mayDeadlock, read))
+				return e.onShard(l.Shard, s.Tx.Send(l.Shard.DB, mayDeadlock, func(conn dialect.Conn) error { return read(readCtx, conn) }))
 			}
-			pool, err := e.pool(readCtx, s, l.Shard.Target(), s.Prepared)
-			if err == nil {
-				err = read(pool)
+			answered, err := tryLeg(readCtx, s, l, read)
+			if !answered {
+				err = read(readCtx, poolOf(s, l.Shard.DB))
 			}
 			return e.onShard(l.Shard, err)
 		})

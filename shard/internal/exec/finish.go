@@ -34,18 +34,26 @@ func (s *steps) target(home bool) topology.Target {
 }
 
 // on runs queries on one of the application's connections to the target.
-func (s *steps) on(to topology.Target, queries func(dialect.Conn) error) error {
+func (s *steps) on(to topology.Target, queries func(context.Context, dialect.Conn) error) error {
+	r := &route.Route{Kind: route.Unsharded, Plan: &sqlplan.Plan{Kind: sqlplan.Read, State: sqlplan.State{Calls: s.plan.Calls}}, Base: to}
+	s.noteWrite(s.ctx, &s.session, r)
 	tx := s.session.Tx
 	if tx == nil {
-		return s.onDatabase(to.Name, to.DB.WithConn(s.ctx, queries))
+		alone := func(ctx context.Context, db *topology.Database) error {
+			return db.WithConn(ctx, func(conn dialect.Conn) error { return queries(ctx, conn) })
+		}
+		answered, err := s.session.read.Try(s.ctx, to.DB, 0, alone)
+		if !answered {
+			err = alone(s.ctx, to.DB)
+		}
+		return s.onDatabase(to.Name, err)
 	}
-	r := &route.Route{Kind: route.Unsharded, Plan: &sqlplan.Plan{Kind: sqlplan.Read, State: sqlplan.State{Calls: s.plan.Calls}}, Base: to}
 	err := tx.Admit(s.ctx, r)
 	if err == nil {
 		_, err = tx.Join(s.ctx, to)
 	}
 	if err == nil {
-		err = tx.Send(to.DB, tx.MayDeadlock(s.ctx, r), queries)
+		err = tx.Send(to.DB, tx.MayDeadlock(s.ctx, r), func(conn dialect.Conn) error { return queries(s.ctx, conn) })
 		_ = tx.Record(s.ctx, r, txn.Effect{Err: err, Changed: -1, InsertID: -1}, nil) // it refuses only writes
 	}
 	return s.onDatabase(to.Name, err)
@@ -53,10 +61,10 @@ func (s *steps) on(to topology.Target, queries func(dialect.Conn) error) error {
 
 func (s *steps) describe(to topology.Target, suffix string, tables []string) (d stage.Description, err error) {
 	d = stage.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
-	err = s.on(to, func(conn dialect.Conn) (err error) {
-		d.Session, err = s.Schema.Dialect.Session(s.ctx, conn)
+	err = s.on(to, func(ctx context.Context, conn dialect.Conn) (err error) {
+		d.Session, err = s.Schema.Dialect.Session(ctx, conn)
 		for i := 0; i < len(tables) && err == nil; i++ {
-			d.Tables[tables[i]], err = s.Schema.Dialect.Fields(s.ctx, conn, tables[i]+suffix)
+			d.Tables[tables[i]], err = s.Schema.Dialect.Fields(ctx, conn, tables[i]+suffix)
 		}
 		return err
 	})
@@ -99,15 +107,15 @@ func (s *steps) Finish(finish stage.Finish) (result replay.Result, err error) {
 	if size > dialect.MaxShipped {
 		return result, tooManyBytes(s.plan.Table.Name)
 	}
-	err = s.on(s.target(finish.AtHome), func(conn dialect.Conn) (err error) {
+	err = s.on(s.target(finish.AtHome), func(ctx context.Context, conn dialect.Conn) (err error) {
 		// It has its connection by now, so whoever it waits for waits for nothing.
 		if size >= largeFinish {
-			if err := s.largeFinishes().Acquire(s.ctx, 1); err != nil {
+			if err := s.largeFinishes().Acquire(ctx, 1); err != nil {
 				return err
 			}
 			defer s.largeFinishes().Release(1)
 		}
-		result, err = s.finishOn(conn, finish)
+		result, err = s.finishOn(ctx, conn, finish)
 		return err
 	})
 	if dialect.Unloadable(err) {
@@ -116,13 +124,13 @@ func (s *steps) Finish(finish stage.Finish) (result replay.Result, err error) {
 	return result, err
 }
 
-func (s *steps) finishOn(conn dialect.Conn, finish stage.Finish) (replay.Result, error) {
+func (s *steps) finishOn(ctx context.Context, conn dialect.Conn, finish stage.Finish) (replay.Result, error) {
 	var tables []sqlplan.Statement
 	for _, shipment := range finish.Shipments {
-		loaded, err := s.Schema.Dialect.Load(s.ctx, conn, "shardgene_"+rand.Text(), shipment)
+		loaded, err := s.Schema.Dialect.Load(ctx, conn, "shardgene_"+rand.Text(), shipment)
 		if loaded.Drop != "" {
 			// This fails while the caller has rows open on the connection. The table then goes with the connection.
-			defer conn.ExecContext(context.WithoutCancel(s.ctx), loaded.Drop) //nolint:errcheck // see above
+			defer conn.ExecContext(context.WithoutCancel(ctx), loaded.Drop) //nolint:errcheck // see above
 		}
 		if err != nil {
 			return replay.Result{}, err
@@ -130,7 +138,7 @@ func (s *steps) finishOn(conn dialect.Conn, finish stage.Finish) (replay.Result,
 		tables = append(tables, sqlplan.Statement{SQL: loaded.SQL, Args: loaded.Args})
 	}
 	buffer := buffer{table: s.plan.Table.Name, limit: s.MaxMergeRows}
-	return buffer.read(s.ctx, conn, finish.Statement(tables))
+	return buffer.read(ctx, conn, finish.Statement(tables))
 }
 
 func tooManyBytes(table string) error {

@@ -49,6 +49,11 @@ func (e *Executor) send(ctx context.Context, s *Session, r *route.Route, want Sh
 
 // sendToOne returns the database's own rows where it can. Their snapshot is taken by the time that it answers.
 func (e *Executor) sendToOne(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, err error) {
+	if s.read != nil {
+		if out, answered, err := e.fromReplica(ctx, s, r, want); answered {
+			return out, err
+		}
+	}
 	directRow := want == ARow && s.Tx == nil && !buffers(s, r)
 	// GORM's cache answers a failure with a Row that panics.
 	pool, err := e.pool(ctx, s, r.Target(), s.Prepared && !directRow)

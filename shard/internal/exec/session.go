@@ -11,6 +11,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -29,12 +30,20 @@ type Session struct {
 	// Prepared asks for cached statements. Cache, unless nil, is GORM's own cache, which then serves home so that its Close frees those statements.
 	Prepared bool
 	Cache    *gorm.PreparedStmtDB
+
+	// read is set for one statement that may use replicas, and for its steps.
+	read *replica.Read
+	// txWrites is that of the context in which Tx began. It may be nil.
+	txWrites *replica.Writes
 }
 
 // Begin makes the session one of a new transaction, which lives in tx.
 func (e *Executor) Begin(ctx context.Context, opts *sql.TxOptions, s *Session, tx *txn.Tx) {
 	tx.Init(ctx, opts, e.Topology, e.guard(), e.Coordinator)
 	s.Tx, s.Owners, s.Session = tx, tx.Owners(), tx
+	if e.Replicas != nil {
+		s.txWrites = route.HintsOf(ctx).Writes
+	}
 }
 
 // pool returns the connection on which a statement reaches the target.
@@ -50,6 +59,14 @@ func (e *Executor) pool(ctx context.Context, s *Session, to topology.Target, pre
 		return &gorm.PreparedStmtDB{ConnPool: to.DB.Pool, Mux: s.Cache.Mux, Stmts: s.Cache.Stmts}, nil
 	}
 	return to.DB.Prepared(), nil
+}
+
+// poolOf is pool for a shard or a replica, outside a transaction.
+func poolOf(s *Session, db *topology.Database) dialect.Conn {
+	if s.Prepared {
+		return db.Prepared()
+	}
+	return db.ForApplication()
 }
 
 func (e *Executor) connections(s *Session) guard.Connections {
@@ -102,6 +119,7 @@ func (e *Executor) Prepare(ctx context.Context, s *Session, query string) (*sql.
 	if err != nil {
 		return nil, err
 	}
+	e.noteWrite(ctx, s, &r)
 	return pool.PrepareContext(ctx, query)
 }
 
@@ -110,7 +128,9 @@ func (e *Executor) Bind(ctx context.Context, s *Session, stmt *sql.Stmt) *sql.St
 	type binder interface {
 		StmtContext(context.Context, *sql.Stmt) *sql.Stmt
 	}
-	tx, err := s.Tx.JoinByHand(ctx, &route.Route{Kind: route.Unsharded, Plan: &sqlplan.Plan{Kind: sqlplan.Write}, Base: s.Base})
+	r := &route.Route{Kind: route.Unsharded, Plan: &sqlplan.Plan{Kind: sqlplan.Write}, Base: s.Base}
+	e.noteWrite(ctx, s, r)
+	tx, err := s.Tx.JoinByHand(ctx, r)
 	if err == nil {
 		if tx, ok := tx.(binder); ok {
 			return tx.StmtContext(ctx, stmt)

@@ -13,7 +13,8 @@ import (
 )
 
 // A stream reads each leg in one of two ways. A live leg keeps a connection until its last row. Any other
-// is spooled: it is read to its end at once, into a file. Live legs never have more than half of a pool.
+// is spooled: it is read to its end at once, into a file. Live legs never have more than half of a pool,
+// and none is on a replica, since the primary could not take over halfway.
 
 // restoreTimeout bounds the statement that readies a live leg's connection for its pool again.
 const restoreTimeout = 5 * time.Second
@@ -67,21 +68,24 @@ func (e *Executor) stream(ctx context.Context, s *Session, r *route.Route, want 
 }
 
 func (e *Executor) openLeg(ctx context.Context, s *Session, r *route.Route, l *route.Leg, stmt sqlplan.Statement, spool *replay.Spool, mayLive bool) (c replay.Cursor, err error) {
-	if mayLive {
-		if release, ok := l.Shard.DB.ReserveCursor(); ok {
-			return e.openLive(ctx, l, stmt, release)
-		}
-	}
-	drain := func(conn dialect.Conn) (err error) {
+	drain := func(ctx context.Context, conn dialect.Conn) (err error) {
 		if c, err = openCursor(ctx, conn, stmt); err == nil {
 			c, err = spool.Drain(c)
 		}
 		return err
 	}
+	if answered, err := tryLeg(ctx, s, l, drain); answered {
+		return c, err
+	}
+	if mayLive {
+		if release, ok := l.Shard.DB.ReserveCursor(); ok {
+			return e.openLive(ctx, l, stmt, release)
+		}
+	}
 	if s.Tx != nil {
-		err = s.Tx.Send(l.Shard.DB, s.Tx.MayDeadlock(ctx, r), drain)
+		err = s.Tx.Send(l.Shard.DB, s.Tx.MayDeadlock(ctx, r), func(conn dialect.Conn) error { return drain(ctx, conn) })
 	} else {
-		err = drain(l.Shard.DB.ForApplication())
+		err = drain(ctx, l.Shard.DB.ForApplication())
 	}
 	return c, err
 }

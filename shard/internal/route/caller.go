@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 
+	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -70,6 +71,11 @@ type Hints struct {
 	Pinned bool
 	Shard  string
 	Genes  []int
+	// Replica lets plain reads go to replicas. Writes is shared by all contexts that derive from the first with that hint.
+	Replica bool
+	Writes  *replica.Writes
+	// Call is set while GORM runs a query that has preloads.
+	Call *replica.Call
 	// Resolving marks the statements that a Resolver runs through the application.
 	Resolving bool
 }

@@ -18,6 +18,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -63,6 +64,8 @@ type Route struct {
 	Stores map[OldNumber]int
 	// Indexed, unless nil, is what it writes into look-up columns.
 	Indexed *Indexed
+	// Asked lists the replicas that it was sent to, once it has run.
+	Asked []replica.Asked
 
 	// InSteps tells that it is not sent as it is, but taken apart by package stage. Each step then gets a route of its own.
 	// It has no legs if only the steps can tell where it goes.

@@ -237,5 +237,14 @@ type Comparison struct {
 	Arg, More int
 }
 
+// MayWrite tells that the statement changes data, or might through a stored function.
+func (p *Plan) MayWrite() bool { return p.Kind == Write || p.Calls }
+
+// PlainRead tells that it reads the application's tables and does nothing else, so that any copy of them can answer.
+func (p *Plan) PlainRead() bool {
+	usesConnection := len(p.Recalls)+len(p.Assigns) > 0 || p.SetsInsertID || p.NamedLock || p.AsksID
+	return p.Kind == Read && p.Problem == "" && !p.Locks && !p.Calls && !p.Tableless && !p.AsksServer && !usesConnection
+}
+
 // Params returns the number of placeholders.
 func (p *Plan) Params() int { return p.args }

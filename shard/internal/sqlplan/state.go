@@ -60,6 +60,8 @@ type State struct {
 	Lenient bool
 	// NamedLock marks GET_LOCK and its kin, and AsksID marks CONNECTION_ID().
 	NamedLock, AsksID bool
+	// AsksServer marks a system variable, or a table of the server's own such as those of information_schema.
+	AsksServer bool
 	// Calls marks a call of what may be a stored function, and so may write.
 	Calls bool
 	// Commits marks a statement that ends an open transaction by committing it, as MySQL's DDL does.
@@ -100,6 +102,9 @@ func (p *parser) noteState() {
 			}
 		case t.isName() && p.is(i+1, "("):
 			state.noteCall(Fold(t.text), !p.is(i+2, ")"))
+			state.Calls = state.Calls || p.is(i-1, ".") // only a stored function has a database
+		case t.isName() && p.is(i+1, "."):
+			state.AsksServer = state.AsksServer || slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, Fold(t.text))
 		}
 		state.Conditional = state.Conditional || p.maySkipAt(i)
 		// The list after INTO has commas and variables, whose names may be quoted as in @`n`.
@@ -143,6 +148,7 @@ func (p *parser) endOfExpression(i int) int {
 }
 
 func (s *State) noteSystemVariable(name string) {
+	s.AsksServer = true
 	switch name[strings.LastIndexAny(name, "@.")+1:] {
 	case "identity", "last_insert_id":
 		s.recall(InsertID, name)
@@ -176,21 +182,6 @@ func (s *State) noteCall(name string, arguments bool) {
 	default:
 		s.Calls = s.Calls || !builtIn(name)
 	}
-}
-
-// builtIn knows the keywords that a parenthesis may follow, and the usual functions.
-// A function that it misses only makes the error of a failed commit more cautious.
-func builtIn(name string) bool {
-	switch name {
-	case "select", "distinct", "from", "join", "on", "using", "where", "and", "or", "not", "in", "exists", "by", "having", "as", "over",
-		"union", "all", "any", "when", "then", "else", "between", "like", "values", "index", "key",
-		"count", "sum", "min", "max", "avg", "group_concat", "row_number", "rank", "coalesce", "ifnull", "nullif", "if", "cast", "convert",
-		"concat", "concat_ws", "lower", "upper", "length", "substring", "trim", "replace", "round", "floor", "ceil", "abs", "greatest", "least",
-		"now", "curdate", "date", "year", "month", "day", "date_format", "date_add", "date_sub", "unix_timestamp", "from_unixtime",
-		"json_extract", "json_unquote", "json_contains", "find_in_set", "field", "match", "against", "database":
-		return true
-	}
-	return false
 }
 
 var stateInText = regexp.MustCompile(`(?i)(?:^|[^\w@.'"])(@@?[\w.$]+)|\b(\w+)\s*\(\s*(\))?`)

@@ -92,7 +92,8 @@ func (d *Database) Connect(ctx context.Context) (*sql.Conn, error) {
 // ReadsCatalogApart tells that a refresh takes no connection from the pool.
 func (d *Database) ReadsCatalogApart() bool { return d.control != nil && !d.controlRefused.Load() }
 
-func (d *Database) ownConn() dialect.Conn {
+// OwnConn is for the plugin's small queries. It is apart from the application's pool, if a second could be opened.
+func (d *Database) OwnConn() dialect.Conn {
 	if d.control != nil {
 		return d.control
 	}

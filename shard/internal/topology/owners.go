@@ -118,7 +118,7 @@ func (v *View) follow(ctx context.Context, s *Shard, gene int, previous catalog.
 		return o, nil
 	}
 	bounded, cancel := context.WithTimeout(ctx, v.Timeout)
-	_ = v.Catalog(s.DB.ownConn()).Activate(bounded, s.Name, previous.Move) // an account that only reads waits for another
+	_ = v.Catalog(s.DB.OwnConn()).Activate(bounded, s.Name, previous.Move) // an account that only reads waits for another
 	cancel()
 	s.DB.activating.Unlock()
 	return v.Reread(ctx, s, time.Now())

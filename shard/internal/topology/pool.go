@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -72,13 +73,14 @@ func (d *Database) idleShare() int { return max(leastIdle, IdlePerServer/d.onIts
 
 func (d *Database) onItsServer() int { return max(int(d.neighbours.Load()), 1) }
 
-// shareServer divides the defaults among the databases that are known to be at the address.
-func (t *Topology) shareServer(address string) {
+// NoteServer records a database's server, and divides the defaults among the databases that are known to be there.
+func (t *Topology) NoteServer(of *Database, server dialect.Server) {
+	of.server.Store(&server)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var there []*Database
-	for _, db := range t.databases {
-		if server := db.Server(); server != nil && server.Address == address && address != "" {
+	for _, db := range slices.Concat(t.databases, t.replicas) {
+		if own := db.Server(); own != nil && own.Address == server.Address && server.Address != "" {
 			there = append(there, db)
 		}
 	}

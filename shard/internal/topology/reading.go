@@ -113,8 +113,7 @@ func (t *Topology) checkServer(ctx context.Context, db *Database, conn dialect.C
 	case server.Problem != "":
 		return fmt.Errorf("%w: shard %q: %s", fault.ErrInvalidConfig, db.shards[0].Name, server.Problem)
 	}
-	db.server.Store(&server)
-	t.shareServer(server.Address)
+	t.NoteServer(db, server)
 	return nil
 }
 

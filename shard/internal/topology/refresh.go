@@ -133,7 +133,7 @@ func (d *Database) trust() time.Duration {
 
 // refreshDatabase publishes each shard's Ownership, or what keeps it from having one.
 func (t *Topology) refreshDatabase(db *Database) error {
-	conn, apart := db.ownConn(), db.control != nil
+	conn, apart := db.OwnConn(), db.control != nil
 	for {
 		err := t.publishAll(db, conn)
 		if apart {

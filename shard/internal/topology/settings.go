@@ -23,7 +23,7 @@ const (
 )
 
 // settings are the statements such as SET time_zone that the application ran at
-// home, outside a transaction. Each connection to a shard hears them before its next use.
+// home, outside a transaction. Each connection to a shard or a replica hears them before its next use.
 type settings struct {
 	// latest numbers them, and is 0 until there is one.
 	latest atomic.Int64
@@ -130,8 +130,8 @@ func (p followingPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.T
 
 // Spread has the shards follow a setting that was just made at home.
 func (t *Topology) Spread(statement sqlplan.Statement) error {
-	if slices.ContainsFunc(t.databases, func(db *Database) bool { _, plain := db.Pool.(*sql.DB); return !plain }) {
-		return fault.Refuse(fault.ErrUnsupported, "", "the setting has reached only home, since a shard's Conn is not a *sql.DB", "put it in the DSNs")
+	if slices.ContainsFunc(slices.Concat(t.databases, t.replicas), func(db *Database) bool { _, plain := db.Pool.(*sql.DB); return !plain }) {
+		return fault.Refuse(fault.ErrUnsupported, "", "the setting has reached only home, since a shard's or a replica's Conn is not a *sql.DB", "put it in the DSNs")
 	}
 	return t.settings.add(statement)
 }

@@ -69,6 +69,8 @@ type Topology struct {
 	FirstOwners []string
 
 	databases []*Database
+	// replicas are only opened, sized and closed here. Package replica does the rest.
+	replicas  []*Database
 	inspector Inspector
 	settings  settings
 	cluster   catalog.Cluster
@@ -133,7 +135,7 @@ func (t *Topology) addShard(s ShardConfig, pools map[poolKey]*Database) (err err
 // Attach gives the topology what only db.Use can know. cacheSize is GORM's PrepareStmtMaxSize.
 func (t *Topology) Attach(home *Database, inspector Inspector, cacheSize int) {
 	t.Home, t.inspector = home, inspector
-	for _, db := range append([]*Database{home}, t.databases...) {
+	for _, db := range slices.Concat([]*Database{home}, t.databases, t.replicas) {
 		db.statements.size = cacheSize
 	}
 }
@@ -188,7 +190,7 @@ func (t *Topology) Close() error {
 		t.Home.statements.close()
 		errs = append(errs, t.Home.side.close())
 	}
-	for _, db := range t.databases {
+	for _, db := range slices.Concat(t.databases, t.replicas) {
 		errs = append(errs, db.close())
 	}
 	return errors.Join(errs...)

@@ -1,0 +1,119 @@
+package dialect
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// This file is for a dialect that has the ability Replicas. Nothing in it needs a privilege.
+
+// Position is how far a server has come in the history that it shares with its replicas.
+type Position struct {
+	// Server is its server_uuid, and Database the one that the connection uses.
+	Server, Database string
+	ReadOnly         bool
+	// GivesGTIDs tells that each transaction that is committed there gets a GTID.
+	GivesGTIDs bool
+	Executed   GTIDs
+}
+
+// PositionOf asks with one query.
+func PositionOf(ctx context.Context, conn Conn) (p Position, err error) {
+	var executed string
+	err = One(ctx, conn, "SELECT @@server_uuid, COALESCE(DATABASE(), ''), @@read_only, @@log_bin AND @@gtid_mode = 'ON', @@GLOBAL.gtid_executed",
+		&p.Server, &p.Database, &p.ReadOnly, &p.GivesGTIDs, &executed)
+	p.Executed = ParseGTIDs(executed)
+	return p, err
+}
+
+// GTIDs is a set of global transaction ids. Each is a server's uuid, perhaps a tag, and a number.
+type GTIDs map[origin][]interval
+
+type origin struct{ server, tag string }
+
+// interval includes both ends. A server never lists two that touch.
+type interval struct{ first, last uint64 }
+
+// ParseGTIDs reads a set as a server prints it: "uuid:1-5:8:tag:1-2,\nuuid:1".
+func ParseGTIDs(text string) GTIDs {
+	set := GTIDs{}
+	for ofServer := range strings.SplitSeq(text, ",") {
+		parts := strings.Split(strings.TrimSpace(ofServer), ":")
+		from := origin{server: parts[0]}
+		for _, part := range parts[1:] {
+			low, high, _ := strings.Cut(part, "-")
+			first, err := strconv.ParseUint(low, 10, 64)
+			if err != nil {
+				from.tag = part
+				continue
+			}
+			last, _ := strconv.ParseUint(high, 10, 64) // zero for a single number
+			set[from] = append(set[from], interval{first, max(first, last)})
+		}
+	}
+	return set
+}
+
+// Contains tells that s has all of other.
+func (s GTIDs) Contains(other GTIDs) bool {
+	for from, intervals := range other {
+		for _, in := range intervals {
+			if !slices.ContainsFunc(s[from], func(own interval) bool { return own.first <= in.first && in.last <= own.last }) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Overlaps tells that s has any of other.
+func (s GTIDs) Overlaps(other GTIDs) bool {
+	for from, intervals := range other {
+		for _, in := range intervals {
+			if slices.ContainsFunc(s[from], func(own interval) bool { return own.first <= in.last && in.first <= own.last }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// From returns those that were first committed on the server.
+func (s GTIDs) From(server string) GTIDs {
+	own := maps.Clone(s)
+	maps.DeleteFunc(own, func(from origin, _ []interval) bool { return from.server != server })
+	return own
+}
+
+// DriverTimes shows how the driver hands a DATETIME to the application, which its DSN decides.
+func DriverTimes(ctx context.Context, conn Conn) (Setting, error) {
+	var winter, summer any
+	err := One(ctx, conn, "SELECT CAST('2025-01-20' AS DATETIME), CAST('2025-07-20' AS DATETIME)", &winter, &summer)
+	setting := Setting{Name: "parseTime or loc", Value: "parseTime=false"}
+	if january, parsed := winter.(time.Time); parsed {
+		july, _ := summer.(time.Time)
+		setting.Value, setting.Effect = "loc="+january.Location().String(), fmt.Sprint(january.Unix(), july.Unix())
+	}
+	return setting, err
+}
+
+// ReordersCommits tells that a replica may show a transaction before one that its primary committed earlier.
+func ReordersCommits(ctx context.Context, conn Conn) (bool, error) {
+	var name, value string
+	var parallel, inOrder bool
+	// The names began with "slave" before 8.0.26.
+	err := Each(ctx, conn, "SHOW GLOBAL VARIABLES WHERE variable_name LIKE '%parallel_workers' OR variable_name LIKE '%preserve_commit_order'", nil, []any{&name, &value}, func() error {
+		if strings.HasSuffix(name, "workers") {
+			parallel = value != "0" && value != "1"
+		} else {
+			inOrder = value == "ON"
+		}
+		return nil
+	})
+	return parallel && !inOrder, err
+}

@@ -1,0 +1,88 @@
+package exec
+
+import (
+	"context"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/replica"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// forReplicas returns the session of one statement, which may use replicas if it is a hinted, plain read outside a transaction.
+func (e *Executor) forReplicas(ctx context.Context, s *Session, plan *sqlplan.Plan, want Shape) *Session {
+	if e.Replicas == nil || s.Tx != nil || s.Tied || want == AResult {
+		return s
+	}
+	hints := route.HintsOf(ctx)
+	if !hints.Replica || !plan.PlainRead() {
+		return s
+	}
+	own := *s
+	own.read = e.Replicas.NewRead(hints.Call, hints.Writes)
+	return &own
+}
+
+// noteWrite tells the statement's context, and its transaction's, of the databases that it may write.
+func (e *Executor) noteWrite(ctx context.Context, s *Session, r *route.Route) {
+	if e.Replicas == nil || !r.Plan.MayWrite() {
+		return
+	}
+	writes := route.HintsOf(ctx).Writes
+	for to := range r.Targets() {
+		writes.Note(to.DB)
+		s.txWrites.Note(to.DB)
+	}
+}
+
+// neededBy returns how new a replica must be to serve a leg: newer than the Ownership that gave it its genes.
+// A guarded leg is confirmed by the primary's catalog, which says nothing of a replica.
+func neededBy(l *route.Leg) (since int64) {
+	ownership := l.Ownership
+	if ownership == nil {
+		ownership = l.Shard.Ownership()
+	}
+	if l.Guarded || ownership == nil {
+		return replica.Never
+	}
+	return ownership.Since
+}
+
+// tryLeg runs a leg's query on a replica. Unless answered, the caller runs it on the primary.
+func tryLeg(ctx context.Context, s *Session, l *route.Leg, read func(context.Context, dialect.Conn) error) (answered bool, err error) {
+	if s.read == nil {
+		return false, nil
+	}
+	return s.read.Try(ctx, l.Shard.DB, neededBy(l), func(ctx context.Context, db *topology.Database) error { return read(ctx, poolOf(s, db)) })
+}
+
+// fromReplica is sendToOne on a replica. Rows of any number are read to their end, and wait in a file if they are many.
+func (e *Executor) fromReplica(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, answered bool, err error) {
+	var since int64
+	if len(r.Legs) > 0 {
+		since = neededBy(&r.Legs[0])
+	}
+	answered, err = s.read.Try(ctx, r.Target().DB, since, func(watched context.Context, db *topology.Database) (err error) {
+		conn, stmt := poolOf(s, db), r.Statement()
+		if want == inMemory {
+			out.whole, err = e.newBuffer(s, r, "").read(watched, conn, stmt)
+			return err
+		}
+		rows, err := conn.QueryContext(watched, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // package replay does
+		if err != nil {
+			return err
+		}
+		if want == ARow {
+			out.Row, err = replay.First(ctx, rows)
+			return err
+		}
+		kept, err := replay.Keep(rows)
+		if err == nil {
+			out, err = e.replayCursor(ctx, kept, want)
+		}
+		return err
+	})
+	return out, answered, err
+}

@@ -1,0 +1,80 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// member is one replica at run time.
+type member struct {
+	// of is the name under which it is listed.
+	name, of  string
+	dialector gorm.Dialector
+	db        *topology.Database
+
+	health          atomic.Pointer[health]
+	reads, failures atomic.Int64
+	pings           singleflight.Group
+
+	// These belong to the goroutine that checks it.
+	monitor   *Monitor
+	nextCheck time.Time
+}
+
+// health is the outcome of the last check. It does not change.
+type health struct {
+	asOf Moment
+	// err keeps the replica from being used.
+	err error
+}
+
+// lag asks both clocks, since the monotonic one stands still while a machine is suspended.
+func (h *health) lag(now time.Time) time.Duration {
+	return max(now.Sub(h.asOf.At), now.Round(0).Sub(h.asOf.At))
+}
+
+// fail passes the replica over until its next check.
+func (m *member) fail(err error) { m.health.Store(&health{m.health.Load().asOf, err}) }
+
+// period leaves a replica at least half of the limit: a sample that it has just missed counts at the next check, and until the one after.
+func (r *Replicas) period() time.Duration { return min(r.maxLag/4, time.Second) }
+
+// KeepChecking checks each replica in the background, until the topology is closed. One that hangs delays no other.
+func (r *Replicas) KeepChecking() {
+	if r == nil {
+		return
+	}
+	for _, s := range r.sets {
+		for _, m := range s.members {
+			r.topology.Every(r.period(), func(ctx context.Context) {
+				if time.Now().After(m.nextCheck) {
+					r.check(ctx, s, m)
+				}
+			})
+		}
+	}
+}
+
+func (r *Replicas) check(ctx context.Context, s *set, m *member) {
+	ctx, cancel := context.WithTimeout(ctx, r.topology.Timeout)
+	defer cancel()
+	asOf, err := m.monitor.Check(ctx, Moment{time.Now(), r.topology.RefreshSeq()})
+	if asOf.At.IsZero() {
+		m.fail(err)
+	} else {
+		m.health.Store(&health{asOf, err})
+	}
+	if _, ok := errors.AsType[*Problem](err); ok {
+		s.sampler.reconnect()                         // the primary's name may lead to another server by now
+		m.nextCheck = time.Now().Add(10 * r.period()) // the next check takes many queries
+	} else if err == nil && m.db.Server() == nil {
+		r.topology.NoteServer(m.db, m.monitor.server)
+	}
+}

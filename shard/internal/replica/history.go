@@ -1,0 +1,50 @@
+package replica
+
+import (
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
+
+// Moment is a time just before a sample was taken.
+type Moment struct {
+	At time.Time
+	// RefreshSeq is the topology's at that time, which orders it against the readings of catalogs.
+	RefreshSeq int64
+}
+
+type sample struct {
+	Moment
+	executed dialect.GTIDs
+}
+
+// history holds a primary's samples from the oldest on.
+type history []sample
+
+// add thins the older samples out, so that a replica that is days behind costs little memory. Its lag then seems up to an eighth longer.
+func (h *history) add(s sample) {
+	var kept history
+	for i, old := range *h {
+		if i == 0 || i == len(*h)-1 {
+			kept = append(kept, old)
+			continue
+		}
+		before, after := kept[len(kept)-1].At, (*h)[i+1].At
+		if after.Sub(before) > s.At.Sub(after)/8 {
+			kept = append(kept, old)
+		}
+	}
+	*h = append(kept, s)
+}
+
+// newestIn finds the newest sample that a replica has, and forgets the older ones. If it has none, the moment is that of the oldest.
+func (h *history) newestIn(executed dialect.GTIDs) (m Moment, found bool) {
+	for i, s := range slices.Backward(*h) {
+		if executed.Contains(s.executed) {
+			*h = (*h)[i:]
+			return s.Moment, true
+		}
+	}
+	return (*h)[0].Moment, false
+}

@@ -1,0 +1,107 @@
+package replica
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// Read is one statement that may use replicas. It is safe for concurrent use.
+type Read struct {
+	replicas *Replicas
+	call     *Call
+	writes   *Writes
+
+	mu    sync.Mutex
+	asked []Asked
+}
+
+// Asked is a shard.ReplicaRead.
+type Asked struct {
+	Name string
+	Lag  time.Duration
+	Err  error
+}
+
+// NewRead begins a statement. Without a call, it is one by itself.
+func (r *Replicas) NewRead(call *Call, writes *Writes) *Read {
+	if call == nil {
+		call = new(Call)
+	}
+	return &Read{replicas: r, call: call, writes: writes}
+}
+
+// Never is the since that no replica meets.
+const Never = math.MaxInt64
+
+// Try runs queries on a replica of the database that is current as of the RefreshSeq since. They must read their
+// last row before they return. Unless answered, the caller runs them on the primary. Try accepts a nil Read.
+func (r *Read) Try(ctx context.Context, primary *topology.Database, since int64, queries func(context.Context, *topology.Database) error) (answered bool, err error) {
+	if r == nil {
+		return false, nil
+	}
+	s := r.replicas.byPrimary[primary]
+	if s == nil {
+		return false, nil
+	}
+	s.hinted.Add(1)
+	if r.writes.has(primary) {
+		since = Never
+	}
+	now := time.Now()
+	m := r.call.choose(s, func(m *member) bool {
+		h := m.health.Load()
+		return h.err == nil && h.lag(now) <= r.replicas.maxLag && h.asOf.RefreshSeq >= since
+	})
+	if m == nil {
+		return false, nil
+	}
+	asked := Asked{Name: m.name, Lag: m.health.Load().lag(now)}
+	err = m.watched(ctx, queries)
+	// Any other error may be the replica's own, such as a column that it has yet to get. The primary has the last word.
+	if err == nil || ctx.Err() != nil || fault.IsRefusal(err) {
+		m.reads.Add(1)
+		r.note(asked)
+		return true, err
+	}
+	m.failures.Add(1)
+	if dialect.Unreachable(err) {
+		m.fail(err)
+	}
+	r.call.leave(s)
+	asked.Err = err
+	r.note(asked)
+	return false, nil
+}
+
+// Spares tells that the statement has had no need of the primary's pool. It accepts a nil Read.
+func (r *Read) Spares(primary *topology.Database) bool {
+	return r != nil && r.call.isOnReplica(r.replicas.byPrimary[primary])
+}
+
+func (r *Read) note(asked Asked) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if i := slices.IndexFunc(r.asked, func(a Asked) bool { return a.Name == asked.Name }); i < 0 {
+		r.asked = append(r.asked, asked)
+	} else if r.asked[i].Err == nil {
+		r.asked[i] = asked
+	}
+}
+
+// Asked lists each replica that the statement was sent to. It accepts a nil Read.
+func (r *Read) Asked() []Asked {
+	if r == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.SortedFunc(slices.Values(r.asked), func(a, b Asked) int { return strings.Compare(a.Name, b.Name) })
+}

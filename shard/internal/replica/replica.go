@@ -1,0 +1,160 @@
+// Package replica lets plain reads go to the replicas of a database, and knows which of those may be used.
+//
+// A sample is the set of transactions that the primary had committed at some moment. A replica that has all of
+// them is current as of that moment, and its lag is at most the time since. A [Monitor] takes samples and finds that moment.
+// A [Read] is one statement that may use replicas. It belongs to a [Call], whose statements stay on one server of each database.
+//
+// Four invariants:
+//  1. A read begins on a replica only if that is current as of a moment within the limit.
+//  2. That moment is later than the reading of the catalog by which the read was routed. So the replica has
+//     all rows that a move had brought by then, and none that it had pruned.
+//  3. No row of a replica's reaches the caller until the replica has sent the last. So the primary can always take over.
+//  4. A context that has written a database reads it from the primary.
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// The default and the least of the limit on lag. Below that, the servers would be checked too often.
+const (
+	DefaultMaxLag = 2 * time.Second
+	LeastMaxLag   = 100 * time.Millisecond
+)
+
+// Name returns that of the nth replica that is listed for a shard, or for home.
+func Name(of string, n int) string { return fmt.Sprintf("%s/replica%d", of, n) }
+
+// Replicas holds all of a cluster's. It is safe for concurrent use once Start has returned.
+type Replicas struct {
+	topology *topology.Topology
+	maxLag   time.Duration
+	sets     []*set
+	// byPrimary is filled in by Start.
+	byPrimary map[*topology.Database]*set
+}
+
+// set is the replicas of one database.
+type set struct {
+	// primary is nil for home, until Start.
+	primary *topology.Database
+	sampler *sampler
+	members []*member
+	// turns counts the choices among the members, and hinted the reads that asked for one.
+	turns, hinted atomic.Int64
+}
+
+// Open opens a pool for each replica. They are listed by a shard's name or home's. It returns nil if there are none.
+func Open(t *topology.Topology, listed map[string][]gorm.Dialector, maxLag time.Duration) (*Replicas, error) {
+	r := &Replicas{topology: t, maxLag: maxLag}
+	for _, of := range slices.Sorted(maps.Keys(listed)) {
+		for n, dialector := range listed[of] {
+			if err := r.add(of, Name(of, n), dialector); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if r.sets == nil {
+		return nil, nil
+	}
+	return r, nil
+}
+
+func (r *Replicas) add(of, name string, dialector gorm.Dialector) error {
+	var primary *topology.Database
+	shard, unknown := r.topology.Named(of)
+	switch {
+	case unknown == nil && of == topology.HomeName:
+		return invalid(name, "a shard has the same name as home; list the replicas of another shard in its database, or leave them out")
+	case unknown == nil:
+		primary = shard.DB
+	case of != topology.HomeName:
+		return invalid(name, fmt.Sprintf("there is no shard %q; list replicas under a shard's name, or under shard.Home", of))
+	}
+	switch d := r.topology.Dialect; {
+	case !d.Replicas:
+		return invalid(name, d.Name+" has no replication; leave the replicas out")
+	case dialector == nil || dialector.Name() != d.Name:
+		return invalid(name, "it needs a Dialector of the shards' kind; set one such as mysql.Open(dsn)")
+	}
+	s := r.setOf(primary)
+	// Shards that share a database may each list its replicas.
+	if slices.ContainsFunc(s.members, func(m *member) bool { return r.topology.OpenedFrom(m.db, dialector) }) {
+		return nil
+	}
+	db, err := r.topology.OpenReplica(name, dialector)
+	s.members = append(s.members, &member{name: name, of: of, dialector: dialector, db: db})
+	return err
+}
+
+func (r *Replicas) setOf(primary *topology.Database) *set {
+	if i := slices.IndexFunc(r.sets, func(s *set) bool { return s.primary == primary }); i >= 0 {
+		return r.sets[i]
+	}
+	s := &set{primary: primary}
+	r.sets = append(r.sets, s)
+	return s
+}
+
+func invalid(name, problem string) error {
+	return fmt.Errorf("%w: %s: %s", fault.ErrInvalidConfig, name, problem)
+}
+
+// Start checks each replica once. It fails for one that must not be used, and not for one that is down or behind.
+// It accepts nil, as do the other methods.
+func (r *Replicas) Start(ctx context.Context) error {
+	if r == nil {
+		return nil
+	}
+	r.byPrimary = map[*topology.Database]*set{}
+	var checks sync.WaitGroup
+	for _, s := range r.sets {
+		if s.members[0].of == topology.HomeName {
+			s.primary = r.topology.Home
+		}
+		_ = s.sampler.close() // of a Start that has failed
+		r.byPrimary[s.primary], s.sampler = s, openSampler(s.primary)
+		for _, m := range s.members {
+			m.db.LimitLike(s.primary)
+			m.monitor = &Monitor{Dialect: r.topology.Dialect, Primary: s.sampler.conn, Replica: m.db.OwnConn()}
+			m.health.Store(&health{asOf: Moment{At: time.Now()}})
+			checks.Go(func() { r.check(ctx, s, m) })
+		}
+	}
+	checks.Wait()
+	var errs []error
+	for _, s := range r.sets {
+		for _, m := range s.members {
+			if r.topology.OpenedFrom(s.primary, m.dialector) {
+				errs = append(errs, invalid(m.name, "it has its primary's own DSN or Conn; give the replica's, or leave it out"))
+			} else if problem, ok := errors.AsType[*Problem](m.health.Load().err); ok && problem.Refuses {
+				errs = append(errs, invalid(m.name, problem.Error()))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Close must follow the topology's, which ends the checks and closes the replicas' pools.
+func (r *Replicas) Close() error {
+	if r == nil {
+		return nil
+	}
+	var errs []error
+	for _, s := range r.sets {
+		errs = append(errs, s.sampler.close())
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,36 @@
+package replica
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// Writes remembers the databases that one context has written. It is safe for concurrent use, and its methods accept nil.
+type Writes struct {
+	mu        sync.RWMutex
+	databases []*topology.Database
+}
+
+// Note comes before the write is sent, since one that fails may still have happened.
+func (w *Writes) Note(db *topology.Database) {
+	if w == nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Contains(w.databases, db) {
+		w.databases = append(w.databases, db)
+	}
+}
+
+// has also counts a write through another pool to the same database.
+func (w *Writes) has(db *topology.Database) bool {
+	if w == nil {
+		return false
+	}
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	return slices.ContainsFunc(w.databases, db.SameAs)
+}

@@ -1,0 +1,98 @@
+package shard
+
+import (
+	"database/sql"
+	"errors"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/shardgene/shardgene/shard/internal/replica"
+	"github.com/shardgene/shardgene/shard/internal/route"
+)
+
+// ReplicaUsage is one replica's part of [Stats].
+type ReplicaUsage struct {
+	// Name is such as "db0/replica1", for the second that is listed under db0. Of is that shard's name, or [Home].
+	Name, Of string
+	// Healthy tells that reads may go to it now. Otherwise Problem says why not.
+	Healthy bool
+	Problem string
+	// Lag is the time since the last moment of which it is known to have all commits. So it is further
+	// behind only if it has never caught up since the start, and it may be closer by half of Config.MaxReplicaLag.
+	Lag time.Duration
+	// Hinted counts the queries to its database that were allowed a replica. It has answered Reads of those,
+	// and failed at Errors, which went on to the primary.
+	Hinted, Reads, Errors int64
+	Pool                  sql.DBStats
+}
+
+// Share is the part of its database's hinted queries that it has answered, from 0 to 1.
+func (u ReplicaUsage) Share() float64 { return float64(u.Reads) / float64(max(u.Hinted, 1)) }
+
+// ReplicaRead is a replica's part in an [Event].
+type ReplicaRead struct {
+	// Name and Lag are as in [ReplicaUsage].
+	Name string
+	Lag  time.Duration
+	// Err, unless nil, is why the primary has answered in its place.
+	Err error
+}
+
+// keepCallsTogether makes a query and its preloads one replica.Call.
+func keepCallsTogether(db *gorm.DB) error {
+	const key = "shardgene:call"
+	queries := db.Callback().Query()
+	query, preload := queries.Get("gorm:query"), queries.Get("gorm:preload")
+	err := queries.Replace("gorm:query", func(db *gorm.DB) {
+		hints := route.HintsOf(db.Statement.Context)
+		switch {
+		case !hints.Replica:
+			query(db)
+		case decidesOnCreating(db.Statement):
+			hints.Replica = false
+			db.InstanceSet(key, hints)
+			under(hints, db, query)
+		case hints.Call == nil && len(db.Statement.Preloads) > 0:
+			hints.Call = new(replica.Call)
+			db.InstanceSet(key, hints)
+			under(hints, db, query)
+		default:
+			query(db)
+		}
+	})
+	if preload == nil {
+		return err
+	}
+	return errors.Join(err, queries.Replace("gorm:preload", func(db *gorm.DB) {
+		if len(db.Statement.Preloads) == 0 {
+			preload(db)
+			return
+		}
+		stored, _ := db.InstanceGet(key)
+		if hints, ok := stored.(route.Hints); ok {
+			db.InstanceSet(key, nil) // the chain may be used again
+			under(hints, db, preload)
+			return
+		}
+		preload(db)
+	}))
+}
+
+func under(hints route.Hints, db *gorm.DB, callback func(*gorm.DB)) {
+	stmt := db.Statement
+	ctx := stmt.Context
+	defer func() { stmt.Context = ctx }()
+	stmt.Context = hints.In(ctx)
+	callback(db)
+}
+
+// decidesOnCreating knows the query of FirstOrCreate and FirstOrInit, which would make a row a second time if a replica lacked it.
+// It is that of First, but a missing row is no error.
+func decidesOnCreating(stmt *gorm.Statement) bool {
+	limit, _ := stmt.Clauses["LIMIT"].Expression.(clause.Limit)
+	order, _ := stmt.Clauses["ORDER BY"].Expression.(clause.OrderBy)
+	return !stmt.RaiseErrorOnNotFound && limit.Limit != nil && *limit.Limit == 1 &&
+		len(order.Columns) > 0 && order.Columns[len(order.Columns)-1].Column.Name == clause.PrimaryKey
+}
