@@ -301,7 +301,7 @@ func TestOtherPlugins(t *testing.T) {
 	cluster, err := shard.New(w.cfg)
 	require.NoError(t, err)
 	defer cluster.Close()
-	require.ErrorContains(t, db.Use(cluster), "dbresolver")
+	require.ErrorContains(t, db.Use(cluster), "in dbresolver's place, list the replicas in Config.Replicas")
 	require.ErrorIs(t, cluster.Ping(t.Context()), shard.ErrInvalidConfig)
 
 	// A plugin that adds conditions, as multi-tenancy ones do, is routed by them.

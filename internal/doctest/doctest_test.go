@@ -27,6 +27,7 @@ import (
 	"context"
 	"errors"
 	"log"
+	"net/http"
 	"time"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/shardgene/shardgene/orderno"
@@ -50,7 +51,10 @@ var (
 	cluster *shard.Cluster
 	file *config.File
 	app *config.App
-	dsn0, dsn1 string
+	dsn0, dsn1, replica0, replica1, homeReplica string
+	shards []shard.Shard
+	tables []shard.Table
+	user struct{ ID int64 }
 	userID, merchant int64
 	id, lastSeen orderno.ID
 	order Order

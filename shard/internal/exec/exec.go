@@ -118,7 +118,7 @@ func (e *Executor) Run(ctx context.Context, s *Session, query string, args []any
 	}
 	s = e.forReplicas(ctx, s, plan, want)
 	out, err := e.run(ctx, s, r, plan, args, want)
-	r.Asked = s.read.Asked()
+	r.Asked = s.hinted.Asked()
 	e.Observer.Done(ctx, r, began, err)
 	*r = route.Route{}
 	e.routes.Put(r)
@@ -211,7 +211,7 @@ func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan
 	}
 	out, _, err := e.guarded(ctx, s, r, want)
 	for to := range r.Targets() {
-		if !s.read.Spares(to.DB) {
+		if !s.hinted.Spares(to.DB) {
 			to.DB.NoteServed(ctx)
 		}
 	}

@@ -42,7 +42,7 @@ func (s *steps) on(to topology.Target, queries func(context.Context, dialect.Con
 		alone := func(ctx context.Context, db *topology.Database) error {
 			return db.WithConn(ctx, func(conn dialect.Conn) error { return queries(ctx, conn) })
 		}
-		answered, err := s.session.read.Try(s.ctx, to.DB, 0, alone)
+		answered, err := s.session.hinted.Try(s.ctx, to.DB, 0, alone)
 		if !answered {
 			err = alone(s.ctx, to.DB)
 		}

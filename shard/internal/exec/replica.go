@@ -21,13 +21,13 @@ func (e *Executor) forReplicas(ctx context.Context, s *Session, plan *sqlplan.Pl
 		return s
 	}
 	own := *s
-	own.read = e.Replicas.NewRead(hints.Call, hints.Writes)
+	own.hinted = e.Replicas.NewRead(hints.Call, hints.Writes)
 	return &own
 }
 
 // noteWrite tells the statement's context, and its transaction's, of the databases that it may write.
 func (e *Executor) noteWrite(ctx context.Context, s *Session, r *route.Route) {
-	if e.Replicas == nil || !r.Plan.MayWrite() {
+	if e.Replicas == nil || s.onlyReads || !r.Plan.MayWrite() {
 		return
 	}
 	writes := route.HintsOf(ctx).Writes
@@ -52,10 +52,10 @@ func neededBy(l *route.Leg) (since int64) {
 
 // tryLeg runs a leg's query on a replica. Unless answered, the caller runs it on the primary.
 func tryLeg(ctx context.Context, s *Session, l *route.Leg, read func(context.Context, dialect.Conn) error) (answered bool, err error) {
-	if s.read == nil {
+	if s.hinted == nil {
 		return false, nil
 	}
-	return s.read.Try(ctx, l.Shard.DB, neededBy(l), func(ctx context.Context, db *topology.Database) error { return read(ctx, poolOf(s, db)) })
+	return s.hinted.Try(ctx, l.Shard.DB, neededBy(l), func(ctx context.Context, db *topology.Database) error { return read(ctx, poolOf(s, db)) })
 }
 
 // fromReplica is sendToOne on a replica. Rows of any number are read to their end, and wait in a file if they are many.
@@ -64,7 +64,7 @@ func (e *Executor) fromReplica(ctx context.Context, s *Session, r *route.Route, 
 	if len(r.Legs) > 0 {
 		since = neededBy(&r.Legs[0])
 	}
-	answered, err = s.read.Try(ctx, r.Target().DB, since, func(watched context.Context, db *topology.Database) (err error) {
+	answered, err = s.hinted.Try(ctx, r.Target().DB, since, func(watched context.Context, db *topology.Database) (err error) {
 		conn, stmt := poolOf(s, db), r.Statement()
 		if want == inMemory {
 			out.whole, err = e.newBuffer(s, r, "").read(watched, conn, stmt)

@@ -49,7 +49,7 @@ func (e *Executor) send(ctx context.Context, s *Session, r *route.Route, want Sh
 
 // sendToOne returns the database's own rows where it can. Their snapshot is taken by the time that it answers.
 func (e *Executor) sendToOne(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, err error) {
-	if s.read != nil {
+	if s.hinted != nil {
 		if out, answered, err := e.fromReplica(ctx, s, r, want); answered {
 			return out, err
 		}

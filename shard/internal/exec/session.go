@@ -31,8 +31,10 @@ type Session struct {
 	Prepared bool
 	Cache    *gorm.PreparedStmtDB
 
-	// read is set for one statement that may use replicas, and for its steps.
-	read *replica.Read
+	// hinted is set for one statement that may use replicas, and for its steps.
+	hinted *replica.Read
+	// onlyReads marks the steps of a statement that cannot write, whatever functions of the plugin's own they call.
+	onlyReads bool
 	// txWrites is that of the context in which Tx began. It may be nil.
 	txWrites *replica.Writes
 }

@@ -38,6 +38,7 @@ type steps struct {
 // inSteps runs a statement that package stage must take apart. It leaves r with the shards that were reached.
 func (e *Executor) inSteps(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, err error) {
 	run := &steps{Executor: e, ctx: ctx, session: *s, plan: r.Plan, within: r.Within(), want: want}
+	run.session.onlyReads = !r.Plan.MayWrite()
 	if len(r.Legs) > 0 {
 		run.first = r.Legs[0].Shard
 	} else if run.first, err = s.Owners.AnyShard(ctx); err != nil {

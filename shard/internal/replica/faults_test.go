@@ -50,6 +50,7 @@ func TestNoReadIsStalerThanTheLimit(t *testing.T) {
 			u := a.usage("db1/replica0")
 			require.Greater(t, u.Lag, limit)
 			require.Contains(t, u.Problem, "within 600ms")
+			require.Subset(t, a.metrics(u.Name), map[string]float64{"replica_healthy": 0})
 
 			resume()
 			require.Eventually(t, func() bool {
@@ -128,7 +129,7 @@ func TestRowsThatBreakOffAreReadAgainFromThePrimary(t *testing.T) {
 		done := make(chan struct{})
 		go func() { defer close(done); got, err = read(a.hinted()) }()
 		id := ""
-		for id == "" && a.usage("db1/replica0").Pool.InUse+1 > 0 {
+		for deadline := time.Now().Add(patience); id == "" && time.Now().Before(deadline); {
 			id = s.Replicas[0].Value(t, "SELECT COALESCE(MAX(id), '') FROM information_schema.processlist WHERE state = 'User sleep' AND db = '"+s.database("db1")+"'")
 		}
 		s.Replicas[0].Exec(t, "KILL "+id)

@@ -35,7 +35,8 @@ func (h *history) add(s sample) {
 			kept = append(kept, old)
 		}
 	}
-	*h = append(kept, s)
+	kept = append(kept, s)
+	*h = kept
 }
 
 // newestIn finds the newest sample that a replica has, and forgets the older ones. If it has none, the moment is that of the oldest.

@@ -43,7 +43,7 @@ func TestHintedReadsAreCountedOnTheReplicasAlone(t *testing.T) {
 					require.NoError(t, err, name)
 					require.Equal(t, want[name], got, name)
 				})
-				require.Zero(t, primary, name)
+				require.Zero(t, primary, "%s: %v", name, a.asked())
 				require.Positive(t, first+second, name)
 			}
 		})
@@ -66,6 +66,9 @@ func TestCallsTakeTheReplicasInTurn(t *testing.T) {
 	require.Len(t, a.asked(), 1)
 	require.Equal(t, "db1/replica0", a.asked()[0].Name)
 	require.Positive(t, a.asked()[0].Lag)
+
+	require.Subset(t, a.metrics("db1/replica1"), map[string]float64{"replica_healthy": 1, "replica_hinted_total": 20, "replica_reads_total": 10, "replica_errors_total": 0})
+	require.Positive(t, a.metrics("db1/replica1")["replica_lag_seconds"])
 
 	place, err := a.cluster.ByKey(db.Statement.Context, 5)
 	require.NoError(t, err)
@@ -99,7 +102,7 @@ func TestAllButPlainReadsUseThePrimary(t *testing.T) {
 	}
 	keyed := raw("SELECT * FROM orders WHERE user_id = 5")
 	for name, call := range map[string]func(*gorm.DB) error{
-		"a write":     func(db *gorm.DB) error { return setCents(db, 5, 6) },
+		"a write":     func(db *gorm.DB) error { return setCents(db, 4, 6) },
 		"transaction": func(db *gorm.DB) error { return db.Transaction(keyed) },
 		"connection":  func(db *gorm.DB) error { return db.Connection(raw("SELECT * FROM users")) },
 		"locking": func(db *gorm.DB) error {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	driver "github.com/go-sql-driver/mysql"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -23,6 +24,7 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/metrics"
 )
 
 var sharedServers testserver.SharedReplicated
@@ -258,6 +260,27 @@ func (a *app) await(what string, holds func(shard.ReplicaUsage) bool) {
 func (a *app) usage(name string) shard.ReplicaUsage {
 	all := a.cluster.Stats().Replicas
 	return all[slices.IndexFunc(all, func(u shard.ReplicaUsage) bool { return u.Name == name })]
+}
+
+// metrics returns a replica's, all of which the manual must list.
+func (a *app) metrics(replica string) map[string]float64 {
+	registry := prometheus.NewPedanticRegistry()
+	require.NoError(a.t, registry.Register(metrics.New(metrics.Config{Cluster: a.cluster})))
+	families, err := registry.Gather()
+	require.NoError(a.t, err)
+	manual, err := os.ReadFile("../../../docs/production.md")
+	require.NoError(a.t, err)
+	values := map[string]float64{}
+	for _, family := range families {
+		name := strings.TrimPrefix(family.GetName(), "shardgene_")
+		require.Contains(a.t, string(manual), "`"+name+"`")
+		for _, m := range family.GetMetric() {
+			if labels := m.GetLabel(); len(labels) > 0 && labels[0].GetValue() == replica {
+				values[name] = m.GetGauge().GetValue() + m.GetCounter().GetValue()
+			}
+		}
+	}
+	return values
 }
 
 // asked returns the replicas of the last statement.
