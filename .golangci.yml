@@ -17,7 +17,7 @@ linters:
     depguard: # the two tables of docs/architecture.md
       rules:
         row1:
-          files: ["**/shard/internal/dialect/*.go", "!$test"]
+          files: ["**/shard/internal/callsite/*.go", "**/shard/internal/dialect/*.go", "!$test"]
           list-mode: lax
           deny: &lower
             - {pkg: github.com/shardgene/shardgene/shard, desc: a package imports only the rows above its own}

@@ -498,7 +498,7 @@ func TestTheReportAllowsWhatAtomicCommitDoes(t *testing.T) {
 	require.NoError(t, errors.Join(err, db.Use(reporter)))
 	const twoGenes = "UPDATE sales SET cents = 1 WHERE id IN (1, 2)"
 	require.NoError(t, errors.Join(db.Exec(twoGenes).Error, inOne(db, "INSERT INTO buyers (id) VALUES (1)", twoGenes)))
-	require.Empty(t, reporter.Findings())
+	require.Empty(t, refusalsIn(reporter))
 	require.NoError(t, db.Exec("UPDATE sales SET cents = 1").Error)
-	require.Len(t, reporter.Findings(), 1)
+	require.Len(t, refusalsIn(reporter), 1)
 }

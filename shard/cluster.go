@@ -30,6 +30,8 @@ type Cluster struct {
 	indexes  index.Indexes
 	pool     rootPool
 	root     *gorm.DB
+	// reporter is set if one was installed after the cluster.
+	reporter *Reporter
 }
 
 // New checks the config and opens the shards' pools. A shard that is down is
@@ -67,8 +69,9 @@ func (c *Cluster) usable() error {
 }
 
 // AutoMigrate creates or updates the sharded tables and the catalog on every
-// shard, as GORM's AutoMigrate does on one database. It can be run again after
-// a failure. It makes the look-up indexes of empty tables ready. Use db.AutoMigrate for the tables at home.
+// shard, as GORM's AutoMigrate does on one database. Like that, it alters a column to match its model, and so drops a NOT NULL
+// or a default that the model lacks: for tables that another tool keeps, use [Cluster.MigrateCatalog]. It can be run again
+// after a failure. It makes the look-up indexes of empty tables ready. Use db.AutoMigrate for the tables at home.
 func (c *Cluster) AutoMigrate(ctx context.Context) error { return c.migrate(ctx, true) }
 
 // MigrateCatalog is AutoMigrate for the catalog alone. It suits tables that

@@ -52,6 +52,10 @@ type Config struct {
 	// writer of the same look-up value; see [ErrDeadlock]. The default is 4 s.
 	DeadlockTimeout time.Duration
 
+	// AutoScatter is for code that passes no context. It sends a statement without a key to every shard as under
+	// [Scatter], and logs that once for each call site. Rows streams a result that has proved too large, as under [Stream].
+	AutoScatter bool
+
 	// Replicas lists the MySQL replicas for reads under [Replica], by a shard's name or by [Home].
 	// They serve all shards that share that one's pool.
 	Replicas map[string][]gorm.Dialector

@@ -3,10 +3,13 @@ package shard
 import (
 	"context"
 	"database/sql"
+	"errors"
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/callsite"
 	"github.com/shardgene/shardgene/shard/internal/exec"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/route"
@@ -23,7 +26,7 @@ type conn struct {
 // newConn returns a conn outside any transaction. direct, unless nil, is the shard of a Place.
 func (c *Cluster) newConn(direct *route.Pin) conn {
 	made := conn{cluster: c}
-	made.session.Caller = route.Caller{Owners: &topology.View{Topology: c.topology}, Base: topology.Target{Name: Home, DB: c.topology.Home}, Direct: direct}
+	made.session.Caller = route.Caller{Owners: &topology.View{Topology: c.topology}, Base: topology.Target{Name: Home, DB: c.topology.Home}, Direct: direct, AutoScatter: c.cfg.AutoScatter}
 	made.session.Prepared = c.executor.GORM.PrepareStmt
 	if direct != nil {
 		made.session.Base = direct.Shard.Target()
@@ -45,20 +48,39 @@ func (c *conn) addResolver() {
 
 func (c *conn) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	out, err := c.cluster.executor.Run(ctx, &c.session, query, args, exec.AResult)
-	return out.Result, public(err)
+	return out.Result, forCaller(err)
 }
 
 func (c *conn) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	out, err := c.cluster.executor.Run(ctx, &c.session, query, args, exec.Rows)
-	return out.Rows, public(err)
+	return out.Rows, forCaller(err)
 }
 
 func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	out, err := c.cluster.executor.Run(ctx, &c.session, query, args, exec.ARow)
 	if err != nil {
-		return replay.Failure(public(err))
+		return replay.Failure(forCaller(err))
 	}
 	return out.Row
+}
+
+// forCaller is public for a statement's error. Where GORM's migrator has sent that, no remedy for the SQL would help.
+func forCaller(err error) error {
+	if refusal, ok := errors.AsType[*fault.Refusal](err); ok && callsite.InMigrator() {
+		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.AutoMigrate and db.Migrator reach only home",
+			"leave the sharded models to cluster.AutoMigrate, which does the same on every shard; if a model at home refers to one, set IgnoreRelationshipsWhenMigrating")
+	}
+	return public(err)
+}
+
+// forRows lets Rows and Scan stream a result, if it is too large to merge in memory.
+func (c *conn) forRows(db *gorm.DB) *conn {
+	if _, rows := db.Statement.Settings.Load("rows"); !rows {
+		return c
+	}
+	own := *c
+	own.session.MayStream = true
+	return &own
 }
 
 // PrepareContext is not reached by GORM's own calls.

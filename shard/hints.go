@@ -16,6 +16,13 @@ func Scatter(ctx context.Context) context.Context {
 	return h.In(ctx)
 }
 
+// NoScatter takes [Scatter] and Config.AutoScatter back, so that a statement without a key is refused. It suits a hot path.
+func NoScatter(ctx context.Context) context.Context {
+	h := route.HintsOf(ctx)
+	h.Scatter, h.NoScatter = false, true
+	return h.In(ctx)
+}
+
 // Stream lets Rows yield any number of rows from several shards, in order and in flat memory, where
 // Config.MaxMergeRows would refuse them. Close the rows, and check their Err: a shard may fail after the first.
 //

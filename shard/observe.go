@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/schema"
 )
 
 // Route tells where a statement goes.
@@ -86,6 +87,8 @@ type Stats struct {
 	Replicas []ReplicaUsage
 	// FanOuts counts the statements that went to several shards, and Scatters those among them that had no key.
 	FanOuts, Scatters int64
+	// ScattersByTable counts the statements without a key by their first sharded table, even while there is only one shard.
+	ScattersByTable map[string]int64
 	// Refusals counts the errors of type [*RefusalError].
 	Refusals int64
 	// InDoubt counts the atomic transactions that hold locks while recovery cannot
@@ -110,6 +113,10 @@ type Usage struct {
 // Stats returns a snapshot. It asks no database.
 func (c *Cluster) Stats() Stats {
 	stats := Stats{FanOuts: c.observer.fanOuts.Load(), Scatters: c.observer.scatters.Load(), Refusals: c.observer.refusals.Load()}
+	stats.ScattersByTable = map[string]int64{}
+	for table, count := range c.observer.byTable {
+		stats.ScattersByTable[table] = count.Load()
+	}
 	stats.InDoubt, stats.OldestInDoubt = c.executor.Coordinator.InDoubt()
 	for _, s := range c.topology.Shards {
 		usage := Usage{Shard: s.Name, Up: s.Up(), Genes: s.Ownership().Claimed(), Statements: s.Statements.Load(), Errors: s.Errors.Load()}
@@ -128,6 +135,18 @@ func (c *Cluster) Stats() Stats {
 type observer struct {
 	trace                       func(context.Context, Event)
 	fanOuts, scatters, refusals atomic.Int64
+	warnings                    warnings
+
+	// These are set by attach.
+	gorm    *gorm.Config
+	byTable map[string]*atomic.Int64
+}
+
+func (o *observer) attach(cfg *gorm.Config, tables *schema.Schema) {
+	o.gorm, o.byTable = cfg, map[string]*atomic.Int64{}
+	for _, t := range tables.Tables {
+		o.byTable[t.Name] = new(atomic.Int64)
+	}
 }
 
 func (o *observer) Start() time.Time {
@@ -150,6 +169,12 @@ func (o *observer) Done(ctx context.Context, r *route.Route, began time.Time, er
 		if r.Kind == route.Scatter {
 			o.scatters.Add(1)
 		}
+	}
+	if r.Kind == route.Scatter {
+		o.byTable[r.Table()].Add(1)
+	}
+	if err == nil {
+		o.warnings.log(ctx, o.gorm, r)
 	}
 	if o.trace != nil {
 		event := Event{Route: publicRoute(r), Duration: time.Since(began), Err: err}

@@ -17,6 +17,7 @@ import (
 
 const (
 	pluginName        = "shardgene"
+	reporterName      = "shardgene:reporter"
 	inPlaceOfResolver = "in dbresolver's place, list the replicas in Config.Replicas and read under shard.Replica(ctx), as docs/replicas.md shows"
 )
 
@@ -64,6 +65,7 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 		return err
 	}
 	c.executor.Schema, c.executor.GORM = tables, db.Config
+	c.observer.attach(db.Config, tables)
 	c.topology.Attach(home, migrate.Inspector{Topology: c.topology, Schema: tables, OldBelow: c.cfg.OldBelow}, db.PrepareStmtMaxSize)
 	if err := c.topology.Bootstrap(ctx); err != nil {
 		return err
@@ -88,6 +90,8 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 		// dbresolver opens its replicas with home's plugins, which leads here a second time.
 		problem = "a cluster serves one *gorm.DB, and cannot stand beside dbresolver, which replaces its connections; " +
 			"give each *gorm.DB a cluster of its own, and " + inPlaceOfResolver
+	case db.Plugins[reporterName] != nil:
+		problem = "a Reporter is installed already; install the cluster first, and then the Reporter"
 	case inTransaction:
 		problem = "db.Use was called on a transaction; call it on what gorm.Open returned"
 	case db.Name() != c.topology.Dialect.Name:
@@ -159,14 +163,21 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 		if c.executor.Schema.HasLookups {
 			via = via.forIndexes(db)
 		}
+		if c.cfg.AutoScatter {
+			via = via.forRows(db)
+		}
 		stmt.ConnPool = via
+		send := original
+		if c.reporter != nil && via.session.Direct == nil {
+			send = c.reporter.beside(previous, original)
+		}
 		switch {
 		case !creates:
-			original(db)
+			send(db)
 		case alreadySaved(c.executor.Schema, db):
 			via.session.Tx.ForgetLastStatement()
 		default:
-			via.create(db, original)
+			via.create(db, send)
 		}
 	}
 }

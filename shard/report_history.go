@@ -8,6 +8,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/callsite"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -21,7 +22,7 @@ const watchedTransactions = 4096
 type history struct {
 	mu         sync.Mutex
 	ledger     txn.Ledger
-	firstWrite callSite
+	firstWrite callsite.Site
 	// guessed is the gene that someShard is taken to have been.
 	guessed *topology.Shard
 	refused bool
@@ -56,12 +57,12 @@ func (h *history) add(ctx context.Context, r *route.Route) error {
 		h.refused = true
 		refusal, ok := errors.AsType[*fault.Refusal](err)
 		if ok && wroteBefore && errors.Is(err, ErrCrossShardWrite) {
-			refusal.Cause += fmt.Sprintf(", the first at %s:%d", h.firstWrite.file, h.firstWrite.line)
+			refusal.Cause += fmt.Sprintf(", the first at %s:%d", h.firstWrite.File, h.firstWrite.Line)
 		}
 		return err
 	}
 	if r.Writes() && !wroteBefore {
-		h.firstWrite = statementSite()
+		h.firstWrite = callsite.OfStatement()
 	}
 	h.ledger.Enter(r)
 	return h.ledger.Record(r, txn.Unseen(), nonAtomic)

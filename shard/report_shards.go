@@ -2,6 +2,7 @@ package shard
 
 import (
 	"context"
+	"database/sql"
 	"database/sql/driver"
 	"fmt"
 	"time"
@@ -56,11 +57,34 @@ func (o *shardPerGene) Pinned(_ context.Context, s *topology.Shard, _ []int, _ b
 
 // probe reads beside a statement on that pool. It does nothing where that would leave a trace on the application's transaction.
 func (r *Reporter) probe(ctx context.Context, pool dialect.Conn, read func(context.Context, dialect.Conn)) {
-	if r.schema.Dialect.RowLocks {
-		r.home.Beside(ctx, read)
-	} else {
+	if !r.schema.Dialect.RowLocks {
 		read(ctx, pool)
+		return
 	}
+	db, suffix := r.rows(ctx)
+	db.Beside(ctx, func(ctx context.Context, on dialect.Conn) { read(ctx, suffixed{on, r.schema, suffix}) })
+}
+
+// rows returns where the sharded tables are. Beside a cluster with several shards, it sees those of only one.
+func (r *Reporter) rows(ctx context.Context) (db *topology.Database, suffix string) {
+	if r.cluster != nil {
+		if s, _, err := r.cluster.pool.session.Owners.Owner(ctx, 0); err == nil {
+			return s.DB, s.Suffix
+		}
+	}
+	return r.home, ""
+}
+
+// suffixed gives the tables in a query a shard's suffix.
+type suffixed struct {
+	dialect.Conn
+	schema *schema.Schema
+	suffix string
+}
+
+func (s suffixed) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	stmt := s.schema.Plans.Plan(query).Render(sqlplan.Share{Suffix: s.suffix, Args: args})
+	return s.Conn.QueryContext(ctx, stmt.SQL, stmt.Args...)
 }
 
 // findKeys looks old numbers up beside a statement on that pool. What it cannot read stays unknown.

@@ -35,6 +35,10 @@ func reportOn(t *testing.T, db *gorm.DB, tables []shard.Table) *shard.Reporter {
 	return reporter
 }
 
+func refusalsIn(reporter *shard.Reporter) []shard.Finding {
+	return slices.DeleteFunc(reporter.Findings(), func(f shard.Finding) bool { return f.Warning })
+}
+
 // Buyer stays at home.
 type Buyer struct {
 	ID    int64
@@ -49,6 +53,7 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 			log := &warnings{Interface: logger.Discard}
 			db.Logger = log
 			reporter, want := reportOn(t, db, legacyTables()), map[int]error{}
+			log.lines = nil
 			// refused notes the line of a call that must succeed today.
 			refused := func(sentinel, err error) error {
 				_, _, line, _ := runtime.Caller(1)
@@ -95,14 +100,14 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 					}),
 					db.Save(&Buyer{ID: 4, Sales: []Sale{{ID: 3, SaleNo: saleNo(3), BuyerID: 4}}}).Error,
 					db.Transaction(func(tx *gorm.DB) error {
-						sale := Sale{SaleNo: fmt.Sprint("new", len(log.lines), reporter.Findings()[0].Count), BuyerID: 4, Lines: []Line{{BuyerID: 4}}}
+						sale := Sale{SaleNo: fmt.Sprint("new", len(log.lines), refusalsIn(reporter)[0].Count), BuyerID: 4, Lines: []Line{{BuyerID: 4}}}
 						return errors.Join(tx.First(&Buyer{}).Error, tx.Create(&sale).Error, tx.Save(&sale).Error,
 							tx.Clauses(clause.Locking{Strength: "UPDATE"}).Preload("Lines").First(&Sale{}, 3).Error)
 					})))
 			}
 			_, file, _, _ := runtime.Caller(0)
 			got := map[int]error{}
-			for _, f := range reporter.Findings() {
+			for _, f := range refusalsIn(reporter) {
 				got[f.Line] = f.Refusal.Err
 				require.Equal(t, file, f.File)
 				require.EqualValues(t, 3, f.Count, f)
@@ -110,7 +115,7 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 				require.Contains(t, f.String(), fmt.Sprintf("report_test.go:%d: 3× ", f.Line))
 				require.Contains(t, f.String(), f.Refusal.Remedy)
 			}
-			require.Equal(t, want, got, reporter.Findings())
+			require.Equal(t, want, got, refusalsIn(reporter))
 			require.Len(t, log.lines, len(want))
 		}
 	})
@@ -128,7 +133,7 @@ func TestTheReportChangesNothing(t *testing.T) {
 			require.Equal(t, wantErr, err, call)
 			require.Equal(t, want, got, call)
 		}
-		require.Empty(t, reporter.Findings(), "shards refuse none of these")
+		require.Empty(t, refusalsIn(reporter), "shards refuse none of these")
 		require.False(t, db.Migrator().HasTable("shardgene_shards"))
 
 		pool, err := db.DB()
@@ -156,8 +161,8 @@ func TestTheReportTellsWhatIsWrongWithTheTables(t *testing.T) {
 	reporter := reportOn(t, db, tables)
 	require.NoError(t, db.Create(&keylessLine{SaleID: 1}).Error)
 	require.NoError(t, db.Delete(&keylessLine{}, 1).Error)
-	report := fmt.Sprint(reporter.Findings())
-	require.Len(t, reporter.Findings(), 5, report)
+	report := fmt.Sprint(refusalsIn(reporter))
+	require.Len(t, refusalsIn(reporter), 5, report)
 	for _, want := range []string{"ADD COLUMN `buyer_id` BIGINT", "MODIFY `id` BIGINT NOT NULL AUTO_INCREMENT", "idx_refunds_cents", "not_in_the_model", "DROP FOREIGN KEY `of_sale`", "report_test.go"} {
 		require.Contains(t, report, want)
 	}
@@ -170,10 +175,10 @@ func TestTheReportJudgesAssociationsThatAreNotStoredYet(t *testing.T) {
 		require.NoError(t, db.AutoMigrate(&Buyer{}))
 		reporter := reportOn(t, db, legacyTables())
 		require.NoError(t, db.Create(&Buyer{ID: 4, Sales: []Sale{{ID: 3}}}).Error)
-		require.Empty(t, reporter.Findings())
+		require.Empty(t, refusalsIn(reporter))
 		require.NoError(t, db.Create(&Buyer{ID: 5, Sales: []Sale{{ID: 700}}}).Error)
-		require.Len(t, reporter.Findings(), 1)
-		require.ErrorIs(t, reporter.Findings()[0].Refusal, shard.ErrCrossShardWrite)
+		require.Len(t, refusalsIn(reporter), 1)
+		require.ErrorIs(t, refusalsIn(reporter)[0].Refusal, shard.ErrCrossShardWrite)
 	})
 }
 
@@ -187,6 +192,6 @@ func TestTheReportNotesDBResolverInEitherOrder(t *testing.T) {
 			slices.Reverse(plugins)
 		}
 		require.NoError(t, errors.Join(db.Use(plugins[0]), db.Use(plugins[1]), db.Delete(&Sale{}, 1).Error))
-		require.Contains(t, fmt.Sprint(reporter.Findings()), "dbresolver")
+		require.Contains(t, fmt.Sprint(refusalsIn(reporter)), "dbresolver")
 	}
 }

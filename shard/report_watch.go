@@ -8,6 +8,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/callsite"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -19,6 +20,8 @@ import (
 type watcher struct {
 	gorm.ConnPool
 	reporter *Reporter
+	// handle is the pool that the application has used, which tells its transaction.
+	handle gorm.ConnPool
 	// creating is set for a Create, whose numbers a Cluster would fill in.
 	creating *gorm.Statement
 }
@@ -30,14 +33,24 @@ func (r *Reporter) watched(original func(*gorm.DB), creates bool) func(*gorm.DB)
 			original(db)
 			return
 		}
-		w := &watcher{ConnPool: stmt.ConnPool, reporter: r}
+		w := &watcher{reporter: r, handle: stmt.ConnPool}
 		if creates && stmt.SQL.Len() == 0 {
 			w.creating = stmt
 		}
-		stmt.ConnPool = w
-		defer func() { stmt.ConnPool = w.ConnPool }()
-		original(db)
+		w.around(db, original)
 	}
+}
+
+// beside is watched within a Cluster's own callback, where the numbers are filled in already.
+func (r *Reporter) beside(handle gorm.ConnPool, original func(*gorm.DB)) func(*gorm.DB) {
+	return func(db *gorm.DB) { (&watcher{reporter: r, handle: handle}).around(db, original) }
+}
+
+func (w *watcher) around(db *gorm.DB, callback func(*gorm.DB)) {
+	stmt := db.Statement
+	w.ConnPool, stmt.ConnPool = stmt.ConnPool, w
+	defer func() { stmt.ConnPool = w.ConnPool }()
+	callback(db)
 }
 
 func (w *watcher) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
@@ -66,11 +79,9 @@ func unprepared(pool gorm.ConnPool) gorm.ConnPool {
 	return pool
 }
 
-func statementSite() callSite { return findCallSite("gorm.io/gorm.(*processor).Execute") }
-
 // judge routes and admits the statement as a Cluster would.
 func (w *watcher) judge(ctx context.Context, query string, args []any) {
-	pool := unprepared(w.ConnPool)
+	pool := unprepared(w.handle)
 	_, tied := pool.(*sql.Conn)
 	_, inTransaction := pool.(gorm.TxCommitter)
 	r, err := w.route(ctx, pool, tied, w.reporter.schema.Plans.Plan(query), args)
@@ -82,13 +93,20 @@ func (w *watcher) judge(ctx context.Context, query string, args []any) {
 		err = txn.AdmitAlone(ctx, r, tied || inTransaction, w.reporter.cfg.AtomicCommit)
 	}
 	if err != nil {
-		w.reporter.note(ctx, err, query, statementSite())
+		w.reporter.note(ctx, err, query, callsite.OfStatement())
+		return
+	}
+	if w.reporter.cluster == nil {
+		r.OwnNumber = nil // there is no generator yet
+	}
+	if warning := warningOf(r); warning != nil {
+		w.reporter.record(ctx, warning, true, query, callsite.OfStatement())
 	}
 }
 
 func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan *sqlplan.Plan, args []any) (r *route.Route, err error) {
 	tables, owners := w.reporter.schema, w.reporter.owners
-	if plan.Insert != nil && plan.Problem == "" && !tables.Named(plan.Insert.Table.Name).HasKey() {
+	if plan.Insert != nil && plan.Problem == "" && tables.HasOld() && !tables.Named(plan.Insert.Table.Name).HasKey() {
 		return &route.Route{Kind: route.Empty, Plan: plan, Legs: []route.Leg{{Shard: owners.some}}}, nil // the table is a finding already
 	}
 	// A read that can be merged is right whatever its genes are, so its old numbers are not looked up.
@@ -96,7 +114,13 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan
 	if plan.Kind == sqlplan.Write || plan.Locks || len(plan.Groups) > 1 || plan.Unsplittable != "" {
 		find = w.reporter.findKeys(pool)
 	}
-	caller := route.Caller{Owners: owners, Resolver: lookup.Through(tables, owners, find), Base: topology.Target{Name: Home, DB: w.reporter.home}, Tied: tied}
+	caller := route.Caller{Owners: owners, Base: topology.Target{Name: Home, DB: w.reporter.home}, Tied: tied, AutoScatter: w.reporter.cfg.AutoScatter}
+	if tables.HasOld() {
+		caller.Resolver = lookup.Through(tables, owners, find)
+	}
+	if routed, ok := w.ConnPool.(*conn); ok {
+		caller.FreshNumbers, caller.NewRows = routed.session.FreshNumbers, routed.session.NewRows
+	}
 	if tables.HasLookups {
 		caller.Finder = oneDatabase{w.reporter, pool}
 	}

@@ -22,7 +22,7 @@ import (
 // table, or a table without a model, is an error. A tool passes no models at all.
 func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 	cfg := shard.Config{Layout: orderno.Layout(f.Layout), Genes: f.genes(), OldBelow: f.OldBelow, AtomicCommit: f.AtomicCommit, DeadlockTimeout: f.DeadlockTimeout}
-	cfg.Replicas, cfg.MaxReplicaLag = f.replicas(), f.MaxReplicaLag
+	cfg.AutoScatter, cfg.Replicas, cfg.MaxReplicaLag = f.AutoScatter, f.replicas(), f.MaxReplicaLag
 	if f.OldPattern != nil {
 		cfg.IsOld = func(id orderno.ID) bool { return f.OldPattern.MatchString(id.String()) }
 	}

@@ -31,6 +31,8 @@ type File struct {
 	// AtomicCommit and DeadlockTimeout are as in shard.Config.
 	AtomicCommit    bool          `yaml:"atomic_commit"`
 	DeadlockTimeout time.Duration `yaml:"deadlock_timeout"`
+	// AutoScatter is as in shard.Config.
+	AutoScatter bool `yaml:"auto_scatter"`
 	// HomeReplicas and each shard's Replicas make up shard.Config.Replicas. MaxReplicaLag is as there.
 	HomeReplicas  []DSN         `yaml:"home_replicas"`
 	MaxReplicaLag time.Duration `yaml:"max_replica_lag"`

@@ -3,6 +3,7 @@
 package metrics
 
 import (
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -43,7 +44,7 @@ func (c collector) Describe(out chan<- *prometheus.Desc) {
 		emitCounter(emit, segment.Stats{})
 	}
 	if c.Cluster != nil {
-		emitCluster(emit, shard.Stats{Shards: make([]shard.Usage, 1), Replicas: make([]shard.ReplicaUsage, 1)})
+		emitCluster(emit, shard.Stats{Shards: make([]shard.Usage, 1), Replicas: make([]shard.ReplicaUsage, 1), ScattersByTable: map[string]int64{"": 0}})
 	}
 }
 
@@ -107,6 +108,9 @@ func emitCounter(emit sink, s segment.Stats) {
 func emitCluster(emit sink, s shard.Stats) {
 	emit(counter, "fanouts_total", "Statements that went to several shards.", float64(s.FanOuts))
 	emit(counter, "scatters_total", "Statements that went to every shard for want of a key.", float64(s.Scatters))
+	for table, count := range s.ScattersByTable {
+		emit(counter, "table_scatters_total", "Statements on the table that had no key.", float64(count), "table", strings.ToValidUTF8(table, "?"))
+	}
 	emit(counter, "refusals_total", "Statements that were refused.", float64(s.Refusals))
 	emit(gauge, "transactions_in_doubt", "Atomic transactions that recovery cannot finish yet.", float64(s.InDoubt))
 	emit(gauge, "oldest_in_doubt_seconds", "The age of the oldest of them.", s.OldestInDoubt.Seconds())

@@ -118,6 +118,11 @@ func (e *Executor) Run(ctx context.Context, s *Session, query string, args []any
 	}
 	s = e.forReplicas(ctx, s, plan, want)
 	out, err := e.run(ctx, s, r, plan, args, want)
+	if s.MayStream && s.Tx == nil && plan.PlainRead() && errors.Is(err, fault.ErrTooManyRows) {
+		hints := route.HintsOf(ctx)
+		hints.Stream, *r = true, route.Route{}
+		out, err = e.run(hints.In(ctx), s, r, plan, args, want)
+	}
 	r.Asked = s.hinted.Asked()
 	e.Observer.Done(ctx, r, began, err)
 	*r = route.Route{}

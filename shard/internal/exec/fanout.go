@@ -120,6 +120,22 @@ func (e *Executor) readOf(r *route.Route) (func(*route.Leg) sqlplan.Statement, m
 	return statement, page, cannotMerge(r, err)
 }
 
+// loadSchema comes before each leg of a merge. A new column that went unnoticed would be taken for a hidden one.
+func (e *Executor) loadSchema(ctx context.Context, conn dialect.Conn) (err error) {
+	if query := e.Schema.Dialect.LoadSchema; query != "" {
+		_, err = conn.ExecContext(ctx, query)
+	}
+	return err
+}
+
+// onPrimary runs a leg's read outside a transaction.
+func (e *Executor) onPrimary(ctx context.Context, s *Session, l *route.Leg, read func(context.Context, dialect.Conn) error) error {
+	if e.Schema.Dialect.LoadSchema == "" {
+		return read(ctx, poolOf(s, l.Shard.DB))
+	}
+	return l.Shard.DB.WithConn(ctx, func(conn dialect.Conn) error { return read(ctx, conn) })
+}
+
 // readAcross asks the shards at once, and merges their rows.
 func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (replay.Result, error) {
 	statement, page, err := e.readOf(r)
@@ -139,7 +155,9 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 	for i := range r.Legs {
 		l := &r.Legs[i]
 		read := func(ctx context.Context, conn dialect.Conn) (err error) {
-			parts[i], err = buffer.read(ctx, conn, statement(l))
+			if err = e.loadSchema(ctx, conn); err == nil {
+				parts[i], err = buffer.read(ctx, conn, statement(l))
+			}
 			return err
 		}
 		group.Go(func() error {
@@ -148,7 +166,7 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 			}
 			answered, err := tryLeg(readCtx, s, l, read)
 			if !answered {
-				err = read(readCtx, poolOf(s, l.Shard.DB))
+				err = e.onPrimary(readCtx, s, l, read)
 			}
 			return e.onShard(l.Shard, err)
 		})

@@ -31,6 +31,9 @@ type Session struct {
 	Prepared bool
 	Cache    *gorm.PreparedStmtDB
 
+	// MayStream lets a read that has proved too large for memory be sent again as a stream.
+	MayStream bool
+
 	// hinted is set for one statement that may use replicas, and for its steps.
 	hinted *replica.Read
 	// onlyReads marks the steps of a statement that cannot write, whatever functions of the plugin's own they call.

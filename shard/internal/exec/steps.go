@@ -27,6 +27,8 @@ type steps struct {
 	// reached holds the shards that steps have gone to, of which the first described are known to agree with the first shard.
 	reached   []route.Leg
 	described int
+	// autoScattered tells that the route of some step was.
+	autoScattered bool
 
 	// want is what the caller wants of a write, and written what its steps have returned so far.
 	want     Shape
@@ -61,6 +63,7 @@ func (e *Executor) inSteps(ctx context.Context, s *Session, r *route.Route, want
 	if fault.IsRefusal(err) {
 		s.Tx.Doom(err)
 	}
+	r.NoteSteps(run.autoScattered)
 	if len(run.reached) > 0 {
 		r.Legs = slices.SortedFunc(slices.Values(run.reached), func(a, b route.Leg) int { return a.Shard.Index - b.Shard.Index })
 	}
@@ -115,6 +118,7 @@ func (s *steps) take(step stage.Step, want Shape) (Outcome, error) {
 	session.Step = route.StepOf(step, s.within, s.first)
 	session.Prepared = false // their texts would crowd the caller's out of the cache
 	out, err := s.run(s.ctx, &session, r, s.Schema.Plans.Plan(step.SQL), step.Args, want)
+	s.autoScattered = s.autoScattered || r.AutoScattered
 	for _, l := range r.Legs {
 		if step.Mode != stage.Probe && !slices.ContainsFunc(s.reached, func(known route.Leg) bool { return known.Shard == l.Shard }) {
 			s.reached = append(s.reached, l)

@@ -46,7 +46,7 @@ func (e *Executor) stream(ctx context.Context, s *Session, r *route.Route, want 
 		err = e.onShard(l.Shard, err)
 	}
 	if err == nil {
-		err = cannotMerge(r, merge.CheckColumns(cursors))
+		err = cannotMerge(r, merge.Align(cursors))
 	}
 	if err != nil {
 		replay.CloseAll(cursors)
@@ -69,7 +69,7 @@ func (e *Executor) stream(ctx context.Context, s *Session, r *route.Route, want 
 
 func (e *Executor) openLeg(ctx context.Context, s *Session, r *route.Route, l *route.Leg, stmt sqlplan.Statement, spool *replay.Spool, mayLive bool) (c replay.Cursor, err error) {
 	drain := func(ctx context.Context, conn dialect.Conn) (err error) {
-		if c, err = openCursor(ctx, conn, stmt); err == nil {
+		if c, err = e.openCursor(ctx, conn, stmt); err == nil {
 			c, err = spool.Drain(c)
 		}
 		return err
@@ -85,12 +85,15 @@ func (e *Executor) openLeg(ctx context.Context, s *Session, r *route.Route, l *r
 	if s.Tx != nil {
 		err = s.Tx.Send(l.Shard.DB, s.Tx.MayDeadlock(ctx, r), func(conn dialect.Conn) error { return drain(ctx, conn) })
 	} else {
-		err = drain(ctx, l.Shard.DB.ForApplication())
+		err = e.onPrimary(ctx, s, l, drain)
 	}
 	return c, err
 }
 
-func openCursor(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (replay.Cursor, error) {
+func (e *Executor) openCursor(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (replay.Cursor, error) {
+	if err := e.loadSchema(ctx, conn); err != nil {
+		return nil, err
+	}
 	rows, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // the cursor does
 	if err != nil {
 		return nil, err
@@ -125,7 +128,7 @@ func (e *Executor) openLive(ctx context.Context, l *route.Leg, stmt sqlplan.Stat
 		_, err = conn.ExecContext(ctx, d.BeforePauses)
 	}
 	if err == nil {
-		live.Cursor, err = openCursor(reading, conn, stmt)
+		live.Cursor, err = e.openCursor(reading, conn, stmt)
 	}
 	if err != nil {
 		live.Close()

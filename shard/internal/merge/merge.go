@@ -24,12 +24,10 @@ import (
 
 // Combine merges at least one part, each read with sqlplan's RenderMerge.
 func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []replay.Result) (replay.Result, error) {
-	columns := parts[0].Columns
-	for _, part := range parts[1:] {
-		if err := checkColumns(columns, part.Columns); err != nil {
-			return replay.Result{}, err
-		}
+	if err := alignResults(parts); err != nil {
+		return replay.Result{}, err
 	}
+	columns := parts[0].Columns
 	m := merger{dialect: d, plan: plan, parts: parts, visible: len(columns) - plan.Hidden()}
 	combine := m.sorted
 	if plan.Aggregates != nil {
@@ -47,13 +45,6 @@ func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []replay.
 // Concatenate returns the rows of at least one part, one part after another.
 func Concatenate(parts []replay.Result) (replay.Result, error) {
 	return Combine(nil, &sqlplan.Merge{}, Page{Limit: math.MaxInt64}, parts)
-}
-
-func checkColumns(first, other []*sql.ColumnType) error {
-	if !slices.EqualFunc(first, other, func(a, b *sql.ColumnType) bool { return a.Name() == b.Name() }) {
-		return errors.New("the shards' tables have different columns, or have them in a different order")
-	}
-	return nil
 }
 
 type merger struct {

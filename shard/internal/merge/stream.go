@@ -24,16 +24,6 @@ func (p parts) Columns() []*sql.ColumnType {
 	return columns[:len(columns)-p.hidden]
 }
 
-// CheckColumns fails unless all cursors have the same.
-func CheckColumns(cursors []replay.Cursor) error {
-	for _, c := range cursors[1:] {
-		if err := checkColumns(cursors[0].Columns(), c.Columns()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Stream is Combine for a plan without aggregates, in flat memory. An error that shows only in a
 // later row goes through refuse. The result closes the cursors; after an error, the caller must.
 func Stream(d *dialect.Dialect, plan *sqlplan.Merge, cursors []replay.Cursor, refuse func(error) error) (replay.Cursor, error) {

@@ -31,11 +31,11 @@ func Objections(ctx context.Context, s *schema.Schema, home dialect.Conn) (all [
 }
 
 // CheckUnsharded returns what a database that is not yet sharded would have to change in its stored tables. Some of the errors may be nil.
-func CheckUnsharded(ctx context.Context, s *schema.Schema, home dialect.Conn) (errs []error) {
+func CheckUnsharded(ctx context.Context, s *schema.Schema, home dialect.Conn, suffix string) (errs []error) {
 	var names []string
 	for _, t := range s.Tables {
-		stored := storedTable{Table: t, schema: s, conn: home, shard: topology.HomeName}
-		errs, names = append(errs, stored.checkColumns(ctx)), append(names, t.Name)
+		stored := storedTable{Table: t, schema: s, conn: home, shard: topology.HomeName, suffix: suffix}
+		errs, names = append(errs, stored.checkColumns(ctx)), append(names, t.Name+suffix)
 		if stored.exists() && t.HasKey() {
 			errs = append(errs, stored.checkSample(ctx, func(int) string { return topology.HomeName }))
 		}
@@ -47,6 +47,21 @@ func CheckUnsharded(ctx context.Context, s *schema.Schema, home dialect.Conn) (e
 			fmt.Sprintf("its foreign key %q to %q would span databases", key.Name, key.Referenced), "before the split, run "+key.Drop()))
 	}
 	return append(errs, err)
+}
+
+// Unindexed returns a refusal for each column of numbers that no index begins with.
+func Unindexed(ctx context.Context, s *schema.Schema, conn dialect.Conn, t *schema.Table, suffix string) (errs []error) {
+	for _, column := range t.Names.Numbers {
+		if found, err := s.Dialect.Indexable(ctx, conn, t.Name+suffix, column); err == nil && found.Problem == "" && !found.Leads {
+			errs = append(errs, t.Invalid(UnindexedCause(column), "add an index on it"))
+		}
+	}
+	return errs
+}
+
+// UnindexedCause says what a column of numbers without an index costs.
+func UnindexedCause(column string) string {
+	return fmt.Sprintf("no index begins with %s, so the search for an old number reads the whole table on every shard", column)
 }
 
 // storedTable is a sharded table as one shard has it.

@@ -49,6 +49,8 @@ type Caller struct {
 	Session interface{ ChangedSettings() bool }
 	// Step is set for a step of another statement.
 	Step *Step
+	// AutoScatter stands in for the hint Scatter, unless the context has NoScatter.
+	AutoScatter bool
 	// Tied tells that the handle is tied to one connection at home, as in db.Connection.
 	Tied bool
 	// FreshNumbers tells that all numbers in the INSERT were just issued, and NewRows that none of its rows is stored yet.
@@ -66,7 +68,7 @@ type Pin struct {
 
 // Hints travel in the context, the one thing that reaches hooks, preloads and the generics API.
 type Hints struct {
-	Scatter, NonAtomic, CommitAtHome, Patient, Stream bool
+	Scatter, NoScatter, NonAtomic, CommitAtHome, Patient, Stream bool
 	// Pinned chooses Shard, and there the Genes, or all if those are nil.
 	Pinned bool
 	Shard  string

@@ -100,7 +100,7 @@ func (r *routing) checkUnderstood() error {
 			"select the key into the key and numbers into numbers, as plain columns of tied tables; or read the rows, and Create the new ones")
 	case plan.Problem != "" && !plan.NeedsColumns:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the SQL is not understood: it has "+plan.Problem,
-			"rewrite it with placeholders for values, use cluster.AutoMigrate for the schema, or run it on each shard's Place.DB")
+			"rewrite it with placeholders for values, use shardgene migrate for the schema, or run it on each shard's Place.DB")
 	case plan.Suffix != "" && (!r.Direct || plan.Suffix != sqlplan.Fold(r.caller.Direct.Shard.Suffix)):
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement names it with the suffix "+plan.Suffix, "leave the suffix out, or use that shard's Place.DB")
 	case r.joinsHome() && (plan.Kind != sqlplan.Read || plan.Locks):
@@ -146,8 +146,10 @@ func (r *routing) byConditions(ctx context.Context) error {
 		case !genes.Any:
 		case step != nil && step.Within != nil:
 			genes, r.confined, r.loose = *step.Within, true, true
-		case HintsOf(ctx).Scatter:
-			genes = r.allGenes()
+		case HintsOf(ctx).Scatter, r.lacksKeyByTypo(group):
+			genes, r.mayScatter = r.allGenes(), true
+		case r.caller.AutoScatter && !HintsOf(ctx).NoScatter:
+			genes, r.mayScatter, r.AutoScattered = r.allGenes(), true, true
 		case r.joinsHome():
 			// A condition on the table at home may give its steps a key.
 			r.Kind, r.Legs = Several, nil
@@ -174,6 +176,16 @@ func (r *routing) byConditions(ctx context.Context) error {
 		r.Kind = Several
 	}
 	return nil
+}
+
+// lacksKeyByTypo tells that the group would have a key, if the text that it compares to a number were one.
+func (r *routing) lacksKeyByTypo(group sqlplan.Group) bool {
+	return !group.Cond.Genes(func(column *sqlplan.Column, v sqlplan.Value) int {
+		if schema.IsTypedNumber(column, v, r.Args) {
+			return sqlplan.NoGene
+		}
+		return r.geneOf(column, v)
+	}, func(*sqlplan.Column) sqlplan.Genes { return sqlplan.Genes{Any: true} }).Any
 }
 
 func (r *routing) allGenes() (all sqlplan.Genes) {
@@ -208,6 +220,9 @@ func (r *routing) noShardKey(table *sqlplan.Table) error {
 	hint := "shard.Scatter(ctx)"
 	if r.Plan.Kind == sqlplan.Write {
 		hint = "cluster.Each"
+	}
+	if !r.caller.AutoScatter {
+		hint += " or Config.AutoScatter"
 	}
 	return fault.Refuse(fault.ErrNoShardKey, table.Name, "no condition limits "+columns+" to given integers or decimal strings",
 		"add one with = or IN, list the column that you search by in Table.Lookups, or ask all shards with "+hint)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -100,4 +101,15 @@ func (c claim) refusal(sentinel error) error {
 		remedy = "leave the number zero for Create to fill in, and keep a row with its owner"
 	}
 	return fault.Refuse(sentinel, c.column.Table, fmt.Sprintf("an old number in %s belongs to a row of another gene than %d", c.column.Name, c.gene), remedy)
+}
+
+// noteOwnNumber finds a number that the application has made itself. An upsert may be saving an
+// old row again, and one with the row's gene may be the generator's, from before the boundary.
+func (r *routing) noteOwnNumber(gene int, values []schema.Scalar) {
+	for i, column := range r.Plan.Insert.Table.Carriers {
+		hasGene := values[i].Kind == sqlplan.Integer && r.schema.Layout.Gene(orderno.ID(values[i].N)) == gene
+		if column.Role == sqlplan.Number && !hasGene && r.Plan.Insert.Upsert.Empty() {
+			r.OwnNumber = column
+		}
+	}
 }

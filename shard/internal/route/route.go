@@ -64,6 +64,10 @@ type Route struct {
 	Stores map[OldNumber]int
 	// Indexed, unless nil, is what it writes into look-up columns.
 	Indexed *Indexed
+	// AutoScattered tells that it, or one of its steps, goes to every shard only because of Caller.AutoScatter.
+	AutoScattered bool
+	// OwnNumber, unless nil, is a column in which a new row brings an old number.
+	OwnNumber *sqlplan.Column
 	// Asked lists the replicas that it was sent to, once it has run.
 	Asked []replica.Asked
 
@@ -75,6 +79,8 @@ type Route struct {
 
 	// confined tells that a Scatter is only over the genes of the statement that it is a step of.
 	confined bool
+	// mayScatter tells that its steps need no key.
+	mayScatter bool
 	// loose tells that a row of another gene could match after all, such as the copy that a move has left.
 	loose bool
 	// found holds the genes of each look-up column's values, if they were looked up.

@@ -46,7 +46,15 @@ func (r *Route) Within() *sqlplan.Genes {
 
 // Job returns what package stage needs to know of a route InSteps.
 func (r *Route) Job(ctx context.Context, s *schema.Schema) stage.Job {
-	return stage.Job{Schema: s, Plan: r.Plan, Args: r.Args, Keyed: r.Within() != nil, Scatters: HintsOf(ctx).Scatter || r.Kind == Pinned, ChooseFirst: r.choosesFirst}
+	return stage.Job{Schema: s, Plan: r.Plan, Args: r.Args, Keyed: r.Within() != nil, Scatters: HintsOf(ctx).Scatter || r.mayScatter || r.Kind == Pinned, ChooseFirst: r.choosesFirst}
+}
+
+// NoteSteps tells the route whether any of its steps was AutoScattered. They may have found a key that the statement seemed to lack.
+func (r *Route) NoteSteps(autoScattered bool) {
+	if r.AutoScattered && !autoScattered {
+		r.Kind = Several
+	}
+	r.AutoScattered = autoScattered
 }
 
 func (r *routing) joinsHome() bool { return r.Plan.HomeTable != "" && !r.Direct }
@@ -83,6 +91,7 @@ func (r *routing) checkSplit() error {
 func (r *Route) Rehearse(ctx context.Context, s *schema.Schema, caller Caller, maxRows int, visit func(sql string, to []string)) error {
 	job, within, reached := r.Job(ctx, s), r.Within(), []Leg(nil)
 	job.MaxRows = maxRows
+	var autoScattered bool
 	err := stage.Sketch(job, func(step stage.Step) error {
 		var inner Route
 		caller.Step = StepOf(step, within, nil)
@@ -96,6 +105,7 @@ func (r *Route) Rehearse(ctx context.Context, s *schema.Schema, caller Caller, m
 		default:
 			visit(step.SQL, inner.Names())
 		}
+		autoScattered = autoScattered || inner.AutoScattered
 		for _, l := range inner.Legs {
 			if !slices.ContainsFunc(reached, func(known Leg) bool { return known.Shard == l.Shard }) {
 				reached = append(reached, l)
@@ -109,6 +119,7 @@ func (r *Route) Rehearse(ctx context.Context, s *schema.Schema, caller Caller, m
 			visit(finish.SQL, []string{r.Target().Name})
 		}
 	})
+	r.NoteSteps(autoScattered)
 	if err != nil {
 		r.Refuse()
 	} else if len(r.Legs) == 0 {

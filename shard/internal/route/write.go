@@ -44,6 +44,7 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 		}
 		if r.caller.Resolver != nil {
 			claims.addRow(r.schema, insert.Table, gene, values)
+			r.noteOwnNumber(gene, values)
 		}
 	}
 	r.Kind = Single

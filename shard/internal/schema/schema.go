@@ -8,7 +8,7 @@
 // Two invariants:
 //  1. All gene columns of a row give the same gene. [Placement] is the one place that judges this.
 //  2. A value is given a gene only if the database would read it as Go does. Anything else,
-//     such as the text '1abc', which MySQL takes for 1, may match a row of any gene.
+//     such as the text '1abc', which MySQL takes for the integer 1, may match a row of any gene.
 package schema
 
 import (

@@ -190,7 +190,13 @@ func (r *Rules) GeneOf(column *sqlplan.Column, v sqlplan.Value, args []any) int 
 			return gene
 		}
 	}
-	return r.MatchedGene(column, ScalarIn(column, v, args))
+	s := ScalarIn(column, v, args)
+	if s.Kind == sqlplan.Unknown {
+		if text, ok := numberText(column, v, args); ok {
+			return r.textGene(column, text)
+		}
+	}
+	return r.MatchedGene(column, s)
 }
 
 // MatchedGene returns the gene of the rows in which the column equals s, or one of sqlplan's NoGene, AnyGene and OldGene.

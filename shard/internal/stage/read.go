@@ -8,11 +8,9 @@ import (
 )
 
 // Read answers a SELECT.
-func Read(job Job) (replay.Result, error) {
-	p, err := startRead(job)
-	if err != nil {
-		return replay.Result{}, err
-	}
+func Read(job Job) (replay.Result, error) { return despiteUnevenColumns(job, (*planner).answer) }
+
+func (p *planner) answer() (replay.Result, error) {
 	if s, ok := p.asSort(); ok {
 		return s.read()
 	}
@@ -38,7 +36,7 @@ func (p *planner) plan() error {
 	if p.Plan.Locks {
 		return p.refuse("it locks rows that only a later step would choose", "read the rows' numbers first, and then lock the rows by those")
 	}
-	p.strayAggregate = p.hasStrayAggregate()
+	p.spellsOutStars, p.strayAggregate = true, p.hasStrayAggregate()
 	for _, s := range p.Selects {
 		if err := p.planSelect(s); err != nil {
 			return err

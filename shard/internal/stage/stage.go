@@ -102,6 +102,10 @@ type planner struct {
 	*sqlplan.Outline
 	dialect     *dialect.Dialect
 	shard, home Description
+	// others are the further shards that steps have reached.
+	others []Description
+	// spellsOutStars tells that the fetches list columns in the place of each *.
+	spellsOutStars bool
 
 	fetches []*fetch
 	edits   []edit
@@ -178,12 +182,20 @@ func (p *planner) checkAgreement(other Description) error {
 	return nil
 }
 
+func (p *planner) describeOthers() error {
+	sharded, _ := p.tables()
+	reached, err := p.Databases.DescribeOthers(sharded)
+	p.others = append(p.others, reached...)
+	return err
+}
+
 // finish runs the last step over the rows that the fetches hold.
 func (p *planner) finish(statement func(*writer)) (replay.Result, error) {
-	sharded, _ := p.tables()
-	others, err := p.Databases.DescribeOthers(sharded)
-	for i := 0; i < len(others) && err == nil; i++ {
-		err = p.checkAgreement(others[i])
+	err := p.describeOthers()
+	for i := 0; i < len(p.others) && err == nil; i++ {
+		if err = p.checkAgreement(p.others[i]); err == nil && p.spellsOutStars {
+			err = p.checkModelsColumns(p.others[i])
+		}
 	}
 	if err != nil {
 		return replay.Result{}, err

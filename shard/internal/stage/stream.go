@@ -12,11 +12,9 @@ import (
 
 // Stream is Read for any number of rows. That works where each row of the result comes from
 // one fetched row, so that the finish can take them in batches. Any other result is read whole.
-func Stream(job Job) (replay.Cursor, error) {
-	p, err := startRead(job)
-	if err != nil {
-		return nil, err
-	}
+func Stream(job Job) (replay.Cursor, error) { return despiteUnevenColumns(job, (*planner).stream) }
+
+func (p *planner) stream() (replay.Cursor, error) {
 	if s, ok := p.asSort(); ok {
 		return s.stream()
 	}

@@ -1,0 +1,82 @@
+// Package callsite finds the place in the application from which GORM was called.
+//
+// A call site is a line together with its nearest callers. Two callers of one paging helper are then two
+// sites, although the helper's line and perhaps even its SQL are the same.
+package callsite
+
+import (
+	"fmt"
+	"iter"
+	"path"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// maxCallers reaches through a helper or two, a transaction's closure and a service, to the handler.
+const maxCallers = 5
+
+// Site is comparable.
+type Site struct {
+	File string
+	Line int
+	// Callers is such as "orders.go:41 < routes.go:17", from the nearest on. It has the files' folders where Line's is another.
+	Callers string
+}
+
+func (s Site) String() string {
+	if s.Callers == "" {
+		return fmt.Sprintf("%s:%d", s.File, s.Line)
+	}
+	return fmt.Sprintf("%s:%d (from %s)", s.File, s.Line, s.Callers)
+}
+
+// OfStatement is for a caller within one of GORM's callbacks. Other plugins' callbacks lie below the function that it looks for.
+func OfStatement() Site { return above("gorm.io/gorm.(*processor).Execute") }
+
+// OfUse is for a caller within db.Use.
+func OfUse() Site { return above("gorm.io/gorm.(*DB).Use") }
+
+// InMigrator tells that the caller is working for db.AutoMigrate or db.Migrator.
+func InMigrator() bool {
+	for frame := range frames() {
+		if strings.HasPrefix(frame.Function, "gorm.io/gorm/migrator.") || frame.Function == "gorm.io/gorm.(*DB).AutoMigrate" {
+			return true
+		}
+	}
+	return false
+}
+
+func frames() iter.Seq[runtime.Frame] {
+	return func(yield func(runtime.Frame) bool) {
+		var pcs [128]uintptr
+		all := runtime.CallersFrames(pcs[:runtime.Callers(2, pcs[:])])
+		for more := true; more; {
+			var frame runtime.Frame
+			if frame, more = all.Next(); !yield(frame) {
+				return
+			}
+		}
+	}
+}
+
+func above(function string) Site {
+	plugin, _, _ := strings.Cut(reflect.TypeFor[Site]().PkgPath(), "/internal/")
+	others := []string{"gorm.io/", plugin + ".", "runtime.", "testing.", "reflect.", "net/http."}
+	site, passed := Site{File: "unknown"}, false
+	var callers []string
+	for frame := range frames() {
+		switch {
+		case !passed:
+			passed = frame.Function == function
+		case slices.ContainsFunc(others, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) }):
+		case site.Line == 0:
+			site.File, site.Line = frame.File, frame.Line
+		case len(callers) < maxCallers:
+			callers = append(callers, fmt.Sprintf("%s:%d", strings.TrimPrefix(frame.File, path.Dir(site.File)+"/"), frame.Line))
+		}
+	}
+	site.Callers = strings.Join(callers, " < ")
+	return site
+}

@@ -1,0 +1,86 @@
+package stage
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// A fetch spells out each *, by the first shard's columns. While a change of schema goes from shard to shard, a column that
+// only some have is left out. That is refused if the model has it, since the caller would take its value for zero.
+
+// despiteUnevenColumns answers a read, and does so again if a shard has turned out to lack a column that only a * asks for.
+func despiteUnevenColumns[T any](job Job, answer func(*planner) (T, error)) (result T, err error) {
+	p, err := startRead(job)
+	if err != nil {
+		return result, err
+	}
+	if result, err = answer(p); err == nil || fault.IsRefusal(err) || dialect.Unreachable(err) || len(p.starred()) == 0 {
+		return result, err
+	}
+	if p.describeOthers() != nil {
+		return result, err
+	}
+	again, startErr := startRead(job)
+	if startErr != nil {
+		return result, err
+	}
+	again.others = p.others
+	switch hidden, refusal := again.hideUnevenColumns(); {
+	case refusal != nil:
+		return result, refusal
+	case hidden:
+		return answer(again)
+	}
+	return result, err
+}
+
+// starred lists the sharded tables that a * covers.
+func (p *planner) starred() (tables []*sqlplan.Table) {
+	for _, s := range p.Selects {
+		for _, source := range s.Sources {
+			covers := func(it sqlplan.Item) bool { return p.covers(it, source) }
+			if source.Table != nil && !itemsUnused(s) && slices.ContainsFunc(s.Items, covers) {
+				tables = append(tables, source.Table)
+			}
+		}
+	}
+	return tables
+}
+
+func (d Description) lacks(table *sqlplan.Table, column string) bool {
+	return !slices.ContainsFunc(d.Tables[table.Name], func(f dialect.Field) bool { return sqlplan.Fold(f.Name) == sqlplan.Fold(column) })
+}
+
+// hideUnevenColumns keeps those that another shard lacks out of each *.
+func (p *planner) hideUnevenColumns() (hidden bool, err error) {
+	for _, other := range p.others {
+		if err := p.checkModelsColumns(other); err != nil {
+			return false, err
+		}
+		for _, table := range p.starred() {
+			fields := p.shard.Tables[table.Name]
+			for i := range fields {
+				if other.lacks(table, fields[i].Name) {
+					fields[i].Invisible, hidden = true, true
+				}
+			}
+		}
+	}
+	return hidden, nil
+}
+
+func (p *planner) checkModelsColumns(other Description) error {
+	for _, table := range p.starred() {
+		for _, column := range table.InOrder {
+			if p.shard.lacks(table, column.Name) != other.lacks(table, column.Name) {
+				return p.refuse(fmt.Sprintf("only one of %q and %q has the column %s.%s", p.shard.Name, other.Name, table.Name, column.Name),
+					"finish the migration; shardgene doctor lists the differences")
+			}
+		}
+	}
+	return nil
+}
