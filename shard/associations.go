@@ -103,14 +103,14 @@ func loadedKey(stmt *gorm.Statement, fields []*gormschema.Field, row record) []a
 	return key
 }
 
-// matchingKeys returns the query for the stored rows that have the keys.
+// matchingKeys returns the query for the stored rows that have the keys. It stands in for a write, so no replica may answer it.
 func matchingKeys(db *gorm.DB, fields []*gormschema.Field, keys [][]any) *gorm.DB {
 	names := make([]string, len(fields))
 	for i, field := range fields {
 		names[i] = field.DBName
 	}
 	column, values := gormschema.ToQueryValues(db.Statement.Table, names, keys)
-	return db.Session(&gorm.Session{NewDB: true}).Table(db.Statement.Table).Where(clause.IN{Column: column, Values: values})
+	return db.Session(&gorm.Session{NewDB: true, Context: Primary(db.Statement.Context)}).Table(db.Statement.Table).Where(clause.IN{Column: column, Values: values})
 }
 
 // allStored tells whether each of the statement's rows is in the table, with its values for the fields.

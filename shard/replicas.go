@@ -3,6 +3,7 @@ package shard
 import (
 	"database/sql"
 	"errors"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -40,43 +41,37 @@ type ReplicaRead struct {
 	Err error
 }
 
+// preloadHints is the key of a setting that hands a query's hints on to its preloads. Those copy the settings, so it names the statement.
+type preloadHints struct{ of *gorm.Statement }
+
 // keepCallsTogether makes a query and its preloads one replica.Call.
 func keepCallsTogether(db *gorm.DB) error {
-	const key = "shardgene:call"
 	queries := db.Callback().Query()
 	query, preload := queries.Get("gorm:query"), queries.Get("gorm:preload")
 	err := queries.Replace("gorm:query", func(db *gorm.DB) {
-		hints := route.HintsOf(db.Statement.Context)
+		stmt, hints := db.Statement, route.HintsOf(db.Statement.Context)
 		switch {
-		case !hints.Replica:
-			query(db)
-		case decidesOnCreating(db.Statement):
+		case hints.Replica && decidesOnCreating(stmt):
 			hints.Replica = false
-			db.InstanceSet(key, hints)
-			under(hints, db, query)
-		case hints.Call == nil && len(db.Statement.Preloads) > 0:
+		case hints.Replica && hints.Call == nil && len(stmt.Preloads) > 0:
 			hints.Call = new(replica.Call)
-			db.InstanceSet(key, hints)
-			under(hints, db, query)
 		default:
 			query(db)
+			return
 		}
+		stmt.Settings.Store(preloadHints{stmt}, hints)
+		under(hints, db, query)
 	})
 	if preload == nil {
 		return err
 	}
 	return errors.Join(err, queries.Replace("gorm:preload", func(db *gorm.DB) {
-		if len(db.Statement.Preloads) == 0 {
-			preload(db)
-			return
-		}
-		stored, _ := db.InstanceGet(key)
+		stored, _ := db.Statement.Settings.LoadAndDelete(preloadHints{db.Statement})
 		if hints, ok := stored.(route.Hints); ok {
-			db.InstanceSet(key, nil) // the chain may be used again
 			under(hints, db, preload)
-			return
+		} else {
+			preload(db)
 		}
-		preload(db)
 	}))
 }
 
@@ -94,5 +89,5 @@ func decidesOnCreating(stmt *gorm.Statement) bool {
 	limit, _ := stmt.Clauses["LIMIT"].Expression.(clause.Limit)
 	order, _ := stmt.Clauses["ORDER BY"].Expression.(clause.OrderBy)
 	return !stmt.RaiseErrorOnNotFound && limit.Limit != nil && *limit.Limit == 1 &&
-		len(order.Columns) > 0 && order.Columns[len(order.Columns)-1].Column.Name == clause.PrimaryKey
+		slices.ContainsFunc(order.Columns, func(c clause.OrderByColumn) bool { return c.Column.Name == clause.PrimaryKey })
 }

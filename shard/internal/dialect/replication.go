@@ -90,16 +90,23 @@ func (s GTIDs) From(server string) GTIDs {
 	return own
 }
 
-// DriverTimes shows how the driver hands a DATETIME to the application, which its DSN decides.
+// DriverTimes shows how the driver passes times in both directions, which its DSN decides.
 func DriverTimes(ctx context.Context, conn Conn) (Setting, error) {
-	var winter, summer any
-	err := One(ctx, conn, "SELECT CAST('2025-01-20' AS DATETIME), CAST('2025-07-20' AS DATETIME)", &winter, &summer)
-	setting := Setting{Name: "parseTime or loc", Value: "parseTime=false"}
-	if january, parsed := winter.(time.Time); parsed {
-		july, _ := summer.(time.Time)
-		setting.Value, setting.Effect = "loc="+january.Location().String(), fmt.Sprint(january.Unix(), july.Unix())
-	}
-	return setting, err
+	var winter, summer string
+	var returned any
+	args := []any{time.Date(2025, time.January, 20, 0, 0, 0, 123456000, time.UTC), time.Date(2025, time.July, 20, 0, 0, 0, 0, time.UTC)}
+	err := Each(ctx, conn, "SELECT CAST(CAST(? AS DATETIME(6)) AS CHAR), CAST(CAST(? AS DATETIME) AS CHAR), CAST('2025-01-20' AS DATETIME)",
+		args, []any{&winter, &summer, &returned}, func() error { return nil })
+	_, parsed := returned.(time.Time)
+	value := fmt.Sprintf("parseTime=%t, with midnight UTC as %s and %s", parsed, winter, summer)
+	return Setting{Name: "parseTime or loc", Value: value, Effect: value}, err
+}
+
+// WaitsForTable tells that one of the account's own statements on the database waits for a table's lock.
+func WaitsForTable(ctx context.Context, conn Conn) (waits bool, err error) {
+	err = One(ctx, conn, "SELECT COUNT(*) > 0 FROM information_schema.processlist "+
+		"WHERE state LIKE 'Waiting for table%' AND db = DATABASE() AND user = SUBSTRING_INDEX(USER(), '@', 1)", &waits)
+	return waits, err
 }
 
 // ReordersCommits tells that a replica may show a transaction before one that its primary committed earlier.

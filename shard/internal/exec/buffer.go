@@ -19,12 +19,14 @@ type buffer struct {
 	table, remedy string
 	limit         int
 	// shipped limits the bytes too.
-	shipped     bool
+	shipped bool
+	// drains reads on past the limit. Closing the rows would do that too, but deaf to the context.
+	drains      bool
 	rows, bytes atomic.Int64
 }
 
 func (e *Executor) newBuffer(s *Session, r *route.Route, remedy string) *buffer {
-	b := &buffer{table: r.Table(), limit: e.MaxMergeRows, remedy: remedy, shipped: s.Step != nil && s.Step.Shipped}
+	b := &buffer{table: r.Table(), limit: e.MaxMergeRows, remedy: remedy, shipped: s.Step != nil && s.Step.Shipped, drains: s.hinted != nil}
 	switch {
 	case b.shipped:
 		b.remedy = "one database must finish it from those, so narrow it with conditions on the sharded table, or group by fewer values"
@@ -44,7 +46,10 @@ func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.State
 		if admitted++; b.shipped {
 			size += int64(dialect.Size(row))
 		}
-		return b.admit(row)
+		err := b.admit(row)
+		for err != nil && b.drains && rows.Next() { //nolint:revive // the rows are dropped
+		}
+		return err
 	})
 	if err != nil && !fault.IsRefusal(err) { // the leg may be read again, from its primary
 		b.rows.Add(-admitted)

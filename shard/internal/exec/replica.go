@@ -63,6 +63,9 @@ func (e *Executor) fromReplica(ctx context.Context, s *Session, r *route.Route, 
 	var since int64
 	if len(r.Legs) > 0 {
 		since = neededBy(&r.Legs[0])
+	} else if s.Direct != nil {
+		// It may read sharded tables through a view.
+		since = neededBy(&route.Leg{Shard: s.Direct.Shard, Guarded: s.Direct.Shard.Ownership().Moving()})
 	}
 	answered, err = s.hinted.Try(ctx, r.Target().DB, since, func(watched context.Context, db *topology.Database) (err error) {
 		conn, stmt := poolOf(s, db), r.Statement()
@@ -72,10 +75,6 @@ func (e *Executor) fromReplica(ctx context.Context, s *Session, r *route.Route, 
 		}
 		rows, err := conn.QueryContext(watched, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // package replay does
 		if err != nil {
-			return err
-		}
-		if want == ARow {
-			out.Row, err = replay.First(ctx, rows)
 			return err
 		}
 		kept, err := replay.Keep(rows)

@@ -80,8 +80,15 @@ func (d DB) Stream(ctx context.Context, c Cursor) (*sql.Rows, error) {
 }
 
 // Row returns the result's first row as if a database had.
-func (d DB) Row(ctx context.Context, result Result) *sql.Row {
-	return d.db.QueryRowContext(ctx, "", result.Cursor())
+func (d DB) Row(ctx context.Context, result Result) *sql.Row { return d.RowOf(ctx, result.Cursor()) }
+
+// RowOf is Row for a cursor. It takes over closing that.
+func (d DB) RowOf(ctx context.Context, c Cursor) *sql.Row {
+	row := d.db.QueryRowContext(ctx, "", c)
+	if row.Err() != nil {
+		c.Close()
+	}
+	return row
 }
 
 // Failure returns a row whose Scan returns err.

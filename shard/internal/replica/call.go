@@ -11,6 +11,8 @@ type Call struct {
 	mu sync.Mutex
 	// chosen holds nil for the primary.
 	chosen map[*set]*member
+	// waited tells that a replica has kept it waiting in vain. It then has no time for another.
+	waited bool
 }
 
 // choose returns nil for the primary. Calls take the usable members in turn.
@@ -18,7 +20,9 @@ func (c *Call) choose(s *set, usable func(*member) bool) *member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	m, decided := c.chosen[s]
-	if !decided {
+	if c.waited {
+		m = nil
+	} else if !decided {
 		candidates := slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return !usable(m) })
 		if len(candidates) > 0 {
 			m = candidates[s.turns.Add(1)%int64(len(candidates))]
@@ -33,10 +37,10 @@ func (c *Call) choose(s *set, usable func(*member) bool) *member {
 	return m
 }
 
-func (c *Call) leave(s *set) {
+func (c *Call) leave(s *set, waited bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.chosen[s] = nil
+	c.chosen[s], c.waited = nil, c.waited || waited
 }
 
 func (c *Call) isOnReplica(s *set) bool {

@@ -2,6 +2,7 @@ package replica_test
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"strings"
 	"testing"
@@ -93,7 +94,9 @@ func TestAFrozenReplicaCostsNoCall(t *testing.T) {
 	// Without a deadline, a read waits longer than this for a replica.
 	ctx, cancel := context.WithTimeout(shard.Replica(t.Context()), 1200*time.Millisecond)
 	defer cancel()
-	require.Equal(t, 5, centsOf(t, hurried.WithContext(ctx), 5))
+	_, err := plainReads()["streamed, steps"](hurried.WithContext(shard.Scatter(ctx)))
+	require.NoError(t, err)
+	require.Len(t, hurried.asked(), 1, "it waits for no second replica")
 	require.ErrorContains(t, hurried.asked()[0].Err, "stopped answering")
 
 	a.await("passed over", func(u shard.ReplicaUsage) bool { return !u.Healthy })
@@ -103,6 +106,38 @@ func TestAFrozenReplicaCostsNoCall(t *testing.T) {
 	thaw()
 	a.awaitReads("db1/replica0")
 	stop()
+}
+
+func TestAReplicaThatFreezesWithinAResultCostsNoCall(t *testing.T) {
+	s := planShop(t).followAll(0).build()
+	a, outcome := s.instance(neverStale()), make(chan error)
+	go func() {
+		outcome <- a.hinted().Raw("SELECT REPEAT('x', 40000), SLEEP(IF(user_id = 31, 0.5, 0)) FROM orders WHERE user_id IN (1, 3, 31)").Row().Scan(new(string), new(int))
+	}()
+	s.awaitSleeper()
+	s.Replicas[0].Freeze(t)
+	require.NoError(t, <-outcome)
+}
+
+// awaitSleeper returns the connection to the first replica of db1 that is in a SLEEP.
+func (s *shop) awaitSleeper() (id string) {
+	for deadline := time.Now().Add(patience); id == "" && time.Now().Before(deadline); {
+		id = s.Replicas[0].Value(s.t, "SELECT COALESCE(MAX(id), '') FROM information_schema.processlist WHERE state = 'User sleep' AND db = '"+s.database("db1")+"'")
+	}
+	require.NotEmpty(s.t, id)
+	return id
+}
+
+func TestATableThatIsLockedOnAReplicaCostsNoCall(t *testing.T) {
+	s := planShop(t).followAll(0).build()
+	a := s.instance(neverStale())
+	backup, err := sql.Open("mysql", s.on(0, "db1"))
+	require.NoError(t, err)
+	defer backup.Close()
+	_, err = backup.Exec("LOCK TABLES orders WRITE")
+	require.NoError(t, err)
+	require.Equal(t, 5, centsOf(t, a.hinted(), 5))
+	require.ErrorContains(t, a.asked()[0].Err, "locked")
 }
 
 func TestASlowReadOnALiveReplicaIsLeftThere(t *testing.T) {
@@ -128,11 +163,7 @@ func TestRowsThatBreakOffAreReadAgainFromThePrimary(t *testing.T) {
 		var got string
 		done := make(chan struct{})
 		go func() { defer close(done); got, err = read(a.hinted()) }()
-		id := ""
-		for deadline := time.Now().Add(patience); id == "" && time.Now().Before(deadline); {
-			id = s.Replicas[0].Value(t, "SELECT COALESCE(MAX(id), '') FROM information_schema.processlist WHERE state = 'User sleep' AND db = '"+s.database("db1")+"'")
-		}
-		s.Replicas[0].Exec(t, "KILL "+id)
+		s.Replicas[0].Exec(t, "KILL "+s.awaitSleeper())
 		<-done
 		require.NoError(t, err, name)
 		require.Len(t, got, len(want), name)
@@ -143,7 +174,8 @@ func TestRowsThatBreakOffAreReadAgainFromThePrimary(t *testing.T) {
 func TestEveryReadStaysRightWhileAGeneMoves(t *testing.T) {
 	s := planShop(t).follow("db0", 0).follow("db1", 1).follow(shard.Home, 1).build()
 	for _, name := range []string{"db0", "db1"} {
-		s.Primary.Exec(t, "UPDATE "+s.database(name)+".shardgene_shards SET trust_ms = 500")
+		s.Primary.Exec(t, "UPDATE "+s.database(name)+".shardgene_shards SET trust_ms = 500",
+			"CREATE VIEW "+s.database(name)+".bills AS SELECT * FROM "+s.database(name)+".orders")
 	}
 	s.CatchUp(t)
 	a := s.instance(neverStale())
@@ -163,6 +195,9 @@ func TestEveryReadStaysRightWhileAGeneMoves(t *testing.T) {
 	require.NoError(t, mover.Run(t.Context(), move.Move{Genes: []int{5}, From: "db1", To: "db0"}))
 	settled()
 	require.True(t, a.usage("db0/replica0").Healthy, "its lag is not what keeps it out")
+	place, err := a.cluster.ByKey(shard.Replica(t.Context()), 5)
+	require.NoError(t, err)
+	require.EqualValues(t, 1, place.DB.Table("bills").Find(&table{}, "user_id = 5").RowsAffected)
 	a.awaitReads("db1/replica0")
 	resume()
 	a.awaitReads("db0/replica0")

@@ -65,6 +65,8 @@ func (r *Replicas) KeepChecking() {
 func (r *Replicas) check(ctx context.Context, s *set, m *member) {
 	ctx, cancel := context.WithTimeout(ctx, r.topology.Timeout)
 	defer cancel()
+	// Both hear the application's settings, since a pool that it has passed in may have heard them already.
+	m.monitor.Primary, m.monitor.Replica = r.topology.Following(s.sampler.conn), r.topology.Following(m.db.OwnConn())
 	asOf, err := m.monitor.Check(ctx, Moment{time.Now(), r.topology.RefreshSeq()})
 	if asOf.At.IsZero() {
 		m.fail(err)

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"strings"
@@ -75,7 +76,7 @@ func (r *Read) Try(ctx context.Context, primary *topology.Database, since int64,
 	if dialect.Unreachable(err) {
 		m.fail(err)
 	}
-	r.call.leave(s)
+	r.call.leave(s, errors.Is(err, errSilent))
 	asked.Err = err
 	r.note(asked)
 	return false, nil

@@ -52,7 +52,7 @@ func TestAReplicaOnWhichAReadMeansSomethingElseIsRefused(t *testing.T) {
 	s := planShop(t).build()
 	for parameter, cause := range map[string]string{
 		"time_zone=%27%2B08%3A00%27":                   `its time_zone is "+08:00"`,
-		"loc=Asia%2FShanghai":                          `its parseTime or loc is "loc=Asia/Shanghai", but its primary has "loc=UTC"`,
+		"loc=Asia%2FShanghai":                          `its parseTime or loc is "parseTime=true, with midnight UTC as 2025-01-20 08:00`,
 		"sql_mode=ANSI_QUOTES":                         "its sql_mode is",
 		"autocommit=0":                                 "autocommit is off",
 		"transaction_isolation=%27READ-UNCOMMITTED%27": "its transaction_isolation is",

@@ -128,7 +128,7 @@ func (r *Replicas) Start(ctx context.Context) error {
 		r.byPrimary[s.primary], s.sampler = s, openSampler(s.primary)
 		for _, m := range s.members {
 			m.db.LimitLike(s.primary)
-			m.monitor = &Monitor{Dialect: r.topology.Dialect, Primary: s.sampler.conn, Replica: m.db.OwnConn()}
+			m.monitor = &Monitor{Dialect: r.topology.Dialect}
 			m.health.Store(&health{asOf: Moment{At: time.Now()}})
 			checks.Go(func() { r.check(ctx, s, m) })
 		}

@@ -2,6 +2,7 @@ package replica_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
@@ -81,7 +83,8 @@ func TestAPreloadStaysOnItsQuerysReplica(t *testing.T) {
 	a := s.instance(neverStale())
 	s.stopApplier(1)
 	require.NoError(t, a.Create(&Order{UserID: 101, Items: []Item{{UserID: 101}}}).Error)
-	chain, seen := a.hinted().Preload("Items").Where("user_id = 101"), map[int]int{}
+	scope := func(db *gorm.DB) *gorm.DB { return db.WithContext(shard.Replica(db.Statement.Context)) }
+	chain, seen := a.hinted().Scopes(scope).Preload("Items").Where("user_id = 101").Session(&gorm.Session{}), map[int]int{}
 	require.Eventually(t, func() bool {
 		var orders []Order
 		if chain.Find(&orders).Error != nil || (len(orders) > 0 && len(orders[0].Items) == 0) {
@@ -101,6 +104,8 @@ func TestAllButPlainReadsUseThePrimary(t *testing.T) {
 		return func(db *gorm.DB) error { return db.Raw(query).Scan(&table{}).Error }
 	}
 	keyed := raw("SELECT * FROM orders WHERE user_id = 5")
+	var fifth Order
+	require.NoError(t, a.First(&fifth, "user_id = 5").Error)
 	for name, call := range map[string]func(*gorm.DB) error{
 		"a write":     func(db *gorm.DB) error { return setCents(db, 4, 6) },
 		"transaction": func(db *gorm.DB) error { return db.Transaction(keyed) },
@@ -120,7 +125,13 @@ func TestAllButPlainReadsUseThePrimary(t *testing.T) {
 		"no table":          raw("SELECT NOW() AS users"),
 		"Primary":           func(db *gorm.DB) error { return keyed(db.WithContext(shard.Primary(db.Statement.Context))) },
 		"FirstOrCreate":     func(db *gorm.DB) error { return db.Preload("Items").FirstOrCreate(&Order{}, Order{UserID: 5}).Error },
-		"FirstOrInit":       func(db *gorm.DB) error { return db.Order("name").FirstOrInit(&User{}, User{ID: 5}).Error },
+		"FirstOrInit": func(db *gorm.DB) error {
+			return db.Scopes(func(db *gorm.DB) *gorm.DB { return db.Order("name") }).FirstOrInit(&User{}, User{ID: 5}).Error
+		},
+		"locking, in parentheses": raw("(SELECT * FROM orders WHERE user_id = 5) FOR SHARE"),
+		"saving an association": func(db *gorm.DB) error {
+			return db.Session(&gorm.Session{SkipDefaultTransaction: true}).Model(&User{ID: 5}).Association("Orders").Append(&fifth)
+		},
 	} {
 		primary, first, second := s.reads(func() { require.NoError(t, call(a.hinted()), name) })
 		require.Positive(t, primary, name)
@@ -206,6 +217,23 @@ func TestReplicasFollowASetting(t *testing.T) {
 		require.Equal(t, want, hour)
 		require.Len(t, a.asked(), 1)
 	}
+}
+
+func TestAReplicaInTheApplicationsOwnPoolIsNotRefusedForASetting(t *testing.T) {
+	s := planShop(t).followAll().build()
+	pool, err := sql.Open("mysql", s.on(0, "db1"))
+	require.NoError(t, err)
+	defer pool.Close()
+	a := s.instance(withLimit(400*time.Millisecond), func(cfg *shard.Config, _ *gorm.Config) {
+		cfg.Replicas = map[string][]gorm.Dialector{"db1": {mysql.New(mysql.Config{Conn: pool})}}
+	})
+	require.NoError(t, a.Exec("SET time_zone = '+08:00'").Error)
+	require.Equal(t, 5, centsOf(t, a.hinted(), 5))
+	s.Primary.Exec(t, "SET GLOBAL read_only = 1")
+	defer s.Primary.Exec(t, "SET GLOBAL read_only = 0")
+	a.await("passed over", func(u shard.ReplicaUsage) bool { return strings.Contains(u.Problem, "read-only") })
+	s.Primary.Exec(t, "SET GLOBAL read_only = 0")
+	a.await("healthy", func(u shard.ReplicaUsage) bool { return u.Healthy })
 }
 
 func TestThePrimaryHasTheLastWordOnAnError(t *testing.T) {

@@ -54,8 +54,9 @@ type Item struct {
 
 // User stays at home.
 type User struct {
-	ID   int64
-	Name string `gorm:"size:20"`
+	ID     int64
+	Name   string `gorm:"size:20"`
+	Orders []Order
 }
 
 // A new shop has one order, with one item, for each of the users 1 to seeded.

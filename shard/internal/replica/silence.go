@@ -11,12 +11,13 @@ import (
 
 // A slow report and a server that hangs look alike. So a read that takes longer than
 // pingAfter has the replica pinged, again and again, and is given up if a ping takes longer than maxSilence.
+// A ping also asks whether reads wait for a lock, as behind a backup, or an ALTER that waits in its turn.
 const (
 	pingAfter  = 250 * time.Millisecond
 	maxSilence = time.Second
 )
 
-var errSilent = errors.New("it has stopped answering")
+var errSilent = errors.New("it has stopped answering, or a table is locked there")
 
 // watched runs queries on the replica, and cancels them if that stops answering.
 func (m *member) watched(ctx context.Context, queries func(context.Context, *topology.Database) error) error {
@@ -53,12 +54,13 @@ func (m *member) answers(ctx context.Context) bool {
 	ping := m.pings.DoChan("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), maxSilence)
 		defer cancel()
-		_, err := m.db.OwnConn().ExecContext(ctx, "DO 0")
-		if err == nil || dialect.TooManyConnections(err) { // that is an answer too
+		blocked, err := dialect.WaitsForTable(ctx, m.db.OwnConn())
+		silent := ctx.Err() != nil || (dialect.Unreachable(err) && !dialect.TooManyConnections(err))
+		if !silent && !blocked {
 			return nil, nil
 		}
 		m.fail(errSilent)
-		return nil, err
+		return nil, errSilent
 	})
 	select {
 	case result := <-ping:

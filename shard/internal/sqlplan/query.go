@@ -70,7 +70,9 @@ func (p *parser) query(r part, outer *block) *block {
 			b.branch, b.inUnionDistinct = true, !keepsDuplicates
 		case p.starts(branch, "("):
 			p.query(p.inside(branch.from), outer)
-			p.scan(&block{}, part{p.after(branch.from), branch.to})
+			tail := part{p.after(branch.from), branch.to}
+			p.scan(&block{}, tail)
+			p.plan.Locks, p.plan.LocksExclusively = p.plan.Locks || p.has(tail, "FOR", "LOCK"), p.plan.LocksExclusively || p.has(tail, "UPDATE")
 		case p.starts(branch, "VALUES"):
 			p.scan(&block{}, branch)
 		default:

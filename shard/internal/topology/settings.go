@@ -11,6 +11,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -134,4 +135,12 @@ func (t *Topology) Spread(statement sqlplan.Statement) error {
 		return fault.Refuse(fault.ErrUnsupported, "", "the setting has reached only home, since a shard's or a replica's Conn is not a *sql.DB", "put it in the DSNs")
 	}
 	return t.settings.add(statement)
+}
+
+// Following returns a pool whose connections first hear the settings that were made at home, if it can have such.
+func (t *Topology) Following(conn dialect.Conn) dialect.Conn {
+	if pool, plain := conn.(*sql.DB); plain && t.settings.latest.Load() > 0 {
+		return followingPool{pool, &t.settings}
+	}
+	return conn
 }
