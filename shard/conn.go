@@ -68,7 +68,7 @@ func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *
 func forCaller(err error) error {
 	if refusal, ok := errors.AsType[*fault.Refusal](err); ok && callsite.InMigrator() {
 		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.AutoMigrate and db.Migrator reach only home",
-			"leave the sharded models to cluster.AutoMigrate, which does the same on every shard; if a model at home refers to one, set IgnoreRelationshipsWhenMigrating")
+			"leave the sharded models to cluster.AutoMigrate, which does on every shard what db.AutoMigrate did; if a model at home refers to one, set IgnoreRelationshipsWhenMigrating")
 	}
 	return public(err)
 }

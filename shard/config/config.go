@@ -1,5 +1,8 @@
 // Package config reads the YAML file that an application and the shardgene
 // command share, and opens what it describes.
+//
+// It links github.com/glebarez/sqlite, which registers the driver "sqlite". So does modernc.org/sqlite, and a
+// program with both panics at start. Build that with -tags shardgene_nosqlite, which leaves this package only MySQL.
 package config
 
 import (

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -195,4 +196,16 @@ func TestOldNumbersAreGivenByTimeAndPattern(t *testing.T) {
 		require.ErrorIs(t, err, config.ErrInvalidConfig, bad)
 		require.ErrorContains(t, err, "6", bad)
 	}
+}
+
+func TestAProgramWithItsOwnSQLiteDriverCanLeaveOursOut(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it builds a program")
+	}
+	onSQLite := filepath.Join(t.TempDir(), "shardgene.yaml")
+	require.NoError(t, os.WriteFile(onSQLite, []byte("driver: sqlite\nhome: h\nshards: {name: a, dsn: a}"), 0o600))
+	t.Setenv("SHOP_PASSWORD", password)
+	output, err := exec.Command("go", "run", "-tags", "shardgene_nosqlite", "./testdata/modernc", "testdata/shardgene.yaml", onSQLite).CombinedOutput()
+	require.NoError(t, err, string(output))
+	require.Regexp(t, `^\[mysql sqlite\]\n<nil>\n.*:1: driver: must be mysql, since this program was built with the tag`, string(output))
 }

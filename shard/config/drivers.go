@@ -2,22 +2,16 @@ package config
 
 import (
 	"cmp"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/glebarez/sqlite"
 	driver "github.com/go-sql-driver/mysql"
 	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
 )
 
-const (
-	driverChoice = "must be mysql or sqlite"
-	dialTimeout  = 5 * time.Second
-)
+const dialTimeout = 5 * time.Second
 
 // driverKind is how one driver is given a DSN. It is here and not in package dialect, which links no driver.
 type driverKind struct {
@@ -30,11 +24,13 @@ type driverKind struct {
 }
 
 func driverNamed(name string) (kind driverKind, known bool) {
-	kind, known = map[string]driverKind{
-		"mysql":  {prepareMySQL, mysql.Open, openMySQLLazily, func(string) error { return nil }},
-		"sqlite": {prepareSQLite, sqlite.Open, sqlite.Open, checkSQLiteExists},
-	}[name]
-	return kind, known
+	switch name {
+	case "mysql":
+		return driverKind{prepareMySQL, mysql.Open, openMySQLLazily, func(string) error { return nil }}, true
+	case "sqlite":
+		return sqliteKind()
+	}
+	return kind, false
 }
 
 func prepareMySQL(dsn, _ string) (prepared, problem string) {
@@ -48,22 +44,4 @@ func prepareMySQL(dsn, _ string) (prepared, problem string) {
 
 func openMySQLLazily(dsn string) gorm.Dialector {
 	return mysql.New(mysql.Config{DSN: dsn, SkipInitializeWithVersion: true})
-}
-
-func prepareSQLite(dsn, dir string) (prepared, problem string) {
-	switch {
-	case filepath.IsAbs(dsn):
-	case strings.Contains(dsn, "@") && strings.Contains(dsn, ":"):
-		return "", "looks like a server's DSN; set driver to mysql, or give a SQLite file's path"
-	case !strings.HasPrefix(dsn, "file:"):
-		dsn = dir + string(filepath.Separator) + dsn
-	}
-	return dsn, ""
-}
-
-func checkSQLiteExists(dsn string) (err error) {
-	if path, _, _ := strings.Cut(dsn, "?"); !strings.HasPrefix(path, "file:") {
-		_, err = os.Stat(path)
-	}
-	return err
 }

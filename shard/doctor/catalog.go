@@ -31,9 +31,9 @@ func (c *checker) checkCatalogs(ctx context.Context, shards []*shardState) {
 		case named[p.Name]:
 			t.note(LevelFailure, "correct its DSN, or restore its database", "other shards say that it owns genes, but its database has no record of that")
 		case len(registered) > 0:
-			t.note(LevelWarning, "run cluster.AutoMigrate before giving it genes", "it is not set up yet, and owns no gene")
+			t.note(LevelWarning, "run shardgene migrate; a move then copies the tables there", "it is not set up yet, and owns no gene")
 		default:
-			t.note(LevelFailure, "run cluster.AutoMigrate or MigrateCatalog once with every shard up", "it is not set up")
+			t.note(LevelFailure, "run shardgene migrate once with every shard up", "it is not set up")
 		}
 	}
 	if len(registered) > 0 {

@@ -76,7 +76,7 @@ func (c *checker) checkSite(ctx context.Context, t topic, d *database, sites xa.
 		return sites
 	}
 	if _, err := site.Prepared(ctx); errors.Is(err, xa.ErrNotSetUp) {
-		t.note(LevelFailure, "run cluster.MigrateCatalog with AtomicCommit set", "%v", err)
+		t.note(LevelFailure, "run shardgene migrate, with atomic_commit set", "%v", err)
 	}
 	if err := sites.CheckDistinct(ctx, site); err != nil {
 		problem, remedy, _ := strings.Cut(err.Error(), "; ")

@@ -71,7 +71,7 @@ func (c *checker) scan(ctx context.Context, p *shardState, table config.Table) (
 	rules := c.rules()
 	columns := rules.ColumnsOf(namesOf(table))
 	var misplaced, keyless int
-	var empty string
+	var empty, ownNumber string
 	withChildren := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !c.hasOld() || !c.hasChildren(table, name) })
 	var examples, keylessExamples []string
 	for rows.Next() && !t.failed(rows.Scan(targets...)) {
@@ -91,6 +91,7 @@ func (c *checker) scan(ctx context.Context, p *shardState, table config.Table) (
 				empty = name
 			}
 		}
+		ownNumber = cmp.Or(ownNumber, c.ownNumber(table, names, values))
 		problem := p.misplacement(rules.PlaceStored(columns, values))
 		if problem == "" {
 			continue
@@ -104,14 +105,33 @@ func (c *checker) scan(ctx context.Context, p *shardState, table config.Table) (
 	if empty != "" {
 		t.note(LevelWarning, "set it to NULL, or give those rows a number", "%s has an empty %s, which a join matches only to the parentless rows of its own shard", table.Name+p.Suffix, empty)
 	}
+	if ownNumber != "" {
+		t.note(LevelWarning, "if the application still makes that number itself, leave it empty for Create to fill in, or take it from gen.Next",
+			"%s has a row with both a new and an old number, and each statement by the old one must first look it up: %s", table.Name+p.Suffix, ownNumber)
+	}
 	if keyless > 0 {
 		t.note(LevelFailure, c.addKey(ctx, p, table), "%s has %d rows without a %s: %s", table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
 	}
 	if misplaced > 0 {
-		t.note(LevelFailure, "copy each row to the shard of its gene and delete it here, or correct its columns; then find what wrote it without the plugin",
+		t.note(LevelFailure, "first check the config's layout and old_below; then copy each row to the shard of its gene before you delete it here, and find what wrote it without the plugin",
 			"%s has %d misplaced of %d rows: %s", table.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
 	}
 	return count
+}
+
+// ownNumber identifies a row that was made after the boundary, and yet was given an old number. It is empty for any other.
+func (c *checker) ownNumber(table config.Table, names []string, values []sql.NullString) string {
+	var hasOld, hasNew bool
+	for i := 0; i < len(names) && len(table.Numbers) > 1 && c.hasOld(); i++ {
+		if number := values[i].String; number != "" && number != "0" && slices.Contains(table.Numbers, names[i]) {
+			old := c.isOld(number)
+			hasOld, hasNew = hasOld || old, hasNew || !old
+		}
+	}
+	if hasOld && hasNew {
+		return identify(names, values)
+	}
+	return ""
 }
 
 func identify(names []string, values []sql.NullString) string {

@@ -8,7 +8,11 @@ import (
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/migrate"
 )
+
+// finishMigration leads the remedies for tables that differ. None names AutoMigrate, which would strip from a live table what its model lacks.
+const finishMigration = "run shardgene migrate again with the file that it did not finish"
 
 func (c *checker) describe(ctx context.Context, p *shardState, table string) ([]dialect.Part, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -30,13 +34,17 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table c
 		if t.failed(err) {
 			continue
 		}
+		if len(shape) == 0 && p.genes() == 0 {
+			continue // a move creates it, as the source has it
+		}
 		if len(shape) == 0 {
-			t.note(LevelFailure, "run cluster.AutoMigrate", "the table %s is missing", table.Name+p.Suffix)
+			t.note(LevelFailure, "correct the config's name for it; restore it if it had rows; or if it is new, give its CREATE TABLE to shardgene migrate", "the table %s is missing", table.Name+p.Suffix)
 			continue
 		}
 		shapes[p], p.scannable[table.Name] = shape, true
 		c.checkGeneColumns(ctx, p, table, shape)
 		c.checkUniqueIndexes(ctx, p, table)
+		c.checkNumbersAreIndexed(ctx, p, table)
 		votes[fmt.Sprint(shape)]++
 		// In a tie the fuller table is likelier to be the one that was migrated.
 		if lead := votes[fmt.Sprint(shape)] - votes[fmt.Sprint(shapes[usual])]; usual == nil || lead > 0 || (lead == 0 && len(shape) > len(shapes[usual])) {
@@ -61,7 +69,7 @@ func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table con
 	for _, column := range table.GeneColumns() {
 		switch i := find(shape, "column "+column); {
 		case i < 0:
-			remedy := "correct the config, or run cluster.AutoMigrate"
+			remedy := "correct the config, or give an ALTER TABLE that adds it to shardgene migrate"
 			p.scannable[table.Name] = false
 			if column == table.Key && c.hasOld() {
 				remedy = c.addKey(ctx, p, table)
@@ -88,6 +96,15 @@ func (c *checker) checkUniqueIndexes(ctx context.Context, p *shardState, table c
 	}
 }
 
+func (c *checker) checkNumbersAreIndexed(ctx context.Context, p *shardState, table config.Table) {
+	for i := 0; i < len(table.Numbers) && c.hasOld(); i++ {
+		found, err := c.dialect.Indexable(ctx, p.db.ConnPool, table.Name+p.Suffix, table.Numbers[i])
+		if t := c.on("schema", p.Name); !t.failed(err) && found.Problem == "" && !found.Leads {
+			t.note(LevelWarning, "give a CREATE INDEX on it to shardgene migrate", "in %s %s", table.Name+p.Suffix, migrate.UnindexedCause(table.Numbers[i]))
+		}
+	}
+}
+
 func find(shape []dialect.Part, name string) int {
 	return slices.IndexFunc(shape, func(p dialect.Part) bool { return strings.EqualFold(p.Name, name) })
 }
@@ -102,17 +119,17 @@ func compareShapes(t topic, table string, shape []dialect.Part, other string, us
 	}
 	for _, want := range usual {
 		if i := find(shape, want.Name); i < 0 {
-			t.note(level(want), "run cluster.AutoMigrate, or add it by hand", "%s lacks the %s, which %s has", table, want.Name, other)
+			t.note(level(want), finishMigration+", or add it as that shard has it", "%s lacks the %s, which %s has", table, want.Name, other)
 		} else if shape[i].Detail != want.Detail {
-			t.note(LevelFailure, "alter it to match", "%s has the %s as %s, but %s has it as %s", table, want.Name, shape[i].Detail, other, want.Detail)
+			t.note(LevelFailure, finishMigration+", or widen the narrower one to match", "%s has the %s as %s, but %s has it as %s", table, want.Name, shape[i].Detail, other, want.Detail)
 		}
 	}
 	for _, extra := range shape {
 		if find(usual, extra.Name) < 0 {
-			t.note(level(extra), "finish the migration on the other shards, or drop it here", "%s has the %s, which %s lacks", table, extra.Name, other)
+			t.note(level(extra), finishMigration+", or add it to the other shards", "%s has the %s, which %s lacks", table, extra.Name, other)
 		}
 	}
 	if len(t.checker.findings) == before && !slices.Equal(shape, usual) {
-		t.note(LevelFailure, "reorder them, since SELECT * cannot be merged otherwise", "%s has its columns in another order than on %s", table, other)
+		t.note(LevelFailure, "reorder them, since SELECT * and an INSERT without a column list mean something else there", "%s has its columns in another order than on %s", table, other)
 	}
 }

@@ -87,12 +87,11 @@ func (m *Mover) lock(ctx context.Context, name string) (*session, error) {
 		return nil, s.wrap(err)
 	}
 	err = held.exec(ctx, moverSettings)
-	var got sql.NullBool
+	got := false
 	if err == nil {
-		// It waits a moment, for the server to notice a mover that has just died.
-		err = held.conn.QueryRowContext(ctx, "SELECT GET_LOCK(CONCAT('shardgene-', LEFT(SHA2(CONCAT(DATABASE(), '/', ?), 256), 40)), 2)", s.Name).Scan(&got)
+		got, err = catalog.DB{Conn: held.conn}.Lock(ctx, s.Name)
 	}
-	if err == nil && !got.Bool {
+	if err == nil && !got {
 		err = fmt.Errorf("%w; wait for it, or stop it and run this again", ErrBusy)
 	}
 	if err != nil {

@@ -115,7 +115,7 @@ func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
 	err := m.Identify(ctx)
 	m.lacksTables.Store(errors.Is(err, xa.ErrNotSetUp))
 	if m.lacksTables.Load() {
-		return fault.Mismatch(m.Name, "%v; run cluster.AutoMigrate or MigrateCatalog", err)
+		return fault.Mismatch(m.Name, "%v; run shardgene migrate or cluster.MigrateCatalog", err)
 	}
 	if err == nil {
 		err = c.Sites.CheckDistinct(ctx, m.Site)

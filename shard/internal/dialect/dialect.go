@@ -93,6 +93,8 @@ type DDL struct {
 	ExactCollation string
 	// These tell which names must be unique in a whole database, and so need a shard's suffix.
 	GlobalIndexNames, GlobalConstraintNames bool
+	// BeforeDDL readies a connection for a change of a table that is in use.
+	BeforeDDL []string
 	// AlterAddsIndex allows ALTER TABLE ... ADD INDEX, and UpdateLimit allows UPDATE ... LIMIT.
 	AlterAddsIndex, UpdateLimit bool
 }
@@ -162,6 +164,8 @@ type engine interface {
 
 	// Tables lists the names of the database's tables and views.
 	Tables(ctx context.Context, conn Conn) ([]string, error)
+	// Definition returns the statements that would create a table as it is, with its indexes. It is empty if the table does not exist.
+	Definition(ctx context.Context, conn Conn, table string) (string, error)
 	// Columns describes a table. It returns nothing if the table does not exist.
 	Columns(ctx context.Context, conn Conn, table string) ([]Column, error)
 	// UniqueIndexes returns a table's unique indexes.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"regexp"
 	"strings"
 )
 
@@ -14,6 +15,16 @@ const ofTable = " WHERE table_schema = DATABASE() AND table_name = ?"
 
 func (mysql) Tables(ctx context.Context, conn Conn) ([]string, error) {
 	return texts(ctx, conn, "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"+NoLimit)
+}
+
+// nextID is the one part of a table's definition that changes with its rows.
+var nextID = regexp.MustCompile(` AUTO_INCREMENT=\d+`)
+
+func (mysql) Definition(ctx context.Context, conn Conn, table string) (definition string, err error) {
+	if err = One(ctx, conn, "SHOW CREATE TABLE "+Quote(table), new(string), &definition); NoSuchTable(err) {
+		return "", nil
+	}
+	return nextID.ReplaceAllString(definition, ""), err
 }
 
 func (mysql) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"strings"
 )
 
 // LooseKeyRemedy is for a text key that is declared with a collation such as NOCASE.
@@ -15,6 +16,12 @@ var realType = regexp.MustCompile(`real|floa|doub`) //nolint:misspell // as SQLi
 
 func (sqlite) Tables(ctx context.Context, conn Conn) ([]string, error) {
 	return texts(ctx, conn, "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
+}
+
+func (sqlite) Definition(ctx context.Context, conn Conn, table string) (string, error) {
+	statements, err := all(ctx, conn, "SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql IS NOT NULL ORDER BY name", []any{table},
+		func(sql *string) []any { return []any{sql} })
+	return strings.Join(statements, ";\n"), err
 }
 
 func (sqlite) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {

@@ -119,15 +119,26 @@ func (i Inspector) CheckExisting(ctx context.Context) error {
 		}
 	}
 	var errs []error
+	splits := map[*schema.Table]split{}
 	for _, s := range i.Topology.Shards {
 		for _, t := range i.tablesAmong(names[s.DB], s) {
 			stored := storedTable{Table: t, schema: i.Schema, conn: s.DB.Pool, shard: s.Name, suffix: s.Suffix}
-			err := stored.checkColumns(ctx)
-			if err == nil && stored.exists() && !t.Opaque {
-				err = errors.Join(stored.checkSample(ctx, func(gene int) string { return i.Topology.FirstOwners[gene] }), errors.Join(stored.checkIndexes(ctx)...))
+			if err := stored.checkColumns(ctx); err != nil || !stored.exists() {
+				errs = append(errs, err)
+				continue
 			}
-			errs = append(errs, err)
+			genes, err := stored.checkSample(ctx)
+			errs = slices.Concat(errs, []error{err}, stored.checkIndexes(ctx))
+			if splits[t] == nil {
+				splits[t] = split{}
+			}
+			if len(genes) > 0 {
+				splits[t][s.Name] = genes
+			}
 		}
+	}
+	for _, t := range i.Schema.Tables {
+		errs = append(errs, i.checkSplit(t, splits[t]))
 	}
 	return errors.Join(errs...)
 }

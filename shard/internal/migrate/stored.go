@@ -37,7 +37,8 @@ func CheckUnsharded(ctx context.Context, s *schema.Schema, home dialect.Conn, su
 		stored := storedTable{Table: t, schema: s, conn: home, shard: topology.HomeName, suffix: suffix}
 		errs, names = append(errs, stored.checkColumns(ctx)), append(names, t.Name+suffix)
 		if stored.exists() && t.HasKey() {
-			errs = append(errs, stored.checkSample(ctx, func(int) string { return topology.HomeName }))
+			_, err := stored.checkSample(ctx)
+			errs = append(errs, err)
 		}
 		errs = append(errs, stored.checkIndexes(ctx)...)
 	}
@@ -122,6 +123,7 @@ func (t *storedTable) checkIndexes(ctx context.Context) []error {
 		if len(index.Columns) == 1 && t.Lookup(index.Columns[0]) != nil {
 			continue
 		}
+		index.Name = strings.TrimSuffix(index.Name, t.suffix) // on SQLite it ends in that
 		if !index.Names(slices.Concat([]string{t.Names.Key}, t.Names.Numbers, t.Names.Parents, t.Unanchored)) {
 			errs = append(errs, t.Invalid(fmt.Sprintf("its unique index %q has no gene column, so only each shard by itself could enforce it", index.Name),
 				"add the key to it, list its only column in Lookups, or declare it in the model and list it in PerShard"))
@@ -130,29 +132,37 @@ func (t *storedTable) checkIndexes(ctx context.Context) []error {
 	return errs
 }
 
-// checkSample refuses rows that their gene columns would not lead to.
-func (t *storedTable) checkSample(ctx context.Context, ownerOf func(gene int) string) error {
-	names := make([]string, len(t.Carriers))
+// checkSample refuses rows that their gene columns would not lead to, and returns the genes of the others.
+func (t *storedTable) checkSample(ctx context.Context) ([]int, error) {
+	columns := t.Carriers
+	if t.Opaque {
+		columns = t.schema.ColumnsOf(t.Names)
+	}
+	if len(columns) == 0 {
+		return nil, nil
+	}
+	names := make([]string, len(columns))
 	values, targets := make([]sql.NullString, len(names)), make([]any, len(names))
-	for i, column := range t.Carriers {
+	for i, column := range columns {
 		names[i], targets[i] = "NULL", &values[i]
 		if t.column(column) != nil {
 			names[i] = dialect.Quote(column.Name)
 		}
 	}
+	var genes sqlplan.Genes
 	query := fmt.Sprintf("SELECT %s FROM %s LIMIT %d", strings.Join(names, ", "), dialect.Quote(t.Name+t.suffix), sampleRows)
-	return dialect.Each(ctx, t.conn, query, nil, targets, func() error {
-		p := t.schema.PlaceStored(t.Carriers, values)
+	err := dialect.Each(ctx, t.conn, query, nil, targets, func() error {
+		p := t.schema.PlaceStored(columns, values)
 		switch wrong := cmp.Or(p.Unreadable, p.Clash); {
-		case t.HasKey() && !values[0].Valid:
-			return t.Invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Carriers[0].Name), t.schema.AddKey(t.Table, t.columns))
+		case columns[0].Role == sqlplan.Key && !values[0].Valid:
+			return t.Invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", columns[0].Name), t.schema.AddKey(t.Table, t.columns))
 		case wrong != nil:
 			return t.Invalid(fmt.Sprintf("on shard %q it has rows whose %s does not carry their gene", t.shard, wrong.Name),
 				"set OldBelow above the numbers that were issued without one")
-		case p.Gene >= 0 && ownerOf(p.Gene) != t.shard:
-			return t.Invalid(fmt.Sprintf("on shard %q it has rows of gene %d, which the config gives to %q", t.shard, p.Gene, ownerOf(p.Gene)),
-				"start with that shard alone, and split it with shardgene move")
+		case p.Gene >= 0:
+			genes.Add(p.Gene)
 		}
 		return nil
 	})
+	return slices.Collect(genes.All()), err
 }

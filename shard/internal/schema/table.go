@@ -73,7 +73,7 @@ func TypeHas(field *gormschema.Field, words ...string) bool {
 func (s *Schema) newTable(declared Declared, model *gormschema.Schema) (*Table, error) {
 	if model == nil {
 		names := lineage.Table{Name: declared.Name, Key: declared.Key, Numbers: declared.Numbers, Parents: declared.Parents}
-		t := &Table{Table: &sqlplan.Table{Name: declared.Name, Opaque: true}, Names: names}
+		t := &Table{Table: &sqlplan.Table{Name: declared.Name, Opaque: true}, Names: names, Unanchored: declared.PerShard}
 		return t, t.addLookupsByName(declared.Lookups, &s.Rules)
 	}
 	t := &Table{Table: &sqlplan.Table{Name: model.Table, Columns: map[string]*sqlplan.Column{}}, Model: declared.Model}

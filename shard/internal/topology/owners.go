@@ -90,7 +90,7 @@ func (v *View) search(ctx context.Context, gene int, name string) (*Shard, *Owne
 			v.lastOwner[gene].Store(s)
 			return s, o, nil
 		case name == "":
-			return nil, nil, fmt.Errorf("%w: shard %q has no record of gene %d; run cluster.AutoMigrate or MigrateCatalog once with every shard up, or check the shard's DSN",
+			return nil, nil, fmt.Errorf("%w: shard %q has no record of gene %d; run shardgene migrate or cluster.MigrateCatalog once with every shard up, or check the shard's DSN",
 				fault.ErrCatalog, s.Name, gene)
 		case hop >= plainHops:
 			// Two shards name each other, in the middle of a hand-over.

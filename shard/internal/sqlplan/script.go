@@ -1,0 +1,48 @@
+package sqlplan
+
+import (
+	"errors"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
+
+// Word is a token of a script, for a reader of other statements than those that get a Plan.
+type Word struct {
+	Span
+	// Name is set if it can be one, without its quotes. Sym is an operator, or a possible keyword in upper case.
+	Name, Sym string
+	// Depth counts the parentheses around it.
+	Depth int
+}
+
+// Split divides a script at its semicolons, and leaves the comments out. With an error it returns the offset at fault.
+func Split(syntax dialect.Syntax, script string) (statements [][]Word, at int, err error) {
+	l := &lexer{syntax: syntax, sql: script, escapes: syntax.Backslashes}
+	var words []Word
+	for l.at < len(script) {
+		seen, depth := len(l.tokens), len(l.open)
+		if err := l.step(); err != nil {
+			return nil, l.at, err
+		}
+		switch t := tokens(l.tokens).at(seen); {
+		case l.args > 0:
+			return nil, l.at, errors.New("a placeholder")
+		case len(l.tokens) == seen:
+		case t.sym == ";" && depth == 0 && words != nil:
+			statements, words = append(statements, words), nil
+		case t.sym != ";" || depth > 0:
+			word := Word{Span: t.Span, Sym: t.sym, Depth: min(depth, len(l.open))}
+			if t.isName() {
+				word.Name = t.text
+			}
+			words = append(words, word)
+		}
+	}
+	if len(l.open) > 0 {
+		return nil, l.tokens[l.open[0]].Start, errors.New("an unclosed parenthesis")
+	}
+	if words != nil {
+		statements = append(statements, words)
+	}
+	return statements, 0, nil
+}

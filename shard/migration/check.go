@@ -1,0 +1,126 @@
+package migration
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// check finds the statement's table. It refuses what would not do on shards what it does on one
+// database, and what leaves no trace in that table's definition by which a second run could be avoided.
+func (r *run) check(s *statement) error {
+	if s.tableAt = s.findTable(); s.tableAt < 0 {
+		return s.refuse(fmt.Sprintf("%.40q is not a CREATE, ALTER or DROP of one table or index", s.source(0, len(s.words)-1)),
+			"change rows through the application, and write DROP INDEX name ON table")
+	}
+	s.table = r.sharded(s.words[s.tableAt].Name)
+	for i, word := range s.words {
+		switch {
+		case word.Sym == "SELECT", s.is(i, "TRUNCATE", "PARTITION"), s.is(i, "EXCHANGE", "PARTITION"):
+			return s.refuse("it copies or removes rows", "do that through the application")
+		case s.table != nil && s.is(i, "RENAME") && !s.is(i+1, "COLUMN") && !s.is(i+1, "INDEX") && !s.is(i+1, "KEY"):
+			return s.refuse("it renames a sharded table, which the catalog knows by its name", "keep the name")
+		case !s.namesTable(i):
+		case s.is(i+1, "."):
+			return s.refuse("it names a database", "leave that to the DSNs")
+		case r.isSuffixed(word.Name):
+			return s.refuse(fmt.Sprintf("it names %s with a shard's suffix", word.Name), "leave the suffix out")
+		case (r.sharded(word.Name) == nil) != (s.table == nil):
+			return s.refuse(fmt.Sprintf("it ties %s to %s, and only one of them is sharded", s.words[s.tableAt].Name, word.Name), "leave that foreign key out")
+		}
+	}
+	if s.table == nil {
+		return nil
+	}
+	return s.checkUniqueKeys()
+}
+
+// findTable returns -1 for any other kind of statement.
+func (s *statement) findTable() (at int) {
+	switch {
+	case s.is(0, "CREATE", "TABLE", "IF", "NOT", "EXISTS"):
+		at = 5
+	case s.is(0, "DROP", "TABLE", "IF", "EXISTS"):
+		at = 4
+	case s.is(0, "CREATE", "TABLE"), s.is(0, "ALTER", "TABLE"), s.is(0, "DROP", "TABLE"):
+		at = 2
+	case s.isOnIndex():
+		at = slices.IndexFunc(s.words, func(w sqlplan.Word) bool { return w.Sym == "ON" }) + 1
+	}
+	if at == 0 || at >= len(s.words) || s.words[at].Name == "" || (s.is(0, "DROP") && s.is(at+1, ",")) {
+		return -1
+	}
+	return at
+}
+
+func (s *statement) isOnIndex() bool {
+	return s.is(0, "DROP", "INDEX") || (s.is(0, "CREATE") && (s.is(1, "INDEX") || s.is(2, "INDEX")))
+}
+
+// namesTable tells that the word is a table's name.
+func (s *statement) namesTable(i int) bool {
+	like := s.is(0, "CREATE", "TABLE") && s.is(i-1, "LIKE") && i <= s.tableAt+3
+	return s.words[i].Name != "" && (i == s.tableAt || like || s.is(i-1, "REFERENCES"))
+}
+
+// sharded returns nil for a table at home.
+func (r *run) sharded(name string) *config.Table {
+	if i := slices.IndexFunc(r.file.Tables, func(t config.Table) bool { return strings.EqualFold(t.Name, name) }); i >= 0 {
+		return &r.file.Tables[i]
+	}
+	return nil
+}
+
+func (r *run) isSuffixed(name string) bool {
+	return r.sharded(name) == nil && slices.ContainsFunc(r.file.Shards, func(s config.Shard) bool {
+		plain, cut := strings.CutSuffix(sqlplan.Fold(name), sqlplan.Fold(s.Suffix))
+		return cut && r.sharded(plain) != nil
+	})
+}
+
+// checkUniqueKeys refuses a new one that each shard would enforce only among its own rows.
+func (s *statement) checkUniqueKeys() error {
+	for _, clause := range s.clauses() {
+		unique := slices.ContainsFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "UNIQUE" || w.Sym == "PRIMARY" })
+		if !unique || slices.ContainsFunc(clause[:min(len(clause), 1)], func(w sqlplan.Word) bool { return w.Sym == "DROP" }) {
+			continue
+		}
+		names := func(wanted []string) bool {
+			return slices.ContainsFunc(clause, func(w sqlplan.Word) bool {
+				return slices.ContainsFunc(wanted, func(name string) bool { return strings.EqualFold(name, w.Name) })
+			})
+		}
+		oneColumn := !slices.ContainsFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "," })
+		if !names(s.table.GeneColumns()) && !names(s.table.PerShard) && (!oneColumn || !names(s.table.Lookups)) {
+			return s.refuse(fmt.Sprintf("%.60q has no gene column, so other shards could repeat its values", s.text[clause[0].Start:clause[len(clause)-1].End]),
+				"add the key to it, list its only column in the table's lookups, or list it in per_shard")
+		}
+	}
+	return nil
+}
+
+// clauses divides the statement into its columns, keys and changes.
+func (s *statement) clauses() [][]sqlplan.Word {
+	if s.isOnIndex() {
+		return [][]sqlplan.Word{s.words}
+	}
+	// Those of a CREATE TABLE, and of ADD (a INT, b INT), are in parentheses.
+	clauses, depth := [][]sqlplan.Word{nil}, 0
+	for i := s.tableAt + 1; i < len(s.words); i++ {
+		word, last := s.words[i], &clauses[len(clauses)-1]
+		switch {
+		case word.Sym == "(" && word.Depth == 0 && (i == s.tableAt+1 || s.is(i-1, "ADD") || s.is(i-2, "ADD", "COLUMN")):
+			depth = 1
+		case word.Sym == ")" && word.Depth < depth:
+			depth = 0
+		case word.Sym == "," && word.Depth == depth:
+			clauses = append(clauses, nil)
+		case !s.is(i-1, "AFTER"):
+			*last = append(*last, word)
+		}
+	}
+	return clauses
+}

@@ -1,0 +1,139 @@
+// Package migration sets up the databases of a config file, and changes their schemas by scripts of DDL. It needs no models.
+//
+// A script is a file of statements as one database would run them. Each statement runs on every shard if its table is sharded,
+// and otherwise at home. A step is one statement on one shard, or at home. The journal, a table at home, records each step.
+//
+// Three invariants:
+//  1. All scripts are checked before any step runs.
+//  2. A step is entered in the journal before it runs, with a checksum of its table's definition. So after a crash that table tells whether it ran.
+//  3. A step runs under its shard's lock, so never during a move, nor while an earlier try is still at work on the server.
+package migration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+
+	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/config"
+)
+
+// ErrRefused reports a script that is not run, or not now. The message gives the cause and the remedy.
+var ErrRefused = errors.New("migration: refused")
+
+// SetUp creates what is missing of the stores' tables and of the plugin's own, such as the catalog. It changes none of the application's tables.
+func SetUp(ctx context.Context, file *config.File) error {
+	stores, err := file.OpenStores()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(stores.Migrate(ctx), stores.Close()); err != nil {
+		return err
+	}
+	home, err := open(file, file.Home)
+	if err != nil {
+		return fmt.Errorf("migration: home: %w", err)
+	}
+	defer closeDB(home)
+	cfg, err := file.ClusterConfig(home)
+	if err != nil {
+		return err
+	}
+	cfg.Replicas = nil
+	cluster, err := shard.New(cfg)
+	if err != nil {
+		return err
+	}
+	if err = home.Use(cluster); err == nil {
+		err = cluster.MigrateCatalog(ctx)
+	}
+	return errors.Join(err, cluster.Close())
+}
+
+// open creates a SQLite file, which config.File.Connect does not.
+func open(file *config.File, dsn config.DSN) (*gorm.DB, error) {
+	dialector := file.Dialector(dsn)
+	if dialector == nil {
+		return file.Connect(dsn) // for its error
+	}
+	return gorm.Open(dialector, &gorm.Config{Logger: logger.Discard})
+}
+
+func closeDB(db *gorm.DB) {
+	if pool, err := db.DB(); err == nil {
+		_ = pool.Close() // all was committed
+	}
+}
+
+// Script is a file of DDL.
+type Script struct {
+	// Name is how the journal knows it, so it must stay the same, and differ from every other script's.
+	Name string
+	SQL  string
+}
+
+// State is what has become of a step.
+type State string
+
+// The states.
+const (
+	// StatePending is only for a dry run.
+	StatePending State = "pending"
+	// StateRunning is followed by StateApplied, or by an error.
+	StateRunning State = "running"
+	StateApplied State = "applied"
+	// StateAppliedBefore is for a step of an earlier run.
+	StateAppliedBefore State = "applied before"
+	// StateSkipped is for Options.Skip, and for a shard that owns no gene and lacks the table. A move will copy the table there.
+	StateSkipped State = "skipped"
+)
+
+// Step is one statement on one shard, or at home.
+type Step struct {
+	Script string `json:"script"`
+	Line   int    `json:"line"`
+	// Shard is a shard's name, or shard.Home. SQL has its suffix.
+	Shard string `json:"shard"`
+	SQL   string `json:"sql"`
+	State State  `json:"state"`
+	// Number counts from 1 to Total, through the statements that had not reached all shards before this run.
+	Number int `json:"number"`
+	Total  int `json:"total"`
+}
+
+// Options tune [Apply].
+type Options struct {
+	// DryRun checks the scripts and tells of the steps, but writes nothing.
+	DryRun bool
+	// Skip names shards, or shard.Home, whose next step was done by other means. It is recorded without being run.
+	Skip []string
+	// Progress, if set, is told of each step.
+	Progress func(Step)
+}
+
+// Apply runs the steps that have not run yet: statement by statement, and each on one shard after another.
+// It stops at the first failure. Run it again to go on; a statement that has reached no shard may be corrected first.
+func Apply(ctx context.Context, file *config.File, opts Options, scripts ...Script) error {
+	r, err := newRun(file, opts)
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	statements, err := r.read(scripts)
+	if err == nil {
+		err = r.begin(ctx)
+	}
+	if err == nil {
+		statements, err = r.journal.unfinished(scripts, statements)
+	}
+	if err == nil {
+		err = r.checkShards(ctx, statements)
+	}
+	for i := 0; i < len(statements) && err == nil; i++ {
+		err = r.apply(ctx, statements[i])
+	}
+	return err
+}
