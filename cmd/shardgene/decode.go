@@ -35,7 +35,7 @@ func (c *cli) decodeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		src.wantNumbers(file)
+		src.wantNumbers(file, layout)
 		return src.eachNumber(cmd.Context(), c, args, layout, func(id orderno.ID, p orderno.Parts) error {
 			if file != nil && file.IsOld(id.String()) {
 				return fmt.Errorf("%s is an old number, so its bits mean nothing; shardgene get finds its row", id)

@@ -40,7 +40,7 @@ func (c *cli) getCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		src.wantNumbers(file)
+		src.wantNumbers(file, orderno.Layout(file.Layout))
 		ctx := cmd.Context()
 		get := func(number string) error { return c.get(ctx, file, cluster, number) }
 		src.OrText = file.HasOld()

@@ -53,7 +53,7 @@ func (c *cli) locateCommand() *cobra.Command {
 		}
 		ctx, layout := cmd.Context(), orderno.Layout(file.Layout)
 		if !users {
-			src.wantNumbers(file)
+			src.wantNumbers(file, layout)
 			return src.eachNumber(ctx, c, args, layout, func(id orderno.ID, parts orderno.Parts) error {
 				place, err := cluster.ByNumber(ctx, id)
 				return show(located{Number: id.String(), Gene: parts.Gene}, place, err)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/htmlindex"
 
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
 	"github.com/shardgene/shardgene/orderno"
@@ -23,7 +24,7 @@ const messagesShown = 20
 // source is where a command's numbers or user ids come from.
 type source struct {
 	input.Options
-	file string
+	file, encoding string
 	// quiet tells that nothing is written meanwhile, so progress can be shown.
 	quiet bool
 
@@ -34,9 +35,11 @@ type source struct {
 func addSourceFlags(cmd *cobra.Command, fileFlag bool) *source {
 	s := &source{quiet: !fileFlag}
 	if fileFlag {
-		cmd.Flags().StringVarP(&s.file, "file", "f", "", "read a `file` with one value per line, or a CSV or TSV file; - is standard input")
+		cmd.Flags().StringVarP(&s.file, "file", "f", "", "read a `file` with one value per line, or a CSV, TSV, .xlsx or .gz file; - is standard input")
 	}
 	cmd.Flags().StringVar(&s.Column, "column", "", "the file's column, by `name` or by position from 1")
+	cmd.Flags().StringVar(&s.Sheet, "sheet", "", "the workbook's sheet, by `name`")
+	cmd.Flags().StringVar(&s.encoding, "encoding", "", "the file's encoding by `name`, such as gbk or windows-1252, unless it has a byte-order mark")
 	return s
 }
 
@@ -44,11 +47,15 @@ func (s *source) addTextFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&s.Text, "text", false, "the user ids are strings, such as UUIDs")
 }
 
-func (s *source) wantNumbers(file *config.File) {
+func (s *source) wantNumbers(file *config.File, layout orderno.Layout) {
+	// No shop takes orders in the first hour of its epoch, and a count of rows decodes to that.
+	first, _ := layout.Decode(1)
+	least, _ := layout.Encode(orderno.Parts{Time: first.Time.Add(time.Hour)})
+	s.Least = int64(least)
 	if file != nil && len(file.Tables) > 0 {
 		s.Usual = file.Tables[0].Numbers
 	}
-	s.Usual = slices.Concat([]string{"order_no", "order_number", "订单号"}, s.Usual)
+	s.Usual = slices.Concat([]string{"order_no", "order_number", "订单号"}, s.Usual, []string{"商户订单号", "订单编号"})
 }
 
 func (s *source) wantUsers(file *config.File) {
@@ -67,6 +74,12 @@ func (s *source) warn(c *cli, message string) {
 
 func (s *source) open(ctx context.Context, c *cli, args []string) (iter.Seq2[input.Value, error], error) {
 	s.Note = func(message string) { s.warn(c, message) }
+	if s.encoding != "" {
+		var err error
+		if s.Encoding, err = htmlindex.Get(s.encoding); err != nil {
+			return nil, fmt.Errorf("--encoding %.40q is not known; give a name such as utf-8, gbk, gb18030, big5, shift_jis or windows-1252", s.encoding)
+		}
+	}
 	switch {
 	case len(args) > 0 && s.file != "":
 		return nil, errors.New("there are both arguments and --file; give one or the other")

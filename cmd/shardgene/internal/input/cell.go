@@ -3,6 +3,7 @@ package input
 import (
 	"errors"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -35,9 +36,12 @@ func readings(cell string) []string {
 
 func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) }
 
-// unwrap removes what surrounds a value: spaces, quotes, and a spreadsheet's ' or ="".
+// unwrap removes what surrounds a value: spaces, quotes, and a spreadsheet's ' or ="", and a bill's marker.
 func unwrap(cell string) string {
 	cell = strings.TrimFunc(cell, isBlank)
+	if strings.HasPrefix(cell, marker) {
+		return strings.TrimFunc(strings.Trim(cell, marker), isBlank)
+	}
 	if strings.HasPrefix(cell, `="`) {
 		cell = cell[1:]
 	}
@@ -47,6 +51,13 @@ func unwrap(cell string) string {
 		}
 	}
 	return cell
+}
+
+func legible(cell string) string { return unwrap(readings(cell)[0]) }
+
+// isNull knows how MySQL's client, its dumps and the usual tools write a NULL.
+func isNull(cell string) bool {
+	return slices.Contains([]string{"NULL", "null", `\N`, "(NULL)", "(Null)", "<null>", "[NULL]"}, unwrap(cell))
 }
 
 // plain spells a cell in ASCII where it can.
@@ -70,6 +81,7 @@ func allDigits(s string) bool {
 
 var (
 	errRounded   = errors.New("was rounded by a spreadsheet, and its last digits are lost; export the column as text")
+	errEncoding  = errors.New("is not UTF-8, or not in the encoding that was given; name the file's with --encoding, such as gbk or windows-1252")
 	errNotAnID   = errors.New("is not a whole number of 0 or above")
 	errTooLong   = errors.New("does not fit 63 bits; check it for extra digits")
 	errSeveral   = errors.New("could be one number or several; remove the commas, or put each on a line of its own")

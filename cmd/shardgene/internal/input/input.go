@@ -1,5 +1,5 @@
 // Package input reads ids from files as people save them: one per line, or a
-// column of a CSV or TSV export. It streams, and never guesses at a value.
+// column of a CSV, TSV or .xlsx export, which may be gzipped. It streams, and never guesses at a value.
 package input
 
 import (
@@ -9,6 +9,9 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
 )
 
 // Options say which values are wanted.
@@ -21,6 +24,11 @@ type Options struct {
 	Text bool
 	// OrText takes as a string only what is no integer, or has leading zeros.
 	OrText bool
+	// Least, unless zero, says that the values are order numbers, and that none but an old one is lower.
+	Least int64
+	// Encoding, unless nil, is that of a text without a byte-order mark. Sheet names a workbook's.
+	Encoding encoding.Encoding
+	Sheet    string
 	// Typed values are one to a line, so that each is answered before the next is read.
 	Typed bool
 	// Note is told of each line that is passed over although it has text.
@@ -50,7 +58,7 @@ func parse(cell string, line int, opts Options, alone bool) Value {
 	v := Value{Line: line}
 	switch {
 	case opts.Text:
-		v.Text = unwrap(readings(cell)[0])
+		v.Text = legible(cell)
 		if scientific.MatchString(v.Text) && strings.Contains(v.Text, "+") {
 			v.Err = errRounded
 		}
@@ -62,8 +70,12 @@ func parse(cell string, line int, opts Options, alone bool) Value {
 			v = Value{Line: line, Text: text}
 		}
 	}
+	// Another reading of its bytes would be another key.
+	if beyondASCII := utf8.RuneCountInString(v.Text) < len(v.Text); beyondASCII && strings.ContainsRune(cell, utf8.RuneError) {
+		return Value{Line: line, Err: fmt.Errorf("%s%.40q %w", v.Where(), cell, errEncoding)}
+	}
 	if v.Err != nil {
-		v.Err = fmt.Errorf("%s%.40q %w", v.Where(), unwrap(readings(cell)[0]), v.Err)
+		v.Err = fmt.Errorf("%s%.40q %w", v.Where(), legible(cell), v.Err)
 	}
 	return v
 }
@@ -89,58 +101,80 @@ func Read(r io.Reader, opts Options) iter.Seq2[Value, error] {
 }
 
 func read(r io.Reader, opts Options, yield func(Value) bool) error {
-	source, err := newLines(r, opts.Typed)
+	text, isSheet, err := textOf(r, opts)
 	if err != nil {
 		return err
 	}
-	var s shape
+	defer text.Close()
+	source, t := newLines(text), table{Options: opts, footers: footers{least: opts.Least}, isSheet: isSheet}
 	if !opts.Typed {
-		s, err = findShape(source.peek(sampleLines), opts)
+		t.shape, err = findShape(source.peek(sampleLines), opts, isSheet)
 	}
-	for err == nil && source.number < s.skip {
+	for err == nil && source.number < t.skip {
 		var line string
 		line, err = source.next()
-		if source.number < s.skip && looksLikeData(line, s) {
+		if source.number < t.skip && looksLikeData(line, t.shape) {
 			opts.Note(fmt.Sprintf("line %d is above the header, and was passed over", source.number))
 		}
 	}
 	var cells []string
 	var line int
-	for begun := s.header != ""; err == nil; {
-		if cells, line, err = source.record(s.delimiter, cells); err != nil {
+	for t.begun = t.header != ""; err == nil; {
+		if cells, line, err = source.record(t.delimiter, cells); err != nil {
 			break
 		}
-		var cell string
-		if s.column < len(cells) {
-			cell = cells[s.column]
-		}
-		comment := isComment(cells[0]) && (len(cells) < s.width || s.width < 2 || !allDigits(plain(cell)))
-		switch {
-		case s.width > 0 && len(cells) > s.width && len(filled(cells)) > 0 && !comment:
-			// An unquoted delimiter inside a cell has shifted the rest.
-			if !yield(Value{Line: line, Err: fmt.Errorf("line %d has more cells than the other rows; put quotes around cells that contain %q", line, s.delimiter)}) {
-				return io.EOF
-			}
-			continue
-		case allDigits(cell) && !comment:
-		case len(filled(cells)) == 0 || comment || (s.header != "" && sameName(cell, s.header)):
-			continue
-		case unwrap(cell) == "":
-			opts.Note(fmt.Sprintf("line %d has no value in the column, and was passed over", line))
-			continue
-		case !begun && line <= sampleLines && isHeading(cell) && (!opts.Text || slices.ContainsFunc(opts.Usual, func(name string) bool { return sameName(cell, name) })):
-			opts.Note(fmt.Sprintf("line %d, %.40q, was taken for a heading", line, unwrap(readings(cell)[0])))
-			continue
-		}
-		if !begun && opts.Text && !opts.Typed {
-			opts.Note(fmt.Sprintf("line %d, %.40q, is taken as the first id; if it is a heading, name the column with --column", line, cell))
-		}
-		begun = true
-		if !yield(parse(cell, line, opts, s.delimiter == 0)) {
+		if v, ok := t.valueIn(cells, line); ok && !yield(v) {
 			return io.EOF
 		}
 	}
 	return err
+}
+
+// table judges a file's rows, one after another.
+type table struct {
+	Options
+	shape
+	footers footers
+	// isSheet tells that no delimiter can have shifted a cell. begun tells that the headings are over.
+	isSheet, begun bool
+}
+
+// valueIn returns false for a row that is passed over.
+func (t *table) valueIn(cells []string, line int) (Value, bool) {
+	if t.width > 0 && len(cells) > t.width {
+		cells = joinMarked(cells, t.delimiter, t.width)
+	}
+	var cell string
+	if t.column < len(cells) {
+		cell = cells[t.column]
+	}
+	passOver := func(why string) (Value, bool) {
+		t.Note(fmt.Sprintf("line %d %s, and was passed over", line, why))
+		return Value{}, false
+	}
+	comment := isComment(cells[0]) && (len(cells) < t.width || t.width < 2 || !allDigits(plain(cell)))
+	switch {
+	case comment || (!allDigits(cell) && (len(filled(cells)) == 0 || (t.header != "" && sameName(cell, t.header)))):
+		return Value{}, false
+	case !t.Typed && (t.begun || t.width > 1) && t.footers.is(cells, cell, t.width, t.Options):
+		return passOver("was taken for a total or a footer")
+	case t.width > 0 && len(cells) > t.width && !t.isSheet:
+		// An unquoted delimiter inside a cell has shifted the rest.
+		return Value{Line: line, Err: fmt.Errorf("line %d has more cells than the other rows; put quotes around cells that contain %q", line, t.delimiter)}, true
+	case allDigits(cell):
+	case unwrap(cell) == "" || isNull(cell):
+		return passOver("has no value in the column")
+	case !t.begun && line <= sampleLines && isHeading(cell) && (!t.Text || slices.ContainsFunc(t.Usual, func(name string) bool { return sameName(cell, name) })):
+		t.Note(fmt.Sprintf("line %d, %.40q, was taken for a heading", line, legible(cell)))
+		return Value{}, false
+	}
+	if !t.begun && t.Text && !t.Typed {
+		t.Note(fmt.Sprintf("line %d, %.40q, is taken as the first id; if it is a heading, name the column with --column", line, cell))
+	}
+	t.begun = true
+	v := parse(cell, line, t.Options, t.delimiter == 0)
+	t.footers.saw(v.N)
+	return v, true
 }
 
 func looksLikeData(line string, s shape) bool {

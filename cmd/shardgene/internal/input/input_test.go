@@ -45,6 +45,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, c := range []struct{ text, column, want string }{
 		{n + "\n\n  7 \r\n8\r9", "", "1:" + n + " 3:7 4:8 5:9"},
 		{"\ufeff" + n, "", "1:" + n},
+		{"name,order_no\nAnn\x00," + n, "", "2:" + n},
 		{"Refunds, March 2026\n\nnumber\n" + n + "\n5\n6\n", "", "4:" + n + " 5:5 6:6"},
 		{"Export;;\nname;Order No;sum\n\"Lee; Ann\";\"" + n + "\";1,5\n;;\n", "", "3:" + n},
 		{"sep=|\na|b\n1|2\n", "B", "3:2"},
@@ -90,6 +91,9 @@ func TestWhatCannotBeReadSaysWhy(t *testing.T) {
 		{"137,100\n138,250\n", "", "several columns"},
 		{"name,order_no\n\"Lee,5\nAnn,6\n\"Bob\",7\n", "", "line 2 opens a quote"},
 		{"PK\x03\x04", "", "save it as CSV"},
+		{"\xd0\xcf\x11\xe0", "", "an .xls workbook"},
+		{"\x1f\x8b", "", "damaged or cut short"},
+		{encode(t, simplifiedchinese.GBK, "姓名,金额\n张三,5\n"), "x", `["姓名" "金额"]`},
 		{strings.Repeat("1", 2<<20), "", "line 1 is longer"},
 	} {
 		results := readAll(c.text, Options{Column: c.column})

@@ -7,15 +7,12 @@ import (
 	"fmt"
 	"io"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // maxRecord bounds memory whatever the file holds.
 const maxRecord = 1 << 20
 
-// lines yields the lines of a text in UTF-8, a legacy code page or UTF-16, with any line ending.
+// lines yields the lines of a text in UTF-8 or a legacy code page, with any line ending.
 type lines struct {
 	scanner *bufio.Scanner
 	// ahead holds lines that were read to find the header.
@@ -23,34 +20,11 @@ type lines struct {
 	number int
 }
 
-func newLines(r io.Reader, typed bool) (*lines, error) {
-	buffered := bufio.NewReaderSize(r, 64<<10)
-	var start []byte
-	if !typed {
-		start, _ = buffered.Peek(256)
-	}
-	// Without a byte-order mark, UTF-16 shows by the zero half of each digit and line end.
-	var zeros [2]int
-	for i, b := range start {
-		if b == 0 {
-			zeros[i%2]++
-		}
-	}
-	r = buffered
-	switch {
-	case bytes.HasPrefix(start, []byte("PK\x03\x04")) || bytes.HasPrefix(start, []byte("\xd0\xcf\x11\xe0")) || bytes.HasPrefix(start, []byte("\x1f\x8b")):
-		return nil, errors.New("this is a workbook or an archive; save it as CSV, with the column formatted as text")
-	case bytes.HasPrefix(start, []byte("\xef\xbb\xbf")):
-		_, _ = buffered.Discard(3)
-	case bytes.HasPrefix(start, []byte("\xfe\xff")) || (zeros[0] > zeros[1] && !bytes.HasPrefix(start, []byte("\xff\xfe"))):
-		r = transform.NewReader(r, unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder())
-	case bytes.HasPrefix(start, []byte("\xff\xfe")) || zeros[1] > 0:
-		r = transform.NewReader(r, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder())
-	}
-	l := &lines{scanner: bufio.NewScanner(r)}
+func newLines(text io.Reader) *lines {
+	l := &lines{scanner: bufio.NewScanner(text)}
 	l.scanner.Buffer(make([]byte, 64<<10), maxRecord)
 	l.scanner.Split(splitLines)
-	return l, nil
+	return l
 }
 
 func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
@@ -158,4 +132,16 @@ func closingQuote(text string) int {
 		i++
 	}
 	return -1
+}
+
+// marker is what payment providers put before each cell of a bill, so that a spreadsheet keeps it as text.
+const marker = "`"
+
+// joinMarked mends a row of a bill in which a cell has a delimiter. Such a bill has no quotes, but each cell begins with the marker.
+func joinMarked(cells []string, delimiter byte, width int) []string {
+	joined := strings.Split(strings.Join(cells, string(delimiter)), string(delimiter)+marker)
+	if len(joined) != width || !strings.HasPrefix(cells[0], marker) {
+		return cells
+	}
+	return joined
 }

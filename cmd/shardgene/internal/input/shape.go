@@ -60,9 +60,11 @@ func delimiterOf(sample []string) (best byte) {
 	return best
 }
 
-func findShape(sample []string, opts Options) (shape, error) {
+func findShape(sample []string, opts Options, isSheet bool) (shape, error) {
 	s := shape{delimiter: delimiterOf(sample)}
-	if len(sample) > 0 {
+	if isSheet {
+		s.delimiter = ','
+	} else if len(sample) > 0 {
 		if declared, ok := strings.CutPrefix(strings.Trim(sample[0], `"`), "sep="); ok && len(declared) == 1 {
 			s.delimiter, s.skip = declared[0], 1
 		}
@@ -100,6 +102,9 @@ func findShape(sample []string, opts Options) (shape, error) {
 				used[i], s.column = true, i
 			}
 		}
+	}
+	for i, cell := range widest {
+		widest[i] = legible(cell)
 	}
 	switch {
 	case opts.Column != "":
