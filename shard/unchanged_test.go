@@ -74,6 +74,20 @@ func TestAutoScatterAnswersAndStaysVisible(t *testing.T) {
 	})
 }
 
+func TestAutoScatterTakesNoPerShardIDForOneRow(t *testing.T) {
+	w := planWorld(t, onSQLite, false)
+	w.cfg.AutoScatter, w.cfg.Tables = true, ticketTables()
+	require.NoError(t, errors.Join(w.install(t), w.cluster.AutoMigrate(t.Context())))
+	db, mine, theirs := w.db.WithContext(shard.NonAtomicWrites(t.Context())), Ticket{UserID: 1}, Ticket{UserID: 2}
+	require.NoError(t, errors.Join(db.Create(&mine).Error, db.Create(&theirs).Error))
+	require.Equal(t, mine.ID, theirs.ID)
+	for _, err := range []error{db.First(&Ticket{}, mine.ID).Error, db.Delete(&mine).Error, db.Model(&[]Ticket{mine}).Update("code", "x").Error} {
+		requireRefused(t, err, shard.ErrNoShardKey, "tickets")
+	}
+	require.NoError(t, db.Delete(&mine, "user_id = 1").Error)
+	require.EqualValues(t, 1, db.Order("no").Find(&[]Ticket{}, "user_id > 0").RowsAffected)
+}
+
 func TestAutoScatterStreamsAnExportThatIsTooLarge(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, false)

@@ -33,6 +33,7 @@ func TestAFooterIsNoOrderNumber(t *testing.T) {
 	for name, file := range map[string]string{
 		"a bill":                 bill + "总交易单数,总金额\r\n`2,`12.00\r\n",
 		"a bill saved again":     bill + "总交易单数,总金额,,\r\n`2,`12.00,,\r\n",
+		"a bill in English":      bill + "Transactions,Amount\r\n`2,`12.00\r\n",
 		"two bills":              "时间,商户订单号,金额\n`1,`$A,`6\n总交易单数,总金额\n`1,`6.00\n时间,商户订单号,金额\n`1,`$B,`6\n总交易单数,总金额\n`1,`6.00\n",
 		"lines of comment below": "#账单\n商户订单号,金额\n$A\t,6\n$B\t,6\n#-----列表结束-----\n#交易合计：2笔，共12.00元\n#导出时间：[2026年01月02日]\n",
 		"a count":                "name,order_no,amount\nAnn,$A,6\nBob,$B,6\nGrand Total,2,12.00\n",

@@ -4,13 +4,16 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
+	"strings"
 
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/examples/internal/demo"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/config"
 )
 
 type User struct{ ID, Points int64 }
@@ -24,29 +27,36 @@ type Order struct {
 }
 
 type Refund struct {
-	ID      int64
-	OrderID int64 `gorm:"index"`
+	ID      int64 `json:",string"`
+	OrderID int64 `json:",string" gorm:"index"`
 	UserID  int64
 }
 
-func tables() []shard.Table {
-	return []shard.Table{
-		{Model: &Order{}, Key: "user_id", Numbers: []string{"id", "order_no"}},
-		{Model: &Refund{}, Key: "user_id", Numbers: []string{"id"}, Parents: []string{"order_id"}},
-	}
-}
+const configText = `
+driver: sqlite
+home: shop
+shards: [{name: db0, dsn: shop}]
+stores: {sql: ids}
+old_below: 1000000000 # above every old id; a rolling deploy needs a time, as the runbook tells
+tables:
+  - {name: orders, key: user_id, numbers: [id, order_no]}
+  - {name: refunds, key: user_id, numbers: [id], parents: [order_id]}
+`
 
 func main() {
 	folder := demo.NewFolder()
 	defer folder.Remove()
-	report(folder.Open("shop"))
-	adopt(folder.Open("shop"))
+	path := folder.Path("shardgene.yaml")
+	demo.Check(os.WriteFile(path, []byte(configText), 0o600))
+	report(folder.Open("shop"), path)
+	adopt(path)
 }
 
 // report runs today's code on today's database.
-func report(db *gorm.DB) {
+func report(db *gorm.DB, path string) {
 	demo.Check(db.AutoMigrate(&User{}, &Order{}, &Refund{}))
-	reporter := demo.Must(shard.NewReporter(shard.Config{Tables: tables()}))
+	cfg := demo.Must(demo.Must(config.Load(path)).ClusterConfig(db, &Order{}, &Refund{}))
+	reporter := demo.Must(shard.NewReporter(cfg))
 	demo.Check(db.Use(reporter))
 
 	for user := int64(1); user <= 3; user++ {
@@ -60,24 +70,19 @@ func report(db *gorm.DB) {
 
 	// Printing a finding also gives its cause and its remedy.
 	for _, f := range reporter.Findings() {
-		fmt.Printf("%s:%d %d× %v\n", filepath.Base(f.File), f.Line, f.Count, f.Refusal.Err)
+		what := f.Refusal.Err.Error()
+		if f.Warning {
+			what, _, _ = strings.Cut(f.Refusal.Cause, ",")
+		}
+		fmt.Printf("%s:%d %d× %v\n", filepath.Base(f.File), f.Line, f.Count, what)
 	}
 }
 
 // adopt is the next release, once those calls are mended.
-func adopt(db *gorm.DB) {
-	ctx := context.Background()
-	gen := demo.Must(orderno.New(ctx, orderno.Config{Machine: orderno.Fixed(0)}))
-	defer gen.Close()
-	cluster := demo.Must(shard.New(shard.Config{
-		Generator: gen,
-		Shards:    []shard.Shard{{Name: "db0", Dialector: db.Dialector}},
-		Tables:    tables(),
-		OldBelow:  1 << 40, // above every old id; a rolling deploy needs a time, as the runbook tells
-	}))
-	defer cluster.Close()
-	demo.Check(db.Use(cluster))
-	demo.Check(cluster.MigrateCatalog(ctx))
+func adopt(path string) {
+	app := demo.Must(start(context.Background(), path))
+	defer app.Close()
+	db, gen := app.DB, app.Generator
 
 	var old Order
 	demo.Check(db.First(&old, "order_no = ?", "SO20240101000002").Error)

@@ -28,6 +28,7 @@ import (
 	"errors"
 	"log"
 	"net/http"
+	"testing"
 	"time"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/shardgene/shardgene/orderno"
@@ -37,12 +38,15 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/lookup"
 	"github.com/shardgene/shardgene/shard/metrics"
+	"github.com/shardgene/shardgene/shard/shardtest"
 	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
 )
 type Order struct{ OrderNo orderno.ID; UserID int64 }
 type Item struct{}
+type User struct{}
 var (
+	t *testing.T
 	ctx context.Context
 	err error
 	db, storeDB *gorm.DB
@@ -78,12 +82,28 @@ func pages(t *testing.T) map[string]string {
 func blocks(t *testing.T, language string) map[string]string {
 	found := map[string]string{}
 	for path, text := range pages(t) {
-		for i, block := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(text, -1) {
+		for i, block := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(excerpt.ReplaceAllString(text, ""), -1) {
 			found[fmt.Sprint(filepath.Base(path), " block ", i+1)] = block[1]
 		}
 	}
 	require.NotEmpty(t, found)
 	return found
+}
+
+// excerpt matches a block that is a part of a file whose tests run it. It is held against that file, and not compiled by itself.
+var excerpt = regexp.MustCompile("(?s)<!-- from (\\S+) -->\n```\\w+\n(.*?)```")
+
+func TestExcerptsAreAsTheirFilesHaveThem(t *testing.T) {
+	found := 0
+	for path, text := range pages(t) {
+		for _, block := range excerpt.FindAllStringSubmatch(text, -1) {
+			found++
+			source, err := os.ReadFile(filepath.Join("../..", block[1]))
+			require.NoError(t, err, path)
+			assert.Contains(t, strings.Join(strings.Fields(string(source)), " "), strings.Join(strings.Fields(block[2]), " "), path)
+		}
+	}
+	require.Positive(t, found)
 }
 
 func TestGoCodeCompiles(t *testing.T) {

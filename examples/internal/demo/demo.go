@@ -47,6 +47,9 @@ func (f *Folder) Remove() {
 	Check(os.RemoveAll(f.dir))
 }
 
+// Path returns that of a file in the folder.
+func (f *Folder) Path(name string) string { return filepath.Join(f.dir, name) }
+
 // Open opens a database that logs nothing.
 func (f *Folder) Open(name string) *gorm.DB {
 	db := Must(gorm.Open(sqlite.Open(filepath.Join(f.dir, name)), &gorm.Config{Logger: logger.Discard}))

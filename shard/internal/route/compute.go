@@ -148,6 +148,9 @@ func (r *routing) byConditions(ctx context.Context) error {
 			genes, r.confined, r.loose = *step.Within, true, true
 		case HintsOf(ctx).Scatter, r.lacksKeyByTypo(group):
 			genes, r.mayScatter = r.allGenes(), true
+		case r.caller.AutoScatter && r.Plan.NamesShardID:
+			return fault.Refuse(fault.ErrNoShardKey, group.Table.Name, "it chooses rows by an id that repeats on other shards, and has no key",
+				"add a condition on the key, or list that id in Numbers in the place of PerShard")
 		case r.caller.AutoScatter && !HintsOf(ctx).NoScatter:
 			genes, r.mayScatter, r.AutoScattered = r.allGenes(), true, true
 		case r.joinsHome():

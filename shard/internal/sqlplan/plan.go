@@ -214,6 +214,8 @@ type Plan struct {
 	Indivisible string
 	// PagesByShardID marks a read that sorts by nothing but a PerShardID, and has a LIMIT.
 	PagesByShardID bool
+	// NamesShardID tells that a PerShardID may be part of a condition.
+	NamesShardID bool
 	// Limited marks a write that is Unsplittable only because a LIMIT chooses its rows.
 	Limited bool
 	// Copies holds the gene columns of an INSERT ... SELECT, which has no Insert.

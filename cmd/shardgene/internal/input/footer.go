@@ -36,8 +36,11 @@ func (f *footers) is(cells []string, cell string, width int, opts Options) bool 
 	labelled := totalsLabel.MatchString(first) && (len(cells) > 1 || width > 1 || !opts.Text)
 	trailer := width > 1 && len(cells) == 1 && (strings.HasPrefix(first, "#") || strings.HasPrefix(first, "--")) && !longDigits.MatchString(first)
 	tooSmall := isNumber && n < f.least && f.largest > 0 && !opts.OrText
-	footer := labelled || trailer || tooSmall || f.headed
-	f.headed = labelled && len(filled(cells)) > 1 && !slices.ContainsFunc(cells, func(cell string) bool { return strings.ContainsAny(cell, "0123456789") })
+	// In any language, a summary's headings are fewer than the table's, and have no digit.
+	narrower := f.least > 0 && !opts.OrText && len(cells) < width
+	headings := (labelled || narrower) && len(filled(cells)) > 1 && !slices.ContainsFunc(cells, func(cell string) bool { return strings.ContainsAny(cell, "0123456789") })
+	footer := labelled || trailer || tooSmall || headings || f.headed
+	f.headed = headings
 	return footer
 }
 

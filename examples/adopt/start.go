@@ -1,0 +1,24 @@
+package main
+
+import (
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/migration"
+)
+
+// start takes the place of gorm.Open. The shop goes on with app.DB, and closes app when it stops.
+func start(ctx context.Context, path string) (*config.App, error) {
+	file, err := config.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	// This is what shardgene migrate does. Leave it out if your deploy runs that command.
+	if err := migration.SetUp(ctx, file); err != nil {
+		return nil, err
+	}
+	// Migrate stays false, since it would alter the live tables to match the models.
+	return file.Open(ctx, config.Options{Models: []any{&Order{}, &Refund{}}, GORM: &gorm.Config{}})
+}
