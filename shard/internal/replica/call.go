@@ -20,15 +20,14 @@ func (c *Call) choose(s *set, usable func(*member) bool) *member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	m, decided := c.chosen[s]
-	if c.waited {
+	switch {
+	case c.waited, m != nil && !usable(m):
 		m = nil
-	} else if !decided {
+	case !decided:
 		candidates := slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return !usable(m) })
 		if len(candidates) > 0 {
 			m = candidates[s.turns.Add(1)%int64(len(candidates))]
 		}
-	} else if m != nil && !usable(m) {
-		m = nil
 	}
 	if c.chosen == nil {
 		c.chosen = map[*set]*member{}
