@@ -66,9 +66,13 @@ func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *
 
 // forCaller is public for a statement's error. Where GORM's migrator has sent that, no remedy for the SQL would help.
 func forCaller(err error) error {
-	if refusal, ok := errors.AsType[*fault.Refusal](err); ok && callsite.InMigrator() {
-		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.AutoMigrate and db.Migrator reach only home",
+	refusal, refused := errors.AsType[*fault.Refusal](err)
+	switch {
+	case refused && callsite.Within("gorm.io/gorm.(*DB).AutoMigrate", "gorm.io/gorm/migrator.Migrator.AutoMigrate"):
+		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.AutoMigrate reaches only home",
 			"leave the sharded models to cluster.AutoMigrate, which does on every shard what db.AutoMigrate did; if a model at home refers to one, set IgnoreRelationshipsWhenMigrating")
+	case refused && callsite.Within("gorm.io/gorm/migrator."):
+		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.Migrator reaches only home", "write the change as DDL, and give that to shardgene migrate")
 	}
 	return public(err)
 }

@@ -84,8 +84,43 @@ func TestAutoScatterTakesNoPerShardIDForOneRow(t *testing.T) {
 	for _, err := range []error{db.First(&Ticket{}, mine.ID).Error, db.Delete(&mine).Error, db.Model(&[]Ticket{mine}).Update("code", "x").Error} {
 		requireRefused(t, err, shard.ErrNoShardKey, "tickets")
 	}
+	for _, where := range []string{"1 = id", "id BETWEEN 1 AND 1", "id <= 1", "(code IS NULL AND id + 0 = 1)"} {
+		requireRefused(t, db.Where(where).Delete(&Ticket{}).Error, shard.ErrNoShardKey, "tickets")
+	}
 	require.NoError(t, db.Delete(&mine, "user_id = 1").Error)
-	require.EqualValues(t, 1, db.Order("no").Find(&[]Ticket{}, "user_id > 0").RowsAffected)
+	require.EqualValues(t, 1, db.Order("id, no").Find(&[]Ticket{}, "user_id > 0").RowsAffected)
+}
+
+type Basket struct {
+	ID, UserID int64
+	Lines      []BasketLine `gorm:"foreignKey:Holder;constraint:-"`
+}
+
+type BasketLine struct{ ID, UserID, Holder, BasketID int64 }
+
+func TestAutoScatterTakesNoCopyOfAPerShardIDEither(t *testing.T) {
+	w := planWorld(t, onSQLite, false)
+	w.cfg.AutoScatter, w.cfg.Tables = true, []shard.Table{
+		{Model: &Basket{}, Key: "user_id", PerShard: []string{"id"}}, {Model: &BasketLine{}, Key: "user_id", Numbers: []string{"id"}},
+	}
+	db := w.start(t).db.WithContext(shard.NonAtomicWrites(t.Context()))
+	for _, user := range []int64{1, 2} {
+		require.NoError(t, db.Create(&Basket{UserID: user, Lines: []BasketLine{{UserID: user, BasketID: 1}}}).Error)
+		require.NoError(t, db.Create(&User{ID: user}).Error)
+	}
+	var n int64
+	for table, errs := range map[string][]error{
+		"basket_lines": {db.Preload("Lines").First(&Basket{}, "user_id = 1").Error, db.Delete(&BasketLine{}, "basket_id = 1").Error},
+		"baskets":      {db.Model(&Review{}).Joins("JOIN baskets b ON reviews.order_id = b.id").Count(&n).Error},
+	} {
+		for _, err := range errs {
+			requireRefused(t, err, shard.ErrNoShardKey, table)
+		}
+	}
+	for _, join := range []string{"users ON users.id = baskets.user_id", "basket_lines l ON l.holder = baskets.id AND l.user_id = baskets.user_id"} {
+		require.NoError(t, db.Model(&Basket{}).Joins("JOIN "+join).Count(&n).Error)
+		require.EqualValues(t, 2, n)
+	}
 }
 
 func TestAutoScatterStreamsAnExportThatIsTooLarge(t *testing.T) {
@@ -209,6 +244,8 @@ func TestScatteredReadsGoOnWhileAColumnIsAdded(t *testing.T) {
 			requireRefused(t, err, shard.ErrCannotMerge, "orders")
 			require.ErrorContains(t, err, "orders.score")
 		}
+		require.NoError(t, w.direct(t, 2).Exec("ALTER TABLE items RENAME COLUMN qty TO quantity").Error)
+		requireRefused(t, scatter(w.db).Find(&[]Item{}).Error, shard.ErrCannotMerge, "items")
 	})
 }
 
@@ -231,6 +268,9 @@ func TestTheShopsOwnAutoMigrateIsToldWhatToCall(t *testing.T) {
 				err := w.db.AutoMigrate(&widerSale{})
 				require.ErrorContains(t, err, "leave the sharded models to cluster.AutoMigrate")
 				require.NotContains(t, err.Error(), "Scatter")
+				err = w.db.Migrator().CreateTable(&widerSale{})
+				require.ErrorContains(t, err, "shardgene migrate")
+				require.NotContains(t, err.Error(), "AutoMigrate", "it would alter tables that it has never kept")
 			}
 		}
 	})

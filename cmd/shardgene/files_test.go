@@ -1,9 +1,12 @@
 package main
 
 import (
+	"archive/zip"
 	"bytes"
 	"compress/gzip"
 	"fmt"
+	"io/fs"
+	"slices"
 	"strings"
 	"testing"
 
@@ -37,9 +40,11 @@ func TestAFooterIsNoOrderNumber(t *testing.T) {
 		"two bills":              "时间,商户订单号,金额\n`1,`$A,`6\n总交易单数,总金额\n`1,`6.00\n时间,商户订单号,金额\n`1,`$B,`6\n总交易单数,总金额\n`1,`6.00\n",
 		"lines of comment below": "#账单\n商户订单号,金额\n$A\t,6\n$B\t,6\n#-----列表结束-----\n#交易合计：2笔，共12.00元\n#导出时间：[2026年01月02日]\n",
 		"a count":                "name,order_no,amount\nAnn,$A,6\nBob,$B,6\nGrand Total,2,12.00\n",
+		"no label, above":        "name,order_no\n,2\nAnn,$A\nBob,$B\n",
 		"a count above":          "name,order_no\nTotal:,2\nAnn,$A\nBob,$B\n",
 		"subtotals":              "name;order_no\nAnn;$A\n小计;1\nBob;$B\n小计;1\n",
 		"a sum of the numbers":   "name,order_no\nAnn,$A\nBob,$B\n合计,4013848860472029184\n",
+		"a sum without a label":  "name,order_no\nAnn,$A\nBob,$B\n,4013848860472029184\n",
 		"a rounded sum":          "name,order_no\nAnn,$A\nBob,$B\nSumme,4.01385E+18\n",
 		"an unknown label":       "name,order_no\nAnn,$A\nBob,$B\nYhteensä,2\n",
 		"no label":               "name,order_no,amount\nAnn,$A,6\nBob,$B,6\n,2,12\n",
@@ -54,8 +59,10 @@ func TestAFooterIsNoOrderNumber(t *testing.T) {
 		})
 	}
 	require.Equal(t, []string{numberA, numberB}, decodedIn(t, withNumbers("name,order_no\nTotal,$A\nTotal,$B\n"), ""), "these are a customer's")
+	require.Len(t, decodedIn(t, withNumbers("$A\n20069244302\n$B\n"), ""), 3, "a number that was cut short is no count")
 	for file, flags := range map[string]string{
 		"name,user_id\nTotal Wine,37\nBob,38\nTotal,2\n": "", "user_id\n37\nNULL\n38\n\\N\n": "", "user_id,sum\n`ada,1\n`bob,2\n合计,3\n": "--text", "user_id\ntotal\nbob\n": "--text",
+		"COUNT(*)\tuser_id\n5\t37\n3\t38\n": "--column 2", "Total\tuser_id\n5\t37\n3\t38\n": "--column 2", "name,user_id\nSum,37\n共2件商品,39\n": "", "user_id,n\nsum,1\ncount,2\n": "--text",
 	} {
 		require.EqualValues(t, 2, results[skew.Report](t, 0, file, "skew "+flags)[0].IDs, file)
 	}
@@ -101,6 +108,27 @@ func workbook(t *testing.T, sheets map[string][][]any) string {
 	return packed.String()
 }
 
+// damaged puts a bare ampersand before the last row of each sheet.
+func damaged(t *testing.T, book string) string {
+	archive, err := zip.NewReader(strings.NewReader(book), int64(len(book)))
+	require.NoError(t, err)
+	var packed strings.Builder
+	w := zip.NewWriter(&packed)
+	for _, part := range archive.File {
+		text, err := fs.ReadFile(archive, part.Name)
+		require.NoError(t, err)
+		if at := bytes.LastIndex(text, []byte("<row")); at >= 0 {
+			text = slices.Insert(text, at, '&')
+		}
+		out, err := w.Create(part.Name)
+		require.NoError(t, err)
+		_, err = out.Write(text)
+		require.NoError(t, err)
+	}
+	require.NoError(t, w.Close())
+	return packed.String()
+}
+
 func TestWorkbooksAndPackedFiles(t *testing.T) {
 	inEmptyFolder(t)
 	both := []string{numberA, numberB}
@@ -112,6 +140,10 @@ func TestWorkbooksAndPackedFiles(t *testing.T) {
 
 	several := workbook(t, map[string][][]any{"orders": orders, "rounded": {{"order_no"}, {2.00692443023601e18}, {"2.00692E+18"}}})
 	require.Equal(t, both, decodedIn(t, several, "--sheet Orders"))
+	fromJava := workbook(t, map[string][][]any{"users": {{"user_id"}, {"1.2345678E7"}, {"37.0"}}})
+	for _, flags := range []string{"skew", "skew --text"} {
+		require.Equal(t, results[skew.Report](t, 0, "user_id\n12345678\n37\n", flags), results[skew.Report](t, 0, fromJava, flags))
+	}
 	long := zipped(t, strings.Repeat(numberA+"\n", 3))
 	for _, c := range [][3]string{
 		{several, "", "choose one with --sheet"},
@@ -120,6 +152,7 @@ func TestWorkbooksAndPackedFiles(t *testing.T) {
 		{several, "--sheet rounded", `line 5: "2.00692E+18" was rounded`},
 		{numberA, "--sheet orders", "this is none"},
 		{long[:len(long)-9], "", "damaged or cut short"},
+		{damaged(t, book), "", "the workbook is damaged"},
 		{book[:len(book)/2], "", "no .xlsx workbook"},
 	} {
 		_, stderr := shardgene(t, 1, c[0], "decode "+c[1])

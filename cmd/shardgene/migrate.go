@@ -31,7 +31,7 @@ func (c *cli) migrateCommand() *cobra.Command {
 		Example: "  shardgene migrate\n  shardgene migrate --dry-run 007_add_note.sql\n  shardgene migrate migrations/*.sql",
 	}
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "show each shard's statements, and write nothing")
-	cmd.Flags().StringSliceVar(&opts.Skip, "skip", nil, "record the next step of these `shards` without running it, since it was done by other means")
+	cmd.Flags().StringArrayVar(&opts.Skip, "skip", nil, "record the step `FILE:LINE:SHARD` without running it, since it was done by other means")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		file, err := c.config()
 		switch {

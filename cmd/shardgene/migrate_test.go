@@ -31,7 +31,7 @@ func TestMigrateAppliesAFileOnce(t *testing.T) {
 	require.Contains(t, stdout, "Every statement was applied before.")
 	shardgene(t, 0, "", "doctor")
 
-	for args, cause := range map[string]string{"missing.sql": "no such file", "--skip db1": "name the file", "--skip db9 remark.sql": "no such shard"} {
+	for args, cause := range map[string]string{"missing.sql": "no such file", "--skip db1": "name the file", "--skip db9 remark.sql": "FILE:LINE:SHARD"} {
 		_, stderr := shardgene(t, 1, "", "migrate "+args)
 		require.Contains(t, stderr, cause)
 	}

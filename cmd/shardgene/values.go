@@ -51,7 +51,7 @@ func (s *source) wantNumbers(file *config.File, layout orderno.Layout) {
 	// No shop takes orders in the first hour of its epoch, and a count of rows decodes to that.
 	first, _ := layout.Decode(1)
 	least, _ := layout.Encode(orderno.Parts{Time: first.Time.Add(time.Hour)})
-	s.Least = int64(least)
+	s.Least, s.MayBeOld = int64(least), file != nil && file.HasOld()
 	if file != nil && len(file.Tables) > 0 {
 		s.Usual = file.Tables[0].Numbers
 	}

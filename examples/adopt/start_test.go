@@ -69,4 +69,10 @@ $`, troubles())
 	require.NoError(t, migration.SetUp(t.Context(), file))
 	require.NotContains(t, troubles(), "db1")
 	require.Equal(t, before, definition())
+
+	down := strings.Replace(text, "{name: db1, dsn: ", fmt.Sprintf(`{name: db1, dsn: "nobody@unix(%s/none)/db"}]  # `, t.TempDir()), 1)
+	require.NoError(t, os.WriteFile(path, []byte(down), 0o600))
+	app, err := start(t.Context(), path)
+	require.NoError(t, err, "with a shard down")
+	require.NoError(t, app.Close())
 }

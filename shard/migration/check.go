@@ -23,6 +23,8 @@ func (r *run) check(s *statement) error {
 			return s.refuse("it copies or removes rows", "do that through the application")
 		case s.table != nil && s.is(i, "RENAME") && !s.is(i+1, "COLUMN") && !s.is(i+1, "INDEX") && !s.is(i+1, "KEY"):
 			return s.refuse("it renames a sharded table, which the catalog knows by its name", "keep the name")
+		case s.table != nil && s.losesGeneColumn(i):
+			return s.refuse(fmt.Sprintf("it renames or drops %s, by which rows are routed", word.Name), "keep that column")
 		case !s.namesTable(i):
 		case s.is(i+1, "."):
 			return s.refuse("it names a database", "leave that to the DSNs")
@@ -54,6 +56,38 @@ func (s *statement) findTable() (at int) {
 		return -1
 	}
 	return at
+}
+
+// losesGeneColumn tells that the word is a gene column that is dropped, or gets another name.
+func (s *statement) losesGeneColumn(i int) bool {
+	verb := i - 1
+	if s.is(verb, "COLUMN") {
+		verb--
+	}
+	if !s.is(0, "ALTER") || !isOneOf(s.words[i], s.table.GeneColumns()) {
+		return false
+	}
+	keepsName := i+1 < len(s.words) && strings.EqualFold(s.words[i+1].Name, s.words[i].Name)
+	return s.is(verb, "DROP") || s.is(verb, "RENAME") || (s.is(verb, "CHANGE") && !keepsName)
+}
+
+func isOneOf(w sqlplan.Word, names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, w.Name) })
+}
+
+// keyColumns returns the columns whose whole value is part of a clause's unique key. For one that is declared with its column, that is all its words.
+func keyColumns(clause []sqlplan.Word) (columns []sqlplan.Word) {
+	at := slices.IndexFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "UNIQUE" || w.Sym == "PRIMARY" })
+	open := at + slices.IndexFunc(clause[at:], func(w sqlplan.Word) bool { return w.Sym == "(" })
+	if open < at || slices.ContainsFunc(clause[at:open], func(w sqlplan.Word) bool { return w.Sym == "CHECK" || w.Sym == "REFERENCES" || w.Sym == "DEFAULT" }) {
+		return clause
+	}
+	for i := open + 1; i+1 < len(clause); i++ {
+		if clause[i].Depth == clause[open].Depth+1 && slices.Contains([]string{",", ")", "ASC", "DESC"}, clause[i+1].Sym) {
+			columns = append(columns, clause[i])
+		}
+	}
+	return columns
 }
 
 func (s *statement) isOnIndex() bool {
@@ -88,13 +122,12 @@ func (s *statement) checkUniqueKeys() error {
 		if !unique || slices.ContainsFunc(clause[:min(len(clause), 1)], func(w sqlplan.Word) bool { return w.Sym == "DROP" }) {
 			continue
 		}
-		names := func(wanted []string) bool {
-			return slices.ContainsFunc(clause, func(w sqlplan.Word) bool {
-				return slices.ContainsFunc(wanted, func(name string) bool { return strings.EqualFold(name, w.Name) })
-			})
+		names := func(words []sqlplan.Word, wanted []string) bool {
+			return slices.ContainsFunc(words, func(w sqlplan.Word) bool { return isOneOf(w, wanted) })
 		}
+		columns := keyColumns(clause)
 		oneColumn := !slices.ContainsFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "," })
-		if !names(s.table.GeneColumns()) && !names(s.table.PerShard) && (!oneColumn || !names(s.table.Lookups)) {
+		if !names(columns, s.table.GeneColumns()) && !names(clause, s.table.PerShard) && (!oneColumn || !names(columns, s.table.Lookups)) {
 			return s.refuse(fmt.Sprintf("%.60q has no gene column, so other shards could repeat its values", s.text[clause[0].Start:clause[len(clause)-1].End]),
 				"add the key to it, list its only column in the table's lookups, or list it in per_shard")
 		}

@@ -89,5 +89,13 @@ func (j *journal) unfinished(scripts []Script, all []*statement) ([]*statement, 
 			return nil, refuse(at.script, 0, "it has lost a statement that was applied", remedy)
 		}
 	}
-	return slices.DeleteFunc(all, func(s *statement) bool { return j.entries[s.placeOn(everyShard)].done }), nil
+	left := slices.DeleteFunc(slices.Clone(all), func(s *statement) bool { return j.entries[s.placeOn(everyShard)].done })
+	// Another statement would change the table by which an interrupted step is judged.
+	for at := range j.entries {
+		open := !j.entries[place{at.script, at.number, everyShard}].done
+		if open && len(left) > 0 && left[0].placeOn(at.shard) != at {
+			return nil, refuse(at.script, 0, "one of its statements was begun, and has not reached all shards", "first run that file alone, until it succeeds")
+		}
+	}
+	return left, nil
 }

@@ -5,7 +5,8 @@
 //
 // Three invariants:
 //  1. All scripts are checked before any step runs.
-//  2. A step is entered in the journal before it runs, with a checksum of its table's definition. So after a crash that table tells whether it ran.
+//  2. A step is entered in the journal before it runs, with a checksum of its table's definition. So after a crash that table tells whether it ran,
+//     since no other statement begins before this one has reached all shards.
 //  3. A step runs under its shard's lock, so never during a move, nor while an earlier try is still at work on the server.
 package migration
 
@@ -108,7 +109,8 @@ type Step struct {
 type Options struct {
 	// DryRun checks the scripts and tells of the steps, but writes nothing.
 	DryRun bool
-	// Skip names shards, or shard.Home, whose next step was done by other means. It is recorded without being run.
+	// Skip names steps that were done by other means, as "007_add_note.sql:1:db1": the script, the line, and
+	// the shard or shard.Home. They are recorded without being run.
 	Skip []string
 	// Progress, if set, is told of each step.
 	Progress func(Step)
@@ -124,6 +126,9 @@ func Apply(ctx context.Context, file *config.File, opts Options, scripts ...Scri
 	defer r.close()
 	statements, err := r.read(scripts)
 	if err == nil {
+		err = r.checkSkips(statements)
+	}
+	if err == nil {
 		err = r.begin(ctx)
 	}
 	if err == nil {
@@ -131,6 +136,9 @@ func Apply(ctx context.Context, file *config.File, opts Options, scripts ...Scri
 	}
 	if err == nil {
 		err = r.checkShards(ctx, statements)
+	}
+	for i := 0; i < len(statements) && err == nil; i++ {
+		err = errors.Join(r.checkIsNew(ctx, statements[i]), r.checkIsAtHome(ctx, statements[i]))
 	}
 	for i := 0; i < len(statements) && err == nil; i++ {
 		err = r.apply(ctx, statements[i])

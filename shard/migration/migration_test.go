@@ -199,9 +199,15 @@ func TestARunGoesOnAfterAFailure(t *testing.T) {
 
 		_, err = s.apply(migration.Options{}, "2.sql", "ALTER TABLE orders ADD note INT")
 		require.ErrorContains(t, err, "2.sql:1: the statement has changed")
-		outcomes, err = s.apply(migration.Options{Skip: []string{"db1"}}, "2.sql", script+")")
-		require.ErrorContains(t, err, "2.sql:2 on db0")
-		require.Equal(t, "1 db0 applied before, 1 db1 skipped, 1 db2 applied", outcomes)
+		_, err = s.apply(migration.Options{}, "3.sql", "CREATE INDEX by_cents ON orders (cents)")
+		require.ErrorContains(t, err, "2.sql: one of its statements was begun")
+		_, err = s.apply(migration.Options{Skip: []string{"db1"}}, "2.sql", script+")")
+		require.ErrorContains(t, err, "FILE:LINE:SHARD")
+		for _, want := range []string{"1 db0 applied before, 1 db1 skipped, 1 db2 applied", ""} {
+			outcomes, err = s.apply(migration.Options{Skip: []string{"2.sql:1:db0", "2.sql:1:db1"}}, "2.sql", script+")")
+			require.ErrorContains(t, err, "--skip 2.sql:2:db0")
+			require.Equal(t, want, outcomes, "the same command again skips nothing more")
+		}
 
 		const corrected = "ALTER TABLE orders ADD note TEXT;\nALTER TABLE orders ADD a INT"
 		s.requireApplies("2.sql", corrected, "2 db0 applied, 2 db1 applied, 2 db2 applied")
@@ -265,7 +271,7 @@ func TestConstraintsGetTheSuffixThatTheyHave(t *testing.T) {
 	s.perShard = "slot"
 	require.NoError(t, s.direct(2).Exec("ALTER TABLE items_2 DROP FOREIGN KEY of_order_2").Error)
 	require.NoError(t, s.direct(2).Exec("ALTER TABLE items_2 ADD CONSTRAINT of_order FOREIGN KEY (order_id) REFERENCES orders_2 (id)").Error)
-	_, err := s.apply(migration.Options{}, "2.sql", "ALTER TABLE `items` DROP FOREIGN KEY of_order;"+
+	_, err := s.apply(migration.Options{}, "2.sql", "ALTER TABLE `items` DROP FOREIGN KEY of_order, DROP INDEX of_order;"+
 		"ALTER TABLE items ADD FOREIGN KEY (order_id) REFERENCES orders (id); ALTER TABLE items DROP FOREIGN KEY items_ibfk_1;"+
 		"ALTER TABLE orders DROP CHECK sane, ADD CONSTRAINT saner CHECK (cents > 0), ADD CONSTRAINT one_each UNIQUE (cents, user_id), ADD slot INT UNIQUE AFTER id;"+
 		"ALTER TABLE orders DROP CONSTRAINT one_each, RENAME COLUMN slot TO items, COMMENT 'it\\'s'")
@@ -317,6 +323,17 @@ func TestScriptsAndMovesKeepOutOfEachOthersWay(t *testing.T) {
 	require.Empty(t, s.shardsWith("b"))
 }
 
+func TestNoMoveCopiesATableThatAStatementHasHalfReached(t *testing.T) {
+	s := newShop(t, "mysql").build()
+	require.NoError(t, s.direct(2).Exec("ALTER TABLE orders_2 ADD note TEXT").Error)
+	_, err := s.apply(migration.Options{}, "2.sql", "ALTER TABLE orders ADD note TEXT")
+	require.ErrorContains(t, err, "on db2")
+	mover, err := move.New(move.Config{File: s.addShard().file()})
+	require.NoError(t, err)
+	defer mover.Close()
+	require.ErrorContains(t, mover.Run(t.Context(), move.Move{Genes: []int{0}, From: "db0", To: "db3"}), `"2.sql" has reached only some shards`)
+}
+
 func TestWhatShardsCannotDoIsRefusedBeforeAnythingRuns(t *testing.T) {
 	s := &shop{t: t, driver: "mysql", dsns: []string{"nobody@unix(" + t.TempDir() + "/none)/shop"}}
 	for sql, cause := range map[string]string{
@@ -338,6 +355,10 @@ func TestWhatShardsCannotDoIsRefusedBeforeAnythingRuns(t *testing.T) {
 		"ALTER TABLE orders ADD ref INT UNIQUE AFTER user_id":            `"ADD ref INT UNIQUE AFTER" has no gene column`,
 		"ALTER TABLE orders ADD INDEX (user_id), ADD UNIQUE (ref, shop)": `"ADD UNIQUE (ref, shop)" has no gene column`,
 		"CREATE TABLE orders (user_id BIGINT, n INT PRIMARY KEY)":        `"n INT PRIMARY KEY" has no gene column`,
+		"ALTER TABLE orders ADD UNIQUE KEY user_id (cents)":              "has no gene column",
+		"ALTER TABLE orders ADD UNIQUE ((user_id % 2))":                  "has no gene column",
+		"ALTER TABLE orders CHANGE user_id buyer_id BIGINT":              "renames or drops user_id",
+		"ALTER TABLE items DROP COLUMN order_id":                         "renames or drops order_id",
 		"ALTER TABLE orders COMMENT 'caf\xe9'":                           "not UTF-8",
 		"ALTER TABLE orders COMMENT 'open":                               "an unclosed quote",
 		"/*!40101 SET NAMES utf8 */":                                     "an executable comment",
@@ -349,10 +370,30 @@ func TestWhatShardsCannotDoIsRefusedBeforeAnythingRuns(t *testing.T) {
 		require.ErrorContains(t, err, "x.sql:2: ", sql)
 		require.ErrorContains(t, err, cause, sql)
 	}
-	for name, sql := range map[string]string{"x.down.sql": "DROP TABLE orders", "empty.sql": "-- nothing", "": "DROP TABLE a", "large.sql": strings.Repeat(" ", 5<<20)} {
+	for name, sql := range map[string]string{"x.down.sql": "DROP TABLE a", "1_DOWN.SQL": "DROP TABLE a", "U1.2__a.sql": "DROP TABLE a", "empty.sql": "-- nothing", "": "DROP TABLE a", "large.sql": strings.Repeat(" ", 5<<20)} {
 		_, err := s.apply(migration.Options{}, name, sql)
 		require.ErrorIs(t, err, migration.ErrRefused, name)
 	}
+}
+
+func TestAHistoryThatAnotherToolHasAppliedIsNotRunAgain(t *testing.T) {
+	eachEngine(t, func(s *shop) {
+		app := s.build().start()
+		require.NoError(s.t, app.DB.Create(&Order{UserID: 1}).Error)
+		outcomes, err := s.apply(migration.Options{}, "0_init.sql", "DROP TABLE IF EXISTS items; DROP TABLE IF EXISTS orders;\nCREATE TABLE orders (id BIGINT PRIMARY KEY, user_id BIGINT)")
+		require.ErrorContains(s.t, err, "0_init.sql:2: it creates orders_0, which db0 has already")
+		require.Empty(s.t, outcomes)
+		require.NoError(s.t, app.DB.First(&Order{}, "user_id = 1").Error)
+	})
+}
+
+func TestAShardedTableThatTheConfigLacksIsNotChangedAtHomeAlone(t *testing.T) {
+	file := newShop(t, "sqlite").file()
+	file.Shards[0].Suffix = ""
+	require.NoError(t, errors.Join(migration.Apply(t.Context(), file, migration.Options{}, migration.Script{Name: "1.sql", SQL: createTables}), migration.SetUp(t.Context(), file)))
+	file.Tables = file.Tables[:1]
+	err := migration.Apply(t.Context(), file, migration.Options{}, migration.Script{Name: "2.sql", SQL: "ALTER TABLE items ADD qty INT"})
+	require.ErrorContains(t, err, "the config does not list it")
 }
 
 func TestTheJournalsFormat(t *testing.T) {

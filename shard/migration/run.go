@@ -43,12 +43,6 @@ func newRun(file *config.File, opts Options) (*run, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: the driver %w", config.ErrInvalidConfig, err)
 	}
-	for _, name := range opts.Skip {
-		if name != shard.Home && !slices.ContainsFunc(file.Shards, func(s config.Shard) bool { return s.Name == name }) {
-			return nil, refuse(fmt.Sprintf("%.64q", name), 0, "there is no such shard to skip", "give a name from the config, or home")
-		}
-	}
-	opts.Skip = slices.Clone(opts.Skip)
 	return &run{Options: opts, file: file, dialect: d, databases: map[config.DSN]*database{}}, nil
 }
 

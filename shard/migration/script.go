@@ -20,6 +20,9 @@ const (
 // undoing matches the marks with which goose, sql-migrate and dbmate begin the statements that undo a migration.
 var undoing = regexp.MustCompile(`(?im)^\s*--\s*(\+goose|\+migrate|migrate:)\s*down\b`)
 
+// undoingName matches the names that golang-migrate, Flyway and the like give a whole file of those.
+var undoingName = regexp.MustCompile(`(?i)(^|[._-])(down|undo|rollback)\.sql$|^U\d[\d._]*__`)
+
 // statement is one of a script's that changes a table.
 type statement struct {
 	script string
@@ -70,7 +73,7 @@ func (r *run) read(scripts []Script) (all []*statement, err error) {
 			return nil, refuse(fmt.Sprintf("%.40q", script.Name), 0, fmt.Sprintf("a script's name must be 1 to %d bytes of UTF-8", longestName), "rename it")
 		case slices.IndexFunc(scripts, func(other Script) bool { return other.Name == script.Name }) < i:
 			return nil, refuse(script.Name, 0, "two scripts have that name, by which the journal tells them apart", "rename the one that has not run yet")
-		case strings.HasSuffix(script.Name, ".down.sql"):
+		case undoingName.MatchString(script.Name):
 			return nil, refuse(script.Name, 0, "by its name it undoes another script", "leave it out, or rename it if it is to run")
 		case len(script.SQL) > largestScript:
 			return nil, refuse(script.Name, 0, fmt.Sprintf("it is larger than %d MiB", largestScript>>20), "leave out any rows, or divide it")

@@ -12,6 +12,27 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
+// stepOn is how Options.Skip names a step.
+func (s *statement) stepOn(shard string) string {
+	return fmt.Sprintf("%s:%d:%s", s.script, s.line, shard)
+}
+
+// checkSkips refuses a name that is not that of exactly one step.
+func (r *run) checkSkips(statements []*statement) error {
+	for _, name := range r.Skip {
+		steps := 0
+		for _, s := range statements {
+			if slices.ContainsFunc(r.targets(s), func(t config.Shard) bool { return s.stepOn(t.Name) == name }) {
+				steps++
+			}
+		}
+		if steps != 1 {
+			return refuse(fmt.Sprintf("%.260q", name), 0, fmt.Sprintf("it names %d steps to skip", steps), "write it as FILE:LINE:SHARD, and give each statement a line of its own")
+		}
+	}
+	return nil
+}
+
 // apply takes a statement to all its targets.
 func (r *run) apply(ctx context.Context, s *statement) error {
 	for _, target := range r.targets(s) {
@@ -42,9 +63,9 @@ func (r *run) step(ctx context.Context, s *statement, target config.Shard) error
 	}
 	step.SQL = s.on(r.dialect, target.Suffix, definition)
 	e, state := entry{checksum: s.checksum(), before: fmt.Sprintf("%x", sha256.Sum256([]byte(definition)))}, StateApplied
-	switch skip := slices.Index(r.Skip, target.Name); {
-	case skip >= 0:
-		r.Skip, state = slices.Delete(r.Skip, skip, skip+1), StateSkipped
+	switch {
+	case slices.Contains(r.Skip, s.stepOn(target.Name)):
+		state = StateSkipped
 	case begun && earlier.before != e.before:
 		state = StateAppliedBefore // the run that began it has died
 	case idle && definition == "":
@@ -52,7 +73,7 @@ func (r *run) step(ctx context.Context, s *statement, target config.Shard) error
 	case r.DryRun:
 		state = StatePending
 	default:
-		if err := r.send(ctx, conn, step, at, e); err != nil {
+		if err := r.send(ctx, conn, s, step, e); err != nil {
 			return err
 		}
 	}
@@ -87,7 +108,8 @@ func (r *run) prepare(ctx context.Context, conn *sql.Conn, s *statement, target 
 	return definition, idle, nil
 }
 
-func (r *run) send(ctx context.Context, conn *sql.Conn, step Step, at place, begun entry) error {
+func (r *run) send(ctx context.Context, conn *sql.Conn, s *statement, step Step, begun entry) error {
+	at := s.placeOn(step.Shard)
 	if err := r.journal.put(ctx, at, begun); err != nil {
 		return err
 	}
@@ -101,7 +123,7 @@ func (r *run) send(ctx context.Context, conn *sql.Conn, step Step, at place, beg
 	case dialect.Contended(err):
 		err = fmt.Errorf("%w; a long transaction uses the table, so run this again when that has ended", err)
 	default:
-		err = fmt.Errorf("%w; remove the cause and run this again, or if the change was made there by other means, skip that step", err)
+		err = fmt.Errorf("%w; remove the cause and run this again, or if the change was made there by other means, add --skip %s", err, s.stepOn(step.Shard))
 	}
 	return errors.Join(err, r.journal.remove(ctx, at))
 }

@@ -33,6 +33,11 @@ func (s *statement) storedName(d *dialect.Dialect, i int, suffix, definition str
 		return name
 	case s.namesTable(i):
 		return name + suffix
+	case !d.GlobalIndexNames && s.namesExistingIndex(i):
+		// The server names a foreign key's index after that.
+		if !hasName(d, definition, name) && hasName(d, definition, name+suffix) {
+			return name + suffix
+		}
 	case s.isOnIndex():
 		global = d.GlobalIndexNames && i == s.tableAt-2
 	case d.GlobalConstraintNames:
@@ -52,6 +57,10 @@ func (s *statement) storedName(d *dialect.Dialect, i int, suffix, definition str
 		}
 	}
 	return name + suffix
+}
+
+func (s *statement) namesExistingIndex(i int) bool {
+	return (s.is(i-2, "DROP") || s.is(i-2, "RENAME") || s.is(i-2, "ALTER")) && (s.is(i-1, "INDEX") || s.is(i-1, "KEY"))
 }
 
 // namesConstraint tells that the word names a foreign key or a check. A unique key's name is that of its index.

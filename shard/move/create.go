@@ -4,6 +4,7 @@ import (
 	"context"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -17,6 +18,9 @@ var constraintLine = regexp.MustCompile("(?m)^  CONSTRAINT `([^`]+)`(?:( FOREIGN
 
 // createLike creates the source's table on the target.
 func (j *job) createLike(ctx context.Context, t *table) error {
+	if script := j.unfinishedScript(ctx); script != "" {
+		return refuse("a statement of %q has reached only some shards, so the target might get it twice; first finish it with shardgene migrate", script)
+	}
 	var ddl string
 	if err := j.source.withDDLSettings(ctx, func(s *session) error {
 		return s.conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+t.on(s.shardState)).Scan(new(string), &ddl)
@@ -33,6 +37,16 @@ func (j *job) createLike(ctx context.Context, t *table) error {
 		return line
 	})
 	return j.target.withDDLSettings(ctx, func(s *session) error { return s.exec(ctx, "CREATE TABLE "+t.on(s.shardState)+" (\n"+body) })
+}
+
+// unfinishedScript asks the journal of package migration. A move needs neither that nor home, so a failure counts as none.
+func (j *job) unfinishedScript(ctx context.Context) (script string) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if home := j.pools[j.cfg.File.Home]; home != nil {
+		_ = dialect.One(ctx, home, "SELECT script FROM shardgene_migrations GROUP BY script, number HAVING SUM(shard = '*') = 0 LIMIT 1", &script)
+	}
+	return script
 }
 
 // resuffix gives a name the target's suffix: a constraint's must be unique in a database that several shards may share.

@@ -147,6 +147,7 @@ func New(cfg Config) (*Mover, error) {
 		}
 		m.shards = append(m.shards, &shardState{Shard: s, pool: pool, catalog: catalog.DB{Conn: pool, Dialect: d}})
 	}
+	_, _ = m.poolFor(cfg.File.Home) // see unfinishedScript, which can do without it
 	return m, nil
 }
 

@@ -38,14 +38,18 @@ func OfStatement() Site { return above("gorm.io/gorm.(*processor).Execute") }
 // OfUse is for a caller within db.Use.
 func OfUse() Site { return above("gorm.io/gorm.(*DB).Use") }
 
-// InMigrator tells that the caller is working for db.AutoMigrate or db.Migrator.
-func InMigrator() bool {
+// Within tells that the caller is working for a function whose full name has one of the prefixes.
+func Within(prefixes ...string) bool {
 	for frame := range frames() {
-		if strings.HasPrefix(frame.Function, "gorm.io/gorm/migrator.") || frame.Function == "gorm.io/gorm.(*DB).AutoMigrate" {
+		if isOneOf(frame, prefixes) {
 			return true
 		}
 	}
 	return false
+}
+
+func isOneOf(frame runtime.Frame, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) })
 }
 
 func frames() iter.Seq[runtime.Frame] {
@@ -70,7 +74,7 @@ func above(function string) Site {
 		switch {
 		case !passed:
 			passed = frame.Function == function
-		case slices.ContainsFunc(others, func(prefix string) bool { return strings.HasPrefix(frame.Function, prefix) }):
+		case isOneOf(frame, others):
 		case site.Line == 0:
 			site.File, site.Line = frame.File, frame.Line
 		case len(callers) < maxCallers:

@@ -40,7 +40,7 @@ func (tables Tables) Parent(child Table, column string) (parent Number, ok bool)
 	var found []Number
 	for _, t := range tables {
 		for _, number := range t.Numbers {
-			named := strings.EqualFold(column, number) || strings.EqualFold(column, inflection.Singular(t.Name)+"_"+number)
+			named := strings.EqualFold(column, number) || strings.EqualFold(column, NameFor(t.Name, number))
 			if (isDeclared && declared == t.Name+"."+number) || (!isDeclared && named) {
 				found = append(found, Number{t, number})
 			}
@@ -51,6 +51,9 @@ func (tables Tables) Parent(child Table, column string) (parent Number, ok bool)
 	}
 	return found[0], true
 }
+
+// NameFor returns the usual name of a column that refers to a table's: order_id for orders.id.
+func NameFor(table, column string) string { return inflection.Singular(table) + "_" + column }
 
 // Check finds a reference that leads nowhere.
 func (tables Tables) Check(child Table) (problem, remedy string) {

@@ -56,6 +56,9 @@ func layoutOf(parts [][]*sql.ColumnType) (*layout, error) {
 			next = at + 1
 		}
 	}
+	if !slices.ContainsFunc(parts, func(part []*sql.ColumnType) bool { return len(part) == len(l.labels) }) {
+		return nil, errors.New("no shard has all the columns, as while one is being renamed")
+	}
 	return l, nil
 }
 

@@ -41,19 +41,53 @@ func (s *Schema) Lineage() (all lineage.Tables) {
 	return all
 }
 
-// referByRelations takes the references that are not declared from the models' associations.
-func (s *Schema) referByRelations(models []*gormschema.Schema) {
+// association is a column of a sharded table that refers to one of another, as a model declares it.
+type association struct {
+	child, parent *Table
+	from, to      *sqlplan.Column
+	polymorphic   bool
+}
+
+func (s *Schema) associations(models []*gormschema.Schema) (all []association) {
 	for _, model := range slices.DeleteFunc(slices.Clone(models), func(model *gormschema.Schema) bool { return model == nil }) {
 		for _, name := range slices.Sorted(maps.Keys(model.Relationships.Relations)) {
 			relation := model.Relationships.Relations[name]
 			for _, ref := range relation.References {
-				if ref.PrimaryKey == nil || relation.Polymorphic != nil {
+				if ref.PrimaryKey == nil {
 					continue
 				}
 				child, parent := s.Named(ref.ForeignKey.Schema.Table), s.Named(ref.PrimaryKey.Schema.Table)
-				if child != nil && parent != nil && !child.Opaque && child.Names.References[ref.ForeignKey.DBName] == "" &&
-					slices.Contains(child.Names.Parents, ref.ForeignKey.DBName) && slices.Contains(parent.Names.Numbers, ref.PrimaryKey.DBName) {
-					child.Names.References[ref.ForeignKey.DBName] = parent.Name + "." + ref.PrimaryKey.DBName
+				if child == nil || parent == nil {
+					continue
+				}
+				if from, to := child.Column(ref.ForeignKey), parent.Column(ref.PrimaryKey); from != nil && to != nil {
+					all = append(all, association{child, parent, from, to, relation.Polymorphic != nil})
+				}
+			}
+		}
+	}
+	return all
+}
+
+// referByAssociations takes the references that are not declared from the models.
+func referByAssociations(all []association) {
+	for _, a := range all {
+		if !a.polymorphic && a.from.Role == sqlplan.Parent && a.to.Role == sqlplan.Number && a.child.Names.References[a.from.Name] == "" {
+			a.child.Names.References[a.from.Name] = a.parent.Name + "." + a.to.Name
+		}
+	}
+}
+
+// markCopiesOfShardIDs finds the columns that hold a PerShard id, by an association or by a name such as order_id.
+func (s *Schema) markCopiesOfShardIDs(all []association) {
+	for _, a := range all {
+		a.from.PerShardID = a.from.PerShardID || (a.to.PerShardID && a.from.Role == sqlplan.Plain)
+	}
+	for _, parent := range s.Tables {
+		for _, id := range parent.InOrder {
+			for i := 0; id.PerShardID && i < len(s.Tables); i++ {
+				if column := s.Tables[i].Columns[sqlplan.Fold(lineage.NameFor(parent.Name, id.Name))]; column != nil && column.Role == sqlplan.Plain {
+					column.PerShardID = true
 				}
 			}
 		}
@@ -62,7 +96,9 @@ func (s *Schema) referByRelations(models []*gormschema.Schema) {
 
 // linkParents notes whose number each parent holds. An old number needs that, since it is unique only within its own table.
 func (s *Schema) linkParents(models []*gormschema.Schema) error {
-	s.referByRelations(models)
+	associations := s.associations(models)
+	referByAssociations(associations)
+	s.markCopiesOfShardIDs(associations)
 	all := s.Lineage()
 	for _, t := range s.Tables {
 		if problem, remedy := all.Check(t.Names); problem != "" {

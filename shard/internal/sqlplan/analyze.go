@@ -143,27 +143,6 @@ func (p *parser) statement(r part) {
 	p.findLists()
 }
 
-// namesShardID goes by the column's name alone, anywhere from the first WHERE on.
-func (p *parser) namesShardID() bool {
-	var ids []string
-	for _, b := range p.blocks {
-		for _, ref := range b.refs {
-			for i := 0; ref.table != nil && i < len(ref.table.InOrder); i++ {
-				if column := ref.table.InOrder[i]; column.PerShardID {
-					ids = append(ids, Fold(column.Name))
-				}
-			}
-		}
-	}
-	where := slices.IndexFunc(p.tokens, func(t token) bool { return t.sym == "WHERE" })
-	for i := where + 1; where >= 0 && ids != nil && i < len(p.tokens); i++ {
-		if p.at(i).isName() && slices.Contains(ids, Fold(p.at(i).text)) && p.is(i+1, "=", "IN", ",", ")") {
-			return true
-		}
-	}
-	return false
-}
-
 // shardedAt returns the sharded table that the token at i could name. SQLite
 // takes even a string for a name.
 func (p *parser) shardedAt(i int) *Table {

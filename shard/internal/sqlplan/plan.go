@@ -42,7 +42,7 @@ type Column struct {
 	NotNull, Primary bool
 	// UniqueAlone marks the only column of a primary or unique key.
 	UniqueAlone bool
-	// PerShardID marks a primary key whose values repeat on other shards.
+	// PerShardID marks a primary key whose values repeat on other shards, or a column that refers to one.
 	PerShardID bool
 	// A text gene column holds up to Length characters, unless that is zero.
 	// If Binary it holds bytes, and if Padded always Length of them.

@@ -25,7 +25,8 @@ type Options struct {
 	// OrText takes as a string only what is no integer, or has leading zeros.
 	OrText bool
 	// Least, unless zero, says that the values are order numbers, and that none but an old one is lower.
-	Least int64
+	Least    int64
+	MayBeOld bool
 	// Encoding, unless nil, is that of a text without a byte-order mark. Sheet names a workbook's.
 	Encoding encoding.Encoding
 	Sheet    string

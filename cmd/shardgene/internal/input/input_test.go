@@ -74,6 +74,13 @@ func TestAShiftedRowIsNotReadByPosition(t *testing.T) {
 	require.Equal(t, []string{"ada"}, readAll("order_no,x\nada,1\n", Options{Column: "1", Text: true}))
 }
 
+func TestAFooterIsNoOldNumber(t *testing.T) {
+	for _, footer := range []string{"Transactions,Amount\n`1,`6.00\n", "合 计,4,24\n", "Total orders,4,24\n"} {
+		require.Equal(t, []string{"2:7"}, readAll("time,order_no,amount\n`x,`7,`6.00\n"+footer, Options{OrText: true, MayBeOld: true, Least: 1 << 40}), footer)
+	}
+	require.Equal(t, []string{"2:2000000000000", "3:8"}, readAll("product,order_no\nCup,2000000000000\nTotal 5W-30 oil,8\n", Options{MayBeOld: true, Least: 1 << 40}))
+}
+
 func TestWhatCannotBeReadSaysWhy(t *testing.T) {
 	for _, c := range []struct{ text, column, want string }{
 		{"order_no\n2.13633E+18\n", "", `line 2: "2.13633E+18" was rounded by a spreadsheet`},

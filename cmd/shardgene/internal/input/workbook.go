@@ -1,12 +1,17 @@
 package input
 
 import (
+	"archive/zip"
 	"bytes"
 	"encoding/csv"
+	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/xuri/excelize/v2"
@@ -32,6 +37,9 @@ func sheetOf(r io.Reader, opts Options) (io.ReadCloser, error) {
 		return nil, fmt.Errorf("this is an archive, but no .xlsx workbook that can be read (%w); unpack it, or save it as CSV", err)
 	}
 	name, err := chooseSheet(book, opts)
+	if err == nil {
+		err = checkXML(packed)
+	}
 	if err != nil {
 		return nil, errors.Join(err, book.Close())
 	}
@@ -42,6 +50,29 @@ func sheetOf(r io.Reader, opts Options) (io.ReadCloser, error) {
 		in.CloseWithError(errors.Join(writeSheet(in, book, name), book.Close()))
 	}()
 	return s, nil
+}
+
+// checkXML finds a damaged sheet, which the library would read only up to the damage.
+func checkXML(packed []byte) error {
+	archive, err := zip.NewReader(bytes.NewReader(packed), int64(len(packed)))
+	for i := 0; err == nil && i < len(archive.File); i++ {
+		if part := archive.File[i]; strings.HasPrefix(part.Name, "xl/") && strings.HasSuffix(part.Name, ".xml") {
+			err = readXML(part)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("the workbook is damaged (%w); export it again, or save it as CSV", err)
+	}
+	return nil
+}
+
+func readXML(part *zip.File) error {
+	text, err := part.Open()
+	if err != nil {
+		return err
+	}
+	defer text.Close()
+	return xml.NewDecoder(text).Decode(&struct{}{})
 }
 
 type sheet struct {
@@ -86,6 +117,20 @@ func isEmpty(book *excelize.File, name string) bool {
 	return !rows.Next()
 }
 
+// javaDouble matches a number as programs in Java store it in a cell: 37.0, or 1.2345678E7.
+var javaDouble = regexp.MustCompile(`^[1-9](\d*\.0|\.\d+E\d+)$`)
+
+// asShown gives such a number its plain digits, if it is whole and cannot have been rounded.
+func asShown(cell string) string {
+	if !javaDouble.MatchString(cell) {
+		return cell
+	}
+	if n, _ := strconv.ParseFloat(cell, 64); n < 1e15 && n == math.Trunc(n) {
+		return strconv.FormatInt(int64(n), 10)
+	}
+	return cell
+}
+
 func writeSheet(w io.Writer, book *excelize.File, name string) error {
 	rows, err := book.Rows(name)
 	if err != nil {
@@ -100,7 +145,7 @@ func writeSheet(w io.Writer, book *excelize.File, name string) error {
 			break
 		}
 		for i, cell := range cells {
-			cells[i] = oneLine.Replace(cell)
+			cells[i] = oneLine.Replace(asShown(cell))
 		}
 		err = text.Write(cells)
 	}
