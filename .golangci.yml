@@ -17,7 +17,7 @@ linters:
     depguard: # the two tables of docs/architecture.md
       rules:
         row1:
-          files: ["**/shard/internal/callsite/*.go", "**/shard/internal/dialect/*.go", "!$test"]
+          files: ["**/shard/internal/callsite/*.go", "**/shard/internal/dialect/*.go", "**/shard/internal/formats/*.go", "!$test"]
           list-mode: lax
           deny: &lower
             - {pkg: github.com/shardgene/shardgene/shard, desc: a package imports only the rows above its own}
@@ -26,12 +26,14 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
           deny: *lower
         row3:
           files: ["**/shard/internal/catalog/*.go", "**/shard/internal/xa/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay
@@ -42,6 +44,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay
@@ -54,6 +57,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay
@@ -67,6 +71,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay
@@ -82,6 +87,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay
@@ -99,6 +105,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay
@@ -119,6 +126,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay
@@ -140,6 +148,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay
@@ -162,6 +171,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay
@@ -185,6 +195,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
+            - github.com/shardgene/shardgene/shard/internal/formats
             - github.com/shardgene/shardgene/shard/internal/fault
             - github.com/shardgene/shardgene/shard/internal/lineage
             - github.com/shardgene/shardgene/shard/internal/replay

@@ -6,6 +6,7 @@
 //	0 | 41 time (ms) | 6 machine | 4 gene | 12 sequence
 //
 // A [Generator] issues numbers, an [ID] holds one, and the Layout reads it back.
+// A [Format] writes it for people, as in SO2026….
 //
 // A durable store hands out disjoint pieces of the number space, each once: a
 // machine id with a span of milliseconds, or a range of a counter. The clock

@@ -16,6 +16,10 @@ var (
 	ErrInvalidConfig = errors.New("orderno: invalid config")
 	// ErrInvalidNumber reports a value that is not an order number.
 	ErrInvalidNumber = errors.New("orderno: invalid number")
+	// ErrTypo reports a formatted number whose digits disagree with each other. It matches ErrInvalidNumber too.
+	ErrTypo = fmt.Errorf("%w: typing error", ErrInvalidNumber)
+	// ErrInvalidFormat reports a Format that cannot be used.
+	ErrInvalidFormat = errors.New("orderno: invalid format")
 	// ErrInvalidKey reports a key that has no gene.
 	ErrInvalidKey = errors.New("orderno: invalid key")
 	// ErrOutOfRange reports a time, gene or tag that does not fit its field.

@@ -113,8 +113,8 @@ func (l Layout) Decode(id ID) (Parts, error) {
 	}, nil
 }
 
-// Encode is the inverse of Decode. It reserves nothing: use it for bounds such
-// as the lowest number of a day, and a [Generator] for orders.
+// Encode is the inverse of Decode. It reserves nothing: use a [Generator]
+// for orders, and [Layout.Between] for the numbers of a day.
 func (l Layout) Encode(p Parts) (ID, error) {
 	if err := l.Validate(); err != nil {
 		return 0, err

@@ -72,6 +72,12 @@ func SnowflakeLayout() Layout {
 	return Layout{TimeBits: 41, DatacenterBits: 5, MachineBits: 5, SequenceBits: 12}
 }
 
+// BrowserLayout returns 40 time, 4 machine, 4 gene and 5 sequence bits, from 2026 to 2060. Its
+// numbers stay below 2^53, so JavaScript holds them exactly even where JSON writes them as numbers.
+func BrowserLayout() Layout {
+	return Layout{TimeBits: 40, MachineBits: 4, GeneBits: 4, SequenceBits: 5, Epoch: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)}
+}
+
 // withWidths gives a layout without widths the default ones.
 func (l Layout) withWidths() Layout {
 	if l.TimeBits|l.DatacenterBits|l.MachineBits|l.GeneBits|l.SequenceBits|l.TagBits == 0 {

@@ -49,6 +49,7 @@ func TestPinnedBits(t *testing.T) {
 		{"9 gene bits", layoutFor(t, 9), 0, 0, 218, 2006924430236019977},
 		{"10 gene bits", layoutFor(t, 10), 0, 0, 730, 2006924430236038793},
 		{"classic", orderno.SnowflakeLayout(), 3, 0, 0, 2006924430236078089},
+		{"browser", orderno.BrowserLayout(), 0, 0, 10, 798274997065},
 		{"gene last", orderno.Layout{GeneLast: true}, 0, 0, 10, 2006924430235992218},
 		{"hashed", orderno.Layout{HashKeys: true}, 0, 0, 6, 2006924430236016649},
 		{"tagged", cityLayout(false), 0, 21, 10, 2006924430237141269},

@@ -120,6 +120,9 @@ type Table struct {
 	// home, so = and IN on it route like a key. One that has a unique index of its own is unique across all shards.
 	// A number or a parent may be listed too, for its old numbers. See package lookup for tables that have rows.
 	Lookups []string
+	// Formats has Create write those of the Numbers as text for people, as in SO2026…. A parent needs no entry to hold such text.
+	// A format is permanent. Every instance and mover must have a release that knows formats before any declares one.
+	Formats map[string]orderno.Format
 }
 
 var (

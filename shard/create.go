@@ -19,6 +19,7 @@ type blank struct {
 	row    record
 	column *sqlplan.Column
 	id     orderno.ID
+	text   string
 }
 
 // create runs GORM's create callback with the new rows' numbers filled in.
@@ -77,7 +78,7 @@ func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 
 func writeNumbers(blanks []blank) error {
 	for _, b := range blanks {
-		if err := b.row.set(b.column, b.id); err != nil {
+		if err := b.row.set(b.column, b.id, b.text); err != nil {
 			return err
 		}
 	}
@@ -132,10 +133,15 @@ func issueNumbers(ctx context.Context, gen *orderno.Generator, rules *schema.Rul
 					"set Config.Generator, or set the number yourself")
 			}
 			var id [1]orderno.ID
-			if err := gen.Fill(ctx, gene, tag, id[:]); err != nil {
+			var text string
+			err := gen.Fill(ctx, gene, tag, id[:])
+			if err == nil && column.Text {
+				text, err = rules.NumberText(t, column, id[0])
+			}
+			if err != nil {
 				return nil, false, fmt.Errorf("shard: table %q: no number for %s: %w", t.Name, column.Name, err)
 			}
-			blanks = append(blanks, blank{row, column, id[0]})
+			blanks = append(blanks, blank{row, column, id[0], text})
 		}
 	}
 	return blanks, !given && len(blanks) > 0, nil

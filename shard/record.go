@@ -106,10 +106,11 @@ func (r *record) appendValues(values []schema.Scalar, t *schema.Table) []schema.
 	return values
 }
 
-func (r *record) set(column *sqlplan.Column, id orderno.ID) error {
+// set takes the number's text too, if the column is text.
+func (r *record) set(column *sqlplan.Column, id orderno.ID, text string) error {
 	value := func() any {
 		if column.Text {
-			return id.String()
+			return text
 		}
 		return int64(id)
 	}

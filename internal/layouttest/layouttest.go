@@ -22,6 +22,21 @@ func Check(t *testing.T, property func(*rapid.T)) {
 	rapid.Check(t, property)
 }
 
+// DrawNumber returns any number of the layout.
+func DrawNumber(t *rapid.T, l orderno.Layout) orderno.ID {
+	bits := l.TimeBits + l.DatacenterBits + l.MachineBits + l.GeneBits + l.SequenceBits + l.TagBits
+	return orderno.ID(rapid.Int64Range(1, 1<<bits-1).Draw(t, "number"))
+}
+
+// DrawFormat returns a format that suits any layout from [Draw].
+func DrawFormat(t *rapid.T) orderno.Format {
+	f := orderno.Format{Prefix: rapid.StringMatching(`[A-Z]{0,8}`).Draw(t, "prefix"), Dated: rapid.Bool().Draw(t, "dated"), CheckDigit: rapid.Bool().Draw(t, "check")}
+	if f.Dated {
+		f.Zone = rapid.StringMatching(`([-+](0\d|1[0-4]):(00|30|45))?`).Draw(t, "zone")
+	}
+	return f
+}
+
 // Draw returns a valid layout that lasts for at least 12 days from its epoch.
 func Draw(t *rapid.T) orderno.Layout {
 	left := 63

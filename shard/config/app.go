@@ -36,6 +36,7 @@ func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 	for _, t := range f.Tables {
 		cfg.Tables = append(cfg.Tables, shard.Table{
 			Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Tag: t.Tag, PerShard: t.PerShard, Lookups: t.Lookups,
+			Formats: t.formats(),
 		})
 	}
 	for _, model := range models {

@@ -124,6 +124,7 @@ type Table struct {
 	Tag        string            `yaml:"tag"`
 	PerShard   []string          `yaml:"per_shard"`
 	Lookups    []string          `yaml:"lookups"`
+	Formats    map[string]Format `yaml:"formats"`
 }
 
 // GeneColumns returns the key, if there is one, then the numbers and the parents.
@@ -192,6 +193,9 @@ func (f *File) check(d *decoder, dir string) error {
 		}
 		if problem, remedy := f.lineage().Check(t.lineage()); problem != "" {
 			return d.errorAt(at+".references", problem+"; "+remedy)
+		}
+		if problem := t.lineage().CheckFormats(layout); problem != "" {
+			return d.errorAt(at+".formats", problem)
 		}
 	}
 	return nil

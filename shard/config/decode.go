@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"reflect"
 	"regexp"
@@ -106,11 +107,18 @@ func (d *decoder) list(at string, node *yaml.Node, into reflect.Value) error {
 }
 
 func (d *decoder) pairs(at string, node *yaml.Node, into reflect.Value) error {
-	var pairs map[string]string
+	var pairs map[string]yaml.Node
 	if node.Decode(&pairs) != nil {
 		return d.errorAt(at, `must be "name: value" lines, with each name once`)
 	}
-	into.Set(reflect.ValueOf(pairs))
+	into.Set(reflect.MakeMap(into.Type()))
+	for _, name := range slices.Sorted(maps.Keys(pairs)) {
+		value := reflect.New(into.Type().Elem()).Elem()
+		if err := d.value(at, new(pairs[name]), value); err != nil {
+			return err
+		}
+		into.SetMapIndex(reflect.ValueOf(name), value)
+	}
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/lineage"
 )
 
@@ -13,8 +12,8 @@ func (f *File) IsOld(number string) bool {
 	if !f.HasOld() {
 		return false
 	}
-	id, err := orderno.Parse(number)
-	return err != nil || id < f.OldBelow || (f.OldPattern != nil && f.OldPattern.MatchString(number))
+	id, err := f.ParseNumber(number)
+	return err != nil || id < f.OldBelow || (f.OldPattern != nil && f.OldPattern.MatchString(id.String()))
 }
 
 // Parent returns the table and the number that a child's parent column holds,
@@ -30,7 +29,7 @@ func (f *File) Parent(child Table, column string) (table Table, number string, o
 }
 
 func (t Table) lineage() lineage.Table {
-	return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References}
+	return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Formats: t.formats()}
 }
 
 func (f *File) lineage() (all lineage.Tables) {

@@ -89,12 +89,12 @@ func (p *shardState) genes() (n int) {
 	return n
 }
 
-// checkTables passes over a table that is not recorded yet, since the next instance to start records it.
+// checkTables passes over a table or a format that is not recorded yet, since the next instance to start records it.
 func checkTables(t topic, differences []catalog.TableDifference) (agree bool) {
 	agree = true
 	for _, d := range differences {
 		switch {
-		case d.Recorded == "":
+		case d.Recorded == "", d.AddsFormats():
 			continue
 		case d.Wanted == "":
 			t.note(LevelWarning, "add it to the config's tables", "the table %q is sharded, but the config does not list it", d.Name)

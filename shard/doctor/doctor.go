@@ -133,7 +133,7 @@ func (c *checker) isOld(number string) bool {
 	if old := c.file.IsOld(number); old || c.IsOld == nil {
 		return old
 	}
-	id, err := orderno.Parse(number)
+	id, err := c.file.ParseNumber(number)
 	return err != nil || c.IsOld(id)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"gorm.io/gorm/clause"
 
+	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -150,7 +151,11 @@ func (c *checker) addKey(ctx context.Context, p *shardState, table config.Table)
 }
 
 func namesOf(t config.Table) lineage.Table {
-	return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References}
+	names := lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Formats: map[string]orderno.Format{}}
+	for column, format := range t.Formats {
+		names.Formats[column] = orderno.Format(format)
+	}
+	return names
 }
 
 func (c *checker) lineage() (all lineage.Tables) {

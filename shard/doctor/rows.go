@@ -151,6 +151,9 @@ func (c *checker) rules() *schema.Rules {
 	if c.hasOld() {
 		rules.IsOld = func(id orderno.ID) bool { return c.isOld(id.String()) }
 	}
+	for _, t := range c.lineage() {
+		rules.Formats.Add(t.Formats)
+	}
 	return &rules
 }
 

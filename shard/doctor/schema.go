@@ -43,6 +43,7 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table c
 		}
 		shapes[p], p.scannable[table.Name] = shape, true
 		c.checkGeneColumns(ctx, p, table, shape)
+		c.checkRoomForFormats(ctx, p, table)
 		c.checkUniqueIndexes(ctx, p, table)
 		c.checkNumbersAreIndexed(ctx, p, table)
 		votes[fmt.Sprint(shape)]++
@@ -78,6 +79,24 @@ func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table con
 		case strings.Contains(shape[i].Detail, "auto_increment"):
 			t.note(LevelWarning, "insert only through the plugin, or drop that attribute on every shard",
 				"%s.%s is AUTO_INCREMENT, which would give other clients' rows numbers with the wrong gene", stored, column)
+		}
+	}
+}
+
+func (c *checker) checkRoomForFormats(ctx context.Context, p *shardState, table config.Table) {
+	if len(c.rules().Formats.All) == 0 {
+		return
+	}
+	t := c.on("schema", p.Name)
+	columns, err := c.dialect.Columns(ctx, p.db.ConnPool, table.Name+p.Suffix)
+	t.failed(err)
+	for _, column := range columns {
+		format, formatted := c.lineage().FormatOf(namesOf(table), column.Name)
+		_, own := table.Formats[column.Name]
+		// A parent that is an integer holds plain numbers.
+		if formatted && column.Length < int64(format.Len()) && (column.Length > 0 || (own && strings.Contains(column.Type, "int"))) {
+			t.note(LevelFailure, fmt.Sprintf("give an ALTER TABLE that makes it a VARCHAR(%d) to shardgene migrate", format.Len()),
+				"%s.%s has no room for a formatted number", table.Name+p.Suffix, column.Name)
 		}
 	}
 }

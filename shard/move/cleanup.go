@@ -75,7 +75,7 @@ func (j *job) clearTarget(ctx context.Context, p Pending) error {
 }
 
 // Prune deletes the old rows of finished moves, and returns those moves. It
-// first has another shard confirm that it owns each gene.
+// first has another shard confirm that it owns each gene. It also brings the triggers that an earlier release has left up to date.
 func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
 	if err := m.read(ctx, m.shards...); err != nil {
 		return nil, err
@@ -95,7 +95,12 @@ func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
 			}
 		}
 	}
-	return pruned, nil
+	for i := 0; i < len(m.shards) && err == nil; i++ {
+		if m.shards[i].hasGiven() {
+			err = m.renewTriggers(ctx, m.shards[i])
+		}
+	}
+	return pruned, err
 }
 
 func (m *Mover) prune(ctx context.Context, s *session, p Pending) error {

@@ -19,6 +19,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -121,6 +122,10 @@ type shardState struct {
 }
 
 func (s *shardState) owns(gene int) bool { return s.genes[gene].Owner == s.Name }
+
+func (s *shardState) hasGiven() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(s.genes)), func(g catalog.Gene) bool { return g.Gave })
+}
 
 func (s *shardState) wrap(err error) error {
 	if err == nil {

@@ -124,9 +124,13 @@ func (m *Mover) countRows(ctx context.Context, owners []string) ([]int64, error)
 			if !slices.Contains(owners, s.Name) {
 				break
 			}
+			stored, err := m.describe(ctx, s, t)
+			if err != nil {
+				return nil, err
+			}
 			var gene int
 			var n int64
-			err := dialect.Each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", m.geneSQL(t, ""), dialect.Quote(t.Name+s.Suffix)),
+			err = dialect.Each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", stored.gene, stored.on(s)),
 				nil, []any{&gene, &n}, func() error {
 					if gene >= 0 && owners[gene] == s.Name {
 						counts[gene] += n

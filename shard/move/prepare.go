@@ -1,26 +1,33 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/lineage"
 )
+
+// definitions has no formats, since a row's gene does not depend on them.
+func (m *Mover) definitions() map[string]string {
+	var tables lineage.Tables
+	for _, t := range m.cfg.File.Tables {
+		tables = append(tables, lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents})
+	}
+	return catalog.Definitions(tables)
+}
 
 // tables describes a shard's sharded tables, and refuses those whose rows a move could not follow.
 func (m *Mover) tables(ctx context.Context, s *shardState) ([]*table, error) {
-	wanted := map[string]string{}
-	for _, t := range m.cfg.File.Tables {
-		wanted[t.Name] = catalog.Definition(t.Key, t.Numbers, t.Parents)
-	}
-	differences, err := s.catalog.CompareTables(ctx, s.Name, wanted)
+	differences, err := s.catalog.CompareTables(ctx, s.Name, m.definitions())
 	if err != nil {
 		return nil, s.wrap(err)
 	}
 	for _, d := range differences {
-		if d.Recorded != "" {
+		if catalog.WithoutFormats(d.Recorded) != catalog.WithoutFormats(d.Wanted) && d.Recorded != "" {
 			return nil, refuse("shard %q has the sharded table %q as %q, and the config does not; correct the config", s.Name, d.Name, d.Recorded)
 		}
 	}
@@ -96,12 +103,7 @@ func (j *job) registerTarget(ctx context.Context) error {
 	if err := j.prepareTargetForCommits(ctx); err != nil {
 		return err
 	}
-	for _, t := range j.tables {
-		if err := db.AddTable(ctx, name, t.Name, catalog.Definition(t.Key, t.Numbers, t.Parents)); err != nil {
-			return err
-		}
-	}
-	if err := errors.Join(j.copyOwners(ctx), j.copyLookups(ctx)); err != nil {
+	if err := errors.Join(j.copyDefinitions(ctx), j.copyOwners(ctx), j.copyLookups(ctx)); err != nil {
 		return err
 	}
 	entry := j.source.entry
@@ -110,6 +112,27 @@ func (j *job) registerTarget(ctx context.Context) error {
 		return err
 	}
 	return j.read(ctx, j.source.shardState, j.target.shardState)
+}
+
+// copyDefinitions records the tables on the target, with the formats that the source has.
+func (j *job) copyDefinitions(ctx context.Context) error {
+	definitions := j.definitions()
+	differences, err := j.source.catalog.CompareTables(ctx, j.source.Name, definitions)
+	if err != nil {
+		return j.source.wrap(err)
+	}
+	for _, d := range differences {
+		definitions[d.Name] = cmp.Or(d.Recorded, d.Wanted)
+	}
+	for name, definition := range definitions {
+		if err := j.target.catalog.AddTable(ctx, j.target.Name, name, definition); err != nil {
+			return err
+		}
+	}
+	if !j.source.entry.Has(catalog.Formats) {
+		return nil
+	}
+	return j.target.catalog.SwitchOn(ctx, catalog.Formats)
 }
 
 // copyOwners gives a new target the source's records of who owns each gene.

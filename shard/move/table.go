@@ -23,13 +23,15 @@ type table struct {
 	gene string
 }
 
-func (m *Mover) geneSQL(t config.Table, prefix string) string {
-	return catalog.GeneSQL(m.layout, prefix, t.Key, slices.Concat(t.Numbers, t.Parents))
+func (m *Mover) geneSQL(t *table, prefix string) string {
+	return catalog.GeneSQL(m.layout, prefix, t.Key, slices.Concat(t.Numbers, t.Parents), func(name string) bool {
+		return slices.ContainsFunc(t.columns, func(c column) bool { return strings.EqualFold(c.name, name) && !strings.HasSuffix(c.kind, "int") })
+	})
 }
 
 // describe returns a table without columns if it does not exist.
 func (m *Mover) describe(ctx context.Context, s *shardState, spec config.Table) (*table, error) {
-	t, name := &table{Table: spec, gene: m.geneSQL(spec, "")}, spec.Name+s.Suffix
+	t, name := &table{Table: spec}, spec.Name+s.Suffix
 	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
 	var c column
 	if err := dialect.Each(ctx, s.pool, "SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
@@ -38,6 +40,7 @@ func (m *Mover) describe(ctx context.Context, s *shardState, spec config.Table) 
 		func() error { t.columns = append(t.columns, c); return nil }); err != nil {
 		return nil, s.wrap(err)
 	}
+	t.gene = m.geneSQL(t, "")
 	key, err := texts(ctx, s.pool, "SELECT column_name FROM information_schema.statistics"+ours+" AND index_name = 'PRIMARY' ORDER BY seq_in_index", name)
 	if err != nil {
 		return nil, s.wrap(err)

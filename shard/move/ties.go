@@ -47,7 +47,7 @@ func (j *job) checkKeys(ctx context.Context, t *table) error {
 			continue
 		}
 		strays := catalog.Strays(catalog.Link{Table: t.Name + source.Suffix, Key: t.Key, Number: column}, catalog.Link{Table: parent.Name + source.Suffix, Key: parent.Key, Number: number})
-		if err := none(fmt.Sprintf("SELECT 1 FROM (%s) s WHERE %s <> %s", strays, catalog.GeneSQL(j.layout, "", "own_key", nil), catalog.GeneSQL(j.layout, "", "parent_key", nil)),
+		if err := none(fmt.Sprintf("SELECT 1 FROM (%s) s WHERE %s <> %s", strays, catalog.GeneSQL(j.layout, "", "own_key", nil, nil), catalog.GeneSQL(j.layout, "", "parent_key", nil, nil)),
 			"whose key would part them from their parent"); err != nil {
 			return err
 		}

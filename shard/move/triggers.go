@@ -36,7 +36,7 @@ func (m *Mover) trigger(s *shardState, t *table, event string, images ...string)
 			SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '%s the gene of that row; see shardgene locate';
 		ELSEIF v_state = 'copying' THEN
 			INSERT INTO shardgene_changes (move, table_name, row_key) VALUES (v_move, x'%x', CONCAT_WS(',', %s));
-		END IF;`, m.geneSQL(t.Table, image), s.Name, catalog.FenceMessage, t.Name, key)
+		END IF;`, m.geneSQL(t, image), s.Name, catalog.FenceMessage, t.Name, key)
 	}
 	name := triggerPrefix(t.Name+s.Suffix) + event + "_" + shortHash(steps)
 	return trigger{name, t.Name + s.Suffix, fmt.Sprintf(`CREATE TRIGGER %s AFTER %s ON %s FOR EACH ROW BEGIN
@@ -100,6 +100,36 @@ func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*ta
 		return refuse("shard %q: %v; grant the mover's account SELECT, INSERT, UPDATE, DELETE, CREATE, REFERENCES and TRIGGER", s.Name, err)
 	}
 	return s.wrap(err)
+}
+
+// renewTriggers replaces the triggers that an earlier release has left on tables without a key. Those find no gene in a formatted number.
+func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
+	present, err := triggersOn(ctx, s)
+	if err != nil {
+		return s.wrap(err)
+	}
+	var outdated []*table
+	for _, spec := range m.cfg.File.Tables {
+		if spec.Key != "" || !slices.ContainsFunc(slices.Collect(maps.Values(present)), func(on string) bool { return strings.EqualFold(on, spec.Name+s.Suffix) }) {
+			continue
+		}
+		t, err := m.describe(ctx, s, spec)
+		if err != nil {
+			return err
+		}
+		if len(m.triggerDDL(s, t, present)) > 0 {
+			outdated = append(outdated, t)
+		}
+	}
+	if len(outdated) == 0 {
+		return nil
+	}
+	return m.withShard(ctx, s.Name, func(*session) error {
+		if _, err := m.tables(ctx, s); err != nil { // a wrong config must not make the fence
+			return err
+		}
+		return m.installTriggers(ctx, s, outdated)
+	})
 }
 
 // dropIdleTriggers frees a shard that is in no move and has given no gene away.

@@ -17,12 +17,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/lineage"
 )
 
 // Feature is something that an older release would get wrong. A catalog's format is 1 plus the features
@@ -35,10 +33,12 @@ const (
 	AtomicCommit Feature = 1 << iota
 	// Lookups shuts out the instances that do not keep look-up indexes.
 	Lookups
+	// Formats shuts out the instances and movers that find no gene in a formatted number.
+	Formats
 
 	// BaseFormat has no feature. Format is the newest that this release reads.
 	BaseFormat = 1
-	Format     = BaseFormat + int(AtomicCommit|Lookups)
+	Format     = BaseFormat + int(AtomicCommit|Lookups|Formats)
 )
 
 // DefaultTrust is how long an instance of a new cluster may go by what a shard last said.
@@ -122,26 +122,6 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 	}
 	err := read() // another instance may have created the table just now
 	return entries, err
-}
-
-// Definitions returns the definition of each table, by name.
-func Definitions(tables lineage.Tables) map[string]string {
-	definitions := map[string]string{}
-	for _, t := range tables {
-		definitions[t.Name] = Definition(t.Key, t.Numbers, t.Parents)
-	}
-	return definitions
-}
-
-// Definition is the text that records a sharded table's gene columns.
-func Definition(key string, numbers, parents []string) string {
-	list := func(names []string) string { return strings.Join(slices.Sorted(slices.Values(names)), ",") }
-	return fmt.Sprintf("key=%s numbers=%s parents=%s", key, list(numbers), list(parents))
-}
-
-// AddTable records a sharded table, unless it is recorded already.
-func (db DB) AddTable(ctx context.Context, shard, name, definition string) error {
-	return db.insert(ctx, "shardgene_tables", []string{"shard", "name", "definition"}, []any{shard, name, definition})
 }
 
 // AddEntry records a shard, unless it is recorded already.

@@ -10,6 +10,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/lineage"
 )
 
 func twoGenes() orderno.Layout {
@@ -104,9 +105,9 @@ func TestTheBoundaryOfOldNumbersOnlyRises(t *testing.T) {
 func TestTablesAreComparedByTheirGeneColumns(t *testing.T) {
 	db := members(t)[0].DB
 	for _, name := range []string{"same", "changed", "unlisted"} {
-		require.NoError(t, db.AddTable(t.Context(), "a", name, catalog.Definition("k", []string{"x", "y"}, nil)))
+		require.NoError(t, db.AddTable(t.Context(), "a", name, "key=k numbers=x,y parents="))
 	}
-	recorded := catalog.Definition("k", []string{"y", "x"}, nil)
+	recorded := catalog.Definitions(lineage.Tables{{Name: "t", Key: "k", Numbers: []string{"y", "x"}}})["t"]
 	differences, err := db.CompareTables(t.Context(), "a", map[string]string{"same": recorded, "changed": "other", "new": "other"})
 	require.NoError(t, err)
 	require.Equal(t, []catalog.TableDifference{

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/formats"
 )
 
 // State is a gene's part in a move, as one shard sees it.
@@ -95,7 +96,8 @@ func OneOf[N int | int64](expr string, values []N) string {
 
 // GeneSQL returns MySQL's expression for a row's gene. The prefix, such as
 // "NEW.", goes before each column. The key decides if there is one, since old numbers carry no gene.
-func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string) string {
+// Otherwise the first of the numbers and parents does that is set; isText tells which of those may be formatted.
+func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string, isText func(column string) bool) string {
 	genes := layout.Capacity().Genes
 	switch {
 	case key != "" && layout.HashKeys:
@@ -106,7 +108,11 @@ func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string) string
 	}
 	candidates := make([]string, len(numbers))
 	for i, name := range numbers {
-		candidates[i] = fmt.Sprintf("NULLIF(CAST(NULLIF(CONCAT(%s%s), '') AS UNSIGNED), 0)", prefix, dialect.Quote(name))
+		digits := fmt.Sprintf("NULLIF(CONCAT(%s%s), '')", prefix, dialect.Quote(name))
+		if isText(name) {
+			digits = formats.NumberSQL(prefix + dialect.Quote(name))
+		}
+		candidates[i] = "NULLIF(CAST(" + digits + " AS UNSIGNED), 0)"
 	}
 	return fmt.Sprintf("(COALESCE(%s) >> %d & %d)", strings.Join(candidates, ", "), GeneShift(layout), genes-1)
 }

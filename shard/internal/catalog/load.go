@@ -1,14 +1,11 @@
 package catalog
 
 import (
-	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync/atomic"
 
 	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Mismatch reports a catalog that contradicts a config.
@@ -113,26 +110,4 @@ func (c *Cluster) Seed() string {
 		return *seed
 	}
 	return ""
-}
-
-// TableDifference is a sharded table whose definition differs between a catalog and a config. It is empty where the table is missing.
-type TableDifference struct{ Name, Recorded, Wanted string }
-
-// CompareTables holds the shard's recorded tables against the wanted definitions, both by name.
-func (db DB) CompareTables(ctx context.Context, shard string, wanted map[string]string) ([]TableDifference, error) {
-	recorded := map[string]string{}
-	var name, definition string
-	if err := db.each(ctx, "SELECT name, definition FROM shardgene_tables WHERE shard = ?"+dialect.NoLimit, []any{shard},
-		[]any{&name, &definition}, func() { recorded[name] = definition }); err != nil {
-		return nil, err
-	}
-	names := slices.AppendSeq(slices.Collect(maps.Keys(recorded)), maps.Keys(wanted))
-	slices.Sort(names)
-	var differences []TableDifference
-	for _, name := range slices.Compact(names) {
-		if recorded[name] != wanted[name] {
-			differences = append(differences, TableDifference{name, recorded[name], wanted[name]})
-		}
-	}
-	return differences, nil
 }

@@ -108,12 +108,12 @@ func columnProblem(c GeneColumn) (problem, want string) {
 		return "has the type " + stored.Type + ", which cannot hold all its values", want
 	case !c.Text:
 		return "", ""
-	case !c.Key && stored.Length < NumberDigits:
-		want = "VARCHAR(20)"
+	case !c.Key && (stored.Length < max(NumberDigits, c.Formatted) || (stored.Padded && c.Formatted > 0 && stored.Length != c.Formatted)):
+		want = fmt.Sprintf("VARCHAR(%d)", max(20, c.Formatted))
 		if stored.Collation != "" {
 			want += " COLLATE " + stored.Collation
 		}
-		return "is not text of at least 19 characters, as the model needs", want
+		return fmt.Sprintf("is not text of at least %d characters, as the model needs", max(NumberDigits, c.Formatted)), want
 	case c.Key && (stored.Length == 0 || (stored.Collation != "" && stored.Collation != "utf8mb4_0900_bin")):
 		return "would match keys whose genes differ, since its collation is not binary without padding", ""
 	}

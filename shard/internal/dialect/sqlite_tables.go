@@ -54,6 +54,9 @@ func (sqlite) CheckGeneColumns(ctx context.Context, conn Conn, table string, col
 		if realType.MatchString(c.Stored.Type) {
 			return fmt.Sprintf("the column %q has the type %s, which rounds large values", name, c.Stored.Type), "make it INTEGER or TEXT", nil
 		}
+		if c.Text && c.Formatted > 0 && c.Stored.ReadsNumbers {
+			return fmt.Sprintf("the column %q has the type %s, which would round a formatted number that has only digits", name, c.Stored.Type), "make it TEXT", nil
+		}
 		if !c.Key || !c.Text || c.Binary {
 			continue
 		}

@@ -36,6 +36,8 @@ type GeneColumn struct {
 	Stored Column
 	// Key marks the owner's id, as against an order number. Binary marks text that is bytes.
 	Key, Text, Binary bool
+	// Formatted is the length of its formatted numbers, or zero.
+	Formatted int64
 }
 
 // UniqueIndex is a unique index as the database has it. Columns holds those whose whole value is part of it.

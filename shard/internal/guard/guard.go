@@ -96,8 +96,7 @@ func marksOf(r *route.Route, l *route.Leg) (own, foreign bool) {
 
 func (g Guard) restrict(r *route.Route, l *route.Leg) error {
 	sql, ok := r.Plan.Restrict(func(t *sqlplan.Table, alias string) string {
-		names := g.Schema.Named(t.Name).Names
-		gene := catalog.GeneSQL(g.Schema.Layout, dialect.Quote(alias)+".", names.Key, slices.Concat(names.Numbers, names.Parents))
+		gene := g.Schema.Named(t.Name).GeneSQL(g.Schema.Layout, dialect.Quote(alias)+".")
 		return catalog.OneOf(gene, slices.Collect(l.Genes.All()))
 	})
 	l.Restricted = g.Schema.Plans.Plan(sql)

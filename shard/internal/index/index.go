@@ -26,6 +26,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/formats"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -116,10 +117,15 @@ func ready(ctx context.Context, owners route.Owners, column *sqlplan.Column) (*c
 
 // HasAll tells that a row with this value is sure to have an entry. In a column of numbers, one that Config.IsOld
 // calls old may have been written by an instance that does not, and a collation may take other text for a new number.
+// Another instance may know text as formatted that this one calls old.
 func HasAll(record *catalog.Lookup, column *sqlplan.Column, value string) bool {
 	number := schema.Scalar{Kind: sqlplan.String, Text: value}.TypedFor(column)
 	if column.Role == sqlplan.Plain || (number.Kind == sqlplan.Integer && number.N > 0) {
 		return column.Role == sqlplan.Plain || number.N < record.OldBelow
+	}
+	plain, unsure := formats.AsCollated(value)
+	if _, formatted := formats.Number(plain); formatted || unsure {
+		return false
 	}
 	return strings.ContainsFunc(value, func(r rune) bool { return r < unicode.MaxASCII && unicode.IsLetter(r) })
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/jinzhu/inflection"
+
+	"github.com/shardgene/shardgene/orderno"
 )
 
 // Table is a sharded table, with its columns' names in the database.
@@ -21,6 +23,8 @@ type Table struct {
 	Numbers, Parents []string
 	// References gives the number that a parent holds, as "table.column".
 	References map[string]string
+	// Formats is keyed by the names of Numbers.
+	Formats map[string]orderno.Format
 }
 
 // Number is a table's own number column.

@@ -95,8 +95,8 @@ func textReader(d *dialect.Dialect, column *sqlplan.Column) readFunc {
 	switch {
 	case column == nil:
 		return nil
-	case column.MayBeOld:
-		return readOldNumber
+	case column.Role == sqlplan.Number || column.Role == sqlplan.Parent:
+		return readNumberText
 	case column.Role != sqlplan.Plain || (d.TimesAreText && column.Temporal):
 		return readPlain
 	}
@@ -116,8 +116,8 @@ func valueReader(readText readFunc) readFunc {
 	}
 }
 
-// readOldNumber accepts digits and capitals, which collations sort as their bytes.
-func readOldNumber(v driver.Value) (sortable, error) {
+// readNumberText accepts digits and capitals, which collations sort as their bytes. An old or a formatted number may have other characters.
+func readNumberText(v driver.Value) (sortable, error) {
 	s, err := readPlain(v)
 	if strings.ContainsFunc(s.bytes, func(r rune) bool { return (r < '0' || r > '9') && (r < 'A' || r > 'Z') }) {
 		return sortable{}, errText

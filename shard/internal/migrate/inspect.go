@@ -44,10 +44,13 @@ func (i Inspector) Inspect(ctx context.Context, s *topology.Shard, r *topology.R
 	if err != nil {
 		return err
 	}
+	if done, err := i.switchOnFormats(ctx, s, db, entry, mayWrite); !done {
+		return err
+	}
 	// An account that only reads leaves these to another.
 	if mayWrite {
 		for _, t := range unrecorded {
-			_ = db.AddTable(ctx, s.Name, t.Name, t.Wanted)
+			i.record(ctx, s, db, t)
 		}
 		if oldBelow := max(int64(i.OldBelow), 1); i.Schema.HasOld() && oldBelow > entry.OldBelow {
 			_ = db.RaiseOldBelow(ctx, s.Name, oldBelow)
@@ -58,6 +61,17 @@ func (i Inspector) Inspect(ctx context.Context, s *topology.Shard, r *topology.R
 	return nil
 }
 
+func (i Inspector) record(ctx context.Context, s *topology.Shard, db catalog.DB, t catalog.TableDifference) {
+	if !i.writesFormats() {
+		t.Wanted = catalog.WithoutFormats(t.Wanted)
+	}
+	if t.Recorded == "" {
+		_ = db.AddTable(ctx, s.Name, t.Name, t.Wanted)
+	} else if i.writesFormats() {
+		_ = db.AddFormats(ctx, s.Name, t)
+	}
+}
+
 // tablesAmong returns the sharded tables that the shard seems to have, going by the names in its database.
 func (i Inspector) tablesAmong(names []string, s *topology.Shard) []*schema.Table {
 	return slices.DeleteFunc(slices.Clone(i.Schema.Tables), func(t *schema.Table) bool {
@@ -66,13 +80,16 @@ func (i Inspector) tablesAmong(names []string, s *topology.Shard) []*schema.Tabl
 	})
 }
 
-// checkDefinitions also returns the tables that the catalog does not have yet.
+// checkDefinitions also returns the tables that the catalog does not have yet, or not with all their formats.
 func (i Inspector) checkDefinitions(ctx context.Context, s *topology.Shard, db catalog.DB) (unrecorded []catalog.TableDifference, err error) {
 	differences, err := db.CompareTables(ctx, s.Name, catalog.Definitions(i.Schema.Lineage()))
 	for _, d := range differences {
 		switch {
-		case d.Recorded == "":
+		case d.Recorded == "", d.AddsFormats():
 			unrecorded = append(unrecorded, d)
+		case d.LacksFormats() && i.isRunning():
+		case catalog.WithoutFormats(d.Recorded) == catalog.WithoutFormats(d.Wanted):
+			return nil, fault.Mismatch(s.Name, "the table %q is recorded as %q, not %q; a format is permanent, so correct the config", d.Name, d.Recorded, d.Wanted)
 		case d.Wanted != "":
 			return nil, fault.Mismatch(s.Name, "the table %q is recorded as %q, not %q; correct the config, or once all rows obey the new one, delete its row from shardgene_tables",
 				d.Name, d.Recorded, d.Wanted)
@@ -83,7 +100,7 @@ func (i Inspector) checkDefinitions(ctx context.Context, s *topology.Shard, db c
 	return unrecorded, err
 }
 
-// readKeys checks each table's columns, and tells the shard how it stores the keys and look-up columns. complete tells that all tables exist.
+// readKeys checks each table's columns, and tells the shard how it stores the keys, the look-up columns and the numbers that are text. complete tells that all tables exist.
 func (i Inspector) readKeys(ctx context.Context, s *topology.Shard, conn dialect.Conn) (complete bool, err error) {
 	complete, keys := true, map[*sqlplan.Column]*dialect.Column{}
 	for _, t := range i.Schema.Tables {
@@ -95,8 +112,8 @@ func (i Inspector) readKeys(ctx context.Context, s *topology.Shard, conn dialect
 		if key := stored.key(); key != nil {
 			keys[t.Carriers[0]] = key
 		}
-		for _, column := range t.Lookups {
-			if found := stored.column(column); found != nil {
+		for _, column := range slices.Concat(t.Lookups, t.Carriers) {
+			if found := stored.column(column); found != nil && (column.Lookup || column.Text) {
 				keys[column] = found
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 )
 
@@ -35,6 +34,6 @@ func (i Inspector) checkSplit(t *schema.Table, found split) error {
 	case twice == "":
 		return t.Invalid(cause, fmt.Sprintf("give each shard the genes of its rows, in the config's Genes; the samples have %v", found))
 	}
-	gene := catalog.GeneSQL(i.Schema.Layout, "", t.Names.Key, slices.Concat(t.Names.Numbers, t.Names.Parents))
+	gene := t.GeneSQL(i.Schema.Layout, "")
 	return t.Invalid(twice, fmt.Sprintf("copy all its parts into one table and start with that; or into one for each of n shards, where %s %% n is the shard's place in the config. docs/adopting.md shows how", gene))
 }

@@ -105,7 +105,11 @@ func (t *storedTable) checkColumns(ctx context.Context) (err error) {
 	var geneColumns []dialect.GeneColumn
 	for _, stored := range t.columns {
 		if column := t.Columns[sqlplan.Fold(stored.Name)]; column != nil && column.Role != sqlplan.Plain {
-			geneColumns = append(geneColumns, dialect.GeneColumn{Stored: stored, Key: column.Role == sqlplan.Key, Text: column.Text, Binary: column.Binary})
+			c := dialect.GeneColumn{Stored: stored, Key: column.Role == sqlplan.Key, Text: column.Text, Binary: column.Binary}
+			if format, ok := t.schema.Lineage().FormatOf(t.Names, column.Name); ok {
+				c.Formatted = int64(format.Len())
+			}
+			geneColumns = append(geneColumns, c)
 		}
 	}
 	problem, remedy, err := t.schema.Dialect.CheckGeneColumns(ctx, t.conn, t.Name+t.suffix, geneColumns)

@@ -235,14 +235,14 @@ func (r *routing) noShardKey(table *sqlplan.Table) error {
 func (r *routing) checkShards() error {
 	for _, a := range r.Plan.Assignments {
 		for i := range r.Legs {
-			if err := r.checkKeyFits(r.Legs[i].Shard, a.Column, schema.ScalarIn(a.Column, a.Value, r.Args)); err != nil {
+			if err := r.checkFits(&r.Legs[i], a.Column, schema.ScalarIn(a.Column, a.Value, r.Args)); err != nil {
 				return err
 			}
 		}
 	}
 	for _, c := range r.Plan.Copies {
 		for i := range r.Legs {
-			if err := r.checkCopyFits(r.Legs[i].Shard, c); err != nil {
+			if err := r.checkCopyFits(&r.Legs[i], c); err != nil {
 				return err
 			}
 		}

@@ -38,9 +38,10 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 			legOf[gene] = leg
 		}
 		r.addRow(n, &r.Legs[leg])
-		// The first gene column is the key, if there is one.
-		if err := r.checkKeyFits(r.Legs[leg].Shard, insert.Table.Carriers[0], values[0]); err != nil {
-			return err
+		for i, column := range insert.Table.Carriers {
+			if err := r.checkFits(&r.Legs[leg], column, values[i]); err != nil {
+				return err
+			}
 		}
 		if r.caller.Resolver != nil {
 			claims.addRow(r.schema, insert.Table, gene, values)
@@ -152,10 +153,20 @@ func (r *routing) checkAssignments(ctx context.Context, inserted *sqlplan.Genes)
 	return r.checkClaims(ctx, claims, fault.ErrKeyChange)
 }
 
-// checkKeyFits refuses a key that the shard would store as another value, which has another gene.
-func (r *routing) checkKeyFits(s *topology.Shard, column *sqlplan.Column, key schema.Scalar) error {
+// checkFits refuses a key or a formatted number that the shard would store as another value, which has another gene.
+func (r *routing) checkFits(l *Leg, column *sqlplan.Column, key schema.Scalar) error {
+	switch {
+	case key.Formatted:
+		if err := r.checkTakesFormats(l, column); err != nil {
+			return err
+		}
+		key.Kind = sqlplan.String
+	case column.Role != sqlplan.Key:
+		return nil
+	}
+	s := l.Shard
 	keys, server := s.Inspection.Keys.Load(), s.DB.Server()
-	if column.Role != sqlplan.Key || keys == nil || server == nil {
+	if keys == nil || server == nil {
 		return nil
 	}
 	stored, known := (*keys)[column]
@@ -174,10 +185,14 @@ func (r *routing) checkKeyFits(s *topology.Shard, column *sqlplan.Column, key sc
 		"correct the value, or change the column's type on every shard")
 }
 
-// checkCopyFits is checkKeyFits for an INSERT ... SELECT, whose keys are not seen.
-func (r *routing) checkCopyFits(s *topology.Shard, c sqlplan.Copied) error {
+// checkCopyFits is checkFits for an INSERT ... SELECT, whose values are not seen.
+func (r *routing) checkCopyFits(l *Leg, c sqlplan.Copied) error {
+	if err := r.checkFormatsSurvive(l, c); err != nil {
+		return err
+	}
+	s := l.Shard
 	keys := s.Inspection.Keys.Load()
-	if keys == nil || s.DB.Server() == nil {
+	if keys == nil || s.DB.Server() == nil || (c.To.Role != sqlplan.Key && !c.To.Lookup && !r.takesFormats(l)) {
 		return nil
 	}
 	to, from := (*keys)[c.To], (*keys)[c.From]

@@ -159,7 +159,7 @@ func (r *Rules) ColumnsOf(names lineage.Table) (columns []*sqlplan.Column) {
 	}
 	for role, names := range [...][]string{sqlplan.Number: names.Numbers, sqlplan.Parent: names.Parents} {
 		for _, name := range names {
-			columns = append(columns, &sqlplan.Column{Name: name, Role: sqlplan.Role(role), Text: true, MayBeOld: r.HasOld()})
+			columns = append(columns, &sqlplan.Column{Name: name, Role: sqlplan.Role(role), Text: true, MayBeOld: r.HasOld(), Formats: r.Formats})
 		}
 	}
 	return columns

@@ -21,6 +21,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/formats"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -35,6 +36,7 @@ type Declared struct {
 	Tag        string
 	PerShard   []string
 	Lookups    []string
+	Formats    map[string]orderno.Format
 }
 
 // Rules say which gene a value has.
@@ -42,6 +44,8 @@ type Rules struct {
 	Layout orderno.Layout
 	// IsOld is nil if there are no old numbers.
 	IsOld func(orderno.ID) bool
+	// Formats has those of all tables.
+	Formats *formats.Set
 
 	// A number's gene is number >> geneShift & geneMask.
 	geneShift uint
@@ -50,7 +54,8 @@ type Rules struct {
 
 // NewRules takes a nil isOld if there are no old numbers.
 func NewRules(layout orderno.Layout, isOld func(orderno.ID) bool) Rules {
-	return Rules{Layout: layout, IsOld: isOld, geneShift: catalog.GeneShift(layout), geneMask: int64(layout.Capacity().Genes - 1)}
+	return Rules{Layout: layout, IsOld: isOld, Formats: &formats.Set{Layout: layout},
+		geneShift: catalog.GeneShift(layout), geneMask: int64(layout.Capacity().Genes - 1)}
 }
 
 // HasOld tells that some numbers carry no gene.
@@ -86,6 +91,7 @@ func New(db *gorm.DB, d *dialect.Dialect, rules Rules, declared []Declared, suff
 		if err != nil {
 			return nil, err
 		}
+		t.addFormats(declared[i].Formats, model)
 		if s.byName[sqlplan.Fold(t.Name)] != nil {
 			return nil, t.Invalid("it is listed twice", "list it once")
 		}
@@ -104,7 +110,10 @@ func New(db *gorm.DB, d *dialect.Dialect, rules Rules, declared []Declared, suff
 		analyzer.Tables[name] = t.Table
 	}
 	s.Plans = sqlplan.NewCache(analyzer)
-	return s, s.linkParents(models)
+	if err := s.linkParents(models); err != nil {
+		return nil, err
+	}
+	return s, s.linkFormats()
 }
 
 // ParseModels returns each table's model as db parses it, or nil for a table without one.

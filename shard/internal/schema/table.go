@@ -10,6 +10,8 @@ import (
 
 	gormschema "gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/lineage"
@@ -62,6 +64,13 @@ func (t *Table) Column(field *gormschema.Field) *sqlplan.Column {
 func (t *Table) Carries(field *gormschema.Field) bool {
 	column := t.Column(field)
 	return column != nil && column.Role != sqlplan.Plain
+}
+
+// GeneSQL is catalog.GeneSQL for the table.
+func (t *Table) GeneSQL(layout orderno.Layout, prefix string) string {
+	return catalog.GeneSQL(layout, prefix, t.Names.Key, slices.Concat(t.Names.Numbers, t.Names.Parents), func(name string) bool {
+		return t.Opaque || t.Columns[sqlplan.Fold(name)].Text
+	})
 }
 
 // TypeHas tells whether the name of the field's type contains one of the words.

@@ -1,28 +1,19 @@
 package schema
 
 import (
-	"strings"
 	"unicode/utf8"
 
+	"github.com/shardgene/shardgene/shard/internal/formats"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// A text column of numbers is compared by its collation, which may ignore trailing spaces and
-// control characters, or take '１２' for '12'. But none takes another printable ASCII character for a digit, or ignores it.
-
 // textGene is GeneOf for text that is not plainly a number, and that is not looked up as an old one. It is AnyGene if only the shards can tell.
 func (r *Rules) textGene(column *sqlplan.Column, text string) int {
-	printable := func(c rune) bool { return c >= ' ' && c <= '~' }
-	text = strings.TrimRight(text, " ")
-	switch {
-	case !utf8.ValidString(text):
-		return sqlplan.AnyGene
-	case strings.ContainsFunc(text, func(c rune) bool { return printable(c) && c != ' ' && (c < '0' || c > '9') }):
-		return sqlplan.NoGene
-	case strings.ContainsFunc(text, func(c rune) bool { return !printable(c) }):
+	plain, unsure := formats.AsCollated(text)
+	if unsure || !utf8.ValidString(text) {
 		return sqlplan.AnyGene
 	}
-	number := Scalar{Kind: sqlplan.String, Text: text}.TypedFor(column)
+	number := Scalar{Kind: sqlplan.String, Text: plain}.TypedFor(column)
 	if number.Kind == sqlplan.Unknown {
 		return sqlplan.NoGene
 	}

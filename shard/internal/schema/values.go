@@ -19,6 +19,8 @@ type Scalar struct {
 	Kind sqlplan.ValueKind // never Param
 	N    int64
 	Text string
+	// Formatted marks an Integer that was found in Text, which is not decimal.
+	Formatted bool
 }
 
 // String returns an integer or a string as text.
@@ -111,8 +113,8 @@ func ScalarIn(column *sqlplan.Column, v sqlplan.Value, args []any) Scalar {
 	return s.TypedFor(column)
 }
 
-// TypedFor gives a text key as a string, and anything else as an integer. Text
-// that is not strictly decimal stays a string if it may be an old number, and is otherwise Unknown.
+// TypedFor gives a text key as a string, and anything else as an integer. Text that is neither
+// strictly decimal nor formatted stays a string if it may be an old number, and is otherwise Unknown.
 func (s Scalar) TypedFor(column *sqlplan.Column) Scalar {
 	textKey := column.Text && column.Role == sqlplan.Key
 	switch {
@@ -127,6 +129,11 @@ func (s Scalar) TypedFor(column *sqlplan.Column) Scalar {
 	}
 	digits, negative := strings.CutPrefix(s.Text, "-")
 	id, err := orderno.Parse(digits)
+	if err != nil {
+		if id, ok := formattedNumber(column, s.Text); ok {
+			return Scalar{Kind: sqlplan.Integer, N: int64(id), Text: s.Text, Formatted: true}
+		}
+	}
 	switch {
 	case column.MayBeOld && column.Text && (err != nil || negative):
 		return s
@@ -230,17 +237,20 @@ func (r *Rules) MatchedGene(column *sqlplan.Column, s Scalar) int {
 }
 
 func fits(column *sqlplan.Column, text string) bool {
-	length := len(text)
-	if !column.Binary {
-		length = utf8.RuneCountInString(text)
+	if column.Binary {
+		return hasRoom(column, len(text))
 	}
+	return hasRoom(column, utf8.RuneCountInString(text))
+}
+
+func hasRoom(column *sqlplan.Column, length int) bool {
 	return column.Length == 0 || length == column.Length || (length < column.Length && !column.Padded)
 }
 
 // StoredGene returns the gene that storing s in the column gives a row:
 // negative if it gives none, and an error if no row may hold s there.
 func (r *Rules) StoredGene(table string, column *sqlplan.Column, s Scalar) (int, error) {
-	if gene, ok := r.plainGene(column, s.N); ok && s.Kind == sqlplan.Integer {
+	if gene, ok := r.plainGene(column, s.N); ok && s.Kind == sqlplan.Integer && !s.Formatted {
 		return gene, nil
 	}
 	gene := r.MatchedGene(column, s)
@@ -251,14 +261,14 @@ func (r *Rules) StoredGene(table string, column *sqlplan.Column, s Scalar) (int,
 		cause = "is missing"
 	case s.Kind == sqlplan.String && gene != sqlplan.OldGene && !column.Binary && strings.HasSuffix(s.Text, " "):
 		cause = "ends in a space, which the database may cut off"
-	case s.Kind == sqlplan.String && gene >= 0 && !fits(column, s.Text):
+	case (s.Kind == sqlplan.String || s.Formatted) && gene >= 0 && !fits(column, s.Text):
 		cause = fmt.Sprintf("would be cut or padded to the column's length of %d, which changes its gene", column.Length)
 	case gene >= 0 || gene == sqlplan.OldGene:
 		return gene, nil
 	case zero && column.MayBeZero, s.Kind == sqlplan.Null && column.Role == sqlplan.Parent:
 		return sqlplan.NoGene, nil
 	case s.Kind == sqlplan.Unknown:
-		cause = "is not a plain integer or decimal string"
+		cause = "is not a plain integer or decimal string, nor a formatted number"
 	case s.Kind == sqlplan.Integer && s.N < 0:
 		cause = "is negative or above 63 bits"
 	default:

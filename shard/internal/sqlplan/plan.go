@@ -12,7 +12,11 @@
 //  2. Its time is linear in the length of the statement.
 package sqlplan
 
-import "iter"
+import (
+	"iter"
+
+	"github.com/shardgene/shardgene/shard/internal/formats"
+)
 
 // Bounds on a statement that names a sharded table.
 const (
@@ -56,6 +60,8 @@ type Column struct {
 	// are unique only within their Origin: the column itself, or its parent's if that is known.
 	MayBeOld bool
 	Origin   *Column
+	// Formats tells formatted numbers from old ones.
+	Formats *formats.Set
 	// Lookup marks one of its table's Lookups.
 	Lookup bool
 }

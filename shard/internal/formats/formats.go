@@ -1,0 +1,107 @@
+// Package formats finds the number in text that an orderno.Format has written.
+//
+// Such text shows by its shape where its number is: letters, and then 19 digits, with 8 more before them
+// if it is dated and 1 more after them if it has a check digit. So its gene is known without its format, and
+// instances whose configs differ, as in a rolling deploy, place every row alike. [Number] and [NumberSQL] must agree.
+package formats
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shardgene/shardgene/orderno"
+)
+
+const (
+	numberDigits = 19
+	dateDigits   = 8
+)
+
+func isLetter(r rune) bool { return (r >= 'A' && r <= 'Z') || (r >= 'a' && r <= 'z') }
+func isDigit(r rune) bool  { return r >= '0' && r <= '9' }
+
+// Number reads text that has the shape of some format, in any letter case. It checks neither a date nor a check digit.
+func Number(text string) (_ orderno.ID, ok bool) {
+	digits := strings.TrimLeftFunc(text, isLetter)
+	if strings.TrimLeftFunc(digits, isDigit) != "" {
+		return 0, false
+	}
+	if len(digits) >= dateDigits+numberDigits {
+		digits = digits[dateDigits:]
+	}
+	if len(digits) != numberDigits && len(digits) != numberDigits+1 {
+		return 0, false
+	}
+	n, err := strconv.ParseInt(digits[:numberDigits], 10, 64)
+	return orderno.ID(n), err == nil && n > 0
+}
+
+// NumberSQL returns the expression for the 19 digits of a column's number, which may also be plainly decimal.
+func NumberSQL(column string) string {
+	text := "RTRIM(" + column + ")"
+	digitAt := func(fromEnd int) string {
+		return fmt.Sprintf("(SUBSTR(%s, -%d, 1) BETWEEN '0' AND '9')", text, fromEnd)
+	}
+	// Of these three places, a check digit fills one, a date two, and both together all.
+	checkDigits := fmt.Sprintf("(%s + %s + %s) %% 2", digitAt(numberDigits+1), digitAt(dateDigits+numberDigits), digitAt(dateDigits+numberDigits+1))
+	return fmt.Sprintf("SUBSTR(CONCAT('%s', %s), -%d - %s, %[3]d)", strings.Repeat("0", numberDigits), text, numberDigits, checkDigits)
+}
+
+// AsCollated returns text without the trailing spaces that a collation may ignore. unsure tells that one may take
+// it for any number, as it takes '１２' for '12'. None takes another printable ASCII character for a digit, or ignores it.
+func AsCollated(text string) (plain string, unsure bool) {
+	text = strings.TrimRight(text, " ")
+	afterDigit := false
+	for _, r := range text {
+		switch {
+		case r < ' ' || r > '~':
+			unsure = true
+		case isDigit(r):
+			afterDigit = true
+		case r != ' ' && (afterDigit || !isLetter(r)):
+			return text, false
+		}
+	}
+	return text, unsure
+}
+
+// Set is the formats that a config declares. Its zero value has none.
+type Set struct {
+	Layout orderno.Layout
+	All    []orderno.Format
+}
+
+// Add takes in a table's formats.
+func (s *Set) Add(byColumn map[string]orderno.Format) {
+	for _, column := range slices.Sorted(maps.Keys(byColumn)) {
+		if !slices.Contains(s.All, byColumn[column]) {
+			s.All = append(s.All, byColumn[column])
+		}
+	}
+}
+
+// Parse reads a number in one of the formats, in any letter case, or else in decimal. The error is that of the format that comes closest.
+func (s *Set) Parse(text string) (orderno.ID, error) {
+	id, closest := orderno.Parse(text)
+	if closest == nil {
+		return id, nil
+	}
+	digits := strings.TrimLeftFunc(text, isLetter)
+	prefix, fitted := strings.ToUpper(text[:len(text)-len(digits)]), false
+	for _, format := range s.All {
+		if format.Prefix != prefix {
+			continue
+		}
+		id, err := format.Parse(s.Layout, prefix+digits)
+		if err == nil {
+			return id, nil
+		}
+		if !fitted {
+			closest, fitted = err, format.Len() == len(text)
+		}
+	}
+	return 0, closest
+}

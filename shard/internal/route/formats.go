@@ -1,0 +1,35 @@
+package route
+
+import (
+	"fmt"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// takesFormats tells that the leg's shard may hold formatted numbers, since no release that would miss them can use it.
+func (r *routing) takesFormats(l *Leg) bool {
+	if l.Shard.DB.Server() == nil { // a Reporter's shard, which has only the config to go by
+		return len(r.schema.Formats.All) > 0
+	}
+	return l.Shard.Inspection.FormatsOn.Load() || (l.Ownership != nil && l.Ownership.Has(catalog.Formats))
+}
+
+func (r *routing) checkTakesFormats(l *Leg, column *sqlplan.Column) error {
+	if r.Kind == Empty || r.takesFormats(l) {
+		return nil
+	}
+	return fault.Refuse(fault.ErrNoShardKey, column.Table,
+		fmt.Sprintf("the value for %s is not a plain integer or decimal string, and the catalog of shard %q has no formats", column.Name, l.Shard.Name),
+		"leave it empty for Create to fill in; or declare its format in Table.Formats, with an account that may update the catalog")
+}
+
+// checkFormatsSurvive refuses an INSERT ... SELECT that may put a formatted number into an integer column.
+func (r *routing) checkFormatsSurvive(l *Leg, c sqlplan.Copied) error {
+	if c.To.Role == sqlplan.Key || !c.From.Text || c.To.Text || !r.takesFormats(l) {
+		return nil
+	}
+	return fault.Refuse(fault.ErrUnsupported, c.To.Table, fmt.Sprintf("%s is an integer, and %s.%s may hold formatted numbers", c.To.Name, c.From.Table, c.From.Name),
+		"give the two columns one type")
+}
