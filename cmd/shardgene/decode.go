@@ -2,30 +2,21 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
+	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/orderno"
 )
-
-type decoded struct {
-	Number     orderno.ID `json:"number"`
-	Time       time.Time  `json:"time"`
-	Source     string     `json:"source"`
-	Datacenter int        `json:"datacenter"`
-	Machine    int        `json:"machine"`
-	Gene       int        `json:"gene"`
-	Sequence   int        `json:"sequence"`
-	Tag        int        `json:"tag"`
-}
 
 func (c *cli) decodeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "decode [NUMBER...]",
 		Short: "Show the time, machine, gene and sequence of order numbers",
-		Long:  "Show the fields of order numbers, with their bits. It asks no database, and needs no config.",
+		Long:  "Show the fields of order numbers, with their bits. It asks no database, and needs no config\nunless they are in one of its formats.",
 		Example: `  shardgene decode ` + sampleNumber + `
   shardgene decode --gene-bits 6 --json --file refunds.csv --column "Order No"`,
 	}
@@ -36,13 +27,10 @@ func (c *cli) decodeCommand() *cobra.Command {
 			return err
 		}
 		src.wantNumbers(file, layout)
-		return src.eachNumber(cmd.Context(), c, args, layout, func(id orderno.ID, p orderno.Parts) error {
-			if file != nil && file.IsOld(id.String()) {
-				return fmt.Errorf("%s is an old number, so its bits mean nothing; shardgene get finds its row", id)
-			}
-			d := decoded{id, p.Time, "clock", p.Datacenter, p.Machine, p.Gene, p.Sequence, p.Tag}
-			if p.Segment {
-				d.Source = "segment"
+		return src.eachNumber(cmd.Context(), c, args, layout, func(v input.Value, _ orderno.Parts) error {
+			d, err := numbers.Decode(layout, file, orderno.ID(v.N))
+			if err != nil {
+				return err
 			}
 			return emit(c, d, func() { c.draw(layout, d) })
 		})
@@ -57,7 +45,7 @@ type drawnField struct {
 }
 
 // fieldsOf lists the fields from the highest bit down.
-func fieldsOf(l orderno.Layout, d decoded) []drawnField {
+func fieldsOf(l orderno.Layout, d numbers.Decoded) []drawnField {
 	fields := []drawnField{
 		{"time", l.TimeBits, d.Time.Format("2006-01-02 15:04:05.000 MST")},
 		{"datacenter", l.DatacenterBits, fmt.Sprint(d.Datacenter)},
@@ -72,7 +60,7 @@ func fieldsOf(l orderno.Layout, d decoded) []drawnField {
 	return slices.DeleteFunc(fields, func(f drawnField) bool { return f.bits == 0 })
 }
 
-func (c *cli) draw(layout orderno.Layout, d decoded) {
+func (c *cli) draw(layout orderno.Layout, d numbers.Decoded) {
 	rows := make([][]string, 3)
 	rest := fmt.Sprintf("%063b", int64(d.Number))
 	for _, f := range slices.Backward(fieldsOf(layout, d)) {
@@ -84,4 +72,7 @@ func (c *cli) draw(layout orderno.Layout, d decoded) {
 	}
 	c.printf("%s  %s number\n", d.Number, d.Source)
 	c.table("  ", rows...)
+	for _, name := range slices.Sorted(maps.Keys(d.Formats)) {
+		c.printf("  as %s: %s\n", escape(name), d.Formats[name])
+	}
 }

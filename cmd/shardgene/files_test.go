@@ -14,6 +14,7 @@ import (
 	"github.com/xuri/excelize/v2"
 
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/skew"
+	"github.com/shardgene/shardgene/internal/numbers"
 )
 
 const numberA, numberB = "2006924430236012544", "2006924430236016640"
@@ -22,12 +23,12 @@ func withNumbers(text string) string {
 	return strings.NewReplacer("$A", numberA, "$B", numberB).Replace(text)
 }
 
-func decodedIn(t *testing.T, file, flags string) (numbers []string) {
+func decodedIn(t *testing.T, file, flags string) (all []string) {
 	t.Helper()
-	for _, d := range results[decoded](t, 0, file, "decode "+flags) {
-		numbers = append(numbers, d.Number.String())
+	for _, d := range results[numbers.Decoded](t, 0, file, "decode "+flags) {
+		all = append(all, d.Number.String())
 	}
-	return numbers
+	return all
 }
 
 func TestAFooterIsNoOrderNumber(t *testing.T) {

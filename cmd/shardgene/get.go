@@ -1,14 +1,16 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/family"
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
+	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
@@ -45,9 +47,9 @@ func (c *cli) getCommand() *cobra.Command {
 		get := func(number string) error { return c.get(ctx, file, cluster, number) }
 		src.OrText = file.HasOld()
 		if src.OrText {
-			return src.each(ctx, c, args, func(v input.Value) error { return get(cmp.Or(v.Text, fmt.Sprint(v.N))) })
+			return src.each(ctx, c, args, func(v input.Value) error { return get(v.String()) })
 		}
-		return src.eachNumber(ctx, c, args, orderno.Layout(file.Layout), func(id orderno.ID, _ orderno.Parts) error { return get(id.String()) })
+		return src.eachNumber(ctx, c, args, orderno.Layout(file.Layout), func(v input.Value, _ orderno.Parts) error { return get(v.String()) })
 	}
 	return cmd
 }
@@ -55,9 +57,9 @@ func (c *cli) getCommand() *cobra.Command {
 func (c *cli) get(ctx context.Context, file *config.File, cluster *shard.Cluster, number string) error {
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
-	asked, found := "any shard", false
+	asked, found, spellings := "any shard", false, []string{number}
 	look := func(_ context.Context, place shard.Place) error {
-		rows, err := family.OfNumber(place, file, number)
+		rows, err := family.OfNumber(place, file, spellings)
 		if err != nil || len(rows) == 0 {
 			return err
 		}
@@ -66,10 +68,11 @@ func (c *cli) get(ctx context.Context, file *config.File, cluster *shard.Cluster
 		return emit(c, result, func() { c.showRows(place.Shard, rows) })
 	}
 	if !file.IsOld(number) {
-		id, err := orderno.Parse(number)
+		id, err := file.ParseNumber(number)
 		if err != nil {
 			return err
 		}
+		spellings = slices.AppendSeq([]string{id.String()}, maps.Values(numbers.FormatsOf(file).Texts(id)))
 		place, err := cluster.ByNumber(ctx, id)
 		if err == nil {
 			err = look(ctx, place)

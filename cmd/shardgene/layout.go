@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/orderno"
 )
 
@@ -29,8 +30,12 @@ type layoutChoice struct {
 	LastDay    string `json:"last_day"`
 	NumberSQL  string `json:"gene_of_number_sql"`
 	KeySQL     string `json:"gene_of_key_sql"`
-	Current    bool   `json:"current"`
-	Suggested  bool   `json:"suggested"`
+	// Config is the layout as the config file spells it.
+	Config string `json:"config"`
+	// FitsBrowsers tells that its numbers have at most 53 bits.
+	FitsBrowsers bool `json:"fits_browsers"`
+	Current      bool `json:"current"`
+	Suggested    bool `json:"suggested"`
 }
 
 func (c *cli) layoutCommand() *cobra.Command {
@@ -87,6 +92,11 @@ func layoutChoices(current orderno.Layout, shards, machines int) (choices []layo
 	if !isPreset {
 		layouts = append(layouts, current)
 	}
+	browser := orderno.BrowserLayout()
+	browser.GeneLast, browser.HashKeys = current.GeneLast, current.HashKeys
+	if browser.String() != current.String() {
+		layouts = append(layouts, browser)
+	}
 	best := -1
 	for _, l := range layouts {
 		if l.Capacity().Genes < shards {
@@ -96,7 +106,7 @@ func layoutChoices(current orderno.Layout, shards, machines int) (choices []layo
 		choice.Current = l == current
 		// The first with room to grow, but never fewer genes than the default, which costs nothing.
 		settled := best >= 0 && choices[best].Growth >= roomToGrow && choices[best].GeneBits >= orderno.DefaultLayout().GeneBits
-		if choice.OnSegments == 0 && !settled && (isPreset || !choice.Current) {
+		if choice.OnSegments == 0 && !settled && (isPreset || !choice.Current) && !choice.FitsBrowsers {
 			best = len(choices)
 		}
 		choices = append(choices, choice)
@@ -110,7 +120,7 @@ func layoutChoices(current orderno.Layout, shards, machines int) (choices []layo
 func describeLayout(l orderno.Layout, shards, machines int) layoutChoice {
 	room := l.Capacity()
 	var bits []string
-	for _, f := range fieldsOf(l, decoded{}) {
+	for _, f := range fieldsOf(l, numbers.Decoded{}) {
 		bits = append(bits, fmt.Sprint(f.bits, " ", f.name))
 	}
 	choice := layoutChoice{
@@ -121,6 +131,8 @@ func describeLayout(l orderno.Layout, shards, machines int) layoutChoice {
 		NumberSQL: fmt.Sprintf("(order_no >> %d) & %d", l.SequenceBits+l.TagBits, room.Genes-1),
 		KeySQL:    fmt.Sprintf("user_id %% %d", room.Genes),
 	}
+	choice.FitsBrowsers = l.TimeBits+l.DatacenterBits+l.MachineBits+l.GeneBits+l.SequenceBits+l.TagBits <= 53
+	choice.Config = configOf(l)
 	if l.GeneLast {
 		choice.NumberSQL = fmt.Sprintf("order_no %% %d", room.Genes)
 	}
@@ -128,6 +140,23 @@ func describeLayout(l orderno.Layout, shards, machines int) layoutChoice {
 		choice.KeySQL = fmt.Sprintf("CRC32(user_id) %% %d", room.Genes)
 	}
 	return choice
+}
+
+func configOf(l orderno.Layout) string {
+	var keys []string
+	for _, f := range fieldsOf(l, numbers.Decoded{}) {
+		keys = append(keys, fmt.Sprintf("%s_bits: %d", f.name, f.bits))
+	}
+	if !l.Epoch.IsZero() {
+		keys = append(keys, "epoch: "+l.Epoch.Format(time.RFC3339Nano))
+	}
+	if l.GeneLast {
+		keys = append(keys, "gene_last: true")
+	}
+	if l.HashKeys {
+		keys = append(keys, "hash_keys: true")
+	}
+	return "layout: {" + strings.Join(keys, ", ") + "}"
 }
 
 func (c *cli) showLayouts(choices []layoutChoice, shards, machines int) {
@@ -141,6 +170,9 @@ func (c *cli) showLayouts(choices []layoutChoice, shards, machines int) {
 		}
 		if l.Suggested {
 			notes = append(notes, "suggested")
+		}
+		if l.FitsBrowsers {
+			notes = append(notes, "53 bits, for browsers")
 		}
 		if len(notes) > 0 {
 			details = append(details, l)
@@ -160,5 +192,6 @@ func (c *cli) showLayouts(choices []layoutChoice, shards, machines int) {
 	for _, l := range details {
 		c.printf("\nWith %d gene bits (%s), the gene in SQL is\n", l.GeneBits, l.Bits)
 		c.table("  ", []string{"of a number", l.NumberSQL}, []string{"of a user", l.KeySQL})
+		c.printf("and the config has\n  %s\n", l.Config)
 	}
 }

@@ -8,17 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
+	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 )
-
-type located struct {
-	Number string   `json:"number,omitempty"`
-	User   string   `json:"user,omitempty"`
-	Gene   int      `json:"gene"`
-	Shard  string   `json:"shard"`
-	Tables []string `json:"tables"`
-}
 
 func (c *cli) locateCommand() *cobra.Command {
 	var users bool
@@ -39,14 +32,11 @@ func (c *cli) locateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		show := func(l located, place shard.Place, err error) error {
+		show := func(l numbers.Located, place shard.Place, err error) error {
 			if err != nil {
 				return err
 			}
-			l.Shard = place.Shard
-			for _, table := range file.Tables {
-				l.Tables = append(l.Tables, place.Tables[table.Name])
-			}
+			l = l.At(place, file)
 			return emit(c, l, func() {
 				c.printf("%s  gene %d  shard %s  tables %s\n", escape(cmp.Or(l.Number, l.User)), l.Gene, l.Shard, escape(strings.Join(l.Tables, ", ")))
 			})
@@ -54,9 +44,9 @@ func (c *cli) locateCommand() *cobra.Command {
 		ctx, layout := cmd.Context(), orderno.Layout(file.Layout)
 		if !users {
 			src.wantNumbers(file, layout)
-			return src.eachNumber(ctx, c, args, layout, func(id orderno.ID, parts orderno.Parts) error {
-				place, err := cluster.ByNumber(ctx, id)
-				return show(located{Number: id.String(), Gene: parts.Gene}, place, err)
+			return src.eachNumber(ctx, c, args, layout, func(v input.Value, parts orderno.Parts) error {
+				place, err := cluster.ByNumber(ctx, orderno.ID(v.N))
+				return show(numbers.Located{Number: v.String(), Gene: parts.Gene}, place, err)
 			})
 		}
 		src.wantUsers(file)
@@ -66,7 +56,7 @@ func (c *cli) locateCommand() *cobra.Command {
 				return err
 			}
 			place, err := cluster.ByStringKey(ctx, user)
-			return show(located{User: user, Gene: gene}, place, err)
+			return show(numbers.Located{User: user, Gene: gene}, place, err)
 		})
 	}
 	return cmd

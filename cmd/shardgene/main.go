@@ -1,5 +1,5 @@
 // Shardgene is the operator's command: it issues, decodes and locates order
-// numbers, helps to choose a layout, and examines a cluster.
+// numbers, also over HTTP, helps to choose a layout, and examines a cluster.
 package main
 
 import (
@@ -93,6 +93,7 @@ func (c *cli) root() *cobra.Command {
 	flags.BoolVar(&c.json, "json", false, "write one JSON object per line")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
 	root.AddCommand(c.initCommand(), c.nextCommand(), c.decodeCommand(), c.locateCommand(), c.getCommand(),
-		c.layoutCommand(), c.skewCommand(), c.doctorCommand(), c.segmentCommand(), c.migrateCommand(), c.moveCommand(), c.lookupCommand(), c.transactionsCommand())
+		c.layoutCommand(), c.skewCommand(), c.doctorCommand(), c.segmentCommand(), c.migrateCommand(), c.moveCommand(), c.lookupCommand(), c.transactionsCommand(),
+		c.serveCommand())
 	return root
 }

@@ -13,6 +13,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/skew"
+	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
 )
@@ -100,10 +101,10 @@ func TestEveryCommandHasHelpAndExamples(t *testing.T) {
 
 func TestDecodeNeedsNoConfig(t *testing.T) {
 	inEmptyFolder(t)
-	got := results[decoded](t, 0, "", "decode "+sampleNumber+" 2006924430239813632")
+	got := results[numbers.Decoded](t, 0, "", "decode "+sampleNumber+" 2006924430239813632")
 	require.Equal(t, "2026-01-02 03:04:05.678 +0000 UTC clock 5 5", fmt.Sprint(got[0].Time, " ", got[0].Source, " ", got[0].Machine, got[0].Gene))
 	require.Equal(t, "segment", got[1].Source)
-	require.Equal(t, 21, results[decoded](t, 0, sampleNumber, "decode --gene-bits 6")[0].Gene)
+	require.Equal(t, 21, results[numbers.Decoded](t, 0, sampleNumber, "decode --gene-bits 6")[0].Gene)
 	stdout, _ := shardgene(t, 0, "", "decode --gene-last "+sampleNumber)
 	require.Regexp(t, `000101 +010100000000 +0000\n +time +machine +sequence +gene\n`, stdout)
 
@@ -134,7 +135,7 @@ func TestNextAndLocateAgree(t *testing.T) {
 	for range 2 {
 		for _, n := range results[issued](t, 0, "name,user_id\na,6\nb,37\n", "next -n 3") {
 			seen[n.Number] = true
-			byNumber, byUser := results[located](t, 0, "", "locate "+n.Number.String())[0], results[located](t, 0, "", "locate --user "+n.User)[0]
+			byNumber, byUser := results[numbers.Located](t, 0, "", "locate "+n.Number.String())[0], results[numbers.Located](t, 0, "", "locate --user "+n.User)[0]
 			require.Equal(t, map[string]string{"6": "db2", "37": "db1"}[n.User], byNumber.Shard)
 			require.Equal(t, byNumber.Shard, byUser.Shard)
 			require.Equal(t, []string{"orders", "items"}, byUser.Tables)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/internal/testserver"
 	"github.com/shardgene/shardgene/shard/move"
 )
@@ -21,7 +22,7 @@ func TestTheCommandMovesAndFollows(t *testing.T) {
 	require.Equal(t, want, results[move.Move](t, 0, "", "move plan --gene 5 --to db2"))
 	require.Equal(t, want, results[move.Move](t, 0, "", "move run --gene 5 --to db2"))
 
-	require.Equal(t, "db2", results[located](t, 0, "", "locate "+sampleNumber)[0].Shard)
+	require.Equal(t, "db2", results[numbers.Located](t, 0, "", "locate "+sampleNumber)[0].Shard)
 	stdout, _ := shardgene(t, 0, "", "get "+sampleNumber)
 	require.Contains(t, stdout, "items on db2")
 	stdout, _ = shardgene(t, 0, "", "move status")

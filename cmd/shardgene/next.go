@@ -1,12 +1,13 @@
 package main
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
+	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/orderno"
 )
 
@@ -14,10 +15,12 @@ type issued struct {
 	Number orderno.ID `json:"number"`
 	User   string     `json:"user"`
 	Gene   int        `json:"gene"`
+	// Formatted is left out unless the number is in a format.
+	Formatted string `json:"formatted,omitempty"`
 }
 
 func (c *cli) nextCommand() *cobra.Command {
-	var count, tag, machine int
+	var count, tag int
 	cmd := &cobra.Command{
 		Use:   "next [USER_ID...]",
 		Short: "Issue new order numbers for users",
@@ -27,7 +30,8 @@ func (c *cli) nextCommand() *cobra.Command {
 	}
 	cmd.Flags().IntVarP(&count, "count", "n", 1, "numbers per user")
 	cmd.Flags().IntVar(&tag, "tag", 0, "the code for the layout's tag bits")
-	cmd.Flags().IntVar(&machine, "machine", 0, "a fixed machine `id` that nothing else uses, for a config without a store")
+	formatName := cmd.Flags().String("format", "", "write them as the config's `TABLE.COLUMN` has them, or as "+numbers.Decimal+" (default the config's first format)")
+	addMachineFlag(cmd)
 	src := addSourceFlags(cmd, true)
 	src.addTextFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -35,35 +39,43 @@ func (c *cli) nextCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		cfg := stores.GeneratorConfig()
-		switch fixed := cmd.Flags().Changed("machine"); {
-		case count < 1:
+		if count < 1 {
 			return fmt.Errorf("--count is %d; it must be 1 or more", count)
-		case fixed && cfg.Machine != nil:
-			return errors.New("the config's store leases the machine ids, and a fixed one could collide with them; leave out --machine")
-		case fixed:
-			cfg.Machine = orderno.Fixed(machine)
-		case cfg.Machine == nil:
-			return errors.New("the config has no store; add stores.sql, or give --machine an id that no running generator has")
 		}
-		cfg.Logger = c.logger()
-		gen, err := orderno.New(cmd.Context(), cfg)
+		formats := numbers.FormatsOf(file)
+		if *formatName == "" && len(formats) > 0 {
+			*formatName = formats[0].Name
+		}
+		format, err := formats.Named(cmp.Or(*formatName, numbers.Decimal))
 		if err != nil {
 			return err
 		}
-		c.closers = append(c.closers, gen.Close)
+		gen, err := c.generator(cmd, stores, c.logger())
+		if err != nil {
+			return err
+		}
 		src.wantUsers(file)
 		return src.each(cmd.Context(), c, args, func(v input.Value) error {
-			user, gene, err := src.user(cfg.Layout, v)
+			user, gene, err := src.user(gen.Layout(), v)
 			for i := 0; i < count && err == nil; i++ {
 				var id [1]orderno.ID
-				err = gen.Fill(cmd.Context(), gene, tag, id[:])
-				if err == nil {
-					err = emit(c, issued{id[0], user, gene}, func() { c.printf("%s\n", id[0]) })
+				if err = gen.Fill(cmd.Context(), gene, tag, id[:]); err == nil {
+					err = c.showIssued(issued{Number: id[0], User: user, Gene: gene}, format)
 				}
 			}
 			return err
 		})
 	}
 	return cmd
+}
+
+func (c *cli) showIssued(result issued, format numbers.Format) error {
+	text, err := format.Text(result.Number)
+	if err != nil {
+		return err
+	}
+	if format.Name != numbers.Decimal {
+		result.Formatted = text
+	}
+	return emit(c, result, func() { c.printf("%s\n", text) })
 }

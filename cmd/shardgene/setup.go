@@ -124,6 +124,30 @@ func (c *cli) stores() (*config.File, *config.StoreSet, error) {
 	return file, stores, err
 }
 
+func addMachineFlag(cmd *cobra.Command) {
+	cmd.Flags().Int("machine", 0, "a fixed machine `id` that nothing else uses, for a config without a store")
+}
+
+// generator is for a command with that flag.
+func (c *cli) generator(cmd *cobra.Command, stores *config.StoreSet, logger *slog.Logger) (*orderno.Generator, error) {
+	cfg := stores.GeneratorConfig()
+	switch fixed := cmd.Flags().Changed("machine"); {
+	case fixed && cfg.Machine != nil:
+		return nil, errors.New("the config's store leases the machine ids, and a fixed one could collide with them; leave out --machine")
+	case fixed:
+		machine, _ := cmd.Flags().GetInt("machine")
+		cfg.Machine = orderno.Fixed(machine)
+	case cfg.Machine == nil:
+		return nil, errors.New("the config has no store; add stores.sql, or give --machine an id that no running generator has")
+	}
+	cfg.Logger = logger
+	gen, err := orderno.New(cmd.Context(), cfg)
+	if err == nil {
+		c.closers = append(c.closers, gen.Close)
+	}
+	return gen, err
+}
+
 func (c *cli) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(c.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }

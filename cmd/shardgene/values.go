@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/htmlindex"
 
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
+	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
 )
@@ -54,6 +55,9 @@ func (s *source) wantNumbers(file *config.File, layout orderno.Layout) {
 	s.Least, s.MayBeOld = int64(least), file != nil && file.HasOld()
 	if file != nil && len(file.Tables) > 0 {
 		s.Usual = file.Tables[0].Numbers
+	}
+	if len(numbers.FormatsOf(file)) > 0 {
+		s.Formatted = file.ParseNumber
 	}
 	s.Usual = slices.Concat([]string{"order_no", "order_number", "订单号"}, s.Usual, []string{"商户订单号", "订单编号"})
 }
@@ -141,7 +145,7 @@ func (s *source) each(ctx context.Context, c *cli, args []string, use func(input
 		count++
 		err = v.Err
 		if err == nil {
-			if input.LooksRounded(v.N) {
+			if v.Text == "" && input.LooksRounded(v.N) {
 				s.warn(c, fmt.Sprintf("%s%d has only zeros after 15 digits, as a spreadsheet would leave it; check it at its source", v.Where(), v.N))
 			}
 			if err = use(v); err != nil {
@@ -173,7 +177,7 @@ func (s *source) each(ctx context.Context, c *cli, args []string, use func(input
 }
 
 // eachNumber is each for order numbers, which it also decodes.
-func (s *source) eachNumber(ctx context.Context, c *cli, args []string, layout orderno.Layout, use func(orderno.ID, orderno.Parts) error) error {
+func (s *source) eachNumber(ctx context.Context, c *cli, args []string, layout orderno.Layout, use func(input.Value, orderno.Parts) error) error {
 	return s.each(ctx, c, args, func(v input.Value) error {
 		parts, err := layout.Decode(orderno.ID(v.N))
 		if err != nil {
@@ -183,7 +187,7 @@ func (s *source) eachNumber(ctx context.Context, c *cli, args []string, layout o
 			s.warn(c, fmt.Sprintf("%s%d is dated %s, in the future; check it for a typing error, and check the layout",
 				v.Where(), v.N, parts.Time.Format(time.DateOnly)))
 		}
-		return use(orderno.ID(v.N), parts)
+		return use(v, parts)
 	})
 }
 

@@ -115,3 +115,9 @@ func Command(name string, args ...string) *exec.Cmd {
 	dieWithParent(cmd)
 	return cmd
 }
+
+// NeedCurl skips a test whose client is not installed, as for a server.
+func NeedCurl(t testing.TB) {
+	t.Helper()
+	find(t, "curl", "install it, as with apt-get install curl")
+}

@@ -68,12 +68,12 @@ func (r Row) value(column string) (string, bool) {
 // held is a number in a table's column.
 type held struct{ table, column, number string }
 
-// OfNumber returns the rows that have the number as their own, then those that descend from them.
-func OfNumber(place shard.Place, file *config.File, number string) ([]Row, error) {
-	return descend(place, file, number, func(table config.Table) ([]Row, error) {
+// OfNumber returns the rows that have the number as their own, then those that descend from them. It is given in each of its formats.
+func OfNumber(place shard.Place, file *config.File, spellings []string) ([]Row, error) {
+	return descend(place, file, spellings[0], func(table config.Table) ([]Row, error) {
 		wanted := map[string][]string{}
 		for _, column := range table.Numbers {
-			wanted[column] = []string{number}
+			wanted[column] = spellings
 		}
 		return having(place, table, wanted)
 	})
@@ -146,7 +146,7 @@ func having(place shard.Place, table config.Table, wanted map[string][]string) (
 	rows, err := matching(place, table, wanted)
 	return slices.DeleteFunc(rows, func(row Row) bool {
 		for column, numbers := range wanted {
-			if value, ok := row.value(column); ok && slices.Contains(numbers, value) {
+			if value, ok := row.value(column); ok && slices.ContainsFunc(numbers, func(number string) bool { return strings.EqualFold(number, value) }) {
 				return false
 			}
 		}

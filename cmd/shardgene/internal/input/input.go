@@ -3,15 +3,19 @@
 package input
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
+
+	"github.com/shardgene/shardgene/orderno"
 )
 
 // Options say which values are wanted.
@@ -27,6 +31,8 @@ type Options struct {
 	// Least, unless zero, says that the values are order numbers, and that none but an old one is lower.
 	Least    int64
 	MayBeOld bool
+	// Formatted, unless nil, reads what is no integer as an order number in some format.
+	Formatted func(string) (orderno.ID, error)
 	// Encoding, unless nil, is that of a text without a byte-order mark. Sheet names a workbook's.
 	Encoding encoding.Encoding
 	Sheet    string
@@ -41,10 +47,13 @@ type Value struct {
 	// Line counts from 1. It is zero for an argument.
 	Line int
 	N    int64
-	// Text is set in place of N under Options.Text and OrText.
+	// Text is set in place of N under Options.Text and OrText, and beside it for a formatted number.
 	Text string
 	Err  error
 }
+
+// String returns the value as it was written.
+func (v Value) String() string { return cmp.Or(v.Text, strconv.FormatInt(v.N, 10)) }
 
 // Where returns "line 3: ", or nothing for an argument.
 func (v Value) Where() string {
@@ -67,8 +76,19 @@ func parse(cell string, line int, opts Options, alone bool) Value {
 		v.Err = errSeveral
 	default:
 		v.N, v.Err = integer(cell)
-		if text := plain(cell); opts.OrText && (errors.Is(v.Err, errNotAnID) || errors.Is(v.Err, errTooLong) || (allDigits(text) && text[0] == '0')) {
+		if !opts.OrText && opts.Formatted == nil {
+			break
+		}
+		text, noInteger := plain(cell), errors.Is(v.Err, errNotAnID) || errors.Is(v.Err, errTooLong)
+		switch {
+		case opts.OrText && (noInteger || (allDigits(text) && text[0] == '0')):
 			v = Value{Line: line, Text: text}
+		case noInteger:
+			id, err := opts.Formatted(text)
+			if err != nil {
+				return Value{Line: line, Err: fmt.Errorf("%s%w", v.Where(), err)}
+			}
+			v = Value{Line: line, N: int64(id), Text: strings.ToUpper(text)}
 		}
 	}
 	// Another reading of its bytes would be another key.
@@ -157,7 +177,7 @@ func (t *table) valueIn(cells []string, line int) (Value, bool) {
 	switch {
 	case comment || (!allDigits(cell) && (len(filled(cells)) == 0 || (t.header != "" && sameName(cell, t.header)))):
 		return Value{}, false
-	case !t.Typed && (t.begun || t.width > 1) && t.footers.is(cells, cell, t.width, t.Options):
+	case !t.Typed && (t.begun || t.width > 1) && t.footers.is(cells, t.asDecimal(cell), t.width, t.Options):
 		return passOver("was taken for a total or a footer")
 	case t.width > 0 && len(cells) > t.width && !t.isSheet:
 		// An unquoted delimiter inside a cell has shifted the rest.
@@ -176,6 +196,16 @@ func (t *table) valueIn(cells []string, line int) (Value, bool) {
 	v := parse(cell, line, t.Options, t.delimiter == 0)
 	t.footers.saw(v.N)
 	return v, true
+}
+
+// asDecimal lets a formatted number show that its row is no footer.
+func (t *table) asDecimal(cell string) string {
+	if t.Formatted != nil {
+		if id, err := t.Formatted(plain(cell)); err == nil {
+			return id.String()
+		}
+	}
+	return cell
 }
 
 func looksLikeData(line string, s shape) bool {

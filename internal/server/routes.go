@@ -1,0 +1,114 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/shardgene/shardgene/internal/numbers"
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard"
+)
+
+type issued struct {
+	Numbers []string `json:"numbers"`
+	Gene    int      `json:"gene"`
+}
+
+func (s *Server) issue(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
+	if err := only(r.Form, "user", "like", "count", "tag", "format"); err != nil {
+		return err
+	}
+	gene, tag, ownerErr := s.geneAndTag(r.Form)
+	count, countErr := whole(r.Form, "count", 1, largestBatch)
+	format, formatErr := s.formats.Named(cmp.Or(r.Form.Get("format"), numbers.Decimal))
+	if err := cmp.Or(ownerErr, countErr, formatErr); err != nil {
+		return err
+	}
+	ids, answer := make([]orderno.ID, count), issued{make([]string, count), gene}
+	err := s.Generator.Fill(ctx, gene, tag, ids)
+	for i := 0; i < count && err == nil; i++ {
+		answer.Numbers[i], err = format.Text(ids[i])
+	}
+	if err == nil {
+		writeJSON(w, http.StatusOK, answer)
+	}
+	return err
+}
+
+func (s *Server) geneAndTag(form url.Values) (gene, tag int, err error) {
+	layout := s.Generator.Layout()
+	switch {
+	case form.Has("user") == form.Has("like"):
+		return 0, 0, badRequest("give either user, the owner's id, or like, another number of that owner")
+	case form.Has("user"):
+		gene, err = layout.StringKeyGene(form.Get("user"))
+	default:
+		var like numbers.Decoded
+		like, err = s.decoded(form.Get("like"))
+		gene, tag = like.Gene, like.Tag
+	}
+	if err == nil && form.Has("tag") {
+		tag, err = whole(form, "tag", 0, layout.Capacity().Tags-1)
+	}
+	return gene, tag, err
+}
+
+func (s *Server) decoded(number string) (numbers.Decoded, error) {
+	id, err := s.File.ParseNumber(number)
+	if err != nil {
+		return numbers.Decoded{}, err
+	}
+	return numbers.Decode(s.Generator.Layout(), s.File, id)
+}
+
+func (s *Server) decode(_ context.Context, w http.ResponseWriter, r *http.Request) error {
+	d, err := s.decoded(r.Form.Get("number"))
+	if err = cmp.Or(only(r.Form, "number"), err); err == nil {
+		writeJSON(w, http.StatusOK, d)
+	}
+	return err
+}
+
+func (s *Server) locate(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
+	l := numbers.Located{Number: strings.ToUpper(r.Form.Get("number")), User: r.Form.Get("user")}
+	var place shard.Place
+	err := only(r.Form, "number", "user")
+	switch {
+	case err != nil:
+	case r.Form.Has("number") == r.Form.Has("user"):
+		err = badRequest("give either number or user")
+	case r.Form.Has("user"):
+		if l.Gene, err = s.Generator.Layout().StringKeyGene(l.User); err == nil {
+			place, err = s.Cluster.ByStringKey(ctx, l.User)
+		}
+	default:
+		var d numbers.Decoded
+		if d, err = s.decoded(r.Form.Get("number")); err == nil {
+			l.Gene = d.Gene
+			place, err = s.Cluster.ByNumber(ctx, d.Number)
+		}
+	}
+	if err == nil {
+		writeJSON(w, http.StatusOK, l.At(place, s.File))
+	}
+	return err
+}
+
+type counted struct {
+	IDs []string `json:"ids"`
+}
+
+func (s *Server) count(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
+	count, err := whole(r.Form, "count", 1, largestBatch)
+	if err := cmp.Or(only(r.Form, "count"), err); err != nil {
+		return err
+	}
+	ids, err := s.draw(ctx, r.PathValue("tag"), count)
+	if err == nil {
+		writeJSON(w, http.StatusOK, counted{decimals(ids)})
+	}
+	return err
+}
