@@ -54,9 +54,17 @@ func (f Format) offset() (_ time.Duration, ok bool) {
 	if f.Zone == "" {
 		return 0, true
 	}
-	midnight, err := time.ParseInLocation("-07:00", f.Zone, time.UTC)
-	_, seconds := midnight.Zone()
-	return time.Duration(seconds) * time.Second, err == nil
+	z := f.Zone
+	if len(z) != len("+08:00") || (z[0] != '+' && z[0] != '-') || z[3] != ':' {
+		return 0, false
+	}
+	hours, hoursErr := strconv.ParseUint(z[1:3], 10, 8)
+	minutes, minutesErr := strconv.ParseUint(z[4:], 10, 8)
+	offset := time.Duration(60*hours+minutes) * time.Minute
+	if z[0] == '-' {
+		offset = -offset
+	}
+	return offset, hoursErr == nil && minutesErr == nil && hours < 24 && minutes < 60
 }
 
 // Len returns the length of the format's texts.
@@ -86,7 +94,8 @@ func (f Format) Text(l Layout, id ID) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	digits := fmt.Sprintf("%s%0*d", date, numberDigits, int64(id))
+	decimal := id.String()
+	digits := date + strings.Repeat("0", numberDigits-len(decimal)) + decimal
 	if f.CheckDigit {
 		digits += string(damm(digits))
 	}
@@ -95,12 +104,12 @@ func (f Format) Text(l Layout, id ID) (string, error) {
 
 // date is empty unless the format is dated. It fails for a number that is not of the layout.
 func (f Format) date(l Layout, id ID) (string, error) {
-	parts, err := l.Decode(id)
-	if err != nil || !f.Dated {
+	fields := l.fields()
+	if err := fields.checkNumber(id); err != nil || !f.Dated {
 		return "", err
 	}
 	offset, _ := f.offset()
-	return parts.Time.Add(offset).Format(dateLayout), nil
+	return fields.timeAt(fields.time.read(id)).Add(offset).Format(dateLayout), nil
 }
 
 // Parse reads what [Format.Text] writes, and nothing else, so put what a person has typed into capitals first.

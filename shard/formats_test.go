@@ -275,6 +275,21 @@ func TestFormatsBeginInARollingDeploy(t *testing.T) {
 	})
 }
 
+func TestAFormatThatOldNumbersHaveIsRefused(t *testing.T) {
+	before := purchaseWorld(t, onSQLite, false, true)
+	withoutFormats(before.cfg.Tables)
+	old := before.start(t).purchase(t, 1, fmt.Sprintf("SO%019d", no(2, 0)))
+	after := before.again()
+	after.cfg.Tables = purchaseTables(true)
+	after.cfg.Tables[0].Formats = map[string]orderno.Format{"no": {Prefix: "SO"}}
+	require.ErrorContains(t, after.install(t), "choose formats that no old number has")
+
+	after = before.again()
+	after.cfg.Tables = purchaseTables(true)
+	require.NoError(t, after.install(t), "the refused one was recorded on no shard")
+	require.NoError(t, after.db.First(&Purchase{}, "no = ?", old.No).Error)
+}
+
 type narrowPart struct {
 	No         string `gorm:"primaryKey;size:20"`
 	PurchaseNo string `gorm:"size:20"`
@@ -304,6 +319,7 @@ func TestFormatsThatTheTablesCannotHoldAreRefused(t *testing.T) {
 	wider := w.again()
 	wider.cfg.Tables = purchaseTables(false)
 	require.ErrorContains(t, wider.install(t), "ALTER TABLE `parts` MODIFY `purchase_no` VARCHAR(30)")
+	require.NoError(t, w.again().install(t), "no shard has recorded the format")
 }
 
 func TestAFormattedNumberIsNeverCutOrMadeAnInteger(t *testing.T) {

@@ -66,7 +66,11 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 	}
 	c.executor.Schema, c.executor.GORM = tables, db.Config
 	c.observer.attach(db.Config, tables)
-	c.topology.Attach(home, migrate.Inspector{Topology: c.topology, Schema: tables, OldBelow: c.cfg.OldBelow}, db.PrepareStmtMaxSize)
+	inspector := migrate.Inspector{Topology: c.topology, Schema: tables, OldBelow: c.cfg.OldBelow}
+	c.topology.Attach(home, inspector, db.PrepareStmtMaxSize)
+	if err := inspector.CheckNewFormats(ctx); err != nil {
+		return err
+	}
 	if err := c.topology.Bootstrap(ctx); err != nil {
 		return err
 	}

@@ -12,12 +12,15 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
 )
 
@@ -144,6 +147,28 @@ func TestConfigsLoad(t *testing.T) {
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		_, err := config.Load(path)
 		assert.NoError(t, err, name)
+	}
+}
+
+func TestTheVectorsForOtherLanguages(t *testing.T) {
+	layouts := map[string]orderno.Layout{
+		"default": {}, "`GeneLast`": {GeneLast: true}, "`HashKeys`": {HashKeys: true}, "browser": orderno.BrowserLayout(),
+		"6 gene bits": {TimeBits: 41, MachineBits: 4, GeneBits: 6, SequenceBits: 12}, "10 gene bits": {TimeBits: 41, MachineBits: 6, GeneBits: 10, SequenceBits: 6},
+	}
+	formats := map[string]orderno.Format{"SO": {Prefix: "SO", Dated: true, CheckDigit: true}, "REFUND": {Prefix: "REFUND", CheckDigit: true}}
+	rows := regexp.MustCompile(`(?m)^\| ([^|]+) \| (\d+) \| (\d+) \| (([A-Z]*)\d+) \|$`).FindAllStringSubmatch(pages(t)["../../docs/numbers.md"], -1)
+	require.Len(t, rows, 8)
+	for _, row := range rows {
+		layout := layouts[row[1]]
+		gene, err := layout.StringKeyGene(row[2])
+		require.NoError(t, err)
+		id, err := layout.Encode(orderno.Parts{Time: time.UnixMilli(1767323045678), Machine: 5, Gene: gene, Sequence: 9})
+		text := id.String()
+		if format, ok := formats[row[5]]; ok {
+			text, err = format.Text(layout, id)
+		}
+		require.NoError(t, err)
+		require.Equal(t, row[3:5], []string{strconv.Itoa(gene), text})
 	}
 }
 

@@ -60,6 +60,8 @@ func (s *Server) counter(ctx context.Context, tag string) (*segment.Counter, err
 }
 
 func (s *Server) draw(ctx context.Context, tag string, count int) ([]int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	counter, err := s.counter(ctx, tag)
 	ids := make([]int64, count)
 	for i := 0; i < count && err == nil; i++ {

@@ -14,7 +14,9 @@ import (
 
 // readParameters puts those of the query, and of a body that is a form or a JSON object, into r.Form.
 func readParameters(w http.ResponseWriter, r *http.Request) error {
-	r.Body = http.MaxBytesReader(w, r.Body, largestRequest)
+	if r.ContentLength != 0 {
+		r.Body = http.MaxBytesReader(w, r.Body, largestRequest)
+	}
 	err := r.ParseForm()
 	if err == nil && r.ContentLength != 0 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/json") {
 		err = addJSON(r.Body, r.Form)

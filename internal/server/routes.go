@@ -5,17 +5,13 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 )
-
-type issued struct {
-	Numbers []string `json:"numbers"`
-	Gene    int      `json:"gene"`
-}
 
 func (s *Server) issue(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
 	if err := only(r.Form, "user", "like", "count", "tag", "format"); err != nil {
@@ -27,13 +23,20 @@ func (s *Server) issue(ctx context.Context, w http.ResponseWriter, r *http.Reque
 	if err := cmp.Or(ownerErr, countErr, formatErr); err != nil {
 		return err
 	}
-	ids, answer := make([]orderno.ID, count), issued{make([]string, count), gene}
+	// The generator itself bounds the wait for one number, which saves the usual request a timer.
+	if count > 1 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
+	ids, texts := make([]orderno.ID, count), make([]string, count)
 	err := s.Generator.Fill(ctx, gene, tag, ids)
 	for i := 0; i < count && err == nil; i++ {
-		answer.Numbers[i], err = format.Text(ids[i])
+		texts[i], err = format.Text(ids[i])
 	}
 	if err == nil {
-		writeJSON(w, http.StatusOK, answer)
+		// Digits and capitals need no escaping.
+		writeAs(w, "application/json", `{"numbers":["`+strings.Join(texts, `","`)+`"],"gene":`+strconv.Itoa(gene)+"}\n")
 	}
 	return err
 }
@@ -73,6 +76,8 @@ func (s *Server) decode(_ context.Context, w http.ResponseWriter, r *http.Reques
 }
 
 func (s *Server) locate(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	l := numbers.Located{Number: strings.ToUpper(r.Form.Get("number")), User: r.Form.Get("user")}
 	var place shard.Place
 	err := only(r.Form, "number", "user")

@@ -9,7 +9,7 @@ import (
 	"crypto/subtle"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -109,11 +109,9 @@ func (s *Server) route(pattern string, handle handler, fail func(http.ResponseWr
 	s.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		// An answer from a cache would be a number issued twice.
 		w.Header().Set("Cache-Control", "no-store")
-		ctx, cancel := context.WithTimeout(r.Context(), patience)
-		defer cancel()
 		err := s.admit(w, r)
 		if err == nil {
-			err = handle(ctx, w, r)
+			err = handle(r.Context(), w, r)
 		}
 		if err == nil {
 			return
@@ -195,7 +193,9 @@ func writeJSON[T any](w http.ResponseWriter, status int, answer T) {
 }
 
 // writeText adds no line break, since clients parse the whole body as a number.
-func writeText(w http.ResponseWriter, text string) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	fmt.Fprint(w, text)
+func writeText(w http.ResponseWriter, text string) { writeAs(w, "text/plain; charset=utf-8", text) }
+
+func writeAs(w http.ResponseWriter, contentType, text string) {
+	w.Header().Set("Content-Type", contentType)
+	_, _ = io.WriteString(w, text) // fails only if the client has gone
 }

@@ -33,6 +33,33 @@ func (i Inspector) switchOnFormats(ctx context.Context, s *topology.Shard, db ca
 	return err == nil, nil // an account that only reads leaves it to another
 }
 
+// CheckNewFormats looks at all shards before any records a format for good. It refuses a column without room,
+// and an old number that would be read as formatted, going by a sample. It passes over a shard that does not answer.
+func (i Inspector) CheckNewFormats(ctx context.Context) error {
+	if !i.writesFormats() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, i.Topology.Timeout)
+	defer cancel()
+	for _, s := range i.Topology.Shards {
+		differences, err := i.Topology.Catalog(s.DB.Pool).CompareTables(ctx, s.Name, catalog.Definitions(i.Schema.Lineage()))
+		if err != nil || !slices.ContainsFunc(differences, catalog.TableDifference.AddsFormats) {
+			continue
+		}
+		for _, t := range i.Schema.Tables {
+			stored := storedTable{Table: t, schema: i.Schema, conn: s.DB.Pool, shard: s.Name, suffix: s.Suffix}
+			err := stored.checkColumns(ctx)
+			if err == nil && stored.exists() && i.Schema.HasOld() {
+				_, err = stored.checkSample(ctx)
+			}
+			if fault.Permanent(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // isRunning tells that the instance has started. It may then keep a config that a later instance has added formats to.
 func (i Inspector) isRunning() bool {
 	return slices.ContainsFunc(i.Topology.Shards, func(s *topology.Shard) bool { return s.Inspection.Keys.Load() != nil })

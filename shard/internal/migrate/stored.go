@@ -161,8 +161,11 @@ func (t *storedTable) checkSample(ctx context.Context) ([]int, error) {
 		case columns[0].Role == sqlplan.Key && !values[0].Valid:
 			return t.Invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", columns[0].Name), t.schema.AddKey(t.Table, t.columns))
 		case wrong != nil:
-			return t.Invalid(fmt.Sprintf("on shard %q it has rows whose %s does not carry their gene", t.shard, wrong.Name),
-				"set OldBelow above the numbers that were issued without one")
+			remedy := "set OldBelow above the numbers that were issued without one"
+			if len(t.schema.Formats.All) > 0 {
+				remedy += ", and choose formats that no old number has"
+			}
+			return t.Invalid(fmt.Sprintf("on shard %q it has rows whose %s does not carry their gene", t.shard, wrong.Name), remedy)
 		case p.Gene >= 0:
 			genes.Add(p.Gene)
 		}
