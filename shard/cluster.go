@@ -85,7 +85,10 @@ func (c *Cluster) migrate(ctx context.Context, tables bool) error {
 	if err := c.indexes.Migrate(ctx, tables, func() error { return c.migrator().Run(ctx, tables) }); err != nil {
 		return public(err)
 	}
-	return public(c.executor.Coordinator.Migrate(ctx))
+	if err := c.executor.Coordinator.Migrate(ctx); err != nil {
+		return public(err)
+	}
+	return public(c.inspector().RecordFormats(ctx))
 }
 
 // DDL returns the statements that set up an empty database as the named shard,
@@ -111,6 +114,10 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 		return nil, public(err)
 	}
 	return append(statements, forCommits...), nil
+}
+
+func (c *Cluster) inspector() migrate.Inspector {
+	return migrate.Inspector{Topology: c.topology, Schema: c.executor.Schema, OldBelow: c.cfg.OldBelow}
 }
 
 func (c *Cluster) migrator() migrate.Migrator {

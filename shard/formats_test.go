@@ -5,11 +5,16 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -143,6 +148,9 @@ func TestFormattedNumbersAnswerAsOneDatabase(t *testing.T) {
 			t.Run(fmt.Sprint("old numbers and suffixes: ", old), func(t *testing.T) {
 				w := purchaseWorld(t, e, old, old)
 				w.gormCfg.PrepareStmt = old
+				for i := range w.cfg.Shards {
+					w.cfg.Shards[i].Pool.MaxOpen = 1 // so that every transaction fills its pool
+				}
 				w.start(t)
 				one := e.plain(t, e.newDSN(t), w.gormCfg)
 				require.NoError(t, one.AutoMigrate(&Purchase{}, &Part{}, &Credit{}))
@@ -275,19 +283,86 @@ func TestFormatsBeginInARollingDeploy(t *testing.T) {
 	})
 }
 
-func TestAFormatThatOldNumbersHaveIsRefused(t *testing.T) {
+type Voucher struct {
+	No     string `gorm:"size:32"`
+	UserID int64
+}
+
+func TestARefusedStartRecordsNoFormat(t *testing.T) {
 	before := purchaseWorld(t, onSQLite, false, true)
 	withoutFormats(before.cfg.Tables)
-	old := before.start(t).purchase(t, 1, fmt.Sprintf("SO%019d", no(2, 0)))
+	old := before.start(t).purchase(t, 3, fmt.Sprintf("SO%019d", no(2, 0)))
+	likeOld := map[string]orderno.Format{"no": {Prefix: "SO"}}
+	for _, c := range []struct {
+		cause  string
+		change func(*world)
+	}{
+		{"choose formats that no old number has", func(w *world) { w.cfg.Tables[0].Formats = likeOld }},
+		{"choose formats that no old number has", func(w *world) {
+			w.cfg.Tables = append(withoutFormats(w.cfg.Tables), shard.Table{Model: &Voucher{}, Key: "user_id", Numbers: []string{"no"}, Formats: likeOld})
+		}},
+		{"swapped DSNs", func(w *world) { w.dsns[2], w.dsns[3] = w.dsns[3], w.dsns[2] }},
+		{"only while every shard is up", func(w *world) {
+			w.dsns[3] = filepath.Join(t.TempDir(), "db")
+			require.NoError(t, os.WriteFile(w.dsns[3], []byte(strings.Repeat("no database", 100)), 0o600))
+		}},
+	} {
+		refused := before.again()
+		refused.cfg.Tables = purchaseTables(true)
+		c.change(refused)
+		require.ErrorContains(t, refused.install(t), c.cause)
+		require.Equal(t, 3, before.catalogFormat(t))
+		require.NoError(t, before.again().install(t))
+	}
 	after := before.again()
 	after.cfg.Tables = purchaseTables(true)
-	after.cfg.Tables[0].Formats = map[string]orderno.Format{"no": {Prefix: "SO"}}
-	require.ErrorContains(t, after.install(t), "choose formats that no old number has")
-
-	after = before.again()
-	after.cfg.Tables = purchaseTables(true)
-	require.NoError(t, after.install(t), "the refused one was recorded on no shard")
+	require.NoError(t, after.install(t))
 	require.NoError(t, after.db.First(&Purchase{}, "no = ?", old.No).Error)
+}
+
+func TestOfTwoFormatsThatStartTogetherOneWins(t *testing.T) {
+	before := purchaseWorld(t, onMySQL, false, false)
+	withoutFormats(before.cfg.Tables)
+	before.start(t)
+	var started atomic.Int64
+	var wg sync.WaitGroup
+	for _, prefix := range []string{"A", "B", "C", "D"} {
+		w := before.again()
+		w.cfg.Tables = withoutFormats(purchaseTables(false))
+		w.cfg.Tables[0].Formats = map[string]orderno.Format{"no": {Prefix: prefix}}
+		wg.Go(func() {
+			if err := w.install(t); err == nil {
+				started.Add(1)
+			} else {
+				assert.ErrorContains(t, err, "a format is permanent")
+			}
+		})
+	}
+	wg.Wait()
+	definitions := map[string]bool{}
+	for i := range before.dsns {
+		var definition string
+		require.NoError(t, before.direct(t, i).Raw("SELECT definition FROM shardgene_tables WHERE name = 'purchases'").Scan(&definition).Error)
+		definitions[definition] = true
+	}
+	require.EqualValues(t, 1, started.Load())
+	require.Len(t, definitions, 1)
+}
+
+func TestATypoSendsNoWriteToAnotherShard(t *testing.T) {
+	w := purchaseWorld(t, onSQLite, false, false).start(t)
+	good := w.purchase(t, 1, "").No
+	for i := len("SO"); i < len(good); i++ {
+		typo := good[:i] + string('0'+(good[i]-'0'+1)%10) + good[i+1:]
+		changed := w.db.Model(&Purchase{}).Where("no IN ?", []string{good, typo, "2026030122001412341234567890"}).Update("cents", i)
+		require.NoError(t, changed.Error, typo)
+		require.EqualValues(t, 1, changed.RowsAffected)
+		requireRefused(t, w.db.Create(&Part{PurchaseNo: typo}).Error, shard.ErrNoShardKey, "parts")
+	}
+}
+
+type integerInGo struct {
+	No orderno.ID `gorm:"type:varchar(32)"`
 }
 
 type narrowPart struct {
@@ -304,6 +379,7 @@ func TestFormatsThatTheTablesCannotHoldAreRefused(t *testing.T) {
 		"not among its numbers":          {{Model: &Part{}, Parents: []string{"purchase_no"}, PerShard: []string{"no"}, Formats: formats("purchase_no", purchaseFormat())}},
 		"capitals A to Z":                {{Model: &Purchase{}, Numbers: []string{"no"}, Formats: formats("no", orderno.Format{Prefix: "so"})}},
 		"is not text":                    {{Model: &Item{}, Numbers: []string{"id"}, Formats: formats("id", purchaseFormat())}},
+		"but is not text":                {{Model: &integerInGo{}, Numbers: []string{"no"}, Formats: formats("no", purchaseFormat())}},
 		"a string of size 30 or more":    {{Model: &Part{}, Numbers: []string{"no"}, Formats: formats("no", purchaseFormat())}},
 		`"purchase_no" cannot hold a fo`: {purchaseTables(false)[0], {Model: &narrowPart{}, Numbers: []string{"no"}, Parents: []string{"purchase_no"}, References: map[string]string{"purchase_no": "purchases.no"}}},
 	} {

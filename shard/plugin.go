@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm"
 	gormschema "gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/schema"
@@ -47,6 +48,9 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{&c.pool}, Mux: cache.Mux, Stmts: cache.Stmts}
 	}
 	c.topology.KeepFresh()
+	if inspector := c.inspector(); inspector.WritesFormats() {
+		c.topology.Every(catalog.DefaultTrust/3, inspector.FinishFormats)
+	}
 	c.executor.Replicas.KeepChecking()
 	c.startLookups(db)
 	return nil
@@ -66,22 +70,26 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 	}
 	c.executor.Schema, c.executor.GORM = tables, db.Config
 	c.observer.attach(db.Config, tables)
-	inspector := migrate.Inspector{Topology: c.topology, Schema: tables, OldBelow: c.cfg.OldBelow}
-	c.topology.Attach(home, inspector, db.PrepareStmtMaxSize)
-	if err := inspector.CheckNewFormats(ctx); err != nil {
-		return err
-	}
+	c.topology.Attach(home, c.inspector(), db.PrepareStmtMaxSize)
 	if err := c.topology.Bootstrap(ctx); err != nil {
 		return err
 	}
 	if err := c.executor.Replicas.Start(ctx); err != nil {
 		return err
 	}
-	if err := c.checkReturning(db); err != nil || !c.cfg.AtomicCommit {
+	if err := c.checkReturning(db); err != nil {
 		return err
 	}
-	c.executor.Coordinator, err = coordinator.Start(ctx, c.topology, c.cfg.DeadlockTimeout)
-	return err
+	if c.cfg.AtomicCommit {
+		if c.executor.Coordinator, err = coordinator.Start(ctx, c.topology, c.cfg.DeadlockTimeout); err != nil {
+			return err
+		}
+	}
+	// Last, since it cannot be undone.
+	if err := c.inspector().RecordFormats(ctx); err != nil {
+		return errors.Join(err, c.executor.Coordinator.Close())
+	}
+	return nil
 }
 
 func (c *Cluster) checkHome(db *gorm.DB) error {

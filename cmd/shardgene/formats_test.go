@@ -89,6 +89,14 @@ func TestCommandsReadAndWriteTheConfigsFormats(t *testing.T) {
 	}
 }
 
+func TestACheckDigitIsNoPartOfANumberWithLeadingZeros(t *testing.T) {
+	inEmptyFolder(t)
+	require.NoError(t, os.WriteFile(defaultConfig, []byte(strings.Replace(formattedConfig, "{dated: true}", "{check_digit: true}", 1)), 0o600))
+	text, err := orderno.Format{CheckDigit: true}.Text(orderno.Layout{}, 1<<50)
+	require.NoError(t, err)
+	require.EqualValues(t, 1<<50, results[numbers.Decoded](t, 0, "", "decode "+text)[0].Number)
+}
+
 func TestWrongFormatsAreNamed(t *testing.T) {
 	inFormattedShop(t, "")
 	_, stderr := shardgene(t, 1, "", "next 37 --format SO")
@@ -97,6 +105,7 @@ func TestWrongFormatsAreNamed(t *testing.T) {
 		{"prefix: SO", "prefix: so", "decode 1", "shardgene.yaml:9: tables[0].formats: for no: orderno: invalid format: the prefix"},
 		{"+08:00", "Asia/Shanghai", "decode 1", "give an offset"},
 		{"check_digit", "checksum", "decode 1", "shardgene.yaml:10: tables[0].formats.checksum: unknown key"},
+		{"{no: {dated: true}}", "{no: }", "decode 1", "nothing after it"},
 		{"      no:", "      id:", "decode 1", "not among its numbers"},
 		{"+08:00", "+09:00", "locate --user 1", "a format is permanent"},
 		{"+08:00", "+09:00", "doctor", "zone_minutes=480"},

@@ -43,7 +43,7 @@ func (s *Server) counter(ctx context.Context, tag string) (*segment.Counter, err
 	if s.Counters == nil {
 		return nil, failure(http.StatusNotFound, "the config has no store for counters; add stores.sql")
 	}
-	switch tags, err := s.Tags(ctx); {
+	switch tags, err := s.listTags(ctx); {
 	case slices.Contains(tags, tag):
 	case err != nil:
 		return nil, err
@@ -57,6 +57,17 @@ func (s *Server) counter(ctx context.Context, tag string) (*segment.Counter, err
 		s.known.put(tag, counter)
 	}
 	return counter, err
+}
+
+// listTags asks for one request at a time, so that a client with a wrong tag leaves connections for the lease.
+func (s *Server) listTags(ctx context.Context) ([]string, error) {
+	select {
+	case s.listing <- struct{}{}:
+		defer func() { <-s.listing }()
+		return s.Tags(ctx)
+	case <-ctx.Done():
+		return nil, fmt.Errorf("asking the stores for their counters: %w", ctx.Err())
+	}
 }
 
 func (s *Server) draw(ctx context.Context, tag string, count int) ([]int64, error) {

@@ -1,10 +1,12 @@
 package server
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"mime"
 	"net/http"
 	"net/url"
 	"slices"
@@ -14,12 +16,23 @@ import (
 
 // readParameters puts those of the query, and of a body that is a form or a JSON object, into r.Form.
 func readParameters(w http.ResponseWriter, r *http.Request) error {
+	var kind string
 	if r.ContentLength != 0 {
 		r.Body = http.MaxBytesReader(w, r.Body, largestRequest)
+		kind, _, _ = mime.ParseMediaType(r.Header.Get("Content-Type"))
 	}
 	err := r.ParseForm()
-	if err == nil && r.ContentLength != 0 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/json") {
+	switch {
+	case err != nil || r.ContentLength == 0:
+	case kind == "application/json":
 		err = addJSON(r.Body, r.Form)
+	case kind == "multipart/form-data":
+		err = r.ParseMultipartForm(largestRequest)
+	default:
+		// ParseForm has read the body, if it could.
+		if rest, _ := io.ReadAll(r.Body); len(rest) > 0 {
+			return failure(http.StatusUnsupportedMediaType, `the body is not understood; POST it as a form, or with "Content-Type: application/json"`)
+		}
 	}
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return failure(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d bytes; send only the route's parameters", largestRequest))
@@ -30,22 +43,28 @@ func readParameters(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
+// addJSON reads token by token, since a map would hide a name that is given twice.
 func addJSON(body io.Reader, form url.Values) error {
-	text, err := io.ReadAll(body)
-	var fields map[string]json.RawMessage
-	if err == nil {
-		err = json.Unmarshal(text, &fields)
+	tokens := json.NewDecoder(body)
+	tokens.UseNumber() // a float64 would round a user's id
+	if open, err := tokens.Token(); open != json.Delim('{') {
+		return cmp.Or(err, errors.ErrUnsupported)
 	}
-	for name, raw := range fields {
-		// A number keeps its digits, which a float64 would not.
-		value := string(raw)
-		if strings.Trim(value, "-0123456789") != "" {
-			err = errors.Join(err, json.Unmarshal(raw, &value))
+	for tokens.More() {
+		name, nameErr := tokens.Token()
+		value, err := tokens.Token()
+		switch value.(type) {
+		case string, json.Number:
+			form.Add(fmt.Sprint(name), fmt.Sprint(value))
+		case nil:
+		default:
+			err = errors.ErrUnsupported
 		}
-		if string(raw) != "null" {
-			form.Add(name, value)
+		if err := cmp.Or(nameErr, err); err != nil {
+			return err
 		}
 	}
+	_, err := tokens.Token()
 	return err
 }
 

@@ -56,11 +56,13 @@ type Server struct {
 	http.ServeMux
 	formats numbers.Formats
 	known   knownCounters
+	// listing is held by the request that asks the stores for their tags.
+	listing chan struct{}
 }
 
 // New starts nothing.
 func New(cfg Config) *Server {
-	s := &Server{Config: cfg, formats: numbers.FormatsOf(cfg.File)}
+	s := &Server{Config: cfg, formats: numbers.FormatsOf(cfg.File), listing: make(chan struct{}, 1)}
 	s.route("/v1/numbers", s.issue, writeError)
 	s.route("/v1/counters/{tag...}", s.count, writeError)
 	s.route("/v1/decode", s.decode, writeError)
@@ -77,7 +79,7 @@ func New(cfg Config) *Server {
 		scrape.ServeHTTP(w, r)
 		return nil
 	}, writeError)
-	s.HandleFunc("GET /health", s.health)
+	s.HandleFunc("/health", s.health)
 	s.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		writeError(w, failure(http.StatusNotFound, "there is no such route; shardgene serve --help lists them"))
 	})

@@ -87,7 +87,8 @@ func TestNumbers(t *testing.T) {
 		{"?like=2006924430236012546", "", "", 1, 5, 2, 19},
 		{"?like=" + strings.ToLower(formattedSample) + "&format=orders.no&count=2", "", "", 2, 5, 0, 30},
 		{"", "application/x-www-form-urlencoded", "user=3&format=decimal", 1, 3, 0, 19},
-		{"?count=2", "application/json; charset=utf-8", `{"user": 9007199254740993, "like": null, "format": "orders.no"}`, 2, 1, 0, 30},
+		{"", "multipart/form-data; boundary=b", "--b\r\nContent-Disposition: form-data; name=\"user\"\r\n\r\n4\r\n--b--\r\n", 1, 4, 0, 19},
+		{"?count=2", "Application/JSON; charset=utf-8", `{"user": 9007199254740993, "like": null, "format": "orders.no"}`, 2, 1, 0, 30},
 	} {
 		status, text := ask(s, "/v1/numbers"+c.query, c.body, "Content-Type", c.kind)
 		require.Equal(t, http.StatusOK, status, text)
@@ -165,10 +166,12 @@ func TestBadRequestsGetTheirStatusAndCause(t *testing.T) {
 		require.Regexp(t, "^"+strings.Replace(want, " ", ` {"error":.*`, 1), fmt.Sprint(status, " ", answer), path)
 	}
 	require.Empty(t, cfg.Counters.Stats(), "no request has made a counter")
-	for body, want := range map[string]int{`{"user": 1.5}`: 400, `{"user": [1]}`: 400, `{"user": 1`: 400, `[]`: 400, `{"user": "` + strings.Repeat("1", 1<<20) + `"}`: 413} {
+	for body, want := range map[string]int{`{"user": 1.5}`: 400, `{"user": [1]}`: 400, `{"user": 1`: 400, `[]`: 400, `{"user": 1, "user": 2}`: 400, `{"user": "` + strings.Repeat("1", 1<<20) + `"}`: 413} {
 		status, _ := ask(s, "/v1/numbers", body, "Content-Type", "application/json")
 		require.Equal(t, want, status, "%.20s", body)
 	}
+	status, _ := ask(s, "/v1/numbers?user=1", "count=2", "Content-Type", "text/plain")
+	require.Equal(t, http.StatusUnsupportedMediaType, status)
 	w := httptest.NewRecorder()
 	s.ServeHTTP(w, httptest.NewRequest(http.MethodHead, "/v1/numbers?user=1", nil))
 	require.Equal(t, "405 no-store", fmt.Sprint(w.Code, " ", w.Header().Get("Cache-Control")))

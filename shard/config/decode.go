@@ -114,6 +114,9 @@ func (d *decoder) pairs(at string, node *yaml.Node, into reflect.Value) error {
 	into.Set(reflect.MakeMap(into.Type()))
 	for _, name := range slices.Sorted(maps.Keys(pairs)) {
 		value := reflect.New(into.Type().Elem()).Elem()
+		if pairs[name].Tag == "!!null" && value.Kind() == reflect.Struct {
+			return d.errorAt(at, "has a name with nothing after it; check the indentation of its keys")
+		}
 		if err := d.value(at, new(pairs[name]), value); err != nil {
 			return err
 		}

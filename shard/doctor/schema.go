@@ -43,7 +43,7 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table c
 		}
 		shapes[p], p.scannable[table.Name] = shape, true
 		c.checkGeneColumns(ctx, p, table, shape)
-		c.checkRoomForFormats(ctx, p, table)
+		c.checkReadyForFormats(ctx, p, table)
 		c.checkUniqueIndexes(ctx, p, table)
 		c.checkNumbersAreIndexed(ctx, p, table)
 		votes[fmt.Sprint(shape)]++
@@ -83,7 +83,7 @@ func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table con
 	}
 }
 
-func (c *checker) checkRoomForFormats(ctx context.Context, p *shardState, table config.Table) {
+func (c *checker) checkReadyForFormats(ctx context.Context, p *shardState, table config.Table) {
 	if len(c.rules().Formats.All) == 0 {
 		return
 	}
@@ -94,10 +94,15 @@ func (c *checker) checkRoomForFormats(ctx context.Context, p *shardState, table 
 		format, formatted := c.lineage().FormatOf(namesOf(table), column.Name)
 		_, own := table.Formats[column.Name]
 		// A parent that is an integer holds plain numbers.
-		if formatted && column.Length < int64(format.Len()) && (column.Length > 0 || (own && strings.Contains(column.Type, "int"))) {
+		tooShort := column.Length < int64(format.Len()) && (column.Length > 0 || (own && strings.Contains(column.Type, "int")))
+		if formatted && (tooShort || (column.Padded && column.Length != int64(format.Len()))) {
 			t.note(LevelFailure, fmt.Sprintf("give an ALTER TABLE that makes it a VARCHAR(%d) to shardgene migrate", format.Len()),
 				"%s.%s has no room for a formatted number", table.Name+p.Suffix, column.Name)
 		}
+	}
+	geneInText := table.Key == "" && slices.ContainsFunc(columns, func(c dialect.Column) bool { return c.Length > 0 && slices.Contains(table.GeneColumns(), c.Name) })
+	if geneInText && migrate.HasOutdatedTriggers(ctx, c.dialect, p.db.ConnPool, table.Name+p.Suffix) {
+		t.note(LevelFailure, migrate.RenewTriggers, "%s: %s", table.Name+p.Suffix, migrate.OutdatedTriggers)
 	}
 }
 

@@ -129,6 +129,7 @@ func TestFormatsWaitForAMoveAndRenewItsTriggers(t *testing.T) {
 	s.declareFormats(t)
 	_, err := s.file.Open(t.Context(), config.Options{Models: s.models, Machine: orderno.Fixed(9)})
 	require.ErrorIs(t, err, shard.ErrMoving)
+	require.Equal(t, 1, s.count(t, 1, "shardgene_shards WHERE format = 1"), "not even on a shard that is in no move")
 	m := s.mover(t, nil)
 	require.NoError(t, m.Run(t.Context(), toNew))
 
@@ -138,12 +139,12 @@ func TestFormatsWaitForAMoveAndRenewItsTriggers(t *testing.T) {
 	require.NoError(t, source.Raw("SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = 'cartons' AND event_manipulation = 'INSERT'").Scan(&name).Error)
 	require.NoError(t, source.Exec("DROP TRIGGER "+name).Error)
 	require.NoError(t, source.Exec("CREATE TRIGGER "+name+"x AFTER INSERT ON cartons FOR EACH ROW BEGIN DECLARE gene INT; SET gene = CAST(NEW.no AS UNSIGNED) >> 12 & 15; END").Error)
-	db := s.instance(t, gorm.Config{}).DB
-	_, err = sell(db, 4)
-	require.ErrorContains(t, err, "Truncated incorrect INTEGER")
+	_, err = s.file.Open(t.Context(), config.Options{Models: s.models, Machine: orderno.Fixed(9)})
+	require.ErrorContains(t, err, "run shardgene move prune")
+	require.Contains(t, fmt.Sprint(doctor.Run(t.Context(), s.file, doctor.Options{})), "cannot read a formatted number")
 	_, err = m.Prune(t.Context())
 	require.NoError(t, err)
-	_, err = sell(db, 4)
+	_, err = sell(s.instance(t, gorm.Config{}).DB, 4)
 	require.NoError(t, err)
 	require.Equal(t, 6, s.triggers(t, 0))
 }

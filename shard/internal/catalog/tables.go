@@ -40,6 +40,9 @@ func (db DB) AddTable(ctx context.Context, shard, name, definition string) error
 
 // AddFormats records the wanted definition, unless another has been recorded meanwhile.
 func (db DB) AddFormats(ctx context.Context, shard string, d TableDifference) error {
+	if d.Recorded == "" {
+		return db.AddTable(ctx, shard, d.Name, d.Wanted)
+	}
 	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_tables SET definition = ? WHERE shard = ? AND name = ? AND definition = ?", d.Wanted, shard, d.Name, d.Recorded)
 	return err
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/shardgene/shardgene/orderno"
@@ -23,20 +22,22 @@ const (
 func isLetter(r rune) bool { return (r >= 'A' && r <= 'Z') || (r >= 'a' && r <= 'z') }
 func isDigit(r rune) bool  { return r >= '0' && r <= '9' }
 
-// Number reads text that has the shape of some format, in any letter case. It checks neither a date nor a check digit.
-func Number(text string) (_ orderno.ID, ok bool) {
+// Number reads text that some format could have written for the layout, in any letter case.
+func Number(layout orderno.Layout, text string) (_ orderno.ID, ok bool) {
 	digits := strings.TrimLeftFunc(text, isLetter)
-	if strings.TrimLeftFunc(digits, isDigit) != "" {
+	format, zones := orderno.Format{Dated: len(digits) >= dateDigits+numberDigits}, []string{""}
+	if format.CheckDigit = len(digits) > format.Len(); len(digits) != format.Len() {
 		return 0, false
 	}
-	if len(digits) >= dateDigits+numberDigits {
-		digits = digits[dateDigits:]
+	if format.Dated {
+		zones = []string{"", "+23:59", "-23:59"} // every zone has the date of one of these
 	}
-	if len(digits) != numberDigits && len(digits) != numberDigits+1 {
-		return 0, false
+	for _, format.Zone = range zones {
+		if id, err := format.Parse(layout, digits); err == nil {
+			return id, true
+		}
 	}
-	n, err := strconv.ParseInt(digits[:numberDigits], 10, 64)
-	return orderno.ID(n), err == nil && n > 0
+	return 0, false
 }
 
 // NumberSQL returns the expression for the 19 digits of a column's number, which may also be plainly decimal.

@@ -29,7 +29,7 @@ func TestGoAndSQLFindTheNumberInAnyFormat(t *testing.T) {
 				id := layouttest.DrawNumber(t, layout)
 				text, err := layouttest.DrawFormat(t).Text(layout, id)
 				require.NoError(t, err)
-				found, ok := formats.Number(strings.ToLower(text))
+				found, ok := formats.Number(layout, strings.ToLower(text))
 				require.True(t, ok)
 				require.Equal(t, id, found)
 				for stored, want := range map[string]orderno.ID{text: id, strings.ToLower(text) + "   ": id, id.String(): id, "": 0} {
@@ -41,10 +41,11 @@ func TestGoAndSQLFindTheNumberInAnyFormat(t *testing.T) {
 	}
 }
 
-func TestTextOfAnotherShapeHasNoNumber(t *testing.T) {
+func TestTextThatNoFormatWritesHasNoNumber(t *testing.T) {
 	const digits = "2006924430236033033"
-	for _, text := range []string{"", "SO", "SO" + digits[1:], "SO12" + digits, "SO2026010212" + digits, "SO-" + digits, digits + "X", "SO9999999999999999999", "SO0000000000000000000"} {
-		_, ok := formats.Number(text)
+	for _, text := range []string{"", "SO", "SO" + digits[1:], "SO12" + digits, "SO2026010212" + digits, "SO-" + digits, digits + "X", "SO9999999999999999999", "SO0000000000000000000",
+		"SO" + digits + "7", "20260104" + digits} {
+		_, ok := formats.Number(orderno.Layout{}, text)
 		require.False(t, ok, text)
 	}
 }

@@ -124,7 +124,7 @@ func HasAll(record *catalog.Lookup, column *sqlplan.Column, value string) bool {
 		return column.Role == sqlplan.Plain || number.N < record.OldBelow
 	}
 	plain, unsure := formats.AsCollated(value)
-	if _, formatted := formats.Number(plain); formatted || unsure {
+	if _, formatted := formats.Number(column.Formats.Layout, plain); formatted || unsure {
 		return false
 	}
 	return strings.ContainsFunc(value, func(r rune) bool { return r < unicode.MaxASCII && unicode.IsLetter(r) })

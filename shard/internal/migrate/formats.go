@@ -1,66 +1,156 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// writesFormats is false for a tool, which has no models. Looking a row up must not make a format permanent.
-func (i Inspector) writesFormats() bool {
+// A format is permanent, so all shards are checked before any records it. They then record it in
+// the order of their names, and of two instances with different formats the first shard lets only one go on.
+
+// WritesFormats is false for a tool, which has no models. Looking a row up must not make a format permanent.
+func (i Inspector) WritesFormats() bool {
 	return slices.ContainsFunc(i.Schema.Tables, func(t *schema.Table) bool { return !t.Opaque && len(t.Names.Formats) > 0 })
 }
 
-// switchOnFormats shuts older releases out of the shard, if the config has formats. done is false if that is left for a later look.
-func (i Inspector) switchOnFormats(ctx context.Context, s *topology.Shard, db catalog.DB, entry catalog.Entry, mayWrite bool) (done bool, err error) {
-	if !i.writesFormats() || entry.Has(catalog.Formats) {
-		return true, nil
-	}
-	if !mayWrite {
-		return false, nil
-	}
-	err = db.SwitchOn(ctx, catalog.Formats)
-	if errors.Is(err, catalog.ErrMoveUnderWay) {
-		return false, fmt.Errorf("%w: formats cannot begin while a %w on shard %q; finish or abort it, and start again", fault.ErrInvalidConfig, fault.ErrMoving, s.Name)
-	}
-	s.Inspection.FormatsOn.Store(err == nil)
-	return err == nil, nil // an account that only reads leaves it to another
-}
-
-// CheckNewFormats looks at all shards before any records a format for good. It refuses a column without room,
-// and an old number that would be read as formatted, going by a sample. It passes over a shard that does not answer.
-func (i Inspector) CheckNewFormats(ctx context.Context) error {
-	if !i.writesFormats() {
+// RecordFormats enters the config's formats in the catalogs that lack them. What an account that only reads cannot do is left to another.
+func (i Inspector) RecordFormats(ctx context.Context) error {
+	if !i.WritesFormats() {
 		return nil
 	}
+	var lacking []*topology.Shard
+	var down error
+	begun := false
+	for _, s := range i.Topology.Shards {
+		var added []catalog.TableDifference
+		o, err := i.Topology.Refresh(ctx, s, time.Time{})
+		if err == nil && o.Registered() {
+			added, err = i.addedFormats(ctx, s)
+		}
+		switch {
+		case fault.Permanent(err):
+			return err
+		case err != nil:
+			down = fault.OnShard(s.Name, err)
+		case len(added) > 0:
+			lacking = append(lacking, s)
+		default:
+			begun = begun || o.Registered()
+		}
+	}
+	if len(lacking) > 0 && down != nil && !begun {
+		return fmt.Errorf("shard: a new format is recorded only while every shard is up: %w", down)
+	}
+	for _, s := range lacking {
+		if err := i.checkReadyForFormats(ctx, s); err != nil {
+			return err
+		}
+	}
+	slices.SortFunc(lacking, func(a, b *topology.Shard) int { return cmp.Compare(a.Name, b.Name) })
+	for _, s := range lacking {
+		if err := i.recordFormatsOn(ctx, s); fault.Permanent(err) {
+			return err
+		} else if err != nil {
+			break
+		}
+	}
+	since := time.Now()
+	for _, s := range lacking {
+		_, _ = i.Topology.Refresh(ctx, s, since) // statements report what is wrong
+	}
+	return nil
+}
+
+// FinishFormats is RecordFormats for a running instance, which may find a shard that was down or not set up at its start.
+func (i Inspector) FinishFormats(ctx context.Context) {
+	if slices.ContainsFunc(i.Topology.Shards, func(s *topology.Shard) bool {
+		o := s.Ownership()
+		return o.Registered() && !o.Has(catalog.Formats)
+	}) {
+		_ = i.RecordFormats(ctx) // until then, statements that store a formatted number there are refused
+	}
+}
+
+// addedFormats returns the tables of which the shard's catalog lacks a format.
+func (i Inspector) addedFormats(ctx context.Context, s *topology.Shard) ([]catalog.TableDifference, error) {
 	ctx, cancel := context.WithTimeout(ctx, i.Topology.Timeout)
 	defer cancel()
-	for _, s := range i.Topology.Shards {
-		differences, err := i.Topology.Catalog(s.DB.Pool).CompareTables(ctx, s.Name, catalog.Definitions(i.Schema.Lineage()))
-		if err != nil || !slices.ContainsFunc(differences, catalog.TableDifference.AddsFormats) {
-			continue
+	differences, err := i.checkDefinitions(ctx, s, i.Topology.Catalog(s.DB.Pool))
+	return slices.DeleteFunc(differences, func(d catalog.TableDifference) bool { return catalog.WithoutFormats(d.Wanted) == d.Wanted }), err
+}
+
+// checkReadyForFormats goes by a sample for old numbers that would be read as formatted.
+func (i Inspector) checkReadyForFormats(ctx context.Context, s *topology.Shard) error {
+	ctx, cancel := context.WithTimeout(ctx, i.Topology.Timeout)
+	defer cancel()
+	if o := s.Ownership(); o.Moving() && !o.Has(catalog.Formats) {
+		return movingError(s)
+	}
+	for _, t := range i.Schema.Tables {
+		stored := storedTable{Table: t, schema: i.Schema, conn: s.DB.Pool, shard: s.Name, suffix: s.Suffix}
+		err := stored.checkColumns(ctx)
+		if err == nil && stored.exists() && i.Schema.HasOld() {
+			_, err = stored.checkSample(ctx)
 		}
-		for _, t := range i.Schema.Tables {
-			stored := storedTable{Table: t, schema: i.Schema, conn: s.DB.Pool, shard: s.Name, suffix: s.Suffix}
-			err := stored.checkColumns(ctx)
-			if err == nil && stored.exists() && i.Schema.HasOld() {
-				_, err = stored.checkSample(ctx)
-			}
-			if fault.Permanent(err) {
-				return err
-			}
+		if err != nil {
+			return fault.OnShard(s.Name, err)
+		}
+		geneInText := !t.HasKey() && slices.ContainsFunc(t.Carriers, func(c *sqlplan.Column) bool { return c.Text })
+		if geneInText && HasOutdatedTriggers(ctx, i.Schema.Dialect, s.DB.Pool, t.Name+s.Suffix) {
+			return t.Invalid(fmt.Sprintf("on shard %q %s", s.Name, OutdatedTriggers), RenewTriggers)
 		}
 	}
 	return nil
 }
 
-// isRunning tells that the instance has started. It may then keep a config that a later instance has added formats to.
-func (i Inspector) isRunning() bool {
-	return slices.ContainsFunc(i.Topology.Shards, func(s *topology.Shard) bool { return s.Inspection.Keys.Load() != nil })
+func movingError(s *topology.Shard) error {
+	return fmt.Errorf("%w: formats cannot begin: %w on shard %q; finish or abort it, and start again", fault.ErrInvalidConfig, fault.ErrMoving, s.Name)
+}
+
+// recordFormatsOn first shuts the older releases out.
+func (i Inspector) recordFormatsOn(ctx context.Context, s *topology.Shard) error {
+	bounded, cancel := context.WithTimeout(ctx, i.Topology.Timeout)
+	defer cancel()
+	db := i.Topology.Catalog(s.DB.Pool)
+	added, err := i.addedFormats(ctx, s)
+	if err == nil {
+		err = db.SwitchOn(bounded, catalog.Formats)
+	}
+	if errors.Is(err, catalog.ErrMoveUnderWay) {
+		return movingError(s)
+	}
+	for n := 0; n < len(added) && err == nil; n++ {
+		err = db.AddFormats(bounded, s.Name, added[n])
+	}
+	if err == nil {
+		_, err = i.addedFormats(ctx, s) // another instance may have come first
+	}
+	return err
+}
+
+// What HasOutdatedTriggers finds, and the remedy.
+const (
+	OutdatedTriggers = "it has the triggers of an earlier release's move, which cannot read a formatted number"
+	RenewTriggers    = "run shardgene move prune"
+)
+
+// HasOutdatedTriggers is for a table whose gene is read from text. An account without the privilege TRIGGER sees none.
+func HasOutdatedTriggers(ctx context.Context, d *dialect.Dialect, conn dialect.Conn, table string) (found bool) {
+	if d.Fence {
+		// Only formats.NumberSQL has RTRIM.
+		_ = dialect.Each(ctx, conn, "SELECT COUNT(*) > 0 FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = ? "+
+			"AND trigger_name LIKE 'shardgene%' AND action_statement NOT LIKE '%RTRIM(%'", []any{table}, []any{&found}, func() error { return nil })
+	}
+	return found
 }

@@ -44,13 +44,12 @@ func (i Inspector) Inspect(ctx context.Context, s *topology.Shard, r *topology.R
 	if err != nil {
 		return err
 	}
-	if done, err := i.switchOnFormats(ctx, s, db, entry, mayWrite); !done {
-		return err
-	}
 	// An account that only reads leaves these to another.
 	if mayWrite {
 		for _, t := range unrecorded {
-			i.record(ctx, s, db, t)
+			if t.Recorded == "" {
+				_ = db.AddTable(ctx, s.Name, t.Name, catalog.WithoutFormats(t.Wanted)) // those are for RecordFormats
+			}
 		}
 		if oldBelow := max(int64(i.OldBelow), 1); i.Schema.HasOld() && oldBelow > entry.OldBelow {
 			_ = db.RaiseOldBelow(ctx, s.Name, oldBelow)
@@ -59,17 +58,6 @@ func (i Inspector) Inspect(ctx context.Context, s *topology.Shard, r *topology.R
 	s.Inspection.Tables.Store(&existing)
 	s.Inspection.Complete.Store(complete)
 	return nil
-}
-
-func (i Inspector) record(ctx context.Context, s *topology.Shard, db catalog.DB, t catalog.TableDifference) {
-	if !i.writesFormats() {
-		t.Wanted = catalog.WithoutFormats(t.Wanted)
-	}
-	if t.Recorded == "" {
-		_ = db.AddTable(ctx, s.Name, t.Name, t.Wanted)
-	} else if i.writesFormats() {
-		_ = db.AddFormats(ctx, s.Name, t)
-	}
 }
 
 // tablesAmong returns the sharded tables that the shard seems to have, going by the names in its database.
@@ -87,7 +75,7 @@ func (i Inspector) checkDefinitions(ctx context.Context, s *topology.Shard, db c
 		switch {
 		case d.Recorded == "", d.AddsFormats():
 			unrecorded = append(unrecorded, d)
-		case d.LacksFormats() && i.isRunning():
+		case d.LacksFormats() && i.Topology.Running(): // it may keep its config while a later instance adds formats
 		case catalog.WithoutFormats(d.Recorded) == catalog.WithoutFormats(d.Wanted):
 			return nil, fault.Mismatch(s.Name, "the table %q is recorded as %q, not %q; a format is permanent, so correct the config", d.Name, d.Recorded, d.Wanted)
 		case d.Wanted != "":

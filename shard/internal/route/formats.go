@@ -13,7 +13,8 @@ func (r *routing) takesFormats(l *Leg) bool {
 	if l.Shard.DB.Server() == nil { // a Reporter's shard, which has only the config to go by
 		return len(r.schema.Formats.All) > 0
 	}
-	return l.Shard.Inspection.FormatsOn.Load() || (l.Ownership != nil && l.Ownership.Has(catalog.Formats))
+	o := l.Shard.Ownership()
+	return o != nil && o.Has(catalog.Formats)
 }
 
 func (r *routing) checkTakesFormats(l *Leg, column *sqlplan.Column) error {

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"fmt"
+	"reflect"
 
 	gormschema "gorm.io/gorm/schema"
 
@@ -17,7 +18,7 @@ func formattedNumber(column *sqlplan.Column, text string) (orderno.ID, bool) {
 	if !column.Text || column.Role == sqlplan.Plain {
 		return 0, false
 	}
-	id, ok := formats.Number(text)
+	id, ok := formats.Number(column.Formats.Layout, text)
 	if ok && column.MayBeOld {
 		_, err := column.Formats.Parse(text)
 		ok = err == nil
@@ -46,13 +47,13 @@ func (s *Schema) linkFormats() error {
 			return t.Invalid(problem, "correct its Formats")
 		}
 		s.Formats.Add(t.Names.Formats)
-		for _, column := range t.Carriers {
+		for i, column := range t.Carriers {
 			column.Formats = s.Formats
 			format, formatted := all.FormatOf(t.Names, column.Name)
 			switch {
 			case !formatted || (!column.Text && column.Role == sqlplan.Parent):
-			case !column.Text:
-				return t.Invalid(fmt.Sprintf("the column %q has a format, but is not text", column.Name), fmt.Sprintf("in the model, make it a string of size %d or more", format.Len()))
+			case !column.Text || isInteger(t.Fields[i].IndirectFieldType):
+				return t.Invalid(fmt.Sprintf("the column %q holds formatted numbers, but is not text", column.Name), fmt.Sprintf("in the model, make it a string of size %d or more", format.Len()))
 			case !hasRoom(column, format.Len()):
 				t.object(fmt.Sprintf("the column %q cannot hold a formatted number as it is", column.Name), fmt.Sprintf("in the model, make it a string of size %d or more", format.Len()))
 			}
@@ -60,6 +61,8 @@ func (s *Schema) linkFormats() error {
 	}
 	return nil
 }
+
+func isInteger(t reflect.Type) bool { return t.Kind() >= reflect.Int && t.Kind() <= reflect.Uint64 }
 
 // NumberText returns a new number as a text column of the table holds it.
 func (r *Rules) NumberText(t *Table, column *sqlplan.Column, id orderno.ID) (string, error) {

@@ -2,7 +2,6 @@ package schema
 
 import (
 	"fmt"
-	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -167,7 +166,7 @@ func (t *Table) addGeneColumn(model *gormschema.Schema, name string, role sqlpla
 		describeText(column, field)
 	}
 	goType := field.IndirectFieldType
-	narrow := goType.Kind() >= reflect.Int && goType.Kind() <= reflect.Uint64 && goType.Bits() < 64
+	narrow := isInteger(goType) && goType.Bits() < 64
 	if role != sqlplan.Key && (narrow || (column.Length > 0 && column.Length < dialect.NumberDigits)) {
 		t.object(fmt.Sprintf("the column %q is too narrow for a number", name), "in the model, use orderno.ID, int64, or a string of size 19 or more")
 	}

@@ -60,7 +60,7 @@ type Column struct {
 	// are unique only within their Origin: the column itself, or its parent's if that is known.
 	MayBeOld bool
 	Origin   *Column
-	// Formats tells formatted numbers from old ones.
+	// Formats, in a gene column, has the layout and the formats by which its text is read.
 	Formats *formats.Set
 	// Lookup marks one of its table's Lookups.
 	Lookup bool

@@ -93,6 +93,7 @@ func (t *Topology) RefreshAll(ctx context.Context) []error {
 
 // KeepFresh refreshes each database in the background until Close. Each has a goroutine of its own, so that one that hangs delays no other.
 func (t *Topology) KeepFresh() {
+	t.running.Store(true)
 	repeat := func(trust func() time.Duration, work func()) {
 		t.workers.Go(func() {
 			for pause(t.life, trust()/3) == nil {
@@ -108,6 +109,9 @@ func (t *Topology) KeepFresh() {
 		_ = t.Register(t.life, !slices.ContainsFunc(t.Shards, func(s *Shard) bool { return s.problem.Load() != nil }))
 	})
 }
+
+// Running tells that the instance has started, since it keeps its readings fresh.
+func (t *Topology) Running() bool { return t.running.Load() }
 
 func pause(ctx context.Context, d time.Duration) error {
 	select {

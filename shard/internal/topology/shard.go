@@ -36,8 +36,6 @@ type Inspection struct {
 	// Until then, Tables counts those that existed the last time. It is nil before the first.
 	Complete atomic.Bool
 	Tables   atomic.Pointer[int]
-	// FormatsOn is set once this instance has switched formats on, which its next reading will show too.
-	FormatsOn atomic.Bool
 	// Keys holds each table's key, look-up columns and numbers that are text, as the shard stores them.
 	Keys atomic.Pointer[map[*sqlplan.Column]*dialect.Column]
 }

@@ -78,6 +78,7 @@ type Topology struct {
 	lastOwner []atomic.Pointer[Shard]
 	// refreshSeq counts the readings of catalogs.
 	refreshSeq atomic.Int64
+	running    atomic.Bool
 
 	// life ends with Close, and with it all work in the background.
 	life    context.Context

@@ -83,7 +83,7 @@ func parse(cell string, line int, opts Options, alone bool) Value {
 		switch {
 		case opts.OrText && (noInteger || (allDigits(text) && text[0] == '0')):
 			v = Value{Line: line, Text: text}
-		case noInteger:
+		case noInteger || (allDigits(text) && len(text) > 19): // with leading zeros, a number and its check digit fit an integer
 			id, err := opts.Formatted(text)
 			if err != nil {
 				return Value{Line: line, Err: fmt.Errorf("%s%w", v.Where(), err)}
