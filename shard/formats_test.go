@@ -261,7 +261,7 @@ func TestFormatsBeginInARollingDeploy(t *testing.T) {
 
 			// The first has not read the catalog since.
 			for _, instance := range []*world{before, after} {
-				for _, p := range []Purchase{plain, formatted} {
+				for _, p := range []Purchase{plain, formatted, after.purchase(t, 3, ""), after.purchase(t, 4, "")} {
 					var found Purchase
 					require.NoError(t, instance.db.Preload("Parts").First(&found, "no = ?", p.No).Error)
 					require.Len(t, found.Parts, 2)
