@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/formats"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -63,8 +64,8 @@ func TestAPageNeverEndsAmongEqualValues(t *testing.T) {
 }
 
 func TestOnlyOldNumbersAreSureToHaveEntries(t *testing.T) {
-	record, number := &catalog.Lookup{OldBelow: 1000}, &sqlplan.Column{Role: sqlplan.Number}
-	for value, want := range map[string]bool{"999": true, "SO17": true, "1000": false, "１０００": false} {
+	record, number := &catalog.Lookup{OldBelow: 1000}, &sqlplan.Column{Role: sqlplan.Number, Formats: &formats.Set{}}
+	for value, want := range map[string]bool{"999": true, "SO17": true, "1000": false, "１０００": false, "SO2006924430236033033": false} {
 		require.Equal(t, want, HasAll(record, number, value), value)
 		require.True(t, HasAll(record, &sqlplan.Column{}, value))
 	}
