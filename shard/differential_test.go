@@ -101,6 +101,20 @@ func loadTable[T any, K cmp.Ordered](t *testing.T, db *gorm.DB, table string, al
 	slices.SortFunc(*all, func(a, b T) int { return cmp.Compare(key(a), key(b)) })
 }
 
+// writtenSince returns the sharded rows that are new or changed.
+func (r *shopRows) writtenSince(old shopRows) shopRows {
+	return shopRows{
+		Orders: without(r.Orders, old.Orders), Items: without(r.Items, old.Items),
+		Payments: without(r.Payments, old.Payments), Outboxes: without(r.Outboxes, old.Outboxes),
+	}
+}
+
+func without[T any](rows, old []T) []T {
+	return slices.DeleteFunc(slices.Clone(rows), func(row T) bool {
+		return slices.ContainsFunc(old, func(o T) bool { return reflect.DeepEqual(o, row) })
+	})
+}
+
 // pair is the same shop on shards and on one database.
 type pair struct {
 	*world
@@ -275,7 +289,8 @@ func (p *pair) compare(t *testing.T, name string, c call) {
 	}
 	require.Equal(t, wantRows, gotRows)
 	if changed {
-		p.reread(t, gotRows)
+		p.requirePlaced(t)
+		p.reread(t, gotRows.writtenSince(p.baseline))
 	}
 }
 
