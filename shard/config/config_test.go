@@ -19,6 +19,7 @@ import (
 
 	"github.com/shardgene/shardgene/internal/testserver"
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
 )
 
@@ -171,6 +172,18 @@ func TestModelsAreBoundByName(t *testing.T) {
 	require.ErrorContains(t, err, `no column "UserID"`)
 	_, err = open(text+"stores: {sql: store}", &Order{}, &Item{})
 	require.ErrorContains(t, err, "leave Options.Machine unset")
+}
+
+func TestTheFileSwitchesAutoScatterOn(t *testing.T) {
+	const text = "driver: sqlite\nhome: h\nshards: [{name: a, dsn: a}, {name: b, dsn: b}]\ntables: {name: orders, key: user_id, numbers: order_no}\n"
+	for setting, want := range map[string]error{"": shard.ErrNoShardKey, "auto_scatter: true": nil} {
+		file, err := load(t, text+setting)
+		require.NoError(t, err)
+		app, err := file.Open(t.Context(), config.Options{Models: []any{&Order{}}, Migrate: true, Machine: orderno.Fixed(1)})
+		require.NoError(t, err)
+		require.ErrorIs(t, app.DB.Find(&[]Order{}).Error, want, setting)
+		require.NoError(t, app.Close())
+	}
 }
 
 func TestOldNumbersAreGivenByTimeAndPattern(t *testing.T) {

@@ -74,7 +74,7 @@ func TestValuesFollowUse(t *testing.T) {
 		"shardgene_generator_degraded": 0, "shardgene_generator_segment_fetches_total": 1, "shardgene_generator_segment_buffered": 4096,
 		"shardgene_segment_buffered 短链": 99_999, "shardgene_segment_fetches_total 短链": 1,
 		"shardgene_shard_statements_total a": 1, "shardgene_shard_statements_total b": 2, "shardgene_shard_up b": 1,
-		"shardgene_scatters_total": 1, "shardgene_refusals_total": 1,
+		"shardgene_scatters_total": 1, "shardgene_table_scatters_total orders": 1, "shardgene_refusals_total": 1,
 	})
 	require.InDelta(t, 50, got["shardgene_generator_lease_remaining_seconds"], 11)
 	problems, err := testutil.CollectAndLint(collector)
