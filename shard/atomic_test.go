@@ -400,6 +400,7 @@ func TestARowThatIsLockedIsReadAsTheLastCommitLeftIt(t *testing.T) {
 }
 
 func TestAtomicCommitWorksBesideTheOtherFeatures(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, true)
 	w.cfg.AtomicCommit, w.cfg.OldBelow, w.cfg.Tables, w.homeDSN = true, 1000, w.cfg.Tables[:1], w.dsns[0]
 	w.cfg.Shards[0].Pool.MaxOpen, w.cfg.Shards[1].Pool.MaxOpen = 1, 1
@@ -411,6 +412,7 @@ func TestAtomicCommitWorksBesideTheOtherFeatures(t *testing.T) {
 }
 
 func TestAtomicCommitIsSwitchedOnByAMigration(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	format := func() int { return value[int](t, w.direct(t, 1), "SELECT format FROM shardgene_shards") }
 	before := w.db
@@ -430,6 +432,7 @@ func TestAtomicCommitIsSwitchedOnByAMigration(t *testing.T) {
 }
 
 func TestADBACanCreateTheTablesForAtomicCommit(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, false)
 	w.cfg.AtomicCommit = true
 	require.NoError(t, w.install(t))
@@ -443,6 +446,7 @@ func TestADBACanCreateTheTablesForAtomicCommit(t *testing.T) {
 }
 
 func TestWhatAtomicCommitNeedsIsCheckedAtStart(t *testing.T) {
+	t.Parallel()
 	for want, spoil := range map[string]func(*world){
 		"GRANT XA_RECOVER_ADMIN": func(w *world) { w.homeDSN = account(t, w.homeDSN, "no_recovery", "USAGE") },
 		"xa_detach_on_prepare":   func(w *world) { w.dsns[1] += "&xa_detach_on_prepare=0" },
@@ -477,6 +481,7 @@ func TestACopyOfADatabaseCannotStandBesideItsOriginal(t *testing.T) {
 }
 
 func TestOnSQLiteAtomicCommitNeedsOneFile(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, true)
 	w.cfg.AtomicCommit = true
 	err := w.install(t)
@@ -492,6 +497,7 @@ func TestOnSQLiteAtomicCommitNeedsOneFile(t *testing.T) {
 }
 
 func TestTheReportAllowsWhatAtomicCommitDoes(t *testing.T) {
+	t.Parallel()
 	db, _ := oneLegacyDatabase(t, onSQLite, gorm.Config{SkipDefaultTransaction: true})
 	require.NoError(t, db.AutoMigrate(&Buyer{}))
 	reporter, err := shard.NewReporter(shard.Config{Tables: legacyTables(), AtomicCommit: true})

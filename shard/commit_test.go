@@ -43,6 +43,7 @@ func sequence() []string {
 }
 
 func TestAWriteThroughAFunctionIsCommitted(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	run(t, w.db, sequence()...)
 	for want := 1; want <= 3; want++ {
@@ -62,6 +63,7 @@ func TestAWriteThroughAFunctionIsCommitted(t *testing.T) {
 }
 
 func TestAWriteThatMeetsAnOldNumberJustInserted(t *testing.T) {
+	t.Parallel()
 	var afterLookUp func()
 	w := legacyWorld(t, onMySQL, false, func(w *world) {
 		w.cfg.Trace = func(_ context.Context, e shard.Event) {
@@ -121,6 +123,7 @@ func (w *world) sqlDB(t *testing.T, i int) *sql.DB {
 }
 
 func TestAChangeOfIdentityLosesNoWrite(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, false)
 	pool := switchable{w.sqlDB(t, 0), new(atomic.Bool)}
 	w.homeDSN, w.dsns[0] = w.dsns[0], "switchable"
@@ -178,6 +181,7 @@ func (w *world) requireNothingCommits(t *testing.T, tx *gorm.DB, cause error) {
 }
 
 func TestADeadlockEndsTheWholeTransaction(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	w.order(t, 1)
 	w.order(t, 5)
@@ -199,6 +203,7 @@ func TestADeadlockEndsTheWholeTransaction(t *testing.T) {
 }
 
 func TestADeadlockInALookUpEndsTheTransactionAlthoughAnotherShardHasTheRow(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, true) // db1 and db3 share a database, whose one connection the transaction holds
 	w.cfg.OldBelow, w.cfg.MaxFanOut, w.cfg.Tables, w.cfg.Shards[1].Pool.MaxOpen = 1000, 1, w.cfg.Tables[:1], 1
 	direct := w.start(t).direct(t, 1)
@@ -217,6 +222,7 @@ func TestADeadlockInALookUpEndsTheTransactionAlthoughAnotherShardHasTheRow(t *te
 }
 
 func TestCommitReturnsTheErrorThatDoomedIt(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onSQLite)
 	w.order(t, 1)
 	tx := nonAtomic(w.db).Begin()
@@ -226,6 +232,7 @@ func TestCommitReturnsTheErrorThatDoomedIt(t *testing.T) {
 }
 
 func TestALockThatWasNeverSentIsNotChecked(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	run(t, w.direct(t, 1), "UPDATE shardgene_shards SET trust_ms = 0")
 	require.NoError(t, w.install(t))
@@ -236,6 +243,7 @@ func TestALockThatWasNeverSentIsNotChecked(t *testing.T) {
 }
 
 func TestAValueThatTheConnectionMayNotHaveIsRefused(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	w.order(t, 2)
 	run(t, w.direct(t, 1), "ALTER TABLE payments MODIFY id BIGINT UNSIGNED AUTO_INCREMENT", "UPDATE shardgene_genes SET state = 'copying', version = 1 WHERE gene = 1")
@@ -258,6 +266,7 @@ func TestAValueThatTheConnectionMayNotHaveIsRefused(t *testing.T) {
 }
 
 func TestALockTimeoutEndsATransactionOnlyIfTheServerDoes(t *testing.T) {
+	t.Parallel()
 	for _, rollsBack := range []bool{false, true} {
 		w := planWorld(t, onMySQL, false)
 		if rollsBack {
@@ -281,6 +290,7 @@ func TestALockTimeoutEndsATransactionOnlyIfTheServerDoes(t *testing.T) {
 }
 
 func TestALostConnectionEndsTheWholeTransaction(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	begin := func() *gorm.DB {
 		tx := w.db.Begin()
@@ -298,6 +308,7 @@ func TestALostConnectionEndsTheWholeTransaction(t *testing.T) {
 }
 
 func TestSQLiteEndsATransactionOnAConflictIfToldTo(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onSQLite)
 	order := w.order(t, 5)
 	tx := nonAtomic(w.db).Begin()
@@ -308,6 +319,7 @@ func TestSQLiteEndsATransactionOnAConflictIfToldTo(t *testing.T) {
 }
 
 func TestAStatementPreparedByHandStaysInTheTransaction(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	home, err := w.db.DB()
 	require.NoError(t, err)

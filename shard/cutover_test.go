@@ -38,6 +38,7 @@ func leasedFrom(t *testing.T, firstMachine int) *orderno.Generator {
 }
 
 func TestALeaseRangeAboveTheOldNodesRepeatsNoneOfTheirNumbers(t *testing.T) {
+	t.Parallel()
 	for firstMachine, repeats := range map[int]bool{firstFreeMachine - 1: true, firstFreeMachine: false} {
 		nodes, gen, seen := startNodes(t), leasedFrom(t, firstMachine), map[orderno.ID]bool{}
 		const rounds = 100_000
@@ -51,6 +52,7 @@ func TestALeaseRangeAboveTheOldNodesRepeatsNoneOfTheirNumbers(t *testing.T) {
 }
 
 func TestABoundaryAfterTheDeployCoversTheNumbersOfBothReleases(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, false)
 	boundary, err := orderno.DefaultLayout().Encode(orderno.Parts{Time: time.Now().Add(time.Hour)})
 	require.NoError(t, err)

@@ -36,6 +36,7 @@ type keylessLine struct{ ID, SaleID int64 }
 func (keylessLine) TableName() string { return "lines" }
 
 func TestATableWithoutAKeyIsRefusedWithTheSQLThatAddsIt(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w, today := adopted(t, e)
 		for _, lines := range []shard.Table{{Model: &keylessLine{}, Numbers: []string{"id"}, Parents: []string{"sale_id"}}, legacyTables()[1]} {
@@ -57,6 +58,7 @@ func TestATableWithoutAKeyIsRefusedWithTheSQLThatAddsIt(t *testing.T) {
 }
 
 func TestANarrowColumnIsRefusedWithAnALTERThatKeepsItsAttributes(t *testing.T) {
+	t.Parallel()
 	w, today := adopted(t, onMySQL)
 	require.NoError(t, today.Exec("ALTER TABLE sales MODIFY id INT UNSIGNED NOT NULL AUTO_INCREMENT COMMENT 'the shop''s', "+
 		"MODIFY sale_no VARCHAR(16) CHARACTER SET ascii NOT NULL DEFAULT 'none'").Error)
@@ -75,12 +77,14 @@ type narrowSale struct {
 }
 
 func TestAModelThatWouldNarrowTheColumnAgainIsRefused(t *testing.T) {
+	t.Parallel()
 	w, _ := adopted(t, onSQLite)
 	w.cfg.Tables[0].Model = &narrowSale{}
 	require.ErrorContains(t, w.install(t), "too narrow for a number; in the model")
 }
 
 func TestAConfigThatWouldLoseExistingRowsIsRefusedBeforeAnythingIsWritten(t *testing.T) {
+	t.Parallel()
 	w, today := adopted(t, onSQLite)
 	w.cfg.OldBelow = 0
 	require.ErrorContains(t, w.install(t), "set OldBelow")
@@ -95,6 +99,7 @@ func TestAConfigThatWouldLoseExistingRowsIsRefusedBeforeAnythingIsWritten(t *tes
 }
 
 func TestHomeAsTheOnlyShardNeedsNoLookUp(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w, today := adopted(t, e)
 		require.NoError(t, today.Migrator().DropIndex(&Sale{}, "BuyerID"))

@@ -17,6 +17,7 @@ import (
 )
 
 func TestClosingGORMsStatementCacheFreesHomesStatements(t *testing.T) {
+	t.Parallel()
 	for _, inConfig := range []bool{false, true} {
 		w := planWorld(t, onMySQL, false)
 		w.gormCfg.PrepareStmt = inConfig
@@ -54,6 +55,7 @@ func TestClosingGORMsStatementCacheFreesHomesStatements(t *testing.T) {
 }
 
 func TestBeginOnAClosedDatabaseFails(t *testing.T) {
+	t.Parallel()
 	db := newWorld(t, onSQLite).db
 	home, err := db.DB()
 	require.NoError(t, err)
@@ -74,6 +76,7 @@ func (p countingPool) QueryContext(ctx context.Context, query string, args ...an
 }
 
 func TestAWrapperOfHomeSeesOnlyTheApplicationsQueries(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, false)
 	pool, err := w.plain(t, w.homeDSN, gorm.Config{}).DB()
 	require.NoError(t, err)
@@ -90,6 +93,7 @@ func TestAWrapperOfHomeSeesOnlyTheApplicationsQueries(t *testing.T) {
 }
 
 func TestATableNamedLikeAKeyword(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, true)
 	w.gormCfg.NamingStrategy = schema.NamingStrategy{SingularTable: true}
 	w.start(t).order(t, 1)

@@ -110,6 +110,7 @@ func oldCalls() map[string]func(*gorm.DB) (string, error) {
 }
 
 func TestOldNumbersGiveWhatOneDatabaseWould(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for name, change := range map[string]func(*world){
 			"plain":    nil,
@@ -137,6 +138,7 @@ func TestOldNumbersGiveWhatOneDatabaseWould(t *testing.T) {
 }
 
 func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
+	t.Parallel()
 	w := legacyWorld(t, onSQLite, false, nil)
 	require.NoError(t, w.db.Create(&Refund{Against: "LATE", BuyerID: 1}).Error)
 	require.NoError(t, w.db.Model(&Sale{ID: 3}).Update("sale_no", "").Error)
@@ -179,6 +181,7 @@ func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 }
 
 func TestTheApplicationTellsWhatIsOldAndWhereItLies(t *testing.T) {
+	t.Parallel()
 	const dated = 2024010112000000007 // of gene 8, by its bits
 	var asked []string
 	var failure error
@@ -206,6 +209,7 @@ func TestTheApplicationTellsWhatIsOldAndWhereItLies(t *testing.T) {
 }
 
 func TestALookUpLeavesTheTransactionAsItWas(t *testing.T) {
+	t.Parallel()
 	for _, maxOpen := range []int{0, 1} {
 		w := legacyWorld(t, onMySQL, false, func(w *world) { w.cfg.Shards[0].Pool.MaxOpen = maxOpen })
 		tx := w.db.Begin()
@@ -225,6 +229,7 @@ func TestALookUpLeavesTheTransactionAsItWas(t *testing.T) {
 }
 
 func TestAShardThatFailsHidesOnlyTheOldRowsThatItMayHold(t *testing.T) {
+	t.Parallel()
 	w := legacyWorld(t, onSQLite, false, nil)
 	require.NoError(t, w.direct(t, 1).Exec("DROP TABLE sales").Error)
 	require.NoError(t, w.db.First(&Sale{}, 7).Error)
@@ -234,6 +239,7 @@ func TestAShardThatFailsHidesOnlyTheOldRowsThatItMayHold(t *testing.T) {
 }
 
 func TestAConfigThatForgetsTheOldNumbersIsRefused(t *testing.T) {
+	t.Parallel()
 	w := legacyWorld(t, onSQLite, false, nil)
 	w.cfg.OldBelow = 1 << 41
 	require.NoError(t, w.install(t))

@@ -31,6 +31,7 @@ func requireNamesShard(t *testing.T, err error, name string) {
 }
 
 func TestADeadShardFailsOnlyItsOwnGenes(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, false)
 	doomed := testserver.StartMySQL(t)
 	w.dsns[1] = doomed.NewDatabase(t)
@@ -87,6 +88,7 @@ func TestADeadShardFailsOnlyItsOwnGenes(t *testing.T) {
 }
 
 func TestAShardThatNeverAnswersDoesNotBlockTheStart(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -100,6 +102,7 @@ func TestAShardThatNeverAnswersDoesNotBlockTheStart(t *testing.T) {
 }
 
 func TestFanOutsOverPoolsOfOneDoNotDeadlock(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, suffixes := range []bool{false, true} {
 			w := planWorld(t, e, suffixes)
@@ -132,6 +135,7 @@ func TestFanOutsOverPoolsOfOneDoNotDeadlock(t *testing.T) {
 }
 
 func TestTransactionsThatHoldEachOthersConnectionGiveUp(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, false)
 	w.cfg.Shards[1].Pool.MaxOpen, w.cfg.Shards[2].Pool.MaxOpen, w.cfg.ConnectTimeout = 1, 1, time.Second
 	w.start(t)
@@ -163,6 +167,7 @@ func (g gauge) QueryContext(ctx context.Context, query string, args ...any) (*sq
 }
 
 func TestFanOutIsConcurrentAndBounded(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	var inside, most atomic.Int64
 	var pools []*sql.DB
@@ -186,6 +191,7 @@ func TestFanOutIsConcurrentAndBounded(t *testing.T) {
 }
 
 func TestMergesAreCappedAndNameAFailedShard(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, false)
 		w.cfg.MaxMergeRows = 8
@@ -206,6 +212,7 @@ func TestMergesAreCappedAndNameAFailedShard(t *testing.T) {
 }
 
 func TestPinAndEach(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, true).start(t)
 	for user := range int64(8) {
 		require.NoError(t, w.db.Create(&User{ID: user + 1}).Error)
@@ -235,6 +242,7 @@ func TestPinAndEach(t *testing.T) {
 }
 
 func TestExplainAndTrace(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, true)
 	var events []shard.Event
 	w.cfg.Trace = func(_ context.Context, e shard.Event) { events = append(events, e) }
@@ -270,6 +278,7 @@ func TestExplainAndTrace(t *testing.T) {
 }
 
 func TestShardsOfOneDatabaseCommitTogether(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, true)
 		w.homeDSN = w.dsns[1]
@@ -289,6 +298,7 @@ func TestShardsOfOneDatabaseCommitTogether(t *testing.T) {
 }
 
 func TestOtherPlugins(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onSQLite)
 	resolver := func() gorm.Plugin {
 		return dbresolver.Register(dbresolver.Config{Replicas: []gorm.Dialector{w.open(w.homeDSN)}})

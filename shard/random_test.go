@@ -181,10 +181,12 @@ func sortedRows(db *gorm.DB) (lines []string, err error) {
 }
 
 func TestRandomStatementsMissNoRow(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) { newPair(t, e, true, gorm.Config{}).compareRandomStatements(t) })
 }
 
 func TestRandomStatementsSeeNoLeftoversOfAMove(t *testing.T) {
+	t.Parallel()
 	p := newPair(t, onMySQL, true, gorm.Config{})
 	// db3 shares db1's database, and now holds a copy of its rows.
 	for _, table := range []string{"orders", "items", "payments"} {
@@ -256,6 +258,7 @@ func (p *pair) compareRandomStatements(t *testing.T) {
 }
 
 func TestBoundsOfTheAnalysis(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	w.order(t, 49_999)
 	users := make([]int, 50_000)

@@ -145,6 +145,7 @@ func (s script) play(db *gorm.DB) (results []string, refusal, commitErr error) {
 
 // A transaction gives what one database gives, statement by statement, and stores the same; or it is refused, and stores nothing.
 func TestRandomTransactionsAnswerAsOneDatabase(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		mysql := e.name == "mysql"
 		for _, setUp := range []struct{ suffixes, atomic bool }{{false, false}, {true, false}, {true, true}} {

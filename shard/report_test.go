@@ -46,6 +46,7 @@ type Buyer struct {
 }
 
 func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, cfg := range []gorm.Config{{}, {PrepareStmt: true, SkipDefaultTransaction: true}} {
 			db, _ := oneLegacyDatabase(t, e, cfg)
@@ -122,6 +123,7 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 }
 
 func TestTheReportChangesNothing(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		plain, _ := oneLegacyDatabase(t, e, gorm.Config{})
 		db, _ := oneLegacyDatabase(t, e, gorm.Config{})
@@ -152,6 +154,7 @@ type providerRefund struct {
 func (providerRefund) TableName() string { return "refunds" }
 
 func TestTheReportTellsWhatIsWrongWithTheTables(t *testing.T) {
+	t.Parallel()
 	db, _ := oneLegacyDatabase(t, onMySQL, gorm.Config{})
 	require.NoError(t, db.Exec("ALTER TABLE `lines` MODIFY id INT AUTO_INCREMENT, DROP buyer_id").Error)
 	require.NoError(t, db.Exec("ALTER TABLE reviews ADD CONSTRAINT of_sale FOREIGN KEY (order_id) REFERENCES sales (id)").Error)
@@ -170,6 +173,7 @@ func TestTheReportTellsWhatIsWrongWithTheTables(t *testing.T) {
 }
 
 func TestTheReportJudgesAssociationsThatAreNotStoredYet(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		db, _ := oneLegacyDatabase(t, e, gorm.Config{})
 		require.NoError(t, db.AutoMigrate(&Buyer{}))
@@ -183,6 +187,7 @@ func TestTheReportJudgesAssociationsThatAreNotStoredYet(t *testing.T) {
 }
 
 func TestTheReportNotesDBResolverInEitherOrder(t *testing.T) {
+	t.Parallel()
 	for _, resolverFirst := range []bool{false, true} {
 		db, dsn := oneLegacyDatabase(t, onSQLite, gorm.Config{})
 		reporter, err := shard.NewReporter(shard.Config{Tables: legacyTables()})

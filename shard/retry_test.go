@@ -11,6 +11,7 @@ import (
 )
 
 func TestChildrenWithAPerShardKeyCanBeCreatedAgain(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, true)
 		w.cfg.Tables, w.gormCfg.TranslateError = ticketTables(), true
@@ -38,6 +39,7 @@ func TestChildrenWithAPerShardKeyCanBeCreatedAgain(t *testing.T) {
 }
 
 func TestAnOldNumberThatWasUndoneIsFreeAgain(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := legacyWorld(t, e, false, nil)
 		id := int64(500)
@@ -67,6 +69,7 @@ func TestAnOldNumberThatWasUndoneIsFreeAgain(t *testing.T) {
 }
 
 func TestAMapWithoutAModelGetsItsID(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := newWorld(t, e)
 		one, given := m{"user_id": 1}, m{"user_id": 1, "order_no": no(1, 0)}

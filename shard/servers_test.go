@@ -28,6 +28,7 @@ func requireUnfit(t *testing.T, err error, cause string) {
 }
 
 func TestMariaDBIsRefusedByName(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartMariaDB(t)
 	requireUnfit(t, planWorld(t, onServer(server), false).install(t), "shards need MySQL 5.7 or later, not MariaDB")
 
@@ -39,6 +40,7 @@ func TestMariaDBIsRefusedByName(t *testing.T) {
 }
 
 func TestSettingsThatWouldLoseWritesAreRefused(t *testing.T) {
+	t.Parallel()
 	for _, setting := range []string{"autocommit=0", "completion_type=1"} {
 		w := planWorld(t, onMySQL, false)
 		w.dsns[1] += "&" + setting
@@ -47,18 +49,21 @@ func TestSettingsThatWouldLoseWritesAreRefused(t *testing.T) {
 }
 
 func TestSuffixesThatDifferOnlyInCase(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, true)
 	w.cfg.Shards[0].Suffix, w.cfg.Shards[2].Suffix = "_a", "_A"
 	requireUnfit(t, w.install(t), "the same tables")
 }
 
 func TestSettingsThatLimitStatements(t *testing.T) {
+	t.Parallel()
 	w := legacyWorld(t, onMySQL.withDSN("sql_safe_updates=1&sql_select_limit=2"), true, nil)
 	require.EqualValues(t, 4, w.db.Exec("UPDATE sales SET cents = 1 WHERE id IN (4, 8, 12, 16)").RowsAffected)
 	require.Equal(t, 8, value[int](t, w.db, "SELECT COUNT(*) FROM sales WHERE id IN (1, 5, 9, 13, 2, 6, 10, 14)"))
 }
 
 func TestMySQL57(t *testing.T) {
+	t.Parallel()
 	e := onServer(testserver.StartMySQL57(t))
 	p := newPair(t, e, true, gorm.Config{})
 	require.NoError(t, p.cluster.AutoMigrate(t.Context()))
@@ -96,6 +101,7 @@ func TestMySQL57(t *testing.T) {
 }
 
 func TestAShardAtItsConnectionLimitIsUnavailable(t *testing.T) {
+	t.Parallel()
 	server, w := testserver.StartMySQL(t), planWorld(t, onMySQL, false)
 	server.Exec(t, "CREATE USER shop", "GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, INDEX ON *.* TO shop")
 	root := w.plain(t, server.DSN(""), gorm.Config{})
@@ -135,6 +141,7 @@ type Bottle struct {
 }
 
 func TestANamedForeignKeyUnderTwoSuffixes(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, true)
 	w.gormCfg, w.cfg.Tables = gorm.Config{}, []shard.Table{
 		{Model: &Crate{}, Key: "user_id", Numbers: []string{"no"}}, {Model: &Bottle{}, Numbers: []string{"id"}, Parents: []string{"crate_no"}},
@@ -163,6 +170,7 @@ type hooked struct {
 }
 
 func TestAConnThatCannotBeCompared(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, false)
 	w.cfg.OldBelow = 1
 	w.cfg.Tables = legacyTables()

@@ -40,6 +40,7 @@ func (p *pair) requireSame(t *testing.T, query string) {
 }
 
 func TestTimesMergeThroughARepeatedAndASkippedHour(t *testing.T) {
+	t.Parallel()
 	sharedMySQL.Get(t).AddNewYork(t)
 	p := newPair(t, onMySQL.withDSN("time_zone=%27America%2FNew_York%27&loc=America%2FNew_York"), true, gorm.Config{})
 	p.alter(t, "orders", "ADD paid_at TIMESTAMP NULL, ADD indexed_at TIMESTAMP NULL, ADD KEY (indexed_at), ADD due DATETIME")
@@ -74,6 +75,7 @@ func TestTimesMergeThroughARepeatedAndASkippedHour(t *testing.T) {
 }
 
 func TestFullTextSearchSelectsAcrossShardsButDoesNotRank(t *testing.T) {
+	t.Parallel()
 	p := newPair(t, onMySQL, false, gorm.Config{})
 	p.alter(t, "orders", "ADD FULLTEXT (status)")
 	const match = "MATCH (status) AGAINST ('paid')"
@@ -97,6 +99,7 @@ type Visit struct {
 }
 
 func TestABackslashMeansWhatTheServerTakesItFor(t *testing.T) {
+	t.Parallel()
 	const escaped, literal = `'it\'s'`, `'dir\'`
 	for mode, c := range map[string]struct{ valid, invalid, want string }{"": {escaped, literal, "it's"}, "NO_BACKSLASH_ESCAPES": {literal, escaped, `dir\`}} {
 		w := planWorld(t, onMySQL, true)
@@ -111,6 +114,7 @@ func TestABackslashMeansWhatTheServerTakesItFor(t *testing.T) {
 }
 
 func TestAKeyThatItsColumnWouldChangeIsRefused(t *testing.T) {
+	t.Parallel()
 	restarted := func(w *world, table, change string) *world {
 		for i, s := range w.start(t).cfg.Shards {
 			run(t, w.direct(t, i), "ALTER TABLE "+table+s.Suffix+" "+change)
@@ -153,6 +157,7 @@ type LooseVisit struct {
 }
 
 func TestSQLiteColumnsThatWouldMisrouteAreRefused(t *testing.T) {
+	t.Parallel()
 	stored := func(columns string) (*world, error) {
 		w := cartWorld(t, onSQLite)
 		w.cfg.Tables = []shard.Table{{Model: &Visit{}, Key: "guest", Numbers: []string{"no"}}}
@@ -178,6 +183,7 @@ func TestSQLiteColumnsThatWouldMisrouteAreRefused(t *testing.T) {
 }
 
 func TestSettingsMadeAtHomeReachTheShards(t *testing.T) {
+	t.Parallel()
 	t.Run("PRAGMA", func(t *testing.T) {
 		e := onSQLite
 		e.newDSN = func(t *testing.T) string {
@@ -223,6 +229,7 @@ func TestSettingsMadeAtHomeReachTheShards(t *testing.T) {
 }
 
 func TestWhatAConnectionRemembersDuringAMove(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onMySQL)
 	w.order(t, 1)
 	run(t, w.direct(t, 1), "UPDATE shardgene_genes SET state = 'copying', version = 1 WHERE gene = 1")

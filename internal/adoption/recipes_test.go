@@ -72,6 +72,7 @@ func requireAdopts(t *testing.T, file *config.File) {
 }
 
 func TestTablesThatAreSplitAlready(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartMySQL(t)
 	dsn, _ := splitBy(t, server, 4)
 	file := splitConfig(t, dsn, "_", 4)
@@ -104,6 +105,7 @@ type guestOrder struct {
 }
 
 func TestGuestsAndMergedAccounts(t *testing.T) {
+	t.Parallel()
 	tables := []shard.Table{{Model: &guestOrder{}, Key: "user_id", Numbers: []string{"id"}, Lookups: []string{"email"}}}
 	db := shardtest.Open(t, shard.Config{Tables: tables}, &account{}).DB
 	require.ErrorIs(t, db.Create(&guestOrder{}).Error, shard.ErrNoShardKey)

@@ -251,6 +251,7 @@ func (s *shop) audit() (wrong []string) {
 }
 
 func TestCheckoutsAndTransfersAreAllOrNothing(t *testing.T) {
+	t.Parallel()
 	var servers []*testserver.MySQL
 	for range 3 {
 		servers = append(servers, testserver.StartMySQL(t, "--log-bin=binlog"))

@@ -82,6 +82,7 @@ func dashboardCalls() map[string]func(*gorm.DB) (any, error) {
 }
 
 func TestDashboardCallsAreAnsweredAsByOneDatabase(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, how setup) {
 		for _, prepared := range []bool{false, true} {
 			how.prepared, how.suffixes = prepared, prepared
@@ -133,6 +134,7 @@ func (s *shop) alter(t *testing.T, statements ...string) {
 }
 
 func TestAJoinWithHomeNeedsAKeyOrTheHint(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, how setup) {
 		s := newShop(t, how)
 		const join = "SELECT o.order_no, u.name FROM orders o JOIN users u ON u.id = o.user_id WHERE "
@@ -151,6 +153,7 @@ func TestAJoinWithHomeNeedsAKeyOrTheHint(t *testing.T) {
 }
 
 func TestALimitedWriteOverSeveralShardsNeedsLeaveToWriteThem(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, how setup) {
 		s := newShop(t, how)
 		purge := "DELETE FROM orders WHERE order_no IN (SELECT order_no FROM orders ORDER BY created_at LIMIT 40)"
@@ -170,6 +173,7 @@ func TestALimitedWriteOverSeveralShardsNeedsLeaveToWriteThem(t *testing.T) {
 }
 
 func TestACopyMustKeepEachRowsGene(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, how setup) {
 		s := newShop(t, how)
 		db := s.db.WithContext(shard.NonAtomicWrites(shard.Scatter(t.Context())))
@@ -195,6 +199,7 @@ func TestACopyMustKeepEachRowsGene(t *testing.T) {
 }
 
 func TestExplainShowsTheSteps(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, setup{})
 	explain := func(query string) []shard.Step {
 		route, err := s.cluster.Explain(shard.Scatter(t.Context()), func(db *gorm.DB) *gorm.DB { return db.Raw(query).Find(&maps{}) })

@@ -179,6 +179,7 @@ func randomStatement(seed uint64, mysql bool) statement {
 }
 
 func TestRandomStatementsAreAnsweredAsByOneDatabase(t *testing.T) {
+	t.Parallel()
 	const newYork = "&time_zone=%27America%2FNew_York%27&loc=America%2FNew_York&interpolateParams=true"
 	for engine, setups := range map[string][]setup{
 		"sqlite": {
@@ -241,6 +242,7 @@ func (c miswiredConn) Prepare(query string) (driver.Stmt, error) {
 }
 
 func TestRandomStatementsCatchAWrongMerge(t *testing.T) {
+	t.Parallel()
 	for name, change := range map[string]*strings.Replacer{
 		"counts are not added":     strings.NewReplacer("COALESCE(SUM(shardgene_", "COALESCE(MAX(shardgene_"),
 		"shares are not weighed":   strings.NewReplacer("/ SUM(shardgene_", "/ COUNT(shardgene_"),

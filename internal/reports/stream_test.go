@@ -26,6 +26,7 @@ func exports() []string {
 func fewRows(cfg *shard.Config) { cfg.MaxMergeRows = 40 }
 
 func TestAStreamHasAnyNumberOfRows(t *testing.T) {
+	t.Parallel()
 	for _, how := range []setup{
 		{name: "sqlite"},
 		{name: "sqlite, in a transaction", inTransaction: true, suffixes: true},
@@ -51,6 +52,7 @@ func streamed(ctx context.Context, db *gorm.DB) *gorm.DB {
 }
 
 func TestStreamsLeaveRoomInSmallPools(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, how setup) {
 		for _, how.pool = range []int{1, 2} {
 			how.suffixes, how.adjust = true, fewRows

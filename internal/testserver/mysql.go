@@ -47,8 +47,12 @@ type flavor struct {
 
 func mysql8() flavor {
 	return flavor{
-		storage:    []string{"--innodb-flush-method=nosync", "--innodb-redo-log-capacity=32M"},
-		serving:    []string{"--mysqlx=OFF", "--collation-server=utf8mb4_0900_ai_ci"}, // as in Oracle's builds
+		storage: []string{"--innodb-flush-method=nosync", "--innodb-redo-log-capacity=32M"},
+		serving: []string{
+			"--collation-server=utf8mb4_0900_ai_ci", // as in Oracle's builds
+			// These only save processor time.
+			"--mysqlx=OFF", "--innodb-file-per-table=0", "--innodb-log-writer-threads=OFF", "--innodb-use-native-aio=0",
+		},
 		initialize: true,
 	}
 }
@@ -86,7 +90,7 @@ func startMySQL(program string, kind flavor, options []string) (*MySQL, error) {
 	}
 	server, data := &MySQL{p}, filepath.Join(p.dir, "data")
 	// Commits reach the operating system, so they survive a kill, but not the disk, which is slow.
-	base := append([]string{"--no-defaults", "--datadir=" + data, "--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0", "--sync-binlog=0"}, kind.storage...)
+	base := append([]string{"--no-defaults", "--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0", "--sync-binlog=0"}, kind.storage...)
 	if os.Geteuid() == 0 {
 		base = append(base, "--user=root")
 	}
@@ -94,17 +98,17 @@ func startMySQL(program string, kind flavor, options []string) (*MySQL, error) {
 	if i := slices.IndexFunc(options, func(option string) bool { return strings.HasPrefix(option, "--lower-case-table-names") }); i >= 0 {
 		base = append(base, options[i])
 	}
-	var output []byte
-	err = os.Mkdir(data, 0o700)
-	if err == nil && kind.initialize {
-		output, err = Command(program, slices.Concat(base, []string{"--initialize-insecure"})...).CombinedOutput()
+	if kind.initialize {
+		err = copyEmptyData(data, program, base)
+	} else {
+		err = os.Mkdir(data, 0o700)
 	}
 	if err != nil {
 		p.remove()
-		return nil, fmt.Errorf("initializing %s: %w\n%s", program, err, output)
+		return nil, err
 	}
 	p.argv = slices.Concat([]string{program}, base, []string{
-		"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(p.port), "--socket=" + filepath.Join(p.dir, "socket"),
+		"--datadir=" + data, "--bind-address=127.0.0.1", "--port=" + strconv.Itoa(p.port), "--socket=" + filepath.Join(p.dir, "socket"),
 		"--skip-log-bin", "--performance-schema=OFF", "--max-connections=1000", "--character-set-server=utf8mb4",
 	}, kind.serving, options)
 	p.ready = func(ctx context.Context) error { return server.exec(ctx, "DO 1") }

@@ -30,7 +30,8 @@ type Trap struct {
 	Cut, Unnoticed bool
 }
 
-// NewWire takes over the driver's network "tcp4", which a config file may name too. New connections go to the latest wire.
+// NewWire takes over the driver's network "tcp4", which a config file may name too. New connections go to the latest wire,
+// so two tests that use one must not run in parallel.
 func NewWire() *Wire {
 	w := &Wire{}
 	mysql.RegisterDialContext("tcp4", func(ctx context.Context, addr string) (net.Conn, error) {

@@ -21,6 +21,7 @@ import (
 )
 
 func TestOneOfTwoStripedServersIsKilled(t *testing.T) {
+	t.Parallel()
 	doomed := testserver.StartMySQL(t)
 	stripes := []segment.Store{
 		migrated(t, open(t, mysql.Open(doomed.NewDatabase(t)))),
@@ -63,6 +64,7 @@ func floating(t *testing.T, dsn string, addr *atomic.Pointer[string]) *gorm.DB {
 }
 
 func TestAReplicaIsPromotedAfterMissingUpdates(t *testing.T) {
+	t.Parallel()
 	replicating := func(id int) *testserver.MySQL {
 		return testserver.StartMySQL(t, "--log-bin=binlog", fmt.Sprint("--server-id=", id), "--gtid-mode=ON", "--enforce-gtid-consistency=ON")
 	}

@@ -17,6 +17,7 @@ import (
 )
 
 func TestServersThatServe(t *testing.T) {
+	t.Parallel()
 	for name, dsn := range map[string]func(*testing.T) string{
 		"sql_safe_updates": func(t *testing.T) string { return sharedMySQL.Get(t).NewDatabase(t) + "&sql_safe_updates=1" },
 		"MySQL 5.7":        func(t *testing.T) string { return testserver.StartMySQL57(t).NewDatabase(t) + "&sql_safe_updates=1" },
@@ -52,6 +53,7 @@ func requireWrongSetup(t *testing.T, store *sqlstore.Store, cause string) {
 }
 
 func TestMariaDBIsRefusedByName(t *testing.T) {
+	t.Parallel()
 	db := open(t, mysql.Open(testserver.StartMariaDB(t).NewDatabase(t)))
 	store := sqlstore.New(db)
 	require.ErrorContains(t, store.Migrate(t.Context()), "MariaDB")
@@ -77,6 +79,7 @@ func (s splitter) QueryContext(ctx context.Context, query string, args ...any) (
 }
 
 func TestAProxyThatSendsReadsToAReplicaIsNamed(t *testing.T) {
+	t.Parallel()
 	primary, replica := open(t, mysql.Open(sharedMySQL.Get(t).NewDatabase(t))), open(t, mysql.Open(testserver.StartMySQL(t).NewDatabase(t)))
 	migrated(t, primary)
 	migrated(t, replica)

@@ -94,10 +94,12 @@ func inParallel(n int, f func(i int) []int64) []int64 {
 }
 
 func TestLeaseContract(t *testing.T) {
+	t.Parallel()
 	eachDatabase(t, func(t *testing.T, db *gorm.DB) { storetest.LeaseContract(t, migrated(t, db)) })
 }
 
 func TestProcessesShareACounterFromItsFirstUse(t *testing.T) {
+	t.Parallel()
 	eachDatabase(t, func(t *testing.T, db *gorm.DB) {
 		const tag = "it's; DROP TABLE id_segment"
 		ids := inParallel(16, func(int) []int64 {
@@ -118,6 +120,7 @@ func TestProcessesShareACounterFromItsFirstUse(t *testing.T) {
 }
 
 func TestBesideLeaf(t *testing.T) {
+	t.Parallel()
 	eachDatabase(t, func(t *testing.T, db *gorm.DB) {
 		require.NoError(t, db.Exec("CREATE TABLE leaf_alloc (biz_tag VARCHAR(128) NOT NULL PRIMARY KEY, max_id BIGINT NOT NULL DEFAULT 1, "+
 			"step INT NOT NULL, description VARCHAR(256), update_time TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP)").Error)
@@ -156,6 +159,7 @@ func TestBesideLeaf(t *testing.T) {
 }
 
 func TestLeafCannotBeAStripe(t *testing.T) {
+	t.Parallel()
 	var stripes []segment.Store
 	for range 2 {
 		db := open(t, sqlite.Open(filepath.Join(t.TempDir(), "db")))
@@ -168,6 +172,7 @@ func TestLeafCannotBeAStripe(t *testing.T) {
 }
 
 func TestFallbackNumbersAreDatedByTheStore(t *testing.T) {
+	t.Parallel()
 	eachDatabase(t, func(t *testing.T, db *gorm.DB) {
 		store := migrated(t, db)
 		var ledger storetest.Ledger
@@ -186,6 +191,7 @@ func TestFallbackNumbersAreDatedByTheStore(t *testing.T) {
 }
 
 func TestUnusableStoresAreRefused(t *testing.T) {
+	t.Parallel()
 	refused := func(t *testing.T, store *sqlstore.Store, want string) {
 		t.Helper()
 		_, err := orderno.New(t.Context(), orderno.Config{Machine: store, Logger: storetest.Quiet()})
@@ -209,6 +215,7 @@ func TestUnusableStoresAreRefused(t *testing.T) {
 }
 
 func TestARollbackOfTheApplicationUndoesNoGrant(t *testing.T) {
+	t.Parallel()
 	db := open(t, mysql.Open(sharedMySQL.Get(t).NewDatabase(t)))
 	migrated(t, db)
 	var ids []int64
@@ -221,6 +228,7 @@ func TestARollbackOfTheApplicationUndoesNoGrant(t *testing.T) {
 }
 
 func TestFormat1IsRead(t *testing.T) {
+	t.Parallel()
 	db := open(t, sqlite.Open(filepath.Join(t.TempDir(), "db")))
 	dump, err := os.ReadFile("testdata/format1.sql")
 	require.NoError(t, err)

@@ -141,6 +141,7 @@ func play(db *gorm.DB, calls []call, undoSecond, commit bool) (outcomes []string
 }
 
 func TestEveryWayOfWritingGivesWhatOneDatabaseDoes(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		for name, databases := range map[string]int{"apart": 0, "in one database": 1, "atomic": 2} {
 			t.Run(name, func(t *testing.T) {

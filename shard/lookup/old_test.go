@@ -14,6 +14,7 @@ import (
 )
 
 func TestOldNumbersCostTwoQueries(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		s.extra = "old_below: 1000"
@@ -49,6 +50,7 @@ func TestOldNumbersCostTwoQueries(t *testing.T) {
 }
 
 func TestTwoSimultaneousInsertsOfAnOldNumberAreNoticed(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		s.extra = "old_below: 1000"

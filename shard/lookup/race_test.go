@@ -114,6 +114,7 @@ func race(t *testing.T, apps []*app, writes int, kills func(*gorm.DB)) (succeede
 }
 
 func TestRacingWritersLeaveNoDuplicateAndNoLostRow(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		apps := []*app{s.start(bothLookups, quickDeadlocks), s.instance(bothLookups, quickDeadlocks), s.instance(bothLookups, quickDeadlocks)}
@@ -148,6 +149,7 @@ func prune(t *testing.T, m *move.Mover) error {
 }
 
 func TestRacingWritersWhileAGeneMoves(t *testing.T) {
+	t.Parallel()
 	s := planShop(t, "mysql")
 	apps, mover := []*app{s.start(bothLookups, quickDeadlocks), s.instance(bothLookups, quickDeadlocks)}, s.mover()
 	moved := make(chan error, 1)
@@ -165,6 +167,7 @@ func TestRacingWritersWhileAGeneMoves(t *testing.T) {
 }
 
 func TestACopyThatAMoveHasLeftIsNoRow(t *testing.T) {
+	t.Parallel()
 	s := planShop(t, "mysql")
 	s.dsns = s.dsns[:2]
 	a := s.start(bothLookups)
@@ -197,6 +200,7 @@ func TestACopyThatAMoveHasLeftIsNoRow(t *testing.T) {
 }
 
 func TestAClaimWaitsForTheWriterOfTheSameValue(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		a := s.start(bothLookups, quickDeadlocks)
@@ -228,6 +232,7 @@ func TestAClaimWaitsForTheWriterOfTheSameValue(t *testing.T) {
 // Someone may have found the old entry without a row a moment ago. Only a new token stops them from deleting it,
 // and that moment is too short for the races above to hit.
 func TestAnOwnerWhoTakesAValueAgainGivesItsEntryANewToken(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		a, home := s.start(bothLookups), s.open(s.home)

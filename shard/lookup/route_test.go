@@ -14,6 +14,7 @@ import (
 )
 
 func TestAValueRoutesLikeAKey(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		a := planShop(t, driver).start(bothLookups)
 		status, err := a.index("ref").Status(t.Context())
@@ -72,6 +73,7 @@ func TestAValueRoutesLikeAKey(t *testing.T) {
 }
 
 func TestADuplicateFailsAsOnOneDatabase(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		a := planShop(t, driver).start(bothLookups)
 		first, other := a.pay(1, "a"), a.pay(2, "b")
@@ -106,6 +108,7 @@ func TestADuplicateFailsAsOnOneDatabase(t *testing.T) {
 }
 
 func TestValuesAreComparedByTheColumnsCollation(t *testing.T) {
+	t.Parallel()
 	for driver, c := range map[string]struct{ kind, same, other string }{
 		"sqlite": {"TEXT COLLATE NOCASE", "CAFé", "cafe"},
 		"mysql":  {"VARCHAR(12) COLLATE utf8mb4_general_ci", "CAFE ", "caff"},
@@ -127,6 +130,7 @@ func TestValuesAreComparedByTheColumnsCollation(t *testing.T) {
 }
 
 func TestTheValueThatWasStoredIsTheOneIndexed(t *testing.T) {
+	t.Parallel()
 	s := planShop(t, "mysql")
 	for i := range s.dsns {
 		s.dsns[i] += "&sql_mode=''"
@@ -141,6 +145,7 @@ func TestTheValueThatWasStoredIsTheOneIndexed(t *testing.T) {
 }
 
 func TestAValueCannotChangeItsOwnerWithinATransaction(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		a := planShop(t, driver).start(bothLookups)
 		held := a.pay(1, "a")
@@ -171,6 +176,7 @@ func TestAValueCannotChangeItsOwnerWithinATransaction(t *testing.T) {
 }
 
 func TestWhatCannotBeIndexedIsRefused(t *testing.T) {
+	t.Parallel()
 	a := planShop(t, "mysql").start(bothLookups)
 	p := a.pay(1, "a")
 	for query, cause := range map[string]string{
@@ -185,6 +191,7 @@ func TestWhatCannotBeIndexedIsRefused(t *testing.T) {
 }
 
 func TestIndexedWritesNeedNoSecondConnectionOfAPool(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		a := planShop(t, driver).inDatabases(1).start(bothLookups, func(cfg *shard.Config, home *gorm.DB) {
 			for i := range cfg.Shards {
@@ -203,6 +210,7 @@ func TestIndexedWritesNeedNoSecondConnectionOfAPool(t *testing.T) {
 }
 
 func TestWithoutHomeReadsAskAllShardsAndIndexedWritesFail(t *testing.T) {
+	t.Parallel()
 	s := planShop(t, "mysql")
 	proxy := sharedMySQL.Get(t).Proxy(t, s.home)
 	s.home = proxy.DSN
@@ -217,6 +225,7 @@ func TestWithoutHomeReadsAskAllShardsAndIndexedWritesFail(t *testing.T) {
 }
 
 func TestTheReporterTakesALookUpColumnForAKey(t *testing.T) {
+	t.Parallel()
 	s := planShop(t, "sqlite")
 	db := s.open(s.home)
 	require.NoError(t, db.AutoMigrate(&Payment{}, &Refund{}))

@@ -151,6 +151,7 @@ func (s *shop) shardsWith(column string) (shards []int) {
 }
 
 func TestAScriptReachesEveryShardOnce(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(s *shop) {
 		t := s.t
 		s.direct(0).Exec("SELECT 1")
@@ -182,6 +183,7 @@ func TestAScriptReachesEveryShardOnce(t *testing.T) {
 }
 
 func TestARunGoesOnAfterAFailure(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(s *shop) {
 		t := s.t
 		app := s.build().start()
@@ -218,6 +220,7 @@ func TestARunGoesOnAfterAFailure(t *testing.T) {
 }
 
 func TestAStepWhoseOutcomeWasLostIsNotAppliedTwice(t *testing.T) {
+	t.Parallel()
 	s, wire := newShop(t, "mysql").build(), testserver.NewWire()
 	for i, dsn := range s.dsns {
 		s.dsns[i] = wire.DSN(dsn)
@@ -244,6 +247,7 @@ func TestAStepWhoseOutcomeWasLostIsNotAppliedTwice(t *testing.T) {
 }
 
 func TestOnlyOneRunIsAtWork(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "mysql").build()
 	script := migration.Script{Name: "2.sql", SQL: "ALTER TABLE orders ADD INDEX (cents)"}
 	var second error
@@ -256,6 +260,7 @@ func TestOnlyOneRunIsAtWork(t *testing.T) {
 }
 
 func TestALongTransactionMakesAStepGiveWay(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "mysql").build()
 	tx := s.direct(2).Begin()
 	require.NoError(t, tx.Exec("SELECT * FROM orders_2").Error)
@@ -267,6 +272,7 @@ func TestALongTransactionMakesAStepGiveWay(t *testing.T) {
 }
 
 func TestConstraintsGetTheSuffixThatTheyHave(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "mysql").build()
 	s.perShard = "slot"
 	require.NoError(t, s.direct(2).Exec("ALTER TABLE items_2 DROP FOREIGN KEY of_order_2").Error)
@@ -283,6 +289,7 @@ func TestConstraintsGetTheSuffixThatTheyHave(t *testing.T) {
 }
 
 func TestScriptsAndMovesKeepOutOfEachOthersWay(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "mysql").build()
 	for _, i := range []int{0, 2} {
 		require.NoError(t, s.direct(i).Exec("UPDATE shardgene_shards SET trust_ms = 100").Error)
@@ -324,6 +331,7 @@ func TestScriptsAndMovesKeepOutOfEachOthersWay(t *testing.T) {
 }
 
 func TestNoMoveCopiesATableThatAStatementHasHalfReached(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "mysql").build()
 	require.NoError(t, s.direct(2).Exec("ALTER TABLE orders_2 ADD note TEXT").Error)
 	_, err := s.apply(migration.Options{}, "2.sql", "ALTER TABLE orders ADD note TEXT")
@@ -335,6 +343,7 @@ func TestNoMoveCopiesATableThatAStatementHasHalfReached(t *testing.T) {
 }
 
 func TestWhatShardsCannotDoIsRefusedBeforeAnythingRuns(t *testing.T) {
+	t.Parallel()
 	s := &shop{t: t, driver: "mysql", dsns: []string{"nobody@unix(" + t.TempDir() + "/none)/shop"}}
 	for sql, cause := range map[string]string{
 		"UPDATE orders SET cents = 0":                                    "is not a CREATE, ALTER or DROP",
@@ -377,6 +386,7 @@ func TestWhatShardsCannotDoIsRefusedBeforeAnythingRuns(t *testing.T) {
 }
 
 func TestAHistoryThatAnotherToolHasAppliedIsNotRunAgain(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(s *shop) {
 		app := s.build().start()
 		require.NoError(s.t, app.DB.Create(&Order{UserID: 1}).Error)
@@ -388,6 +398,7 @@ func TestAHistoryThatAnotherToolHasAppliedIsNotRunAgain(t *testing.T) {
 }
 
 func TestAShardedTableThatTheConfigLacksIsNotChangedAtHomeAlone(t *testing.T) {
+	t.Parallel()
 	file := newShop(t, "sqlite").file()
 	file.Shards[0].Suffix = ""
 	require.NoError(t, errors.Join(migration.Apply(t.Context(), file, migration.Options{}, migration.Script{Name: "1.sql", SQL: createTables}), migration.SetUp(t.Context(), file)))
@@ -397,6 +408,7 @@ func TestAShardedTableThatTheConfigLacksIsNotChangedAtHomeAlone(t *testing.T) {
 }
 
 func TestTheJournalsFormat(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "sqlite")
 	const written = "INSERT INTO shardgene_migrations VALUES ('1.sql', 1, '*', %d, '4bed082f7fac38b8769af545478e8f4a6200372a6c347de5944bea2bc18baf2b', '', 1)"
 	home := s.direct(0)
@@ -410,6 +422,7 @@ func TestTheJournalsFormat(t *testing.T) {
 }
 
 func TestSetUpRefusesRowsThatWouldBeLost(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "sqlite")
 	_, err := s.apply(migration.Options{}, "1.sql", createTables)
 	require.NoError(t, err)

@@ -13,6 +13,7 @@ import (
 )
 
 func TestAMoveOutwaitsABranchThatARestartHasLeftPrepared(t *testing.T) {
+	t.Parallel()
 	source, wire, p := testserver.StartMySQL(t, "--log-bin=binlog"), testserver.NewWire(), planShop(t)
 	p.dsns[1], p.rest = wire.DSN(source.NewDatabase(t)), p.rest+"\natomic_commit: true"
 	s := p.build(t).seed(t)

@@ -13,6 +13,7 @@ import (
 )
 
 func TestTheDeathOfADrainedShardCostsNoCall(t *testing.T) {
+	t.Parallel()
 	p := planShop(t)
 	proxy := sharedMySQL.Get(t).Proxy(t, p.dsns[0])
 	p.dsns[0] = proxy.DSN

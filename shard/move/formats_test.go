@@ -54,6 +54,7 @@ func sell(db *gorm.DB, user int64) (Sale, error) {
 }
 
 func TestFormattedNumbersMoveUnderTraffic(t *testing.T) {
+	t.Parallel()
 	s := salesShop(t)
 	var sold []Sale
 	for _, prepare := range []func(*testing.T){func(*testing.T) {}, s.declareFormats} {
@@ -123,6 +124,7 @@ func TestFormattedNumbersMoveUnderTraffic(t *testing.T) {
 }
 
 func TestFormatsWaitForAMoveAndRenewItsTriggers(t *testing.T) {
+	t.Parallel()
 	s := salesShop(t)
 	toNew := move.Move{Genes: []int{2}, From: "db0", To: "db2"}
 	s.dieAt(t, move.StageWaiting, toNew)

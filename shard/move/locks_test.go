@@ -16,6 +16,7 @@ import (
 func ontoABusyShard() move.Move { return move.Move{Genes: []int{1}, From: "db1", To: "db0"} }
 
 func TestAWriterOfAnotherGeneOnTheTargetDelaysNothing(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	db := s.instance(t, gorm.Config{}).DB
 	var tx *gorm.DB
@@ -29,6 +30,7 @@ func TestAWriterOfAnotherGeneOnTheTargetDelaysNothing(t *testing.T) {
 }
 
 func TestALockOnTheTargetLiftsTheFence(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	db, probe := s.instance(t, gorm.Config{}).DB, s.direct(t, 1)
 	var blocker *gorm.DB
@@ -53,6 +55,7 @@ func TestALockOnTheTargetLiftsTheFence(t *testing.T) {
 }
 
 func TestCatchingUpDoesNotWaitForAnOpenTransaction(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	db := s.instance(t, gorm.Config{}).DB
 	var tx *gorm.DB
@@ -68,6 +71,7 @@ func TestCatchingUpDoesNotWaitForAnOpenTransaction(t *testing.T) {
 }
 
 func TestTheServerLiftsTheFenceOfAMoverThatHangs(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	db := s.instance(t, gorm.Config{}).DB
 	require.ErrorIs(t, s.mover(t, once(move.StageFenced, func() {

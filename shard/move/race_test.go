@@ -18,6 +18,7 @@ import (
 )
 
 func TestAWritingTransactionDelaysTheFenceButNotOtherWriters(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	db := s.instance(t, gorm.Config{}).DB
 	var tx *gorm.DB
@@ -62,6 +63,7 @@ func TestATransactionThatHoldsTheTableDelaysTheTriggersButNotOtherWriters(t *tes
 }
 
 func TestTransactionsThatStayOpenAcrossAMove(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	// Both shards give a gene away and so keep their triggers, whose creation would wait for the transactions.
 	require.NoError(t, s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{3}, From: "db1", To: "db2"}, move.Move{Genes: []int{0}, From: "db0", To: "db2"}))
@@ -126,6 +128,7 @@ func (b bed) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.Tx, error) 
 }
 
 func TestAnInstanceSleepsThroughAWholeMove(t *testing.T) {
+	t.Parallel()
 	for _, prune := range []bool{false, true} {
 		s := newShop(t)
 		var asleep sync.RWMutex
@@ -189,6 +192,7 @@ func TestAnInstanceSleepsThroughAWholeMove(t *testing.T) {
 }
 
 func TestAJobCoversEachGeneOnceWhileItMoves(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	app := s.instance(t, gorm.Config{})
 	var visits []string

@@ -19,6 +19,7 @@ type Parcel struct {
 }
 
 func TestValuesArriveByteForByte(t *testing.T) {
+	t.Parallel()
 	p := planShop(t)
 	p.models, p.suffixes, p.dsns[2] = []any{&Parcel{}}, []string{"_0", "_1", "_2", "_3"}, p.dsns[1]
 	p.rest = "layout: {hash_keys: true}\ntables: [{name: parcels, key: guest, numbers: \"no\"}]"
