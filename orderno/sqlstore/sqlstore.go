@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	"gorm.io/gorm"
 
@@ -29,7 +28,9 @@ var (
 type dialect struct {
 	name                    string
 	server, now, autocommit string
-	tableOptions            string
+	// boot differs after each start of the server, and lossy is true if a crash can lose commits.
+	boot, lossy  string
+	tableOptions string
 	// keepExisting makes an INSERT leave a row with the same key alone. INSERT IGNORE would also hide other errors.
 	keepExisting string
 }
@@ -59,12 +60,14 @@ func New(db *gorm.DB) *Store {
 		s.dialect = dialect{
 			name: name, server: "@@server_uuid", autocommit: "@@autocommit",
 			now:          "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
+			boot:         "(UUID_SHORT() >> 24)", // its upper bits are the server's id and the second of its start
+			lossy:        "(@@innodb_flush_log_at_trx_commit <> 1 OR (@@log_bin AND @@sync_binlog <> 1))",
 			tableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
 			keepExisting: " ON DUPLICATE KEY UPDATE {key} = {key}",
 		}
 	case "sqlite":
 		s.dialect = dialect{
-			name: name, server: "'sqlite'", autocommit: "1",
+			name: name, server: "'sqlite'", autocommit: "1", boot: "0", lossy: "0",
 			now:          "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
 			keepExisting: " ON CONFLICT DO NOTHING",
 		}
@@ -102,8 +105,12 @@ func (s *Store) DDL() []string {
 	for i, table := range tables {
 		tables[i] = "CREATE TABLE IF NOT EXISTS " + table + s.tableOptions
 	}
-	return append(tables, "INSERT INTO shardgene_store (id, format, server, failovers, failover_at, longest_window) "+
-		fmt.Sprintf("VALUES (1, %d, %s, 0, 0, 0)", format, s.server)+s.unlessPresent("id"))
+	// The boot of a store that is older than its record is not known, so only a new store gets one here.
+	return append(tables,
+		fmt.Sprintf("INSERT INTO shardgene_records (name, value) SELECT 'boot', %s FROM (SELECT 1) one WHERE NOT EXISTS (SELECT * FROM shardgene_store)", s.bootRecord())+
+			s.unlessPresent("name"),
+		"INSERT INTO shardgene_store (id, format, server, failovers, failover_at, longest_window) "+
+			fmt.Sprintf("VALUES (1, %d, %s, 0, 0, 0)", format, s.server)+s.unlessPresent("id"))
 }
 
 // Migrate creates the store's tables if they are missing. It does not create leaf_alloc.
@@ -166,57 +173,12 @@ func describe(err error) error {
 		return nil
 	case strings.HasPrefix(err.Error(), "Error 1193") && strings.Contains(err.Error(), "server_uuid"):
 		return setup.Wrong("the server is MariaDB or a MySQL before 5.6, which has no server_uuid to tell a failover by; keep the store on MySQL 5.7 or later")
+	case strings.HasPrefix(err.Error(), "Error 1049"):
+		return fmt.Errorf("sqlstore: %w; create it with CREATE DATABASE, or correct the store's DSN", err)
 	case strings.HasPrefix(err.Error(), "Error 1146") || strings.Contains(err.Error(), "no such table"):
-		return fmt.Errorf("%w: %w; call the store's Migrate, or run its DDL", setup.ErrWrong, err)
+		return fmt.Errorf("%w: %w; run shardgene migrate, the store's Migrate, or its DDL", setup.ErrWrong, err)
 	}
 	return fmt.Errorf("sqlstore: %w", err)
-}
-
-// state is the store's own row, as of now.
-type state struct {
-	server        string
-	now           time.Time
-	failovers     int64
-	failoverAt    time.Time
-	longestWindow time.Duration
-}
-
-// maxServerChanges is how often in a row another server may answer than the one just noted. A failover explains one or two.
-const maxServerChanges = 8
-
-// state reads the store's row, and notes there if another server now answers.
-// Every later swap names the server, so none can land on one that is not noted.
-func (s *Store) state(ctx context.Context) (state, error) {
-	for range maxServerChanges {
-		var st state
-		var found, now, failoverAt, longest int64
-		var recorded string
-		var autocommit bool
-		if err := s.query(ctx,
-			fmt.Sprintf("SELECT format, server, failovers, failover_at, longest_window, %s, %s, %s FROM shardgene_store", s.server, s.now, s.autocommit),
-			nil, []any{&found, &recorded, &st.failovers, &failoverAt, &longest, &st.server, &now, &autocommit}, nil); err != nil {
-			return st, err
-		}
-		switch {
-		case found == 0:
-			return st, setup.Wrong("the table shardgene_store is empty; call the store's Migrate, or run all of its DDL")
-		case found > format:
-			return st, setup.Wrong("the store has format %d and this release reads up to %d; upgrade shardgene", found, format)
-		case !autocommit:
-			return st, setup.Wrong("autocommit is off, so a grant could be rolled back; add autocommit=1 to the store's DSN")
-		case recorded == st.server:
-			st.now, st.longestWindow = time.UnixMilli(now), time.Duration(longest)*time.Millisecond
-			if st.failovers > 0 {
-				st.failoverAt = time.UnixMilli(failoverAt)
-			}
-			return st, nil
-		}
-		if _, err := s.exec(ctx, fmt.Sprintf("UPDATE shardgene_store SET server = %s, failovers = failovers + 1, failover_at = %s WHERE id = 1 AND server <> %[1]s",
-			s.server, s.now)); err != nil {
-			return st, err
-		}
-	}
-	return state{}, setup.Wrong("reads and writes reach different servers, as behind a proxy that sends SELECTs to a replica; send all of the store's statements to the primary")
 }
 
 // Record stores value under key unless the key has one, and returns the key's

@@ -1,0 +1,87 @@
+package sqlstore
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/shardgene/shardgene/orderno/internal/setup"
+)
+
+// state is the store's own row, as of now.
+type state struct {
+	// server names the server and its boot.
+	server        string
+	now           time.Time
+	failovers     int64
+	failoverAt    time.Time
+	longestWindow time.Duration
+}
+
+// maxServerChanges is how often in a row another server may answer than the one just noted. A failover explains a few.
+const maxServerChanges = 8
+
+// running is the SQL for state.server. Every swap compares it, so none can land on a server or a boot that is not noted.
+func (s *Store) running() string {
+	if s.name == "sqlite" {
+		return s.server
+	}
+	return "CONCAT(" + s.server + ", '/', " + s.boot + ")"
+}
+
+// bootRecord is the SQL for the record "boot": twice the boot's number, plus 1 if it can lose commits.
+func (s *Store) bootRecord() string { return "(2 * " + s.boot + " + " + s.lossy + ")" }
+
+// state reads the store's row. If grants may have been lost since it was last read, it first counts a failover there.
+func (s *Store) state(ctx context.Context) (state, error) {
+	query := fmt.Sprintf("SELECT format, server = %s, failovers, failover_at, longest_window, %s, %s, %s, %s, "+
+		"COALESCE((SELECT value FROM shardgene_records WHERE name = 'boot'), '0') FROM shardgene_store",
+		s.server, s.running(), s.now, s.autocommit, s.bootRecord())
+	for range maxServerChanges {
+		var st state
+		var found, now, failoverAt, longest, boot, notedBoot int64
+		var sameServer, autocommit bool
+		err := s.query(ctx, query, nil, []any{&found, &sameServer, &st.failovers, &failoverAt, &longest, &st.server, &now, &autocommit, &boot, &notedBoot}, nil)
+		switch {
+		case err != nil:
+		case found == 0:
+			err = setup.Wrong("the table shardgene_store is empty; run shardgene migrate, the store's Migrate, or all of its DDL")
+		case found > format:
+			err = setup.Wrong("the store has format %d and this release reads up to %d; upgrade shardgene", found, format)
+		case !autocommit:
+			err = setup.Wrong("autocommit is off, so a grant could be rolled back; add autocommit=1 to the store's DSN")
+		case !sameServer:
+			_, err = s.exec(ctx, fmt.Sprintf("UPDATE shardgene_store SET server = %s, %s WHERE id = 1 AND server <> %[1]s", s.server, s.countFailover()))
+		case boot%2+notedBoot%2 > 0 && (boot/2 != notedBoot/2 || boot > notedBoot):
+			err = s.noteBoot(ctx, notedBoot, boot, st.failovers)
+		default:
+			st.now, st.longestWindow = time.UnixMilli(now), time.Duration(longest)*time.Millisecond
+			if st.failovers > 0 {
+				st.failoverAt = time.UnixMilli(failoverAt)
+			}
+			return st, nil
+		}
+		if err != nil {
+			return st, err
+		}
+	}
+	return state{}, setup.Wrong("reads and writes reach different servers, as behind a proxy that sends SELECTs to a replica; send all of the store's statements to the primary")
+}
+
+func (s *Store) countFailover() string { return "failovers = failovers + 1, failover_at = " + s.now }
+
+// noteBoot is for a server that can lose commits, or could when it was last noted. Its restart counts as a failover.
+// The failover is counted first: if the record is then lost, it is only counted again.
+func (s *Store) noteBoot(ctx context.Context, noted, boot, failovers int64) error {
+	if boot/2 != noted/2 {
+		// Of those who notice at the same time, only one counts it.
+		if _, err := s.exec(ctx, "UPDATE shardgene_store SET "+s.countFailover()+" WHERE id = 1 AND failovers = ?", failovers); err != nil {
+			return err
+		}
+	}
+	_, err := s.exec(ctx, "INSERT INTO shardgene_records (name, value) VALUES ('boot', '0')"+s.unlessPresent("name"))
+	if err == nil {
+		_, err = s.exec(ctx, "UPDATE shardgene_records SET value = ? WHERE name = 'boot' AND "+s.bootRecord()+" = ?", boot, boot)
+	}
+	return err
+}
