@@ -76,16 +76,12 @@ func listen(address string, hasToken bool) (net.Listener, error) {
 	return net.Listen("tcp", resolved.String())
 }
 
-// openForServer opens the cluster first, so that its catalog refuses a wrong layout before any store records it.
 func (c *cli) openForServer(cmd *cobra.Command, cfg *server.Config) (err error) {
 	var stores *config.StoreSet
 	if cfg.File, stores, err = c.stores(); err != nil {
 		return err
 	}
-	if _, cfg.Cluster, err = c.openCluster(cfg.File); err != nil {
-		return err
-	}
-	if cfg.Generator, err = c.generator(cmd, stores, cfg.Logger); err != nil || len(stores.SQL) == 0 {
+	if cfg.Generator, cfg.Cluster, err = c.generator(cmd, cfg.File, stores, cfg.Logger); err != nil || len(stores.SQL) == 0 {
 		return err
 	}
 	counters := stores.CountersConfig()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"mime"
 	"net/http"
 	"net/url"
@@ -37,6 +38,9 @@ func readParameters(w http.ResponseWriter, r *http.Request) error {
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return failure(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d bytes; send only the route's parameters", largestRequest))
 	}
+	if _, own := errors.AsType[*statusError](err); own {
+		return err
+	}
 	if err != nil {
 		return badRequest("the parameters cannot be read; send them URL-encoded, or as one JSON object of strings and whole numbers")
 	}
@@ -46,16 +50,21 @@ func readParameters(w http.ResponseWriter, r *http.Request) error {
 // addJSON reads token by token, since a map would hide a name that is given twice.
 func addJSON(body io.Reader, form url.Values) error {
 	tokens := json.NewDecoder(body)
-	tokens.UseNumber() // a float64 would round a user's id
+	tokens.UseNumber()
 	if open, err := tokens.Token(); open != json.Delim('{') {
 		return cmp.Or(err, errors.ErrUnsupported)
 	}
 	for tokens.More() {
 		name, nameErr := tokens.Token()
 		value, err := tokens.Token()
-		switch value.(type) {
-		case string, json.Number:
-			form.Add(fmt.Sprint(name), fmt.Sprint(value))
+		switch value := value.(type) {
+		case string:
+			form.Add(fmt.Sprint(name), value)
+		case json.Number:
+			if n, _ := value.Float64(); math.Abs(n) >= 1<<53 {
+				return badRequest("a JSON number of 2^53 or more may have been rounded, and would then have another gene; send it as a string")
+			}
+			form.Add(fmt.Sprint(name), value.String())
 		case nil:
 		default:
 			err = errors.ErrUnsupported

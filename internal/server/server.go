@@ -45,7 +45,7 @@ type Config struct {
 	Tags     func(context.Context) ([]string, error)
 	// CreateCounters lets a request make a counter by naming it.
 	CreateCounters bool
-	// Token, unless empty, is needed for all routes but health.
+	// Token, unless empty, is needed for all routes but health. Without one, only programs on this machine are served.
 	Token  string
 	Logger *slog.Logger
 }
@@ -79,7 +79,13 @@ func New(cfg Config) *Server {
 		scrape.ServeHTTP(w, r)
 		return nil
 	}, writeError)
-	s.HandleFunc("/health", s.health)
+	s.HandleFunc("/health", func(w http.ResponseWriter, r *http.Request) {
+		if err := s.checkLocal(r); err != nil {
+			writeError(w, err)
+			return
+		}
+		s.health(w, r)
+	})
 	s.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		writeError(w, failure(http.StatusNotFound, "there is no such route; shardgene serve --help lists them"))
 	})
@@ -130,6 +136,9 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request) error {
 	if r.Method != http.MethodGet && r.Method != http.MethodPost {
 		w.Header().Set("Allow", "GET, POST")
 		return failure(http.StatusMethodNotAllowed, "use GET or POST")
+	}
+	if err := s.checkLocal(r); err != nil {
+		return err
 	}
 	if err := readParameters(w, r); err != nil {
 		return err

@@ -61,8 +61,11 @@ func ask(s http.Handler, path, body string, header ...string) (status int, answe
 	if body != "" {
 		r.Method = http.MethodPost
 	}
+	r.Host = "127.0.0.1:8080"
 	for pair := range slices.Chunk(header, 2) {
-		r.Header.Set(pair[0], pair[1])
+		if r.Header.Set(pair[0], pair[1]); pair[0] == "Host" {
+			r.Host = pair[1]
+		}
 	}
 	s.ServeHTTP(w, r)
 	return w.Code, w.Body.String()
@@ -88,7 +91,7 @@ func TestNumbers(t *testing.T) {
 		{"?like=" + strings.ToLower(formattedSample) + "&format=orders.no&count=2", "", "", 2, 5, 0, 30},
 		{"", "application/x-www-form-urlencoded", "user=3&format=decimal", 1, 3, 0, 19},
 		{"", "multipart/form-data; boundary=b", "--b\r\nContent-Disposition: form-data; name=\"user\"\r\n\r\n4\r\n--b--\r\n", 1, 4, 0, 19},
-		{"?count=2", "Application/JSON; charset=utf-8", `{"user": 9007199254740993, "like": null, "format": "orders.no"}`, 2, 1, 0, 30},
+		{"?count=2", "Application/JSON; charset=utf-8", `{"user": "9007199254740993", "like": null, "format": "orders.no"}`, 2, 1, 0, 30},
 	} {
 		status, text := ask(s, "/v1/numbers"+c.query, c.body, "Content-Type", c.kind)
 		require.Equal(t, http.StatusOK, status, text)
@@ -265,4 +268,42 @@ func TestARequestHasADeadlineAndOutlivesTheStop(t *testing.T) {
 	answer, err := io.ReadAll(response.Body)
 	require.NoError(t, errors.Join(err, <-stopped))
 	require.Equal(t, "1", string(answer))
+}
+
+func TestWithoutATokenOnlyLocalProgramsAreAnswered(t *testing.T) {
+	cfg := configured(t)
+	open := server.New(cfg)
+	cfg.Token = "s3cret"
+	guarded := server.New(cfg)
+	for _, header := range [][2]string{
+		{"Host", "shop.example:8080"}, {"Host", "127.0.0.1.example"}, {"Origin", "http://localhost:3000"}, {"Origin", "null"}, {"Referer", "https://shop.example/"},
+		{"Sec-Fetch-Site", "cross-site"}, {"X-Forwarded-For", "127.0.0.1"}, {"X-Forwarded-Host", "a"}, {"Forwarded", "for=a"}, {"X-Real-IP", "a"}, {"Via", "1.1 a"},
+	} {
+		for _, path := range []string{"/v1/numbers?user=1", "/api/segment/get/urls", "/metrics", "/health"} {
+			status, answer := ask(open, path, "", header[:]...)
+			require.Equal(t, http.StatusForbidden, status, header)
+			require.Contains(t, answer, "SHARDGENE_TOKEN")
+			status, _ = ask(guarded, path, "", header[0], header[1], "Authorization", "Bearer s3cret")
+			require.Equal(t, http.StatusOK, status, header)
+		}
+	}
+	for _, header := range [][2]string{{"Host", "localhost"}, {"Host", "LOCALHOST:80"}, {"Host", "[::1]:8080"}, {"Host", "127.0.0.2"}, {"Sec-Fetch-Site", "none"}} {
+		status, _ := ask(open, "/v1/numbers?user=1", "", header[:]...)
+		require.Equal(t, http.StatusOK, status, header)
+	}
+}
+
+func TestAJSONNumberThatABrowserMayHaveRoundedIsRefused(t *testing.T) {
+	s := server.New(configured(t))
+	for path, body := range map[string]string{
+		"/v1/numbers": `{"like": 2006924430236012500}`, "/v1/locate": `{"user": 9007199254740992}`, "/v1/decode": `{"number": 2.0069244302360125e18}`,
+	} {
+		status, answer := ask(s, path, body, "Content-Type", "application/json")
+		require.Equal(t, http.StatusBadRequest, status, body)
+		require.Contains(t, answer, "send it as a string")
+	}
+	for body, gene := range map[string]string{`{"like": "2006924430236012544"}`: `"gene":5`, `{"user": 9007199254740991}`: `"gene":15`} {
+		_, answer := ask(s, "/v1/numbers", body, "Content-Type", "application/json")
+		require.Contains(t, answer, gene)
+	}
 }
