@@ -67,7 +67,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/schema
           deny: *lower
         row6:
-          files: ["**/shard/internal/replica/*.go", "**/shard/internal/stage/*.go", "!$test"]
+          files: ["**/shard/internal/check/*.go", "**/shard/internal/replica/*.go", "**/shard/internal/stage/*.go", "**/shard/internal/views/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
@@ -83,7 +83,7 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/topology
           deny: *lower
         row7:
-          files: ["**/shard/internal/coordinator/*.go", "**/shard/internal/migrate/*.go", "**/shard/internal/route/*.go", "!$test"]
+          files: ["**/shard/internal/coordinator/*.go", "**/shard/internal/migrate/*.go", "**/shard/internal/numbering/*.go", "**/shard/internal/route/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/shardgene/shardgene/shard/internal/dialect
@@ -99,6 +99,8 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/topology
             - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
+            - github.com/shardgene/shardgene/shard/internal/check
+            - github.com/shardgene/shardgene/shard/internal/views
           deny: *lower
         row8:
           files: ["**/shard/internal/guard/*.go", "!$test"]
@@ -117,6 +119,8 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/topology
             - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
+            - github.com/shardgene/shardgene/shard/internal/check
+            - github.com/shardgene/shardgene/shard/internal/views
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
@@ -138,6 +142,8 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/topology
             - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
+            - github.com/shardgene/shardgene/shard/internal/check
+            - github.com/shardgene/shardgene/shard/internal/views
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
@@ -160,6 +166,8 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/topology
             - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
+            - github.com/shardgene/shardgene/shard/internal/check
+            - github.com/shardgene/shardgene/shard/internal/views
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
@@ -183,6 +191,8 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/topology
             - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
+            - github.com/shardgene/shardgene/shard/internal/check
+            - github.com/shardgene/shardgene/shard/internal/views
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route
@@ -207,6 +217,8 @@ linters:
             - github.com/shardgene/shardgene/shard/internal/topology
             - github.com/shardgene/shardgene/shard/internal/replica
             - github.com/shardgene/shardgene/shard/internal/stage
+            - github.com/shardgene/shardgene/shard/internal/check
+            - github.com/shardgene/shardgene/shard/internal/views
             - github.com/shardgene/shardgene/shard/internal/coordinator
             - github.com/shardgene/shardgene/shard/internal/migrate
             - github.com/shardgene/shardgene/shard/internal/route

@@ -18,7 +18,7 @@ const (
 
 // claim gets at least one and at most want positions. Within a millisecond
 // whose source has been chosen, it is one clock read and one atomic operation.
-func (g *Generator) claim(ctx context.Context, gene int, want int64) (run, error) {
+func (g *issuer) claim(ctx context.Context, gene int, want int64) (run, error) {
 	if ctx.Err() == nil && g.clock.stillChecked() {
 		var r run
 		if Mode(g.mode.Load()) == ModeSegment {
@@ -33,7 +33,7 @@ func (g *Generator) claim(ctx context.Context, gene int, want int64) (run, error
 	return g.claimSlowly(ctx, gene, want)
 }
 
-func (g *Generator) claimSlowly(ctx context.Context, gene int, want int64) (run, error) {
+func (g *issuer) claimSlowly(ctx context.Context, gene int, want int64) (run, error) {
 	var moved reading // the first reading that showed the clock's current millisecond
 	for waits := 0; ; waits++ {
 		choice := g.chooseSource()
@@ -73,7 +73,7 @@ func (g *Generator) claimSlowly(ctx context.Context, gene int, want int64) (run,
 	}
 }
 
-func (g *Generator) stallLimit() time.Duration {
+func (g *issuer) stallLimit() time.Duration {
 	if g.fallback != nil {
 		return briefStall
 	}
@@ -87,7 +87,7 @@ func (choice sourceChoice) spanMode() Mode {
 	return ModeReserve
 }
 
-func (g *Generator) fromFallback(ctx context.Context, choice sourceChoice, gene int, want int64, patience buffer.Patience) (run, error) {
+func (g *issuer) fromFallback(ctx context.Context, choice sourceChoice, gene int, want int64, patience buffer.Patience) (run, error) {
 	r, err := g.fallback.buffer.Wait(ctx, gene, want, patience)
 	if err == nil {
 		g.publish(choice, ModeSegment)
@@ -96,7 +96,7 @@ func (g *Generator) fromFallback(ctx context.Context, choice sourceChoice, gene 
 }
 
 // lastResort is reached when the span has nothing to give.
-func (g *Generator) lastResort(ctx context.Context, choice sourceChoice, gene int, want int64) (run, error) {
+func (g *issuer) lastResort(ctx context.Context, choice sourceChoice, gene int, want int64) (run, error) {
 	err := g.explain(choice)
 	if g.fallback != nil {
 		r, fallbackErr := g.fromFallback(ctx, choice, gene, want, g.fallback.patience())
@@ -115,7 +115,7 @@ func (g *Generator) lastResort(ctx context.Context, choice sourceChoice, gene in
 }
 
 // explain says why the span cannot be used. It returns nil if there never is one.
-func (g *Generator) explain(choice sourceChoice) error {
+func (g *issuer) explain(choice sourceChoice) error {
 	switch {
 	case g.cfg.Machine == nil:
 		return nil
@@ -132,7 +132,7 @@ func (g *Generator) explain(choice sourceChoice) error {
 }
 
 // publish opens the fast path for the rest of the millisecond of the choice, and logs a change of mode.
-func (g *Generator) publish(choice sourceChoice, mode Mode) {
+func (g *issuer) publish(choice sourceChoice, mode Mode) {
 	if mode == ModeClock || mode == ModeReserve {
 		g.from.Store(choice.from)
 		g.through.Store(choice.through)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardgene/shardgene/internal/machines"
 	"github.com/shardgene/shardgene/orderno/segment"
 )
 
@@ -114,6 +115,7 @@ func (c Config) validate() error {
 			return invalidConfig("Machine is Fixed(%d); the layout allows 0 to %d, and keeps %d for segment numbers",
 				machine, room.Machines-1, room.Machines)
 		}
+	case machines.Home:
 	case LeaseStore:
 		return c.Lease.validate(room.Machines, c.ClockTolerance)
 	default:
@@ -122,10 +124,10 @@ func (c Config) validate() error {
 	return nil
 }
 
-func (l LeaseConfig) validate(machines int, tolerance time.Duration) error {
+func (l LeaseConfig) validate(ids int, tolerance time.Duration) error {
 	switch {
-	case l.FirstMachine < 0 || l.Machines < 1 || l.Machines > machines-l.FirstMachine:
-		return invalidConfig("Lease asks for %d machine ids from %d; the layout has 0 to %d", l.Machines, l.FirstMachine, machines-1)
+	case l.FirstMachine < 0 || l.Machines < 1 || l.Machines > ids-l.FirstMachine:
+		return invalidConfig("Lease asks for %d machine ids from %d; the layout has 0 to %d", l.Machines, l.FirstMachine, ids-1)
 	case l.Window <= l.Renew+l.Reserve+l.Borrow+tolerance:
 		return invalidConfig("Lease.Window is %v; it must exceed Renew %v + Reserve %v + Borrow %v + ClockTolerance %v",
 			l.Window, l.Renew, l.Reserve, l.Borrow, tolerance)

@@ -11,5 +11,6 @@
 // A durable store hands out disjoint pieces of the number space, each once: a
 // machine id with a span of milliseconds, or a range of a counter. The clock
 // only chooses where in its piece a generator stands, so no clock can make a
-// number repeat. [Fixed] has no store, and trusts the clock across restarts.
+// number repeat. [Fixed] has no store unless it serves a cluster, and otherwise
+// trusts the clock across restarts.
 package orderno

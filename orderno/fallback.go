@@ -26,7 +26,7 @@ const (
 // machine id, which no clock number has, so their uniqueness rests on the
 // counter alone. Each gene goes through a range by itself.
 type fallback struct {
-	g       *Generator
+	g       *issuer
 	stores  []segment.Store
 	stripes *setup.Stripes
 	buffer  *buffer.Buffer
@@ -42,7 +42,7 @@ type fallback struct {
 	highest    []int64
 }
 
-func newFallback(g *Generator, stores []segment.Store) *fallback {
+func newFallback(g *issuer, stores []segment.Store) *fallback {
 	f := &fallback{
 		g: g, stores: stores, stripes: setup.NewStripes("fallback/"+g.cfg.Space, stores, g.cfg.StoreTimeout),
 		origin:     g.fields.origin(g.cfg.Datacenter, int(g.fields.machine.max)),
@@ -104,7 +104,7 @@ func (f *fallback) bind(ctx context.Context) error {
 	if renewer == nil || identity == "" || f.bound.Load() {
 		return nil
 	}
-	if t := renewer.trouble.Load(); t != nil && t.reason == ReasonStoreDown {
+	if t := renewer.trouble.Load(); t != nil && (t.reason == ReasonStoreDown || t.reason == ReasonSetup) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.g.cfg.StoreTimeout)

@@ -3,38 +3,20 @@ package orderno
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math"
-	"sync"
 	"sync/atomic"
-	"time"
+
+	"github.com/shardgene/shardgene/internal/machines"
 )
 
 // Generator issues numbers. It is safe for any number of goroutines, and takes
 // no lock and allocates nothing to issue one from the clock. Numbers of one
 // gene rise for as long as the machine id and the [Mode] stay the same.
 type Generator struct {
-	cfg        Config
-	fields     fields
-	clock      clock
-	storeClock storeClock
-	renewer    *leaseRenewer // nil without a lease store
-	fallback   *fallback     // nil without one
-
-	span      atomic.Pointer[span]
-	fixedOnce sync.Once
-	// latestWall is the latest millisecond that the clock has shown while it was trusted.
-	latestWall atomic.Int64
-	// stalledAt is a millisecond in which the clock was found to stand still, since stalledSince.
-	stalledAt, stalledSince atomic.Int64
-	// The source that was chosen for the current millisecond, for the fast path.
-	mode          atomic.Int32
-	from, through atomic.Int64
-
-	closed    atomic.Bool
-	closeOnce sync.Once
-	closeErr  error
-	stop      context.CancelFunc
+	layout Layout
+	fields fields
+	// current is replaced when the generator joins or leaves a cluster. It is nil while no issuer runs.
+	current atomic.Pointer[issuer]
+	membership
 }
 
 // New starts a generator. The context covers only the start.
@@ -43,145 +25,74 @@ type Generator struct {
 // the store's. If it cannot, it starts on the fallback, and without one it
 // returns a [*ClockError], [ErrNoMachine] or the store's error.
 func New(ctx context.Context, cfg Config) (*Generator, error) {
-	cfg = cfg.withDefaults()
-	if err := cfg.validate(); err != nil {
-		return nil, err
+	g := &Generator{layout: cfg.Layout.withWidths()}
+	g.cfg, g.changing = cfg, make(chan struct{}, 1)
+	if _, waitsForCluster := cfg.Machine.(machines.Home); waitsForCluster {
+		if err := cfg.withDefaults().validate(); err != nil {
+			return nil, err
+		}
+		g.stop(errNoCluster)
+	} else {
+		first, err := newIssuer(ctx, cfg, 0)
+		if err != nil {
+			return nil, err
+		}
+		g.current.Store(first)
 	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	g := &Generator{cfg: cfg, fields: cfg.Layout.fields()}
-	g.clock.now, g.clock.epochMilli, g.clock.born = cfg.Now, g.fields.epochMilli, time.Now()
-	g.storeClock.tolerance, g.storeClock.settle = cfg.ClockTolerance.Milliseconds(), cfg.Lease.Window
-	g.stalledAt.Store(math.MinInt64)
-	g.latestWall.Store(-sealed)
-	if store, ok := cfg.Machine.(LeaseStore); ok {
-		g.renewer = &leaseRenewer{leaseClient: leaseClient{g: g, store: store}, kicks: make(chan struct{}, 1), done: make(chan struct{})}
-	}
-	if stores := cfg.fallbackStores(); len(stores) > 0 {
-		g.fallback = newFallback(g, stores)
-	}
-	if err := g.start(ctx); err != nil {
-		_ = g.closeWithin(ctx) // a lease that cannot be freed runs out
-		return nil, err
-	}
-	if g.renewer != nil {
-		var life context.Context
-		life, g.stop = context.WithCancel(context.Background())
-		go g.renewer.run(life)
-	}
+	g.fields = g.layout.fields()
 	return g, nil
 }
 
-// start succeeds if either source can issue numbers and neither is set up wrongly.
-func (g *Generator) start(ctx context.Context) error {
-	var machineErr, fallbackErr error
-	if g.renewer != nil {
-		if t := g.renewer.start(ctx); t != nil {
-			machineErr = t.err
+// claim gets at least one and at most want positions.
+func (g *Generator) claim(ctx context.Context, gene int, want int64) (run, error) {
+	for {
+		if current := g.current.Load(); current != nil {
+			r, err := current.claim(ctx, gene, want)
+			if err == nil || g.current.Load() == current {
+				return r, err
+			}
 		}
-	}
-	if g.fallback != nil && !errors.Is(machineErr, ErrSetup) {
-		if err := g.fallback.start(ctx); err != nil {
-			fallbackErr = fmt.Errorf("orderno: fallback store: %w", err)
+		if err := g.resume(ctx); err != nil {
+			return run{}, err
 		}
-	}
-	if _, fixed := g.cfg.Machine.(Fixed); fixed {
-		if choice := g.chooseSource(); choice.reason != "" {
-			machineErr = g.explain(choice)
-		}
-	}
-	err := errors.Join(machineErr, fallbackErr)
-	machineWorks, fallbackWorks := g.cfg.Machine != nil && machineErr == nil, g.fallback != nil && fallbackErr == nil
-	if (machineWorks || fallbackWorks) && !errors.Is(err, ErrSetup) {
-		return nil
-	}
-	return err
-}
-
-// fixedSpan begins at the first reading of the clock that is not known to be
-// wrong. A predecessor may have used that millisecond, but none after it.
-func (g *Generator) fixedSpan(now int64) *span {
-	g.fixedOnce.Do(func() {
-		machine, _ := g.cfg.Machine.(Fixed)
-		g.span.Store(newSpan(&g.fields, g.cfg.Datacenter, int(machine), now+1, g.fields.time.max+1))
-	})
-	return g.span.Load()
-}
-
-// replaceSpan seals the old span after callers can find the new one.
-func (g *Generator) replaceSpan(s *span) {
-	if old := g.span.Swap(s); old != nil {
-		old.seal()
 	}
 }
 
 // Layout returns the generator's layout, with its widths filled in.
-func (g *Generator) Layout() Layout { return g.cfg.Layout }
+func (g *Generator) Layout() Layout { return g.layout }
+
+// Stats returns a snapshot. It asks no store.
+func (g *Generator) Stats() Stats {
+	if current := g.current.Load(); current != nil {
+		return current.stats()
+	}
+	stats := Stats{Mode: ModeStopped, Machine: -1}
+	switch last := g.stopped.Load(); {
+	case last == nil: // an issuer is starting
+		stats.Reason = ReasonNoMachine
+	case errors.Is(last.err, ErrClosed):
+		stats.Reason = ReasonClosed
+	case errors.Is(last.err, ErrNoMachine):
+		stats.degrade(ReasonNoMachine, last.err)
+	case errors.Is(last.err, ErrClock):
+		stats.degrade(ReasonClockStrayed, last.err)
+	default:
+		stats.degrade(ReasonStoreDown, last.err)
+	}
+	stats.Degraded = stats.Reason != ReasonClosed
+	return stats
+}
 
 // Close stops the generator and frees its machine id, within
 // Config.StoreTimeout. Later calls for numbers return [ErrClosed]. After an
 // error the generator is closed all the same, and the id is free once its lease ends.
-func (g *Generator) Close() error { return g.closeWithin(context.Background()) }
-
-func (g *Generator) closeWithin(ctx context.Context) error {
-	g.closeOnce.Do(func() {
-		g.closed.Store(true)
-		g.clock.forgetCheck()
-		ctx, cancel := context.WithTimeout(ctx, g.cfg.StoreTimeout)
-		defer cancel()
-		if err := g.shutDown(ctx); err != nil {
-			g.closeErr = fmt.Errorf("orderno: closed, but not cleanly: %w", err)
-		}
-	})
+func (g *Generator) Close() error {
+	g.changing <- struct{}{}
+	defer func() { <-g.changing }()
+	if !g.closed {
+		g.closed = true
+		g.closeErr = g.retire()
+		g.stop(ErrClosed)
+	}
 	return g.closeErr
-}
-
-func (g *Generator) shutDown(ctx context.Context) error {
-	await := func(done <-chan struct{}) error {
-		select {
-		case <-done:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	var fetched <-chan struct{}
-	var err error
-	if g.fallback != nil {
-		fetched = g.fallback.buffer.Close()
-	}
-	if g.stop != nil {
-		g.stop()
-		err = await(g.renewer.done)
-	}
-	g.fixedOnce.Do(func() {})
-	var unused int64
-	if s := g.span.Swap(nil); s != nil {
-		unused = s.seal()
-	}
-	if g.renewer != nil && err == nil {
-		// On a goroutine of its own, because SQLite's wait for a lock ignores the context.
-		var releaseErr error
-		released := make(chan struct{})
-		go func() {
-			defer close(released)
-			releaseErr = g.renewer.release(ctx, unused)
-		}()
-		err = await(released)
-		if err == nil {
-			err = releaseErr
-		}
-	}
-	// After a small step back, numbers were issued ahead of the clock. A successor with the
-	// same Fixed id would issue them again, so wait until the clock has passed them.
-	if _, fixed := g.cfg.Machine.(Fixed); fixed {
-		if behind := millis(unused - 1 - g.clock.read().wall); behind > 0 && behind <= g.cfg.MaxStepBack {
-			sleep(ctx, behind, nil)
-		}
-	}
-	if fetched != nil && err == nil {
-		err = await(fetched)
-	}
-	return err
 }

@@ -11,9 +11,9 @@ type MachineSource interface {
 	SourceName() string
 }
 
-// Fixed is a machine id that you assign: no two running generators may have
-// the same one, and it must lie outside the range of any leases. It needs no
-// store, and so trusts that the clock has not gone back across a restart.
+// Fixed is a machine id that you assign. A cluster leases that very id from its home,
+// so a second holder or a clock that was set back repeats no number. Outside a cluster
+// nothing can tell: give each running generator an id of its own, outside any range of leases.
 type Fixed int
 
 // SourceName returns "fixed".

@@ -3,6 +3,7 @@ package orderno
 import (
 	"context"
 	cryptorand "crypto/rand"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -21,7 +22,7 @@ const layoutRemedy = "a space keeps its layout for ever, so correct the layout o
 //  3. A mark is lowered only by its owner, after sealing, and not below the span's start.
 //  4. After a failover, every mark counts as at least what the old server could have granted.
 type leaseClient struct {
-	g     *Generator
+	g     *issuer
 	store LeaseStore
 
 	registered bool
@@ -43,6 +44,9 @@ type grant struct {
 }
 
 func storeDown(err error) *trouble {
+	if errors.Is(err, ErrSetup) {
+		return &trouble{ReasonSetup, fmt.Errorf("orderno: lease store: %w", err)}
+	}
 	return &trouble{ReasonStoreDown, fmt.Errorf("orderno: lease store: %w", err)}
 }
 
@@ -147,6 +151,10 @@ func (c *leaseClient) take(ctx context.Context) (done bool, t *trouble) {
 		}
 	}
 	lease, start, ok := c.choose(seen, first, now)
+	if !ok && cfg.Lease.Machines == 1 {
+		return false, &trouble{ReasonNoMachine, fmt.Errorf("%w: another generator holds machine id %d, which is free %v after a crash; retry, or give each an id of its own",
+			ErrNoMachine, cfg.Lease.FirstMachine, cfg.Lease.Window)}
+	}
 	if !ok {
 		return false, &trouble{ReasonNoMachine, fmt.Errorf("%w: all %d from %d are leased, and a crashed holder's is free after %v; retry, widen the range, or set a Fallback",
 			ErrNoMachine, cfg.Lease.Machines, cfg.Lease.FirstMachine, cfg.Lease.Window)}
@@ -196,7 +204,7 @@ func (c *leaseClient) choose(seen LeaseSnapshot, first int, now int64) (chosen L
 		id := first + (from+n)%cfg.Lease.Machines
 		lease := byID[id]
 		lease.Machine = id
-		switch mark := c.milli(lease.ReservedUntil); {
+		switch mark := max(c.milli(lease.ReservedUntil), c.g.floor); {
 		case mark < now:
 			return lease, mark, true
 		case lease.Owner == "" && mark < start:

@@ -50,7 +50,7 @@ func (r *leaseRenewer) start(ctx context.Context) *trouble {
 			return nil
 		case t.reason == ReasonFailover && r.g.fallback == nil:
 			pause = time.Second
-		case t.reason == ReasonStoreDown && !errors.Is(t.err, ErrSetup):
+		case t.reason == ReasonStoreDown:
 			failures++
 			if failures == startTries || (r.g.fallback != nil && errors.Is(t.err, context.DeadlineExceeded)) {
 				return t

@@ -5,14 +5,14 @@ import "context"
 // Next returns a new number that carries the gene of key, the owner's id.
 func (g *Generator) Next(ctx context.Context, key int64) (ID, error) {
 	// This is claim for the usual case, with no calls but the context's and the clock's.
-	if ctx.Err() == nil && int64(g.clock.elapsed()) < g.clock.shortCutUntil.Load() && key >= 0 {
-		if s, gene := g.span.Load(), key&g.fields.gene.max; s != nil {
-			if position, ok := s.takeOne(gene, g.from.Load(), g.through.Load()); ok {
+	if i := g.current.Load(); i != nil && ctx.Err() == nil && int64(i.clock.elapsed()) < i.clock.shortCutUntil.Load() && key >= 0 {
+		if s, gene := i.span.Load(), key&g.fields.gene.max; s != nil {
+			if position, ok := s.takeOne(gene, i.from.Load(), i.through.Load()); ok {
 				return g.compose(position, s.origin, int(gene), 0), nil
 			}
 		}
 	}
-	gene, err := g.cfg.Layout.KeyGene(key)
+	gene, err := g.layout.KeyGene(key)
 	if err != nil {
 		return 0, err
 	}
@@ -21,7 +21,7 @@ func (g *Generator) Next(ctx context.Context, key int64) (ID, error) {
 
 // NextString is Next for a key given as text; see [Layout.StringKeyGene].
 func (g *Generator) NextString(ctx context.Context, key string) (ID, error) {
-	gene, err := g.cfg.Layout.StringKeyGene(key)
+	gene, err := g.layout.StringKeyGene(key)
 	if err != nil {
 		return 0, err
 	}
@@ -30,7 +30,7 @@ func (g *Generator) NextString(ctx context.Context, key string) (ID, error) {
 
 // NextTagged is Next with a code for the layout's tag bits.
 func (g *Generator) NextTagged(ctx context.Context, key int64, tag int) (ID, error) {
-	gene, err := g.cfg.Layout.KeyGene(key)
+	gene, err := g.layout.KeyGene(key)
 	if err != nil {
 		return 0, err
 	}
@@ -51,7 +51,7 @@ func (g *Generator) NextLike(ctx context.Context, other ID) (ID, error) {
 
 // NextBatch fills ids with new numbers for key. On error it zeroes them all.
 func (g *Generator) NextBatch(ctx context.Context, key int64, ids []ID) error {
-	gene, err := g.cfg.Layout.KeyGene(key)
+	gene, err := g.layout.KeyGene(key)
 	if err != nil {
 		clear(ids)
 		return err

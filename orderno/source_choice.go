@@ -13,7 +13,7 @@ type sourceChoice struct {
 	final         bool
 }
 
-func (g *Generator) chooseSource() sourceChoice {
+func (g *issuer) chooseSource() sourceChoice {
 	// Loaded before the clock is read, or a slow caller would see a step back.
 	latestWall := g.latestWall.Load()
 	choice := sourceChoice{now: g.clock.read(), span: g.span.Load()}
@@ -33,7 +33,7 @@ func (g *Generator) chooseSource() sourceChoice {
 	return choice
 }
 
-func (g *Generator) clockFault(now reading, latestWall int64) (Reason, int64) {
+func (g *issuer) clockFault(now reading, latestWall int64) (Reason, int64) {
 	if back := latestWall - now.wall; back > g.cfg.MaxStepBack.Milliseconds() {
 		return ReasonClockSteppedBack, -back
 	}
@@ -50,7 +50,7 @@ func (g *Generator) clockFault(now reading, latestWall int64) (Reason, int64) {
 }
 
 // chooseInLease chooses a place in the leased span. No clock can make that unsafe.
-func (g *Generator) chooseInLease(choice *sourceChoice) {
+func (g *issuer) chooseInLease(choice *sourceChoice) {
 	t := g.renewer.trouble.Load()
 	storeReason := ReasonLeaseRanOut
 	if t != nil {

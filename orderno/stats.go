@@ -71,8 +71,7 @@ type Stats struct {
 	SegmentLeft int64
 }
 
-// Stats returns a snapshot. It asks no store.
-func (g *Generator) Stats() Stats {
+func (g *issuer) stats() Stats {
 	v := g.chooseSource()
 	stats := Stats{Mode: v.spanMode(), Reason: v.reason, Machine: -1, ClockOffset: millis(g.storeClock.offset.Load())}
 	if g.renewer == nil || g.renewer.trouble.Load() == nil {

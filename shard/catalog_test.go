@@ -28,6 +28,7 @@ func (w *world) again() *world {
 }
 
 func TestAConfigThatContradictsTheCatalogIsRefused(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, suffixes := range []bool{false, true} {
 			w, stranger := planWorld(t, e, suffixes).start(t), planWorld(t, e, suffixes).start(t)
@@ -38,8 +39,8 @@ func TestAConfigThatContradictsTheCatalogIsRefused(t *testing.T) {
 				"another suffix":    func(w *world) { w.cfg.Shards[3].Suffix = "_x" },
 				"an empty database": func(w *world) { w.dsns[1] = e.newDSN(t) },
 				"another cluster's": func(w *world) { w.dsns[1] = stranger.dsns[1] },
-				"GeneLast":          func(w *world) { w.cfg.Generator, w.cfg.Layout = nil, orderno.Layout{GeneLast: true} },
-				"HashKeys":          func(w *world) { w.cfg.Generator, w.cfg.Layout = nil, orderno.Layout{HashKeys: true} },
+				"GeneLast":          func(w *world) { w.cfg.Layout = orderno.Layout{GeneLast: true} },
+				"HashKeys":          func(w *world) { w.cfg.Layout = orderno.Layout{HashKeys: true} },
 				"another key":       func(w *world) { w.cfg.Tables[2].Key = "cents" },
 			} {
 				other := w.again()
@@ -60,6 +61,7 @@ func TestAConfigThatContradictsTheCatalogIsRefused(t *testing.T) {
 }
 
 func TestOneDatabaseListedTwiceIsRefusedBeforeSeeding(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, false)
 		w.dsns[1] = w.dsns[0]
@@ -68,6 +70,7 @@ func TestOneDatabaseListedTwiceIsRefusedBeforeSeeding(t *testing.T) {
 }
 
 func TestHomeAsAShardNeedsEveryTableListed(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onSQLite)
 	w.cfg.Tables = w.cfg.Tables[:1]
 	require.NoError(t, w.install(t))
@@ -77,6 +80,7 @@ func TestHomeAsAShardNeedsEveryTableListed(t *testing.T) {
 }
 
 func TestTheCatalogOutranksALaterConfig(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := newWorld(t, e)
 		grown := w.again()
@@ -107,6 +111,7 @@ func TestTheCatalogOutranksALaterConfig(t *testing.T) {
 }
 
 func TestAnExplicitMapSeedsTheCatalog(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, false)
 	w.cfg.Genes = map[string][]int{"db3": {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14}, "db1": {15}}
 	w.start(t)
@@ -114,6 +119,7 @@ func TestAnExplicitMapSeedsTheCatalog(t *testing.T) {
 }
 
 func TestSeedingNeedsEveryShardAndSurvivesAnInterruption(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, false)
 	broken := w.again()
 	broken.dsns[2] = t.TempDir() + "/missing/db"
@@ -140,6 +146,7 @@ func TestSeedingNeedsEveryShardAndSurvivesAnInterruption(t *testing.T) {
 }
 
 func TestADBAsDDLAndAnApplicationWithoutDDLRights(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, true)
 		require.NoError(t, w.install(t))
@@ -174,6 +181,7 @@ func TestADBAsDDLAndAnApplicationWithoutDDLRights(t *testing.T) {
 }
 
 func TestAReadingOfTheCatalogExpires(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onSQLite)
 	start := func(trust time.Duration) (*shard.Cluster, *gorm.DB) {
 		w.cfg.Shards[1].Pool.MaxOpen = 1
@@ -212,11 +220,12 @@ func TestAReadingOfTheCatalogExpires(t *testing.T) {
 }
 
 func TestFormat1IsRead(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, false)
 	dump, err := os.ReadFile("testdata/catalog1.sql")
 	require.NoError(t, err)
 	require.NoError(t, w.direct(t, 0).Exec(string(dump)).Error)
-	w.cfg.Generator, w.cfg.Layout = nil, orderno.Layout{TimeBits: 41, MachineBits: 9, GeneBits: 1, SequenceBits: 12}
+	w.cfg.Layout = orderno.Layout{TimeBits: 41, MachineBits: 9, GeneBits: 1, SequenceBits: 12}
 	w.cfg.Shards, w.dsns = []shard.Shard{{Name: "a", Suffix: "_a"}, {Name: "b", Suffix: "_b"}}, []string{w.dsns[0], w.dsns[0]}
 	require.NoError(t, w.install(t))
 	place, err := w.cluster.ByKey(t.Context(), 2)

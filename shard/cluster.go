@@ -7,10 +7,14 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/internal/machines"
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
+	"github.com/shardgene/shardgene/shard/internal/numbering"
 	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -22,14 +26,18 @@ type Cluster struct {
 	cfg      Config
 	topology *topology.Topology
 	observer observer
+	// generator is Config.Generator or the cluster's own. It and numbering are nil if the config has only a Layout.
+	generator *orderno.Generator
+	numbering *numbering.Numbering
 	// forwarded makes the prepared statements of sharded tables; see cachedPool.
 	forwarded replay.DB
 
 	// Initialize completes these.
-	executor exec.Executor
-	indexes  index.Indexes
-	pool     rootPool
-	root     *gorm.DB
+	executor  exec.Executor
+	inspector migrate.Inspector
+	indexes   index.Indexes
+	pool      rootPool
+	root      *gorm.DB
 	// reporter is set if one was installed after the cluster.
 	reporter *Reporter
 }
@@ -37,7 +45,12 @@ type Cluster struct {
 // New checks the config and opens the shards' pools. A shard that is down is
 // no error: it fails the statements for its own genes until it is back.
 func New(cfg Config) (*Cluster, error) {
+	generator := cfg.Generator
+	ownGenerator := generator == nil && cfg.Layout == orderno.Layout{}
 	cfg, err := cfg.withDefaults()
+	if err == nil && ownGenerator {
+		generator, err = orderno.New(context.Background(), orderno.Config{Machine: machines.Home{}, Logger: cfg.Logger})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -49,13 +62,17 @@ func New(cfg Config) (*Cluster, error) {
 	if err != nil {
 		return nil, errors.Join(err, shards.Close())
 	}
-	c := &Cluster{cfg: cfg, topology: shards, observer: observer{trace: cfg.Trace}}
+	c := &Cluster{cfg: cfg, topology: shards, observer: observer{trace: cfg.Trace}, generator: generator, numbering: numbering.New(shards, generator)}
 	c.executor = exec.Executor{Topology: shards, Observer: &c.observer, Replay: replay.Open(), MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows, Public: public}
 	c.indexes = index.Indexes{Executor: &c.executor, OldBelow: int64(cfg.OldBelow), DeadlockTimeout: cfg.DeadlockTimeout}
 	c.executor.Indexer, c.executor.Replicas = &c.indexes, replicas
 	c.forwarded = replay.Forwarding(&c.pool)
 	return c, nil
 }
+
+// Generator returns the one that fills in the numbers, for a number that is needed before its row is
+// created. That is Config.Generator or the cluster's own, and nil if the config has only a Layout.
+func (c *Cluster) Generator() *orderno.Generator { return c.generator }
 
 // usable reports why the cluster cannot serve a call.
 func (c *Cluster) usable() error {
@@ -88,13 +105,16 @@ func (c *Cluster) migrate(ctx context.Context, tables bool) error {
 	if err := c.executor.Coordinator.Migrate(ctx); err != nil {
 		return public(err)
 	}
-	return public(c.inspector().RecordFormats(ctx))
+	if err := c.inspector.RecordFormats(ctx); err != nil {
+		return public(err)
+	}
+	return public(c.numbering.Join(ctx))
 }
 
 // DDL returns the statements that set up an empty database as the named shard,
 // for a DBA to run in place of AutoMigrate. It sends nothing to any database.
 // The first instance that then reaches all shards fills in the catalog.
-// With Config.AtomicCommit, [Home] needs tables too, and gives those.
+// [Home] gives the tables for a generator without a store of its own, and for Config.AtomicCommit.
 func (c *Cluster) DDL(shard string) ([]string, error) {
 	if err := c.usable(); err != nil {
 		return nil, err
@@ -104,8 +124,8 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 		forCommits = coordinator.DDL(c.topology.Dialect)
 	}
 	s, err := c.topology.Named(shard)
-	if err != nil && shard == Home && c.cfg.AtomicCommit {
-		return forCommits, nil
+	if err != nil && shard == Home {
+		return append(sqlstore.New(c.root).DDL(), forCommits...), nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -114,10 +134,6 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 		return nil, public(err)
 	}
 	return append(statements, forCommits...), nil
-}
-
-func (c *Cluster) inspector() migrate.Inspector {
-	return migrate.Inspector{Topology: c.topology, Schema: c.executor.Schema, OldBelow: c.cfg.OldBelow}
 }
 
 func (c *Cluster) migrator() migrate.Migrator {
@@ -151,7 +167,8 @@ func (c *Cluster) Committed(ctx context.Context, id string) (bool, error) {
 }
 
 // Close stops the background work and closes the pools that the cluster
-// opened. It leaves open home, the generator and any pool given as a Conn.
+// opened. It leaves open home and any pool given as a Conn. A generator that leases from home stops, and one with a store of its own goes on.
 func (c *Cluster) Close() error {
+	c.numbering.Leave()
 	return errors.Join(c.executor.Coordinator.Close(), c.topology.Close(), c.executor.Replicas.Close(), c.executor.Replay.Close(), c.forwarded.Close())
 }

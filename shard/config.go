@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"slices"
 	"time"
@@ -22,7 +23,8 @@ const Home = "home"
 
 // Config configures a [Cluster].
 type Config struct {
-	// Generator fills in the numbers of new rows, and gives the layout.
+	// Generator fills in the numbers of new rows, and gives the layout. With neither it nor
+	// Layout, the cluster has one of its own, which leases from home; see [Cluster.Generator].
 	Generator *orderno.Generator
 	// Layout stands in for the Generator in a service that issues no numbers.
 	Layout orderno.Layout
@@ -72,6 +74,8 @@ type Config struct {
 	ConnectTimeout time.Duration
 	// Trace, if set, is called after each statement, on the caller's goroutine.
 	Trace func(context.Context, Event)
+	// Logger gets the changes of lease and mode of the cluster's own generator. The default is slog.Default().
+	Logger *slog.Logger
 }
 
 // Shard is a database and, optionally, a suffix for its tables' names. Shards

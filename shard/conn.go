@@ -7,7 +7,6 @@ import (
 
 	"gorm.io/gorm"
 
-	"github.com/shardgene/shardgene/shard/internal/callsite"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
@@ -68,11 +67,12 @@ func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *
 func forCaller(err error) error {
 	refusal, refused := errors.AsType[*fault.Refusal](err)
 	switch {
-	case refused && callsite.Within("gorm.io/gorm.(*DB).AutoMigrate", "gorm.io/gorm/migrator.Migrator.AutoMigrate"):
+	case refused && inAutoMigrate():
 		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.AutoMigrate reaches only home",
-			"leave the sharded models to cluster.AutoMigrate, which does on every shard what db.AutoMigrate did; if a model at home refers to one, set IgnoreRelationshipsWhenMigrating")
-	case refused && callsite.Within("gorm.io/gorm/migrator."):
-		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.Migrator reaches only home", "write the change as DDL, and give that to shardgene migrate")
+			"leave the sharded models to cluster.AutoMigrate, which does on every shard what db.AutoMigrate did; "+
+				`a model at home that refers to one can have no foreign key to it, so tag both sides' fields gorm:"constraint:-", or set IgnoreRelationshipsWhenMigrating`)
+	case refused && inMigrator():
+		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.Migrator changes only home", "write the change as DDL, and give that to shardgene migrate")
 	}
 	return public(err)
 }

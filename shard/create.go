@@ -34,7 +34,7 @@ func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 		defer keepNumbers(stmt, t)()
 	}
 	// Room for the usual single row.
-	blanks, fresh, err := issueNumbers(stmt.Context, c.cluster.cfg.Generator, &tables.Rules, t, appendRecords(make([]record, 0, 1), stmt), make([]blank, 0, 2))
+	blanks, fresh, err := issueNumbers(stmt.Context, c.cluster.generator, &tables.Rules, t, appendRecords(make([]record, 0, 1), stmt), make([]blank, 0, 2))
 	if err == nil {
 		err = writeNumbers(blanks)
 	}
@@ -130,7 +130,7 @@ func issueNumbers(ctx context.Context, gen *orderno.Generator, rules *schema.Rul
 			}
 			if gen == nil {
 				return nil, false, refuse(ErrInvalidConfig, t.Name, column.Name+" is zero, and the cluster has no Generator",
-					"set Config.Generator, or set the number yourself")
+					"set Config.Generator, or leave out Config.Layout for numbers that are leased from home")
 			}
 			var id [1]orderno.ID
 			var text string

@@ -128,8 +128,8 @@ type pair struct {
 func newPair(t *testing.T, e engine, suffixes bool, cfg gorm.Config) *pair {
 	cfg.IgnoreRelationshipsWhenMigrating, cfg.TranslateError = true, true
 	p := &pair{world: planWorld(t, e, suffixes)}
-	p.cfg.Generator, p.gormCfg = newTickingGenerator(t, orderno.Layout{}, &p.ticks), cfg
-	p.start(t)
+	p.gormCfg = cfg
+	p.start(t).cluster.DrawFrom(newTickingGenerator(t, orderno.Layout{}, &p.ticks))
 	p.home = p.plain(t, p.homeDSN, gorm.Config{})
 	for i := range p.dsns {
 		p.shards = append(p.shards, p.direct(t, i))
@@ -321,6 +321,7 @@ func (p *pair) run(t *testing.T, name string, test func(*testing.T)) (ran int) {
 }
 
 func TestShardsAnswerAsOneDatabase(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, variant := range []struct {
 			name     string

@@ -143,6 +143,7 @@ func purchaseCalls(a, b string, cents int64) map[string]call {
 }
 
 func TestFormattedNumbersAnswerAsOneDatabase(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, old := range []bool{false, true} {
 			t.Run(fmt.Sprint("old numbers and suffixes: ", old), func(t *testing.T) {
@@ -192,9 +193,11 @@ func TestFormattedNumbersAnswerAsOneDatabase(t *testing.T) {
 func sum(counts []int64) int64 { return counts[0] + counts[1] + counts[2] + counts[3] }
 
 func TestAFormattedNumberCostsOneQuery(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, old := range []bool{false, true} {
 			w := purchaseWorld(t, e, false, old).start(t)
+			w.cluster.DrawFrom(newGenerator(t, orderno.Layout{}))
 			p := w.purchase(t, 37, "")
 			require.Regexp(t, `^SO20260302\d{20}$`, p.No, "it is already the next day in that zone")
 			require.Regexp(t, `^20260301\d{20}$`, p.Credits[0].No)
@@ -224,6 +227,7 @@ func TestAFormattedNumberCostsOneQuery(t *testing.T) {
 }
 
 func TestAChildMayHoldItsParentsNumberAsItWasTyped(t *testing.T) {
+	t.Parallel()
 	w := purchaseWorld(t, onMySQL, false, false).start(t)
 	early, late := w.purchase(t, 1, ""), w.purchase(t, 2, "")
 	require.NoError(t, w.db.Create(&Part{PurchaseNo: strings.ToLower(early.No)}).Error)
@@ -233,6 +237,7 @@ func TestAChildMayHoldItsParentsNumberAsItWasTyped(t *testing.T) {
 }
 
 func TestFormatsBeginInARollingDeploy(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, old := range []bool{false, true} {
 			before := purchaseWorld(t, e, false, old)
@@ -289,6 +294,7 @@ type Voucher struct {
 }
 
 func TestARefusedStartRecordsNoFormat(t *testing.T) {
+	t.Parallel()
 	before := purchaseWorld(t, onSQLite, false, true)
 	withoutFormats(before.cfg.Tables)
 	old := before.start(t).purchase(t, 3, fmt.Sprintf("SO%019d", no(2, 0)))
@@ -321,6 +327,7 @@ func TestARefusedStartRecordsNoFormat(t *testing.T) {
 }
 
 func TestOfTwoFormatsThatStartTogetherOneWins(t *testing.T) {
+	t.Parallel()
 	before := purchaseWorld(t, onMySQL, false, false)
 	withoutFormats(before.cfg.Tables)
 	before.start(t)
@@ -350,6 +357,7 @@ func TestOfTwoFormatsThatStartTogetherOneWins(t *testing.T) {
 }
 
 func TestATypoSendsNoWriteToAnotherShard(t *testing.T) {
+	t.Parallel()
 	w := purchaseWorld(t, onSQLite, false, false).start(t)
 	good := w.purchase(t, 1, "").No
 	for i := len("SO"); i < len(good); i++ {
@@ -371,6 +379,7 @@ type narrowPart struct {
 }
 
 func TestFormatsThatTheTablesCannotHoldAreRefused(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, false)
 	formats := func(column string, f orderno.Format) map[string]orderno.Format {
 		return map[string]orderno.Format{column: f}
@@ -399,6 +408,7 @@ func TestFormatsThatTheTablesCannotHoldAreRefused(t *testing.T) {
 }
 
 func TestAFormattedNumberIsNeverCutOrMadeAnInteger(t *testing.T) {
+	t.Parallel()
 	w := purchaseWorld(t, onMySQL, false, false)
 	w.cfg.Tables = append(w.cfg.Tables, shard.Table{Model: &Outbox{}, Parents: []string{"order_no"}})
 	p := w.start(t).purchase(t, 1, "")
@@ -414,6 +424,7 @@ func TestAFormattedNumberIsNeverCutOrMadeAnInteger(t *testing.T) {
 }
 
 func TestTheReporterKnowsFormats(t *testing.T) {
+	t.Parallel()
 	db := onSQLite.plain(t, onSQLite.newDSN(t), gorm.Config{})
 	require.NoError(t, db.AutoMigrate(&Purchase{}, &Part{}, &Credit{}))
 	reporter, err := shard.NewReporter(shard.Config{Tables: purchaseTables(true)})

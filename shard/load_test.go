@@ -36,6 +36,7 @@ func (w *world) withGivenPools(t *testing.T) *world {
 }
 
 func TestAFullPoolIsAQueue(t *testing.T) {
+	t.Parallel()
 	for name, plan := range map[string]func(*testing.T) *world{
 		"mysql":           func(t *testing.T) *world { return planWorld(t, onMySQL, true) },
 		"mysql with Conn": func(t *testing.T) *world { return planWorld(t, onMySQL, false).withGivenPools(t) },
@@ -81,6 +82,7 @@ func TestAFullPoolIsAQueue(t *testing.T) {
 }
 
 func TestAllWhoWaitShareOneRefresh(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartMySQL(t)
 	w := planWorld(t, engine{"mysql", func(t *testing.T) string { return server.NewDatabase(t) }, mysql.Open}, true)
 	proxy := server.Proxy(t, w.dsns[1])
@@ -115,6 +117,7 @@ func TestAllWhoWaitShareOneRefresh(t *testing.T) {
 }
 
 func TestADeadlineBoundsCommitAndRollback(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		frozen int
 		end    func(*gorm.DB) *gorm.DB
@@ -153,6 +156,7 @@ func TestADeadlineBoundsCommitAndRollback(t *testing.T) {
 }
 
 func TestShardsWithOneDSNShareAPoolWithTheWidestLimits(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, true)
 	w.cfg.Shards[0].Pool.MaxOpen, w.cfg.Shards[2].Pool.MaxOpen = 7, 3
 	tx := w.start(t).db.Begin()
@@ -162,6 +166,7 @@ func TestShardsWithOneDSNShareAPoolWithTheWidestLimits(t *testing.T) {
 }
 
 func TestDatabasesInMemoryStayApart(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, engine{"memory", func(*testing.T) string { return ":memory:" }, sqlite.Open}, false)
 	for i := range w.cfg.Shards {
 		w.cfg.Shards[i].Pool.MaxOpen = 1
@@ -183,6 +188,7 @@ func (w *world) holdAtOnce(t *testing.T, n int) {
 }
 
 func TestADefaultPoolKeepsItsShareOfSixtyFourConnections(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, false).start(t)
 	w.holdAtOnce(t, 64)
 	require.Equal(t, 16, w.usage(1).Pool.Idle, "four databases are on the server")
@@ -194,6 +200,7 @@ func TestADefaultPoolKeepsItsShareOfSixtyFourConnections(t *testing.T) {
 	require.Equal(t, []int64{64, 0}, []int64{int64(w.usage(1).Pool.Idle), w.usage(1).Pool.MaxIdleClosed})
 }
 
+// It is not parallel, since a statement waits only so long for room under the limit.
 func TestPreparedStatementsStayWithinTheServersLimit(t *testing.T) {
 	server := testserver.StartMySQL(t)
 	w := planWorld(t, engine{"mysql", func(t *testing.T) string { return server.NewDatabase(t) }, mysql.Open}, true)
@@ -227,6 +234,7 @@ func TestPreparedStatementsStayWithinTheServersLimit(t *testing.T) {
 }
 
 func TestOnlyWhatMustBeIsBuffered(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onMySQL, false)
 	w.cfg.MaxMergeRows, w.gormCfg.PrepareStmt = 2, true
 	w.start(t)

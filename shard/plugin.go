@@ -12,8 +12,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
+	"github.com/shardgene/shardgene/shard/internal/numbering"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/views"
 )
 
 const (
@@ -48,9 +50,13 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{&c.pool}, Mux: cache.Mux, Stmts: cache.Stmts}
 	}
 	c.topology.KeepFresh()
-	if inspector := c.inspector(); inspector.WritesFormats() {
-		c.topology.Every(catalog.DefaultTrust/3, inspector.FinishFormats)
+	if c.inspector.WritesFormats() {
+		c.topology.Every(catalog.DefaultTrust/3, c.inspector.FinishFormats)
 	}
+	if c.numbering != nil {
+		c.topology.Every(numbering.RefreshEvery, c.numbering.Refresh)
+	}
+	c.topology.Every(views.RefreshEvery, func(ctx context.Context) { _ = c.executor.Views.Refresh(ctx) }) // it keeps what it knew
 	c.executor.Replicas.KeepChecking()
 	c.startLookups(db)
 	return nil
@@ -70,10 +76,13 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 	}
 	c.executor.Schema, c.executor.GORM = tables, db.Config
 	c.observer.attach(db.Config, tables)
-	c.topology.Attach(home, c.inspector(), db.PrepareStmtMaxSize)
+	c.inspector = migrate.NewInspector(c.topology, tables, c.cfg.OldBelow)
+	c.topology.Attach(home, c.inspector, db.PrepareStmtMaxSize)
 	if err := c.topology.Bootstrap(ctx); err != nil {
 		return err
 	}
+	c.executor.Views = &views.Watcher{Topology: c.topology, Schema: tables}
+	_ = c.executor.Views.Refresh(ctx) // if home is down, its first statement tries again
 	if err := c.executor.Replicas.Start(ctx); err != nil {
 		return err
 	}
@@ -85,8 +94,11 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 			return err
 		}
 	}
-	// Last, since it cannot be undone.
-	if err := c.inspector().RecordFormats(ctx); err != nil {
+	// These come last, since they cannot be undone.
+	if err = c.numbering.Join(ctx); err == nil {
+		err = c.inspector.RecordFormats(ctx)
+	}
+	if err != nil {
 		return errors.Join(err, c.executor.Coordinator.Close())
 	}
 	return nil
@@ -116,7 +128,7 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 
 // checkReturning refuses MariaDB as home if GORM would then write SQL that the shards do not understand.
 func (c *Cluster) checkReturning(db *gorm.DB) error {
-	if c.topology.Dialect.Returning || c.cfg.Generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
+	if c.topology.Dialect.Returning || c.generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
 		return nil
 	}
 	models, err := c.executor.Schema.ParseModels(db)
@@ -171,7 +183,7 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 		previous := stmt.ConnPool
 		// The pool must not stay on a chain that is used again.
 		defer func() { stmt.ConnPool = previous }()
-		via := c.connFor(previous)
+		via := c.connFor(previous).forMigrator(db)
 		if c.executor.Schema.HasLookups {
 			via = via.forIndexes(db)
 		}

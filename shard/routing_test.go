@@ -13,6 +13,7 @@ import (
 )
 
 func TestEveryRowLiesWhereItsGeneSays(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, suffixes := range []bool{false, true} {
 			w := planWorld(t, e, suffixes).start(t)
@@ -29,6 +30,7 @@ func TestEveryRowLiesWhereItsGeneSays(t *testing.T) {
 }
 
 func TestKeyNumberAndParentLeadToOneShard(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := newWorld(t, e)
 		order := w.order(t, 6)
@@ -58,6 +60,7 @@ func TestKeyNumberAndParentLeadToOneShard(t *testing.T) {
 }
 
 func TestAHookMaySetTheKey(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := newWorld(t, e)
 		require.Equal(t, []int64{0, 0, 0, 0}, w.asked(func() {
@@ -71,6 +74,7 @@ func TestAHookMaySetTheKey(t *testing.T) {
 }
 
 func TestRowsThatCannotBePlacedAreRefused(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := newWorld(t, e)
 		order := w.order(t, 1)
@@ -93,6 +97,7 @@ func TestRowsThatCannotBePlacedAreRefused(t *testing.T) {
 }
 
 func TestNoKeyIsRefused(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onSQLite)
 	require.Equal(t, []int64{0, 0, 0, 0}, w.asked(func() {
 		for _, err := range []error{
@@ -108,6 +113,7 @@ func TestNoKeyIsRefused(t *testing.T) {
 }
 
 func TestTransactionOnOneShard(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := newWorld(t, e)
 		for _, outcome := range []error{errors.New("declined"), nil} {
@@ -125,6 +131,7 @@ func TestTransactionOnOneShard(t *testing.T) {
 }
 
 func TestDirectLookUp(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, true).start(t)
 		order, other := w.order(t, 7), w.order(t, 5)
@@ -165,9 +172,10 @@ func TestDirectLookUp(t *testing.T) {
 }
 
 func TestAServiceWithoutAGenerator(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onSQLite)
 	order := w.order(t, 9)
-	w.cfg.Generator = nil
+	w.cfg.Layout = orderno.DefaultLayout()
 	require.NoError(t, w.install(t))
 	require.NoError(t, w.db.First(&Order{}, order.OrderNo).Error)
 	requireRefused(t, w.db.Create(&Order{UserID: 9}).Error, shard.ErrInvalidConfig, "orders")
@@ -179,6 +187,7 @@ func TestAServiceWithoutAGenerator(t *testing.T) {
 }
 
 func TestTagsReachChildren(t *testing.T) {
+	t.Parallel()
 	layout := orderno.Layout{TimeBits: 41, MachineBits: 4, GeneBits: 4, SequenceBits: 6, TagBits: 8, GeneLast: true}
 	w := planWorld(t, onSQLite, false)
 	w.cfg.Generator, w.cfg.Tables[0].Tag = newGenerator(t, layout), "merchant_id"

@@ -42,6 +42,7 @@ func ticketTables() []shard.Table {
 }
 
 func TestTablesThatCannotBeShardedAreRefused(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, false)
 	numbers, perShard := []string{"id", "no"}, []string{"one_code"}
 	for want, table := range map[string]shard.Table{
@@ -70,6 +71,7 @@ func TestTablesThatCannotBeShardedAreRefused(t *testing.T) {
 }
 
 func TestBadConfigsAreRefused(t *testing.T) {
+	t.Parallel()
 	good := shard.Shard{Name: "a", Dialector: onSQLite.open(onSQLite.newDSN(t))}
 	for want, cfg := range map[string]shard.Config{
 		"no shards":      {},
@@ -91,6 +93,7 @@ func TestBadConfigsAreRefused(t *testing.T) {
 }
 
 func TestPerShardKeysAndCascades(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, true)
 		w.gormCfg = gorm.Config{TranslateError: true, IgnoreRelationshipsWhenMigrating: true}
@@ -128,7 +131,7 @@ func TestPerShardKeysAndCascades(t *testing.T) {
 			require.NoError(t, empty.Exec(statement).Error)
 		}
 
-		w.cfg.Tables = w.cfg.Tables[1:]
+		w.cfg.Tables, w.gormCfg.IgnoreRelationshipsWhenMigrating = w.cfg.Tables[1:], false
 		require.NoError(t, w.install(t))
 		requireRefused(t, w.cluster.AutoMigrate(t.Context()), shard.ErrInvalidTable, "tickets")
 	})
@@ -150,6 +153,7 @@ func cartWorld(t *testing.T, e engine) *world {
 }
 
 func TestStringKeysAndTextNumbers(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := cartWorld(t, e).start(t)
 		for _, guest := range []string{"3f2b8c1e-7a4d-4e9b-b6c2-5d8e1f0a9c37", "ada", "ADA", "adà", "42", "o'neil", "北京"} {
@@ -182,6 +186,7 @@ func TestStringKeysAndTextNumbers(t *testing.T) {
 }
 
 func TestMySQLColumnsThatWouldMisrouteAreRefused(t *testing.T) {
+	t.Parallel()
 	w := cartWorld(t, onMySQL).start(t)
 	for _, change := range []string{
 		"guest_cart_01 MODIFY guest VARCHAR(36)", "guest_cart_01 MODIFY guest VARCHAR(36) COLLATE utf8mb4_bin",
@@ -209,6 +214,7 @@ func (l *ddlLog) Trace(_ context.Context, _ time.Time, statement func() (string,
 }
 
 func TestAutoMigrateAddsWhatIsMissingAndNothingElse(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := cartWorld(t, e)
 		w.cfg.Tables = w.cfg.Tables[1:] // GORM rebuilds any SQLite table that has a decimal(10,2)
@@ -226,6 +232,7 @@ func TestAutoMigrateAddsWhatIsMissingAndNothingElse(t *testing.T) {
 }
 
 func TestNumbersAreInsertedWhateverIsSelected(t *testing.T) {
+	t.Parallel()
 	w := newWorld(t, onSQLite)
 	for _, db := range []*gorm.DB{w.db.Select("UserID"), w.db.Omit("OrderNo", "status")} {
 		db = db.Session(&gorm.Session{})
@@ -253,6 +260,7 @@ type DeviceTag struct {
 }
 
 func TestBinaryKeysAndManyToMany(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := cartWorld(t, e)
 		w.cfg.Tables = []shard.Table{{Model: &Device{}, Key: "owner", Numbers: []string{"no"}}, {Model: &DeviceTag{}, Parents: []string{"device_no"}}}

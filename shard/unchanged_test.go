@@ -31,6 +31,7 @@ func page[T any](query *gorm.DB) (rows []T, err error) {
 }
 
 func TestAutoScatterAnswersAndStaysVisible(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, true)
 		w.cfg.AutoScatter = true
@@ -75,6 +76,7 @@ func TestAutoScatterAnswersAndStaysVisible(t *testing.T) {
 }
 
 func TestAutoScatterTakesNoPerShardIDForOneRow(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, false)
 	w.cfg.AutoScatter, w.cfg.Tables = true, ticketTables()
 	require.NoError(t, errors.Join(w.install(t), w.cluster.AutoMigrate(t.Context())))
@@ -99,6 +101,7 @@ type Basket struct {
 type BasketLine struct{ ID, UserID, Holder, BasketID int64 }
 
 func TestAutoScatterTakesNoCopyOfAPerShardIDEither(t *testing.T) {
+	t.Parallel()
 	w := planWorld(t, onSQLite, false)
 	w.cfg.AutoScatter, w.cfg.Tables = true, []shard.Table{
 		{Model: &Basket{}, Key: "user_id", PerShard: []string{"id"}}, {Model: &BasketLine{}, Key: "user_id", Numbers: []string{"id"}},
@@ -124,6 +127,7 @@ func TestAutoScatterTakesNoCopyOfAPerShardIDEither(t *testing.T) {
 }
 
 func TestAutoScatterStreamsAnExportThatIsTooLarge(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, false)
 		w.cfg.AutoScatter, w.cfg.MaxMergeRows = true, 8
@@ -142,6 +146,7 @@ func TestAutoScatterStreamsAnExportThatIsTooLarge(t *testing.T) {
 }
 
 func TestAMistypedNumberFindsWhatOneDatabaseFinds(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		collations := []string{""}
 		if e.name == "mysql" {
@@ -187,6 +192,7 @@ func TestAMistypedNumberFindsWhatOneDatabaseFinds(t *testing.T) {
 }
 
 func TestNoCollationTakesAnotherASCIICharacterForADigit(t *testing.T) {
+	t.Parallel()
 	db := onMySQL.plain(t, onMySQL.newDSN(t), gorm.Config{})
 	var collations []struct{ Name, Charset string }
 	require.NoError(t, db.Raw("SELECT collation_name AS name, character_set_name AS charset FROM information_schema.collations "+
@@ -201,6 +207,7 @@ func TestNoCollationTakesAnotherASCIICharacterForADigit(t *testing.T) {
 }
 
 func TestScatteredReadsGoOnWhileAColumnIsAdded(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := newWorld(t, e)
 		for user := range int64(8) {
@@ -258,6 +265,7 @@ type widerSale struct {
 func (widerSale) TableName() string { return "sales" }
 
 func TestTheShopsOwnAutoMigrateIsToldWhatToCall(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, auto := range []bool{false, true} {
 			withTables, _ := adopted(t, e)
@@ -277,12 +285,13 @@ func TestTheShopsOwnAutoMigrateIsToldWhatToCall(t *testing.T) {
 }
 
 func TestAShopThatMakesItsOwnNumbersIsTold(t *testing.T) {
+	t.Parallel()
 	w, _ := adopted(t, onSQLite)
 	w.cfg.OldBelow = 1 << 62 // the generator's numbers are still below it
 	require.NoError(t, w.install(t))
 	require.NoError(t, w.cluster.MigrateCatalog(t.Context()))
 	log := logWarnings(w.db)
-	early, err := w.cfg.Generator.Next(t.Context(), 3)
+	early, err := w.cluster.Generator().Next(t.Context(), 3)
 	require.NoError(t, err)
 	var old Sale
 	require.NoError(t, errors.Join(w.db.Create(&Sale{BuyerID: 3}).Error, w.db.Create(&Sale{BuyerID: 3, SaleNo: early.String()}).Error,
@@ -296,6 +305,7 @@ func TestAShopThatMakesItsOwnNumbersIsTold(t *testing.T) {
 }
 
 func TestTheReportTellsAHelpersCallersApart(t *testing.T) {
+	t.Parallel()
 	for _, auto := range []bool{false, true} {
 		db, _ := oneLegacyDatabase(t, onSQLite, gorm.Config{})
 		reporter, err := shard.NewReporter(shard.Config{Tables: legacyTables(), AutoScatter: auto})
@@ -343,6 +353,7 @@ func (l lineWithOwnJSON) MarshalJSON() ([]byte, error) {
 func (refundThatPanics) MarshalJSON() ([]byte, error) { panic("not loaded") }
 
 func TestTheReportFindsNumbersThatABrowserRoundsOrNoIndexHas(t *testing.T) {
+	t.Parallel()
 	db, _ := oneLegacyDatabase(t, onSQLite, gorm.Config{})
 	require.Regexp(t, `JSON writes Line.ID as .* Line.SaleID as .* Refund.ID as .* Sale.ID as a number`, reportOn(t, db, legacyTables()).Findings())
 
@@ -358,6 +369,7 @@ func TestTheReportFindsNumbersThatABrowserRoundsOrNoIndexHas(t *testing.T) {
 }
 
 func TestTheReportRunsBesideAClusterOfOneShard(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		for _, suffix := range []string{"", "_0"} {
 			w, today := adopted(t, e)

@@ -3,6 +3,7 @@ package shard_test
 import (
 	"database/sql"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -176,7 +177,7 @@ type world struct {
 // planWorld creates the databases. With suffixes, shards 0 and 2 share one, and 1 and 3 another.
 func planWorld(t *testing.T, e engine, suffixes bool) *world {
 	t.Helper()
-	w := &world{engine: e, homeDSN: e.newDSN(t), cfg: shard.Config{Generator: newGenerator(t, orderno.Layout{}), Tables: shopTables()}}
+	w := &world{engine: e, homeDSN: e.newDSN(t), cfg: shard.Config{Logger: slog.New(slog.DiscardHandler), Tables: shopTables()}}
 	w.gormCfg.IgnoreRelationshipsWhenMigrating = true
 	for i := range 4 {
 		s := shard.Shard{Name: fmt.Sprint("db", i)}

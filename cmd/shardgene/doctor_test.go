@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -135,7 +136,10 @@ func TestDoctorOnMySQL(t *testing.T) {
 
 func TestLeasesInZooKeeper(t *testing.T) {
 	server := testserver.StartZooKeeper(t)
-	inStarter(t)
+	inEmptyFolder(t)
+	require.NoError(t, errors.Join(os.WriteFile(defaultConfig, starterConfig, 0o600), os.Mkdir(starterData, 0o700),
+		os.WriteFile("1.sql", []byte("CREATE TABLE orders (order_no INTEGER, user_id INTEGER); CREATE TABLE items (id INTEGER, order_no INTEGER)"), 0o600)))
+	shardgene(t, 0, "", "migrate 1.sql")
 	rewriteConfig(t, defaultConfig, "stores:\n", "stores:\n  space: other\n  zookeeper: {servers: \""+server.Addr+"\"}\n")
 	require.Len(t, results[issued](t, 0, "", "next 37"), 1)
 	stdout, _ := shardgene(t, 0, "", "doctor --strict")

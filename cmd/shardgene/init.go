@@ -53,44 +53,66 @@ type initialized struct {
 }
 
 func (c *cli) initCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "init [FOLDER]",
-		Short:   "Write a working SQLite set-up to try everything on",
-		Long:    "Write a config file, and beside it four SQLite shards with sample orders and a store. It overwrites nothing.",
-		Example: "  shardgene init\n  shardgene init playground",
+	cmd := &cobra.Command{
+		Use:   "init [FOLDER]",
+		Short: "Write a working SQLite set-up to try everything on, or create two MySQL shards",
+		Long: "Write a config file, and beside it four SQLite shards with sample orders and a store. It overwrites nothing.\n\n" +
+			"With --mysql, create the DSN's database as home and two shards beside it, and write their config. The password comes from $" + passwordVariable + ".",
+		Example: "  shardgene init\n  shardgene init playground\n  shardgene init --mysql 'root@tcp(127.0.0.1:3306)/shop'",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			// Not $SHARDGENE_CONFIG, which may name a real cluster's file.
-			path := cmp.Or(c.configPath, defaultConfig)
-			if len(args) > 0 {
-				path = filepath.Join(args[0], path)
-			}
-			if err := c.writeStarter(cmd.Context(), path); errors.Is(err, fs.ErrExist) {
-				return fmt.Errorf("%w; init overwrites nothing, so give it another folder", err)
-			} else if err != nil {
-				return err
-			}
-			return emit(c, initialized{path, sampleNumber}, func() {
-				command := "shardgene"
-				if path != cmp.Or(os.Getenv("SHARDGENE_CONFIG"), defaultConfig) {
-					command += fmt.Sprintf(" --config %q", path)
-				}
-				c.printf("Wrote %s, and four SQLite shards with %d orders. Try:\n", escape(path), sampleUsers)
-				for _, args := range []string{fmt.Sprint("next ", sampleUser), "decode " + sampleNumber, "get " + sampleNumber, "doctor"} {
-					c.printf("  %s %s\n", command, args)
-				}
-			})
-		},
 	}
+	dsn := cmd.Flags().String("mysql", "", "the `DSN` of a MySQL server, with the name for the home database")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		// Not $SHARDGENE_CONFIG, which may name a real cluster's file.
+		path := cmp.Or(c.configPath, defaultConfig)
+		if len(args) > 0 {
+			path = filepath.Join(args[0], path)
+		}
+		if cmd.Flags().Changed("mysql") {
+			err = c.initMySQL(cmd.Context(), path, *dsn)
+		} else if err = c.writeStarter(cmd.Context(), path); err == nil {
+			err = c.showStarter(path)
+		}
+		if errors.Is(err, fs.ErrExist) {
+			return fmt.Errorf("%w; init overwrites nothing, so give it another folder", err)
+		}
+		return err
+	}
+	return cmd
 }
 
-// writeStarter leaves nothing of its own behind if it fails.
-func (c *cli) writeStarter(ctx context.Context, path string) (err error) {
+func (c *cli) showStarter(path string) error {
+	return emit(c, initialized{path, sampleNumber}, func() {
+		command := "shardgene"
+		if path != cmp.Or(os.Getenv("SHARDGENE_CONFIG"), defaultConfig) {
+			command += fmt.Sprintf(" --config %q", path)
+		}
+		c.printf("Wrote %s, and four SQLite shards with %d orders. Try:\n", escape(path), sampleUsers)
+		for _, args := range []string{fmt.Sprint("next ", sampleUser), "decode " + sampleNumber, "get " + sampleNumber, "doctor"} {
+			c.printf("  %s %s\n", command, args)
+		}
+	})
+}
+
+// writeNew fails if the file exists.
+func writeNew(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
+		return err
+	}
+	_, err = file.Write(text)
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(path) // the first error says more
+	}
+	return err
+}
+
+// writeStarter leaves nothing of its own behind if it fails.
+func (c *cli) writeStarter(ctx context.Context, path string) (err error) {
+	if err := writeNew(path, starterConfig); err != nil {
 		return err
 	}
 	made := []string{path}
@@ -101,9 +123,8 @@ func (c *cli) writeStarter(ctx context.Context, path string) (err error) {
 			}
 		}
 	}()
-	_, err = file.Write(starterConfig)
 	data := filepath.Join(filepath.Dir(path), starterData)
-	if err = errors.Join(err, file.Close(), os.Mkdir(data, 0o755)); err != nil {
+	if err = os.Mkdir(data, 0o755); err != nil {
 		return err
 	}
 	made = append(made, data)

@@ -43,7 +43,7 @@ func (c *cli) lookupCommand() *cobra.Command {
 		"  shardgene lookup build payments.provider_ref", cobra.ArbitraryArgs, c.buildLookup)
 	add("status [TABLE.COLUMN...]", "Tell whether each index is absent, building, ready or dropping", "  shardgene lookup status --json", cobra.ArbitraryArgs,
 		func(ctx context.Context, index namedIndex) error { return c.showLookup(ctx, index, nil) })
-	add("drop TABLE.COLUMN...", "Remove an index; its values are then unique only within each shard", "  shardgene lookup drop payments.phone", cobra.MinimumNArgs(1),
+	add("drop TABLE.COLUMN...", "Remove an index; once the column is out of lookups too, its values are unique only within each shard", "  shardgene lookup drop payments.phone", cobra.MinimumNArgs(1),
 		func(ctx context.Context, index namedIndex) error {
 			c.announce("dropping " + index.String() + ", once no instance reads it any more")
 			if err := index.Drop(ctx); err != nil {

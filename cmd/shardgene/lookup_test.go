@@ -42,7 +42,7 @@ func TestAnIndexIsBuiltCheckedMendedAndDropped(t *testing.T) {
 
 	stdout, _ = shardgene(t, 0, "", "lookup drop -c unaware.yaml orders.ref")
 	require.Equal(t, "orders.ref  absent\n", stdout)
-	require.NotContains(t, troubles(t, 0, "-c unaware.yaml"), "lookups")
+	require.NotContains(t, troubles(t, 1, "-c unaware.yaml"), "lookups", "only its unique index is left, which now cannot hold")
 }
 
 func TestGetFindsARowByALookUpColumn(t *testing.T) {

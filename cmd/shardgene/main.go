@@ -94,6 +94,6 @@ func (c *cli) root() *cobra.Command {
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
 	root.AddCommand(c.initCommand(), c.nextCommand(), c.decodeCommand(), c.locateCommand(), c.getCommand(),
 		c.layoutCommand(), c.skewCommand(), c.doctorCommand(), c.segmentCommand(), c.migrateCommand(), c.moveCommand(), c.lookupCommand(), c.transactionsCommand(),
-		c.serveCommand())
+		c.machinesCommand(), c.serveCommand())
 	return root
 }

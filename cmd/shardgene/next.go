@@ -24,7 +24,7 @@ func (c *cli) nextCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "next [USER_ID...]",
 		Short: "Issue new order numbers for users",
-		Long: "Issue new order numbers for users, under a machine id that is leased from the config's store.\n" +
+		Long: "Issue new order numbers for users, under a machine id that is leased from the config's store, or else from home.\n" +
 			"They never collide with the application's. No row is written.",
 		Example: "  shardgene next 37\n  shardgene next --count 3 37 38\n  shardgene next --file import.csv --column user_id --json",
 	}
@@ -50,7 +50,7 @@ func (c *cli) nextCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		gen, err := c.generator(cmd, stores, c.logger())
+		gen, _, err := c.generator(cmd, file, stores, c.logger())
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/internal/machines"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
@@ -91,6 +92,10 @@ func (c *cli) cluster() (*config.File, *shard.Cluster, error) {
 }
 
 func (c *cli) openCluster(file *config.File) (*gorm.DB, *shard.Cluster, error) {
+	return c.openClusterWith(file, nil)
+}
+
+func (c *cli) openClusterWith(file *config.File, gen *orderno.Generator) (*gorm.DB, *shard.Cluster, error) {
 	home, err := file.Connect(file.Home)
 	if err != nil {
 		return nil, nil, err
@@ -103,7 +108,7 @@ func (c *cli) openCluster(file *config.File) (*gorm.DB, *shard.Cluster, error) {
 		return nil, nil, err
 	}
 	cfg.AtomicCommit = false // looking a row up must not switch it on, nor need its privileges
-	cfg.Replicas = nil
+	cfg.Replicas, cfg.Generator = nil, gen
 	cluster, err := shard.New(cfg)
 	if err != nil {
 		return nil, nil, err
@@ -125,27 +130,41 @@ func (c *cli) stores() (*config.File, *config.StoreSet, error) {
 }
 
 func addMachineFlag(cmd *cobra.Command) {
-	cmd.Flags().Int("machine", 0, "a fixed machine `id` that nothing else uses, for a config without a store")
+	cmd.Flags().Int("machine", 0, "a fixed machine `id`, for a config without a store (default one that is leased from home)")
 }
 
-// generator is for a command with that flag.
-func (c *cli) generator(cmd *cobra.Command, stores *config.StoreSet, logger *slog.Logger) (*orderno.Generator, error) {
+// generator is for a command with that flag. It returns a running generator, and the cluster that it has joined.
+func (c *cli) generator(cmd *cobra.Command, file *config.File, stores *config.StoreSet, logger *slog.Logger) (*orderno.Generator, *shard.Cluster, error) {
 	cfg := stores.GeneratorConfig()
 	switch fixed := cmd.Flags().Changed("machine"); {
 	case fixed && cfg.Machine != nil:
-		return nil, errors.New("the config's store leases the machine ids, and a fixed one could collide with them; leave out --machine")
+		return nil, nil, errors.New("the config's store leases the machine ids, and a fixed one could collide with them; leave out --machine")
 	case fixed:
 		machine, _ := cmd.Flags().GetInt("machine")
 		cfg.Machine = orderno.Fixed(machine)
 	case cfg.Machine == nil:
-		return nil, errors.New("the config has no store; add stores.sql, or give --machine an id that no running generator has")
+		cfg.Machine = machines.Home{}
+	default:
+		// The catalog must refuse a wrong layout before the store records it.
+		_, cluster, err := c.openCluster(file)
+		if err == nil {
+			err = cluster.Close()
+		}
+		if err != nil {
+			return nil, nil, err
+		}
 	}
 	cfg.Logger = logger
 	gen, err := orderno.New(cmd.Context(), cfg)
-	if err == nil {
-		c.closers = append(c.closers, gen.Close)
+	if err != nil {
+		return nil, nil, err
 	}
-	return gen, err
+	c.closers = append(c.closers, gen.Close)
+	_, cluster, err := c.openClusterWith(file, gen)
+	if stats := gen.Stats(); err == nil && stats.Mode == orderno.ModeStopped {
+		err = stats.Err
+	}
+	return gen, cluster, err
 }
 
 func (c *cli) logger() *slog.Logger {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/recovery"
 )
 
@@ -24,15 +25,10 @@ func (c *cli) transactionsCommand() *cobra.Command {
 	type step func(context.Context, *recovery.Databases, []string) ([]recovery.Transaction, error)
 	add := func(use, short, example string, args cobra.PositionalArgs, do step) {
 		cmd.AddCommand(&cobra.Command{Use: use, Short: short, Example: example, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
-			file, err := c.config()
+			_, databases, err := c.openRecovery()
 			if err != nil {
 				return err
 			}
-			databases, err := recovery.Open(file)
-			if err != nil {
-				return err
-			}
-			c.closers = append(c.closers, databases.Close)
 			found, err := do(cmd.Context(), databases, args)
 			if len(found) == 0 && err == nil && !c.json {
 				c.printf("No transaction is in doubt.\n")
@@ -57,7 +53,38 @@ func (c *cli) transactionsCommand() *cobra.Command {
 			}
 			return []recovery.Transaction{one}, requireKnown(one)
 		})
+	cmd.AddCommand(&cobra.Command{
+		Use: "off", Short: "Finish those in doubt, and switch atomic commit off in the catalogs",
+		Example: "  shardgene transactions off", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.switchAtomicCommitOff(cmd.Context()) },
+	})
 	return cmd
+}
+
+func (c *cli) switchAtomicCommitOff(ctx context.Context) error {
+	file, databases, err := c.openRecovery()
+	switch {
+	case err != nil:
+		return err
+	case file.AtomicCommit:
+		return errors.New("the config has atomic_commit, so the next instance would switch it on again; deploy without it first")
+	}
+	if err = databases.SwitchOff(ctx); err == nil && !c.json {
+		c.printf("Atomic commit is off.\n")
+	}
+	return err
+}
+
+func (c *cli) openRecovery() (*config.File, *recovery.Databases, error) {
+	file, err := c.config()
+	if err != nil {
+		return nil, nil, err
+	}
+	databases, err := recovery.Open(file)
+	if err == nil {
+		c.closers = append(c.closers, databases.Close)
+	}
+	return file, databases, err
 }
 
 func requireKnown(all ...recovery.Transaction) error {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -64,4 +65,14 @@ func TestATransactionInDoubtIsShownAndFinished(t *testing.T) {
 	stdout, _ = shardgene(t, 0, "", "doctor")
 	require.Contains(t, stdout, "orders: db0 1, db1 1")
 	require.Contains(t, stdout, "set atomic_commit: true")
+
+	shard := strings.SplitN(second[strings.LastIndex(second, "/")+1:], "?", 2)[0]
+	server.Exec(t, "UPDATE "+shard+".shardgene_shards SET format = 4") // as with look-ups
+	shardgene(t, 0, "", "transactions off")
+	require.Equal(t, "3", server.Value(t, "SELECT format FROM "+shard+".shardgene_shards"))
+	stdout, _ = shardgene(t, 0, "", "doctor")
+	require.NotContains(t, stdout, "atomic_commit")
+	configure(first, true)
+	_, stderr = shardgene(t, 1, "", "transactions off")
+	require.Contains(t, stderr, "deploy without it first")
 }

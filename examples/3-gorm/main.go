@@ -29,11 +29,8 @@ type Item struct {
 func main() {
 	ctx, folder := context.Background(), demo.NewFolder()
 	defer folder.Remove()
-	gen := demo.Must(orderno.New(ctx, orderno.Config{Machine: orderno.Fixed(0)}))
-	defer gen.Close()
 	cluster := demo.Must(shard.New(shard.Config{
-		Generator: gen,
-		Shards:    folder.Shards(),
+		Shards: folder.Shards(),
 		Tables: []shard.Table{
 			{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}},
 			{Model: &Item{}, Numbers: []string{"id"}, Parents: []string{"order_no"}},

@@ -43,11 +43,8 @@ func main() {
 	ctx, folder := context.Background(), demo.NewFolder()
 	defer folder.Remove()
 	db := folder.Open("shop")
-	gen := demo.Must(orderno.New(ctx, orderno.Config{Machine: orderno.Fixed(0)}))
-	defer gen.Close()
 	cluster := demo.Must(shard.New(shard.Config{
 		AtomicCommit: true,
-		Generator:    gen,
 		Shards:       []shard.Shard{{Name: "db0", Dialector: db.Dialector, Suffix: "_0"}, {Name: "db1", Dialector: db.Dialector, Suffix: "_1"}},
 		Tables:       []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}},
 	}))

@@ -26,12 +26,10 @@ func main() {
 	defer os.RemoveAll(dir)
 	open := func(name string) gorm.Dialector { return sqlite.Open(filepath.Join(dir, name)) }
 
-	gen := must(orderno.New(ctx, orderno.Config{Machine: orderno.Fixed(0)}))
-	defer gen.Close()
+	// The cluster leases its machine id from home, so any number of instances can run.
 	cluster := must(shard.New(shard.Config{
-		Generator: gen,
-		Shards:    []shard.Shard{{Name: "db0", Dialector: open("0")}, {Name: "db1", Dialector: open("1")}},
-		Tables:    []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}},
+		Shards: []shard.Shard{{Name: "db0", Dialector: open("0")}, {Name: "db1", Dialector: open("1")}},
+		Tables: []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}},
 	}))
 	defer cluster.Close()
 	db := must(gorm.Open(open("home")))

@@ -19,5 +19,5 @@ func TestTheREADMEShowsThisProgram(t *testing.T) {
 	readme, err := os.ReadFile("../../README.md")
 	require.NoError(t, err)
 	_, program, _ := strings.Cut(string(source), "\n")
-	require.Contains(t, string(readme), "```go\n"+program+"```")
+	require.Contains(t, string(readme), "```go\n// main.go\n"+program+"```")
 }

@@ -68,15 +68,9 @@ func run(ctx context.Context, out io.Writer, dsns []string) error {
 		}
 	}
 
-	gen, err := orderno.New(ctx, orderno.Config{Layout: orderno.DefaultLayout(), Machine: orderno.Fixed(1)})
-	if err != nil {
-		return err
-	}
-	defer gen.Close()
 	cluster, err := shard.New(shard.Config{
-		Generator: gen,
-		Shards:    shards,
-		Tables:    []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}},
+		Shards: shards,
+		Tables: []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}},
 	})
 	if err != nil {
 		return err
@@ -104,7 +98,7 @@ func run(ctx context.Context, out io.Writer, dsns []string) error {
 	}
 	fmt.Fprintf(out, "Created %d orders for %d users.\n\n", users*ordersEach, users)
 	return errors.Join(
-		showNumber(ctx, out, gen.Layout(), cluster, order),
+		showNumber(ctx, out, cluster.Generator().Layout(), cluster, order),
 		showRows(ctx, out, cluster),
 		showQueries(ctx, out, db, cluster, order),
 	)

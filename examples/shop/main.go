@@ -12,17 +12,12 @@ import (
 
 	"github.com/shardgene/shardgene/examples/internal/demo"
 	"github.com/shardgene/shardgene/examples/shop/store"
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 )
 
-func start(ctx context.Context, db *gorm.DB, gen *orderno.Generator, shards []shard.Shard) (store.Shop, *shard.Cluster, error) {
-	shop := store.Shop{DB: db, NewOrderNo: func(userID int64) (string, error) {
-		id, err := gen.Next(ctx, userID)
-		return id.String(), err
-	}}
+func start(ctx context.Context, db *gorm.DB, shards []shard.Shard) (store.Shop, *shard.Cluster, error) {
+	db.DisableForeignKeyConstraintWhenMigrating = true // none could hold between an order and its user at home
 	cluster, err := shard.New(shard.Config{
-		Generator:    gen,
 		Shards:       shards,
 		AutoScatter:  true, // the job, the admin list and the reports have no key
 		AtomicCommit: true, // a checkout writes stock at home, and its order on a shard
@@ -33,8 +28,12 @@ func start(ctx context.Context, db *gorm.DB, gen *orderno.Generator, shards []sh
 		},
 	})
 	if err != nil {
-		return shop, nil, err
+		return store.Shop{}, nil, err
 	}
+	shop := store.Shop{DB: db, NewOrderNo: func(userID int64) (string, error) {
+		id, err := cluster.Generator().Next(ctx, userID)
+		return id.String(), err
+	}}
 	if err = db.Use(cluster); err == nil {
 		err = errors.Join(cluster.AutoMigrate(ctx), db.AutoMigrate(&store.User{}, &store.Product{}, &store.Coupon{}))
 	}
@@ -44,15 +43,13 @@ func start(ctx context.Context, db *gorm.DB, gen *orderno.Generator, shards []sh
 func main() {
 	ctx, folder := context.Background(), demo.NewFolder()
 	defer folder.Remove()
-	gen := demo.Must(orderno.New(ctx, orderno.Config{Machine: orderno.Fixed(0)}))
-	defer gen.Close()
 
 	// SQLite commits atomically only within one file, so here the shards are suffixes.
 	db, shards := folder.Open("shop"), folder.Shards()
 	for i := range shards {
 		shards[i].Dialector, shards[i].Suffix = db.Dialector, "_"+shards[i].Name
 	}
-	shop, cluster, err := start(ctx, db, gen, shards)
+	shop, cluster, err := start(ctx, db, shards)
 	demo.Check(err)
 	defer cluster.Close()
 	trade(shop, os.Stdout, 40)

@@ -19,7 +19,6 @@ import (
 
 	"github.com/shardgene/shardgene/examples/shop/store"
 	"github.com/shardgene/shardgene/internal/testserver"
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 )
 
@@ -69,14 +68,11 @@ func everything(t *testing.T, shop store.Shop) string {
 
 func TestFourShardsAnswerAsOneDatabaseDoes(t *testing.T) {
 	server := testserver.StartMySQL(t)
-	gen, err := orderno.New(t.Context(), orderno.Config{Machine: orderno.Fixed(0)})
-	require.NoError(t, err)
-	defer gen.Close()
 	var shards []shard.Shard
 	for i := range 4 {
 		shards = append(shards, shard.Shard{Name: fmt.Sprint("db", i), Dialector: mysql.Open(server.NewDatabase(t))})
 	}
-	shop, cluster, err := start(t.Context(), connect(t, server.NewDatabase(t)), gen, shards)
+	shop, cluster, err := start(t.Context(), connect(t, server.NewDatabase(t)), shards)
 	require.NoError(t, err)
 	defer cluster.Close()
 

@@ -1,6 +1,7 @@
 package adoption
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/shardgene/shardgene/internal/testserver"
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/doctor"
@@ -78,6 +80,7 @@ func failures(t *testing.T, file *config.File) (text string) {
 }
 
 func TestARunningShopEndsOnThreeShards(t *testing.T) {
+	t.Parallel()
 	// A row lock and an ALTER's table lock can form a cycle that MySQL ends only by this timeout.
 	ctx, server := t.Context(), testserver.StartMySQL(t, "--innodb-lock-wait-timeout=3")
 	dsns := []string{server.NewDatabase(t), server.NewDatabase(t), server.NewDatabase(t)}
@@ -116,8 +119,10 @@ func TestARunningShopEndsOnThreeShards(t *testing.T) {
 	machines := 0
 	start := func() *release {
 		machines++
+		store := sqlstore.New(connect(t, file, file.Home))
+		require.NoError(t, store.Migrate(ctx))
 		gen, err := orderno.New(ctx, orderno.Config{
-			Machine: orderno.Fixed(machines), Logger: slog.New(slog.DiscardHandler),
+			Machine: laterStore{store, ahead}, Logger: slog.New(slog.DiscardHandler),
 			Now: func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) },
 		})
 		require.NoError(t, err)
@@ -138,6 +143,7 @@ func TestARunningShopEndsOnThreeShards(t *testing.T) {
 	shop.deploy(start)
 	shop.mixed.Store(false)
 	ahead.Store(int64(time.Hour))
+	shop.deploy(start)
 	shop.run()
 	require.NoError(t, dba.Exec("UPDATE shardgene_shards SET trust_ms = 1000").Error)
 
@@ -224,4 +230,16 @@ func requireNothingLost(t *testing.T, file *config.File, db *gorm.DB, clerks []*
 	}
 	require.Zero(t, rows, "every row lies on exactly one shard")
 	t.Logf("%d orders, %d of them with a gene in their numbers", len(ledger), withGene)
+}
+
+// laterStore is a store whose clock is set ahead together with the generators'.
+type laterStore struct {
+	*sqlstore.Store
+	ahead *atomic.Int64
+}
+
+func (s laterStore) ReadLeases(ctx context.Context, space string, first, last int) (orderno.LeaseSnapshot, error) {
+	snapshot, err := s.Store.ReadLeases(ctx, space, first, last)
+	snapshot.Now = snapshot.Now.Add(time.Duration(s.ahead.Load()))
+	return snapshot, err
 }

@@ -74,7 +74,7 @@ func pages(t *testing.T) map[string]string {
 	paths, err := filepath.Glob("../../docs/*.md")
 	require.NoError(t, err)
 	texts := map[string]string{}
-	for _, path := range append(paths, "../../README.md") {
+	for _, path := range append(paths, "../../README.md", "../../CHANGELOG.md") {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
 		texts[path] = string(text)
@@ -120,7 +120,7 @@ func TestGoCodeCompiles(t *testing.T) {
 	files := token.NewFileSet()
 	imports := importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
 	problems := func(name, code string) (found []string) {
-		if !strings.HasPrefix(code, "package ") {
+		if !strings.HasPrefix(code, "// main.go\npackage ") {
 			code = surroundings + code + "}"
 		}
 		file, err := parser.ParseFile(files, name, code, 0)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestEveryTypeArrivesAsItLeft(t *testing.T) {
+	t.Parallel()
 	const newYork = "&time_zone=%27America%2FNew_York%27&loc=America%2FNew_York"
 	s := newShop(t, setup{mysql: true, options: newYork})
 	columns := [][]string{
@@ -61,6 +62,7 @@ func TestEveryTypeArrivesAsItLeft(t *testing.T) {
 }
 
 func TestUsersTextStaysText(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, how setup) {
 		s := newShop(t, how)
 		const text = `'); DROP TABLE users; -- \' %s ? "`
@@ -71,6 +73,7 @@ func TestUsersTextStaysText(t *testing.T) {
 }
 
 func TestAllStepsShareOneMoment(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, setup{mysql: true})
 	got, err := read(s.db.WithContext(shard.Scatter(t.Context())), statement{sql: "SELECT COUNT(DISTINCT TIMESTAMPDIFF(MICROSECOND, deleted_at, NOW(6))), " +
 		"MIN(TIMESTAMPDIFF(MICROSECOND, deleted_at, NOW(6))) = TIMESTAMPDIFF(MICROSECOND, MIN(deleted_at), NOW(6)) FROM orders"})
@@ -79,6 +82,7 @@ func TestAllStepsShareOneMoment(t *testing.T) {
 }
 
 func TestWhatHasNoOneRightAnswerIsRefusedByItsCause(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, setup{mysql: true})
 	s.alter(t, "ALTER TABLE orders ADD place point, ADD padded int(6) zerofill DEFAULT 7, ADD FULLTEXT (note)")
 	for query, cause := range map[string]string{
@@ -103,18 +107,27 @@ func TestWhatHasNoOneRightAnswerIsRefusedByItsCause(t *testing.T) {
 }
 
 func TestDatabasesThatDisagreeAreRefused(t *testing.T) {
+	t.Parallel()
 	const report = "SELECT price, DATE(paid_at), COUNT(*) FROM orders GROUP BY 1, 2"
 	s := newShop(t, setup{mysql: true})
 	require.NoError(t, s.open(t, s.dsns[2]).Exec("ALTER TABLE orders MODIFY price decimal(12, 4)").Error)
 	s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrCannotMerge, `orders.price differs between "db0" and "db2"`, report)
 	s.requireSame(t, "SELECT status, COUNT(*) FROM orders GROUP BY 1 ORDER BY 1")
 
-	s.dsns[3] += "&div_precision_increment=9"
+	home := s.home
+	s.home = home + "&loc=Asia%2FTokyo"
 	s.start(t, "root")
-	s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrCannotMerge, `div_precision_increment is "4" on "db0" but "9" on "db3"`, "SELECT AVG(amount) FROM orders")
+	s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrCannotMerge, `"+09:00 in January and +09:00 in July" on "home"`,
+		"SELECT AVG(amount) FROM orders JOIN users ON users.id = user_id")
+
+	s.home = home + "&div_precision_increment=9"
+	s.start(t, "root")
+	s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrCannotMerge, `div_precision_increment is "4" on "db0" but "9" on "home"`,
+		"SELECT AVG(amount) FROM orders JOIN users ON users.id = user_id")
 }
 
 func TestRowsAndBytesAreLimited(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, how setup) {
 		s := newShop(t, how)
 		s.alter(t, "ALTER TABLE orders ADD body longtext", "UPDATE orders SET body = "+declared(s.db, "REPEAT('a', 120000)", "HEX(ZEROBLOB(60000))"))

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"testing"
 	"time"
 
@@ -123,18 +122,16 @@ func (s *shop) idle(databases int) (bytes, rows int) {
 	queries, bytes, rows = queries-queriesBefore, bytes-bytesBefore, rows-rowsBefore
 	connections := s.status("Threads_connected") - 1
 	s.Logf("idle, every 5 s: %d queries, %d bytes, %d rows read, on %d connections", queries, bytes, rows, connections)
-	require.Equal(s, databases+1, connections, "one for each database, and one for home")
+	require.Equal(s, databases+2, connections, "one for each database, and two for home")
 	require.Positive(s, queries)
-	require.LessOrEqual(s, queries, 2*(2*databases+1), "a slow machine may see two rounds")
+	require.LessOrEqual(s, queries, 2*(2*databases+2), "a slow machine may see two rounds")
 	return bytes, rows
 }
 
 func (s *shop) requireHealthy() {
 	s.timed("doctor", func() {
 		for _, f := range doctor.Run(s.Context(), s.file, doctor.Options{}) {
-			if !strings.Contains(f.Message, "there is no store") {
-				require.Equal(s, doctor.LevelOK, f.Level, f)
-			}
+			require.Equal(s, doctor.LevelOK, f.Level, f)
 		}
 	})
 }
@@ -146,6 +143,7 @@ func (s *shop) requireCount(app *config.App, want int) {
 }
 
 func TestAClusterOfManyShards(t *testing.T) {
+	t.Parallel()
 	const databases = 16
 	s := newShop(t, databases, *shards, "--max-connections=151")
 	app := s.start()
@@ -195,6 +193,7 @@ func TestAClusterOfManyShards(t *testing.T) {
 }
 
 func TestManySuffixesInOneDatabaseCostWhatOneDoes(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, 1, 256, "--max-connections=40")
 	app := s.start()
 	bytes, rows := s.idle(1)

@@ -10,6 +10,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/internal/machines"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/segment"
 	"github.com/shardgene/shardgene/shard"
@@ -78,7 +79,7 @@ type Options struct {
 	GORM *gorm.Config
 	// Migrate creates the stores' tables, the sharded tables and the catalog, which takes DDL rights.
 	Migrate bool
-	// Machine gives the machine id if the file has no store.
+	// Machine gives the machine id if the file has no store. Without either, one is leased from home.
 	Machine orderno.MachineSource
 	// FindOld is as in shard.Config.
 	FindOld func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
@@ -89,11 +90,11 @@ type Options struct {
 // App is everything that the file describes, ready for use.
 type App struct {
 	// DB is the home database, with Cluster installed.
-	DB      *gorm.DB
-	Cluster *shard.Cluster
-	// Generator is nil without a store or Options.Machine, and Counters without a SQL store.
+	DB        *gorm.DB
+	Cluster   *shard.Cluster
 	Generator *orderno.Generator
-	Counters  *segment.Counters
+	// Counters is nil without a SQL store.
+	Counters *segment.Counters
 
 	closers []func() error
 }
@@ -135,7 +136,7 @@ func (a *App) openNumbers(ctx context.Context, f *File, opts Options) error {
 	case cfg.Machine != nil && opts.Machine != nil:
 		return fmt.Errorf("%w: the file's store leases the machine ids; leave Options.Machine unset", ErrInvalidConfig)
 	case cfg.Machine == nil && opts.Machine == nil:
-		return nil
+		cfg.Machine = machines.Home{}
 	case cfg.Machine == nil:
 		cfg.Machine = opts.Machine
 	}
@@ -151,7 +152,7 @@ func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error
 	// GORM keeps its plugins in the config that it is given.
 	gormConfig := *cmp.Or(opts.GORM, &gorm.Config{})
 	if a.DB, err = gorm.Open(f.Dialector(f.Home), &gormConfig); err != nil {
-		return fmt.Errorf("config: opening home: %w", err)
+		return fmt.Errorf("config: opening home: %w", dialect.WithRemedy(err))
 	}
 	a.closers = append(a.closers, func() error { return closeDB(a.DB) })
 	pool, err := a.DB.DB()

@@ -63,7 +63,7 @@ func (f *File) Dialector(dsn DSN) gorm.Dialector {
 func (f *File) Connect(dsn DSN) (*gorm.DB, error) {
 	if kind, known := driverNamed(f.Driver); known {
 		if err := kind.checkExists(dsn.reveal()); err != nil {
-			return nil, fmt.Errorf("config: %w", err)
+			return nil, fmt.Errorf("config: %w; run shardgene migrate to create it, or correct its path", err)
 		}
 	}
 	return f.connect(dsn)

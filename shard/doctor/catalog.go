@@ -57,12 +57,11 @@ func (c *checker) readCatalog(ctx context.Context, p *shardState) (absent bool) 
 	if !record.Ready {
 		return true
 	}
-	t.failed(record.CheckOld(int64(c.file.OldBelow), c.hasOld()))
 	differences, err := db.CompareTables(ctx, p.Name, catalog.Definitions(c.lineage()))
 	if t.failed(err) {
 		return false
 	}
-	p.record = record
+	p.record, p.differences = record, differences
 	inState := map[catalog.State][]int{}
 	for _, gene := range slices.Sorted(maps.Keys(record.Genes)) {
 		state := record.Genes[gene].State
@@ -90,18 +89,14 @@ func (p *shardState) genes() (n int) {
 }
 
 // checkTables passes over a table or a format that is not recorded yet, since the next instance to start records it.
+// One that is recorded otherwise stops the start, so checkStart reports it.
 func checkTables(t topic, differences []catalog.TableDifference) (agree bool) {
 	agree = true
 	for _, d := range differences {
-		switch {
-		case d.Recorded == "", d.AddsFormats():
-			continue
-		case d.Wanted == "":
+		if d.Wanted == "" {
 			t.note(LevelWarning, "add it to the config's tables", "the table %q is sharded, but the config does not list it", d.Name)
-		default:
-			t.note(LevelFailure, "correct the config's table", "the table %q is recorded as %q, not %q", d.Name, d.Recorded, d.Wanted)
 		}
-		agree = false
+		agree = agree && (d.Recorded == "" || d.AddsFormats())
 	}
 	return agree
 }
@@ -116,7 +111,7 @@ func (c *checker) compareCatalogs(registered []*shardState) {
 		}
 	}
 	for gene := range c.layout.Capacity().Genes {
-		var claims, named []string
+		var claims, named []string // checkStart reports two claims
 		for _, p := range registered {
 			if owner := p.record.Owner(gene); owner == p.Name {
 				claims = append(claims, owner)
@@ -125,9 +120,7 @@ func (c *checker) compareCatalogs(registered []*shardState) {
 			}
 		}
 		switch {
-		case len(claims) > 1:
-			t.note(LevelFailure, "stop writes, and correct shardgene_genes on the shard that lacks the gene's rows, raising that row's version", "%q all claim gene %d", claims, gene)
-		case len(claims) == 1:
+		case len(claims) > 0:
 			continue
 		case len(named) > 0 && !slices.ContainsFunc(c.file.Shards, func(s config.Shard) bool { return s.Name == named[0] }):
 			t.note(LevelFailure, "add that shard to the config", "gene %d belongs to %q, which the config does not list", gene, named[0])

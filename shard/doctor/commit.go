@@ -25,7 +25,7 @@ func (c *checker) checkCommits(ctx context.Context, home *database, shards []*sh
 		c.checkOneFile(ctx, home, shards)
 		return
 	case !c.file.AtomicCommit:
-		c.on("commit", "cluster").note(LevelWarning, "set atomic_commit: true", "atomic commit was switched on, but instances with this config neither use it nor recover for others")
+		c.on("commit", "cluster").note(LevelWarning, "set atomic_commit: true, or run shardgene transactions off", "atomic commit was switched on, but instances with this config neither use it nor recover for others")
 	}
 	var sites xa.Sites
 	before, checked := len(c.findings), map[*database]bool{nil: true}

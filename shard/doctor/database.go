@@ -19,6 +19,14 @@ type database struct {
 	server      func() (dialect.Server, error)
 	settings    func() ([]dialect.Setting, error)
 	snapshot    func() (*catalog.Snapshot, error)
+	identity    func() (string, error)
+}
+
+// sameAs tells that two DSNs are known to reach one database.
+func (d *database) sameAs(other *database) bool {
+	own, _ := d.identity()
+	theirs, _ := other.identity()
+	return d == other || (own != "" && own == theirs)
 }
 
 func askOnce[T any](ctx context.Context, ask func(context.Context) (T, error)) func() (T, error) {
@@ -42,6 +50,7 @@ func (c *checker) open(ctx context.Context, dsn config.DSN) *database {
 	conn := d.db.ConnPool
 	d.server = askOnce(ctx, func(ctx context.Context) (dialect.Server, error) { return c.dialect.Server(ctx, conn) })
 	d.settings = askOnce(ctx, func(ctx context.Context) ([]dialect.Setting, error) { return c.dialect.Settings(ctx, conn) })
+	d.identity = askOnce(ctx, func(ctx context.Context) (string, error) { return c.dialect.Identity(ctx, conn) })
 	d.snapshot = askOnce(ctx, func(ctx context.Context) (*catalog.Snapshot, error) {
 		return catalog.DB{Conn: conn, Dialect: c.dialect}.Read(ctx, c.layout.Capacity().Genes, nil)
 	})

@@ -30,7 +30,7 @@ const (
 // Finding is the result of one check on one subject.
 type Finding struct {
 	Level Level `json:"level"`
-	// Check is one of reach, server, settings, catalog, schema, placement, parents, rows, lookups, commit, replicas, leases, clock, counters, replication and layout.
+	// Check is one of reach, server, settings, catalog, schema, placement, views, parents, rows, lookups, commit, replicas, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
 	// Subject is a shard's name, "home", a replica's name such as "db0/replica1", "store N", "zookeeper" or "cluster".
 	Subject string `json:"subject"`
@@ -66,6 +66,8 @@ type shardState struct {
 	*database
 	// record is Ready only if its catalog is in order.
 	record catalog.Record
+	// differences is how its recorded tables differ from the config's.
+	differences []catalog.TableDifference
 	// scannable tells which tables have all their gene columns.
 	scannable map[string]bool
 }
@@ -87,8 +89,10 @@ func Run(ctx context.Context, file *config.File, opts Options) []Finding {
 			shards = append(shards, &shardState{Shard: s, database: db, scannable: map[string]bool{}})
 		}
 	}
-	c.checkServers(home, shards)
+	fit := c.checkServers(shards)
 	c.checkCatalogs(ctx, shards)
+	c.checkStart(ctx, home, fit)
+	c.checkHomeSettings(home, fit)
 	for _, table := range file.Tables {
 		c.checkSchema(ctx, shards, table)
 	}
@@ -98,7 +102,7 @@ func Run(ctx context.Context, file *config.File, opts Options) []Finding {
 	c.checkLookups(ctx, home, shards)
 	c.checkCommits(ctx, home, shards)
 	c.checkReplicas(ctx)
-	c.checkStores(ctx)
+	c.checkStores(ctx, home)
 	c.checkLayout()
 	return c.findings
 }

@@ -100,7 +100,7 @@ func (c *checker) checkLookup(ctx context.Context, t topic, db *gorm.DB, table, 
 		t.note(LevelWarning, "run shardgene lookup drop "+name, "the look-up index of %s is half dropped", name)
 		return nil
 	case status.State != lookup.StateReady:
-		t.note(LevelWarning, "run shardgene lookup build "+name, "the look-up index of %s is %s, so statements by it ask all shards, and other shards can repeat its values", name, status.State)
+		t.note(LevelWarning, "run shardgene lookup build "+name, "the look-up index of %s is %s, so statements by it, and writes of a unique value, ask all shards", name, status.State)
 		return nil
 	case c.SkipRows:
 		t.ok("the look-up index of %s is ready", name)

@@ -44,7 +44,6 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table c
 		shapes[p], p.scannable[table.Name] = shape, true
 		c.checkGeneColumns(ctx, p, table, shape)
 		c.checkReadyForFormats(ctx, p, table)
-		c.checkUniqueIndexes(ctx, p, table)
 		c.checkNumbersAreIndexed(ctx, p, table)
 		votes[fmt.Sprint(shape)]++
 		// In a tie the fuller table is likelier to be the one that was migrated.
@@ -57,7 +56,8 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table c
 			compareShapes(c.on("schema", p.Name), table.Name+p.Suffix, shapes[p], usual.Name, shapes[usual])
 		}
 	}
-	if len(c.findings) == before && usual != nil {
+	stopsStart := slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Check == "schema" && strings.HasPrefix(f.Message, table.Name+": ") })
+	if len(c.findings) == before && usual != nil && !stopsStart {
 		c.on("schema", "cluster").ok("%s is the same on %d shards", table.Name, len(shapes))
 	}
 }
@@ -90,33 +90,9 @@ func (c *checker) checkReadyForFormats(ctx context.Context, p *shardState, table
 	t := c.on("schema", p.Name)
 	columns, err := c.dialect.Columns(ctx, p.db.ConnPool, table.Name+p.Suffix)
 	t.failed(err)
-	for _, column := range columns {
-		format, formatted := c.lineage().FormatOf(namesOf(table), column.Name)
-		_, own := table.Formats[column.Name]
-		// A parent that is an integer holds plain numbers.
-		tooShort := column.Length < int64(format.Len()) && (column.Length > 0 || (own && strings.Contains(column.Type, "int")))
-		if formatted && (tooShort || (column.Padded && column.Length != int64(format.Len()))) {
-			t.note(LevelFailure, fmt.Sprintf("give an ALTER TABLE that makes it a VARCHAR(%d) to shardgene migrate", format.Len()),
-				"%s.%s has no room for a formatted number", table.Name+p.Suffix, column.Name)
-		}
-	}
 	geneInText := table.Key == "" && slices.ContainsFunc(columns, func(c dialect.Column) bool { return c.Length > 0 && slices.Contains(table.GeneColumns(), c.Name) })
 	if geneInText && migrate.HasOutdatedTriggers(ctx, c.dialect, p.db.ConnPool, table.Name+p.Suffix) {
 		t.note(LevelFailure, migrate.RenewTriggers, "%s: %s", table.Name+p.Suffix, migrate.OutdatedTriggers)
-	}
-}
-
-func (c *checker) checkUniqueIndexes(ctx context.Context, p *shardState, table config.Table) {
-	t := c.on("schema", p.Name)
-	indexes, err := c.dialect.UniqueIndexes(ctx, p.db.ConnPool, table.Name+p.Suffix)
-	t.failed(err)
-	for _, index := range indexes {
-		// On SQLite an index's name ends in the shard's suffix.
-		index.Name = strings.TrimSuffix(index.Name, p.Suffix)
-		enforced := len(index.Columns) == 1 && index.Names(table.Lookups)
-		if !enforced && !index.Names(append(table.GeneColumns(), table.PerShard...)) {
-			t.note(LevelWarning, "add the key to it, list its only column in lookups, or list it in per_shard", "the unique index %s of %s has no gene column, so other shards can repeat its values", index.Name, table.Name+p.Suffix)
-		}
 	}
 }
 

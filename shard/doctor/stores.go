@@ -22,10 +22,12 @@ const (
 
 func (c *checker) space() string { return cmp.Or(c.file.Stores.Space, "default") }
 
-func (c *checker) checkStores(ctx context.Context) {
+func (c *checker) checkStores(ctx context.Context, home *database) {
 	spec := c.file.Stores
 	if len(spec.SQL)+len(spec.ZooKeeper.Servers) == 0 {
-		c.on("leases", "cluster").note(LevelWarning, "add stores.sql to the config", "there is no store, so fixed machine ids and the clocks must be right")
+		if home != nil {
+			c.checkLeases(ctx, "home", sqlstore.New(home.db))
+		}
 		return
 	}
 	for i, dsn := range spec.SQL {
@@ -73,7 +75,7 @@ func (c *checker) checkLeases(ctx context.Context, subject string, store orderno
 	if t.failed(err) {
 		return
 	}
-	if subject == "zookeeper" {
+	if subject == "zookeeper" || subject == "home" { // a SQL store's is read with its counters
 		c.checkClock(subject, sent, seen.Now)
 	}
 	var held, spoiled []int
@@ -174,7 +176,7 @@ func (c *checker) checkReplication(ctx context.Context, subject string, db *gorm
 		return
 	}
 	if server.Flush != "1" {
-		t.note(LevelWarning, "set it to 1", "innodb_flush_log_at_trx_commit is %s, so a power cut can lose grants unnoticed", server.Flush)
+		t.note(LevelWarning, "set it to 1", "innodb_flush_log_at_trx_commit is %s, so each restart counts as a failover: counters skip ahead, and no machine id is granted for a minute", server.Flush)
 	}
 	switch {
 	case server.SemiSync && server.Patience < time.Hour:

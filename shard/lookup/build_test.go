@@ -34,6 +34,7 @@ func (a *app) requireState(column string, want lookup.State) {
 }
 
 func TestABuildUnderTrafficMissesNoRow(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		old := s.start("")
@@ -75,6 +76,7 @@ func TestABuildUnderTrafficMissesNoRow(t *testing.T) {
 }
 
 func TestABuildWaitsForATransactionThatIsOlder(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		early := s.start("").Begin()
@@ -101,6 +103,7 @@ func TestABuildWaitsForATransactionThatIsOlder(t *testing.T) {
 }
 
 func TestABuildGoesOnWhereItStoppedAndReportsDuplicates(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		old := s.start("")
@@ -134,6 +137,7 @@ func (s *shop) format() (format int) {
 }
 
 func TestAnInstanceThatWouldNotKeepAnIndexIsShutOutUntilItIsDropped(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		a, unaware := s.start("ref"), s.instance("")
@@ -157,6 +161,8 @@ func TestAnInstanceThatWouldNotKeepAnIndexIsShutOutUntilItIsDropped(t *testing.T
 		require.Equal(t, 1, s.format())
 		unaware.pay(3, "c")
 		require.Equal(t, []int64{3}, a.users("ref = 'c'"))
+		a.pay(2, "last")
+		require.NoError(t, unaware.index("ref").Drop(t.Context()), "the entries that keep a listed column unique go too")
 		tables, err := a.Migrator().GetTables()
 		require.NoError(t, err)
 		require.NotContains(t, fmt.Sprint(tables), "shardgene_lookup_")
@@ -164,6 +170,7 @@ func TestAnInstanceThatWouldNotKeepAnIndexIsShutOutUntilItIsDropped(t *testing.T
 }
 
 func TestCheckFindsAndMendRepairsWritesPastThePlugin(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		a := s.start(bothLookups)
@@ -187,6 +194,7 @@ func TestCheckFindsAndMendRepairsWritesPastThePlugin(t *testing.T) {
 }
 
 func TestTheCleanerComesRoundToEveryOrphan(t *testing.T) {
+	t.Parallel()
 	a := planShop(t, "sqlite").start(bothLookups)
 	a.fill(2100)
 	require.NoError(t, a.Unscoped().Delete(&Payment{}, "user_id = 2").Error)
@@ -201,6 +209,7 @@ func TestTheCleanerComesRoundToEveryOrphan(t *testing.T) {
 }
 
 func TestColumnsThatCannotHaveAnIndexAreRefused(t *testing.T) {
+	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
 		for column, cause := range map[string]string{"user_id": "tell their gene", "id": "tell their gene", "nothing": "no column"} {
@@ -225,6 +234,7 @@ func TestColumnsThatCannotHaveAnIndexAreRefused(t *testing.T) {
 }
 
 func TestALostIndexIsNeverTakenForAnEmptyOne(t *testing.T) {
+	t.Parallel()
 	s := planShop(t, "sqlite")
 	s.start("ref").pay(1, "a")
 	s.home = newDSN(t, "sqlite")
@@ -243,6 +253,7 @@ func TestALostIndexIsNeverTakenForAnEmptyOne(t *testing.T) {
 
 // The file has what the first release with look-up indexes stored. Never change it.
 func TestAStoredIndexStillOpens(t *testing.T) {
+	t.Parallel()
 	stored, err := os.ReadFile("testdata/format3.sql")
 	require.NoError(t, err)
 	s := planShop(t, "sqlite").inDatabases(1)

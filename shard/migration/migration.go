@@ -18,8 +18,11 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // ErrRefused reports a script that is not run, or not now. The message gives the cause and the remedy.
@@ -39,6 +42,7 @@ func SetUp(ctx context.Context, file *config.File) error {
 		return fmt.Errorf("migration: home: %w", err)
 	}
 	defer closeDB(home)
+	homeStore := sqlstore.New(home)
 	cfg, err := file.ClusterConfig(home)
 	if err != nil {
 		return err
@@ -51,6 +55,12 @@ func SetUp(ctx context.Context, file *config.File) error {
 	if err = home.Use(cluster); err == nil {
 		err = cluster.MigrateCatalog(ctx)
 	}
+	if err == nil && stores.Leases == nil {
+		// Machine ids are then leased from home, or from a shard if home cannot be a store.
+		if err = homeStore.Migrate(ctx); errors.Is(err, orderno.ErrSetup) {
+			err = nil
+		}
+	}
 	return errors.Join(err, cluster.Close())
 }
 
@@ -60,7 +70,8 @@ func open(file *config.File, dsn config.DSN) (*gorm.DB, error) {
 	if dialector == nil {
 		return file.Connect(dsn) // for its error
 	}
-	return gorm.Open(dialector, &gorm.Config{Logger: logger.Discard})
+	db, err := gorm.Open(dialector, &gorm.Config{Logger: logger.Discard})
+	return db, dialect.WithRemedy(err)
 }
 
 func closeDB(db *gorm.DB) {

@@ -33,13 +33,18 @@ func (s *shop) migrate(t *testing.T, models ...any) error {
 }
 
 func TestAnInstanceWithNothingToMigrateStartsDuringAMove(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	s.dieAt(t, move.StageCopying, geneOne())
 	require.NoError(t, s.migrate(t, s.models...))
 }
 
 func TestATableThatChangesDuringAMoveIsNotHandedOver(t *testing.T) {
-	swap := []string{"CREATE TABLE fresh LIKE orders", "INSERT INTO fresh SELECT * FROM orders", "RENAME TABLE orders TO retired, fresh TO orders"}
+	t.Parallel()
+	swap := []string{
+		"CREATE TABLE fresh LIKE orders", "INSERT INTO fresh SELECT * FROM orders", "RENAME TABLE orders TO retired, fresh TO orders",
+		"ALTER TABLE items DROP FOREIGN KEY fk_orders_items",
+	}
 	for _, statements := range [][]string{{"ALTER TABLE orders ADD note TEXT"}, swap} {
 		s := newShop(t)
 		require.ErrorContains(t, s.mover(t, once(move.StageFencing, func() {
@@ -61,6 +66,7 @@ func TestATableThatChangesDuringAMoveIsNotHandedOver(t *testing.T) {
 }
 
 func TestPinsAndJobsFollowAMove(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	app := s.instance(t, gorm.Config{})
 	s.dieAt(t, move.StageHandedOver, move.Move{Genes: []int{1}, From: "db1", To: "db0"})

@@ -53,6 +53,7 @@ func (s *shop) requireStopped(t *testing.T, mover *move.Mover, sentinel error, c
 }
 
 func TestIndexesOnLocalTimeStillFindTheirRows(t *testing.T) {
+	t.Parallel()
 	sharedMySQL.Get(t).AddNewYork(t)
 	for _, zone := range []string{"'+08:00'", "'America/New_York'"} {
 		s := planShop(t).with("time_zone", zone).build(t).seed(t)
@@ -81,15 +82,13 @@ func TestIndexesOnLocalTimeStillFindTheirRows(t *testing.T) {
 }
 
 func TestATargetInAnotherTimeZoneIsRefused(t *testing.T) {
+	t.Parallel()
 	s := planShop(t).with("time_zone", "'+08:00'", 0, 1).with("time_zone", "'+00:00'", 2, 3).build(t).seed(t)
-	s.exec(t, 1, "ALTER TABLE orders ADD paid_at TIMESTAMP NULL")
-	s.requireStopped(t, s.mover(t, nil), move.ErrRefused, `time_zone is +08:00 on "db1" and +00:00 on "db2", so the column "paid_at"`)
-
-	s.exec(t, 1, "ALTER TABLE orders MODIFY paid_at DATETIME")
-	require.NoError(t, s.mover(t, nil).Run(t.Context(), geneOne()), "no value depends on the zone now")
+	s.requireStopped(t, s.mover(t, nil), move.ErrRefused, `shard "db2": its time_zone is "+00:00", but db1 has "+08:00"`)
 }
 
 func TestHashedKeysWithZerofill(t *testing.T) {
+	t.Parallel()
 	p := planShop(t)
 	p.rest = "layout: {hash_keys: true}\n" + shopTables
 	s := p.build(t)
@@ -115,6 +114,7 @@ func TestHashedKeysWithZerofill(t *testing.T) {
 }
 
 func TestHashedTextKeysNeedUTF8(t *testing.T) {
+	t.Parallel()
 	p := planShop(t).with("charset", "latin1")
 	p.models, p.rest = []any{&Parcel{}}, "layout: {hash_keys: true}\ntables: [{name: parcels, key: guest, numbers: \"no\"}]"
 	s := p.build(t)
@@ -122,6 +122,7 @@ func TestHashedTextKeysNeedUTF8(t *testing.T) {
 }
 
 func TestJSONMovesExactly(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	s.exec(t, 1, "ALTER TABLE orders ADD doc JSON, ADD dbl DOUBLE")
 	random, client := rand.New(rand.NewPCG(1, 0)), s.direct(t, 1)
@@ -155,6 +156,7 @@ func TestJSONMovesExactly(t *testing.T) {
 }
 
 func TestWhatCannotBeCarriedStopsTheMoveAndIsNamed(t *testing.T) {
+	t.Parallel()
 	// One is written before the verification, and one after it.
 	for stage, value := range map[move.Stage]string{move.StageChecking: "TIME '100:00:01'", move.StageFencing: "flags"} {
 		s := newShop(t)
@@ -177,6 +179,7 @@ type Shelf struct {
 }
 
 func TestSourcesAsShopsSetThemUp(t *testing.T) {
+	t.Parallel()
 	for _, setting := range [][2]string{
 		{"sql_mode", "'ANSI'"}, {"sql_mode", "'ANSI_QUOTES,TRADITIONAL'"}, {"sql_quote_show_create", "0"}, {"sql_safe_updates", "1"}, {"sql_select_limit", "3"},
 	} {
@@ -194,7 +197,7 @@ func TestSourcesAsShopsSetThemUp(t *testing.T) {
 			require.NoError(t, mover.Run(t.Context(), geneOne()))
 			_, err := mover.Prune(t.Context())
 			require.NoError(t, err)
-			require.Equal(t, []int{4, 4, 1, 1}, []int{
+			require.Equal(t, []int{4, 4, 1, 2}, []int{
 				s.count(t, 2, "orders_2 WHERE CONCAT(due, seen) LIKE '0000-00-000000%'"), s.count(t, 2, "items_2"), s.count(t, 2, "orders_2 WHERE amount = 1"),
 				s.count(t, 2, "information_schema.referential_constraints WHERE constraint_schema = DATABASE() AND referenced_table_name = 'orders_2'"),
 			})
@@ -203,6 +206,7 @@ func TestSourcesAsShopsSetThemUp(t *testing.T) {
 }
 
 func TestAPaddedKeyIsLoggedAsItIsRead(t *testing.T) {
+	t.Parallel()
 	p := planShop(t).with("sql_mode", "'PAD_CHAR_TO_FULL_LENGTH'")
 	p.models, p.rest = []any{&Shelf{}}, `tables: [{name: shelves, key: user_id, numbers: "no"}]`
 	s := p.build(t)

@@ -18,6 +18,7 @@ import (
 func geneOne() move.Move { return move.Move{Genes: []int{1}, From: "db1", To: "db2"} }
 
 func TestTwoToFourToThreeUnderTraffic(t *testing.T) {
+	t.Parallel()
 	p := planShop(t)
 	p.dsns[2] = testserver.StartMySQL(t).NewDatabase(t)
 	s := p.build(t).seed(t)
@@ -53,6 +54,7 @@ func TestTwoToFourToThreeUnderTraffic(t *testing.T) {
 }
 
 func TestAMoverIsKilledAtEachStage(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	finish := s.traffic(t)
 	for gene, stage := range []move.Stage{
@@ -81,6 +83,7 @@ func TestAMoverIsKilledAtEachStage(t *testing.T) {
 }
 
 func TestTheTargetGoesDownDuringTheCopy(t *testing.T) {
+	t.Parallel()
 	p, target := planShop(t), testserver.StartMySQL(t)
 	p.dsns[2] = target.NewDatabase(t)
 	s := p.build(t).seed(t)
@@ -98,6 +101,7 @@ func TestTheTargetGoesDownDuringTheCopy(t *testing.T) {
 }
 
 func TestAbortLeavesThingsAsTheyWere(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	finish, m := s.traffic(t), s.mover(t, nil)
 	before, err := m.Status(t.Context())
@@ -125,6 +129,7 @@ func TestAbortLeavesThingsAsTheyWere(t *testing.T) {
 }
 
 func TestTheDatabaseEnforcesTheFence(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	old := *s.file
 	old.Shards = old.Shards[:2]
@@ -138,8 +143,9 @@ func TestTheDatabaseEnforcesTheFence(t *testing.T) {
 			require.ErrorIs(t, s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{1}, From: "db1", To: "db3"}), move.ErrBusy)
 		case move.StageVerifying:
 			// A client's changes are carried over, a change of primary key included.
+			require.NoError(t, client.Exec("DELETE items FROM items JOIN orders USING (order_no) WHERE user_id = 17").Error)
 			require.NoError(t, client.Exec("UPDATE orders SET order_no = order_no + 1000, amount = 9 WHERE user_id = 17").Error)
-			require.ErrorContains(t, s.direct(t, 2).Exec("DELETE FROM orders").Error, "does not own")
+			require.ErrorContains(t, s.direct(t, 2).Exec("DELETE FROM items").Error, "does not own")
 		case move.StageFencing:
 			require.NoError(t, s.direct(t, 1).Connection(func(db *gorm.DB) error {
 				return db.Exec("SET @shardgene_override = 1").Exec("UPDATE orders SET merchant = 9 WHERE user_id = 1").Error
@@ -169,15 +175,16 @@ func TestTheDatabaseEnforcesTheFence(t *testing.T) {
 }
 
 func TestAClashStopsTheMoveAndDropsNoRow(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	require.NoError(t, s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{0}, From: "db0", To: "db2"}))
+	db := s.instance(t, gorm.Config{}).DB // before the index, which would stop its start
 	for i, user := range []int{1: 17, 2: 16}[1:] {
 		require.NoError(t, s.direct(t, i+1).Exec("ALTER TABLE orders ADD UNIQUE (ref)").Error)
 		require.NoError(t, s.direct(t, i+1).Exec("UPDATE orders SET ref = 'same' WHERE user_id = ?", user).Error)
 	}
 	m := s.mover(t, nil)
 	require.ErrorIs(t, m.Run(t.Context(), geneOne()), move.ErrClash)
-	db := s.instance(t, gorm.Config{}).DB
 	require.NoError(t, db.First(&Order{}, "user_id = 16 AND ref = 'same'").Error)
 	require.NoError(t, db.Exec("UPDATE orders SET ref = 'other' WHERE user_id = 17").Error)
 
@@ -190,6 +197,7 @@ func TestAClashStopsTheMoveAndDropsNoRow(t *testing.T) {
 }
 
 func TestACopyThatDiffersIsNotHandedOver(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	require.ErrorIs(t, s.mover(t, once(move.StageVerifying, func() {
 		require.NoError(t, s.direct(t, 2).Connection(func(db *gorm.DB) error {
@@ -202,6 +210,7 @@ func TestACopyThatDiffersIsNotHandedOver(t *testing.T) {
 }
 
 func TestChecksComeFirst(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	m, source, target := s.mover(t, nil), s.direct(t, 1), s.direct(t, 0)
 	for _, c := range []struct {
@@ -228,6 +237,7 @@ func TestChecksComeFirst(t *testing.T) {
 }
 
 func TestTriggersUnderBinaryLoggingNeedASetting(t *testing.T) {
+	t.Parallel()
 	p, server := planShop(t), testserver.StartMySQL(t, "--log-bin=binlog")
 	server.Exec(t, "CREATE USER mover", "GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, REFERENCES ON *.* TO mover")
 	p.dsns[2] = strings.Replace(server.NewDatabase(t), "root@", "mover@", 1)

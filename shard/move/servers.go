@@ -2,8 +2,8 @@ package move
 
 import (
 	"context"
-	"slices"
 
+	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
@@ -25,22 +25,20 @@ func (m *Mover) checkServer(ctx context.Context, s *shardState) (err error) {
 
 // checkSettings refuses to move a table whose values would mean something else on the target, or to the mover.
 func (j *job) checkSettings(ctx context.Context) error {
-	var zones [2]dialect.Setting
+	var settings [2][]dialect.Setting
 	for i, s := range [...]*session{j.source, j.target} {
-		settings, err := j.dialect.Settings(ctx, s.pool)
-		if err != nil {
+		var err error
+		if settings[i], err = j.dialect.Settings(ctx, s.pool); err != nil {
 			return s.wrap(err)
 		}
-		zones[i] = settings[slices.IndexFunc(settings, func(s dialect.Setting) bool { return s.Name == "time_zone" })]
+	}
+	if differences := check.SettingsDiffer(settings[1], j.From, settings[0]); differences != nil {
+		return refuse("instances would refuse shard %q: %s; %s", j.To, differences[0], check.SettingsRemedy)
 	}
 	converts := min(j.source.server.LongestRune, j.target.server.LongestRune) == 1
 	for _, t := range j.tables {
 		for _, c := range t.columns {
-			switch {
-			case c.kind == "timestamp" && zones[0].Effect != zones[1].Effect:
-				return refuse("the time_zone is %s on %q and %s on %q, so the column %q of %q would show other times; give both DSNs one time_zone",
-					zones[0].Value, j.From, zones[1].Value, j.To, c.name, t.Name)
-			case c.name == t.Key && c.charset != "" && converts:
+			if c.name == t.Key && c.charset != "" && converts {
 				return refuse("the character_set_client of %q or %q is not UTF-8, so the server may hash the column %q of %q otherwise than the application; use charset=utf8mb4",
 					j.From, j.To, c.name, t.Name)
 			}

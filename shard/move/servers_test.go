@@ -28,6 +28,7 @@ func (p *plannedShop) on(t *testing.T, server *testserver.MySQL) *plannedShop {
 }
 
 func TestMySQL57IsNamedByAMoveAndServedByTheDoctor(t *testing.T) {
+	t.Parallel()
 	s := planShop(t).on(t, testserver.StartMySQL57(t)).build(t).seed(t)
 	s.requireStopped(t, s.mover(t, nil), move.ErrRefused, "is MySQL 5.7")
 	for _, f := range doctor.Run(t.Context(), s.file, doctor.Options{}) {
@@ -36,6 +37,7 @@ func TestMySQL57IsNamedByAMoveAndServedByTheDoctor(t *testing.T) {
 }
 
 func TestServersWithOtherDefaults(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartMySQL(t, "--lower-case-table-names=1", "--log-bin=binlog", "--binlog-format=STATEMENT", "--max-allowed-packet=4M")
 	p := planShop(t).on(t, server)
 	p.suffixes, p.dsns[2] = []string{"_A", "_B", "_C", "_D"}, p.dsns[1]
@@ -53,6 +55,7 @@ func TestServersWithOtherDefaults(t *testing.T) {
 }
 
 func TestTheDoctorComparesSettings(t *testing.T) {
+	t.Parallel()
 	p := planShop(t)
 	s := p.build(t)
 	differences := func() (found []string) {
@@ -73,7 +76,7 @@ func TestTheDoctorComparesSettings(t *testing.T) {
 	p.dsns[2] = plain
 	p.with("time_zone", "'+08:00'", 2).with("sql_mode", "'ANSI'", 1).with("collation", "utf8mb4_bin", 1).with("autocommit", "0", 3)
 	require.Equal(t, []string{
-		"failure db3 autocommit is", "failure db2 its time_zone", "warning db1 its sql_mode", "warning db1 its collation_connection",
+		"failure db3 autocommit is", "failure db1 its sql_mode", "failure db1 its collation_connection", "failure db2 its time_zone",
 	}, differences())
 }
 
@@ -109,6 +112,7 @@ func stallingProxy(t *testing.T, server string, marker *atomic.Pointer[string], 
 }
 
 func TestTheServerLiftsTheFenceWhenTheTargetHangs(t *testing.T) {
+	t.Parallel()
 	s := newShop(t)
 	s.exec(t, 1, "ALTER TABLE orders ADD scan MEDIUMBLOB")
 	db, source := s.instance(t, gorm.Config{}).DB, s.direct(t, 1)

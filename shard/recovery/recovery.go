@@ -15,6 +15,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/xa"
@@ -197,4 +198,22 @@ func (d *Databases) Outcome(ctx context.Context, id string) (Transaction, error)
 	t := Transaction{ID: id, Began: parsed.Began()}
 	t.note(committed, err)
 	return t, nil
+}
+
+// SwitchOff records that the cluster no longer uses atomic commit, once no transaction is in doubt. It changes nothing else in
+// the catalogs. An instance that still has the setting switches it on again, so deploy without it first.
+func (d *Databases) SwitchOff(ctx context.Context) error {
+	finished, err := d.Finish(ctx)
+	if i := slices.IndexFunc(finished, func(t Transaction) bool { return t.Outcome == Unknown }); i >= 0 && err == nil {
+		err = fmt.Errorf("recovery: transaction %s is still in doubt: %s; remove the cause, and run this again", finished[i].ID, finished[i].Problem)
+	}
+	for i := 0; i < len(d.sites) && err == nil; i++ {
+		bounded, cancel := context.WithTimeout(ctx, timeout)
+		if err = (catalog.DB{Conn: d.sites[i].Pool}).SwitchOff(bounded, catalog.AtomicCommit); dialect.NoSuchTable(err) {
+			err = nil // home need not be a shard
+		}
+		cancel()
+		err = onSite(d.sites[i], err)
+	}
+	return err
 }

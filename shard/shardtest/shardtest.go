@@ -7,6 +7,7 @@ package shardtest
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/shardgene/shardgene/internal/machines"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 )
@@ -48,7 +50,7 @@ func Open(t testing.TB, cfg shard.Config, homeModels ...any) *App {
 	app := &App{Generator: cfg.Generator}
 	var err error
 	if app.Generator == nil {
-		app.Generator, err = orderno.New(t.Context(), orderno.Config{Layout: cfg.Layout, Machine: orderno.Fixed(0)})
+		app.Generator, err = orderno.New(t.Context(), orderno.Config{Layout: cfg.Layout, Machine: machines.Home{}, Logger: slog.New(slog.DiscardHandler)})
 		check(err)
 		t.Cleanup(func() { check(app.Generator.Close()) })
 	}

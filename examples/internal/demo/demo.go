@@ -12,7 +12,6 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/shard"
 )
@@ -75,10 +74,9 @@ func (f *Folder) Shards() (shards []shard.Shard) {
 
 // Cluster returns a home database with four shards installed, as the third program sets them up by hand.
 func (f *Folder) Cluster(tables ...shard.Table) (*gorm.DB, *shard.Cluster) {
-	gen := Must(orderno.New(context.Background(), orderno.Config{Machine: orderno.Fixed(0)}))
-	cluster := Must(shard.New(shard.Config{Generator: gen, Shards: f.Shards(), Tables: tables}))
+	cluster := Must(shard.New(shard.Config{Shards: f.Shards(), Tables: tables}))
 	db := f.Open("home")
-	f.closers = append(f.closers, gen.Close, cluster.Close)
+	f.closers = append(f.closers, cluster.Close)
 	Check(db.Use(cluster))
 	Check(cluster.AutoMigrate(context.Background()))
 	return db, cluster

@@ -17,6 +17,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -168,5 +169,30 @@ func (f Feature) isOff() string { return fmt.Sprintf("((format - 1) & %d) = 0", 
 func (db DB) switchOn(ctx context.Context, f Feature) error {
 	// The condition on the name is for sql_safe_updates.
 	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_shards SET format = format + %d WHERE %s AND name > ''", f, f.isOff()))
+	return err
+}
+
+// SwitchOff takes the feature from all shards in the database, and leaves the others as they are.
+func (db DB) SwitchOff(ctx context.Context, f Feature) error {
+	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_shards SET format = format - %d WHERE NOT (%s) AND name > ''", f, f.isOff()))
+	return err
+}
+
+// Mend switches on each feature that the snapshot's database has records of, as after its format was lowered by hand.
+func (db DB) Mend(ctx context.Context, s *Snapshot) error {
+	lacks := func(f Feature) bool {
+		return slices.ContainsFunc(s.Entries, func(e Entry) bool { return e.Ready && e.Format <= Format && !e.Has(f) })
+	}
+	var hasFormats bool
+	var err error
+	if lacks(Formats) {
+		err = dialect.One(ctx, db.Conn, "SELECT EXISTS (SELECT * FROM shardgene_tables WHERE shard <> '"+wholeCluster+"' AND definition LIKE '%"+beforeFormat+"%')", &hasFormats)
+	}
+	if hasFormats {
+		err = db.switchOn(ctx, Formats)
+	}
+	if s.lookups != nil && lacks(Lookups) {
+		err = errors.Join(err, db.switchOn(ctx, Lookups))
+	}
 	return err
 }

@@ -53,18 +53,19 @@ func (db DB) Lookups(ctx context.Context) (all []Lookup, err error) {
 	return all, err
 }
 
-// withLookups returns s itself if its records are still the database's.
-func (db DB) withLookups(ctx context.Context, s *Snapshot) (*Snapshot, error) {
-	if !slices.ContainsFunc(s.Entries, func(e Entry) bool { return e.Format <= Format && e.Has(Lookups) }) {
+// withLookups returns s itself if its records are still the database's. After any change of
+// the catalog it reads them even if the feature is off, since the format may have been lowered by hand.
+func (db DB) withLookups(ctx context.Context, s *Snapshot, changed bool) (*Snapshot, error) {
+	if !slices.ContainsFunc(s.Entries, func(e Entry) bool { return e.Format <= Format && (e.Has(Lookups) || changed || s.lookups != nil) }) {
 		return s, nil
 	}
 	lookups, err := db.Lookups(ctx)
 	if err != nil || slices.Equal(lookups, s.lookups) {
 		return s, err
 	}
-	changed := *s
-	changed.lookups = lookups
-	return &changed, nil
+	next := *s
+	next.lookups = lookups
+	return &next, nil
 }
 
 // AddLookup records an index, unless it is recorded already, and switches the feature on.

@@ -59,7 +59,7 @@ func (db DB) Read(ctx context.Context, genes int, known *Snapshot) (*Snapshot, e
 	if err != nil {
 		return s, err
 	}
-	return db.withLookups(ctx, s)
+	return db.withLookups(ctx, s, s != known)
 }
 
 func (db DB) readShards(ctx context.Context, genes int, known *Snapshot) (*Snapshot, error) {

@@ -137,6 +137,7 @@ const (
 type engine interface {
 	shipper
 	indexer
+	surveyor
 
 	// KeepExisting is the clause that makes an INSERT leave a row with the same key alone.
 	KeepExisting(column string) string
@@ -168,8 +169,6 @@ type engine interface {
 	Definition(ctx context.Context, conn Conn, table string) (string, error)
 	// Columns describes a table. It returns nothing if the table does not exist.
 	Columns(ctx context.Context, conn Conn, table string) ([]Column, error)
-	// UniqueIndexes returns a table's unique indexes.
-	UniqueIndexes(ctx context.Context, conn Conn, table string) ([]UniqueIndex, error)
 	// ForeignKeys returns the database's foreign keys that can be dropped by name.
 	ForeignKeys(ctx context.Context, conn Conn) ([]ForeignKey, error)
 	// Shape lists a table's columns and then its indexes, for comparison with another shard's.

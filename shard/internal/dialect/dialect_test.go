@@ -86,9 +86,10 @@ func TestEachDialectDescribesItsDatabase(t *testing.T) {
 			columns, err = d.Columns(ctx, db, "absent")
 			require.NoError(t, err)
 			require.Empty(t, columns)
-			indexes, err := d.UniqueIndexes(ctx, db, table)
+			stored, err := d.Survey(ctx, db, []string{table, "absent"})
 			require.NoError(t, err)
-			require.Contains(t, indexes, dialect.UniqueIndex{Name: "by_ref", Columns: []string{"ref"}})
+			require.Len(t, stored, 1)
+			require.Contains(t, stored[table].Unique, dialect.UniqueIndex{Name: "by_ref", Columns: []string{"ref"}, Parts: 1})
 
 			tx, err := db.BeginTx(ctx, nil)
 			require.NoError(t, err)

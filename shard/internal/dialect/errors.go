@@ -12,10 +12,12 @@ import (
 // MySQL's error numbers.
 const (
 	tooManyConnections     = 1040
+	unknownDatabase        = 1049
 	shuttingDown           = 1053
 	duplicateKey           = 1062
 	unknownThread          = 1094
 	hostBlocked            = 1129
+	tableDenied            = 1142
 	noSuchTable            = 1146
 	tooManyUserConnections = 1203
 	lockWaitTimeout        = 1205
@@ -82,6 +84,17 @@ func WouldWait(err error) bool { return hasNumber(err, lockNoWait) }
 
 // Denied tells that the account lacks a privilege. XA RECOVER reports that as a failure of its own.
 func Denied(err error) bool { return hasNumber(err, privilegeNeeded, xaFailed) }
+
+// TableDenied tells that the account may not do that to the table.
+func TableDenied(err error) bool { return hasNumber(err, tableDenied) }
+
+// WithRemedy adds one to the server's error for a database that does not exist. Any other error stays as it is.
+func WithRemedy(err error) error {
+	if hasNumber(err, unknownDatabase) {
+		return fmt.Errorf("%w; create it with CREATE DATABASE or shardgene init --mysql, or correct the DSN", err)
+	}
+	return err
+}
 
 // BranchIsGone tells that an XA transaction was finished already, or had changed nothing.
 func BranchIsGone(err error) bool { return hasNumber(err, xaUnknown, xaRolledBack) }

@@ -28,6 +28,8 @@ type indexer interface {
 	OnDuplicate(assignments string) string
 	// EntryValue returns a value that was read from a column of an Indexable's Type, as the argument that finds it again.
 	EntryValue(typ string, v driver.Value) driver.Value
+	// RaiseDuplicate returns a statement that changes nothing, and fails as a duplicate value of the column would.
+	RaiseDuplicate(table, column string) string
 	// OutwaitWriters returns a statement that briefly waits until nobody writes the table. It is empty where a locking read does that.
 	OutwaitWriters(table string, ownConnection bool) string
 }
@@ -86,6 +88,12 @@ func (mysql) EntryValue(typ string, v driver.Value) driver.Value {
 	return n
 }
 
+func (mysql) RaiseDuplicate(table, column string) string {
+	// A message has at most 128 characters.
+	return fmt.Sprintf("SIGNAL SQLSTATE '23000' SET MYSQL_ERRNO = %d, MESSAGE_TEXT = _utf8mb4 x'%x'", duplicateKey,
+		fmt.Sprintf("Duplicate entry on another shard for key '%.40s.%.40s'", table, column))
+}
+
 func (mysql) OutwaitWriters(string, bool) string { return "" }
 
 func (s sqlite) Indexable(ctx context.Context, conn Conn, table, column string) (found Indexable, err error) {
@@ -132,6 +140,11 @@ func (sqlite) OnDuplicate(assignments string) string {
 }
 
 func (sqlite) EntryValue(_ string, v driver.Value) driver.Value { return v }
+
+// RaiseDuplicate repeats a row of the catalog, since only a constraint can raise that error.
+func (sqlite) RaiseDuplicate(string, string) string {
+	return "INSERT INTO shardgene_shards SELECT * FROM shardgene_shards LIMIT 1"
+}
 
 // OutwaitWriters takes the file's write lock. No context can end the wait for that, so it is kept short.
 func (sqlite) OutwaitWriters(table string, ownConnection bool) (statement string) {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"hash/crc32"
+	"slices"
 	"strings"
 	"time"
 )
@@ -109,22 +109,41 @@ func (mysql) Settings(ctx context.Context, conn Conn) ([]Setting, error) {
 			samples = append(samples, fmt.Sprintf("FROM_UNIXTIME(%d)", time.Date(year, month, 20, 0, 0, 0, 0, time.UTC).Unix()))
 		}
 	}
-	zone := Setting{Name: "time_zone"}
-	if err := One(ctx, conn, "SELECT IF(@@time_zone = 'SYSTEM', CONCAT('SYSTEM (', @@system_time_zone, ')'), @@time_zone), CONCAT("+strings.Join(samples, ", ")+")",
-		&zone.Value, &zone.Effect); err != nil {
-		return nil, err
+	settings := []Setting{{Name: "time_zone"}}
+	query := "SELECT CRC32(CONCAT(" + strings.Join(samples, ", ") + ")), IF(@@time_zone = 'SYSTEM', CONCAT('SYSTEM (', @@system_time_zone, ')'), @@time_zone)"
+	for _, name := range []string{
+		"sql_mode", "character_set_client", "collation_connection", "div_precision_increment", "lc_time_names", "default_week_format",
+		"block_encryption_mode", "group_concat_max_len", "sql_select_limit", "sql_auto_is_null", "foreign_key_checks",
+	} {
+		settings, query = append(settings, Setting{Name: name}), query+", @@"+name
 	}
-	zone.Effect = fmt.Sprint(crc32.ChecksumIEEE([]byte(zone.Effect)))
-	others, err := readSettings(ctx, conn, "SELECT @@%s", "sql_mode", "character_set_client", "collation_connection", "div_precision_increment",
-		"lc_time_names", "default_week_format", "block_encryption_mode", "group_concat_max_len", "sql_select_limit", "sql_auto_is_null", "foreign_key_checks")
-	if err != nil {
+	dest := []any{&settings[0].Effect}
+	for i := range settings {
+		dest = append(dest, &settings[i].Value)
+	}
+	if err := One(ctx, conn, query, dest...); err != nil {
 		return nil, err
 	}
 	// Its name changed in 5.7.20.
 	isolation := Setting{Name: "transaction_isolation"}
-	err = One(ctx, conn, "SHOW VARIABLES WHERE variable_name IN ('tx_isolation', 'transaction_isolation')", new(string), &isolation.Value)
-	isolation.Effect = isolation.Value
-	return append(append([]Setting{zone}, others...), isolation), err
+	if err := One(ctx, conn, "SHOW VARIABLES WHERE variable_name IN ('tx_isolation', 'transaction_isolation')", new(string), &isolation.Value); err != nil {
+		return nil, err
+	}
+	settings = append(settings, isolation)
+	for i := 1; i < len(settings); i++ {
+		settings[i].Effect = effectOf(settings[i].Value)
+	}
+	times, err := driverTimes(ctx, conn, "parseTime or loc",
+		"SELECT CAST(CAST(? AS DATETIME(6)) AS CHAR), CAST(CAST(? AS DATETIME) AS CHAR), CAST('2025-01-20' AS DATETIME)")
+	return append(settings, times), err
+}
+
+// effectOf drops what differs between versions and changes no result, so that shards can be upgraded one by one.
+func effectOf(value string) string {
+	parts := slices.DeleteFunc(strings.Split(strings.ReplaceAll(value, "utf8mb3", "utf8"), ","), func(mode string) bool {
+		return mode == "NO_AUTO_CREATE_USER" || mode == "NO_ENGINE_SUBSTITUTION"
+	})
+	return strings.Join(parts, ",")
 }
 
 func (mysql) Durability(ctx context.Context, conn Conn) (*Durability, error) {

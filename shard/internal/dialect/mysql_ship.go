@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -20,14 +21,18 @@ func (mysql) Session(ctx context.Context, conn Conn) (s Session, err error) {
 	var now, zone, zoneEffect string
 	names := []string{"sql_mode", "collation_connection", "div_precision_increment", "lc_time_names", "default_week_format"}
 	values := make([]string, len(names))
-	err = One(ctx, conn, "SELECT VERSION(), @@timestamp, @@time_zone, "+
+	var winter, summer any // times, if the DSN has parseTime
+	err = One(ctx, conn, "SELECT CAST('2025-01-20' AS DATETIME), CAST('2025-07-20' AS DATETIME), VERSION(), @@timestamp, @@time_zone, "+
 		// Winter and summer of 2010, 2024 and 2030.
 		"CONCAT(FROM_UNIXTIME(1263000000), FROM_UNIXTIME(1279000000), FROM_UNIXTIME(1705000000), FROM_UNIXTIME(1721000000), FROM_UNIXTIME(1894000000), FROM_UNIXTIME(1910000000)), @@"+
-		strings.Join(names, ", @@")+NoLimit, &server.Version, &now, &zone, &zoneEffect, &values[0], &values[1], &values[2], &values[3], &values[4])
+		strings.Join(names, ", @@")+NoLimit, &winter, &summer, &server.Version, &now, &zone, &zoneEffect, &values[0], &values[1], &values[2], &values[3], &values[4])
 	if strings.Contains(server.Version, "MariaDB") || !server.AtLeast(8, 0, 22) {
 		s.Problem = fmt.Sprintf("its server is %s, and that needs MySQL 8.0.22 or later", server.Version)
 	}
-	s.Settings = []Setting{{"time_zone", zone, zoneEffect}}
+	january, _ := winter.(time.Time)
+	july, _ := summer.(time.Time)
+	offsets := january.Format("-07:00") + " in January and " + july.Format("-07:00") + " in July"
+	s.Settings = []Setting{{"time_zone", zone, zoneEffect}, {"the DSN's loc", offsets, offsets}}
 	for i, name := range names {
 		s.Settings = append(s.Settings, Setting{name, values[i], values[i]})
 	}

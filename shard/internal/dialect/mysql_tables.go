@@ -11,7 +11,7 @@ import (
 // exactCollation tells apart all strings whose checksums differ: it is binary, and does not pad.
 const exactCollation = "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin"
 
-const ofTable = " WHERE table_schema = DATABASE() AND table_name = ?"
+const ofTable = inDatabase + " AND table_name = ?"
 
 func (mysql) Tables(ctx context.Context, conn Conn) ([]string, error) {
 	return texts(ctx, conn, "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"+NoLimit)
@@ -27,16 +27,24 @@ func (mysql) Definition(ctx context.Context, conn Conn, table string) (definitio
 	return nextID.ReplaceAllString(definition, ""), err
 }
 
-func (mysql) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {
-	columns, err := all(ctx, conn, `SELECT column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0),
+// columnFacts selects what Column.facts takes, and uniqueFacts an index's name with one of its columns.
+const (
+	columnFacts = `column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0),
 		column_type LIKE '%unsigned%', extra LIKE '%auto_increment%', data_type = 'binary', extra LIKE '%on update%',
 		is_nullable = 'YES', is_nullable = 'NO' OR column_default IS NOT NULL,
 		CONCAT_WS(' ', IF(is_nullable = 'NO', 'NOT NULL', 'NULL'),
 			IF(column_default IS NULL, NULL, CONCAT('DEFAULT ', IF(extra LIKE '%DEFAULT_GENERATED%', CONCAT('(', column_default, ')'), QUOTE(column_default)))),
 			IF(extra LIKE '%auto_increment%', 'AUTO_INCREMENT', NULL), IF(column_comment = '', NULL, CONCAT('COMMENT ', QUOTE(column_comment))))
-		FROM information_schema.columns`+ofTable+" ORDER BY ordinal_position"+NoLimit, []any{table}, func(c *Column) []any {
-		return []any{&c.Name, &c.Type, &c.Collation, &c.Length, &c.Unsigned, &c.AutoIncrement, &c.Padded, &c.Touched, &c.Nullable, &c.Defaulted, &c.attributes}
-	})
+		FROM information_schema.columns`
+	uniqueFacts = "index_name, IF(sub_part IS NULL, COALESCE(column_name, ''), '') FROM information_schema.statistics"
+)
+
+func (c *Column) facts() []any {
+	return []any{&c.Name, &c.Type, &c.Collation, &c.Length, &c.Unsigned, &c.AutoIncrement, &c.Padded, &c.Touched, &c.Nullable, &c.Defaulted, &c.attributes}
+}
+
+func (mysql) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {
+	columns, err := all(ctx, conn, "SELECT "+columnFacts+ofTable+" ORDER BY ordinal_position"+NoLimit, []any{table}, (*Column).facts)
 	for i := range columns {
 		columns[i].Largest = largestInteger(columns[i])
 	}
@@ -52,11 +60,6 @@ func largestInteger(c Column) int64 {
 		return 1<<bits - 1
 	}
 	return 1<<(bits-1) - 1
-}
-
-func (mysql) UniqueIndexes(ctx context.Context, conn Conn, table string) ([]UniqueIndex, error) {
-	return uniqueIndexes(ctx, conn, "SELECT index_name, IF(sub_part IS NULL, COALESCE(column_name, ''), '') FROM information_schema.statistics"+
-		ofTable+" AND NOT non_unique ORDER BY index_name, seq_in_index"+NoLimit, table)
 }
 
 func (mysql) ForeignKeys(ctx context.Context, conn Conn) ([]ForeignKey, error) {

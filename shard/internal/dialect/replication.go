@@ -2,12 +2,10 @@ package dialect
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // This file is for a dialect that has the ability Replicas. Nothing in it needs a privilege.
@@ -88,18 +86,6 @@ func (s GTIDs) From(server string) GTIDs {
 	own := maps.Clone(s)
 	maps.DeleteFunc(own, func(from origin, _ []interval) bool { return from.server != server })
 	return own
-}
-
-// DriverTimes shows how the driver passes times in both directions, which its DSN decides.
-func DriverTimes(ctx context.Context, conn Conn) (Setting, error) {
-	var winter, summer string
-	var returned any
-	args := []any{time.Date(2025, time.January, 20, 0, 0, 0, 123456000, time.UTC), time.Date(2025, time.July, 20, 0, 0, 0, 0, time.UTC)}
-	err := Each(ctx, conn, "SELECT CAST(CAST(? AS DATETIME(6)) AS CHAR), CAST(CAST(? AS DATETIME) AS CHAR), CAST('2025-01-20' AS DATETIME)",
-		args, []any{&winter, &summer, &returned}, func() error { return nil })
-	_, parsed := returned.(time.Time)
-	value := fmt.Sprintf("parseTime=%t, with midnight UTC as %s and %s", parsed, winter, summer)
-	return Setting{Name: "parseTime or loc", Value: value, Effect: value}, err
 }
 
 // WaitsForTable tells that one of the account's own statements on the database waits for a table's lock.

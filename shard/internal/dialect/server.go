@@ -51,18 +51,6 @@ type Setting struct {
 	Effect string
 }
 
-func readSettings(ctx context.Context, conn Conn, query string, names ...string) ([]Setting, error) {
-	settings := make([]Setting, len(names))
-	for i, name := range names {
-		var value string
-		if err := One(ctx, conn, fmt.Sprintf(query, name), &value); err != nil {
-			return nil, err
-		}
-		settings[i] = Setting{name, value, value}
-	}
-	return settings, nil
-}
-
 // Durability is what a server does to keep a commit through a failure.
 type Durability struct {
 	// Flush is innodb_flush_log_at_trx_commit.
@@ -73,4 +61,16 @@ type Durability struct {
 	// SemiSync tells that a commit waits for a replica, for up to Patience.
 	SemiSync bool
 	Patience time.Duration
+}
+
+// driverTimes shows how the driver passes times in both directions, which its DSN decides.
+// The query selects its two arguments as the text that arrives, and then a time of the database's.
+func driverTimes(ctx context.Context, conn Conn, name, query string) (Setting, error) {
+	var winter, summer string
+	var returned any
+	args := []any{time.Date(2025, time.January, 20, 0, 0, 0, 123456000, time.UTC), time.Date(2025, time.July, 20, 0, 0, 0, 0, time.UTC)}
+	err := Each(ctx, conn, query, args, []any{&winter, &summer, &returned}, func() error { return nil })
+	_, parsed := returned.(time.Time)
+	value := fmt.Sprintf("parseTime=%t, with midnight UTC as %s and %s", parsed, winter, summer)
+	return Setting{Name: name, Value: value, Effect: value}, err
 }

@@ -47,7 +47,15 @@ func (sqlite) Server(ctx context.Context, conn Conn) (Server, error) {
 }
 
 func (sqlite) Settings(ctx context.Context, conn Conn) ([]Setting, error) {
-	return readSettings(ctx, conn, "PRAGMA %s", "foreign_keys", "recursive_triggers")
+	settings := []Setting{{Name: "foreign_keys"}, {Name: "recursive_triggers"}}
+	for i, s := range settings {
+		if err := One(ctx, conn, "PRAGMA "+s.Name, &settings[i].Value); err != nil {
+			return nil, err
+		}
+		settings[i].Effect = settings[i].Value
+	}
+	times, err := driverTimes(ctx, conn, "_time_format", "SELECT CAST(? AS TEXT), CAST(? AS TEXT), ''")
+	return append(settings, times), err
 }
 
 func (sqlite) EndsTransaction(error) bool { return false }

@@ -27,6 +27,8 @@ type Column struct {
 	Nullable, Defaulted bool
 	// Touched marks a column that every UPDATE sets to the time.
 	Touched bool
+	// UniqueAlone marks the only column of a unique index. Only a Survey sets it.
+	UniqueAlone bool
 	// attributes is all that follows the type and the collation in its definition.
 	attributes string
 }
@@ -44,7 +46,12 @@ type GeneColumn struct {
 type UniqueIndex struct {
 	Name    string
 	Columns []string
+	// Parts also counts its prefixes and expressions.
+	Parts int
 }
+
+// IsOn tells that it has just that whole column.
+func (u UniqueIndex) IsOn(column string) bool { return u.Parts == 1 && includes(u.Columns, column) }
 
 // Names tells whether the index, or one of its columns, has one of the names.
 func (u UniqueIndex) Names(names []string) bool {
@@ -55,19 +62,16 @@ func includes(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
-// uniqueIndexes runs a query for each index's name and each of its columns, in order.
-func uniqueIndexes(ctx context.Context, conn Conn, query, table string) (indexes []UniqueIndex, err error) {
-	var name, column string
-	err = Each(ctx, conn, query, []any{table}, []any{&name, &column}, func() error {
-		if len(indexes) == 0 || indexes[len(indexes)-1].Name != name {
-			indexes = append(indexes, UniqueIndex{Name: name})
-		}
-		if last := &indexes[len(indexes)-1]; column != "" {
-			last.Columns = append(last.Columns, column)
-		}
-		return nil
-	})
-	return indexes, err
+// withIndexColumn adds one part of an index, given in order. column is empty for a prefix or an expression.
+func withIndexColumn(indexes []UniqueIndex, name, column string) []UniqueIndex {
+	if len(indexes) == 0 || indexes[len(indexes)-1].Name != name {
+		indexes = append(indexes, UniqueIndex{Name: name})
+	}
+	last := &indexes[len(indexes)-1]
+	if last.Parts++; column != "" {
+		last.Columns = append(last.Columns, column)
+	}
+	return indexes
 }
 
 // ForeignKey is a constraint on Table.

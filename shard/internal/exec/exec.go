@@ -34,6 +34,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
+	"github.com/shardgene/shardgene/shard/internal/views"
 )
 
 // maxRetries bounds the further attempts of a statement whose genes keep moving, or whose snapshot is too old for them.
@@ -56,6 +57,8 @@ type Executor struct {
 	// Replicas is nil if there are none.
 	Replicas *replica.Replicas
 	Indexer  Indexer
+	// Views may be nil.
+	Views *views.Watcher
 	// GORM is home's config, for the translation of errors.
 	GORM                    *gorm.Config
 	Replay                  replay.DB
@@ -179,6 +182,9 @@ func (e *Executor) admit(ctx context.Context, s *Session, r *route.Route, plan *
 		}
 	}
 	err := r.Compute(ctx, e.Schema, &s.Caller, plan, args)
+	if err == nil && s.Direct == nil && s.Step == nil {
+		err = e.Views.Check(ctx, plan)
+	}
 	if err == nil && !r.InSteps {
 		err = e.guard().Prepare(r, e.connections(s), guardAll)
 	}

@@ -122,8 +122,11 @@ func (x *Indexes) outwaitTrust(ctx context.Context, needless func() bool) error 
 // Drop turns readers away from the index, and then removes it. It goes on where an earlier run has stopped.
 func (c Column) Drop(ctx context.Context) error {
 	recorded, err := c.records(ctx)
-	if err != nil || recorded.State == "" {
+	if err != nil {
 		return err
+	}
+	if recorded.State == "" {
+		return c.dropUnbuilt(ctx)
 	}
 	where := func(change func(catalog.DB) error) error {
 		return c.onCatalogs(ctx, func(s *topology.Shard, db catalog.DB) error {

@@ -75,7 +75,7 @@ func (c Column) define(ctx context.Context, recorded catalog.Lookup) (catalog.Lo
 		case err != nil:
 			return record, err
 		case found.Problem != "":
-			return record, c.Table.Invalid(fmt.Sprintf("on shard %q the look-up column %s %s", s.Name, c.Name, found.Problem), `correct it, as with gorm:"size:191;index", or remove it from Lookups`)
+			return record, unindexable(c.Table, s.Name, c.Name, found.Problem)
 		case !found.Leads:
 			return record, c.Table.Invalid(fmt.Sprintf("on shard %q no index begins with the look-up column %s", s.Name, c.Name), `add one, as with gorm:"index"`)
 		case record.State == "":
@@ -86,6 +86,10 @@ func (c Column) define(ctx context.Context, recorded catalog.Lookup) (catalog.Lo
 		}
 	}
 	return record, nil
+}
+
+func unindexable(t *schema.Table, shard, column, problem string) error {
+	return t.Invalid(fmt.Sprintf("on shard %q the look-up column %s %s", shard, column, problem), `correct it, as with gorm:"size:191;index", or remove it from Lookups`)
 }
 
 func (c Column) stored(ctx context.Context, s *topology.Shard) (dialect.Indexable, error) {

@@ -18,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unicode"
@@ -45,6 +46,8 @@ type Indexes struct {
 	DeadlockTimeout time.Duration
 
 	homeChecked atomic.Bool
+	// future has a *catalog.Lookup for each *sqlplan.Column that futureRecord was asked for.
+	future sync.Map
 }
 
 // index is one of them, as one caller uses it.

@@ -52,8 +52,10 @@ func (c Column) migrate(ctx context.Context, tables, existed bool) error {
 		}
 		return err
 	}
-	if empty, err := c.isEmpty(ctx); !empty || err != nil {
+	if empty, err := c.isEmpty(ctx); err != nil {
 		return err
+	} else if !empty {
+		return c.prepareForWriters(ctx)
 	}
 	if tables {
 		err = c.addMissingIndex(ctx)
@@ -62,6 +64,17 @@ func (c Column) migrate(ctx context.Context, tables, existed bool) error {
 		_, err = c.build(ctx, existed, nil)
 	}
 	return err
+}
+
+// prepareForWriters creates the tables that keep a unique column so until its index is built. An account that only writes rows could not.
+func (c Column) prepareForWriters(ctx context.Context) error {
+	record, err := c.define(ctx, catalog.Lookup{})
+	if fault.IsRefusal(err) || (err == nil && !record.Unique) {
+		return nil // a build tells what is wrong with the column
+	} else if err != nil {
+		return err
+	}
+	return c.open(record).createTables(ctx)
 }
 
 // isEmpty is false for a table that is yet to be made.

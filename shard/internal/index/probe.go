@@ -160,11 +160,14 @@ func (i *index) probeInside(ctx context.Context, e Entry) (found, ok bool, err e
 		if ok = i.tx.HoldsLocks(l.Shard.DB); !ok {
 			return nil
 		}
-		return guard.Guard{Schema: i.Schema}.Search(ctx, l, i.tx, true, func() error {
-			return i.tx.AskLocking(l.Shard.DB, func(conn dialect.Conn) error {
-				return i.locking(ctx, conn, l.Shard, shareLock, false, i.finding(e, l, &found))
-			})
-		})
+		return i.inside(ctx, l, i.finding(e, l, &found))
 	})
 	return found, ok, err
+}
+
+// inside reads a shard through the transaction, with a lock.
+func (i *index) inside(ctx context.Context, l *route.Leg, read func(ctx context.Context, conn dialect.Conn, lock string) error) error {
+	return guard.Guard{Schema: i.Schema}.Search(ctx, l, i.tx, true, func() error {
+		return i.tx.AskLocking(l.Shard.DB, func(conn dialect.Conn) error { return i.locking(ctx, conn, l.Shard, shareLock, false, read) })
+	})
 }

@@ -91,25 +91,31 @@ func (w *write) meetsStranger(through string) error {
 
 func (w *write) claimColumn(ctx context.Context, column *sqlplan.Column) error {
 	record, err := w.recordOf(ctx, column, false)
-	if record == nil {
+	if record != nil {
+		err = w.openFor(w.session, *record).claim(ctx, w.entries(column, record), w.Plan.Changes.Inserts)
+	}
+	if dialect.NoSuchTable(err) {
+		if record, err = w.recordOf(ctx, column, true); record != nil && record.State != catalog.Dropping {
+			return lost(*record)
+		}
+		record = nil
+	}
+	if err != nil || !w.needsSearch(column, record) {
 		return err
 	}
+	return w.claimAndSearch(ctx, column, record)
+}
+
+// entries returns those that the statement's rows need in the index, each once.
+func (w *write) entries(column *sqlplan.Column, record *catalog.Lookup) (entries []Entry) {
 	seen := map[string]bool{}
-	var entries []Entry
 	for _, e := range w.stored[column] {
 		e.Value = w.Schema.Dialect.EntryValue(record.Type, e.Value)
 		if id := e.identity(); w.Schema.HasEntry(column, e.Value, record.OldBelow) && !seen[id] {
 			seen[id], entries = true, append(entries, e)
 		}
 	}
-	err = w.openFor(w.session, *record).claim(ctx, entries, w.Plan.Changes.Inserts)
-	if !dialect.NoSuchTable(err) {
-		return err
-	}
-	if record, err = w.recordOf(ctx, column, true); record == nil || record.State == catalog.Dropping {
-		return err
-	}
-	return lost(*record)
+	return entries
 }
 
 func lost(record catalog.Lookup) error {
@@ -126,7 +132,18 @@ func (w *write) recordOf(ctx context.Context, column *sqlplan.Column, again bool
 	if err != nil {
 		return nil, err
 	}
-	return o.Lookup(column.Table, column.Name), nil
+	if record := o.Lookup(column.Table, column.Name); record != nil {
+		return record, nil
+	}
+	// This shard has lost its record if another still has the index as ready. Readers may go by that one.
+	for _, s := range w.Topology.Shards {
+		if other := s.Ownership(); other.Fresh() && other.Owned.Len() > 0 {
+			if record := other.Lookup(column.Table, column.Name); record != nil && record.State == catalog.Ready {
+				return record, nil
+			}
+		}
+	}
+	return nil, nil
 }
 
 // learnStored reads rows again where the statement does not tell. A unique value must not be claimed
@@ -171,7 +188,7 @@ func (w *write) learnStored(ctx context.Context, changed int64) error {
 
 func (w *write) isUnique(column *sqlplan.Column) bool {
 	record := w.Legs[0].Ownership.Lookup(column.Table, column.Name)
-	return column.UniqueAlone || record == nil || record.Unique
+	return column.UniqueAlone || record == nil || record.Unique || w.needsSearch(column, record)
 }
 
 // readAgain passes visit the look-up columns of the rows that the conditions select on each leg. It locks them, so that it sees no old snapshot.

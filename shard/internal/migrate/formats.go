@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/schema"
@@ -86,8 +87,17 @@ func (i Inspector) FinishFormats(ctx context.Context) {
 func (i Inspector) addedFormats(ctx context.Context, s *topology.Shard) ([]catalog.TableDifference, error) {
 	ctx, cancel := context.WithTimeout(ctx, i.Topology.Timeout)
 	defer cancel()
-	differences, err := i.checkDefinitions(ctx, s, i.Topology.Catalog(s.DB.Pool))
-	return slices.DeleteFunc(differences, func(d catalog.TableDifference) bool { return catalog.WithoutFormats(d.Wanted) == d.Wanted }), err
+	shard := i.describe(s, s.DB.Pool)
+	var err error
+	if shard.Differences, err = i.Topology.Catalog(s.DB.Pool).CompareTables(ctx, s.Name, catalog.Definitions(i.Schema.Lineage())); err != nil {
+		return nil, err
+	}
+	if err := i.Definitions(shard); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(shard.Differences, func(d catalog.TableDifference) bool {
+		return catalog.WithoutFormats(d.Wanted) == d.Wanted || (d.Recorded != "" && !d.AddsFormats())
+	}), nil
 }
 
 // checkReadyForFormats goes by a sample for old numbers that would be read as formatted.
@@ -97,11 +107,14 @@ func (i Inspector) checkReadyForFormats(ctx context.Context, s *topology.Shard) 
 	if o := s.Ownership(); o.Moving() && !o.Has(catalog.Formats) {
 		return movingError(s)
 	}
-	for _, t := range i.Schema.Tables {
-		stored := storedTable{Table: t, schema: i.Schema, conn: s.DB.Pool, shard: s.Name, suffix: s.Suffix}
-		err := stored.checkColumns(ctx)
-		if err == nil && stored.exists() && i.Schema.HasOld() {
-			_, err = stored.checkSample(ctx)
+	tables, err := check.ReadTables(ctx, i.Schema, s.DB.Pool, s.Name, s.Suffix)
+	if err != nil {
+		return fault.OnShard(s.Name, err)
+	}
+	for _, t := range tables {
+		err := t.GeneColumns(ctx)
+		if err == nil && i.Schema.HasOld() {
+			_, err = t.Sample(ctx, check.SmallSample)
 		}
 		if err != nil {
 			return fault.OnShard(s.Name, err)

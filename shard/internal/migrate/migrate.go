@@ -40,6 +40,11 @@ func (m Migrator) Run(ctx context.Context, tables bool) error {
 	if err := m.Topology.Bootstrap(ctx); err != nil {
 		return err
 	}
+	if tables {
+		if err := CheckForeignKeys(m.Home, m.Schema, m.isNew(ctx)); err != nil {
+			return err
+		}
+	}
 	// The shards in a move come first, so that their refusal changes no other.
 	var moving, steady []*topology.Shard
 	for _, s := range m.Topology.Shards {
@@ -68,6 +73,21 @@ func (m Migrator) Run(ctx context.Context, tables bool) error {
 		return err
 	}
 	return m.Topology.Register(ctx, true)
+}
+
+// isNew returns a function that tells whether a sharded table is yet to be created. It asks the shard of gene 0, or the first of a new cluster.
+func (m Migrator) isNew(ctx context.Context) func(table string) bool {
+	s, err := m.Topology.Named(m.Topology.PresumedOwner(0))
+	if err != nil {
+		s = m.Topology.Shards[0]
+	}
+	return func(table string) bool {
+		if m.Schema.Named(table) == nil {
+			return false
+		}
+		columns, err := m.Schema.Dialect.Columns(ctx, s.DB.Pool, table+s.Suffix)
+		return err != nil || len(columns) == 0
+	}
 }
 
 // database is what a run does once for all shards in one database.
@@ -135,6 +155,9 @@ func (m Migrator) migrateTables(ctx context.Context, s *topology.Shard, db *data
 
 // DDL returns the statements that set up an empty database as the shard. It sends nothing to any database.
 func (m Migrator) DDL(s *topology.Shard) ([]string, error) {
+	if err := CheckForeignKeys(m.Home, m.Schema, func(table string) bool { return m.Schema.Named(table) != nil }); err != nil {
+		return nil, err
+	}
 	recorder := &ddlRecorder{dialector: s.Dialector}
 	db, models, err := m.asStored(s, recorder, nil)
 	if err != nil {

@@ -14,7 +14,6 @@ import (
 	gormschema "gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -38,11 +37,7 @@ func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing []dia
 	}
 	schemas = slices.DeleteFunc(schemas, func(model *gormschema.Schema) bool { return model == nil })
 	models := make([]any, len(schemas))
-	for _, model := range schemas {
-		if err := m.keepActingConstraints(model); err != nil {
-			return nil, nil, err
-		}
-	}
+	m.keepForeignKeys(schemas)
 	for i, model := range schemas {
 		t := m.Schema.Named(model.Table)
 		models[i], model.Table = t.Model, model.Table+s.Suffix
@@ -63,60 +58,7 @@ func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing []dia
 	return db, models, nil
 }
 
-// suffixForeignKeys adds the suffix to each foreign key that a tag names, since that name must be
-// unique in a MySQL database. A key that the table has under its plain name keeps that name.
-func suffixForeignKeys(models []*gormschema.Schema, suffix string, existing []dialect.ForeignKey) {
-	for _, model := range models {
-		for _, relation := range model.Relationships.Relations {
-			if relation.Schema != model {
-				continue // GORM lists a parent's relation under the child as well
-			}
-			tag, constraint := relation.Field.TagSettings["CONSTRAINT"], relation.ParseConstraint()
-			exists := func(k dialect.ForeignKey) bool {
-				return k.Name == constraint.Name && strings.EqualFold(k.Table, constraint.Schema.Table)
-			}
-			if constraint != nil && strings.HasPrefix(tag, constraint.Name+",") && !slices.ContainsFunc(existing, exists) {
-				relation.Field.TagSettings["CONSTRAINT"] = constraint.Name + suffix + tag[len(constraint.Name):]
-			}
-		}
-	}
-}
-
-// keepActingConstraints drops the foreign keys that GORM would infer, and
-// keeps those whose tag asks for an action, on which the application relies.
-func (m Migrator) keepActingConstraints(model *gormschema.Schema) error {
-	ignored := m.Home.DisableForeignKeyConstraintWhenMigrating
-	for name, relation := range model.Relationships.Relations {
-		tag := sqlplan.Fold(relation.Field.TagSettings["CONSTRAINT"])
-		if ignored || relation.JoinTable != nil || !acts.MatchString(tag) {
-			delete(model.Relationships.Relations, name)
-			continue
-		}
-		constraint := relation.ParseConstraint()
-		if constraint != nil && !m.tiedByGene(constraint) {
-			return fault.Refuse(fault.ErrInvalidTable, model.Table,
-				fmt.Sprintf("the constraint on %s joins rows that can lie in different databases", relation.Name),
-				"do that work in the application, and remove its OnDelete and OnUpdate or set DisableForeignKeyConstraintWhenMigrating")
-		}
-	}
-	return nil
-}
-
-func (m Migrator) tiedByGene(constraint *gormschema.Constraint) bool {
-	child, parent := m.Schema.Named(constraint.Schema.Table), m.Schema.Named(constraint.ReferenceSchema.Table)
-	if child == nil || parent == nil || child.Opaque || parent.Opaque {
-		return false
-	}
-	for i, key := range constraint.ForeignKeys {
-		if child.Carries(key) && parent.Carries(constraint.References[i]) {
-			return true
-		}
-	}
-	return false
-}
-
 var (
-	acts       = regexp.MustCompile(`ondelete|onupdate`)
 	namedIndex = regexp.MustCompile(`(?i)([;"]\s*(?:unique)?index:[^,;"]+)`)
 	namedCheck = regexp.MustCompile(`^([\w-]+),`)
 )

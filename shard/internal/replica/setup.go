@@ -64,14 +64,7 @@ func (m *Monitor) checkShards(ctx context.Context) error {
 
 // checkSettings refuses a replica on which a read would mean something else.
 func (m *Monitor) checkSettings(ctx context.Context) error {
-	replica, primary, err := askBoth(m, func(conn dialect.Conn) ([]dialect.Setting, error) {
-		settings, err := m.Dialect.Settings(ctx, conn)
-		if err != nil {
-			return nil, err
-		}
-		times, err := dialect.DriverTimes(ctx, conn)
-		return append(settings, times), err
-	})
+	replica, primary, err := askBoth(m, func(conn dialect.Conn) ([]dialect.Setting, error) { return m.Dialect.Settings(ctx, conn) })
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,9 @@ func (t *Topology) Bootstrap(ctx context.Context) error {
 	if err := t.checkOwnersAreRegistered(ctx); err != nil {
 		return err
 	}
+	if err := t.inspector.CheckCluster(ctx); err != nil {
+		return err
+	}
 	if err := t.Register(ctx, errors.Join(errs...) == nil); fault.Permanent(err) {
 		return err
 	}

@@ -70,6 +70,9 @@ func HomeOf(db *gorm.DB) *Database {
 	return home
 }
 
+// Dialector returns the one that it was opened with.
+func (d *Database) Dialector() gorm.Dialector { return d.side.dialector }
+
 // Shards returns those that are in it.
 func (d *Database) Shards() []*Shard { return d.shards }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -12,12 +11,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
-// Reading is a database's catalog as one connection has just seen it.
-type Reading struct {
-	Catalog catalog.DB
-	// Tables lists the database's tables. It asks only once.
-	Tables func() ([]string, error)
-
+// reading is a database's catalog as one connection has just seen it.
+type reading struct {
+	inspect  InspectFunc
 	topology *Topology
 	snapshot *catalog.Snapshot
 	asked    time.Time
@@ -26,13 +22,8 @@ type Reading struct {
 }
 
 // read costs two small queries, unless the catalog has changed.
-func (t *Topology) read(ctx context.Context, db *Database, conn dialect.Conn) (*Reading, error) {
-	r := &Reading{Catalog: t.Catalog(conn), topology: t, asked: time.Now()}
-	r.Tables = sync.OnceValues(func() ([]string, error) {
-		bounded, cancel := context.WithTimeout(ctx, t.Timeout)
-		defer cancel()
-		return t.Dialect.Tables(bounded, conn)
-	})
+func (t *Topology) read(ctx context.Context, db *Database, conn dialect.Conn) (*reading, error) {
+	r := &reading{inspect: t.inspector.Begin(ctx, db, conn), topology: t, asked: time.Now()}
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	if err := t.checkServer(bounded, db, conn); err != nil {
@@ -51,13 +42,13 @@ func (t *Topology) read(ctx context.Context, db *Database, conn dialect.Conn) (*
 			r.twins = append(r.twins, other)
 		}
 	}
-	r.snapshot, err = r.Catalog.Read(bounded, len(t.lastOwner), known)
+	r.snapshot, err = t.Catalog(conn).Read(bounded, len(t.lastOwner), known)
 	return r, err
 }
 
 // ownership holds one shard's catalog and tables against the config.
 // With mayWrite it may complete the catalog, which it must not do in a transaction of the application's.
-func (r *Reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Ownership, error) {
+func (r *reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Ownership, error) {
 	t, o := r.topology, s.Ownership()
 	unchanged := o != nil && o.from == r.snapshot
 	if !unchanged || len(r.twins) > 1 {
@@ -84,11 +75,11 @@ func (r *Reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Owne
 	}
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	return o, t.inspector.Inspect(bounded, s, r, o.Entry, mayWrite)
+	return o, r.inspect(bounded, s, o, mayWrite)
 }
 
 // checkApart refuses two shards that are the same tables.
-func (r *Reading) checkApart(s *Shard) error {
+func (r *reading) checkApart(s *Shard) error {
 	foldsNames := s.DB.Server().FoldsNames
 	for _, db := range r.twins {
 		for _, other := range db.shards {
@@ -109,7 +100,7 @@ func (t *Topology) checkServer(ctx context.Context, db *Database, conn dialect.C
 	server, err := t.Dialect.Server(ctx, conn)
 	switch {
 	case err != nil:
-		return err
+		return dialect.WithRemedy(err)
 	case server.Problem != "":
 		return fmt.Errorf("%w: shard %q: %s", fault.ErrInvalidConfig, db.shards[0].Name, server.Problem)
 	}

@@ -164,7 +164,11 @@ func (t *Topology) publishAll(db *Database, conn dialect.Conn) error {
 	if err != nil {
 		return err
 	}
-	db.snapshot.Store(r.snapshot)
+	if db.snapshot.Swap(r.snapshot) != r.snapshot {
+		bounded, cancel := context.WithTimeout(t.life, t.Timeout)
+		_ = t.Catalog(conn).Mend(bounded, r.snapshot) // an account that only reads goes by the records all the same
+		cancel()
+	}
 	for _, s := range db.shards {
 		o, err := r.ownership(t.life, s, true)
 		switch {

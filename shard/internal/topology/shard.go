@@ -32,17 +32,23 @@ type Shard struct {
 
 // Inspection is what the Inspector has found of a shard's stored tables.
 type Inspection struct {
-	// Complete is set once all tables exist, and have been held against the config.
-	// Until then, Tables counts those that existed the last time. It is nil before the first.
+	// Complete is set once the shard has genes and all tables, and has passed the checks with those.
+	// Until then, Progress is what it had the last time. It is nil before the first.
 	Complete atomic.Bool
-	Tables   atomic.Pointer[int]
+	Progress atomic.Pointer[Progress]
 	// Keys holds each table's key, look-up columns and numbers that are text, as the shard stores them.
 	Keys atomic.Pointer[map[*sqlplan.Column]*dialect.Column]
 }
 
+// Progress is how far a shard has been filled.
+type Progress struct {
+	Tables   int
+	HasGenes bool
+}
+
 // Repeat has the next refresh inspect the tables again.
 func (i *Inspection) Repeat() {
-	i.Tables.Store(nil)
+	i.Progress.Store(nil)
 	i.Complete.Store(false)
 }
 
@@ -60,6 +66,14 @@ func (s *Shard) Ownership() *Ownership { return s.ownership.Load() }
 
 // Up tells that the last refresh succeeded.
 func (s *Shard) Up() bool { return s.Ownership() != nil && s.problem.Load() == nil }
+
+// Problem returns why the last refresh has failed, or nil.
+func (s *Shard) Problem() error {
+	if problem := s.problem.Load(); problem != nil {
+		return *problem
+	}
+	return nil
+}
 
 // Owns asks the shard's catalog whether it owns all the genes now. With lock, none can be handed over until conn's transaction ends.
 func (s *Shard) Owns(ctx context.Context, conn dialect.Conn, genes sqlplan.Genes, lock bool) (bool, error) {
@@ -94,8 +108,8 @@ func (s *Shard) unanswered(err error) error {
 // latest returns the outcome of the last refresh.
 func (s *Shard) latest() (*Ownership, error) {
 	for {
-		if problem := s.problem.Load(); problem != nil {
-			return nil, *problem
+		if err := s.Problem(); err != nil {
+			return nil, err
 		}
 		// It is nil only if a refresh has failed between the two loads.
 		if o := s.Ownership(); o != nil {

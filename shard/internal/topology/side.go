@@ -45,6 +45,14 @@ func (t *Topology) Side(db *Database) *Database {
 	return db.side.db
 }
 
+// Apart returns Side's pool for the plugin's own queries. It lies under any wrapper that counts or logs the application's.
+func (t *Topology) Apart(db *Database) gorm.ConnPool {
+	if side := t.Side(db); side.SQL != nil {
+		return side.SQL
+	}
+	return db.Pool
+}
+
 func (s *side) close() error {
 	if s.once.Do(func() {}); s.db == nil {
 		return nil

@@ -52,11 +52,16 @@ type ShardConfig struct {
 
 // Inspector holds a shard's stored tables against the config. Package migrate has it.
 type Inspector interface {
-	// Inspect is called after each reading, until the shard's Inspection is complete. It may complete the catalog, if mayWrite.
-	Inspect(ctx context.Context, s *Shard, r *Reading, entry catalog.Entry, mayWrite bool) error
+	// Begin returns the function for one reading of a database, on that connection. It asks nothing yet.
+	Begin(ctx context.Context, db *Database, conn dialect.Conn) InspectFunc
+	// CheckCluster is called once all catalogs have been read.
+	CheckCluster(ctx context.Context) error
 	// CheckExisting is called before a new cluster's catalog is written.
 	CheckExisting(ctx context.Context) error
 }
+
+// InspectFunc is called after each reading, until the shard's Inspection is complete. It may complete the catalog, if mayWrite.
+type InspectFunc func(ctx context.Context, s *Shard, o *Ownership, mayWrite bool) error
 
 // Topology is the shards at run time. It is safe for concurrent use once Attach has returned.
 type Topology struct {

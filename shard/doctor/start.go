@@ -1,0 +1,121 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/check"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/views"
+)
+
+// newSchema describes the file's tables as the plugin does for a program without models.
+func (c *checker) newSchema() (*schema.Schema, error) {
+	var declared []schema.Declared
+	for _, t := range c.file.Tables {
+		declared = append(declared, schema.Declared{
+			Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References,
+			PerShard: t.PerShard, Lookups: t.Lookups, Formats: namesOf(t).Formats,
+		})
+	}
+	var suffixes []string
+	for _, s := range c.file.Shards {
+		suffixes = append(suffixes, s.Suffix)
+	}
+	return schema.New(nil, c.dialect, *c.rules(), declared, suffixes)
+}
+
+// checkStart makes the very checks that stop an instance's start. Home is nil if it is down.
+func (c *checker) checkStart(ctx context.Context, home *database, shards []*shardState) {
+	tables, err := c.newSchema()
+	if c.on("schema", "cluster").failed(err) {
+		return
+	}
+	list := &check.Checker{Schema: tables, OldBelow: int64(c.file.OldBelow), AllTables: true}
+	read := map[*database]*check.Database{}
+	var records []catalog.Record
+	homeTables := askOnce(ctx, func(ctx context.Context) ([]string, error) {
+		if home == nil {
+			return nil, nil
+		}
+		return c.dialect.Tables(ctx, home.db.ConnPool)
+	})
+	// Each is compared with the first, which should not be the odd one.
+	for _, p := range usualFirst(shards) {
+		bounded, cancel := context.WithTimeout(ctx, timeout)
+		s := &check.Shard{Name: p.Name, Suffix: p.Suffix, Conn: p.db.ConnPool, Record: p.record, Differences: p.differences, HasGenes: p.genes() > 0}
+		s.IsHome, s.HomeTables, records = p.Suffix == "" && home != nil && p.sameAs(home), homeTables, append(records, p.record)
+		if read[p.database] == nil {
+			read[p.database], err = check.Read(bounded, tables, s.Conn, suffixesIn(p.database, shards)...)
+			c.on("schema", p.Name).failed(err)
+		}
+		if s.Database = read[p.database]; s.Database != nil {
+			findings, err := list.Shard(bounded, s)
+			c.noteFindings(p.Name, findings)
+			c.on("schema", p.Name).failed(err)
+		}
+		cancel()
+	}
+	c.noteErrors("catalog", "cluster", check.Owners(records))
+	if home == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if !slices.ContainsFunc(shards, func(p *shardState) bool { return p.Suffix == "" && p.sameAs(home) }) {
+		listed := func(name string) bool {
+			return slices.ContainsFunc(c.file.Shards, func(s config.Shard) bool { return s.Name == name })
+		}
+		setUp := slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Ready })
+		c.noteErrors("placement", "home", list.LeftAtHome(ctx, home.db.ConnPool, listed, setUp))
+	}
+	c.checkViews(ctx, tables, home, shards)
+}
+
+func suffixesIn(db *database, shards []*shardState) (suffixes []string) {
+	for _, p := range shards {
+		if p.database == db {
+			suffixes = append(suffixes, p.Suffix)
+		}
+	}
+	return suffixes
+}
+
+func (c *checker) noteErrors(name, subject string, err error) {
+	findings, rest := check.Findings(name, err)
+	c.noteFindings(subject, findings)
+	c.on(name, subject).failed(rest)
+}
+
+func (c *checker) noteFindings(subject string, findings []check.Finding) {
+	for _, f := range findings {
+		message := strings.TrimPrefix(f.Cause, fmt.Sprintf("shard %q: ", subject))
+		if f.Table != "" {
+			message = f.Table + ": " + message
+		}
+		c.on(f.Check, subject).note(LevelFailure, f.Remedy, "%s", message)
+	}
+}
+
+func (c *checker) checkViews(ctx context.Context, tables *schema.Schema, home *database, shards []*shardState) {
+	var servers []string
+	for _, p := range shards {
+		if server, err := p.server(); err == nil {
+			servers = append(servers, server.Address)
+		}
+	}
+	t := c.on("views", "home")
+	reaching, err := views.Find(ctx, tables, home.db.ConnPool, servers)
+	t.failed(err)
+	var noted []string
+	for _, r := range reaching {
+		if refusal := r.Refusal(); !slices.Contains(noted, refusal.Cause) {
+			noted = append(noted, refusal.Cause)
+			t.note(LevelWarning, refusal.Remedy, "%s; statements that use it are refused unless home has all rows", strings.TrimPrefix(r.Table+": "+refusal.Cause, ": "))
+		}
+	}
+}

@@ -1,0 +1,162 @@
+// Package check holds the databases against the config, for both the start of an instance and the doctor.
+//
+// It finds only what would make a result wrong without an error. What fails loudly, or merely costs
+// time, is the doctor's alone. So is all that differs while a change of schema goes from shard to shard.
+package check
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+)
+
+// list is every check of a shard, under the doctor's name for it. Each returns refusals, joined, or else a database's error.
+func list() []entry {
+	return []entry{
+		{"catalog", (*Checker).oldNumbers},
+		{"catalog", (*Checker).definitions},
+		{"catalog", (*Checker).unlistedTables},
+		{"settings", (*Checker).sameSettings},
+		{"schema", eachTable((*Table).GeneColumns)},
+		{"schema", eachTable((*Table).transactions)},
+		{"schema", eachTable((*Table).UniqueIndexes)},
+		{"schema", (*Checker).sameTables},
+		{"schema", (*Checker).sameEvents},
+		{"placement", (*Checker).strayRows},
+	}
+}
+
+type entry struct {
+	name string
+	run  func(*Checker, context.Context, *Shard) error
+}
+
+func eachTable(run func(*Table, context.Context) error) func(*Checker, context.Context, *Shard) error {
+	return func(c *Checker, ctx context.Context, s *Shard) (err error) {
+		for _, t := range c.judged(s) {
+			err = errors.Join(err, run(t, ctx))
+		}
+		return err
+	}
+}
+
+// Finding is something that stops a start.
+type Finding struct {
+	// Check is the doctor's name for it.
+	Check string
+	*fault.Refusal
+}
+
+// Checker compares each shard with those that it has passed before. It is safe for concurrent use.
+type Checker struct {
+	Schema   *schema.Schema
+	OldBelow int64
+	// AllTables is for the doctor. Otherwise a table without a model is not judged: it belongs to a tool, which may be what mends it.
+	AllTables bool
+
+	mu sync.Mutex
+	// references has the shard that others are compared with: for each table by its name, and for the settings and the events.
+	references map[subject]*Shard
+}
+
+// Shard is one shard as it was just read.
+type Shard struct {
+	Name, Suffix string
+	Conn         dialect.Conn
+	// Record is empty while the cluster is being set up. Differences is how its recorded tables differ from the config's.
+	Record      catalog.Record
+	Differences []catalog.TableDifference
+	// HasGenes is false for a shard that has none yet, or none any more. Its tables then affect no result.
+	HasGenes bool
+	// IsHome tells that its tables are those that home has under the plain names.
+	IsHome bool
+	// HomeTables lists their names. It is needed only with Differences.
+	HomeTables func() ([]string, error)
+	// Running tells that the instance has started already.
+	Running bool
+	*Database
+	// Reread describes its database again, on a connection that stays valid. It may be nil.
+	Reread func(context.Context) (*Database, error)
+}
+
+// Database is what the checks need to know of one. Reading it takes the same few queries, however many shards it has.
+type Database struct {
+	Settings []dialect.Setting
+	// Tables has the sharded ones, by their names with the suffix.
+	Tables map[string]*dialect.Stored
+	Events []dialect.Program
+}
+
+// Read describes the database of the shards with these suffixes.
+func Read(ctx context.Context, s *schema.Schema, conn dialect.Conn, suffixes ...string) (*Database, error) {
+	var names []string
+	for _, suffix := range suffixes {
+		for _, t := range s.Tables {
+			names = append(names, t.Name+suffix)
+		}
+	}
+	db := &Database{}
+	var err error
+	if db.Settings, err = s.Dialect.Settings(ctx, conn); err != nil {
+		return nil, err
+	}
+	if db.Tables, err = s.Dialect.Survey(ctx, conn, names); err != nil {
+		return nil, err
+	}
+	db.Events, err = s.Dialect.Events(ctx, conn)
+	return db, err
+}
+
+// Shard runs the list. Its error is that of a database that could not be asked.
+func (c *Checker) Shard(ctx context.Context, s *Shard) (all []Finding, err error) {
+	for _, check := range list() {
+		found, err := Findings(check.name, check.run(c, ctx, s))
+		if all = append(all, found...); err != nil {
+			return all, err
+		}
+	}
+	return all, nil
+}
+
+// Findings takes the refusals out of joined errors, and returns the other errors apart.
+func Findings(check string, err error) (found []Finding, rest error) {
+	joined, several := err.(interface{ Unwrap() []error })
+	if refusal, ok := errors.AsType[*fault.Refusal](err); ok && !several {
+		return []Finding{{check, refusal}}, nil
+	} else if !several {
+		return nil, err
+	}
+	for _, part := range joined.Unwrap() {
+		more, err := Findings(check, part)
+		found, rest = slices.Concat(found, more), errors.Join(rest, err)
+	}
+	return found, rest
+}
+
+// Err joins findings into the error of a start.
+func Err(findings []Finding) (err error) {
+	for _, f := range findings {
+		err = errors.Join(err, f.Refusal)
+	}
+	return err
+}
+
+// TablesOf lists the sharded tables that the shard has.
+func (c *Checker) TablesOf(s *Shard) (tables []*Table) {
+	for _, t := range c.Schema.Tables {
+		if stored := s.Tables[t.Name+s.Suffix]; stored != nil {
+			tables = append(tables, &Table{Table: t, Schema: c.Schema, Conn: s.Conn, Shard: s.Name, Suffix: s.Suffix, Stored: stored})
+		}
+	}
+	return tables
+}
+
+func (c *Checker) judged(s *Shard) []*Table {
+	return slices.DeleteFunc(c.TablesOf(s), func(t *Table) bool { return t.Opaque && !c.AllTables })
+}

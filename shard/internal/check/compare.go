@@ -1,0 +1,179 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// subject is what two shards are compared in.
+type subject struct{ kind, table string }
+
+// compare holds a shard against the first that was seen. That one may have been changed since, so it is read again before it is believed.
+func (c *Checker) compare(ctx context.Context, about subject, s *Shard, differ func(other *Shard) error) error {
+	other := c.reference(about, s, false)
+	err := differ(other)
+	if err == nil || other.Reread == nil {
+		return err
+	}
+	again := *other
+	var readErr error
+	if again.Database, readErr = other.Reread(ctx); readErr != nil {
+		return err
+	}
+	return differ(c.reference(about, &again, true))
+}
+
+// reference makes s the reference if there is none, if that is an older reading of s, or with replace.
+func (c *Checker) reference(about subject, s *Shard, replace bool) *Shard {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.references == nil {
+		c.references = map[subject]*Shard{}
+	}
+	if known := c.references[about]; replace || known == nil || known.Name == s.Name {
+		c.references[about] = s
+	}
+	return c.references[about]
+}
+
+func (c *Checker) sameSettings(ctx context.Context, s *Shard) error {
+	return c.compare(ctx, subject{kind: "settings"}, s, func(other *Shard) (err error) {
+		for _, difference := range SettingsDiffer(s.Settings, other.Name, other.Settings) {
+			err = errors.Join(err, fault.Refuse(fault.ErrInvalidConfig, "", fmt.Sprintf("shard %q: %s", s.Name, difference), SettingsRemedy))
+		}
+		return err
+	})
+}
+
+// SettingsRemedy is for what SettingsDiffer finds.
+const SettingsRemedy = "set it alike in every DSN, or on every server"
+
+// SettingsDiffer describes each setting in which a database differs from another.
+func SettingsDiffer(own []dialect.Setting, other string, theirs []dialect.Setting) (differences []string) {
+	for i, got := range own {
+		if got.Effect != theirs[i].Effect {
+			differences = append(differences,
+				fmt.Sprintf("its %s is %q, but %s has %q, so one statement can act differently on the two", got.Name, got.Value, other, theirs[i].Value))
+		}
+	}
+	return differences
+}
+
+func (c *Checker) sameTables(ctx context.Context, s *Shard) (err error) {
+	if !s.HasGenes {
+		return nil
+	}
+	for _, t := range c.judged(s) {
+		err = errors.Join(err, c.compare(ctx, subject{"table", t.Name}, s, func(other *Shard) error {
+			theirs := other.Tables[t.Name+other.Suffix]
+			if theirs == nil {
+				return nil
+			}
+			twin := &Table{Table: t.Table, Schema: c.Schema, Shard: other.Name, Suffix: other.Suffix, Stored: theirs}
+			return errors.Join(sameCollations(t, twin), sameTriggers(t, twin), sameKeysToOthers(t, twin))
+		}))
+	}
+	return err
+}
+
+// sameCollations passes over a column that only one has, or that only one has as text, as during a change of schema.
+func sameCollations(t, twin *Table) (err error) {
+	plain := func(c *dialect.Column) string { return strings.Replace(c.Collation, "utf8mb3", "utf8", 1) }
+	for _, column := range t.Stored.Columns {
+		if strings.EqualFold(column.Name, t.Names.Key) {
+			continue // GeneColumns allows only one collation
+		}
+		if theirs := twin.Stored.Column(column.Name); theirs != nil && column.Collation != "" && theirs.Collation != "" && plain(&column) != plain(theirs) {
+			err = errors.Join(err, t.Invalid(
+				fmt.Sprintf("the column %s has the collation %s on shard %q and %s on %q, so a condition on it matches other rows there", column.Name, column.Collation, t.Shard, theirs.Collation, twin.Shard),
+				"give an ALTER TABLE that sets one collation to shardgene migrate"))
+		}
+	}
+	return err
+}
+
+func sameTriggers(t, twin *Table) error {
+	own, theirs := t.triggers(), twin.triggers()
+	if slices.Equal(slices.Sorted(maps.Values(own)), slices.Sorted(maps.Values(theirs))) {
+		return nil
+	}
+	return t.Invalid(fmt.Sprintf("it has the triggers %q on shard %q and %q on %q, so they would run for only some rows",
+		slices.Sorted(maps.Keys(own)), t.Shard, slices.Sorted(maps.Keys(theirs)), twin.Shard),
+		"create them on every shard, or drop them; an account sees them only with the privilege TRIGGER, so give it the same on all")
+}
+
+// triggers leaves out the mover's, and those that pt-online-schema-change has on one shard at a time.
+func (t *Table) triggers() map[string]string {
+	own := maps.Clone(t.Stored.Triggers)
+	maps.DeleteFunc(own, func(name, _ string) bool {
+		return strings.HasPrefix(name, "shardgene") || strings.HasPrefix(name, "pt_osc_")
+	})
+	return own
+}
+
+// sameKeysToOthers refuses a foreign key to or from an unsharded table that holds for only some of the rows.
+func sameKeysToOthers(t, twin *Table) error {
+	for _, pair := range [][2]*Table{{t, twin}, {twin, t}} {
+		theirs := pair[1].keysToOthers()
+		for other, key := range pair[0].keysToOthers() {
+			if _, both := theirs[other]; !both {
+				return t.Invalid(fmt.Sprintf("the foreign key %q ties it to %q on shard %q but not on %q, so it holds for only some rows", key.Name, other, pair[0].Shard, pair[1].Shard),
+					fmt.Sprintf("do that work in the application, and on %q run %s", pair[0].Shard, key.Drop()))
+			}
+		}
+	}
+	return nil
+}
+
+// keysToOthers is keyed by the unsharded table. It leaves out the working copies of online schema tools, whose names start with "_".
+func (t *Table) keysToOthers() map[string]dialect.ForeignKey {
+	keys := map[string]dialect.ForeignKey{}
+	for _, key := range t.Stored.ForeignKeys {
+		for _, end := range []string{key.Table, key.Referenced} {
+			if t.Schema.Named(end) == nil && !strings.HasPrefix(end, "_") {
+				keys[strings.TrimSuffix(end, t.Suffix)] = key
+			}
+		}
+	}
+	return keys
+}
+
+// sameEvents refuses scheduled SQL on a sharded table that only some databases run.
+func (c *Checker) sameEvents(ctx context.Context, s *Shard) error {
+	if !s.HasGenes {
+		return nil
+	}
+	return c.compare(ctx, subject{kind: "events"}, s, func(other *Shard) error {
+		for _, pair := range [][2]*Shard{{s, other}, {other, s}} {
+			theirs := c.eventsByTable(pair[1])
+			for t, event := range c.eventsByTable(pair[0]) {
+				if theirs[t] == "" {
+					return t.Invalid(fmt.Sprintf("the event %q uses it on shard %q, and none does on %q, so it reaches only some rows", event, pair[0].Name, pair[1].Name),
+						"create the event on every shard, or drop it and run its SQL from the application")
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (c *Checker) eventsByTable(s *Shard) map[*schema.Table]string {
+	events := map[*schema.Table]string{}
+	for _, event := range s.Events {
+		for _, name := range sqlplan.Mentioned(event.SQL, c.Schema.Dialect.Backslashes).Names {
+			if t := c.Schema.Named(name); t != nil && strings.EqualFold(name, t.Name+s.Suffix) {
+				events[t] = event.Name
+			}
+		}
+	}
+	return events
+}

@@ -1,0 +1,90 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// Table is a sharded table as one shard has it.
+type Table struct {
+	*schema.Table
+	Schema        *schema.Schema
+	Conn          dialect.Conn
+	Shard, Suffix string
+	Stored        *dialect.Stored
+}
+
+// ReadTables returns those of the sharded tables that one shard has.
+func ReadTables(ctx context.Context, s *schema.Schema, conn dialect.Conn, shard, suffix string) ([]*Table, error) {
+	var names []string
+	for _, t := range s.Tables {
+		names = append(names, t.Name+suffix)
+	}
+	stored, err := s.Dialect.Survey(ctx, conn, names)
+	return (&Checker{Schema: s}).TablesOf(&Shard{Name: shard, Suffix: suffix, Conn: conn, Database: &Database{Tables: stored}}), err
+}
+
+// geneColumns describes them by the model, or without one by the config.
+func (t *Table) geneColumns() []*sqlplan.Column {
+	if t.Opaque {
+		return t.Schema.ColumnsOf(t.Names)
+	}
+	return t.Carriers
+}
+
+// GeneColumns refuses columns that would cut a number, or match values of different genes.
+func (t *Table) GeneColumns(ctx context.Context) error {
+	var columns []dialect.GeneColumn
+	for _, column := range t.geneColumns() {
+		stored := t.Stored.Column(column.Name)
+		if stored == nil {
+			continue
+		}
+		c := dialect.GeneColumn{Stored: *stored, Key: column.Role == sqlplan.Key, Text: column.Text, Binary: column.Binary}
+		if format, ok := t.Schema.Lineage().FormatOf(t.Names, column.Name); ok {
+			c.Formatted = int64(format.Len())
+		}
+		if _, ownFormat := t.Names.Formats[column.Name]; t.Opaque {
+			c.Binary = strings.Contains(stored.Type, "binary") || strings.Contains(stored.Type, "blob")
+			c.Text = ownFormat || c.Binary || strings.Contains(stored.Type, "char") || strings.Contains(stored.Type, "text")
+		}
+		columns = append(columns, c)
+	}
+	problem, remedy, err := t.Schema.Dialect.CheckGeneColumns(ctx, t.Conn, t.Name+t.Suffix, columns)
+	if problem != "" {
+		return t.Invalid(fmt.Sprintf("on shard %q %s", t.Shard, problem), remedy)
+	}
+	return err
+}
+
+func (t *Table) transactions(context.Context) error {
+	if t.Stored.Engine == "" {
+		return nil
+	}
+	return t.Invalid(fmt.Sprintf("on shard %q it has the engine %s, which keeps the rows of a transaction that is rolled back", t.Shard, t.Stored.Engine),
+		fmt.Sprintf("give ALTER TABLE %s ENGINE=InnoDB to shardgene migrate", dialect.Quote(t.Name)))
+}
+
+// UniqueIndexes refuses a unique index whose values other shards could repeat. One that the model declares was judged with the model.
+func (t *Table) UniqueIndexes(context.Context) (err error) {
+	holds := func(index dialect.UniqueIndex) bool {
+		uniqueLookup := func(column string) bool { return t.Lookup(column) != nil && t.Stored.Column(column).UniqueAlone }
+		return slices.ContainsFunc(index.Columns, uniqueLookup) ||
+			index.Names(slices.Concat([]string{t.Names.Key}, t.Names.Numbers, t.Names.Parents, t.Unanchored))
+	}
+	for _, index := range t.Stored.Unique {
+		index.Name = strings.TrimSuffix(index.Name, t.Suffix) // on SQLite it ends in that
+		if !holds(index) {
+			err = errors.Join(err, t.Invalid(fmt.Sprintf("on shard %q its unique index %q has no gene column, so only each shard by itself could enforce it", t.Shard, index.Name),
+				"add the key to it, list its only column in Lookups, or list it in PerShard, for which the model must declare it"))
+		}
+	}
+	return err
+}

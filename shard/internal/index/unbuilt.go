@@ -1,0 +1,161 @@
+package index
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// A unique column is unique from the moment that it is listed. Until its index is ready, a write does two things.
+// It claims its values as usual, which keeps it apart from the other writers. And it asks every other shard for the rows that have no entry yet.
+
+// needsSearch tells that the column is unique on the shards, and that no index keeps it so across them. record may be nil.
+func (w *write) needsSearch(column *sqlplan.Column, record *catalog.Lookup) bool {
+	if record != nil && record.Unique {
+		return record.State != catalog.Ready
+	}
+	return slices.ContainsFunc(w.Legs, func(l route.Leg) bool {
+		if keys := l.Shard.Inspection.Keys.Load(); keys != nil && (*keys)[column] != nil {
+			return (*keys)[column].UniqueAlone
+		}
+		return column.UniqueAlone
+	})
+}
+
+// claimAndSearch is for a column that needsSearch. claimed is the record of the index that has the entries already, or nil.
+func (w *write) claimAndSearch(ctx context.Context, column *sqlplan.Column, claimed *catalog.Lookup) error {
+	record := claimed
+	if record == nil || !record.Unique {
+		var err error
+		if record, err = w.futureRecord(ctx, column); err != nil {
+			return err
+		}
+	}
+	i, entries := w.openFor(w.session, *record), w.entries(column, record)
+	if entries == nil {
+		return nil
+	}
+	if record != claimed {
+		err := i.claim(ctx, entries, w.Plan.Changes.Inserts)
+		if dialect.NoSuchTable(err) {
+			if err = i.createTables(ctx); dialect.TableDenied(err) {
+				return fault.Refuse(fault.ErrCatalog, column.Table, "home has no table yet that keeps "+column.Name+" unique, and this account may not create one",
+					"run shardgene migrate or shardgene lookup build")
+			}
+			err = cmp.Or(err, i.claim(ctx, entries, w.Plan.Changes.Inserts))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return w.searchOtherShards(ctx, i, entries)
+}
+
+// futureRecord returns the record that a build would give the column's index, so that the build goes on with the same entries.
+func (w *write) futureRecord(ctx context.Context, column *sqlplan.Column) (*catalog.Lookup, error) {
+	if known, ok := w.future.Load(column); ok {
+		record, _ := known.(*catalog.Lookup)
+		return record, nil
+	}
+	s := w.Legs[0].Shard
+	var found dialect.Indexable
+	err := w.session.Tx.Ask(s.DB, func(conn dialect.Conn) (err error) {
+		found, err = w.Schema.Dialect.Indexable(ctx, conn, column.Table+s.Suffix, column.Name)
+		return err
+	})
+	if err != nil {
+		return nil, fault.OnShard(s.Name, err)
+	}
+	if found.Problem != "" {
+		return nil, unindexable(w.Indexed.Table, s.Name, column.Name, found.Problem)
+	}
+	record := &catalog.Lookup{Table: column.Table, Column: column.Name, Type: found.Type, Unique: true, OldBelow: w.OldBelow}
+	w.future.Store(column, record)
+	return record, nil
+}
+
+// searchOtherShards returns the database's duplicate-key error if another shard has one of the values.
+func (w *write) searchOtherShards(ctx context.Context, i *index, entries []Entry) error {
+	for range maxMoves {
+		var all route.Route
+		for _, gene := range w.Topology.AllGenes() {
+			shard, ownership, err := i.view.Owner(ctx, gene)
+			if err != nil {
+				return err
+			}
+			all.Add(gene, shard, ownership)
+		}
+		var taken bool
+		var err error
+		for n := 0; n < len(all.Legs) && !taken && err == nil; n++ {
+			if taken, err = i.shardHasAny(ctx, &all.Legs[n], entries); errors.Is(err, guard.ErrStale) {
+				_, _ = i.view.Reread(ctx, all.Legs[n].Shard, time.Now()) // the next try reports a shard that is down
+			}
+		}
+		switch {
+		case taken:
+			return w.duplicate(ctx, i.record)
+		case !errors.Is(err, guard.ErrStale):
+			return err
+		}
+	}
+	return fault.Moved("table %q: a gene moved while a value of %s was looked for", i.record.Table, i.record.Column)
+}
+
+// shardHasAny leaves out the entries of the shard's own genes, which its unique index has judged.
+func (i *index) shardHasAny(ctx context.Context, l *route.Leg, entries []Entry) (found bool, err error) {
+	var values []driver.Value
+	for _, e := range entries {
+		if !l.Genes.Has(e.Gene) {
+			values = append(values, e.Value)
+		}
+	}
+	if values == nil {
+		return false, nil
+	}
+	read := func(ctx context.Context, conn dialect.Conn, lock string) (err error) {
+		for _, where := range sqlplan.Among(i.record.Column, values) {
+			where.SQL += dialect.NoLimit + lock
+			err = cmp.Or(err, i.rows(ctx, conn, l.Shard, where, func(row Entry) { found = found || (row.Gene >= 0 && l.Genes.Has(row.Gene)) }))
+		}
+		return err
+	}
+	if i.tx.HoldsLocks(l.Shard.DB) {
+		err = i.inside(ctx, l, read)
+		return found, err
+	}
+	err = i.beside(ctx, l, "", forever, read)
+	return found, err
+}
+
+// duplicate has the database raise the error, so that it is the driver's own, which GORM can translate.
+func (w *write) duplicate(ctx context.Context, record catalog.Lookup) error {
+	return w.session.Tx.Ask(w.Legs[0].Shard.DB, func(conn dialect.Conn) error {
+		_, err := conn.ExecContext(ctx, w.Schema.Dialect.RaiseDuplicate(record.Table, record.Column))
+		return cmp.Or(err, fmt.Errorf("%w: the database has not raised a duplicate key for %s.%s", fault.ErrCatalog, record.Table, record.Column))
+	})
+}
+
+// dropUnbuilt removes the entries that writers have made for a column without a record.
+func (c Column) dropUnbuilt(ctx context.Context) error {
+	owners := c.owners()
+	if len(owners) == 0 {
+		return nil
+	}
+	found, err := c.stored(ctx, owners[0])
+	if err != nil || found.Problem != "" {
+		return err
+	}
+	return c.open(catalog.Lookup{Table: c.Table.Name, Column: c.Name, Type: found.Type, Unique: true}).dropTables(ctx)
+}

@@ -1,0 +1,113 @@
+package migrate
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+	gormschema "gorm.io/gorm/schema"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+)
+
+// A foreign key holds on shards only if it ties gene columns of two sharded tables, since its two rows then lie on one shard.
+
+// foreignKey is one that GORM would create for a relation.
+type foreignKey struct {
+	*gormschema.Constraint
+	relation *gormschema.Relationship
+}
+
+// foreignKeyOf returns false if the relation gets none.
+func foreignKeyOf(relation *gormschema.Relationship) (foreignKey, bool) {
+	if relation.JoinTable != nil || relation.Field.IgnoreMigration {
+		return foreignKey{}, false
+	}
+	constraint := relation.ParseConstraint()
+	return foreignKey{constraint, relation}, constraint != nil && constraint.Schema != nil && relation.Polymorphic == nil
+}
+
+func (k foreignKey) acts() bool { return k.OnDelete != "" || k.OnUpdate != "" }
+
+func (k foreignKey) holds(tables *schema.Schema) bool {
+	child, parent := tables.Named(k.Schema.Table), tables.Named(k.ReferenceSchema.Table)
+	if child == nil || parent == nil || child.Opaque || parent.Opaque {
+		return false
+	}
+	for i, key := range k.ForeignKeys {
+		if child.Carries(key) && parent.Carries(k.References[i]) {
+			return true
+		}
+	}
+	return false
+}
+
+func (k foreignKey) refusal(table string) error {
+	return fault.Refuse(fault.ErrInvalidTable, table,
+		fmt.Sprintf("the foreign key from %q to %q, for %s.%s, would join rows that can lie in different databases",
+			k.Schema.Table, k.ReferenceSchema.Table, k.relation.Schema.Name, k.relation.Name),
+		`check that in the application, and waive the key with the tag gorm:"constraint:-" on both sides' fields, or all keys with DisableForeignKeyConstraintWhenMigrating`)
+}
+
+// CheckForeignKeys refuses the keys of the sharded models that cannot hold, if creates tells that one of their two tables is
+// about to be created. A key with an action is refused in any case, since the application relies on it.
+func CheckForeignKeys(home *gorm.DB, tables *schema.Schema, creates func(table string) bool) error {
+	if home.DisableForeignKeyConstraintWhenMigrating || home.IgnoreRelationshipsWhenMigrating {
+		return nil
+	}
+	// Home's copies of the models also have the relations that only a model at home declares.
+	models, err := tables.ParseModels(home)
+	for _, model := range slices.DeleteFunc(models, func(model *gormschema.Schema) bool { return model == nil }) {
+		model.Relationships.Mux.RLock()
+		relations := maps.Clone(model.Relationships.Relations)
+		model.Relationships.Mux.RUnlock()
+		for _, name := range slices.Sorted(maps.Keys(relations)) {
+			key, ok := foreignKeyOf(relations[name])
+			if ok && !key.holds(tables) && (key.acts() || creates(key.Schema.Table) || creates(key.ReferenceSchema.Table)) {
+				return key.refusal(model.Table)
+			}
+		}
+	}
+	return err
+}
+
+// keepForeignKeys removes the relations of private copies of the models, except those whose keys are to be created.
+func (m Migrator) keepForeignKeys(models []*gormschema.Schema) {
+	// All are judged before any is removed, since GORM gives a pair of relations one key by looking at both.
+	var removals []func()
+	for _, model := range models {
+		for name, relation := range model.Relationships.Relations {
+			key, ok := foreignKeyOf(relation)
+			waived := m.Home.DisableForeignKeyConstraintWhenMigrating || (ok && m.Home.IgnoreRelationshipsWhenMigrating && !key.acts())
+			if !ok || waived || !key.holds(m.Schema) {
+				removals = append(removals, func() { delete(model.Relationships.Relations, name) })
+			}
+		}
+	}
+	for _, remove := range removals {
+		remove()
+	}
+}
+
+// suffixForeignKeys adds the suffix to each foreign key that a tag names, since that name must be
+// unique in a MySQL database. A key that the table has under its plain name keeps that name.
+func suffixForeignKeys(models []*gormschema.Schema, suffix string, existing []dialect.ForeignKey) {
+	for _, model := range models {
+		for _, relation := range model.Relationships.Relations {
+			if relation.Schema != model {
+				continue // GORM lists a parent's relation under the child as well
+			}
+			tag, constraint := relation.Field.TagSettings["CONSTRAINT"], relation.ParseConstraint()
+			exists := func(k dialect.ForeignKey) bool {
+				return k.Name == constraint.Name && strings.EqualFold(k.Table, constraint.Schema.Table)
+			}
+			if constraint != nil && strings.HasPrefix(tag, constraint.Name+",") && !slices.ContainsFunc(existing, exists) {
+				relation.Field.TagSettings["CONSTRAINT"] = constraint.Name + suffix + tag[len(constraint.Name):]
+			}
+		}
+	}
+}

@@ -1,0 +1,168 @@
+// Package numbering keeps the generators of one cluster from issuing the same number.
+//
+// Within one store, leases and the fallback's counter keep generators apart. So two rules are enough:
+//  1. Every generator of a cluster has a store. One that brings none, such as one with a fixed id, gets the cluster's home.
+//  2. Each machine id belongs to one store, by a claim in the catalog. A generator uses only the ids that its store has claimed.
+package numbering
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/internal/machines"
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/segment"
+	"github.com/shardgene/shardgene/orderno/sqlstore"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// RefreshEvery is how often an instance calls [Numbering.Refresh].
+const RefreshEvery = 5 * time.Second
+
+// Numbering is one instance's generator as a part of its cluster. It is safe for concurrent use. A nil one has no generator.
+type Numbering struct {
+	generator *orderno.Generator
+	register  Register
+	cluster   machines.Cluster[orderno.Config]
+	// refused is set if no retry can start the generator, and unasked if it is the default one.
+	refused, unasked atomic.Bool
+}
+
+// New returns nil without a generator. It asks no database.
+func New(t *topology.Topology, generator *orderno.Generator) *Numbering {
+	if generator == nil {
+		return nil
+	}
+	n := &Numbering{generator: generator, register: Register{Topology: t}}
+	n.cluster.Adapt = n.adapt
+	return n
+}
+
+// Join makes the generator one of the cluster's, and starts it if it has stopped. It fails only for a
+// set-up that must be corrected. Anything else, such as a cluster that is not migrated yet, is tried again later.
+func (n *Numbering) Join(ctx context.Context) error {
+	if n == nil {
+		return nil
+	}
+	err := n.generator.Join(ctx, &n.cluster)
+	n.refused.Store(isRefusal(err))
+	// A service that has brought no generator may never want a number. If it does, that call gets the error.
+	if !isRefusal(err) || n.unasked.Load() {
+		return nil
+	}
+	return err
+}
+
+func isRefusal(err error) bool {
+	return errors.Is(err, orderno.ErrSetup) || errors.Is(err, orderno.ErrInvalidConfig)
+}
+
+// Refresh reads the claims again, and starts a generator that could not start before.
+// The generator's own calls and Stats report what goes wrong with either.
+func (n *Numbering) Refresh(ctx context.Context) {
+	if n.refused.Load() {
+		return
+	}
+	bounded, cancel := context.WithTimeout(ctx, n.register.Topology.Timeout)
+	defer cancel()
+	if n.register.Refresh(bounded) == nil {
+		_ = n.Join(ctx)
+	}
+}
+
+// Leave must come before the topology is closed, since it frees the machine id at home.
+func (n *Numbering) Leave() {
+	if n != nil {
+		n.generator.Leave(&n.cluster)
+	}
+}
+
+// adapt gives a generator home's store where it has none, and holds its stores to their claims.
+func (n *Numbering) adapt(ctx context.Context, cfg orderno.Config) (orderno.Config, error) {
+	_, unasked := cfg.Machine.(machines.Home)
+	n.unasked.Store(unasked)
+	if err := n.register.ready(ctx); err != nil {
+		return cfg, err
+	}
+	cfg.Layout, cfg.Space = n.generator.Layout(), cmp.Or(cfg.Space, "default")
+	stripes := slices.Clone(cfg.FallbackStripes)
+	if cfg.Fallback != nil {
+		stripes = []segment.Store{cfg.Fallback}
+	}
+	for i, stripe := range stripes {
+		stripes[i] = newCounters(&n.register, stripe, cfg, "fallback")
+	}
+	cfg.Fallback, cfg.FallbackStripes = nil, stripes
+	switch source := cfg.Machine.(type) {
+	case orderno.LeaseStore:
+		cfg.Machine = newLeases(&n.register, source, cfg, source.SourceName())
+	case orderno.Fixed:
+		cfg.Lease = orderno.LeaseConfig{FirstMachine: int(source), Machines: 1}
+		return n.leaseFromHome(ctx, cfg)
+	case machines.Home:
+		// The lower half is left to fixed ids, and to a store that may take over later.
+		cfg.Lease = orderno.LeaseConfig{FirstMachine: (cfg.Layout.Capacity().Machines + 1) / 2 % cfg.Layout.Capacity().Machines}
+		return n.leaseFromHome(ctx, cfg)
+	}
+	return cfg, nil
+}
+
+func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orderno.Config, error) {
+	home, err := homeStore(ctx, n.register.Topology)
+	if err != nil {
+		return cfg, err
+	}
+	tolerance := cmp.Or(cfg.ClockTolerance, 5*time.Second)
+	cfg.Lease.Window = tolerance + 55*time.Second
+	ids := newLeases(&n.register, home, cfg, topology.HomeName)
+	if _, err := ids.barred(ctx); err != nil {
+		return cfg, err // before the fallback is claimed for a generator that cannot run
+	}
+	cfg.Machine = ids
+	if len(cfg.FallbackStripes) > 0 {
+		return cfg, nil
+	}
+	fallback := newCounters(&n.register, home, cfg, topology.HomeName)
+	switch _, err := fallback.barred(ctx); {
+	case err == nil:
+		cfg.FallbackStripes = []segment.Store{fallback}
+	case !errors.Is(err, machines.ErrTaken):
+		return cfg, err
+	case cfg.Lease.Machines == 1:
+		// With no fallback and no other id, a restart after a crash must wait for the old lease to end.
+		cfg.Lease.Renew, cfg.Lease.Reserve, cfg.Lease.Window = 2*time.Second, 3*time.Second, tolerance+7*time.Second
+	}
+	return cfg, nil
+}
+
+// homeStore returns the store at home, and creates its tables if they are missing. It has connections of its own,
+// so that a renewal never queues behind the application. If home's server cannot hold a store, as MariaDB cannot, the first shard's stands in.
+func homeStore(ctx context.Context, t *topology.Topology) (*sqlstore.Store, error) {
+	at := topology.Target{Name: topology.HomeName, DB: t.Home}
+	server, err := t.Dialect.Server(ctx, t.Apart(t.Home))
+	if err != nil {
+		return nil, fault.OnShard(at.Name, err)
+	}
+	if server.Problem != "" {
+		at = slices.MinFunc(t.Shards, func(a, b *topology.Shard) int { return cmp.Compare(a.Name, b.Name) }).Target()
+	}
+	store := sqlstore.New(&gorm.DB{Config: &gorm.Config{Dialector: at.DB.Dialector(), ConnPool: t.Apart(at.DB)}})
+	if _, err = store.ReadLeases(ctx, "", 0, -1); errors.Is(err, orderno.ErrSetup) {
+		if err = store.Migrate(ctx); dialect.TableDenied(err) {
+			err = fmt.Errorf("%w: its tables are missing: %w; run shardgene migrate, or cluster.DDL(shard.Home), with an account that may create them", orderno.ErrSetup, err)
+		}
+	}
+	if isRefusal(err) {
+		return nil, fmt.Errorf("a generator without a store leases its machine id from %s: %w", at.Name, err)
+	}
+	return store, fault.OnShard(at.Name, err)
+}

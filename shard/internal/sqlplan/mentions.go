@@ -1,0 +1,129 @@
+package sqlplan
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Mentions is what any SQL may refer to, also that of a view or a routine. It errs on the side of too much.
+type Mentions struct {
+	// First is the first word, in upper case.
+	First string
+	// Names holds the Fold of each name that may be a table's, a view's or a routine's.
+	// One that follows a database's name is there twice: alone, and as "database.name".
+	Names []string
+	// Verbs holds those of INSERT, UPDATE and DELETE that it may do, and PREPARE if it runs SQL from a string.
+	Verbs []string
+}
+
+// Does tells that it has one of the verbs.
+func (m Mentions) Does(verbs ...string) bool {
+	return slices.ContainsFunc(verbs, func(verb string) bool { return slices.Contains(m.Verbs, verb) })
+}
+
+const (
+	commentText = `--(?:[ \t\r][^\n]*)?(?:\n|$)|/\*!\d*|/\*(?s:.*?)\*/|`
+	namesText   = "`(?:[^`]|``)*`" + `|"(?:[^"]|"")*"|[\w$\x{80}-\x{10FFFF}]+|[(),.;]`
+)
+
+// The lexer refuses much that a routine may have, such as labels and several statements. These take anything.
+var (
+	// Whether a backslash escapes a quote depends on sql_mode, so MySQL's text is read both ways.
+	mysqlReadings = []*regexp.Regexp{
+		regexp.MustCompile(commentText + `#[^\n]*|'(?:[^'\\]|\\(?s:.))*'|` + namesText),
+		regexp.MustCompile(commentText + `#[^\n]*|'[^']*'|` + namesText),
+	}
+	sqliteReadings = []*regexp.Regexp{regexp.MustCompile(`--[^\n]*|` + commentText + `'[^']*'|\[[^\]]*\]|` + namesText)}
+)
+
+// Mentioned reads SQL of any kind. backslashes is as in dialect.Syntax.
+func Mentioned(sql string, backslashes bool) (m Mentions) {
+	readings := sqliteReadings
+	if backslashes {
+		readings = mysqlReadings
+	}
+	if !strings.Contains(sql, `\`) {
+		readings = readings[:1]
+	}
+	for _, reading := range readings {
+		m.add(slices.DeleteFunc(reading.FindAllString(sql, -1), func(word string) bool { return strings.ContainsAny(word[:1], "-/#") }))
+	}
+	slices.Sort(m.Names)
+	slices.Sort(m.Verbs)
+	m.Names, m.Verbs = slices.Compact(m.Names), slices.Compact(m.Verbs)
+	return m
+}
+
+func (m *Mentions) add(words []string) {
+	at := func(i int) string {
+		if i < 0 || i >= len(words) {
+			return ""
+		}
+		return strings.ToUpper(words[i])
+	}
+	nameAt := func(i int) string { return Fold(strings.Trim(words[i], "`\"'[]")) }
+	m.First = at(0)
+	// clauses has the current one within each open parenthesis.
+	clauses := []clause{ofValues}
+	for i := range words {
+		top, word, before := len(clauses)-1, at(i), at(i-1)
+		if before == "." {
+			word, before = "name", at(i-3) // after a dot even a keyword is a name
+		}
+		switch word {
+		case "(":
+			inner := ofValues // as in a list of columns
+			if slices.Contains([]string{"FROM", "JOIN", "STRAIGHT_JOIN", "UPDATE", "IGNORE", "LOW_PRIORITY", "USING", ",", "("}, before) {
+				inner = clauses[top]
+			}
+			clauses = append(clauses, inner)
+		case ")":
+			clauses = clauses[:max(top, 1)]
+		case ".":
+		case ",", "ON":
+			// A join's condition lasts until the next comma or JOIN.
+			if clauses[top] != ofValues {
+				clauses[top] = map[string]clause{",": ofTables, "ON": ofCondition}[word]
+			}
+		case "SELECT", "WHERE", "SET", "VALUES", "HAVING", ";":
+			clauses[top] = ofValues
+		case "BY":
+			if at(i-2) != "FOR" { // as in the hint USE INDEX FOR ORDER BY
+				clauses[top] = ofValues
+			}
+		case "FROM", "JOIN", "STRAIGHT_JOIN", "INTO", "TABLE", "TRUNCATE", "HANDLER", "CALL":
+			clauses[top] = ofTables
+		case "INSERT", "UPDATE", "DELETE", "REPLACE", "LOAD", "PREPARE":
+			if isFunction := at(i+1) == "(" && word != "UPDATE"; isFunction || before == "FOR" {
+				continue
+			}
+			if m.Verbs, clauses[top] = append(m.Verbs, verbsOf(word)...), ofTables; before == "KEY" {
+				clauses[top] = ofValues
+			}
+		default:
+			if isTable := (clauses[top] == ofTables && before != "AS") || before == "IN"; at(i+1) == "." || (!isTable && at(i+1) != "(") {
+				continue
+			}
+			if m.Names = append(m.Names, nameAt(i)); at(i-1) == "." && i > 1 {
+				m.Names = append(m.Names, nameAt(i-2)+"."+nameAt(i))
+			}
+		}
+	}
+}
+
+// clause is what a part of a statement lists.
+type clause int
+
+const (
+	ofValues clause = iota
+	ofTables
+	ofCondition
+)
+
+func verbsOf(word string) []string {
+	if word == "REPLACE" || word == "LOAD" {
+		return []string{"INSERT", "DELETE"}
+	}
+	return []string{word}
+}

@@ -1,0 +1,115 @@
+// Package views refuses statements that would reach a sharded table through a view, a routine or a trigger at home.
+// Home would run those on its own rows alone, so a sum would be too small, and an inserted row never found.
+package views
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// RefreshEvery is how often an instance calls [Watcher.Refresh].
+const RefreshEvery = 20 * time.Second
+
+// Watcher knows home's programs. It is safe for concurrent use. A nil one refuses nothing.
+type Watcher struct {
+	Topology *topology.Topology
+	Schema   *schema.Schema
+
+	// reaching is nil until home has answered once.
+	reaching atomic.Pointer[[]Reach]
+	// recheckedAt is when a refusal last had them read again, in Unix milliseconds.
+	recheckedAt atomic.Int64
+}
+
+// Refresh keeps what it knew if home does not answer.
+func (w *Watcher) Refresh(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, w.Topology.Timeout)
+	defer cancel()
+	var servers []string
+	for _, db := range w.Topology.Databases() {
+		if server := db.Server(); server != nil {
+			servers = append(servers, server.Address)
+		}
+	}
+	reaching, err := Find(ctx, w.Schema, w.Topology.Apart(w.Topology.Home), servers)
+	if err == nil {
+		w.reaching.Store(&reaching)
+	}
+	return fault.OnShard(topology.HomeName, err)
+}
+
+// Check refuses a statement that uses such a program. It costs one atomic load while home has none.
+func (w *Watcher) Check(ctx context.Context, plan *sqlplan.Plan) error {
+	if w == nil {
+		return nil
+	}
+	if w.reaching.Load() == nil {
+		// Home was down at the start. A statement for the shards alone must not wait for it.
+		if plan.Table != nil && plan.HomeTable == "" {
+			return nil
+		}
+		if err := w.Refresh(ctx); err != nil {
+			return err
+		}
+	}
+	err := w.judge(plan)
+	// The program may have been dropped or corrected just now.
+	if last := w.recheckedAt.Load(); err != nil && time.Since(time.UnixMilli(last)).Abs() > time.Second && w.recheckedAt.CompareAndSwap(last, time.Now().UnixMilli()) {
+		if w.Refresh(ctx) == nil {
+			err = w.judge(plan)
+		}
+	}
+	return err
+}
+
+func (w *Watcher) judge(plan *sqlplan.Plan) error {
+	reaching := *w.reaching.Load()
+	if len(reaching) == 0 {
+		return nil
+	}
+	text := sqlplan.Fold(plan.SQL)
+	if !slices.ContainsFunc(reaching, func(r Reach) bool { return strings.Contains(text, r.usedBy) }) {
+		return nil
+	}
+	mentions := sqlplan.Mentioned(plan.SQL, w.Schema.Dialect.Backslashes)
+	if slices.Contains([]string{"DROP", "SHOW", "DESC", "DESCRIBE", "RENAME", "GRANT", "REVOKE"}, mentions.First) {
+		return nil // these do not run it
+	}
+	for _, r := range reaching {
+		if r.isUsed(mentions, "") && !w.isWhole(r, mentions) {
+			return r.Refusal()
+		}
+	}
+	return nil
+}
+
+// isWhole tells that home has all rows, as while a shop is being adopted, and that the statement stores none past the plugin.
+func (w *Watcher) isWhole(r Reach, statement sqlplan.Mentions) bool {
+	if r.Stores || (r.Kind == "view" && statement.Does("INSERT", "UPDATE")) {
+		return false
+	}
+	return slices.ContainsFunc(w.Topology.Shards, func(s *topology.Shard) bool {
+		o := s.Ownership()
+		return s.Suffix == "" && s.DB.SameAs(w.Topology.Home) && o.Fresh() && len(o.Marked) == 0 && o.Owned.Len() == w.Schema.Layout.Capacity().Genes
+	})
+}
+
+// Refusal is the error of a statement that uses the program.
+func (r Reach) Refusal() *fault.Refusal {
+	name := fmt.Sprintf("the %s %q at home", r.Kind, r.FullName())
+	if r.Table == "" {
+		return &fault.Refusal{Err: fault.ErrUnsupported, Cause: name + " may use a sharded table, since it runs SQL that cannot be read",
+			Remedy: "grant the account SHOW VIEW, and for routines SHOW_ROUTINE; a routine must not use PREPARE"}
+	}
+	return &fault.Refusal{Err: fault.ErrUnsupported, Table: r.Table, Cause: name + " uses it, and would reach only home's rows",
+		Remedy: "send that SQL from the application, where it is routed"}
+}

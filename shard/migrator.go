@@ -1,0 +1,149 @@
+package shard
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/callsite"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/migrate"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// db.Migrator() has no hook, short of wrapping the dialector, whose concrete type other libraries test for.
+// So its queries are recognized here. One about a sharded table goes to a shard, under the names that it has there.
+
+var (
+	migratorQuery = regexp.MustCompile(`(?i)^\s*SELECT\s[^;]*(information_schema\.|sqlite_master|pragma_index_)`)
+	// Each of these ends with a placeholder.
+	tableArgument      = regexp.MustCompile(`(?i)(table_name|tbl_name|type='table' AND name|pragma_index_list)\s*[=(]\s*\?`)
+	databaseArgument   = regexp.MustCompile(`(?i)(table|constraint)_schema\s*=\s*\?`)
+	constraintArgument = regexp.MustCompile(`(?i)constraint_name\s*=\s*\?`)
+	indexArgument      = regexp.MustCompile(`(?i)tbl_name = \? AND name = \?`)
+	tablesQuery        = regexp.MustCompile(`(?i)^SELECT (TABLE_NAME FROM information_schema.tables where TABLE_SCHEMA|name FROM sqlite_master where type)=\?$`)
+	createTable        = regexp.MustCompile("^CREATE TABLE `([^`]+)`")
+)
+
+func inAutoMigrate() bool {
+	return callsite.Within("gorm.io/gorm.(*DB).AutoMigrate", "gorm.io/gorm/migrator.Migrator.AutoMigrate")
+}
+
+func inMigrator() bool {
+	return callsite.Within("gorm.io/gorm/migrator.", "gorm.io/driver/mysql.Migrator.", "gorm.io/driver/sqlite.Migrator.", "github.com/glebarez/sqlite.Migrator.")
+}
+
+// forMigrator returns the conn for a statement, which is c unless GORM's migrator asks about a sharded table.
+func (c *conn) forMigrator(db *gorm.DB) *conn {
+	stmt, tables := db.Statement, c.cluster.executor.Schema
+	query := stmt.SQL.String()
+	// ColumnTypes reads one row, of a table that it names without a model.
+	readsRow := query == "" && stmt.Model == nil && stmt.Dest == nil && tables.Named(stmt.Table) != nil
+	asks := (strings.Contains(query, "_schema") || strings.Contains(query, "_SCHEMA") || strings.Contains(query, "sqlite_master") || strings.Contains(query, "PRAGMA_")) &&
+		migratorQuery.MatchString(query)
+	creates := strings.HasPrefix(query, "CREATE TABLE `")
+	if (!readsRow && !asks && !creates) || c.session.Direct != nil || !inMigrator() {
+		return c
+	}
+	if creates {
+		name := createTable.FindStringSubmatch(query)
+		if name != nil && tables.Named(name[1]) == nil {
+			_ = db.AddError(public(migrate.CheckForeignKeys(c.cluster.root, tables, func(table string) bool { return table == name[1] })))
+		}
+		return c
+	}
+	if inAutoMigrate() {
+		return c // it must find no sharded table, so that it tries to create one and is refused
+	}
+	s, err := (&topology.View{Topology: c.cluster.topology}).AnyShard(stmt.Context)
+	if err != nil {
+		s = c.cluster.topology.Shards[0] // the query then fails there
+	}
+	if !readsRow && !c.cluster.translate(stmt, s) {
+		return c
+	}
+	onShard := c.cluster.newConn(&route.Pin{Shard: s})
+	return &onShard
+}
+
+// argument returns the index of the argument for the placeholder that ends the pattern, or -1.
+func argument(pattern *regexp.Regexp, stmt *gorm.Statement) int {
+	query := stmt.SQL.String()
+	if at := pattern.FindStringIndex(query); at != nil && strings.Count(query[:at[1]], "?") <= len(stmt.Vars) {
+		return strings.Count(query[:at[1]], "?") - 1
+	}
+	return -1
+}
+
+// translate rewrites a query of the migrator's, and tells whether it is now for the shard.
+func (c *Cluster) translate(stmt *gorm.Statement, s *topology.Shard) bool {
+	ctx, query, tables := stmt.Context, stmt.SQL.String(), c.executor.Schema
+	switch {
+	case tablesQuery.MatchString(query):
+		c.listShardedTables(stmt, s)
+		return false
+	case strings.Contains(query, "PRAGMA_index_info(?)"): // it does not name the index's table
+		return valueOf(ctx, c.topology.Home, "SELECT name FROM sqlite_master WHERE name = ?", stmt.Vars...) == ""
+	}
+	at := argument(tableArgument, stmt)
+	if at < 0 || tables.Named(fmt.Sprint(stmt.Vars[at])) == nil {
+		return false
+	}
+	stmt.Vars = slices.Clone(stmt.Vars)
+	stmt.Vars[at] = tables.Named(fmt.Sprint(stmt.Vars[at])).Name + s.Suffix
+	if at := argument(databaseArgument, stmt); at >= 0 {
+		stmt.Vars[at] = valueOf(ctx, s.DB, "SELECT DATABASE()")
+	}
+	if at := argument(indexArgument, stmt); at >= 0 {
+		stmt.Vars[at] = fmt.Sprint(stmt.Vars[at], s.Suffix)
+	}
+	if at := argument(constraintArgument, stmt); at >= 0 {
+		// A tag's name gets the suffix at its end, and one that GORM makes up after the table's name.
+		name := fmt.Sprint(stmt.Vars[at])
+		stmt.Vars = slices.Insert(stmt.Vars, at, any(name+s.Suffix), any(withSuffix(tables, name, s.Suffix)))
+		stmt.SQL.Reset()
+		stmt.SQL.WriteString(constraintArgument.ReplaceAllString(query, "constraint_name IN (?, ?, ?)"))
+	}
+	for i, v := range stmt.Vars {
+		if pattern, ok := v.(string); ok && strings.HasPrefix(pattern, "%CONSTRAINT") {
+			stmt.Vars[i] = withSuffix(tables, pattern, s.Suffix)
+		}
+	}
+	return true
+}
+
+// withSuffix turns fk_orders_items into fk_orders_03_items.
+func withSuffix(tables *schema.Schema, constraint, suffix string) string {
+	for _, t := range tables.Tables {
+		for _, kind := range []string{"fk_", "chk_"} {
+			if prefix := kind + t.Name; strings.Contains(constraint, prefix+"_") {
+				return strings.Replace(constraint, prefix, prefix+suffix, 1)
+			}
+		}
+	}
+	return constraint
+}
+
+// listShardedTables adds those that the shard has to the query for home's tables.
+func (c *Cluster) listShardedTables(stmt *gorm.Statement, s *topology.Shard) {
+	stored, err := c.topology.Dialect.Tables(stmt.Context, s.DB.Pool)
+	_ = stmt.AddError(onShard(s.Name, err))
+	for _, t := range c.executor.Schema.Tables {
+		if slices.Contains(stored, t.Name+s.Suffix) {
+			stmt.SQL.WriteString(" UNION SELECT ?")
+			stmt.Vars = append(stmt.Vars, t.Name)
+		}
+	}
+}
+
+// valueOf is empty if the query fails. So does the migrator's own then.
+func valueOf(ctx context.Context, db *topology.Database, query string, args ...any) (value string) {
+	_ = dialect.Each(ctx, db.Pool, query, args, []any{&value}, func() error { return nil })
+	return value
+}
