@@ -21,7 +21,7 @@ func ExampleCluster_Explain() {
 		Shards: []shard.Shard{inMemory("db0"), inMemory("db1")},
 		Tables: []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}},
 	})
-	db, openErr := gorm.Open(sqlite.Open(":memory:"))
+	db, openErr := gorm.Open(sqlite.Open(":memory:"), &gorm.Config{DisableForeignKeyConstraintWhenMigrating: true})
 	if err = errors.Join(err, openErr); err != nil {
 		log.Fatal(err)
 	}

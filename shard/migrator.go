@@ -44,31 +44,32 @@ func (c *conn) forMigrator(db *gorm.DB) *conn {
 	stmt, tables := db.Statement, c.cluster.executor.Schema
 	query := stmt.SQL.String()
 	// ColumnTypes reads one row, of a table that it names without a model.
-	readsRow := query == "" && stmt.Model == nil && stmt.Dest == nil && tables.Named(stmt.Table) != nil
+	readsRow := query == "" && stmt.Model == nil && stmt.Dest == nil && stmt.Table != ""
 	asks := (strings.Contains(query, "_schema") || strings.Contains(query, "_SCHEMA") || strings.Contains(query, "sqlite_master") || strings.Contains(query, "PRAGMA_")) &&
 		migratorQuery.MatchString(query)
 	creates := strings.HasPrefix(query, "CREATE TABLE `")
 	if (!readsRow && !asks && !creates) || c.session.Direct != nil || !inMigrator() {
 		return c
 	}
-	if creates {
-		name := createTable.FindStringSubmatch(query)
-		if name != nil && tables.Named(name[1]) == nil {
-			_ = db.AddError(public(migrate.CheckForeignKeys(c.cluster.root, tables, func(table string) bool { return table == name[1] })))
-		}
-		return c
+	// AutoMigrate either creates a table at home or reads its columns. By then GORM knows its model's relations.
+	name := createTable.FindStringSubmatch(query)
+	if (name != nil && tables.Named(name[1]) == nil) || (readsRow && inAutoMigrate()) {
+		_ = db.AddError(public(migrate.CheckForeignKeys(c.cluster.root, tables, func(table string) bool { return name != nil && table == name[1] })))
 	}
-	if inAutoMigrate() {
-		return c // it must find no sharded table, so that it tries to create one and is refused
+	// It must find no sharded table, so that it tries to create one and is refused.
+	if creates || inAutoMigrate() || (readsRow && tables.Named(stmt.Table) == nil) {
+		return c
 	}
 	s, err := (&topology.View{Topology: c.cluster.topology}).AnyShard(stmt.Context)
 	if err != nil {
 		s = c.cluster.topology.Shards[0] // the query then fails there
 	}
-	if !readsRow && !c.cluster.translate(stmt, s) {
+	onShard := c.cluster.newConn(&route.Pin{Shard: s})
+	// A transaction may hold the shard's last connection.
+	onShard.session.Tx, onShard.session.Owners = c.session.Tx, c.session.Owners
+	if !readsRow && !c.translate(stmt, &onShard) {
 		return c
 	}
-	onShard := c.cluster.newConn(&route.Pin{Shard: s})
 	return &onShard
 }
 
@@ -82,14 +83,14 @@ func argument(pattern *regexp.Regexp, stmt *gorm.Statement) int {
 }
 
 // translate rewrites a query of the migrator's, and tells whether it is now for the shard.
-func (c *Cluster) translate(stmt *gorm.Statement, s *topology.Shard) bool {
-	ctx, query, tables := stmt.Context, stmt.SQL.String(), c.executor.Schema
+func (c *conn) translate(stmt *gorm.Statement, onShard *conn) bool {
+	ctx, query, tables, s := stmt.Context, stmt.SQL.String(), c.cluster.executor.Schema, onShard.session.Direct.Shard
 	switch {
 	case tablesQuery.MatchString(query):
-		c.listShardedTables(stmt, s)
+		onShard.listShardedTables(stmt)
 		return false
 	case strings.Contains(query, "PRAGMA_index_info(?)"): // it does not name the index's table
-		return valueOf(ctx, c.topology.Home, "SELECT name FROM sqlite_master WHERE name = ?", stmt.Vars...) == ""
+		return valueOf(ctx, c, "SELECT name FROM sqlite_master WHERE name = ?", stmt.Vars...) == ""
 	}
 	at := argument(tableArgument, stmt)
 	if at < 0 || tables.Named(fmt.Sprint(stmt.Vars[at])) == nil {
@@ -98,7 +99,7 @@ func (c *Cluster) translate(stmt *gorm.Statement, s *topology.Shard) bool {
 	stmt.Vars = slices.Clone(stmt.Vars)
 	stmt.Vars[at] = tables.Named(fmt.Sprint(stmt.Vars[at])).Name + s.Suffix
 	if at := argument(databaseArgument, stmt); at >= 0 {
-		stmt.Vars[at] = valueOf(ctx, s.DB, "SELECT DATABASE()")
+		stmt.Vars[at] = valueOf(ctx, onShard, "SELECT DATABASE()")
 	}
 	if at := argument(indexArgument, stmt); at >= 0 {
 		stmt.Vars[at] = fmt.Sprint(stmt.Vars[at], s.Suffix)
@@ -131,11 +132,11 @@ func withSuffix(tables *schema.Schema, constraint, suffix string) string {
 }
 
 // listShardedTables adds those that the shard has to the query for home's tables.
-func (c *Cluster) listShardedTables(stmt *gorm.Statement, s *topology.Shard) {
-	stored, err := c.topology.Dialect.Tables(stmt.Context, s.DB.Pool)
-	_ = stmt.AddError(onShard(s.Name, err))
-	for _, t := range c.executor.Schema.Tables {
-		if slices.Contains(stored, t.Name+s.Suffix) {
+func (c *conn) listShardedTables(stmt *gorm.Statement) {
+	stored, err := c.cluster.topology.Dialect.Tables(stmt.Context, c)
+	_ = stmt.AddError(err)
+	for _, t := range c.cluster.executor.Schema.Tables {
+		if slices.Contains(stored, t.Name+c.session.Direct.Shard.Suffix) {
 			stmt.SQL.WriteString(" UNION SELECT ?")
 			stmt.Vars = append(stmt.Vars, t.Name)
 		}
@@ -143,7 +144,7 @@ func (c *Cluster) listShardedTables(stmt *gorm.Statement, s *topology.Shard) {
 }
 
 // valueOf is empty if the query fails. So does the migrator's own then.
-func valueOf(ctx context.Context, db *topology.Database, query string, args ...any) (value string) {
-	_ = dialect.Each(ctx, db.Pool, query, args, []any{&value}, func() error { return nil })
+func valueOf(ctx context.Context, via *conn, query string, args ...any) (value string) {
+	_ = dialect.Each(ctx, via, query, args, []any{&value}, func() error { return nil })
 	return value
 }

@@ -1,9 +1,11 @@
 package shard_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -50,6 +52,61 @@ func TestForeignKeysBetweenShardedTablesAreCreated(t *testing.T) {
 	})
 }
 
+func TestATableThatExistsGetsItsKeyUnlessThatWouldRebuildIt(t *testing.T) {
+	t.Parallel()
+	eachEngine(t, func(t *testing.T, e engine) {
+		w := trayWorld(t, e, false)
+		w.db.DisableForeignKeyConstraintWhenMigrating = true
+		require.NoError(t, w.cluster.AutoMigrate(t.Context()))
+		run(t, w.direct(t, 0), "CREATE INDEX by_hand ON fruits (tray_no, id)")
+		require.NoError(t, w.install(t))
+		require.NoError(t, w.cluster.AutoMigrate(t.Context()))
+		require.True(t, w.direct(t, 0).Migrator().HasIndex("fruits", "by_hand"))
+		require.Equal(t, e.name == "mysql", w.db.Migrator().HasConstraint(&Tray{}, "Fruits"))
+	})
+}
+
+type (
+	Parcel struct {
+		No     orderno.ID `gorm:"primaryKey"`
+		UserID int64
+		Stamps []Stamp `gorm:"many2many:stampings;constraint:OnDelete:CASCADE"`
+	}
+	Stamp struct {
+		No     orderno.ID `gorm:"primaryKey"`
+		UserID int64
+	}
+	Stamping struct {
+		ParcelNo orderno.ID `gorm:"primaryKey"`
+		StampNo  orderno.ID `gorm:"primaryKey"`
+	}
+)
+
+func TestAJoinTableGetsItsKeysOrIsRefused(t *testing.T) {
+	t.Parallel()
+	eachEngine(t, func(t *testing.T, e engine) {
+		w := planWorld(t, e, true)
+		w.gormCfg, w.cfg.Tables = gorm.Config{TranslateError: true}, []shard.Table{
+			{Model: &Stamping{}, Parents: []string{"parcel_no"}}, {Model: &Parcel{}, Key: "user_id", Numbers: []string{"no"}},
+		}
+		require.NoError(t, w.install(t))
+		require.ErrorContains(t, w.cluster.AutoMigrate(t.Context()), `from "stampings" to "stamps", for Parcel.Stamps`)
+
+		w.cfg.Tables[0].Parents = []string{"parcel_no", "stamp_no"}
+		w.cfg.Tables = append(w.cfg.Tables, shard.Table{Model: &Stamp{}, Key: "user_id", Numbers: []string{"no"}})
+		for i := range w.dsns {
+			w.dsns[i] = w.newDSN(t)
+		}
+		require.NoError(t, w.install(t))
+		require.NoError(t, errors.Join(w.cluster.AutoMigrate(t.Context()), w.cluster.AutoMigrate(t.Context())))
+		parcel := Parcel{UserID: 5, Stamps: []Stamp{{UserID: 5}}}
+		require.NoError(t, w.db.Create(&parcel).Error)
+		require.ErrorIs(t, w.db.Create(&Stamping{ParcelNo: parcel.No + 1<<22, StampNo: parcel.Stamps[0].No}).Error, gorm.ErrForeignKeyViolated)
+		require.NoError(t, w.db.Delete(&Parcel{}, parcel.No).Error)
+		require.Zero(t, value[int](t, w.db, "SELECT COUNT(*) FROM stampings WHERE parcel_no = ?", parcel.No))
+	})
+}
+
 type (
 	// Grocer stays at home. Tray does not refer to it.
 	Grocer struct {
@@ -86,6 +143,10 @@ func TestAForeignKeyToHomeIsRefusedUnlessItIsWaived(t *testing.T) {
 			require.False(t, w.db.Migrator().HasTable(grocer))
 		}
 		w := trayWorld(t, e, false)
+		run(t, w.db, "CREATE TABLE cascading_grocers (id INTEGER PRIMARY KEY)")
+		requireWaiverNamed(w.db.AutoMigrate(&cascadingGrocer{}), "trays")
+
+		w = trayWorld(t, e, false)
 		require.NoError(t, errors.Join(w.db.AutoMigrate(&waivedGrocer{}), w.cluster.AutoMigrate(t.Context())))
 
 		shop := planWorld(t, e, false)
@@ -153,5 +214,24 @@ func TestTheMigratorAnswersAsOnOneDatabase(t *testing.T) {
 			requireRefused(t, w.db.Migrator().DropTable(&Tray{}), shard.ErrUnsupported, "trays")
 			requireRefused(t, w.db.AutoMigrate(&Tray{}), shard.ErrUnsupported, "trays")
 		}
+	})
+}
+
+func TestTheMigratorUsesTheConnectionsOfItsTransaction(t *testing.T) {
+	t.Parallel()
+	eachEngine(t, func(t *testing.T, e engine) {
+		w := planWorld(t, e, false)
+		w.cfg.Shards = w.cfg.Shards[:1]
+		w.start(t).cfg.Shards[0].Pool.MaxOpen = 1
+		require.NoError(t, w.install(t))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		require.NoError(t, w.db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+			require.NoError(t, tx.Create(&Order{UserID: 4}).Error)
+			require.True(t, tx.Migrator().HasColumn(&Order{}, "amount"))
+			_, columnsErr := tx.Migrator().ColumnTypes(&Order{})
+			_, err := tx.Migrator().GetTables()
+			return errors.Join(columnsErr, err)
+		}))
 	})
 }

@@ -223,6 +223,52 @@ func TestAGeneratorWithAStoreNeedsNeitherHomeNorEveryShard(t *testing.T) {
 	requireNoRepeat(t, later)
 }
 
+func TestOnlyTheShardOfGeneZeroGrantsMachineIDs(t *testing.T) {
+	t.Parallel()
+	w := planWorld(t, onMySQL, false)
+	w.cfg.Shards, w.cfg.Layout = w.cfg.Shards[:2], orderno.DefaultLayout()
+	w.start(t).cfg.Layout = orderno.Layout{}
+	// Two stores want id 0, and each instance is cut off from one shard.
+	for down, want := range []error{shard.ErrUnavailable, nil} {
+		instance := w.withGenerator(t, orderno.Config{Machine: w.newStore(t), Lease: orderno.LeaseConfig{Machines: 1}})
+		proxy := sharedMySQL.Get(t).Proxy(t, w.dsns[down])
+		instance.dsns[down] = proxy.DSN
+		proxy.Kill()
+		require.NoError(t, instance.install(t))
+		_, err := instance.cfg.Generator.Next(t.Context(), 37)
+		require.ErrorIs(t, err, want)
+	}
+}
+
+func TestAShardThatTakesNoWritesStopsNoNumbers(t *testing.T) {
+	t.Parallel()
+	for readOnly, machine := range map[int]int{3: 1, 0: fallbackMachine} {
+		w := planWorld(t, onSQLite, false)
+		w.withGenerator(t, orderno.Config{Machine: orderno.Fixed(0)}).start(t)
+		run(t, w.direct(t, readOnly), "CREATE TRIGGER read_only BEFORE UPDATE ON shardgene_tables BEGIN SELECT RAISE(FAIL, 'read-only'); END")
+		next := w.withGenerator(t, orderno.Config{Machine: orderno.Fixed(1)})
+		require.NoError(t, next.install(t))
+		require.Equal(t, map[int]bool{machine: true}, machinesOf(t, requireNoRepeat(t, next)))
+	}
+}
+
+func TestOnSQLiteALeaseIsNoSecondWriterBesideAPoolOfOne(t *testing.T) {
+	t.Parallel()
+	w := planWorld(t, onSQLite, false).withGenerator(t, orderno.Config{Machine: orderno.Fixed(0)}).start(t)
+	pool, err := w.db.DB()
+	require.NoError(t, err)
+	pool.SetMaxOpenConns(1)
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	require.NoError(t, w.db.Transaction(func(tx *gorm.DB) error {
+		require.Zero(t, value[int](t, tx, "SELECT COUNT(*) FROM users"))
+		waits := pool.Stats().WaitCount
+		closing.Go(func() { _ = w.cfg.Generator.Close() }) // it writes the lease, as a renewal does
+		require.Eventually(t, func() bool { return pool.Stats().WaitCount > waits }, time.Minute, time.Millisecond)
+		return tx.Create(&User{}).Error
+	}))
+}
+
 func TestAnAccountThatCannotCreateHomesTablesIsToldWhoCan(t *testing.T) {
 	t.Parallel()
 	w := planWorld(t, onMySQL, false)

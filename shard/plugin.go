@@ -81,7 +81,7 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 	if err := c.topology.Bootstrap(ctx); err != nil {
 		return err
 	}
-	c.executor.Views = &views.Watcher{Topology: c.topology, Schema: tables}
+	c.executor.Views = &views.Watcher{Topology: c.topology, Finder: views.Finder{Schema: tables}}
 	_ = c.executor.Views.Refresh(ctx) // if home is down, its first statement tries again
 	if err := c.executor.Replicas.Start(ctx); err != nil {
 		return err

@@ -30,7 +30,7 @@ func TestViewsAndTriggersAtHomeThatReachAShardedTableAreRefused(t *testing.T) {
 		refused := []string{
 			"SELECT SUM(amount) FROM sales", "SELECT total FROM `totals`", "SELECT name FROM users WHERE id IN (SELECT user_id FROM sales)",
 			"SELECT 1 FROM orders JOIN sales USING (user_id) WHERE orders.user_id = 1", "INSERT INTO sales VALUES (1, 5)", "DELETE FROM users WHERE id = 1",
-			"DELETE FROM people WHERE id = 1",
+			"DELETE FROM people WHERE id = 1", "SELECT s.* FROM sales s",
 		}
 		for _, statement := range refused {
 			requireRefused(t, w.db.Exec(statement).Error, shard.ErrUnsupported, "orders")
@@ -65,6 +65,35 @@ func TestRoutinesAtHomeThatReachAShardedTableAreRefused(t *testing.T) {
 		requireRefused(t, err, shard.ErrUnsupported, "")
 		require.ErrorContains(t, err, "SHOW VIEW", "this account cannot read their SQL")
 	}
+}
+
+func TestAQuoteInAStringHidesNoTable(t *testing.T) {
+	t.Parallel()
+	w := homeAsShard(t, onMySQL)
+	const erase = "DELETE FROM orders WHERE status = 'new'"
+	run(t, w.direct(t, 0), "CREATE PROCEDURE doubled() BEGIN SET @a = 'can''t'; "+erase+"; END", `CREATE PROCEDURE slashed() BEGIN SET @a = "5\" disk"; `+erase+` OR status = "old"; END`,
+		"CREATE TRIGGER forget AFTER DELETE ON users FOR EACH ROW BEGIN SET @a = 'can''t'; "+erase+"; END",
+		"CREATE VIEW labelled AS SELECT 'today''s' AS label FROM orders WHERE status = 'new'",
+		"CREATE PROCEDURE harmless() SET @a = 'can''t DELETE FROM orders'")
+	require.NoError(t, w.install(t))
+	for _, statement := range []string{"CALL doubled()", "CALL slashed()", "DELETE FROM users WHERE id = 1", "SELECT * FROM labelled"} {
+		requireRefused(t, w.db.Exec(statement).Error, shard.ErrUnsupported, "orders")
+	}
+	run(t, w.db, "CALL harmless()")
+
+	run(t, w.direct(t, 0), "CREATE EVENT purging ON SCHEDULE AT NOW() + INTERVAL 1 YEAR DO BEGIN SET @a = 'can''t'; "+erase+"; END")
+	require.ErrorContains(t, w.again().install(t), `the event "purging"`)
+}
+
+func TestATableInAnotherDatabaseOnlySharesTheName(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, onMySQL)
+	archive, db1 := value[string](t, w.plain(t, w.newDSN(t), gorm.Config{}), "SELECT DATABASE()"), value[string](t, w.direct(t, 1), "SELECT DATABASE()")
+	run(t, w.plain(t, w.homeDSN, gorm.Config{}), "CREATE TABLE "+archive+".orders (id INT)",
+		"CREATE VIEW archived AS SELECT id FROM "+archive+".orders", "CREATE VIEW partial AS SELECT amount FROM "+db1+".orders")
+	require.NoError(t, w.install(t))
+	run(t, w.db, "INSERT INTO archived VALUES (1)", "SELECT * FROM archived")
+	requireRefused(t, w.db.Exec("SELECT * FROM partial").Error, shard.ErrUnsupported, "orders")
 }
 
 func TestAViewThatIsCreatedLaterIsNoticed(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/check"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/views"
 )
@@ -102,14 +103,13 @@ func (c *checker) noteFindings(subject string, findings []check.Finding) {
 }
 
 func (c *checker) checkViews(ctx context.Context, tables *schema.Schema, home *database, shards []*shardState) {
-	var servers []string
+	var servers []dialect.Server
 	for _, p := range shards {
-		if server, err := p.server(); err == nil {
-			servers = append(servers, server.Address)
-		}
+		server, _ := p.server() // another check reports a failure
+		servers = append(servers, server)
 	}
 	t := c.on("views", "home")
-	reaching, err := views.Find(ctx, tables, home.db.ConnPool, servers)
+	reaching, err := (&views.Finder{Schema: tables}).Find(ctx, home.db.ConnPool, servers)
 	t.failed(err)
 	var noted []string
 	for _, r := range reaching {

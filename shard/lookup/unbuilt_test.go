@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -117,4 +118,19 @@ func TestACatalogWhoseFormatWasLoweredByHandIsMended(t *testing.T) {
 		requireUnique(t, "paid", running, later)
 		later.requireIndexed()
 	})
+}
+
+func TestADropKeepsTheValueOfAnOpenTransactionUnique(t *testing.T) {
+	t.Parallel()
+	s := planShop(t, "mysql")
+	a, b := s.start("ref"), s.instance("ref")
+	tx := a.Begin()
+	defer tx.Rollback()
+	require.NoError(t, tx.Create(&Payment{UserID: 1, Ref: new("same")}).Error)
+	require.NoError(t, b.index("ref").Drop(t.Context()))
+	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	require.Error(t, b.WithContext(ctx).Create(&Payment{UserID: 2, Ref: new("same")}).Error, "it waits for the first writer")
+	require.NoError(t, tx.Commit().Error)
+	require.Equal(t, []int64{1}, a.users("ref = 'same'"))
 }

@@ -93,6 +93,8 @@ type DDL struct {
 	ExactCollation string
 	// These tell which names must be unique in a whole database, and so need a shard's suffix.
 	GlobalIndexNames, GlobalConstraintNames bool
+	// RebuildsForKeys tells that GORM adds a foreign key by copying the table, which loses its triggers and fires cascades.
+	RebuildsForKeys bool
 	// BeforeDDL readies a connection for a change of a table that is in use.
 	BeforeDDL []string
 	// AlterAddsIndex allows ALTER TABLE ... ADD INDEX, and UpdateLimit allows UPDATE ... LIMIT.

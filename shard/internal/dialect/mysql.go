@@ -75,9 +75,9 @@ func (mysql) Identity(ctx context.Context, conn Conn) (identity string, err erro
 func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
 	var autocommit bool
 	var completion, mode, client, connection string
-	err = One(ctx, conn, "SELECT CONCAT(@@hostname, ':', @@port), VERSION(), @@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
+	err = One(ctx, conn, "SELECT CONCAT(@@hostname, ':', @@port), COALESCE(DATABASE(), ''), VERSION(), @@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
 		"@@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
-		&s.Address, &s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
+		&s.Address, &s.Database, &s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
 	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)
 	s.LongestRune, s.ManualCommit = min(longestRune(client), longestRune(connection)), !autocommit
 	switch {

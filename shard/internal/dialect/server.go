@@ -14,6 +14,8 @@ type Server struct {
 	Problem string
 	// Address is equal for the databases of one server. It is empty where there is no server.
 	Address string
+	// Database is the connection's own on that server.
+	Database string
 	// Version is as the server gives it, such as "8.4.2".
 	Version  string
 	ReadOnly bool

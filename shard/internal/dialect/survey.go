@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"regexp"
 	"slices"
@@ -44,12 +45,14 @@ type Program struct {
 	Database, Name string
 	// Table and Verb tell when a trigger runs. Verb is INSERT, UPDATE or DELETE.
 	Table, Verb string
-	// SQL is empty if the account may not read it.
+	// SQL is empty if the account may not read it. MySQL's lacks the escapes of its strings; see Source.
 	SQL string
 }
 
 // surveyor is the part of an engine that describes many objects at once.
 type surveyor interface {
+	// Source returns SQL in which a program's strings can be told from its code. It may cost a query.
+	Source(ctx context.Context, conn Conn, p Program) (string, error)
 	// Survey describes those of the tables that exist, by the names as they were given. On a server, the number of its queries is fixed.
 	Survey(ctx context.Context, conn Conn, tables []string) (map[string]*Stored, error)
 	// Programs returns the database's triggers, and the views and routines of all databases on its server.
@@ -137,9 +140,44 @@ func (mysql) Programs(ctx context.Context, conn Conn) (programs []Program, err e
 	return programs, nil
 }
 
-func (mysql) Events(ctx context.Context, conn Conn) ([]Program, error) {
-	return all(ctx, conn, "SELECT 'event', event_name, event_definition FROM information_schema.events WHERE event_schema = DATABASE() AND status = 'ENABLED'"+NoLimit,
+// eachRow ends the head of MySQL's CREATE TRIGGER, whose verb is not the body's.
+var eachRow = regexp.MustCompile(`(?is)^.*?\bFOR\s+EACH\s+ROW\b`)
+
+// Source asks SHOW CREATE, since information_schema has a quote within a string just like the one that ends it.
+func (mysql) Source(ctx context.Context, conn Conn, p Program) (string, error) {
+	if p.Kind == "view" || !strings.ContainsAny(p.SQL, `'"`) {
+		return p.SQL, nil
+	}
+	name, columns, at := Quote(p.Name), 6, 2
+	if p.Database != "" {
+		name = Quote(p.Database) + "." + name
+	}
+	switch p.Kind {
+	case "trigger":
+		columns = 7
+	case "event":
+		columns, at = 7, 3
+	}
+	values, dest := make([]sql.NullString, columns), make([]any, columns)
+	for i := range values {
+		dest[i] = &values[i]
+	}
+	err := One(ctx, conn, "SHOW CREATE "+p.Kind+" "+name, dest...)
+	if p.Kind == "trigger" {
+		return eachRow.ReplaceAllString(values[at].String, ""), err
+	}
+	return values[at].String, err
+}
+
+func (sqlite) Source(_ context.Context, _ Conn, p Program) (string, error) { return p.SQL, nil }
+
+func (m mysql) Events(ctx context.Context, conn Conn) ([]Program, error) {
+	events, err := all(ctx, conn, "SELECT 'event', event_name, event_definition FROM information_schema.events WHERE event_schema = DATABASE() AND status = 'ENABLED'"+NoLimit,
 		nil, func(p *Program) []any { return []any{&p.Kind, &p.Name, &p.SQL} })
+	for i := 0; i < len(events) && err == nil; i++ {
+		events[i].SQL, err = m.Source(ctx, conn, events[i])
+	}
+	return events, err
 }
 
 func (sqlite) Events(context.Context, Conn) ([]Program, error) { return nil, nil }

@@ -126,7 +126,7 @@ func (c Column) Drop(ctx context.Context) error {
 		return err
 	}
 	if recorded.State == "" {
-		return c.dropUnbuilt(ctx)
+		return c.dropEntries(ctx, recorded.Lookup)
 	}
 	where := func(change func(catalog.DB) error) error {
 		return c.onCatalogs(ctx, func(s *topology.Shard, db catalog.DB) error {
@@ -142,7 +142,7 @@ func (c Column) Drop(ctx context.Context) error {
 			return where(func(db catalog.DB) error { return db.SetLookupState(ctx, recorded.Lookup, catalog.Dropping) })
 		},
 		func() error { return c.outwaitTrust(ctx, func() bool { return false }) },
-		func() error { return c.open(recorded.Lookup).dropTables(ctx) },
+		func() error { return c.dropEntries(ctx, recorded.Lookup) },
 		func() error { return where(func(db catalog.DB) error { return db.RemoveLookup(ctx, recorded.Lookup) }) },
 	} {
 		if err := step(); err != nil {

@@ -147,15 +147,21 @@ func (w *write) duplicate(ctx context.Context, record catalog.Lookup) error {
 	})
 }
 
-// dropUnbuilt removes the entries that writers have made for a column without a record.
-func (c Column) dropUnbuilt(ctx context.Context) error {
-	owners := c.owners()
-	if len(owners) == 0 {
+// dropEntries removes those of the record, or if that is empty, those that writers have made without one.
+// They stay while the column is listed and unique, since only they tell a writer of another's open transaction.
+func (c Column) dropEntries(ctx context.Context, record catalog.Lookup) error {
+	var found dialect.Indexable
+	if owners := c.owners(); len(owners) > 0 {
+		var err error
+		if found, err = c.stored(ctx, owners[0]); err != nil {
+			return err
+		}
+	}
+	if record.State == "" {
+		record = catalog.Lookup{Table: c.Table.Name, Column: c.Name, Type: found.Type, Unique: true}
+	}
+	if c.Table.Lookup(c.Name) != nil && found.Unique && record.Unique && found.Type == record.Type {
 		return nil
 	}
-	found, err := c.stored(ctx, owners[0])
-	if err != nil || found.Problem != "" {
-		return err
-	}
-	return c.open(catalog.Lookup{Table: c.Table.Name, Column: c.Name, Type: found.Type, Unique: true}).dropTables(ctx)
+	return c.open(record).dropTables(ctx)
 }

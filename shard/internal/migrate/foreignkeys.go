@@ -31,6 +31,27 @@ func foreignKeyOf(relation *gormschema.Relationship) (foreignKey, bool) {
 	return foreignKey{constraint, relation}, constraint != nil && constraint.Schema != nil && relation.Polymorphic == nil
 }
 
+// keysOf returns all that a relation gets. A many-to-many has one from its join table to each side.
+func keysOf(relation *gormschema.Relationship) (keys []foreignKey) {
+	if relation.JoinTable == nil || relation.Field.IgnoreMigration {
+		if key, ok := foreignKeyOf(relation); ok {
+			keys = append(keys, key)
+		}
+		return keys
+	}
+	sides := relation.JoinTable.Relationships.Relations
+	for _, name := range slices.Sorted(maps.Keys(sides)) {
+		if key, ok := foreignKeyOf(sides[name]); ok {
+			keys = append(keys, foreignKey{key.Constraint, relation})
+		}
+	}
+	return keys
+}
+
+func (k foreignKey) touches(tables *schema.Schema) bool {
+	return tables.Named(k.Schema.Table) != nil || tables.Named(k.ReferenceSchema.Table) != nil
+}
+
 func (k foreignKey) acts() bool { return k.OnDelete != "" || k.OnUpdate != "" }
 
 func (k foreignKey) holds(tables *schema.Schema) bool {
@@ -66,23 +87,43 @@ func CheckForeignKeys(home *gorm.DB, tables *schema.Schema, creates func(table s
 		relations := maps.Clone(model.Relationships.Relations)
 		model.Relationships.Mux.RUnlock()
 		for _, name := range slices.Sorted(maps.Keys(relations)) {
-			key, ok := foreignKeyOf(relations[name])
-			if ok && !key.holds(tables) && (key.acts() || creates(key.Schema.Table) || creates(key.ReferenceSchema.Table)) {
-				return key.refusal(model.Table)
+			for _, key := range keysOf(relations[name]) {
+				if key.touches(tables) && !key.holds(tables) && (key.acts() || creates(key.Schema.Table) || creates(key.ReferenceSchema.Table)) {
+					return key.refusal(model.Table)
+				}
 			}
 		}
 	}
 	return err
 }
 
+// adoptJoinKeys gives the private copy of each sharded join table's model the relations of GORM's own stand-in for that table.
+func adoptJoinKeys(models []*gormschema.Schema) {
+	for _, owner := range models {
+		for _, relation := range owner.Relationships.Many2Many {
+			i := slices.IndexFunc(models, func(model *gormschema.Schema) bool { return model.Table == relation.JoinTable.Table })
+			for name, side := range relation.JoinTable.Relationships.Relations {
+				if i < 0 || models[i].Relationships.Relations[name] != nil || side.Field == nil {
+					continue
+				}
+				own := *side
+				own.Schema = models[i]
+				models[i].Relationships.Relations[name] = &own
+			}
+		}
+	}
+}
+
 // keepForeignKeys removes the relations of private copies of the models, except those whose keys are to be created.
-func (m Migrator) keepForeignKeys(models []*gormschema.Schema) {
+// A table that mustStay gets no key without an action, since nobody has asked for that one.
+func (m Migrator) keepForeignKeys(models []*gormschema.Schema, mustStay func(table string) bool) {
+	adoptJoinKeys(models)
 	// All are judged before any is removed, since GORM gives a pair of relations one key by looking at both.
 	var removals []func()
 	for _, model := range models {
 		for name, relation := range model.Relationships.Relations {
 			key, ok := foreignKeyOf(relation)
-			waived := m.Home.DisableForeignKeyConstraintWhenMigrating || (ok && m.Home.IgnoreRelationshipsWhenMigrating && !key.acts())
+			waived := m.Home.DisableForeignKeyConstraintWhenMigrating || (ok && !key.acts() && (m.Home.IgnoreRelationshipsWhenMigrating || mustStay(key.Schema.Table)))
 			if !ok || waived || !key.holds(m.Schema) {
 				removals = append(removals, func() { delete(model.Relationships.Relations, name) })
 			}

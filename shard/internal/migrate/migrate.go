@@ -95,8 +95,10 @@ type database struct {
 	// failed tells that it has not answered, so its other shards do not wait for it again.
 	failed      bool
 	foreignKeys []dialect.ForeignKey
-	keysRead    bool
-	hasCatalog  bool
+	// rebuilt lists the tables that a new foreign key would rebuild.
+	rebuilt    []string
+	keysRead   bool
+	hasCatalog bool
 }
 
 func (m Migrator) migrate(ctx context.Context, s *topology.Shard, db *database, tables bool) error {
@@ -137,13 +139,18 @@ func (m Migrator) migrateTables(ctx context.Context, s *topology.Shard, db *data
 		if db.foreignKeys, err = m.Schema.Dialect.ForeignKeys(ctx, s.DB.Pool); err != nil {
 			return err
 		}
+		if m.Schema.Dialect.RebuildsForKeys {
+			if db.rebuilt, err = m.Schema.Dialect.Tables(ctx, s.DB.Pool); err != nil {
+				return err
+			}
+		}
 		db.keysRead = true
 	}
 	pool := s.DB.Pool
 	if moving {
 		pool = frozenPool{pool, s.Name}
 	}
-	handle, models, err := m.asStored(s, pool, db.foreignKeys)
+	handle, models, err := m.asStored(s, pool, db)
 	if err != nil {
 		return err
 	}
@@ -159,7 +166,7 @@ func (m Migrator) DDL(s *topology.Shard) ([]string, error) {
 		return nil, err
 	}
 	recorder := &ddlRecorder{dialector: s.Dialector}
-	db, models, err := m.asStored(s, recorder, nil)
+	db, models, err := m.asStored(s, recorder, &database{})
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,6 @@ import (
 	"gorm.io/gorm/callbacks"
 	gormschema "gorm.io/gorm/schema"
 
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -21,7 +20,7 @@ import (
 
 // asStored returns a handle without the plugin, whose private copies of the
 // models' schemas describe the tables as the shard stores them.
-func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing []dialect.ForeignKey) (*gorm.DB, []any, error) {
+func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing *database) (*gorm.DB, []any, error) {
 	db, err := gorm.Open(openDialector{s.Dialector, pool}, &gorm.Config{
 		NamingStrategy:       indexNamer{m.Home.NamingStrategy, s.Suffix, m.Schema.Dialect.GlobalIndexNames},
 		Logger:               m.Home.Logger,
@@ -37,7 +36,7 @@ func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing []dia
 	}
 	schemas = slices.DeleteFunc(schemas, func(model *gormschema.Schema) bool { return model == nil })
 	models := make([]any, len(schemas))
-	m.keepForeignKeys(schemas)
+	m.keepForeignKeys(schemas, func(table string) bool { return slices.Contains(existing.rebuilt, table+s.Suffix) })
 	for i, model := range schemas {
 		t := m.Schema.Named(model.Table)
 		models[i], model.Table = t.Model, model.Table+s.Suffix
@@ -50,7 +49,7 @@ func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing []dia
 		}
 	}
 	if m.Schema.Dialect.GlobalConstraintNames && s.Suffix != "" {
-		suffixForeignKeys(schemas, s.Suffix, existing)
+		suffixForeignKeys(schemas, s.Suffix, existing.foreignKeys)
 	}
 	if options, ok := m.Home.Get("gorm:table_options"); ok {
 		db = db.Set("gorm:table_options", options)

@@ -124,7 +124,7 @@ func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orde
 	tolerance := cmp.Or(cfg.ClockTolerance, 5*time.Second)
 	cfg.Lease.Window = tolerance + 55*time.Second
 	ids := newLeases(&n.register, home, cfg, topology.HomeName)
-	if _, err := ids.barred(ctx); err != nil {
+	if _, err := ids.barred(ctx); errors.Is(err, machines.ErrTaken) {
 		return cfg, err // before the fallback is claimed for a generator that cannot run
 	}
 	cfg.Machine = ids
@@ -144,8 +144,8 @@ func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orde
 	return cfg, nil
 }
 
-// homeStore returns the store at home, and creates its tables if they are missing. It has connections of its own,
-// so that a renewal never queues behind the application. If home's server cannot hold a store, as MariaDB cannot, the first shard's stands in.
+// homeStore returns the store at home, and creates its tables if they are missing.
+// If home's server cannot hold a store, as MariaDB cannot, the first shard's stands in.
 func homeStore(ctx context.Context, t *topology.Topology) (*sqlstore.Store, error) {
 	at := topology.Target{Name: topology.HomeName, DB: t.Home}
 	server, err := t.Dialect.Server(ctx, t.Apart(t.Home))
@@ -155,7 +155,12 @@ func homeStore(ctx context.Context, t *topology.Topology) (*sqlstore.Store, erro
 	if server.Problem != "" {
 		at = slices.MinFunc(t.Shards, func(a, b *topology.Shard) int { return cmp.Compare(a.Name, b.Name) }).Target()
 	}
-	store := sqlstore.New(&gorm.DB{Config: &gorm.Config{Dialector: at.DB.Dialector(), ConnPool: t.Apart(at.DB)}})
+	// A renewal must not queue behind the application, except where a second writer would fail the application's transactions.
+	pool := t.Apart(at.DB)
+	if !t.Dialect.RowLocks && at.DB.SQL != nil {
+		pool = at.DB.SQL
+	}
+	store := sqlstore.New(&gorm.DB{Config: &gorm.Config{Dialector: at.DB.Dialector(), ConnPool: pool}})
 	if _, err = store.ReadLeases(ctx, "", 0, -1); errors.Is(err, orderno.ErrSetup) {
 		if err = store.Migrate(ctx); dialect.TableDenied(err) {
 			err = fmt.Errorf("%w: its tables are missing: %w; run shardgene migrate, or cluster.DDL(shard.Home), with an account that may create them", orderno.ErrSetup, err)

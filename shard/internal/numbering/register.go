@@ -22,7 +22,7 @@ const (
 )
 
 // Register is the cluster's claims on machine ids. Each shard's database has a copy, so any one of them can be read.
-// A change goes to all that are up, in the order of their shards' names. Of two instances that want one id, the first database lets only one go on.
+// The arbiter is the database that owns gene 0. It must take a change first, so of two instances that want one id, only one goes on.
 type Register struct {
 	Topology *topology.Topology
 
@@ -48,12 +48,15 @@ func (r *Register) Claim(ctx context.Context, wanted catalog.Claim) (catalog.Cla
 	if r.Topology.Closed() || (fresh && hasSome && slices.Equal(claims, claims.With(wanted))) {
 		return claims, nil
 	}
-	return r.change(ctx, func(all catalog.Claims) catalog.Claims { return all.With(wanted) })
+	return r.change(ctx, arbiterAlone, func(all catalog.Claims) catalog.Claims { return all.With(wanted) })
 }
 
 // Read returns the claims as the databases have them now.
 func (r *Register) Read(ctx context.Context) (catalog.Claims, error) {
-	_, merged, err := r.readCopies(ctx, r.databases())
+	copies, merged, err := r.readCopies(ctx, r.databases())
+	for _, c := range copies {
+		err = errors.Join(err, c.err)
+	}
 	return merged, err
 }
 
@@ -68,7 +71,7 @@ func (r *Register) Refresh(ctx context.Context) error {
 	}
 	r.mu.Unlock()
 	if !unchanged {
-		_, err = r.change(ctx, func(all catalog.Claims) catalog.Claims { return all })
+		_, err = r.change(ctx, arbiterAlone, func(all catalog.Claims) catalog.Claims { return all })
 	}
 	return err
 }
@@ -90,9 +93,13 @@ func (r *Register) ready(ctx context.Context) error {
 	return nil
 }
 
-// databases lists those that are up and set up, in the order in which they are changed.
+// databases lists those that are up and set up, with the arbiter first.
 func (r *Register) databases() (all []*topology.Database) {
-	for _, s := range slices.SortedFunc(slices.Values(r.Topology.Shards), func(a, b *topology.Shard) int { return cmp.Compare(a.Name, b.Name) }) {
+	shards := slices.Clone(r.Topology.Shards)
+	if s := r.arbiter(); s != nil {
+		shards = slices.Insert(shards, 0, s)
+	}
+	for _, s := range shards {
 		if s.Up() && s.Ownership().Registered() && !slices.ContainsFunc(all, s.DB.SameAs) {
 			all = append(all, s.DB)
 		}
@@ -100,31 +107,49 @@ func (r *Register) databases() (all []*topology.Database) {
 	return all
 }
 
-// readCopies also merges them. Where two disagree, the earlier database is right.
-func (r *Register) readCopies(ctx context.Context, databases []*topology.Database) (copies []catalog.StoredClaims, merged catalog.Claims, err error) {
+// arbiter is nil while that shard is down.
+func (r *Register) arbiter() *topology.Shard {
+	for _, s := range r.Topology.Shards {
+		if o := s.Ownership(); s.Up() && o.Registered() && o.Owned.Has(0) {
+			return s
+		}
+	}
+	return nil
+}
+
+// claimsCopy is what one database has, or why it could not be read or changed.
+type claimsCopy struct {
+	catalog.StoredClaims
+	db  *topology.Database
+	err error
+}
+
+// readCopies also merges them. Where two disagree, the earlier database is right. It fails if none can be read, or one has a newer format.
+func (r *Register) readCopies(ctx context.Context, databases []*topology.Database) (copies []claimsCopy, merged catalog.Claims, err error) {
 	if len(databases) == 0 {
 		return nil, nil, r.whyNoDatabase()
 	}
-	copies = make([]catalog.StoredClaims, len(databases))
-	errs := make([]error, len(databases))
+	copies = make([]claimsCopy, len(databases))
 	var reads sync.WaitGroup
 	for i, db := range databases {
 		reads.Go(func() {
-			copies[i], errs[i] = r.Topology.Catalog(db.OwnConn()).Claims(ctx)
-			if mismatch, ok := errors.AsType[*catalog.Mismatch](errs[i]); ok {
-				errs[i] = fault.Mismatch(db.Shards()[0].Name, "%v", mismatch)
-			} else {
-				errs[i] = fault.OnShard(db.Shards()[0].Name, errs[i])
-			}
+			stored, err := r.Topology.Catalog(db.OwnConn()).Claims(ctx)
+			copies[i] = claimsCopy{stored, db, fault.OnShard(db.Shards()[0].Name, err)}
 		})
 	}
 	reads.Wait()
-	for _, stored := range copies {
-		for _, claim := range stored.Claims {
+	for _, c := range copies {
+		if mismatch, ok := errors.AsType[*catalog.Mismatch](c.err); ok {
+			return nil, nil, fault.Mismatch(c.db.Shards()[0].Name, "%v", mismatch)
+		}
+		for _, claim := range c.Claims {
 			merged = merged.With(claim)
 		}
 	}
-	return copies, merged, errors.Join(errs...)
+	if !slices.ContainsFunc(copies, func(c claimsCopy) bool { return c.err == nil }) {
+		return nil, nil, copies[0].err
+	}
+	return copies, merged, nil
 }
 
 func (r *Register) whyNoDatabase() error {
@@ -134,27 +159,48 @@ func (r *Register) whyNoDatabase() error {
 	return fmt.Errorf("%w: the cluster is not set up; run shardgene migrate or cluster.AutoMigrate", fault.ErrCatalog)
 }
 
+// need is which databases must take a change.
+type need int
+
+const (
+	// arbiterAlone leaves the others to a later Refresh if they fail.
+	arbiterAlone need = iota
+	allDatabases
+)
+
 // change gives every database that is up the edited claims.
-func (r *Register) change(ctx context.Context, edit func(catalog.Claims) catalog.Claims) (catalog.Claims, error) {
+func (r *Register) change(ctx context.Context, need need, edit func(catalog.Claims) catalog.Claims) (catalog.Claims, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	for range maxRaces {
 		databases, asked := r.databases(), time.Now()
 		copies, merged, err := r.readCopies(ctx, databases)
-		edited, stored := edit(merged), err == nil
-		for i := 0; i < len(databases) && stored; i++ {
-			if !slices.Equal(copies[i].Claims, edited) {
-				stored, err = r.Topology.Catalog(databases[i].OwnConn()).SwapClaims(ctx, copies[i], edited)
-				err = fault.OnShard(databases[i].Shards()[0].Name, err)
-			}
-		}
 		if err != nil {
 			return nil, err
 		}
-		if stored {
+		edited := edit(merged)
+		isNew := !slices.Equal(edited, merged)
+		if s := r.arbiter(); isNew && (s == nil || !s.DB.SameAs(databases[0])) {
+			return nil, fmt.Errorf("%w: machine ids can be claimed only while the shard of gene 0 is up", fault.ErrUnavailable)
+		}
+		var current []*topology.Database
+		raced := false
+		for i := 0; i < len(copies) && !raced; i++ {
+			c := &copies[i]
+			if c.err == nil && !slices.Equal(c.Claims, edited) {
+				swapped, err := r.Topology.Catalog(c.db.OwnConn()).SwapClaims(ctx, c.StoredClaims, edited)
+				raced, c.err = err == nil && !swapped, fault.OnShard(c.db.Shards()[0].Name, err)
+			}
+			if c.err == nil {
+				current = append(current, c.db)
+			} else if need == allDatabases || (isNew && i == 0) {
+				return nil, c.err
+			}
+		}
+		if !raced {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			r.claims, r.readAt, r.current = edited, asked, databases
+			r.claims, r.readAt, r.current = edited, asked, current
 			return edited, nil
 		}
 	}

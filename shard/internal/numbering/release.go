@@ -26,7 +26,7 @@ func (r *Register) Release(ctx context.Context, name string, wait func(context.C
 	}
 	var store string
 	longest := fallbackLead
-	_, err := r.change(ctx, func(all catalog.Claims) catalog.Claims {
+	_, err := r.change(ctx, allDatabases, func(all catalog.Claims) catalog.Claims {
 		if i := slices.IndexFunc(all, func(c catalog.Claim) bool { return c.Name == name }); i >= 0 {
 			store = all[i].Store
 		}
@@ -48,7 +48,7 @@ func (r *Register) Release(ctx context.Context, name string, wait func(context.C
 		err = errors.Join(r.Topology.RefreshAll(ctx)...)
 	}
 	if err == nil {
-		_, err = r.change(ctx, func(all catalog.Claims) catalog.Claims {
+		_, err = r.change(ctx, allDatabases, func(all catalog.Claims) catalog.Claims {
 			return slices.DeleteFunc(slices.Clone(all), func(c catalog.Claim) bool { return c.Store == store && c.Releasing })
 		})
 	}

@@ -11,7 +11,7 @@ type Mentions struct {
 	// First is the first word, in upper case.
 	First string
 	// Names holds the Fold of each name that may be a table's, a view's or a routine's.
-	// One that follows a database's name is there twice: alone, and as "database.name".
+	// Each is there twice: alone, and as "database.name", where the database may be empty.
 	Names []string
 	// Verbs holds those of INSERT, UPDATE and DELETE that it may do, and PREPARE if it runs SQL from a string.
 	Verbs []string
@@ -24,7 +24,7 @@ func (m Mentions) Does(verbs ...string) bool {
 
 const (
 	commentText = `--(?:[ \t\r][^\n]*)?(?:\n|$)|/\*!\d*|/\*(?s:.*?)\*/|`
-	namesText   = "`(?:[^`]|``)*`" + `|"(?:[^"]|"")*"|[\w$\x{80}-\x{10FFFF}]+|[(),.;]`
+	namesText   = "`(?:[^`]|``)*`" + `|"(?:[^"]|"")*"|\d+\.\B|[\w$\x{80}-\x{10FFFF}]+|[(),.;*]`
 )
 
 // The lexer refuses much that a routine may have, such as labels and several statements. These take anything.
@@ -80,7 +80,7 @@ func (m *Mentions) add(words []string) {
 			clauses = append(clauses, inner)
 		case ")":
 			clauses = clauses[:max(top, 1)]
-		case ".":
+		case ".", "INTO": // INSERT has begun a list of tables already, and SELECT writes into variables
 		case ",", "ON":
 			// A join's condition lasts until the next comma or JOIN.
 			if clauses[top] != ofValues {
@@ -92,7 +92,7 @@ func (m *Mentions) add(words []string) {
 			if at(i-2) != "FOR" { // as in the hint USE INDEX FOR ORDER BY
 				clauses[top] = ofValues
 			}
-		case "FROM", "JOIN", "STRAIGHT_JOIN", "INTO", "TABLE", "TRUNCATE", "HANDLER", "CALL":
+		case "FROM", "JOIN", "STRAIGHT_JOIN", "TABLE", "TRUNCATE", "HANDLER", "CALL":
 			clauses[top] = ofTables
 		case "INSERT", "UPDATE", "DELETE", "REPLACE", "LOAD", "PREPARE":
 			if isFunction := at(i+1) == "(" && word != "UPDATE"; isFunction || before == "FOR" {
@@ -105,9 +105,11 @@ func (m *Mentions) add(words []string) {
 			if isTable := (clauses[top] == ofTables && before != "AS") || before == "IN"; at(i+1) == "." || (!isTable && at(i+1) != "(") {
 				continue
 			}
-			if m.Names = append(m.Names, nameAt(i)); at(i-1) == "." && i > 1 {
-				m.Names = append(m.Names, nameAt(i-2)+"."+nameAt(i))
+			var database string
+			if at(i-1) == "." && i > 1 {
+				database = nameAt(i - 2)
 			}
+			m.Names = append(m.Names, nameAt(i), database+"."+nameAt(i))
 		}
 	}
 }
@@ -126,4 +128,13 @@ func verbsOf(word string) []string {
 		return []string{"INSERT", "DELETE"}
 	}
 	return []string{word}
+}
+
+// Qualified yields the database and the name of each mention.
+func (m Mentions) Qualified(yield func(database, name string) bool) {
+	for _, name := range m.Names {
+		if dot := strings.LastIndexByte(name, '.'); dot >= 0 && !yield(name[:dot], name[dot+1:]) {
+			return
+		}
+	}
 }

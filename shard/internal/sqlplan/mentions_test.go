@@ -28,9 +28,13 @@ func TestATableIsMentionedWhereverSQLCanUseIt(t *testing.T) {
 		"INSERT INTO stats (day, orders) VALUES (1, 2) ON DUPLICATE KEY UPDATE orders = 2": false,
 		"SELECT 1 FROM a JOIN b ON a.orders = orders -- FROM orders":                       false,
 		"SELECT 'FROM orders' /* FROM orders */ # FROM orders":                             false,
-		"":  false,
-		".": false,
-		")": false,
+		"SELECT o.* FROM orders o":                                                         true,
+		"SELECT 1. FROM orders":                                                            true,
+		"INSERT OR REPLACE INTO orders VALUES (1)":                                         true,
+		"SELECT COUNT(*) INTO orders FROM users":                                           false,
+		"":                                                                                 false,
+		".":                                                                                false,
+		")":                                                                                false,
 	} {
 		require.Equal(t, want, slices.Contains(sqlplan.Mentioned(sql, true).Names, "orders"), sql)
 	}

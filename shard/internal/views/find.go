@@ -1,9 +1,12 @@
 package views
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/schema"
@@ -31,11 +34,51 @@ func (r Reach) isUsed(by sqlplan.Mentions, database string) bool {
 	return named && (r.verb == "" || by.Does(r.verb))
 }
 
-// Find returns home's programs that reach a sharded table. servers has the addresses of the shards' servers.
-func Find(ctx context.Context, s *schema.Schema, home dialect.Conn, servers []string) ([]Reach, error) {
-	programs, err := s.Dialect.Programs(ctx, home)
+// Finder looks for home's programs that reach a sharded table. It is safe for concurrent use.
+type Finder struct {
+	Schema *schema.Schema
+
+	// sources saves a query for each program that has not changed since the last search.
+	sources atomic.Pointer[map[dialect.Program]string]
+}
+
+// programs returns them with their exact SQL.
+func (f *Finder) programs(ctx context.Context, home dialect.Conn) ([]dialect.Program, error) {
+	programs, err := f.Schema.Dialect.Programs(ctx, home)
+	sources := map[dialect.Program]string{}
+	if last := f.sources.Load(); last != nil {
+		sources = maps.Clone(*last)
+	}
+	for i := 0; i < len(programs) && err == nil; i++ {
+		source, known := sources[programs[i]]
+		if !known {
+			source, err = f.Schema.Dialect.Source(ctx, home, programs[i])
+		}
+		if err == nil {
+			sources[programs[i]], programs[i].SQL = source, source
+		}
+	}
+	f.sources.Store(&sources) // even after a timeout, so that the next search gets further
+	return programs, err
+}
+
+// Find returns those programs. shards has each shard's server, which is the zero value if it has never answered.
+func (f *Finder) Find(ctx context.Context, home dialect.Conn, shards []dialect.Server) ([]Reach, error) {
+	s := f.Schema
+	programs, err := f.programs(ctx, home)
+	if err != nil || len(programs) == 0 {
+		return nil, err
+	}
+	own, err := s.Dialect.Server(ctx, home)
 	if err != nil {
 		return nil, err
+	}
+	// A table in a database that is neither home nor a shard only shares the name.
+	mayBeOurs := func(database string) bool {
+		return database == "" || strings.EqualFold(database, own.Database) ||
+			slices.ContainsFunc(shards, func(shard dialect.Server) bool {
+				return shard.Database == "" || strings.EqualFold(database, shard.Database)
+			})
 	}
 	// A trigger on a sharded table belongs to that shard, and package check sees to it that all have it.
 	// A view under a sharded table's name is never asked, since that name is routed.
@@ -51,7 +94,7 @@ func Find(ctx context.Context, s *schema.Schema, home dialect.Conn, servers []st
 		inReach = inReach || unreadable(i)
 	}
 	if inReach {
-		if inReach, err = shardedTablesInReach(ctx, s, home, servers); err != nil {
+		if inReach, err = shardedTablesInReach(ctx, s, home, own, shards); err != nil {
 			return nil, err
 		}
 	}
@@ -62,8 +105,8 @@ func Find(ctx context.Context, s *schema.Schema, home dialect.Conn, servers []st
 		for i, p := range programs {
 			r, reaches := reachOf(p, mentions[i]), inReach && unreadable(i)
 			r.Stores = r.Stores || (unreadable(i) && p.Kind != "view")
-			for _, name := range mentions[i].Names {
-				if t := s.Named(name); t != nil {
+			for database, name := range mentions[i].Qualified {
+				if t := s.Named(name); t != nil && mayBeOurs(cmp.Or(database, p.Database)) {
 					r.Table, reaches = t.Name, true
 				}
 			}
@@ -93,8 +136,8 @@ func triggersBehindViews(programs []dialect.Program, backslashes bool) (behind [
 			continue
 		}
 		var tables []string
-		for _, name := range sqlplan.Mentioned(view.SQL, backslashes).Names {
-			tables = append(tables, dialect.Quote(name))
+		for database, name := range sqlplan.Mentioned(view.SQL, backslashes).Qualified {
+			tables = append(tables, dialect.Quote(database)+"."+dialect.Quote(name))
 		}
 		for _, verb := range []string{"INSERT", "UPDATE", "DELETE"} {
 			behind = append(behind, dialect.Program{
@@ -114,11 +157,8 @@ func reachOf(p dialect.Program, mentions sqlplan.Mentions) Reach {
 }
 
 // shardedTablesInReach tells that SQL at home could find one. Where it could not, a program that tries fails by itself.
-func shardedTablesInReach(ctx context.Context, s *schema.Schema, home dialect.Conn, servers []string) (bool, error) {
-	server, err := s.Dialect.Server(ctx, home)
-	if err != nil {
-		return false, err
-	}
+func shardedTablesInReach(ctx context.Context, s *schema.Schema, home dialect.Conn, own dialect.Server, shards []dialect.Server) (bool, error) {
 	tables, err := s.Dialect.Tables(ctx, home)
-	return slices.Contains(servers, server.Address) || slices.ContainsFunc(tables, func(name string) bool { return s.Named(name) != nil }), err
+	return slices.ContainsFunc(shards, func(shard dialect.Server) bool { return shard.Address == own.Address }) ||
+		slices.ContainsFunc(tables, func(name string) bool { return s.Named(name) != nil }), err
 }

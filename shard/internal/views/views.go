@@ -3,6 +3,7 @@
 package views
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -22,7 +23,7 @@ const RefreshEvery = 20 * time.Second
 // Watcher knows home's programs. It is safe for concurrent use. A nil one refuses nothing.
 type Watcher struct {
 	Topology *topology.Topology
-	Schema   *schema.Schema
+	Finder
 
 	// reaching is nil until home has answered once.
 	reaching atomic.Pointer[[]Reach]
@@ -34,13 +35,11 @@ type Watcher struct {
 func (w *Watcher) Refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, w.Topology.Timeout)
 	defer cancel()
-	var servers []string
+	var servers []dialect.Server
 	for _, db := range w.Topology.Databases() {
-		if server := db.Server(); server != nil {
-			servers = append(servers, server.Address)
-		}
+		servers = append(servers, *cmp.Or(db.Server(), &dialect.Server{}))
 	}
-	reaching, err := Find(ctx, w.Schema, w.Topology.Apart(w.Topology.Home), servers)
+	reaching, err := w.Find(ctx, w.Topology.Apart(w.Topology.Home), servers)
 	if err == nil {
 		w.reaching.Store(&reaching)
 	}
