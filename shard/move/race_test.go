@@ -95,8 +95,8 @@ func TestTransactionsThatStayOpenAcrossAMove(t *testing.T) {
 // bed is a pool whose calls stop on their way out, as in a process that is paused.
 type bed struct {
 	*sql.DB
-	asleep  *sync.RWMutex
-	arrived chan string
+	callers, asleep *sync.RWMutex
+	arrived         chan string
 }
 
 func (b bed) pass(ctx context.Context) {
@@ -105,6 +105,8 @@ func (b bed) pass(ctx context.Context) {
 		case b.arrived <- name:
 		default:
 		}
+		b.callers.RLock()
+		defer b.callers.RUnlock()
 	}
 	b.asleep.RLock()
 	defer b.asleep.RUnlock()
@@ -131,7 +133,7 @@ func TestAnInstanceSleepsThroughAWholeMove(t *testing.T) {
 	t.Parallel()
 	for _, prune := range []bool{false, true} {
 		s := newShop(t)
-		var asleep sync.RWMutex
+		var callers, asleep sync.RWMutex
 		arrived := make(chan string, 100)
 		db, err := s.file.Connect(s.file.Home)
 		require.NoError(t, err)
@@ -141,7 +143,7 @@ func TestAnInstanceSleepsThroughAWholeMove(t *testing.T) {
 		for i := range cfg.Shards {
 			pool, err := s.direct(t, i).DB()
 			require.NoError(t, err)
-			cfg.Shards[i].Dialector = mysql.New(mysql.Config{Conn: bed{pool, &asleep, arrived}})
+			cfg.Shards[i].Dialector = mysql.New(mysql.Config{Conn: bed{pool, &callers, &asleep, arrived}})
 		}
 		cluster, err := shard.New(cfg)
 		require.NoError(t, err)
@@ -150,7 +152,7 @@ func TestAnInstanceSleepsThroughAWholeMove(t *testing.T) {
 		// Each call is routed by the old map, and reaches its shard after the move.
 		const newcomer = orderno.ID(1<<40 | 1<<12)
 		var wg sync.WaitGroup
-		asleep.Lock()
+		callers.Lock()
 		for name, call := range map[string]func(*gorm.DB) bool{
 			"read": func(db *gorm.DB) bool { return db.First(&Order{}, "user_id = 1 AND amount = 5").Error == nil },
 			"scatter": func(db *gorm.DB) bool {
@@ -175,6 +177,8 @@ func TestAnInstanceSleepsThroughAWholeMove(t *testing.T) {
 				continue
 			}
 		}
+		asleep.Lock() // only now, since a call is routed only by a catalog that was read lately
+		callers.Unlock()
 		m := s.mover(t, nil)
 		require.NoError(t, m.Run(t.Context(), geneOne()))
 		awake := s.instance(t, gorm.Config{}).DB

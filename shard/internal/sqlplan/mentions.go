@@ -31,7 +31,7 @@ const (
 var (
 	// Whether a backslash escapes a quote depends on sql_mode, so MySQL's text is read both ways.
 	mysqlReadings = []*regexp.Regexp{
-		regexp.MustCompile(commentText + `#[^\n]*|'(?:[^'\\]|\\(?s:.))*'|` + namesText),
+		regexp.MustCompile(commentText + `#[^\n]*|'(?:[^'\\]|\\(?s:.))*'|"(?:[^"\\]|\\(?s:.))*"|` + namesText),
 		regexp.MustCompile(commentText + `#[^\n]*|'[^']*'|` + namesText),
 	}
 	sqliteReadings = []*regexp.Regexp{regexp.MustCompile(`--[^\n]*|` + commentText + `'[^']*'|\[[^\]]*\]|` + namesText)}
