@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/move"
 )
 
@@ -27,6 +28,18 @@ func TestAWriterOfAnotherGeneOnTheTargetDelaysNothing(t *testing.T) {
 	require.NoError(t, s.mover(t, open).Run(t.Context(), ontoABusyShard()))
 	require.EqualValues(t, 2, db.Exec("UPDATE orders SET amount = 2 WHERE user_id IN (1, 2)").RowsAffected)
 	require.NoError(t, tx.Commit().Error)
+}
+
+func TestAGuardLocksOnlyTheGenesThatItAsksFor(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	require.NoError(t, s.direct(t, 0).Exec("ANALYZE TABLE shardgene_genes").Error)
+	tx := s.direct(t, 0).Begin()
+	defer tx.Rollback()
+	// With so many, the server would rather scan the table.
+	_, err := catalog.DB{Conn: tx.Statement.ConnPool}.Owns(t.Context(), "db0", []int{0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, true)
+	require.NoError(t, err)
+	require.NoError(t, s.direct(t, 0).Exec("SELECT * FROM shardgene_genes WHERE shard = 'db0' AND gene = 1 FOR UPDATE NOWAIT").Error)
 }
 
 func TestALockOnTheTargetLiftsTheFence(t *testing.T) {

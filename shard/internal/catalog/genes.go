@@ -43,9 +43,11 @@ type Gene struct {
 
 // Owns tells whether the shard owns all the genes. With lock, no hand-over can happen until the transaction ends.
 func (db DB) Owns(ctx context.Context, shard string, genes []int, lock bool) (bool, error) {
-	query := "SELECT COUNT(*) FROM shardgene_genes WHERE shard = ? AND owner = shard AND " + OneOf("gene", genes)
+	where := " WHERE shard = ? AND owner = shard AND " + OneOf("gene", genes)
+	query := "SELECT COUNT(*) FROM shardgene_genes" + where
 	if lock {
-		query += " LOCK IN SHARE MODE" // FOR SHARE needs MySQL 8
+		// A scan of this small table would lock the genes that are coming in too. FOR SHARE needs MySQL 8.
+		query = "SELECT COUNT(*) FROM shardgene_genes FORCE INDEX (PRIMARY)" + where + " LOCK IN SHARE MODE"
 	}
 	var owned int
 	err := db.each(ctx, query, []any{shard}, []any{&owned}, func() {})
