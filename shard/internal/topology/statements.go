@@ -76,8 +76,8 @@ func (p *statements) runsUncached(ctx context.Context, stmt *statement, err erro
 	case err == nil:
 		return stmt == nil && tries == 0
 	case p.shrinkIfServerIsFull(err):
-		// A connection that is in use gives its statements back only when it is done.
-		return tries < 8 && pause(ctx, time.Millisecond<<tries) == nil
+		// A connection that is in use gives its statements back only when it is done, which on a busy machine can take a second.
+		return tries < 12 && pause(ctx, time.Millisecond<<tries) == nil
 	}
 	return tries == 0 && stmt.evicted.Load() && err.Error() == "sql: statement is closed"
 }
