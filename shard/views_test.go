@@ -90,9 +90,11 @@ func TestATableInAnotherDatabaseOnlySharesTheName(t *testing.T) {
 	w := newWorld(t, onMySQL)
 	archive, db1 := value[string](t, w.plain(t, w.newDSN(t), gorm.Config{}), "SELECT DATABASE()"), value[string](t, w.direct(t, 1), "SELECT DATABASE()")
 	run(t, w.plain(t, w.homeDSN, gorm.Config{}), "CREATE TABLE "+archive+".orders (id INT)",
-		"CREATE VIEW archived AS SELECT id FROM "+archive+".orders", "CREATE VIEW partial AS SELECT amount FROM "+db1+".orders")
+		"CREATE VIEW archived AS SELECT id FROM "+archive+".orders", "CREATE VIEW partial AS SELECT amount FROM "+db1+".orders",
+		"CREATE TABLE "+archive+".erasures (id INT)", "CREATE TRIGGER "+archive+".erase AFTER INSERT ON "+archive+".erasures FOR EACH ROW UPDATE "+db1+".orders SET amount = 0")
 	require.NoError(t, w.install(t))
 	run(t, w.db, "INSERT INTO archived VALUES (1)", "SELECT * FROM archived")
+	requireRefused(t, w.db.Exec("INSERT INTO "+archive+".erasures VALUES (1)").Error, shard.ErrUnsupported, "orders")
 	requireRefused(t, w.db.Exec("SELECT * FROM partial").Error, shard.ErrUnsupported, "orders")
 }
 

@@ -87,6 +87,18 @@ func TestATargetInAnotherTimeZoneIsRefused(t *testing.T) {
 	s.requireStopped(t, s.mover(t, nil), move.ErrRefused, `shard "db2": its time_zone is "+00:00", but db1 has "+08:00"`)
 }
 
+func TestAnEventThatTheTargetLacksStopsTheMove(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	for i := range 2 {
+		s.exec(t, i, "CREATE EVENT purging ON SCHEDULE AT NOW() + INTERVAL 1 YEAR DO DELETE FROM orders WHERE amount < 0")
+	}
+	s.requireStopped(t, s.mover(t, nil), move.ErrRefused, `the event "purging" uses the table "orders" on only one of "db1" and "db2"`)
+	s.exec(t, 2, "CREATE EVENT purging ON SCHEDULE AT NOW() + INTERVAL 1 YEAR DO DELETE FROM orders WHERE amount < 0")
+	require.NoError(t, s.mover(t, nil).Run(t.Context(), geneOne()))
+	require.NoError(t, s.instance(t, gorm.Config{}).DB.Create(&Order{UserID: 1}).Error)
+}
+
 func TestHashedKeysWithZerofill(t *testing.T) {
 	t.Parallel()
 	p := planShop(t)

@@ -35,6 +35,9 @@ func (j *job) checkSettings(ctx context.Context) error {
 	if differences := check.SettingsDiffer(settings[1], j.From, settings[0]); differences != nil {
 		return refuse("instances would refuse shard %q: %s; %s", j.To, differences[0], check.SettingsRemedy)
 	}
+	if err := j.checkEvents(ctx); err != nil {
+		return err
+	}
 	converts := min(j.source.server.LongestRune, j.target.server.LongestRune) == 1
 	for _, t := range j.tables {
 		for _, c := range t.columns {
@@ -42,6 +45,24 @@ func (j *job) checkSettings(ctx context.Context) error {
 				return refuse("the character_set_client of %q or %q is not UTF-8, so the server may hash the column %q of %q otherwise than the application; use charset=utf8mb4",
 					j.From, j.To, c.name, t.Name)
 			}
+		}
+	}
+	return nil
+}
+
+// checkEvents refuses scheduled SQL that only one of the two shards runs, as instances would after the hand-over.
+func (j *job) checkEvents(ctx context.Context) error {
+	var events [2][]dialect.Program
+	for i, s := range [...]*session{j.source, j.target} {
+		var err error
+		if events[i], err = j.dialect.Events(ctx, s.pool); err != nil {
+			return s.wrap(err)
+		}
+	}
+	for _, t := range j.tables {
+		source, target := check.EventOn(events[0], t.Name+j.source.Suffix), check.EventOn(events[1], t.Name+j.target.Suffix)
+		if (source == "") != (target == "") {
+			return refuse("the event %q uses the table %q on only one of %q and %q; create it on both, or drop it", source+target, t.Name, j.From, j.To)
 		}
 	}
 	return nil

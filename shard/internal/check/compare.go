@@ -168,12 +168,20 @@ func (c *Checker) sameEvents(ctx context.Context, s *Shard) error {
 
 func (c *Checker) eventsByTable(s *Shard) map[*schema.Table]string {
 	events := map[*schema.Table]string{}
-	for _, event := range s.Events {
-		for _, name := range sqlplan.Mentioned(event.SQL, c.Schema.Dialect.Backslashes).Names {
-			if t := c.Schema.Named(name); t != nil && strings.EqualFold(name, t.Name+s.Suffix) {
-				events[t] = event.Name
-			}
+	for _, t := range c.Schema.Tables {
+		if event := EventOn(s.Events, t.Name+s.Suffix); event != "" {
+			events[t] = event
 		}
 	}
 	return events
+}
+
+// EventOn returns the name of one of MySQL's events that uses the table, or "".
+func EventOn(events []dialect.Program, table string) string {
+	for _, event := range events {
+		if slices.Contains(sqlplan.Mentioned(event.SQL, true).Names, sqlplan.Fold(table)) {
+			return event.Name
+		}
+	}
+	return ""
 }

@@ -129,7 +129,9 @@ func (mysql) Programs(ctx context.Context, conn Conn) (programs []Program, err e
 	for _, query := range []string{
 		"SELECT 'view', " + other("table_schema") + ", table_name, '', '', COALESCE(view_definition, '') FROM information_schema.views WHERE table_schema" + notSystem,
 		"SELECT LOWER(routine_type), " + other("routine_schema") + ", routine_name, '', '', COALESCE(routine_definition, '') FROM information_schema.routines WHERE routine_schema" + notSystem,
-		"SELECT 'trigger', '', trigger_name, event_object_table, event_manipulation, action_statement FROM information_schema.triggers WHERE trigger_schema = DATABASE()",
+		// The mover's triggers are left out, since a server can have thousands.
+		"SELECT 'trigger', " + other("trigger_schema") + ", trigger_name, event_object_table, event_manipulation, action_statement FROM information_schema.triggers " +
+			"WHERE trigger_name NOT LIKE 'shardgene%' AND trigger_schema" + notSystem,
 	} {
 		more, err := all(ctx, conn, query+NoLimit, nil, func(p *Program) []any { return []any{&p.Kind, &p.Database, &p.Name, &p.Table, &p.Verb, &p.SQL} })
 		if err != nil && !NoSuchTable(err) { // a server without the system's tables has no routines

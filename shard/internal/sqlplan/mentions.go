@@ -47,7 +47,7 @@ func Mentioned(sql string, backslashes bool) (m Mentions) {
 		readings = readings[:1]
 	}
 	for _, reading := range readings {
-		m.add(slices.DeleteFunc(reading.FindAllString(sql, -1), func(word string) bool { return strings.ContainsAny(word[:1], "-/#") }))
+		m.add(slices.DeleteFunc(reading.FindAllString(sql, -1), func(word string) bool { return strings.ContainsAny(word[:1], "-/#") }), !backslashes)
 	}
 	slices.Sort(m.Names)
 	slices.Sort(m.Verbs)
@@ -55,7 +55,8 @@ func Mentioned(sql string, backslashes bool) (m Mentions) {
 	return m
 }
 
-func (m *Mentions) add(words []string) {
+// add takes inTable for SQLite, where a table may follow IN. In MySQL a parameter does.
+func (m *Mentions) add(words []string, inTable bool) {
 	at := func(i int) string {
 		if i < 0 || i >= len(words) {
 			return ""
@@ -102,7 +103,7 @@ func (m *Mentions) add(words []string) {
 				clauses[top] = ofValues
 			}
 		default:
-			if isTable := (clauses[top] == ofTables && before != "AS") || before == "IN"; at(i+1) == "." || (!isTable && at(i+1) != "(") {
+			if isTable := (clauses[top] == ofTables && before != "AS") || (inTable && before == "IN"); at(i+1) == "." || (!isTable && at(i+1) != "(") {
 				continue
 			}
 			var database string

@@ -28,6 +28,7 @@ func TestATableIsMentionedWhereverSQLCanUseIt(t *testing.T) {
 		"INSERT INTO stats (day, orders) VALUES (1, 2) ON DUPLICATE KEY UPDATE orders = 2": false,
 		"SELECT 1 FROM a JOIN b ON a.orders = orders -- FROM orders":                       false,
 		"SELECT 'FROM orders' /* FROM orders */ # FROM orders":                             false,
+		"CREATE PROCEDURE p(IN orders INT) DO 1":                                           false,
 		"SELECT o.* FROM orders o":                                                         true,
 		"SELECT 1. FROM orders":                                                            true,
 		"INSERT OR REPLACE INTO orders VALUES (1)":                                         true,
@@ -38,4 +39,5 @@ func TestATableIsMentionedWhereverSQLCanUseIt(t *testing.T) {
 	} {
 		require.Equal(t, want, slices.Contains(sqlplan.Mentioned(sql, true).Names, "orders"), sql)
 	}
+	require.Contains(t, sqlplan.Mentioned("SELECT 1 IN orders", false).Names, "orders")
 }

@@ -45,6 +45,11 @@ type Finder struct {
 // programs returns them with their exact SQL.
 func (f *Finder) programs(ctx context.Context, home dialect.Conn) ([]dialect.Program, error) {
 	programs, err := f.Schema.Dialect.Programs(ctx, home)
+	// A trigger on a sharded table belongs to that shard, and package check sees to it that all have it.
+	// A view under a sharded table's name is never asked, since that name is routed.
+	programs = slices.DeleteFunc(programs, func(p dialect.Program) bool {
+		return (p.Kind == "trigger" && f.Schema.Named(p.Table) != nil) || (p.Kind == "view" && f.Schema.Named(p.Name) != nil)
+	})
 	sources := map[dialect.Program]string{}
 	if last := f.sources.Load(); last != nil {
 		sources = maps.Clone(*last)
@@ -80,11 +85,6 @@ func (f *Finder) Find(ctx context.Context, home dialect.Conn, shards []dialect.S
 				return shard.Database == "" || strings.EqualFold(database, shard.Database)
 			})
 	}
-	// A trigger on a sharded table belongs to that shard, and package check sees to it that all have it.
-	// A view under a sharded table's name is never asked, since that name is routed.
-	programs = slices.DeleteFunc(programs, func(p dialect.Program) bool {
-		return (p.Kind == "trigger" && s.Named(p.Table) != nil) || (p.Kind == "view" && s.Named(p.Name) != nil)
-	})
 	programs = append(programs, triggersBehindViews(programs, s.Dialect.Backslashes)...)
 	mentions := make([]sqlplan.Mentions, len(programs))
 	unreadable := func(i int) bool { return programs[i].SQL == "" || mentions[i].Does("PREPARE") }
