@@ -138,7 +138,8 @@ func (i *Index) pass(run func() (index.Report, error)) (Report, error) {
 	return report, i.cluster.Public(err)
 }
 
-// Drop removes the index, which takes about 17 s. The column's values are then unique only within each shard. After a failure, call it again.
+// Drop removes the index, which takes about 17 s. After a failure, call it again.
+// A unique column keeps its entries while it is listed in Lookups; a Drop after that removes them.
 func (i *Index) Drop(ctx context.Context) error { return i.cluster.Public(i.column.Drop(ctx)) }
 
 // Locate returns the shards that may have a row with the value: all of them, unless the index is ready.
