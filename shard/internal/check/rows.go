@@ -23,7 +23,7 @@ const (
 
 // sample passes visit the placement of up to limit rows. keyless tells that a row has no key.
 func (t *Table) sample(ctx context.Context, limit int, visit func(p schema.StoredPlacement, keyless bool) error) error {
-	columns := t.geneColumns()
+	columns := t.Schema.CarriersOf(t.Table)
 	if len(columns) == 0 {
 		return nil
 	}
@@ -47,7 +47,7 @@ func (t *Table) Sample(ctx context.Context, limit int) ([]int, error) {
 	err := t.sample(ctx, limit, func(p schema.StoredPlacement, keyless bool) error {
 		switch wrong := cmp.Or(p.Unreadable, p.Clash); {
 		case keyless:
-			return t.Invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.geneColumns()[0].Name), t.Schema.AddKey(t.Table, t.Stored.Columns))
+			return t.Invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Schema.CarriersOf(t.Table)[0].Name), t.Schema.AddKey(t.Table, t.Stored.Columns))
 		case wrong != nil:
 			remedy := "set OldBelow above the numbers that were issued without one"
 			if len(t.Schema.Formats.All) > 0 {

@@ -31,18 +31,10 @@ func ReadTables(ctx context.Context, s *schema.Schema, conn dialect.Conn, shard,
 	return (&Checker{Schema: s}).TablesOf(&Shard{Name: shard, Suffix: suffix, Conn: conn, Database: &Database{Tables: stored}}), err
 }
 
-// geneColumns describes them by the model, or without one by the config.
-func (t *Table) geneColumns() []*sqlplan.Column {
-	if t.Opaque {
-		return t.Schema.ColumnsOf(t.Names)
-	}
-	return t.Carriers
-}
-
 // GeneColumns refuses columns that would cut a number, or match values of different genes.
 func (t *Table) GeneColumns(ctx context.Context) error {
 	var columns []dialect.GeneColumn
-	for _, column := range t.geneColumns() {
+	for _, column := range t.Schema.CarriersOf(t.Table) {
 		stored := t.Stored.Column(column.Name)
 		if stored == nil {
 			continue

@@ -55,7 +55,7 @@ type surveyor interface {
 	Source(ctx context.Context, conn Conn, p Program) (string, error)
 	// Survey describes those of the tables that exist, by the names as they were given. On a server, the number of its queries is fixed.
 	Survey(ctx context.Context, conn Conn, tables []string) (map[string]*Stored, error)
-	// Programs returns the database's triggers, and the views and routines of all databases on its server.
+	// Programs returns the views, routines and triggers of all databases on the server, except the mover's triggers.
 	Programs(ctx context.Context, conn Conn) ([]Program, error)
 	// Events returns the database's scheduled programs that are enabled.
 	Events(ctx context.Context, conn Conn) ([]Program, error)

@@ -38,20 +38,13 @@ type Rows struct {
 	Columns []string
 }
 
-func (r Rows) geneColumns() []*sqlplan.Column {
-	if r.Table.Opaque {
-		return r.Schema.ColumnsOf(r.Table.Names)
-	}
-	return r.Table.Carriers
-}
-
 // Query returns the SELECT on the table with that suffix.
 func (r Rows) Query(suffix string, where sqlplan.Statement) sqlplan.Statement {
 	var names []string
 	for _, name := range r.Columns {
 		names = append(names, dialect.Quote(name))
 	}
-	for _, column := range r.geneColumns() {
+	for _, column := range r.Schema.CarriersOf(r.Table) {
 		names = append(names, dialect.Quote(column.Name))
 	}
 	where.SQL = "SELECT " + strings.Join(names, ", ") + " FROM " + dialect.Quote(r.Table.Name+suffix) + " WHERE " + where.SQL
@@ -60,7 +53,7 @@ func (r Rows) Query(suffix string, where sqlplan.Statement) sqlplan.Statement {
 
 // Read runs a Query. visit must not keep the slice.
 func (r Rows) Read(ctx context.Context, conn dialect.Conn, query sqlplan.Statement, visit func(values []any, p schema.Placement)) error {
-	geneColumns := r.geneColumns()
+	geneColumns := r.Schema.CarriersOf(r.Table)
 	values, texts := make([]any, len(r.Columns)), make([]sql.NullString, len(geneColumns))
 	var dest []any
 	for i := range values {

@@ -65,6 +65,14 @@ func (t *Table) Carries(field *gormschema.Field) bool {
 	return column != nil && column.Role != sqlplan.Plain
 }
 
+// CarriersOf describes the table's gene columns by its model, or without one by the config.
+func (s *Schema) CarriersOf(t *Table) []*sqlplan.Column {
+	if t.Opaque {
+		return s.ColumnsOf(t.Names)
+	}
+	return t.Carriers
+}
+
 // GeneSQL is catalog.GeneSQL for the table.
 func (t *Table) GeneSQL(layout orderno.Layout, prefix string) string {
 	return catalog.GeneSQL(layout, prefix, t.Names.Key, slices.Concat(t.Names.Numbers, t.Names.Parents), func(name string) bool {
