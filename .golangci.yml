@@ -14,7 +14,7 @@ linters:
     - unconvert
     - unparam
   settings:
-    depguard: # the two tables of docs/architecture.md
+    depguard: # the two tables of docs/contribute/architecture.md
       rules:
         row0:
           files: ["**/shard/internal/callsite/*.go", "**/shard/internal/carry/*.go", "**/shard/internal/formats/*.go", "!$test"]

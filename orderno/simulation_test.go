@@ -80,7 +80,7 @@ func (s *simulation) injectFault() {
 }
 
 // failover loses the last few steps, unless the fallback counter is dated far
-// ahead: docs/guarantees.md lists the loss of such a counter as not covered.
+// ahead: docs/reference/guarantees.md lists the loss of such a counter as not covered.
 func (s *simulation) failover() {
 	row, err := s.store.ReadCounter(s.t.Context(), segment.ReservedPrefix+"default")
 	require.NoError(s.t, err)

@@ -9,7 +9,7 @@ func inHome(query string) call {
 	}
 }
 
-// stepCalls are those that no shard can answer by itself. Package internal/reports has many more.
+// stepCalls are those that no shard can answer by itself. Package internal/suites/reports has many more.
 func stepCalls() map[string]call {
 	const several = " FROM orders WHERE user_id IN (1, 2)"
 	return map[string]call{

@@ -21,7 +21,7 @@ import (
 const (
 	pluginName        = "shardgene"
 	reporterName      = "shardgene:reporter"
-	inPlaceOfResolver = "in dbresolver's place, list the replicas in Config.Replicas and read under shard.Replica(ctx), as docs/replicas.md shows"
+	inPlaceOfResolver = "in dbresolver's place, list the replicas in Config.Replicas and read under shard.Replica(ctx), as docs/use/replicas.md shows"
 )
 
 // Name returns the plugin's name, "shardgene".

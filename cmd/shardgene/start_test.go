@@ -53,7 +53,7 @@ func TestTheREADMEsProgramRunsInANewModule(t *testing.T) {
 func TestThePageFromNothingToTwoMySQLShardsWorks(t *testing.T) {
 	server := testserver.StartMySQL(t)
 	server.Exec(t, "CREATE USER shop IDENTIFIED BY 'se:cr/et #'", "GRANT ALL ON *.* TO shop")
-	output := follow(t, "docs/mysql.md", "## Create the databases", strings.NewReplacer("127.0.0.1:3306", server.Addr, "root@", "shop@", "=secret", "='se:cr/et #'"))
+	output := follow(t, "docs/start/mysql.md", "## Create the databases", strings.NewReplacer("127.0.0.1:3306", server.Addr, "root@", "shop@", "=secret", "='se:cr/et #'"))
 	for _, want := range []string{"shop, shop_0, shop_1", "failures: 0", "user 37 on db1", "orders on db1"} {
 		require.Contains(t, output, want)
 	}

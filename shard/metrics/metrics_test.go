@@ -56,7 +56,7 @@ func TestValuesFollowUse(t *testing.T) {
 
 	families, err := registry.Gather()
 	require.NoError(t, err)
-	manual, err := os.ReadFile("../../docs/production.md")
+	manual, err := os.ReadFile("../../docs/operate/production.md")
 	require.NoError(t, err)
 	got := map[string]float64{}
 	for _, family := range families {

@@ -31,7 +31,7 @@ func (r *run) check(s *statement) error {
 		case s.table != nil && s.losesGeneColumn(i):
 			return s.refuse(fmt.Sprintf("it renames or drops %s, by which rows are routed", word.Name), "keep that column")
 		case s.table == nil && r.sharded(word.Name) != nil && (s.is(i-1, "RENAME") || s.is(i-2, "RENAME", "TO") || s.is(i-2, "RENAME", "AS")):
-			return s.refuse("it gives a table at home the name of a sharded one", "see docs/schema.md on sharding a table that has rows")
+			return s.refuse("it gives a table at home the name of a sharded one", "see docs/operate/schema.md on sharding a table that has rows")
 		case !s.namesTable(i):
 		case s.is(i+1, "."):
 			return s.refuse("it names a database", "leave that to the DSNs")

@@ -62,7 +62,7 @@ func (t *Table) Sample(ctx context.Context, limit int) ([]int, error) {
 	return slices.Collect(genes.All()), err
 }
 
-const copyRemedy = "take it out of Tables again; or rename it, let the shards create theirs, and Create its rows through the plugin, as docs/schema.md shows"
+const copyRemedy = "take it out of Tables again; or rename it, let the shards create theirs, and Create its rows through the plugin, as docs/operate/schema.md shows"
 
 // strayRows refuses a table that was listed while it had rows of other shards' genes. Only home is likely to have had it, so it is looked at every time.
 func (c *Checker) strayRows(ctx context.Context, s *Shard) (err error) {
@@ -109,7 +109,7 @@ func (c *Checker) LeftAtHome(ctx context.Context, home dialect.Conn, listed func
 	}
 	remedy := copyRemedy
 	if !setUp {
-		remedy = "start with home as the only shard and split it with shardgene move, as docs/adopting.md shows; or if those rows were copied already, rename the table at home"
+		remedy = "start with home as the only shard and split it with shardgene move, as docs/operate/adopting.md shows; or if those rows were copied already, rename the table at home"
 	}
 	for _, t := range c.Schema.Tables {
 		if !includes(names, t.Name) {

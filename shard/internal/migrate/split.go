@@ -35,5 +35,5 @@ func (i Inspector) checkSplit(t *schema.Table, found split) error {
 		return t.Invalid(cause, fmt.Sprintf("give each shard the genes of its rows, in the config's Genes; the samples have %v", found))
 	}
 	gene := t.GeneSQL(i.Schema.Layout, "")
-	return t.Invalid(twice, fmt.Sprintf("copy all its parts into one table and start with that; or into one for each of n shards, where %s %% n is the shard's place in the config. docs/adopting.md shows how", gene))
+	return t.Invalid(twice, fmt.Sprintf("copy all its parts into one table and start with that; or into one for each of n shards, where %s %% n is the shard's place in the config. docs/operate/adopting.md shows how", gene))
 }

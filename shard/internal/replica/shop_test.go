@@ -269,7 +269,7 @@ func (a *app) metrics(replica string) map[string]float64 {
 	require.NoError(a.t, registry.Register(metrics.New(metrics.Config{Cluster: a.cluster})))
 	families, err := registry.Gather()
 	require.NoError(a.t, err)
-	manual, err := os.ReadFile("../../../docs/production.md")
+	manual, err := os.ReadFile("../../../docs/operate/production.md")
 	require.NoError(a.t, err)
 	values := map[string]float64{}
 	for _, family := range families {

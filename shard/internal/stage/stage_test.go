@@ -13,7 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/stage"
 )
 
-// These tests show what is left to the shards. Package internal/reports compares the answers with one database's.
+// These tests show what is left to the shards. Package internal/suites/reports compares the answers with one database's.
 
 func sketch(t *testing.T, query string, args ...any) (steps []sqlplan.Statement) {
 	s := fixture.Schema(t, dialect.MySQL(), false)

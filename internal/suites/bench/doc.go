@@ -1,0 +1,2 @@
+// Package bench has only benchmarks, which run shardgene beside its peers; see docs/reference/performance.md.
+package bench
