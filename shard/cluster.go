@@ -64,7 +64,7 @@ func New(cfg Config) (*Cluster, error) {
 		return nil, errors.Join(err, shards.Close())
 	}
 	c := &Cluster{cfg: cfg, topology: shards, observer: observer{trace: cfg.Trace}, generator: generator, numbering: numbering.New(shards, generator)}
-	c.executor = exec.Executor{Topology: shards, Observer: &c.observer, Replay: replay.Open(), MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows, Public: public}
+	c.executor = exec.Executor{Topology: shards, Observer: &c.observer, Replay: replay.Open(), MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
 	c.indexes = index.Indexes{Executor: &c.executor, OldBelow: int64(cfg.OldBelow), DeadlockTimeout: cfg.DeadlockTimeout}
 	c.executor.Indexer, c.executor.Replicas = &c.indexes, replicas
 	c.forwarded = replay.Forwarding(&c.pool)
@@ -101,15 +101,15 @@ func (c *Cluster) migrate(ctx context.Context, tables bool) error {
 		return err
 	}
 	if err := c.indexes.Migrate(ctx, tables, func() error { return c.migrator().Run(ctx, tables) }); err != nil {
-		return public(err)
+		return err
 	}
 	if err := c.executor.Coordinator.Migrate(ctx); err != nil {
-		return public(err)
+		return err
 	}
 	if err := c.inspector.RecordFormats(ctx); err != nil {
-		return public(err)
+		return err
 	}
-	return public(c.numbering.Join(ctx))
+	return c.numbering.Join(ctx)
 }
 
 // DDL returns the statements that set up an empty database as the named shard,
@@ -132,7 +132,7 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 	}
 	statements, err := c.migrator().DDL(s)
 	if err != nil {
-		return nil, public(err)
+		return nil, err
 	}
 	return append(statements, forCommits...), nil
 }
@@ -148,10 +148,10 @@ func (c *Cluster) Ping(ctx context.Context) error {
 		return err
 	}
 	if err := errors.Join(c.topology.RefreshAll(ctx)...); err != nil {
-		return public(err)
+		return err
 	}
 	_, errs := c.topology.SortByOwner(ctx, c.topology.AllGenes())
-	return public(errors.Join(errs...))
+	return errors.Join(errs...)
 }
 
 // Committed tells whether the transaction of an [*OutcomeUnknownError] has committed. Any instance can ask, for
@@ -164,7 +164,7 @@ func (c *Cluster) Committed(ctx context.Context, id string) (bool, error) {
 		return false, fmt.Errorf("%w: only a MySQL cluster with AtomicCommit records its commits; set it", ErrInvalidConfig)
 	}
 	committed, err := c.executor.Coordinator.Sites.Outcome(ctx, id)
-	return committed, public(err)
+	return committed, err
 }
 
 // Close stops the background work and closes the pools that the cluster

@@ -69,18 +69,18 @@ func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *
 	return out.Row
 }
 
-// forCaller is public for a statement's error. Where GORM's migrator has sent that, no remedy for the SQL would help.
+// forCaller rewords the refusal of a statement that GORM's migrator has sent, where no remedy for the SQL would help.
 func forCaller(err error) error {
-	refusal, refused := errors.AsType[*fault.Refusal](err)
+	refusal, refused := errors.AsType[*RefusalError](err)
 	switch {
 	case refused && inAutoMigrate():
-		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.AutoMigrate reaches only home",
+		return fault.Refuse(refusal.Err, refusal.Table, "it is sharded, and db.AutoMigrate reaches only home",
 			"leave the sharded models to cluster.AutoMigrate, which does on every shard what db.AutoMigrate did; "+
 				`a model at home that refers to one can have no foreign key to it, so tag both sides' fields gorm:"constraint:-", or set IgnoreRelationshipsWhenMigrating`)
 	case refused && inMigrator():
-		return refuse(refusal.Err, refusal.Table, "it is sharded, and db.Migrator changes only home", "write the change as DDL, and give that to shardgene migrate")
+		return fault.Refuse(refusal.Err, refusal.Table, "it is sharded, and db.Migrator changes only home", "write the change as DDL, and give that to shardgene migrate")
 	}
-	return public(err)
+	return err
 }
 
 // forRows lets Rows and Scan stream a result, if it is too large to merge in memory.
@@ -96,7 +96,7 @@ func (c *conn) forRows(db *gorm.DB) *conn {
 // PrepareContext is not reached by GORM's own calls.
 func (c *conn) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
 	stmt, err := c.cluster.executor.Prepare(ctx, &c.session, query)
-	return stmt, public(err)
+	return stmt, err
 }
 
 func (c *conn) GetDBConn() (*sql.DB, error) {
@@ -139,8 +139,8 @@ type transaction struct {
 	tx txn.Tx
 }
 
-func (t *transaction) Commit() error   { return public(t.tx.Commit()) }
-func (t *transaction) Rollback() error { return public(t.tx.Rollback()) }
+func (t *transaction) Commit() error   { return t.tx.Commit() }
+func (t *transaction) Rollback() error { return t.tx.Rollback() }
 
 // StmtContext completes gorm.Tx. Without it, a PrepareStmt session would leave the transaction.
 func (t *transaction) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {

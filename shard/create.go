@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -52,7 +53,7 @@ func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 	if err != nil {
 		c.session.Tx.Doom(err)
 		c.cluster.observer.Done(stmt.Context, &route.Route{Plan: &sqlplan.Plan{Table: t.Table}}, c.cluster.observer.Start(), err)
-		_ = db.AddError(public(err))
+		_ = db.AddError(err)
 		return
 	}
 	via := c
@@ -151,7 +152,7 @@ func issueNumbers(ctx context.Context, gen *orderno.Generator, rules *schema.Rul
 				continue
 			}
 			if gen == nil {
-				return nil, false, refuse(ErrInvalidConfig, t.Name, column.Name+" is zero, and the cluster has no Generator",
+				return nil, false, fault.Refuse(ErrInvalidConfig, t.Name, column.Name+" is zero, and the cluster has no Generator",
 					"set Config.Generator, or leave out Config.Layout for numbers that are leased from home")
 			}
 			var id [1]orderno.ID

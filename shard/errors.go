@@ -1,10 +1,6 @@
 package shard
 
-import (
-	"errors"
-
-	"github.com/shardgene/shardgene/shard/internal/fault"
-)
+import "github.com/shardgene/shardgene/shard/internal/fault"
 
 // Causes of a [*RefusalError]. A refused statement has written nothing, and
 // the transaction that it was part of can no longer commit.
@@ -58,129 +54,34 @@ var (
 	ErrClosed = fault.ErrClosed
 )
 
-// RefusalError tells why a statement or a table was refused.
-type RefusalError struct {
-	// Err is the sentinel that [errors.Is] matches.
-	Err           error
-	Table         string
-	Cause, Remedy string
-}
+// RefusalError tells why a statement or a table was refused. It has these fields:
+//
+//	Err           error  // the sentinel that errors.Is matches
+//	Table         string
+//	Cause, Remedy string
+type RefusalError = fault.RefusalError
 
-func (e *RefusalError) Error() string { return (*fault.Refusal)(e).Error() }
+// DatabaseError names the shard on which an error happened. It matches [ErrUnavailable] if the
+// shard could not be reached. A statement that runs on one reachable shard returns the driver's
+// error as it is. It has these fields:
+//
+//	Shard string
+//	Err   error
+type DatabaseError = fault.DatabaseError
 
-// Unwrap returns Err.
-func (e *RefusalError) Unwrap() error { return e.Err }
+// PartialCommitError reports that a write under [NonAtomicWrites] could not commit everywhere.
+// It is also returned if a commit fails after that of a database in which a SELECT called a
+// stored function. The home database is listed as [Home]. It has these fields:
+//
+//	Committed  []string
+//	Failed     []string // where the commit returned Err; if the connection broke, it may have happened
+//	RolledBack []string
+//	Err        error
+type PartialCommitError = fault.PartialCommitError
 
-func refuse(sentinel error, table, cause, remedy string) error {
-	return &RefusalError{Err: sentinel, Table: table, Cause: cause, Remedy: remedy}
-}
-
-// DatabaseError names the shard on which Err happened. A statement that runs
-// on one reachable shard returns the driver's error as it is.
-type DatabaseError struct {
-	Shard string
-	Err   error
-
-	// origin is the error that it was made from. Commit may return another that was made from the same.
-	origin *fault.Database
-}
-
-func (e *DatabaseError) Error() string {
-	return (&fault.Database{Shard: e.Shard, Err: e.Err, Unavailable: e.Is(ErrUnavailable)}).Error()
-}
-
-// Unwrap returns Err.
-func (e *DatabaseError) Unwrap() error { return e.Err }
-
-// Is matches [ErrUnavailable] if the shard could not be reached.
-func (e *DatabaseError) Is(target error) bool {
-	other, _ := target.(*DatabaseError)
-	return e.origin != nil && (e.origin.Is(target) || (other != nil && other.origin == e.origin))
-}
-
-// onShard names the shard in err, unless it is nil or names one already.
-func onShard(name string, err error) error {
-	if _, named := errors.AsType[*DatabaseError](err); named || err == nil {
-		return err
-	}
-	return public(fault.OnShard(name, err))
-}
-
-// PartialCommitError reports that a write under [NonAtomicWrites] could not
-// commit everywhere, or that one failed after a database had committed in which
-// a SELECT called a stored function. The home database is listed as [Home].
-type PartialCommitError struct {
-	Committed []string
-	// Failed holds the shards of the database whose commit returned Err. If
-	// the connection broke, that commit may still have happened.
-	Failed     []string
-	RolledBack []string
-	Err        error
-}
-
-func (e *PartialCommitError) Error() string { return (*fault.PartialCommit)(e).Error() }
-
-// Unwrap returns Err.
-func (e *PartialCommitError) Unwrap() error { return e.Err }
-
-// OutcomeUnknownError reports an atomic transaction that has committed everywhere or
-// nowhere, and it is not known which. Do not repeat it until [Cluster.Committed] has told.
-type OutcomeUnknownError struct {
-	ID string
-	// Err is what kept the answer away. [errors.Is] does not match it, since no retry is safe.
-	Err error
-}
-
-func (e *OutcomeUnknownError) Error() string { return (*fault.UnknownOutcome)(e).Error() }
-
-// Unwrap returns [ErrOutcomeUnknown].
-func (e *OutcomeUnknownError) Unwrap() error { return ErrOutcomeUnknown }
-
-// public turns the types of package fault into the ones above, wherever in err they are.
-// Every error of an internal package passes through it on its way to the caller.
-func public(err error) error {
-	if err == nil || !fault.Within(err) {
-		return err
-	}
-	switch e := err.(type) { //nolint:errorlint // this is the unwrapping
-	case *fault.Refusal:
-		return (*RefusalError)(e)
-	case *fault.Database:
-		return &DatabaseError{Shard: e.Shard, Err: public(e.Err), origin: e}
-	case *fault.PartialCommit:
-		return &PartialCommitError{Committed: e.Committed, Failed: e.Failed, RolledBack: e.RolledBack, Err: public(e.Err)}
-	case *fault.UnknownOutcome:
-		return &OutcomeUnknownError{ID: e.ID, Err: public(e.Err)}
-	case interface{ Unwrap() []error }:
-		joined := &joinedError{converted: converted{err}}
-		for _, cause := range e.Unwrap() {
-			joined.causes = append(joined.causes, public(cause))
-		}
-		return joined
-	}
-	return &wrappedError{converted{err}, public(errors.Unwrap(err))}
-}
-
-// wrappedError and joinedError stand in for an error whose causes were converted.
-type (
-	wrappedError struct {
-		converted
-		cause error
-	}
-	joinedError struct {
-		converted
-		causes []error
-	}
-	// converted has the text of its origin, and matches others that were made from the same.
-	converted struct{ origin error }
-)
-
-func (e *wrappedError) Unwrap() error  { return e.cause }
-func (e *joinedError) Unwrap() []error { return e.causes }
-func (c converted) Error() string      { return c.origin.Error() }
-func (c converted) madeFrom() error    { return c.origin }
-
-func (c converted) Is(target error) bool {
-	other, ok := target.(interface{ madeFrom() error })
-	return ok && errors.Is(c.origin, other.madeFrom())
-}
+// OutcomeUnknownError reports an atomic transaction that has committed either everywhere or
+// nowhere. Do not repeat it until [Cluster.Committed] has said which. It has these fields:
+//
+//	ID  string
+//	Err error // why the outcome is not known; errors.Is does not match it, since no retry is safe
+type OutcomeUnknownError = fault.OutcomeUnknownError

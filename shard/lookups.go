@@ -29,7 +29,6 @@ type lookups struct{ cluster *Cluster }
 
 func (lookups) Name() string              { return index.PluginName }
 func (lookups) Initialize(*gorm.DB) error { return nil }
-func (lookups) Public(err error) error    { return public(err) }
 
 func (l lookups) Indexes() *index.Indexes { return &l.cluster.indexes }
 func (l lookups) Session() *exec.Session  { return &l.cluster.pool.session }

@@ -27,7 +27,7 @@ func (c *Cluster) Machines(ctx context.Context) (ranges []MachineRange, err erro
 	for _, claim := range claims {
 		ranges = append(ranges, MachineRange{First: claim.First, Last: claim.Last, Store: claim.Name, Releasing: claim.Releasing})
 	}
-	return ranges, public(err)
+	return ranges, err
 }
 
 // ReleaseMachines frees the machine ids of a store that no instance uses any more, so that another can claim them. It needs
@@ -36,11 +36,11 @@ func (c *Cluster) ReleaseMachines(ctx context.Context, store string) error {
 	if err := c.usable(); err != nil {
 		return err
 	}
-	return public((&numbering.Register{Topology: c.topology}).Release(ctx, store, func(ctx context.Context, d time.Duration) error {
+	return (&numbering.Register{Topology: c.topology}).Release(ctx, store, func(ctx context.Context, d time.Duration) error {
 		select {
 		case <-ctx.Done():
 		case <-time.After(d):
 		}
 		return ctx.Err()
-	}))
+	})
 }

@@ -54,7 +54,7 @@ func (c *conn) forMigrator(db *gorm.DB) *conn {
 	// AutoMigrate either creates a table at home or reads its columns. By then GORM knows its model's relations.
 	name := createTable.FindStringSubmatch(query)
 	if (name != nil && tables.Named(name[1]) == nil) || (readsRow && inAutoMigrate()) {
-		_ = db.AddError(public(migrate.CheckForeignKeys(c.cluster.root, tables, func(table string) bool { return name != nil && table == name[1] })))
+		_ = db.AddError(migrate.CheckForeignKeys(c.cluster.root, tables, func(table string) bool { return name != nil && table == name[1] }))
 	}
 	// It must find no sharded table, so that it tries to create one and is refused.
 	if creates || inAutoMigrate() || (readsRow && tables.Named(stmt.Table) == nil) {

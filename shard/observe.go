@@ -10,6 +10,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 )
@@ -57,7 +58,7 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 	}
 	built := query(c.root.Session(&gorm.Session{DryRun: true, SkipDefaultTransaction: true, NewDB: true, Context: ctx}))
 	if built == nil || (built.Error == nil && built.Statement.SQL.Len() == 0) {
-		return Route{}, refuse(ErrUnsupported, "", "the function built no statement", "return the result of Find, Create or the like")
+		return Route{}, fault.Refuse(ErrUnsupported, "", "the function built no statement", "return the result of Find, Create or the like")
 	}
 	if built.Error != nil && !errors.Is(built.Error, gorm.ErrDryRunModeUnsupported) {
 		return Route{}, built.Error
@@ -79,7 +80,7 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 	if err == nil {
 		explained.Steps = steps
 	}
-	return explained, public(err)
+	return explained, err
 }
 
 // Stats counts statements since the cluster was made.
@@ -162,7 +163,6 @@ func (o *observer) Done(ctx context.Context, r *route.Route, began time.Time, er
 		r.Legs[i].Shard.Statements.Add(1)
 	}
 	if err != nil {
-		err = public(err)
 		o.countFailure(r, err)
 	}
 	if len(r.Legs) > 1 {

@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -27,7 +28,7 @@ type Place struct {
 func (c *Cluster) ByNumber(ctx context.Context, id orderno.ID) (Place, error) {
 	parts, err := c.cfg.Layout.Decode(id)
 	if err == nil && c.cfg.isOld(id) {
-		err = refuse(ErrNoShardKey, "", "the number "+id.String()+" is old, so it carries no gene", "use ByKey, or query by the number")
+		err = fault.Refuse(ErrNoShardKey, "", "the number "+id.String()+" is old, so it carries no gene", "use ByKey, or query by the number")
 	}
 	return c.placeOf(ctx, parts.Gene, err)
 }
@@ -53,7 +54,7 @@ func (c *Cluster) placeOf(ctx context.Context, gene int, err error) (Place, erro
 	}
 	s, err := (&topology.View{Topology: c.topology}).ConfirmedOwner(ctx, gene)
 	if err != nil {
-		return Place{}, public(err)
+		return Place{}, err
 	}
 	return c.place(ctx, &route.Pin{Shard: s, Sought: []int{gene}}), nil
 }
@@ -93,8 +94,8 @@ func (c *Cluster) Each(ctx context.Context, f func(context.Context, Place) error
 		}
 		if next != nil {
 			pinned := pinGenes(ctx, next.Shard.Name, next.Only)
-			errs = append(errs, onShard(next.Shard.Name, f(pinned, c.place(pinned, next))))
+			errs = append(errs, fault.OnShard(next.Shard.Name, f(pinned, c.place(pinned, next))))
 		}
 	}
-	return public(errors.Join(append(errs, ctx.Err())...))
+	return errors.Join(append(errs, ctx.Err())...)
 }

@@ -34,7 +34,7 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 		return err
 	}
 	if err := c.attach(context.Background(), db); err != nil {
-		return public(err)
+		return err
 	}
 	err := wrapCallbacks(db, c.executor.Schema, c.routed)
 	if err == nil {

@@ -9,6 +9,7 @@ import (
 	gormschema "gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -120,7 +121,7 @@ func (r *record) set(column *sqlplan.Column, id orderno.ID, text string) error {
 	}
 	field := r.stmt.Schema.FieldsByDBName[column.Name]
 	if field == nil {
-		return refuse(ErrNoShardKey, r.stmt.Table, fmt.Sprintf("%s has no field for %s", r.value.Type(), column.Name), "add one")
+		return fault.Refuse(ErrNoShardKey, r.stmt.Table, fmt.Sprintf("%s has no field for %s", r.value.Type(), column.Name), "add one")
 	}
 	if !r.value.CanAddr() {
 		return gorm.ErrInvalidValue

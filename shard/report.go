@@ -14,6 +14,7 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/callsite"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -97,7 +98,7 @@ func (r *Reporter) Name() string { return reporterName }
 func (r *Reporter) Initialize(db *gorm.DB) error {
 	at := callsite.OfUse()
 	// dbresolver opens its replicas with home's plugins, which leads here a second time.
-	besideResolver := refuse(ErrUnsupported, "", "a cluster serves one *gorm.DB, and cannot stand beside dbresolver", inPlaceOfResolver)
+	besideResolver := fault.Refuse(ErrUnsupported, "", "a cluster serves one *gorm.DB, and cannot stand beside dbresolver", inPlaceOfResolver)
 	if r.root != nil {
 		r.note(context.Background(), besideResolver, "", at)
 		return nil
@@ -110,7 +111,7 @@ func (r *Reporter) Initialize(db *gorm.DB) error {
 		r.cfg.OldBelow, r.cfg.IsOld = r.cluster.cfg.OldBelow, r.cluster.cfg.IsOld
 	}
 	if r.schema, err = r.cfg.schema(db, d); err != nil {
-		return public(err)
+		return err
 	}
 	r.root, r.home = db, topology.HomeOf(db)
 	if db.Plugins["gorm:db_resolver"] != nil {
@@ -160,7 +161,7 @@ func (r *Reporter) note(ctx context.Context, err error, sql string, at callsite.
 }
 
 func (r *Reporter) record(ctx context.Context, err error, warning bool, sql string, at callsite.Site) {
-	refusal, ok := errors.AsType[*RefusalError](public(err))
+	refusal, ok := errors.AsType[*RefusalError](err)
 	if !ok {
 		return
 	}

@@ -9,7 +9,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard/internal/callsite"
-	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -55,7 +54,7 @@ func (h *history) add(ctx context.Context, r *route.Route) error {
 	nonAtomic, wroteBefore := route.HintsOf(ctx).NonAtomic, h.ledger.LastWrite().DB != nil
 	if err := h.ledger.Admit(r, nonAtomic); err != nil {
 		h.refused = true
-		refusal, ok := errors.AsType[*fault.Refusal](err)
+		refusal, ok := errors.AsType[*RefusalError](err)
 		if ok && wroteBefore && errors.Is(err, ErrCrossShardWrite) {
 			refusal.Cause += fmt.Sprintf(", the first at %s:%d", h.firstWrite.File, h.firstWrite.Line)
 		}

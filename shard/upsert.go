@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -301,7 +302,7 @@ func (u *upsert) forgetUnsettled() (err error) {
 			u.db.RowsAffected-- // GORM counts each model that has its id, whether or not RETURNING had its row
 		}
 		if relation := row.loadedChildren(u.table); relation != "" {
-			err = refuse(ErrKeyChange, u.table.Name, "the upsert has left a row out, or met two, so its new "+relation+" would have no parent",
+			err = fault.Refuse(ErrKeyChange, u.table.Name, "the upsert has left a row out, or met two, so its new "+relation+" would have no parent",
 				"load the existing row first, as FirstOrCreate does, and add the children to that")
 		}
 	}

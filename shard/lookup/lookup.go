@@ -71,7 +71,6 @@ type cluster interface {
 	Indexes() *index.Indexes
 	Session() *exec.Session
 	PlaceOf(ctx context.Context, gene int) (shard.Place, error)
-	Public(error) error
 }
 
 // Index is the look-up index of one column. It is safe for concurrent use.
@@ -99,7 +98,7 @@ func Open(db *gorm.DB, table, column string) (*Index, error) {
 
 func (i *Index) checkListed() error {
 	if t := i.column.Table; t.Lookup(i.column.Name) == nil {
-		return i.cluster.Public(t.Invalid(fmt.Sprintf("%.64q is not among its look-up columns", i.column.Name), "list it in Lookups on every instance first"))
+		return t.Invalid(fmt.Sprintf("%.64q is not among its look-up columns", i.column.Name), "list it in Lookups on every instance first")
 	}
 	return nil
 }
@@ -107,7 +106,7 @@ func (i *Index) checkListed() error {
 // Status asks all shards.
 func (i *Index) Status(ctx context.Context) (Status, error) {
 	record, err := i.column.Record(ctx)
-	return Status{State(cmp.Or(record.State, string(StateAbsent))), record.Unique}, i.cluster.Public(err)
+	return Status{State(cmp.Or(record.State, string(StateAbsent))), record.Unique}, err
 }
 
 // Build gives every row its entry, and makes the index ready. It first waits about 17 s, until every instance keeps the index or
@@ -135,12 +134,12 @@ func (i *Index) pass(run func() (index.Report, error)) (Report, error) {
 	for _, d := range found.Duplicates {
 		report.Duplicates = append(report.Duplicates, Duplicate(d))
 	}
-	return report, i.cluster.Public(err)
+	return report, err
 }
 
 // Drop removes the index, which takes about 17 s. After a failure, call it again.
 // A unique column keeps its entries while it is listed in Lookups; a Drop after that removes them.
-func (i *Index) Drop(ctx context.Context) error { return i.cluster.Public(i.column.Drop(ctx)) }
+func (i *Index) Drop(ctx context.Context) error { return i.column.Drop(ctx) }
 
 // Locate returns the shards that may have a row with the value: all of them, unless the index is ready.
 func (i *Index) Locate(ctx context.Context, value string) ([]shard.Place, error) {
@@ -150,7 +149,7 @@ func (i *Index) Locate(ctx context.Context, value string) ([]shard.Place, error)
 	column := i.column.Table.Lookup(i.column.Name)
 	entries, record, err := i.column.Find(ctx, i.cluster.Session(), column, []driver.Value{value})
 	if err != nil {
-		return nil, i.cluster.Public(err)
+		return nil, err
 	}
 	var genes []int
 	for _, e := range entries {

@@ -192,7 +192,7 @@ func (d *Databases) Outcome(ctx context.Context, id string) (Transaction, error)
 	ctx, cancel := context.WithTimeout(ctx, timeout+time.Duration(len(d.sites))*time.Second)
 	defer cancel()
 	committed, err := d.sites.Outcome(ctx, id)
-	if unknown, ok := errors.AsType[*fault.UnknownOutcome](err); ok {
+	if unknown, ok := errors.AsType[*fault.OutcomeUnknownError](err); ok {
 		err = unknown.Err
 	}
 	t := Transaction{ID: id, Began: parsed.Began()}

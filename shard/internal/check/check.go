@@ -50,7 +50,7 @@ func eachTable(run func(*Table, context.Context) error) func(*Checker, context.C
 type Finding struct {
 	// Check is the doctor's name for it.
 	Check string
-	*fault.Refusal
+	*fault.RefusalError
 }
 
 // Checker compares each shard with those that it has passed before. It is safe for concurrent use.
@@ -127,7 +127,7 @@ func (c *Checker) Shard(ctx context.Context, s *Shard) (all []Finding, err error
 // Findings takes the refusals out of joined errors, and returns the other errors apart.
 func Findings(check string, err error) (found []Finding, rest error) {
 	joined, several := err.(interface{ Unwrap() []error })
-	if refusal, ok := errors.AsType[*fault.Refusal](err); ok && !several {
+	if refusal, ok := errors.AsType[*fault.RefusalError](err); ok && !several {
 		return []Finding{{check, refusal}}, nil
 	} else if !several {
 		return nil, err
@@ -142,7 +142,7 @@ func Findings(check string, err error) (found []Finding, rest error) {
 // Err joins findings into the error of a start.
 func Err(findings []Finding) (err error) {
 	for _, f := range findings {
-		err = errors.Join(err, f.Refusal)
+		err = errors.Join(err, f.RefusalError)
 	}
 	return err
 }

@@ -72,7 +72,7 @@ func (c *Coordinator) InDoubt() (count int, oldest time.Duration) {
 }
 
 // Conclude finishes the branches of a transaction whose COMMIT has failed, and so may or may not have happened.
-// It returns a [*fault.UnknownOutcome] if it cannot learn which, and leaves the branches to recovery.
+// It returns a [*fault.OutcomeUnknownError] if it cannot learn which, and leaves the branches to recovery.
 func (c *Coordinator) Conclude(id xa.ID, branches []*xa.Branch, commitErr error) (committed bool, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), c.topology.Timeout)
 	defer cancel()
@@ -85,7 +85,7 @@ func (c *Coordinator) Conclude(id xa.ID, branches []*xa.Branch, commitErr error)
 	}
 	if err != nil {
 		xa.Leave(branches)
-		return false, &fault.UnknownOutcome{ID: string(id), Err: commitErr}
+		return false, &fault.OutcomeUnknownError{ID: string(id), Err: commitErr}
 	}
 	xa.Finish(branches, committed)
 	return committed, nil

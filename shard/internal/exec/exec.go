@@ -65,9 +65,6 @@ type Executor struct {
 	Replay                  replay.DB
 	MaxFanOut, MaxMergeRows int
 
-	// Public turns an error that is met while streamed rows are read into the one that the application sees.
-	Public func(error) error
-
 	routes    sync.Pool // of zero *route.Route
 	largeOnce sync.Once
 	large     *semaphore.Weighted

@@ -37,7 +37,7 @@ func TestAWriteToSeveralShardsIsAllOrNothingUntilItsCommit(t *testing.T) {
 	require.Equal(t, exec.Affected(2), out.Result)
 
 	_, err = c.Run(ctx, c.Session(), insertTwo, []any{fixture.Number(2, 1), fixture.Number(1, 2)}, exec.AResult)
-	var failed *fault.Database
+	var failed *fault.DatabaseError
 	require.ErrorAs(t, err, &failed)
 	require.Equal(t, "db0", failed.Shard)
 	require.Equal(t, 30, sum(t, c, c.Session()))

@@ -34,7 +34,7 @@ func (e *Executor) leftDeadShard(ctx context.Context, s *Session, r *route.Route
 	if !dead || !r.Guarded() {
 		return false
 	}
-	named, isNamed := errors.AsType[*fault.Database](err)
+	named, isNamed := errors.AsType[*fault.DatabaseError](err)
 	for i := range r.Legs {
 		l := &r.Legs[i]
 		// Outside a transaction only a read is guarded. Inside, nothing is sent until every leg has joined.

@@ -170,7 +170,7 @@ func (e *Executor) replayCursor(ctx context.Context, c replay.Cursor, want Shape
 	if want == ARow {
 		return Outcome{Row: e.Replay.RowOf(ctx, c)}, nil
 	}
-	rows, err := e.Replay.Stream(ctx, &watchedCursor{Cursor: c, translate: e.Public, close: c.Close}) //nolint:rowserrcheck // the caller's to check
+	rows, err := e.Replay.Stream(ctx, c) //nolint:rowserrcheck // the caller's to check
 	return Outcome{Rows: rows}, err
 }
 

@@ -4,8 +4,7 @@
 // and always gives the cause and the remedy. Any other error is a database's,
 // which [OnShard] marks with the shard's name.
 //
-// The invariant: none of these types reaches the application. Package shard turns them into
-// public ones of its own, whose fields its documentation can show.
+// Package shard exports these types under the same names.
 package fault
 
 import (
@@ -16,7 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// The causes of a [*Refusal].
+// The causes of a [*RefusalError].
 var (
 	ErrNoShardKey      = errors.New("shard: no shard key")
 	ErrGeneMismatch    = errors.New("shard: genes disagree")
@@ -43,87 +42,92 @@ var (
 	ErrClosed         = errors.New("shard: cluster is closed")
 )
 
-// Refusal tells why a statement or a table was refused.
-type Refusal struct {
+// RefusalError tells why a statement or a table was refused.
+type RefusalError struct {
 	Err           error
 	Table         string
 	Cause, Remedy string
 }
 
-func (e *Refusal) Error() string {
+func (e *RefusalError) Error() string {
 	if e.Table == "" {
 		return fmt.Sprintf("%v: %s; %s", e.Err, e.Cause, e.Remedy)
 	}
 	return fmt.Sprintf("%v: table %q: %s; %s", e.Err, e.Table, e.Cause, e.Remedy)
 }
 
-func (e *Refusal) Unwrap() error { return e.Err }
+func (e *RefusalError) Unwrap() error { return e.Err }
 
-// Refuse returns a [*Refusal].
+// Refuse returns a [*RefusalError].
 func Refuse(sentinel error, table, cause, remedy string) error {
-	return &Refusal{Err: sentinel, Table: table, Cause: cause, Remedy: remedy}
+	return &RefusalError{Err: sentinel, Table: table, Cause: cause, Remedy: remedy}
 }
 
-// IsRefusal tells whether err is, or wraps, a [*Refusal].
+// IsRefusal tells whether err is, or wraps, a [*RefusalError].
 func IsRefusal(err error) bool {
-	_, refused := errors.AsType[*Refusal](err)
+	_, refused := errors.AsType[*RefusalError](err)
 	return refused
 }
 
-// Database names the shard on which Err happened.
-type Database struct {
+// DatabaseError names the shard on which Err happened.
+type DatabaseError struct {
 	Shard       string
 	Err         error
-	Unavailable bool
+	unavailable bool
 }
 
-func (e *Database) Error() string {
-	if e.Unavailable {
+func (e *DatabaseError) Error() string {
+	if e.unavailable {
 		return fmt.Sprintf("%v: shard %q: %v", ErrUnavailable, e.Shard, e.Err)
 	}
 	return fmt.Sprintf("shard %q: %v", e.Shard, e.Err)
 }
 
-func (e *Database) Unwrap() error { return e.Err }
+func (e *DatabaseError) Unwrap() error { return e.Err }
 
 // Is matches [ErrUnavailable] if the shard could not be reached.
-func (e *Database) Is(target error) bool { return e.Unavailable && target == ErrUnavailable }
+func (e *DatabaseError) Is(target error) bool { return e.unavailable && target == ErrUnavailable }
+
+// Unavailable returns an [ErrUnavailable] about a shard, whatever err is.
+func Unavailable(shard string, err error) error {
+	return &DatabaseError{Shard: shard, Err: err, unavailable: true}
+}
 
 // OnShard names the shard in err, unless it is nil or names one already.
 func OnShard(name string, err error) error {
-	if _, named := errors.AsType[*Database](err); named || err == nil {
+	if _, named := errors.AsType[*DatabaseError](err); named || err == nil {
 		return err
 	}
-	return &Database{Shard: name, Err: err, Unavailable: dialect.Unreachable(err)}
+	return &DatabaseError{Shard: name, Err: err, unavailable: dialect.Unreachable(err)}
 }
 
-// PartialCommit reports a transaction that has committed in some of its databases.
-type PartialCommit struct {
+// PartialCommitError reports a transaction that has committed in some of its databases.
+type PartialCommitError struct {
 	Committed  []string
 	Failed     []string
 	RolledBack []string
 	Err        error
 }
 
-func (e *PartialCommit) Error() string {
+func (e *PartialCommitError) Error() string {
 	return fmt.Sprintf("shard: committed on [%s], failed on [%s], rolled back on [%s]: %v; redo or undo the difference",
 		strings.Join(e.Committed, " "), strings.Join(e.Failed, " "), strings.Join(e.RolledBack, " "), e.Err)
 }
 
-func (e *PartialCommit) Unwrap() error { return e.Err }
+func (e *PartialCommitError) Unwrap() error { return e.Err }
 
-// UnknownOutcome reports a transaction that may or may not have committed.
-type UnknownOutcome struct {
+// OutcomeUnknownError reports a transaction that may or may not have committed.
+type OutcomeUnknownError struct {
 	ID  string
 	Err error
 }
 
-func (e *UnknownOutcome) Error() string {
+func (e *OutcomeUnknownError) Error() string {
 	return fmt.Sprintf("%v: transaction %s: %v; do not repeat it until cluster.Committed or shardgene transactions outcome has told", ErrOutcomeUnknown, e.ID, e.Err)
 }
 
 // Unwrap leaves Err out, so that nobody takes this for an error that is safe to retry.
-func (e *UnknownOutcome) Unwrap() error { return ErrOutcomeUnknown }
+func (e *OutcomeUnknownError) Unwrap() error { return ErrOutcomeUnknown }
 
 // Mismatch returns an [ErrCatalog] about a shard.
 func Mismatch(shard, format string, args ...any) error {
@@ -138,21 +142,4 @@ func Moved(format string, args ...any) error {
 // Permanent tells a database that contradicts the config from one that does not answer.
 func Permanent(err error) bool {
 	return errors.Is(err, ErrCatalog) || errors.Is(err, ErrInvalidTable) || errors.Is(err, ErrInvalidConfig)
-}
-
-// own is the error types of this package.
-type own interface {
-	error
-	internal()
-}
-
-func (*Refusal) internal()        {}
-func (*Database) internal()       {}
-func (*PartialCommit) internal()  {}
-func (*UnknownOutcome) internal() {}
-
-// Within tells whether err is, or wraps, one of this package's types.
-func Within(err error) bool {
-	_, found := errors.AsType[own](err)
-	return found
 }

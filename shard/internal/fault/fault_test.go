@@ -21,13 +21,11 @@ func TestAShardIsNamedOnce(t *testing.T) {
 	require.NotErrorIs(t, fault.OnShard("db1", errors.New("duplicate key")), fault.ErrUnavailable)
 }
 
-func TestOwnTypesAreFoundAtAnyDepth(t *testing.T) {
+func TestARefusalIsFoundAtAnyDepth(t *testing.T) {
 	refusal := fault.Refuse(fault.ErrNoShardKey, "orders", "cause", "remedy")
 	require.EqualError(t, refusal, `shard: no shard key: table "orders": cause; remedy`)
-	for _, own := range []error{refusal, fault.OnShard("db1", io.EOF), &fault.PartialCommit{Err: io.EOF}} {
-		require.True(t, fault.Within(errors.Join(io.EOF, fmt.Errorf("deep: %w", own))), own)
-	}
-	require.False(t, fault.Within(fault.Moved("it left")))
+	require.True(t, fault.IsRefusal(errors.Join(io.EOF, fmt.Errorf("deep: %w", refusal))))
+	require.False(t, fault.IsRefusal(fault.Moved("it left")))
 }
 
 func TestOnlyAContradictionIsPermanent(t *testing.T) {

@@ -39,7 +39,7 @@ func CheckUnsharded(ctx context.Context, s *schema.Schema, home dialect.Conn, su
 	}
 	findings, _ := check.Findings("", errors.Join(all...))
 	for _, f := range findings {
-		errs = append(errs, f.Refusal)
+		errs = append(errs, f.RefusalError)
 	}
 	keys, err := s.Dialect.ForeignKeysAcross(ctx, home, names)
 	for _, key := range keys {

@@ -105,7 +105,7 @@ func (s *Shard) unanswered(err error) error {
 	if err == nil || fault.Permanent(err) {
 		return err
 	}
-	return &fault.Database{Shard: s.Name, Err: err, Unavailable: true}
+	return fault.Unavailable(s.Name, err)
 }
 
 // latest returns the outcome of the last refresh.

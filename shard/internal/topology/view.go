@@ -127,8 +127,8 @@ func (t *Topology) WatchWait(to Target, held []*Database, giveUp func()) (stop f
 			}
 			if served == to.DB.served.Load() && (!to.DB.Full() || slices.ContainsFunc(held, (*Database).Full)) {
 				giveUp()
-				outcome <- &fault.Database{Shard: to.Name, Unavailable: true, Err: fmt.Errorf(
-					"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.Timeout)}
+				outcome <- fault.Unavailable(to.Name, fmt.Errorf(
+					"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.Timeout))
 				return
 			}
 		}

@@ -121,7 +121,7 @@ func (t *Tx) commitInTwoPhases(point *participant, writers []*participant) error
 		return err
 	})
 	if !ended {
-		return &fault.UnknownOutcome{ID: string(t.id), Err: commitErr}
+		return &fault.OutcomeUnknownError{ID: string(t.id), Err: commitErr}
 	}
 	return err
 }

@@ -89,7 +89,7 @@ func TestNothingCommitsOnceAServerHasEndedItsPart(t *testing.T) {
 
 func TestAPartialCommitNamesBothSides(t *testing.T) {
 	_, err := commit(t, "db1", step{write2, nil}, step{write1, nil})
-	var partial *fault.PartialCommit
+	var partial *fault.PartialCommitError
 	require.ErrorAs(t, err, &partial)
 	require.Equal(t, [][]string{{"db2"}, {"db1"}}, [][]string{partial.Committed, partial.Failed})
 }

@@ -45,7 +45,7 @@ func (t *Tx) commit(p *participant) error {
 	if ended, err := t.start(p.tx.Commit)(); ended {
 		return err
 	}
-	return &fault.Database{Shard: p.Name, Unavailable: true, Err: fmt.Errorf("its COMMIT was not answered: %w", context.DeadlineExceeded)}
+	return fault.Unavailable(p.Name, fmt.Errorf("its COMMIT was not answered: %w", context.DeadlineExceeded))
 }
 
 // closeRows leaves any error in the rows' Err, or else ends the transaction.

@@ -103,12 +103,12 @@ func (w *Watcher) isWhole(r Reach, statement sqlplan.Mentions) bool {
 }
 
 // Refusal is the error of a statement that uses the program.
-func (r Reach) Refusal() *fault.Refusal {
+func (r Reach) Refusal() *fault.RefusalError {
 	name := fmt.Sprintf("the %s %q at home", r.Kind, r.FullName())
 	if r.Table == "" {
-		return &fault.Refusal{Err: fault.ErrUnsupported, Cause: name + " may use a sharded table, since it runs SQL that cannot be read",
+		return &fault.RefusalError{Err: fault.ErrUnsupported, Cause: name + " may use a sharded table, since it runs SQL that cannot be read",
 			Remedy: "grant the account SHOW VIEW, and for routines SHOW_ROUTINE; a routine must not use PREPARE"}
 	}
-	return &fault.Refusal{Err: fault.ErrUnsupported, Table: r.Table, Cause: name + " uses it, and would reach only home's rows",
+	return &fault.RefusalError{Err: fault.ErrUnsupported, Table: r.Table, Cause: name + " uses it, and would reach only home's rows",
 		Remedy: "send that SQL from the application, where it is routed"}
 }

@@ -106,7 +106,7 @@ func (sites Sites) Decision(ctx context.Context, id ID, force bool) (committed b
 	})
 }
 
-// Outcome is Decision for a caller who asks at any later time. Its error is a [*fault.UnknownOutcome], unless the id is none.
+// Outcome is Decision for a caller who asks at any later time. Its error is a [*fault.OutcomeUnknownError], unless the id is none.
 func (sites Sites) Outcome(ctx context.Context, text string) (committed bool, err error) {
 	id, ok := ParseID(text)
 	if !ok {
@@ -123,7 +123,7 @@ func (sites Sites) Outcome(ctx context.Context, text string) (committed bool, er
 		return committed, err
 	})
 	if err != nil {
-		return false, &fault.UnknownOutcome{ID: text, Err: err}
+		return false, &fault.OutcomeUnknownError{ID: text, Err: err}
 	}
 	return committed, nil
 }
