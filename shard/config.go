@@ -47,7 +47,6 @@ type Config struct {
 	FindOld func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
 
 	// AtomicCommit lets a transaction or a statement write several databases, all or nothing.
-	// Every instance and mover must have a release that knows it before any switches it on.
 	AtomicCommit bool
 	// DeadlockTimeout is the longest that an atomic transaction waits for a lock in one
 	// database while it holds locks in another, and that any write waits for another shard's
@@ -125,7 +124,7 @@ type Table struct {
 	// A number or a parent may be listed too, for its old numbers. See package lookup for tables that have rows.
 	Lookups []string
 	// Formats has Create write those of the Numbers as text for people, as in SO2026…. A parent needs no entry to hold such text.
-	// A format is permanent. Every instance and mover must have a release that knows formats before any declares one.
+	// A format is permanent.
 	Formats map[string]orderno.Format
 }
 

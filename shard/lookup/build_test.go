@@ -158,7 +158,7 @@ func TestAnInstanceThatWouldNotKeepAnIndexIsShutOutUntilItIsDropped(t *testing.T
 		}
 		require.NoError(t, <-dropped)
 		a.requireState("ref", lookup.StateAbsent)
-		require.Equal(t, 1, s.format())
+		require.Equal(t, 3, s.format(), "the format is never lowered")
 		unaware.pay(3, "c")
 		require.Equal(t, []int64{3}, a.users("ref = 'c'"))
 		a.pay(2, "last")

@@ -54,6 +54,5 @@ func (j *job) prepareTargetForCommits(ctx context.Context) error {
 	if err := site.Create(ctx); err != nil {
 		return err
 	}
-	// An instance would raise the format too, but not once the target is marked.
 	return errors.Join(site.Identify(ctx), j.target.catalog.SwitchOn(ctx, catalog.AtomicCommit))
 }

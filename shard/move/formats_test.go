@@ -123,17 +123,49 @@ func TestFormattedNumbersMoveUnderTraffic(t *testing.T) {
 	require.ErrorContains(t, s.direct(t, 0).Create(&moved).Error, "does not own")
 }
 
-func TestFormatsWaitForAMoveAndRenewItsTriggers(t *testing.T) {
+// Look-up indexes, the third feature, are refused during a move.
+func TestFormatsAndAtomicCommitAreSwitchedOnDuringAMove(t *testing.T) {
+	t.Parallel()
+	for _, stage := range []move.Stage{move.StageMarking, move.StageWaiting, move.StageVerifying, move.StageFencing, move.StageHandedOver} {
+		s := salesShop(t)
+		first, err := sell(s.instance(t, gorm.Config{}).DB, 2)
+		require.NoError(t, err)
+		sold := []Sale{first}
+		var db *gorm.DB
+		sellOnTwoShards := func() {
+			require.NoError(t, db.Transaction(func(tx *gorm.DB) error {
+				moving, err := sell(tx, 2)
+				staying, otherErr := sell(tx, 1)
+				sold = append(sold, moving, staying)
+				return errors.Join(err, otherErr)
+			}), stage)
+			require.Regexp(t, "^SO", sold[len(sold)-2].No)
+		}
+		m := s.mover(t, once(stage, func() {
+			s.file = loadConfig(t, s.home, s.dsns, make([]string, 4), formattedSales+"\natomic_commit: true")
+			app := s.instance(t, gorm.Config{})
+			require.NoError(t, app.Cluster.MigrateCatalog(t.Context()), stage)
+			db = app.DB
+			sellOnTwoShards()
+		}))
+		require.NoError(t, m.Run(t.Context(), move.Move{Genes: []int{2}, From: "db0", To: "db2"}), stage)
+		sellOnTwoShards()
+		require.Equal(t, 1, s.count(t, 2, "shardgene_shards WHERE format = 6"), stage)
+		require.Equal(t, 3, s.count(t, 2, "cartons"), stage)
+		for _, sale := range sold {
+			var found Sale
+			require.NoError(t, db.Preload("Cartons").First(&found, "no = ?", sale.No).Error, stage)
+			require.Equal(t, sale, found, stage)
+		}
+	}
+}
+
+func TestFormatsWaitForOutdatedTriggersToBeRenewed(t *testing.T) {
 	t.Parallel()
 	s := salesShop(t)
-	toNew := move.Move{Genes: []int{2}, From: "db0", To: "db2"}
-	s.dieAt(t, move.StageWaiting, toNew)
 	s.declareFormats(t)
-	_, err := s.file.Open(t.Context(), config.Options{Models: s.models, Machine: orderno.Fixed(9)})
-	require.ErrorIs(t, err, shard.ErrMoving)
-	require.Equal(t, 1, s.count(t, 1, "shardgene_shards WHERE format = 1"), "not even on a shard that is in no move")
 	m := s.mover(t, nil)
-	require.NoError(t, m.Run(t.Context(), toNew))
+	require.NoError(t, m.Run(t.Context(), move.Move{Genes: []int{2}, From: "db0", To: "db2"}))
 
 	// This one reads a carton's number as the triggers of a release without formats do.
 	source := s.direct(t, 0)
@@ -141,8 +173,9 @@ func TestFormatsWaitForAMoveAndRenewItsTriggers(t *testing.T) {
 	require.NoError(t, source.Raw("SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = 'cartons' AND event_manipulation = 'INSERT'").Scan(&name).Error)
 	require.NoError(t, source.Exec("DROP TRIGGER "+name).Error)
 	require.NoError(t, source.Exec("CREATE TRIGGER "+name+"x AFTER INSERT ON cartons FOR EACH ROW BEGIN DECLARE gene INT; SET gene = CAST(NEW.no AS UNSIGNED) >> 12 & 15; END").Error)
-	_, err = s.file.Open(t.Context(), config.Options{Models: s.models, Machine: orderno.Fixed(9)})
+	_, err := s.file.Open(t.Context(), config.Options{Models: s.models, Machine: orderno.Fixed(9)})
 	require.ErrorContains(t, err, "run shardgene move prune")
+	require.Equal(t, 1, s.count(t, 1, "shardgene_shards WHERE format = 1"), "not even on a shard without triggers")
 	require.Contains(t, fmt.Sprint(doctor.Run(t.Context(), s.file, doctor.Options{})), "cannot read a formatted number")
 	_, err = m.Prune(t.Context())
 	require.NoError(t, err)

@@ -59,6 +59,7 @@ const (
 // shop is a cluster that began on db0 and db1, and whose config also lists two empty databases.
 type shop struct {
 	file     *config.File
+	home     string
 	dsns     []string
 	models   []any
 	machines int
@@ -96,7 +97,7 @@ func (p *plannedShop) build(t testing.TB) *shop {
 	first, err := loadConfig(t, home, p.dsns[:2], p.suffixes, p.rest).Open(t.Context(), config.Options{Models: p.models, Migrate: true})
 	require.NoError(t, err)
 	require.NoError(t, first.Close())
-	s := &shop{file: loadConfig(t, home, p.dsns, p.suffixes, p.rest), dsns: p.dsns, models: p.models}
+	s := &shop{file: loadConfig(t, home, p.dsns, p.suffixes, p.rest), home: home, dsns: p.dsns, models: p.models}
 	for i := range 2 {
 		require.NoError(t, s.direct(t, i).Exec("UPDATE shardgene_shards SET trust_ms = 300").Error)
 	}

@@ -146,27 +146,10 @@ func (db DB) RaiseOldBelow(ctx context.Context, shard string, boundary int64) er
 	return err
 }
 
-// ErrMoveUnderWay reports a move that has begun under an older format.
-var ErrMoveUnderWay = errors.New("a move is under way")
-
-// SwitchOn gives all shards in the database the feature. It does not while one without it is in a move.
-func (db DB) SwitchOn(ctx context.Context, f Feature) error {
-	var older, moving bool
-	err := dialect.One(ctx, db.Conn, fmt.Sprintf("SELECT EXISTS (SELECT * FROM shardgene_shards WHERE %[1]s), "+
-		"EXISTS (SELECT * FROM shardgene_genes g JOIN shardgene_shards s ON s.name = g.shard WHERE g.version > 0 AND g.state IN ('copying', 'incoming') AND %[1]s)",
-		f.isOff()), &older, &moving)
-	switch {
-	case err != nil || !older:
-		return err
-	case moving:
-		return ErrMoveUnderWay
-	}
-	return db.switchOn(ctx, f)
-}
-
 func (f Feature) isOff() string { return fmt.Sprintf("((format - 1) & %d) = 0", f) }
 
-func (db DB) switchOn(ctx context.Context, f Feature) error {
+// SwitchOn gives all shards in the database the feature.
+func (db DB) SwitchOn(ctx context.Context, f Feature) error {
 	// The condition on the name is for sql_safe_updates.
 	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_shards SET format = format + %d WHERE %s AND name > ''", f, f.isOff()))
 	return err
@@ -189,10 +172,10 @@ func (db DB) Mend(ctx context.Context, s *Snapshot) error {
 		err = dialect.One(ctx, db.Conn, "SELECT EXISTS (SELECT * FROM shardgene_tables WHERE shard <> '"+wholeCluster+"' AND definition LIKE '%"+beforeFormat+"%')", &hasFormats)
 	}
 	if hasFormats {
-		err = db.switchOn(ctx, Formats)
+		err = db.SwitchOn(ctx, Formats)
 	}
 	if s.lookups != nil && lacks(Lookups) {
-		err = errors.Join(err, db.switchOn(ctx, Lookups))
+		err = errors.Join(err, db.SwitchOn(ctx, Lookups))
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -80,7 +79,7 @@ func (db DB) AddLookup(ctx context.Context, l Lookup) error {
 	if err != nil {
 		return err
 	}
-	return db.switchOn(ctx, Lookups)
+	return db.SwitchOn(ctx, Lookups)
 }
 
 // SetLookupState changes an index's state. One that is Dropping stays so.
@@ -89,12 +88,8 @@ func (db DB) SetLookupState(ctx context.Context, l Lookup, state string) error {
 	return err
 }
 
-// RemoveLookup deletes a record. With the last one it switches the feature off, which lets older releases in again.
+// RemoveLookup deletes a record.
 func (db DB) RemoveLookup(ctx context.Context, l Lookup) error {
 	_, err := db.Conn.ExecContext(ctx, "DELETE FROM shardgene_lookups WHERE table_name = ? AND column_name = ?", l.Table, l.Column)
-	if err == nil {
-		_, err = db.Conn.ExecContext(ctx, fmt.Sprintf(
-			"UPDATE shardgene_shards SET format = format - %d WHERE NOT (%s) AND name > '' AND NOT EXISTS (SELECT * FROM shardgene_lookups)", Lookups, Lookups.isOff()))
-	}
 	return err
 }

@@ -123,9 +123,6 @@ func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
 	if err == nil && m.hasOlderFormat() {
 		err = catalog.DB{Conn: m.Pool}.SwitchOn(ctx, catalog.AtomicCommit)
 	}
-	if errors.Is(err, catalog.ErrMoveUnderWay) {
-		return fmt.Errorf("%w on shard %q, perhaps by an older mover; finish or abort it, and atomic commit then begins there", fault.ErrMoving, m.Name)
-	}
 	m.fit.Store(err == nil)
 	return fault.OnShard(m.Name, err)
 }

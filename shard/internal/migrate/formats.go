@@ -3,7 +3,6 @@ package migrate
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -104,9 +103,6 @@ func (i Inspector) addedFormats(ctx context.Context, s *topology.Shard) ([]catal
 func (i Inspector) checkReadyForFormats(ctx context.Context, s *topology.Shard) error {
 	ctx, cancel := context.WithTimeout(ctx, i.Topology.Timeout)
 	defer cancel()
-	if o := s.Ownership(); o.Moving() && !o.Has(catalog.Formats) {
-		return movingError(s)
-	}
 	tables, err := check.ReadTables(ctx, i.Schema, s.DB.Pool, s.Name, s.Suffix)
 	if err != nil {
 		return fault.OnShard(s.Name, err)
@@ -127,10 +123,6 @@ func (i Inspector) checkReadyForFormats(ctx context.Context, s *topology.Shard) 
 	return nil
 }
 
-func movingError(s *topology.Shard) error {
-	return fmt.Errorf("%w: formats cannot begin: %w on shard %q; finish or abort it, and start again", fault.ErrInvalidConfig, fault.ErrMoving, s.Name)
-}
-
 // recordFormatsOn first shuts the older releases out.
 func (i Inspector) recordFormatsOn(ctx context.Context, s *topology.Shard) error {
 	bounded, cancel := context.WithTimeout(ctx, i.Topology.Timeout)
@@ -139,9 +131,6 @@ func (i Inspector) recordFormatsOn(ctx context.Context, s *topology.Shard) error
 	added, err := i.addedFormats(ctx, s)
 	if err == nil {
 		err = db.SwitchOn(bounded, catalog.Formats)
-	}
-	if errors.Is(err, catalog.ErrMoveUnderWay) {
-		return movingError(s)
 	}
 	for n := 0; n < len(added) && err == nil; n++ {
 		err = db.AddFormats(bounded, s.Name, added[n])
