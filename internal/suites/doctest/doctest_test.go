@@ -74,7 +74,7 @@ func pages(t *testing.T) map[string]string {
 	paths, err := filepath.Glob("../../../docs/*/*.md")
 	require.NoError(t, err)
 	texts := map[string]string{}
-	for _, path := range append(paths, "../../../README.md", "../../../CHANGELOG.md") {
+	for _, path := range append(paths, "../../../docs/README.md", "../../../README.md", "../../../CHANGELOG.md") {
 		text, err := os.ReadFile(path)
 		require.NoError(t, err)
 		texts[path] = string(text)
