@@ -10,14 +10,14 @@ import (
 	"github.com/shardgene/shardgene/internal/machines"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/sqlstore"
-	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/replica"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
 // Cluster is a set of shards and the GORM plugin that routes to them. Install
@@ -31,7 +31,7 @@ type Cluster struct {
 	generator *orderno.Generator
 	numbering *numbering.Numbering
 	// forwarded makes the prepared statements of sharded tables; see cachedPool.
-	forwarded replay.DB
+	forwarded rows.DB
 
 	// Initialize completes these.
 	executor  exec.Executor
@@ -64,10 +64,10 @@ func New(cfg Config) (*Cluster, error) {
 		return nil, errors.Join(err, shards.Close())
 	}
 	c := &Cluster{cfg: cfg, topology: shards, observer: observer{trace: cfg.Trace}, generator: generator, numbering: numbering.New(shards, generator)}
-	c.executor = exec.Executor{Topology: shards, Observer: &c.observer, Replay: replay.Open(), MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
+	c.executor = exec.Executor{Topology: shards, Observer: &c.observer, Replay: rows.Open(), MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
 	c.indexes = index.Indexes{Executor: &c.executor, OldBelow: int64(cfg.OldBelow), DeadlockTimeout: cfg.DeadlockTimeout}
 	c.executor.Indexer, c.executor.Replicas = &c.indexes, replicas
-	c.forwarded = replay.Forwarding(&c.pool)
+	c.forwarded = rows.Forwarding(&c.pool)
 	return c, nil
 }
 
@@ -121,8 +121,8 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 		return nil, err
 	}
 	var forCommits []string
-	if c.cfg.AtomicCommit {
-		forCommits = coordinator.DDL(c.topology.Dialect)
+	if c.cfg.AtomicCommit && c.topology.Dialect.TwoPhase {
+		forCommits = xa.DDL()
 	}
 	s, err := c.topology.Named(shard)
 	if err != nil && shard == Home {

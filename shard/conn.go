@@ -10,8 +10,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
@@ -64,7 +64,7 @@ func (c *conn) QueryContext(ctx context.Context, query string, args ...any) (*sq
 func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	out, err := c.cluster.executor.Run(ctx, &c.session, query, args, exec.ARow)
 	if err != nil {
-		return replay.Failure(forCaller(err))
+		return rows.Failure(forCaller(err))
 	}
 	return out.Row
 }

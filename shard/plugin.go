@@ -10,12 +10,12 @@ import (
 	gormschema "gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/views"
+	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
 const (
@@ -93,7 +93,7 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 		return err
 	}
 	if c.cfg.AtomicCommit {
-		if c.executor.Coordinator, err = coordinator.Start(ctx, c.topology, c.cfg.DeadlockTimeout); err != nil {
+		if c.executor.Coordinator, err = xa.NewCoordinator(ctx, c.topology, c.cfg.DeadlockTimeout); err != nil {
 			return err
 		}
 	}

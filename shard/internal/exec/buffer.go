@@ -9,8 +9,8 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -38,7 +38,7 @@ func (e *Executor) newBuffer(s *Session, r *route.Route, remedy string) *buffer 
 }
 
 // read gives a sort more memory if it asks for it, since that may be one that the plugin has added for a page.
-func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (replay.Result, error) {
+func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (rows.Result, error) {
 	result, err := b.readOnce(ctx, conn, stmt)
 	if dialect.OutOfSortMemory(err) {
 		stmt.SQL = sqlplan.WithHint(b.dialect.Syntax, stmt.SQL, dialect.LargerSorts)
@@ -47,18 +47,18 @@ func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.State
 	return result, err
 }
 
-func (b *buffer) readOnce(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (replay.Result, error) {
-	rows, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // replay.Read does
+func (b *buffer) readOnce(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (rows.Result, error) {
+	fetched, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // rows.Read does
 	if err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	var admitted, size int64
-	result, err := replay.Read(rows, func(row []driver.Value) error {
+	result, err := rows.Read(fetched, func(row []driver.Value) error {
 		if admitted++; b.shipped {
 			size += int64(dialect.Size(row))
 		}
 		err := b.admit(row)
-		for err != nil && b.drains && rows.Next() { //nolint:revive // the rows are dropped
+		for err != nil && b.drains && fetched.Next() { //nolint:revive // the rows are dropped
 		}
 		return err
 	})

@@ -23,19 +23,19 @@ import (
 	"golang.org/x/sync/semaphore"
 	"gorm.io/gorm"
 
-	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/merge"
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 	"github.com/shardgene/shardgene/shard/internal/views"
+	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
 // maxRetries bounds the further attempts of a statement whose genes keep moving, or whose snapshot is too old for them.
@@ -54,7 +54,7 @@ type Executor struct {
 	Schema   *schema.Schema
 	Observer Observer
 	// Coordinator is nil without atomic commit.
-	Coordinator *coordinator.Coordinator
+	Coordinator *xa.Coordinator
 	// Replicas is nil if there are none.
 	Replicas *replica.Replicas
 	Indexer  Indexer
@@ -62,7 +62,7 @@ type Executor struct {
 	Views *views.Watcher
 	// GORM is home's config, for the translation of errors.
 	GORM                    *gorm.Config
-	Replay                  replay.DB
+	Replay                  rows.DB
 	MaxFanOut, MaxMergeRows int
 
 	routes    sync.Pool // of zero *route.Route
@@ -98,12 +98,12 @@ type Outcome struct {
 	Rows   *sql.Rows
 	Row    *sql.Row
 
-	whole   replay.Result
-	cursors []replay.Cursor
+	whole   rows.Result
+	cursors []rows.Cursor
 }
 
 func (o Outcome) discard() {
-	replay.CloseAll(o.cursors)
+	rows.CloseAll(o.cursors)
 	if o.Rows != nil {
 		_ = o.Rows.Close()
 	}
@@ -226,7 +226,7 @@ func (e *Executor) attempt(ctx context.Context, s *Session, r *route.Route, plan
 		if err := s.Tx.Savepoint(ctx, r); err != nil || want == AResult {
 			return Outcome{Result: Affected(0)}, err
 		}
-		return e.replay(ctx, replay.Result{}, want)
+		return e.replay(ctx, rows.Result{}, want)
 	case s.Tx != nil:
 		return e.inTransaction(ctx, s, r, want)
 	case (len(r.Legs) > 1 || r.Guarded() || r.Indexed != nil) && (plan.Kind == sqlplan.Write || want == AResult):

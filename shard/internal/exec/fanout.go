@@ -11,8 +11,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/merge"
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -77,7 +77,7 @@ func (e *Executor) execAcross(ctx context.Context, s *Session, r *route.Route) (
 }
 
 // returnAcross runs a write that returns rows.
-func (e *Executor) returnAcross(ctx context.Context, s *Session, r *route.Route) (all replay.Result, err error) {
+func (e *Executor) returnAcross(ctx context.Context, s *Session, r *route.Route) (all rows.Result, err error) {
 	buffer := buffer{dialect: e.Schema.Dialect, table: r.Table(), limit: e.MaxMergeRows}
 	err = e.inTurn(ctx, s, r, inRowOrder(r), func(conn dialect.Conn, stmt sqlplan.Statement) error {
 		part, err := buffer.read(ctx, conn, stmt)
@@ -137,21 +137,21 @@ func (e *Executor) onPrimary(ctx context.Context, s *Session, l *route.Leg, read
 }
 
 // readAcross asks the shards at once, and merges their rows.
-func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (replay.Result, error) {
+func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (rows.Result, error) {
 	statement, page, err := e.readOf(r)
 	if err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	// One shard's failure cancels the others' reads, except in a transaction: that would close their connections, and so end it.
 	group, readCtx := new(errgroup.Group), ctx
 	if s.Tx == nil {
 		group, readCtx = errgroup.WithContext(ctx)
 	} else if err := joinAll(ctx, s, r.Legs); err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	group.SetLimit(e.MaxFanOut)
 	mayDeadlock := s.Tx != nil && s.Tx.MayDeadlock(ctx, r)
-	parts, buffer := make([]replay.Result, len(r.Legs)), e.newBuffer(s, r, "")
+	parts, buffer := make([]rows.Result, len(r.Legs)), e.newBuffer(s, r, "")
 	for i := range r.Legs {
 		l := &r.Legs[i]
 		read := func(ctx context.Context, conn dialect.Conn) (err error) {
@@ -172,7 +172,7 @@ func (e *Executor) readAcross(ctx context.Context, s *Session, r *route.Route) (
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	if r.Apart {
 		result, err := merge.Concatenate(parts)

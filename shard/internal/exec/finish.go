@@ -10,10 +10,10 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/pushdown"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/stage"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
@@ -62,8 +62,8 @@ func (e *Executor) aside(ctx context.Context, s *Session, to topology.Target, ca
 	return e.onDatabase(to.Name, err)
 }
 
-func (s *steps) describe(to topology.Target, suffix string, tables []string) (d stage.Description, err error) {
-	d = stage.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
+func (s *steps) describe(to topology.Target, suffix string, tables []string) (d pushdown.Description, err error) {
+	d = pushdown.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
 	err = s.on(to, func(ctx context.Context, conn dialect.Conn) (err error) {
 		d.Session, err = s.Schema.Dialect.Session(ctx, conn)
 		for i := 0; i < len(tables) && err == nil; i++ {
@@ -74,18 +74,18 @@ func (s *steps) describe(to topology.Target, suffix string, tables []string) (d 
 	return d, err
 }
 
-// Describe completes stage.Databases, as do DescribeOthers and Finish.
-func (s *steps) Describe(home bool, tables []string) (stage.Description, error) {
+// Describe completes pushdown.Databases, as do DescribeOthers and Finish.
+func (s *steps) Describe(home bool, tables []string) (pushdown.Description, error) {
 	if home {
 		return s.describe(s.target(true), "", tables)
 	}
 	return s.describe(s.target(false), s.first.Suffix, tables)
 }
 
-func (s *steps) DescribeOthers(tables []string) ([]stage.Description, error) {
+func (s *steps) DescribeOthers(tables []string) ([]pushdown.Description, error) {
 	others := slices.DeleteFunc(slices.Clone(s.reached[s.described:]), func(l route.Leg) bool { return l.Shard == s.first })
 	s.described = len(s.reached)
-	all := make([]stage.Description, len(others))
+	all := make([]pushdown.Description, len(others))
 	var group errgroup.Group
 	group.SetLimit(s.MaxFanOut)
 	if s.session.Tx != nil {
@@ -100,7 +100,7 @@ func (s *steps) DescribeOthers(tables []string) ([]stage.Description, error) {
 	return all, group.Wait()
 }
 
-func (s *steps) Finish(finish stage.Finish) (result replay.Result, err error) {
+func (s *steps) Finish(finish pushdown.Finish) (result rows.Result, err error) {
 	size := 0
 	for _, shipment := range finish.Shipments {
 		for _, row := range shipment.Rows {
@@ -131,7 +131,7 @@ func (s *steps) Finish(finish stage.Finish) (result replay.Result, err error) {
 }
 
 // prove refuses a server that changes a shipped value. Each is tried once, and again when its settings have changed.
-func (s *steps) prove(ctx context.Context, conn dialect.Conn, server stage.Description) error {
+func (s *steps) prove(ctx context.Context, conn dialect.Conn, server pushdown.Description) error {
 	changed, tried := s.proofs.Load(server.Setup)
 	if !tried {
 		found, err := s.Schema.Dialect.Prove(ctx, conn)
@@ -147,7 +147,7 @@ func (s *steps) prove(ctx context.Context, conn dialect.Conn, server stage.Descr
 		"upgrade that server, or limit the statement to one database")
 }
 
-func (s *steps) finishOn(ctx context.Context, conn dialect.Conn, finish stage.Finish) (replay.Result, error) {
+func (s *steps) finishOn(ctx context.Context, conn dialect.Conn, finish pushdown.Finish) (rows.Result, error) {
 	var tables []sqlplan.Statement
 	for _, shipment := range finish.Shipments {
 		loaded, err := s.Schema.Dialect.Load(ctx, conn, "shardgene_"+rand.Text(), shipment)
@@ -156,14 +156,14 @@ func (s *steps) finishOn(ctx context.Context, conn dialect.Conn, finish stage.Fi
 			defer conn.ExecContext(context.WithoutCancel(ctx), loaded.Drop) //nolint:errcheck // see above
 		}
 		if err != nil {
-			return replay.Result{}, err
+			return rows.Result{}, err
 		}
 		tables = append(tables, sqlplan.Statement{SQL: loaded.SQL, Args: loaded.Args})
 	}
 	stmt := finish.Statement(tables)
 	// The server would close the connection, and so end any transaction.
 	if limit := finish.On.MaxPacket; limit > 0 && dialect.PacketSize(stmt.SQL, stmt.Args) > limit {
-		return replay.Result{}, fault.Refuse(fault.ErrTooManyRows, s.plan.Table.Name,
+		return rows.Result{}, fault.Refuse(fault.ErrTooManyRows, s.plan.Table.Name,
 			fmt.Sprintf("the rows that %q must finish it from are more than its max_allowed_packet of %d bytes", finish.On.Name, limit),
 			"select fewer columns in place of *, narrow it with conditions, or raise that setting")
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -73,11 +73,11 @@ func (e *Executor) fromReplica(ctx context.Context, s *Session, r *route.Route, 
 			out.whole, err = e.newBuffer(s, r, "").read(watched, conn, stmt)
 			return err
 		}
-		rows, err := conn.QueryContext(watched, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // package replay does
+		fetched, err := conn.QueryContext(watched, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // package rows does
 		if err != nil {
 			return err
 		}
-		kept, err := replay.Keep(rows)
+		kept, err := rows.Keep(fetched)
 		if err == nil {
 			out, err = e.replayCursor(ctx, kept, want)
 		}

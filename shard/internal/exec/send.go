@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -25,7 +25,7 @@ func buffers(s *Session, r *route.Route) bool {
 
 // send runs the statement wherever its route goes.
 func (e *Executor) send(ctx context.Context, s *Session, r *route.Route, want Shape) (Outcome, error) {
-	var result replay.Result
+	var result rows.Result
 	var err error
 	switch {
 	case e.streams(ctx, s, r, want):
@@ -75,13 +75,13 @@ func (e *Executor) sendToOne(ctx context.Context, s *Session, r *route.Route, wa
 		}
 		return e.replay(ctx, result, want)
 	}
-	rows, err := pool.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // whoever reads them does
+	fetched, err := pool.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // whoever reads them does
 	switch {
 	case err != nil:
 	case want == ARow:
-		out.Row, err = replay.First(ctx, rows) // a database's own Row would show a deadlock to the caller alone
+		out.Row, err = rows.First(ctx, fetched) // a database's own Row would show a deadlock to the caller alone
 	default:
-		out.Rows = rows
+		out.Rows = fetched
 	}
 	return out, err
 }
@@ -91,7 +91,7 @@ func (e *Executor) sendWatched(ctx context.Context, s *Session, r *route.Route, 
 	if _, err := s.Tx.Join(ctx, r.Target()); err != nil {
 		return out, err
 	}
-	var result replay.Result
+	var result rows.Result
 	stmt, buffer := r.Statement(), e.newBuffer(s, r, "lock them in pages, or use shard.Patient(ctx)")
 	err = s.Tx.Send(r.Target().DB, true, func(conn dialect.Conn) (err error) {
 		if want == AResult {
@@ -107,7 +107,7 @@ func (e *Executor) sendWatched(ctx context.Context, s *Session, r *route.Route, 
 	return e.replay(ctx, result, want)
 }
 
-func (e *Executor) replay(ctx context.Context, result replay.Result, want Shape) (Outcome, error) {
+func (e *Executor) replay(ctx context.Context, result rows.Result, want Shape) (Outcome, error) {
 	if want == inMemory {
 		return Outcome{whole: result}, nil
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
@@ -145,5 +145,5 @@ func (e *Executor) Bind(ctx context.Context, s *Session, stmt *sql.Stmt) *sql.St
 		err = fault.Refuse(fault.ErrUnsupported, "", "home's pool cannot bind a prepared statement to its transaction", "run the statement through GORM")
 	}
 	s.Tx.Doom(err)
-	return replay.FailingStatement()
+	return rows.FailingStatement()
 }

@@ -8,15 +8,15 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/pushdown"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/stage"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// steps is the stage.Databases of one statement. Each step passes through the whole pipeline.
+// steps is the pushdown.Databases of one statement. Each step passes through the whole pipeline.
 type steps struct {
 	*Executor
 	ctx     context.Context
@@ -38,7 +38,7 @@ type steps struct {
 	wrote    bool
 }
 
-// inSteps runs a statement that package stage must take apart. It leaves r with the shards that were reached.
+// inSteps runs a statement that package pushdown must take apart. It leaves r with the shards that were reached.
 func (e *Executor) inSteps(ctx context.Context, s *Session, r *route.Route, want Shape) (out Outcome, err error) {
 	run := &steps{Executor: e, ctx: ctx, session: *s, plan: r.Plan, within: r.Within(), want: want}
 	run.session.onlyReads = !r.Plan.MayWrite()
@@ -51,7 +51,7 @@ func (e *Executor) inSteps(ctx context.Context, s *Session, r *route.Route, want
 	job.Databases, job.MaxRows = run, e.MaxMergeRows
 	switch {
 	case r.Plan.NeedsColumns:
-		err = stage.Write(job)
+		err = pushdown.Write(job)
 		out = run.written
 	case r.Plan.Kind == sqlplan.Write:
 		out, err = run.writeLimited(job)
@@ -74,15 +74,15 @@ func (e *Executor) inSteps(ctx context.Context, s *Session, r *route.Route, want
 	return out, err
 }
 
-func (s *steps) answer(job stage.Job, want Shape) (Outcome, error) {
+func (s *steps) answer(job pushdown.Job, want Shape) (Outcome, error) {
 	if want == asCursors || (want == Rows && route.HintsOf(s.ctx).Stream) {
-		cursor, err := stage.Stream(job)
+		cursor, err := pushdown.Stream(job)
 		if err != nil {
 			return Outcome{}, err
 		}
 		return s.replayCursor(s.ctx, cursor, want)
 	}
-	result, err := stage.Read(job)
+	result, err := pushdown.Read(job)
 	switch {
 	case err != nil:
 		return Outcome{}, err
@@ -93,7 +93,7 @@ func (s *steps) answer(job stage.Job, want Shape) (Outcome, error) {
 }
 
 // writeLimited needs a transaction, so that the rows stay as they were when they were chosen.
-func (s *steps) writeLimited(job stage.Job) (Outcome, error) {
+func (s *steps) writeLimited(job pushdown.Job) (Outcome, error) {
 	want, own := s.want, s.session.Tx == nil
 	if want != AResult {
 		s.want = inMemory
@@ -102,7 +102,7 @@ func (s *steps) writeLimited(job stage.Job) (Outcome, error) {
 		s.Begin(s.ctx, nil, &s.session, new(txn.Tx))
 		s.session.RollsBack = true
 	}
-	err := stage.Write(job)
+	err := pushdown.Write(job)
 	switch {
 	case own && err != nil:
 		_ = s.session.Tx.Rollback() // the statement's error says more
@@ -117,32 +117,32 @@ func (s *steps) writeLimited(job stage.Job) (Outcome, error) {
 	return s.replay(s.ctx, s.written.whole, want)
 }
 
-func (s *steps) take(step stage.Step, want Shape) (Outcome, error) {
+func (s *steps) take(step pushdown.Step, want Shape) (Outcome, error) {
 	session, r := s.session, new(route.Route)
 	session.Step = route.StepOf(step, s.within, s.first)
 	session.Prepared = false // their texts would crowd the caller's out of the cache
 	out, err := s.run(s.ctx, &session, r, s.Schema.Plans.Plan(step.SQL), step.Args, want)
 	s.autoScattered = s.autoScattered || r.AutoScattered
 	for _, l := range r.Legs {
-		if step.Mode != stage.Probe && !slices.ContainsFunc(s.reached, func(known route.Leg) bool { return known.Shard == l.Shard }) {
+		if step.Mode != pushdown.Probe && !slices.ContainsFunc(s.reached, func(known route.Leg) bool { return known.Shard == l.Shard }) {
 			s.reached = append(s.reached, l)
 		}
 	}
 	return out, err
 }
 
-// Read completes stage.Databases, as do Stream and Write.
-func (s *steps) Read(step stage.Step) (replay.Result, error) {
+// Read completes pushdown.Databases, as do Stream and Write.
+func (s *steps) Read(step pushdown.Step) (rows.Result, error) {
 	out, err := s.take(step, inMemory)
 	return out.whole, err
 }
 
-func (s *steps) Stream(step stage.Step) ([]replay.Cursor, error) {
+func (s *steps) Stream(step pushdown.Step) ([]rows.Cursor, error) {
 	out, err := s.take(step, asCursors)
 	return out.cursors, err
 }
 
-func (s *steps) Write(step stage.Step) error {
+func (s *steps) Write(step pushdown.Step) error {
 	out, err := s.take(step, s.want)
 	if err != nil && s.wrote {
 		s.session.Tx.Doom(err) // one database would have undone the earlier steps too

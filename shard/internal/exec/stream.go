@@ -7,8 +7,8 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/merge"
-	"github.com/shardgene/shardgene/shard/internal/replay"
 	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -36,9 +36,9 @@ func (e *Executor) stream(ctx context.Context, s *Session, r *route.Route, want 
 	if err == nil && s.Tx != nil {
 		err = joinAll(ctx, s, r.Legs)
 	}
-	var spool replay.Spool
+	var spool rows.Spool
 	defer spool.Close()
-	cursors := make([]replay.Cursor, len(r.Legs))
+	cursors := make([]rows.Cursor, len(r.Legs))
 	for i := 0; i < len(r.Legs) && err == nil; i++ {
 		l := &r.Legs[i]
 		// Steps go on to need connections, and a transaction's have room for one open result.
@@ -49,7 +49,7 @@ func (e *Executor) stream(ctx context.Context, s *Session, r *route.Route, want 
 		err = cannotMerge(r, merge.Align(cursors))
 	}
 	if err != nil {
-		replay.CloseAll(cursors)
+		rows.CloseAll(cursors)
 		return out, err
 	}
 	if r.Apart {
@@ -59,7 +59,7 @@ func (e *Executor) stream(ctx context.Context, s *Session, r *route.Route, want 
 	if len(cursors) > 1 {
 		refusal := route.Route{Plan: r.Plan} // r does not outlive the call
 		if merged, err = merge.Stream(e.Schema.Dialect, r.Plan.Merge, cursors, func(err error) error { return cannotMerge(&refusal, err) }); err != nil {
-			replay.CloseAll(cursors)
+			rows.CloseAll(cursors)
 			return out, err
 		}
 		merged = page.Of(merged)
@@ -67,7 +67,7 @@ func (e *Executor) stream(ctx context.Context, s *Session, r *route.Route, want 
 	return e.replayCursor(ctx, merged, want)
 }
 
-func (e *Executor) openLeg(ctx context.Context, s *Session, r *route.Route, l *route.Leg, stmt sqlplan.Statement, spool *replay.Spool, mayLive bool) (c replay.Cursor, err error) {
+func (e *Executor) openLeg(ctx context.Context, s *Session, r *route.Route, l *route.Leg, stmt sqlplan.Statement, spool *rows.Spool, mayLive bool) (c rows.Cursor, err error) {
 	drain := func(ctx context.Context, conn dialect.Conn) (err error) {
 		if c, err = e.openCursor(ctx, conn, stmt); err == nil {
 			c, err = spool.Drain(c)
@@ -90,19 +90,19 @@ func (e *Executor) openLeg(ctx context.Context, s *Session, r *route.Route, l *r
 	return c, err
 }
 
-func (e *Executor) openCursor(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (replay.Cursor, error) {
+func (e *Executor) openCursor(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (rows.Cursor, error) {
 	if err := e.loadSchema(ctx, conn); err != nil {
 		return nil, err
 	}
-	rows, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // the cursor does
+	fetched, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // the cursor does
 	if err != nil {
 		return nil, err
 	}
-	return replay.CursorOf(rows)
+	return rows.CursorOf(fetched)
 }
 
 // openLive returns a cursor that the server lets pause, and that does not read its remaining rows when it is closed.
-func (e *Executor) openLive(ctx context.Context, l *route.Leg, stmt sqlplan.Statement, release func()) (replay.Cursor, error) {
+func (e *Executor) openLive(ctx context.Context, l *route.Leg, stmt sqlplan.Statement, release func()) (rows.Cursor, error) {
 	conn, err := l.Shard.DB.Connect(ctx)
 	if err != nil {
 		release()
@@ -134,13 +134,13 @@ func (e *Executor) openLive(ctx context.Context, l *route.Leg, stmt sqlplan.Stat
 		live.Close()
 		return nil, err
 	}
-	live.Cursor = replay.Ahead(live.Cursor)
+	live.Cursor = rows.Ahead(live.Cursor)
 	return live, nil
 }
 
 // watchedCursor translates the errors of a cursor, and closes it in its own way.
 type watchedCursor struct {
-	replay.Cursor
+	rows.Cursor
 	translate func(error) error
 	close     func()
 }
@@ -163,9 +163,9 @@ func (c *watchedCursor) Close() {
 	}
 }
 
-func (e *Executor) replayCursor(ctx context.Context, c replay.Cursor, want Shape) (Outcome, error) {
+func (e *Executor) replayCursor(ctx context.Context, c rows.Cursor, want Shape) (Outcome, error) {
 	if want == asCursors {
-		return Outcome{cursors: []replay.Cursor{c}}, nil
+		return Outcome{cursors: []rows.Cursor{c}}, nil
 	}
 	if want == ARow {
 		return Outcome{Row: e.Replay.RowOf(ctx, c)}, nil

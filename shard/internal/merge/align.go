@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 )
 
 // While a change of schema goes from shard to shard, SELECT * gives them different columns. The merged result then has
@@ -79,7 +79,7 @@ func (l *layout) fit(own []*sql.ColumnType) ([]*sql.ColumnType, func([]driver.Va
 	}
 }
 
-func alignResults(parts []replay.Result) error {
+func alignResults(parts []rows.Result) error {
 	columns := make([][]*sql.ColumnType, len(parts))
 	for i, part := range parts {
 		columns[i] = part.Columns
@@ -96,7 +96,7 @@ func alignResults(parts []replay.Result) error {
 }
 
 // Align gives all cursors the same columns, by replacing them if need be.
-func Align(cursors []replay.Cursor) error {
+func Align(cursors []rows.Cursor) error {
 	columns := make([][]*sql.ColumnType, len(cursors))
 	for i, c := range cursors {
 		columns[i] = c.Columns()
@@ -110,7 +110,7 @@ func Align(cursors []replay.Cursor) error {
 }
 
 type aligned struct {
-	replay.Cursor
+	rows.Cursor
 	columns []*sql.ColumnType
 	fit     func([]driver.Value) []driver.Value
 }

@@ -18,14 +18,14 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // Combine merges at least one part, each read with sqlplan's RenderMerge.
-func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []replay.Result) (replay.Result, error) {
+func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []rows.Result) (rows.Result, error) {
 	if err := alignResults(parts); err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	columns := parts[0].Columns
 	m := merger{dialect: d, plan: plan, parts: parts, visible: len(columns) - plan.Hidden()}
@@ -35,22 +35,22 @@ func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []replay.
 	} else if len(plan.Order) == 0 {
 		combine = m.concatenated
 	}
-	rows, err := combine()
+	fetched, err := combine()
 	if err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
-	return replay.Result{Columns: columns[:m.visible], Rows: page.Cut(rows)}, nil
+	return rows.Result{Columns: columns[:m.visible], Rows: page.Cut(fetched)}, nil
 }
 
 // Concatenate returns the rows of at least one part, one part after another.
-func Concatenate(parts []replay.Result) (replay.Result, error) {
+func Concatenate(parts []rows.Result) (rows.Result, error) {
 	return Combine(nil, &sqlplan.Merge{}, Page{Limit: math.MaxInt64}, parts)
 }
 
 type merger struct {
 	dialect *dialect.Dialect
 	plan    *sqlplan.Merge
-	parts   []replay.Result
+	parts   []rows.Result
 	visible int
 }
 

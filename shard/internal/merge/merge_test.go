@@ -11,7 +11,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
 	"github.com/shardgene/shardgene/shard/internal/merge"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -23,14 +23,14 @@ func merged(t *testing.T, query string, shards ...string) (string, error) {
 	require.NotNil(t, plan.Merge, plan.Unsplittable)
 	page, err := merge.PageOf(d, plan.Merge.Limit, plan.Merge.Offset, nil)
 	require.NoError(t, err)
-	var parts []replay.Result
+	var parts []rows.Result
 	for _, values := range shards {
 		db := fixture.SQLite(t)
 		require.NoError(t, db.Exec("CREATE TABLE orders (order_no, user_id, cents); INSERT INTO orders (order_no, cents) VALUES "+values).Error)
 		stmt := plan.RenderMerge(sqlplan.Share{}, page.PerShard(plan.Merge), true)
-		rows, err := db.ConnPool.QueryContext(t.Context(), stmt.SQL, stmt.Args...)
+		fetched, err := db.ConnPool.QueryContext(t.Context(), stmt.SQL, stmt.Args...)
 		require.NoError(t, err)
-		part, err := replay.Read(rows, func([]driver.Value) error { return nil })
+		part, err := rows.Read(fetched, func([]driver.Value) error { return nil })
 		require.NoError(t, err)
 		parts = append(parts, part)
 	}

@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -41,10 +41,10 @@ func (p Page) Cut(rows [][]driver.Value) [][]driver.Value {
 }
 
 // Of is Cut for a cursor. It reads the rows before the page, and drops them.
-func (p Page) Of(c replay.Cursor) replay.Cursor { return &pagedCursor{c, p} }
+func (p Page) Of(c rows.Cursor) rows.Cursor { return &pagedCursor{c, p} }
 
 type pagedCursor struct {
-	replay.Cursor
+	rows.Cursor
 	left Page
 }
 

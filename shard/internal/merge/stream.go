@@ -7,17 +7,17 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // parts is what the cursors over several shards have in common.
 type parts struct {
-	cursors []replay.Cursor
+	cursors []rows.Cursor
 	hidden  int
 }
 
-func (p parts) Close() { replay.CloseAll(p.cursors) }
+func (p parts) Close() { rows.CloseAll(p.cursors) }
 
 func (p parts) Columns() []*sql.ColumnType {
 	columns := p.cursors[0].Columns()
@@ -26,7 +26,7 @@ func (p parts) Columns() []*sql.ColumnType {
 
 // Stream is Combine for a plan without aggregates, in flat memory. An error that shows only in a
 // later row goes through refuse. The result closes the cursors; after an error, the caller must.
-func Stream(d *dialect.Dialect, plan *sqlplan.Merge, cursors []replay.Cursor, refuse func(error) error) (replay.Cursor, error) {
+func Stream(d *dialect.Dialect, plan *sqlplan.Merge, cursors []rows.Cursor, refuse func(error) error) (rows.Cursor, error) {
 	all := parts{cursors, plan.Hidden()}
 	if len(plan.Order) == 0 {
 		return &inTurn{parts: all}, nil
@@ -77,7 +77,7 @@ type interleaved struct {
 
 type head struct {
 	keyedRow
-	cursor  replay.Cursor
+	cursor  rows.Cursor
 	readers []func([]driver.Value) (sortable, error)
 	spare   []sortable
 }
@@ -134,7 +134,7 @@ func (m *interleaved) Next() ([]driver.Value, error) {
 
 // ByBatches merges sorted cursors whose order only a database knows. It holds about
 // size rows, and order returns the positions of those in their order, with equal ones as they were.
-func ByBatches(cursors []replay.Cursor, hidden, size int, order func([][]driver.Value) ([]int, error)) replay.Cursor {
+func ByBatches(cursors []rows.Cursor, hidden, size int, order func([][]driver.Value) ([]int, error)) rows.Cursor {
 	return &batched{parts: parts{cursors, hidden}, each: max(size/len(cursors), 2), order: order, waiting: make([][][]driver.Value, len(cursors))}
 }
 

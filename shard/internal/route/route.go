@@ -72,7 +72,7 @@ type Route struct {
 	// Asked lists the replicas that it was sent to, once it has run.
 	Asked []replica.Asked
 
-	// InSteps tells that it is not sent as it is, but taken apart by package stage. Each step then gets a route of its own.
+	// InSteps tells that it is not sent as it is, but taken apart by package pushdown. Each step then gets a route of its own.
 	// It has no legs if only the steps can tell where it goes.
 	InSteps bool
 	// Apart marks a step whose legs' rows are not merged.

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pushdown"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/stage"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -18,15 +18,15 @@ type Step struct {
 	Within *sqlplan.Genes
 	// Probe, unless nil, is the shard that it goes to, whatever it says.
 	Probe *topology.Shard
-	// These are as in stage.Step.
+	// These are as in pushdown.Step.
 	Apart, Shipped bool
 	Chosen         *sqlplan.Statement
 }
 
-// StepOf returns the Step for one of package stage. first is the shard for probes.
-func StepOf(step stage.Step, within *sqlplan.Genes, first *topology.Shard) *Step {
-	s := &Step{Within: within, Apart: step.Mode == stage.Apart, Shipped: step.Shipped, Chosen: step.Chosen}
-	if step.Mode == stage.Probe {
+// StepOf returns the Step for one of package pushdown. first is the shard for probes.
+func StepOf(step pushdown.Step, within *sqlplan.Genes, first *topology.Shard) *Step {
+	s := &Step{Within: within, Apart: step.Mode == pushdown.Apart, Shipped: step.Shipped, Chosen: step.Chosen}
+	if step.Mode == pushdown.Probe {
 		s.Probe = first
 	}
 	return s
@@ -44,9 +44,9 @@ func (r *Route) Within() *sqlplan.Genes {
 	return &genes
 }
 
-// Job returns what package stage needs to know of a route InSteps.
-func (r *Route) Job(ctx context.Context, s *schema.Schema) stage.Job {
-	return stage.Job{Schema: s, Plan: r.Plan, Args: r.Args, Keyed: r.Within() != nil, Scatters: HintsOf(ctx).Scatter || r.mayScatter || r.Kind == Pinned, ChooseFirst: r.choosesFirst}
+// Job returns what package pushdown needs to know of a route InSteps.
+func (r *Route) Job(ctx context.Context, s *schema.Schema) pushdown.Job {
+	return pushdown.Job{Schema: s, Plan: r.Plan, Args: r.Args, Keyed: r.Within() != nil, Scatters: HintsOf(ctx).Scatter || r.mayScatter || r.Kind == Pinned, ChooseFirst: r.choosesFirst}
 }
 
 // NoteSteps tells the route whether any of its steps was AutoScattered. They may have found a key that the statement seemed to lack.
@@ -99,7 +99,7 @@ func (r *Route) Rehearse(ctx context.Context, s *schema.Schema, caller Caller, m
 	job, within, reached := r.Job(ctx, s), r.Within(), []Leg(nil)
 	job.MaxRows = maxRows
 	var autoScattered bool
-	err := stage.Sketch(job, func(step stage.Step) error {
+	err := pushdown.Sketch(job, func(step pushdown.Step) error {
 		var inner Route
 		caller.Step = StepOf(step, within, nil)
 		err := inner.Compute(ctx, s, &caller, s.Plans.Plan(step.SQL), step.Args)

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Outline is the shape of a statement, for package stage, which takes it apart. Expressions stay text.
+// Outline is the shape of a statement, for package pushdown, which takes it apart. Expressions stay text.
 type Outline struct {
 	// Selects holds each SELECT, and the UPDATE or DELETE, in the order of the text.
 	Selects []*Select

@@ -13,7 +13,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -114,7 +114,7 @@ func (p followingPool) QueryContext(ctx context.Context, query string, args ...a
 func (p followingPool) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	conn, err := p.connect(ctx)
 	if err != nil {
-		return replay.Failure(err)
+		return rows.Failure(err)
 	}
 	defer handBack(conn)
 	return conn.QueryRowContext(ctx, query, args...)

@@ -19,7 +19,6 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
@@ -36,7 +35,7 @@ type Tx struct {
 	view  topology.View
 	guard guard.Guard
 	// coordinator is nil without atomic commit. id is set with the first branch.
-	coordinator *coordinator.Coordinator
+	coordinator *xa.Coordinator
 	id          xa.ID
 
 	mu              sync.Mutex
@@ -57,7 +56,7 @@ type Tx struct {
 }
 
 // Init readies a zero Tx. It begins nothing yet.
-func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Topology, g guard.Guard, c *coordinator.Coordinator) {
+func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Topology, g guard.Guard, c *xa.Coordinator) {
 	t.coordinator = c
 	t.ledger.readOnly = opts != nil && opts.ReadOnly
 	t.ledger.serverRefusesWrites = t.ledger.readOnly && shards.Dialect.Networked

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 )
 
 // Branch is a transaction's part in a site other than its commit point. It stands in for a *sql.Tx.
@@ -133,13 +133,13 @@ func (b *Branch) QueryContext(ctx context.Context, query string, args ...any) (*
 
 // QueryRowContext implements gorm.ConnPool.
 func (b *Branch) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	rows, err := b.QueryContext(ctx, query, args...) //nolint:rowserrcheck // replay.First does
+	fetched, err := b.QueryContext(ctx, query, args...) //nolint:rowserrcheck // rows.First does
 	var row *sql.Row
 	if err == nil {
-		row, err = replay.First(ctx, rows)
+		row, err = rows.First(ctx, fetched)
 	}
 	if err != nil {
-		return replay.Failure(err)
+		return rows.Failure(err)
 	}
 	return row
 }

@@ -1,4 +1,4 @@
-package stage
+package pushdown
 
 import (
 	"database/sql/driver"

@@ -1,4 +1,4 @@
-package coordinator_test
+package xa_test
 
 import (
 	"testing"
@@ -9,14 +9,14 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/internal/testserver"
-	"github.com/shardgene/shardgene/shard/internal/coordinator"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
 	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
 func TestWithoutXAAllTablesMustBeInOneDatabase(t *testing.T) {
-	c, err := coordinator.Start(t.Context(), fixture.MigratedCluster(t, false).Topology, time.Second)
+	c, err := xa.NewCoordinator(t.Context(), fixture.MigratedCluster(t, false).Topology, time.Second)
 	require.ErrorIs(t, err, fault.ErrInvalidConfig)
 	require.False(t, c.On())
 }
@@ -33,7 +33,7 @@ func TestADatabaseIsFitOnceItAnswersAndHasItsTables(t *testing.T) {
 	db := shards.Shards[0].DB
 
 	proxy.Freeze(true)
-	c, err := coordinator.Start(t.Context(), shards, time.Second)
+	c, err := xa.NewCoordinator(t.Context(), shards, time.Second)
 	require.NoError(t, err, "a shard that is down does not stop the start")
 	defer c.Close()
 	require.False(t, c.On())

@@ -1,4 +1,4 @@
-package stage
+package pushdown
 
 import (
 	"errors"
@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -67,22 +67,22 @@ func (s sketch) guessFields(table string) (fields []dialect.Field) {
 
 func (sketch) DescribeOthers([]string) ([]Description, error) { return nil, nil }
 
-func (s sketch) Read(step Step) (replay.Result, error) {
+func (s sketch) Read(step Step) (rows.Result, error) {
 	if step.Mode == Probe {
-		return replay.Result{}, nil
+		return rows.Result{}, nil
 	}
-	return replay.Result{}, s.visit(step)
+	return rows.Result{}, s.visit(step)
 }
 
-func (sketch) Stream(Step) ([]replay.Cursor, error) { return nil, errors.ErrUnsupported }
+func (sketch) Stream(Step) ([]rows.Cursor, error) { return nil, errors.ErrUnsupported }
 
-func (s sketch) Finish(finish Finish) (replay.Result, error) {
+func (s sketch) Finish(finish Finish) (rows.Result, error) {
 	names := make([]text, len(finish.Shipments))
 	for i := range names {
 		names[i] = sql(fmt.Sprint("fetched_", i+1))
 	}
 	s.finish(finish.Statement(names), finish.AtHome)
-	return replay.Result{}, nil
+	return rows.Result{}, nil
 }
 
 func (s sketch) Write(step Step) error { return s.visit(step) }

@@ -1,4 +1,4 @@
-package coordinator
+package xa
 
 import (
 	"context"
@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
 const (
@@ -31,14 +30,14 @@ func (c *Coordinator) startRecovery() {
 		})
 	}
 	for _, m := range c.members {
-		recovery := &xa.Recovery{Site: m.Site, Sites: c.Sites, Timeout: c.topology.Timeout}
+		recovery := &Recovery{Site: m.Site, Sites: c.Sites, Timeout: c.topology.Timeout}
 		every(recoverEvery, func() { c.recover(ctx, m, recovery) })
 		every(collectEvery, func() { _ = c.Sites.Collect(ctx, m.Site, c.topology.Timeout) }) // the next time tries again
 	}
 }
 
 // recover keeps what it last found if the database does not answer. Transactions report what is wrong with it.
-func (c *Coordinator) recover(ctx context.Context, m *member, recovery *xa.Recovery) {
+func (c *Coordinator) recover(ctx context.Context, m *member, recovery *Recovery) {
 	if !m.fit.Load() || m.hasOlderFormat() {
 		_ = c.makeFit(ctx, m)
 	}
@@ -46,7 +45,7 @@ func (c *Coordinator) recover(ctx context.Context, m *member, recovery *xa.Recov
 	if err != nil {
 		return
 	}
-	var inDoubt []xa.ID
+	var inDoubt []ID
 	for _, result := range results {
 		if result.Err != nil {
 			inDoubt = append(inDoubt, result.Transaction)
@@ -60,7 +59,7 @@ func (c *Coordinator) InDoubt() (count int, oldest time.Duration) {
 	if c == nil {
 		return 0, 0
 	}
-	all := map[xa.ID]bool{}
+	all := map[ID]bool{}
 	for _, m := range c.members {
 		if ids := m.inDoubt.Load(); ids != nil {
 			for _, id := range *ids {
@@ -73,20 +72,20 @@ func (c *Coordinator) InDoubt() (count int, oldest time.Duration) {
 
 // Conclude finishes the branches of a transaction whose COMMIT has failed, and so may or may not have happened.
 // It returns a [*fault.OutcomeUnknownError] if it cannot learn which, and leaves the branches to recovery.
-func (c *Coordinator) Conclude(id xa.ID, branches []*xa.Branch, commitErr error) (committed bool, err error) {
+func (c *Coordinator) Conclude(id ID, branches []*Branch, commitErr error) (committed bool, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), c.topology.Timeout)
 	defer cancel()
 	// The server may not have noticed that the connection is lost, so it is closed from here.
 	for wait := time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
-		if committed, err = c.Sites.Decision(ctx, id, true); !errors.Is(err, xa.ErrUndecided) || ctx.Err() != nil {
+		if committed, err = c.Sites.Decision(ctx, id, true); !errors.Is(err, ErrUndecided) || ctx.Err() != nil {
 			break
 		}
 		time.Sleep(wait)
 	}
 	if err != nil {
-		xa.Leave(branches)
+		Leave(branches)
 		return false, &fault.OutcomeUnknownError{ID: string(id), Err: commitErr}
 	}
-	xa.Finish(branches, committed)
+	Finish(branches, committed)
 	return committed, nil
 }

@@ -1,10 +1,4 @@
-// Package coordinator runs atomic commit for one instance: it keeps the cluster's databases fit for it, and recovers in the background.
-//
-// Package xa has the protocol and its terms. A database is fit once its server and account have been checked, it has
-// its id, and its shards' catalogs have the format that shuts out older movers.
-//
-// The invariant: no branch begins in a database that is not fit, nor with a commit point that is not.
-package coordinator
+package xa
 
 import (
 	"context"
@@ -16,17 +10,20 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/topology"
-	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
-// Coordinator is safe for concurrent use. A nil one is atomic commit switched off.
+// Coordinator runs atomic commit for one instance, and recovers in the background. It is safe for
+// concurrent use. A nil Coordinator means that atomic commit is off.
+//
+// A database is fit once its server and account have been checked, it has its id, and its shards'
+// catalogs record atomic commit. No branch begins in a database that is not fit, nor with a commit
+// point that is not.
 type Coordinator struct {
-	// DeadlockTimeout is the limit for xa.Site.Watch.
+	// DeadlockTimeout is the limit for Site.Watch.
 	DeadlockTimeout time.Duration
-	Sites           xa.Sites
+	Sites           Sites
 
 	topology *topology.Topology
 	members  map[*topology.Database]*member
@@ -36,16 +33,16 @@ type Coordinator struct {
 
 // member is a database's part in it.
 type member struct {
-	*xa.Site
+	*Site
 	db     *topology.Database
 	shards []*topology.Shard
 	// checked tells that its server and account will do. fit and lacksTables are what was last found.
 	checked, fit, lacksTables atomic.Bool
-	inDoubt                   atomic.Pointer[[]xa.ID]
+	inDoubt                   atomic.Pointer[[]ID]
 }
 
-// Start checks each database that answers, and begins to recover. It returns nil where all tables are in one database that has no XA.
-func Start(ctx context.Context, t *topology.Topology, deadlockTimeout time.Duration) (*Coordinator, error) {
+// NewCoordinator checks each database that answers, and begins to recover. It returns nil where all tables are in one database that has no XA.
+func NewCoordinator(ctx context.Context, t *topology.Topology, deadlockTimeout time.Duration) (*Coordinator, error) {
 	if !t.Dialect.TwoPhase {
 		return nil, checkOneDatabase(t)
 	}
@@ -80,9 +77,9 @@ func (c *Coordinator) add(name string, db *topology.Database, shards []*topology
 	}
 	// Home and a shard may have been given one pool, of which only one connection is to be kept.
 	pool := db.OpenApart()
-	i := slices.IndexFunc(c.Sites, func(s *xa.Site) bool { return s.Pool == pool })
+	i := slices.IndexFunc(c.Sites, func(s *Site) bool { return s.Pool == pool })
 	if i < 0 {
-		i, c.Sites = len(c.Sites), append(c.Sites, &xa.Site{Name: name, Pool: pool, Shared: pool == db.SQL})
+		i, c.Sites = len(c.Sites), append(c.Sites, &Site{Name: name, Pool: pool, Shared: pool == db.SQL})
 	}
 	c.members[db] = &member{Site: c.Sites[i], db: db, shards: shards}
 	return nil
@@ -113,7 +110,7 @@ func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
 		m.checked.Store(true)
 	}
 	err := m.Identify(ctx)
-	m.lacksTables.Store(errors.Is(err, xa.ErrNotSetUp))
+	m.lacksTables.Store(errors.Is(err, ErrNotSetUp))
 	if m.lacksTables.Load() {
 		return fault.Mismatch(m.Name, "%v; run shardgene migrate or cluster.MigrateCatalog", err)
 	}
@@ -152,10 +149,10 @@ func (c *Coordinator) Migrate(ctx context.Context) error {
 func (c *Coordinator) On() bool { return c != nil && !c.members[c.topology.Home].lacksTables.Load() }
 
 // Site returns a database's site, which may not be fit.
-func (c *Coordinator) Site(db *topology.Database) *xa.Site { return c.members[db].Site }
+func (c *Coordinator) Site(db *topology.Database) *Site { return c.members[db].Site }
 
 // Fit returns a database's site, or why it cannot take part.
-func (c *Coordinator) Fit(ctx context.Context, db *topology.Database) (*xa.Site, error) {
+func (c *Coordinator) Fit(ctx context.Context, db *topology.Database) (*Site, error) {
 	// Home's pool may lead to a shard's database, and then serves that shard too.
 	for _, m := range c.members {
 		if m.fit.Load() || !m.db.SameAs(db) {
@@ -183,12 +180,4 @@ func (c *Coordinator) Close() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// DDL returns the statements that give a database its tables.
-func DDL(d *dialect.Dialect) []string {
-	if !d.TwoPhase {
-		return nil
-	}
-	return xa.DDL()
 }

@@ -1,4 +1,4 @@
-package stage
+package pushdown
 
 import (
 	"database/sql/driver"
@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -120,7 +120,7 @@ func (p *planner) writeOrder() (text, error) {
 }
 
 // writeEach sends the statement for each batch of the chosen rows, or once for none, so that the database still judges it.
-func (p *planner) writeEach(width int, chosen replay.Result, step func(batch [][]driver.Value) Step) error {
+func (p *planner) writeEach(width int, chosen rows.Result, step func(batch [][]driver.Value) Step) error {
 	for _, row := range chosen.Rows {
 		for i := range width {
 			row[i] = p.dialect.AsArgument(chosen.Columns[i], row[i])

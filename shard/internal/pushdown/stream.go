@@ -1,4 +1,4 @@
-package stage
+package pushdown
 
 import (
 	"cmp"
@@ -8,14 +8,14 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/merge"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 )
 
 // Stream is Read for any number of rows. That works where each row of the result comes from
 // one fetched row, so that the finish can take them in batches. Any other result is read whole.
-func Stream(job Job) (replay.Cursor, error) { return despiteUnevenColumns(job, (*planner).stream) }
+func Stream(job Job) (rows.Cursor, error) { return despiteUnevenColumns(job, (*planner).stream) }
 
-func (p *planner) stream() (replay.Cursor, error) {
+func (p *planner) stream() (rows.Cursor, error) {
 	if s, ok := p.asSort(); ok {
 		return s.stream()
 	}
@@ -41,7 +41,7 @@ func (p *planner) batchBytes() int {
 	return min(dialect.MaxShipped, cmp.Or(p.finisher().MaxPacket, dialect.MaxShipped)) / 8
 }
 
-func (s *sorter) stream() (replay.Cursor, error) {
+func (s *sorter) stream() (rows.Cursor, error) {
 	step, err := s.step(math.MaxInt64)
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (s *sorter) stream() (replay.Cursor, error) {
 	return s.page.Of(merge.ByBatches(parts, len(s.fetch.columns), s.batchRows(), s.order)), nil
 }
 
-func (p *planner) streamBatches(f *fetch) (replay.Cursor, error) {
+func (p *planner) streamBatches(f *fetch) (rows.Cursor, error) {
 	page, _ := p.pageOf(p.Top) // Stream has read it
 	types, err := p.resultTypes()
 	if err != nil {
@@ -80,12 +80,12 @@ func (p *planner) streamBatches(f *fetch) (replay.Cursor, error) {
 
 // batches finishes the rows of a cursor, a batch at a time.
 type batches struct {
-	replay.Cursor
+	rows.Cursor
 	planner *planner
 	fetch   *fetch
 	types   resultTypes
 	// result holds the finished rows that are not read yet.
-	result replay.Result
+	result rows.Result
 	ended  bool
 }
 

@@ -1,17 +1,17 @@
-package stage
+package pushdown
 
 import (
 	stdsql "database/sql"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // Fetched rows lose some of their tables' traits, such as NOT NULL, by which GORM chooses the Go types in a map.
 // So the result's column types come from a probe: a query on the real tables that reads no row.
 
-func (p *planner) probe(f *fetch, items []text) (replay.Result, error) {
+func (p *planner) probe(f *fetch, items []text) (rows.Result, error) {
 	empty := *f
 	empty.where = []text{sql(p.dialect.Never)}
 	return p.Databases.Read(Step{Statement: empty.query(p, items), Mode: Probe})
@@ -60,7 +60,7 @@ func (p *planner) withoutHome() string {
 }
 
 // apply keeps a column's type where the finish has another than the probe, since MySQL changes some on their way through a GROUP BY.
-func (types resultTypes) apply(result replay.Result) replay.Result {
+func (types resultTypes) apply(result rows.Result) rows.Result {
 	for i := 0; i < len(types) && len(types) == len(result.Columns); i++ {
 		if dialect.SameValues(types[i], result.Columns[i]) {
 			result.Columns[i] = types[i]
@@ -70,7 +70,7 @@ func (types resultTypes) apply(result replay.Result) replay.Result {
 }
 
 // checkAverages refuses an exact AVG inside a formula of floats, for which one database would have more of its digits than a quotient has.
-func (p *planner) checkAverages(result replay.Result) error {
+func (p *planner) checkAverages(result rows.Result) error {
 	if p.Top == nil || len(p.Top.Items) != len(result.Columns) {
 		return nil
 	}

@@ -1,21 +1,21 @@
-package stage
+package pushdown
 
 import (
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // Read answers a SELECT.
-func Read(job Job) (replay.Result, error) { return despiteUnevenColumns(job, (*planner).answer) }
+func Read(job Job) (rows.Result, error) { return despiteUnevenColumns(job, (*planner).answer) }
 
-func (p *planner) answer() (replay.Result, error) {
+func (p *planner) answer() (rows.Result, error) {
 	if s, ok := p.asSort(); ok {
 		return s.read()
 	}
 	if err := p.plan(); err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	return p.read()
 }
@@ -127,10 +127,10 @@ func (w *writer) whole() {
 	w.copy(sqlplan.Span{Start: w.HintAt, End: len(w.Plan.SQL)})
 }
 
-func (p *planner) read() (replay.Result, error) {
+func (p *planner) read() (rows.Result, error) {
 	types, err := p.resultTypes()
 	if err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	var growing *fetch
 	for _, f := range p.fetches {
@@ -138,7 +138,7 @@ func (p *planner) read() (replay.Result, error) {
 			growing = f
 		}
 		if err := p.run(f); err != nil {
-			return replay.Result{}, err
+			return rows.Result{}, err
 		}
 	}
 	for {
@@ -151,7 +151,7 @@ func (p *planner) read() (replay.Result, error) {
 		}
 		growing.limit *= growth
 		if err := p.run(growing); err != nil {
-			return replay.Result{}, err
+			return rows.Result{}, err
 		}
 	}
 }
@@ -163,7 +163,7 @@ func (p *planner) run(f *fetch) error {
 }
 
 // isComplete tells that the page is full, or that the fetch has no more rows to fill it with.
-func (p *planner) isComplete(f *fetch, result replay.Result) bool {
+func (p *planner) isComplete(f *fetch, result rows.Result) bool {
 	page, _ := p.pageOf(f.of) // the fetch was planned by it
 	return int64(len(result.Rows)) >= page.Limit || int64(len(f.rows)) < min(f.limit, int64(p.MaxRows)+1)
 }

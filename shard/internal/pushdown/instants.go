@@ -1,4 +1,4 @@
-package stage
+package pushdown
 
 import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"

@@ -1,4 +1,4 @@
-package replay
+package rows
 
 import (
 	"database/sql"

@@ -1,4 +1,4 @@
-package replay_test
+package rows_test
 
 import (
 	"database/sql"
@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardgene/shardgene/shard/internal/fixture"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 )
 
 func query(t *testing.T, text string) *sql.Rows {
@@ -23,29 +23,29 @@ func query(t *testing.T, text string) *sql.Rows {
 func everyRow([]driver.Value) error { return nil }
 
 func TestAReplayedResultIsTheOneThatWasRead(t *testing.T) {
-	read, err := replay.Read(query(t, "SELECT * FROM t"), everyRow) //nolint:rowserrcheck // Read does
+	read, err := rows.Read(query(t, "SELECT * FROM t"), everyRow) //nolint:rowserrcheck // Read does
 	require.NoError(t, err)
 	require.Equal(t, [][]driver.Value{{int64(1), "a", []byte{0, 0xff}}, {int64(2), nil, nil}}, read.Rows)
-	db := replay.Open()
+	db := rows.Open()
 	defer db.Close()
-	rows, err := db.Rows(t.Context(), read) //nolint:rowserrcheck // Read does
+	fetched, err := db.Rows(t.Context(), read) //nolint:rowserrcheck // Read does
 	require.NoError(t, err)
-	again, err := replay.Read(rows, everyRow)
+	again, err := rows.Read(fetched, everyRow)
 	require.NoError(t, err)
 	require.Equal(t, read, again)
-	require.ErrorIs(t, db.Row(t.Context(), replay.Result{Columns: read.Columns}).Scan(), sql.ErrNoRows)
+	require.ErrorIs(t, db.Row(t.Context(), rows.Result{Columns: read.Columns}).Scan(), sql.ErrNoRows)
 }
 
 func TestReadingStopsAtTheFirstRowThatIsNotAdmitted(t *testing.T) {
-	rows := query(t, "SELECT * FROM t")
-	_, err := replay.Read(rows, func([]driver.Value) error { return io.ErrShortBuffer })
+	fetched := query(t, "SELECT * FROM t")
+	_, err := rows.Read(fetched, func([]driver.Value) error { return io.ErrShortBuffer })
 	require.ErrorIs(t, err, io.ErrShortBuffer)
-	require.False(t, rows.Next(), "they are closed")
-	require.NoError(t, rows.Err())
+	require.False(t, fetched.Next(), "they are closed")
+	require.NoError(t, fetched.Err())
 }
 
 func TestFirstKeepsOneRow(t *testing.T) {
-	row, err := replay.First(t.Context(), query(t, "SELECT n FROM t ORDER BY n DESC")) //nolint:rowserrcheck // First does
+	row, err := rows.First(t.Context(), query(t, "SELECT n FROM t ORDER BY n DESC")) //nolint:rowserrcheck // First does
 	require.NoError(t, err)
 	var n int
 	require.NoError(t, row.Scan(&n))
@@ -53,13 +53,13 @@ func TestFirstKeepsOneRow(t *testing.T) {
 }
 
 func TestAFailureReachesWhoeverScans(t *testing.T) {
-	require.ErrorIs(t, replay.Failure(io.ErrClosedPipe).Scan(), io.ErrClosedPipe)
-	_, err := replay.FailingStatement().ExecContext(t.Context())
+	require.ErrorIs(t, rows.Failure(io.ErrClosedPipe).Scan(), io.ErrClosedPipe)
+	_, err := rows.FailingStatement().ExecContext(t.Context())
 	require.ErrorContains(t, err, "closed")
 }
 
 func TestAForwardedStatementRunsWithEachUsesArguments(t *testing.T) {
-	db := replay.Forwarding(fixture.SQLite(t).ConnPool)
+	db := rows.Forwarding(fixture.SQLite(t).ConnPool)
 	defer db.Close()
 	stmt, err := db.Prepare(t.Context(), "SELECT ? + 1")
 	require.NoError(t, err)

@@ -1,4 +1,4 @@
-package stage
+package pushdown
 
 import (
 	"database/sql/driver"
@@ -6,7 +6,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/merge"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -95,17 +95,17 @@ func (s *sorter) order(rows [][]driver.Value) ([]int, error) {
 	return positions, err
 }
 
-func (s *sorter) read() (replay.Result, error) {
+func (s *sorter) read() (rows.Result, error) {
 	step, err := s.step(int64(s.MaxRows) + 1)
 	if err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	all, err := s.Databases.Read(step)
 	if err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	positions, err := s.order(all.Rows)
-	sorted := replay.Result{Columns: all.Columns[:max(len(all.Columns)-len(s.fetch.columns), 0)]}
+	sorted := rows.Result{Columns: all.Columns[:max(len(all.Columns)-len(s.fetch.columns), 0)]}
 	for _, at := range positions {
 		sorted.Rows = append(sorted.Rows, all.Rows[at])
 	}

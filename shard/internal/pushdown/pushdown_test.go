@@ -1,4 +1,4 @@
-package stage_test
+package pushdown_test
 
 import (
 	"regexp"
@@ -9,8 +9,8 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/pushdown"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/stage"
 )
 
 // These tests show what is left to the shards. Package internal/suites/reports compares the answers with one database's.
@@ -21,8 +21,8 @@ func sketch(t *testing.T, query string, args ...any) (steps []sqlplan.Statement)
 		stmt.SQL = strings.Join(strings.Fields(regexp.MustCompile("`| AS shardgene_value.|shardgene").ReplaceAllString(stmt.SQL, "")), " ")
 		steps = append(steps, stmt)
 	}
-	job := stage.Job{Schema: s, Plan: s.Plans.Plan(query), Args: args, Scatters: true, MaxRows: 999}
-	require.NoError(t, stage.Sketch(job, func(step stage.Step) error { add(step.Statement, false); return nil }, add))
+	job := pushdown.Job{Schema: s, Plan: s.Plans.Plan(query), Args: args, Scatters: true, MaxRows: 999}
+	require.NoError(t, pushdown.Sketch(job, func(step pushdown.Step) error { add(step.Statement, false); return nil }, add))
 	return steps
 }
 

@@ -1,4 +1,4 @@
-// Package stage answers, in steps, a statement that no shard can answer by itself.
+// Package pushdown answers, in steps, a statement that no shard can answer by itself.
 //
 // A fetch is a step that reads rows from the shards, as few as will do. The finish is the last step: one database
 // runs the caller's own SQL, in which each sharded table has been replaced by its fetched rows. For example:
@@ -14,7 +14,7 @@
 //  1. No expression is evaluated here, and no value is written into SQL.
 //  2. A fetch may return more rows or finer groups than the finish needs, but never fewer. So whatever is
 //     not understood is left to the finish, which costs rows and not correctness.
-package stage
+package pushdown
 
 import (
 	"errors"
@@ -24,7 +24,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/replay"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -75,10 +75,10 @@ type Databases interface {
 	Describe(home bool, tables []string) (Description, error)
 	// DescribeOthers asks the other shards that steps have reached since it was last called.
 	DescribeOthers(tables []string) ([]Description, error)
-	Read(step Step) (replay.Result, error)
+	Read(step Step) (rows.Result, error)
 	// Stream is Read for any number of rows, with a cursor for each shard if the step is Apart. They hold no connection.
-	Stream(step Step) ([]replay.Cursor, error)
-	Finish(finish Finish) (replay.Result, error)
+	Stream(step Step) ([]rows.Cursor, error)
+	Finish(finish Finish) (rows.Result, error)
 	// Write sends a statement that does the caller's write, or a part of it.
 	Write(step Step) error
 }
@@ -217,7 +217,7 @@ func (p *planner) describeOthers() error {
 }
 
 // finish runs the last step over the rows that the fetches hold.
-func (p *planner) finish(statement func(*writer)) (replay.Result, error) {
+func (p *planner) finish(statement func(*writer)) (rows.Result, error) {
 	err := p.describeOthers()
 	for i := 0; i < len(p.others) && err == nil; i++ {
 		if err = p.checkAgreement(p.others[i]); err == nil && p.spellsOutStars {
@@ -225,7 +225,7 @@ func (p *planner) finish(statement func(*writer)) (replay.Result, error) {
 		}
 	}
 	if err != nil {
-		return replay.Result{}, err
+		return rows.Result{}, err
 	}
 	var sources []*sqlplan.Source
 	last := Finish{AtHome: p.Plan.HomeTable != "", On: p.finisher()}

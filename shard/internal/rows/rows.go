@@ -1,11 +1,11 @@
-// Package replay turns rows held in memory, or an error, into real *sql.Rows and *sql.Row.
+// Package rows turns rows held in memory, or an error, into real *sql.Rows and *sql.Row.
 //
 // GORM takes no other types, and only a driver can make them, so this package is a small driver.
 // A [Result] is a result set that was read whole, and to replay it is to return it as a database would.
 // A [Cursor] yields one a row at a time.
 //
 // The invariant: a replayed result has the values, column names and column types that the real driver gave.
-package replay
+package rows
 
 import (
 	"context"
