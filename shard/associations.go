@@ -8,7 +8,8 @@ import (
 	"gorm.io/gorm/clause"
 	gormschema "gorm.io/gorm/schema"
 
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Whenever GORM saves a model it also upserts the loaded associations, such as
@@ -19,7 +20,7 @@ import (
 const savingLoadedKey = "shardgene:saving_loaded"
 
 // markingLoaded wraps GORM's association callbacks, which copy their settings to the statements that they run.
-func markingLoaded(tables *schema.Schema, original func(*gorm.DB)) func(*gorm.DB) {
+func markingLoaded(tables *placement.Schema, original func(*gorm.DB)) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		if model := db.Statement.Schema; model != nil && len(model.Relationships.Relations) > 0 && hasRefusableRelation(tables, model) {
 			if _, inherited := db.Statement.Settings.LoadOrStore(savingLoadedKey, true); !inherited {
@@ -31,7 +32,7 @@ func markingLoaded(tables *schema.Schema, original func(*gorm.DB)) func(*gorm.DB
 }
 
 // hasRefusableRelation finds a relation whose upsert could be refused.
-func hasRefusableRelation(tables *schema.Schema, model *gormschema.Schema) bool {
+func hasRefusableRelation(tables *placement.Schema, model *gormschema.Schema) bool {
 	sharded := tables.Named(model.Table) != nil
 	refusable := func(r *gormschema.Relationship) bool {
 		other := tables.Named(r.FieldSchema.Table)
@@ -43,13 +44,13 @@ func hasRefusableRelation(tables *schema.Schema, model *gormschema.Schema) bool 
 }
 
 // alreadySaved tells that the statement is such an upsert, and would change nothing.
-func alreadySaved(tables *schema.Schema, db *gorm.DB) bool {
+func alreadySaved(tables *placement.Schema, db *gorm.DB) bool {
 	fields := loadedFields(tables, db.Statement)
 	return fields != nil && allStored(db, fields)
 }
 
 // loadedFields returns the fields that such an upsert matches or sets, or nil for any other statement.
-func loadedFields(tables *schema.Schema, stmt *gorm.Statement) []*gormschema.Field {
+func loadedFields(tables *placement.Schema, stmt *gorm.Statement) []*gormschema.Field {
 	onConflict, upsert := stmt.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
 	if !upsert || onConflict.UpdateAll || stmt.Schema == nil || len(stmt.Schema.PrimaryFields) == 0 {
 		return nil
@@ -66,7 +67,7 @@ func loadedFields(tables *schema.Schema, stmt *gorm.Statement) []*gormschema.Fie
 		}
 		fields = append(fields, field)
 	}
-	if t := tables.Named(stmt.Table); t != nil && !slices.ContainsFunc(fields, t.Carries) {
+	if t := tables.Named(stmt.Table); t != nil && !slices.ContainsFunc(fields, carriedBy(t)) {
 		return nil
 	}
 	return fields
@@ -125,7 +126,7 @@ func allStored(db *gorm.DB, fields []*gormschema.Field) bool {
 // leaveOutStored narrows such an upsert to the rows that are not stored yet, so that it can become
 // a plain INSERT. Children that were rolled back, or added beside loaded ones, are saved that way.
 // It does nothing if a stored row would change.
-func leaveOutStored(tables *schema.Schema, db *gorm.DB, t *schema.Table) (allNew bool, restore func()) {
+func leaveOutStored(tables *placement.Schema, db *gorm.DB, t *table.Table) (allNew bool, restore func()) {
 	stmt, restore := db.Statement, func() {}
 	fields, rows := loadedFields(tables, stmt), stmt.ReflectValue
 	if fields == nil || len(fields) == len(stmt.Schema.PrimaryFields) {
@@ -154,13 +155,17 @@ func leaveOutStored(tables *schema.Schema, db *gorm.DB, t *schema.Table) (allNew
 
 // storedElsewhere tells that a row with the same primary key exists, under whichever parent.
 // A key without a gene column cannot be looked for; the INSERT then reports the duplicate.
-func storedElsewhere(db *gorm.DB, t *schema.Table, fields []*gormschema.Field, row record) bool {
+func storedElsewhere(db *gorm.DB, t *table.Table, fields []*gormschema.Field, row record) bool {
 	primary := fields[:len(db.Statement.Schema.PrimaryFields)]
-	return slices.ContainsFunc(primary, t.Carries) && isStored(db, primary, row)
+	return slices.ContainsFunc(primary, carriedBy(t)) && isStored(db, primary, row)
 }
 
 func isStored(db *gorm.DB, fields []*gormschema.Field, row record) bool {
 	key := loadedKey(db.Statement, fields, row)
 	var found int64
 	return key != nil && (db.AddError(matchingKeys(db, fields, [][]any{key}).Count(&found).Error) != nil || found > 0)
+}
+
+func carriedBy(t *table.Table) func(*gormschema.Field) bool {
+	return func(field *gormschema.Field) bool { return t.Carries(field.DBName) }
 }

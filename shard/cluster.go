@@ -13,6 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
+	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/rows"
@@ -137,8 +138,8 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 	return append(statements, forCommits...), nil
 }
 
-func (c *Cluster) migrator() migrate.Migrator {
-	return migrate.Migrator{Topology: c.topology, Schema: c.executor.Schema, Home: c.root}
+func (c *Cluster) migrator() models.Migrator {
+	return models.Migrator{Topology: c.topology, Schema: c.executor.Schema, Home: c.root}
 }
 
 // Ping checks that every shard answers and that its catalog agrees with the

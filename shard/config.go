@@ -13,8 +13,10 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/models"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/replica"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -191,18 +193,18 @@ func (c *Config) isOld(id orderno.ID) bool {
 }
 
 // schema holds the tables against their models, as db names them.
-func (c *Config) schema(db *gorm.DB, d *dialect.Dialect) (*schema.Schema, error) {
-	rules := schema.NewRules(c.Layout, nil)
+func (c *Config) schema(db *gorm.DB, d *dialect.Dialect) (*placement.Schema, error) {
+	rules := placement.NewRules(c.Layout, nil)
 	if c.OldBelow > 0 || c.IsOld != nil {
 		rules.IsOld = c.isOld
 	}
-	var declared []schema.Declared
+	var declared []table.Declared
 	for _, t := range c.Tables {
-		declared = append(declared, schema.Declared(t))
+		declared = append(declared, table.Declared(t))
 	}
 	var suffixes []string
 	for _, s := range c.Shards {
 		suffixes = append(suffixes, s.Suffix)
 	}
-	return schema.New(db, d, rules, declared, suffixes)
+	return models.NewSchema(db, d, rules, declared, suffixes)
 }

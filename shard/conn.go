@@ -127,7 +127,7 @@ func (p *rootPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (gorm.ConnP
 type cachedPool struct{ *rootPool }
 
 func (p cachedPool) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
-	if p.cluster.executor.Schema.Plans.Plan(query).Table != nil {
+	if p.cluster.executor.Schema.Plans().Plan(query).Table != nil {
 		return p.cluster.forwarded.Prepare(ctx, query)
 	}
 	return p.rootPool.PrepareContext(ctx, query)

@@ -11,9 +11,10 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // blank is a number that Create fills in.
@@ -21,7 +22,7 @@ type blank struct {
 	row record
 	// nth is its row's place among those of the call.
 	nth    int
-	column *sqlplan.Column
+	column *table.Column
 	id     orderno.ID
 	text   string
 }
@@ -38,7 +39,7 @@ func (b blank) String() string {
 func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 	stmt, tables := db.Statement, c.cluster.executor.Schema
 	t := tables.Named(stmt.Table)
-	if t == nil || t.Opaque || stmt.SQL.Len() > 0 {
+	if t == nil || !t.Described() || stmt.SQL.Len() > 0 {
 		original(db)
 		return
 	}
@@ -52,7 +53,7 @@ func (c *conn) create(db *gorm.DB, original func(*gorm.DB)) {
 	}
 	if err != nil {
 		c.session.Tx.Doom(err)
-		c.cluster.observer.Done(stmt.Context, &route.Route{Plan: &sqlplan.Plan{Table: t.Table}}, c.cluster.observer.Start(), err)
+		c.cluster.observer.Done(stmt.Context, &route.Route{Plan: &sqlplan.Plan{Table: t}}, c.cluster.observer.Start(), err)
 		_ = db.AddError(err)
 		return
 	}
@@ -111,11 +112,11 @@ func writeNumbers(blanks []blank) error {
 // keepNumbers has the numbers inserted whatever Select and Omit say, as an
 // auto-increment id would be; and like one, a primary key that they leave out is
 // issued anew. It returns the function that undoes the change to the statement.
-func keepNumbers(stmt *gorm.Statement, t *schema.Table) (restore func()) {
+func keepNumbers(stmt *gorm.Statement, t *table.Table) (restore func()) {
 	selects, omits := stmt.Selects, stmt.Omits
 	selected, restricted := stmt.SelectAndOmitColumns(true, false)
 	for _, column := range t.Carriers {
-		if column.Role != sqlplan.Number {
+		if column.Role != table.Number {
 			continue
 		}
 		if chosen, named := selected[column.Name]; !chosen && (named || restricted) && stmt.Schema != nil {
@@ -134,8 +135,8 @@ func keepNumbers(stmt *gorm.Statement, t *schema.Table) (restore func()) {
 }
 
 // issueNumbers appends each blank with its number. fresh tells that no row brought one of its own.
-func issueNumbers(ctx context.Context, gen *orderno.Generator, rules *schema.Rules, t *schema.Table, rows []record, blanks []blank) (_ []blank, fresh bool, err error) {
-	given, values := false, make([]schema.Scalar, 0, 4)
+func issueNumbers(ctx context.Context, gen *orderno.Generator, rules *placement.Rules, t *table.Table, rows []record, blanks []blank) (_ []blank, fresh bool, err error) {
+	given, values := false, make([]placement.Scalar, 0, 4)
 	blanks = slices.Grow(blanks, len(rows))
 	for nth, row := range rows {
 		values = row.appendValues(values[:0], t)
@@ -144,7 +145,7 @@ func issueNumbers(ctx context.Context, gen *orderno.Generator, rules *schema.Rul
 			return nil, false, err
 		}
 		for i, column := range t.Carriers {
-			if column.Role != sqlplan.Number {
+			if column.Role != table.Number {
 				continue
 			}
 			if !values[i].Blank() {
@@ -171,13 +172,13 @@ func issueNumbers(ctx context.Context, gen *orderno.Generator, rules *schema.Rul
 }
 
 // geneAndTag finds what a row's new numbers must carry. That its columns agree is checked on the finished SQL.
-func geneAndTag(rules *schema.Rules, t *schema.Table, row record, values []schema.Scalar) (gene, tag int, err error) {
-	gene, err = rules.GeneForNumbers(t.Table, values)
+func geneAndTag(rules *placement.Rules, t *table.Table, row record, values []placement.Scalar) (gene, tag int, err error) {
+	gene, err = rules.GeneForNumbers(t, values)
 	switch {
 	case err != nil:
 		return 0, 0, err
 	case t.Tag == nil:
-		return gene, rules.ParentTag(t.Table, values), nil
+		return gene, rules.ParentTag(t, values), nil
 	}
 	own := row.get(t.Tag)
 	if own.Kind == sqlplan.Unknown {
@@ -188,7 +189,7 @@ func geneAndTag(rules *schema.Rules, t *schema.Table, row record, values []schem
 
 // rehearseCreate stands in for create where a statement is only judged, and so is issued no number.
 // It returns the plan to route in the place of the Create's own, and whether all its numbers would be fresh.
-func rehearseCreate(tables *schema.Schema, stmt *gorm.Statement, plan *sqlplan.Plan, args []any) (_ *sqlplan.Plan, fresh bool, err error) {
+func rehearseCreate(tables *placement.Schema, stmt *gorm.Statement, plan *sqlplan.Plan, args []any) (_ *sqlplan.Plan, fresh bool, err error) {
 	if plan.Insert == nil || plan.Problem != "" {
 		return plan, false, nil
 	}
@@ -199,7 +200,7 @@ func rehearseCreate(tables *schema.Schema, stmt *gorm.Statement, plan *sqlplan.P
 			return plan, false, err
 		}
 		for i, column := range t.Carriers {
-			fresh = fresh && (column.Role != sqlplan.Number || values[i].Blank())
+			fresh = fresh && (column.Role != table.Number || values[i].Blank())
 		}
 	}
 	plan, err = tables.WithSampleNumbers(plan, args)

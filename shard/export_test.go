@@ -7,7 +7,7 @@ import (
 )
 
 // CachedPlans returns the size of the plan cache.
-func (c *Cluster) CachedPlans() int { return c.executor.Schema.Plans.Len() }
+func (c *Cluster) CachedPlans() int { return c.executor.Schema.Plans().Len() }
 
 // DrawFrom has Create use a generator that has not joined the cluster, and so issues the same numbers as its twin.
 func (c *Cluster) DrawFrom(gen *orderno.Generator) { c.generator = gen }

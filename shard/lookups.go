@@ -9,13 +9,13 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/index"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // startLookups starts the cleaner, unless this is a tool, and shows package lookup the way in.
 func (c *Cluster) startLookups(db *gorm.DB) {
 	db.Plugins[index.PluginName] = lookups{c}
-	if slices.ContainsFunc(c.executor.Schema.Tables, func(t *schema.Table) bool { return len(t.Lookups) > 0 && !t.Opaque }) {
+	if slices.ContainsFunc(c.executor.Schema.Tables(), func(t *table.Table) bool { return len(t.Lookups) > 0 && !t.ByName() }) {
 		c.topology.Every(index.CleanEvery, func(ctx context.Context) {
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()

@@ -11,9 +11,9 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/callsite"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/migrate"
+	"github.com/shardgene/shardgene/shard/internal/models"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -54,7 +54,7 @@ func (c *conn) forMigrator(db *gorm.DB) *conn {
 	// AutoMigrate either creates a table at home or reads its columns. By then GORM knows its model's relations.
 	name := createTable.FindStringSubmatch(query)
 	if (name != nil && tables.Named(name[1]) == nil) || (readsRow && inAutoMigrate()) {
-		_ = db.AddError(migrate.CheckForeignKeys(c.cluster.root, tables, func(table string) bool { return name != nil && table == name[1] }))
+		_ = db.AddError(models.CheckForeignKeys(c.cluster.root, tables, func(table string) bool { return name != nil && table == name[1] }))
 	}
 	// It must find no sharded table, so that it tries to create one and is refused.
 	if creates || inAutoMigrate() || (readsRow && tables.Named(stmt.Table) == nil) {
@@ -120,8 +120,8 @@ func (c *conn) translate(stmt *gorm.Statement, onShard *conn) bool {
 }
 
 // withSuffix turns fk_orders_items into fk_orders_03_items.
-func withSuffix(tables *schema.Schema, constraint, suffix string) string {
-	for _, t := range tables.Tables {
+func withSuffix(tables *placement.Schema, constraint, suffix string) string {
+	for _, t := range tables.Tables() {
 		for _, kind := range []string{"fk_", "chk_"} {
 			if prefix := kind + t.Name; strings.Contains(constraint, prefix+"_") {
 				return strings.Replace(constraint, prefix, prefix+suffix, 1)
@@ -135,7 +135,7 @@ func withSuffix(tables *schema.Schema, constraint, suffix string) string {
 func (c *conn) listShardedTables(stmt *gorm.Statement) {
 	stored, err := c.cluster.topology.Dialect.Tables(stmt.Context, c)
 	_ = stmt.AddError(err)
-	for _, t := range c.cluster.executor.Schema.Tables {
+	for _, t := range c.cluster.executor.Schema.Tables() {
 		if slices.Contains(stored, t.Name+c.session.Direct.Shard.Suffix) {
 			stmt.SQL.WriteString(" UNION SELECT ?")
 			stmt.Vars = append(stmt.Vars, t.Name)

@@ -11,8 +11,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 )
 
 // Route tells where a statement goes.
@@ -64,7 +64,7 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 		return Route{}, built.Error
 	}
 	stmt, session := built.Statement, c.pool.session
-	r := route.Route{Plan: c.executor.Schema.Plans.Plan(stmt.SQL.String())}
+	r := route.Route{Plan: c.executor.Schema.Plans().Plan(stmt.SQL.String())}
 	var err error
 	if _, creates := stmt.Clauses["INSERT"]; creates {
 		r.Plan, session.FreshNumbers, err = rehearseCreate(c.executor.Schema, stmt, r.Plan, stmt.Vars)
@@ -144,9 +144,9 @@ type observer struct {
 	byTable map[string]*atomic.Int64
 }
 
-func (o *observer) attach(cfg *gorm.Config, tables *schema.Schema) {
+func (o *observer) attach(cfg *gorm.Config, tables *placement.Schema) {
 	o.gorm, o.byTable = cfg, map[string]*atomic.Int64{}
-	for _, t := range tables.Tables {
+	for _, t := range tables.Tables() {
 		o.byTable[t.Name] = new(atomic.Int64)
 	}
 }

@@ -61,7 +61,7 @@ func (c *Cluster) placeOf(ctx context.Context, gene int, err error) (Place, erro
 
 func (c *Cluster) place(ctx context.Context, pin *route.Pin) Place {
 	place := Place{Shard: pin.Shard.Name, Tables: map[string]string{}, DB: c.root.Session(&gorm.Session{NewDB: true, Context: ctx})}
-	for _, t := range c.executor.Schema.Tables {
+	for _, t := range c.executor.Schema.Tables() {
 		place.Tables[t.Name] = t.Name + pin.Shard.Suffix
 	}
 	pool := &rootPool{c.newConn(pin)}

@@ -11,8 +11,9 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
+	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/views"
 	"github.com/shardgene/shardgene/shard/internal/xa"
@@ -134,8 +135,8 @@ func (c *Cluster) checkReturning(db *gorm.DB) error {
 	if c.topology.Dialect.Returning || c.generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
 		return nil
 	}
-	models, err := c.executor.Schema.ParseModels(db)
-	if slices.ContainsFunc(models, func(model *gormschema.Schema) bool { return model != nil && len(model.FieldsWithDefaultDBValue) > 0 }) {
+	parsed, err := models.Parse(db, c.executor.Schema.Lineage)
+	if slices.ContainsFunc(parsed, func(model *gormschema.Schema) bool { return model != nil && len(model.FieldsWithDefaultDBValue) > 0 }) {
 		return fmt.Errorf("%w: home is MariaDB, for which GORM adds RETURNING to an INSERT, and MySQL has none; set DisableWithReturning in home's mysql.Config", ErrInvalidConfig)
 	}
 	return err
@@ -143,7 +144,7 @@ func (c *Cluster) checkReturning(db *gorm.DB) error {
 
 // wrapCallbacks wraps the callbacks that execute SQL. Only there are hooks done
 // and the statement complete; no position before or after them would do.
-func wrapCallbacks(db *gorm.DB, tables *schema.Schema, around func(original func(*gorm.DB), creates bool) func(*gorm.DB)) error {
+func wrapCallbacks(db *gorm.DB, tables *placement.Schema, around func(original func(*gorm.DB), creates bool) func(*gorm.DB)) error {
 	type processor interface {
 		Get(name string) func(*gorm.DB)
 		Replace(name string, callback func(*gorm.DB)) error

@@ -9,9 +9,11 @@ import (
 	gormschema "gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // record is one row that is being created: a struct, or else a map.
@@ -53,6 +55,9 @@ func appendRecords(rows []record, stmt *gorm.Statement) []record {
 
 // plainInteger returns a field that can be read and set without GORM's accessors, which allocate.
 func (r *record) plainInteger(field *gormschema.Field) (v reflect.Value, ok bool) {
+	if field == nil {
+		return v, false
+	}
 	index := field.StructField.Index
 	if (field.FieldType != reflect.TypeFor[orderno.ID]() && field.FieldType != reflect.TypeFor[int64]()) ||
 		field.Serializer != nil || len(index) != 1 || index[0] < 0 {
@@ -61,16 +66,16 @@ func (r *record) plainInteger(field *gormschema.Field) (v reflect.Value, ok bool
 	return r.value.Field(index[0]), true
 }
 
-func namesColumn(stmt *gorm.Statement, name string, column *sqlplan.Column) bool {
+func namesColumn(stmt *gorm.Statement, name string, column *table.Column) bool {
 	if stmt.Schema != nil {
 		if field := stmt.Schema.LookUpField(name); field != nil {
 			name = field.DBName
 		}
 	}
-	return sqlplan.Fold(name) == sqlplan.Fold(column.Name)
+	return dialect.Fold(name) == dialect.Fold(column.Name)
 }
 
-func (r *record) mapKey(column *sqlplan.Column) string {
+func (r *record) mapKey(column *table.Column) string {
 	for name := range r.values {
 		if namesColumn(r.stmt, name, column) {
 			return name
@@ -80,25 +85,25 @@ func (r *record) mapKey(column *sqlplan.Column) string {
 }
 
 // get reads a column. As everywhere in GORM, a struct's zero key is a missing one.
-func (r *record) get(column *sqlplan.Column) schema.Scalar {
+func (r *record) get(column *table.Column) placement.Scalar {
 	if r.values != nil {
-		return schema.ScalarOf(r.values[r.mapKey(column)]).TypedFor(column)
+		return placement.ScalarOf(r.values[r.mapKey(column)]).TypedFor(column)
 	}
 	if field := r.stmt.Schema.FieldsByDBName[column.Name]; field != nil {
-		if value, zero := field.ValueOf(r.stmt.Context, r.value); !zero || column.Role != sqlplan.Key {
-			return schema.ScalarOf(value).TypedFor(column)
+		if value, zero := field.ValueOf(r.stmt.Context, r.value); !zero || column.Role != table.Key {
+			return placement.ScalarOf(value).TypedFor(column)
 		}
 	}
-	return schema.Scalar{Kind: sqlplan.Null}
+	return placement.Scalar{Kind: sqlplan.Null}
 }
 
 // appendValues appends the value of each gene column.
-func (r *record) appendValues(values []schema.Scalar, t *schema.Table) []schema.Scalar {
-	for i, column := range t.Carriers {
-		// The usual row needs no search for its fields.
-		if field := t.Fields[i]; r.values == nil && field.Schema == r.stmt.Schema && !column.Text {
-			if v, ok := r.plainInteger(field); ok && (v.Int() != 0 || column.Role != sqlplan.Key) {
-				values = append(values, schema.Scalar{Kind: sqlplan.Integer, N: v.Int()})
+func (r *record) appendValues(values []placement.Scalar, t *table.Table) []placement.Scalar {
+	for _, column := range t.Carriers {
+		// The usual row is read without an allocation.
+		if r.values == nil && !column.Text {
+			if v, ok := r.plainInteger(r.stmt.Schema.FieldsByDBName[column.Name]); ok && (v.Int() != 0 || column.Role != table.Key) {
+				values = append(values, placement.Scalar{Kind: sqlplan.Integer, N: v.Int()})
 				continue
 			}
 		}
@@ -108,7 +113,7 @@ func (r *record) appendValues(values []schema.Scalar, t *schema.Table) []schema.
 }
 
 // set takes the number's text too, if the column is text.
-func (r *record) set(column *sqlplan.Column, id orderno.ID, text string) error {
+func (r *record) set(column *table.Column, id orderno.ID, text string) error {
 	value := func() any {
 		if column.Text {
 			return text
@@ -133,7 +138,7 @@ func (r *record) set(column *sqlplan.Column, id orderno.ID, text string) error {
 	return field.Set(r.stmt.Context, r.value, value())
 }
 
-func (r *record) unset(column *sqlplan.Column) {
+func (r *record) unset(column *table.Column) {
 	if r.values != nil {
 		delete(r.values, r.mapKey(column))
 		return

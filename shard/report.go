@@ -16,7 +16,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/migrate"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/models"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -33,7 +34,7 @@ type Reporter struct {
 	// Set by Initialize.
 	root   *gorm.DB
 	home   *topology.Database
-	schema *schema.Schema
+	schema *placement.Schema
 	// cluster is nil unless it runs beside one.
 	cluster *Cluster
 
@@ -134,8 +135,9 @@ func (r *Reporter) checkTables(at callsite.Site) {
 	for _, objection := range slices.Concat(migrate.Objections(ctx, r.schema, rows.Pool), migrate.CheckUnsharded(ctx, r.schema, rows.Pool, suffix)) {
 		r.note(ctx, objection, "", at)
 	}
-	for _, t := range r.schema.Tables {
-		for _, warning := range slices.Concat(r.schema.RoundedInBrowsers(t), migrate.Unindexed(ctx, r.schema, rows.Pool, t, suffix)) {
+	parsed, _ := models.Parse(r.root, r.schema.Lineage) // it has succeeded before
+	for i, t := range r.schema.Tables() {
+		for _, warning := range slices.Concat(models.RoundedInBrowsers(r.schema.Layout, t, parsed[i]), migrate.Unindexed(ctx, r.schema, rows.Pool, t, suffix)) {
 			r.record(ctx, warning, true, "", at)
 		}
 	}

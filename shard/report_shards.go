@@ -14,8 +14,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -78,12 +79,12 @@ func (r *Reporter) rows(ctx context.Context) (db *topology.Database, suffix stri
 // suffixed gives the tables in a query a shard's suffix.
 type suffixed struct {
 	dialect.Conn
-	schema *schema.Schema
+	schema *placement.Schema
 	suffix string
 }
 
 func (s suffixed) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	stmt := s.schema.Plans.Plan(query).Render(sqlplan.Share{Suffix: s.suffix, Args: args})
+	stmt := s.schema.Plans().Plan(query).Render(sqlplan.Share{Suffix: s.suffix, Args: args})
 	return s.Conn.QueryContext(ctx, stmt.SQL, stmt.Args...)
 }
 
@@ -94,7 +95,7 @@ func (r *Reporter) findKeys(pool dialect.Conn) lookup.FindFunc {
 		if !t.HasKey() {
 			return keys, nil
 		}
-		query := lookup.KeysQuery(t, t.Columns[sqlplan.Fold(column)], numbers)
+		query := lookup.KeysQuery(t, t.Columns[dialect.Fold(column)], numbers)
 		r.probe(ctx, pool, func(ctx context.Context, on dialect.Conn) {
 			_ = lookup.ReadKeys(ctx, on, query, func(number, key string) {
 				if _, err := r.schema.Layout.StringKeyGene(key); err == nil {
@@ -127,7 +128,7 @@ type oneDatabase struct {
 	pool     dialect.Conn
 }
 
-func (d oneDatabase) Find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, values []driver.Value) (genes sqlplan.Genes, err error) {
+func (d oneDatabase) Find(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) (genes sqlplan.Genes, err error) {
 	if plan.Kind != sqlplan.Write && !plan.Locks {
 		return genes, nil
 	}
@@ -135,7 +136,7 @@ func (d oneDatabase) Find(ctx context.Context, plan *sqlplan.Plan, column *sqlpl
 	for _, where := range sqlplan.Among(column.Name, values) {
 		d.reporter.probe(ctx, d.pool, func(ctx context.Context, on dialect.Conn) {
 			// What it cannot read stays unknown.
-			_ = rows.Read(ctx, on, rows.Query("", where), func(_ []any, p schema.Placement) {
+			_ = rows.Read(ctx, on, rows.Query("", where), func(_ []any, p placement.Placement) {
 				if p.Gene >= 0 {
 					genes.Add(p.Gene)
 				}

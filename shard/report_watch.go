@@ -84,7 +84,7 @@ func (w *watcher) judge(ctx context.Context, query string, args []any) {
 	pool := unprepared(w.handle)
 	_, tied := pool.(*sql.Conn)
 	_, inTransaction := pool.(gorm.TxCommitter)
-	r, err := w.route(ctx, pool, tied, w.reporter.schema.Plans.Plan(query), args)
+	r, err := w.route(ctx, pool, tied, w.reporter.schema.Plans().Plan(query), args)
 	switch {
 	case err != nil:
 	case inTransaction && reflect.ValueOf(pool).Comparable():

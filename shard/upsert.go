@@ -13,8 +13,9 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Create issues a row's numbers before its INSERT. If that is an upsert and meets a stored row, no row has those numbers.
@@ -27,7 +28,7 @@ const rowsPerLook = 200
 type upsert struct {
 	*conn
 	db    *gorm.DB
-	table *schema.Table
+	table *table.Table
 	// conflict is zero for INSERT IGNORE.
 	conflict clause.OnConflict
 	values   clause.Values
@@ -52,7 +53,7 @@ type upserted struct {
 }
 
 // correctNumbers follows a Create that has succeeded. result may be nil.
-func (c *conn) correctNumbers(db *gorm.DB, t *schema.Table, blanks []blank, result sql.Result) error {
+func (c *conn) correctNumbers(db *gorm.DB, t *table.Table, blanks []blank, result sql.Result) error {
 	conflict, isUpsert := db.Statement.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
 	insert, _ := db.Statement.Clauses["INSERT"].Expression.(clause.Insert)
 	if !isUpsert && !strings.Contains(strings.ToUpper(insert.Modifier), "IGNORE") {
@@ -112,11 +113,15 @@ func (u *upsert) valueFor(column string) string {
 }
 
 // uniqueKeys returns those that a shard has, or else the model's.
-func (c *conn) uniqueKeys(t *schema.Table) []dialect.UniqueIndex {
-	if keys := c.cluster.topology.UniqueKeys(t.Table); keys != nil {
+func (c *conn) uniqueKeys(t *table.Table) []dialect.UniqueIndex {
+	if keys := c.cluster.topology.UniqueKeys(t); keys != nil {
 		return keys
 	}
-	return t.Unique
+	var keys []dialect.UniqueIndex
+	for _, key := range t.Unique {
+		keys = append(keys, key.UniqueIndex)
+	}
+	return keys
 }
 
 func (u *upsert) columnAt(name string) int {
@@ -135,8 +140,8 @@ func (u *upsert) findRows(blanks []blank) {
 	}
 	for _, values := range u.values.Values {
 		for _, column := range u.table.Carriers {
-			if at := u.columnAt(column.Name); at >= 0 && column.Role == sqlplan.Number {
-				if row := issued[schema.ScalarOf(values[at]).String()]; row != nil && row.values == nil {
+			if at := u.columnAt(column.Name); at >= 0 && column.Role == table.Number {
+				if row := issued[placement.ScalarOf(values[at]).String()]; row != nil && row.values == nil {
 					row.values, u.rows = values, append(u.rows, row)
 				}
 			}
@@ -149,14 +154,14 @@ func (u *upsert) mayMeet(key dialect.UniqueIndex, row *upserted) bool {
 	return !slices.ContainsFunc(key.Columns, func(name string) bool {
 		at := u.columnAt(name)
 		return slices.ContainsFunc(row.blanks, func(b blank) bool { return strings.EqualFold(b.column.Name, name) }) ||
-			(at >= 0 && schema.ScalarOf(row.values[at]).Kind == sqlplan.Null)
+			(at >= 0 && placement.ScalarOf(row.values[at]).Kind == sqlplan.Null)
 	})
 }
 
 // usable returns the columns by which to find the row that the key leads to, or nil if the statement does not give their values.
 func (u *upsert) usable(key dialect.UniqueIndex, row *upserted) []string {
 	columns := key.Columns
-	carries := func(c *sqlplan.Column) bool {
+	carries := func(c *table.Column) bool {
 		return slices.ContainsFunc(columns, func(name string) bool { return strings.EqualFold(name, c.Name) })
 	}
 	if !slices.ContainsFunc(u.table.Carriers, carries) { // which keeps the query on the row's shard
@@ -182,7 +187,7 @@ func (u *upsert) skips() bool {
 // mayChange reports whether a row that is met through the key can differ afterwards.
 func (u *upsert) mayChange(key dialect.UniqueIndex) bool {
 	return !u.skips() && slices.ContainsFunc(u.conflict.DoUpdates, func(a clause.Assignment) bool {
-		exact := slices.ContainsFunc(u.table.Carriers, func(c *sqlplan.Column) bool { return c.Name == a.Column.Name }) // other text may change its case
+		exact := slices.ContainsFunc(u.table.Carriers, func(c *table.Column) bool { return c.Name == a.Column.Name }) // other text may change its case
 		return a.Value != clause.Column{Table: "excluded", Name: a.Column.Name} || !slices.Contains(key.Columns, a.Column.Name) || !exact
 	})
 }
@@ -275,7 +280,7 @@ func (u *upsert) settle(row *upserted, stored []sql.NullString) error {
 	}
 	row.settled, row.number = true, of(row.blanks[0])
 	for _, b := range row.blanks {
-		number := schema.Scalar{Kind: sqlplan.String, Text: of(b)}.TypedFor(b.column)
+		number := placement.Scalar{Kind: sqlplan.String, Text: of(b)}.TypedFor(b.column)
 		if err := b.row.set(b.column, orderno.ID(number.N), of(b)); err != nil {
 			return err
 		}
@@ -310,7 +315,7 @@ func (u *upsert) forgetUnsettled() (err error) {
 }
 
 // loadedChildren names an association that GORM would go on to save with one of the row's issued numbers.
-func (row *upserted) loadedChildren(t *schema.Table) string {
+func (row *upserted) loadedChildren(t *table.Table) string {
 	r := row.blanks[0].row
 	if r.values != nil {
 		return ""
@@ -318,7 +323,7 @@ func (row *upserted) loadedChildren(t *schema.Table) string {
 	relations := &r.stmt.Schema.Relationships
 	for _, relation := range slices.Concat(relations.HasOne, relations.HasMany, relations.Many2Many) {
 		for _, ref := range relation.References {
-			issued := ref.OwnPrimaryKey && slices.ContainsFunc(row.blanks, func(b blank) bool { return b.column == t.Column(ref.PrimaryKey) })
+			issued := ref.OwnPrimaryKey && slices.ContainsFunc(row.blanks, func(b blank) bool { return b.column == t.Column(ref.PrimaryKey.DBName) })
 			if issued && !relation.Field.ReflectValueOf(r.stmt.Context, r.value).IsZero() {
 				return relation.Name
 			}

@@ -13,8 +13,8 @@ import (
 	gormschema "gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/shard/internal/callsite"
-	"github.com/shardgene/shardgene/shard/internal/schema"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // A refused call has written nothing. GORM's default transaction sees to that, except for two kinds of call that commit more than once:
@@ -206,7 +206,7 @@ func associationsOf(m *gormschema.Schema) []*gormschema.Relationship {
 }
 
 // beginsReplace reports whether the statement saves the new rows of a Replace, whose next statement may write a sharded table.
-func beginsReplace(tables *schema.Schema, stmt *gorm.Statement) bool {
+func beginsReplace(tables *placement.Schema, stmt *gorm.Statement) bool {
 	if stmt.ReflectValue.Kind() != reflect.Struct || (len(stmt.Selects) == 0 && !stmt.FullSaveAssociations) {
 		return false
 	}
@@ -240,7 +240,7 @@ const deepestAssociation = 4
 
 // mayBeRefusedLate reports whether saving the models' associations may be refused after something was written.
 // It is false for the usual new order with new items, which so keeps its round trips.
-func mayBeRefusedLate(tables *schema.Schema, stmt *gorm.Statement, model *gormschema.Schema, rows reflect.Value, depth int) bool {
+func mayBeRefusedLate(tables *placement.Schema, stmt *gorm.Statement, model *gormschema.Schema, rows reflect.Value, depth int) bool {
 	for _, row := range structsOf(rows, model) {
 		for _, relation := range associationsOf(model) {
 			loaded := relation.Field.ReflectValueOf(stmt.Context, row)
@@ -274,11 +274,11 @@ func structsOf(v reflect.Value, model *gormschema.Schema) (all []reflect.Value) 
 }
 
 // savesPlainly reports whether one loaded association is sure to find its shard, or else is stored already.
-func savesPlainly(tables *schema.Schema, stmt *gorm.Statement, relation *gormschema.Relationship, row, other reflect.Value) bool {
+func savesPlainly(tables *placement.Schema, stmt *gorm.Statement, relation *gormschema.Relationship, row, other reflect.Value) bool {
 	own, t := tables.Named(relation.Schema.Table), tables.Named(relation.FieldSchema.Table)
-	valueOf := func(field *gormschema.Field, in reflect.Value) schema.Scalar {
+	valueOf := func(field *gormschema.Field, in reflect.Value) placement.Scalar {
 		value, _ := field.ValueOf(stmt.Context, in)
-		return schema.ScalarOf(value)
+		return placement.ScalarOf(value)
 	}
 	switch {
 	case relation.JoinTable != nil:
@@ -290,15 +290,19 @@ func savesPlainly(tables *schema.Schema, stmt *gorm.Statement, relation *gormsch
 		return true
 	}
 	linked := false
-	for i, column := range t.Carriers {
+	var ownKey *gormschema.Field
+	if own != nil && own.HasKey() {
+		ownKey = relation.Schema.FieldsByDBName[own.Carriers[0].Name]
+	}
+	for _, column := range t.Carriers {
 		field := relation.FieldSchema.FieldsByDBName[column.Name]
 		switch {
 		case field == nil:
 			return false
 		case slices.ContainsFunc(relation.References, func(ref *gormschema.Reference) bool { return ref.ForeignKey == field }):
 			linked = true
-		case column.Role != sqlplan.Key && valueOf(field, other).Blank():
-		case column.Role != sqlplan.Key || own == nil || !own.HasKey() || own.Fields[0].Schema != relation.Schema || valueOf(t.Fields[i], other) != valueOf(own.Fields[0], row):
+		case column.Role != table.Key && valueOf(field, other).Blank():
+		case column.Role != table.Key || ownKey == nil || valueOf(field, other) != valueOf(ownKey, row):
 			return false
 		}
 	}

@@ -2,7 +2,7 @@ package config
 
 import (
 	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/internal/formats"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Format is an orderno.Format as the file spells it.
@@ -15,7 +15,7 @@ type Format struct {
 
 // ParseNumber reads a number in decimal, or in one of the file's formats and in any letter case.
 func (f *File) ParseNumber(text string) (orderno.ID, error) {
-	all := formats.Set{Layout: orderno.Layout(f.Layout)}
+	all := table.Formats{Layout: orderno.Layout(f.Layout)}
 	for _, t := range f.Tables {
 		all.Add(t.formats())
 	}

@@ -1,8 +1,6 @@
 package config
 
-import (
-	"github.com/shardgene/shardgene/shard/internal/lineage"
-)
+import "github.com/shardgene/shardgene/shard/internal/table"
 
 // HasOld tells that some numbers carry no gene.
 func (f *File) HasOld() bool { return f.OldBelow > 0 || f.OldPattern != nil }
@@ -28,11 +26,11 @@ func (f *File) Parent(child Table, column string) (table Table, number string, o
 	return table, parent.Column, ok
 }
 
-func (t Table) lineage() lineage.Table {
-	return lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Formats: t.formats()}
+func (t Table) lineage() table.Declared {
+	return table.Declared{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Formats: t.formats()}
 }
 
-func (f *File) lineage() (all lineage.Tables) {
+func (f *File) lineage() (all table.Lineage) {
 	for _, t := range f.Tables {
 		all = append(all, t.lineage())
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/lineage"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 const orphansPerQuery = 500
@@ -150,15 +150,15 @@ func (c *checker) addKey(ctx context.Context, p *shardState, table config.Table)
 	return c.lineage().AddKey(namesOf(table), own, c.dialect, text)
 }
 
-func namesOf(t config.Table) lineage.Table {
-	names := lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Formats: map[string]orderno.Format{}}
+func namesOf(t config.Table) table.Declared {
+	names := table.Declared{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Formats: map[string]orderno.Format{}}
 	for column, format := range t.Formats {
 		names.Formats[column] = orderno.Format(format)
 	}
 	return names
 }
 
-func (c *checker) lineage() (all lineage.Tables) {
+func (c *checker) lineage() (all table.Lineage) {
 	for _, t := range c.file.Tables {
 		all = append(all, namesOf(t))
 	}

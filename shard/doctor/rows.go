@@ -13,7 +13,8 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 const (
@@ -56,30 +57,34 @@ func (c *checker) checkRows(ctx context.Context, shards []*shardState) {
 }
 
 // scan streams the gene columns of every row, and returns the number of rows.
-func (c *checker) scan(ctx context.Context, p *shardState, table config.Table) (count int) {
-	t, names := c.on("placement", p.Name), table.GeneColumns()
+func (c *checker) scan(ctx context.Context, p *shardState, tbl config.Table) (count int) {
+	t, names := c.on("placement", p.Name), tbl.GeneColumns()
 	values, targets := make([]sql.NullString, len(names)), make([]any, len(names))
 	var selection clause.Select
 	for i, name := range names {
 		selection.Columns, targets[i] = append(selection.Columns, clause.Column{Name: name}), &values[i]
 	}
-	rows, err := p.db.WithContext(ctx).Table("?", clause.Table{Name: table.Name + p.Suffix}).Clauses(selection).Rows()
+	rows, err := p.db.WithContext(ctx).Table("?", clause.Table{Name: tbl.Name + p.Suffix}).Clauses(selection).Rows()
 	if t.failed(err) {
 		return 0
 	}
 	defer rows.Close()
 	rules := c.rules()
-	columns := rules.ColumnsOf(namesOf(table))
+	described, err := table.New(namesOf(tbl), nil, table.Rules{Lineage: c.lineage(), Formats: rules.Formats, HasOld: rules.HasOld()})
+	if t.failed(err) {
+		return 0
+	}
+	columns := described.Carriers
 	var misplaced, keyless int
 	var empty, ownNumber string
-	withChildren := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !c.hasOld() || !c.hasChildren(table, name) })
+	withChildren := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !c.hasOld() || !c.hasChildren(tbl, name) })
 	var examples, keylessExamples []string
 	for rows.Next() && !t.failed(rows.Scan(targets...)) {
 		count++
 		if count%progressEvery == 0 && c.Progress != nil {
 			c.Progress(progressEvery)
 		}
-		if table.Key != "" && !values[0].Valid {
+		if tbl.Key != "" && !values[0].Valid {
 			keyless++
 			if keyless <= examplesShown {
 				keylessExamples = append(keylessExamples, identify(names, values))
@@ -91,7 +96,7 @@ func (c *checker) scan(ctx context.Context, p *shardState, table config.Table) (
 				empty = name
 			}
 		}
-		ownNumber = cmp.Or(ownNumber, c.ownNumber(table, names, values))
+		ownNumber = cmp.Or(ownNumber, c.ownNumber(tbl, names, values))
 		problem := p.misplacement(rules.PlaceStored(columns, values))
 		if problem == "" {
 			continue
@@ -103,18 +108,18 @@ func (c *checker) scan(ctx context.Context, p *shardState, table config.Table) (
 	}
 	t.failed(rows.Err())
 	if empty != "" {
-		t.note(LevelWarning, "set it to NULL, or give those rows a number", "%s has an empty %s, which a join matches only to the parentless rows of its own shard", table.Name+p.Suffix, empty)
+		t.note(LevelWarning, "set it to NULL, or give those rows a number", "%s has an empty %s, which a join matches only to the parentless rows of its own shard", tbl.Name+p.Suffix, empty)
 	}
 	if ownNumber != "" {
 		t.note(LevelWarning, "if the application still makes that number itself, leave it empty for Create to fill in, or take it from gen.Next",
-			"%s has a row with both a new and an old number, and each statement by the old one must first look it up: %s", table.Name+p.Suffix, ownNumber)
+			"%s has a row with both a new and an old number, and each statement by the old one must first look it up: %s", tbl.Name+p.Suffix, ownNumber)
 	}
 	if keyless > 0 {
-		t.note(LevelFailure, c.addKey(ctx, p, table), "%s has %d rows without a %s: %s", table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
+		t.note(LevelFailure, c.addKey(ctx, p, tbl), "%s has %d rows without a %s: %s", tbl.Name+p.Suffix, keyless, tbl.Key, strings.Join(keylessExamples, "; "))
 	}
 	if misplaced > 0 {
 		t.note(LevelFailure, "first check the config's layout and old_below; then copy each row to the shard of its gene before you delete it here, and find what wrote it without the plugin",
-			"%s has %d misplaced of %d rows: %s", table.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
+			"%s has %d misplaced of %d rows: %s", tbl.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
 	}
 	return count
 }
@@ -146,8 +151,8 @@ func identify(names []string, values []sql.NullString) string {
 }
 
 // rules are those by which the plugin places a row.
-func (c *checker) rules() *schema.Rules {
-	rules := schema.NewRules(c.layout, nil)
+func (c *checker) rules() *placement.Rules {
+	rules := placement.NewRules(c.layout, nil)
 	if c.hasOld() {
 		rules.IsOld = func(id orderno.ID) bool { return c.isOld(id.String()) }
 	}
@@ -158,7 +163,7 @@ func (c *checker) rules() *schema.Rules {
 }
 
 // misplacement says why some of a row's columns would not lead to the shard.
-func (p *shardState) misplacement(row schema.StoredPlacement) string {
+func (p *shardState) misplacement(row placement.StoredPlacement) string {
 	switch invalid := cmp.Or(row.Unreadable, row.Lacking); {
 	case invalid != nil:
 		return "has no valid " + invalid.Name

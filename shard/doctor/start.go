@@ -10,15 +10,17 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/models"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/views"
 )
 
 // newSchema describes the file's tables as the plugin does for a program without models.
-func (c *checker) newSchema() (*schema.Schema, error) {
-	var declared []schema.Declared
+func (c *checker) newSchema() (*placement.Schema, error) {
+	var declared []table.Declared
 	for _, t := range c.file.Tables {
-		declared = append(declared, schema.Declared{
+		declared = append(declared, table.Declared{
 			Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References,
 			PerShard: t.PerShard, Lookups: t.Lookups, Formats: namesOf(t).Formats,
 		})
@@ -27,7 +29,7 @@ func (c *checker) newSchema() (*schema.Schema, error) {
 	for _, s := range c.file.Shards {
 		suffixes = append(suffixes, s.Suffix)
 	}
-	return schema.New(nil, c.dialect, *c.rules(), declared, suffixes)
+	return models.NewSchema(nil, c.dialect, placement.NewRules(c.layout, c.rules().IsOld), declared, suffixes)
 }
 
 // checkStart makes the very checks that stop an instance's start. Home is nil if it is down.
@@ -102,7 +104,7 @@ func (c *checker) noteFindings(subject string, findings []check.Finding) {
 	}
 }
 
-func (c *checker) checkViews(ctx context.Context, tables *schema.Schema, home *database, shards []*shardState) {
+func (c *checker) checkViews(ctx context.Context, tables *placement.Schema, home *database, shards []*shardState) {
 	var servers []dialect.Server
 	for _, p := range shards {
 		server, _ := p.server() // another check reports a failure

@@ -25,7 +25,7 @@ const (
 )
 
 func (s *statement) leftoverOn(shard string) place {
-	return place{script: leftoverPrefix + sqlplan.Fold(s.tableName()), shard: shard}
+	return place{script: leftoverPrefix + dialect.Fold(s.tableName()), shard: shard}
 }
 
 // Abandon gives up the script's statement that has reached only some shards, so that it may be changed or removed, and others can run.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -51,9 +52,9 @@ func (r *run) check(s *statement) error {
 func (r *run) completeDropIndex(s *statement) {
 	on := slices.IndexFunc(s.words, func(w sqlplan.Word) bool { return w.Sym == "ON" })
 	last := s.words[len(s.words)-1]
-	switch table := r.indexed[sqlplan.Fold(last.Name)]; {
+	switch table := r.indexed[dialect.Fold(last.Name)]; {
 	case s.is(0, "CREATE") && s.isOnIndex() && on > 0 && on+1 < len(s.words):
-		r.indexed[sqlplan.Fold(s.words[on-1].Name)] = s.words[on+1].Name
+		r.indexed[dialect.Fold(s.words[on-1].Name)] = s.words[on+1].Name
 	case s.is(0, "DROP", "INDEX") && on < 0 && table != "" && r.dialect.GlobalIndexNames:
 		s.words = append(slices.Clip(s.words), sqlplan.Word{Span: last.Span, Sym: "ON"}, sqlplan.Word{Span: last.Span, Name: table})
 	}
@@ -130,7 +131,7 @@ func (r *run) sharded(name string) *config.Table {
 
 func (r *run) isSuffixed(name string) bool {
 	return r.sharded(name) == nil && slices.ContainsFunc(r.file.Shards, func(s config.Shard) bool {
-		plain, cut := strings.CutSuffix(sqlplan.Fold(name), sqlplan.Fold(s.Suffix))
+		plain, cut := strings.CutSuffix(dialect.Fold(name), dialect.Fold(s.Suffix))
 		return cut && r.sharded(plain) != nil
 	})
 }

@@ -5,7 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // This file checks the statements that leave no trace in one table's definition: changes of rows, views and routines.
@@ -78,12 +80,12 @@ func (s *statement) queryOfView() string {
 
 // analyzer knows the sharded tables only by their names.
 func (r *run) analyzer() *sqlplan.Analyzer {
-	a := &sqlplan.Analyzer{Dialect: r.dialect, Tables: map[string]*sqlplan.Table{}}
+	a := &sqlplan.Analyzer{Dialect: r.dialect, Tables: map[string]*table.Table{}}
 	for _, t := range r.file.Tables {
-		table := &sqlplan.Table{Name: t.Name, Opaque: true}
-		a.Tables[sqlplan.Fold(t.Name)] = table
+		table := &table.Table{Name: t.Name}
+		a.Tables[dialect.Fold(t.Name)] = table
 		for _, s := range r.file.Shards {
-			a.Tables[sqlplan.Fold(t.Name+s.Suffix)] = table
+			a.Tables[dialect.Fold(t.Name+s.Suffix)] = table
 		}
 	}
 	return a

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -187,7 +188,7 @@ func (script *script) checkIsMeant(s *statement, doubts []int) error {
 
 // isNeedless knows what only frames other statements. mysqldump would also keep its tables from the replicas, and set its own server's GTIDs.
 func (s *statement) isNeedless() bool {
-	text := sqlplan.Fold(s.sql())
+	text := dialect.Fold(s.sql())
 	ofDump := s.is(0, "SET") && strings.Contains(s.text, "@OLD_SQL_MODE=@@SQL_MODE") &&
 		slices.ContainsFunc([]string{"log_bin", "gtid_purged", "character_set_client"}, func(name string) bool { return strings.Contains(text, name) })
 	return ofDump || s.startsWith("BEGIN", "COMMIT", "LOCK", "UNLOCK") || s.is(0, "START", "TRANSACTION")
@@ -196,7 +197,7 @@ func (s *statement) isNeedless() bool {
 // isSetting knows the statements that change only their connection, and so can run again before each step.
 func (s *statement) isSetting() bool {
 	lasts := func(i int) bool {
-		text := sqlplan.Fold(s.source(i, i))
+		text := dialect.Fold(s.source(i, i))
 		return strings.Contains(text, "global") || strings.Contains(text, "persist") || text == "password" || text == "select"
 	}
 	for i := range s.words {

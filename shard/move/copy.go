@@ -22,7 +22,7 @@ const (
 
 // transfer copies the source's rows that the query's tail selects, and returns
 // their count and the last one's key. Rows that clash go to clashed, if that is set.
-func (j *job) transfer(ctx context.Context, t *table, tail string, args []any, clashed func(keys []row) error) (count int, last row, err error) {
+func (j *job) transfer(ctx context.Context, t *storedTable, tail string, args []any, clashed func(keys []row) error) (count int, last row, err error) {
 	stored := t.stored()
 	var keys []row
 	var tuples []string
@@ -95,7 +95,7 @@ func (j *job) copyRows(ctx context.Context) error {
 	return nil
 }
 
-func (j *job) logKeys(ctx context.Context, t *table, keys []row) error {
+func (j *job) logKeys(ctx context.Context, t *storedTable, keys []row) error {
 	for chunk := range slices.Chunk(keys, changesPerBatch) {
 		var args []any
 		for _, key := range chunk {
@@ -113,7 +113,7 @@ func (j *job) logKeys(ctx context.Context, t *table, keys []row) error {
 }
 
 // eachChange goes through the log as the source's session sees it.
-func (j *job) eachChange(ctx context.Context, visit func(*table, []row) error, done func(ids []int64) error) error {
+func (j *job) eachChange(ctx context.Context, visit func(*storedTable, []row) error, done func(ids []int64) error) error {
 	for cursor := int64(0); ; {
 		var ids []int64
 		var name string
@@ -148,11 +148,11 @@ func (j *job) eachChange(ctx context.Context, visit func(*table, []row) error, d
 // replay makes the target equal to the source as the session sees it, which
 // must not change meanwhile. All stale rows go before any new one comes, so a clash is a true one.
 func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) {
-	remove := func(t *table, keys []row) error { return t.remove(ctx, j.target, j.Genes, keys) }
+	remove := func(t *storedTable, keys []row) error { return t.remove(ctx, j.target, j.Genes, keys) }
 	if err := j.eachChange(ctx, remove, func(ids []int64) error { changes += len(ids); return nil }); err != nil {
 		return 0, err
 	}
-	return changes, j.eachChange(ctx, func(t *table, keys []row) (err error) {
+	return changes, j.eachChange(ctx, func(t *storedTable, keys []row) (err error) {
 		if changes > changesPerBatch {
 			err = remove(t, keys) // an earlier batch may have had the same key
 		}

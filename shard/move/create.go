@@ -17,7 +17,7 @@ const ddlSettings = "SET NAMES utf8mb4, sql_mode = 'NO_ENGINE_SUBSTITUTION,ALLOW
 var constraintLine = regexp.MustCompile("(?m)^  CONSTRAINT `([^`]+)`(?:( FOREIGN KEY \\(.*?\\) REFERENCES )`([^`]+)`)?")
 
 // createLike creates the source's table on the target.
-func (j *job) createLike(ctx context.Context, t *table) error {
+func (j *job) createLike(ctx context.Context, t *storedTable) error {
 	if script := j.unfinishedScript(ctx); script != "" {
 		return refuse("a statement of %q has reached only some shards, so the target might get it twice; first finish it with shardgene migrate", script)
 	}

@@ -8,20 +8,20 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/lineage"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // definitions has no formats, since a row's gene does not depend on them.
 func (m *Mover) definitions() map[string]string {
-	var tables lineage.Tables
+	var tables table.Lineage
 	for _, t := range m.cfg.File.Tables {
-		tables = append(tables, lineage.Table{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents})
+		tables = append(tables, table.Declared{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents})
 	}
 	return catalog.Definitions(tables)
 }
 
 // tables describes a shard's sharded tables, and refuses those whose rows a move could not follow.
-func (m *Mover) tables(ctx context.Context, s *shardState) ([]*table, error) {
+func (m *Mover) tables(ctx context.Context, s *shardState) ([]*storedTable, error) {
 	differences, err := s.catalog.CompareTables(ctx, s.Name, m.definitions())
 	if err != nil {
 		return nil, s.wrap(err)
@@ -31,7 +31,7 @@ func (m *Mover) tables(ctx context.Context, s *shardState) ([]*table, error) {
 			return nil, refuse("shard %q has the sharded table %q as %q, and the config does not; correct the config", s.Name, d.Name, d.Recorded)
 		}
 	}
-	var tables []*table
+	var tables []*storedTable
 	for _, spec := range m.cfg.File.Tables {
 		t, err := m.describe(ctx, s, spec)
 		if err != nil {
@@ -48,7 +48,7 @@ func (m *Mover) tables(ctx context.Context, s *shardState) ([]*table, error) {
 	return tables, nil
 }
 
-func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *table) error {
+func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *storedTable) error {
 	for _, check := range [...]struct{ query, problem string }{
 		{"SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = DATABASE() AND ? IN (table_name, referenced_table_name) " +
 			"AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION') OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))",

@@ -21,7 +21,7 @@ type job struct {
 	*Mover
 	Move
 	source, target *session
-	tables         []*table
+	tables         []*storedTable
 	// id is in both catalogs and in the log.
 	id         string
 	hasLookups bool

@@ -9,13 +9,14 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // row holds raw values; nil is NULL.
 type row [][]byte
 
-// table is a sharded table as a shard has it.
-type table struct {
+// storedTable is a sharded table as a shard has it.
+type storedTable struct {
 	config.Table
 	columns, key []column
 	uniques      []string
@@ -23,15 +24,15 @@ type table struct {
 	gene string
 }
 
-func (m *Mover) geneSQL(t *table, prefix string) string {
-	return catalog.GeneSQL(m.layout, prefix, t.Key, slices.Concat(t.Numbers, t.Parents), func(name string) bool {
+func (m *Mover) geneSQL(t *storedTable, prefix string) string {
+	return catalog.GeneSQL(m.layout, prefix, table.Declared{Key: t.Key, Numbers: t.Numbers, Parents: t.Parents}, func(name string) bool {
 		return slices.ContainsFunc(t.columns, func(c column) bool { return strings.EqualFold(c.name, name) && !strings.HasSuffix(c.kind, "int") })
 	})
 }
 
 // describe returns a table without columns if it does not exist.
-func (m *Mover) describe(ctx context.Context, s *shardState, spec config.Table) (*table, error) {
-	t, name := &table{Table: spec}, spec.Name+s.Suffix
+func (m *Mover) describe(ctx context.Context, s *shardState, spec config.Table) (*storedTable, error) {
+	t, name := &storedTable{Table: spec}, spec.Name+s.Suffix
 	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
 	var c column
 	if err := dialect.Each(ctx, s.pool, "SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
@@ -55,10 +56,10 @@ func (m *Mover) describe(ctx context.Context, s *shardState, spec config.Table) 
 	return t, s.wrap(err)
 }
 
-func (t *table) on(s *shardState) string { return dialect.Quote(t.Name + s.Suffix) }
+func (t *storedTable) on(s *shardState) string { return dialect.Quote(t.Name + s.Suffix) }
 
 // stored returns the columns that an INSERT sets.
-func (t *table) stored() []column {
+func (t *storedTable) stored() []column {
 	return slices.DeleteFunc(slices.Clone(t.columns), func(c column) bool { return c.generated })
 }
 
@@ -81,12 +82,12 @@ func reads(columns []column) (expressions []string) {
 	return expressions
 }
 
-func (t *table) readKey() string {
+func (t *storedTable) readKey() string {
 	return join(t.key, ", ", func(c column) string { return c.readKey("") })
 }
 
 // tuple returns one row of an INSERT into the columns, from what reads gave for them.
-func (t *table) tuple(columns []column, read row) (sql string, args row, err error) {
+func (t *storedTable) tuple(columns []column, read row) (sql string, args row, err error) {
 	parts := make([]string, len(columns))
 	for i, c := range columns {
 		var own row
@@ -112,7 +113,7 @@ func arguments(rows ...row) (args []any) {
 }
 
 // among is the condition for the rows with these primary keys.
-func (t *table) among(keys []row) (string, []any) {
+func (t *storedTable) among(keys []row) (string, []any) {
 	if len(t.key) == 1 {
 		return fmt.Sprintf("%s IN (%s)", names(t.key, ""), repeat(t.key[0].match(), ",", len(keys))), arguments(keys...)
 	}
@@ -121,7 +122,7 @@ func (t *table) among(keys []row) (string, []any) {
 }
 
 // after is the condition for the rows past a primary key, spelled so that MySQL seeks to it.
-func (t *table) after(key row) (string, []any) {
+func (t *storedTable) after(key row) (string, []any) {
 	if key == nil {
 		return "TRUE", nil
 	}
@@ -145,18 +146,18 @@ func scanRows(ctx context.Context, conn dialect.Conn, width int, query string, a
 }
 
 // keys returns the primary keys that a query's tail, from WHERE on, selects.
-func (t *table) keys(ctx context.Context, s *session, tail string, args []any) (keys []row, err error) {
+func (t *storedTable) keys(ctx context.Context, s *session, tail string, args []any) (keys []row, err error) {
 	err = scanRows(ctx, s.conn, len(t.key), fmt.Sprintf("SELECT %s FROM %s WHERE %s", t.readKey(), t.on(s.shardState), tail), args,
 		func(key row) error { keys = append(keys, key); return nil })
 	return keys, s.wrap(err)
 }
 
 // remove deletes the rows of the genes that have these keys. Another gene's row with such a key stays, and clashes.
-func (t *table) remove(ctx context.Context, s *session, genes []int, keys []row) error {
+func (t *storedTable) remove(ctx context.Context, s *session, genes []int, keys []row) error {
 	among, args := t.among(keys)
 	return s.wrap(s.write(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", t.on(s.shardState), among, catalog.OneOf(t.gene, genes)), args...))
 }
 
-func (t *table) sameShape(other *table) bool {
+func (t *storedTable) sameShape(other *storedTable) bool {
 	return slices.Equal(t.columns, other.columns) && slices.Equal(t.key, other.key) && slices.Equal(t.uniques, other.uniques)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // checkRowsCanLeave refuses what works only while everything is in one database,
@@ -26,7 +27,7 @@ func (j *job) checkRowsCanLeave(ctx context.Context) error {
 		source.Name, keys[0].Name, keys[0].Table, keys[0].Referenced, keys[0].Drop())
 }
 
-func (j *job) checkKeys(ctx context.Context, t *table) error {
+func (j *job) checkKeys(ctx context.Context, t *storedTable) error {
 	source, file := j.source.shardState, j.cfg.File
 	none := func(query, problem string) error {
 		found, err := texts(ctx, source.pool, query+" LIMIT 1")
@@ -41,13 +42,14 @@ func (j *job) checkKeys(ctx context.Context, t *table) error {
 	if t.Key == "" {
 		return refuse("the table %q has no key, by which rows with old numbers are placed; shardgene doctor tells how to add one", t.Name)
 	}
+	geneOf := func(key string) string { return catalog.GeneSQL(j.layout, "", table.Declared{Key: key}, nil) }
 	for _, column := range t.Parents {
 		parent, number, known := file.Parent(t.Table, column)
 		if !known || parent.Key == "" {
 			continue
 		}
 		strays := catalog.Strays(catalog.Link{Table: t.Name + source.Suffix, Key: t.Key, Number: column}, catalog.Link{Table: parent.Name + source.Suffix, Key: parent.Key, Number: number})
-		if err := none(fmt.Sprintf("SELECT 1 FROM (%s) s WHERE %s <> %s", strays, catalog.GeneSQL(j.layout, "", "own_key", nil, nil), catalog.GeneSQL(j.layout, "", "parent_key", nil, nil)),
+		if err := none(fmt.Sprintf("SELECT 1 FROM (%s) s WHERE %s <> %s", strays, geneOf("own_key"), geneOf("parent_key")),
 			"whose key would part them from their parent"); err != nil {
 			return err
 		}

@@ -20,12 +20,12 @@ type trigger struct{ name, table, ddl string }
 
 func triggerPrefix(table string) string { return "shardgene_" + shortHash(table) + "_" }
 
-func (m *Mover) triggers(s *shardState, t *table) []trigger {
+func (m *Mover) triggers(s *shardState, t *storedTable) []trigger {
 	return []trigger{m.trigger(s, t, "insert", "NEW."), m.trigger(s, t, "update", "OLD.", "NEW."), m.trigger(s, t, "delete", "OLD.")}
 }
 
 // trigger checks and logs each image of a changed row: an update may change its primary key.
-func (m *Mover) trigger(s *shardState, t *table, event string, images ...string) trigger {
+func (m *Mover) trigger(s *shardState, t *storedTable, event string, images ...string) trigger {
 	var steps string
 	for _, image := range images {
 		key := join(t.key, ", ", func(c column) string { return "HEX(" + c.readKey(image) + ")" })
@@ -57,7 +57,7 @@ func triggersOn(ctx context.Context, s *shardState) (map[string]string, error) {
 }
 
 // triggerDDL returns what leaves the table with its triggers and no others, and never without a fence.
-func (m *Mover) triggerDDL(s *shardState, t *table, present map[string]string) (statements []string) {
+func (m *Mover) triggerDDL(s *shardState, t *storedTable, present map[string]string) (statements []string) {
 	wanted := m.triggers(s, t)
 	for _, want := range wanted {
 		if !want.among(present) {
@@ -78,7 +78,7 @@ func (t trigger) among(present map[string]string) bool {
 }
 
 // installTriggers returns once every open transaction that could have missed them has ended.
-func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*table) error {
+func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*storedTable) error {
 	present, err := triggersOn(ctx, s)
 	if err == nil {
 		_, err = s.pool.ExecContext(ctx, changesDDL)
@@ -108,7 +108,7 @@ func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 	if err != nil {
 		return s.wrap(err)
 	}
-	var outdated []*table
+	var outdated []*storedTable
 	for _, spec := range m.cfg.File.Tables {
 		if spec.Key != "" || !slices.ContainsFunc(slices.Collect(maps.Values(present)), func(on string) bool { return strings.EqualFold(on, spec.Name+s.Suffix) }) {
 			continue

@@ -13,7 +13,7 @@ import (
 type digest struct{ rows, checksum string }
 
 // digests reads the columns of the genes' rows that meet the condition, on the source and on the target.
-func (j *job) digests(ctx context.Context, t *table, columns []column, condition string, args []any) (both [2]digest, err error) {
+func (j *job) digests(ctx context.Context, t *storedTable, columns []column, condition string, args []any) (both [2]digest, err error) {
 	var values []string
 	for _, value := range reads(columns) {
 		values = append(values, "IFNULL(CRC32("+value+"), 'null')")
@@ -29,7 +29,7 @@ func (j *job) digests(ctx context.Context, t *table, columns []column, condition
 }
 
 // verify compares the rows that meet the condition. The source's must not change meanwhile.
-func (j *job) verify(ctx context.Context, t *table, condition string, args []any) error {
+func (j *job) verify(ctx context.Context, t *storedTable, condition string, args []any) error {
 	all, err := j.digests(ctx, t, t.columns, condition, args)
 	switch {
 	case err != nil || all[0] == all[1]:

@@ -10,7 +10,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
-	"github.com/shardgene/shardgene/shard/internal/lineage"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 func twoGenes() orderno.Layout {
@@ -107,7 +107,7 @@ func TestTablesAreComparedByTheirGeneColumns(t *testing.T) {
 	for _, name := range []string{"same", "changed", "unlisted"} {
 		require.NoError(t, db.AddTable(t.Context(), "a", name, "key=k numbers=x,y parents="))
 	}
-	recorded := catalog.Definitions(lineage.Tables{{Name: "t", Key: "k", Numbers: []string{"y", "x"}}})["t"]
+	recorded := catalog.Definitions(table.Lineage{{Name: "t", Key: "k", Numbers: []string{"y", "x"}}})["t"]
 	differences, err := db.CompareTables(t.Context(), "a", map[string]string{"same": recorded, "changed": "other", "new": "other"})
 	require.NoError(t, err)
 	require.Equal(t, []catalog.TableDifference{

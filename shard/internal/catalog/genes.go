@@ -9,7 +9,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/formats"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // State is a gene's part in a move, as one shard sees it.
@@ -99,8 +99,8 @@ func OneOf[N int | int64](expr string, values []N) string {
 // GeneSQL returns MySQL's expression for a row's gene. The prefix, such as
 // "NEW.", goes before each column. The key decides if there is one, since old numbers carry no gene.
 // Otherwise the first of the numbers and parents does that is set; isText tells which of those may be formatted.
-func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string, isText func(column string) bool) string {
-	genes := layout.Capacity().Genes
+func GeneSQL(layout orderno.Layout, prefix string, t table.Declared, isText func(column string) bool) string {
+	key, numbers, genes := t.Key, slices.Concat(t.Numbers, t.Parents), layout.Capacity().Genes
 	switch {
 	case key != "" && layout.HashKeys:
 		// COALESCE takes the padding off a ZEROFILL integer, and leaves text as it is.
@@ -112,7 +112,7 @@ func GeneSQL(layout orderno.Layout, prefix, key string, numbers []string, isText
 	for i, name := range numbers {
 		digits := fmt.Sprintf("NULLIF(CONCAT(%s%s), '')", prefix, dialect.Quote(name))
 		if isText(name) {
-			digits = formats.NumberSQL(prefix + dialect.Quote(name))
+			digits = table.NumberSQL(prefix + dialect.Quote(name))
 		}
 		candidates[i] = "NULLIF(CAST(" + digits + " AS UNSIGNED), 0)"
 	}

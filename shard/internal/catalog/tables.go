@@ -8,14 +8,14 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/lineage"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // A definition is the text that records a sharded table's gene columns. Each format follows after this separator.
 const beforeFormat = "; "
 
 // Definitions returns the definition of each table, by name.
-func Definitions(tables lineage.Tables) map[string]string {
+func Definitions(tables table.Lineage) map[string]string {
 	list := func(names []string) string { return strings.Join(slices.Sorted(slices.Values(names)), ",") }
 	definitions := map[string]string{}
 	for _, t := range tables {

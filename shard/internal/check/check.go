@@ -13,7 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 )
 
 // list is every check of a shard, under the doctor's name for it. Each returns refusals, joined, or else a database's error.
@@ -55,7 +55,7 @@ type Finding struct {
 
 // Checker compares each shard with those that it has passed before. It is safe for concurrent use.
 type Checker struct {
-	Schema   *schema.Schema
+	Schema   *placement.Schema
 	OldBelow int64
 	// AllTables is for the doctor. Otherwise a table without a model is not judged: it belongs to a tool, which may be what mends it.
 	AllTables bool
@@ -94,10 +94,10 @@ type Database struct {
 }
 
 // Read describes the database of the shards with these suffixes.
-func Read(ctx context.Context, s *schema.Schema, conn dialect.Conn, suffixes ...string) (*Database, error) {
+func Read(ctx context.Context, s *placement.Schema, conn dialect.Conn, suffixes ...string) (*Database, error) {
 	var names []string
 	for _, suffix := range suffixes {
-		for _, t := range s.Tables {
+		for _, t := range s.Tables() {
 			names = append(names, t.Name+suffix)
 		}
 	}
@@ -149,7 +149,7 @@ func Err(findings []Finding) (err error) {
 
 // TablesOf lists the sharded tables that the shard has.
 func (c *Checker) TablesOf(s *Shard) (tables []*Table) {
-	for _, t := range c.Schema.Tables {
+	for _, t := range c.Schema.Tables() {
 		if stored := s.Tables[t.Name+s.Suffix]; stored != nil {
 			tables = append(tables, &Table{Table: t, Schema: c.Schema, Conn: s.Conn, Shard: s.Name, Suffix: s.Suffix, Stored: stored})
 		}
@@ -158,5 +158,5 @@ func (c *Checker) TablesOf(s *Shard) (tables []*Table) {
 }
 
 func (c *Checker) judged(s *Shard) []*Table {
-	return slices.DeleteFunc(c.TablesOf(s), func(t *Table) bool { return t.Opaque && !c.AllTables })
+	return slices.DeleteFunc(c.TablesOf(s), func(t *Table) bool { return t.ByName() && !c.AllTables })
 }

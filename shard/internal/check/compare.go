@@ -10,8 +10,8 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // subject is what two shards are compared in.
@@ -89,7 +89,7 @@ func (c *Checker) sameTables(ctx context.Context, s *Shard) (err error) {
 func sameCollations(t, twin *Table) (err error) {
 	plain := func(c *dialect.Column) string { return strings.Replace(c.Collation, "utf8mb3", "utf8", 1) }
 	for _, column := range t.Stored.Columns {
-		if strings.EqualFold(column.Name, t.Names.Key) {
+		if strings.EqualFold(column.Name, t.Declared.Key) {
 			continue // GeneColumns allows only one collation
 		}
 		if theirs := twin.Stored.Column(column.Name); theirs != nil && column.Collation != "" && theirs.Collation != "" && plain(&column) != plain(theirs) {
@@ -166,9 +166,9 @@ func (c *Checker) sameEvents(ctx context.Context, s *Shard) error {
 	})
 }
 
-func (c *Checker) eventsByTable(s *Shard) map[*schema.Table]string {
-	events := map[*schema.Table]string{}
-	for _, t := range c.Schema.Tables {
+func (c *Checker) eventsByTable(s *Shard) map[*table.Table]string {
+	events := map[*table.Table]string{}
+	for _, t := range c.Schema.Tables() {
 		if event := EventOn(s.Events, t.Name+s.Suffix); event != "" {
 			events[t] = event
 		}
@@ -179,7 +179,7 @@ func (c *Checker) eventsByTable(s *Shard) map[*schema.Table]string {
 // EventOn returns the name of one of MySQL's events that uses the table, or "".
 func EventOn(events []dialect.Program, table string) string {
 	for _, event := range events {
-		if slices.Contains(sqlplan.Mentioned(event.SQL, true).Names, sqlplan.Fold(table)) {
+		if slices.Contains(sqlplan.Mentioned(event.SQL, true).Names, dialect.Fold(table)) {
 			return event.Name
 		}
 	}

@@ -11,8 +11,9 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // A sample finds a wrong config; only the doctor finds every wrong row. The large one is taken once, when a table is first listed.
@@ -22,8 +23,8 @@ const (
 )
 
 // sample passes visit the placement of up to limit rows. keyless tells that a row has no key.
-func (t *Table) sample(ctx context.Context, limit int, visit func(p schema.StoredPlacement, keyless bool) error) error {
-	columns := t.Schema.CarriersOf(t.Table)
+func (t *Table) sample(ctx context.Context, limit int, visit func(p placement.StoredPlacement, keyless bool) error) error {
+	columns := t.Carriers
 	if len(columns) == 0 {
 		return nil
 	}
@@ -37,17 +38,17 @@ func (t *Table) sample(ctx context.Context, limit int, visit func(p schema.Store
 	}
 	query := fmt.Sprintf("SELECT %s FROM %s LIMIT %d", strings.Join(names, ", "), dialect.Quote(t.Name+t.Suffix), limit)
 	return dialect.Each(ctx, t.Conn, query, nil, targets, func() error {
-		return visit(t.Schema.PlaceStored(columns, values), columns[0].Role == sqlplan.Key && !values[0].Valid)
+		return visit(t.Schema.PlaceStored(columns, values), columns[0].Role == table.Key && !values[0].Valid)
 	})
 }
 
 // Sample refuses rows that their gene columns would not lead to, and returns the genes of the others.
 func (t *Table) Sample(ctx context.Context, limit int) ([]int, error) {
 	var genes sqlplan.Genes
-	err := t.sample(ctx, limit, func(p schema.StoredPlacement, keyless bool) error {
+	err := t.sample(ctx, limit, func(p placement.StoredPlacement, keyless bool) error {
 		switch wrong := cmp.Or(p.Unreadable, p.Clash); {
 		case keyless:
-			return t.Invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Schema.CarriersOf(t.Table)[0].Name), t.Schema.AddKey(t.Table, t.Stored.Columns))
+			return t.Invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Carriers[0].Name), t.Schema.AddKey(t.Table, t.Stored.Columns))
 		case wrong != nil:
 			remedy := "set OldBelow above the numbers that were issued without one"
 			if len(t.Schema.Formats.All) > 0 {
@@ -83,14 +84,14 @@ func (c *Checker) strayRows(ctx context.Context, s *Shard) (err error) {
 			}
 			err = errors.Join(err, found)
 		case s.IsHome:
-			err = errors.Join(err, t.sample(ctx, SmallSample, func(p schema.StoredPlacement, _ bool) error { return stray(p.Gene) }))
+			err = errors.Join(err, t.sample(ctx, SmallSample, func(p placement.StoredPlacement, _ bool) error { return stray(p.Gene) }))
 		}
 	}
 	return err
 }
 
 // IsNew tells that the shard's catalog has not recorded the table yet.
-func (s *Shard) IsNew(t *schema.Table) bool {
+func (s *Shard) IsNew(t *table.Table) bool {
 	return slices.ContainsFunc(s.Differences, func(d catalog.TableDifference) bool { return d.Name == t.Name && d.Recorded == "" })
 }
 
@@ -111,7 +112,7 @@ func (c *Checker) LeftAtHome(ctx context.Context, home dialect.Conn, listed func
 	if !setUp {
 		remedy = "start with home as the only shard and split it with shardgene move, as docs/operate/adopting.md shows; or if those rows were copied already, rename the table at home"
 	}
-	for _, t := range c.Schema.Tables {
+	for _, t := range c.Schema.Tables() {
 		if !includes(names, t.Name) {
 			continue
 		}

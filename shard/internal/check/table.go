@@ -8,23 +8,23 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/schema"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Table is a sharded table as one shard has it.
 type Table struct {
-	*schema.Table
-	Schema        *schema.Schema
+	*table.Table
+	Schema        *placement.Schema
 	Conn          dialect.Conn
 	Shard, Suffix string
 	Stored        *dialect.Stored
 }
 
 // ReadTables returns those of the sharded tables that one shard has.
-func ReadTables(ctx context.Context, s *schema.Schema, conn dialect.Conn, shard, suffix string) ([]*Table, error) {
+func ReadTables(ctx context.Context, s *placement.Schema, conn dialect.Conn, shard, suffix string) ([]*Table, error) {
 	var names []string
-	for _, t := range s.Tables {
+	for _, t := range s.Tables() {
 		names = append(names, t.Name+suffix)
 	}
 	stored, err := s.Dialect.Survey(ctx, conn, names)
@@ -34,16 +34,16 @@ func ReadTables(ctx context.Context, s *schema.Schema, conn dialect.Conn, shard,
 // GeneColumns refuses columns that would cut a number, or match values of different genes.
 func (t *Table) GeneColumns(ctx context.Context) error {
 	var columns []dialect.GeneColumn
-	for _, column := range t.Schema.CarriersOf(t.Table) {
+	for _, column := range t.Carriers {
 		stored := t.Stored.Column(column.Name)
 		if stored == nil {
 			continue
 		}
-		c := dialect.GeneColumn{Stored: *stored, Key: column.Role == sqlplan.Key, Text: column.Text, Binary: column.Binary}
-		if format, ok := t.Schema.Lineage().FormatOf(t.Names, column.Name); ok {
+		c := dialect.GeneColumn{Stored: *stored, Key: column.Role == table.Key, Text: column.Text, Binary: column.Binary}
+		if format, ok := t.Schema.Lineage.FormatOf(t.Declared, column.Name); ok {
 			c.Formatted = int64(format.Len())
 		}
-		if _, ownFormat := t.Names.Formats[column.Name]; t.Opaque {
+		if _, ownFormat := t.Declared.Formats[column.Name]; !t.Described() {
 			c.Binary = strings.Contains(stored.Type, "binary") || strings.Contains(stored.Type, "blob")
 			c.Text = ownFormat || c.Binary || strings.Contains(stored.Type, "char") || strings.Contains(stored.Type, "text")
 		}
@@ -69,7 +69,7 @@ func (t *Table) UniqueIndexes(context.Context) (err error) {
 	holds := func(index dialect.UniqueIndex) bool {
 		uniqueLookup := func(column string) bool { return t.Lookup(column) != nil && t.Stored.Column(column).UniqueAlone }
 		return slices.ContainsFunc(index.Columns, uniqueLookup) ||
-			index.Names(slices.Concat([]string{t.Names.Key}, t.Names.Numbers, t.Names.Parents, t.Unanchored))
+			index.Names(slices.Concat([]string{t.Declared.Key}, t.Declared.Numbers, t.Declared.Parents, t.Unanchored))
 	}
 	for _, index := range t.Stored.Unique {
 		index.Name = strings.TrimSuffix(index.Name, t.Suffix) // on SQLite it ends in that

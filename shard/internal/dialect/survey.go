@@ -13,6 +13,10 @@ import (
 type Stored struct {
 	Columns []Column
 	Unique  []UniqueIndex
+	// Primary names the columns of the primary key.
+	Primary []string
+	// RowID is SQLite's INTEGER PRIMARY KEY, which numbers itself and is not listed in Unique.
+	RowID string
 	// Engine is set only if it has no transactions.
 	Engine      string
 	ForeignKeys []ForeignKey
@@ -33,6 +37,9 @@ func (s *Stored) Column(name string) *Column {
 func (s *Stored) markUnique() *Stored {
 	for i, column := range s.Columns {
 		s.Columns[i].UniqueAlone = slices.ContainsFunc(s.Unique, func(index UniqueIndex) bool { return index.IsOn(column.Name) })
+	}
+	if i := slices.IndexFunc(s.Unique, func(index UniqueIndex) bool { return index.Name == "PRIMARY" }); i >= 0 {
+		s.Primary = s.Unique[i].Columns
 	}
 	return s
 }
@@ -199,6 +206,10 @@ func (s sqlite) Survey(ctx context.Context, conn Conn, tables []string) (map[str
 		}
 		stored.Unique, err = s.uniqueIndexes(ctx, conn, tables[i])
 		found[tables[i]] = stored.markUnique()
+		if err == nil && stored.Primary == nil {
+			stored.Primary, err = all(ctx, conn, "SELECT name FROM pragma_table_info(?) WHERE pk", []any{tables[i]}, func(name *string) []any { return []any{name} })
+			stored.RowID = strings.Join(stored.Primary, "")
+		}
 	}
 	return found, err
 }

@@ -32,7 +32,7 @@ func (e *Executor) atOneMoment(ctx context.Context, s *Session, r *route.Route, 
 	if err != nil || !r.Plan.ReadsClock() {
 		return &own, err
 	}
-	if r.Plan = e.Schema.Plans.At(r.Plan, *own.moment); !r.InSteps {
+	if r.Plan = e.Schema.Plans().At(r.Plan, *own.moment); !r.InSteps {
 		err = e.guard().Prepare(r, e.connections(s), guardAll) // its restricted SQL is made from the plan
 	}
 	return &own, err

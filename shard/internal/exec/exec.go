@@ -27,10 +27,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/merge"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
@@ -51,7 +51,7 @@ type Observer interface {
 // Executor runs statements on a cluster. It is safe for concurrent use.
 type Executor struct {
 	Topology *topology.Topology
-	Schema   *schema.Schema
+	Schema   *placement.Schema
 	Observer Observer
 	// Coordinator is nil without atomic commit.
 	Coordinator *xa.Coordinator
@@ -116,7 +116,7 @@ func (e *Executor) guard() guard.Guard { return guard.Guard{Schema: e.Schema} }
 
 // Run routes a statement and executes it.
 func (e *Executor) Run(ctx context.Context, s *Session, query string, args []any, want Shape) (Outcome, error) {
-	began, plan := e.Observer.Start(), e.Schema.Plans.Plan(query)
+	began, plan := e.Observer.Start(), e.Schema.Plans().Plan(query)
 	r, _ := e.routes.Get().(*route.Route)
 	if r == nil {
 		r = new(route.Route)

@@ -18,7 +18,7 @@ func (e *Executor) recallFoundRows(s *Session, plan *sqlplan.Plan) (*sqlplan.Pla
 	case !plan.Reads(sqlplan.LastRead) || s.Tied || s.Direct != nil:
 	case s.Tx != nil:
 		if count, ok := s.Tx.FoundRows(); ok {
-			return e.Schema.Plans.Plan(plan.WithFoundRows(count)), nil
+			return e.Schema.Plans().Plan(plan.WithFoundRows(count)), nil
 		}
 	case e.countedOnShards.Load():
 		return plan, fault.Refuse(fault.ErrUnsupported, "", "FOUND_ROWS() would ask home, and this program uses SQL_CALC_FOUND_ROWS on sharded tables",
@@ -34,8 +34,8 @@ func (e *Executor) countRows(ctx context.Context, s *Session, r *route.Route) {
 	case s.Tx == nil:
 		e.countedOnShards.Store(true)
 	case !r.Plan.CountsRows:
-		count := e.Schema.Plans.CountOf(r.Plan, r.Args)
-		out, err := e.run(ctx, s, new(route.Route), e.Schema.Plans.Plan(count.SQL), count.Args, inMemory)
+		count := e.Schema.Plans().CountOf(r.Plan, r.Args)
+		out, err := e.run(ctx, s, new(route.Route), e.Schema.Plans().Plan(count.SQL), count.Args, inMemory)
 		// If that fails, no connection has the count, and so FOUND_ROWS() is refused.
 		if s.Tx.ForgetLastStatement(); err == nil && len(out.whole.Rows) == 1 {
 			if n, ok := dialect.AsInteger(out.whole.Rows[0][0]); ok {

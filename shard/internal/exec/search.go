@@ -32,7 +32,7 @@ type Search struct {
 
 // Search asks the owners of all genes. tx may be nil.
 func (e *Executor) Search(ctx context.Context, tx *txn.Tx, search Search) error {
-	plan := e.Schema.Plans.Plan(search.SQL)
+	plan := e.Schema.Plans().Plan(search.SQL)
 	for retries := 0; ; retries++ {
 		r, began := &route.Route{Kind: route.Scatter, Plan: plan, Args: search.Args}, e.Observer.Start()
 		if search.Within != nil {

@@ -109,7 +109,7 @@ func (c oneConnection) Owns(ctx context.Context, l *route.Leg, lock bool) (bool,
 
 // Prepare prepares a statement for a caller who runs it by hand. It has no arguments yet, so it can serve only unsharded tables.
 func (e *Executor) Prepare(ctx context.Context, s *Session, query string) (*sql.Stmt, error) {
-	plan := e.Schema.Plans.Plan(query)
+	plan := e.Schema.Plans().Plan(query)
 	if plan.Table != nil {
 		return nil, fault.Refuse(fault.ErrUnsupported, plan.Table.Name, "a statement that is prepared by hand cannot be routed", "use GORM's PrepareStmt option")
 	}

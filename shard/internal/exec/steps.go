@@ -121,7 +121,7 @@ func (s *steps) take(step pushdown.Step, want Shape) (Outcome, error) {
 	session, r := s.session, new(route.Route)
 	session.Step = route.StepOf(step, s.within, s.first)
 	session.Prepared = false // their texts would crowd the caller's out of the cache
-	out, err := s.run(s.ctx, &session, r, s.Schema.Plans.Plan(step.SQL), step.Args, want)
+	out, err := s.run(s.ctx, &session, r, s.Schema.Plans().Plan(step.SQL), step.Args, want)
 	s.autoScattered = s.autoScattered || r.AutoScattered
 	for _, l := range r.Legs {
 		if step.Mode != pushdown.Probe && !slices.ContainsFunc(s.reached, func(known route.Leg) bool { return known.Shard == l.Shard }) {

@@ -24,9 +24,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // ErrStale tells that a statement went by an outdated Ownership, and had no effect.
@@ -52,7 +53,7 @@ type Connections interface {
 }
 
 // Guard guards the statements on one set of tables.
-type Guard struct{ Schema *schema.Schema }
+type Guard struct{ Schema *placement.Schema }
 
 // idle tells that there is nothing to guard: without a fence no gene moves, and an Empty route rests on no Ownership.
 func (g Guard) idle(r *route.Route) bool {
@@ -94,11 +95,11 @@ func marksOf(r *route.Route, l *route.Leg) (own, foreign bool) {
 }
 
 func (g Guard) restrict(r *route.Route, l *route.Leg) error {
-	sql, ok := r.Plan.Restrict(func(t *sqlplan.Table, alias string) string {
-		gene := g.Schema.Named(t.Name).GeneSQL(g.Schema.Layout, dialect.Quote(alias)+".")
+	sql, ok := r.Plan.Restrict(func(t *table.Table, alias string) string {
+		gene := g.Schema.GeneSQL(t, dialect.Quote(alias)+".")
 		return catalog.OneOf(gene, slices.Collect(l.Genes.All()))
 	})
-	l.Restricted = g.Schema.Plans.Plan(sql)
+	l.Restricted = g.Schema.Plans().Plan(sql)
 	if !ok || l.Restricted.Problem != "" || (l.Restricted.Merge == nil) != (r.Plan.Merge == nil) {
 		if o := l.Shard.Ownership(); r.Kind == route.Empty && !r.Writes() && o != nil && len(o.Marked) == 0 {
 			l.Restricted = nil // the shard has no row but its own

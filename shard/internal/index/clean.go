@@ -23,7 +23,7 @@ const (
 
 // Clean deletes the orphans among the next page of each index's entries. All instances take turns at one position.
 func (x *Indexes) Clean(ctx context.Context) (removed int, err error) {
-	for _, t := range x.Schema.Tables {
+	for _, t := range x.Schema.Tables() {
 		for _, column := range t.Lookups {
 			record, _, readErr := ready(ctx, &topology.View{Topology: x.Topology}, column)
 			if record != nil {

@@ -9,14 +9,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Column is a column of a sharded table that has a look-up index, or is to get one.
 type Column struct {
 	*Indexes
-	Table *schema.Table
+	Table *table.Table
 	Name  string
 }
 
@@ -88,7 +88,7 @@ func (c Column) define(ctx context.Context, recorded catalog.Lookup) (catalog.Lo
 	return record, nil
 }
 
-func unindexable(t *schema.Table, shard, column, problem string) error {
+func unindexable(t *table.Table, shard, column, problem string) error {
 	return t.Invalid(fmt.Sprintf("on shard %q the look-up column %s %s", shard, column, problem), `correct it, as with gorm:"size:191;index", or remove it from Lookups`)
 }
 

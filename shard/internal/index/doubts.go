@@ -7,14 +7,16 @@ import (
 	"errors"
 	"slices"
 
+	"gorm.io/gorm"
+
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"gorm.io/gorm"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // A shard's own unique index can report a duplicate where one database would not. In a move it counts
@@ -41,7 +43,7 @@ func (w *write) explain(ctx context.Context, err error) error {
 }
 
 // uniqueRecord returns nil unless the column has a unique look-up index.
-func (w *write) uniqueRecord(column *sqlplan.Column) *catalog.Lookup {
+func (w *write) uniqueRecord(column *table.Column) *catalog.Lookup {
 	if record := w.Legs[0].Ownership.Lookup(column.Table, column.Name); record != nil && record.Unique {
 		return record
 	}
@@ -82,7 +84,7 @@ func (w *write) checkCopies(ctx context.Context) error {
 			}
 		}
 		var copies []Entry
-		err := w.readAgain(ctx, sqlplan.Among(column.Name, values), func(l *route.Leg, values []any, p schema.Placement) {
+		err := w.readAgain(ctx, sqlplan.Among(column.Name, values), func(l *route.Leg, values []any, p placement.Placement) {
 			if p.Gene >= 0 && !l.Ownership.Claims(p.Gene) {
 				copies = append(copies, Entry{Value: w.Schema.Dialect.EntryValue(record.Type, values[at]), Gene: p.Gene})
 			}

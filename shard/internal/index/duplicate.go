@@ -8,7 +8,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // taken reports that another gene's row has a unique value. err is the duplicate key at home, or nil if only a search has found the row.
@@ -35,13 +35,13 @@ func (r reworded) Error() string { return r.message }
 func (r reworded) Unwrap() error { return r.err }
 
 // asDuplicate has the shard raise the error for a value that is taken. It is then the driver's own, and names the user's index.
-func (w *write) asDuplicate(ctx context.Context, column *sqlplan.Column, err error) error {
+func (w *write) asDuplicate(ctx context.Context, column *table.Column, err error) error {
 	t, is := errors.AsType[*taken](err)
 	if !is {
 		return err
 	}
 	key := dialect.UniqueIndex{Name: column.Name}
-	keys := w.Topology.UniqueKeys(w.Indexed.Table.Table)
+	keys := w.Topology.UniqueKeys(w.Indexed.Table)
 	if i := slices.IndexFunc(keys, func(k dialect.UniqueIndex) bool { return k.IsOn(column.Name) }); i >= 0 {
 		key = keys[i]
 	}

@@ -29,7 +29,7 @@ func newToken() int64 { return rand.Int64() }
 // name differs with the definition, so that a table that was left behind is never taken for another kind's.
 func (i *index) name() string {
 	r := i.record
-	names := sqlplan.Fold(r.Table + "." + r.Column)
+	names := dialect.Fold(r.Table + "." + r.Column)
 	return fmt.Sprintf("shardgene_lookup_%.32s_%08x", unusual.ReplaceAllString(names, "_"), crc32.ChecksumIEEE(fmt.Appendf(nil, "%s %s %t", names, r.Type, r.Unique)))
 }
 

@@ -27,10 +27,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/formats"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
@@ -46,7 +46,7 @@ type Indexes struct {
 	DeadlockTimeout time.Duration
 
 	homeChecked atomic.Bool
-	// future has a *catalog.Lookup for each *sqlplan.Column that futureRecord was asked for.
+	// future has a *catalog.Lookup for each *table.Column that futureRecord was asked for.
 	future sync.Map
 }
 
@@ -54,7 +54,7 @@ type Indexes struct {
 type index struct {
 	*Indexes
 	record catalog.Lookup
-	table  *schema.Table
+	table  *table.Table
 	// tx is nil outside a transaction.
 	tx   *txn.Tx
 	view *topology.View
@@ -87,7 +87,7 @@ type Entry struct {
 func (e Entry) identity() string { return fmt.Sprintf("%d %T %[2]v", e.Gene, e.Value) }
 
 // Find returns the entries of the values, and the index's record. That is nil if the index cannot tell now.
-func (x *Indexes) Find(ctx context.Context, s *exec.Session, column *sqlplan.Column, values []driver.Value) ([]Entry, *catalog.Lookup, error) {
+func (x *Indexes) Find(ctx context.Context, s *exec.Session, column *table.Column, values []driver.Value) ([]Entry, *catalog.Lookup, error) {
 	record, ownership, err := ready(ctx, s.Owners, column)
 	if record == nil {
 		return nil, nil, err
@@ -103,7 +103,7 @@ func (x *Indexes) Find(ctx context.Context, s *exec.Session, column *sqlplan.Col
 }
 
 // ready returns the record of a column's index if it is complete. Any shard that says so is right.
-func ready(ctx context.Context, owners route.Owners, column *sqlplan.Column) (*catalog.Lookup, *topology.Ownership, error) {
+func ready(ctx context.Context, owners route.Owners, column *table.Column) (*catalog.Lookup, *topology.Ownership, error) {
 	shard, err := owners.AnyShard(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -121,13 +121,13 @@ func ready(ctx context.Context, owners route.Owners, column *sqlplan.Column) (*c
 // HasAll tells that a row with this value is sure to have an entry. In a column of numbers, one that Config.IsOld
 // calls old may have been written by an instance that does not, and a collation may take other text for a new number.
 // Another instance may know text as formatted that this one calls old.
-func HasAll(record *catalog.Lookup, column *sqlplan.Column, value string) bool {
-	number := schema.Scalar{Kind: sqlplan.String, Text: value}.TypedFor(column)
-	if column.Role == sqlplan.Plain || (number.Kind == sqlplan.Integer && number.N > 0) {
-		return column.Role == sqlplan.Plain || number.N < record.OldBelow
+func HasAll(record *catalog.Lookup, column *table.Column, value string) bool {
+	number := placement.Scalar{Kind: sqlplan.String, Text: value}.TypedFor(column)
+	if column.Role == table.Plain || (number.Kind == sqlplan.Integer && number.N > 0) {
+		return column.Role == table.Plain || number.N < record.OldBelow
 	}
-	plain, unsure := formats.AsCollated(value)
-	if _, formatted := formats.Number(column.Formats.Layout, plain); formatted || unsure {
+	plain, unsure := table.AsCollated(value)
+	if _, formatted := table.NumberIn(column.Formats.Layout, plain); formatted || unsure {
 		return false
 	}
 	return strings.ContainsFunc(value, func(r rune) bool { return r < unicode.MaxASCII && unicode.IsLetter(r) })

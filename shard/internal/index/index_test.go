@@ -8,8 +8,8 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
-	"github.com/shardgene/shardgene/shard/internal/formats"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // The races are in package shard/lookup, on real servers.
@@ -64,9 +64,9 @@ func TestAPageNeverEndsAmongEqualValues(t *testing.T) {
 }
 
 func TestOnlyOldNumbersAreSureToHaveEntries(t *testing.T) {
-	record, number := &catalog.Lookup{OldBelow: 1000}, &sqlplan.Column{Role: sqlplan.Number, Formats: &formats.Set{}}
+	record, number := &catalog.Lookup{OldBelow: 1000}, &table.Column{Role: table.Number, Formats: &table.Formats{}}
 	for value, want := range map[string]bool{"999": true, "SO17": true, "1000": false, "１０００": false, "SO2006924430236033033": false} {
 		require.Equal(t, want, HasAll(record, number, value), value)
-		require.True(t, HasAll(record, &sqlplan.Column{}, value))
+		require.True(t, HasAll(record, &table.Column{}, value))
 	}
 }

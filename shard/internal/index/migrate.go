@@ -30,7 +30,7 @@ func (x *Indexes) Migrate(ctx context.Context, tables bool, migration func() err
 	if err := migration(); err != nil {
 		return err
 	}
-	for _, t := range x.Schema.Tables {
+	for _, t := range x.Schema.Tables() {
 		existed := slices.ContainsFunc(before, func(name string) bool { return strings.EqualFold(name, t.Name+suffix) })
 		for _, column := range t.Lookups {
 			if err := (Column{x, t, column.Name}).migrate(ctx, tables, existed); err != nil {

@@ -6,9 +6,10 @@ import (
 	"errors"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
@@ -27,7 +28,7 @@ func (w *write) lockOwnShards(ctx context.Context) error {
 				}
 			}
 			var phantom bool
-			err := w.readAgain(ctx, sqlplan.Among(column.Name, lock.Values), func(l *route.Leg, values []any, p schema.Placement) {
+			err := w.readAgain(ctx, sqlplan.Among(column.Name, lock.Values), func(l *route.Leg, values []any, p placement.Placement) {
 				phantom = phantom || (values[at] != nil && p.Gene >= 0 && l.Ownership.Claims(p.Gene) && !lock.Genes.Has(p.Gene))
 			})
 			if err != nil {
@@ -45,7 +46,7 @@ func (w *write) lockOwnShards(ctx context.Context) error {
 }
 
 // locksOn returns the transaction's locks by the column, if the statement stores a value there.
-func (w *write) locksOn(column *sqlplan.Column) []*txn.ValueLock {
+func (w *write) locksOn(column *table.Column) []*txn.ValueLock {
 	if !w.Plan.Changes.Writes(column.Table, column.Name) {
 		return nil
 	}
@@ -53,7 +54,7 @@ func (w *write) locksOn(column *sqlplan.Column) []*txn.ValueLock {
 }
 
 // checkOtherShards comes after the claim. Of two writers, at least one then sees the other's entry.
-func (w *write) checkOtherShards(ctx context.Context, column *sqlplan.Column) error {
+func (w *write) checkOtherShards(ctx context.Context, column *table.Column) error {
 	for _, lock := range w.locksOn(column) {
 		rivals, err := w.rivals(ctx, column, lock.Values)
 		if err != nil {
@@ -85,7 +86,7 @@ func (w *write) checkOtherShards(ctx context.Context, column *sqlplan.Column) er
 }
 
 // rivals returns the entries of the values. While the index is not built, any gene may have them.
-func (w *write) rivals(ctx context.Context, column *sqlplan.Column, values []driver.Value) ([]Entry, error) {
+func (w *write) rivals(ctx context.Context, column *table.Column, values []driver.Value) ([]Entry, error) {
 	entries, record, err := w.Find(ctx, w.session, column, values)
 	if record != nil || err != nil {
 		return entries, err
@@ -98,6 +99,6 @@ func (w *write) rivals(ctx context.Context, column *sqlplan.Column, values []dri
 	return entries, nil
 }
 
-func metPhantom(column *sqlplan.Column) error {
+func metPhantom(column *table.Column) error {
 	return deadlock(column.Table, column.Name, "another transaction has stored a value that this one has locked")
 }

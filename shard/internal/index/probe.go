@@ -12,9 +12,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -33,8 +34,8 @@ var errStillLocked = errors.New("shard: a row stays locked")
 
 // Rows reads some columns of a table's rows, with their genes.
 type Rows struct {
-	Schema  *schema.Schema
-	Table   *schema.Table
+	Schema  *placement.Schema
+	Table   *table.Table
 	Columns []string
 }
 
@@ -44,7 +45,7 @@ func (r Rows) Query(suffix string, where sqlplan.Statement) sqlplan.Statement {
 	for _, name := range r.Columns {
 		names = append(names, dialect.Quote(name))
 	}
-	for _, column := range r.Schema.CarriersOf(r.Table) {
+	for _, column := range r.Table.Carriers {
 		names = append(names, dialect.Quote(column.Name))
 	}
 	where.SQL = "SELECT " + strings.Join(names, ", ") + " FROM " + dialect.Quote(r.Table.Name+suffix) + " WHERE " + where.SQL
@@ -52,8 +53,8 @@ func (r Rows) Query(suffix string, where sqlplan.Statement) sqlplan.Statement {
 }
 
 // Read runs a Query. visit must not keep the slice.
-func (r Rows) Read(ctx context.Context, conn dialect.Conn, query sqlplan.Statement, visit func(values []any, p schema.Placement)) error {
-	geneColumns := r.Schema.CarriersOf(r.Table)
+func (r Rows) Read(ctx context.Context, conn dialect.Conn, query sqlplan.Statement, visit func(values []any, p placement.Placement)) error {
+	geneColumns := r.Table.Carriers
 	values, texts := make([]any, len(r.Columns)), make([]sql.NullString, len(geneColumns))
 	var dest []any
 	for i := range values {
@@ -71,7 +72,7 @@ func (r Rows) Read(ctx context.Context, conn dialect.Conn, query sqlplan.Stateme
 // rows passes visit the value and the gene of each row that the condition selects. The gene is negative if the row has none.
 func (i *index) rows(ctx context.Context, conn dialect.Conn, s *topology.Shard, where sqlplan.Statement, visit func(Entry)) error {
 	rows := Rows{i.Schema, i.table, []string{i.record.Column}}
-	return rows.Read(ctx, conn, rows.Query(s.Suffix, where), func(values []any, p schema.Placement) {
+	return rows.Read(ctx, conn, rows.Query(s.Suffix, where), func(values []any, p placement.Placement) {
 		visit(Entry{Value: i.Schema.Dialect.EntryValue(i.record.Type, values[0]), Gene: p.Gene})
 	})
 }

@@ -9,9 +9,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 const (
@@ -36,7 +37,7 @@ type Duplicate struct {
 type scan struct {
 	*index
 	Report
-	column   *sqlplan.Column
+	column   *table.Column
 	progress func(rows int)
 	// mends has it add what is missing. builds also has it wait for open transactions, and save its positions.
 	mends, builds bool
@@ -234,6 +235,6 @@ func (s *scan) mend(ctx context.Context, row Entry, held *Entry) (done bool, err
 
 func (s *scan) noteDuplicate(row, held Entry) {
 	if s.Duplicated++; len(s.Duplicates) < maxDuplicates {
-		s.Duplicates = append(s.Duplicates, Duplicate{schema.ScalarOf(row.Value).String(), [2]string{s.Topology.PresumedOwner(held.Gene), s.Topology.PresumedOwner(row.Gene)}})
+		s.Duplicates = append(s.Duplicates, Duplicate{placement.ScalarOf(row.Value).String(), [2]string{s.Topology.PresumedOwner(held.Gene), s.Topology.PresumedOwner(row.Gene)}})
 	}
 }

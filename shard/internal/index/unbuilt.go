@@ -14,13 +14,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // A unique column is unique from the moment that it is listed. Until its index is ready, a write does two things.
 // It claims its values as usual, which keeps it apart from the other writers. And it asks every other shard for the rows that have no entry yet.
 
 // needsSearch tells that the column is unique on the shards, and that no index keeps it so across them. record may be nil.
-func (w *write) needsSearch(column *sqlplan.Column, record *catalog.Lookup) bool {
+func (w *write) needsSearch(column *table.Column, record *catalog.Lookup) bool {
 	if record != nil && record.Unique {
 		return record.State != catalog.Ready
 	}
@@ -33,7 +34,7 @@ func (w *write) needsSearch(column *sqlplan.Column, record *catalog.Lookup) bool
 }
 
 // claimAndSearch is for a column that needsSearch. claimed is the record of the index that has the entries already, or nil.
-func (w *write) claimAndSearch(ctx context.Context, column *sqlplan.Column, claimed *catalog.Lookup) error {
+func (w *write) claimAndSearch(ctx context.Context, column *table.Column, claimed *catalog.Lookup) error {
 	record := claimed
 	if record == nil || !record.Unique {
 		var err error
@@ -62,7 +63,7 @@ func (w *write) claimAndSearch(ctx context.Context, column *sqlplan.Column, clai
 }
 
 // futureRecord returns the record that a build would give the column's index, so that the build goes on with the same entries.
-func (w *write) futureRecord(ctx context.Context, column *sqlplan.Column) (*catalog.Lookup, error) {
+func (w *write) futureRecord(ctx context.Context, column *table.Column) (*catalog.Lookup, error) {
 	if known, ok := w.future.Load(column); ok {
 		record, _ := known.(*catalog.Lookup)
 		return record, nil

@@ -12,9 +12,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // write is one statement that sets look-up columns.
@@ -23,12 +24,12 @@ type write struct {
 	*route.Route
 	session *exec.Session
 	// stored holds what its rows now have, by column.
-	stored map[*sqlplan.Column][]Entry
+	stored map[*table.Column][]Entry
 }
 
 // Write implements exec.Indexer.
 func (x *Indexes) Write(ctx context.Context, s *exec.Session, r *route.Route, send func() (int64, error)) (skipped bool, err error) {
-	w := &write{Indexes: x, Route: r, session: s, stored: map[*sqlplan.Column][]Entry{}}
+	w := &write{Indexes: x, Route: r, session: s, stored: map[*table.Column][]Entry{}}
 	if err := w.lockOwnShards(ctx); err != nil {
 		s.Tx.Doom(err)
 		return false, err
@@ -96,7 +97,7 @@ func (w *write) meetsStranger(through string) error {
 		"find that row by the value and update it, or insert the rows one by one")
 }
 
-func (w *write) claimColumn(ctx context.Context, column *sqlplan.Column) error {
+func (w *write) claimColumn(ctx context.Context, column *table.Column) error {
 	record, err := w.recordOf(ctx, column, false)
 	if record != nil {
 		err = w.openFor(w.session, *record).claim(ctx, w.entries(column, record), w.Plan.Changes.Inserts)
@@ -114,7 +115,7 @@ func (w *write) claimColumn(ctx context.Context, column *sqlplan.Column) error {
 }
 
 // entries returns those that the statement's rows need in the index, each once.
-func (w *write) entries(column *sqlplan.Column, record *catalog.Lookup) (entries []Entry) {
+func (w *write) entries(column *table.Column, record *catalog.Lookup) (entries []Entry) {
 	seen := map[string]bool{}
 	for _, e := range w.stored[column] {
 		e.Value = w.Schema.Dialect.EntryValue(record.Type, e.Value)
@@ -130,7 +131,7 @@ func lost(record catalog.Lookup) error {
 }
 
 // recordOf returns nil if the column has no index. That must be read after the rows were written, since only a later build finds them.
-func (w *write) recordOf(ctx context.Context, column *sqlplan.Column, again bool) (*catalog.Lookup, error) {
+func (w *write) recordOf(ctx context.Context, column *table.Column, again bool) (*catalog.Lookup, error) {
 	l := &w.Legs[0]
 	if record := l.Ownership.Lookup(column.Table, column.Name); record != nil && !again {
 		return record, nil
@@ -157,10 +158,10 @@ func (w *write) recordOf(ctx context.Context, column *sqlplan.Column, again bool
 // unless it was stored, or it could fail for no reason. Any other may be, since an orphan does no harm.
 func (w *write) learnStored(ctx context.Context, changed int64) error {
 	changes, conditions := w.Plan.Changes, slices.Clone(w.Indexed.Rows)
-	doubtful := map[*sqlplan.Column][]driver.Value{}
+	doubtful := map[*table.Column][]driver.Value{}
 	for _, v := range w.Indexed.Values {
 		// A key that is unique per shard can lead an upsert to a row of any gene.
-		anyRow := changes.Inserts && changes.Set[sqlplan.Fold(v.Column.Name)] && len(w.Indexed.Table.PerShard) > 0
+		anyRow := changes.Inserts && changes.Set[dialect.Fold(v.Column.Name)] && len(w.Indexed.Table.PerShard) > 0
 		if ((changes.Tolerant || changes.Joins) && w.isUnique(v.Column)) || anyRow {
 			doubtful[v.Column] = append(doubtful[v.Column], v.Value)
 		} else if changed != 0 {
@@ -172,14 +173,14 @@ func (w *write) learnStored(ctx context.Context, changed int64) error {
 	}
 	var refusal error
 	var metCopy bool
-	err := w.readAgain(ctx, conditions, func(l *route.Leg, values []any, p schema.Placement) {
+	err := w.readAgain(ctx, conditions, func(l *route.Leg, values []any, p placement.Placement) {
 		switch {
 		case p.Clash != nil && w.Plan.Insert != nil && w.Plan.Insert.Rewrites:
 			refusal = w.meetsStranger("a look-up column, and overwrites its gene columns")
 		case p.Gene < 0:
 		case l.Ownership.Claims(p.Gene):
 			for i, column := range w.Indexed.Table.Lookups {
-				if values[i] != nil && (changes.Inserts || changes.Set[sqlplan.Fold(column.Name)]) {
+				if values[i] != nil && (changes.Inserts || changes.Set[dialect.Fold(column.Name)]) {
 					w.stored[column] = append(w.stored[column], Entry{Value: values[i], Gene: p.Gene})
 				}
 			}
@@ -193,13 +194,13 @@ func (w *write) learnStored(ctx context.Context, changed int64) error {
 	return cmp.Or(err, refusal)
 }
 
-func (w *write) isUnique(column *sqlplan.Column) bool {
+func (w *write) isUnique(column *table.Column) bool {
 	record := w.Legs[0].Ownership.Lookup(column.Table, column.Name)
 	return column.UniqueAlone || record == nil || record.Unique || w.needsSearch(column, record)
 }
 
 // readAgain passes visit the look-up columns of the rows that the conditions select on each leg. It locks them, so that it sees no old snapshot.
-func (w *write) readAgain(ctx context.Context, conditions []sqlplan.Statement, visit func(*route.Leg, []any, schema.Placement)) error {
+func (w *write) readAgain(ctx context.Context, conditions []sqlplan.Statement, visit func(*route.Leg, []any, placement.Placement)) error {
 	rows := Rows{Schema: w.Schema, Table: w.Indexed.Table}
 	for _, column := range rows.Table.Lookups {
 		rows.Columns = append(rows.Columns, column.Name)
@@ -211,7 +212,7 @@ func (w *write) readAgain(ctx context.Context, conditions []sqlplan.Statement, v
 		for i := range w.Legs {
 			l := &w.Legs[i]
 			err := w.session.Tx.AskLocking(l.Shard.DB, func(conn dialect.Conn) error {
-				return rows.Read(ctx, conn, rows.Query(l.Shard.Suffix, where), func(values []any, p schema.Placement) { visit(l, values, p) })
+				return rows.Read(ctx, conn, rows.Query(l.Shard.Suffix, where), func(values []any, p placement.Placement) { visit(l, values, p) })
 			})
 			if err != nil {
 				return fault.OnShard(l.Shard.Name, err)

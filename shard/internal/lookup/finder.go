@@ -9,8 +9,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/index"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
@@ -21,7 +22,7 @@ type Finder struct {
 }
 
 // Find implements route.Finder.
-func (f Finder) Find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, values []driver.Value) (sqlplan.Genes, error) {
+func (f Finder) Find(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) (sqlplan.Genes, error) {
 	genes, err := f.find(ctx, plan, column, values)
 	switch tx := f.Session.Tx; {
 	case err != nil || tx == nil || genes.Any || !f.Indexes.Schema.Dialect.RowLocks && writes(plan):
@@ -34,7 +35,7 @@ func (f Finder) Find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Co
 }
 
 // noteLock lets a later write of the transaction look for rows that the lock has not kept out.
-func (f Finder) noteLock(column *sqlplan.Column, values []driver.Value, genes sqlplan.Genes) {
+func (f Finder) noteLock(column *table.Column, values []driver.Value, genes sqlplan.Genes) {
 	if !column.UniqueAlone {
 		lock := &txn.ValueLock{Column: f.Indexes.Schema.Named(column.Table).Lookup(column.Name), Values: values}
 		lock.Genes.Unite(genes)
@@ -43,7 +44,7 @@ func (f Finder) noteLock(column *sqlplan.Column, values []driver.Value, genes sq
 }
 
 // addFromSnapshots asks the shards that the transaction has used already. Its snapshot there may show a row that has since lost its entry.
-func (f Finder) addFromSnapshots(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, values []driver.Value, genes *sqlplan.Genes) error {
+func (f Finder) addFromSnapshots(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value, genes *sqlplan.Genes) error {
 	var older sqlplan.Genes
 	for _, s := range f.Indexes.Topology.Shards {
 		o := s.Ownership()
@@ -60,7 +61,7 @@ func (f Finder) addFromSnapshots(ctx context.Context, plan *sqlplan.Plan, column
 }
 
 // find keeps a write from the shards that have no such row, since it may not be allowed several.
-func (f Finder) find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, values []driver.Value) (genes sqlplan.Genes, err error) {
+func (f Finder) find(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) (genes sqlplan.Genes, err error) {
 	if everything, undivided := allOnOneShard(ctx, f.Indexes.Schema, f.Session.Owners); undivided {
 		return everything, nil
 	}
@@ -80,14 +81,14 @@ func (f Finder) find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Co
 	return genes, nil
 }
 
-func (f Finder) search(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, values []driver.Value, within *sqlplan.Genes) (genes sqlplan.Genes, err error) {
+func (f Finder) search(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value, within *sqlplan.Genes) (genes sqlplan.Genes, err error) {
 	rows := index.Rows{Schema: f.Indexes.Schema, Table: f.Indexes.Schema.Named(column.Table)}
 	var mu sync.Mutex
 	for _, where := range sqlplan.Among(column.Name, values) {
 		err := f.Indexes.Search(ctx, f.Session.Tx, exec.Search{
 			Statement: rows.Query("", where), Within: within, Lock: lockOf(plan), Inside: true,
 			Read: func(ctx context.Context, conn dialect.Conn, query sqlplan.Statement) error {
-				return rows.Read(ctx, conn, query, func(_ []any, p schema.Placement) {
+				return rows.Read(ctx, conn, query, func(_ []any, p placement.Placement) {
 					mu.Lock()
 					defer mu.Unlock()
 					if p.Gene >= 0 {

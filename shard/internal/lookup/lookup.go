@@ -15,9 +15,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/index"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // FindFunc is shard.Config.FindOld.
@@ -25,7 +26,7 @@ type FindFunc = func(ctx context.Context, table, column string, numbers []string
 
 // Resolver is a route.Resolver for one session.
 type Resolver struct {
-	schema  *schema.Schema
+	schema  *placement.Schema
 	owners  route.Owners
 	sources []source
 	// inside is asked before a number is refused, if there is a transaction. It sees what that has deleted.
@@ -43,21 +44,21 @@ func OnShards(x *index.Indexes, s *exec.Session, find FindFunc) *Resolver {
 }
 
 // Through returns a resolver whose only source is find.
-func Through(s *schema.Schema, owners route.Owners, find FindFunc) *Resolver {
+func Through(s *placement.Schema, owners route.Owners, find FindFunc) *Resolver {
 	return &Resolver{schema: s, owners: owners, sources: []source{application(find)}}
 }
 
 // Resolve implements route.Resolver.
-func (r *Resolver) Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[*sqlplan.Column][]string, exact bool) (map[*sqlplan.Column]sqlplan.Genes, error) {
+func (r *Resolver) Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[*table.Column][]string, exact bool) (map[*table.Column]sqlplan.Genes, error) {
 	var everything sqlplan.Genes
 	var undivided bool
 	if !exact {
 		everything, undivided = allOnOneShard(ctx, r.schema, r.owners)
 	}
-	resolved := map[*sqlplan.Column]sqlplan.Genes{}
+	resolved := map[*table.Column]sqlplan.Genes{}
 	for column, sought := range numbers {
 		genes, err := everything, error(nil)
-		columns := columnsFor(column)
+		columns := r.columnsFor(column)
 		if column.Lookup && !writes(plan) {
 			columns = columns[len(columns)-1:]
 		}
@@ -73,7 +74,7 @@ func (r *Resolver) Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[
 }
 
 // allOnOneShard returns all genes, if one shard owns them and none is moving. No look-up is needed then.
-func allOnOneShard(ctx context.Context, s *schema.Schema, owners route.Owners) (all sqlplan.Genes, ok bool) {
+func allOnOneShard(ctx context.Context, s *placement.Schema, owners route.Owners) (all sqlplan.Genes, ok bool) {
 	_, ownership, err := owners.Owner(ctx, 0)
 	if err != nil || len(ownership.Marked) > 0 {
 		return all, false
@@ -83,15 +84,15 @@ func allOnOneShard(ctx context.Context, s *schema.Schema, owners route.Owners) (
 }
 
 // columnsFor lists where a column's number is looked for. A parent goes first by the parent's own row, which also covers the children that it has yet to get.
-func columnsFor(column *sqlplan.Column) []*sqlplan.Column {
-	if column.Role == sqlplan.Parent && column.Origin != nil {
-		return []*sqlplan.Column{column.Origin, column}
+func (r *Resolver) columnsFor(column *table.Column) []*table.Column {
+	if column.Role == table.Parent && column.Origin.Known() {
+		return []*table.Column{r.schema.Named(column.Origin.Table).Column(column.Origin.Column), column}
 	}
-	return []*sqlplan.Column{column}
+	return []*table.Column{column}
 }
 
 // Holders implements route.Resolver.
-func (r *Resolver) Holders(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string, gene int) (sqlplan.Genes, error) {
+func (r *Resolver) Holders(ctx context.Context, plan *sqlplan.Plan, column *table.Column, numbers []string, gene int) (sqlplan.Genes, error) {
 	holders, err := r.holders(ctx, r.sources, plan, column, numbers)
 	if err == nil && !holders.Within(gene) && r.inside != nil {
 		return r.holders(ctx, r.inside, plan, column, numbers)
@@ -99,15 +100,15 @@ func (r *Resolver) Holders(ctx context.Context, plan *sqlplan.Plan, column *sqlp
 	return holders, err
 }
 
-func (r *Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string) (sqlplan.Genes, error) {
-	found, err := r.find(ctx, sources, &search{plan: plan}, numbers, columnsFor(column)...)
+func (r *Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.Plan, column *table.Column, numbers []string) (sqlplan.Genes, error) {
+	found, err := r.find(ctx, sources, &search{plan: plan}, numbers, r.columnsFor(column)...)
 	if err != nil || (plan.Insert == nil && !found.Within(sqlplan.NoGene)) {
 		return found, err
 	}
 	// A new row's children may be there before it.
-	for _, t := range r.schema.Tables {
+	for _, t := range r.schema.Tables() {
 		for _, child := range t.Carriers {
-			if child.Role != sqlplan.Parent || child.Origin != column {
+			if child.Role != table.Parent || column.Role != table.Number || child.Origin != column.Origin {
 				continue
 			}
 			children, err := r.find(ctx, sources, &search{plan: plan}, numbers, child)
@@ -121,7 +122,7 @@ func (r *Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.
 }
 
 // find looks for each number in the first of the columns that has it.
-func (r *Resolver) find(ctx context.Context, sources []source, s *search, numbers []string, columns ...*sqlplan.Column) (sqlplan.Genes, error) {
+func (r *Resolver) find(ctx context.Context, sources []source, s *search, numbers []string, columns ...*table.Column) (sqlplan.Genes, error) {
 	s.rules, s.missing = &r.schema.Rules, map[string]bool{}
 	for _, number := range numbers {
 		s.missing[number] = true
@@ -139,11 +140,11 @@ func (r *Resolver) find(ctx context.Context, sources []source, s *search, number
 
 // search is a look-up under way.
 type search struct {
-	rules *schema.Rules
+	rules *placement.Rules
 	// plan is the statement that it serves.
 	plan   *sqlplan.Plan
-	table  *schema.Table
-	column *sqlplan.Column
+	table  *table.Table
+	column *table.Column
 	// approximate allows genes that have no such row. last tells that no further column is looked at.
 	approximate, last bool
 	// missing holds the numbers that are not yet found, and genes those of the others.

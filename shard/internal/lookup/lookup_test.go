@@ -12,6 +12,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // shop has the old order 7 of user 3, and an item of user 4 whose old order 8 is yet to be stored.
@@ -22,9 +23,9 @@ func shop(t *testing.T) *fixture.Cluster {
 	return c
 }
 
-func resolve(t *testing.T, c *fixture.Cluster, find lookup.FindFunc, table, number string) ([]int, error) {
-	column := c.Schema.Named(table).Columns["order_no"]
-	resolved, err := lookup.OnShards(&index.Indexes{Executor: c.Executor}, c.Session(), find).Resolve(t.Context(), &sqlplan.Plan{}, map[*sqlplan.Column][]string{column: {number}}, false)
+func resolve(t *testing.T, c *fixture.Cluster, find lookup.FindFunc, tbl, number string) ([]int, error) {
+	column := c.Schema.Named(tbl).Columns["order_no"]
+	resolved, err := lookup.OnShards(&index.Indexes{Executor: c.Executor}, c.Session(), find).Resolve(t.Context(), &sqlplan.Plan{}, map[*table.Column][]string{column: {number}}, false)
 	return slices.Collect(resolved[column].All()), err
 }
 
@@ -66,7 +67,7 @@ func TestANumberIsAbsentOnlyIfEveryShardHasAnswered(t *testing.T) {
 
 func TestChildrenHoldTheNumberOfAParentThatIsNotThereYet(t *testing.T) {
 	c := shop(t)
-	plan := c.Schema.Plans.Plan("INSERT INTO orders (user_id, order_no) VALUES (5, 8)")
+	plan := c.Schema.Plans().Plan("INSERT INTO orders (user_id, order_no) VALUES (5, 8)")
 	holders, err := lookup.OnShards(&index.Indexes{Executor: c.Executor}, c.Session(), nil).Holders(t.Context(), plan, plan.Table.Columns["order_no"], []string{"8"}, 5)
 	require.NoError(t, err)
 	require.Equal(t, []int{4}, slices.Collect(holders.All()))

@@ -15,9 +15,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/index"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
@@ -79,7 +80,7 @@ func indexOrShards(x *index.Indexes, session *exec.Session, inside bool) source 
 		unknown := maps.Clone(s.missing)
 		for _, e := range entries {
 			genes.Add(e.Gene)
-			delete(unknown, schema.ScalarOf(e.Value).String())
+			delete(unknown, placement.ScalarOf(e.Value).String())
 		}
 		maps.DeleteFunc(unknown, func(number string, _ bool) bool { return record != nil && index.HasAll(record, s.column, number) })
 		switch {
@@ -133,7 +134,7 @@ func lockOf(plan *sqlplan.Plan) string {
 }
 
 // KeysQuery returns the query for the numbers and keys of the rows that have these numbers. It has no arguments if no row can.
-func KeysQuery(t *schema.Table, column *sqlplan.Column, numbers []string) (query sqlplan.Statement) {
+func KeysQuery(t *table.Table, column *table.Column, numbers []string) (query sqlplan.Statement) {
 	for _, number := range numbers {
 		if column.Text {
 			query.Args = append(query.Args, number)

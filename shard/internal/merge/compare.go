@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // class orders values of different kinds as SQLite does. A MySQL column has only one.
@@ -91,13 +92,13 @@ func keyReader(d *dialect.Dialect, hidden []*sql.ColumnType, key sqlplan.SortKey
 }
 
 // textReader returns nil unless the column's text sorts as its bytes: order numbers and hashed keys do, and times.
-func textReader(d *dialect.Dialect, column *sqlplan.Column) readFunc {
+func textReader(d *dialect.Dialect, column *table.Column) readFunc {
 	switch {
 	case column == nil:
 		return nil
-	case column.Role == sqlplan.Number || column.Role == sqlplan.Parent:
+	case column.Role == table.Number || column.Role == table.Parent:
 		return readNumberText
-	case column.Role != sqlplan.Plain || (d.TimesAreText && column.Temporal):
+	case column.Role != table.Plain || (d.TimesAreText && column.Temporal):
 		return readPlain
 	}
 	return nil

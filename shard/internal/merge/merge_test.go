@@ -19,7 +19,7 @@ import (
 func merged(t *testing.T, query string, shards ...string) (string, error) {
 	t.Helper()
 	d := dialect.SQLite()
-	plan := fixture.Schema(t, d, false).Plans.Plan(query)
+	plan := fixture.Schema(t, d, false).Plans().Plan(query)
 	require.NotNil(t, plan.Merge, plan.Unsplittable)
 	page, err := merge.PageOf(d, plan.Merge.Limit, plan.Merge.Offset, nil)
 	require.NoError(t, err)
@@ -68,7 +68,7 @@ func TestWhatWouldNotBeExactIsAnError(t *testing.T) {
 }
 
 func TestAPageNeverOverflowsOrTurnsNegative(t *testing.T) {
-	plan := fixture.Schema(t, dialect.MySQL(), false).Plans.Plan("SELECT * FROM orders LIMIT ? OFFSET ?").Merge
+	plan := fixture.Schema(t, dialect.MySQL(), false).Plans().Plan("SELECT * FROM orders LIMIT ? OFFSET ?").Merge
 	page, err := merge.PageOf(dialect.MySQL(), plan.Limit, plan.Offset, []any{math.MaxInt64, 5})
 	require.NoError(t, err)
 	require.EqualValues(t, math.MaxInt64, page.PerShard(plan))

@@ -8,8 +8,8 @@ import (
 	"strconv"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/rows"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -61,12 +61,12 @@ func (c *pagedCursor) Next() ([]driver.Value, error) {
 }
 
 func count(d *dialect.Dialect, v sqlplan.Value, args []any, absent int64) (int64, error) {
-	s := schema.Scalar{Kind: v.Kind}
+	s := placement.Scalar{Kind: v.Kind}
 	switch v.Kind {
 	case sqlplan.Null:
 		return absent, nil
 	case sqlplan.Param:
-		s = schema.ScalarOf(args[v.Arg])
+		s = placement.ScalarOf(args[v.Arg])
 	case sqlplan.Integer:
 		s.N, _ = strconv.ParseInt(v.Text, 10, 64) // saturates, as "no limit" is spelled in MySQL
 	}

@@ -11,8 +11,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -21,7 +20,7 @@ import (
 
 // WritesFormats is false for a tool, which has no models. Looking a row up must not make a format permanent.
 func (i Inspector) WritesFormats() bool {
-	return slices.ContainsFunc(i.Schema.Tables, func(t *schema.Table) bool { return !t.Opaque && len(t.Names.Formats) > 0 })
+	return slices.ContainsFunc(i.Schema.Tables(), func(t *table.Table) bool { return !t.ByName() && len(t.Declared.Formats) > 0 })
 }
 
 // RecordFormats enters the config's formats in the catalogs that lack them. What an account that only reads cannot do is left to another.
@@ -88,7 +87,7 @@ func (i Inspector) addedFormats(ctx context.Context, s *topology.Shard) ([]catal
 	defer cancel()
 	shard := i.describe(s, s.DB.Pool)
 	var err error
-	if shard.Differences, err = i.Topology.Catalog(s.DB.Pool).CompareTables(ctx, s.Name, catalog.Definitions(i.Schema.Lineage())); err != nil {
+	if shard.Differences, err = i.Topology.Catalog(s.DB.Pool).CompareTables(ctx, s.Name, catalog.Definitions(i.Schema.Lineage)); err != nil {
 		return nil, err
 	}
 	if err := i.Definitions(shard); err != nil {
@@ -115,7 +114,7 @@ func (i Inspector) checkReadyForFormats(ctx context.Context, s *topology.Shard) 
 		if err != nil {
 			return fault.OnShard(s.Name, err)
 		}
-		geneInText := !t.HasKey() && slices.ContainsFunc(t.Carriers, func(c *sqlplan.Column) bool { return c.Text })
+		geneInText := !t.HasKey() && slices.ContainsFunc(t.Carriers, func(c *table.Column) bool { return c.Text })
 		if geneInText && HasOutdatedTriggers(ctx, i.Schema.Dialect, s.DB.Pool, t.Name+s.Suffix) {
 			return t.Invalid(fmt.Sprintf("on shard %q %s", s.Name, OutdatedTriggers), RenewTriggers)
 		}
@@ -150,7 +149,7 @@ const (
 // HasOutdatedTriggers is for a table whose gene is read from text. An account without the privilege TRIGGER sees none.
 func HasOutdatedTriggers(ctx context.Context, d *dialect.Dialect, conn dialect.Conn, table string) (found bool) {
 	if d.Fence {
-		// Only formats.NumberSQL has RTRIM.
+		// Only table.NumberSQL has RTRIM.
 		_ = dialect.Each(ctx, conn, "SELECT COUNT(*) > 0 FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = ? "+
 			"AND trigger_name LIKE 'shardgene%' AND action_statement NOT LIKE '%RTRIM(%'", []any{table}, []any{&found}, func() error { return nil })
 	}

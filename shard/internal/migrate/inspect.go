@@ -13,8 +13,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -25,7 +25,7 @@ type Inspector struct {
 }
 
 // NewInspector asks no database.
-func NewInspector(t *topology.Topology, s *schema.Schema, oldBelow orderno.ID) Inspector {
+func NewInspector(t *topology.Topology, s *placement.Schema, oldBelow orderno.ID) Inspector {
 	return Inspector{t, &check.Checker{Schema: s, OldBelow: int64(oldBelow)}}
 }
 
@@ -90,14 +90,14 @@ func (n *inspection) inspect(ctx context.Context, s *topology.Shard, o *topology
 	if shard.Database, err = n.database(); err != nil {
 		return err
 	}
-	if shard.Differences, err = n.catalog.CompareTables(ctx, s.Name, catalog.Definitions(n.Schema.Lineage())); err != nil {
+	if shard.Differences, err = n.catalog.CompareTables(ctx, s.Name, catalog.Definitions(n.Schema.Lineage)); err != nil {
 		return err
 	}
 	if findings, err := n.Shard(ctx, shard); err != nil || findings != nil {
 		return cmp.Or(check.Err(findings), err)
 	}
 	// A table is recorded only once home has been seen not to have its rows. So later starts do not depend on home.
-	if slices.ContainsFunc(n.Schema.Tables, shard.IsNew) {
+	if slices.ContainsFunc(n.Schema.Tables(), shard.IsNew) {
 		if err := n.home(); err != nil {
 			return err
 		}
@@ -114,13 +114,13 @@ func (n *inspection) inspect(ctx context.Context, s *topology.Shard, o *topology
 	s.Inspection.Unique.Store(n.uniqueOf(shard))
 	n.Topology.NoteStamps(s, n.stampsOf(shard))
 	s.Inspection.Progress.Store(&progress)
-	s.Inspection.Complete.Store(progress.HasGenes && progress.Tables == len(n.Schema.Tables))
+	s.Inspection.Complete.Store(progress.HasGenes && progress.Tables == len(n.Schema.Tables()))
 	return nil
 }
 
 // countTables counts the sharded tables that the shard seems to have, going by the names in its database.
 func (i Inspector) countTables(names []string, s *topology.Shard) (count int) {
-	for _, t := range i.Schema.Tables {
+	for _, t := range i.Schema.Tables() {
 		stored := t.Name + s.Suffix
 		if slices.ContainsFunc(names, func(name string) bool { return len(name) == len(stored) && strings.EqualFold(name, stored) }) {
 			count++
@@ -142,17 +142,17 @@ func (n *inspection) completeCatalog(ctx context.Context, s *check.Shard) {
 }
 
 // keysOf tells how the shard stores the keys, the look-up columns and the numbers that are text.
-func (i Inspector) keysOf(s *check.Shard) *map[*sqlplan.Column]*dialect.Column {
-	keys := map[*sqlplan.Column]*dialect.Column{}
-	for _, t := range i.Schema.Tables {
+func (i Inspector) keysOf(s *check.Shard) *map[*table.Column]*dialect.Column {
+	keys := map[*table.Column]*dialect.Column{}
+	for _, t := range i.Schema.Tables() {
 		stored := s.Tables[t.Name+s.Suffix]
 		for _, column := range slices.Concat(t.Lookups, t.Carriers) {
-			needed := column.Lookup || column.Text || column.Role == sqlplan.Key
+			needed := column.Lookup || column.Text || column.Role == table.Key
 			if !needed || stored == nil || stored.Column(column.Name) == nil {
 				continue
 			}
 			own := *stored.Column(column.Name)
-			if column.Role == sqlplan.Key && column.Binary {
+			if column.Role == table.Key && column.Binary {
 				own.ReadsNumbers = false // bytes are never taken for a number
 			}
 			keys[column] = &own
@@ -161,11 +161,11 @@ func (i Inspector) keysOf(s *check.Shard) *map[*sqlplan.Column]*dialect.Column {
 	return &keys
 }
 
-func (i Inspector) uniqueOf(s *check.Shard) *map[*sqlplan.Table][]dialect.UniqueIndex {
-	unique := map[*sqlplan.Table][]dialect.UniqueIndex{}
-	for _, t := range i.Schema.Tables {
+func (i Inspector) uniqueOf(s *check.Shard) *map[*table.Table][]dialect.UniqueIndex {
+	unique := map[*table.Table][]dialect.UniqueIndex{}
+	for _, t := range i.Schema.Tables() {
 		if stored := s.Tables[t.Name+s.Suffix]; stored != nil {
-			unique[t.Table] = stored.Unique
+			unique[t] = stored.Unique
 		}
 	}
 	return &unique
@@ -173,19 +173,19 @@ func (i Inspector) uniqueOf(s *check.Shard) *map[*sqlplan.Table][]dialect.Unique
 
 // stampsOf lists the ways in which the shard's tables read the clock. It leaves out a database whose clock cannot be stopped.
 func (i Inspector) stampsOf(s *check.Shard) (stamps []topology.Stamp) {
-	for _, t := range i.Schema.Tables {
+	for _, t := range i.Schema.Tables() {
 		stored := s.Tables[t.Name+s.Suffix]
 		if stored == nil || !i.Schema.Dialect.StopsClock {
 			continue
 		}
 		for _, column := range stored.Columns {
 			if column.Stamped || column.Touched {
-				stamps = append(stamps, topology.Stamp{Table: t.Table, Column: sqlplan.Fold(column.Name), OnUpdate: column.Touched})
+				stamps = append(stamps, topology.Stamp{Table: t, Column: dialect.Fold(column.Name), OnUpdate: column.Touched})
 			}
 		}
 		for name := range stored.Triggers {
 			if !strings.HasPrefix(name, "shardgene") { // the mover's
-				stamps = append(stamps, topology.Stamp{Table: t.Table})
+				stamps = append(stamps, topology.Stamp{Table: t})
 			}
 		}
 	}
@@ -243,7 +243,7 @@ func (i Inspector) CheckExisting(ctx context.Context) error {
 		}
 	}
 	errs := []error{i.checkHome(ctx, false)}
-	splits := map[*schema.Table]split{}
+	splits := map[*table.Table]split{}
 	for _, s := range i.Topology.Shards {
 		shard := i.describe(s, s.DB.Pool)
 		shard.Database, shard.HasGenes = databases[s.DB], slices.Contains(i.Topology.FirstOwners, s.Name)
@@ -251,7 +251,7 @@ func (i Inspector) CheckExisting(ctx context.Context) error {
 		errs = append(errs, check.Err(findings), err)
 		for _, t := range i.TablesOf(shard) {
 			genes, err := t.Sample(ctx, check.SmallSample)
-			if errs = append(errs, err); t.Opaque {
+			if errs = append(errs, err); t.ByName() {
 				errs = append(errs, t.UniqueIndexes(ctx)) // the list passes over a tool's tables
 			}
 			if splits[t.Table] == nil {
@@ -262,7 +262,7 @@ func (i Inspector) CheckExisting(ctx context.Context) error {
 			}
 		}
 	}
-	for _, t := range i.Schema.Tables {
+	for _, t := range i.Schema.Tables() {
 		errs = append(errs, i.checkSplit(t, splits[t]))
 	}
 	return errors.Join(errs...)

@@ -5,14 +5,14 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // split is how the rows of a table that is older than the cluster are spread: for each shard's name, the genes in its sample.
 type split map[string][]int
 
 // checkSplit refuses rows that are not on the shard that the config gives their gene to. The remedy depends on how they were spread.
-func (i Inspector) checkSplit(t *schema.Table, found split) error {
+func (i Inspector) checkSplit(t *table.Table, found split) error {
 	var cause, twice string
 	holders := map[int]string{}
 	for _, shard := range slices.Sorted(maps.Keys(found)) {
@@ -34,6 +34,6 @@ func (i Inspector) checkSplit(t *schema.Table, found split) error {
 	case twice == "":
 		return t.Invalid(cause, fmt.Sprintf("give each shard the genes of its rows, in the config's Genes; the samples have %v", found))
 	}
-	gene := t.GeneSQL(i.Schema.Layout, "")
+	gene := i.Schema.GeneSQL(t, "")
 	return t.Invalid(twice, fmt.Sprintf("copy all its parts into one table and start with that; or into one for each of n shards, where %s %% n is the shard's place in the config. docs/operate/adopting.md shows how", gene))
 }

@@ -8,15 +8,16 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Objections returns all that keeps the tables from being sharded as they are declared, so that it can be put right in one go.
-func Objections(ctx context.Context, s *schema.Schema, home dialect.Conn) (all []error) {
-	for _, t := range s.Tables {
+func Objections(ctx context.Context, s *placement.Schema, home dialect.Conn) (all []error) {
+	for _, t := range s.Tables() {
 		all = append(all, t.Objections...)
-		if s.HasOld() && !t.Opaque && !t.HasKey() {
+		if s.HasOld() && !t.ByName() && !t.HasKey() {
 			stored, _ := s.Dialect.Columns(ctx, home, t.Name) // they only refine the remedy
 			all = append(all, t.Invalid("its model has no Key, and rows with old numbers are placed by their key", s.AddKey(t, stored)+"; and declare it as the Key"))
 		}
@@ -25,7 +26,7 @@ func Objections(ctx context.Context, s *schema.Schema, home dialect.Conn) (all [
 }
 
 // CheckUnsharded returns what a database that is not yet sharded would have to change in its stored tables. Some of the errors may be nil.
-func CheckUnsharded(ctx context.Context, s *schema.Schema, home dialect.Conn, suffix string) (errs []error) {
+func CheckUnsharded(ctx context.Context, s *placement.Schema, home dialect.Conn, suffix string) (errs []error) {
 	tables, err := check.ReadTables(ctx, s, home, topology.HomeName, suffix)
 	all := []error{err}
 	var names []string
@@ -50,8 +51,8 @@ func CheckUnsharded(ctx context.Context, s *schema.Schema, home dialect.Conn, su
 }
 
 // Unindexed returns a refusal for each column of numbers that no index begins with.
-func Unindexed(ctx context.Context, s *schema.Schema, conn dialect.Conn, t *schema.Table, suffix string) (errs []error) {
-	for _, column := range t.Names.Numbers {
+func Unindexed(ctx context.Context, s *placement.Schema, conn dialect.Conn, t *table.Table, suffix string) (errs []error) {
+	for _, column := range t.Declared.Numbers {
 		if found, err := s.Dialect.Indexable(ctx, conn, t.Name+suffix, column); err == nil && found.Problem == "" && !found.Leads {
 			errs = append(errs, t.Invalid(UnindexedCause(column), "add an index on it"))
 		}

@@ -93,7 +93,7 @@ func (p *planner) inFormula(c *column, spans []sqlplan.Span) bool {
 	}
 	return slices.ContainsFunc(spans, func(span sqlplan.Span) bool {
 		return slices.ContainsFunc(p.NamesIn(span), func(name sqlplan.Name) bool {
-			return name.Column == sqlplan.Fold(c.Name) && !p.gone[name.Start] && p.mayMean(name, c.owner) && !slices.Contains(plain, name.Span)
+			return name.Column == dialect.Fold(c.Name) && !p.gone[name.Start] && p.mayMean(name, c.owner) && !slices.Contains(plain, name.Span)
 		})
 	})
 }

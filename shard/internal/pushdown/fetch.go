@@ -81,7 +81,7 @@ func (p *planner) joins(sources []*sqlplan.Source, next *sqlplan.Source) bool {
 
 // splits tells that a query can run on each shard by itself.
 func (p *planner) splits(query text) bool {
-	plan := p.Schema.Plans.Plan(query.SQL)
+	plan := p.Schema.Plans().Plan(query.SQL)
 	return plan.Problem == "" && plan.HomeTable == "" && plan.Unsplittable == ""
 }
 
@@ -163,7 +163,7 @@ func (p *planner) carriers(f *fetch) (items []text) {
 func (p *planner) step(f *fetch) Step {
 	parts, limit := []text{f.query(p, p.carriers(f)), clause("GROUP BY", ", ", f.groupBy)}, int64(p.MaxRows)+1
 	// Without a count, MySQL 9 may test a subquery on only the first row of each group.
-	hasSubquery := slices.ContainsFunc(f.where, func(term text) bool { return strings.Contains(sqlplan.Fold(term.SQL), "select") })
+	hasSubquery := slices.ContainsFunc(f.where, func(term text) bool { return strings.Contains(dialect.Fold(term.SQL), "select") })
 	if f.grouped && (f.groupBy == nil || hasSubquery) {
 		parts = append(parts, sql(" HAVING COUNT(*) > 0"))
 	}

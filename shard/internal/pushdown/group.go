@@ -247,7 +247,7 @@ func (p *planner) checkAggregates(s *sqlplan.Select) error {
 // hasGroupKey reports whether a span repeats one of the SELECT's GROUP BY.
 func (p *planner) hasGroupKey(s *sqlplan.Select, span sqlplan.Span) bool {
 	plain := func(s sqlplan.Span) string {
-		return strings.Join(strings.Fields(sqlplan.Fold(p.Plan.SQL[s.Start:s.End])), "")
+		return strings.Join(strings.Fields(dialect.Fold(p.Plan.SQL[s.Start:s.End])), "")
 	}
 	return slices.ContainsFunc(s.GroupBy, func(key sqlplan.SortTerm) bool {
 		expression, _ := p.sortedBy(s, key)

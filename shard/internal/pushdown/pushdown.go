@@ -24,8 +24,8 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/rows"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -85,7 +85,7 @@ type Databases interface {
 
 // Job is one statement.
 type Job struct {
-	Schema    *schema.Schema
+	Schema    *placement.Schema
 	Plan      *sqlplan.Plan
 	Args      []any
 	Databases Databases
@@ -123,14 +123,14 @@ type planner struct {
 }
 
 func newPlanner(job Job) (p *planner, err error) {
-	p = &planner{Job: job, Outline: job.Schema.Plans.Outline(job.Plan), dialect: job.Schema.Dialect, gone: map[int]bool{}, unixTimes: map[storedColumn]string{}}
+	p = &planner{Job: job, Outline: job.Schema.Plans().Outline(job.Plan), dialect: job.Schema.Dialect, gone: map[int]bool{}, unixTimes: map[storedColumn]string{}}
 	sharded, atHome := p.tables()
 	if p.shard, err = job.Databases.Describe(false, sharded); err == nil && job.Plan.HomeTable != "" {
 		p.home, err = job.Databases.Describe(true, atHome)
 	}
 	if err == nil && job.Plan.HomeTable != "" && slices.ContainsFunc(p.Selects, func(s *sqlplan.Select) bool { return !s.Limit.Empty() }) {
-		p.Plan = job.Schema.Plans.Settle(job.Plan, p.homeKey)
-		p.Outline = job.Schema.Plans.Outline(p.Plan)
+		p.Plan = job.Schema.Plans().Settle(job.Plan, p.homeKey)
+		p.Outline = job.Schema.Plans().Outline(p.Plan)
 	}
 	return p, err
 }

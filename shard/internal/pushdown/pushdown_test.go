@@ -21,7 +21,7 @@ func sketch(t *testing.T, query string, args ...any) (steps []sqlplan.Statement)
 		stmt.SQL = strings.Join(strings.Fields(regexp.MustCompile("`| AS shardgene_value.|shardgene").ReplaceAllString(stmt.SQL, "")), " ")
 		steps = append(steps, stmt)
 	}
-	job := pushdown.Job{Schema: s, Plan: s.Plans.Plan(query), Args: args, Scatters: true, MaxRows: 999}
+	job := pushdown.Job{Schema: s, Plan: s.Plans().Plan(query), Args: args, Scatters: true, MaxRows: 999}
 	require.NoError(t, pushdown.Sketch(job, func(step pushdown.Step) error { add(step.Statement, false); return nil }, add))
 	return steps
 }

@@ -50,7 +50,7 @@ func (s sketch) Describe(home bool, tables []string) (Description, error) {
 
 // guessFields gives an unsharded table the names that the statement seems to look for in it, as integers.
 func (s sketch) guessFields(table string) (fields []dialect.Field) {
-	outline := s.job.Schema.Plans.Outline(s.job.Plan)
+	outline := s.job.Schema.Plans().Outline(s.job.Plan)
 	for _, in := range outline.Selects {
 		for _, source := range in.Sources {
 			for _, name := range outline.NamesIn(in.Span) {

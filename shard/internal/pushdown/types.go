@@ -5,7 +5,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/rows"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Fetched rows lose some of their tables' traits, such as NOT NULL, by which GORM chooses the Go types in a map.
@@ -27,11 +27,11 @@ func (p *planner) resultTypes() (resultTypes, error) {
 	}
 	plan := p.Plan
 	if plan.HomeTable != "" {
-		if plan = p.Schema.Plans.Plan(p.withoutHome()); plan.Problem != "" || plan.HomeTable != "" {
+		if plan = p.Schema.Plans().Plan(p.withoutHome()); plan.Problem != "" || plan.HomeTable != "" {
 			return nil, nil
 		}
 	}
-	empty, _ := plan.Restrict(func(*sqlplan.Table, string) string { return p.dialect.Never })
+	empty, _ := plan.Restrict(func(*table.Table, string) string { return p.dialect.Never })
 	result, err := p.Databases.Read(Step{Statement: text{SQL: empty, Args: p.Args}, Mode: Probe})
 	if plan != p.Plan {
 		err = nil // it may be the stand-ins' fault, and the finish will tell

@@ -7,6 +7,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // A fetch spells out each *, by the first shard's columns. While a change of schema goes from shard to shard, a column that
@@ -39,7 +40,7 @@ func despiteUnevenColumns[T any](job Job, answer func(*planner) (T, error)) (res
 }
 
 // starred lists the sharded tables that a * covers.
-func (p *planner) starred() (tables []*sqlplan.Table) {
+func (p *planner) starred() (tables []*table.Table) {
 	for _, s := range p.Selects {
 		for _, source := range s.Sources {
 			covers := func(it sqlplan.Item) bool { return p.covers(it, source) }
@@ -51,8 +52,8 @@ func (p *planner) starred() (tables []*sqlplan.Table) {
 	return tables
 }
 
-func (d Description) lacks(table *sqlplan.Table, column string) bool {
-	return !slices.ContainsFunc(d.Tables[table.Name], func(f dialect.Field) bool { return sqlplan.Fold(f.Name) == sqlplan.Fold(column) })
+func (d Description) lacks(table *table.Table, column string) bool {
+	return !slices.ContainsFunc(d.Tables[table.Name], func(f dialect.Field) bool { return dialect.Fold(f.Name) == dialect.Fold(column) })
 }
 
 // hideUnevenColumns keeps those that another shard lacks out of each *.

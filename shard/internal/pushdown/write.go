@@ -8,6 +8,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // keysPerWrite keeps a statement's placeholders within every database's limit.
@@ -22,7 +23,7 @@ func Write(job Job) error {
 		}
 		return p.listColumns()
 	}
-	p := &planner{Job: job, Outline: job.Schema.Plans.Outline(job.Plan), dialect: job.Schema.Dialect}
+	p := &planner{Job: job, Outline: job.Schema.Plans().Outline(job.Plan), dialect: job.Schema.Dialect}
 	if p.Top.Limit.Empty() && !job.ChooseFirst {
 		return p.writeBySubquery()
 	}
@@ -47,18 +48,18 @@ func (p *planner) listColumns() error {
 	}
 	w.copy(sqlplan.Span{Start: p.ColumnsAt, End: len(p.Plan.SQL)})
 	stmt := w.statement()
-	if p.Schema.Plans.Plan(stmt.SQL).NeedsColumns {
+	if p.Schema.Plans().Plan(stmt.SQL).NeedsColumns {
 		return p.refuse("the columns of its SELECT * are not those of plain tables", "list them")
 	}
 	return p.Databases.Write(Step{Statement: stmt})
 }
 
 // identity returns columns that tell a table's rows apart on all shards, and give their genes.
-func identity(table *sqlplan.Table) []*sqlplan.Column {
-	columns := slices.DeleteFunc(slices.Clone(table.InOrder), func(c *sqlplan.Column) bool { return !c.Primary })
-	givesGene := func(c *sqlplan.Column) bool { return c.Role != sqlplan.Plain && !c.MayBeZero && !c.MayBeOld }
-	if len(columns) > 0 && !slices.ContainsFunc(columns, givesGene) && !slices.Contains(columns, table.Carriers[0]) {
-		columns = append(columns, table.Carriers[0])
+func identity(t *table.Table) []*table.Column {
+	columns := slices.DeleteFunc(slices.Clone(t.InOrder), func(c *table.Column) bool { return !c.Primary })
+	givesGene := func(c *table.Column) bool { return c.Role != table.Plain && !c.MayBeZero && !c.MayBeOld }
+	if len(columns) > 0 && !slices.ContainsFunc(columns, givesGene) && !slices.Contains(columns, t.Carriers[0]) {
+		columns = append(columns, t.Carriers[0])
 	}
 	return columns
 }
@@ -165,8 +166,8 @@ func (p *planner) writeBySubquery() (err error) {
 			continue
 		}
 
-		c := owner.Table.Columns[sqlplan.Fold(field.Name)]
-		if _, drawn := p.columnAt(p.Selects[1].Items[0].Span); c == nil || c.Role == sqlplan.Plain || drawn == nil || drawn.Type != field.Type {
+		c := owner.Table.Columns[dialect.Fold(field.Name)]
+		if _, drawn := p.columnAt(p.Selects[1].Items[0].Span); c == nil || c.Role == table.Plain || drawn == nil || drawn.Type != field.Type {
 			break
 		}
 		chosen, err := p.Databases.Read(Step{Statement: p.original(p.Selects[1].Span)})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -23,15 +24,15 @@ type Owners interface {
 type Resolver interface {
 	// Resolve returns, for each column, the genes of the rows that have one of its numbers.
 	// Unless exact, it may return further genes of the same shards.
-	Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[*sqlplan.Column][]string, exact bool) (map[*sqlplan.Column]sqlplan.Genes, error)
+	Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[*table.Column][]string, exact bool) (map[*table.Column]sqlplan.Genes, error)
 	// Holders returns the genes of the rows that have, or point to, numbers that a row of the gene is about to store.
-	Holders(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, numbers []string, gene int) (sqlplan.Genes, error)
+	Holders(ctx context.Context, plan *sqlplan.Plan, column *table.Column, numbers []string, gene int) (sqlplan.Genes, error)
 }
 
 // Finder finds the genes of rows by a look-up column. Package lookup has it.
 type Finder interface {
 	// Find returns at least the genes of the rows that have one of the values. For a plain read that may be Any.
-	Find(ctx context.Context, plan *sqlplan.Plan, column *sqlplan.Column, values []driver.Value) (sqlplan.Genes, error)
+	Find(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) (sqlplan.Genes, error)
 }
 
 // Caller is what routing needs to know of the handle that a statement came through.

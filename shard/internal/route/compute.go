@@ -7,22 +7,24 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // routing is the work on one route.
 type routing struct {
 	*Route
-	schema *schema.Schema
+	schema *placement.Schema
 	caller *Caller
 	// assigned holds the genes that an UPDATE gives its rows.
 	assigned sqlplan.Genes
 }
 
 // Compute fills in r, which must be zero. On an error r is of the kind Refused.
-func (r *Route) Compute(ctx context.Context, s *schema.Schema, caller *Caller, plan *sqlplan.Plan, args []any) error {
+func (r *Route) Compute(ctx context.Context, s *placement.Schema, caller *Caller, plan *sqlplan.Plan, args []any) error {
 	r.Kind, r.Plan, r.Args, r.Base, r.Direct = Unsharded, plan, args, caller.Base, caller.Direct != nil
 	r.Written = plan
 	r.dropDatabase(s)
@@ -50,7 +52,7 @@ func (r *routing) sharded(ctx context.Context) error {
 	if err := r.compareAsNumbers(); err != nil {
 		return err
 	}
-	r.Args = schema.Retype(r.Plan, r.Args)
+	r.Args = placement.Retype(r.Plan, r.Args)
 	if step := r.caller.Step; step != nil && step.Probe != nil {
 		r.Kind, r.Legs = Empty, append(r.Legs, Leg{Shard: step.Probe})
 		return nil
@@ -106,7 +108,7 @@ func (r *routing) checkUnderstood() error {
 	case plan.Problem != "" && !plan.NeedsColumns:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the SQL is not understood: it has "+plan.Problem,
 			"rewrite it with placeholders for values, use shardgene migrate for the schema and for TRUNCATE, or run it on each shard's Place.DB")
-	case plan.Suffix != "" && (!r.Direct || plan.Suffix != sqlplan.Fold(r.caller.Direct.Shard.Suffix)):
+	case plan.Suffix != "" && (!r.Direct || plan.Suffix != dialect.Fold(r.caller.Direct.Shard.Suffix)):
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement names it with the suffix "+plan.Suffix, "leave the suffix out, or use that shard's Place.DB")
 	case r.joinsHome() && (plan.Kind != sqlplan.Read || plan.Locks):
 		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(), fmt.Sprintf("the statement writes or locks, and also names %q, which is in the home database", plan.HomeTable),
@@ -118,15 +120,15 @@ func (r *routing) checkUnderstood() error {
 	return nil
 }
 
-func (r *routing) geneOf(column *sqlplan.Column, v sqlplan.Value) int {
+func (r *routing) geneOf(column *table.Column, v sqlplan.Value) int {
 	return r.schema.GeneOf(column, v, r.Args)
 }
 
 // genes evaluates a condition. A value that was not looked up may have any gene.
 func (r *routing) genes(cond *sqlplan.Cond) sqlplan.Genes { return r.genesGiven(cond, r.found) }
 
-func (r *routing) genesGiven(cond *sqlplan.Cond, found map[*sqlplan.Column]sqlplan.Genes) sqlplan.Genes {
-	return cond.Genes(r.geneOf, func(column *sqlplan.Column) sqlplan.Genes {
+func (r *routing) genesGiven(cond *sqlplan.Cond, found map[*table.Column]sqlplan.Genes) sqlplan.Genes {
+	return cond.Genes(r.geneOf, func(column *table.Column) sqlplan.Genes {
 		genes, known := r.Resolved[column]
 		if !known {
 			genes, known = found[column]
@@ -187,19 +189,19 @@ func (r *routing) byConditions(ctx context.Context) error {
 	return nil
 }
 
-func byShardID(table *sqlplan.Table) error {
+func byShardID(table *table.Table) error {
 	return fault.Refuse(fault.ErrNoShardKey, table.Name, "it chooses rows by an id that repeats on other shards, and has no key",
 		"add a condition on the key, or list that id in Numbers in the place of PerShard")
 }
 
 // lacksKeyByTypo tells that the group would have a key, if the text that it compares to a number were one.
 func (r *routing) lacksKeyByTypo(group sqlplan.Group) bool {
-	return !group.Cond.Genes(func(column *sqlplan.Column, v sqlplan.Value) int {
-		if schema.IsTypedNumber(column, v, r.Args) {
+	return !group.Cond.Genes(func(column *table.Column, v sqlplan.Value) int {
+		if placement.IsTypedNumber(column, v, r.Args) {
 			return sqlplan.NoGene
 		}
 		return r.geneOf(column, v)
-	}, func(*sqlplan.Column) sqlplan.Genes { return sqlplan.Genes{Any: true} }).Any
+	}, func(*table.Column) sqlplan.Genes { return sqlplan.Genes{Any: true} }).Any
 }
 
 func (r *routing) allGenes() (all sqlplan.Genes) {
@@ -221,7 +223,7 @@ func (r *routing) empty(ctx context.Context) error {
 	return err
 }
 
-func (r *routing) noShardKey(table *sqlplan.Table) error {
+func (r *routing) noShardKey(table *table.Table) error {
 	names := make([]string, len(table.Carriers))
 	for i, column := range table.Carriers {
 		names[i] = column.Name
@@ -246,7 +248,7 @@ func (r *routing) noShardKey(table *sqlplan.Table) error {
 func (r *routing) checkShards() error {
 	for _, a := range r.Plan.Assignments {
 		for i := range r.Legs {
-			if err := r.checkFits(&r.Legs[i], a.Column, schema.ScalarIn(a.Column, a.Value, r.Args)); err != nil {
+			if err := r.checkFits(&r.Legs[i], a.Column, placement.ScalarIn(a.Column, a.Value, r.Args)); err != nil {
 				return err
 			}
 		}

@@ -5,11 +5,12 @@ import (
 	"database/sql/driver"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-func noGenes(*sqlplan.Column) sqlplan.Genes { return sqlplan.Genes{} }
+func noGenes(*table.Column) sqlplan.Genes { return sqlplan.Genes{} }
 
 // needsLookup tells that the group has no key yet, and would have one if its values were looked up.
 func (r *routing) needsLookup(g sqlplan.Group) bool {
@@ -17,9 +18,9 @@ func (r *routing) needsLookup(g sqlplan.Group) bool {
 }
 
 // eachSought visits the values in the statement's conditions that could be looked up.
-func (r *routing) eachSought(visit func(*sqlplan.Column, sqlplan.Value)) {
+func (r *routing) eachSought(visit func(*table.Column, sqlplan.Value)) {
 	for _, group := range r.Plan.Groups {
-		group.Cond.Genes(func(column *sqlplan.Column, v sqlplan.Value) int {
+		group.Cond.Genes(func(column *table.Column, v sqlplan.Value) int {
 			if r.geneOf(column, v) == sqlplan.OldGene {
 				visit(column, v)
 			}
@@ -34,13 +35,13 @@ func (r *routing) find(ctx context.Context, pinned bool) error {
 	if r.caller.Finder == nil || pinned || (step != nil && step.Within != nil) || !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
 		return nil
 	}
-	values := map[*sqlplan.Column][]driver.Value{}
-	r.eachSought(func(column *sqlplan.Column, v sqlplan.Value) {
-		if arg, ok := schema.ArgumentOf(v, r.Args); ok && column.Role == sqlplan.Plain {
+	values := map[*table.Column][]driver.Value{}
+	r.eachSought(func(column *table.Column, v sqlplan.Value) {
+		if arg, ok := placement.ArgumentOf(v, r.Args); ok && column.Role == table.Plain {
 			values[column] = append(values[column], arg)
 		}
 	})
-	r.found, r.loose = map[*sqlplan.Column]sqlplan.Genes{}, true
+	r.found, r.loose = map[*table.Column]sqlplan.Genes{}, true
 	for column, sought := range values {
 		genes, err := r.caller.Finder.Find(ctx, r.Plan, column, sought)
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // takesFormats tells that the leg's shard may hold formatted numbers, since no release that would miss them can use it.
@@ -17,7 +18,7 @@ func (r *routing) takesFormats(l *Leg) bool {
 	return o != nil && o.Has(catalog.Formats)
 }
 
-func (r *routing) checkTakesFormats(l *Leg, column *sqlplan.Column) error {
+func (r *routing) checkTakesFormats(l *Leg, column *table.Column) error {
 	if r.Kind == Empty || r.takesFormats(l) {
 		return nil
 	}
@@ -28,7 +29,7 @@ func (r *routing) checkTakesFormats(l *Leg, column *sqlplan.Column) error {
 
 // checkFormatsSurvive refuses an INSERT ... SELECT that may put a formatted number into an integer column.
 func (r *routing) checkFormatsSurvive(l *Leg, c sqlplan.Copied) error {
-	if c.To.Role == sqlplan.Key || !c.From.Text || c.To.Text || !r.takesFormats(l) {
+	if c.To.Role == table.Key || !c.From.Text || c.To.Text || !r.takesFormats(l) {
 		return nil
 	}
 	return fault.Refuse(fault.ErrUnsupported, c.To.Table, fmt.Sprintf("%s is an integer, and %s.%s may hold formatted numbers", c.To.Name, c.From.Table, c.From.Name),

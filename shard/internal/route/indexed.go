@@ -5,15 +5,17 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Indexed is what a statement writes into the look-up columns of one table.
 type Indexed struct {
-	Table *schema.Table
+	Table *table.Table
 	// Values are those that it stores if it changes any row. If it is Tolerant or Joins, it may store only some.
 	Values []Written
 	// Rows holds the conditions that select the rows whose values only the database can tell.
@@ -22,13 +24,13 @@ type Indexed struct {
 
 // Written is a value for a look-up column in a row of the gene.
 type Written struct {
-	Column *sqlplan.Column
+	Column *table.Column
 	Value  driver.Value
 	Gene   int
 }
 
 // CheckKept refuses a write to a column that the Ownership shows to have a look-up index, and the config does not.
-func (r *Route) CheckKept(s *schema.Schema, o *topology.Ownership) error {
+func (r *Route) CheckKept(s *placement.Schema, o *topology.Ownership) error {
 	for _, l := range o.Lookups {
 		if r.Plan.Changes.Writes(l.Table, l.Column) && s.Named(l.Table).Lookup(l.Column) == nil {
 			return fault.Refuse(fault.ErrCatalog, l.Table, fmt.Sprintf("the column %s has a look-up index, which this config would not keep", l.Column),
@@ -62,18 +64,18 @@ func (r *routing) noteIndexed() error {
 	return r.noteInserted(changes)
 }
 
-// storedAs is schema.StoredAs for one of the route's shards. The value is nil if it gets no entry.
-func (r *routing) storedAs(l *Leg, column *sqlplan.Column, v sqlplan.Value, args []any) (_ driver.Value, sure bool) {
+// storedAs is placement.StoredAs for one of the route's shards. The value is nil if it gets no entry.
+func (r *routing) storedAs(l *Leg, column *table.Column, v sqlplan.Value, args []any) (_ driver.Value, sure bool) {
 	var oldBelow int64
 	if record := l.Ownership.Lookup(column.Table, column.Name); record != nil {
 		oldBelow = record.OldBelow
 	}
-	if arg, ok := schema.ArgumentOf(v, args); ok && column.Role != sqlplan.Plain && !r.schema.HasEntry(column, arg, oldBelow) {
+	if arg, ok := placement.ArgumentOf(v, args); ok && column.Role != table.Plain && !r.schema.HasEntry(column, arg, oldBelow) {
 		return nil, true
 	}
 	keys, server := l.Shard.Inspection.Keys.Load(), l.Shard.DB.Server()
 	if server == nil { // a Reporter's shard, which has only the model to go by
-		arg, ok := schema.ArgumentOf(v, args)
+		arg, ok := placement.ArgumentOf(v, args)
 		return arg, ok || v.Kind == sqlplan.Default
 	}
 	if keys == nil || (*keys)[column] == nil {
@@ -89,21 +91,21 @@ func (r *routing) legOf(gene int) *Leg {
 
 func (r *routing) noteInserted(changes *sqlplan.Changes) error {
 	insert := r.Plan.Insert
-	indexed, carriers := Indexed{Table: r.schema.Named(insert.Table.Name)}, insert.Table.Carriers
-	unsure := map[*sqlplan.Column][]driver.Value{}
+	indexed, carriers := Indexed{Table: insert.Table}, insert.Table.Carriers
+	unsure := map[*table.Column][]driver.Value{}
 	var genes sqlplan.Genes
 	for _, row := range insert.Rows(r.Args) {
-		values := schema.RowValues(make([]schema.Scalar, 0, 4), insert.Table, row)
+		values := placement.RowValues(make([]placement.Scalar, 0, 4), insert.Table, row)
 		gene, _ := r.schema.PlaceNew(insert.Table, values) // insert has judged it
 		genes.Add(gene)
 		for i, column := range insert.Table.Lookups {
 			value, sure := r.storedAs(r.legOf(gene), column, row.Values[len(carriers)+i], row.Args)
 			switch {
-			case !sure && (insert.Rewrites || changes.Set[sqlplan.Fold(column.Name)]):
+			case !sure && (insert.Rewrites || changes.Set[dialect.Fold(column.Name)]):
 				return r.cannotIndex("the upsert has a value for "+column.Name+" that the database may convert, cut or compute", "pass it as an argument that fits the column")
 			case !sure:
 				at := identifying(carriers, values)
-				arg, _ := schema.ArgumentOf(row.Values[at], row.Args)
+				arg, _ := placement.ArgumentOf(row.Values[at], row.Args)
 				unsure[carriers[at]] = append(unsure[carriers[at]], arg)
 			case value != nil:
 				indexed.Values = append(indexed.Values, Written{column, value, gene})
@@ -117,7 +119,7 @@ func (r *routing) noteInserted(changes *sqlplan.Changes) error {
 		for gene := range genes.All() {
 			value, sure := r.storedAs(r.legOf(gene), a.Column, a.Value, r.Args)
 			// The row that it meets is found again by its unique values.
-			if !sure || (value == nil && a.Column.Role == sqlplan.Plain && a.Column.UniqueAlone) {
+			if !sure || (value == nil && a.Column.Role == table.Plain && a.Column.UniqueAlone) {
 				return r.cannotIndex("the upsert sets "+a.Column.Name+" to NULL, or to a value that only the database can tell", "use clause.AssignmentColumns, or update it in a statement of its own")
 			}
 			if value != nil {
@@ -132,10 +134,10 @@ func (r *routing) noteInserted(changes *sqlplan.Changes) error {
 }
 
 // identifying returns the index of the gene column that best tells an inserted row from others.
-func identifying(carriers []*sqlplan.Column, values []schema.Scalar) int {
+func identifying(carriers []*table.Column, values []placement.Scalar) int {
 	best := -1
 	for i, column := range carriers {
-		if (!values[i].Blank() || column.Role == sqlplan.Key) && (best < 0 || (column.UniqueAlone && !carriers[best].UniqueAlone)) {
+		if (!values[i].Blank() || column.Role == table.Key) && (best < 0 || (column.UniqueAlone && !carriers[best].UniqueAlone)) {
 			best = i
 		}
 	}
@@ -144,7 +146,7 @@ func identifying(carriers []*sqlplan.Column, values []schema.Scalar) int {
 
 func (r *routing) checkCopiesNoLookup(changes *sqlplan.Changes) error {
 	for _, column := range changes.Tables[0].Lookups {
-		name := sqlplan.Fold(column.Name)
+		name := dialect.Fold(column.Name)
 		for i := 0; i < len(r.Legs) && r.Kind != Empty; i++ {
 			if _, sure := r.storedAs(&r.Legs[i], column, sqlplan.Value{Kind: sqlplan.Default}, nil); !sure || changes.Named[name] || changes.Set[name] {
 				return r.cannotIndex("the INSERT ... SELECT fills "+column.Name+" with values that are not seen", "read the rows, and Create the new ones")
@@ -160,7 +162,7 @@ func (r *routing) noteUpdated(changes *sqlplan.Changes) error {
 		r.loose = true // a row that has turned up since must not get a value without an entry
 		return nil
 	}
-	indexed, known := Indexed{Table: r.schema.Named(changes.Lookups[0].Table.Name)}, true
+	indexed, known := Indexed{Table: changes.Lookups[0].Table}, true
 	oneGene := len(r.Legs) == 1 && r.Legs[0].Genes.Len() == 1 && !r.Unkeyed()
 	for n, a := range changes.Lookups {
 		for i := range r.Legs {
@@ -169,14 +171,14 @@ func (r *routing) noteUpdated(changes *sqlplan.Changes) error {
 				continue
 			}
 			setTwice := slices.ContainsFunc(changes.Lookups[n+1:], func(later sqlplan.Assignment) bool { return later.Column == a.Column })
-			known = known && sure && oneGene && !setTwice && a.Table == indexed.Table.Table
+			known = known && sure && oneGene && !setTwice && a.Table == indexed.Table
 			for gene := range r.Legs[i].Genes.All() {
 				indexed.Values = append(indexed.Values, Written{a.Column, value, gene})
 				break
 			}
 		}
 	}
-	setsID := func(c *sqlplan.Column) bool { return c.Primary && changes.Set[sqlplan.Fold(c.Name)] }
+	setsID := func(c *table.Column) bool { return c.Primary && changes.Set[dialect.Fold(c.Name)] }
 	switch step := r.caller.Step; {
 	case len(indexed.Values) == 0:
 		return nil

@@ -8,8 +8,9 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // An old number's bits mean nothing, so the Resolver is asked for its row's gene.
@@ -28,10 +29,10 @@ func (r *routing) resolve(ctx context.Context, pinned bool) (err error) {
 	if !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
 		return nil
 	}
-	numbers := map[*sqlplan.Column][]string{}
-	r.eachSought(func(column *sqlplan.Column, v sqlplan.Value) {
-		if column.Role != sqlplan.Plain {
-			numbers[column] = append(numbers[column], schema.ScalarIn(column, v, r.Args).String())
+	numbers := map[*table.Column][]string{}
+	r.eachSought(func(column *table.Column, v sqlplan.Value) {
+		if column.Role != table.Plain {
+			numbers[column] = append(numbers[column], placement.ScalarIn(column, v, r.Args).String())
 		}
 	})
 	if len(numbers) == 0 {
@@ -45,18 +46,18 @@ func (r *routing) resolve(ctx context.Context, pinned bool) (err error) {
 type claims map[claim][]string
 
 type claim struct {
-	column *sqlplan.Column
+	column *table.Column
 	gene   int
 }
 
-func (c *claims) add(column *sqlplan.Column, gene int, number schema.Scalar) {
+func (c *claims) add(column *table.Column, gene int, number placement.Scalar) {
 	if *c == nil {
 		*c = claims{}
 	}
 	(*c)[claim{column, gene}] = append((*c)[claim{column, gene}], number.String())
 }
 
-func (c *claims) addRow(s *schema.Schema, table *sqlplan.Table, gene int, values []schema.Scalar) {
+func (c *claims) addRow(s *placement.Schema, table *table.Table, gene int, values []placement.Scalar) {
 	for i, column := range table.Carriers {
 		if column.MayBeOld && s.MatchedGene(column, values[i]) == sqlplan.OldGene {
 			c.add(column, gene, values[i])
@@ -73,7 +74,7 @@ func (r *routing) checkClaims(ctx context.Context, all claims, sentinel error) e
 	stored := map[OldNumber]int{}
 	for c, numbers := range all {
 		var holders sqlplan.Genes
-		if c.column.Role != sqlplan.Number || !r.caller.FreshNumbers {
+		if c.column.Role != table.Number || !r.caller.FreshNumbers {
 			var err error
 			if holders, err = r.caller.Resolver.Holders(ctx, r.Plan, c.column, numbers, c.gene); err != nil {
 				return err
@@ -97,7 +98,7 @@ func (r *routing) checkClaims(ctx context.Context, all claims, sentinel error) e
 
 func (c claim) refusal(sentinel error) error {
 	remedy := "give the row the same key as its parent"
-	if c.column.Role == sqlplan.Number {
+	if c.column.Role == table.Number {
 		remedy = "leave the number zero for Create to fill in, and keep a row with its owner"
 	}
 	return fault.Refuse(sentinel, c.column.Table, fmt.Sprintf("an old number in %s belongs to a row of another gene than %d", c.column.Name, c.gene), remedy)
@@ -105,10 +106,10 @@ func (c claim) refusal(sentinel error) error {
 
 // noteOwnNumber finds a number that the application has made itself. An upsert may be saving an
 // old row again, and one with the row's gene may be the generator's, from before the boundary.
-func (r *routing) noteOwnNumber(gene int, values []schema.Scalar) {
+func (r *routing) noteOwnNumber(gene int, values []placement.Scalar) {
 	for i, column := range r.Plan.Insert.Table.Carriers {
 		hasGene := values[i].Kind == sqlplan.Integer && r.schema.Layout.Gene(orderno.ID(values[i].N)) == gene
-		if column.Role == sqlplan.Number && !hasGene && r.Plan.Insert.Upsert.Empty() {
+		if column.Role == table.Number && !hasGene && r.Plan.Insert.Upsert.Empty() {
 			r.OwnNumber = column
 		}
 	}

@@ -2,18 +2,18 @@ package route
 
 import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 )
 
 // Some statements are routed and sent in other words than the caller's. Route.Written keeps the caller's own.
 
 // dropDatabase reads shop.orders as orders, if shop is home. That is where the table was before it was sharded.
-func (r *Route) dropDatabase(s *schema.Schema) {
+func (r *Route) dropDatabase(s *placement.Schema) {
 	if !r.Plan.NamesDatabase() || r.Direct {
 		return
 	}
 	if sql, ok := r.Plan.WithoutDatabase(func(name string) bool { return r.Base.DB.IsCalled(s.Dialect, name) }); ok {
-		r.Plan = s.Plans.Plan(sql)
+		r.Plan = s.Plans().Plan(sql)
 	}
 }
 
@@ -22,12 +22,12 @@ func (r *routing) compareAsNumbers() error {
 	if !r.Plan.ComparesNumberText() || r.caller.Step != nil {
 		return nil
 	}
-	exact, mixed := r.Plan.CompareAsNumbers(r.Args, schema.Spelling{Args: r.Args})
+	exact, mixed := r.Plan.CompareAsNumbers(r.Args, placement.Spelling{Args: r.Args})
 	if mixed != nil {
 		return fault.Refuse(fault.ErrUnsupported, mixed.Table, "one comparison holds "+mixed.Name+" against both an integer and text", "pass only integers, or only strings")
 	}
 	if exact.SQL != "" {
-		r.Plan, r.Args = r.schema.Plans.Plan(exact.SQL), exact.Args
+		r.Plan, r.Args = r.schema.Plans().Plan(exact.SQL), exact.Args
 	}
 	return r.checkUnderstood()
 }
@@ -37,7 +37,7 @@ func (r *routing) restateAcross() {
 	if r.Plan.Across == "" || r.caller.Step != nil {
 		return
 	}
-	if plan := r.schema.Plans.Plan(r.Plan.Across); plan.Problem == "" {
+	if plan := r.schema.Plans().Plan(r.Plan.Across); plan.Problem == "" {
 		r.Plan = plan
 	}
 }

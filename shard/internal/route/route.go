@@ -20,6 +20,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -60,7 +61,7 @@ type Route struct {
 	// Direct tells that the statement came through a Place.DB, whose shard is Base.
 	Direct bool
 	// Resolved holds the genes of each column's old numbers, if they were looked up.
-	Resolved map[*sqlplan.Column]sqlplan.Genes
+	Resolved map[*table.Column]sqlplan.Genes
 	// Stores holds the old numbers that the statement stores, with their rows' genes.
 	Stores map[OldNumber]int
 	// Indexed, unless nil, is what it writes into look-up columns.
@@ -68,7 +69,7 @@ type Route struct {
 	// AutoScattered tells that it, or one of its steps, goes to every shard only because of Caller.AutoScatter.
 	AutoScattered bool
 	// OwnNumber, unless nil, is a column in which a new row brings an old number.
-	OwnNumber *sqlplan.Column
+	OwnNumber *table.Column
 	// Asked lists the replicas that it was sent to, once it has run.
 	Asked []replica.Asked
 
@@ -85,7 +86,7 @@ type Route struct {
 	// loose tells that a row of another gene could match after all, such as the copy that a move has left.
 	loose bool
 	// found holds the genes of each look-up column's values, if they were looked up.
-	found map[*sqlplan.Column]sqlplan.Genes
+	found map[*table.Column]sqlplan.Genes
 	// choosesFirst marks an UPDATE that is InSteps so that its rows can be read again.
 	choosesFirst, dropUpsert bool
 	// kept holds each shard's items of the plan's long lists.

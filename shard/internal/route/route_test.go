@@ -13,6 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fixture"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 func TestEachKindOfRoute(t *testing.T) {
@@ -88,15 +89,15 @@ func TestEachShardGetsOnlyItsPartOfALongList(t *testing.T) {
 // allOfGene is a Resolver that finds every number under one gene.
 type allOfGene int
 
-func (g allOfGene) Resolve(_ context.Context, _ *sqlplan.Plan, numbers map[*sqlplan.Column][]string, _ bool) (map[*sqlplan.Column]sqlplan.Genes, error) {
-	resolved := map[*sqlplan.Column]sqlplan.Genes{}
+func (g allOfGene) Resolve(_ context.Context, _ *sqlplan.Plan, numbers map[*table.Column][]string, _ bool) (map[*table.Column]sqlplan.Genes, error) {
+	resolved := map[*table.Column]sqlplan.Genes{}
 	for column := range numbers {
 		resolved[column] = g.genes()
 	}
 	return resolved, nil
 }
 
-func (g allOfGene) Holders(context.Context, *sqlplan.Plan, *sqlplan.Column, []string, int) (sqlplan.Genes, error) {
+func (g allOfGene) Holders(context.Context, *sqlplan.Plan, *table.Column, []string, int) (sqlplan.Genes, error) {
 	return g.genes(), nil
 }
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pushdown"
-	"github.com/shardgene/shardgene/shard/internal/schema"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -45,7 +45,7 @@ func (r *Route) Within() *sqlplan.Genes {
 }
 
 // Job returns what package pushdown needs to know of a route InSteps.
-func (r *Route) Job(ctx context.Context, s *schema.Schema) pushdown.Job {
+func (r *Route) Job(ctx context.Context, s *placement.Schema) pushdown.Job {
 	return pushdown.Job{Schema: s, Plan: r.Plan, Args: r.Args, Keyed: r.Within() != nil, Scatters: HintsOf(ctx).Scatter || r.mayScatter || r.Kind == Pinned, ChooseFirst: r.choosesFirst}
 }
 
@@ -95,14 +95,14 @@ func (r *routing) checkSplit() error {
 
 // Rehearse routes the steps of a route InSteps, as far as the models tell what they are. It sends nothing.
 // visit is passed each step's SQL and destinations, the last of which is the finish of a read.
-func (r *Route) Rehearse(ctx context.Context, s *schema.Schema, caller Caller, maxRows int, visit func(sql string, to []string)) error {
+func (r *Route) Rehearse(ctx context.Context, s *placement.Schema, caller Caller, maxRows int, visit func(sql string, to []string)) error {
 	job, within, reached := r.Job(ctx, s), r.Within(), []Leg(nil)
 	job.MaxRows = maxRows
 	var autoScattered bool
 	err := pushdown.Sketch(job, func(step pushdown.Step) error {
 		var inner Route
 		caller.Step = StepOf(step, within, nil)
-		err := inner.Compute(ctx, s, &caller, s.Plans.Plan(step.SQL), step.Args)
+		err := inner.Compute(ctx, s, &caller, s.Plans().Plan(step.SQL), step.Args)
 		switch {
 		case err != nil:
 		case inner.InSteps:

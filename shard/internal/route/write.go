@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -16,13 +18,13 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 	insert := r.Plan.Insert
 	var genes sqlplan.Genes
 	var claims claims
-	values := make([]schema.Scalar, 0, 4)
+	values := make([]placement.Scalar, 0, 4)
 	var legOf map[int]int // by gene
 	if insert.Len > 1 {
 		legOf = map[int]int{}
 	}
 	for n, row := range insert.Rows(r.Args) {
-		values = schema.RowValues(values[:0], insert.Table, row)
+		values = placement.RowValues(values[:0], insert.Table, row)
 		gene, err := r.schema.PlaceNew(insert.Table, values)
 		if err != nil {
 			return err
@@ -49,11 +51,12 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 		}
 	}
 	r.Kind = Single
-	table := r.schema.Named(insert.Table.Name)
-	if err := r.checkUpsert(table); err != nil {
+	t := insert.Table
+	if err := r.checkUpsert(t); err != nil {
 		return err
 	}
-	if len(r.Legs) > 1 && !r.schema.Dialect.Returning && slices.ContainsFunc(table.PerShard, isAutoIncrement) {
+	autoIncrement := func(key table.UniqueKey) bool { return t.FirstColumn(key).AutoIncrement }
+	if len(r.Legs) > 1 && !r.schema.Dialect.Returning && slices.ContainsFunc(t.PerShard, autoIncrement) {
 		return r.CannotMerge("their auto-increment ids cannot all be returned")
 	}
 	if r.dropUpsert && len(r.Legs) == 1 {
@@ -100,24 +103,23 @@ func upTo(n int) []int {
 	return all
 }
 
-func isAutoIncrement(key schema.UniqueKey) bool { return key.Fields[0].AutoIncrement }
-
 // checkUpsert keeps an upsert from giving its gene to another gene's row. It can meet
 // such a row only through a unique key that has no gene column.
-func (r *routing) checkUpsert(table *schema.Table) error {
+func (r *routing) checkUpsert(t *table.Table) error {
 	insert := r.Plan.Insert
-	canClash := func(key schema.UniqueKey) bool {
-		return !isAutoIncrement(key) || insert.Named[sqlplan.Fold(key.Fields[0].DBName)]
+	canClash := func(key table.UniqueKey) bool {
+		first := t.FirstColumn(key)
+		return !first.AutoIncrement || insert.Named[dialect.Fold(first.Name)]
 	}
 	switch {
-	case !insert.Rewrites || !slices.ContainsFunc(table.PerShard, canClash):
+	case !insert.Rewrites || !slices.ContainsFunc(t.PerShard, canClash):
 		return nil
 	case (r.caller.FreshNumbers || r.caller.NewRows) && insert.OnlyRewrites:
 		// This is how GORM inserts children. A new row can clash only with a stranger's, which is best left an error.
 		r.dropUpsert = true
 		return nil
 	}
-	return fault.Refuse(fault.ErrKeyChange, table.Name, "the upsert overwrites a gene column, and could meet another owner's row through a unique key that has no gene",
+	return fault.Refuse(fault.ErrKeyChange, t.Name, "the upsert overwrites a gene column, and could meet another owner's row through a unique key that has no gene",
 		"name the columns to update with clause.AssignmentColumns and leave out the key, numbers and parents; or Omit the association that GORM is saving")
 }
 
@@ -126,7 +128,7 @@ func (r *routing) checkUpsert(table *schema.Table) error {
 func (r *routing) checkAssignments(ctx context.Context, inserted *sqlplan.Genes) error {
 	var claims claims
 	for _, a := range r.Plan.Assignments {
-		value := schema.ScalarIn(a.Column, a.Value, r.Args)
+		value := placement.ScalarIn(a.Column, a.Value, r.Args)
 		gene, harmless := r.schema.AssignedGene(a.Column, value)
 		if harmless {
 			continue
@@ -154,14 +156,14 @@ func (r *routing) checkAssignments(ctx context.Context, inserted *sqlplan.Genes)
 }
 
 // checkFits refuses a key or a formatted number that the shard would store as another value, which has another gene.
-func (r *routing) checkFits(l *Leg, column *sqlplan.Column, key schema.Scalar) error {
+func (r *routing) checkFits(l *Leg, column *table.Column, key placement.Scalar) error {
 	switch {
 	case key.Formatted:
 		if err := r.checkTakesFormats(l, column); err != nil {
 			return err
 		}
 		key.Kind = sqlplan.String
-	case column.Role != sqlplan.Key:
+	case column.Role != table.Key:
 		return nil
 	}
 	s := l.Shard
@@ -173,8 +175,8 @@ func (r *routing) checkFits(l *Leg, column *sqlplan.Column, key schema.Scalar) e
 	if !known {
 		return nil
 	}
-	cause := schema.Converted(stored, key)
-	if cut := schema.CutToFit(stored, server, key); cut != "" && !r.strictOn(s) {
+	cause := placement.Converted(stored, key)
+	if cut := placement.CutToFit(stored, server, key); cut != "" && !r.strictOn(s) {
 		cause = cut
 	}
 	if cause == "" {
@@ -192,11 +194,11 @@ func (r *routing) checkCopyFits(l *Leg, c sqlplan.Copied) error {
 	}
 	s := l.Shard
 	keys := s.Inspection.Keys.Load()
-	if keys == nil || s.DB.Server() == nil || (c.To.Role != sqlplan.Key && !c.To.Lookup && !r.takesFormats(l)) {
+	if keys == nil || s.DB.Server() == nil || (c.To.Role != table.Key && !c.To.Lookup && !r.takesFormats(l)) {
 		return nil
 	}
 	to, from := (*keys)[c.To], (*keys)[c.From]
-	if to == nil || from == nil || (!schema.MayConvert(from, to) && (r.strictOn(s) || !schema.MayCut(from, to))) {
+	if to == nil || from == nil || (!placement.MayConvert(from, to) && (r.strictOn(s) || !placement.MayCut(from, to))) {
 		return nil
 	}
 	return fault.Refuse(fault.ErrUnsupported, c.To.Table, fmt.Sprintf("on shard %q %s cannot hold every value of %s.%s unchanged", s.Name, c.To.Name, c.From.Table, c.From.Name),

@@ -8,13 +8,14 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Analyzer plans statements for one set of sharded tables.
 type Analyzer struct {
 	Dialect *dialect.Dialect
 	// Tables is keyed by the Fold of the name, also with each shard's suffix.
-	Tables map[string]*Table
+	Tables map[string]*table.Table
 }
 
 type parser struct {
@@ -37,7 +38,7 @@ type parser struct {
 	// homeOnly says why a statement that is understood still cannot go to a shard.
 	homeOnly string
 	// These are as in Outline.
-	target    *Table
+	target    *table.Table
 	columnsAt int
 	// across holds what Plan.Across changes, besides ORDER BY. homeKey is as in Cache.Settle, and may be nil.
 	across  []replacement
@@ -53,7 +54,7 @@ func (a *Analyzer) parse(sql string) *parser {
 	l, err := lex(a.Dialect.Syntax, sql)
 	if err != nil {
 		plan.Table, plan.Problem, plan.State = a.mentioned(sql), err.Error(), guessState(sql)
-		if tokens(l.tokens).is(0, "SELECT") && !strings.Contains(sql, ";") && !strings.Contains(Fold(sql), "update") {
+		if tokens(l.tokens).is(0, "SELECT") && !strings.Contains(sql, ";") && !strings.Contains(dialect.Fold(sql), "update") {
 			plan.Kind = Read
 		}
 		return &parser{Analyzer: a, plan: plan}
@@ -77,8 +78,8 @@ func (a *Analyzer) parse(sql string) *parser {
 var nameInText = regexp.MustCompile("[`\"'\\[.]?[\\w$\\x{80}-\\x{10FFFF}]+")
 
 // mentioned finds a sharded table's name in text that cannot be tokenized.
-func (a *Analyzer) mentioned(sql string) *Table {
-	for _, found := range nameInText.FindAllString(Fold(sql), -1) {
+func (a *Analyzer) mentioned(sql string) *table.Table {
+	for _, found := range nameInText.FindAllString(dialect.Fold(sql), -1) {
 		name := strings.TrimLeft(found, "`\"'[.")
 		// In /*!50000orders*/ the digits are a version.
 		if table := cmp.Or(a.Tables[name], a.Tables[strings.TrimLeft(name, "0123456789")]); table != nil && !reserved(found) {
@@ -158,8 +159,8 @@ func (p *parser) statement(r part) {
 
 // shardedAt returns the sharded table that the token at i could name. SQLite
 // takes even a string for a name.
-func (p *parser) shardedAt(i int) *Table {
-	name := Fold(p.at(i).text)
+func (p *parser) shardedAt(i int) *table.Table {
+	name := dialect.Fold(p.at(i).text)
 	if p.at(i).kind == word && reserved(name) {
 		return nil
 	}

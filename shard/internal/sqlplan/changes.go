@@ -1,11 +1,16 @@
 package sqlplan
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
 
 // Changes is what an INSERT or an UPDATE writes, as far as a look-up index must know. Names are Folds.
 type Changes struct {
 	// Tables are the sharded tables that it may write.
-	Tables  []*Table
+	Tables  []*table.Table
 	Inserts bool
 	// Named holds the columns of an INSERT, and Set those that an UPDATE or an upsert assigns.
 	Named, Set map[string]bool
@@ -23,16 +28,16 @@ type Changes struct {
 }
 
 // Tolerates is Tolerant for one column's unique key.
-func (c *Changes) Tolerates(column *Column) bool {
-	return c.Tolerant && (c.only == nil || slices.Contains(c.only, Fold(column.Name)))
+func (c *Changes) Tolerates(column *table.Column) bool {
+	return c.Tolerant && (c.only == nil || slices.Contains(c.only, dialect.Fold(column.Name)))
 }
 
 // Selective tells that it tolerates only the unique keys that it names.
 func (c *Changes) Selective() bool { return c.only != nil }
 
 // Writes tells that the statement may store a value in the column.
-func (c *Changes) Writes(table, column string) bool {
-	return (c.Inserts || c.Set[Fold(column)]) && slices.ContainsFunc(c.Tables, func(t *Table) bool { return Fold(t.Name) == Fold(table) })
+func (c *Changes) Writes(tbl, column string) bool {
+	return (c.Inserts || c.Set[dialect.Fold(column)]) && slices.ContainsFunc(c.Tables, func(t *table.Table) bool { return dialect.Fold(t.Name) == dialect.Fold(tbl) })
 }
 
 // noteSet goes by names alone, so an assignment counts for each of the targets that it could mean.
@@ -40,11 +45,11 @@ func (p *parser) noteSet(targets []*ref, assignment, value part) {
 	left := part{assignment.from, p.find(assignment, "=", ":=")}
 	qualifier, _, plain := p.columnName(left)
 	for _, target := range targets {
-		if target.table == nil || (plain && qualifier != "" && len(targets) > 1 && Fold(qualifier) != Fold(target.alias)) {
+		if target.table == nil || (plain && qualifier != "" && len(targets) > 1 && dialect.Fold(qualifier) != dialect.Fold(target.alias)) {
 			continue
 		}
 		for _, t := range p.tokens[left.from:left.to] {
-			column := p.noteSetName(target.table, Fold(t.text))
+			column := p.noteSetName(target.table, dialect.Fold(t.text))
 			if column == nil || !column.Lookup {
 				continue
 			}
@@ -60,7 +65,7 @@ func (p *parser) noteSet(targets []*ref, assignment, value part) {
 	}
 }
 
-func (p *parser) noteSetName(table *Table, name string) *Column {
+func (p *parser) noteSetName(table *table.Table, name string) *table.Column {
 	if p.plan.Changes == nil {
 		p.plan.Changes = &Changes{}
 	}
@@ -84,7 +89,7 @@ func (p *parser) noteConflicts(target *ref, newRow newRow, r part) {
 	for _, clause := range p.split(r.skip(1), "ON") {
 		if keys := clause.skip(1); p.starts(keys, "(") {
 			for _, t := range p.tokens[keys.from:p.after(keys.from)] {
-				c.only = append(c.only, Fold(t.text))
+				c.only = append(c.only, dialect.Fold(t.text))
 			}
 		} else {
 			anyKey = true

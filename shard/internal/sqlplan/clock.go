@@ -48,7 +48,7 @@ func (p *parser) noteTimeValue(arguments part, reading dialect.ClockReading) {
 		p.plan.clockReads = append(p.plan.clockReads, clockRead{Span{at, at}, reading})
 	}
 	for _, argument := range p.split(arguments, ",") {
-		if v := p.value(argument); v.Kind == String && Fold(v.Text) == "now" {
+		if v := p.value(argument); v.Kind == String && dialect.Fold(v.Text) == "now" {
 			p.plan.clockReads = append(p.plan.clockReads, clockRead{p.span(argument), reading})
 		}
 	}

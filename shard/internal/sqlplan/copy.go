@@ -1,9 +1,13 @@
 package sqlplan
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
 
 // Copied is a gene column that INSERT ... SELECT fills from another.
-type Copied struct{ To, From *Column }
+type Copied struct{ To, From *table.Column }
 
 // insertSelect accepts an INSERT ... SELECT whose new rows each have the gene of the rows that they are made from.
 // It is then a write on the SELECT's shards, as an UPDATE is.
@@ -42,14 +46,14 @@ func (p *parser) insertSelect(insert *Insert, columns []part, b *block) {
 }
 
 // canFill tells that each of c's values gives the same gene in the other column.
-func (c column) canFill(to *Column) bool {
+func (c column) canFill(to *table.Column) bool {
 	if !c.carriesGene() || (!c.solid() && !to.MayBeZero) || (c.MayBeOld && !to.MayBeOld) {
 		return false
 	}
-	if to.Role == Key {
-		return c.Role == Key && c.Text == to.Text
+	if to.Role == table.Key {
+		return c.Role == table.Key && c.Text == to.Text
 	}
-	return c.Role != Key
+	return c.Role != table.Key
 }
 
 // needColumns marks an INSERT that can be judged only once the stored order of its columns is written into it.

@@ -1,6 +1,12 @@
 package sqlplan
 
-import "cmp"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
 
 type joinKind int
 
@@ -19,8 +25,8 @@ type ref struct {
 	// home is the name of an unsharded table.
 	home string
 	// table is nil unless the rows have a gene.
-	table   *Table
-	columns map[string]*Column
+	table   *table.Table
+	columns map[string]*table.Column
 	// inner is what a derived table's own conditions prove.
 	inner   *Cond
 	derived bool
@@ -143,7 +149,7 @@ func (p *parser) joinCondition(ref *ref, r part) {
 		ref.on = body
 	case p.wrapped(body):
 		for _, column := range p.split(p.inside(body.from), ",") {
-			ref.using = append(ref.using, Fold(p.at(column.from).text))
+			ref.using = append(ref.using, dialect.Fold(p.at(column.from).text))
 		}
 	default:
 		p.fail("USING without a column list")
@@ -172,8 +178,11 @@ func (p *parser) tableName(ref *ref, r part) (int, part) {
 				p.fail("the tables of two shards")
 			}
 		}
-		if table.Opaque {
-			p.fail("a table whose Model this program was not given")
+		if table.ByName() && !slices.Contains(p.plan.ByName, table) {
+			p.plan.ByName = append(p.plan.ByName, table)
+		}
+		if !table.Described() {
+			p.fail("a table whose columns are not known")
 		}
 		if name != r.from {
 			p.fail("the name of another database than home before a sharded table")

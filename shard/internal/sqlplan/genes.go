@@ -3,6 +3,8 @@ package sqlplan
 import (
 	"iter"
 	"math/bits"
+
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Genes is a set of genes. The zero value is empty, and a set of one gene, or of a few neighbours, needs no memory of its own.
@@ -119,10 +121,10 @@ const (
 )
 
 // GeneFunc returns the gene of the rows in which a column equals a value.
-type GeneFunc func(*Column, Value) int
+type GeneFunc func(*table.Column, Value) int
 
 // Genes returns the genes that rows satisfying c can have. old gives those of a column's values that must be looked up.
-func (c *Cond) Genes(geneOf GeneFunc, old func(*Column) Genes) Genes {
+func (c *Cond) Genes(geneOf GeneFunc, old func(*table.Column) Genes) Genes {
 	if c == nil {
 		return Genes{Any: true}
 	}

@@ -1,11 +1,16 @@
 package sqlplan
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
 
 // group is a set of references in one block whose rows have one gene in every
 // joined row. Such a join is the union of the joins within each shard.
 type group struct {
-	table *Table
+	table *table.Table
 	cond  *Cond
 	// leader is a column of an enclosing block whose gene the group shares.
 	leader column
@@ -182,8 +187,8 @@ func (b *block) aliases() map[string]bool {
 func (p *parser) selectsGene(b *block) bool {
 	return slices.ContainsFunc(b.items, func(it item) bool {
 		if r := p.starRef(b, it); r != nil {
-			return slices.ContainsFunc(r.table.Carriers, func(c *Column) bool {
-				return column{Column: r.columns[Fold(c.Name)], ref: r}.solid()
+			return slices.ContainsFunc(r.table.Carriers, func(c *table.Column) bool {
+				return column{Column: r.columns[dialect.Fold(c.Name)], ref: r}.solid()
 			})
 		}
 		c := p.resolve(b.scope(), it.expr)

@@ -3,6 +3,9 @@ package sqlplan
 import (
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // This file finds the MySQL expressions that shards cannot compute apart.
@@ -43,7 +46,7 @@ func (p *parser) hidesDigits(r part, sparingShifts bool) bool {
 		case t.sym == "/" && sparingShifts && p.shiftsPoint(i+1):
 		case t.sym == "/", t.sym == "AVG" && p.is(i+1, "("):
 			return true
-		case t.isName() && (p.quotients[Fold(t.text)] || strings.Contains(t.text, "/")):
+		case t.isName() && (p.quotients[dialect.Fold(t.text)] || strings.Contains(t.text, "/")):
 			return true
 		}
 	}
@@ -67,9 +70,9 @@ func (p *parser) noteQuotients(derived *block) {
 }
 
 // mayBeTemporal tells that a sort key could be a date or a time, for all that the model says.
-func (p *parser) mayBeTemporal(expr part, c *Column) bool {
+func (p *parser) mayBeTemporal(expr part, c *table.Column) bool {
 	if c != nil {
-		return c.Role == Plain && !c.Numeric
+		return c.Role == table.Plain && !c.Numeric
 	}
 	return !p.starts(expr, "COUNT", "SUM", "AVG") || !p.wrapped(expr.skip(1))
 }

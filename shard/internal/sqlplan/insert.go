@@ -1,6 +1,11 @@
 package sqlplan
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
 
 // insert returns the block of an INSERT ... SELECT.
 func (p *parser) insert(r part) (selected *block) {
@@ -25,7 +30,7 @@ func (p *parser) insert(r part) (selected *block) {
 		return selected
 	}
 	p.target = target.table
-	p.plan.Changes = &Changes{Tables: []*Table{target.table}, Inserts: true, Tolerant: replaces || p.plan.Lenient, Skips: p.plan.Lenient && upsert == end}
+	p.plan.Changes = &Changes{Tables: []*table.Table{target.table}, Inserts: true, Tolerant: replaces || p.plan.Lenient, Skips: p.plan.Lenient && upsert == end}
 	p.renameAt(name, false)
 	newRow, insert := newRow{alias: "excluded"}, &Insert{Table: target.table, Named: map[string]bool{}, Upsert: p.span(part{upsert, end})}
 	if selects {
@@ -147,7 +152,7 @@ func (p *parser) upsert(insert *Insert, target *ref, newRow newRow, r part) {
 				others = true
 				continue
 			}
-			kept, inserted := p.upsertSource(target, newRow, Fold(column.Name), value)
+			kept, inserted := p.upsertSource(target, newRow, dialect.Fold(column.Name), value)
 			if kept {
 				continue
 			}
@@ -175,7 +180,7 @@ func (p *parser) upsertSource(target *ref, newRow newRow, column string, value p
 		_, name, _ = p.columnName(value.skip(1))
 		return false, name == column
 	}
-	ofNewRow := Fold(qualifier) == Fold(newRow.alias)
+	ofNewRow := dialect.Fold(qualifier) == dialect.Fold(newRow.alias)
 	if inserted, renamed := newRow.columns[name]; newRow.columns != nil && (ofNewRow || (qualifier == "" && renamed)) {
 		return false, inserted == column
 	}
@@ -199,7 +204,7 @@ func (p *parser) renamedColumns(columns []part, list part) map[string]string {
 		if i < len(columns) {
 			_, column, _ = p.columnName(columns[i])
 		}
-		renamed[Fold(name)] = column
+		renamed[dialect.Fold(name)] = column
 	}
 	return renamed
 }

@@ -3,6 +3,8 @@ package sqlplan
 import (
 	"strconv"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // item is one entry of a select list.
@@ -23,9 +25,9 @@ func (p *parser) item(r part) item {
 	case !r.empty() && last.sym == "*":
 		return item{expr: r, star: true}
 	case r.size() > 2 && before.sym == "AS":
-		return item{expr: part{r.from, r.to - 2}, name: Fold(last.text), aliased: true}
+		return item{expr: part{r.from, r.to - 2}, name: dialect.Fold(last.text), aliased: true}
 	case p.endsInAlias(r):
-		return item{expr: part{r.from, r.to - 1}, name: Fold(last.text), aliased: true}
+		return item{expr: part{r.from, r.to - 1}, name: dialect.Fold(last.text), aliased: true}
 	}
 	return item{expr: r}
 }
@@ -42,7 +44,7 @@ func (p *parser) endsInAlias(r part) bool {
 		return false
 	case p.is(r.to-2, "AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "REGEXP", "RLIKE", "GLOB", "MATCH", "DIV", "MOD", "BINARY", "COLLATE", "ESCAPE", "OVER"):
 		return false
-	case before.kind == word && Fold(before.text) == "from": // IS DISTINCT FROM
+	case before.kind == word && dialect.Fold(before.text) == "from": // IS DISTINCT FROM
 		return false
 	case last.kind == stringLiteral:
 		// DATE '2026-01-01', x'ff', _utf8mb4'a' and 'a' 'b' are each one value.

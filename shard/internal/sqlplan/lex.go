@@ -39,25 +39,6 @@ type token struct {
 
 func (t token) isName() bool { return t.kind == word || t.kind == quotedName }
 
-// Fold lowers ASCII letters, the part of case-folding that both dialects agree on.
-func Fold(name string) string { return shiftCase(name, 'A', 'a') }
-
-func shiftCase(s string, from, to byte) string {
-	var out []byte
-	for i := range len(s) {
-		if s[i]-from < 26 {
-			if out == nil {
-				out = []byte(s)
-			}
-			out[i] = s[i] - from + to
-		}
-	}
-	if out == nil {
-		return s
-	}
-	return string(out)
-}
-
 func isDigit(c byte) bool { return c-'0' < 10 }
 
 func isNameByte(c byte) bool {
@@ -218,7 +199,7 @@ func (l *lexer) word() {
 	t := token{kind: quotedName, text: l.sql[l.at : l.at+n]}
 	// After a dot even a reserved word is a name.
 	if last := len(l.tokens) - 1; last < 0 || l.tokens[last].sym != "." {
-		t.kind, t.sym = word, shiftCase(t.text, 'a', 'A')
+		t.kind, t.sym = word, dialect.Upper(t.text)
 	}
 	l.emit(t, n)
 }

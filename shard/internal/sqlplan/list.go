@@ -3,12 +3,14 @@ package sqlplan
 import (
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // List is a long IN list of a gene column's values, or of tuples that have one. It limits the statement's
 // rows, so a shard needs only the items of its own genes: no row that matters there can match another.
 type List struct {
-	Column *Column
+	Column *table.Column
 	// values has one for each item, or a single one that is folded.
 	values []Value
 	span   Span

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Mentions is what any SQL may refer to, also that of a view or a routine. It errs on the side of too much.
@@ -63,7 +65,7 @@ func (m *Mentions) add(words []string, inTable bool) {
 		}
 		return strings.ToUpper(words[i])
 	}
-	nameAt := func(i int) string { return Fold(strings.Trim(words[i], "`\"'[]")) }
+	nameAt := func(i int) string { return dialect.Fold(strings.Trim(words[i], "`\"'[]")) }
 	m.First = at(0)
 	// clauses has the current one within each open parenthesis.
 	clauses := []clause{ofValues}

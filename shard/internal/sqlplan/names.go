@@ -3,6 +3,8 @@ package sqlplan
 import (
 	"slices"
 	"sort"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Name is a place where a statement may name a column.
@@ -35,7 +37,7 @@ func (p *parser) names(selects []*Select) (names []Name) {
 		}
 		keyword := t.kind == word && precedesOperand(t.sym)
 		if (t.isName() || (t.kind == opaque && t.text != "")) && !p.named[i] && !p.is(i+1, ".", "(") {
-			name := Name{Span: t.Span, Column: Fold(t.text), Doubtful: keyword || afterOperand || p.isNoColumn(i)}
+			name := Name{Span: t.Span, Column: dialect.Fold(t.text), Doubtful: keyword || afterOperand || p.isNoColumn(i)}
 			if p.is(i-1, ".") {
 				name.Start, name.Qualifier = p.at(i-2).Start, p.at(i-2).text
 			}

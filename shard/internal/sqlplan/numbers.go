@@ -3,6 +3,8 @@ package sqlplan
 import (
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // MySQL compares text with an integer as floats, which have too few digits for an order number, and takes a formatted number for 0.
@@ -21,7 +23,7 @@ type numberTest struct {
 
 type textColumn struct {
 	Span
-	*Column
+	*table.Column
 }
 
 type operandValue struct {
@@ -34,10 +36,10 @@ type Spelling interface {
 	// Integer returns the digits of a value that is an integer, and reports whether it is NULL.
 	Integer(v Value) (digits string, null bool)
 	// Texts lists the ways in which the column may hold a number, decimal first. Formatted reports whether that can be several.
-	Texts(column *Column, digits string) []string
-	Formatted(column *Column) bool
+	Texts(column *table.Column, digits string) []string
+	Formatted(column *table.Column) bool
 	// NumberSQL returns the number that an expression with the column's text stands for.
-	NumberSQL(column *Column, expression string) string
+	NumberSQL(column *table.Column, expression string) string
 }
 
 // ComparesNumberText reports whether CompareAsNumbers may change the statement.
@@ -45,7 +47,7 @@ func (p *Plan) ComparesNumberText() bool { return p.numberTests != nil }
 
 // CompareAsNumbers restates the comparisons that have an integer. The SQL is empty if there is none.
 // mixed, unless nil, is a column that one comparison holds against both an integer and text, which has no one meaning.
-func (p *Plan) CompareAsNumbers(args []any, s Spelling) (_ Statement, mixed *Column) {
+func (p *Plan) CompareAsNumbers(args []any, s Spelling) (_ Statement, mixed *table.Column) {
 	var replacements []replacement
 	for _, test := range p.numberTests {
 		integer, text := test.kinds(s)
@@ -95,7 +97,7 @@ func (t *numberTest) kinds(s Spelling) (integer, text bool) {
 }
 
 // spell returns the values as a list, with each integer as all the texts that the column may have for it.
-func (p *Plan) spell(column *Column, values []operandValue, args []any, s Spelling) (list Statement) {
+func (p *Plan) spell(column *table.Column, values []operandValue, args []any, s Spelling) (list Statement) {
 	var items []string
 	for _, v := range values {
 		for i := range v.More + 1 {
@@ -123,7 +125,7 @@ func (p *Plan) spell(column *Column, values []operandValue, args []any, s Spelli
 // noteNumberTests goes through the comparisons of each block.
 func (p *parser) noteNumberTests() {
 	holdsText := func(r *ref) bool {
-		return r.table != nil && slices.ContainsFunc(r.table.Carriers, (*Column).holdsNumberText)
+		return r.table != nil && slices.ContainsFunc(r.table.Carriers, holdsNumberText)
 	}
 	if !slices.ContainsFunc(p.blocks, func(b *block) bool { return slices.ContainsFunc(b.refs, holdsText) }) {
 		return
@@ -147,7 +149,9 @@ func (p *parser) noteNumberTests() {
 	}
 }
 
-func (c *Column) holdsNumberText() bool { return c.Text && (c.Role == Number || c.Role == Parent) }
+func holdsNumberText(c *table.Column) bool {
+	return c.Text && (c.Role == table.Number || c.Role == table.Parent)
+}
 
 func (p *parser) noteNumberTest(b *block, c comparison) {
 	test := numberTest{equality: c.equality, whole: p.span(c.plain)}
@@ -157,9 +161,9 @@ func (p *parser) noteNumberTest(b *block, c comparison) {
 		switch {
 		case v.Kind != Unknown:
 			test.values = append(test.values, operandValue{p.span(operand), v})
-		case column != nil && column.holdsNumberText() && p.textOf(operand) != "":
+		case column != nil && holdsNumberText(column) && p.textOf(operand) != "":
 			test.columns = append(test.columns, textColumn{p.span(operand), column})
-		case column != nil && !column.Text && column.Role != Plain, p.isArithmetic(operand):
+		case column != nil && !column.Text && column.Role != table.Plain, p.isArithmetic(operand):
 			test.integer = true
 		default:
 			test.other = true

@@ -1,6 +1,10 @@
 package sqlplan
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
 
 // This file finds what a block compares, wherever that stands, and which stored column an operand shows.
 
@@ -142,7 +146,7 @@ func (p *parser) spend() bool {
 }
 
 // origin returns the sharded table's column that an expression shows: as it is, as its MIN or MAX, or through subqueries.
-func (p *parser) origin(b *block, r part) *Column {
+func (p *parser) origin(b *block, r part) *table.Column {
 	r = p.unwrap(r)
 	if p.starts(r, "MIN", "MAX", "ANY", "ALL", "SOME") && p.wrapped(r.skip(1)) {
 		r = p.unwrap(r.skip(1))
@@ -160,7 +164,7 @@ func (p *parser) origin(b *block, r part) *Column {
 	return p.originAmong(slices.DeleteFunc(slices.Clone(b.refs), func(ref *ref) bool { return qualifier != "" && !p.sameAlias(ref.alias, qualifier) }), name)
 }
 
-func (p *parser) originAmong(refs []*ref, name string) *Column {
+func (p *parser) originAmong(refs []*ref, name string) *table.Column {
 	for _, r := range refs {
 		if c := r.columns[name]; c != nil {
 			return c

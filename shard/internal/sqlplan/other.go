@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // other reads what is not a SELECT, INSERT, UPDATE or DELETE.
@@ -34,7 +36,7 @@ func (p *parser) other(r part) {
 	p.plan.Commits = p.starts(r, "COMMIT", "END") || (p.Dialect.DDLCommits && !p.is(r.from+1, "TEMPORARY") &&
 		p.starts(r, "CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "LOCK", "ANALYZE", "OPTIMIZE", "GRANT", "REVOKE"))
 	if p.plan.Kind >= Savepoint {
-		p.plan.Savepoint = Fold(p.at(r.to - 1).text)
+		p.plan.Savepoint = dialect.Fold(p.at(r.to - 1).text)
 		return
 	}
 	p.findShardedTable(r)
@@ -85,7 +87,7 @@ func (p *parser) reachOfSet(r part) Reach {
 		if scoped {
 			local, assignment = p.starts(assignment, "SESSION", "LOCAL"), assignment.skip(1)
 		}
-		name := Fold(p.at(assignment.from).text)
+		name := dialect.Fold(p.at(assignment.from).text)
 		if p.at(assignment.from).kind == variable {
 			name = p.variableAt(assignment.from)
 		}
@@ -126,7 +128,7 @@ func (p *parser) reachOfPragma(r part) Reach {
 	if p.is(r.from+1, ".") {
 		r = r.skip(2)
 	}
-	switch Fold(p.at(r.from).text) {
+	switch dialect.Fold(p.at(r.from).text) {
 	case "foreign_keys", "recursive_triggers", "case_sensitive_like", "ignore_check_constraints", "query_only", "busy_timeout":
 		if r.size() > 1 { // otherwise it only asks
 			return Everywhere

@@ -3,6 +3,8 @@ package sqlplan
 import (
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Outline is the shape of a statement, for package pushdown, which takes it apart. Expressions stay text.
@@ -16,7 +18,7 @@ type Outline struct {
 	// HintAt is where an optimizer hint for the whole statement goes.
 	HintAt int
 	// Target is the table of an INSERT. ColumnsAt is where its column list is missing, or else 0.
-	Target    *Table
+	Target    *table.Table
 	ColumnsAt int
 
 	tokens tokens
@@ -82,7 +84,7 @@ type Source struct {
 	Select *Select
 	Alias  string
 	// Table is set for a sharded table, and Home names an unsharded one. Anything else, such as a subquery, has neither.
-	Table *Table
+	Table *table.Table
 	Home  string
 	// Left marks the table after LEFT JOIN. Nullable marks any that a join extends with NULLs.
 	Left, Nullable bool

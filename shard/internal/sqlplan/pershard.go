@@ -1,13 +1,18 @@
 package sqlplan
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
 
 // A PerShardID repeats on other shards. This file finds the statements that would take two owners' rows for one because of that.
 
 // noteShardIDs sets the plan's NamesShardID, PicksByShardID and GroupsByShardID.
 func (p *parser) noteShardIDs() {
 	hasOne := func(r *ref) bool {
-		return r.table != nil && slices.ContainsFunc(r.table.InOrder, func(c *Column) bool { return c.PerShardID })
+		return r.table != nil && slices.ContainsFunc(r.table.InOrder, func(c *table.Column) bool { return c.PerShardID })
 	}
 	if !slices.ContainsFunc(p.blocks, func(b *block) bool { return slices.ContainsFunc(b.refs, hasOne) }) {
 		return
@@ -41,7 +46,7 @@ func (p *parser) picksByShardID(b *block, c comparison) bool {
 func (p *parser) onlyShardID(b *block, keys []part) (found bool) {
 	for _, key := range keys {
 		c := p.origin(b, key)
-		if c != nil && c.Role != Plain {
+		if c != nil && c.Role != table.Plain {
 			return false
 		}
 		found = found || (c != nil && c.PerShardID && !p.starts(key, "MIN", "MAX"))
@@ -86,7 +91,7 @@ func (p *parser) namesShardID() bool {
 		for _, ref := range b.refs {
 			for name, column := range ref.columns {
 				if column != nil && column.PerShardID {
-					aliases[name] = append(aliases[name], Fold(ref.alias))
+					aliases[name] = append(aliases[name], dialect.Fold(ref.alias))
 				}
 			}
 		}
@@ -94,7 +99,7 @@ func (p *parser) namesShardID() bool {
 	inCondition := []bool{false} // for each open parenthesis
 	for i := 0; i < len(p.tokens) && len(aliases) > 0; i++ {
 		last := len(inCondition) - 1
-		switch owners := aliases[Fold(p.at(i).text)]; {
+		switch owners := aliases[dialect.Fold(p.at(i).text)]; {
 		case p.is(i, "("):
 			inCondition = append(inCondition, inCondition[last])
 		case p.is(i, ")"):
@@ -105,7 +110,7 @@ func (p *parser) namesShardID() bool {
 			inCondition[last] = p.joinsAcross()
 		case p.is(i, "GROUP", "ORDER", "SET", "UNION", "RETURNING"):
 			inCondition[last] = false
-		case inCondition[last] && p.at(i).isName() && owners != nil && (!p.is(i-1, ".") || slices.Contains(owners, Fold(p.at(i-2).text))):
+		case inCondition[last] && p.at(i).isName() && owners != nil && (!p.is(i-1, ".") || slices.Contains(owners, dialect.Fold(p.at(i-2).text))):
 			return true
 		}
 	}

@@ -15,7 +15,7 @@ package sqlplan
 import (
 	"iter"
 
-	"github.com/shardgene/shardgene/shard/internal/formats"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Bounds on a statement that names a sharded table.
@@ -23,65 +23,6 @@ const (
 	MaxDepth  = 64 // nested parentheses
 	MaxTables = 64 // table references
 )
-
-// Role tells how a column carries the gene.
-type Role int
-
-// The roles. A Plain column carries no gene.
-const (
-	Plain Role = iota
-	Key
-	Number
-	Parent
-)
-
-// Column describes a column of a sharded table.
-type Column struct {
-	Table, Name string
-	Role        Role
-	// These tell what the model says of its type.
-	Text, Temporal, Numeric bool
-	// Listed marks an ENUM or a SET.
-	Listed           bool
-	NotNull, Primary bool
-	// Sortable marks a column that is stored, and is not JSON, TEXT or a BLOB.
-	Sortable bool
-	// UniqueAlone marks the only column of a primary or unique key.
-	UniqueAlone bool
-	// PerShardID marks a primary key whose values repeat on other shards, or a column that refers to one.
-	PerShardID bool
-	// A text gene column holds up to Length characters, unless that is zero.
-	// If Binary it holds bytes, and if Padded always Length of them.
-	Length         int
-	Binary, Padded bool
-	// MayBeZero marks an optional parent, or a number that old rows may lack. Zero in it says nothing about the row's gene.
-	MayBeZero bool
-	// Detachable marks a parent that may be set to NULL, since another column keeps the gene.
-	Detachable bool
-	// MayBeOld marks a number or a parent that may hold numbers without a gene. Those
-	// are unique only within their Origin: the column itself, or its parent's if that is known.
-	MayBeOld bool
-	Origin   *Column
-	// Formats, in a gene column, has the layout and the formats by which its text is read.
-	Formats *formats.Set
-	// Lookup marks one of its table's Lookups.
-	Lookup bool
-}
-
-// Table describes a sharded table.
-type Table struct {
-	Name string
-	// Columns is keyed by the Fold of the name.
-	Columns map[string]*Column
-	// InOrder has them as the model does.
-	InOrder []*Column
-	// Carriers are the columns that carry the gene: the key, numbers, then parents.
-	Carriers []*Column
-	// Lookups are the columns whose values an index at home leads to their genes.
-	Lookups []*Column
-	// Opaque marks a table whose columns are not known, so that no statement on it is understood.
-	Opaque bool
-}
 
 // Kind classifies a statement by what it does to a transaction.
 type Kind int
@@ -124,21 +65,21 @@ type Span struct{ Start, End int }
 // Group is a set of table references whose rows share a gene. Only rows whose
 // gene satisfies Cond affect the statement; a nil Cond allows any gene.
 type Group struct {
-	Table *Table
+	Table *table.Table
 	Cond  *Cond
 }
 
 // Assignment sets a column that carries the gene. The rows it changes satisfy Cond.
 type Assignment struct {
-	Table  *Table
-	Column *Column
+	Table  *table.Table
+	Column *table.Column
 	Value  Value
 	Cond   *Cond
 }
 
 // Insert is the rows of an INSERT into a sharded table.
 type Insert struct {
-	Table *Table
+	Table *table.Table
 	// Named holds the Fold of every column that the statement names.
 	Named map[string]bool
 	// Runs holds its rows, and Len counts them.
@@ -197,7 +138,9 @@ type Plan struct {
 	Savepoint string
 
 	// Table is the first sharded table named, or nil if the statement stays at home.
-	Table *Table
+	Table *table.Table
+	// ByName lists the sharded tables that it names and that have no model.
+	ByName []*table.Table
 	// Suffix is the Fold of a shard's suffix that the statement itself puts on a table's name.
 	Suffix string
 	// HomeTable is the first unsharded table named.
@@ -205,7 +148,7 @@ type Plan struct {
 	// NeedsColumns tells that the Problem is only an INSERT's missing column list, or its SELECT *.
 	NeedsColumns bool
 	// GeneLostAt is the gene column that an INSERT ... SELECT does not fill from one, if that is the Problem.
-	GeneLostAt *Column
+	GeneLostAt *table.Column
 	// Problem says what was not understood. Nothing below it holds if it is set.
 	Problem string
 
@@ -254,7 +197,7 @@ type Plan struct {
 
 // Comparison is a placeholder that is compared to a gene column.
 type Comparison struct {
-	Column *Column
+	Column *table.Column
 	// Arg and More are as in Value.
 	Arg, More int
 }

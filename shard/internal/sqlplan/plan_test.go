@@ -11,15 +11,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 func analyzer(d *dialect.Dialect) *Analyzer {
-	a := &Analyzer{Dialect: d, Tables: map[string]*Table{}}
-	for name, carriers := range map[string][]*Column{
-		"orders": {{Name: "u", Role: Key, NotNull: true}, {Name: "no", Role: Number, NotNull: true}},
-		"items":  {{Name: "id", Role: Number, NotNull: true}, {Name: "no", Role: Parent, Detachable: true}},
+	a := &Analyzer{Dialect: d, Tables: map[string]*table.Table{}}
+	for name, carriers := range map[string][]*table.Column{
+		"orders": {{Name: "u", Role: table.Key, NotNull: true}, {Name: "no", Role: table.Number, NotNull: true}},
+		"items":  {{Name: "id", Role: table.Number, NotNull: true}, {Name: "no", Role: table.Parent, Detachable: true}},
 	} {
-		table := &Table{Name: name, Carriers: carriers, Columns: map[string]*Column{"x": {Name: "x"}}}
+		table := &table.Table{Name: name, Carriers: carriers, Columns: map[string]*table.Column{"x": {Name: "x"}}}
 		for _, column := range carriers {
 			table.Columns[column.Name] = column
 		}
@@ -29,7 +30,7 @@ func analyzer(d *dialect.Dialect) *Analyzer {
 }
 
 // literalGene lets each integer be its own gene.
-func literalGene(_ *Column, v Value) int {
+func literalGene(_ *table.Column, v Value) int {
 	if n, err := strconv.ParseUint(v.Text, 10, 10); err == nil {
 		return int(n)
 	}
@@ -202,7 +203,7 @@ func FuzzPlan(f *testing.F) {
 				continue
 			}
 			summary(plan)
-			if restricted, _ := plan.Restrict(func(*Table, string) string { return "x" }); a.Plan(restricted).Problem == "" {
+			if restricted, _ := plan.Restrict(func(*table.Table, string) string { return "x" }); a.Plan(restricted).Problem == "" {
 				require.Equal(t, plan.Params(), a.Plan(restricted).Params())
 			}
 			share := Share{Suffix: "_1", Args: make([]any, plan.Params())}
@@ -227,5 +228,5 @@ func FuzzPlan(f *testing.F) {
 
 func containsClause(sql string) bool {
 	return slices.ContainsFunc([]string{"group", "having", "window", "order", "limit", "for", "lock"},
-		func(keyword string) bool { return strings.Contains(Fold(sql), keyword) })
+		func(keyword string) bool { return strings.Contains(dialect.Fold(sql), keyword) })
 }

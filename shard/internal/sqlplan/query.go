@@ -3,6 +3,8 @@ package sqlplan
 import (
 	"cmp"
 	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // block is one SELECT, UPDATE or DELETE, without its subqueries.
@@ -236,7 +238,7 @@ func (p *parser) aggregateAt(i int) bool {
 	if !p.is(i+1, "(") || !p.tokens[i].isName() {
 		return false
 	}
-	switch Fold(p.tokens[i].text) {
+	switch dialect.Fold(p.tokens[i].text) {
 	case "min", "max":
 		return !p.has(p.inside(i+1), ",") // with two arguments SQLite's are scalar
 	case "count", "sum", "avg", "total", "group_concat", "string_agg", "bit_and", "bit_or", "bit_xor",
@@ -249,10 +251,10 @@ func (p *parser) aggregateAt(i int) bool {
 }
 
 func (p *parser) namesOuterColumn(b *block, i int) bool {
-	name := Fold(p.tokens[i].text)
+	name := dialect.Fold(p.tokens[i].text)
 	owns := func(r *ref) bool { return r.columns[name] != nil }
 	if p.is(i+1, ".") {
-		owns = func(r *ref) bool { return Fold(r.alias) == name }
+		owns = func(r *ref) bool { return dialect.Fold(r.alias) == name }
 	}
 	if p.is(i-1, ".") || slices.ContainsFunc(b.refs, owns) {
 		return false

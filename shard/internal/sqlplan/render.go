@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // rename is a token that takes the shard's table suffix.
@@ -35,7 +36,7 @@ func (p *parser) labelItems() {
 // suffixAt returns the suffix that the table's name at i has already.
 func (p *parser) suffixAt(i int) string {
 	if table := p.shardedAt(i); table != nil {
-		return Fold(p.tokens[i].text)[len(table.Name):]
+		return dialect.Fold(p.tokens[i].text)[len(table.Name):]
 	}
 	return ""
 }
@@ -64,7 +65,7 @@ func (p *parser) renameQualifiers(r part, targets []*ref) {
 
 // renameWithoutAlias suffixes the table's name wherever it stands, in place of giving it an alias.
 // It does nothing if that name is also used for something else.
-func (p *parser) renameWithoutAlias(table *Table) {
+func (p *parser) renameWithoutAlias(table *table.Table) {
 	references := map[Span]bool{}
 	var qualifiers []int
 	for i, t := range p.tokens {

@@ -1,5 +1,10 @@
 package sqlplan
 
+import (
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
+
 // scope is where a column's name is looked up.
 type scope struct {
 	block *block
@@ -11,13 +16,13 @@ func (b *block) scope() scope { return scope{b, b.refs} }
 
 // column is a resolved column. Its Column is nil if the name is not known.
 type column struct {
-	*Column
+	*table.Column
 	ref *ref
 	// outer tells that the column belongs to an enclosing block.
 	outer bool
 }
 
-func (c column) carriesGene() bool { return c.Column != nil && c.Role != Plain }
+func (c column) carriesGene() bool { return c.Column != nil && c.Role != table.Plain }
 
 func (c column) leadsToGene() bool { return c.carriesGene() || (c.Column != nil && c.Lookup) }
 
@@ -27,8 +32,8 @@ func (c column) solid() bool { return c.carriesGene() && c.NotNull && !c.MayBeZe
 // ties tells that equal values in the two columns mean equal genes. MySQL
 // compares text with an integer as floats, which proves nothing.
 func (c column) ties(other column) bool {
-	return c.carriesGene() && other.carriesGene() && (c.Role == Key) == (other.Role == Key) &&
-		c.Text == other.Text && (!c.MayBeZero || !other.MayBeZero) && (c.Origin == other.Origin || c.Origin == nil || other.Origin == nil)
+	return c.carriesGene() && other.carriesGene() && (c.Role == table.Key) == (other.Role == table.Key) &&
+		c.Text == other.Text && (!c.MayBeZero || !other.MayBeZero) && (c.Origin == other.Origin || !c.Origin.Known() || !other.Origin.Known())
 }
 
 func (p *parser) resolve(s scope, r part) column {
@@ -48,7 +53,7 @@ func (p *parser) resolve(s scope, r part) column {
 	var found column
 	for b := s.block; b != nil; b = b.outer {
 		for _, ref := range b.refs {
-			if Fold(ref.alias) != Fold(qualifier) {
+			if dialect.Fold(ref.alias) != dialect.Fold(qualifier) {
 				continue
 			}
 			if b == s.block || found.ref != nil || !p.sameAlias(ref.alias, qualifier) {
@@ -61,7 +66,7 @@ func (p *parser) resolve(s scope, r part) column {
 }
 
 func (p *parser) sameAlias(a, b string) bool {
-	return a == b || (p.Dialect.FoldsAliases && Fold(a) == Fold(b))
+	return a == b || (p.Dialect.FoldsAliases && dialect.Fold(a) == dialect.Fold(b))
 }
 
 // unqualified never looks outside the block, since a table may have columns

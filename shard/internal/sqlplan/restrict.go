@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // filterPoint is where a block can take a further condition on its tables.
@@ -41,7 +42,7 @@ func (p *parser) notePoint(b *block, end int) {
 
 // Restrict returns the statement with a condition added for each sharded
 // table, and its placeholders as they were. It fails for an outer join to a table that is not tied.
-func (p *Plan) Restrict(condition func(table *Table, alias string) string) (sql string, ok bool) {
+func (p *Plan) Restrict(condition func(table *table.Table, alias string) string) (sql string, ok bool) {
 	type insertion struct {
 		at   int
 		text string

@@ -3,6 +3,9 @@ package sqlplan
 import (
 	"slices"
 	"strconv"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Merge tells how the rows of several shards become the result of one database.
@@ -32,7 +35,7 @@ func (m *Merge) Hidden() int { return len(m.hidden) }
 // SortsText foresees from the models that a key is text in a collation, which only a database can sort.
 func (m *Merge) SortsText() bool {
 	isText := func(key SortKey) bool {
-		return key.Column != nil && (key.Column.Text || key.Column.Listed) && key.Column.Role == Plain
+		return key.Column != nil && (key.Column.Text || key.Column.Listed) && key.Column.Role == table.Plain
 	}
 	return slices.ContainsFunc(m.Order, isText) || slices.ContainsFunc(m.Aggregates, func(a Aggregate) bool { return isText(a.Key) })
 }
@@ -41,7 +44,7 @@ func (m *Merge) SortsText() bool {
 type SortKey struct {
 	Descending bool
 	// Column is nil for an expression.
-	Column *Column
+	Column *table.Column
 	// Hidden is the index of the hidden column that holds its value.
 	Hidden int
 	// Timed tells that two more follow it: the value as Unix time, and as the number YYYYMMDDhhmmss.
@@ -168,7 +171,7 @@ func (p *parser) planOrder(m *Merge, b *block) {
 	aliases, byName, byColumn := b.aliases(), map[string]part{}, map[column]bool{}
 	for _, it := range b.items {
 		if span := p.span(it.expr); it.name == "" && !it.star { // ORDER BY may quote its text, which is its name
-			it.name = Fold(p.Dialect.NameOf(p.plan.SQL[span.Start:span.End]))
+			it.name = dialect.Fold(p.Dialect.NameOf(p.plan.SQL[span.Start:span.End]))
 			aliases[it.name] = aliases[it.name] || (byName[it.name].empty() && it.expr.size() > 1)
 			if !byName[it.name].empty() {
 				continue
@@ -263,7 +266,7 @@ func (p *parser) checkSortExpression(r part, aliases map[string]bool) {
 		switch t := p.tokens[i]; {
 		case p.is(i, "RAND", "RANDOM", "UUID", "NULLS", "COLLATE"):
 			p.unsplittable("ORDER BY uses " + t.sym)
-		case aliases[Fold(t.text)] && t.kind != stringLiteral && !p.is(i-1, ".") && !p.is(i+1, "(", "."):
+		case aliases[dialect.Fold(t.text)] && t.kind != stringLiteral && !p.is(i-1, ".") && !p.is(i+1, "(", "."):
 			p.unsplittable("ORDER BY computes with an alias")
 		}
 	}

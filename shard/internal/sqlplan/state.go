@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Memory is something that a connection remembers from one statement to the next.
@@ -103,10 +105,10 @@ func (p *parser) noteState() {
 				state.Assigns = append(state.Assigns, name) // it may be an OUT parameter
 			}
 		case t.isName() && p.is(i+1, "("):
-			state.noteCall(Fold(t.text), !p.is(i+2, ")"))
+			state.noteCall(dialect.Fold(t.text), !p.is(i+2, ")"))
 			state.Calls = state.Calls || p.is(i-1, ".") // only a stored function has a database
 		case t.isName() && p.is(i+1, "."):
-			state.AsksServer = state.AsksServer || slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, Fold(t.text))
+			state.AsksServer = state.AsksServer || slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, dialect.Fold(t.text))
 		}
 		state.Conditional, state.UsesDefault = state.Conditional || p.maySkipAt(i), state.UsesDefault || t.sym == "DEFAULT"
 		// The list after INTO has commas and variables, whose names may be quoted as in @`n`.
@@ -117,7 +119,7 @@ func (p *parser) noteState() {
 
 // maySkipAt tells that the token can keep an expression from being evaluated.
 func (p *parser) maySkipAt(i int) bool {
-	chooses := p.is(i+1, "(") && slices.Contains([]string{"if", "ifnull", "coalesce", "elt"}, Fold(p.tokens[i].text))
+	chooses := p.is(i+1, "(") && slices.Contains([]string{"if", "ifnull", "coalesce", "elt"}, dialect.Fold(p.tokens[i].text))
 	return chooses || p.is(i, "WHERE", "HAVING", "LIMIT", "CASE", "AND", "OR", "||")
 }
 
@@ -125,9 +127,9 @@ func (p *parser) maySkipAt(i int) bool {
 func (p *parser) variableAt(i int) string {
 	t, next := p.tokens[i], p.at(i+1)
 	if t.End-t.Start == 1 && next.Start == t.End {
-		return "@" + Fold(next.text)
+		return "@" + dialect.Fold(next.text)
 	}
-	return Fold(p.plan.SQL[t.Start:t.End])
+	return dialect.Fold(p.plan.SQL[t.Start:t.End])
 }
 
 func (p *parser) assignsAt(i int) bool {
@@ -191,17 +193,17 @@ var stateInText = regexp.MustCompile(`(?i)(?:^|[^\w@.'"])(@@?[\w.$]+)|\b(\w+)\s*
 // guessState is noteState for text that cannot be tokenized. It takes each variable to be both read and set.
 func guessState(sql string) (s State) {
 	for _, match := range stateInText.FindAllStringSubmatch(sql, -1) {
-		switch name := Fold(match[1]); {
+		switch name := dialect.Fold(match[1]); {
 		case strings.HasPrefix(name, "@@"):
 			s.noteSystemVariable(name)
 		case name != "":
 			s.recall(Variable, name)
 			s.Assigns = append(s.Assigns, name)
 		default:
-			s.noteCall(Fold(match[2]), match[3] == "")
+			s.noteCall(dialect.Fold(match[2]), match[3] == "")
 		}
 	}
-	s.Inserts = strings.Contains(Fold(sql), "insert") || strings.Contains(Fold(sql), "replace")
+	s.Inserts = strings.Contains(dialect.Fold(sql), "insert") || strings.Contains(dialect.Fold(sql), "replace")
 	s.Lenient = true
 	return s
 }

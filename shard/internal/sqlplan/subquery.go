@@ -3,6 +3,8 @@ package sqlplan
 import (
 	"maps"
 	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // exists passes a correlated subquery's condition to the row outside.
@@ -86,7 +88,7 @@ func (p *parser) adoptDerived(r *ref, sub *block, shared bool) {
 		p.unsplittable("a subquery groups by a column that may be NULL")
 	}
 	r.derived = true
-	g.adopted, r.table, r.inner, r.columns = !r.selfRouted, g.table, g.cond, map[string]*Column{}
+	g.adopted, r.table, r.inner, r.columns = !r.selfRouted, g.table, g.cond, map[string]*table.Column{}
 	p.exportColumns(r, sub, func(c column) bool {
 		if mixesGenes {
 			return c.carriesGene() && len(r.columns) == 0 // a second could come from a row of another gene

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Rows that tie in ORDER BY, or have none, would come in another order for each page of a read over several shards.
@@ -91,7 +92,7 @@ func (p *parser) compoundKeys(first *block) []string {
 		return keys
 	}
 	for _, name := range p.keyOf(behind[0]) {
-		if !slices.ContainsFunc(first.items, func(it item) bool { return it.name == Fold(name) }) {
+		if !slices.ContainsFunc(first.items, func(it item) bool { return it.name == dialect.Fold(name) }) {
 			keys = append(keys, dialect.Quote(name))
 		}
 	}
@@ -156,7 +157,7 @@ func (p *parser) tieBreakers(b *block) (keys []string) {
 		}
 		for i, key := range quoted(r.alias, names) {
 			// Unlike text in a collation, its bytes can be merged.
-			if c := r.columns[Fold(names[i])]; r.derived && c != nil && c.Role == Plain && (c.Text || c.Listed || !c.Sortable) {
+			if c := r.columns[dialect.Fold(names[i])]; r.derived && c != nil && c.Role == table.Plain && (c.Text || c.Listed || !c.Sortable) {
 				key = "CAST(" + key + " AS " + p.Dialect.BytesType + ")"
 			}
 			keys = append(keys, key)
@@ -187,14 +188,14 @@ func (p *parser) settledAfter(b *block, r *ref) int {
 	if r.table == nil || r.derived || !b.has("ORDER") {
 		return -1
 	}
-	missing := r.table.rowKey()
+	missing := rowKey(r.table)
 	for i, entry := range p.split(b.clauses["ORDER"], ",") {
 		entry.to = p.find(entry, "ASC", "DESC")
 		c := p.resolve(b.scope(), p.selected(b, entry))
 		if c.ref != r || c.Column == nil {
 			continue
 		}
-		missing = slices.DeleteFunc(missing, func(own *Column) bool { return own == c.Column })
+		missing = slices.DeleteFunc(missing, func(own *table.Column) bool { return own == c.Column })
 		if len(missing) == 0 || (c.UniqueAlone && c.NotNull && c.carriesGene()) {
 			return i + 1
 		}
@@ -203,12 +204,12 @@ func (p *parser) settledAfter(b *block, r *ref) int {
 }
 
 // rowKey returns the columns that tell the table's rows apart on all shards. Without a primary key, that is all that can be sorted.
-func (t *Table) rowKey() []*Column {
-	key := slices.DeleteFunc(slices.Clone(t.InOrder), func(c *Column) bool { return !c.Primary })
+func rowKey(t *table.Table) []*table.Column {
+	key := slices.DeleteFunc(slices.Clone(t.InOrder), func(c *table.Column) bool { return !c.Primary })
 	if len(key) == 0 {
-		return slices.Concat(t.Carriers, slices.DeleteFunc(slices.Clone(t.InOrder), func(c *Column) bool { return c.Role != Plain || !c.Sortable }))
+		return slices.Concat(t.Carriers, slices.DeleteFunc(slices.Clone(t.InOrder), func(c *table.Column) bool { return c.Role != table.Plain || !c.Sortable }))
 	}
-	if !slices.ContainsFunc(key, func(c *Column) bool { return c.Role != Plain }) {
+	if !slices.ContainsFunc(key, func(c *table.Column) bool { return c.Role != table.Plain }) {
 		key = append(key, t.Carriers[0])
 	}
 	return key
@@ -220,7 +221,7 @@ func (p *parser) keyOf(r *ref) (names []string) {
 	case r.source != nil:
 		return p.resultKey(r.source)
 	case r.table != nil:
-		for _, c := range r.table.rowKey() {
+		for _, c := range rowKey(r.table) {
 			names = append(names, c.Name)
 		}
 	case r.home != "" && p.homeKey != nil:
@@ -281,7 +282,7 @@ func (p *parser) selectedKeys(b *block) []string {
 		for _, r := range p.covered(b, it) {
 			for _, name := range p.keyOf(r) {
 				// A bare * has a column of USING only once, from either table.
-				if _, shared := b.sharedNames[Fold(name)]; it.expr.size() == 1 && (shared || b.natural) {
+				if _, shared := b.sharedNames[dialect.Fold(name)]; it.expr.size() == 1 && (shared || b.natural) {
 					keys = append(keys, dialect.Quote(name))
 				} else {
 					keys = append(keys, quoted(r.alias, []string{name})...)

@@ -1,6 +1,10 @@
 package sqlplan
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
 
 // part is a range of tokens whose parentheses are balanced.
 type part struct{ from, to int }
@@ -104,9 +108,9 @@ func (ts tokens) columnName(r part) (qualifier, name string, ok bool) {
 	r = ts.unwrap(r)
 	switch {
 	case r.size() == 1 && ts[r.from].isName():
-		return "", Fold(ts[r.from].text), true
+		return "", dialect.Fold(ts[r.from].text), true
 	case r.size() == 3 && ts[r.from].isName() && ts[r.from].text != "" && ts.is(r.from+1, ".") && ts[r.from+2].isName():
-		return ts[r.from].text, Fold(ts[r.from+2].text), true
+		return ts[r.from].text, dialect.Fold(ts[r.from+2].text), true
 	}
 	return "", "", false
 }

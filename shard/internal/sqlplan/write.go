@@ -1,6 +1,10 @@
 package sqlplan
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
 
 func (p *parser) dropWriteModifiers(r part) part {
 	rest := p.drop(r.skip(1), "LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE")
@@ -47,7 +51,7 @@ func (p *parser) assignment(targets []*ref, r part) (target column, value part) 
 	target = p.resolve(scope{&block{}, targets}, left)
 	if target.Column == nil {
 		for _, t := range p.tokens[left.from:left.to] {
-			name := Fold(t.text)
+			name := dialect.Fold(t.text)
 			carries := func(r *ref) bool { return column{Column: r.columns[name]}.carriesGene() }
 			// The rowid is another name for an integer primary key.
 			if slices.ContainsFunc(targets, carries) || name == "rowid" || name == "_rowid" || name == "_rowid_" || name == "oid" {

@@ -5,12 +5,13 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"gorm.io/gorm"
+
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-
-	"gorm.io/gorm"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Shard is a shard at run time.
@@ -37,9 +38,9 @@ type Inspection struct {
 	Complete atomic.Bool
 	Progress atomic.Pointer[Progress]
 	// Keys holds each table's key, look-up columns and numbers that are text, as the shard stores them.
-	Keys atomic.Pointer[map[*sqlplan.Column]*dialect.Column]
+	Keys atomic.Pointer[map[*table.Column]*dialect.Column]
 	// Unique holds each table's unique keys, and Stamps the ways in which the tables read the clock.
-	Unique atomic.Pointer[map[*sqlplan.Table][]dialect.UniqueIndex]
+	Unique atomic.Pointer[map[*table.Table][]dialect.UniqueIndex]
 	Stamps atomic.Pointer[[]Stamp]
 }
 
@@ -122,7 +123,7 @@ func (s *Shard) latest() (*Ownership, error) {
 }
 
 // UniqueKeys returns those that a table had on the first shard that was seen to have it, or nil.
-func (t *Topology) UniqueKeys(table *sqlplan.Table) []dialect.UniqueIndex {
+func (t *Topology) UniqueKeys(table *table.Table) []dialect.UniqueIndex {
 	for _, s := range t.Shards {
 		if all := s.Inspection.Unique.Load(); all != nil && (*all)[table] != nil {
 			return (*all)[table]

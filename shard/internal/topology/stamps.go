@@ -4,11 +4,12 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Stamp is a way in which a sharded table reads the clock by itself: a column's default or ON UPDATE, or a trigger.
 type Stamp struct {
-	Table *sqlplan.Table
+	Table *table.Table
 	// Column is a Fold, or empty for a trigger.
 	Column   string
 	OnUpdate bool

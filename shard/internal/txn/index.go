@@ -8,6 +8,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -84,7 +85,7 @@ func (t *Tx) Patient(ctx context.Context) bool {
 
 // ValueLock is a lock or a write that has found its rows by values of a look-up column. It has reached only the Genes.
 type ValueLock struct {
-	Column *sqlplan.Column
+	Column *table.Column
 	Values []driver.Value
 	Genes  sqlplan.Genes
 }
@@ -97,7 +98,7 @@ func (t *Tx) NoteValueLock(lock *ValueLock) {
 }
 
 // ValueLocks returns those by a column.
-func (t *Tx) ValueLocks(column *sqlplan.Column) []*ValueLock {
+func (t *Tx) ValueLocks(column *table.Column) []*ValueLock {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(t.ledger.valueLocks), func(lock *ValueLock) bool { return lock.Column != column })

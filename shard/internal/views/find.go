@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -36,7 +36,7 @@ func (r Reach) isUsed(by sqlplan.Mentions, database string) bool {
 
 // Finder looks for home's programs that reach a sharded table. It is safe for concurrent use.
 type Finder struct {
-	Schema *schema.Schema
+	Schema *placement.Schema
 
 	// sources saves a query for each program that has not changed since the last search.
 	sources atomic.Pointer[map[dialect.Program]string]
@@ -149,15 +149,15 @@ func triggersBehindViews(programs []dialect.Program, backslashes bool) (behind [
 }
 
 func reachOf(p dialect.Program, mentions sqlplan.Mentions) Reach {
-	r := Reach{Kind: p.Kind, Name: p.Name, Stores: mentions.Does("INSERT", "UPDATE"), database: sqlplan.Fold(p.Database), usedBy: sqlplan.Fold(p.Name)}
+	r := Reach{Kind: p.Kind, Name: p.Name, Stores: mentions.Does("INSERT", "UPDATE"), database: dialect.Fold(p.Database), usedBy: dialect.Fold(p.Name)}
 	if p.Verb != "" {
-		r.usedBy, r.verb = sqlplan.Fold(p.Table), p.Verb
+		r.usedBy, r.verb = dialect.Fold(p.Table), p.Verb
 	}
 	return r
 }
 
 // shardedTablesInReach tells that SQL at home could find one. Where it could not, a program that tries fails by itself.
-func shardedTablesInReach(ctx context.Context, s *schema.Schema, home dialect.Conn, own dialect.Server, shards []dialect.Server) (bool, error) {
+func shardedTablesInReach(ctx context.Context, s *placement.Schema, home dialect.Conn, own dialect.Server, shards []dialect.Server) (bool, error) {
 	tables, err := s.Dialect.Tables(ctx, home)
 	return slices.ContainsFunc(shards, func(shard dialect.Server) bool { return shard.Address == own.Address }) ||
 		slices.ContainsFunc(tables, func(name string) bool { return s.Named(name) != nil }), err

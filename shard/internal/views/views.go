@@ -75,7 +75,7 @@ func (w *Watcher) judge(plan *sqlplan.Plan) error {
 	if len(reaching) == 0 {
 		return nil
 	}
-	text := sqlplan.Fold(plan.SQL)
+	text := dialect.Fold(plan.SQL)
 	if !slices.ContainsFunc(reaching, func(r Reach) bool { return strings.Contains(text, r.usedBy) }) {
 		return nil
 	}

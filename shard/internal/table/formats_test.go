@@ -1,4 +1,4 @@
-package formats_test
+package table_test
 
 import (
 	"strings"
@@ -13,7 +13,7 @@ import (
 	"github.com/shardgene/shardgene/internal/layouttest"
 	"github.com/shardgene/shardgene/internal/testserver"
 	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/internal/formats"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 func TestGoAndSQLFindTheNumberInAnyFormat(t *testing.T) {
@@ -29,11 +29,11 @@ func TestGoAndSQLFindTheNumberInAnyFormat(t *testing.T) {
 				id := layouttest.DrawNumber(t, layout)
 				text, err := layouttest.DrawFormat(t).Text(layout, id)
 				require.NoError(t, err)
-				found, ok := formats.Number(layout, strings.ToLower(text))
+				found, ok := table.NumberIn(layout, strings.ToLower(text))
 				require.True(t, ok)
 				require.Equal(t, id, found)
 				for stored, want := range map[string]orderno.ID{text: id, strings.ToLower(text) + "   ": id, id.String(): id, "": 0} {
-					require.NoError(t, db.Raw("SELECT CAST("+formats.NumberSQL("no")+" AS UNSIGNED) FROM (SELECT ? AS no) t", stored).Row().Scan(&found))
+					require.NoError(t, db.Raw("SELECT CAST("+table.NumberSQL("no")+" AS UNSIGNED) FROM (SELECT ? AS no) t", stored).Row().Scan(&found))
 					require.Equal(t, want, found, stored)
 				}
 			})
@@ -45,13 +45,13 @@ func TestTextThatNoFormatWritesHasNoNumber(t *testing.T) {
 	const digits = "2006924430236033033"
 	for _, text := range []string{"", "SO", "SO" + digits[1:], "SO12" + digits, "SO2026010212" + digits, "SO-" + digits, digits + "X", "SO9999999999999999999", "SO0000000000000000000",
 		"SO" + digits + "7", "20260104" + digits} {
-		_, ok := formats.Number(orderno.Layout{}, text)
+		_, ok := table.NumberIn(orderno.Layout{}, text)
 		require.False(t, ok, text)
 	}
 }
 
 func TestASetNamesTheClosestFormatsProblem(t *testing.T) {
-	set := formats.Set{All: []orderno.Format{{Prefix: "SO"}, {Prefix: "SO", CheckDigit: true}, {Prefix: "SO", Dated: true}, {Dated: true}}}
+	set := table.Formats{All: []orderno.Format{{Prefix: "SO"}, {Prefix: "SO", CheckDigit: true}, {Prefix: "SO", Dated: true}, {Dated: true}}}
 	for _, text := range []string{"2006924430236033033", "so20069244302360330336", "202601022006924430236033033"} {
 		id, err := set.Parse(text)
 		require.NoError(t, err)

@@ -1,4 +1,4 @@
-package migrate
+package models
 
 import (
 	"cmp"
@@ -13,8 +13,7 @@ import (
 	"gorm.io/gorm/callbacks"
 	gormschema "gorm.io/gorm/schema"
 
-	"github.com/shardgene/shardgene/shard/internal/schema"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -30,7 +29,7 @@ func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing *data
 	if err != nil {
 		return nil, nil, err
 	}
-	schemas, err := m.Schema.ParseModels(db)
+	schemas, err := Parse(db, m.Schema.Lineage)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -39,9 +38,9 @@ func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing *data
 	m.keepForeignKeys(schemas, func(table string) bool { return slices.Contains(existing.rebuilt, table+s.Suffix) })
 	for i, model := range schemas {
 		t := m.Schema.Named(model.Table)
-		models[i], model.Table = t.Model, model.Table+s.Suffix
+		models[i], model.Table = t.Declared.Model, model.Table+s.Suffix
 		for _, field := range model.FieldsByDBName {
-			m.storeField(field, t.Column(field), s.Suffix)
+			m.storeField(field, t.Column(field.DBName), s.Suffix)
 			if server := s.DB.Server(); server != nil && !server.ExactText && strings.HasSuffix(string(field.DataType), m.Schema.Dialect.ExactCollation) {
 				return nil, nil, t.Invalid(fmt.Sprintf("shard %q is MySQL %s, which has no collation that suits the key %q", s.Name, server.Version, field.DBName),
 					"give it the type varbinary(191) in the model, or upgrade to MySQL 8")
@@ -62,8 +61,8 @@ var (
 	namedCheck = regexp.MustCompile(`^([\w-]+),`)
 )
 
-func (m Migrator) storeField(field *gormschema.Field, column *sqlplan.Column, suffix string) {
-	if column.Role != sqlplan.Plain && field.AutoIncrement {
+func (m Migrator) storeField(field *gormschema.Field, column *table.Column, suffix string) {
+	if column.Role != table.Plain && field.AutoIncrement {
 		field.AutoIncrement, field.HasDefaultValue = false, false
 	}
 	if m.Schema.Dialect.GlobalIndexNames {
@@ -73,11 +72,11 @@ func (m Migrator) storeField(field *gormschema.Field, column *sqlplan.Column, su
 		field.TagSettings["CHECK"] = namedCheck.ReplaceAllString(check, "${1}"+suffix+",")
 	}
 	switch {
-	case column.Role != sqlplan.Key || m.Schema.Dialect.ExactCollation == "":
+	case column.Role != table.Key || m.Schema.Dialect.ExactCollation == "":
 	case field.DataType == gormschema.String:
 		field.Size = cmp.Or(field.Size, 191)
 		field.DataType = gormschema.DataType(fmt.Sprintf("varchar(%d) %s", field.Size, m.Schema.Dialect.ExactCollation))
-	case schema.TypeHas(field, "char", "text") && !schema.TypeHas(field, " "):
+	case column.TypeHas("char", "text") && !column.TypeHas(" "):
 		field.DataType += gormschema.DataType(" " + m.Schema.Dialect.ExactCollation)
 	}
 }

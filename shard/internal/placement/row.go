@@ -1,4 +1,4 @@
-package schema
+package placement
 
 import (
 	"cmp"
@@ -8,22 +8,22 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/lineage"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Placement is where a row's gene columns put it.
 type Placement struct {
 	// Gene is that of Source, the first column that has one. It is sqlplan.NoGene if none has.
 	Gene   int
-	Source *sqlplan.Column
+	Source *table.Column
 	// Clash is the first column with another gene, ClashGene. It is nil in a sound row.
-	Clash     *sqlplan.Column
+	Clash     *table.Column
 	ClashGene int
 }
 
 // add takes in one column's gene, which is negative if it has none.
-func (p *Placement) add(column *sqlplan.Column, gene int) {
+func (p *Placement) add(column *table.Column, gene int) {
 	switch {
 	case gene < 0:
 	case p.Source == nil:
@@ -34,7 +34,7 @@ func (p *Placement) add(column *sqlplan.Column, gene int) {
 }
 
 // PlaceNew returns the gene of a row that is being inserted. The values are parallel to the table's Carriers.
-func (r *Rules) PlaceNew(table *sqlplan.Table, values []Scalar) (int, error) {
+func (r *Rules) PlaceNew(table *table.Table, values []Scalar) (int, error) {
 	p, err := r.place(table, values, false)
 	if err == nil && p.Clash != nil {
 		number := values[slices.Index(table.Carriers, p.Clash)].N
@@ -46,18 +46,18 @@ func (r *Rules) PlaceNew(table *sqlplan.Table, values []Scalar) (int, error) {
 }
 
 // GeneForNumbers returns the gene that a new row's blank numbers must carry. That its columns agree is left to PlaceNew.
-func (r *Rules) GeneForNumbers(table *sqlplan.Table, values []Scalar) (int, error) {
+func (r *Rules) GeneForNumbers(table *table.Table, values []Scalar) (int, error) {
 	p, err := r.place(table, values, true)
 	return p.Gene, err
 }
 
 // ParentTag returns the tag of a new row's first parent that has one, or zero.
-func (r *Rules) ParentTag(table *sqlplan.Table, values []Scalar) int {
+func (r *Rules) ParentTag(t *table.Table, values []Scalar) int {
 	if r.Layout.TagBits == 0 {
 		return 0
 	}
-	for i, column := range table.Carriers {
-		if column.Role != sqlplan.Parent || r.MatchedGene(column, values[i]) < 0 {
+	for i, column := range t.Carriers {
+		if column.Role != table.Parent || r.MatchedGene(column, values[i]) < 0 {
 			continue
 		}
 		if parent, err := r.Layout.Decode(orderno.ID(values[i].N)); err == nil {
@@ -67,13 +67,13 @@ func (r *Rules) ParentTag(table *sqlplan.Table, values []Scalar) int {
 	return 0
 }
 
-func (r *Rules) place(table *sqlplan.Table, values []Scalar, skipBlankNumbers bool) (Placement, error) {
+func (r *Rules) place(t *table.Table, values []Scalar, skipBlankNumbers bool) (Placement, error) {
 	p := Placement{Gene: sqlplan.NoGene}
-	for i, column := range table.Carriers {
-		if skipBlankNumbers && column.Role == sqlplan.Number && values[i].Blank() {
+	for i, column := range t.Carriers {
+		if skipBlankNumbers && column.Role == table.Number && values[i].Blank() {
 			continue
 		}
-		gene, err := r.StoredGene(table.Name, column, values[i])
+		gene, err := r.StoredGene(t.Name, column, values[i])
 		if err != nil {
 			return p, err
 		}
@@ -82,12 +82,12 @@ func (r *Rules) place(table *sqlplan.Table, values []Scalar, skipBlankNumbers bo
 	if p.Source != nil {
 		return p, nil
 	}
-	wanted := table.Carriers[max(slices.IndexFunc(table.Carriers, func(c *sqlplan.Column) bool { return c.Role != sqlplan.Number }), 0)]
-	return p, fault.Refuse(fault.ErrNoShardKey, table.Name, "a new row has no "+wanted.Name, "set it before Create, or in a BeforeCreate hook")
+	wanted := t.Carriers[max(slices.IndexFunc(t.Carriers, func(c *table.Column) bool { return c.Role != table.Number }), 0)]
+	return p, fault.Refuse(fault.ErrNoShardKey, t.Name, "a new row has no "+wanted.Name, "set it before Create, or in a BeforeCreate hook")
 }
 
 // RowValues appends the values of an inserted row's gene columns.
-func RowValues(values []Scalar, table *sqlplan.Table, row sqlplan.Row) []Scalar {
+func RowValues(values []Scalar, table *table.Table, row sqlplan.Row) []Scalar {
 	for i, column := range table.Carriers {
 		values = append(values, ScalarIn(column, row.Values[i], row.Args))
 	}
@@ -115,7 +115,7 @@ func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan
 		own := slices.Clone(row.Values)
 		for i, column := range insert.Table.Carriers {
 			own[i].Arg += len(args) - len(row.Args)
-			if column.Role == sqlplan.Number && values[i].Blank() {
+			if column.Role == table.Number && values[i].Blank() {
 				own[i] = sqlplan.Value{Kind: sqlplan.String, Text: sample.String()}
 			}
 		}
@@ -128,17 +128,17 @@ func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan
 type StoredPlacement struct {
 	Placement
 	// Unreadable is the first column whose text is no number. Lacking is the first that should have a gene, and is empty, zero or negative.
-	Unreadable, Lacking *sqlplan.Column
+	Unreadable, Lacking *table.Column
 }
 
 // PlaceStored judges a row by the text of its gene columns.
-func (r *Rules) PlaceStored(columns []*sqlplan.Column, values []sql.NullString) StoredPlacement {
+func (r *Rules) PlaceStored(columns []*table.Column, values []sql.NullString) StoredPlacement {
 	p := StoredPlacement{Placement: Placement{Gene: sqlplan.NoGene}}
 	for i, column := range columns {
 		text := values[i].String
 		value := Scalar{Kind: sqlplan.String, Text: text}.TypedFor(column)
 		gene := r.MatchedGene(column, value)
-		mayBeEmpty := column.Role == sqlplan.Parent || column.MayBeOld
+		mayBeEmpty := column.Role == table.Parent || column.MayBeOld
 		switch {
 		case (text == "" || text == "0") && mayBeEmpty:
 		case text != "" && value.Kind == sqlplan.Unknown:
@@ -150,17 +150,4 @@ func (r *Rules) PlaceStored(columns []*sqlplan.Column, values []sql.NullString) 
 		}
 	}
 	return p
-}
-
-// ColumnsOf describes the gene columns of a table whose model is not known, for PlaceStored.
-func (r *Rules) ColumnsOf(names lineage.Table) (columns []*sqlplan.Column) {
-	if names.Key != "" {
-		columns = append(columns, &sqlplan.Column{Name: names.Key, Role: sqlplan.Key, Text: r.Layout.HashKeys})
-	}
-	for role, names := range [...][]string{sqlplan.Number: names.Numbers, sqlplan.Parent: names.Parents} {
-		for _, name := range names {
-			columns = append(columns, &sqlplan.Column{Name: name, Role: sqlplan.Role(role), Text: true, MayBeOld: r.HasOld(), Formats: r.Formats})
-		}
-	}
-	return columns
 }

@@ -1,55 +1,16 @@
-package schema
+package placement
 
 import (
 	"database/sql/driver"
-	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // A look-up column has an index at home, which leads from its values to their rows' genes. In a column of numbers it holds only the old ones.
-
-func (t *Table) addLookup(column *sqlplan.Column, autoIncrement bool, rules *Rules) error {
-	switch {
-	case column.Lookup:
-		return t.Invalid(fmt.Sprintf("Lookups has %q twice", column.Name), "list it once")
-	case column.Role == sqlplan.Key, column.Role != sqlplan.Plain && !rules.HasOld():
-		return t.Invalid(fmt.Sprintf("Lookups has %q, all of whose values tell their gene", column.Name), "remove it there")
-	case column.Role == sqlplan.Plain && autoIncrement:
-		return t.Invalid(fmt.Sprintf("Lookups has %q, whose values each shard makes up by itself", column.Name), "list it in Numbers instead")
-	}
-	column.Lookup, t.Lookups = true, append(t.Lookups, column)
-	return nil
-}
-
-func (t *Table) addLookupsByName(names []string, rules *Rules) error {
-	columns := rules.ColumnsOf(t.Names)
-	for _, name := range names {
-		i := slices.IndexFunc(columns, func(c *sqlplan.Column) bool { return strings.EqualFold(c.Name, name) })
-		if i < 0 {
-			i, columns = len(columns), append(columns, &sqlplan.Column{Name: name})
-		}
-		columns[i].Table = t.Name
-		if err := t.addLookup(columns[i], false, rules); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Lookup returns the look-up column of that name, or nil.
-func (t *Table) Lookup(name string) *sqlplan.Column {
-	for _, column := range t.Lookups {
-		if strings.EqualFold(column.Name, name) {
-			return column
-		}
-	}
-	return nil
-}
 
 func lookupGene(v sqlplan.Value, args []any) int {
 	switch arg, ok := ArgumentOf(v, args); {
@@ -108,8 +69,8 @@ func (s *Schema) StoredAs(stored *dialect.Column, server *dialect.Server, v sqlp
 }
 
 // HasEntry tells that a value belongs in the column's index. oldBelow is the index's own boundary, which may be above the config's.
-func (r *Rules) HasEntry(column *sqlplan.Column, value driver.Value, oldBelow int64) bool {
-	if value == nil || column.Role == sqlplan.Plain {
+func (r *Rules) HasEntry(column *table.Column, value driver.Value, oldBelow int64) bool {
+	if value == nil || column.Role == table.Plain {
 		return value != nil
 	}
 	number := ScalarOf(value).TypedFor(column)

@@ -1,4 +1,4 @@
-package schema
+package placement
 
 import (
 	"database/sql/driver"
@@ -12,6 +12,7 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Scalar is an argument or a literal, reduced to what decides a gene.
@@ -95,7 +96,7 @@ func ScalarOf(arg any) Scalar {
 }
 
 // ScalarIn reads a value that is compared to a column, or stored in it.
-func ScalarIn(column *sqlplan.Column, v sqlplan.Value, args []any) Scalar {
+func ScalarIn(column *table.Column, v sqlplan.Value, args []any) Scalar {
 	s := Scalar{Kind: v.Kind, Text: v.Text}
 	switch v.Kind {
 	case sqlplan.Param:
@@ -115,8 +116,8 @@ func ScalarIn(column *sqlplan.Column, v sqlplan.Value, args []any) Scalar {
 
 // TypedFor gives a text key as a string, and anything else as an integer. Text that is neither
 // strictly decimal nor formatted stays a string if it may be an old number, and is otherwise Unknown.
-func (s Scalar) TypedFor(column *sqlplan.Column) Scalar {
-	textKey := column.Text && column.Role == sqlplan.Key
+func (s Scalar) TypedFor(column *table.Column) Scalar {
+	textKey := column.Text && column.Role == table.Key
 	switch {
 	case s.Kind == sqlplan.Integer && textKey:
 		return Scalar{Kind: sqlplan.String, Text: s.String()}
@@ -124,7 +125,7 @@ func (s Scalar) TypedFor(column *sqlplan.Column) Scalar {
 		return s
 	case (s.Text == "" || s.Text == "0") && column.Text && column.MayBeOld && !column.MayBeZero:
 		return s
-	case s.Text == "" && column.Text && column.Role != sqlplan.Plain:
+	case s.Text == "" && column.Text && column.Role != table.Plain:
 		return Scalar{Kind: sqlplan.Integer} // the zero of a number that is kept as text
 	}
 	digits, negative := strings.CutPrefix(s.Text, "-")
@@ -165,7 +166,7 @@ func Retype(plan *sqlplan.Plan, args []any) []any {
 }
 
 // retyped returns nil for an argument that can stay as it is.
-func retyped(column *sqlplan.Column, arg any) any {
+func retyped(column *table.Column, arg any) any {
 	if _, ok := integer(arg); ok && !column.Text {
 		return nil
 	}
@@ -179,16 +180,16 @@ func retyped(column *sqlplan.Column, arg any) any {
 }
 
 // plainGene is the short cut for the usual integer, since a list or a batch may have very many.
-func (r *Rules) plainGene(column *sqlplan.Column, n int64) (gene int, ok bool) {
-	if column.Role == sqlplan.Key {
+func (r *Rules) plainGene(column *table.Column, n int64) (gene int, ok bool) {
+	if column.Role == table.Key {
 		return int(n & r.geneMask), n > 0 && !r.Layout.HashKeys
 	}
 	return int(n >> r.geneShift & r.geneMask), n > 0 && !column.MayBeOld
 }
 
 // GeneOf is MatchedGene for a value of a statement.
-func (r *Rules) GeneOf(column *sqlplan.Column, v sqlplan.Value, args []any) int {
-	if column.Role == sqlplan.Plain {
+func (r *Rules) GeneOf(column *table.Column, v sqlplan.Value, args []any) int {
+	if column.Role == table.Plain {
 		return lookupGene(v, args)
 	}
 	if v.Kind == sqlplan.Param && !column.Text {
@@ -207,7 +208,7 @@ func (r *Rules) GeneOf(column *sqlplan.Column, v sqlplan.Value, args []any) int 
 }
 
 // MatchedGene returns the gene of the rows in which the column equals s, or one of sqlplan's NoGene, AnyGene and OldGene.
-func (r *Rules) MatchedGene(column *sqlplan.Column, s Scalar) int {
+func (r *Rules) MatchedGene(column *table.Column, s Scalar) int {
 	var gene int
 	var err error
 	switch {
@@ -219,7 +220,7 @@ func (r *Rules) MatchedGene(column *sqlplan.Column, s Scalar) int {
 		return sqlplan.OldGene
 	case s.Kind == sqlplan.String:
 		gene, err = r.Layout.StringKeyGene(s.Text)
-	case column.Role == sqlplan.Key:
+	case column.Role == table.Key:
 		gene, err = r.Layout.KeyGene(s.N)
 	case s.N == 0 && column.MayBeZero:
 		return sqlplan.AnyGene
@@ -236,20 +237,16 @@ func (r *Rules) MatchedGene(column *sqlplan.Column, s Scalar) int {
 	return gene
 }
 
-func fits(column *sqlplan.Column, text string) bool {
+func fits(column *table.Column, text string) bool {
 	if column.Binary {
-		return hasRoom(column, len(text))
+		return column.HasRoom(len(text))
 	}
-	return hasRoom(column, utf8.RuneCountInString(text))
-}
-
-func hasRoom(column *sqlplan.Column, length int) bool {
-	return column.Length == 0 || length == column.Length || (length < column.Length && !column.Padded)
+	return column.HasRoom(utf8.RuneCountInString(text))
 }
 
 // StoredGene returns the gene that storing s in the column gives a row:
 // negative if it gives none, and an error if no row may hold s there.
-func (r *Rules) StoredGene(table string, column *sqlplan.Column, s Scalar) (int, error) {
+func (r *Rules) StoredGene(t string, column *table.Column, s Scalar) (int, error) {
 	if gene, ok := r.plainGene(column, s.N); ok && s.Kind == sqlplan.Integer && !s.Formatted {
 		return gene, nil
 	}
@@ -257,7 +254,7 @@ func (r *Rules) StoredGene(table string, column *sqlplan.Column, s Scalar) (int,
 	zero := s.Kind == sqlplan.Integer && s.N == 0
 	var cause string
 	switch {
-	case s.Blank() && column.MayBeOld && (column.Role == sqlplan.Number || (s.Kind != sqlplan.Null && !column.MayBeZero)):
+	case s.Blank() && column.MayBeOld && (column.Role == table.Number || (s.Kind != sqlplan.Null && !column.MayBeZero)):
 		cause = "is missing"
 	case s.Kind == sqlplan.String && gene != sqlplan.OldGene && !column.Binary && strings.HasSuffix(s.Text, " "):
 		cause = "ends in a space, which the database may cut off"
@@ -265,7 +262,7 @@ func (r *Rules) StoredGene(table string, column *sqlplan.Column, s Scalar) (int,
 		cause = fmt.Sprintf("would be cut or padded to the column's length of %d, which changes its gene", column.Length)
 	case gene >= 0 || gene == sqlplan.OldGene:
 		return gene, nil
-	case zero && column.MayBeZero, s.Kind == sqlplan.Null && column.Role == sqlplan.Parent:
+	case zero && column.MayBeZero, s.Kind == sqlplan.Null && column.Role == table.Parent:
 		return sqlplan.NoGene, nil
 	case s.Kind == sqlplan.Unknown:
 		cause = "is not a plain integer or decimal string, nor a formatted number"
@@ -276,20 +273,20 @@ func (r *Rules) StoredGene(table string, column *sqlplan.Column, s Scalar) (int,
 	}
 	remedy := "set it to the owner's id"
 	switch column.Role {
-	case sqlplan.Number:
+	case table.Number:
 		remedy = "leave it zero for Create to fill in, or set it to a number from the generator"
-	case sqlplan.Parent:
+	case table.Parent:
 		remedy = "set it to the parent's number"
 	default:
 	}
-	return 0, fault.Refuse(fault.ErrNoShardKey, table, fmt.Sprintf("the value for %s %s", column.Name, cause), remedy)
+	return 0, fault.Refuse(fault.ErrNoShardKey, t, fmt.Sprintf("the value for %s %s", column.Name, cause), remedy)
 }
 
 // AssignedGene is StoredGene for an UPDATE. It returns sqlplan.NoGene for a value that no row may hold.
 // harmless tells that the value leaves any row where its other columns say.
-func (r *Rules) AssignedGene(column *sqlplan.Column, s Scalar) (gene int, harmless bool) {
+func (r *Rules) AssignedGene(column *table.Column, s Scalar) (gene int, harmless bool) {
 	// An old row may have no number. In a unique column, only NULL may stand for that in many rows.
-	if column.MayBeOld && column.Role == sqlplan.Number && s.Blank() {
+	if column.MayBeOld && column.Role == table.Number && s.Blank() {
 		return sqlplan.OldGene, s.Kind == sqlplan.Null || column.MayBeZero
 	}
 	gene, err := r.StoredGene(column.Table, column, s)

@@ -1,4 +1,4 @@
-package migrate_test
+package models_test
 
 import (
 	"fmt"

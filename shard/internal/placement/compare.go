@@ -1,4 +1,4 @@
-package schema
+package placement
 
 import (
 	"fmt"
@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/internal/formats"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Spelling is the sqlplan.Spelling for a statement's arguments.
@@ -26,10 +26,10 @@ func (s Spelling) Integer(v sqlplan.Value) (digits string, null bool) {
 }
 
 // Formatted is true for all text columns once one has a format, since any of them may be given its numbers.
-func (Spelling) Formatted(column *sqlplan.Column) bool { return len(column.Formats.All) > 0 }
+func (Spelling) Formatted(column *table.Column) bool { return len(column.Formats.All) > 0 }
 
 // Texts leaves out the formats that cannot write the number.
-func (Spelling) Texts(column *sqlplan.Column, digits string) []string {
+func (Spelling) Texts(column *table.Column, digits string) []string {
 	n, err := strconv.ParseInt(digits, 10, 64)
 	if err != nil {
 		return []string{digits}
@@ -44,8 +44,8 @@ func (Spelling) Texts(column *sqlplan.Column, digits string) []string {
 }
 
 // NumberSQL reads any format by its shape. Beside old numbers, which may have any shape, only a declared format counts.
-func (Spelling) NumberSQL(column *sqlplan.Column, text string) string {
-	digits := formats.NumberSQL(text)
+func (Spelling) NumberSQL(column *table.Column, text string) string {
+	digits := table.NumberSQL(text)
 	if column.MayBeOld {
 		var declared []string
 		for _, f := range column.Formats.All {

@@ -1,9 +1,4 @@
-// Package formats finds the number in text that an orderno.Format has written.
-//
-// Such text shows by its shape where its number is: letters, and then 19 digits, with 8 more before them
-// if it is dated and 1 more after them if it has a check digit. So its gene is known without its format, and
-// instances whose configs differ, as in a rolling deploy, place every row alike. [Number] and [NumberSQL] must agree.
-package formats
+package table
 
 import (
 	"fmt"
@@ -14,6 +9,10 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 )
 
+// Text that an orderno.Format has written shows by its shape where its number is: letters, and then 19 digits, with 8 more before them
+// if it is dated and 1 more after them if it has a check digit. So its gene is known without its format, and
+// instances whose configs differ, as in a rolling deploy, place every row alike. [NumberIn] and [NumberSQL] must agree.
+
 const (
 	numberDigits = 19
 	dateDigits   = 8
@@ -22,8 +21,8 @@ const (
 func isLetter(r rune) bool { return (r >= 'A' && r <= 'Z') || (r >= 'a' && r <= 'z') }
 func isDigit(r rune) bool  { return r >= '0' && r <= '9' }
 
-// Number reads text that some format could have written for the layout, in any letter case.
-func Number(layout orderno.Layout, text string) (_ orderno.ID, ok bool) {
+// NumberIn reads text that some format could have written for the layout, in any letter case.
+func NumberIn(layout orderno.Layout, text string) (_ orderno.ID, ok bool) {
 	digits := strings.TrimLeftFunc(text, isLetter)
 	format, zones := orderno.Format{Dated: len(digits) >= dateDigits+numberDigits}, []string{""}
 	if format.CheckDigit = len(digits) > format.Len(); len(digits) != format.Len() {
@@ -69,14 +68,14 @@ func AsCollated(text string) (plain string, unsure bool) {
 	return text, unsure
 }
 
-// Set is the formats that a config declares. Its zero value has none.
-type Set struct {
+// Formats is the formats that a config declares. Its zero value has none.
+type Formats struct {
 	Layout orderno.Layout
 	All    []orderno.Format
 }
 
 // Add takes in a table's formats.
-func (s *Set) Add(byColumn map[string]orderno.Format) {
+func (s *Formats) Add(byColumn map[string]orderno.Format) {
 	for _, column := range slices.Sorted(maps.Keys(byColumn)) {
 		if !slices.Contains(s.All, byColumn[column]) {
 			s.All = append(s.All, byColumn[column])
@@ -85,7 +84,7 @@ func (s *Set) Add(byColumn map[string]orderno.Format) {
 }
 
 // Parse reads a number in one of the formats, in any letter case, or else in decimal. The error is that of the format that comes closest.
-func (s *Set) Parse(text string) (orderno.ID, error) {
+func (s *Formats) Parse(text string) (orderno.ID, error) {
 	id, closest := orderno.Parse(text)
 	if closest == nil {
 		return id, nil

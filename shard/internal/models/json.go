@@ -1,4 +1,4 @@
-package schema
+package models
 
 import (
 	"bytes"
@@ -10,20 +10,20 @@ import (
 	gormschema "gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // largestExactInJS is the last integer that JavaScript does not round.
 const largestExactInJS = 1<<53 - 1
 
 // RoundedInBrowsers returns a refusal for each number or parent that the model writes into JSON as a number, if it can be too large for JavaScript.
-func (r *Rules) RoundedInBrowsers(t *Table) (errs []error) {
-	largest, err := r.Layout.Encode(orderno.Parts{Time: r.Layout.LastTime()})
-	if err != nil || largest <= largestExactInJS {
+func RoundedInBrowsers(layout orderno.Layout, t *table.Table, model *gormschema.Schema) (errs []error) {
+	largest, err := layout.Encode(orderno.Parts{Time: layout.LastTime()})
+	if err != nil || model == nil || largest <= largestExactInJS {
 		return nil
 	}
-	for i, column := range t.Carriers {
-		if field := t.Fields[i]; column.Role != sqlplan.Key && writesAsNumber(field, largest) {
+	for _, column := range t.Carriers {
+		if field := model.FieldsByDBName[column.Name]; column.Role != table.Key && writesAsNumber(field, largest) {
 			errs = append(errs, t.Invalid(fmt.Sprintf("JSON writes %s.%s as a number, which a browser rounds once it has over 15 digits, so that the id that comes back finds no row", field.Schema.Name, field.Name),
 				fmt.Sprintf(`make it an orderno.ID, or add ",string" to its json tag; likewise wherever %s is copied into a response`, column.Name)))
 		}

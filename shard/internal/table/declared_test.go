@@ -1,4 +1,4 @@
-package lineage_test
+package table_test
 
 import (
 	"regexp"
@@ -8,18 +8,18 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
-	"github.com/shardgene/shardgene/shard/internal/lineage"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-func shop() lineage.Tables {
-	return lineage.Tables{
+func shop() table.Lineage {
+	return table.Lineage{
 		{Name: "orders", Key: "user_id", Numbers: []string{"id", "order_no"}},
 		{Name: "payments", Key: "user_id", Numbers: []string{"id"}},
 	}
 }
 
 func TestAParentIsDeclaredOrTheOnlyOneOfItsName(t *testing.T) {
-	child := lineage.Table{Name: "items", References: map[string]string{"against": "payments.id", "payment_id": "orders.id"}}
+	child := table.Declared{Name: "items", References: map[string]string{"against": "payments.id", "payment_id": "orders.id"}}
 	for column, want := range map[string]string{
 		"order_no": "orders.order_no", "ORDER_ID": "orders.id", "against": "payments.id", "payment_id": "orders.id", "id": "", "other": "",
 	} {
@@ -35,7 +35,7 @@ func TestAReferenceMustLeadSomewhere(t *testing.T) {
 	for want, references := range map[string]map[string]string{
 		"not among its parents": {"other": "orders.id"}, "not a number of a sharded table": {"order_id": "orders.cents"},
 	} {
-		problem, _ := shop().Check(lineage.Table{Parents: []string{"order_id"}, References: references})
+		problem, _ := shop().Check(table.Declared{Parents: []string{"order_id"}, References: references})
 		require.Contains(t, problem, want)
 	}
 }
@@ -43,7 +43,7 @@ func TestAReferenceMustLeadSomewhere(t *testing.T) {
 func TestTheRemedyForAMissingKeyFillsItIn(t *testing.T) {
 	db := fixture.SQLite(t)
 	require.NoError(t, db.Exec("CREATE TABLE orders (id, user_id); CREATE TABLE items (order_id); INSERT INTO orders VALUES (5, 37); INSERT INTO items VALUES (5)").Error)
-	remedy := shop().AddKey(lineage.Table{Name: "items", Parents: []string{"order_id"}}, nil, dialect.SQLite(), false)
+	remedy := shop().AddKey(table.Declared{Name: "items", Parents: []string{"order_id"}}, nil, dialect.SQLite(), false)
 	for _, match := range regexp.MustCompile(`run ([^;]+)`).FindAllStringSubmatch(remedy, -1) {
 		require.NoError(t, db.Exec(match[1]).Error)
 	}

@@ -1,4 +1,4 @@
-package lineage
+package table
 
 import (
 	"cmp"
@@ -9,7 +9,7 @@ import (
 )
 
 // keyName returns the name of the table's key, or a fitting one if it has none.
-func (tables Tables) keyName(t Table) string {
+func (tables Lineage) keyName(t Declared) string {
 	name := t.Key
 	for _, other := range tables {
 		name = cmp.Or(name, other.Key)
@@ -18,7 +18,7 @@ func (tables Tables) keyName(t Table) string {
 }
 
 // AddKey tells how to give the rows of a table with these columns their key, which is an integer or text.
-func (tables Tables) AddKey(t Table, stored []dialect.Column, d *dialect.Dialect, text bool) (remedy string) {
+func (tables Lineage) AddKey(t Declared, stored []dialect.Column, d *dialect.Dialect, text bool) (remedy string) {
 	name := tables.keyName(t)
 	table, key := dialect.Quote(t.Name), dialect.Quote(name)
 	keyType, zero, index, limit, untouched := "BIGINT", "0", "", "", ""

@@ -1,4 +1,4 @@
-package schema_test
+package placement_test
 
 import (
 	"database/sql"
@@ -11,8 +11,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/models"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 func TestAValueHasAGeneOnlyIfTheDatabaseReadsItAlike(t *testing.T) {
@@ -26,7 +28,7 @@ func TestAValueHasAGeneOnlyIfTheDatabaseReadsItAlike(t *testing.T) {
 		{"37abc", sqlplan.AnyGene}, {"037", sqlplan.AnyGene}, {37.0, sqlplan.AnyGene}, {true, sqlplan.AnyGene},
 		{nil, sqlplan.NoGene}, {-1, sqlplan.NoGene}, {uint64(1 << 63), sqlplan.NoGene},
 	} {
-		require.Equal(t, c.gene, s.MatchedGene(key, schema.ScalarOf(c.value).TypedFor(key)), "%#v", c.value)
+		require.Equal(t, c.gene, s.MatchedGene(key, placement.ScalarOf(c.value).TypedFor(key)), "%#v", c.value)
 	}
 }
 
@@ -40,13 +42,13 @@ func TestNewAndStoredRowsArePlacedAlike(t *testing.T) {
 		{[]int64{37, five, five}, ""}, {[]int64{37, five, 0}, ""}, {[]int64{37, 7, 8}, ""},
 		{[]int64{37, six, five}, "id"}, {[]int64{37, 7, six}, "order_no"},
 	} {
-		var scalars []schema.Scalar
+		var scalars []placement.Scalar
 		var texts []sql.NullString
 		for _, n := range c.row {
-			scalars, texts = append(scalars, schema.ScalarOf(n)), append(texts, sql.NullString{String: fmt.Sprint(n), Valid: true})
+			scalars, texts = append(scalars, placement.ScalarOf(n)), append(texts, sql.NullString{String: fmt.Sprint(n), Valid: true})
 		}
-		gene, err := s.PlaceNew(items.Table, scalars)
-		stored := s.PlaceStored(s.ColumnsOf(items.Names), texts)
+		gene, err := s.PlaceNew(items, scalars)
+		stored := s.PlaceStored(items.Carriers, texts)
 		if c.clash != "" {
 			require.ErrorIs(t, err, fault.ErrGeneMismatch)
 			require.Equal(t, c.clash, stored.Clash.Name)
@@ -60,7 +62,7 @@ func TestNewAndStoredRowsArePlacedAlike(t *testing.T) {
 
 func TestANewRowNeedsItsKey(t *testing.T) {
 	s := fixture.Schema(t, dialect.MySQL(), false)
-	_, err := s.GeneForNumbers(s.Named("orders").Table, []schema.Scalar{schema.ScalarOf(nil), schema.ScalarOf(0)})
+	_, err := s.GeneForNumbers(s.Named("orders"), []placement.Scalar{placement.ScalarOf(nil), placement.ScalarOf(0)})
 	require.ErrorIs(t, err, fault.ErrNoShardKey)
 }
 
@@ -70,8 +72,8 @@ func TestAUniqueKeyWithoutAGeneIsAnObjection(t *testing.T) {
 		Code       string `gorm:"uniqueIndex"`
 	}
 	for objections, perShard := range [][]string{{"code"}, nil} {
-		s, err := schema.New(fixture.SQLite(t), dialect.SQLite(), schema.NewRules(orderno.Layout{}, nil),
-			[]schema.Declared{{Model: &coupon{}, Key: "UserID", Numbers: []string{"id"}, PerShard: perShard}}, []string{"_0"})
+		s, err := models.NewSchema(fixture.SQLite(t), dialect.SQLite(), placement.NewRules(orderno.Layout{}, nil),
+			[]table.Declared{{Model: &coupon{}, Key: "UserID", Numbers: []string{"id"}, PerShard: perShard}}, []string{"_0"})
 		require.NoError(t, err)
 		require.Len(t, s.Named("coupons_0").Objections, objections)
 	}

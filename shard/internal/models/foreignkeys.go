@@ -1,4 +1,4 @@
-package migrate
+package models
 
 import (
 	"fmt"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 )
 
 // A foreign key holds on shards only if it ties gene columns of two sharded tables, since its two rows then lie on one shard.
@@ -48,19 +48,19 @@ func keysOf(relation *gormschema.Relationship) (keys []foreignKey) {
 	return keys
 }
 
-func (k foreignKey) touches(tables *schema.Schema) bool {
+func (k foreignKey) touches(tables *placement.Schema) bool {
 	return tables.Named(k.Schema.Table) != nil || tables.Named(k.ReferenceSchema.Table) != nil
 }
 
 func (k foreignKey) acts() bool { return k.OnDelete != "" || k.OnUpdate != "" }
 
-func (k foreignKey) holds(tables *schema.Schema) bool {
+func (k foreignKey) holds(tables *placement.Schema) bool {
 	child, parent := tables.Named(k.Schema.Table), tables.Named(k.ReferenceSchema.Table)
-	if child == nil || parent == nil || child.Opaque || parent.Opaque {
+	if child == nil || parent == nil || child.ByName() || parent.ByName() {
 		return false
 	}
 	for i, key := range k.ForeignKeys {
-		if child.Carries(key) && parent.Carries(k.References[i]) {
+		if child.Carries(key.DBName) && parent.Carries(k.References[i].DBName) {
 			return true
 		}
 	}
@@ -76,12 +76,12 @@ func (k foreignKey) refusal(table string) error {
 
 // CheckForeignKeys refuses the keys of the sharded models that cannot hold, if creates tells that one of their two tables is
 // about to be created. A key with an action is refused in any case, since the application relies on it.
-func CheckForeignKeys(home *gorm.DB, tables *schema.Schema, creates func(table string) bool) error {
+func CheckForeignKeys(home *gorm.DB, tables *placement.Schema, creates func(table string) bool) error {
 	if home.DisableForeignKeyConstraintWhenMigrating || home.IgnoreRelationshipsWhenMigrating {
 		return nil
 	}
 	// Home's copies of the models also have the relations that only a model at home declares.
-	models, err := tables.ParseModels(home)
+	models, err := Parse(home, tables.Lineage)
 	for _, model := range slices.DeleteFunc(models, func(model *gormschema.Schema) bool { return model == nil }) {
 		model.Relationships.Mux.RLock()
 		relations := maps.Clone(model.Relationships.Relations)

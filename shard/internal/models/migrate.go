@@ -1,13 +1,4 @@
-// Package migrate creates the sharded tables, and holds the stored ones against the config.
-//
-// A model describes a table once; each shard stores it under its own suffix. The [Migrator] runs GORM's
-// own migration on private copies of the models that describe the table as one shard stores it. The
-// [Inspector] refuses stored tables that would put a row on the wrong shard, or hide one.
-//
-// Two invariants:
-//  1. No database is changed before its catalog has shown that it is the shard that the config means, or is empty.
-//  2. No table is changed on a shard that is in a move.
-package migrate
+package models
 
 import (
 	"context"
@@ -23,14 +14,19 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/schema"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// Migrator changes the shards' schemas.
+// Migrator creates and changes the sharded tables. It runs GORM's own migration on private copies
+// of the models, which describe each table as one shard stores it.
+//
+// Two invariants:
+//  1. No database is changed before its catalog has shown that it is the configured shard, or is empty.
+//  2. No table is changed on a shard that is in a move.
 type Migrator struct {
 	Topology *topology.Topology
-	Schema   *schema.Schema
+	Schema   *placement.Schema
 	// Home is the application's handle, whose naming, logger and options apply.
 	Home *gorm.DB
 }

@@ -1,0 +1,131 @@
+// Package placement gets from a value or a row to its gene. Package table defines the terms.
+//
+// Two invariants:
+//  1. All gene columns of a row give the same gene. [Placement] is the one place that checks this.
+//  2. A value is given a gene only if the database would read it as Go does. Anything else,
+//     such as the text '1abc', which MySQL takes for the integer 1, may match a row of any gene.
+package placement
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
+
+// Rules say which gene a value has.
+type Rules struct {
+	Layout orderno.Layout
+	// IsOld is nil if there are no old numbers.
+	IsOld func(orderno.ID) bool
+	// Formats has those of all tables.
+	Formats *table.Formats
+
+	// A number's gene is number >> geneShift & geneMask.
+	geneShift uint
+	geneMask  int64
+}
+
+// NewRules takes a nil isOld if there are no old numbers.
+func NewRules(layout orderno.Layout, isOld func(orderno.ID) bool) Rules {
+	return Rules{Layout: layout, IsOld: isOld, Formats: &table.Formats{Layout: layout},
+		geneShift: catalog.GeneShift(layout), geneMask: int64(layout.Capacity().Genes - 1)}
+}
+
+// HasOld tells that some numbers carry no gene.
+func (r *Rules) HasOld() bool { return r.IsOld != nil }
+
+// Schema is the sharded tables, with the rules for their values. It is safe for concurrent use.
+type Schema struct {
+	Rules
+	Dialect *dialect.Dialect
+	// Lineage has the tables' declarations, in the order of the config.
+	Lineage table.Lineage
+	// HasLookups reports whether any table declares a look-up column.
+	HasLookups bool
+
+	suffixes []string
+	// describing is held while current is replaced.
+	describing sync.Mutex
+	current    atomic.Pointer[tableSet]
+}
+
+// tableSet never changes. When a table gets described, a new set has that table in its new form,
+// and the very same pointers for the others.
+type tableSet struct {
+	tables []*table.Table
+	// byName is keyed by the lower-case name, also with each shard's suffix.
+	byName map[string]*table.Table
+	plans  *sqlplan.Cache
+}
+
+// New takes the shape of each declared table, or nil for one without a model.
+func New(d *dialect.Dialect, rules Rules, declared table.Lineage, shapes []*table.Shape, suffixes []string) (*Schema, error) {
+	s := &Schema{Rules: rules, Dialect: d, Lineage: declared, suffixes: suffixes}
+	var tables []*table.Table
+	for i := range declared {
+		t, err := s.newTable(declared[i], shapes[i])
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(tables, func(other *table.Table) bool { return strings.EqualFold(other.Name, t.Name) }) {
+			return nil, t.Invalid("it is listed twice", "list it once")
+		}
+		s.Formats.Add(t.Declared.Formats)
+		tables, s.HasLookups = append(tables, t), s.HasLookups || len(t.Lookups) > 0
+	}
+	s.publish(tables, tables)
+	return s, nil
+}
+
+func (s *Schema) newTable(declared table.Declared, shape *table.Shape) (*table.Table, error) {
+	return table.New(declared, shape, table.Rules{Lineage: s.Lineage, Formats: s.Formats, HasOld: s.HasOld()})
+}
+
+// publish makes tables the current set. No statement has used those in fresh yet.
+func (s *Schema) publish(tables, fresh []*table.Table) {
+	for _, t := range fresh {
+		t.MarkShardIDs(tables)
+	}
+	byName := map[string]*table.Table{}
+	for _, suffix := range append([]string{""}, s.suffixes...) {
+		for _, t := range tables {
+			name := dialect.Fold(t.Name + suffix)
+			byName[name] = cmp.Or(byName[name], t)
+		}
+	}
+	s.current.Store(&tableSet{tables, byName, sqlplan.NewCache(&sqlplan.Analyzer{Dialect: s.Dialect, Tables: byName})})
+}
+
+// Tables returns the sharded tables in the order of the config.
+func (s *Schema) Tables() []*table.Table { return s.current.Load().tables }
+
+// Plans analyses statements on the tables.
+func (s *Schema) Plans() *sqlplan.Cache { return s.current.Load().plans }
+
+// Named finds a sharded table by its name, with or without a shard's suffix. It returns nil for any other.
+func (s *Schema) Named(name string) *table.Table {
+	byName := s.current.Load().byName
+	if t := byName[name]; t != nil {
+		return t
+	}
+	return byName[dialect.Fold(name)]
+}
+
+// GeneSQL is catalog.GeneSQL for a table.
+func (s *Schema) GeneSQL(t *table.Table, prefix string) string {
+	return catalog.GeneSQL(s.Layout, prefix, t.Declared, func(name string) bool { return t.Column(name).Text })
+}
+
+// AddKey tells how to give a key to the rows of a table that has these columns.
+func (s *Schema) AddKey(t *table.Table, stored []dialect.Column) (remedy string) {
+	text := slices.ContainsFunc(s.Tables(), func(other *table.Table) bool { return other.HasKey() && other.Carriers[0].Text })
+	return s.Lineage.AddKey(t.Declared, stored, s.Dialect, text)
+}

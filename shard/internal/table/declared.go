@@ -1,0 +1,104 @@
+package table
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jinzhu/inflection"
+
+	"github.com/shardgene/shardgene/orderno"
+)
+
+// Declared is a shard.Table: what the user says of a table. Inside the engine, its Name is
+// always set, and its columns have their names in the database.
+type Declared struct {
+	Model      any
+	Name       string
+	Key        string
+	Numbers    []string
+	Parents    []string
+	References map[string]string
+	Tag        string
+	PerShard   []string
+	Lookups    []string
+	Formats    map[string]orderno.Format
+}
+
+// GeneColumns returns the key, if there is one, then the numbers and the parents.
+func (t Declared) GeneColumns() []string {
+	return slices.DeleteFunc(slices.Concat([]string{t.Key}, t.Numbers, t.Parents), func(name string) bool { return name == "" })
+}
+
+// NumberOf is a table with one of its own number columns.
+type NumberOf struct {
+	Table  Declared
+	Column string
+}
+
+// Lineage is all the sharded tables. It works out which table a parent column points to.
+//
+// A number with a gene needs no reference. An old number does, since 5 may be the id of an order
+// and also of a payment. A reference is declared, or is the only one that the names allow. It is
+// never a guess between two.
+type Lineage []Declared
+
+// Parent returns the number that the child's column holds: the one declared,
+// or else the only one that the column is named after, as order_no and
+// order_id are after orders.order_no and orders.id.
+func (tables Lineage) Parent(child Declared, column string) (parent NumberOf, ok bool) {
+	declared, isDeclared := child.References[column]
+	var found []NumberOf
+	for _, t := range tables {
+		for _, number := range t.Numbers {
+			named := strings.EqualFold(column, number) || strings.EqualFold(column, NameFor(t.Name, number))
+			if (isDeclared && declared == t.Name+"."+number) || (!isDeclared && named) {
+				found = append(found, NumberOf{t, number})
+			}
+		}
+	}
+	if len(found) != 1 {
+		return NumberOf{}, false
+	}
+	return found[0], true
+}
+
+// NameFor returns the usual name of a column that refers to a table's: order_id for orders.id.
+func NameFor(table, column string) string { return inflection.Singular(table) + "_" + column }
+
+// Check finds a reference that leads nowhere.
+func (tables Lineage) Check(child Declared) (problem, remedy string) {
+	for _, column := range slices.Sorted(maps.Keys(child.References)) {
+		if !slices.Contains(child.Parents, column) {
+			return fmt.Sprintf("it has a reference for %q, which is not among its parents", column), fmt.Sprintf("use one of %q", child.Parents)
+		}
+		if _, ok := tables.Parent(child, column); !ok {
+			return fmt.Sprintf("%q is not a number of a sharded table", child.References[column]), `write it as "orders.id"`
+		}
+	}
+	return "", ""
+}
+
+// CheckFormats finds a format that is not valid, or is not for one of the table's numbers.
+func (t Declared) CheckFormats(layout orderno.Layout) (problem string) {
+	for _, column := range slices.Sorted(maps.Keys(t.Formats)) {
+		if !slices.Contains(t.Numbers, column) {
+			return fmt.Sprintf("it has a format for %.64q, which is not among its numbers %q (a parent needs none)", column, t.Numbers)
+		}
+		if err := t.Formats[column].Validate(layout); err != nil {
+			return fmt.Sprintf("for %s: %v", column, err)
+		}
+	}
+	return ""
+}
+
+// FormatOf returns the format of a number, or that of the number which a parent is known to hold.
+func (tables Lineage) FormatOf(t Declared, column string) (format orderno.Format, ok bool) {
+	if !slices.Contains(t.Parents, column) {
+		format, ok = t.Formats[column]
+	} else if parent, known := tables.Parent(t, column); known {
+		format, ok = parent.Table.Formats[parent.Column]
+	}
+	return format, ok
+}

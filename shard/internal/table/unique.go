@@ -1,0 +1,84 @@
+package table
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// addUniqueKeys accepts a unique key if rows that clash on it must share a gene, and so meet on
+// one shard, or if a look-up index enforces it.
+func (t *Table) addUniqueKeys(keys []UniqueKey) error {
+	t.Unique = keys
+	unused := slices.Clone(t.Declared.PerShard)
+	for _, key := range keys {
+		names := func(name string) bool { return key.Names([]string{name}) || slices.Contains(key.Over, name) }
+		unused = slices.DeleteFunc(unused, names)
+		first := t.FirstColumn(key)
+		alone := key.Parts == 1
+		first.UniqueAlone = first.UniqueAlone || alone
+		if t.anchor(key) {
+			continue
+		}
+		t.Unanchored = append(append(t.Unanchored, key.Name), key.Over...)
+		switch {
+		case alone && len(key.Columns) == 1 && !key.Partial && first.Lookup:
+		case slices.ContainsFunc(t.Declared.PerShard, names):
+			t.PerShard = append(t.PerShard, key)
+			first.PerShardID = first.PerShardID || key.Name == PrimaryKey
+		case alone && first.AutoIncrement:
+			t.object(fmt.Sprintf("the auto-increment column %q would repeat its values on every shard", first.Name),
+				"list it in Numbers, or in PerShard if repeats do no harm")
+		default:
+			t.object(fmt.Sprintf("the unique key %q has no gene column, so only each shard by itself could enforce it", key.Name),
+				"add the key, a number or a parent to it, list its only column in Lookups, or list it in PerShard")
+		}
+	}
+	// A stored table may still lack the index, since a migration needs it listed first.
+	if len(unused) > 0 && !t.ByName() {
+		return t.Invalid(fmt.Sprintf("PerShard names %q, which is no unique index or column of one", unused[0]), "correct or remove it")
+	}
+	return nil
+}
+
+// FirstColumn returns the first column of a key. For a key on an expression, that is a blank one.
+func (t *Table) FirstColumn(key UniqueKey) *Column {
+	if len(key.Over) > 0 && t.Column(key.Over[0]) != nil {
+		return t.Column(key.Over[0])
+	}
+	return &Column{}
+}
+
+// anchor reports whether the key has a gene column. If that is only an optional parent, it
+// forbids zero there: two rows with zero could be on two shards, and neither would see the clash.
+func (t *Table) anchor(key UniqueKey) bool {
+	var optional *Column
+	for _, name := range key.Columns {
+		if column := t.Column(name); column != nil && column.MayBeZero {
+			optional = column
+		} else if t.Carries(name) {
+			return true
+		}
+	}
+	if optional != nil {
+		optional.MayBeZero = false
+	}
+	return optional != nil
+}
+
+// MarkShardIDs finds the columns that hold another table's PerShard id, by an association or by a
+// name such as order_id.
+func (t *Table) MarkShardIDs(all []*Table) {
+	for _, parent := range all {
+		ids := slices.DeleteFunc(slices.Clone(parent.InOrder), func(c *Column) bool { return !c.PerShardID })
+		if !parent.Described() && KeyOn(PrimaryKey, "id").Names(parent.Declared.PerShard) {
+			ids = []*Column{{Table: parent.Name, Name: "id"}}
+		}
+		for _, id := range ids {
+			for _, column := range t.InOrder {
+				holds := slices.Contains(column.Refers, id.Ref()) || strings.EqualFold(column.Name, NameFor(parent.Name, id.Name))
+				column.PerShardID = column.PerShardID || (holds && column.Role == Plain)
+			}
+		}
+	}
+}
