@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"gorm.io/gorm"
 
@@ -12,11 +13,12 @@ import (
 	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/index"
-	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/rows"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
@@ -35,11 +37,10 @@ type Cluster struct {
 	forwarded rows.DB
 
 	// Initialize completes these.
-	executor  exec.Executor
-	inspector migrate.Inspector
-	indexes   index.Indexes
-	pool      rootPool
-	root      *gorm.DB
+	executor exec.Executor
+	indexes  index.Indexes
+	pool     rootPool
+	root     *gorm.DB
 	// reporter is set if one was installed after the cluster.
 	reporter *Reporter
 }
@@ -60,11 +61,17 @@ func New(cfg Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	replicas, err := replica.Open(shards, cfg.Replicas, cfg.MaxReplicaLag)
+	listed := map[string][]pool.Source{}
+	for of, dialectors := range cfg.Replicas {
+		for _, dialector := range dialectors {
+			listed[of] = append(listed[of], models.Source(dialector))
+		}
+	}
+	replicas, err := replica.Open(shards, listed, cfg.MaxReplicaLag)
 	if err != nil {
 		return nil, errors.Join(err, shards.Close())
 	}
-	c := &Cluster{cfg: cfg, topology: shards, observer: observer{trace: cfg.Trace}, generator: generator, numbering: numbering.New(shards, generator)}
+	c := &Cluster{cfg: cfg, topology: shards, observer: observer{trace: cfg.Trace}, generator: generator}
 	c.executor = exec.Executor{Topology: shards, Observer: &c.observer, Replay: rows.Open(), MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
 	c.indexes = index.Indexes{Executor: &c.executor, OldBelow: int64(cfg.OldBelow), DeadlockTimeout: cfg.DeadlockTimeout}
 	c.executor.Indexer, c.executor.Replicas = &c.indexes, replicas
@@ -107,7 +114,7 @@ func (c *Cluster) migrate(ctx context.Context, tables bool) error {
 	if err := c.executor.Coordinator.Migrate(ctx); err != nil {
 		return err
 	}
-	if err := c.inspector.RecordFormats(ctx); err != nil {
+	if err := c.recordFormats(ctx); err != nil {
 		return err
 	}
 	return c.numbering.Join(ctx)
@@ -139,7 +146,11 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 }
 
 func (c *Cluster) migrator() models.Migrator {
-	return models.Migrator{Topology: c.topology, Schema: c.executor.Schema, Home: c.root}
+	m := models.Migrator{Topology: c.topology, Schema: c.executor.Schema, Home: c.root}
+	for _, s := range c.cfg.Shards {
+		m.Dialectors = append(m.Dialectors, s.Dialector)
+	}
+	return m
 }
 
 // Ping checks that every shard answers and that its catalog agrees with the
@@ -173,4 +184,15 @@ func (c *Cluster) Committed(ctx context.Context, id string) (bool, error) {
 func (c *Cluster) Close() error {
 	c.numbering.Leave()
 	return errors.Join(c.executor.Coordinator.Close(), c.topology.Close(), c.executor.Replicas.Close(), c.executor.Replay.Close(), c.forwarded.Close())
+}
+
+func (c *Cluster) writesFormats() bool {
+	return slices.ContainsFunc(c.executor.Schema.Tables(), func(t *table.Table) bool { return !t.ByName() && len(t.Declared.Formats) > 0 })
+}
+
+func (c *Cluster) recordFormats(ctx context.Context) error {
+	if !c.writesFormats() {
+		return nil
+	}
+	return c.topology.RecordFormats(ctx)
 }

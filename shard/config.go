@@ -15,6 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -181,9 +182,9 @@ func (s Shard) validate() error {
 }
 
 func (c *Config) topology() topology.Config {
-	cfg := topology.Config{Layout: c.Layout, Genes: c.Genes, Timeout: c.ConnectTimeout}
+	cfg := topology.Config{Layout: c.Layout, Genes: c.Genes, Timeout: c.ConnectTimeout, Logger: c.Logger}
 	for _, s := range c.Shards {
-		cfg.Shards = append(cfg.Shards, topology.ShardConfig{Name: s.Name, Suffix: s.Suffix, Dialector: s.Dialector, Limits: topology.Limits(s.Pool)})
+		cfg.Shards = append(cfg.Shards, topology.ShardConfig{Name: s.Name, Suffix: s.Suffix, Source: models.Source(s.Dialector), Limits: pool.Limits(s.Pool)})
 	}
 	return cfg
 }

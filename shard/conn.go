@@ -10,6 +10,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -28,7 +29,7 @@ type conn struct {
 // newConn returns a conn outside any transaction. direct, unless nil, is the shard of a Place.
 func (c *Cluster) newConn(direct *route.Pin) conn {
 	made := conn{cluster: c}
-	made.session.Caller = route.Caller{Owners: &topology.View{Topology: c.topology}, Base: topology.Target{Name: Home, DB: c.topology.Home}, Direct: direct, AutoScatter: c.cfg.AutoScatter}
+	made.session.Caller = route.Caller{Owners: &topology.View{Topology: c.topology}, Base: pool.Target{Name: Home, DB: c.topology.Home}, Direct: direct, AutoScatter: c.cfg.AutoScatter}
 	made.session.Prepared = c.executor.GORM.PrepareStmt
 	if direct != nil {
 		made.session.Base = direct.Shard.Target()

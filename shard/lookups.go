@@ -7,6 +7,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/table"
@@ -16,10 +17,11 @@ import (
 func (c *Cluster) startLookups(db *gorm.DB) {
 	db.Plugins[index.PluginName] = lookups{c}
 	if slices.ContainsFunc(c.executor.Schema.Tables(), func(t *table.Table) bool { return len(t.Lookups) > 0 && !t.ByName() }) {
-		c.topology.Every(index.CleanEvery, func(ctx context.Context) {
+		c.topology.Jobs.Every(index.CleanEvery, background.Job{Name: "clean the look-up indexes"}, func(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
-			_, _ = c.indexes.Clean(ctx) // an orphan that stays does no harm
+			_, err := c.indexes.Clean(ctx)
+			return err
 		})
 	}
 }

@@ -2,8 +2,8 @@ package shard
 
 import (
 	"context"
-	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
 )
 
@@ -36,11 +36,5 @@ func (c *Cluster) ReleaseMachines(ctx context.Context, store string) error {
 	if err := c.usable(); err != nil {
 		return err
 	}
-	return (&numbering.Register{Topology: c.topology}).Release(ctx, store, func(ctx context.Context, d time.Duration) error {
-		select {
-		case <-ctx.Done():
-		case <-time.After(d):
-		}
-		return ctx.Err()
-	})
+	return (&numbering.Register{Topology: c.topology}).Release(ctx, store, background.Pause)
 }

@@ -9,12 +9,12 @@ import (
 	"gorm.io/gorm"
 	gormschema "gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/migrate"
+	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
 	"github.com/shardgene/shardgene/shard/internal/placement"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/views"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
@@ -54,13 +54,13 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{&c.pool}, Mux: cache.Mux, Stmts: cache.Stmts}
 	}
 	c.topology.KeepFresh()
-	if c.inspector.WritesFormats() {
-		c.topology.Every(catalog.DefaultTrust/3, c.inspector.FinishFormats)
+	if c.writesFormats() {
+		c.topology.Jobs.Every(catalog.DefaultTrust/3, background.Job{Name: "record formats"}, c.topology.FinishFormats)
 	}
 	if c.numbering != nil {
-		c.topology.Every(numbering.RefreshEvery, c.numbering.Refresh)
+		c.topology.Jobs.Every(numbering.RefreshEvery, background.Job{Name: "read the claims on machine ids"}, c.numbering.Refresh)
 	}
-	c.topology.Every(views.RefreshEvery, func(ctx context.Context) { _ = c.executor.Views.Refresh(ctx) }) // it keeps what it knew
+	c.topology.Jobs.Every(views.RefreshEvery, background.Job{Name: "read views and routines", Database: Home}, c.executor.Views.Refresh)
 	c.executor.Replicas.KeepChecking()
 	c.startLookups(db)
 	return nil
@@ -72,16 +72,19 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 	if err != nil {
 		return err
 	}
-	home := topology.HomeOf(db)
+	home := models.Home(db)
 	bounded, cancel := context.WithTimeout(ctx, c.cfg.ConnectTimeout)
 	defer cancel()
-	if err := errors.Join(migrate.Objections(bounded, tables, home.Pool)...); err != nil {
+	if err := errors.Join(check.Objections(bounded, tables, home.Pool)...); err != nil {
 		return err
 	}
 	c.executor.Schema, c.executor.GORM = tables, db.Config
 	c.observer.attach(db.Config, tables)
-	c.inspector = migrate.NewInspector(c.topology, tables, c.cfg.OldBelow)
-	c.topology.Attach(home, c.inspector, db.PrepareStmtMaxSize)
+	c.topology.SetHome(home, db.PrepareStmtMaxSize)
+	c.topology.Attach(tables, c.cfg.OldBelow)
+	if c.numbering == nil {
+		c.numbering = numbering.New(c.topology, c.generator, models.Store(db))
+	}
 	if err := c.topology.Bootstrap(ctx); err != nil {
 		return err
 	}
@@ -100,7 +103,7 @@ func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
 	}
 	// These come last, since they cannot be undone.
 	if err = c.numbering.Join(ctx); err == nil {
-		err = c.inspector.RecordFormats(ctx)
+		err = c.recordFormats(ctx)
 	}
 	if err != nil {
 		return errors.Join(err, c.executor.Coordinator.Close())

@@ -13,12 +13,12 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/callsite"
+	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/migrate"
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/placement"
-	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // Reporter is the plugin's report-only mode, for a database that is not yet sharded, or
@@ -33,7 +33,7 @@ type Reporter struct {
 
 	// Set by Initialize.
 	root   *gorm.DB
-	home   *topology.Database
+	home   *pool.Database
 	schema *placement.Schema
 	// cluster is nil unless it runs beside one.
 	cluster *Cluster
@@ -114,7 +114,7 @@ func (r *Reporter) Initialize(db *gorm.DB) error {
 	if r.schema, err = r.cfg.schema(db, d); err != nil {
 		return err
 	}
-	r.root, r.home = db, topology.HomeOf(db)
+	r.root, r.home = db, &pool.Database{Opened: models.Home(db)}
 	if db.Plugins["gorm:db_resolver"] != nil {
 		r.note(context.Background(), besideResolver, "", at)
 	}
@@ -132,12 +132,12 @@ func (r *Reporter) checkTables(at callsite.Site) {
 	ctx, cancel := context.WithTimeout(context.Background(), r.cfg.ConnectTimeout)
 	defer cancel()
 	rows, suffix := r.rows(ctx)
-	for _, objection := range slices.Concat(migrate.Objections(ctx, r.schema, rows.Pool), migrate.CheckUnsharded(ctx, r.schema, rows.Pool, suffix)) {
+	for _, objection := range slices.Concat(check.Objections(ctx, r.schema, rows.Pool), check.Unsharded(ctx, r.schema, rows.Pool, suffix)) {
 		r.note(ctx, objection, "", at)
 	}
 	parsed, _ := models.Parse(r.root, r.schema.Lineage) // it has succeeded before
 	for i, t := range r.schema.Tables() {
-		for _, warning := range slices.Concat(models.RoundedInBrowsers(r.schema.Layout, t, parsed[i]), migrate.Unindexed(ctx, r.schema, rows.Pool, t, suffix)) {
+		for _, warning := range slices.Concat(models.RoundedInBrowsers(r.schema.Layout, t, parsed[i]), check.Unindexed(ctx, r.schema, rows.Pool, t, suffix)) {
 			r.record(ctx, warning, true, "", at)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/index"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
 	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -33,9 +34,9 @@ type shardPerGene struct {
 }
 
 func newShardPerGene(count int) *shardPerGene {
-	owners := &shardPerGene{some: &topology.Shard{Name: someShard, DB: &topology.Database{}}}
+	owners := &shardPerGene{some: &topology.Shard{Name: someShard, DB: &pool.Database{}}}
 	for gene := range count {
-		s := &topology.Shard{Name: fmt.Sprint("gene ", gene), DB: &topology.Database{}, Index: gene}
+		s := &topology.Shard{Name: fmt.Sprint("gene ", gene), DB: &pool.Database{}, Index: gene}
 		// Routing does not ask for an Ownership's age.
 		s.Publish(topology.NewOwnership(catalog.Record{Entry: catalog.Entry{Name: s.Name}, Genes: map[int]catalog.Gene{gene: {Owner: s.Name}}}, time.Time{}))
 		owners.shards = append(owners.shards, s)
@@ -67,7 +68,7 @@ func (r *Reporter) probe(ctx context.Context, pool dialect.Conn, read func(conte
 }
 
 // rows returns where the sharded tables are. Beside a cluster with several shards, it sees those of only one.
-func (r *Reporter) rows(ctx context.Context) (db *topology.Database, suffix string) {
+func (r *Reporter) rows(ctx context.Context) (db *pool.Database, suffix string) {
 	if r.cluster != nil {
 		if s, _, err := r.cluster.pool.session.Owners.Owner(ctx, 0); err == nil {
 			return s.DB, s.Suffix

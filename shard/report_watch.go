@@ -10,9 +10,9 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/callsite"
 	"github.com/shardgene/shardgene/shard/internal/lookup"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
@@ -104,7 +104,7 @@ func (w *watcher) judge(ctx context.Context, query string, args []any) {
 	}
 }
 
-func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan *sqlplan.Plan, args []any) (r *route.Route, err error) {
+func (w *watcher) route(ctx context.Context, on gorm.ConnPool, tied bool, plan *sqlplan.Plan, args []any) (r *route.Route, err error) {
 	tables, owners := w.reporter.schema, w.reporter.owners
 	if plan.Insert != nil && plan.Problem == "" && tables.HasOld() && !tables.Named(plan.Insert.Table.Name).HasKey() {
 		return &route.Route{Kind: route.Empty, Plan: plan, Legs: []route.Leg{{Shard: owners.some}}}, nil // the table is a finding already
@@ -112,9 +112,9 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan
 	// A read that can be merged is right whatever its genes are, so its old numbers are not looked up.
 	var find lookup.FindFunc
 	if plan.Kind == sqlplan.Write || plan.Locks || len(plan.Groups) > 1 || plan.Unsplittable != "" {
-		find = w.reporter.findKeys(pool)
+		find = w.reporter.findKeys(on)
 	}
-	caller := route.Caller{Owners: owners, Base: topology.Target{Name: Home, DB: w.reporter.home}, Tied: tied, AutoScatter: w.reporter.cfg.AutoScatter}
+	caller := route.Caller{Owners: owners, Base: pool.Target{Name: Home, DB: w.reporter.home}, Tied: tied, AutoScatter: w.reporter.cfg.AutoScatter}
 	if tables.HasOld() {
 		caller.Resolver = lookup.Through(tables, owners, find)
 	}
@@ -122,7 +122,7 @@ func (w *watcher) route(ctx context.Context, pool gorm.ConnPool, tied bool, plan
 		caller.FreshNumbers, caller.NewRows = routed.session.FreshNumbers, routed.session.NewRows
 	}
 	if tables.HasLookups {
-		caller.Finder = oneDatabase{w.reporter, pool}
+		caller.Finder = oneDatabase{w.reporter, on}
 	}
 	if w.creating != nil {
 		if plan, caller.FreshNumbers, err = rehearseCreate(tables, w.creating, plan, args); err != nil {

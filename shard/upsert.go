@@ -59,7 +59,7 @@ func (c *conn) correctNumbers(db *gorm.DB, t *table.Table, blanks []blank, resul
 	if !isUpsert && !strings.Contains(strings.ToUpper(insert.Modifier), "IGNORE") {
 		return nil
 	}
-	u := &upsert{conn: c, db: db, table: t, conflict: conflict, keys: c.uniqueKeys(t)}
+	u := &upsert{conn: c, db: db, table: t, conflict: conflict, keys: c.cluster.topology.UniqueKeys(t)}
 	u.values, _ = db.Statement.Clauses["VALUES"].Expression.(clause.Values)
 	u.findRows(blanks)
 	if done, err := u.settleByCount(result); done || err != nil {
@@ -110,18 +110,6 @@ func (u *upsert) valueFor(column string) string {
 		}
 	}
 	return "?"
-}
-
-// uniqueKeys returns those that a shard has, or else the model's.
-func (c *conn) uniqueKeys(t *table.Table) []dialect.UniqueIndex {
-	if keys := c.cluster.topology.UniqueKeys(t); keys != nil {
-		return keys
-	}
-	var keys []dialect.UniqueIndex
-	for _, key := range t.Unique {
-		keys = append(keys, key.UniqueIndex)
-	}
-	return keys
 }
 
 func (u *upsert) columnAt(name string) int {

@@ -15,7 +15,7 @@ import (
 	"github.com/shardgene/shardgene/orderno/segment"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // ClusterConfig returns the config for shard.New, without a Generator. Each
@@ -155,13 +155,13 @@ func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error
 		return fmt.Errorf("config: opening home: %w", dialect.WithRemedy(err))
 	}
 	a.closers = append(a.closers, func() error { return closeDB(a.DB) })
-	pool, err := a.DB.DB()
+	conn, err := a.DB.DB()
 	if err != nil {
 		return err
 	}
 	if d, err := dialect.Named(f.Driver); err == nil && d.Networked {
-		pool.SetMaxIdleConns(topology.IdlePerServer)
-		pool.SetConnMaxIdleTime(topology.IdleTime)
+		conn.SetMaxIdleConns(pool.IdlePerServer)
+		conn.SetConnMaxIdleTime(pool.IdleTime)
 	}
 	cfg, err := f.ClusterConfig(a.DB, opts.Models...)
 	if err != nil {

@@ -2,12 +2,12 @@ package doctor
 
 import (
 	"context"
-	"sync"
 
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
@@ -29,14 +29,6 @@ func (d *database) sameAs(other *database) bool {
 	return d == other || (own != "" && own == theirs)
 }
 
-func askOnce[T any](ctx context.Context, ask func(context.Context) (T, error)) func() (T, error) {
-	return sync.OnceValues(func() (T, error) {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		return ask(ctx)
-	})
-}
-
 func (c *checker) open(ctx context.Context, dsn config.DSN) *database {
 	if d := c.databases[dsn]; d != nil {
 		return d
@@ -48,10 +40,10 @@ func (c *checker) open(ctx context.Context, dsn config.DSN) *database {
 		return d
 	}
 	conn := d.db.ConnPool
-	d.server = askOnce(ctx, func(ctx context.Context) (dialect.Server, error) { return c.dialect.Server(ctx, conn) })
-	d.settings = askOnce(ctx, func(ctx context.Context) ([]dialect.Setting, error) { return c.dialect.Settings(ctx, conn) })
-	d.identity = askOnce(ctx, func(ctx context.Context) (string, error) { return c.dialect.Identity(ctx, conn) })
-	d.snapshot = askOnce(ctx, func(ctx context.Context) (*catalog.Snapshot, error) {
+	d.server = check.Once(ctx, timeout, func(ctx context.Context) (dialect.Server, error) { return c.dialect.Server(ctx, conn) })
+	d.settings = check.Once(ctx, timeout, func(ctx context.Context) ([]dialect.Setting, error) { return c.dialect.Settings(ctx, conn) })
+	d.identity = check.Once(ctx, timeout, func(ctx context.Context) (string, error) { return c.dialect.Identity(ctx, conn) })
+	d.snapshot = check.Once(ctx, timeout, func(ctx context.Context) (*catalog.Snapshot, error) {
 		return catalog.DB{Conn: conn, Dialect: c.dialect}.Read(ctx, c.layout.Capacity().Genes, nil)
 	})
 	bounded, cancel := context.WithTimeout(ctx, timeout)

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/migrate"
 )
 
 // finishMigration leads the remedies for tables that differ. None names AutoMigrate, which would strip from a live table what its model lacks.
@@ -91,8 +91,8 @@ func (c *checker) checkReadyForFormats(ctx context.Context, p *shardState, table
 	columns, err := c.dialect.Columns(ctx, p.db.ConnPool, table.Name+p.Suffix)
 	t.failed(err)
 	geneInText := table.Key == "" && slices.ContainsFunc(columns, func(c dialect.Column) bool { return c.Length > 0 && slices.Contains(table.GeneColumns(), c.Name) })
-	if geneInText && migrate.HasOutdatedTriggers(ctx, c.dialect, p.db.ConnPool, table.Name+p.Suffix) {
-		t.note(LevelFailure, migrate.RenewTriggers, "%s: %s", table.Name+p.Suffix, migrate.OutdatedTriggers)
+	if geneInText && check.HasOutdatedTriggers(ctx, c.dialect, p.db.ConnPool, table.Name+p.Suffix) {
+		t.note(LevelFailure, check.RenewTriggers, "%s: %s", table.Name+p.Suffix, check.OutdatedTriggers)
 	}
 }
 
@@ -100,7 +100,7 @@ func (c *checker) checkNumbersAreIndexed(ctx context.Context, p *shardState, tab
 	for i := 0; i < len(table.Numbers) && c.hasOld(); i++ {
 		found, err := c.dialect.Indexable(ctx, p.db.ConnPool, table.Name+p.Suffix, table.Numbers[i])
 		if t := c.on("schema", p.Name); !t.failed(err) && found.Problem == "" && !found.Leads {
-			t.note(LevelWarning, "give a CREATE INDEX on it to shardgene migrate", "in %s %s", table.Name+p.Suffix, migrate.UnindexedCause(table.Numbers[i]))
+			t.note(LevelWarning, "give a CREATE INDEX on it to shardgene migrate", "in %s %s", table.Name+p.Suffix, check.UnindexedCause(table.Numbers[i]))
 		}
 	}
 }

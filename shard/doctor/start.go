@@ -38,10 +38,10 @@ func (c *checker) checkStart(ctx context.Context, home *database, shards []*shar
 	if c.on("schema", "cluster").failed(err) {
 		return
 	}
-	list := &check.Checker{Schema: tables, OldBelow: int64(c.file.OldBelow), AllTables: true}
+	list := &check.Checker{Schema: tables, OldBelow: int64(c.file.OldBelow)}
 	read := map[*database]*check.Database{}
 	var records []catalog.Record
-	homeTables := askOnce(ctx, func(ctx context.Context) ([]string, error) {
+	homeTables := check.Once(ctx, timeout, func(ctx context.Context) ([]string, error) {
 		if home == nil {
 			return nil, nil
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/xa"
@@ -19,7 +20,7 @@ func (j *job) outwaitBranches(ctx context.Context) error {
 	site := &xa.Site{Pool: j.source.pool}
 	waiting, err := site.Prepared(ctx)
 	for err == nil && len(waiting) > 0 {
-		if err := pause(ctx, 100*time.Millisecond); err != nil {
+		if err := background.Pause(ctx, 100*time.Millisecond); err != nil {
 			return err
 		}
 		var still []xa.XID

@@ -25,6 +25,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -231,15 +232,6 @@ func (m *Mover) take(s *shardState, snapshot *catalog.Snapshot, cluster *catalog
 	return nil
 }
 
-// pause returns the context's error if that ends first.
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
-}
-
 // pace throttles one run of chunks, and reports it.
 type pace struct {
 	mover   *Mover
@@ -258,7 +250,7 @@ func (p *pace) did(ctx context.Context, rows int) error {
 	p.handled += int64(rows)
 	p.mover.report(p.move, p.stage, p.handled)
 	if rate := p.mover.cfg.RowsPerSecond; rate > 0 {
-		return pause(ctx, time.Duration(float64(p.handled)/float64(rate)*float64(time.Second))-time.Since(p.began))
+		return background.Pause(ctx, time.Duration(float64(p.handled)/float64(rate)*float64(time.Second))-time.Since(p.began))
 	}
 	return ctx.Err()
 }

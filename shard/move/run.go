@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
@@ -104,7 +105,7 @@ func (j *job) run(ctx context.Context) (err error) {
 	// A tenth more, for clocks that run at different speeds.
 	trust := time.Duration(max(j.source.entry.TrustMilli, j.target.entry.TrustMilli)) * time.Millisecond
 	for _, step := range []func(context.Context) error{
-		func(ctx context.Context) error { return pause(ctx, trust+trust/10) },
+		func(ctx context.Context) error { return background.Pause(ctx, trust+trust/10) },
 		j.copyLookups, // again, for a build that began just before the marks were set
 		j.copyRows, j.converge, j.handOver,
 		func(ctx context.Context) error { return j.announce(ctx, j.id) },
@@ -215,7 +216,7 @@ func (j *job) handOver(ctx context.Context) error {
 			j.report(j.Move, StageHandedOver, 0)
 			return nil
 		}
-		if err := pause(ctx, retryPause); err != nil {
+		if err := background.Pause(ctx, retryPause); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -185,7 +186,7 @@ func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, conditio
 	for {
 		ok, err := s.tryLocked(ctx, genes, m.cfg.FenceWait, nil, func(ctx context.Context) error { return s.change(ctx, genes, set, condition, args...) })
 		if err == nil && !ok {
-			err = pause(ctx, retryPause)
+			err = background.Pause(ctx, retryPause)
 		}
 		if ok || err != nil {
 			return s.wrap(err)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -88,7 +89,7 @@ func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*st
 			for done := false; !done && err == nil; {
 				done, err = m.tryDDL(ctx, s, statement)
 				if !done && err == nil {
-					err = pause(ctx, retryPause)
+					err = background.Pause(ctx, retryPause)
 				}
 			}
 		}

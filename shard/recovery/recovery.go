@@ -15,6 +15,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
@@ -175,10 +176,8 @@ func (d *Databases) Finish(ctx context.Context) ([]Transaction, error) {
 		if !waiting || late {
 			return all.oldestFirst(), errors.Join(errs...)
 		}
-		select {
-		case <-time.After(250 * time.Millisecond):
-		case <-ctx.Done():
-			return all.oldestFirst(), ctx.Err()
+		if err := background.Pause(ctx, 250*time.Millisecond); err != nil {
+			return all.oldestFirst(), err
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -19,46 +20,49 @@ import (
 // list is every check of a shard, under the doctor's name for it. Each returns refusals, joined, or else a database's error.
 func list() []entry {
 	return []entry{
-		{"catalog", (*Checker).oldNumbers},
-		{"catalog", (*Checker).definitions},
-		{"catalog", (*Checker).unlistedTables},
-		{"settings", (*Checker).sameSettings},
-		{"schema", eachTable((*Table).GeneColumns)},
-		{"schema", eachTable((*Table).transactions)},
-		{"schema", eachTable((*Table).UniqueIndexes)},
-		{"schema", (*Checker).sameTables},
-		{"schema", (*Checker).sameEvents},
-		{"placement", (*Checker).strayRows},
+		{"catalog", (*Checker).oldNumbers, false},
+		{"catalog", (*Checker).definitions, false},
+		{"catalog", (*Checker).unlistedTables, false},
+		{"settings", (*Checker).sameSettings, false},
+		{"schema", eachTable((*Table).GeneColumns), true},
+		{"schema", eachTable((*Table).transactions), true},
+		{"schema", eachTable((*Table).UniqueIndexes), true},
+		{"schema", (*Checker).sameTables, true},
+		{"schema", (*Checker).sameEvents, false},
+		{"placement", (*Checker).strayRows, false},
 	}
 }
 
 type entry struct {
 	name string
 	run  func(*Checker, context.Context, *Shard) error
+	// ofTable marks a check of a table's definition.
+	ofTable bool
 }
 
 func eachTable(run func(*Table, context.Context) error) func(*Checker, context.Context, *Shard) error {
 	return func(c *Checker, ctx context.Context, s *Shard) (err error) {
-		for _, t := range c.judged(s) {
+		for _, t := range c.TablesOf(s) {
 			err = errors.Join(err, run(t, ctx))
 		}
 		return err
 	}
 }
 
-// Finding is something that stops a start.
+// Finding is something that would make a result wrong.
 type Finding struct {
 	// Check is the doctor's name for it.
 	Check string
 	*fault.RefusalError
+	// BarsTable marks a fault in the definition of a table without a model. It stops only the
+	// statements on that table. Any other finding stops the start.
+	BarsTable bool
 }
 
 // Checker compares each shard with those that it has passed before. It is safe for concurrent use.
 type Checker struct {
 	Schema   *placement.Schema
 	OldBelow int64
-	// AllTables is for the doctor. Otherwise a table without a model is not judged: it belongs to a tool, which may be what mends it.
-	AllTables bool
 
 	mu sync.Mutex
 	// references has the shard that others are compared with: for each table by its name, and for the settings and the events.
@@ -117,6 +121,9 @@ func Read(ctx context.Context, s *placement.Schema, conn dialect.Conn, suffixes 
 func (c *Checker) Shard(ctx context.Context, s *Shard) (all []Finding, err error) {
 	for _, check := range list() {
 		found, err := Findings(check.name, check.run(c, ctx, s))
+		for i, f := range found {
+			found[i].BarsTable = check.ofTable && c.Schema.Named(f.Table).ByName()
+		}
 		if all = append(all, found...); err != nil {
 			return all, err
 		}
@@ -128,7 +135,7 @@ func (c *Checker) Shard(ctx context.Context, s *Shard) (all []Finding, err error
 func Findings(check string, err error) (found []Finding, rest error) {
 	joined, several := err.(interface{ Unwrap() []error })
 	if refusal, ok := errors.AsType[*fault.RefusalError](err); ok && !several {
-		return []Finding{{check, refusal}}, nil
+		return []Finding{{Check: check, RefusalError: refusal}}, nil
 	} else if !several {
 		return nil, err
 	}
@@ -139,10 +146,12 @@ func Findings(check string, err error) (found []Finding, rest error) {
 	return found, rest
 }
 
-// Err joins findings into the error of a start.
+// Err joins the findings that stop a start.
 func Err(findings []Finding) (err error) {
 	for _, f := range findings {
-		err = errors.Join(err, f.RefusalError)
+		if !f.BarsTable {
+			err = errors.Join(err, f.RefusalError)
+		}
 	}
 	return err
 }
@@ -157,6 +166,11 @@ func (c *Checker) TablesOf(s *Shard) (tables []*Table) {
 	return tables
 }
 
-func (c *Checker) judged(s *Shard) []*Table {
-	return slices.DeleteFunc(c.TablesOf(s), func(t *Table) bool { return t.ByName() && !c.AllTables })
+// Once returns a function that asks a database at most once, and within the timeout.
+func Once[T any](ctx context.Context, timeout time.Duration, ask func(context.Context) (T, error)) func() (T, error) {
+	return sync.OnceValues(func() (T, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return ask(ctx)
+	})
 }

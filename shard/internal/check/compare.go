@@ -72,7 +72,7 @@ func (c *Checker) sameTables(ctx context.Context, s *Shard) (err error) {
 	if !s.HasGenes {
 		return nil
 	}
-	for _, t := range c.judged(s) {
+	for _, t := range c.TablesOf(s) {
 		err = errors.Join(err, c.compare(ctx, subject{"table", t.Name}, s, func(other *Shard) error {
 			theirs := other.Tables[t.Name+other.Suffix]
 			if theirs == nil {

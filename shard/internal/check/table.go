@@ -80,3 +80,19 @@ func (t *Table) UniqueIndexes(context.Context) (err error) {
 	}
 	return err
 }
+
+// What HasOutdatedTriggers finds, and the remedy.
+const (
+	OutdatedTriggers = "it has the triggers of an earlier release's move, which cannot read a formatted number"
+	RenewTriggers    = "run shardgene move prune"
+)
+
+// HasOutdatedTriggers is for a table whose gene is read from text. An account without the privilege TRIGGER sees none.
+func HasOutdatedTriggers(ctx context.Context, d *dialect.Dialect, conn dialect.Conn, table string) (found bool) {
+	if d.Fence {
+		// Only table.NumberSQL has RTRIM.
+		_ = dialect.Each(ctx, conn, "SELECT COUNT(*) > 0 FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = ? "+
+			"AND trigger_name LIKE 'shardgene%' AND action_statement NOT LIKE '%RTRIM(%'", []any{table}, []any{&found}, func() error { return nil })
+	}
+	return found
+}

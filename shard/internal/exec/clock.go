@@ -7,7 +7,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // One statement has one clock. If it spans databases, the first of them is asked for the time. That moment is written into the
@@ -40,10 +39,7 @@ func (e *Executor) atOneMoment(ctx context.Context, s *Session, r *route.Route, 
 
 // stampsRows reports whether a write may make one of its tables read the clock.
 func stampsRows(r *route.Route) bool {
-	return r.Plan.Kind == sqlplan.Write && slices.ContainsFunc(r.Legs, func(l route.Leg) bool {
-		stamps := l.Shard.Inspection.Stamps.Load()
-		return stamps != nil && slices.ContainsFunc(*stamps, func(stamp topology.Stamp) bool { return stamp.SetBy(r.Plan) })
-	})
+	return r.Plan.Kind == sqlplan.Write && slices.ContainsFunc(r.Legs, func(l route.Leg) bool { return l.Shard.Stamps(r.Plan) })
 }
 
 // sendAtMoment is send with the clocks of the route's connections stopped, if the statement needs that.

@@ -10,11 +10,11 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/pushdown"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
@@ -26,23 +26,23 @@ const (
 	maxLargeFinishes = 4
 )
 
-func (s *steps) target(home bool) topology.Target {
+func (s *steps) target(home bool) pool.Target {
 	if home {
 		return s.session.Base
 	}
 	return s.first.Target()
 }
 
-func (s *steps) on(to topology.Target, queries func(context.Context, dialect.Conn) error) error {
+func (s *steps) on(to pool.Target, queries func(context.Context, dialect.Conn) error) error {
 	return s.aside(s.ctx, &s.session, to, s.plan.Calls, queries)
 }
 
 // aside runs queries that read no sharded table, on one of the session's connections to the target. With calls, they may call a stored function.
-func (e *Executor) aside(ctx context.Context, s *Session, to topology.Target, calls bool, queries func(context.Context, dialect.Conn) error) error {
+func (e *Executor) aside(ctx context.Context, s *Session, to pool.Target, calls bool, queries func(context.Context, dialect.Conn) error) error {
 	r := &route.Route{Kind: route.Unsharded, Plan: &sqlplan.Plan{Kind: sqlplan.Read, State: sqlplan.State{Calls: calls}}, Base: to}
 	e.noteWrite(ctx, s, r)
 	if s.Tx == nil {
-		alone := func(ctx context.Context, db *topology.Database) error {
+		alone := func(ctx context.Context, db *pool.Database) error {
 			return db.WithConn(ctx, func(conn dialect.Conn) error { return queries(ctx, conn) })
 		}
 		answered, err := s.hinted.Try(ctx, to.DB, 0, alone)
@@ -62,7 +62,7 @@ func (e *Executor) aside(ctx context.Context, s *Session, to topology.Target, ca
 	return e.onDatabase(to.Name, err)
 }
 
-func (s *steps) describe(to topology.Target, suffix string, tables []string) (d pushdown.Description, err error) {
+func (s *steps) describe(to pool.Target, suffix string, tables []string) (d pushdown.Description, err error) {
 	d = pushdown.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
 	err = s.on(to, func(ctx context.Context, conn dialect.Conn) (err error) {
 		d.Session, err = s.Schema.Dialect.Session(ctx, conn)

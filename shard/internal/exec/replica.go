@@ -4,11 +4,11 @@ import (
 	"context"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // forReplicas returns the session of one statement, which may use replicas if it is a hinted, plain read outside a transaction.
@@ -55,7 +55,7 @@ func tryLeg(ctx context.Context, s *Session, l *route.Leg, read func(context.Con
 	if s.hinted == nil {
 		return false, nil
 	}
-	return s.hinted.Try(ctx, l.Shard.DB, neededBy(l), func(ctx context.Context, db *topology.Database) error { return read(ctx, poolOf(s, db)) })
+	return s.hinted.Try(ctx, l.Shard.DB, neededBy(l), func(ctx context.Context, db *pool.Database) error { return read(ctx, poolOf(s, db)) })
 }
 
 // fromReplica is sendToOne on a replica. Rows of any number are read to their end, and wait in a file if they are many.
@@ -67,7 +67,7 @@ func (e *Executor) fromReplica(ctx context.Context, s *Session, r *route.Route, 
 		// It may read sharded tables through a view.
 		since = neededBy(&route.Leg{Shard: s.Direct.Shard, Guarded: s.Direct.Shard.Ownership().Moving()})
 	}
-	answered, err = s.hinted.Try(ctx, r.Target().DB, since, func(watched context.Context, db *topology.Database) (err error) {
+	answered, err = s.hinted.Try(ctx, r.Target().DB, since, func(watched context.Context, db *pool.Database) (err error) {
 		conn, stmt := poolOf(s, db), r.Statement()
 		if want == inMemory {
 			out.whole, err = e.newBuffer(s, r, "").read(watched, conn, stmt)

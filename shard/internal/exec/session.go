@@ -10,6 +10,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
@@ -26,7 +27,7 @@ type Session struct {
 	// RollsBack tells that an error of the statement rolls the whole transaction back.
 	RollsBack bool
 	// Conn is the connection of a session that is Tied. It can serve only home.
-	Conn gorm.ConnPool
+	Conn pool.Conn
 	// Prepared asks for cached statements. Cache, unless nil, is GORM's own cache, which then serves home so that its Close frees those statements.
 	Prepared bool
 	Cache    *gorm.PreparedStmtDB
@@ -54,7 +55,7 @@ func (e *Executor) Begin(ctx context.Context, opts *sql.TxOptions, s *Session, t
 }
 
 // pool returns the connection on which a statement reaches the target.
-func (e *Executor) pool(ctx context.Context, s *Session, to topology.Target, prepared bool) (gorm.ConnPool, error) {
+func (e *Executor) pool(ctx context.Context, s *Session, to pool.Target, prepared bool) (pool.Conn, error) {
 	switch {
 	case s.Tied:
 		return s.Conn, nil
@@ -69,7 +70,7 @@ func (e *Executor) pool(ctx context.Context, s *Session, to topology.Target, pre
 }
 
 // poolOf is pool for a shard or a replica, outside a transaction.
-func poolOf(s *Session, db *topology.Database) dialect.Conn {
+func poolOf(s *Session, db *pool.Database) dialect.Conn {
 	if s.Prepared {
 		return db.Prepared()
 	}
@@ -114,7 +115,7 @@ func (e *Executor) Prepare(ctx context.Context, s *Session, query string) (*sql.
 		return nil, fault.Refuse(fault.ErrUnsupported, plan.Table.Name, "a statement that is prepared by hand cannot be routed", "use GORM's PrepareStmt option")
 	}
 	var r route.Route
-	var pool gorm.ConnPool
+	var pool pool.Conn
 	err := e.Admit(ctx, s, &r, plan, nil)
 	switch {
 	case err != nil:

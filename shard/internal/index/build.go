@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
@@ -112,7 +113,7 @@ func (x *Indexes) outwaitTrust(ctx context.Context, needless func() bool) error 
 	}
 	// A tenth more, for clocks that run at different speeds.
 	for tenth := 0; tenth < 11 && !needless(); tenth++ {
-		if err := pause(ctx, trust/10); err != nil {
+		if err := background.Pause(ctx, trust/10); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -106,7 +107,7 @@ func kind(typ string, unique bool) string {
 
 // onCatalogs changes the catalog of each database, and has this instance read them again.
 func (x *Indexes) onCatalogs(ctx context.Context, change func(*topology.Shard, catalog.DB) error) error {
-	done := map[*topology.Database]bool{}
+	done := map[*pool.Database]bool{}
 	for _, s := range x.shards() {
 		if done[s.DB] {
 			continue

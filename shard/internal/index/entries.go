@@ -12,9 +12,9 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // This is all SQL on the entries. They are never cached, and each statement commits by itself.
@@ -44,11 +44,11 @@ func (i *index) insideTx() bool {
 
 // atHome runs one statement. A duplicate key stays the driver's own error, which GORM can translate.
 func (i *index) atHome(ctx context.Context, query string, send func(context.Context, dialect.Conn) error) (err error) {
-	home, began := topology.Target{Name: topology.HomeName, DB: i.Topology.Home}, i.Observer.Start()
+	home, began := i.Topology.Home.Target(), i.Observer.Start()
 	if i.insideTx() {
 		err = i.tx.Ask(home.DB, func(conn dialect.Conn) error { return send(ctx, conn) })
 	} else {
-		err = i.aside(ctx, home, func(ctx context.Context, db *topology.Database) error {
+		err = i.aside(ctx, home, func(ctx context.Context, db *pool.Database) error {
 			if err := i.checkHome(ctx, db.Pool); err != nil {
 				return err
 			}
@@ -68,7 +68,7 @@ func (i *index) atHome(ctx context.Context, query string, send func(context.Cont
 }
 
 // aside runs work on a connection that is not the transaction's.
-func (i *index) aside(ctx context.Context, to topology.Target, work func(context.Context, *topology.Database) error) error {
+func (i *index) aside(ctx context.Context, to pool.Target, work func(context.Context, *pool.Database) error) error {
 	if side := i.Topology.Side(to.DB); side != to.DB {
 		return work(ctx, side)
 	}

@@ -145,11 +145,3 @@ func (x *Indexes) checkHome(ctx context.Context, conn dialect.Conn) error {
 	x.homeChecked.Store(err == nil)
 	return err
 }
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
-}

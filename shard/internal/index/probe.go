@@ -8,11 +8,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/exec"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
@@ -103,7 +105,7 @@ func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit tim
 		defer cancel()
 	}
 	for {
-		err := i.aside(bounded, l.Shard.Target(), func(ctx context.Context, db *topology.Database) error {
+		err := i.aside(bounded, l.Shard.Target(), func(ctx context.Context, db *pool.Database) error {
 			return guard.Guard{Schema: i.Schema}.Search(ctx, l, exec.OneConnection(db.Pool), false, func() error {
 				return i.locking(ctx, db.Pool, l.Shard, lock, db != l.Shard.DB, read)
 			})
@@ -113,7 +115,7 @@ func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit tim
 			return err
 		case ctx.Err() == nil && (dialect.Contended(err) || bounded.Err() != nil) && !time.Now().Before(deadline):
 			return errStillLocked
-		case !dialect.Contended(err) || pause(ctx, time.Millisecond) != nil:
+		case !dialect.Contended(err) || background.Pause(ctx, time.Millisecond) != nil:
 			return fault.OnShard(l.Shard.Name, err)
 		}
 	}

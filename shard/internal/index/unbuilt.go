@@ -26,8 +26,8 @@ func (w *write) needsSearch(column *table.Column, record *catalog.Lookup) bool {
 		return record.State != catalog.Ready
 	}
 	return slices.ContainsFunc(w.Legs, func(l route.Leg) bool {
-		if keys := l.Shard.Inspection.Keys.Load(); keys != nil && (*keys)[column] != nil {
-			return (*keys)[column].UniqueAlone
+		if stored := l.Shard.Stored(column); stored != nil {
+			return stored.UniqueAlone
 		}
 		return column.UniqueAlone
 	})

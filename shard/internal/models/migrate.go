@@ -15,6 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -29,6 +30,8 @@ type Migrator struct {
 	Schema   *placement.Schema
 	// Home is the application's handle, whose naming, logger and options apply.
 	Home *gorm.DB
+	// Dialectors has each shard's, whose options shape its DDL.
+	Dialectors []gorm.Dialector
 }
 
 // Run creates the catalog on every shard and, with tables, migrates the sharded tables too.
@@ -51,7 +54,7 @@ func (m Migrator) Run(ctx context.Context, tables bool) error {
 		}
 	}
 	var errs []error
-	databases := map[*topology.Database]*database{}
+	databases := map[*pool.Database]*database{}
 	for _, s := range slices.Concat(moving, steady) {
 		if databases[s.DB] == nil {
 			databases[s.DB] = &database{}
@@ -151,7 +154,7 @@ func (m Migrator) migrateTables(ctx context.Context, s *topology.Shard, db *data
 		return err
 	}
 	if m.Schema.HasLookups {
-		defer s.Inspection.Repeat() // for a look-up column that is new or changed
+		defer s.InspectAgain() // for a look-up column that is new or changed
 	}
 	return handle.WithContext(ctx).AutoMigrate(models...)
 }
@@ -161,7 +164,7 @@ func (m Migrator) DDL(s *topology.Shard) ([]string, error) {
 	if err := CheckForeignKeys(m.Home, m.Schema, func(table string) bool { return m.Schema.Named(table) != nil }); err != nil {
 		return nil, err
 	}
-	recorder := &ddlRecorder{dialector: s.Dialector}
+	recorder := &ddlRecorder{dialector: m.Dialectors[s.Index]}
 	db, models, err := m.asStored(s, recorder, &database{})
 	if err != nil {
 		return nil, err

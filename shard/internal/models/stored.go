@@ -20,7 +20,7 @@ import (
 // asStored returns a handle without the plugin, whose private copies of the
 // models' schemas describe the tables as the shard stores them.
 func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing *database) (*gorm.DB, []any, error) {
-	db, err := gorm.Open(openDialector{s.Dialector, pool}, &gorm.Config{
+	db, err := gorm.Open(openDialector{m.Dialectors[s.Index], pool}, &gorm.Config{
 		NamingStrategy:       indexNamer{m.Home.NamingStrategy, s.Suffix, m.Schema.Dialect.GlobalIndexNames},
 		Logger:               m.Home.Logger,
 		ClauseBuilders:       maps.Clone(m.Home.ClauseBuilders),

@@ -14,35 +14,41 @@ import (
 	"sync/atomic"
 	"time"
 
-	"gorm.io/gorm"
-
 	"github.com/shardgene/shardgene/internal/machines"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/segment"
-	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // RefreshEvery is how often an instance calls [Numbering.Refresh].
 const RefreshEvery = 5 * time.Second
 
+// Store keeps leases and counters in a SQL database. Package sqlstore has it.
+type Store interface {
+	orderno.LeaseStore
+	segment.Store
+	Migrate(ctx context.Context) error
+}
+
 // Numbering is one instance's generator as a part of its cluster. It is safe for concurrent use. A nil one has no generator.
 type Numbering struct {
 	generator *orderno.Generator
 	register  Register
+	newStore  func(pool.Conn) Store
 	cluster   machines.Cluster[orderno.Config]
 	// refused is set if no retry can start the generator, and unasked if it is the default one.
 	refused, unasked atomic.Bool
 }
 
 // New returns nil without a generator. It asks no database.
-func New(t *topology.Topology, generator *orderno.Generator) *Numbering {
+func New(t *topology.Topology, generator *orderno.Generator, newStore func(pool.Conn) Store) *Numbering {
 	if generator == nil {
 		return nil
 	}
-	n := &Numbering{generator: generator, register: Register{Topology: t}}
+	n := &Numbering{generator: generator, register: Register{Topology: t}, newStore: newStore}
 	n.cluster.Adapt = n.adapt
 	return n
 }
@@ -67,16 +73,16 @@ func isRefusal(err error) bool {
 }
 
 // Refresh reads the claims again, and starts a generator that could not start before.
-// The generator's own calls and Stats report what goes wrong with either.
-func (n *Numbering) Refresh(ctx context.Context) {
+func (n *Numbering) Refresh(ctx context.Context) error {
 	if n.refused.Load() {
-		return
+		return nil // the generator's own calls and Stats say why
 	}
 	bounded, cancel := context.WithTimeout(ctx, n.register.Topology.Timeout)
 	defer cancel()
-	if n.register.Refresh(bounded) == nil {
-		_ = n.Join(ctx)
+	if err := n.register.Refresh(bounded); err != nil {
+		return err
 	}
+	return n.Join(ctx)
 }
 
 // Leave must come before the topology is closed, since it frees the machine id at home.
@@ -117,13 +123,13 @@ func (n *Numbering) adapt(ctx context.Context, cfg orderno.Config) (orderno.Conf
 }
 
 func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orderno.Config, error) {
-	home, err := homeStore(ctx, n.register.Topology)
+	home, err := n.homeStore(ctx)
 	if err != nil {
 		return cfg, err
 	}
 	tolerance := cmp.Or(cfg.ClockTolerance, 5*time.Second)
 	cfg.Lease.Window = tolerance + 55*time.Second
-	ids := newLeases(&n.register, home, cfg, topology.HomeName)
+	ids := newLeases(&n.register, home, cfg, pool.HomeName)
 	if _, err := ids.barred(ctx); errors.Is(err, machines.ErrTaken) {
 		return cfg, err // before the fallback is claimed for a generator that cannot run
 	}
@@ -131,7 +137,7 @@ func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orde
 	if len(cfg.FallbackStripes) > 0 {
 		return cfg, nil
 	}
-	fallback := newCounters(&n.register, home, cfg, topology.HomeName)
+	fallback := newCounters(&n.register, home, cfg, pool.HomeName)
 	switch _, err := fallback.barred(ctx); {
 	case err == nil:
 		cfg.FallbackStripes = []segment.Store{fallback}
@@ -146,8 +152,9 @@ func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orde
 
 // homeStore returns the store at home, and creates its tables if they are missing.
 // If home's server cannot hold a store, as MariaDB cannot, the first shard's stands in.
-func homeStore(ctx context.Context, t *topology.Topology) (*sqlstore.Store, error) {
-	at := topology.Target{Name: topology.HomeName, DB: t.Home}
+func (n *Numbering) homeStore(ctx context.Context) (Store, error) {
+	t := n.register.Topology
+	at := t.Home.Target()
 	server, err := t.Dialect.Server(ctx, t.Apart(t.Home))
 	if err != nil {
 		return nil, fault.OnShard(at.Name, err)
@@ -160,7 +167,7 @@ func homeStore(ctx context.Context, t *topology.Topology) (*sqlstore.Store, erro
 	if !t.Dialect.RowLocks && at.DB.SQL != nil {
 		pool = at.DB.SQL
 	}
-	store := sqlstore.New(&gorm.DB{Config: &gorm.Config{Dialector: at.DB.Dialector(), ConnPool: pool}})
+	store := n.newStore(pool)
 	if _, err = store.ReadLeases(ctx, "", 0, -1); errors.Is(err, orderno.ErrSetup) {
 		if err = store.Migrate(ctx); dialect.TableDenied(err) {
 			err = fmt.Errorf("%w: its tables are missing: %w; run shardgene migrate, or cluster.DDL(shard.Home), with an account that may create them", orderno.ErrSetup, err)

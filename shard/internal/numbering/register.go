@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -32,7 +33,7 @@ type Register struct {
 	claims   catalog.Claims
 	readAt   time.Time
 	// current lists the databases whose copy was found equal to claims.
-	current []*topology.Database
+	current []*pool.Database
 }
 
 func (r *Register) known() (claims catalog.Claims, fresh bool) {
@@ -94,7 +95,7 @@ func (r *Register) ready(ctx context.Context) error {
 }
 
 // databases lists those that are up and set up, with the arbiter first.
-func (r *Register) databases() (all []*topology.Database) {
+func (r *Register) databases() (all []*pool.Database) {
 	shards := slices.Clone(r.Topology.Shards)
 	if s := r.arbiter(); s != nil {
 		shards = slices.Insert(shards, 0, s)
@@ -120,12 +121,12 @@ func (r *Register) arbiter() *topology.Shard {
 // claimsCopy is what one database has, or why it could not be read or changed.
 type claimsCopy struct {
 	catalog.StoredClaims
-	db  *topology.Database
+	db  *pool.Database
 	err error
 }
 
 // readCopies also merges them. Where two disagree, the earlier database is right. It fails if none can be read, or one has a newer format.
-func (r *Register) readCopies(ctx context.Context, databases []*topology.Database) (copies []claimsCopy, merged catalog.Claims, err error) {
+func (r *Register) readCopies(ctx context.Context, databases []*pool.Database) (copies []claimsCopy, merged catalog.Claims, err error) {
 	if len(databases) == 0 {
 		return nil, nil, r.whyNoDatabase()
 	}
@@ -134,13 +135,13 @@ func (r *Register) readCopies(ctx context.Context, databases []*topology.Databas
 	for i, db := range databases {
 		reads.Go(func() {
 			stored, err := r.Topology.Catalog(db.OwnConn()).Claims(ctx)
-			copies[i] = claimsCopy{stored, db, fault.OnShard(db.Shards()[0].Name, err)}
+			copies[i] = claimsCopy{stored, db, fault.OnShard(db.Name, err)}
 		})
 	}
 	reads.Wait()
 	for _, c := range copies {
 		if mismatch, ok := errors.AsType[*catalog.Mismatch](c.err); ok {
-			return nil, nil, fault.Mismatch(c.db.Shards()[0].Name, "%v", mismatch)
+			return nil, nil, fault.Mismatch(c.db.Name, "%v", mismatch)
 		}
 		for _, claim := range c.Claims {
 			merged = merged.With(claim)
@@ -183,13 +184,13 @@ func (r *Register) change(ctx context.Context, need need, edit func(catalog.Clai
 		if s := r.arbiter(); isNew && (s == nil || !s.DB.SameAs(databases[0])) {
 			return nil, fmt.Errorf("%w: machine ids can be claimed only while the shard of gene 0 is up", fault.ErrUnavailable)
 		}
-		var current []*topology.Database
+		var current []*pool.Database
 		raced := false
 		for i := 0; i < len(copies) && !raced; i++ {
 			c := &copies[i]
 			if c.err == nil && !slices.Equal(c.Claims, edited) {
 				swapped, err := r.Topology.Catalog(c.db.OwnConn()).SwapClaims(ctx, c.StoredClaims, edited)
-				raced, c.err = err == nil && !swapped, fault.OnShard(c.db.Shards()[0].Name, err)
+				raced, c.err = err == nil && !swapped, fault.OnShard(c.db.Name, err)
 			}
 			if c.err == nil {
 				current = append(current, c.db)

@@ -24,7 +24,7 @@ func TestAReleaseBarsTheOldStoreBeforeItAdmitsANewOne(t *testing.T) {
 		gen, err := orderno.New(ctx, orderno.Config{Machine: store, Lease: orderno.LeaseConfig{Window: window, Renew: 10 * time.Millisecond}, Logger: slog.New(slog.DiscardHandler)})
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = gen.Close() })
-		return gen, numbering.New(c.Topology, gen)
+		return gen, numbering.New(c.Topology, gen, nil)
 	}
 	old, oldNumbering := start(time.Hour)
 	next, nextNumbering := start(0)

@@ -8,6 +8,7 @@ package placement
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
@@ -70,13 +72,15 @@ type tableSet struct {
 func New(d *dialect.Dialect, rules Rules, declared table.Lineage, shapes []*table.Shape, suffixes []string) (*Schema, error) {
 	s := &Schema{Rules: rules, Dialect: d, Lineage: declared, suffixes: suffixes}
 	var tables []*table.Table
+	for i, t := range declared {
+		if slices.ContainsFunc(declared[:i], func(other table.Declared) bool { return strings.EqualFold(other.Name, t.Name) }) {
+			return nil, fault.Refuse(fault.ErrInvalidTable, t.Name, "it is listed twice", "list it once")
+		}
+	}
 	for i := range declared {
 		t, err := s.newTable(declared[i], shapes[i])
 		if err != nil {
 			return nil, err
-		}
-		if slices.ContainsFunc(tables, func(other *table.Table) bool { return strings.EqualFold(other.Name, t.Name) }) {
-			return nil, t.Invalid("it is listed twice", "list it once")
 		}
 		s.Formats.Add(t.Declared.Formats)
 		tables, s.HasLookups = append(tables, t), s.HasLookups || len(t.Lookups) > 0
@@ -88,6 +92,49 @@ func New(d *dialect.Dialect, rules Rules, declared table.Lineage, shapes []*tabl
 func (s *Schema) newTable(declared table.Declared, shape *table.Shape) (*table.Table, error) {
 	return table.New(declared, shape, table.Rules{Lineage: s.Lineage, Formats: s.Formats, HasOld: s.HasOld()})
 }
+
+// Describe gives each table without a model, unless it is described already, the shape that a shard
+// has stored under that suffix. It returns, by the table's name, why one cannot be sharded like that.
+func (s *Schema) Describe(stored map[string]*dialect.Stored, suffix string) (objections map[string]error) {
+	s.describing.Lock()
+	defer s.describing.Unlock()
+	objections = map[string]error{}
+	tables, fresh := slices.Clone(s.Tables()), []*table.Table(nil)
+	for i, t := range tables {
+		found := stored[t.Name+suffix]
+		if t.Described() || found == nil {
+			continue
+		}
+		described, err := s.newTable(t.Declared, table.ShapeOf(found, suffix))
+		if err == nil {
+			err = errors.Join(s.Objections(described, found.Columns)...)
+		}
+		if err != nil {
+			objections[t.Name] = err
+		} else {
+			tables[i], fresh = described, append(fresh, described)
+		}
+	}
+	if fresh != nil {
+		s.publish(tables, fresh)
+	}
+	return objections
+}
+
+// Objections returns all that keeps a described table from being sharded. stored only refines a remedy.
+func (s *Schema) Objections(t *table.Table, stored []dialect.Column) []error {
+	if !s.LacksKey(t) {
+		return t.Objections
+	}
+	cause := "its model has no Key"
+	if t.ByName() {
+		cause = "it has no Key"
+	}
+	return append(slices.Clip(t.Objections), t.Invalid(cause+", and rows with old numbers are placed by their key", s.AddKey(t, stored)+"; and declare it as the Key"))
+}
+
+// LacksKey reports whether the table needs a key for its old rows, and has none.
+func (s *Schema) LacksKey(t *table.Table) bool { return s.HasOld() && t.Described() && !t.HasKey() }
 
 // publish makes tables the current set. No statement has used those in fresh yet.
 func (s *Schema) publish(tables, fresh []*table.Table) {

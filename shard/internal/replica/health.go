@@ -7,17 +7,16 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
-	"gorm.io/gorm"
 
-	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/background"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // member is one replica at run time.
 type member struct {
 	// of is the name under which it is listed.
-	name, of  string
-	dialector gorm.Dialector
-	db        *topology.Database
+	name, of string
+	db       *pool.Database
 
 	health          atomic.Pointer[health]
 	reads, failures atomic.Int64
@@ -53,10 +52,11 @@ func (r *Replicas) KeepChecking() {
 	}
 	for _, s := range r.sets {
 		for _, m := range s.members {
-			r.topology.Every(r.period(), func(ctx context.Context) {
+			r.topology.Jobs.Every(r.period(), background.Job{Name: "check the replica", Database: m.name}, func(ctx context.Context) error {
 				if time.Now().After(m.nextCheck) {
 					r.check(ctx, s, m)
 				}
+				return m.health.Load().err
 			})
 		}
 	}

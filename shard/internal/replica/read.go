@@ -11,7 +11,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // Read is one statement that may use replicas. It is safe for concurrent use.
@@ -44,7 +44,7 @@ const Never = math.MaxInt64
 
 // Try runs queries on a replica of the database that is current as of the RefreshSeq since. They must read their
 // last row before they return. Unless answered, the caller runs them on the primary. Try accepts a nil Read.
-func (r *Read) Try(ctx context.Context, primary *topology.Database, since int64, queries func(context.Context, *topology.Database) error) (answered bool, err error) {
+func (r *Read) Try(ctx context.Context, primary *pool.Database, since int64, queries func(context.Context, *pool.Database) error) (answered bool, err error) {
 	if r == nil {
 		return false, nil
 	}
@@ -83,7 +83,7 @@ func (r *Read) Try(ctx context.Context, primary *topology.Database, since int64,
 }
 
 // Spares tells that the statement has had no need of the primary's pool. It accepts a nil Read.
-func (r *Read) Spares(primary *topology.Database) bool {
+func (r *Read) Spares(primary *pool.Database) bool {
 	return r != nil && r.call.isOnReplica(r.replicas.byPrimary[primary])
 }
 

@@ -22,9 +22,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"gorm.io/gorm"
-
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -43,13 +42,13 @@ type Replicas struct {
 	maxLag   time.Duration
 	sets     []*set
 	// byPrimary is filled in by Start.
-	byPrimary map[*topology.Database]*set
+	byPrimary map[*pool.Database]*set
 }
 
 // set is the replicas of one database.
 type set struct {
 	// primary is nil for home, until Start.
-	primary *topology.Database
+	primary *pool.Database
 	sampler *sampler
 	members []*member
 	// turns counts the choices among the members, and hinted the reads that asked for one.
@@ -57,11 +56,11 @@ type set struct {
 }
 
 // Open opens a pool for each replica. They are listed by a shard's name or home's. It returns nil if there are none.
-func Open(t *topology.Topology, listed map[string][]gorm.Dialector, maxLag time.Duration) (*Replicas, error) {
+func Open(t *topology.Topology, listed map[string][]pool.Source, maxLag time.Duration) (*Replicas, error) {
 	r := &Replicas{topology: t, maxLag: maxLag}
 	for _, of := range slices.Sorted(maps.Keys(listed)) {
-		for n, dialector := range listed[of] {
-			if err := r.add(of, Name(of, n), dialector); err != nil {
+		for n, source := range listed[of] {
+			if err := r.add(of, Name(of, n), source); err != nil {
 				return nil, err
 			}
 		}
@@ -72,34 +71,41 @@ func Open(t *topology.Topology, listed map[string][]gorm.Dialector, maxLag time.
 	return r, nil
 }
 
-func (r *Replicas) add(of, name string, dialector gorm.Dialector) error {
-	var primary *topology.Database
+func (r *Replicas) add(of, name string, source pool.Source) error {
+	var primary *pool.Database
 	shard, unknown := r.topology.Named(of)
 	switch {
-	case unknown == nil && of == topology.HomeName:
+	case unknown == nil && of == pool.HomeName:
 		return invalid(name, "a shard has the same name as home; list the replicas of another shard in its database, or leave them out")
 	case unknown == nil:
 		primary = shard.DB
-	case of != topology.HomeName:
+	case of != pool.HomeName:
 		return invalid(name, fmt.Sprintf("there is no shard %q; list replicas under a shard's name, or under shard.Home", of))
 	}
 	switch d := r.topology.Dialect; {
 	case !d.Replicas:
 		return invalid(name, d.Name+" has no replication; leave the replicas out")
-	case dialector == nil || dialector.Name() != d.Name:
+	case source.Kind != d.Name:
 		return invalid(name, "it needs a Dialector of the shards' kind; set one such as mysql.Open(dsn)")
 	}
 	s := r.setOf(primary)
+	known := s.databases()
+	db, err := r.topology.OpenReplica(name, source, known)
 	// Shards that share a database may each list its replicas.
-	if slices.ContainsFunc(s.members, func(m *member) bool { return r.topology.OpenedFrom(m.db, dialector) }) {
-		return nil
+	if err == nil && !slices.Contains(known, db) {
+		s.members = append(s.members, &member{name: name, of: of, db: db})
 	}
-	db, err := r.topology.OpenReplica(name, dialector)
-	s.members = append(s.members, &member{name: name, of: of, dialector: dialector, db: db})
 	return err
 }
 
-func (r *Replicas) setOf(primary *topology.Database) *set {
+func (s *set) databases() (all []*pool.Database) {
+	for _, m := range s.members {
+		all = append(all, m.db)
+	}
+	return all
+}
+
+func (r *Replicas) setOf(primary *pool.Database) *set {
 	if i := slices.IndexFunc(r.sets, func(s *set) bool { return s.primary == primary }); i >= 0 {
 		return r.sets[i]
 	}
@@ -118,10 +124,10 @@ func (r *Replicas) Start(ctx context.Context) error {
 	if r == nil {
 		return nil
 	}
-	r.byPrimary = map[*topology.Database]*set{}
+	r.byPrimary = map[*pool.Database]*set{}
 	var checks sync.WaitGroup
 	for _, s := range r.sets {
-		if s.members[0].of == topology.HomeName {
+		if s.members[0].of == pool.HomeName {
 			s.primary = r.topology.Home
 		}
 		_ = s.sampler.close() // of a Start that has failed
@@ -137,7 +143,7 @@ func (r *Replicas) Start(ctx context.Context) error {
 	var errs []error
 	for _, s := range r.sets {
 		for _, m := range s.members {
-			if r.topology.OpenedFrom(s.primary, m.dialector) {
+			if s.primary.SameSource(m.db) {
 				errs = append(errs, invalid(m.name, "it has its primary's own DSN or Conn; give the replica's, or leave it out"))
 			} else if problem, ok := errors.AsType[*Problem](m.health.Load().err); ok && problem.Refuses {
 				errs = append(errs, invalid(m.name, problem.Error()))

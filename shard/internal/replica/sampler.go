@@ -4,7 +4,7 @@ import (
 	"database/sql"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // sampler is the connection on which a primary is sampled. It is apart from the application's pool, which may be full.
@@ -14,7 +14,7 @@ type sampler struct {
 	own *sql.DB
 }
 
-func openSampler(primary *topology.Database) *sampler {
+func openSampler(primary *pool.Database) *sampler {
 	switch pool := primary.OpenApart(); pool {
 	case nil:
 		return &sampler{conn: primary.Pool}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // A slow report and a server that hangs look alike. So a read that takes longer than
@@ -20,7 +20,7 @@ const (
 var errSilent = errors.New("it has stopped answering, or a table is locked there")
 
 // watched runs queries on the replica, and cancels them if that stops answering.
-func (m *member) watched(ctx context.Context, queries func(context.Context, *topology.Database) error) error {
+func (m *member) watched(ctx context.Context, queries func(context.Context, *pool.Database) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	timer := time.AfterFunc(patience(ctx, pingAfter), func() {

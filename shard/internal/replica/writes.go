@@ -4,17 +4,17 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // Writes remembers the databases that one context has written. It is safe for concurrent use, and its methods accept nil.
 type Writes struct {
 	mu        sync.RWMutex
-	databases []*topology.Database
+	databases []*pool.Database
 }
 
 // Note comes before the write is sent, since one that fails may still have happened.
-func (w *Writes) Note(db *topology.Database) {
+func (w *Writes) Note(db *pool.Database) {
 	if w == nil {
 		return
 	}
@@ -26,7 +26,7 @@ func (w *Writes) Note(db *topology.Database) {
 }
 
 // has also counts a write through another pool to the same database.
-func (w *Writes) has(db *topology.Database) bool {
+func (w *Writes) has(db *pool.Database) bool {
 	if w == nil {
 		return false
 	}

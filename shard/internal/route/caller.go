@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql/driver"
 
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
@@ -43,7 +44,7 @@ type Caller struct {
 	// Finder is nil if there are no look-up columns.
 	Finder Finder
 	// Base gets the statements that name no sharded table. It is home, or the shard of Direct.
-	Base topology.Target
+	Base pool.Target
 	// Direct is set for a Place.DB.
 	Direct *Pin
 	// Session is nil outside a transaction.

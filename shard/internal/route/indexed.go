@@ -73,16 +73,16 @@ func (r *routing) storedAs(l *Leg, column *table.Column, v sqlplan.Value, args [
 	if arg, ok := placement.ArgumentOf(v, args); ok && column.Role != table.Plain && !r.schema.HasEntry(column, arg, oldBelow) {
 		return nil, true
 	}
-	keys, server := l.Shard.Inspection.Keys.Load(), l.Shard.DB.Server()
+	stored, server := l.Shard.Stored(column), l.Shard.DB.Server()
 	if server == nil { // a Reporter's shard, which has only the model to go by
 		arg, ok := placement.ArgumentOf(v, args)
 		return arg, ok || v.Kind == sqlplan.Default
 	}
-	if keys == nil || (*keys)[column] == nil {
-		l.Shard.Inspection.Repeat() // the column may have been added since
+	if stored == nil {
+		l.Shard.InspectAgain() // the column may have been added since
 		return nil, false
 	}
-	return r.schema.StoredAs((*keys)[column], server, v, args)
+	return r.schema.StoredAs(stored, server, v, args)
 }
 
 func (r *routing) legOf(gene int) *Leg {

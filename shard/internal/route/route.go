@@ -18,6 +18,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
@@ -57,7 +58,7 @@ type Route struct {
 	Args []any
 	// Legs is empty for an Unsharded route, which goes to Base.
 	Legs []Leg
-	Base topology.Target
+	Base pool.Target
 	// Direct tells that the statement came through a Place.DB, whose shard is Base.
 	Direct bool
 	// Resolved holds the genes of each column's old numbers, if they were looked up.
@@ -138,7 +139,7 @@ func (r *Route) Table() string {
 }
 
 // Target returns the first destination.
-func (r *Route) Target() topology.Target {
+func (r *Route) Target() pool.Target {
 	if len(r.Legs) == 0 {
 		return r.Base
 	}
@@ -146,8 +147,8 @@ func (r *Route) Target() topology.Target {
 }
 
 // Targets yields each destination.
-func (r *Route) Targets() iter.Seq[topology.Target] {
-	return func(yield func(topology.Target) bool) {
+func (r *Route) Targets() iter.Seq[pool.Target] {
+	return func(yield func(pool.Target) bool) {
 		more := r.Kind != Refused && yield(r.Target())
 		for i := 1; more && i < len(r.Legs); i++ {
 			more = yield(r.Legs[i].Shard.Target())

@@ -167,12 +167,8 @@ func (r *routing) checkFits(l *Leg, column *table.Column, key placement.Scalar) 
 		return nil
 	}
 	s := l.Shard
-	keys, server := s.Inspection.Keys.Load(), s.DB.Server()
-	if keys == nil || server == nil {
-		return nil
-	}
-	stored, known := (*keys)[column]
-	if !known {
+	stored, server := s.Stored(column), s.DB.Server()
+	if stored == nil || server == nil {
 		return nil
 	}
 	cause := placement.Converted(stored, key)
@@ -182,7 +178,7 @@ func (r *routing) checkFits(l *Leg, column *table.Column, key placement.Scalar) 
 	if cause == "" {
 		return nil
 	}
-	s.Inspection.Repeat() // the column may have been widened since it was read
+	s.InspectAgain() // the column may have been widened since it was read
 	return fault.Refuse(fault.ErrNoShardKey, column.Table, fmt.Sprintf("on shard %q the value for %s %s, which changes its gene", s.Name, column.Name, cause),
 		"correct the value, or change the column's type on every shard")
 }
@@ -193,11 +189,10 @@ func (r *routing) checkCopyFits(l *Leg, c sqlplan.Copied) error {
 		return err
 	}
 	s := l.Shard
-	keys := s.Inspection.Keys.Load()
-	if keys == nil || s.DB.Server() == nil || (c.To.Role != table.Key && !c.To.Lookup && !r.takesFormats(l)) {
+	if s.DB.Server() == nil || (c.To.Role != table.Key && !c.To.Lookup && !r.takesFormats(l)) {
 		return nil
 	}
-	to, from := (*keys)[c.To], (*keys)[c.From]
+	to, from := s.Stored(c.To), s.Stored(c.From)
 	if to == nil || from == nil || (!placement.MayConvert(from, to) && (r.strictOn(s) || !placement.MayCut(from, to))) {
 		return nil
 	}

@@ -9,12 +9,13 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // Bootstrap reads all shards' catalogs, and writes what is missing from them. It
 // fails only on a contradiction: a shard that is down is asked again later.
 func (t *Topology) Bootstrap(ctx context.Context) error {
-	t.identifyHome(ctx)
+	_ = t.identifyHome(ctx) // a background job tries again
 	errs := t.RefreshAll(ctx)
 	if i := slices.IndexFunc(errs, fault.Permanent); i >= 0 {
 		return errs[i]
@@ -22,7 +23,7 @@ func (t *Topology) Bootstrap(ctx context.Context) error {
 	if err := t.checkOwnersAreRegistered(ctx); err != nil {
 		return err
 	}
-	if err := t.inspector.CheckCluster(ctx); err != nil {
+	if err := t.checkCluster(ctx); err != nil {
 		return err
 	}
 	if err := t.Register(ctx, errors.Join(errs...) == nil); fault.Permanent(err) {
@@ -42,7 +43,7 @@ func (t *Topology) unregistered() []*Shard {
 // namedOwners returns the shards that any catalog names as the owner of a gene.
 func (t *Topology) namedOwners() map[string]bool {
 	named := map[string]bool{}
-	for _, db := range t.databases {
+	for _, db := range t.sites {
 		if snapshot := db.snapshot.Load(); snapshot != nil {
 			snapshot.NoteOwners(named)
 		}
@@ -106,11 +107,11 @@ func (s *Shard) lacksCatalog() bool {
 }
 
 func (t *Topology) seed(ctx context.Context) error {
-	if err := t.inspector.CheckExisting(ctx); err != nil {
+	if err := t.checkExisting(ctx); err != nil {
 		return err
 	}
 	var members []catalog.Member
-	for _, db := range t.databases {
+	for _, db := range t.sites {
 		shared := t.Catalog(db.Pool)
 		for _, s := range db.shards {
 			members = append(members, catalog.Member{Name: s.Name, Suffix: s.Suffix, DB: &shared})
@@ -132,7 +133,7 @@ func (t *Topology) enter(ctx context.Context, missing []*Shard, allUp bool) erro
 		}
 	}
 	var errs []error
-	named, failed := t.namedOwners(), map[*Database]bool{}
+	named, failed := t.namedOwners(), map[*pool.Database]bool{}
 	for _, s := range missing {
 		if failed[s.DB] {
 			continue

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -95,7 +96,7 @@ func (v *View) search(ctx context.Context, gene int, name string) (*Shard, *Owne
 		case hop >= plainHops:
 			// Two shards name each other, in the middle of a hand-over.
 			deadline = cmp.Or(deadline, time.Now().Add(v.Timeout))
-			if err := pause(ctx, 10*time.Millisecond); err != nil {
+			if err := background.Pause(ctx, 10*time.Millisecond); err != nil {
 				return nil, nil, err
 			}
 		}
@@ -114,13 +115,13 @@ func (v *View) follow(ctx context.Context, s *Shard, gene int, previous catalog.
 		return nil, err
 	}
 	own := o.Genes[gene]
-	if previous.State != catalog.Gone || own.State != catalog.Incoming || own.Move != previous.Move || !s.DB.activating.TryLock() {
+	if previous.State != catalog.Gone || own.State != catalog.Incoming || own.Move != previous.Move || !s.site.activating.TryLock() {
 		return o, nil
 	}
 	bounded, cancel := context.WithTimeout(ctx, v.Timeout)
 	_ = v.Catalog(s.DB.OwnConn()).Activate(bounded, s.Name, previous.Move) // an account that only reads waits for another
 	cancel()
-	s.DB.activating.Unlock()
+	s.site.activating.Unlock()
 	return v.Reread(ctx, s, time.Now())
 }
 
@@ -174,13 +175,13 @@ func (t *Topology) SortByOwner(ctx context.Context, genes []int) (owned map[*Sha
 func (v *View) AnyShard(ctx context.Context) (*Shard, error) {
 	var inTransaction, alive *Shard
 	var latest time.Time
-	for _, db := range v.databases {
+	for _, db := range v.sites {
 		i := slices.IndexFunc(db.shards, func(s *Shard) bool { return s.Ownership().claimsAny() })
 		if i < 0 {
 			continue
 		}
 		s := db.shards[i]
-		if joined, wrote := v.uses(db); wrote || (joined && inTransaction == nil) {
+		if joined, wrote := v.uses(db.Database); wrote || (joined && inTransaction == nil) {
 			inTransaction = s
 		}
 		if o, err := s.latest(); err == nil && o.Expires.After(latest) {

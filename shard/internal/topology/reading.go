@@ -13,17 +13,17 @@ import (
 
 // reading is a database's catalog as one connection has just seen it.
 type reading struct {
-	inspect  InspectFunc
-	topology *Topology
-	snapshot *catalog.Snapshot
-	asked    time.Time
+	inspection *inspection
+	topology   *Topology
+	snapshot   *catalog.Snapshot
+	asked      time.Time
 	// twins are the pools that reach this database, its own included.
-	twins []*Database
+	twins []*site
 }
 
 // read costs two small queries, unless the catalog has changed.
-func (t *Topology) read(ctx context.Context, db *Database, conn dialect.Conn) (*reading, error) {
-	r := &reading{inspect: t.inspector.Begin(ctx, db, conn), topology: t, asked: time.Now()}
+func (t *Topology) read(ctx context.Context, db *site, conn dialect.Conn) (*reading, error) {
+	r := &reading{inspection: t.newInspection(ctx, db, conn), topology: t, asked: time.Now()}
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	if err := t.checkServer(bounded, db, conn); err != nil {
@@ -34,11 +34,11 @@ func (t *Topology) read(ctx context.Context, db *Database, conn dialect.Conn) (*
 		return nil, err
 	}
 	known := db.snapshot.Load()
-	if before := db.identity.Swap(&identity); before == nil || *before != identity {
+	if db.Identify(identity) {
 		known = nil
 	}
-	for _, other := range t.databases {
-		if other.SameAs(db) {
+	for _, other := range t.sites {
+		if other.SameAs(db.Database) {
 			r.twins = append(r.twins, other)
 		}
 	}
@@ -70,12 +70,12 @@ func (r *reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Owne
 		o.from = r.snapshot
 	}
 	o.Since = t.refreshSeq.Add(1)
-	if !o.Ready || s.Inspection.Complete.Load() {
+	if !o.Ready || s.complete.Load() {
 		return o, nil
 	}
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	return o, r.inspect(bounded, s, o, mayWrite)
+	return o, r.inspection.inspect(bounded, s, o, mayWrite)
 }
 
 // checkApart refuses two shards that are the same tables.
@@ -93,7 +93,7 @@ func (r *reading) checkApart(s *Shard) error {
 }
 
 // checkServer refuses a server that cannot hold a shard. It asks each only once.
-func (t *Topology) checkServer(ctx context.Context, db *Database, conn dialect.Conn) error {
+func (t *Topology) checkServer(ctx context.Context, db *site, conn dialect.Conn) error {
 	if db.Server() != nil {
 		return nil
 	}
@@ -102,22 +102,24 @@ func (t *Topology) checkServer(ctx context.Context, db *Database, conn dialect.C
 	case err != nil:
 		return dialect.WithRemedy(err)
 	case server.Problem != "":
-		return fmt.Errorf("%w: shard %q: %s", fault.ErrInvalidConfig, db.shards[0].Name, server.Problem)
+		return fmt.Errorf("%w: shard %q: %s", fault.ErrInvalidConfig, db.Name, server.Problem)
 	}
-	t.NoteServer(db, server)
+	t.NoteServer(db.Database, server)
 	return nil
 }
 
 // identifyHome leaves the identity as it was on failure. Home then at worst
 // counts as a database of its own, which refuses more and risks nothing.
-func (t *Topology) identifyHome(ctx context.Context) {
+func (t *Topology) identifyHome(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	pool := t.Home.Pool
+	conn := t.Home.Pool
 	if t.Home.SQL != nil {
-		pool = t.Home.SQL // under any wrapper that counts or logs the application's queries
+		conn = t.Home.SQL // under any wrapper that counts or logs the application's queries
 	}
-	if identity, err := t.Dialect.Identity(ctx, pool); err == nil {
-		t.Home.identity.Store(&identity)
+	identity, err := t.Dialect.Identity(ctx, conn)
+	if err == nil {
+		t.Home.Identify(identity)
 	}
+	return err
 }

@@ -1,14 +1,16 @@
 package topology
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // refresh is one reading of a database's catalog, for all its shards and for all who wait.
@@ -21,7 +23,7 @@ type refresh struct {
 }
 
 // refreshSince returns a refresh that has begun since that time, or else the one under way, or else begins one.
-func (t *Topology) refreshSince(db *Database, since time.Time) (*refresh, error) {
+func (t *Topology) refreshSince(db *site, since time.Time) (*refresh, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.Closed() {
@@ -35,8 +37,8 @@ func (t *Topology) refreshSince(db *Database, since time.Time) (*refresh, error)
 		db.snapshot.Store(nil)
 	}
 	db.lastRefresh, db.refreshing, db.readWhole = r, true, false
-	t.workers.Go(func() {
-		r.err = t.refreshDatabase(db)
+	t.Jobs.Go(func(ctx context.Context) {
+		r.err = t.refreshDatabase(ctx, db)
 		t.mu.Lock()
 		db.refreshing = false
 		t.mu.Unlock()
@@ -47,7 +49,7 @@ func (t *Topology) refreshSince(db *Database, since time.Time) (*refresh, error)
 
 // await waits for refreshSince.
 func (t *Topology) await(ctx context.Context, s *Shard, since time.Time) (*refresh, error) {
-	r, err := t.refreshSince(s.DB, since)
+	r, err := t.refreshSince(s.site, since)
 	if err != nil {
 		return nil, err
 	}
@@ -76,12 +78,12 @@ func (t *Topology) Refresh(ctx context.Context, s *Shard, since time.Time) (*Own
 // It reads them whole, and so also finds a gene that was changed by hand without a new version.
 func (t *Topology) RefreshAll(ctx context.Context) []error {
 	t.mu.Lock()
-	for _, db := range t.databases {
+	for _, db := range t.sites {
 		db.readWhole = true
 	}
 	since := time.Now()
 	t.mu.Unlock()
-	for _, db := range t.databases {
+	for _, db := range t.sites {
 		_, _ = t.refreshSince(db, since) // Refresh returns the error
 	}
 	errs := make([]error, len(t.Shards))
@@ -94,35 +96,29 @@ func (t *Topology) RefreshAll(ctx context.Context) []error {
 // KeepFresh refreshes each database in the background until Close. Each has a goroutine of its own, so that one that hangs delays no other.
 func (t *Topology) KeepFresh() {
 	t.running.Store(true)
-	repeat := func(trust func() time.Duration, work func()) {
-		t.workers.Go(func() {
-			for pause(t.life, trust()/3) == nil {
-				work()
+	for _, db := range t.sites {
+		t.Jobs.Go(func(ctx context.Context) {
+			for background.Pause(ctx, db.trust()/3) == nil {
+				_, err := t.await(ctx, db.shards[0], time.Now())
+				for _, s := range db.shards {
+					err = cmp.Or(err, s.Problem())
+				}
+				t.Jobs.Note(background.Job{Name: "read the catalog", Database: db.Name}, err)
 			}
 		})
 	}
-	for _, db := range t.databases {
-		repeat(db.trust, func() { _, _ = t.await(t.life, db.shards[0], time.Now()) }) // statements report what is wrong
-	}
-	repeat(func() time.Duration { return catalog.DefaultTrust }, func() {
-		t.identifyHome(t.life)
-		_ = t.Register(t.life, !slices.ContainsFunc(t.Shards, func(s *Shard) bool { return s.problem.Load() != nil }))
+	const period = catalog.DefaultTrust / 3
+	t.Jobs.Every(period, background.Job{Name: "reach home", Database: pool.HomeName}, t.identifyHome)
+	t.Jobs.Every(period, background.Job{Name: "register new shards"}, func(ctx context.Context) error {
+		return t.Register(ctx, !slices.ContainsFunc(t.Shards, func(s *Shard) bool { return s.Problem() != nil }))
 	})
 }
 
 // Running tells that the instance has started, since it keeps its readings fresh.
 func (t *Topology) Running() bool { return t.running.Load() }
 
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
-}
-
 // trust returns the shortest trust period among the database's shards.
-func (d *Database) trust() time.Duration {
+func (d *site) trust() time.Duration {
 	var periods []time.Duration
 	for _, s := range d.shards {
 		if o := s.Ownership(); o != nil {
@@ -136,41 +132,27 @@ func (d *Database) trust() time.Duration {
 }
 
 // refreshDatabase publishes each shard's Ownership, or what keeps it from having one.
-func (t *Topology) refreshDatabase(db *Database) error {
-	conn, apart := db.OwnConn(), db.control != nil
-	for {
-		err := t.publishAll(db, conn)
-		if apart {
-			db.controlRefused.Store(dialect.TooManyConnections(err))
-		}
-		switch {
-		case err == nil:
-			return nil
-		case apart && dialect.TooManyConnections(err):
-			conn, apart = db.Pool, false // the connections that it has already may be all that there are
-			continue
-		case db.control == nil && errors.Is(err, context.DeadlineExceeded) && db.Full():
-			continue // it was in the queue for a connection, and a queue is no outage
-		}
-		for _, s := range db.shards {
-			s.fail(err)
-		}
-		return err
+func (t *Topology) refreshDatabase(ctx context.Context, db *site) error {
+	err := db.WithOwnConn(func(conn dialect.Conn) error { return t.publishAll(ctx, db, conn) })
+	for i := 0; i < len(db.shards) && err != nil; i++ {
+		db.shards[i].fail(err)
 	}
+	return err
 }
 
-func (t *Topology) publishAll(db *Database, conn dialect.Conn) error {
-	r, err := t.read(t.life, db, conn)
+func (t *Topology) publishAll(ctx context.Context, db *site, conn dialect.Conn) error {
+	r, err := t.read(ctx, db, conn)
 	if err != nil {
 		return err
 	}
 	if db.snapshot.Swap(r.snapshot) != r.snapshot {
-		bounded, cancel := context.WithTimeout(t.life, t.Timeout)
-		_ = t.Catalog(conn).Mend(bounded, r.snapshot) // an account that only reads goes by the records all the same
+		bounded, cancel := context.WithTimeout(ctx, t.Timeout)
+		// An account that only reads cannot do this, and uses the records all the same.
+		t.Jobs.Note(background.Job{Name: "repair the catalog's format", Database: db.Name}, t.Catalog(conn).Mend(bounded, r.snapshot))
 		cancel()
 	}
 	for _, s := range db.shards {
-		o, err := r.ownership(t.life, s, true)
+		o, err := r.ownership(ctx, s, true)
 		switch {
 		case err == nil:
 			s.Publish(o)
@@ -182,13 +164,4 @@ func (t *Topology) publishAll(db *Database, conn dialect.Conn) error {
 		}
 	}
 	return nil
-}
-
-// Every repeats work in the background until Close.
-func (t *Topology) Every(period time.Duration, work func(context.Context)) {
-	t.workers.Go(func() {
-		for pause(t.life, period) == nil {
-			work(t.life)
-		}
-	})
 }

@@ -13,25 +13,24 @@
 package topology
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"gorm.io/gorm"
-
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/router"
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
-
-// HomeName stands for the home database where a shard's name would.
-const HomeName = "home"
 
 // Config describes the shards.
 type Config struct {
@@ -41,57 +40,50 @@ type Config struct {
 	Genes map[string][]int
 	// Timeout bounds one reading of a catalog.
 	Timeout time.Duration
+	Logger  *slog.Logger
 }
 
 // ShardConfig describes one shard.
 type ShardConfig struct {
 	Name, Suffix string
-	Dialector    gorm.Dialector
-	Limits       Limits
+	Source       pool.Source
+	Limits       pool.Limits
 }
-
-// Inspector holds a shard's stored tables against the config. Package migrate has it.
-type Inspector interface {
-	// Begin returns the function for one reading of a database, on that connection. It asks nothing yet.
-	Begin(ctx context.Context, db *Database, conn dialect.Conn) InspectFunc
-	// CheckCluster is called once all catalogs have been read.
-	CheckCluster(ctx context.Context) error
-	// CheckExisting is called before a new cluster's catalog is written.
-	CheckExisting(ctx context.Context) error
-}
-
-// InspectFunc is called after each reading, until the shard's Inspection is complete. It may complete the catalog, if mayWrite.
-type InspectFunc func(ctx context.Context, s *Shard, o *Ownership, mayWrite bool) error
 
 // Topology is the shards at run time. It is safe for concurrent use once Attach has returned.
 type Topology struct {
-	Dialect *dialect.Dialect
+	*pool.Set
 	Layout  orderno.Layout
 	Timeout time.Duration
 	Shards  []*Shard
-	Home    *Database
 	// FirstOwners is the config's shard for each gene.
 	FirstOwners []string
+	// Jobs runs until Close.
+	Jobs *background.Jobs
+	// Checker is set by Attach.
+	Checker *check.Checker
 
-	databases []*Database
-	// replicas are only opened, sized and closed here. Package replica does the rest.
-	replicas  []*Database
-	inspector Inspector
-	settings  settings
-	cluster   catalog.Cluster
+	sites   []*site
+	cluster catalog.Cluster
 	// lastOwner is where each gene was last found. It only tells where to look first.
 	lastOwner []atomic.Pointer[Shard]
 	// refreshSeq counts the readings of catalogs.
 	refreshSeq atomic.Int64
 	running    atomic.Bool
 	hasStamps  atomic.Bool
+	closed     atomic.Bool
+	mu         sync.Mutex
+}
 
-	// life ends with Close, and with it all work in the background.
-	life    context.Context
-	stop    context.CancelFunc
-	closed  atomic.Bool
-	workers sync.WaitGroup
-	mu      sync.Mutex
+// site is one database, with its shards and the state of its refreshes.
+type site struct {
+	*pool.Database
+	shards     []*Shard
+	snapshot   atomic.Pointer[catalog.Snapshot]
+	activating sync.Mutex
+	// These are guarded by the topology's mutex.
+	lastRefresh           *refresh
+	refreshing, readWhole bool
 }
 
 // New opens the shards' pools. It waits for no server.
@@ -105,15 +97,22 @@ func New(cfg Config) (*Topology, error) {
 		return nil, fmt.Errorf("%w: %w", fault.ErrInvalidConfig, err)
 	}
 	t := &Topology{Layout: cfg.Layout, Timeout: cfg.Timeout, lastOwner: make([]atomic.Pointer[Shard], cfg.Layout.Capacity().Genes)}
-	t.life, t.stop = context.WithCancel(context.Background())
-	pools := map[poolKey]*Database{}
-	for _, s := range cfg.Shards {
-		if err := t.addShard(s, pools); err != nil {
+	t.Set, t.Jobs = &pool.Set{}, background.New(cfg.Logger)
+	sites := map[*pool.Database]*site{}
+	for i, s := range cfg.Shards {
+		db, err := t.OpenShard(s.Name, s.Source, s.Limits)
+		if err != nil {
 			return nil, errors.Join(err, t.Close())
 		}
+		if sites[db] == nil {
+			sites[db] = &site{Database: db}
+			t.sites = append(t.sites, sites[db])
+		}
+		added := &Shard{Name: s.Name, Suffix: s.Suffix, DB: db, Index: i, site: sites[db]}
+		t.Shards, added.site.shards = append(t.Shards, added), append(added.site.shards, added)
 	}
-	for _, db := range t.databases {
-		db.applyLimits()
+	for _, db := range t.sites {
+		db.ApplyLimits()
 	}
 	for gene, dest := range first.Destinations() {
 		t.FirstOwners = append(t.FirstOwners, dest.Shard)
@@ -122,29 +121,14 @@ func New(cfg Config) (*Topology, error) {
 	return t, nil
 }
 
-func (t *Topology) addShard(s ShardConfig, pools map[poolKey]*Database) (err error) {
-	if t.Dialect != nil && s.Dialector.Name() != t.Dialect.Name {
-		return fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database", fault.ErrInvalidConfig, s.Name, s.Dialector.Name(), t.Dialect.Name)
-	}
-	if t.Dialect, err = dialect.Named(s.Dialector.Name()); err != nil {
-		return fmt.Errorf("%w: shard %q %w", fault.ErrInvalidConfig, s.Name, err)
-	}
-	db, err := t.databaseFor(s, pools)
-	if err != nil {
-		return err
-	}
-	added := &Shard{Name: s.Name, Suffix: s.Suffix, DB: db, Dialector: s.Dialector, Index: len(t.Shards)}
-	t.Shards, db.shards = append(t.Shards, added), append(db.shards, added)
-	db.limits.widen(s.Limits)
-	return nil
+// Attach gives the topology the tables, against which it checks each shard before that is used.
+func (t *Topology) Attach(schema *placement.Schema, oldBelow orderno.ID) {
+	t.Checker = &check.Checker{Schema: schema, OldBelow: int64(oldBelow)}
 }
 
-// Attach gives the topology what only db.Use can know. cacheSize is GORM's PrepareStmtMaxSize.
-func (t *Topology) Attach(home *Database, inspector Inspector, cacheSize int) {
-	t.Home, t.inspector = home, inspector
-	for _, db := range slices.Concat([]*Database{home}, t.databases, t.replicas) {
-		db.statements.size = cacheSize
-	}
+// ShardsIn returns the shards that a pool serves. Home's serves none.
+func (t *Topology) ShardsIn(db *pool.Database) []*Shard {
+	return slices.DeleteFunc(slices.Clone(t.Shards), func(s *Shard) bool { return s.DB != db })
 }
 
 // Named returns the shard of that name.
@@ -159,8 +143,10 @@ func (t *Topology) Named(name string) (*Shard, error) {
 	return nil, fmt.Errorf("%w: %q is not among %q; add it to Config.Shards or correct the name", fault.ErrUnknownShard, name, names)
 }
 
-// Databases returns each of the shards' databases once.
-func (t *Topology) Databases() []*Database { return t.databases }
+// Lists reports whether the config has a shard of that name.
+func (t *Topology) Lists(name string) bool {
+	return slices.ContainsFunc(t.Shards, func(s *Shard) bool { return s.Name == name })
+}
 
 // Catalog returns the catalog that a connection reaches.
 func (t *Topology) Catalog(conn dialect.Conn) catalog.DB {
@@ -190,15 +176,6 @@ func (t *Topology) Close() error {
 	if wasClosed {
 		return nil
 	}
-	t.stop()
-	t.workers.Wait()
-	var errs []error
-	if t.Home != nil {
-		t.Home.statements.close()
-		errs = append(errs, t.Home.side.close())
-	}
-	for _, db := range slices.Concat(t.databases, t.replicas) {
-		errs = append(errs, db.close())
-	}
-	return errors.Join(errs...)
+	t.Jobs.Stop()
+	return t.Set.Close()
 }

@@ -8,18 +8,20 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // Held is the connections that a transaction holds.
 type Held interface {
 	// Databases lists where it has one.
-	Databases() []*Database
+	Databases() []*pool.Database
 	// Uses tells whether the transaction has a connection to the database, and whether it has written there.
-	Uses(db *Database) (joined, wrote bool)
+	Uses(db *pool.Database) (joined, wrote bool)
 	// Ask runs queries on that connection.
-	Ask(db *Database, queries func(dialect.Conn) error) error
+	Ask(db *pool.Database, queries func(dialect.Conn) error) error
 }
 
 // View is the topology for one caller. Held is nil outside a transaction.
@@ -38,7 +40,7 @@ func (v View) AskingOnce() *View {
 
 func (v *View) since() time.Time { return cmp.Or(v.began, time.Now()) }
 
-func (v *View) uses(db *Database) (joined, wrote bool) {
+func (v *View) uses(db *pool.Database) (joined, wrote bool) {
 	if v.Held == nil {
 		return false, false
 	}
@@ -81,7 +83,7 @@ func (v *View) ask(ctx context.Context, s *Shard, wait func(context.Context) (*O
 	}
 	// What the transaction's snapshot shows may be old, so it is not published.
 	err = v.Held.Ask(s.DB, func(conn dialect.Conn) error {
-		r, err := v.read(ctx, s.DB, conn)
+		r, err := v.read(ctx, s.site, conn)
 		if err == nil {
 			o, err = r.ownership(ctx, s, false)
 		}
@@ -94,8 +96,8 @@ func (v *View) ask(ctx context.Context, s *Shard, wait func(context.Context) (*O
 }
 
 // Holding runs work that needs one of the target's connections, under WatchWait if the caller holds any.
-func (v *View) Holding(ctx context.Context, to Target, work func(context.Context) error) error {
-	var held []*Database
+func (v *View) Holding(ctx context.Context, to pool.Target, work func(context.Context) error) error {
+	var held []*pool.Database
 	if v.Held != nil {
 		held = v.Held.Databases()
 	}
@@ -115,17 +117,17 @@ func (v *View) Holding(ctx context.Context, to Target, work func(context.Context
 // WatchWait is for a transaction that holds connections, and wants one to the target. Two that hold each other's
 // last connection would wait for ever, so it calls giveUp once the target has served nobody for Timeout. It keeps
 // waiting in a queue that moves, or that cannot be waiting for this transaction. stop returns the error if it has given up.
-func (t *Topology) WatchWait(to Target, held []*Database, giveUp func()) (stop func() error) {
+func (t *Topology) WatchWait(to pool.Target, held []*pool.Database, giveUp func()) (stop func() error) {
 	watching, stopWatching := context.WithCancel(context.Background())
 	outcome := make(chan error, 1)
 	go func() {
 		defer close(outcome)
 		for {
-			served := to.DB.served.Load()
-			if pause(watching, t.Timeout) != nil {
+			served := to.DB.Served()
+			if background.Pause(watching, t.Timeout) != nil {
 				return
 			}
-			if served == to.DB.served.Load() && (!to.DB.Full() || slices.ContainsFunc(held, (*Database).Full)) {
+			if served == to.DB.Served() && (!to.DB.Full() || slices.ContainsFunc(held, (*pool.Database).Full)) {
 				giveUp()
 				outcome <- fault.Unavailable(to.Name, fmt.Errorf(
 					"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.Timeout))

@@ -11,8 +11,8 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
@@ -20,7 +20,7 @@ import (
 // later one is a branch, even for a read: a plain transaction cannot become one later.
 
 // open begins a participant's transaction in its database.
-func (t *Tx) open(ctx context.Context, db *topology.Database) (topology.Tx, error) {
+func (t *Tx) open(ctx context.Context, db *pool.Database) (pool.Tx, error) {
 	if !t.ledger.Atomic || len(t.ledger.participants) == 0 {
 		return db.Begin(ctx, t.opts)
 	}
@@ -43,7 +43,7 @@ func (t *Tx) open(ctx context.Context, db *topology.Database) (topology.Tx, erro
 }
 
 // wantsHomeFirst tells that home must be joined before the target, to become the commit point.
-func (t *Tx) wantsHomeFirst(ctx context.Context, to topology.Target) bool {
+func (t *Tx) wantsHomeFirst(ctx context.Context, to pool.Target) bool {
 	return t.ledger.Atomic && len(t.ledger.participants) == 0 && !to.DB.SameAs(t.view.Home) &&
 		(route.HintsOf(ctx).CommitAtHome || route.HintsOf(t.ctx).CommitAtHome)
 }
@@ -150,7 +150,7 @@ func (t *Tx) MayDeadlock(ctx context.Context, r *route.Route) bool {
 // serializable tells that every read locks its rows.
 func (t *Tx) serializable() bool { return t.opts != nil && t.opts.Isolation == sql.LevelSerializable }
 
-func (t *Tx) locksOutside(db *topology.Database) bool {
+func (t *Tx) locksOutside(db *pool.Database) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	own := t.ledger.serving(db)

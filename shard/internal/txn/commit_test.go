@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
 	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
@@ -23,15 +23,15 @@ import (
 
 // database is a pool and its one transaction. It writes down how that ends.
 type database struct {
-	gorm.ConnPool
+	pool.Conn
 	name    string
 	failure error
 	log     *[]string
 }
 
-func (d *database) BeginTx(context.Context, *sql.TxOptions) (gorm.ConnPool, error) { return d, nil }
-func (d *database) Rollback() error                                                { return d.note("rollback", nil) }
-func (d *database) Commit() error                                                  { return d.note("commit", d.failure) }
+func (d *database) begin(context.Context, *sql.TxOptions) (pool.Tx, error) { return d, nil }
+func (d *database) Rollback() error                                        { return d.note("rollback", nil) }
+func (d *database) Commit() error                                          { return d.note("commit", d.failure) }
 
 func (d *database) note(step string, err error) error {
 	*d.log = append(*d.log, step+" "+d.name)
@@ -49,15 +49,15 @@ func commit(t *testing.T, failing string, steps ...step) (string, error) {
 	var log []string
 	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), false))
 	for _, s := range shards.All {
-		pool := &database{name: s.Name, log: &log}
+		db := &database{name: s.Name, log: &log}
 		if s.Name == failing {
-			pool.failure = driver.ErrBadConn
+			db.failure = driver.ErrBadConn
 		}
-		s.DB.Pool = pool
+		s.DB.Pool, s.DB.BeginWrapped = db, db.begin
 	}
 	var tx txn.Tx
 	ctx := route.Hints{NonAtomic: true}.In(t.Context())
-	tx.Init(ctx, nil, &topology.Topology{Dialect: dialect.MySQL(), Timeout: time.Minute}, guard.Guard{Schema: shards.Schema}, nil)
+	tx.Init(ctx, nil, &topology.Topology{Set: &pool.Set{Dialect: dialect.MySQL()}, Timeout: time.Minute}, guard.Guard{Schema: shards.Schema}, nil)
 	for _, s := range steps {
 		r := shards.Route(t, s.statement)
 		require.NoError(t, errors.Join(tx.Ready(ctx, r.Plan), tx.Admit(ctx, r)))

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // This is what look-up indexes need of a transaction.
@@ -17,8 +17,8 @@ import (
 // Undoable sets a savepoint in each of the route's databases. end rolls back to them, or else keeps what was done since.
 func (t *Tx) Undoable(ctx context.Context, r *route.Route) (end func(undo bool) error, err error) {
 	const savepoint = "SAVEPOINT shardgene_statement"
-	var marked []*topology.Database
-	send := func(db *topology.Database, statement string) error {
+	var marked []*pool.Database
+	send := func(db *pool.Database, statement string) error {
 		return t.Ask(db, func(conn dialect.Conn) error {
 			_, err := conn.ExecContext(ctx, statement)
 			return err
@@ -50,7 +50,7 @@ func (t *Tx) Undoable(ctx context.Context, r *route.Route) (end func(undo bool) 
 }
 
 // HoldsLocks tells that the transaction has written or locked rows in the database.
-func (t *Tx) HoldsLocks(db *topology.Database) bool {
+func (t *Tx) HoldsLocks(db *pool.Database) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.ledger.serving(db)
@@ -58,7 +58,7 @@ func (t *Tx) HoldsLocks(db *topology.Database) bool {
 }
 
 // NoteEntries has a database that the transaction has joined commit before all others.
-func (t *Tx) NoteEntries(db *topology.Database) {
+func (t *Tx) NoteEntries(db *pool.Database) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.ledger.serving(db).hasEntries = true

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Ledger records what a transaction has done in each database, and holds the rules for what it may do next.
@@ -75,7 +75,7 @@ func AdmitAlone(ctx context.Context, r *route.Route, tied, atomic bool) error {
 
 // serving returns the participant that serves a pool, or nil. A pool keeps its
 // participant even if its identity changes, as after a failover.
-func (l *Ledger) serving(db *topology.Database) *participant {
+func (l *Ledger) serving(db *pool.Database) *participant {
 	for _, p := range l.participants {
 		if p.DB == db || slices.Contains(p.sharedWith, db) {
 			return p
@@ -90,7 +90,7 @@ func (l *Ledger) serving(db *topology.Database) *participant {
 	return nil
 }
 
-func (l *Ledger) databases() (all []*topology.Database) {
+func (l *Ledger) databases() (all []*pool.Database) {
 	for _, p := range l.participants {
 		all = append(all, p.DB)
 	}
@@ -164,7 +164,7 @@ func (l *Ledger) crossShardWrite(r *route.Route, first, second string) error {
 		return fault.Refuse(fault.ErrCrossShardWrite, r.Table(), cause+", and is read-only", "begin it without ReadOnly")
 	}
 	remedy := "write each owner's rows by themselves"
-	if first == topology.HomeName || second == topology.HomeName {
+	if first == pool.HomeName || second == pool.HomeName {
 		remedy = `if GORM is saving a loaded association, leave it out with Omit("User") or the like; otherwise use two transactions`
 	}
 	return fault.Refuse(fault.ErrCrossShardWrite, r.Table(), cause, remedy+", or set Config.AtomicCommit and migrate, or give up atomicity with shard.NonAtomicWrites(ctx)")
@@ -250,12 +250,12 @@ func (l *Ledger) ApplySavepoint(plan *sqlplan.Plan) bool {
 }
 
 // LastWrite returns the shard that the transaction began to write last. Its DB is nil if there is none.
-func (l *Ledger) LastWrite() topology.Target {
+func (l *Ledger) LastWrite() pool.Target {
 	if len(l.writes) == 0 {
-		return topology.Target{}
+		return pool.Target{}
 	}
 	last := l.writes[len(l.writes)-1]
-	return topology.Target{Name: last.shard, DB: last.on.DB}
+	return pool.Target{Name: last.shard, DB: last.on.DB}
 }
 
 // written returns the shards that were written or locked through a participant.

@@ -9,15 +9,15 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // participant is a transaction's part in one database.
 type participant struct {
-	topology.Target
+	pool.Target
 	// sharedWith holds the other pools that were found to reach the same database.
-	sharedWith []*topology.Database
+	sharedWith []*pool.Database
 	// called tells that a SELECT may have written, through a stored function.
 	called bool
 	// modified tells that a write was sent, and holdsLocks that a write or a locking read was. A rollback to a savepoint clears neither.
@@ -33,7 +33,7 @@ type participant struct {
 
 	// The rest is for a Tx.
 	committed bool
-	tx        topology.Tx
+	tx        pool.Tx
 	release   context.CancelFunc
 	clock     clock
 	// began is the topology's RefreshSeq before the snapshot.
@@ -63,13 +63,13 @@ func (p *participant) replaceRows(rows *sql.Rows) {
 	p.rows = rows
 }
 
-func (p *participant) forOwnQuery() topology.Tx {
+func (p *participant) forOwnQuery() pool.Tx {
 	p.disturbed, p.readDisturbed = true, true
 	return p.tx
 }
 
 // Join returns the connection on which the next statement reaches the target, and begins a participant there if need be.
-func (t *Tx) Join(ctx context.Context, to topology.Target) (topology.Tx, error) {
+func (t *Tx) Join(ctx context.Context, to pool.Target) (pool.Tx, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.done {
@@ -83,13 +83,13 @@ func (t *Tx) Join(ctx context.Context, to topology.Target) (topology.Tx, error) 
 	return p.tx, nil
 }
 
-func (t *Tx) joinLocked(ctx context.Context, to topology.Target) (*participant, error) {
+func (t *Tx) joinLocked(ctx context.Context, to pool.Target) (*participant, error) {
 	if p := t.ledger.serving(to.DB); p != nil {
 		return p, nil
 	}
 	if t.wantsHomeFirst(ctx, to) {
-		if _, err := t.joinLocked(ctx, topology.Target{Name: topology.HomeName, DB: t.view.Home}); err != nil {
-			return nil, fault.OnShard(topology.HomeName, err)
+		if _, err := t.joinLocked(ctx, t.view.Home.Target()); err != nil {
+			return nil, fault.OnShard(pool.HomeName, err)
 		}
 	}
 	p, err := t.begin(ctx, to)
@@ -112,7 +112,7 @@ func (t *Tx) joinLocked(ctx context.Context, to topology.Target) (*participant, 
 }
 
 // DoWithout lets the transaction commit although it could not begin in the database, whose genes have turned out to be elsewhere.
-func (t *Tx) DoWithout(db *topology.Database) {
+func (t *Tx) DoWithout(db *pool.Database) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.doomedBy == db {
@@ -120,7 +120,7 @@ func (t *Tx) DoWithout(db *topology.Database) {
 	}
 }
 
-func (t *Tx) begin(ctx context.Context, to topology.Target) (p *participant, err error) {
+func (t *Tx) begin(ctx context.Context, to pool.Target) (p *participant, err error) {
 	isFirst := len(t.ledger.participants) == 0
 	p = &t.first.participant
 	if !isFirst {
@@ -156,21 +156,21 @@ func (t *Tx) beginBounded(ctx context.Context, p *participant, isFirst bool) (er
 	return err
 }
 
-func (t *Tx) joined(db *topology.Database) *participant {
+func (t *Tx) joined(db *pool.Database) *participant {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.ledger.serving(db)
 }
 
 // Databases lists those in which the transaction has a participant.
-func (t *Tx) Databases() []*topology.Database {
+func (t *Tx) Databases() []*pool.Database {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.ledger.databases()
 }
 
 // Uses tells whether the transaction has a participant in the database, and whether that has written.
-func (t *Tx) Uses(db *topology.Database) (joined, wrote bool) {
+func (t *Tx) Uses(db *pool.Database) (joined, wrote bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.ledger.serving(db)
@@ -179,24 +179,24 @@ func (t *Tx) Uses(db *topology.Database) (joined, wrote bool) {
 
 // Send runs one leg of a statement, in a database that the transaction has joined. Legs in one database take turns.
 // With mayDeadlock it is watched, and must close its rows.
-func (t *Tx) Send(db *topology.Database, mayDeadlock bool, statement func(dialect.Conn) error) error {
+func (t *Tx) Send(db *pool.Database, mayDeadlock bool, statement func(dialect.Conn) error) error {
 	return t.use(db, false, mayDeadlock, statement)
 }
 
 // Ask is Send for the plugin's own queries.
-func (t *Tx) Ask(db *topology.Database, queries func(dialect.Conn) error) error {
+func (t *Tx) Ask(db *pool.Database, queries func(dialect.Conn) error) error {
 	return t.use(db, true, false, queries)
 }
 
 // AskLocking is Ask for queries that lock the application's rows.
-func (t *Tx) AskLocking(db *topology.Database, queries func(dialect.Conn) error) error {
+func (t *Tx) AskLocking(db *pool.Database, queries func(dialect.Conn) error) error {
 	t.mu.Lock()
 	t.ledger.serving(db).holdsLocks = true
 	t.mu.Unlock()
 	return t.use(db, true, t.ledger.Atomic && t.locksOutside(db), queries)
 }
 
-func (t *Tx) use(db *topology.Database, own, watched bool, do func(dialect.Conn) error) (err error) {
+func (t *Tx) use(db *pool.Database, own, watched bool, do func(dialect.Conn) error) (err error) {
 	p := t.joined(db)
 	p.busy.Lock()
 	if watched {

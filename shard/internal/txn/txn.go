@@ -22,6 +22,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -44,7 +45,7 @@ type Tx struct {
 	// doomed is the error that makes Commit roll back. ended is the error of a part that a server has rolled back.
 	doomed, ended error
 	// doomedBy is the database in which it could not begin, if that is all that dooms it.
-	doomedBy *topology.Database
+	doomedBy *pool.Database
 	done     bool
 
 	// first is room for the usual transaction on one shard, which then needs no further memory.
@@ -240,7 +241,7 @@ func (t *Tx) unknownSavepointLocked(ctx context.Context, r *route.Route) error {
 
 // JoinByHand returns the connection for an unsharded statement that the caller prepares, and runs out of the plugin's sight.
 // It counts as sent, and Commit asks the server whether it has ended the transaction.
-func (t *Tx) JoinByHand(ctx context.Context, r *route.Route) (topology.Tx, error) {
+func (t *Tx) JoinByHand(ctx context.Context, r *route.Route) (pool.Tx, error) {
 	tx, err := t.Join(ctx, r.Base)
 	if err != nil {
 		return nil, err

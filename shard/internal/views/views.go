@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
@@ -43,7 +44,7 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 	if err == nil {
 		w.reaching.Store(&reaching)
 	}
-	return fault.OnShard(topology.HomeName, err)
+	return fault.OnShard(pool.HomeName, err)
 }
 
 // Check refuses a statement that uses such a program. It costs one atomic load while home has none.
@@ -98,7 +99,7 @@ func (w *Watcher) isWhole(r Reach, statement sqlplan.Mentions) bool {
 	}
 	return slices.ContainsFunc(w.Topology.Shards, func(s *topology.Shard) bool {
 		o := s.Ownership()
-		return s.Suffix == "" && s.DB.SameAs(w.Topology.Home) && o.Fresh() && len(o.Marked) == 0 && o.Owned.Len() == w.Schema.Layout.Capacity().Genes
+		return w.Topology.IsHome(s) && o.Fresh() && len(o.Marked) == 0 && o.Owned.Len() == w.Schema.Layout.Capacity().Genes
 	})
 }
 

@@ -1,10 +1,13 @@
 package xa
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
@@ -15,43 +18,36 @@ const (
 
 // startRecovery gives each database goroutines of its own, so that one that hangs delays no other.
 func (c *Coordinator) startRecovery() {
-	ctx, stop := context.WithCancel(context.Background())
-	c.stop = stop
-	every := func(period time.Duration, work func()) {
-		c.workers.Go(func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(period):
-					work()
-				}
-			}
-		})
-	}
 	for _, m := range c.members {
 		recovery := &Recovery{Site: m.Site, Sites: c.Sites, Timeout: c.topology.Timeout}
-		every(recoverEvery, func() { c.recover(ctx, m, recovery) })
-		every(collectEvery, func() { _ = c.Sites.Collect(ctx, m.Site, c.topology.Timeout) }) // the next time tries again
+		c.jobs.Every(recoverEvery, background.Job{Name: "recover transactions", Database: m.db.Name}, func(ctx context.Context) error {
+			return c.recover(ctx, m, recovery)
+		})
+		c.jobs.Every(collectEvery, background.Job{Name: "delete old commit records", Database: m.db.Name}, func(ctx context.Context) error {
+			return c.Sites.Collect(ctx, m.Site, c.topology.Timeout)
+		})
 	}
 }
 
-// recover keeps what it last found if the database does not answer. Transactions report what is wrong with it.
-func (c *Coordinator) recover(ctx context.Context, m *member, recovery *Recovery) {
+// recover fails while the database is not fit, or has a transaction that cannot be finished.
+// It keeps what it last found if the database does not answer.
+func (c *Coordinator) recover(ctx context.Context, m *member, recovery *Recovery) (failure error) {
 	if !m.fit.Load() || m.hasOlderFormat() {
-		_ = c.makeFit(ctx, m)
+		failure = c.makeFit(ctx, m)
 	}
 	results, err := recovery.Round(ctx, time.Now())
 	if err != nil {
-		return
+		return cmp.Or(failure, err)
 	}
 	var inDoubt []ID
 	for _, result := range results {
 		if result.Err != nil {
 			inDoubt = append(inDoubt, result.Transaction)
+			failure = cmp.Or(failure, fmt.Errorf("transaction %s is in doubt: %w", result.Transaction, result.Err))
 		}
 	}
 	m.inDoubt.Store(&inDoubt)
+	return failure
 }
 
 // InDoubt counts the transactions that recovery has found and could not finish yet, and gives the age of the oldest.

@@ -9,8 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -26,15 +28,14 @@ type Coordinator struct {
 	Sites           Sites
 
 	topology *topology.Topology
-	members  map[*topology.Database]*member
-	stop     context.CancelFunc
-	workers  sync.WaitGroup
+	members  map[*pool.Database]*member
+	jobs     *background.Jobs
 }
 
 // member is a database's part in it.
 type member struct {
 	*Site
-	db     *topology.Database
+	db     *pool.Database
 	shards []*topology.Shard
 	// checked tells that its server and account will do. fit and lacksTables are what was last found.
 	checked, fit, lacksTables atomic.Bool
@@ -46,10 +47,10 @@ func NewCoordinator(ctx context.Context, t *topology.Topology, deadlockTimeout t
 	if !t.Dialect.TwoPhase {
 		return nil, checkOneDatabase(t)
 	}
-	c := &Coordinator{DeadlockTimeout: deadlockTimeout, topology: t, members: map[*topology.Database]*member{}, stop: func() {}}
-	err := c.add(topology.HomeName, t.Home, nil)
+	c := &Coordinator{DeadlockTimeout: deadlockTimeout, topology: t, members: map[*pool.Database]*member{}, jobs: background.New(t.Jobs.Logger)}
+	err := c.add(t.Home)
 	for _, db := range t.Databases() {
-		err = errors.Join(err, c.add(db.Shards()[0].Name, db, db.Shards()))
+		err = errors.Join(err, c.add(db))
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -71,22 +72,22 @@ func checkOneDatabase(t *topology.Topology) error {
 	return nil
 }
 
-func (c *Coordinator) add(name string, db *topology.Database, shards []*topology.Shard) error {
+func (c *Coordinator) add(db *pool.Database) error {
 	if db.SQL == nil {
-		return fmt.Errorf("%w: AtomicCommit needs a *sql.DB, and the pool of %q hides its own; give it a GetDBConn method", fault.ErrInvalidConfig, name)
+		return fmt.Errorf("%w: AtomicCommit needs a *sql.DB, and the pool of %q hides its own; give it a GetDBConn method", fault.ErrInvalidConfig, db.Name)
 	}
 	// Home and a shard may have been given one pool, of which only one connection is to be kept.
 	pool := db.OpenApart()
 	i := slices.IndexFunc(c.Sites, func(s *Site) bool { return s.Pool == pool })
 	if i < 0 {
-		i, c.Sites = len(c.Sites), append(c.Sites, &Site{Name: name, Pool: pool, Shared: pool == db.SQL})
+		i, c.Sites = len(c.Sites), append(c.Sites, &Site{Name: db.Name, Pool: pool, Shared: pool == db.SQL})
 	}
-	c.members[db] = &member{Site: c.Sites[i], db: db, shards: shards}
+	c.members[db] = &member{Site: c.Sites[i], db: db, shards: c.topology.ShardsIn(db)}
 	return nil
 }
 
 func (c *Coordinator) makeAllFit(ctx context.Context) []error {
-	databases := append([]*topology.Database{c.topology.Home}, c.topology.Databases()...)
+	databases := append([]*pool.Database{c.topology.Home}, c.topology.Databases()...)
 	errs := make([]error, len(databases))
 	var all sync.WaitGroup
 	for i, db := range databases {
@@ -149,10 +150,10 @@ func (c *Coordinator) Migrate(ctx context.Context) error {
 func (c *Coordinator) On() bool { return c != nil && !c.members[c.topology.Home].lacksTables.Load() }
 
 // Site returns a database's site, which may not be fit.
-func (c *Coordinator) Site(db *topology.Database) *Site { return c.members[db].Site }
+func (c *Coordinator) Site(db *pool.Database) *Site { return c.members[db].Site }
 
 // Fit returns a database's site, or why it cannot take part.
-func (c *Coordinator) Fit(ctx context.Context, db *topology.Database) (*Site, error) {
+func (c *Coordinator) Fit(ctx context.Context, db *pool.Database) (*Site, error) {
 	// Home's pool may lead to a shard's database, and then serves that shard too.
 	for _, m := range c.members {
 		if m.fit.Load() || !m.db.SameAs(db) {
@@ -170,8 +171,7 @@ func (c *Coordinator) Close() error {
 	if c == nil {
 		return nil
 	}
-	c.stop()
-	c.workers.Wait()
+	c.jobs.Stop()
 	var errs []error
 	for _, s := range c.Sites {
 		s.Release()

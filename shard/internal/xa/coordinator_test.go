@@ -11,6 +11,7 @@ import (
 	"github.com/shardgene/shardgene/internal/testserver"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
@@ -24,12 +25,12 @@ func TestWithoutXAAllTablesMustBeInOneDatabase(t *testing.T) {
 func TestADatabaseIsFitOnceItAnswersAndHasItsTables(t *testing.T) {
 	server := testserver.StartMySQL(t)
 	proxy := server.Proxy(t, server.NewDatabase(t))
-	shards, err := topology.New(topology.Config{Shards: []topology.ShardConfig{{Name: "db0", Dialector: mysql.Open(proxy.DSN)}}, Timeout: time.Second})
+	shards, err := topology.New(topology.Config{Shards: []topology.ShardConfig{{Name: "db0", Source: models.Source(mysql.Open(proxy.DSN))}}, Timeout: time.Second})
 	require.NoError(t, err)
 	defer shards.Close()
 	home, err := gorm.Open(mysql.Open(server.NewDatabase(t)))
 	require.NoError(t, err)
-	shards.Attach(topology.HomeOf(home), nil, 0)
+	shards.SetHome(models.Home(home), 0)
 	db := shards.Shards[0].DB
 
 	proxy.Freeze(true)

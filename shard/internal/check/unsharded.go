@@ -1,44 +1,43 @@
-package migrate
+package check
 
 import (
 	"context"
 	"errors"
 	"fmt"
 
-	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/table"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Objections returns all that keeps the tables from being sharded as they are declared, so that it can be put right in one go.
 func Objections(ctx context.Context, s *placement.Schema, home dialect.Conn) (all []error) {
 	for _, t := range s.Tables() {
-		all = append(all, t.Objections...)
-		if s.HasOld() && !t.ByName() && !t.HasKey() {
-			stored, _ := s.Dialect.Columns(ctx, home, t.Name) // they only refine the remedy
-			all = append(all, t.Invalid("its model has no Key, and rows with old numbers are placed by their key", s.AddKey(t, stored)+"; and declare it as the Key"))
+		var stored []dialect.Column
+		if s.LacksKey(t) {
+			stored, _ = s.Dialect.Columns(ctx, home, t.Name) // they only refine the remedy
 		}
+		all = append(all, s.Objections(t, stored)...)
 	}
 	return all
 }
 
-// CheckUnsharded returns what a database that is not yet sharded would have to change in its stored tables. Some of the errors may be nil.
-func CheckUnsharded(ctx context.Context, s *placement.Schema, home dialect.Conn, suffix string) (errs []error) {
-	tables, err := check.ReadTables(ctx, s, home, topology.HomeName, suffix)
+// Unsharded returns what a database that is not yet sharded would have to change in its stored tables. Some of the errors may be nil.
+func Unsharded(ctx context.Context, s *placement.Schema, home dialect.Conn, suffix string) (errs []error) {
+	tables, err := ReadTables(ctx, s, home, pool.HomeName, suffix)
 	all := []error{err}
 	var names []string
 	for _, t := range tables {
 		all, names = append(all, t.GeneColumns(ctx)), append(names, t.Name+suffix)
 		if t.HasKey() {
-			_, err := t.Sample(ctx, check.SmallSample)
+			_, err := t.Sample(ctx, SmallSample)
 			all = append(all, err)
 		}
 		all = append(all, t.UniqueIndexes(ctx))
 	}
-	findings, _ := check.Findings("", errors.Join(all...))
+	findings, _ := Findings("", errors.Join(all...))
 	for _, f := range findings {
 		errs = append(errs, f.RefusalError)
 	}

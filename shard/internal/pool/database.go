@@ -1,43 +1,32 @@
-package topology
+package pool
 
 import (
 	"cmp"
 	"context"
 	"database/sql"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"gorm.io/gorm"
-
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Database is a connection pool. Shards with the same DSN, or the same Conn, share it.
 type Database struct {
-	// Pool is for the plugin's own queries. The application's go through ForApplication.
-	Pool gorm.ConnPool
-	// SQL lies under Pool. It is nil if the application's own pool hides it.
-	SQL *sql.DB
+	Opened
+	// Name is that of its first shard, of a replica, or HomeName.
+	Name string
 
-	// openAgain opens a second pool to the database. It is nil if there is no DSN for that.
-	openAgain func() *sql.DB
-	side      side
-	shards    []*Shard
-	limits    Limits
-	// mayCountMatches is false if its DSN is known, and lacks clientFoundRows.
-	mayCountMatches bool
+	side   side
+	limits Limits
 	// owned tells that the pool was opened here, and so is closed here.
 	owned bool
 	// control is a connection apart from the pool, on which the catalog is read. It is nil if no second pool can be opened.
 	control *sql.DB
 	// controlRefused tells that the server had no room for it the last time.
 	controlRefused atomic.Bool
-	// statements is the pool under PrepareStmt. Home has GORM's own cache, or else gets one of these too.
+	// statements is Pool with a cache of prepared statements.
 	statements *statements
-	homeCache  *gorm.PreparedStmtDB
 	// settings is nil for home, which hears them directly.
 	settings *settings
 	// cancelled is a context that has ended, for CheckOpen.
@@ -52,39 +41,42 @@ type Database struct {
 	served atomic.Int64
 	// cursors counts the connections that streams hold.
 	cursors atomic.Int64
-
-	snapshot   atomic.Pointer[catalog.Snapshot]
-	activating sync.Mutex
-	// These are guarded by the topology's mutex.
-	lastRefresh           *refresh
-	refreshing, readWhole bool
 }
 
-// HomeOf returns the database that the application has opened.
-func HomeOf(db *gorm.DB) *Database {
-	home := &Database{Pool: db.ConnPool, cancelled: cancelledContext()}
-	home.SQL, _ = db.DB()
-	if cache, ok := db.ConnPool.(*gorm.PreparedStmtDB); ok {
-		home.Pool, home.homeCache = cache.ConnPool, cache
+func newDatabase(name string, opened Opened) *Database {
+	cancelled, cancel := context.WithCancel(context.Background())
+	cancel()
+	db := &Database{Opened: opened, Name: name, cancelled: cancelled}
+	db.statements = newStatements(db)
+	return db
+}
+
+// Target returns the database under its own name.
+func (d *Database) Target() Target { return Target{d.Name, d} }
+
+// SameSource reports whether the two were opened from the same DSN, or were given the same pool.
+func (d *Database) SameSource(other *Database) bool { return d.Key != nil && d.Key == other.Key }
+
+// apartConnections is the size of a pool for the engine's own work, some of which may wait for a lock.
+const apartConnections = 4
+
+// openAgain returns a small further pool, or nil if none can be opened.
+func (d *Database) openAgain() *sql.DB {
+	if d.Reopen == nil {
+		return nil
 	}
-	home.statements, home.openAgain = newStatements(home), reopener(ShardConfig{Name: HomeName, Dialector: db.Dialector}, home)
-	home.side.dialector = db.Dialector
-	return home
-}
-
-// Dialector returns the one that it was opened with.
-func (d *Database) Dialector() gorm.Dialector { return d.side.dialector }
-
-// Shards returns those that are in it.
-func (d *Database) Shards() []*Shard { return d.shards }
-
-// OpenApart returns a small pool beside the application's, which the caller must close. If none can be opened, it returns SQL itself.
-func (d *Database) OpenApart() *sql.DB {
-	if d.openAgain == nil {
-		return d.SQL
+	pool := d.Reopen()
+	if pool == nil || pool == d.SQL {
+		return nil
 	}
-	return cmp.Or(d.openAgain(), d.SQL)
+	pool.SetMaxOpenConns(apartConnections)
+	pool.SetMaxIdleConns(1)
+	pool.SetConnMaxLifetime(d.limits.MaxLifetime)
+	return pool
 }
+
+// OpenApart returns a small further pool, which the caller must close. If none can be opened, it returns SQL itself.
+func (d *Database) OpenApart() *sql.DB { return cmp.Or(d.openAgain(), d.SQL) }
 
 // Connect takes one of the application's connections, for a transaction that database/sql does not manage.
 func (d *Database) Connect(ctx context.Context) (*sql.Conn, error) {
@@ -104,6 +96,32 @@ func (d *Database) OwnConn() dialect.Conn {
 	}
 	return d.Pool
 }
+
+// WithOwnConn runs queries on OwnConn. If the server has no room for that, it runs them again on the
+// main pool. If they time out in the queue of a full pool it tries again, since that is no outage.
+func (d *Database) WithOwnConn(queries func(dialect.Conn) error) error {
+	for conn, apart := d.OwnConn(), d.control != nil; ; {
+		err := queries(conn)
+		if apart {
+			d.controlRefused.Store(dialect.TooManyConnections(err))
+		}
+		switch {
+		case apart && dialect.TooManyConnections(err):
+			conn, apart = d.Pool, false
+		case d.control != nil || !errors.Is(err, context.DeadlineExceeded) || !d.Full():
+			return err
+		}
+	}
+}
+
+// Identify records what dialect.Identity has returned, and reports whether that has changed.
+func (d *Database) Identify(identity string) (changed bool) {
+	before := d.identity.Swap(&identity)
+	return before == nil || *before != identity
+}
+
+// Served counts the calls of NoteServed.
+func (d *Database) Served() int64 { return d.served.Load() }
 
 // Full tells that a caller would have to wait for a connection.
 func (d *Database) Full() bool {
@@ -146,7 +164,7 @@ func (d *Database) IsCalled(kind *dialect.Dialect, name string) bool {
 func (d *Database) FollowsSettings() bool { return d.settings != nil && d.settings.latest.Load() > 0 }
 
 // ForApplication returns the pool for the application's statements.
-func (d *Database) ForApplication() gorm.ConnPool {
+func (d *Database) ForApplication() Conn {
 	if d.FollowsSettings() {
 		return followingPool{d.SQL, d.settings}
 	}
@@ -154,12 +172,12 @@ func (d *Database) ForApplication() gorm.ConnPool {
 }
 
 // Prepared is ForApplication with a statement cache. Each database needs its own, since a cache goes by the SQL text alone.
-func (d *Database) Prepared() gorm.ConnPool {
+func (d *Database) Prepared() Conn {
 	switch {
 	case d.FollowsSettings():
 		return d.ForApplication() // a cached statement would take any connection, settings or not
-	case d.homeCache != nil:
-		return d.homeCache
+	case d.Cached != nil:
+		return d.Cached
 	}
 	return d.statements
 }
@@ -179,24 +197,15 @@ func (d *Database) Beside(ctx context.Context, read func(context.Context, dialec
 	return ctx.Err() == nil
 }
 
-// Tx is a transaction in one database.
-type Tx interface {
-	gorm.ConnPool
-	gorm.TxCommitter
-}
-
 // Begin begins a transaction for the application.
 func (d *Database) Begin(ctx context.Context, opts *sql.TxOptions) (Tx, error) {
-	switch pool := d.ForApplication().(type) {
-	case gorm.TxBeginner:
-		return pool.BeginTx(ctx, opts)
-	case gorm.ConnPoolBeginner:
-		begun, err := pool.BeginTx(ctx, opts)
-		if tx, ok := begun.(Tx); ok || err != nil {
-			return tx, err
-		}
+	type beginner interface {
+		BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
 	}
-	return nil, gorm.ErrInvalidTransaction
+	if pool, plain := d.ForApplication().(beginner); plain {
+		return pool.BeginTx(ctx, opts)
+	}
+	return d.BeginWrapped(ctx, opts)
 }
 
 // CheckOpen fails if the pool was closed. It takes no connection, because
@@ -209,12 +218,6 @@ func (d *Database) CheckOpen() error {
 		return err
 	}
 	return nil
-}
-
-func cancelledContext() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
 }
 
 func (d *Database) close() error {

@@ -1,4 +1,4 @@
-package topology
+package pool
 
 import (
 	"context"
@@ -130,17 +130,17 @@ func (p followingPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.T
 }
 
 // Spread has the shards follow a setting that was just made at home.
-func (t *Topology) Spread(statement sqlplan.Statement) error {
-	if slices.ContainsFunc(slices.Concat(t.databases, t.replicas), func(db *Database) bool { _, plain := db.Pool.(*sql.DB); return !plain }) {
+func (s *Set) Spread(statement sqlplan.Statement) error {
+	if slices.ContainsFunc(slices.Concat(s.databases, s.replicas), func(db *Database) bool { _, plain := db.Pool.(*sql.DB); return !plain }) {
 		return fault.Refuse(fault.ErrUnsupported, "", "the setting has reached only home, since a shard's or a replica's Conn is not a *sql.DB", "put it in the DSNs")
 	}
-	return t.settings.add(statement)
+	return s.settings.add(statement)
 }
 
 // Following returns a pool whose connections first hear the settings that were made at home, if it can have such.
-func (t *Topology) Following(conn dialect.Conn) dialect.Conn {
-	if pool, plain := conn.(*sql.DB); plain && t.settings.latest.Load() > 0 {
-		return followingPool{pool, &t.settings}
+func (s *Set) Following(conn dialect.Conn) dialect.Conn {
+	if pool, plain := conn.(*sql.DB); plain && s.settings.latest.Load() > 0 {
+		return followingPool{pool, &s.settings}
 	}
 	return conn
 }

@@ -1,4 +1,4 @@
-package topology
+package pool
 
 import (
 	"context"
@@ -8,8 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"gorm.io/gorm"
-
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
@@ -25,7 +24,7 @@ const (
 
 // statements is a database's pool with a bounded cache of prepared statements. What is not in the cache runs without it.
 type statements struct {
-	gorm.ConnPool
+	Conn
 	db *Database
 	// size is GORM's PrepareStmtMaxSize. Unless zero, it replaces the default.
 	size int
@@ -45,7 +44,7 @@ type statement struct {
 }
 
 func newStatements(db *Database) *statements {
-	return &statements{ConnPool: db.Pool, db: db, cached: map[string]*statement{}, sweptAt: time.Now()}
+	return &statements{Conn: db.Pool, db: db, cached: map[string]*statement{}, sweptAt: time.Now()}
 }
 
 func (p *statements) ExecContext(ctx context.Context, query string, args ...any) (result sql.Result, err error) {
@@ -54,7 +53,7 @@ func (p *statements) ExecContext(ctx context.Context, query string, args ...any)
 		result, err = stmt.ExecContext(ctx, args...)
 	}
 	for tries := 0; p.runsUncached(ctx, stmt, err, tries); tries++ {
-		result, err = p.ConnPool.ExecContext(ctx, query, args...)
+		result, err = p.Conn.ExecContext(ctx, query, args...)
 	}
 	return result, err
 }
@@ -65,7 +64,7 @@ func (p *statements) QueryContext(ctx context.Context, query string, args ...any
 		rows, err = stmt.QueryContext(ctx, args...)
 	}
 	for tries := 0; p.runsUncached(ctx, stmt, err, tries); tries++ {
-		rows, err = p.ConnPool.QueryContext(ctx, query, args...)
+		rows, err = p.Conn.QueryContext(ctx, query, args...)
 	}
 	return rows, err
 }
@@ -77,7 +76,7 @@ func (p *statements) runsUncached(ctx context.Context, stmt *statement, err erro
 		return stmt == nil && tries == 0
 	case p.shrinkIfServerIsFull(err):
 		// A connection that is in use gives its statements back only when it is done, which on a busy machine can take a second.
-		return tries < 12 && pause(ctx, time.Millisecond<<tries) == nil
+		return tries < 12 && background.Pause(ctx, time.Millisecond<<tries) == nil
 	}
 	return tries == 0 && stmt.evicted.Load() && err.Error() == "sql: statement is closed"
 }

@@ -1,0 +1,157 @@
+// Package pool holds a cluster's connections: one pool for each database, which the application's
+// statements, the engine's own queries and the operator's tools all draw on.
+//
+// Beside its main pool, a database whose DSN is known has two small ones, so that a full main pool
+// cannot block the work that would free it. The control pool reads the catalog. The side pool
+// serves the queries that a transaction waits for, and the tools.
+package pool
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+// HomeName stands for the home database where a shard's name would.
+const HomeName = "home"
+
+// Conn is a pool, a connection or a transaction.
+type Conn interface {
+	dialect.Conn
+	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// Tx is a transaction in one database.
+type Tx interface {
+	Conn
+	Commit() error
+	Rollback() error
+}
+
+// Source is how a front opens a database.
+type Source struct {
+	// Kind is the name of its dialect.
+	Kind string
+	// Open waits for no server. Its error never shows the DSN.
+	Open func() (Opened, error)
+}
+
+// Opened is a pool as a front has opened it, or was given it.
+type Opened struct {
+	// Pool is for the engine's own queries. The application's go through [Database.ForApplication].
+	Pool Conn
+	// SQL is the *sql.DB under Pool. It is nil if the application's own pool hides it.
+	SQL *sql.DB
+	// Cached, unless nil, is Pool with the front's own cache of prepared statements.
+	Cached Conn
+	// BeginWrapped begins a transaction on a Pool that cannot return a *sql.Tx.
+	BeginWrapped func(context.Context, *sql.TxOptions) (Tx, error)
+	// Reopen opens a further pool, or returns nil. It is nil if the pool was given.
+	Reopen func() *sql.DB
+	// Key, unless nil, is equal for two sources that can share a pool.
+	Key any
+	// InMemory reports that a further pool might reach another database.
+	InMemory bool
+	// MayCountMatches is false if its DSN is known, and lacks clientFoundRows.
+	MayCountMatches bool
+}
+
+// Target is a database, under the name of the shard that is wanted in it.
+type Target struct {
+	Name string
+	DB   *Database
+}
+
+// Set is all pools of one cluster.
+type Set struct {
+	Dialect *dialect.Dialect
+	// Home is nil until SetHome.
+	Home *Database
+
+	databases, replicas []*Database
+	settings            settings
+	mu                  sync.Mutex
+}
+
+// OpenShard returns the shard's database, which may be an earlier shard's too.
+func (s *Set) OpenShard(name string, source Source, limits Limits) (db *Database, err error) {
+	if s.Dialect != nil && source.Kind != s.Dialect.Name {
+		return nil, fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database", fault.ErrInvalidConfig, name, source.Kind, s.Dialect.Name)
+	}
+	if s.Dialect, err = dialect.Named(source.Kind); err != nil {
+		return nil, fmt.Errorf("%w: shard %q %w", fault.ErrInvalidConfig, name, err)
+	}
+	opened, err := source.Open()
+	if err != nil {
+		return nil, fmt.Errorf("%w: shard %q: the driver does not accept its DSN; check the DSN's form", fault.ErrInvalidConfig, name)
+	}
+	db = s.share(name, opened, s.databases, &s.databases)
+	db.limits.widen(limits)
+	return db, nil
+}
+
+// OpenReplica returns one of the known replicas, if the source leads there too.
+func (s *Set) OpenReplica(name string, source Source, known []*Database) (*Database, error) {
+	opened, err := source.Open()
+	if err != nil {
+		return nil, fmt.Errorf("%w: the driver does not accept the DSN of %s; check the DSN's form", fault.ErrInvalidConfig, name)
+	}
+	return s.share(name, opened, known, &s.replicas), nil
+}
+
+// share returns the known database that has the same key, or else adds a new one to the list.
+func (s *Set) share(name string, opened Opened, known []*Database, list *[]*Database) *Database {
+	db := newDatabase(name, opened)
+	db.owned, db.settings = opened.Reopen != nil && opened.SQL != nil, &s.settings
+	if i := slices.IndexFunc(known, db.SameSource); i >= 0 {
+		if db.owned && db.SQL != known[i].SQL {
+			_ = db.SQL.Close() // it was never used
+		}
+		return known[i]
+	}
+	if db.owned && s.Dialect.Networked {
+		db.control = db.openAgain()
+	}
+	*list = append(*list, db)
+	return db
+}
+
+// SetHome takes the database that the application has opened. Unless zero, cacheSize limits each
+// database's prepared statements.
+func (s *Set) SetHome(home Opened, cacheSize int) {
+	s.Home = newDatabase(HomeName, home)
+	for _, db := range s.all() {
+		db.statements.size = cacheSize
+	}
+}
+
+func (s *Set) all() []*Database {
+	all := slices.Concat(s.databases, s.replicas)
+	if s.Home != nil {
+		all = append(all, s.Home)
+	}
+	return all
+}
+
+// Databases returns each of the shards' databases once.
+func (s *Set) Databases() []*Database { return s.databases }
+
+// CountsOnlyChanges reports whether an upsert's count is sure to leave out the rows that it has met and not changed.
+func (s *Set) CountsOnlyChanges() bool {
+	return s.Dialect.Networked && !slices.ContainsFunc(s.databases, func(db *Database) bool { return db.MayCountMatches })
+}
+
+// Close leaves open the pools that the application has opened.
+func (s *Set) Close() (err error) {
+	for _, db := range s.all() {
+		err = errors.Join(err, db.close())
+	}
+	return err
+}

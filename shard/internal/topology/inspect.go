@@ -1,0 +1,184 @@
+package topology
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/shardgene/shardgene/shard/internal/background"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/check"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+)
+
+// A shard is inspected before it is used: package check compares its stored tables with the
+// config. The inspection also describes the tables that have no model.
+
+// inspection is one reading of a database's tables. What it learns serves all shards there.
+type inspection struct {
+	*Topology
+	conn dialect.Conn
+	// These ask only once.
+	tables, homeTables func() ([]string, error)
+	database           func() (*check.Database, error)
+	home               func() error
+}
+
+// progress is how far a shard has been set up.
+type progress struct {
+	tables   int
+	hasGenes bool
+}
+
+// newInspection asks nothing yet.
+func (t *Topology) newInspection(ctx context.Context, db *site, conn dialect.Conn) *inspection {
+	return &inspection{
+		Topology: t, conn: conn,
+		tables:     check.Once(ctx, t.Timeout, func(ctx context.Context) ([]string, error) { return t.Dialect.Tables(ctx, conn) }),
+		homeTables: check.Once(ctx, t.Timeout, func(ctx context.Context) ([]string, error) { return t.Dialect.Tables(ctx, t.Apart(t.Home)) }),
+		database:   check.Once(ctx, t.Timeout, func(ctx context.Context) (*check.Database, error) { return t.survey(ctx, db, conn) }),
+		home:       sync.OnceValue(func() error { return t.checkHome(ctx, true) }),
+	}
+}
+
+func (t *Topology) survey(ctx context.Context, db *site, conn dialect.Conn) (*check.Database, error) {
+	var suffixes []string
+	for _, s := range db.shards {
+		suffixes = append(suffixes, s.Suffix)
+	}
+	return check.Read(ctx, t.Checker.Schema, conn, suffixes...)
+}
+
+// IsHome reports whether the shard's tables are those that home has under the plain names.
+func (t *Topology) IsHome(s *Shard) bool { return s.Suffix == "" && s.DB.SameAs(t.Home) }
+
+// describe leaves out what takes a query.
+func (t *Topology) describe(s *Shard, conn dialect.Conn) *check.Shard {
+	return &check.Shard{
+		Name: s.Name, Suffix: s.Suffix, Conn: conn, IsHome: t.IsHome(s), Running: t.Running(),
+		Reread: func(ctx context.Context) (*check.Database, error) { return t.survey(ctx, s.site, s.DB.OwnConn()) },
+	}
+}
+
+// inspect follows each reading of the shard's catalog, until the shard is complete. With mayWrite it may add to the catalog.
+func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWrite bool) error {
+	schema := n.Checker.Schema
+	names, err := n.tables()
+	if err != nil {
+		return err
+	}
+	// A shard may lack tables or genes for days. It is inspected again only once it has got one.
+	reached := progress{hasGenes: o.Owned.Len() > 0}
+	for _, t := range schema.Lineage {
+		if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, t.Name+s.Suffix) }) {
+			reached.tables++
+		}
+	}
+	if seen := s.progress.Load(); seen != nil && *seen == reached {
+		return nil
+	}
+	shard := n.describe(s, n.conn)
+	shard.Record, shard.HasGenes, shard.HomeTables = o.Record, reached.hasGenes, n.homeTables
+	if shard.Database, err = n.database(); err != nil {
+		return err
+	}
+	if shard.Differences, err = n.Catalog(n.conn).CompareTables(ctx, s.Name, catalog.Definitions(schema.Lineage)); err != nil {
+		return err
+	}
+	objections, err := n.check(ctx, shard, o)
+	if err != nil {
+		return err
+	}
+	if mayWrite {
+		// An account that only reads leaves this to another.
+		n.Jobs.Note(background.Job{Name: "record the tables", Database: s.Name}, n.completeCatalog(ctx, shard))
+	}
+	found := n.factsOf(shard)
+	if found.objections = objections; len(found.stamps) > 0 {
+		n.hasStamps.Store(true)
+	}
+	if s.facts.Store(found); len(objections) == 0 {
+		s.progress.Store(&reached)
+		s.complete.Store(reached.hasGenes && reached.tables == len(schema.Lineage))
+	}
+	return nil
+}
+
+// check fails if the shard must not be used. A fault in a table without a model only bars that
+// table, since the program may be the tool that is to repair it.
+func (n *inspection) check(ctx context.Context, shard *check.Shard, o *Ownership) (objections map[string]error, err error) {
+	objections = map[string]error{}
+	if shard.HasGenes {
+		objections = n.Checker.Schema.Describe(shard.Tables, shard.Suffix)
+	}
+	findings, err := n.Checker.Shard(ctx, shard)
+	if err = cmp.Or(check.Err(findings), err); err != nil {
+		return nil, err
+	}
+	for _, f := range findings {
+		objections[f.Table] = cmp.Or[error](objections[f.Table], f.RefusalError)
+	}
+	// A table is recorded only once home was seen not to have its rows. So later starts do not depend on home.
+	if slices.ContainsFunc(n.Checker.Schema.Tables(), shard.IsNew) {
+		err = n.home()
+	}
+	if err == nil && n.Running() { // at the start, checkCluster does this once for all shards
+		err = n.checkOwners(o)
+	}
+	return objections, err
+}
+
+func (n *inspection) completeCatalog(ctx context.Context, s *check.Shard) (err error) {
+	db := n.Catalog(n.conn)
+	for _, t := range s.Differences {
+		if t.Recorded == "" {
+			err = errors.Join(err, db.AddTable(ctx, s.Name, t.Name, catalog.WithoutFormats(t.Wanted))) // those are for RecordFormats
+		}
+	}
+	if oldBelow := max(n.Checker.OldBelow, 1); n.Checker.Schema.HasOld() && oldBelow > s.Record.OldBelow {
+		err = errors.Join(err, db.RaiseOldBelow(ctx, s.Name, oldBelow))
+	}
+	return err
+}
+
+// checkOwners takes a reading that is not published yet, or nil.
+func (t *Topology) checkOwners(latest *Ownership) error {
+	var records []catalog.Record
+	for _, s := range t.Shards {
+		if latest != nil && latest.Name == s.Name {
+			records = append(records, latest.Record)
+		} else if o := s.Ownership(); o.Fresh() {
+			records = append(records, o.Record)
+		}
+	}
+	return check.Owners(records)
+}
+
+func (t *Topology) checkHome(ctx context.Context, setUp bool) error {
+	if slices.ContainsFunc(t.Shards, t.IsHome) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	err := t.Checker.LeftAtHome(ctx, t.Apart(t.Home), t.Lists, setUp)
+	if fault.IsRefusal(err) {
+		return err
+	}
+	return fault.OnShard(pool.HomeName, err)
+}
+
+// checkCluster is for the start, after all shards that answer have been inspected. It skips a home that is down.
+func (t *Topology) checkCluster(ctx context.Context) error {
+	if !slices.ContainsFunc(t.Shards, func(s *Shard) bool { return s.Ownership().Registered() }) {
+		return nil
+	}
+	if err := cmp.Or(t.checkOwners(nil), t.checkHome(ctx, true)); fault.Permanent(err) {
+		return err
+	}
+	return nil
+}
