@@ -13,6 +13,7 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pool"
@@ -76,7 +77,8 @@ type Config struct {
 	ConnectTimeout time.Duration
 	// Trace, if set, is called after each statement, on the caller's goroutine.
 	Trace func(context.Context, Event)
-	// Logger gets the changes of lease and mode of the cluster's own generator. The default is slog.Default().
+	// Logger gets a warning when background work, such as recovery, begins to fail, and a note when it
+	// works again. It also serves the cluster's own generator. The default is slog.Default().
 	Logger *slog.Logger
 }
 
@@ -104,8 +106,8 @@ type Pool struct {
 type Table struct {
 	// Model is the table's GORM model, such as &Order{}.
 	Model any
-	// Name takes the place of Model in a program that has none, such as a
-	// tool. Only a Place.DB can then reach the table.
+	// Name replaces Model in a program that has none. The table's columns and unique keys are then
+	// read from a shard, and the other fields use the columns' names in the database.
 	Name string
 	// Key holds the owner's id.
 	Key string
@@ -181,10 +183,20 @@ func (s Shard) validate() error {
 	return nil
 }
 
-func (c *Config) topology() topology.Config {
-	cfg := topology.Config{Layout: c.Layout, Genes: c.Genes, Timeout: c.ConnectTimeout, Logger: c.Logger}
+func (c *Config) engine() engine.Config {
+	cfg := engine.Config{
+		Config:    topology.Config{Layout: c.Layout, Genes: c.Genes, Timeout: c.ConnectTimeout, Logger: c.Logger},
+		Generator: c.Generator, ReplicaSources: map[string][]pool.Source{}, OldBelow: c.OldBelow, FindOld: c.FindOld,
+		AtomicCommit: c.AtomicCommit, AutoScatter: c.AutoScatter, DeadlockTimeout: c.DeadlockTimeout,
+		MaxReplicaLag: c.MaxReplicaLag, MaxFanOut: c.MaxFanOut, MaxMergeRows: c.MaxMergeRows,
+	}
 	for _, s := range c.Shards {
 		cfg.Shards = append(cfg.Shards, topology.ShardConfig{Name: s.Name, Suffix: s.Suffix, Source: models.Source(s.Dialector), Limits: pool.Limits(s.Pool)})
+	}
+	for of, dialectors := range c.Replicas {
+		for _, dialector := range dialectors {
+			cfg.ReplicaSources[of] = append(cfg.ReplicaSources[of], models.Source(dialector))
+		}
 	}
 	return cfg
 }

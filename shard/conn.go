@@ -4,68 +4,89 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 
 	"gorm.io/gorm"
 
-	"github.com/shardgene/shardgene/shard/internal/exec"
+	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/lookup"
-	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
-	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/send"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// conn is the gorm.ConnPool that hands each statement to package exec.
+// conn is the gorm.ConnPool that hands each statement to the engine.
 type conn struct {
 	cluster *Cluster
-	session exec.Session
-	// With keepsResult, which is only for a conn of one callback, result is that of its last write.
-	keepsResult bool
-	result      sql.Result
+	session send.Session
+	// log and result are only for a borrowed conn. log is the SQL as GORM will log it, and result is that of the last write.
+	log    *strings.Builder
+	result sql.Result
 }
 
 // newConn returns a conn outside any transaction. direct, unless nil, is the shard of a Place.
 func (c *Cluster) newConn(direct *route.Pin) conn {
-	made := conn{cluster: c}
-	made.session.Caller = route.Caller{Owners: &topology.View{Topology: c.topology}, Base: pool.Target{Name: Home, DB: c.topology.Home}, Direct: direct, AutoScatter: c.cfg.AutoScatter}
-	made.session.Prepared = c.executor.GORM.PrepareStmt
-	if direct != nil {
-		made.session.Base = direct.Shard.Target()
-	}
-	made.addResolver()
+	made := conn{cluster: c, session: c.engine.NewSession(direct)}
+	made.session.Prepared = c.root.PrepareStmt
 	return made
 }
 
-// addResolver must follow any change of the session's transaction.
-func (c *conn) addResolver() {
-	indexes := &c.cluster.indexes
-	if indexes.Schema.HasOld() {
-		c.session.Resolver = lookup.OnShards(indexes, &c.session, c.cluster.cfg.FindOld)
+// usualSQL has room for most statements, with the comment that names their shards.
+const usualSQL = 256
+
+// borrowConn returns a conn for one of GORM's callbacks, which must not use it after returnConn.
+func (c *Cluster) borrowConn(db *gorm.DB) *conn {
+	via, _ := c.spareConns.Get().(*conn)
+	if via == nil {
+		via = &conn{cluster: c}
 	}
-	if indexes.Schema.HasLookups {
-		c.session.Finder = lookup.Finder{Indexes: indexes, Session: &c.session}
+	stmt := db.Statement
+	if via.session, via.log = c.sessionOf(stmt.ConnPool), &stmt.SQL; stmt.SQL.Len() == 0 {
+		stmt.SQL.Grow(usualSQL)
 	}
+	via.serveMigrator(db)
+	// An indexed write needs no savepoint if GORM has begun the transaction for it alone.
+	if c.engine.Schema.HasLookups && via.session.Tx != nil {
+		_, via.session.RollsBack = db.InstanceGet("gorm:started_transaction")
+	}
+	// Rows and Scan may stream a result that is too large to merge in memory.
+	if c.cfg.AutoScatter {
+		_, via.session.MayStream = stmt.Settings.Load("rows")
+	}
+	return via
+}
+
+func (c *Cluster) returnConn(via *conn) {
+	*via = c.pool.conn
+	c.spareConns.Put(via)
+}
+
+func (c *conn) send(ctx context.Context, query string, args []any, want send.Shape) (engine.Outcome, error) {
+	out, err := c.cluster.engine.Run(ctx, &c.session, engine.Call{SQL: query, Args: args, Want: want, Log: c.log})
+	if err != nil {
+		err = forCaller(err)
+	}
+	return out, err
 }
 
 func (c *conn) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	out, err := c.cluster.executor.Run(ctx, &c.session, query, args, exec.AResult)
-	if c.keepsResult {
+	out, err := c.send(ctx, query, args, send.AResult)
+	if c.log != nil {
 		c.result = out.Result
 	}
-	return out.Result, forCaller(err)
+	return out.Result, err
 }
 
 func (c *conn) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	out, err := c.cluster.executor.Run(ctx, &c.session, query, args, exec.Rows)
-	return out.Rows, forCaller(err)
+	out, err := c.send(ctx, query, args, send.Rows)
+	return out.Rows, err
 }
 
 func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	out, err := c.cluster.executor.Run(ctx, &c.session, query, args, exec.ARow)
+	out, err := c.send(ctx, query, args, send.ARow)
 	if err != nil {
-		return rows.Failure(forCaller(err))
+		return rows.Failure(err)
 	}
 	return out.Row
 }
@@ -84,20 +105,9 @@ func forCaller(err error) error {
 	return err
 }
 
-// forRows lets Rows and Scan stream a result, if it is too large to merge in memory.
-func (c *conn) forRows(db *gorm.DB) *conn {
-	if _, rows := db.Statement.Settings.Load("rows"); !rows {
-		return c
-	}
-	own := *c
-	own.session.MayStream = true
-	return &own
-}
-
 // PrepareContext is not reached by GORM's own calls.
 func (c *conn) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
-	stmt, err := c.cluster.executor.Prepare(ctx, &c.session, query)
-	return stmt, err
+	return c.cluster.engine.Prepare(ctx, &c.session, query)
 }
 
 func (c *conn) GetDBConn() (*sql.DB, error) {
@@ -119,8 +129,7 @@ func (p *rootPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (gorm.ConnP
 		return nil, err
 	}
 	t := &transaction{conn: p.conn}
-	p.cluster.executor.Begin(ctx, opts, &t.session, &t.tx)
-	t.addResolver()
+	p.cluster.engine.Begin(ctx, opts, &t.session, &t.tx)
 	return t, nil
 }
 
@@ -128,7 +137,7 @@ func (p *rootPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (gorm.ConnP
 type cachedPool struct{ *rootPool }
 
 func (p cachedPool) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
-	if p.cluster.executor.Schema.Plans().Plan(query).Table != nil {
+	if p.cluster.engine.Schema.Plans().Plan(query).Table != nil {
 		return p.cluster.forwarded.Prepare(ctx, query)
 	}
 	return p.rootPool.PrepareContext(ctx, query)
@@ -145,34 +154,34 @@ func (t *transaction) Rollback() error { return t.tx.Rollback() }
 
 // StmtContext completes gorm.Tx. Without it, a PrepareStmt session would leave the transaction.
 func (t *transaction) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
-	return t.cluster.executor.Bind(ctx, &t.session, stmt)
+	return t.cluster.engine.Bind(ctx, &t.session, stmt)
 }
 
-// connFor finds the conn under GORM's wrappers. GORM's statement cache
+// sessionOf finds the session under GORM's wrappers. GORM's statement cache
 // must not sit above the routing, where one SQL text has many databases.
-func (c *Cluster) connFor(pool gorm.ConnPool) *conn {
-	var under *conn
-	var cache *gorm.PreparedStmtDB
-	switch p := pool.(type) {
+func (c *Cluster) sessionOf(handle gorm.ConnPool) (s send.Session) {
+	switch p := handle.(type) {
 	case *conn:
-		return p
+		return p.session
 	case *rootPool:
-		return &p.conn
+		return p.session
 	case cachedPool:
-		return &p.conn
+		return p.session
 	case *transaction:
-		return &p.conn
+		return p.session
 	case *gorm.PreparedStmtTX:
-		under = c.connFor(p.Tx)
+		s = c.sessionOf(p.Tx)
 	case *gorm.PreparedStmtDB:
-		under, cache = c.connFor(p.ConnPool), p
+		s = c.sessionOf(p.ConnPool)
+		s.HomeCache = &gorm.PreparedStmtDB{ConnPool: c.engine.Topology.Home.Pool, Mux: p.Mux, Stmts: p.Stmts} // so that its Close frees home's statements
+	default:
+		s.Tied = true
 	}
-	if under == nil || under.session.Tied {
-		tied := c.pool.conn
-		tied.session.Tied, tied.session.Conn = true, pool
-		return &tied
+	if s.Tied {
+		s = c.pool.session
+		s.Tied, s.Conn = true, handle
+	} else {
+		s.Prepared = true
 	}
-	prepared := *under
-	prepared.session.Prepared, prepared.session.Cache = true, cache
-	return &prepared
+	return s
 }

@@ -49,11 +49,7 @@ func Replica(ctx context.Context) context.Context {
 }
 
 // Primary takes [Replica] back, for a read that must see every commit. Its writes still count for the context that had the hint.
-func Primary(ctx context.Context) context.Context {
-	h := route.HintsOf(ctx)
-	h.Replica = false
-	return h.In(ctx)
-}
+func Primary(ctx context.Context) context.Context { return route.Primary(ctx) }
 
 // NonAtomicWrites lets a statement or a transaction write to several
 // databases. They commit one after another, so a failure or a crash can leave

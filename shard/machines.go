@@ -23,7 +23,7 @@ func (c *Cluster) Machines(ctx context.Context) (ranges []MachineRange, err erro
 	if err := c.usable(); err != nil {
 		return nil, err
 	}
-	claims, err := (&numbering.Register{Topology: c.topology}).Read(ctx)
+	claims, err := (&numbering.Register{Topology: c.engine.Topology}).Read(ctx)
 	for _, claim := range claims {
 		ranges = append(ranges, MachineRange{First: claim.First, Last: claim.Last, Store: claim.Name, Releasing: claim.Releasing})
 	}
@@ -36,5 +36,5 @@ func (c *Cluster) ReleaseMachines(ctx context.Context, store string) error {
 	if err := c.usable(); err != nil {
 		return err
 	}
-	return (&numbering.Register{Topology: c.topology}).Release(ctx, store, background.Pause)
+	return (&numbering.Register{Topology: c.engine.Topology}).Release(ctx, store, background.Pause)
 }

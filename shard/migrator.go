@@ -14,7 +14,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // db.Migrator() has no hook, short of wrapping the dialector, whose concrete type other libraries test for.
@@ -39,9 +38,9 @@ func inMigrator() bool {
 	return callsite.Within("gorm.io/gorm/migrator.", "gorm.io/driver/mysql.Migrator.", "gorm.io/driver/sqlite.Migrator.", "github.com/glebarez/sqlite.Migrator.")
 }
 
-// forMigrator returns the conn for a statement, which is c unless GORM's migrator asks about a sharded table.
-func (c *conn) forMigrator(db *gorm.DB) *conn {
-	stmt, tables := db.Statement, c.cluster.executor.Schema
+// serveMigrator points a borrowed conn at a shard, if GORM's migrator asks about a sharded table.
+func (c *conn) serveMigrator(db *gorm.DB) {
+	stmt, tables := db.Statement, c.cluster.engine.Schema
 	query := stmt.SQL.String()
 	// ColumnTypes reads one row, of a table that it names without a model.
 	readsRow := query == "" && stmt.Model == nil && stmt.Dest == nil && stmt.Table != ""
@@ -49,7 +48,7 @@ func (c *conn) forMigrator(db *gorm.DB) *conn {
 		migratorQuery.MatchString(query)
 	creates := strings.HasPrefix(query, "CREATE TABLE `")
 	if (!readsRow && !asks && !creates) || c.session.Direct != nil || !inMigrator() {
-		return c
+		return
 	}
 	// AutoMigrate either creates a table at home or reads its columns. By then GORM knows its model's relations.
 	name := createTable.FindStringSubmatch(query)
@@ -58,19 +57,19 @@ func (c *conn) forMigrator(db *gorm.DB) *conn {
 	}
 	// It must find no sharded table, so that it tries to create one and is refused.
 	if creates || inAutoMigrate() || (readsRow && tables.Named(stmt.Table) == nil) {
-		return c
+		return
 	}
-	s, err := (&topology.View{Topology: c.cluster.topology}).AnyShard(stmt.Context)
+	s, err := c.cluster.engine.View(nil).AnyShard(stmt.Context)
 	if err != nil {
-		s = c.cluster.topology.Shards[0] // the query then fails there
+		s = c.cluster.engine.Topology.Shards[0] // the query then fails there
 	}
 	onShard := c.cluster.newConn(&route.Pin{Shard: s})
 	// A transaction may hold the shard's last connection.
 	onShard.session.Tx, onShard.session.Owners = c.session.Tx, c.session.Owners
-	if !readsRow && !c.translate(stmt, &onShard) {
-		return c
+	atHome := conn{cluster: c.cluster, session: c.session} // its queries are not the one that is logged
+	if readsRow || atHome.translate(stmt, &onShard) {
+		c.session = onShard.session
 	}
-	return &onShard
 }
 
 // argument returns the index of the argument for the placeholder that ends the pattern, or -1.
@@ -84,7 +83,7 @@ func argument(pattern *regexp.Regexp, stmt *gorm.Statement) int {
 
 // translate rewrites a query of the migrator's, and tells whether it is now for the shard.
 func (c *conn) translate(stmt *gorm.Statement, onShard *conn) bool {
-	ctx, query, tables, s := stmt.Context, stmt.SQL.String(), c.cluster.executor.Schema, onShard.session.Direct.Shard
+	ctx, query, tables, s := stmt.Context, stmt.SQL.String(), c.cluster.engine.Schema, onShard.session.Direct.Shard
 	switch {
 	case tablesQuery.MatchString(query):
 		onShard.listShardedTables(stmt)
@@ -133,9 +132,9 @@ func withSuffix(tables *placement.Schema, constraint, suffix string) string {
 
 // listShardedTables adds those that the shard has to the query for home's tables.
 func (c *conn) listShardedTables(stmt *gorm.Statement) {
-	stored, err := c.cluster.topology.Dialect.Tables(stmt.Context, c)
+	stored, err := c.cluster.engine.Topology.Dialect.Tables(stmt.Context, c)
 	_ = stmt.AddError(err)
-	for _, t := range c.cluster.executor.Schema.Tables() {
+	for _, t := range c.cluster.engine.Schema.Tables() {
 		if slices.Contains(stored, t.Name+c.session.Direct.Shard.Suffix) {
 			stmt.SQL.WriteString(" UNION SELECT ?")
 			stmt.Vars = append(stmt.Vars, t.Name)

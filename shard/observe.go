@@ -1,18 +1,18 @@
 package shard
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/shard/internal/callsite"
+	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/placement"
-	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/models"
+	"github.com/shardgene/shardgene/shard/internal/observe"
 )
 
 // Route tells where a statement goes.
@@ -45,8 +45,8 @@ type Event struct {
 	Replicas []ReplicaRead
 }
 
-func publicRoute(r *route.Route) Route {
-	return Route{SQL: cmp.Or(r.Written, r.Plan).SQL, Table: r.Table(), Shards: r.Names()}
+func publicRoute(r *observe.Record) Route {
+	return Route{SQL: r.Plan.SQL, Table: r.Plan.FirstTable(), Shards: r.Names()}
 }
 
 // Explain tells where the statement that query builds would go, or why it
@@ -64,21 +64,18 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 		return Route{}, built.Error
 	}
 	stmt, session := built.Statement, c.pool.session
-	r := route.Route{Plan: c.executor.Schema.Plans().Plan(stmt.SQL.String())}
-	var err error
-	if _, creates := stmt.Clauses["INSERT"]; creates {
-		r.Plan, session.FreshNumbers, err = rehearseCreate(c.executor.Schema, stmt, r.Plan, stmt.Vars)
+	record := observe.Record{Plan: c.engine.Schema.Plans().Plan(stmt.SQL.String())}
+	plan, err := c.engine.Describing(stmt.Context, &session, record.Plan)
+	if _, creates := stmt.Clauses["INSERT"]; creates && err == nil {
+		plan, session.FreshNumbers, err = models.RehearseCreate(c.engine.Schema, stmt, plan, stmt.Vars)
 	}
+	var steps []engine.Step
 	if err == nil {
-		err = c.executor.Admit(stmt.Context, &session, &r, r.Plan, stmt.Vars)
+		record, steps, err = c.engine.Explain(stmt.Context, &session, plan, stmt.Vars)
 	}
-	var steps []Step
-	if err == nil && r.InSteps {
-		err = r.Rehearse(stmt.Context, c.executor.Schema, session.Caller, c.executor.MaxMergeRows, func(sql string, to []string) { steps = append(steps, Step{sql, to}) })
-	}
-	explained := publicRoute(&r)
-	if err == nil {
-		explained.Steps = steps
+	explained := publicRoute(&record)
+	for _, step := range steps {
+		explained.Steps = append(explained.Steps, Step(step))
 	}
 	return explained, err
 }
@@ -114,87 +111,43 @@ type Usage struct {
 
 // Stats returns a snapshot. It asks no database.
 func (c *Cluster) Stats() Stats {
-	stats := Stats{FanOuts: c.observer.fanOuts.Load(), Scatters: c.observer.scatters.Load(), Refusals: c.observer.refusals.Load()}
+	counts := c.engine.Observer
+	stats := Stats{FanOuts: counts.FanOuts.Load(), Scatters: counts.Scatters.Load(), Refusals: counts.Refusals.Load()}
 	stats.ScattersByTable = map[string]int64{}
-	for table, count := range c.observer.byTable {
+	for table, count := range counts.ScattersByTable {
 		stats.ScattersByTable[table] = count.Load()
 	}
-	stats.InDoubt, stats.OldestInDoubt = c.executor.Coordinator.InDoubt()
-	for _, s := range c.topology.Shards {
+	stats.InDoubt, stats.OldestInDoubt = c.engine.Coordinator.InDoubt()
+	for _, s := range c.engine.Topology.Shards {
 		usage := Usage{Shard: s.Name, Up: s.Up(), Genes: s.Ownership().Claimed(), Statements: s.Statements.Load(), Errors: s.Errors.Load()}
 		if s.DB.SQL != nil {
 			usage.Pool = s.DB.SQL.Stats()
 		}
 		stats.Shards = append(stats.Shards, usage)
 	}
-	for _, usage := range c.executor.Replicas.Usage() {
+	for _, usage := range c.engine.Replicas.Usage() {
 		stats.Replicas = append(stats.Replicas, ReplicaUsage(usage))
 	}
 	return stats
 }
 
-// observer counts and traces statements. It is an exec.Observer.
-type observer struct {
-	trace                       func(context.Context, Event)
-	fanOuts, scatters, refusals atomic.Int64
-	warnings                    warnings
-
-	// These are set by attach.
-	gorm    *gorm.Config
-	byTable map[string]*atomic.Int64
+func (c *Cluster) trace(ctx context.Context, r *observe.Record, took time.Duration, err error) {
+	event := Event{Route: publicRoute(r), Duration: took, Err: err}
+	for _, asked := range r.Replicas {
+		event.Replicas = append(event.Replicas, ReplicaRead(asked))
+	}
+	c.cfg.Trace(ctx, event)
 }
 
-func (o *observer) attach(cfg *gorm.Config, tables *placement.Schema) {
-	o.gorm, o.byTable = cfg, map[string]*atomic.Int64{}
-	for _, t := range tables.Tables() {
-		o.byTable[t.Name] = new(atomic.Int64)
-	}
+type warningKey struct {
+	callsite.Site
+	table, cause string
 }
 
-func (o *observer) Start() time.Time {
-	if o.trace == nil {
-		return time.Time{}
-	}
-	return time.Now()
-}
-
-func (o *observer) Done(ctx context.Context, r *route.Route, began time.Time, err error) {
-	for i := range r.Legs {
-		r.Legs[i].Shard.Statements.Add(1)
-	}
-	if err != nil {
-		o.countFailure(r, err)
-	}
-	if len(r.Legs) > 1 {
-		o.fanOuts.Add(1)
-		if r.Kind == route.Scatter {
-			o.scatters.Add(1)
-		}
-	}
-	if r.Kind == route.Scatter {
-		o.byTable[r.Table()].Add(1)
-	}
-	if err == nil {
-		o.warnings.log(ctx, o.gorm, r)
-	}
-	if o.trace != nil {
-		event := Event{Route: publicRoute(r), Duration: time.Since(began), Err: err}
-		for _, asked := range r.Asked {
-			event.Replicas = append(event.Replicas, ReplicaRead(asked))
-		}
-		o.trace(ctx, event)
-	}
-}
-
-func (o *observer) countFailure(r *route.Route, err error) {
-	if _, refused := errors.AsType[*RefusalError](err); refused {
-		o.refusals.Add(1)
-		return
-	}
-	failed, named := errors.AsType[*DatabaseError](err)
-	for _, l := range r.Legs {
-		if !named || failed.Shard == l.Shard.Name {
-			l.Shard.Errors.Add(1)
-		}
+// warn logs a warning once for each call site.
+func (c *Cluster) warn(ctx context.Context, warning *RefusalError) {
+	key := warningKey{callsite.OfStatement(), warning.Table, warning.Cause}
+	if _, known := c.warned.LoadOrStore(key, true); !known {
+		c.root.Logger.Warn(ctx, "shardgene: %v: table %q: %s; %s", key.Site, warning.Table, warning.Cause, warning.Remedy)
 	}
 }

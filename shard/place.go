@@ -9,7 +9,6 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Place is one shard, for direct use.
@@ -52,7 +51,7 @@ func (c *Cluster) placeOf(ctx context.Context, gene int, err error) (Place, erro
 	if err != nil {
 		return Place{}, err
 	}
-	s, err := (&topology.View{Topology: c.topology}).ConfirmedOwner(ctx, gene)
+	s, err := c.engine.View(nil).ConfirmedOwner(ctx, gene)
 	if err != nil {
 		return Place{}, err
 	}
@@ -61,7 +60,7 @@ func (c *Cluster) placeOf(ctx context.Context, gene int, err error) (Place, erro
 
 func (c *Cluster) place(ctx context.Context, pin *route.Pin) Place {
 	place := Place{Shard: pin.Shard.Name, Tables: map[string]string{}, DB: c.root.Session(&gorm.Session{NewDB: true, Context: ctx})}
-	for _, t := range c.executor.Schema.Tables() {
+	for _, t := range c.engine.Schema.Tables() {
 		place.Tables[t.Name] = t.Name + pin.Shard.Suffix
 	}
 	pool := &rootPool{c.newConn(pin)}
@@ -80,12 +79,12 @@ func (c *Cluster) Each(ctx context.Context, f func(context.Context, Place) error
 		return err
 	}
 	var errs []error
-	for left := c.topology.AllGenes(); len(left) > 0 && ctx.Err() == nil; {
+	for left := c.engine.Topology.AllGenes(); len(left) > 0 && ctx.Err() == nil; {
 		// Owners are asked again before each call, since genes may have moved during the last one.
-		owned, failures := c.topology.SortByOwner(ctx, left)
+		owned, failures := c.engine.Topology.SortByOwner(ctx, left)
 		errs, left = append(errs, failures...), nil
 		var next *route.Pin
-		for _, s := range c.topology.Shards {
+		for _, s := range c.engine.Topology.Shards {
 			if next == nil && len(owned[s]) > 0 {
 				next = &route.Pin{Shard: s, Only: owned[s], Sought: owned[s]}
 			} else {

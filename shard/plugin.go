@@ -9,20 +9,14 @@ import (
 	"gorm.io/gorm"
 	gormschema "gorm.io/gorm/schema"
 
-	"github.com/shardgene/shardgene/shard/internal/background"
-	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/models"
-	"github.com/shardgene/shardgene/shard/internal/numbering"
-	"github.com/shardgene/shardgene/shard/internal/placement"
-	"github.com/shardgene/shardgene/shard/internal/views"
-	"github.com/shardgene/shardgene/shard/internal/xa"
+	"github.com/shardgene/shardgene/shard/internal/observe"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 const (
-	pluginName        = "shardgene"
-	reporterName      = "shardgene:reporter"
-	inPlaceOfResolver = "in dbresolver's place, list the replicas in Config.Replicas and read under shard.Replica(ctx), as docs/use/replicas.md shows"
+	pluginName   = "shardgene"
+	reporterName = "shardgene:reporter"
 )
 
 // Name returns the plugin's name, "shardgene".
@@ -34,80 +28,40 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 	if err := c.checkHome(db); err != nil {
 		return err
 	}
-	if err := c.attach(context.Background(), db); err != nil {
-		return err
-	}
-	err := wrapCallbacks(db, c.executor.Schema, c.routed)
-	if err == nil {
-		err = c.holdCalls(db)
-	}
-	if err == nil && c.executor.Replicas != nil {
-		err = keepCallsTogether(db)
-	}
-	if err != nil {
-		return errors.Join(err, c.executor.Coordinator.Close())
-	}
-	cache, cached := db.ConnPool.(*gorm.PreparedStmtDB)
-	c.pool.conn, c.root = c.newConn(nil), db
-	db.ConnPool, db.Statement.ConnPool = &c.pool, &c.pool
-	if cached {
-		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{&c.pool}, Mux: cache.Mux, Stmts: cache.Stmts}
-	}
-	c.topology.KeepFresh()
-	if c.writesFormats() {
-		c.topology.Jobs.Every(catalog.DefaultTrust/3, background.Job{Name: "record formats"}, c.topology.FinishFormats)
-	}
-	if c.numbering != nil {
-		c.topology.Jobs.Every(numbering.RefreshEvery, background.Job{Name: "read the claims on machine ids"}, c.numbering.Refresh)
-	}
-	c.topology.Jobs.Every(views.RefreshEvery, background.Job{Name: "read views and routines", Database: Home}, c.executor.Views.Refresh)
-	c.executor.Replicas.KeepChecking()
-	c.startLookups(db)
-	return nil
-}
-
-// attach reads the models and the catalogs. It changes nothing in db.
-func (c *Cluster) attach(ctx context.Context, db *gorm.DB) error {
-	tables, err := c.cfg.schema(db, c.topology.Dialect)
+	tables, err := c.cfg.schema(db, c.engine.Topology.Dialect)
 	if err != nil {
 		return err
 	}
-	home := models.Home(db)
-	bounded, cancel := context.WithTimeout(ctx, c.cfg.ConnectTimeout)
-	defer cancel()
-	if err := errors.Join(check.Objections(bounded, tables, home.Pool)...); err != nil {
-		return err
-	}
-	c.executor.Schema, c.executor.GORM = tables, db.Config
-	c.observer.attach(db.Config, tables)
-	c.topology.SetHome(home, db.PrepareStmtMaxSize)
-	c.topology.Attach(tables, c.cfg.OldBelow)
-	if c.numbering == nil {
-		c.numbering = numbering.New(c.topology, c.generator, models.Store(db))
-	}
-	if err := c.topology.Bootstrap(ctx); err != nil {
-		return err
-	}
-	c.executor.Views = &views.Watcher{Topology: c.topology, Finder: views.Finder{Schema: tables}}
-	_ = c.executor.Views.Refresh(ctx) // if home is down, its first statement tries again
-	if err := c.executor.Replicas.Start(ctx); err != nil {
+	c.engine.Attach(models.Front(db, tables))
+	// A start that fails has changed nothing in db.
+	ctx := context.Background()
+	if err := c.engine.Check(ctx); err != nil {
 		return err
 	}
 	if err := c.checkReturning(db); err != nil {
 		return err
 	}
-	if c.cfg.AtomicCommit {
-		if c.executor.Coordinator, err = xa.NewCoordinator(ctx, c.topology, c.cfg.DeadlockTimeout); err != nil {
-			return err
-		}
+	if err := c.engine.Start(ctx); err != nil {
+		return err
 	}
-	// These come last, since they cannot be undone.
-	if err = c.numbering.Join(ctx); err == nil {
-		err = c.recordFormats(ctx)
+	err = models.WrapCallbacks(db, tables, c.routed)
+	if err == nil {
+		err = c.holdCalls(db)
+	}
+	if err == nil && c.engine.Replicas != nil {
+		err = keepCallsTogether(db)
 	}
 	if err != nil {
-		return errors.Join(err, c.executor.Coordinator.Close())
+		return errors.Join(err, c.engine.Coordinator.Close())
 	}
+	cache, cached := db.ConnPool.(*gorm.PreparedStmtDB)
+	c.root = db
+	c.pool.conn = c.newConn(nil)
+	db.ConnPool, db.Statement.ConnPool = &c.pool, &c.pool
+	if cached {
+		db.ConnPool = &gorm.PreparedStmtDB{ConnPool: cachedPool{&c.pool}, Mux: cache.Mux, Stmts: cache.Stmts}
+	}
+	c.engine.StartJobs()
 	return nil
 }
 
@@ -115,18 +69,18 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 	_, inTransaction := db.Statement.ConnPool.(gorm.TxCommitter)
 	var problem string
 	switch {
-	case c.topology.Closed():
+	case c.engine.Topology.Closed():
 		return ErrClosed
-	case c.root != nil || db.Plugins["gorm:db_resolver"] != nil:
+	case c.root != nil || models.HasResolver(db):
 		// dbresolver opens its replicas with home's plugins, which leads here a second time.
 		problem = "a cluster serves one *gorm.DB, and cannot stand beside dbresolver, which replaces its connections; " +
-			"give each *gorm.DB a cluster of its own, and " + inPlaceOfResolver
+			"give each *gorm.DB a cluster of its own, and " + models.InsteadOfResolver
 	case db.Plugins[reporterName] != nil:
 		problem = "a Reporter is installed already; install the cluster first, and then the Reporter"
 	case inTransaction:
 		problem = "db.Use was called on a transaction; call it on what gorm.Open returned"
-	case db.Name() != c.topology.Dialect.Name:
-		problem = fmt.Sprintf("home is %s and the shards are %s; use one kind of database", db.Name(), c.topology.Dialect.Name)
+	case db.Name() != c.engine.Topology.Dialect.Name:
+		problem = fmt.Sprintf("home is %s and the shards are %s; use one kind of database", db.Name(), c.engine.Topology.Dialect.Name)
 	default:
 		return nil
 	}
@@ -135,47 +89,14 @@ func (c *Cluster) checkHome(db *gorm.DB) error {
 
 // checkReturning refuses MariaDB as home if GORM would then write SQL that the shards do not understand.
 func (c *Cluster) checkReturning(db *gorm.DB) error {
-	if c.topology.Dialect.Returning || c.generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
+	if c.engine.Topology.Dialect.Returning || c.cfg.Generator == nil || !slices.Contains(db.Callback().Create().Clauses, "RETURNING") {
 		return nil
 	}
-	parsed, err := models.Parse(db, c.executor.Schema.Lineage)
+	parsed, err := models.Parse(db, c.engine.Schema.Lineage)
 	if slices.ContainsFunc(parsed, func(model *gormschema.Schema) bool { return model != nil && len(model.FieldsWithDefaultDBValue) > 0 }) {
 		return fmt.Errorf("%w: home is MariaDB, for which GORM adds RETURNING to an INSERT, and MySQL has none; set DisableWithReturning in home's mysql.Config", ErrInvalidConfig)
 	}
 	return err
-}
-
-// wrapCallbacks wraps the callbacks that execute SQL. Only there are hooks done
-// and the statement complete; no position before or after them would do.
-func wrapCallbacks(db *gorm.DB, tables *placement.Schema, around func(original func(*gorm.DB), creates bool) func(*gorm.DB)) error {
-	type processor interface {
-		Get(name string) func(*gorm.DB)
-		Replace(name string, callback func(*gorm.DB)) error
-	}
-	var errs []error
-	wrap := func(p processor, name string, wrapper func(func(*gorm.DB)) func(*gorm.DB)) {
-		if original := p.Get(name); original == nil {
-			errs = append(errs, fmt.Errorf("%w: the callback %s was removed; install the cluster first", ErrInvalidConfig, name))
-		} else {
-			errs = append(errs, p.Replace(name, wrapper(original)))
-		}
-	}
-	executing := func(original func(*gorm.DB)) func(*gorm.DB) { return around(original, false) }
-	callbacks := db.Callback()
-	wrap(callbacks.Create(), "gorm:create", func(original func(*gorm.DB)) func(*gorm.DB) { return around(original, true) })
-	wrap(callbacks.Query(), "gorm:query", executing)
-	wrap(callbacks.Update(), "gorm:update", executing)
-	wrap(callbacks.Delete(), "gorm:delete", executing)
-	wrap(callbacks.Row(), "gorm:row", executing)
-	wrap(callbacks.Raw(), "gorm:raw", executing)
-	for _, p := range []processor{callbacks.Create(), callbacks.Update()} {
-		for _, name := range []string{"gorm:save_before_associations", "gorm:save_after_associations"} {
-			if p.Get(name) != nil {
-				wrap(p, name, func(original func(*gorm.DB)) func(*gorm.DB) { return markingLoaded(tables, original) })
-			}
-		}
-	}
-	return errors.Join(errs...)
 }
 
 // routed wraps a callback so that its statement goes through a conn.
@@ -186,29 +107,63 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 			original(db)
 			return
 		}
-		stmt := db.Statement
-		previous := stmt.ConnPool
-		// The pool must not stay on a chain that is used again.
-		defer func() { stmt.ConnPool = previous }()
-		via := c.connFor(previous).forMigrator(db)
-		if c.executor.Schema.HasLookups {
-			via = via.forIndexes(db)
-		}
-		if c.cfg.AutoScatter {
-			via = via.forRows(db)
-		}
+		stmt, handle := db.Statement, db.Statement.ConnPool
+		via := c.borrowConn(db)
+		// The conn must not stay on a chain that is used again.
+		defer func() {
+			stmt.ConnPool = handle
+			c.returnConn(via)
+		}()
 		stmt.ConnPool = via
-		send := original
-		if c.reporter != nil && via.session.Direct == nil {
-			send = c.reporter.beside(previous, original)
-		}
 		switch {
 		case !creates:
-			send(db)
-		case alreadySaved(c.executor.Schema, db):
+			via.run(db, handle, original)
+		case models.AlreadySaved(c.engine.Schema, db):
 			via.session.Tx.ForgetLastStatement()
 		default:
-			via.create(db, send)
+			via.create(db, handle, original)
 		}
 	}
+}
+
+// run calls one of GORM's own callbacks, which builds the SQL and passes it to the conn.
+// handle is the pool that the application has used.
+func (c *conn) run(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB)) {
+	if c.cluster.reporter != nil && c.session.Direct == nil {
+		c.cluster.reporter.Beside(db, handle, c.session.Caller, original)
+	} else {
+		original(db)
+	}
+}
+
+// create is run with the new rows' numbers filled in.
+func (c *conn) create(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB)) {
+	stmt, e := db.Statement, c.cluster.engine
+	t := e.Schema.Named(stmt.Table)
+	if t == nil || stmt.SQL.Len() > 0 {
+		c.run(db, handle, original)
+		return
+	}
+	described, err := e.Described(stmt.Context, &c.session, t)
+	var issued []models.Issued
+	if err == nil && described.Described() {
+		if len(stmt.Selects)+len(stmt.Omits) > 0 {
+			defer models.KeepNumbers(stmt, described)()
+		}
+		// Room for the usual single row.
+		issued, c.session.FreshNumbers, err = models.IssueNumbers(stmt, e, described, make([]models.Issued, 0, 2))
+	}
+	if err != nil {
+		c.session.Tx.Doom(err)
+		e.Observer.Done(stmt.Context, &observe.Record{Plan: &sqlplan.Plan{Table: t}}, e.Observer.Start(), err)
+		_ = db.AddError(err)
+		return
+	}
+	if !c.session.FreshNumbers && len(described.PerShard) > 0 {
+		var restore func()
+		c.session.NewRows, restore = models.LeaveOutStored(e.Schema, db, described)
+		defer restore()
+	}
+	c.run(db, handle, original)
+	models.FinishCreate(db, e, c.session.Tx, described, issued, c.result)
 }

@@ -12,7 +12,9 @@ import (
 	"gorm.io/gorm"
 	gormschema "gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/callsite"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
@@ -43,12 +45,11 @@ type heldCall struct {
 	timer    *time.Timer
 }
 
-// end commits what a call has written, if anything.
-func (h *heldCall) end() error {
-	if h.transaction == nil {
-		return nil
+// endUnattended commits what a call has written, if anything. No caller is left to return an error to.
+func (h *heldCall) endUnattended() {
+	if h.transaction != nil {
+		h.cluster.engine.Topology.Jobs.Note(background.Job{Name: "commit an unfinished Replace"}, h.Commit())
 	}
-	return h.Commit()
 }
 
 // pausedCalls holds each Replace between its statements. Those share nothing that a callback can see, except their goroutine.
@@ -63,12 +64,12 @@ func (p *pausedCalls) pause(call *heldCall) {
 	call.timer = time.AfterFunc(longestPause, func() {
 		if p.byGoroutine.CompareAndDelete(id, call) {
 			p.count.Add(-1)
-			_ = call.end() // nobody is left to hear of an error
+			call.endUnattended()
 		}
 	})
 	if earlier, exists := p.byGoroutine.Swap(id, call); exists { // a hook's, which GORM has given up
 		p.count.Add(-1)
-		_ = earlier.(*heldCall).end() //nolint:forcetypeassert // the map holds nothing else
+		earlier.(*heldCall).endUnattended() //nolint:forcetypeassert // the map holds nothing else
 	}
 }
 
@@ -100,7 +101,7 @@ func (c *Cluster) hold(creates bool) func(*gorm.DB) {
 		stmt := db.Statement
 		call := c.paused.resume()
 		if call != nil && !c.continues(call, db) {
-			_ = call.end() // its caller has had an error from GORM itself
+			call.endUnattended() // its caller has had an error from GORM itself
 			call = nil
 		}
 		switch {
@@ -131,14 +132,14 @@ func (c *Cluster) continues(call *heldCall, db *gorm.DB) bool {
 	if call.saver == db.Config {
 		return sender == savingRows
 	}
-	session := c.connFor(db.Statement.ConnPool).session
+	session := c.sessionOf(db.Statement.ConnPool)
 	return sender == inReplace && call.failure == nil && session.Tx == nil && !session.Tied
 }
 
 // beginCall returns nil if the call needs no holding.
 func (c *Cluster) beginCall(db *gorm.DB, creates bool) *heldCall {
-	stmt, tables, via := db.Statement, c.executor.Schema, c.connFor(db.Statement.ConnPool)
-	if via.session.Tx != nil || via.session.Tied {
+	stmt, tables, session := db.Statement, c.engine.Schema, c.sessionOf(db.Statement.ConnPool)
+	if session.Tx != nil || session.Tied {
 		return nil
 	}
 	call := &heldCall{saver: db.Config, goesOn: !creates && beginsReplace(tables, stmt), atomic: !db.SkipDefaultTransaction}
@@ -149,7 +150,7 @@ func (c *Cluster) beginCall(db *gorm.DB, creates bool) *heldCall {
 	if !call.goesOn && !stmt.SkipHooks && hasLateHooks(stmt.Schema, map[*gormschema.Schema]bool{}) {
 		return nil
 	}
-	begun, err := (&rootPool{*via}).BeginTx(stmt.Context, nil)
+	begun, err := (&rootPool{conn{cluster: c, session: session}}).BeginTx(stmt.Context, nil)
 	if db.AddError(err) != nil {
 		return nil
 	}
@@ -168,7 +169,7 @@ func (c *Cluster) release(db *gorm.DB) {
 	if call == nil && db.Error == nil {
 		return
 	}
-	_, refused := errors.AsType[*RefusalError](db.Error)
+	refused := fault.IsRefusal(db.Error)
 	if call != nil {
 		db.InstanceSet(heldKey, nil)
 		db.Statement.ConnPool = call.previous

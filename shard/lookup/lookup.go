@@ -14,14 +14,15 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/exec"
-	"github.com/shardgene/shardgene/shard/internal/index"
+	"github.com/shardgene/shardgene/shard/internal/engine"
+	"github.com/shardgene/shardgene/shard/internal/lookupindex"
 )
 
 // ErrDuplicates ends a build that has found one value of a unique column on two shards. The [Report] lists them.
-var ErrDuplicates = index.ErrDuplicates
+var ErrDuplicates = lookupindex.ErrDuplicates
 
 // State tells how far an index has got.
 type State string
@@ -66,34 +67,28 @@ type Options struct {
 	Progress func(rows int)
 }
 
-// cluster is the side of a shard.Cluster that is for this package alone.
-type cluster interface {
-	Indexes() *index.Indexes
-	Session() *exec.Session
-	PlaceOf(ctx context.Context, gene int) (shard.Place, error)
-}
-
 // Index is the look-up index of one column. It is safe for concurrent use.
 type Index struct {
-	cluster cluster
-	column  index.Column
+	cluster *shard.Cluster
+	column  lookupindex.Column
 }
 
 // Open returns a column's index, whether it exists yet or not. db has the cluster installed, and the names
 // are those in the database. Only Status and Drop serve a column that the config does not list in Lookups.
 func Open(db *gorm.DB, table, column string) (*Index, error) {
-	c, installed := db.Plugins[index.PluginName].(cluster)
+	c, installed := db.Plugins[new(shard.Cluster).Name()].(*shard.Cluster)
 	if !installed {
 		return nil, fmt.Errorf("%w: the cluster is not installed; call db.Use(cluster) first", shard.ErrInvalidConfig)
 	}
-	t := c.Indexes().Schema.Named(table)
+	indexes := engine.Of(c).Indexes
+	t := indexes.Schema.Named(table)
 	if t == nil {
 		return nil, fmt.Errorf("%w: %.64q is no sharded table; use a name from the config", shard.ErrInvalidTable, table)
 	}
 	if listed := t.Lookup(column); listed != nil {
 		column = listed.Name
 	}
-	return &Index{c, index.Column{Indexes: c.Indexes(), Table: t, Name: column}}, nil
+	return &Index{c, lookupindex.Column{Indexes: indexes, Table: t, Name: column}}, nil
 }
 
 func (i *Index) checkListed() error {
@@ -112,20 +107,20 @@ func (i *Index) Status(ctx context.Context) (Status, error) {
 // Build gives every row its entry, and makes the index ready. It first waits about 17 s, until every instance keeps the index or
 // is shut out. After a failure, or after [ErrDuplicates], call it again: it goes on where it stopped. On a ready index it does nothing.
 func (i *Index) Build(ctx context.Context, opts Options) (Report, error) {
-	return i.pass(func() (index.Report, error) { return i.column.Build(ctx, opts.Progress) })
+	return i.pass(func() (lookupindex.Report, error) { return i.column.Build(ctx, opts.Progress) })
 }
 
 // Check holds a ready index against all rows, and changes nothing. It finds the rows that were written past the plugin.
 func (i *Index) Check(ctx context.Context, opts Options) (Report, error) {
-	return i.pass(func() (index.Report, error) { return i.column.Check(ctx, false, opts.Progress) })
+	return i.pass(func() (lookupindex.Report, error) { return i.column.Check(ctx, false, opts.Progress) })
 }
 
 // Mend is Check that adds the missing entries, and deletes those without a row. Duplicates are left to the caller.
 func (i *Index) Mend(ctx context.Context, opts Options) (Report, error) {
-	return i.pass(func() (index.Report, error) { return i.column.Check(ctx, true, opts.Progress) })
+	return i.pass(func() (lookupindex.Report, error) { return i.column.Check(ctx, true, opts.Progress) })
 }
 
-func (i *Index) pass(run func() (index.Report, error)) (Report, error) {
+func (i *Index) pass(run func() (lookupindex.Report, error)) (Report, error) {
 	if err := i.checkListed(); err != nil {
 		return Report{}, err
 	}
@@ -147,7 +142,7 @@ func (i *Index) Locate(ctx context.Context, value string) ([]shard.Place, error)
 		return nil, err
 	}
 	column := i.column.Table.Lookup(i.column.Name)
-	entries, record, err := i.column.Find(ctx, i.cluster.Session(), column, []driver.Value{value})
+	entries, record, err := i.column.Find(ctx, new(engine.Of(i.cluster).NewSession(nil)), column, []driver.Value{value})
 	if err != nil {
 		return nil, err
 	}
@@ -155,12 +150,12 @@ func (i *Index) Locate(ctx context.Context, value string) ([]shard.Place, error)
 	for _, e := range entries {
 		genes = append(genes, e.Gene)
 	}
-	if record == nil || (genes == nil && !index.HasAll(record, column, value)) {
+	if record == nil || (genes == nil && !lookupindex.HasAll(record, column, value)) {
 		genes = i.column.Topology.AllGenes()
 	}
 	var places []shard.Place
 	for _, gene := range genes {
-		place, err := i.cluster.PlaceOf(ctx, gene)
+		place, err := i.cluster.ByKey(ctx, keyOfGene(i.column.Schema.Layout, gene))
 		if err != nil {
 			return nil, err
 		}
@@ -169,4 +164,13 @@ func (i *Index) Locate(ctx context.Context, value string) ([]shard.Place, error)
 		}
 	}
 	return places, nil
+}
+
+// keyOfGene returns the lowest key that has the gene.
+func keyOfGene(layout orderno.Layout, gene int) int64 {
+	for key := int64(1); ; key++ {
+		if own, _ := layout.KeyGene(key); own == gene {
+			return key
+		}
+	}
 }

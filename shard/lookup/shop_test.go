@@ -19,7 +19,7 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
-	"github.com/shardgene/shardgene/shard/internal/index"
+	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/lookup"
 )
 
@@ -228,7 +228,7 @@ func (a *app) index(column string) *lookup.Index {
 
 // clean is one turn of the cleaner that runs in the background.
 func (a *app) clean(ctx context.Context) (int, error) {
-	return a.Plugins[index.PluginName].(interface{ Indexes() *index.Indexes }).Indexes().Clean(ctx)
+	return engine.Of(a.Plugins["shardgene"].(*shard.Cluster)).Indexes.Clean(ctx)
 }
 
 // requireIndexed holds what all shards have against what each value finds. It returns the number of rows.

@@ -92,7 +92,7 @@ func frames() iter.Seq[runtime.Frame] {
 
 func above(function string) Site {
 	plugin, _, _ := strings.Cut(reflect.TypeFor[Site]().PkgPath(), "/internal/")
-	others := []string{"gorm.io/", plugin + ".", "runtime.", "testing.", "reflect.", "net/http."}
+	others := []string{"gorm.io/", plugin + ".", plugin + "/internal/models.", plugin + "/internal/dryrun.", "runtime.", "testing.", "reflect.", "net/http."}
 	site, passed := Site{File: "unknown"}, false
 	var callers []string
 	for frame := range frames() {

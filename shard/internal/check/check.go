@@ -97,20 +97,24 @@ type Database struct {
 	Events []dialect.Program
 }
 
-// Read describes the database of the shards with these suffixes.
-func Read(ctx context.Context, s *placement.Schema, conn dialect.Conn, suffixes ...string) (*Database, error) {
+// Survey returns the sharded tables of the shards with these suffixes, by their stored names.
+func Survey(ctx context.Context, s *placement.Schema, conn dialect.Conn, suffixes ...string) (map[string]*dialect.Stored, error) {
 	var names []string
 	for _, suffix := range suffixes {
-		for _, t := range s.Tables() {
+		for _, t := range s.Lineage {
 			names = append(names, t.Name+suffix)
 		}
 	}
+	return s.Dialect.Survey(ctx, conn, names)
+}
+
+// Read describes the database of the shards with these suffixes.
+func Read(ctx context.Context, s *placement.Schema, conn dialect.Conn, suffixes ...string) (_ *Database, err error) {
 	db := &Database{}
-	var err error
 	if db.Settings, err = s.Dialect.Settings(ctx, conn); err != nil {
 		return nil, err
 	}
-	if db.Tables, err = s.Dialect.Survey(ctx, conn, names); err != nil {
+	if db.Tables, err = Survey(ctx, s, conn, suffixes...); err != nil {
 		return nil, err
 	}
 	db.Events, err = s.Dialect.Events(ctx, conn)

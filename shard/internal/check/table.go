@@ -23,11 +23,7 @@ type Table struct {
 
 // ReadTables returns those of the sharded tables that one shard has.
 func ReadTables(ctx context.Context, s *placement.Schema, conn dialect.Conn, shard, suffix string) ([]*Table, error) {
-	var names []string
-	for _, t := range s.Tables() {
-		names = append(names, t.Name+suffix)
-	}
-	stored, err := s.Dialect.Survey(ctx, conn, names)
+	stored, err := Survey(ctx, s, conn, suffix)
 	return (&Checker{Schema: s}).TablesOf(&Shard{Name: shard, Suffix: suffix, Conn: conn, Database: &Database{Tables: stored}}), err
 }
 

@@ -13,7 +13,7 @@
 // Either way, where the shard may hold copies of another shard's rows, the leg is restricted: its SQL selects only its own genes.
 //
 // If neither holds, the statement has had no effect. The guard then returns [ErrStale], and the
-// caller routes it again. Every statement on a shard is sent through [Guard.Run] or [Guard.Search].
+// caller routes it again. Every statement on a shard is sent between [Guard.Before] and [Guard.After].
 package guard
 
 import (
@@ -39,17 +39,8 @@ func MetFence(err error) bool {
 }
 
 // Outdated tells that a statement went to a shard that one of its genes has left.
-func Outdated(r *route.Route, err error) bool {
+func Outdated(r *route.Destination, err error) bool {
 	return err != nil && len(r.Legs) > 0 && (errors.Is(err, ErrStale) || MetFence(err))
-}
-
-// Connections are those that a statement is sent on.
-type Connections interface {
-	// Owns asks the leg's shard whether it owns the leg's genes. With lock, they stay there until the transaction ends.
-	Owns(ctx context.Context, l *route.Leg, lock bool) (bool, error)
-	// Predates tells that the connection's snapshot may be older than the leg's Ownership.
-	Predates(l *route.Leg) bool
-	InTransaction() bool
 }
 
 // Guard guards the statements on one set of tables.
@@ -60,26 +51,40 @@ func (g Guard) idle(r *route.Route) bool {
 	return !g.Schema.Dialect.Fence || len(r.Legs) == 0 || r.Kind == route.Empty
 }
 
-// Prepare decides which legs are guarded, and restricts their SQL to their own genes. With all, every leg is.
-func (g Guard) Prepare(r *route.Route, on Connections, all bool) error {
-	if r.Kind == route.Empty && r.Unkeyed() {
-		return g.restrict(r, &r.Legs[0])
+// Prepare returns the route with its legs guarded and restricted where they must be. With all, every leg is guarded.
+func (g Guard) Prepare(r *route.Route, on Connections, all bool) (*route.Route, error) {
+	if g.idle(r) && (r.Kind != route.Empty || !r.Unkeyed) {
+		return r, nil
 	}
-	if g.idle(r) {
-		return nil
-	}
+	var legs []route.Leg // a copy, once one of them differs
 	for i := range r.Legs {
 		l := &r.Legs[i]
-		own, foreign := marksOf(r, l)
-		l.Guarded = l.Guarded || all || own || on.Predates(l)
-		// An INSERT brings only its own rows, and the conditions of a Single route select no others.
-		if (l.Guarded || l.Narrow || foreign) && r.Plan.Insert == nil && (r.Kind != route.Single || r.Unkeyed()) {
-			if err := g.restrict(r, l); err != nil {
-				return err
+		guarded, restricts := false, true
+		if r.Kind != route.Empty {
+			own, foreign := marksOf(r, l)
+			guarded = l.Guarded || all || own || on.Predates(l)
+			// An INSERT brings only its own rows, and the conditions of a Single route select no others.
+			restricts = (guarded || l.Narrow || foreign) && r.Plan.Insert == nil && (r.Kind != route.Single || r.Unkeyed)
+		}
+		if guarded == l.Guarded && !restricts {
+			continue
+		}
+		var restricted *sqlplan.Plan
+		if restricts {
+			var err error
+			if restricted, err = g.restrict(r, l); err != nil {
+				return nil, err
 			}
 		}
+		if legs == nil {
+			legs = slices.Clone(r.Legs)
+		}
+		legs[i] = l.Guard(guarded, restricted)
 	}
-	return nil
+	if legs == nil {
+		return r, nil
+	}
+	return r.To(route.Destination{Kind: r.Kind, Legs: legs, Base: r.Base}), nil
 }
 
 // marksOf tells whether one of the leg's own genes is in a move, and whether its shard holds rows of another shard's gene that the statement selects.
@@ -88,52 +93,50 @@ func marksOf(r *route.Route, l *route.Leg) (own, foreign bool) {
 		if l.Genes.Has(gene) {
 			own = true
 		} else if !foreign {
-			foreign = r.Unkeyed() || slices.ContainsFunc(r.Legs, func(other route.Leg) bool { return other.Genes.Has(gene) })
+			foreign = r.Unkeyed || slices.ContainsFunc(r.Legs, func(other route.Leg) bool { return other.Genes.Has(gene) })
 		}
 	}
 	return own, foreign
 }
 
-func (g Guard) restrict(r *route.Route, l *route.Leg) error {
+// restrict returns the statement with conditions that keep it to the leg's genes.
+func (g Guard) restrict(r *route.Route, l *route.Leg) (*sqlplan.Plan, error) {
 	sql, ok := r.Plan.Restrict(func(t *table.Table, alias string) string {
 		gene := g.Schema.GeneSQL(t, dialect.Quote(alias)+".")
 		return catalog.OneOf(gene, slices.Collect(l.Genes.All()))
 	})
-	l.Restricted = g.Schema.Plans().Plan(sql)
-	if !ok || l.Restricted.Problem != "" || (l.Restricted.Merge == nil) != (r.Plan.Merge == nil) {
-		if o := l.Shard.Ownership(); r.Kind == route.Empty && !r.Writes() && o != nil && len(o.Marked) == 0 {
-			l.Restricted = nil // the shard has no row but its own
-			return nil
-		}
-		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the shard holds rows of a gene that is moving, and this statement cannot be kept from them",
-			"tie its outer joins by gene columns, or run it after the move is pruned")
+	plan := g.Schema.Plans().Plan(sql)
+	if ok && plan.Problem == "" && (plan.Merge == nil) == (r.Plan.Merge == nil) {
+		return plan, nil
 	}
-	return nil
+	if o := l.Shard.Ownership(); r.Kind == route.Empty && !r.Writes() && o != nil && len(o.Marked) == 0 {
+		return nil, nil // the shard has no row but its own
+	}
+	return nil, fault.Refuse(fault.ErrUnsupported, r.Table(), "the shard holds rows of a gene that is moving, and this statement cannot be kept from them",
+		"tie its outer joins by gene columns, or run it after the move is pruned")
 }
 
-// Run sends a prepared route's statement, with the checks that it needs before and after. send returns how many rows
-// it has changed, or -1 if it returned rows. Those may be open, if on can ask without their connection.
+// Before locks the genes of a prepared route's guarded legs, if the statement writes.
 //
-// A write that is guarded, or has several legs, must be in a transaction, and its Writes checked before the commit.
-func (g Guard) Run(ctx context.Context, r *route.Route, on Connections, send func() (changed int64, err error)) error {
-	if g.idle(r) {
-		_, err := send()
-		return err
-	}
-	locked := r.Writes() && on.InTransaction()
+// A write that is guarded, or has several legs, must be in a transaction, which checks its other legs at the commit.
+func (g Guard) Before(ctx context.Context, r *route.Route, on Connections) error {
 	for i := range r.Legs {
-		if l := &r.Legs[i]; locked && l.Guarded {
+		if l := &r.Legs[i]; l.Guarded && !g.idle(r) && r.Writes() && on.InTransaction() {
 			if err := confirm(ctx, on, l, true); err != nil {
 				return err
 			}
 		}
 	}
-	changed, err := send()
+	return nil
+}
+
+// After checks a statement that has succeeded. changed counts its rows, or is -1 if it returned
+// rows. Those may still be open, if on can ask without their connection.
+func (g Guard) After(ctx context.Context, r *route.Route, on Connections, changed int64) error {
 	switch {
-	case err != nil:
-		return err
+	case g.idle(r):
 	case r.Plan.Kind != sqlplan.Write:
-		return afterRead(ctx, r, on, locked)
+		return afterRead(ctx, r, on, r.Writes() && on.InTransaction())
 	case len(r.Legs) == 1 && changed >= 0:
 		return afterWrite(ctx, r, on, changed)
 	}
@@ -143,7 +146,7 @@ func (g Guard) Run(ctx context.Context, r *route.Route, on Connections, send fun
 func afterRead(ctx context.Context, r *route.Route, on Connections, locked bool) error {
 	for i := range r.Legs {
 		switch l := &r.Legs[i]; {
-		case !l.Guarded && !stillValid(l):
+		case !l.Guarded && !l.StillValid():
 			return ErrStale
 		case l.Guarded && !locked:
 			if err := confirm(ctx, on, l, false); err != nil {
@@ -161,7 +164,7 @@ func afterWrite(ctx context.Context, r *route.Route, on Connections, changed int
 	switch {
 	case changed > 0 && on.InTransaction():
 		return nil // the commit checks
-	case l.Guarded || stillValid(l):
+	case l.Guarded || l.StillValid():
 		return nil
 	case changed == 0:
 		return ErrStale
@@ -176,25 +179,13 @@ func afterWrite(ctx context.Context, r *route.Route, on Connections, changed int
 	return err
 }
 
-// Search is Run for one leg of a look-up. A row that is found tells its key, whichever shard's copy it is,
+// AfterSearch is After for one leg of a look-up. A row that is found tells its key, whichever shard's copy it is,
 // so the SQL is not restricted. But finding none means something only if the shard owns its genes.
-func (g Guard) Search(ctx context.Context, l *route.Leg, on Connections, lock bool, send func() error) error {
-	if err := send(); err != nil || !g.Schema.Dialect.Fence {
-		return err
-	}
-	if l.Guarded || len(l.Ownership.Marked) > 0 || on.Predates(l) || !stillValid(l) {
+func (g Guard) AfterSearch(ctx context.Context, l *route.Leg, on Connections, lock bool) error {
+	if g.Schema.Dialect.Fence && (l.Guarded || len(l.Ownership.Marked) > 0 || on.Predates(l) || !l.StillValid()) {
 		return confirm(ctx, on, l, lock)
 	}
 	return nil
-}
-
-// stillValid tells that the leg's Ownership, or a later one that says the same, has not expired.
-func stillValid(l *route.Leg) bool {
-	if l.Ownership.Fresh() {
-		return true
-	}
-	latest := l.Shard.Ownership()
-	return latest.Fresh() && latest.Version == l.Ownership.Version
 }
 
 func confirm(ctx context.Context, on Connections, l *route.Leg, lock bool) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
 // shard is a guard.Connections that writes down what it is asked.
@@ -51,8 +52,18 @@ func prepared(t *testing.T, d *dialect.Dialect, o ownership, on *shard, query st
 	shards := fixture.NewShards(fixture.Schema(t, d, false))
 	shards.All[1].Publish(o())
 	g, r := guard.Guard{Schema: shards.Schema}, shards.Route(t, query)
-	require.NoError(t, g.Prepare(r, on, false))
+	r, err := g.Prepare(r, on, false)
+	require.NoError(t, err)
 	return g, r
+}
+
+// send does what package send does, for a statement that changes that many rows.
+func (s *shard) send(ctx context.Context, g guard.Guard, r *route.Route, changed int64) error {
+	if err := g.Before(ctx, r, s); err != nil {
+		return err
+	}
+	s.steps = append(s.steps, "send")
+	return g.After(ctx, r, s, changed)
 }
 
 const (
@@ -86,10 +97,7 @@ func TestWhatIsCheckedAroundAStatement(t *testing.T) {
 		"a late write that may be half done":  {expired, shard{}, "DELETE FROM orders WHERE user_id IN (1, 5)", 1, "send ask", fault.ErrCatalog},
 	} {
 		g, r := prepared(t, dialect.MySQL(), c.ownership, &c.on, c.query)
-		err := g.Run(t.Context(), r, &c.on, func() (int64, error) {
-			c.on.steps = append(c.on.steps, "send")
-			return c.changed, nil
-		})
+		err := c.on.send(t.Context(), g, r, c.changed)
 		require.ErrorIs(t, err, c.want, name)
 		require.Equal(t, c.steps, strings.Join(c.on.steps, " "), name)
 	}
@@ -114,11 +122,11 @@ func TestUnguardedWritesAreCheckedAtTheCommitIfTheirOwnershipHasExpired(t *testi
 		{expired, shard{owns: true}, []string{"lock"}, nil},
 		{expired, shard{}, []string{"lock"}, fault.ErrMoved},
 	} {
-		var writes guard.Writes
-		g, r := prepared(t, dialect.MySQL(), c.ownership, &c.on, write)
-		g.Note(&writes, r)
-		g.Note(&writes, r)
-		require.ErrorIs(t, writes.Check(t.Context(), &c.on), c.want)
+		var writes txn.Writes
+		_, r := prepared(t, dialect.MySQL(), c.ownership, &c.on, write)
+		writes.Note(r)
+		writes.Note(r)
+		require.ErrorIs(t, writes.Check(func(l *route.Leg) (bool, error) { return c.on.Owns(t.Context(), l, true) }), c.want)
 		require.Equal(t, c.steps, c.on.steps)
 	}
 }
@@ -126,13 +134,13 @@ func TestUnguardedWritesAreCheckedAtTheCommitIfTheirOwnershipHasExpired(t *testi
 func TestALookUpThatFindsNothingCountsOnlyOnTheOwner(t *testing.T) {
 	on := &shard{}
 	g, r := prepared(t, dialect.MySQL(), moving, on, "SELECT * FROM orders")
-	require.NoError(t, g.Search(t.Context(), &r.Legs[0], on, false, func() error { return nil }))
-	require.ErrorIs(t, g.Search(t.Context(), &r.Legs[1], on, false, func() error { return nil }), guard.ErrStale)
+	require.NoError(t, g.AfterSearch(t.Context(), &r.Legs[0], on, false))
+	require.ErrorIs(t, g.AfterSearch(t.Context(), &r.Legs[1], on, false), guard.ErrStale)
 }
 
 func TestWithoutAFenceThereIsNothingToGuard(t *testing.T) {
 	on := &shard{}
 	g, r := prepared(t, dialect.SQLite(), expired, on, read)
-	require.NoError(t, g.Run(t.Context(), r, on, func() (int64, error) { return -1, nil }))
-	require.Empty(t, on.steps)
+	require.NoError(t, on.send(t.Context(), g, r, -1))
+	require.Equal(t, []string{"send"}, on.steps)
 }

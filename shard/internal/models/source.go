@@ -12,8 +12,10 @@ import (
 
 	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
@@ -34,13 +36,6 @@ func Source(dialector gorm.Dialector) pool.Source {
 
 // Home returns the pool that the application has opened.
 func Home(db *gorm.DB) pool.Opened { return opened(db.Dialector, db) }
-
-// Store returns a function that makes a store of leases and counters on a pool of db's kind.
-func Store(db *gorm.DB) func(pool.Conn) numbering.Store {
-	return func(conn pool.Conn) numbering.Store {
-		return sqlstore.New(&gorm.DB{Config: &gorm.Config{Dialector: db.Dialector, ConnPool: conn}})
-	}
-}
 
 // dsnKey is the pool.Opened.Key of a DSN.
 type dsnKey struct{ driver, dsn string }
@@ -130,4 +125,20 @@ type poolCatcher struct{ gorm.Dialector }
 func (p poolCatcher) Initialize(db *gorm.DB) error {
 	_ = p.Dialector.Initialize(db) // the first look at the catalog reports a server that is down
 	return nil
+}
+
+// Front returns what an engine needs to know of db.
+func Front(db *gorm.DB, schema *placement.Schema) engine.Front {
+	return engine.Front{
+		Home: Home(db), Schema: schema, CacheSize: db.PrepareStmtMaxSize, ErrDuplicate: gorm.ErrDuplicatedKey,
+		NewStore: func(conn pool.Conn) numbering.Store {
+			return sqlstore.New(&gorm.DB{Config: &gorm.Config{Dialector: db.Dialector, ConnPool: conn}})
+		},
+		Translate: func(err error) error {
+			if translator, ok := db.Dialector.(gorm.ErrorTranslator); ok && db.TranslateError {
+				return translator.Translate(err)
+			}
+			return err
+		},
+	}
 }

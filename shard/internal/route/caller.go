@@ -2,12 +2,9 @@ package route
 
 import (
 	"context"
-	"database/sql/driver"
 
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -21,34 +18,15 @@ type Owners interface {
 	Pinned(ctx context.Context, s *topology.Shard, sought []int, all bool) (*topology.Ownership, error)
 }
 
-// Resolver finds the genes of rows by their old numbers. Package lookup has it.
-type Resolver interface {
-	// Resolve returns, for each column, the genes of the rows that have one of its numbers.
-	// Unless exact, it may return further genes of the same shards.
-	Resolve(ctx context.Context, plan *sqlplan.Plan, numbers map[*table.Column][]string, exact bool) (map[*table.Column]sqlplan.Genes, error)
-	// Holders returns the genes of the rows that have, or point to, numbers that a row of the gene is about to store.
-	Holders(ctx context.Context, plan *sqlplan.Plan, column *table.Column, numbers []string, gene int) (sqlplan.Genes, error)
-}
-
-// Finder finds the genes of rows by a look-up column. Package lookup has it.
-type Finder interface {
-	// Find returns at least the genes of the rows that have one of the values. For a plain read that may be Any.
-	Find(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) (sqlplan.Genes, error)
-}
-
 // Caller is what routing needs to know of the handle that a statement came through.
 type Caller struct {
 	Owners Owners
-	// Resolver is nil if there are no old numbers.
-	Resolver Resolver
-	// Finder is nil if there are no look-up columns.
-	Finder Finder
 	// Base gets the statements that name no sharded table. It is home, or the shard of Direct.
 	Base pool.Target
 	// Direct is set for a Place.DB.
 	Direct *Pin
-	// Session is nil outside a transaction.
-	Session interface{ ChangedSettings() bool }
+	// ChangedSettings is true in a transaction that has run a statement such as SET.
+	ChangedSettings bool
 	// Step is set for a step of another statement.
 	Step *Step
 	// AutoScatter stands in for the hint Scatter, unless the context has NoScatter.
@@ -94,3 +72,10 @@ func HintsOf(ctx context.Context) Hints {
 
 // In returns a context with these hints in the place of ctx's.
 func (h Hints) In(ctx context.Context) context.Context { return context.WithValue(ctx, hintsKey{}, h) }
+
+// Primary returns a context whose reads go to no replica.
+func Primary(ctx context.Context) context.Context {
+	h := HintsOf(ctx)
+	h.Replica = false
+	return h.In(ctx)
+}

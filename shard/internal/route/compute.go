@@ -14,90 +14,12 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// routing is the work on one route.
-type routing struct {
-	*Route
-	schema *placement.Schema
-	caller *Caller
-	// assigned holds the genes that an UPDATE gives its rows.
-	assigned sqlplan.Genes
-}
-
-// Compute fills in r, which must be zero. On an error r is of the kind Refused.
-func (r *Route) Compute(ctx context.Context, s *placement.Schema, caller *Caller, plan *sqlplan.Plan, args []any) error {
-	r.Kind, r.Plan, r.Args, r.Base, r.Direct = Unsharded, plan, args, caller.Base, caller.Direct != nil
-	r.Written = plan
-	r.dropDatabase(s)
-	// A Place.DB also takes what is not understood, such as DDL.
-	if r.Plan.Table == nil || (r.Direct && r.Plan.Problem != "") {
-		return nil
-	}
-	r.Legs = r.firstLeg[:0]
-	work := routing{Route: r, schema: s, caller: caller}
-	err := work.sharded(ctx)
-	if err != nil {
-		r.Refuse()
-	}
-	return err
-}
-
-func (r *routing) sharded(ctx context.Context) error {
-	if err := r.checkUnderstood(); err != nil {
-		return err
-	}
-	if r.InSteps = r.Plan.NeedsColumns; r.InSteps {
-		r.Kind = Several
-		return nil
-	}
-	if err := r.compareAsNumbers(); err != nil {
-		return err
-	}
-	r.Args = placement.Retype(r.Plan, r.Args)
-	if step := r.caller.Step; step != nil && step.Probe != nil {
-		r.Kind, r.Legs = Empty, append(r.Legs, Leg{Shard: step.Probe})
-		return nil
-	}
-	r.Apart = r.caller.Step != nil && r.caller.Step.Apart
-	pin, err := r.pin(ctx)
-	if err != nil {
-		return err
-	}
-	if err := r.resolve(ctx, pin != nil); err != nil {
-		return err
-	}
-	if err := r.find(ctx, pin != nil); err != nil {
-		return err
-	}
-	if r.Plan.Insert != nil {
-		err = r.insert(ctx, pin)
-	} else {
-		err = r.checkAssignments(ctx, nil)
-	}
-	switch {
-	case err != nil:
-	case pin == nil:
-		err = r.byConditions(ctx)
-	case r.Plan.Insert == nil:
-		err = r.pinned(ctx, pin)
-	}
-	if err == nil {
-		err = r.checkSplit()
-	}
-	if err == nil {
-		err = r.checkShards()
-	}
-	if err != nil {
-		return err
-	}
-	return r.noteIndexed()
-}
-
 func isNamedArg(arg any) bool {
 	_, named := arg.(sql.NamedArg)
 	return named
 }
 
-func (r *routing) checkUnderstood() error {
+func (r *Request) checkUnderstood() error {
 	switch plan := r.Plan; {
 	case r.caller.Tied:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement is on a connection that is tied to one database",
@@ -120,16 +42,16 @@ func (r *routing) checkUnderstood() error {
 	return nil
 }
 
-func (r *routing) geneOf(column *table.Column, v sqlplan.Value) int {
+func (r *Request) geneOf(column *table.Column, v sqlplan.Value) int {
 	return r.schema.GeneOf(column, v, r.Args)
 }
 
 // genes evaluates a condition. A value that was not looked up may have any gene.
-func (r *routing) genes(cond *sqlplan.Cond) sqlplan.Genes { return r.genesGiven(cond, r.found) }
+func (r *Request) genes(cond *sqlplan.Cond) sqlplan.Genes { return r.genesGiven(cond, r.found.Values) }
 
-func (r *routing) genesGiven(cond *sqlplan.Cond, found map[*table.Column]sqlplan.Genes) sqlplan.Genes {
+func (r *Request) genesGiven(cond *sqlplan.Cond, found map[*table.Column]sqlplan.Genes) sqlplan.Genes {
 	return cond.Genes(r.geneOf, func(column *table.Column) sqlplan.Genes {
-		genes, known := r.Resolved[column]
+		genes, known := r.found.Old[column]
 		if !known {
 			genes, known = found[column]
 		}
@@ -139,28 +61,28 @@ func (r *routing) genesGiven(cond *sqlplan.Cond, found map[*table.Column]sqlplan
 }
 
 // hasConditions tells that some table of the statement has a condition on a gene column.
-func (r *routing) hasConditions() bool {
+func (r *Request) hasConditions() bool {
 	return slices.ContainsFunc(r.Plan.Groups, func(g sqlplan.Group) bool { return g.Cond != nil })
 }
 
 // byConditions adds the genes that the statement's conditions allow.
-func (r *routing) byConditions(ctx context.Context) error {
+func (r *Request) byConditions(ctx context.Context) error {
 	scatter := false
 	for _, group := range r.Plan.Groups {
 		genes := r.genes(group.Cond)
-		scatter = scatter || genes.Any || (r.confined && r.found != nil)
+		scatter = scatter || genes.Any || (r.confined && r.found.Values != nil)
 		switch step := r.caller.Step; {
 		case !genes.Any:
 		case step != nil && step.Within != nil:
-			genes, r.confined, r.loose = *step.Within, true, true
+			genes, r.confined, r.Unkeyed = *step.Within, true, true
 		case HintsOf(ctx).Scatter && r.Plan.PicksByShardID && step == nil:
 			return byShardID(group.Table)
 		case HintsOf(ctx).Scatter, r.lacksKeyByTypo(group):
-			genes, r.mayScatter = r.allGenes(), true
+			genes, r.Steps.MayScatter = r.allGenes(), true
 		case r.caller.AutoScatter && (r.Plan.NamesShardID || r.Plan.PicksByShardID):
 			return byShardID(group.Table)
 		case r.caller.AutoScatter && !HintsOf(ctx).NoScatter:
-			genes, r.mayScatter, r.AutoScattered = r.allGenes(), true, true
+			genes, r.Steps.MayScatter, r.AutoScattered = r.allGenes(), true, true
 		case r.joinsHome():
 			// A condition on the table at home may give its steps a key.
 			r.Kind, r.Legs = Several, nil
@@ -195,7 +117,7 @@ func byShardID(table *table.Table) error {
 }
 
 // lacksKeyByTypo tells that the group would have a key, if the text that it compares to a number were one.
-func (r *routing) lacksKeyByTypo(group sqlplan.Group) bool {
+func (r *Request) lacksKeyByTypo(group sqlplan.Group) bool {
 	return !group.Cond.Genes(func(column *table.Column, v sqlplan.Value) int {
 		if placement.IsTypedNumber(column, v, r.Args) {
 			return sqlplan.NoGene
@@ -204,17 +126,17 @@ func (r *routing) lacksKeyByTypo(group sqlplan.Group) bool {
 	}, func(*table.Column) sqlplan.Genes { return sqlplan.Genes{Any: true} }).Any
 }
 
-func (r *routing) allGenes() (all sqlplan.Genes) {
+func (r *Request) allGenes() (all sqlplan.Genes) {
 	for gene := range r.schema.Layout.Capacity().Genes {
 		all.Add(gene)
 	}
 	return all
 }
 
-func (r *routing) empty(ctx context.Context) error {
+func (r *Request) empty(ctx context.Context) error {
 	s, err := r.caller.Owners.AnyShard(ctx)
 	// A row with an old number may yet turn up, and must then be where its new key leads.
-	if r.Resolved != nil {
+	if r.found.Old != nil {
 		for gene := range r.assigned.All() {
 			s, _, err = r.caller.Owners.Owner(ctx, gene)
 		}
@@ -223,7 +145,7 @@ func (r *routing) empty(ctx context.Context) error {
 	return err
 }
 
-func (r *routing) noShardKey(table *table.Table) error {
+func (r *Request) noShardKey(table *table.Table) error {
 	names := make([]string, len(table.Carriers))
 	for i, column := range table.Carriers {
 		names[i] = column.Name
@@ -245,7 +167,14 @@ func (r *routing) noShardKey(table *table.Table) error {
 }
 
 // checkShards refuses what would go wrong on the very shards that were found.
-func (r *routing) checkShards() error {
+func (r *Request) checkShards() error {
+	for _, t := range r.Plan.ByName {
+		for i := 0; i < len(r.Legs) && !r.Direct; i++ {
+			if err := r.Legs[i].Shard.Objection(t); err != nil {
+				return err
+			}
+		}
+	}
 	for _, a := range r.Plan.Assignments {
 		for i := range r.Legs {
 			if err := r.checkFits(&r.Legs[i], a.Column, placement.ScalarIn(a.Column, a.Value, r.Args)); err != nil {

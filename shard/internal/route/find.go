@@ -1,7 +1,6 @@
 package route
 
 import (
-	"context"
 	"database/sql/driver"
 	"slices"
 
@@ -13,12 +12,12 @@ import (
 func noGenes(*table.Column) sqlplan.Genes { return sqlplan.Genes{} }
 
 // needsLookup tells that the group has no key yet, and would have one if its values were looked up.
-func (r *routing) needsLookup(g sqlplan.Group) bool {
+func (r *Request) needsLookup(g sqlplan.Group) bool {
 	return r.genes(g.Cond).Any && !g.Cond.Genes(r.geneOf, noGenes).Any
 }
 
 // eachSought visits the values in the statement's conditions that could be looked up.
-func (r *routing) eachSought(visit func(*table.Column, sqlplan.Value)) {
+func (r *Request) eachSought(visit func(*table.Column, sqlplan.Value)) {
 	for _, group := range r.Plan.Groups {
 		group.Cond.Genes(func(column *table.Column, v sqlplan.Value) int {
 			if r.geneOf(column, v) == sqlplan.OldGene {
@@ -29,10 +28,29 @@ func (r *routing) eachSought(visit func(*table.Column, sqlplan.Value)) {
 	}
 }
 
-// find looks up the values of look-up columns without which the statement has no key.
-func (r *routing) find(ctx context.Context, pinned bool) error {
-	step := r.caller.Step
-	if r.caller.Finder == nil || pinned || (step != nil && step.Within != nil) || !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
+// OldNumbers lists the old numbers without which the statement has no key. Unless exact, their
+// look-up may return further genes of the same shards.
+func (r *Request) OldNumbers() (numbers map[*table.Column][]string, exact bool) {
+	// Only a change of a gene column needs the very gene. Anything else needs just the shard.
+	exact = len(r.Plan.Assignments) > 0
+	if r.settled || !r.schema.HasOld() || (r.pin != nil && !exact) || !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
+		return nil, exact
+	}
+	numbers = map[*table.Column][]string{}
+	r.eachSought(func(column *table.Column, v sqlplan.Value) {
+		if column.Role != table.Plain {
+			numbers[column] = append(numbers[column], placement.ScalarIn(column, v, r.Args).String())
+		}
+	})
+	return numbers, exact
+}
+
+// LookupValues lists the values of look-up columns without which the statement has no key, given
+// what was found for its old numbers. It is nil if the statement needs none.
+func (r *Request) LookupValues(old map[*table.Column]sqlplan.Genes) map[*table.Column][]driver.Value {
+	r.found.Old = old
+	inherits := r.caller.Step != nil && r.caller.Step.Within != nil
+	if r.settled || !r.schema.HasLookups || r.pin != nil || inherits || !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
 		return nil
 	}
 	values := map[*table.Column][]driver.Value{}
@@ -41,16 +59,15 @@ func (r *routing) find(ctx context.Context, pinned bool) error {
 			values[column] = append(values[column], arg)
 		}
 	})
-	r.found, r.loose = map[*table.Column]sqlplan.Genes{}, true
-	for column, sought := range values {
-		genes, err := r.caller.Finder.Find(ctx, r.Plan, column, sought)
-		if err != nil {
-			return err
-		}
+	return values
+}
+
+func (r *Request) takeIn(found Found) {
+	// A look-up value may pass to another gene's row, and a move leaves copies that have it.
+	r.found, r.Unkeyed, r.Old.LookedUp = found, found.Values != nil, found.Old != nil
+	for column, genes := range found.Values {
 		if genes.Any {
-			genes, r.confined = r.allGenes(), true // a Scatter that needs no hint, and whose steps need none
+			found.Values[column], r.confined = r.allGenes(), true
 		}
-		r.found[column] = genes
 	}
-	return nil
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // takesFormats tells that the leg's shard may hold formatted numbers, since no release that would miss them can use it.
-func (r *routing) takesFormats(l *Leg) bool {
+func (r *Request) takesFormats(l *Leg) bool {
 	if l.Shard.DB.Server() == nil { // a Reporter's shard, which has only the config to go by
 		return len(r.schema.Formats.All) > 0
 	}
@@ -18,7 +18,7 @@ func (r *routing) takesFormats(l *Leg) bool {
 	return o != nil && o.Has(catalog.Formats)
 }
 
-func (r *routing) checkTakesFormats(l *Leg, column *table.Column) error {
+func (r *Request) checkTakesFormats(l *Leg, column *table.Column) error {
 	if r.Kind == Empty || r.takesFormats(l) {
 		return nil
 	}
@@ -28,7 +28,7 @@ func (r *routing) checkTakesFormats(l *Leg, column *table.Column) error {
 }
 
 // checkFormatsSurvive refuses an INSERT ... SELECT that may put a formatted number into an integer column.
-func (r *routing) checkFormatsSurvive(l *Leg, c sqlplan.Copied) error {
+func (r *Request) checkFormatsSurvive(l *Leg, c sqlplan.Copied) error {
 	if c.To.Role == table.Key || !c.From.Text || c.To.Text || !r.takesFormats(l) {
 		return nil
 	}

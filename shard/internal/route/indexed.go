@@ -41,7 +41,7 @@ func (r *Route) CheckKept(s *placement.Schema, o *topology.Ownership) error {
 }
 
 // noteIndexed fills in Indexed, or has the statement run in steps that can, or refuses it.
-func (r *routing) noteIndexed() error {
+func (r *Request) noteIndexed() error {
 	changes := r.Plan.Changes
 	if changes == nil || r.InSteps {
 		return nil
@@ -65,7 +65,7 @@ func (r *routing) noteIndexed() error {
 }
 
 // storedAs is placement.StoredAs for one of the route's shards. The value is nil if it gets no entry.
-func (r *routing) storedAs(l *Leg, column *table.Column, v sqlplan.Value, args []any) (_ driver.Value, sure bool) {
+func (r *Request) storedAs(l *Leg, column *table.Column, v sqlplan.Value, args []any) (_ driver.Value, sure bool) {
 	var oldBelow int64
 	if record := l.Ownership.Lookup(column.Table, column.Name); record != nil {
 		oldBelow = record.OldBelow
@@ -85,11 +85,11 @@ func (r *routing) storedAs(l *Leg, column *table.Column, v sqlplan.Value, args [
 	return r.schema.StoredAs(stored, server, v, args)
 }
 
-func (r *routing) legOf(gene int) *Leg {
+func (r *Request) legOf(gene int) *Leg {
 	return &r.Legs[slices.IndexFunc(r.Legs, func(l Leg) bool { return l.Genes.Has(gene) })]
 }
 
-func (r *routing) noteInserted(changes *sqlplan.Changes) error {
+func (r *Request) noteInserted(changes *sqlplan.Changes) error {
 	insert := r.Plan.Insert
 	indexed, carriers := Indexed{Table: insert.Table}, insert.Table.Carriers
 	unsure := map[*table.Column][]driver.Value{}
@@ -144,7 +144,7 @@ func identifying(carriers []*table.Column, values []placement.Scalar) int {
 	return best
 }
 
-func (r *routing) checkCopiesNoLookup(changes *sqlplan.Changes) error {
+func (r *Request) checkCopiesNoLookup(changes *sqlplan.Changes) error {
 	for _, column := range changes.Tables[0].Lookups {
 		name := dialect.Fold(column.Name)
 		for i := 0; i < len(r.Legs) && r.Kind != Empty; i++ {
@@ -157,13 +157,13 @@ func (r *routing) checkCopiesNoLookup(changes *sqlplan.Changes) error {
 }
 
 // noteUpdated knows the values if they are constants for rows of one gene. Otherwise the rows are chosen first, and read again afterwards.
-func (r *routing) noteUpdated(changes *sqlplan.Changes) error {
+func (r *Request) noteUpdated(changes *sqlplan.Changes) error {
 	if r.Kind == Empty {
-		r.loose = true // a row that has turned up since must not get a value without an entry
+		r.Unkeyed = true // a row that has turned up since must not get a value without an entry
 		return nil
 	}
 	indexed, known := Indexed{Table: changes.Lookups[0].Table}, true
-	oneGene := len(r.Legs) == 1 && r.Legs[0].Genes.Len() == 1 && !r.Unkeyed()
+	oneGene := len(r.Legs) == 1 && r.Legs[0].Genes.Len() == 1 && !r.Unkeyed
 	for n, a := range changes.Lookups {
 		for i := range r.Legs {
 			value, sure := r.storedAs(&r.Legs[i], a.Column, a.Value, r.Args)
@@ -189,13 +189,13 @@ func (r *routing) noteUpdated(changes *sqlplan.Changes) error {
 	case step != nil && step.Chosen != nil:
 		indexed.Values, indexed.Rows = nil, []sqlplan.Statement{*step.Chosen}
 	default:
-		r.InSteps, r.choosesFirst = true, true
+		r.InSteps, r.Steps.ChooseFirst = true, true
 		return nil
 	}
 	r.Indexed = &indexed
 	return nil
 }
 
-func (r *routing) cannotIndex(cause, remedy string) error {
+func (r *Request) cannotIndex(cause, remedy string) error {
 	return fault.Refuse(fault.ErrUnsupported, r.Table(), cause+", so its look-up index could not be kept", remedy)
 }

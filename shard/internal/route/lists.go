@@ -1,16 +1,12 @@
 package route
 
-import (
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
-)
+import "github.com/shardgene/shardgene/shard/internal/sqlplan"
 
 // divideLists gives each leg its own items of the plan's long lists. An item whose gene is not known goes to all.
-func (r *routing) divideLists() {
+func (r *Request) divideLists() {
 	if len(r.Plan.Lists) == 0 {
 		return
 	}
-	r.kept = map[*topology.Shard][][]int32{}
 	legOf := make([]int32, r.schema.Layout.Capacity().Genes) // counted from 1
 	for i := range r.Legs {
 		for gene := range r.Legs[i].Genes.All() {
@@ -19,12 +15,12 @@ func (r *routing) divideLists() {
 	}
 	for _, list := range r.Plan.Lists {
 		for i, items := range r.divide(list, legOf) {
-			r.kept[r.Legs[i].Shard] = append(r.kept[r.Legs[i].Shard], items)
+			r.Legs[i].kept = append(r.Legs[i].kept, items)
 		}
 	}
 }
 
-func (r *routing) divide(list *sqlplan.List, legOf []int32) (byLeg [][]int32) {
+func (r *Request) divide(list *sqlplan.List, legOf []int32) (byLeg [][]int32) {
 	byLeg = make([][]int32, len(r.Legs))
 	for i := range byLeg {
 		byLeg[i] = make([]int32, 0, list.Len()/len(byLeg)+1)

@@ -1,10 +1,8 @@
 package route
 
 import (
-	"context"
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/fault"
@@ -13,33 +11,40 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// An old number's bits mean nothing, so the Resolver is asked for its row's gene.
+// An old number's bits mean nothing, so its row's gene is looked up.
 // From there on it counts as a number of that gene, and all rules for numbers hold for it.
 
 // OldNumber is an old number in a column of a table.
 type OldNumber struct{ Table, Column, Number string }
 
-// resolve looks up the old numbers without which the statement has no key.
-func (r *routing) resolve(ctx context.Context, pinned bool) (err error) {
-	// Only a change of a gene column needs the very gene. Anything else needs just the shard.
-	exact := len(r.Plan.Assignments) > 0
-	if r.caller.Resolver == nil || (pinned && !exact) {
+// Old is what a statement does with old numbers.
+type Old struct {
+	// LookedUp is true if it was routed by any.
+	LookedUp bool
+	// Stores holds those that it stores, with their rows' genes.
+	Stores map[OldNumber]int
+	// Claims must be checked before the statement is sent.
+	Claims []Claim
+	// Own, unless nil, is a column in which a new row brings one that the application has made.
+	Own *table.Column
+}
+
+// Claim is old numbers that a statement stores in rows of one gene. No other gene's row may have
+// them: no shard's unique index would notice that, and a child would be parted from its parent.
+type Claim struct {
+	Column  *table.Column
+	Gene    int
+	Numbers []string
+
+	sentinel error
+}
+
+// Check takes the genes of the rows that have the numbers, or point to them.
+func (c Claim) Check(holders sqlplan.Genes) error {
+	if holders.Within(c.Gene) {
 		return nil
 	}
-	if !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
-		return nil
-	}
-	numbers := map[*table.Column][]string{}
-	r.eachSought(func(column *table.Column, v sqlplan.Value) {
-		if column.Role != table.Plain {
-			numbers[column] = append(numbers[column], placement.ScalarIn(column, v, r.Args).String())
-		}
-	})
-	if len(numbers) == 0 {
-		return nil
-	}
-	r.Resolved, err = r.caller.Resolver.Resolve(ctx, r.Plan, numbers, exact)
-	return err
+	return claim{c.Column, c.Gene}.refusal(c.sentinel)
 }
 
 // claims are the old numbers that a statement stores, by their column and the gene of the rows that they go into.
@@ -65,34 +70,26 @@ func (c *claims) addRow(s *placement.Schema, table *table.Table, gene int, value
 	}
 }
 
-// checkClaims refuses an old number that another gene's row has. No shard's
-// unique index would notice that, and a child would be parted from its parent.
-func (r *routing) checkClaims(ctx context.Context, all claims, sentinel error) error {
+// noteClaims refuses a number that the statement itself gives to two genes.
+func (r *Request) noteClaims(all claims, sentinel error) error {
 	if len(all) == 0 {
 		return nil
 	}
 	stored := map[OldNumber]int{}
 	for c, numbers := range all {
-		var holders sqlplan.Genes
 		if c.column.Role != table.Number || !r.caller.FreshNumbers {
-			var err error
-			if holders, err = r.caller.Resolver.Holders(ctx, r.Plan, c.column, numbers, c.gene); err != nil {
-				return err
-			}
+			r.Old.Claims = append(r.Old.Claims, Claim{c.column, c.gene, numbers, sentinel})
 		}
 		for _, number := range numbers {
 			key := OldNumber{c.column.Table, c.column.Name, number}
-			if gene, twice := stored[key]; twice {
-				holders.Add(gene)
+			if gene, twice := stored[key]; twice && gene != c.gene {
+				return c.refusal(sentinel)
 			}
 			stored[key] = c.gene
 		}
-		if !holders.Within(c.gene) {
-			return c.refusal(sentinel)
-		}
 	}
-	maps.Copy(stored, r.Stores)
-	r.Stores = stored
+	maps.Copy(stored, r.Old.Stores)
+	r.Old.Stores = stored
 	return nil
 }
 
@@ -106,11 +103,11 @@ func (c claim) refusal(sentinel error) error {
 
 // noteOwnNumber finds a number that the application has made itself. An upsert may be saving an
 // old row again, and one with the row's gene may be the generator's, from before the boundary.
-func (r *routing) noteOwnNumber(gene int, values []placement.Scalar) {
+func (r *Request) noteOwnNumber(gene int, values []placement.Scalar) {
 	for i, column := range r.Plan.Insert.Table.Carriers {
 		hasGene := values[i].Kind == sqlplan.Integer && r.schema.Layout.Gene(orderno.ID(values[i].N)) == gene
 		if column.Role == table.Number && !hasGene && r.Plan.Insert.Upsert.Empty() {
-			r.OwnNumber = column
+			r.Old.Own = column
 		}
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// pin returns nil if the caller has chosen no shard.
-func (r *routing) pin(ctx context.Context) (*Pin, error) {
+// chosenShard returns nil if the caller has chosen no shard.
+func (r *Request) chosenShard(ctx context.Context) (*Pin, error) {
 	if r.caller.Direct != nil {
 		return r.caller.Direct, nil
 	}
@@ -24,7 +24,7 @@ func (r *routing) pin(ctx context.Context) (*Pin, error) {
 
 // pinned gives the statement the rows that the shard owns. A gene that has left
 // the shard is an error if the caller wants it, since its rows would seem to be gone.
-func (r *routing) pinned(ctx context.Context, pin *Pin) error {
+func (r *Request) pinned(ctx context.Context, pin *Pin) error {
 	ownership, err := r.caller.Owners.Pinned(ctx, pin.Shard, pin.Sought, pin.Only == nil)
 	if err != nil {
 		return err
@@ -49,6 +49,6 @@ func (r *routing) pinned(ctx context.Context, pin *Pin) error {
 	return nil
 }
 
-func (r *routing) geneLeft(gene int, s *topology.Shard) error {
+func (r *Request) geneLeft(gene int, s *topology.Shard) error {
 	return fault.Moved("table %q: gene %d has left shard %q, so look its shard up again", r.Table(), gene, s.Name)
 }

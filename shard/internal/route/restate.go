@@ -5,20 +5,20 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/placement"
 )
 
-// Some statements are routed and sent in other words than the caller's. Route.Written keeps the caller's own.
+// Some statements are routed and sent in other words than the caller's.
 
 // dropDatabase reads shop.orders as orders, if shop is home. That is where the table was before it was sharded.
-func (r *Route) dropDatabase(s *placement.Schema) {
+func (r *Request) dropDatabase() {
 	if !r.Plan.NamesDatabase() || r.Direct {
 		return
 	}
-	if sql, ok := r.Plan.WithoutDatabase(func(name string) bool { return r.Base.DB.IsCalled(s.Dialect, name) }); ok {
-		r.Plan = s.Plans().Plan(sql)
+	if sql, ok := r.Plan.WithoutDatabase(func(name string) bool { return r.Base.DB.IsCalled(r.schema.Dialect, name) }); ok {
+		r.Plan = r.schema.Plans().Plan(sql)
 	}
 }
 
 // compareAsNumbers makes each comparison of an integer with a text column of numbers exact. A step's were made so before.
-func (r *routing) compareAsNumbers() error {
+func (r *Request) compareAsNumbers() error {
 	if !r.Plan.ComparesNumberText() || r.caller.Step != nil {
 		return nil
 	}
@@ -33,7 +33,7 @@ func (r *routing) compareAsNumbers() error {
 }
 
 // restateAcross is for a statement that spans databases. It changes no condition, so the legs stay right.
-func (r *routing) restateAcross() {
+func (r *Request) restateAcross() {
 	if r.Plan.Across == "" || r.caller.Step != nil {
 		return
 	}

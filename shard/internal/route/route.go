@@ -1,8 +1,8 @@
 // Package route decides where a statement goes.
 //
-// It takes a statement's plan, which tells what its SQL proves, and its arguments. It gives
-// a [Route]: a [Kind], and one [Leg] for each shard. It sees no connection. Who owns a gene, and
-// which gene a row with an old number or a look-up value has, come in through [Owners], [Resolver] and [Finder].
+// A [Request] takes a statement's plan and arguments, and gives a [Route]: a [Kind], and one [Leg]
+// for each shard. It runs no query. Where a value does not show its gene, the request lists it,
+// and the caller passes in what it has [Found].
 //
 // Two invariants:
 //  1. Every row that the statement could read or change has one of the genes of the route's legs.
@@ -19,9 +19,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/pool"
-	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -49,51 +47,58 @@ func (k Kind) String() string {
 	return [...]string{"refused", "unsharded", "single", "several", "scatter", "pinned", "empty"}[k]
 }
 
-// Route is where one statement goes.
-type Route struct {
+// Destination is the databases that a statement goes to.
+type Destination struct {
 	Kind Kind
-	// Written is the plan of the caller's own text, if Compute has run. Plan is what is sent, which may be restated.
-	Plan, Written *sqlplan.Plan
-	// Args are the statement's, with each key given its column's type.
-	Args []any
-	// Legs is empty for an Unsharded route, which goes to Base.
+	// Legs is empty for an Unsharded statement, which goes to Base.
 	Legs []Leg
 	Base pool.Target
-	// Direct tells that the statement came through a Place.DB, whose shard is Base.
-	Direct bool
-	// Resolved holds the genes of each column's old numbers, if they were looked up.
-	Resolved map[*table.Column]sqlplan.Genes
-	// Stores holds the old numbers that the statement stores, with their rows' genes.
-	Stores map[OldNumber]int
-	// Indexed, unless nil, is what it writes into look-up columns.
-	Indexed *Indexed
-	// AutoScattered tells that it, or one of its steps, goes to every shard only because of Caller.AutoScatter.
-	AutoScattered bool
-	// OwnNumber, unless nil, is a column in which a new row brings an old number.
-	OwnNumber *table.Column
-	// Asked lists the replicas that it was sent to, once it has run.
-	Asked []replica.Asked
+}
 
-	// InSteps tells that it is not sent as it is, but taken apart by package pushdown. Each step then gets a route of its own.
-	// It has no legs if only the steps can tell where it goes.
+// Route is where one statement goes, and what is sent there. Nothing changes a route once it is
+// computed: [Route.To] and [Route.Sending] return copies.
+type Route struct {
+	Destination
+	// Plan may be a rewritten form of the caller's statement.
+	Plan *sqlplan.Plan
+	// Args are the statement's, with each key given its column's type.
+	Args []any
+	// Direct is true for a statement of a Place.DB, whose shard is Base.
+	Direct bool
+	// Unkeyed is true if the statement's own conditions do not keep it to its legs' genes.
+	Unkeyed bool
+	// AutoScattered is true if it goes to every shard only because of Caller.AutoScatter.
+	AutoScattered bool
+	// InSteps is true if package pushdown must take it apart. Each step then gets a route of its
+	// own. It has no legs if only the steps can tell where it goes.
 	InSteps bool
 	// Apart marks a step whose legs' rows are not merged.
 	Apart bool
+	// Steps is what its steps inherit, should it run in steps.
+	Steps Steps
+	// Old is what it does with old numbers.
+	Old Old
+	// Indexed, unless nil, is what it writes into look-up columns.
+	Indexed *Indexed
+}
 
-	// confined tells that a Scatter is only over the genes of the statement that it is a step of.
-	confined bool
-	// mayScatter tells that its steps need no key.
-	mayScatter bool
-	// loose tells that a row of another gene could match after all, such as the copy that a move has left.
-	loose bool
-	// found holds the genes of each look-up column's values, if they were looked up.
-	found map[*table.Column]sqlplan.Genes
-	// choosesFirst marks an UPDATE that is InSteps so that its rows can be read again.
-	choosesFirst, dropUpsert bool
-	// kept holds each shard's items of the plan's long lists.
-	kept map[*topology.Shard][][]int32
-	// firstLeg is room for the usual route to one shard.
-	firstLeg [1]Leg
+// AtBase returns the route of a statement that names no sharded table.
+func AtBase(base pool.Target, plan *sqlplan.Plan) *Route {
+	return &Route{Destination: Destination{Kind: Unsharded, Base: base}, Plan: plan}
+}
+
+// To returns a copy of the route with another destination.
+func (r *Route) To(d Destination) *Route {
+	other := *r
+	other.Destination = d
+	return &other
+}
+
+// Sending returns a copy of the route with another wording of its statement.
+func (r *Route) Sending(plan *sqlplan.Plan) *Route {
+	other := *r
+	other.Plan = plan
+	return &other
 }
 
 // Leg is a route's part on one shard.
@@ -110,76 +115,88 @@ type Leg struct {
 	Guarded bool
 	// Restricted, unless nil, stands in for the route's plan, and sees only the rows of Genes.
 	Restricted *sqlplan.Plan
+
+	// kept holds the shard's items of the plan's long lists.
+	kept [][]int32
+	// dropsUpsert sends Rows as a plain INSERT.
+	dropsUpsert bool
+}
+
+// Guard returns a copy of the leg that is guarded or not, and restricted to its genes by that plan, which may be nil.
+func (l Leg) Guard(guarded bool, restricted *sqlplan.Plan) Leg {
+	l.Guarded, l.Restricted = guarded, restricted
+	return l
+}
+
+// StillValid reports whether the leg's Ownership, or a later one that says the same, has not expired.
+func (l *Leg) StillValid() bool {
+	if l.Ownership.Fresh() {
+		return true
+	}
+	latest := l.Shard.Ownership()
+	return latest.Fresh() && latest.Version == l.Ownership.Version
+}
+
+// InShardOrder returns the legs in the order of the config. Transactions that take their
+// connections and locks in one order seldom wait for each other.
+func InShardOrder(legs []Leg) []Leg {
+	return slices.SortedFunc(slices.Values(legs), func(a, b Leg) int { return a.Shard.Index - b.Shard.Index })
 }
 
 // String gives the kind, and each shard with its genes, as in "several db1[1 5] db2[2]".
-func (r *Route) String() string {
-	parts := []string{r.Kind.String()}
-	if r.InSteps {
-		parts = append(parts, "in steps")
+func (d *Destination) String() string {
+	parts := []string{d.Kind.String()}
+	if d.Kind == Unsharded {
+		parts = append(parts, d.Base.Name)
 	}
-	if r.Kind == Unsharded {
-		parts = append(parts, r.Base.Name)
-	}
-	for _, l := range r.Legs {
+	for _, l := range d.Legs {
 		parts = append(parts, fmt.Sprint(l.Shard.Name, slices.Collect(l.Genes.All())))
 	}
 	return strings.ReplaceAll(strings.Join(parts, " "), " [", "[")
 }
 
-// Refuse takes the route's destinations away.
-func (r *Route) Refuse() { r.Kind, r.Legs = Refused, nil }
-
 // Table returns the first sharded table in the statement, or else the first at home.
-func (r *Route) Table() string {
-	if r.Plan.Table == nil {
-		return r.Plan.HomeTable
-	}
-	return r.Plan.Table.Name
-}
+func (r *Route) Table() string { return r.Plan.FirstTable() }
 
 // Target returns the first destination.
-func (r *Route) Target() pool.Target {
-	if len(r.Legs) == 0 {
-		return r.Base
+func (d *Destination) Target() pool.Target {
+	if len(d.Legs) == 0 {
+		return d.Base
 	}
-	return r.Legs[0].Shard.Target()
+	return d.Legs[0].Shard.Target()
 }
 
 // Targets yields each destination.
-func (r *Route) Targets() iter.Seq[pool.Target] {
+func (d *Destination) Targets() iter.Seq[pool.Target] {
 	return func(yield func(pool.Target) bool) {
-		more := r.Kind != Refused && yield(r.Target())
-		for i := 1; more && i < len(r.Legs); i++ {
-			more = yield(r.Legs[i].Shard.Target())
+		more := d.Kind != Refused && yield(d.Target())
+		for i := 1; more && i < len(d.Legs); i++ {
+			more = yield(d.Legs[i].Shard.Target())
 		}
 	}
 }
 
 // Names returns the destinations' names.
-func (r *Route) Names() []string {
-	names := make([]string, 0, len(r.Legs))
-	for to := range r.Targets() {
+func (d *Destination) Names() []string {
+	names := make([]string, 0, len(d.Legs))
+	for to := range d.Targets() {
 		names = append(names, to.Name)
 	}
 	return names
 }
 
 // Writes tells that the statement writes or locks rows.
-func (r *Route) Writes() bool { return r.Plan.Kind == sqlplan.Write || r.Plan.Locks }
+func (r *Route) Writes() bool { return r.Plan.Writes() }
 
 // Merges reports whether it is a read whose legs' rows are combined without steps.
 func (r *Route) Merges() bool {
 	return len(r.Legs) > 1 && !r.InSteps && !r.Apart && r.Plan.Kind == sqlplan.Read
 }
 
-// Unkeyed tells that the statement's own conditions do not keep it to its legs' genes.
-func (r *Route) Unkeyed() bool { return r.Kind == Scatter || r.Kind == Pinned || r.loose }
-
 // Guarded tells that some leg is.
-func (r *Route) Guarded() bool {
-	for i := range r.Legs {
-		if r.Legs[i].Guarded {
+func (d *Destination) Guarded() bool {
+	for i := range d.Legs {
+		if d.Legs[i].Guarded {
 			return true
 		}
 	}
@@ -187,15 +204,15 @@ func (r *Route) Guarded() bool {
 }
 
 // Add sends a gene to the shard that owns it by o, and returns the index of that shard's leg.
-func (r *Route) Add(gene int, s *topology.Shard, o *topology.Ownership) int {
+func (d *Destination) Add(gene int, s *topology.Shard, o *topology.Ownership) int {
 	i := 0
-	for i < len(r.Legs) && r.Legs[i].Shard != s {
+	for i < len(d.Legs) && d.Legs[i].Shard != s {
 		i++
 	}
-	if i == len(r.Legs) {
-		r.Legs = append(r.Legs, Leg{Shard: s, Ownership: o})
+	if i == len(d.Legs) {
+		d.Legs = append(d.Legs, Leg{Shard: s, Ownership: o})
 	}
-	l := &r.Legs[i]
+	l := &d.Legs[i]
 	l.Genes.Add(gene)
 	l.Guarded = l.Guarded || l.Ownership.Version != o.Version // its catalog has changed between two genes
 	return i
@@ -212,8 +229,8 @@ func (r *Route) PlanOf(l *Leg) *sqlplan.Plan {
 // ShareOf returns what a leg's SQL is made from.
 func (r *Route) ShareOf(l *Leg) sqlplan.Share {
 	share := sqlplan.Share{Suffix: l.Shard.Suffix, Args: r.Args}
-	if r.kept != nil && len(r.PlanOf(l).Lists) == len(r.Plan.Lists) {
-		share.Kept = r.kept[l.Shard]
+	if l.kept != nil && len(r.PlanOf(l).Lists) == len(r.Plan.Lists) {
+		share.Kept = l.kept
 	}
 	return share
 }
@@ -229,7 +246,7 @@ func (r *Route) Statement() sqlplan.Statement {
 // StatementOf returns the SQL for one leg.
 func (r *Route) StatementOf(l *Leg) sqlplan.Statement {
 	if l.Rows != nil {
-		return r.Plan.RenderInsert(r.ShareOf(l), l.Rows, !r.dropUpsert)
+		return r.Plan.RenderInsert(r.ShareOf(l), l.Rows, !l.dropsUpsert)
 	}
 	return r.PlanOf(l).Render(r.ShareOf(l))
 }
@@ -238,4 +255,12 @@ func (r *Route) StatementOf(l *Leg) sqlplan.Statement {
 func (r *Route) CannotMerge(why string) error {
 	return fault.Refuse(fault.ErrCannotMerge, r.Table(), "the statement spans databases, and "+why,
 		"limit it to one owner, or run it with cluster.Each and combine the results")
+}
+
+// MergeFailed makes a refusal of package merge's error, if there is one.
+func (r *Route) MergeFailed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return r.CannotMerge(err.Error())
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fixture"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 func TestEachKindOfRoute(t *testing.T) {
@@ -54,8 +53,7 @@ func TestARefusedRouteGoesNowhere(t *testing.T) {
 	} {
 		r, err := shards.Compute(t.Context(), query)
 		require.ErrorIs(t, err, want, query)
-		require.Equal(t, "refused", r.String())
-		require.Empty(t, r.Names())
+		require.Nil(t, r)
 	}
 }
 
@@ -86,29 +84,11 @@ func TestEachShardGetsOnlyItsPartOfALongList(t *testing.T) {
 	require.Equal(t, "DELETE FROM orders WHERE (cents, user_id) IN ((7, 2),(7, 18),(7, 34)) AND user_id IN (1, 2)", r.StatementOf(&r.Legs[1]).SQL)
 }
 
-// allOfGene is a Resolver that finds every number under one gene.
-type allOfGene int
-
-func (g allOfGene) Resolve(_ context.Context, _ *sqlplan.Plan, numbers map[*table.Column][]string, _ bool) (map[*table.Column]sqlplan.Genes, error) {
-	resolved := map[*table.Column]sqlplan.Genes{}
-	for column := range numbers {
-		resolved[column] = g.genes()
-	}
-	return resolved, nil
-}
-
-func (g allOfGene) Holders(context.Context, *sqlplan.Plan, *table.Column, []string, int) (sqlplan.Genes, error) {
-	return g.genes(), nil
-}
-
-func (g allOfGene) genes() (genes sqlplan.Genes) {
-	genes.Add(int(g))
-	return genes
-}
-
 func TestAnOldNumberHasTheGeneThatTheResolverFinds(t *testing.T) {
 	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), true))
-	shards.Caller.Resolver = allOfGene(7)
+	shards.FindOld = func(context.Context, string, string, []string) (map[string]string, error) {
+		return map[string]string{"5": "7"}, nil
+	}
 	require.Equal(t, "single db3[7]", shards.Route(t, "SELECT * FROM orders WHERE order_no = 5").String())
 	require.Equal(t, "single db3[7]", shards.Route(t, "INSERT INTO orders (user_id, order_no) VALUES (7, 5)").String())
 	_, err := shards.Compute(t.Context(), "INSERT INTO orders (user_id, order_no) VALUES (8, 5)")

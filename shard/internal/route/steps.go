@@ -1,16 +1,23 @@
 package route
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/placement"
-	"github.com/shardgene/shardgene/shard/internal/pushdown"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
+
+// Steps is what the steps of a statement inherit from its route.
+type Steps struct {
+	// Keyed is true if they need only the genes of the route's legs.
+	Keyed bool
+	// MayScatter is true if they need no key.
+	MayScatter bool
+	// ChooseFirst marks an UPDATE that runs in steps so that its rows can be read again.
+	ChooseFirst bool
+}
 
 // Step is what routing needs to know of a statement that is a step of another.
 type Step struct {
@@ -23,18 +30,9 @@ type Step struct {
 	Chosen         *sqlplan.Statement
 }
 
-// StepOf returns the Step for one of package pushdown. first is the shard for probes.
-func StepOf(step pushdown.Step, within *sqlplan.Genes, first *topology.Shard) *Step {
-	s := &Step{Within: within, Apart: step.Mode == pushdown.Apart, Shipped: step.Shipped, Chosen: step.Chosen}
-	if step.Mode == pushdown.Probe {
-		s.Probe = first
-	}
-	return s
-}
-
 // Within returns the genes to which the keys of a route InSteps limit it, or nil if they do not.
 func (r *Route) Within() *sqlplan.Genes {
-	if len(r.Legs) == 0 || r.Kind == Pinned || (r.Kind == Scatter && !r.confined) {
+	if !r.Steps.Keyed {
 		return nil
 	}
 	var genes sqlplan.Genes
@@ -44,23 +42,10 @@ func (r *Route) Within() *sqlplan.Genes {
 	return &genes
 }
 
-// Job returns what package pushdown needs to know of a route InSteps.
-func (r *Route) Job(ctx context.Context, s *placement.Schema) pushdown.Job {
-	return pushdown.Job{Schema: s, Plan: r.Plan, Args: r.Args, Keyed: r.Within() != nil, Scatters: HintsOf(ctx).Scatter || r.mayScatter || r.Kind == Pinned, ChooseFirst: r.choosesFirst}
-}
-
-// NoteSteps tells the route whether any of its steps was AutoScattered. They may have found a key that the statement seemed to lack.
-func (r *Route) NoteSteps(autoScattered bool) {
-	if r.AutoScattered && !autoScattered {
-		r.Kind = Several
-	}
-	r.AutoScattered = autoScattered
-}
-
-func (r *routing) joinsHome() bool { return r.Plan.HomeTable != "" && !r.Direct }
+func (r *Request) joinsHome() bool { return r.Plan.HomeTable != "" && !r.Direct }
 
 // checkSplit decides how a statement over several databases runs: on each shard by itself, in steps, or not at all.
-func (r *routing) checkSplit() error {
+func (r *Request) checkSplit() error {
 	plan, several := r.Plan, len(r.Legs) > 1
 	if several && plan.Insert == nil {
 		// One order for all statements, so that two transactions lock their rows alike.
@@ -91,46 +76,4 @@ func (r *routing) checkSplit() error {
 		return r.CannotMerge(plan.Unsplittable)
 	}
 	return nil
-}
-
-// Rehearse routes the steps of a route InSteps, as far as the models tell what they are. It sends nothing.
-// visit is passed each step's SQL and destinations, the last of which is the finish of a read.
-func (r *Route) Rehearse(ctx context.Context, s *placement.Schema, caller Caller, maxRows int, visit func(sql string, to []string)) error {
-	job, within, reached := r.Job(ctx, s), r.Within(), []Leg(nil)
-	job.MaxRows = maxRows
-	var autoScattered bool
-	err := pushdown.Sketch(job, func(step pushdown.Step) error {
-		var inner Route
-		caller.Step = StepOf(step, within, nil)
-		err := inner.Compute(ctx, s, &caller, s.Plans().Plan(step.SQL), step.Args)
-		switch {
-		case err != nil:
-		case inner.InSteps:
-			err = inner.Rehearse(ctx, s, caller, maxRows, visit)
-		case (r.Plan.Limited || r.choosesFirst) && inner.Plan.Kind == sqlplan.Write:
-			visit(step.SQL, r.Names()) // no row was chosen, so any of them may have one
-		default:
-			visit(step.SQL, inner.Names())
-		}
-		autoScattered = autoScattered || inner.AutoScattered
-		for _, l := range inner.Legs {
-			if !slices.ContainsFunc(reached, func(known Leg) bool { return known.Shard == l.Shard }) {
-				reached = append(reached, l)
-			}
-		}
-		return err
-	}, func(finish sqlplan.Statement, atHome bool) {
-		if atHome || len(r.Legs) == 0 {
-			visit(finish.SQL, []string{r.Base.Name})
-		} else {
-			visit(finish.SQL, []string{r.Target().Name})
-		}
-	})
-	r.NoteSteps(autoScattered)
-	if err != nil {
-		r.Refuse()
-	} else if len(r.Legs) == 0 {
-		r.Legs = reached
-	}
-	return err
 }

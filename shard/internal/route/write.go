@@ -14,7 +14,7 @@ import (
 )
 
 // insert sends each row to the shard of its gene.
-func (r *routing) insert(ctx context.Context, pin *Pin) error {
+func (r *Request) insert(ctx context.Context, pin *Pin) error {
 	insert := r.Plan.Insert
 	var genes sqlplan.Genes
 	var claims claims
@@ -45,7 +45,7 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 				return err
 			}
 		}
-		if r.caller.Resolver != nil {
+		if r.schema.HasOld() {
 			claims.addRow(r.schema, insert.Table, gene, values)
 			r.noteOwnNumber(gene, values)
 		}
@@ -59,17 +59,20 @@ func (r *routing) insert(ctx context.Context, pin *Pin) error {
 	if len(r.Legs) > 1 && !r.schema.Dialect.Returning && slices.ContainsFunc(t.PerShard, autoIncrement) {
 		return r.CannotMerge("their auto-increment ids cannot all be returned")
 	}
-	if r.dropUpsert && len(r.Legs) == 1 {
+	for i := range r.Legs {
+		r.Legs[i].dropsUpsert = r.dropsUpsert
+	}
+	if r.dropsUpsert && len(r.Legs) == 1 {
 		r.Legs[0].Rows = upTo(insert.Len)
 	}
-	if err := r.checkClaims(ctx, claims, fault.ErrGeneMismatch); err != nil {
+	if err := r.noteClaims(claims, fault.ErrGeneMismatch); err != nil {
 		return err
 	}
-	return r.checkAssignments(ctx, &genes)
+	return r.checkAssignments(&genes)
 }
 
 // addGene returns the index of the leg for new rows of the gene.
-func (r *routing) addGene(ctx context.Context, gene int, pin *Pin) (int, error) {
+func (r *Request) addGene(ctx context.Context, gene int, pin *Pin) (int, error) {
 	owner, ownership, err := r.caller.Owners.Owner(ctx, gene)
 	switch {
 	case err != nil:
@@ -84,7 +87,7 @@ func (r *routing) addGene(ctx context.Context, gene int, pin *Pin) (int, error) 
 }
 
 // addRow lists rows only once there is a second shard.
-func (r *routing) addRow(n int, l *Leg) {
+func (r *Request) addRow(n int, l *Leg) {
 	if len(r.Legs) == 1 {
 		return
 	}
@@ -105,7 +108,7 @@ func upTo(n int) []int {
 
 // checkUpsert keeps an upsert from giving its gene to another gene's row. It can meet
 // such a row only through a unique key that has no gene column.
-func (r *routing) checkUpsert(t *table.Table) error {
+func (r *Request) checkUpsert(t *table.Table) error {
 	insert := r.Plan.Insert
 	canClash := func(key table.UniqueKey) bool {
 		first := t.FirstColumn(key)
@@ -116,7 +119,7 @@ func (r *routing) checkUpsert(t *table.Table) error {
 		return nil
 	case (r.caller.FreshNumbers || r.caller.NewRows) && insert.OnlyRewrites:
 		// This is how GORM inserts children. A new row can clash only with a stranger's, which is best left an error.
-		r.dropUpsert = true
+		r.dropsUpsert = true
 		return nil
 	}
 	return fault.Refuse(fault.ErrKeyChange, t.Name, "the upsert overwrites a gene column, and could meet another owner's row through a unique key that has no gene",
@@ -125,7 +128,7 @@ func (r *routing) checkUpsert(t *table.Table) error {
 
 // checkAssignments lets a gene column change only to a value of the gene that
 // every changed row has. inserted holds the genes of an upsert's rows.
-func (r *routing) checkAssignments(ctx context.Context, inserted *sqlplan.Genes) error {
+func (r *Request) checkAssignments(inserted *sqlplan.Genes) error {
 	var claims claims
 	for _, a := range r.Plan.Assignments {
 		value := placement.ScalarIn(a.Column, a.Value, r.Args)
@@ -152,11 +155,11 @@ func (r *routing) checkAssignments(ctx context.Context, inserted *sqlplan.Genes)
 				"Omit the column, or create a new row for the new owner and delete the old one")
 		}
 	}
-	return r.checkClaims(ctx, claims, fault.ErrKeyChange)
+	return r.noteClaims(claims, fault.ErrKeyChange)
 }
 
 // checkFits refuses a key or a formatted number that the shard would store as another value, which has another gene.
-func (r *routing) checkFits(l *Leg, column *table.Column, key placement.Scalar) error {
+func (r *Request) checkFits(l *Leg, column *table.Column, key placement.Scalar) error {
 	switch {
 	case key.Formatted:
 		if err := r.checkTakesFormats(l, column); err != nil {
@@ -184,7 +187,7 @@ func (r *routing) checkFits(l *Leg, column *table.Column, key placement.Scalar) 
 }
 
 // checkCopyFits is checkFits for an INSERT ... SELECT, whose values are not seen.
-func (r *routing) checkCopyFits(l *Leg, c sqlplan.Copied) error {
+func (r *Request) checkCopyFits(l *Leg, c sqlplan.Copied) error {
 	if err := r.checkFormatsSurvive(l, c); err != nil {
 		return err
 	}
@@ -201,7 +204,28 @@ func (r *routing) checkCopyFits(l *Leg, c sqlplan.Copied) error {
 }
 
 // strictOn tells that the shard will itself refuse a value that does not fit, as one database would.
-func (r *routing) strictOn(s *topology.Shard) bool {
-	changedSettings := s.DB.FollowsSettings() || (r.caller.Session != nil && r.caller.Session.ChangedSettings())
+func (r *Request) strictOn(s *topology.Shard) bool {
+	changedSettings := s.DB.FollowsSettings() || r.caller.ChangedSettings
 	return s.DB.Server().Strict && !r.Plan.Lenient && !changedSettings
+}
+
+// InRowOrder divides an INSERT into runs of neighbouring rows, because GORM matches the rows of RETURNING to its models by position.
+func (r *Route) InRowOrder() (runs []Leg) {
+	if r.Plan.Insert == nil {
+		return r.Legs
+	}
+	shardOf := make([]*topology.Shard, r.Plan.Insert.Len)
+	for _, l := range r.Legs {
+		for _, row := range l.Rows {
+			shardOf[row] = l.Shard
+		}
+	}
+	for row, shard := range shardOf {
+		if row == 0 || shard != shardOf[row-1] {
+			runs = append(runs, Leg{Shard: shard, dropsUpsert: r.Legs[0].dropsUpsert})
+		}
+		run := &runs[len(runs)-1]
+		run.Rows = append(run.Rows, row)
+	}
+	return runs
 }

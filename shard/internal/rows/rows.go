@@ -65,11 +65,6 @@ func Open() DB { return DB{sql.OpenDB(conn{})} }
 // Close stops the DB's goroutine.
 func (d DB) Close() error { return d.db.Close() }
 
-// Rows returns the result as if a database had.
-func (d DB) Rows(ctx context.Context, result Result) (*sql.Rows, error) {
-	return d.Stream(ctx, result.Cursor())
-}
-
 // Stream returns the cursor's rows as if a database had. It takes over closing the cursor.
 func (d DB) Stream(ctx context.Context, c Cursor) (*sql.Rows, error) {
 	rows, err := d.db.QueryContext(ctx, "", c)

@@ -28,7 +28,7 @@ func TestAReplayedResultIsTheOneThatWasRead(t *testing.T) {
 	require.Equal(t, [][]driver.Value{{int64(1), "a", []byte{0, 0xff}}, {int64(2), nil, nil}}, read.Rows)
 	db := rows.Open()
 	defer db.Close()
-	fetched, err := db.Rows(t.Context(), read) //nolint:rowserrcheck // Read does
+	fetched, err := db.Stream(t.Context(), read.Cursor()) //nolint:rowserrcheck // Read does
 	require.NoError(t, err)
 	again, err := rows.Read(fetched, everyRow)
 	require.NoError(t, err)

@@ -213,3 +213,14 @@ func (p *Plan) PlainRead() bool {
 
 // Params returns the number of placeholders.
 func (p *Plan) Params() int { return p.args }
+
+// FirstTable names the first sharded table in the statement, or else the first at home.
+func (p *Plan) FirstTable() string {
+	if p.Table == nil {
+		return p.HomeTable
+	}
+	return p.Table.Name
+}
+
+// Writes reports whether the statement writes or locks rows.
+func (p *Plan) Writes() bool { return p.Kind == Write || p.Locks }

@@ -56,7 +56,7 @@ func (t *Tx) Commit() error {
 	if err := cmp.Or(t.checkOpenLocked(t.ctx), t.doomed, t.ctx.Err()); err != nil {
 		return err
 	}
-	if err := t.uncheckedWrites.Check(t.ctx, (*lockedTx)(t)); err != nil {
+	if err := t.checkWritesLocked(t.ctx); err != nil {
 		return err
 	}
 	if t.ledger.Atomic && len(t.ledger.participants) > 1 {

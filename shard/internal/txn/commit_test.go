@@ -14,7 +14,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
-	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/topology"
@@ -57,11 +56,13 @@ func commit(t *testing.T, failing string, steps ...step) (string, error) {
 	}
 	var tx txn.Tx
 	ctx := route.Hints{NonAtomic: true}.In(t.Context())
-	tx.Init(ctx, nil, &topology.Topology{Set: &pool.Set{Dialect: dialect.MySQL()}, Timeout: time.Minute}, guard.Guard{Schema: shards.Schema}, nil)
+	tx.Init(ctx, nil, &topology.Topology{Set: &pool.Set{Dialect: dialect.MySQL()}, Timeout: time.Minute}, nil)
 	for _, s := range steps {
 		r := shards.Route(t, s.statement)
-		require.NoError(t, errors.Join(tx.Ready(ctx, r.Plan), tx.Admit(ctx, r)))
-		_, err := tx.Join(ctx, r.Target())
+		require.NoError(t, tx.Ready(ctx, r.Plan))
+		r, err := tx.Admit(ctx, r)
+		require.NoError(t, err)
+		_, err = tx.Join(ctx, r.Target())
 		require.NoError(t, errors.Join(err, tx.Record(ctx, r, txn.Effect{Err: s.err, Changed: 1}, nil)))
 	}
 	err := tx.Commit()

@@ -24,7 +24,7 @@ func (t *Tx) Undoable(ctx context.Context, r *route.Route) (end func(undo bool) 
 			return err
 		})
 	}
-	for _, l := range slices.SortedFunc(slices.Values(r.Legs), func(a, b route.Leg) int { return a.Shard.Index - b.Shard.Index }) {
+	for _, l := range route.InShardOrder(r.Legs) {
 		if _, err := t.Join(ctx, l.Shard.Target()); err != nil {
 			return nil, err
 		}

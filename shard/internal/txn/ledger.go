@@ -68,7 +68,8 @@ func AdmitAlone(ctx context.Context, r *route.Route, tied, atomic bool) error {
 		return fault.Refuse(fault.ErrUnsupported, "", "the statement would change one connection to home, and no shard",
 			"use db.Transaction, or db.Connection for tables at home, or put the setting in the DSNs")
 	case len(r.Plan.Recalls) > 0 || (len(r.Legs) > 1 && r.Plan.Kind == sqlplan.Write):
-		return (&Ledger{Atomic: atomic}).Admit(r, route.HintsOf(ctx).NonAtomic)
+		_, err := (&Ledger{Atomic: atomic}).Admit(r, route.HintsOf(ctx).NonAtomic)
+		return err
 	}
 	return nil
 }
@@ -106,13 +107,19 @@ func (l *Ledger) Enter(r *route.Route) {
 	}
 }
 
-// Admit says why the statement must not be sent. It points one that has no table at the connection that it asks about.
-func (l *Ledger) Admit(r *route.Route, nonAtomic bool) error {
+// Admit says why the statement must not be sent. It returns the route to take, which differs for a
+// statement without a table that asks about a connection.
+func (l *Ledger) Admit(r *route.Route, nonAtomic bool) (*route.Route, error) {
 	if len(r.Plan.Recalls) > 0 || r.Plan.AsksID {
-		if err := l.admitRecalls(r); err != nil {
-			return err
+		r = l.followRecalls(r)
+		if err := l.checkRecalls(r); err != nil {
+			return r, err
 		}
 	}
+	return r, l.checkRules(r, nonAtomic)
+}
+
+func (l *Ledger) checkRules(r *route.Route, nonAtomic bool) error {
 	if err := l.checkPinned(r); err != nil {
 		return err
 	}
@@ -190,7 +197,7 @@ func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
 	wrote := r.Writes() && (e.Err == nil || !l.willFail(r))
 	if r.Kind == route.Empty {
 		// An old number that no row had may have been inserted since it was looked up.
-		wrote = r.Plan.Kind == sqlplan.Write && r.Resolved != nil && e.Changed != 0
+		wrote = r.Plan.Kind == sqlplan.Write && r.Old.LookedUp && e.Changed != 0
 	}
 	if wrote && !nonAtomic && !l.Atomic {
 		err = l.checkOneWriter(r)
@@ -216,11 +223,11 @@ func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
 		p = nil
 	}
 	l.memory.note(r.Plan, p, e)
-	if len(r.Stores) > 0 && e.Err == nil {
+	if len(r.Old.Stores) > 0 && e.Err == nil {
 		if l.stored == nil {
 			l.stored = map[route.OldNumber]int{}
 		}
-		maps.Copy(l.stored, r.Stores)
+		maps.Copy(l.stored, r.Old.Stores)
 	}
 	return err
 }

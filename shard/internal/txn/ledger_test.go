@@ -22,7 +22,8 @@ func play(t *testing.T, shards *fixture.Shards, statements ...string) (to string
 			require.True(t, ledger.ApplySavepoint(r.Plan), statement)
 			continue
 		}
-		if err := ledger.Admit(r, false); err != nil {
+		r, err := ledger.Admit(r, false)
+		if err != nil {
 			return "", err
 		}
 		ledger.Enter(r)

@@ -104,18 +104,25 @@ func (l *Ledger) locate(recall sqlplan.Recall, r *route.Route) (at location) {
 	return at
 }
 
-// admitRecalls sends a statement without a table to the connection that has what it recalls, and refuses any other that would miss it.
-func (l *Ledger) admitRecalls(r *route.Route) error {
-	if r.Plan.Tableless && !r.Plan.NamedLock {
-		if r.Plan.AsksID && len(l.writes) > 0 {
-			r.Base = l.LastWrite()
-		}
-		for _, recall := range r.Plan.Recalls {
-			if at := l.locate(recall, r); at.on != nil && at.on != l.serving(r.Base.DB) {
-				r.Base = at.on.Target
-			}
+// followRecalls sends a statement without a table to the connection that has what it recalls.
+func (l *Ledger) followRecalls(r *route.Route) *route.Route {
+	if !r.Plan.Tableless || r.Plan.NamedLock {
+		return r
+	}
+	base := r.Base
+	if r.Plan.AsksID && len(l.writes) > 0 {
+		base = l.LastWrite()
+	}
+	for _, recall := range r.Plan.Recalls {
+		if at := l.locate(recall, r); at.on != nil && at.on != l.serving(base.DB) {
+			base = at.on.Target
 		}
 	}
+	return r.To(route.Destination{Kind: r.Kind, Base: base})
+}
+
+// checkRecalls refuses a statement that would miss what it recalls.
+func (l *Ledger) checkRecalls(r *route.Route) error {
 	for _, recall := range r.Plan.Recalls {
 		at := l.locate(recall, r)
 		// What the transaction has not set is as on any connection to home, but means nothing on a shard.

@@ -232,13 +232,3 @@ func (t *Tx) Predates(l *route.Leg) bool {
 
 // InTransaction completes guard.Connections.
 func (t *Tx) InTransaction() bool { return true }
-
-// lockedTx is a Tx whose mutex is held, as the guard.Connections for checking its writes.
-type lockedTx Tx
-
-func (t *lockedTx) Owns(ctx context.Context, l *route.Leg, lock bool) (bool, error) {
-	return l.Shard.Owns(ctx, t.ledger.serving(l.Shard.DB).forOwnQuery(), l.Genes, lock)
-}
-
-func (*lockedTx) Predates(*route.Leg) bool { return true }
-func (*lockedTx) InTransaction() bool      { return true }

@@ -21,7 +21,6 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -31,17 +30,16 @@ import (
 
 // Tx is a transaction. It is safe for concurrent use, and must not be copied after Init.
 type Tx struct {
-	ctx   context.Context
-	opts  *sql.TxOptions
-	view  topology.View
-	guard guard.Guard
+	ctx  context.Context
+	opts *sql.TxOptions
+	view topology.View
 	// coordinator is nil without atomic commit. id is set with the first branch.
 	coordinator *xa.Coordinator
 	id          xa.ID
 
 	mu              sync.Mutex
 	ledger          Ledger
-	uncheckedWrites guard.Writes
+	uncheckedWrites Writes
 	// doomed is the error that makes Commit roll back. ended is the error of a part that a server has rolled back.
 	doomed, ended error
 	// doomedBy is the database in which it could not begin, if that is all that dooms it.
@@ -57,12 +55,12 @@ type Tx struct {
 }
 
 // Init readies a zero Tx. It begins nothing yet.
-func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Topology, g guard.Guard, c *xa.Coordinator) {
+func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Topology, c *xa.Coordinator) {
 	t.coordinator = c
 	t.ledger.readOnly = opts != nil && opts.ReadOnly
 	t.ledger.serverRefusesWrites = t.ledger.readOnly && shards.Dialect.Networked
 	t.ledger.Atomic = c.On() && !route.HintsOf(ctx).NonAtomic && !t.ledger.readOnly
-	t.ctx, t.opts, t.view, t.guard = ctx, opts, topology.View{Topology: shards, Held: t}, g
+	t.ctx, t.opts, t.view = ctx, opts, topology.View{Topology: shards, Held: t}
 	t.ledger.participants, t.ledger.writes = t.first.participants[:0], t.first.writes[:0]
 }
 
@@ -110,8 +108,8 @@ func (t *Tx) readyLocked(ctx context.Context, plan *sqlplan.Plan) error {
 	return t.checkOpenLocked(ctx)
 }
 
-// Admit checks that the transaction may run the routed statement.
-func (t *Tx) Admit(ctx context.Context, r *route.Route) error {
+// Admit is Ledger.Admit for the transaction.
+func (t *Tx) Admit(ctx context.Context, r *route.Route) (*route.Route, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.ledger.memory.doubtful && r.Plan.Reads(sqlplan.InsertID) {
@@ -119,14 +117,14 @@ func (t *Tx) Admit(ctx context.Context, r *route.Route) error {
 	}
 	// A look-up on the way here may have met a deadlock, and still have found its row on another shard.
 	if err := t.readyLocked(ctx, r.Plan); err != nil {
-		return err
+		return nil, err
 	}
-	err := t.ledger.Admit(r, t.nonAtomic(ctx, r))
+	r, err := t.ledger.Admit(r, t.nonAtomic(ctx, r))
 	if errors.Is(err, fault.ErrCrossShardWrite) {
 		// The two may differ only because a gene has moved since the first write.
-		return cmp.Or(t.uncheckedWrites.Check(ctx, (*lockedTx)(t)), err)
+		err = cmp.Or(t.checkWritesLocked(ctx), err)
 	}
-	return err
+	return r, err
 }
 
 // confirmInsertIDLocked asks whether the connection has the id that its last INSERT reported.
@@ -161,8 +159,8 @@ func (t *Tx) Record(ctx context.Context, r *route.Route, e Effect, rows *sql.Row
 		t.doomLocked(err)
 		return err
 	}
-	if r.Writes() && sent {
-		t.guard.Note(&t.uncheckedWrites, r)
+	if r.Writes() && sent && t.view.Dialect.Fence {
+		t.uncheckedWrites.Note(r)
 	}
 	return nil
 }

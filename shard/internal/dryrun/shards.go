@@ -1,0 +1,144 @@
+package dryrun
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/lookupindex"
+	"github.com/shardgene/shardgene/shard/internal/models"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// A Reporter has no shards to ask. What stands in for their answers is here:
+// each gene is a shard of its own, and rows are looked up in the one database.
+
+// someShard stands for the shard of a row that could not be found.
+const someShard = "a shard"
+
+// shardPerGene is a Reporter's route.Owners.
+type shardPerGene struct {
+	shards []*topology.Shard
+	some   *topology.Shard
+}
+
+func newShardPerGene(count int) *shardPerGene {
+	owners := &shardPerGene{some: &topology.Shard{Name: someShard, DB: &pool.Database{}}}
+	for gene := range count {
+		s := &topology.Shard{Name: fmt.Sprint("gene ", gene), DB: &pool.Database{}, Index: gene}
+		// Routing does not ask for an Ownership's age.
+		s.Publish(topology.NewOwnership(catalog.Record{Entry: catalog.Entry{Name: s.Name}, Genes: map[int]catalog.Gene{gene: {Owner: s.Name}}}, time.Time{}))
+		owners.shards = append(owners.shards, s)
+	}
+	return owners
+}
+
+func (o *shardPerGene) Owner(_ context.Context, gene int) (*topology.Shard, *topology.Ownership, error) {
+	return o.shards[gene], o.shards[gene].Ownership(), nil
+}
+
+func (o *shardPerGene) AnyShard(context.Context) (*topology.Shard, error) { return o.some, nil }
+
+// Named knows none of the application's shards, so a pinned statement is not judged.
+func (o *shardPerGene) Named(string) (*topology.Shard, error) { return nil, fault.ErrUnknownShard }
+
+func (o *shardPerGene) Pinned(_ context.Context, s *topology.Shard, _ []int, _ bool) (*topology.Ownership, error) {
+	return s.Ownership(), nil
+}
+
+// probe reads beside a statement on that pool. It does nothing where that would leave a trace on the application's transaction.
+func (r *Reporter) probe(ctx context.Context, pool dialect.Conn, read func(context.Context, dialect.Conn)) {
+	if !r.schema.Dialect.RowLocks {
+		read(ctx, pool)
+		return
+	}
+	db, suffix := r.rows(ctx)
+	db.Beside(ctx, func(ctx context.Context, on dialect.Conn) { read(ctx, suffixed{on, r.schema, suffix}) })
+}
+
+// rows returns where the sharded tables are. Beside a cluster with several shards, it sees those of only one.
+func (r *Reporter) rows(ctx context.Context) (db *pool.Database, suffix string) {
+	if r.cluster != nil {
+		if s, _, err := r.cluster.View(nil).Owner(ctx, 0); err == nil {
+			return s.DB, s.Suffix
+		}
+	}
+	return r.home, ""
+}
+
+// suffixed gives the tables in a query a shard's suffix.
+type suffixed struct {
+	dialect.Conn
+	schema *placement.Schema
+	suffix string
+}
+
+func (s suffixed) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	stmt := s.schema.Plans().Plan(query).Render(sqlplan.Share{Suffix: s.suffix, Args: args})
+	return s.Conn.QueryContext(ctx, stmt.SQL, stmt.Args...)
+}
+
+// findKeys looks old numbers up beside a statement on that pool. What it cannot read stays unknown.
+func (r *Reporter) findKeys(pool dialect.Conn) lookupindex.FindFunc {
+	return func(ctx context.Context, table, column string, numbers []string) (map[string]string, error) {
+		keys, t := map[string]string{}, r.schema.Named(table)
+		if !t.HasKey() {
+			return keys, nil
+		}
+		query := lookupindex.KeysQuery(t, t.Columns[dialect.Fold(column)], numbers)
+		r.probe(ctx, pool, func(ctx context.Context, on dialect.Conn) {
+			_ = lookupindex.ReadKeys(ctx, on, query, func(number, key string) {
+				if _, err := r.schema.Layout.StringKeyGene(key); err == nil {
+					keys[number] = key
+				}
+			})
+		})
+		return keys, nil
+	}
+}
+
+// alreadySaved tells an upsert of loaded associations that a Cluster would turn into a read. In doubt it is one.
+func (r *Reporter) alreadySaved(db *gorm.DB) bool {
+	count, all := models.CountOfSaved(r.schema, db)
+	if count == nil {
+		return false
+	}
+	found := all
+	r.probe(count.Context, unprepared(db.Statement.ConnPool), func(ctx context.Context, on dialect.Conn) {
+		_ = dialect.Each(ctx, on, count.SQL.String(), count.Vars, []any{&found}, func() error { return nil }) // on failure found stays
+	})
+	return found == all
+}
+
+// findValues looks up the values of a look-up column beside a statement on that pool. It does so
+// only for a write, since a read is right whatever its genes are.
+func (r *Reporter) findValues(conn dialect.Conn) lookupindex.ValuesFunc {
+	return func(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) (genes sqlplan.Genes) {
+		if !plan.Writes() {
+			return genes
+		}
+		rows := lookupindex.Rows{Schema: r.schema, Table: r.schema.Named(column.Table)}
+		for _, where := range sqlplan.Among(column.Name, values) {
+			r.probe(ctx, conn, func(ctx context.Context, on dialect.Conn) {
+				// What it cannot read stays unknown.
+				_ = rows.Read(ctx, on, rows.Query("", where), func(_ []any, p placement.Placement) {
+					if p.Gene >= 0 {
+						genes.Add(p.Gene)
+					}
+				})
+			})
+		}
+		return genes
+	}
+}

@@ -1,0 +1,75 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/send"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// A table without a model is described when a shard that has it is inspected, which is usually at
+// the start. A program with only such tables may be a tool, which must leave no trace by reading.
+
+// Described returns the table with its columns. If it was not there at the start, it asks a shard again.
+// Only a Place.DB may go on with a table that is still not described.
+func (e *Engine) Described(ctx context.Context, s *send.Session, t *table.Table) (*table.Table, error) {
+	if t.Described() {
+		return t, nil
+	}
+	var shard *topology.Shard
+	var err error
+	if s.Direct != nil {
+		shard = s.Direct.Shard
+	} else if shard, err = s.Owners.AnyShard(ctx); err != nil {
+		return nil, err
+	}
+	_, err = e.View(s.Tx).Reread(ctx, shard, time.Now())
+	if t = e.Schema.Named(t.Name); t.Described() || s.Direct != nil {
+		return t, nil
+	}
+	return nil, cmp.Or(err, shard.Objection(t),
+		t.Invalid(fmt.Sprintf("it has no Model, and shard %q does not have it", shard.Name), "give its CREATE TABLE to shardgene migrate, or correct its name"))
+}
+
+// Describing returns a statement's plan once all its tables are described.
+func (e *Engine) Describing(ctx context.Context, s *send.Session, plan *sqlplan.Plan) (*sqlplan.Plan, error) {
+	for _, t := range plan.ByName {
+		described, err := e.Described(ctx, s, t)
+		if err != nil {
+			return plan, err
+		}
+		if described != t {
+			plan = e.Schema.Plans().Plan(plan.SQL)
+		}
+	}
+	return plan, nil
+}
+
+// beginInserts does before the first INSERT what an instance with models does at its start.
+func (e *Engine) beginInserts(ctx context.Context) error {
+	if e.inserts.Load() {
+		return nil
+	}
+	err := e.Topology.RecordFormats(ctx)
+	e.inserts.CompareAndSwap(false, err == nil)
+	return err
+}
+
+func (e *Engine) recordFormats(ctx context.Context) error {
+	return e.onceInserting(e.Topology.RecordFormats)(ctx)
+}
+
+// onceInserting skips work that writes, as long as the instance may be a tool.
+func (e *Engine) onceInserting(work func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if !e.inserts.Load() {
+			return nil
+		}
+		return work(ctx)
+	}
+}

@@ -1,0 +1,206 @@
+// Package engine runs a statement on a cluster, by calling the other packages in order. It knows no ORM.
+//
+// Start at attempt, in run.go. A front, such as the GORM plugin, makes an engine with [New], gives
+// it the tables with [Engine.Attach], checks and starts it, and then passes it SQL.
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/background"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/check"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/lookupindex"
+	"github.com/shardgene/shardgene/shard/internal/numbering"
+	"github.com/shardgene/shardgene/shard/internal/observe"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/replica"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
+	"github.com/shardgene/shardgene/shard/internal/send"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/views"
+	"github.com/shardgene/shardgene/shard/internal/xa"
+)
+
+// Config is a shard.Config with its defaults, and without what is GORM's.
+type Config struct {
+	topology.Config
+	// Generator is nil in a service that issues no numbers.
+	Generator *orderno.Generator
+	// ReplicaSources is keyed by a shard's name, or by home's.
+	ReplicaSources map[string][]pool.Source
+
+	OldBelow orderno.ID
+	FindOld  lookupindex.FindFunc
+
+	AtomicCommit, AutoScatter      bool
+	DeadlockTimeout, MaxReplicaLag time.Duration
+	MaxFanOut, MaxMergeRows        int
+}
+
+// Front is what only a front can tell the engine.
+type Front struct {
+	Home   pool.Opened
+	Schema *placement.Schema
+	// NewStore makes the store for a generator that has none.
+	NewStore func(pool.Conn) numbering.Store
+	// CacheSize, unless zero, limits each database's prepared statements.
+	CacheSize int
+	// Translate and ErrDuplicate are as in send.Sender.
+	Translate    func(error) error
+	ErrDuplicate error
+}
+
+// Engine is one instance's view of a cluster. It is safe for concurrent use once it has started.
+type Engine struct {
+	*send.Sender
+	Config Config
+	// These are set by Attach. Numbering is nil without a generator.
+	Indexes   *lookupindex.Indexes
+	Views     *views.Watcher
+	Numbering *numbering.Numbering
+
+	// memory turns merged rows into *sql.Rows.
+	memory     rows.DB
+	statements sync.Pool // of zero *statement
+	// inserts is true once this instance is known to create rows; see beginInserts.
+	inserts atomic.Bool
+	// countedOnShards is true once SQL_CALC_FOUND_ROWS was used on a sharded table outside a transaction.
+	countedOnShards atomic.Bool
+}
+
+// New opens the pools of the shards and the replicas. It waits for no server.
+func New(cfg Config) (*Engine, error) {
+	shards, err := topology.New(cfg.Config)
+	if err != nil {
+		return nil, err
+	}
+	replicas, err := replica.Open(shards, cfg.ReplicaSources, cfg.MaxReplicaLag)
+	if err != nil {
+		return nil, errors.Join(err, shards.Close())
+	}
+	sender := &send.Sender{Topology: shards, Replicas: replicas, Observer: &observe.Observer{}, MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
+	return &Engine{Sender: sender, Config: cfg, memory: rows.Open()}, nil
+}
+
+// Attach gives the engine home and the tables. It asks no database. From here on the tools can
+// use the engine, whether or not it starts.
+func (e *Engine) Attach(front Front) {
+	e.Schema, e.Guard = front.Schema, guard.Guard{Schema: front.Schema}
+	e.Translate, e.ErrDuplicate = front.Translate, front.ErrDuplicate
+	e.Topology.SetHome(front.Home, front.CacheSize)
+	e.Topology.Attach(e.Schema, e.Config.OldBelow)
+	e.Indexes = &lookupindex.Indexes{Sender: e.Sender, OldBelow: int64(e.Config.OldBelow), DeadlockTimeout: e.Config.DeadlockTimeout}
+	e.Views = &views.Watcher{Topology: e.Topology, Finder: views.Finder{Schema: e.Schema}}
+	if e.Numbering == nil { // a start may be tried again
+		e.Numbering = numbering.New(e.Topology, e.Config.Generator, front.NewStore)
+	}
+	e.Observer.ScattersByTable = map[string]*atomic.Int64{}
+	for _, t := range e.Schema.Tables() {
+		e.Observer.ScattersByTable[t.Name] = new(atomic.Int64)
+		e.inserts.CompareAndSwap(false, !t.ByName())
+	}
+}
+
+// Check checks the tables, and the catalog of each shard and the set-up of each replica that
+// answers. A database that is down is no error.
+func (e *Engine) Check(ctx context.Context) error {
+	bounded, cancel := context.WithTimeout(ctx, e.Config.Timeout)
+	defer cancel()
+	if err := errors.Join(check.Objections(bounded, e.Schema, e.Topology.Home.Pool)...); err != nil {
+		return err
+	}
+	if err := e.Topology.Bootstrap(ctx); err != nil {
+		return err
+	}
+	_ = e.Views.Refresh(ctx) // if home is down, its first statement tries again
+	return e.Replicas.Start(ctx)
+}
+
+// Start follows Check, and does what cannot be undone. [Engine.StartJobs] must follow.
+func (e *Engine) Start(ctx context.Context) (err error) {
+	if e.Config.AtomicCommit {
+		if e.Coordinator, err = xa.NewCoordinator(ctx, e.Topology, e.Config.DeadlockTimeout); err != nil {
+			return err
+		}
+	}
+	if err = e.Numbering.Join(ctx); err == nil {
+		err = e.recordFormats(ctx)
+	}
+	if err != nil {
+		return errors.Join(err, e.Coordinator.Close())
+	}
+	return nil
+}
+
+// StartJobs begins the background work, which lasts until Close.
+func (e *Engine) StartJobs() {
+	jobs := e.Topology.Jobs
+	e.Topology.KeepFresh()
+	e.Replicas.KeepChecking()
+	jobs.Every(views.RefreshEvery, background.Job{Name: "read views and routines", Database: pool.HomeName}, e.Views.Refresh)
+	if e.Numbering != nil {
+		jobs.Every(numbering.RefreshEvery, background.Job{Name: "read the claims on machine ids"}, e.Numbering.Refresh)
+	}
+	if len(e.Schema.Formats.All) > 0 {
+		jobs.Every(catalog.DefaultTrust/3, background.Job{Name: "record formats"}, e.onceInserting(e.Topology.FinishFormats))
+	}
+	if e.Schema.HasLookups {
+		jobs.Every(lookupindex.CleanEvery, background.Job{Name: "clean the look-up indexes"}, e.onceInserting(func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			_, err := e.Indexes.Clean(ctx)
+			return err
+		}))
+	}
+}
+
+// FinishMigration follows a migration of the catalog, and with tables of the sharded tables too.
+// existing is what Indexes.Existing said before it.
+func (e *Engine) FinishMigration(ctx context.Context, tables bool, existing []string) error {
+	err := e.Indexes.Migrate(ctx, tables, existing)
+	if err == nil {
+		err = e.Coordinator.Migrate(ctx)
+	}
+	if err == nil {
+		err = e.recordFormats(ctx)
+	}
+	if err == nil {
+		err = e.Numbering.Join(ctx)
+	}
+	return err
+}
+
+// NewSession returns a session outside any transaction. direct, unless nil, is the shard of a Place.
+func (e *Engine) NewSession(direct *route.Pin) send.Session {
+	caller := route.Caller{Owners: e.View(nil), Base: e.Topology.Home.Target(), Direct: direct, AutoScatter: e.Config.AutoScatter}
+	if direct != nil {
+		caller.Base = direct.Shard.Target()
+	}
+	return send.Session{Caller: caller}
+}
+
+// Close stops the background work, and closes the pools that New has opened.
+func (e *Engine) Close() error {
+	e.Numbering.Leave()
+	return errors.Join(e.Coordinator.Close(), e.Topology.Close(), e.Replicas.Close(), e.memory.Close())
+}
+
+// Handle is for a public type to embed. It gives the tools a way to its engine, and adds nothing to its API.
+type Handle struct{ engine *Engine }
+
+func (h Handle) held() *Engine { return h.engine }
+
+// Handle returns the engine's.
+func (e *Engine) Handle() Handle { return Handle{e} }
+
+// Of returns the engine of a value that embeds a Handle.
+func Of(holder interface{ held() *Engine }) *Engine { return holder.held() }

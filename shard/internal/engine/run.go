@@ -1,0 +1,232 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/lookupindex"
+	"github.com/shardgene/shardgene/shard/internal/merge"
+	"github.com/shardgene/shardgene/shard/internal/observe"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/send"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// Call is a statement as a front passes it in.
+type Call struct {
+	SQL  string
+	Args []any
+	Want send.Shape
+	// Log, unless nil, is the text that the front will log. It gets a comment that names the shards.
+	Log *strings.Builder
+}
+
+// statement is the work on one call, or on one of its steps.
+type statement struct {
+	session *send.Session
+	args    []any
+	want    send.Shape
+	// guardAll is set once a route has proved outdated.
+	guardAll bool
+
+	request route.Request
+	// route is that of the last attempt. It is nil if that was refused.
+	route *route.Route
+	// record has the plan of the caller's text, and what has happened to it.
+	record observe.Record
+}
+
+// attempt takes a statement through the pipeline once.
+func (e *Engine) attempt(ctx context.Context, st *statement) (Outcome, error) {
+	s, resolver := st.session, e.resolver(st.session)
+
+	// Plan: what does the SQL prove?
+	if err := e.plan(ctx, st); err != nil {
+		return st.refuse(err)
+	}
+	// Resolve: which genes do its old numbers and look-up values have?
+	found, err := resolver.Resolve(ctx, &st.request)
+	if err != nil {
+		return st.refuse(err)
+	}
+	// Route: which shards own those genes?
+	r, err := st.request.Route(ctx, found)
+	if err != nil {
+		return st.refuse(err)
+	}
+	// Admit: may this session send it there?
+	if r, err = e.admit(ctx, st, r); err != nil {
+		return st.refuse(err)
+	}
+	if st.take(r); st.want == send.RouteOnly {
+		return Outcome{}, nil
+	}
+	if s, r, err = e.AtOneMoment(ctx, s, r); err != nil {
+		return Outcome{}, err
+	}
+	switch st.take(r); {
+	case r.InSteps:
+		return e.inSteps(ctx, st, s)
+	case s.Tx != nil && r.Plan.Kind >= sqlplan.Savepoint:
+		return e.savepoint(ctx, s, r, st.want)
+	}
+
+	// Send, in a transaction of its own if it needs one.
+	s, err = e.inTransactionIfNeeded(ctx, s, r, st.want)
+	var claims claims
+	if err == nil {
+		claims, err = e.prepareClaims(ctx, s, r)
+	}
+	var answer send.Answer
+	if err == nil {
+		answer, err = e.Send(ctx, s, r, st.want)
+		// Claim: give the look-up values that it has stored their index entries.
+		err = claims.claim(ctx, &answer, err)
+	}
+	if err == nil {
+		err = e.afterWrite(ctx, s, r, &answer)
+	}
+	if s.Tx != st.session.Tx {
+		err = endOwnTransaction(s.Tx, err)
+	}
+	if err != nil {
+		answer.Discard()
+		return Outcome{}, err
+	}
+
+	// Combine: make one result of the shards' rows.
+	return e.combine(ctx, r, answer, st.want)
+}
+
+// Run runs a statement, and reports it to the observer.
+func (e *Engine) Run(ctx context.Context, s *send.Session, call Call) (Outcome, error) {
+	began, plan := e.Observer.Start(), e.Schema.Plans().Plan(call.SQL)
+	st, _ := e.statements.Get().(*statement)
+	if st == nil {
+		st = new(statement)
+	}
+	s = e.ForReplicas(ctx, s, plan, call.Want)
+	st.session, st.record.Plan, st.args, st.want = s, plan, call.Args, call.Want
+	out, err := e.run(ctx, st)
+	if err != nil && s.MayStream && s.Tx == nil && plan.PlainRead() && errors.Is(err, fault.ErrTooManyRows) {
+		hints := route.HintsOf(ctx)
+		hints.Stream, st.guardAll = true, false
+		out, err = e.run(hints.In(ctx), st)
+	}
+	if err == nil && plan.CountsRows {
+		e.countRows(ctx, s, st.route)
+	}
+	st.record.Replicas = s.Hinted.Asked()
+	e.Observer.Done(ctx, &st.record, began, err)
+	if call.Log != nil {
+		st.record.Comment(call.Log)
+	}
+	*st = statement{}
+	e.statements.Put(st)
+	return out, err
+}
+
+// run tries a statement again if a gene has moved under it, and it has had no effect.
+func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error) {
+	tx, reached := st.session.Tx, &st.record.Destination
+	for retries := 0; ; retries++ {
+		st.request, st.route, st.record = route.Request{}, nil, observe.Record{Plan: st.record.Plan}
+		// This comes before routing, which may use the transaction's connections.
+		if tx != nil {
+			if err := tx.Ready(ctx, st.record.Plan); err != nil {
+				return Outcome{}, err
+			}
+		}
+		if out, err = e.attempt(ctx, st); !guard.Outdated(reached, err) {
+			break
+		}
+		// In a transaction, the shards before the one that refused have done their part.
+		halfDone := guard.MetFence(err) && len(reached.Legs) > 1 && tx != nil
+		if retries == send.MaxRetries || halfDone || ctx.Err() != nil {
+			err = cmp.Or(ctx.Err(), fault.Moved("table %q: a gene moved under the statement or its transaction", st.route.Table()))
+			tx.Doom(err)
+			break
+		}
+		e.Refresh(ctx, tx, reached)
+		st.guardAll = true
+	}
+	if err == nil || st.route == nil {
+		return out, err
+	}
+	// Only the shards can show that a merge will not do. Steps do not repeat the sort keys, and so need fewer placeholders.
+	if errors.Is(err, merge.ErrUnsortable) || (dialect.TooManyArguments(err) && st.route.Merges()) {
+		out, err = e.inSteps(ctx, st, st.session)
+	}
+	switch {
+	case err == nil:
+	case len(reached.Legs) > 1 && (st.route.Plan.Kind != sqlplan.Read || fault.IsRefusal(err)):
+		tx.Doom(err) // some shards may have done their part
+	case len(reached.Legs) == 1 && dialect.Unreachable(err):
+		err = fault.OnShard(reached.Legs[0].Shard.Name, err)
+	}
+	return out, err
+}
+
+func (st *statement) take(r *route.Route) {
+	st.route = r
+	st.record.Routed(r)
+}
+
+// refuse dooms the transaction. One database would have run the statement, so a caller who ignores
+// the error must not commit the rest.
+func (st *statement) refuse(err error) (Outcome, error) {
+	st.session.Tx.Doom(err)
+	return Outcome{}, err
+}
+
+// plan begins the statement's request.
+func (e *Engine) plan(ctx context.Context, st *statement) (err error) {
+	s := st.session
+	st.record.Plan, err = e.Describing(ctx, s, st.record.Plan)
+	if err == nil && st.record.Plan.Inserts && st.record.Plan.ByName != nil && s.Direct == nil && st.want != send.RouteOnly {
+		err = e.beginInserts(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	plan, err := e.recallFoundRows(s, st.record.Plan)
+	if err != nil {
+		return err
+	}
+	caller := s.Caller
+	caller.ChangedSettings = s.Tx != nil && plan.Kind == sqlplan.Write && s.Tx.ChangedSettings()
+	return st.request.Begin(ctx, e.Schema, caller, plan, st.args)
+}
+
+func (e *Engine) resolver(s *send.Session) lookupindex.Resolver {
+	return lookupindex.Resolver{Schema: e.Schema, Owners: s.Owners, FindOld: e.Config.FindOld, Indexes: e.Indexes, Session: s}
+}
+
+// admit checks all that can refuse a routed statement. It returns the route as the guard and the transaction have completed it.
+func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*route.Route, error) {
+	s := st.session
+	err := e.resolver(s).CheckClaims(ctx, r)
+	if err == nil && s.Direct == nil && s.Step == nil {
+		err = e.Views.Check(ctx, st.record.Plan)
+	}
+	if err == nil && !r.InSteps {
+		r, err = e.Guard.Prepare(r, guard.Of(e.Topology, s.Tx), st.guardAll)
+	}
+	switch {
+	case err != nil || (r.InSteps && r.Plan.NeedsColumns):
+		return r, err
+	case s.Tx != nil:
+		return s.Tx.Admit(ctx, r)
+	}
+	return r, txn.AdmitAlone(ctx, r, s.Tied, e.Coordinator.On())
+}
+
+func (e *Engine) newStatement(s *send.Session, sql sqlplan.Statement, want send.Shape) *statement {
+	return &statement{session: s, args: sql.Args, want: want, record: observe.Record{Plan: e.Schema.Plans().Plan(sql.SQL)}}
+}

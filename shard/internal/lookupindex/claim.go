@@ -1,0 +1,126 @@
+package lookupindex
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+)
+
+// maxRaces bounds the tries of a claim whose entry others keep changing.
+const maxRaces = 100
+
+// claim gives entries to rows that the transaction has written. likelyNew only tells what to try first.
+// If another gene's row has one of the values, the error is a *taken.
+func (i *index) claim(ctx context.Context, entries []Entry, likelyNew bool) error {
+	token := newToken()
+	i.tx.NoteToken(token)
+	for batch := range slices.Chunk(entries, entriesPerWrite) {
+		var done bool
+		var err error
+		switch {
+		case !i.record.Unique:
+			done, err = true, i.insert(ctx, batch, token, i.Schema.Dialect.OnDuplicate("token = ?"), token)
+		case !likelyNew:
+			done, err = i.renew(ctx, batch, token)
+		}
+		if !done && err == nil && len(batch) > 1 {
+			if err = i.insert(ctx, batch, token, ""); dialect.Duplicate(err) {
+				err = nil
+			} else {
+				done = true
+			}
+		}
+		for n := 0; !done && err == nil && n < len(batch); n++ {
+			err = i.claimUnique(ctx, batch[n], token)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (i *index) claimUnique(ctx context.Context, e Entry, token int64) error {
+	for range maxRaces {
+		duplicate := i.insert(ctx, []Entry{e}, token, "")
+		if !dialect.Duplicate(duplicate) {
+			return duplicate
+		}
+		held, err := i.get(ctx, e)
+		switch {
+		case err != nil:
+			return err
+		case held == nil:
+			continue
+		case held.Gene == e.Gene && held.token == token:
+			return nil
+		case held.Gene != e.Gene:
+			hasRow, err := i.isTaken(ctx, *held)
+			if err != nil {
+				return err
+			}
+			if hasRow {
+				return &taken{e.Value, duplicate}
+			}
+		}
+		if done, err := i.replace(ctx, *held, e, token); done || err != nil {
+			return err
+		}
+	}
+	return i.deadlock("others keep claiming the same value")
+}
+
+// isTaken tells whether another gene's entry has its row.
+func (i *index) isTaken(ctx context.Context, held Entry) (bool, error) {
+	limit := i.DeadlockTimeout/2 + rand.N(i.DeadlockTimeout/2+1) // so that of two who wait for each other, one usually survives
+	if i.tx.Patient(ctx) {
+		limit = forever
+	}
+	taken, inside, err := i.probeInside(ctx, held)
+	switch {
+	case taken || err != nil:
+	case inside:
+		err = i.checkNotFreedHere(ctx, held, limit)
+	default:
+		// A row that is committed needs no wait, even if someone has it locked.
+		if taken, err = i.probe(ctx, held, "", limit); !taken && err == nil {
+			taken, err = i.probe(ctx, held, shareLock, limit)
+		}
+	}
+	if errors.Is(err, errStillLocked) {
+		err = i.deadlock("a transaction on another shard keeps the same value locked")
+	}
+	return taken, err
+}
+
+// checkNotFreedHere refuses a value that is free only because this transaction has deleted or changed its row.
+func (i *index) checkNotFreedHere(ctx context.Context, held Entry, limit time.Duration) error {
+	shard, _, err := i.view.Owner(ctx, held.Gene)
+	if err != nil || (i.insideTx() && shard.DB.SameAs(i.Topology.Home)) {
+		return err // the entry is rolled back with the row
+	}
+	if !i.tx.HasToken(held.token) {
+		if committed, err := i.probe(ctx, held, "", limit); !committed || err != nil {
+			return err
+		}
+		// Another's row that has come since the first probe has changed the token, and so fails this try anyway.
+		if now, err := i.get(ctx, held); now == nil || now.token != held.token {
+			return err
+		}
+	}
+	return fault.Refuse(fault.ErrUnsupported, i.record.Table, fmt.Sprintf("one transaction would pass a value of %s from one owner's row to another's", i.record.Column),
+		"commit the change that frees the value first")
+}
+
+func (i *index) deadlock(cause string) error { return deadlock(i.record.Table, i.record.Column, cause) }
+
+func deadlock(table, column, cause string) error {
+	return fmt.Errorf("%w: %w: table %q: in the column %s, %s; retry the transaction from its start, or wait longer with shard.Patient(ctx)",
+		fault.ErrDeadlock, fault.ErrRolledBack, table, column, cause)
+}

@@ -1,0 +1,105 @@
+package lookupindex
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+const (
+	// CleanEvery is how often an instance calls Clean.
+	CleanEvery = 10 * time.Second
+	// cleanerWait is how long a cleaner waits for a writer. An entry that stays locked is likely no orphan.
+	cleanerWait = 200 * time.Millisecond
+)
+
+// Clean deletes the orphans among the next page of each index's entries. All instances take turns at one position.
+func (x *Indexes) Clean(ctx context.Context) (removed int, err error) {
+	for _, t := range x.Schema.Tables() {
+		for _, column := range t.Lookups {
+			record, _, readErr := ready(ctx, &topology.View{Topology: x.Topology}, column)
+			if record != nil {
+				var n int
+				n, readErr = x.open(*record).cleanNext(ctx)
+				removed += n
+			}
+			err = errors.Join(err, readErr)
+		}
+	}
+	return removed, err
+}
+
+func (i *index) cleanNext(ctx context.Context) (removed int, err error) {
+	all, err := i.positions(ctx)
+	if err != nil {
+		return 0, err
+	}
+	from := position{after: all[cleanerGene].after}
+	next, removed, err := i.cleanPage(ctx, from)
+	if next.done = false; !next.equals(from) {
+		err = errors.Join(err, i.savePosition(ctx, []int{cleanerGene}, next))
+	}
+	return removed, err
+}
+
+// cleanPage goes on past a shard that fails, so that the others' orphans go all the same.
+func (i *index) cleanPage(ctx context.Context, at position) (next position, removed int, err error) {
+	var page []Entry
+	next, err = i.nextPage(at, "value", pageRows, func(where sqlplan.Statement) (last driver.Value, n int, err error) {
+		found, err := i.read(ctx, where)
+		if page = append(without(page, found), found...); len(found) > 0 {
+			last = found[len(found)-1].Value
+		}
+		return last, len(found), err
+	})
+	if err != nil {
+		return at, 0, err
+	}
+	byShard := map[string][]Entry{}
+	for _, e := range page {
+		owner := i.Topology.PresumedOwner(e.Gene)
+		byShard[owner] = append(byShard[owner], e)
+	}
+	for _, entries := range byShard {
+		n, shardErr := i.cleanShard(ctx, entries)
+		removed, err = removed+n, errors.Join(err, shardErr)
+	}
+	return next, removed, err
+}
+
+// cleanShard first sorts out, with plain reads, the entries that are seen to have their rows.
+func (i *index) cleanShard(ctx context.Context, entries []Entry) (removed int, err error) {
+	alive := map[string]Entry{}
+	for _, where := range sqlplan.Among(i.record.Column, valuesOf(entries)) {
+		where.SQL += dialect.NoLimit
+		err := i.onOwner(ctx, entries[0].Gene, func(l *route.Leg) error {
+			return i.beside(ctx, l, "", forever, func(ctx context.Context, conn dialect.Conn, _ string) error {
+				return i.rows(ctx, conn, l.Shard, where, func(row Entry) { alive[row.identity()] = row })
+			})
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	for _, e := range without(entries, slices.Collect(maps.Values(alive))) {
+		exists, err := i.probe(ctx, e, shareLock, cleanerWait)
+		var done bool
+		if !exists && err == nil {
+			done, err = i.remove(ctx, e)
+		}
+		if done {
+			removed++
+		} else if err != nil && !errors.Is(err, errStillLocked) {
+			return removed, err
+		}
+	}
+	return removed, nil
+}

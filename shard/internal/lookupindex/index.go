@@ -1,0 +1,143 @@
+// Package lookupindex finds rows by values that carry no gene, and keeps the indexes for that.
+// A [Resolver] does the finding, and a [Write] the keeping.
+//
+// A look-up index is a table at home with an entry for each value of one column: the value, its row's gene, and a random
+// token. To claim a value is to write its entry with a new token. To probe is to ask a gene's shard whether a row of
+// that gene has the value. An orphan is an entry without a row; it sends a reader to a shard that finds nothing.
+//
+// Four invariants:
+//  1. A row is written first, then its value is claimed, and then it commits. So every committed row has its entry.
+//  2. Every claim gives the entry a new token, even if the gene stays the same.
+//  3. An entry is taken from its gene, or deleted, only after a probe that has waited for that gene's writers has found
+//     no row, and only if it still has the token from before that probe.
+//  4. A value does not change its gene within one transaction, since a rollback would not bring the entry back.
+package lookupindex
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unicode"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/send"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// Indexes is the look-up indexes of one instance. It is safe for concurrent use.
+type Indexes struct {
+	*send.Sender
+	// OldBelow and DeadlockTimeout are the config's.
+	OldBelow        int64
+	DeadlockTimeout time.Duration
+
+	homeChecked atomic.Bool
+	// future has a *catalog.Lookup for each *table.Column that futureRecord was asked for.
+	future sync.Map
+}
+
+// index is one of them, as one caller uses it.
+type index struct {
+	*Indexes
+	record catalog.Lookup
+	table  *table.Table
+	// tx is nil outside a transaction.
+	tx   *txn.Tx
+	view *topology.View
+	// traced shows its statements at home to the Observer, and prepared has them cached.
+	traced, prepared bool
+}
+
+// open is for the plugin's own work.
+func (x *Indexes) open(record catalog.Lookup) *index {
+	return &index{Indexes: x, record: record, table: x.Schema.Named(record.Table), view: &topology.View{Topology: x.Topology}}
+}
+
+// openFor is for a statement of the application's.
+func (x *Indexes) openFor(s *send.Session, record catalog.Lookup) *index {
+	i := x.open(record)
+	i.tx, i.traced, i.prepared, i.view = s.Tx, true, s.Prepared, x.View(s.Tx)
+	return i
+}
+
+// Entry is a value with the gene of a row that has it, or had it.
+type Entry struct {
+	Value driver.Value
+	Gene  int
+	token int64
+}
+
+// identity is equal for two entries of one gene only if their values are the very same. A collation may take more for equal.
+func (e Entry) identity() string { return fmt.Sprintf("%d %T %[2]v", e.Gene, e.Value) }
+
+// Find returns the entries of the values, and the index's record. That is nil if the index cannot tell now.
+func (x *Indexes) Find(ctx context.Context, s *send.Session, column *table.Column, values []driver.Value) ([]Entry, *catalog.Lookup, error) {
+	record, ownership, err := ready(ctx, s.Owners, column)
+	if record == nil {
+		return nil, nil, err
+	}
+	found, err := x.openFor(s, *record).entriesOf(ctx, values)
+	switch {
+	case errors.Is(err, fault.ErrUnavailable), dialect.NoSuchTable(err):
+		return nil, nil, ctx.Err()
+	case err != nil || !ownership.Fresh(): // it may be being dropped by now
+		return nil, nil, err
+	}
+	return found, record, nil
+}
+
+// ready returns the record of a column's index if it is complete. Any shard that says so is right.
+func ready(ctx context.Context, owners route.Owners, column *table.Column) (*catalog.Lookup, *topology.Ownership, error) {
+	shard, err := owners.AnyShard(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	o, err := owners.Pinned(ctx, shard, nil, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	if record := o.Lookup(column.Table, column.Name); record != nil && record.State == catalog.Ready {
+		return record, o, nil
+	}
+	return nil, nil, nil
+}
+
+// HasAll tells that a row with this value is sure to have an entry. In a column of numbers, one that Config.IsOld
+// calls old may have been written by an instance that does not, and a collation may take other text for a new number.
+// Another instance may know text as formatted that this one calls old.
+func HasAll(record *catalog.Lookup, column *table.Column, value string) bool {
+	number := placement.Scalar{Kind: sqlplan.String, Text: value}.TypedFor(column)
+	if column.Role == table.Plain || (number.Kind == sqlplan.Integer && number.N > 0) {
+		return column.Role == table.Plain || number.N < record.OldBelow
+	}
+	plain, unsure := table.AsCollated(value)
+	if _, formatted := table.NumberIn(column.Formats.Layout, plain); formatted || unsure {
+		return false
+	}
+	return strings.ContainsFunc(value, func(r rune) bool { return r < unicode.MaxASCII && unicode.IsLetter(r) })
+}
+
+// checkHome refuses a home on which a claim would never be committed.
+func (x *Indexes) checkHome(ctx context.Context, conn dialect.Conn) error {
+	if x.homeChecked.Load() {
+		return nil
+	}
+	server, err := x.Schema.Dialect.Server(ctx, conn)
+	if err == nil && server.ManualCommit {
+		return fmt.Errorf("%w: autocommit is off at home, so a look-up index could not be kept; add autocommit=1 to its DSN", fault.ErrInvalidConfig)
+	}
+	x.homeChecked.Store(err == nil)
+	return err
+}

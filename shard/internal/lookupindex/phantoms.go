@@ -1,0 +1,104 @@
+package lookupindex
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// On one database, a lock on the rows with some value also keeps others from adding one. Here it reaches only the genes
+// that had the value. A phantom is a row with the value in another gene, which has come since. A transaction that goes on
+// to store values in that column looks for phantoms, and ends with a deadlock if it finds one, as one of the two would on one database.
+// A unique column needs none of this, since the second row is a duplicate.
+
+// lockOwnShards comes before the write. It extends the earlier locks to the shards that are about to be written.
+func (w *Write) lockOwnShards(ctx context.Context) error {
+	for at, column := range w.Indexed.Table.Lookups {
+		for _, lock := range w.locksOn(column) {
+			for i := range w.Legs {
+				if _, err := w.session.Tx.Join(ctx, w.Legs[i].Shard.Target()); err != nil {
+					return err
+				}
+			}
+			var phantom bool
+			err := w.readAgain(ctx, sqlplan.Among(column.Name, lock.Values), func(l *route.Leg, values []any, p placement.Placement) {
+				phantom = phantom || (values[at] != nil && p.Gene >= 0 && l.Ownership.Claims(p.Gene) && !lock.Genes.Has(p.Gene))
+			})
+			if err != nil {
+				return err
+			}
+			if phantom {
+				return metPhantom(column)
+			}
+			for i := range w.Legs {
+				lock.Genes.Unite(w.Legs[i].Genes)
+			}
+		}
+	}
+	return nil
+}
+
+// locksOn returns the transaction's locks by the column, if the statement stores a value there.
+func (w *Write) locksOn(column *table.Column) []*txn.ValueLock {
+	if !w.Plan.Changes.Writes(column.Table, column.Name) {
+		return nil
+	}
+	return w.session.Tx.ValueLocks(column)
+}
+
+// checkOtherShards comes after the claim. Of two writers, at least one then sees the other's entry.
+func (w *Write) checkOtherShards(ctx context.Context, column *table.Column) error {
+	for _, lock := range w.locksOn(column) {
+		rivals, err := w.rivals(ctx, column, lock.Values)
+		if err != nil {
+			return err
+		}
+		i := w.openFor(w.session, catalog.Lookup{Table: column.Table, Column: column.Name}) // only to probe
+		for _, e := range rivals {
+			if lock.Genes.Has(e.Gene) {
+				continue
+			}
+			// The higher gene gives way soon, so that the other need not.
+			limit := w.DeadlockTimeout
+			if e.Gene < w.stored[column][0].Gene {
+				limit /= 20
+			}
+			found, inside, err := i.probeInside(ctx, e)
+			if !inside && err == nil {
+				found, err = i.probe(ctx, e, shareLock, limit)
+			}
+			if found || errors.Is(err, errStillLocked) {
+				return metPhantom(column)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// rivals returns the entries of the values. While the index is not built, any gene may have them.
+func (w *Write) rivals(ctx context.Context, column *table.Column, values []driver.Value) ([]Entry, error) {
+	entries, record, err := w.Find(ctx, w.session, column, values)
+	if record != nil || err != nil {
+		return entries, err
+	}
+	for _, gene := range w.Topology.AllGenes() {
+		for _, value := range values {
+			entries = append(entries, Entry{Value: value, Gene: gene})
+		}
+	}
+	return entries, nil
+}
+
+func metPhantom(column *table.Column) error {
+	return deadlock(column.Table, column.Name, "another transaction has stored a value that this one has locked")
+}

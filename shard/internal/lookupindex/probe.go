@@ -1,0 +1,171 @@
+package lookupindex
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/background"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// This is all that reads the rows on the shards.
+
+const (
+	shareLock = " LOCK IN SHARE MODE"
+	// maxMoves bounds the tries of a read whose gene keeps moving.
+	maxMoves = 5
+	// forever is the limit of a wait that only the context ends.
+	forever = 1000 * time.Hour
+)
+
+// errStillLocked tells that a probe has given up waiting for a writer.
+var errStillLocked = errors.New("shard: a row stays locked")
+
+// Rows reads some columns of a table's rows, with their genes.
+type Rows struct {
+	Schema  *placement.Schema
+	Table   *table.Table
+	Columns []string
+}
+
+// Query returns the SELECT on the table with that suffix.
+func (r Rows) Query(suffix string, where sqlplan.Statement) sqlplan.Statement {
+	var names []string
+	for _, name := range r.Columns {
+		names = append(names, dialect.Quote(name))
+	}
+	for _, column := range r.Table.Carriers {
+		names = append(names, dialect.Quote(column.Name))
+	}
+	where.SQL = "SELECT " + strings.Join(names, ", ") + " FROM " + dialect.Quote(r.Table.Name+suffix) + " WHERE " + where.SQL
+	return where
+}
+
+// Read runs a Query. visit must not keep the slice.
+func (r Rows) Read(ctx context.Context, conn dialect.Conn, query sqlplan.Statement, visit func(values []any, p placement.Placement)) error {
+	geneColumns := r.Table.Carriers
+	values, texts := make([]any, len(r.Columns)), make([]sql.NullString, len(geneColumns))
+	var dest []any
+	for i := range values {
+		dest = append(dest, &values[i])
+	}
+	for i := range texts {
+		dest = append(dest, &texts[i])
+	}
+	return dialect.Each(ctx, conn, query.SQL, query.Args, dest, func() error {
+		visit(values, r.Schema.PlaceStored(geneColumns, texts).Placement)
+		return nil
+	})
+}
+
+// rows passes visit the value and the gene of each row that the condition selects. The gene is negative if the row has none.
+func (i *index) rows(ctx context.Context, conn dialect.Conn, s *topology.Shard, where sqlplan.Statement, visit func(Entry)) error {
+	rows := Rows{i.Schema, i.table, []string{i.record.Column}}
+	return rows.Read(ctx, conn, rows.Query(s.Suffix, where), func(values []any, p placement.Placement) {
+		visit(Entry{Value: i.Schema.Dialect.EntryValue(i.record.Type, values[0]), Gene: p.Gene})
+	})
+}
+
+// onOwner calls read with the leg of a gene, and again if that has moved meanwhile.
+func (i *index) onOwner(ctx context.Context, gene int, read func(*route.Leg) error) error {
+	for range maxMoves {
+		shard, ownership, err := i.view.Owner(ctx, gene)
+		if err != nil {
+			return err
+		}
+		l := &route.Leg{Shard: shard, Ownership: ownership}
+		l.Genes.Add(gene)
+		if err := read(l); !errors.Is(err, guard.ErrStale) {
+			return err
+		}
+		_, _ = i.view.Reread(ctx, shard, time.Now()) // the next try reports a shard that is down
+	}
+	return fault.Moved("table %q: gene %d moved while a value of %s was looked for", i.record.Table, gene, i.record.Column)
+}
+
+// beside reads a shard outside any transaction. With a lock, which is a locking clause, it waits up to the limit for the shard's writers.
+func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit time.Duration, read func(ctx context.Context, conn dialect.Conn, lock string) error) error {
+	deadline, bounded := time.Now().Add(limit), ctx
+	if i.Schema.Dialect.RowLocks {
+		var cancel context.CancelFunc
+		bounded, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	for {
+		err := i.aside(bounded, l.Shard.Target(), func(ctx context.Context, db *pool.Database) error {
+			if err := i.locking(ctx, db.Pool, l.Shard, lock, db != l.Shard.DB, read); err != nil {
+				return err
+			}
+			return i.Guard.AfterSearch(ctx, l, guard.OneConnection(db.Pool), false)
+		})
+		switch {
+		case err == nil || errors.Is(err, guard.ErrStale):
+			return err
+		case ctx.Err() == nil && (dialect.Contended(err) || bounded.Err() != nil) && !time.Now().Before(deadline):
+			return errStillLocked
+		case !dialect.Contended(err) || background.Pause(ctx, time.Millisecond) != nil:
+			return fault.OnShard(l.Shard.Name, err)
+		}
+	}
+}
+
+// locking leaves the lock to read where rows can be locked, and otherwise waits for the writers first.
+func (i *index) locking(ctx context.Context, conn dialect.Conn, s *topology.Shard, lock string, ownConnection bool, read func(context.Context, dialect.Conn, string) error) error {
+	if outwait := i.Schema.Dialect.OutwaitWriters(i.table.Name+s.Suffix, ownConnection); lock != "" && outwait != "" {
+		if _, err := conn.ExecContext(ctx, outwait); err != nil {
+			return err
+		}
+		lock = ""
+	}
+	return read(ctx, conn, lock)
+}
+
+func (i *index) withValue(value driver.Value, lock string) sqlplan.Statement {
+	return sqlplan.Statement{SQL: dialect.Quote(i.record.Column) + " = ?" + dialect.NoLimit + lock, Args: []any{value}}
+}
+
+func (i *index) finding(e Entry, l *route.Leg, found *bool) func(context.Context, dialect.Conn, string) error {
+	return func(ctx context.Context, conn dialect.Conn, lock string) error {
+		*found = false
+		return i.rows(ctx, conn, l.Shard, i.withValue(e.Value, lock), func(row Entry) { *found = *found || row.Gene == e.Gene })
+	}
+}
+
+// probe tells whether the entry's row is committed. lock and limit are as for beside.
+func (i *index) probe(ctx context.Context, e Entry, lock string, limit time.Duration) (found bool, err error) {
+	err = i.onOwner(ctx, e.Gene, func(l *route.Leg) error { return i.beside(ctx, l, lock, limit, i.finding(e, l, &found)) })
+	return found, err
+}
+
+// probeInside waits for other writers, and sees the transaction's own changes. It is for a database in
+// which the transaction holds locks, for which another connection could wait. ok is false for any other.
+func (i *index) probeInside(ctx context.Context, e Entry) (found, ok bool, err error) {
+	err = i.onOwner(ctx, e.Gene, func(l *route.Leg) error {
+		if ok = i.tx.HoldsLocks(l.Shard.DB); !ok {
+			return nil
+		}
+		return i.inside(ctx, l, i.finding(e, l, &found))
+	})
+	return found, ok, err
+}
+
+// inside reads a shard through the transaction, with a lock.
+func (i *index) inside(ctx context.Context, l *route.Leg, read func(ctx context.Context, conn dialect.Conn, lock string) error) error {
+	err := i.tx.AskLocking(l.Shard.DB, func(conn dialect.Conn) error { return i.locking(ctx, conn, l.Shard, shareLock, false, read) })
+	if err != nil {
+		return err
+	}
+	return i.Guard.AfterSearch(ctx, l, i.tx, true)
+}

@@ -1,0 +1,200 @@
+package lookupindex
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"fmt"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/send"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
+
+// FindFunc is shard.Config.FindOld.
+type FindFunc = func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
+
+// ValuesFunc returns the genes of the rows that have one of the values in a look-up column.
+type ValuesFunc func(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) sqlplan.Genes
+
+// Resolver finds the genes of rows by the values of look-up columns, and by old numbers.
+//
+// A row with an old number is where its key says, so a look-up finds that key. A source is a place
+// where it looks: what the transaction has stored, the application's own function, and at last an
+// index or all shards. A value counts as absent only if a complete index lacks it, or the shards
+// have answered for every gene.
+type Resolver struct {
+	Schema *placement.Schema
+	Owners route.Owners
+	// FindOld may be nil.
+	FindOld FindFunc
+	// Indexes and Session reach the databases. A dry run has FindValues instead.
+	Indexes    *Indexes
+	Session    *send.Session
+	FindValues ValuesFunc
+}
+
+// Resolve looks up what the request cannot route by itself. For most statements that is nothing.
+func (r Resolver) Resolve(ctx context.Context, request *route.Request) (found route.Found, err error) {
+	if numbers, exact := request.OldNumbers(); len(numbers) > 0 {
+		if found.Old, err = r.OldNumbers(ctx, request.Plan, numbers, exact); err != nil {
+			return found, err
+		}
+	}
+	values := request.LookupValues(found.Old)
+	if values != nil {
+		found.Values = map[*table.Column]sqlplan.Genes{}
+	}
+	for column, sought := range values {
+		if r.Indexes == nil {
+			found.Values[column] = r.FindValues(ctx, request.Plan, column, sought)
+		} else if found.Values[column], err = r.byValues(ctx, request.Plan, column, sought); err != nil {
+			return found, err
+		}
+	}
+	return found, nil
+}
+
+// CheckClaims refuses a statement that would store an old number which another gene's row has.
+func (r Resolver) CheckClaims(ctx context.Context, to *route.Route) error {
+	for _, claim := range to.Old.Claims {
+		holders, err := r.Holders(ctx, to.Plan, claim.Column, claim.Numbers, claim.Gene)
+		if err = cmp.Or(err, claim.Check(holders)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sources lists where to look. With inside, the transaction's own connections are asked, which see what it has deleted.
+func (r Resolver) sources(inside bool) (all []source) {
+	if r.Indexes == nil {
+		return []source{application(r.FindOld)}
+	}
+	if r.Session.Tx != nil && !inside {
+		all = append(all, transaction(r.Session.Tx))
+	}
+	return append(all, application(r.FindOld), indexOrShards(r.Indexes, r.Session, inside))
+}
+
+// OldNumbers returns, for each column, the genes of the rows that have one of its numbers.
+// Unless exact, it may return further genes of the same shards.
+func (r Resolver) OldNumbers(ctx context.Context, plan *sqlplan.Plan, numbers map[*table.Column][]string, exact bool) (map[*table.Column]sqlplan.Genes, error) {
+	var everything sqlplan.Genes
+	var undivided bool
+	if !exact {
+		everything, undivided = allOnOneShard(ctx, r.Schema, r.Owners)
+	}
+	resolved := map[*table.Column]sqlplan.Genes{}
+	for column, sought := range numbers {
+		genes, err := everything, error(nil)
+		columns := r.columnsFor(column)
+		if column.Lookup && !plan.Writes() {
+			columns = columns[len(columns)-1:]
+		}
+		if !undivided {
+			genes, err = r.find(ctx, r.sources(false), &search{plan: plan, approximate: !exact}, sought, columns...)
+		}
+		if err != nil {
+			return nil, err
+		}
+		resolved[column] = genes
+	}
+	return resolved, nil
+}
+
+// allOnOneShard returns all genes, if one shard owns them and none is moving. No look-up is needed then.
+func allOnOneShard(ctx context.Context, s *placement.Schema, owners route.Owners) (all sqlplan.Genes, ok bool) {
+	_, ownership, err := owners.Owner(ctx, 0)
+	if err != nil || len(ownership.Marked) > 0 {
+		return all, false
+	}
+	all.Unite(ownership.Owned)
+	return all, all.Len() == s.Layout.Capacity().Genes
+}
+
+// columnsFor lists where a column's number is looked for. A parent goes first by the parent's own row, which also covers the children that it has yet to get.
+func (r Resolver) columnsFor(column *table.Column) []*table.Column {
+	if column.Role == table.Parent && column.Origin.Known() {
+		return []*table.Column{r.Schema.Named(column.Origin.Table).Column(column.Origin.Column), column}
+	}
+	return []*table.Column{column}
+}
+
+// Holders returns the genes of the rows that have, or point to, numbers that a row of the gene is about to store.
+func (r Resolver) Holders(ctx context.Context, plan *sqlplan.Plan, column *table.Column, numbers []string, gene int) (sqlplan.Genes, error) {
+	holders, err := r.holders(ctx, r.sources(false), plan, column, numbers)
+	if err == nil && !holders.Within(gene) && r.Session != nil && r.Session.Tx != nil {
+		return r.holders(ctx, r.sources(true), plan, column, numbers)
+	}
+	return holders, err
+}
+
+func (r Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.Plan, column *table.Column, numbers []string) (sqlplan.Genes, error) {
+	found, err := r.find(ctx, sources, &search{plan: plan}, numbers, r.columnsFor(column)...)
+	if err != nil || (plan.Insert == nil && !found.Within(sqlplan.NoGene)) {
+		return found, err
+	}
+	// A new row's children may be there before it.
+	for _, t := range r.Schema.Tables() {
+		for _, child := range t.Carriers {
+			if child.Role != table.Parent || column.Role != table.Number || child.Origin != column.Origin {
+				continue
+			}
+			children, err := r.find(ctx, sources, &search{plan: plan}, numbers, child)
+			if err != nil {
+				return found, err
+			}
+			found.Unite(children)
+		}
+	}
+	return found, nil
+}
+
+// find looks for each number in the first of the columns that has it.
+func (r Resolver) find(ctx context.Context, sources []source, s *search, numbers []string, columns ...*table.Column) (sqlplan.Genes, error) {
+	s.rules, s.missing = &r.Schema.Rules, map[string]bool{}
+	for _, number := range numbers {
+		s.missing[number] = true
+	}
+	for n, column := range columns {
+		s.table, s.column, s.last = r.Schema.Named(column.Table), column, n == len(columns)-1
+		for i := 0; i < len(sources) && len(s.missing) > 0; i++ {
+			if err := sources[i](ctx, s); err != nil {
+				return s.genes, err
+			}
+		}
+	}
+	return s.genes, nil
+}
+
+// search is a look-up under way.
+type search struct {
+	rules *placement.Rules
+	// plan is the statement that it serves.
+	plan   *sqlplan.Plan
+	table  *table.Table
+	column *table.Column
+	// approximate allows genes that have no such row. last tells that no further column is looked at.
+	approximate, last bool
+	// missing holds the numbers that are not yet found, and genes those of the others.
+	missing map[string]bool
+	genes   sqlplan.Genes
+}
+
+func (s *search) foundGene(number string, gene int) {
+	s.genes.Add(gene)
+	delete(s.missing, number)
+}
+
+func (s *search) foundKey(number, key string) error {
+	gene, err := s.rules.Layout.StringKeyGene(key)
+	if err != nil {
+		return fault.Refuse(fault.ErrNoShardKey, s.table.Name, fmt.Sprintf("a row with an old %s has no valid key", s.column.Name), "fill it in; shardgene doctor lists such rows")
+	}
+	s.foundGene(number, gene)
+	return nil
+}

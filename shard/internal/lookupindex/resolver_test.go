@@ -1,0 +1,78 @@
+package lookupindex_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/fixture"
+	"github.com/shardgene/shardgene/shard/internal/lookupindex"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
+
+// shop has the old order 7 of user 3, and an item of user 4 whose old order 8 is yet to be stored.
+func shop(t *testing.T) *fixture.Cluster {
+	c := fixture.MigratedCluster(t, true)
+	c.OnShard(t, 1, "INSERT INTO orders_1 (user_id, order_no) VALUES (3, 7)")
+	c.OnShard(t, 0, "INSERT INTO items_0 (user_id, id, order_no) VALUES (4, 1, 8)")
+	return c
+}
+
+func resolver(c *fixture.Cluster, find lookupindex.FindFunc) lookupindex.Resolver {
+	s := c.Session()
+	return lookupindex.Resolver{Schema: c.Schema, Owners: s.Owners, FindOld: find, Indexes: c.Indexes, Session: s}
+}
+
+func resolve(t *testing.T, c *fixture.Cluster, find lookupindex.FindFunc, tbl, number string) ([]int, error) {
+	column := c.Schema.Named(tbl).Columns["order_no"]
+	resolved, err := resolver(c, find).OldNumbers(t.Context(), &sqlplan.Plan{}, map[*table.Column][]string{column: {number}}, false)
+	return slices.Collect(resolved[column].All()), err
+}
+
+func TestANumberIsFoundByItsRowOrItsParents(t *testing.T) {
+	c := shop(t)
+	for sought, want := range map[[2]string][]int{{"orders", "7"}: {3}, {"orders", "8"}: nil, {"items", "7"}: {3}, {"items", "8"}: {4}, {"orders", "x"}: nil} {
+		genes, err := resolve(t, c, nil, sought[0], sought[1])
+		require.NoError(t, err)
+		require.Equal(t, want, genes, sought)
+	}
+}
+
+func TestTheShardsAreAskedOnlyForWhatTheApplicationLeavesOut(t *testing.T) {
+	c := shop(t)
+	find := func(context.Context, string, string, []string) (map[string]string, error) {
+		return map[string]string{"9": "37", "10": "nobody"}, nil
+	}
+	genes, err := resolve(t, c, find, "orders", "9")
+	require.NoError(t, err)
+	require.Equal(t, []int{5}, genes)
+	require.Empty(t, c.Routes)
+
+	genes, err = resolve(t, c, find, "orders", "7")
+	require.NoError(t, err)
+	require.Equal(t, []int{3}, genes)
+	_, err = resolve(t, c, find, "orders", "10")
+	require.ErrorIs(t, err, fault.ErrNoShardKey)
+}
+
+func TestANumberIsAbsentOnlyIfEveryShardHasAnswered(t *testing.T) {
+	c := shop(t)
+	c.OnShard(t, 0, "DROP TABLE orders_0")
+	genes, err := resolve(t, c, nil, "orders", "7")
+	require.NoError(t, err, "the column is unique, and its row has turned up")
+	require.Equal(t, []int{3}, genes)
+	_, err = resolve(t, c, nil, "orders", "8")
+	require.ErrorContains(t, err, `shard "db0"`)
+}
+
+func TestChildrenHoldTheNumberOfAParentThatIsNotThereYet(t *testing.T) {
+	c := shop(t)
+	plan := c.Schema.Plans().Plan("INSERT INTO orders (user_id, order_no) VALUES (5, 8)")
+	holders, err := resolver(c, nil).Holders(t.Context(), plan, plan.Table.Columns["order_no"], []string{"8"}, 5)
+	require.NoError(t, err)
+	require.Equal(t, []int{4}, slices.Collect(holders.All()))
+}

@@ -1,0 +1,197 @@
+package lookupindex
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/send"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
+
+// Write is one statement that sets look-up columns. It runs in a transaction.
+type Write struct {
+	*Indexes
+	*route.Route
+	session *send.Session
+	// stored holds what its rows now have, by column.
+	stored map[*table.Column][]Entry
+}
+
+// Begin comes before the statement is sent.
+func (x *Indexes) Begin(ctx context.Context, s *send.Session, r *route.Route) (*Write, error) {
+	w := &Write{Indexes: x, Route: r, session: s, stored: map[*table.Column][]Entry{}}
+	return w, w.lockOwnShards(ctx)
+}
+
+// MaySkip reports whether the statement does nothing if its only row is a duplicate.
+func (w *Write) MaySkip() bool { return w.Plan.Changes.Skips && w.Plan.Insert.Len == 1 }
+
+// Claim gives the values that the statement has stored their entries. changed counts its rows, or
+// is -1. After a duplicate the caller must undo the statement. skipped marks one that is no error.
+func (w *Write) Claim(ctx context.Context, changed int64) (skipped bool, err error) {
+	if changed == 0 && !w.Plan.Changes.Tolerant {
+		return false, nil
+	}
+	if err := w.learnStored(ctx, changed); err != nil {
+		return false, err
+	}
+	for _, column := range w.Indexed.Table.Lookups {
+		if len(w.stored[column]) == 0 {
+			continue
+		}
+		err := w.claimColumn(ctx, column)
+		if err == nil {
+			err = w.checkOtherShards(ctx, column)
+		}
+		switch {
+		case err == nil:
+		case !isTakenError(err) || !w.Plan.Changes.Tolerates(column):
+			return false, w.asDuplicate(ctx, column, err)
+		case w.MaySkip():
+			return true, nil
+		default:
+			return false, fmt.Errorf("%w: %w", w.meetsStranger(column.Name), w.Translate(w.asDuplicate(ctx, column, err)))
+		}
+	}
+	return false, nil
+}
+
+func (w *Write) meetsStranger(through string) error {
+	return fault.Refuse(fault.ErrKeyChange, w.Table(), "the upsert, IGNORE or REPLACE meets another owner's row through "+through,
+		"find that row by the value and update it, or insert the rows one by one")
+}
+
+func (w *Write) claimColumn(ctx context.Context, column *table.Column) error {
+	record, err := w.recordOf(ctx, column, false)
+	if record != nil {
+		err = w.openFor(w.session, *record).claim(ctx, w.entries(column, record), w.Plan.Changes.Inserts)
+	}
+	if dialect.NoSuchTable(err) {
+		if record, err = w.recordOf(ctx, column, true); record != nil && record.State != catalog.Dropping {
+			return lost(*record)
+		}
+		record = nil
+	}
+	if err != nil || !w.needsSearch(column, record) {
+		return err
+	}
+	return w.claimAndSearch(ctx, column, record)
+}
+
+// entries returns those that the statement's rows need in the index, each once.
+func (w *Write) entries(column *table.Column, record *catalog.Lookup) (entries []Entry) {
+	seen := map[string]bool{}
+	for _, e := range w.stored[column] {
+		e.Value = w.Schema.Dialect.EntryValue(record.Type, e.Value)
+		if id := e.identity(); w.Schema.HasEntry(column, e.Value, record.OldBelow) && !seen[id] {
+			seen[id], entries = true, append(entries, e)
+		}
+	}
+	return entries
+}
+
+func lost(record catalog.Lookup) error {
+	return fault.Refuse(fault.ErrCatalog, record.Table, "home lacks the look-up index of "+record.Column, "check home's DSN, or drop the index and build it again")
+}
+
+// recordOf returns nil if the column has no index. That must be read after the rows were written, since only a later build finds them.
+func (w *Write) recordOf(ctx context.Context, column *table.Column, again bool) (*catalog.Lookup, error) {
+	l := &w.Legs[0]
+	if record := l.Ownership.Lookup(column.Table, column.Name); record != nil && !again {
+		return record, nil
+	}
+	o, err := w.session.Tx.Owners().Reread(ctx, l.Shard, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	if record := o.Lookup(column.Table, column.Name); record != nil {
+		return record, nil
+	}
+	// This shard has lost its record if another still has the index as ready. Readers may go by that one.
+	for _, s := range w.Topology.Shards {
+		if other := s.Ownership(); other.Fresh() && other.Owned.Len() > 0 {
+			if record := other.Lookup(column.Table, column.Name); record != nil && record.State == catalog.Ready {
+				return record, nil
+			}
+		}
+	}
+	return nil, nil
+}
+
+// learnStored reads rows again where the statement does not tell. A unique value must not be claimed
+// unless it was stored, or it could fail for no reason. Any other may be, since an orphan does no harm.
+func (w *Write) learnStored(ctx context.Context, changed int64) error {
+	changes, conditions := w.Plan.Changes, slices.Clone(w.Indexed.Rows)
+	doubtful := map[*table.Column][]driver.Value{}
+	for _, v := range w.Indexed.Values {
+		// A key that is unique per shard can lead an upsert to a row of any gene.
+		anyRow := changes.Inserts && changes.Set[dialect.Fold(v.Column.Name)] && len(w.Indexed.Table.PerShard) > 0
+		if ((changes.Tolerant || changes.Joins) && w.isUnique(v.Column)) || anyRow {
+			doubtful[v.Column] = append(doubtful[v.Column], v.Value)
+		} else if changed != 0 {
+			w.stored[v.Column] = append(w.stored[v.Column], Entry{Value: v.Value, Gene: v.Gene})
+		}
+	}
+	for _, column := range w.Indexed.Table.Lookups {
+		conditions = append(conditions, sqlplan.Among(column.Name, doubtful[column])...)
+	}
+	var refusal error
+	var metCopy bool
+	err := w.readAgain(ctx, conditions, func(l *route.Leg, values []any, p placement.Placement) {
+		switch {
+		case p.Clash != nil && w.Plan.Insert != nil && w.Plan.Insert.Rewrites:
+			refusal = w.meetsStranger("a look-up column, and overwrites its gene columns")
+		case p.Gene < 0:
+		case l.Ownership.Claims(p.Gene):
+			for i, column := range w.Indexed.Table.Lookups {
+				if values[i] != nil && (changes.Inserts || changes.Set[dialect.Fold(column.Name)]) {
+					w.stored[column] = append(w.stored[column], Entry{Value: values[i], Gene: p.Gene})
+				}
+			}
+		default:
+			metCopy = changes.Tolerant
+		}
+	})
+	if metCopy && err == nil {
+		err = w.checkCopies(ctx)
+	}
+	return cmp.Or(err, refusal)
+}
+
+func (w *Write) isUnique(column *table.Column) bool {
+	record := w.Legs[0].Ownership.Lookup(column.Table, column.Name)
+	return column.UniqueAlone || record == nil || record.Unique || w.needsSearch(column, record)
+}
+
+// readAgain passes visit the look-up columns of the rows that the conditions select on each leg. It locks them, so that it sees no old snapshot.
+func (w *Write) readAgain(ctx context.Context, conditions []sqlplan.Statement, visit func(*route.Leg, []any, placement.Placement)) error {
+	rows := Rows{Schema: w.Schema, Table: w.Indexed.Table}
+	for _, column := range rows.Table.Lookups {
+		rows.Columns = append(rows.Columns, column.Name)
+	}
+	for _, where := range conditions {
+		if where.SQL += dialect.NoLimit; w.Schema.Dialect.RowLocks {
+			where.SQL += " FOR UPDATE"
+		}
+		for i := range w.Legs {
+			l := &w.Legs[i]
+			err := w.session.Tx.AskLocking(l.Shard.DB, func(conn dialect.Conn) error {
+				return rows.Read(ctx, conn, rows.Query(l.Shard.Suffix, where), func(values []any, p placement.Placement) { visit(l, values, p) })
+			})
+			if err != nil {
+				return fault.OnShard(l.Shard.Name, err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,50 @@
+package models
+
+import (
+	"errors"
+	"fmt"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+)
+
+// WrapCallbacks wraps the callbacks that execute SQL. Only there are hooks done
+// and the statement complete; no position before or after them would do.
+func WrapCallbacks(db *gorm.DB, tables *placement.Schema, around func(original func(*gorm.DB), creates bool) func(*gorm.DB)) error {
+	type processor interface {
+		Get(name string) func(*gorm.DB)
+		Replace(name string, callback func(*gorm.DB)) error
+	}
+	var errs []error
+	wrap := func(p processor, name string, wrapper func(func(*gorm.DB)) func(*gorm.DB)) {
+		if original := p.Get(name); original == nil {
+			errs = append(errs, fmt.Errorf("%w: the callback %s was removed; install the cluster first", fault.ErrInvalidConfig, name))
+		} else {
+			errs = append(errs, p.Replace(name, wrapper(original)))
+		}
+	}
+	executing := func(original func(*gorm.DB)) func(*gorm.DB) { return around(original, false) }
+	callbacks := db.Callback()
+	wrap(callbacks.Create(), "gorm:create", func(original func(*gorm.DB)) func(*gorm.DB) { return around(original, true) })
+	wrap(callbacks.Query(), "gorm:query", executing)
+	wrap(callbacks.Update(), "gorm:update", executing)
+	wrap(callbacks.Delete(), "gorm:delete", executing)
+	wrap(callbacks.Row(), "gorm:row", executing)
+	wrap(callbacks.Raw(), "gorm:raw", executing)
+	for _, p := range []processor{callbacks.Create(), callbacks.Update()} {
+		for _, name := range []string{"gorm:save_before_associations", "gorm:save_after_associations"} {
+			if p.Get(name) != nil {
+				wrap(p, name, func(original func(*gorm.DB)) func(*gorm.DB) { return markingLoaded(tables, original) })
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// InsteadOfResolver is the remedy for a program that uses dbresolver.
+const InsteadOfResolver = "in dbresolver's place, list the replicas in Config.Replicas and read under shard.Replica(ctx), as docs/use/replicas.md shows"
+
+// HasResolver reports whether dbresolver is installed.
+func HasResolver(db *gorm.DB) bool { return db.Plugins["gorm:db_resolver"] != nil }

@@ -1,0 +1,168 @@
+package models
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/engine"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// Issued is a number that was issued for a row of a Create.
+type Issued struct {
+	engine.Number
+	row record
+	// nth is its row's place among those of the call.
+	nth    int
+	column *table.Column
+}
+
+// String returns the number as its column has it.
+func (b Issued) String() string {
+	if b.column.Text {
+		return b.Text
+	}
+	return b.ID.String()
+}
+
+func unsetNumbers(issued []Issued) {
+	for _, b := range issued {
+		b.row.unset(b.column)
+	}
+}
+
+func writeNumbers(issued []Issued) error {
+	for _, b := range issued {
+		if err := b.row.set(b.column, b.ID, b.Text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// KeepNumbers has the numbers inserted whatever Select and Omit say, as an
+// auto-increment id would be; and like one, a primary key that they leave out is
+// issued anew. It returns the function that undoes the change to the statement.
+func KeepNumbers(stmt *gorm.Statement, t *table.Table) (restore func()) {
+	selects, omits := stmt.Selects, stmt.Omits
+	selected, restricted := stmt.SelectAndOmitColumns(true, false)
+	for _, column := range t.Carriers {
+		if column.Role != table.Number {
+			continue
+		}
+		if chosen, named := selected[column.Name]; !chosen && (named || restricted) && stmt.Schema != nil {
+			if field := stmt.Schema.FieldsByDBName[column.Name]; field != nil && field.AutoIncrement {
+				for _, row := range recordsOf(stmt) {
+					row.unset(column)
+				}
+			}
+		}
+		if len(selects) > 0 {
+			stmt.Selects = append(slices.Clip(stmt.Selects), column.Name)
+		}
+		stmt.Omits = slices.DeleteFunc(slices.Clone(stmt.Omits), func(name string) bool { return namesColumn(stmt, name, column) })
+	}
+	return func() { stmt.Selects, stmt.Omits = selects, omits }
+}
+
+// IssueNumbers fills in each number that a Create's rows leave blank, and appends it to issued.
+// fresh is true if no row has brought a number of its own.
+func IssueNumbers(stmt *gorm.Statement, e *engine.Engine, t *table.Table, issued []Issued) (_ []Issued, fresh bool, err error) {
+	// Room for the usual single row.
+	records, values, given := appendRecords(make([]record, 0, 1), stmt), make([]placement.Scalar, 0, 4), false
+	issued = slices.Grow(issued, len(records))
+	for nth, row := range records {
+		values = row.appendValues(values[:0], t)
+		gene, tag, err := geneAndTag(&e.Schema.Rules, t, row, values)
+		if err != nil {
+			return nil, false, err
+		}
+		for i, column := range t.Carriers {
+			if column.Role != table.Number {
+				continue
+			}
+			if !values[i].Blank() {
+				given = true
+				continue
+			}
+			number, err := e.Issue(stmt.Context, t, column, gene, tag)
+			if err != nil {
+				return nil, false, err
+			}
+			issued = append(issued, Issued{number, row, nth, column})
+		}
+	}
+	return issued, !given && len(issued) > 0, writeNumbers(issued)
+}
+
+// geneAndTag finds what a row's new numbers must carry. That its columns agree is checked on the finished SQL.
+func geneAndTag(rules *placement.Rules, t *table.Table, row record, values []placement.Scalar) (gene, tag int, err error) {
+	gene, err = rules.GeneForNumbers(t, values)
+	switch {
+	case err != nil:
+		return 0, 0, err
+	case t.Tag == nil:
+		return gene, rules.ParentTag(t, values), nil
+	}
+	own := row.get(t.Tag)
+	if own.Kind == sqlplan.Unknown {
+		return 0, 0, fmt.Errorf("%w: table %q: the tag in %s is not an integer", orderno.ErrOutOfRange, t.Name, t.Tag.Name)
+	}
+	return gene, int(own.N), nil
+}
+
+// FinishCreate follows GORM's create callback, and leaves the rows with the numbers that they are
+// stored under. tx and result may be nil.
+func FinishCreate(db *gorm.DB, e *engine.Engine, tx *txn.Tx, t *table.Table, issued []Issued, result sql.Result) {
+	if len(issued) > 0 && issued[0].row.values != nil {
+		_ = db.AddError(writeNumbers(issued)) // GORM overwrites a map's primary key with its own guess
+	}
+	if db.Error == nil && len(issued) > 0 {
+		if err := correctNumbers(db, e.Topology, tx, t, issued, result); db.AddError(err) != nil {
+			tx.Doom(err)
+		}
+	}
+	if db.Error != nil && storedNothing(db.Error) {
+		unsetNumbers(issued) // as an auto-increment id stays zero, and so that the row can be corrected and tried again
+	}
+	if db.Statement.Schema == nil && t.AutoID != nil && db.Error == nil && db.RowsAffected > 0 {
+		for _, row := range recordsOf(db.Statement) {
+			row.values["@id"] = row.get(t.AutoID).N // where GORM puts the new id of a map without a model
+		}
+	}
+}
+
+// storedNothing is false where the rows may be stored despite the error. Their numbers are then the way to find out.
+func storedNothing(err error) bool {
+	return fault.IsRefusal(err) || errors.Is(err, gorm.ErrDuplicatedKey) || errors.Is(err, gorm.ErrForeignKeyViolated) || dialect.RejectsRow(err)
+}
+
+// RehearseCreate stands in for IssueNumbers where a statement is only judged, and so is issued no number.
+// It returns the plan to route in the place of the Create's own, and whether all its numbers would be fresh.
+func RehearseCreate(tables *placement.Schema, stmt *gorm.Statement, plan *sqlplan.Plan, args []any) (_ *sqlplan.Plan, fresh bool, err error) {
+	if plan.Insert == nil || plan.Problem != "" {
+		return plan, false, nil
+	}
+	t, fresh := plan.Insert.Table, true
+	for _, row := range recordsOf(stmt) {
+		values := row.appendValues(nil, t)
+		if _, _, err := geneAndTag(&tables.Rules, t, row, values); err != nil {
+			return plan, false, err
+		}
+		for i, column := range t.Carriers {
+			fresh = fresh && (column.Role != table.Number || values[i].Blank())
+		}
+	}
+	plan, err = tables.WithSampleNumbers(plan, args)
+	return plan, fresh, err
+}

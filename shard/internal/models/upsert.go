@@ -1,0 +1,326 @@
+package models
+
+import (
+	"database/sql"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// Create issues a row's numbers before its INSERT. If that is an upsert and meets a stored row, no row has those numbers.
+// The model then gets the stored row's, as it would get an auto-increment id. If the row is only left out, they are zero again.
+
+// rowsPerLook bounds the rows that one query looks for.
+const rowsPerLook = 200
+
+// upsert is a Create that may have met stored rows.
+type upsert struct {
+	topology *topology.Topology
+	// tx is nil outside a transaction.
+	tx    *txn.Tx
+	db    *gorm.DB
+	table *table.Table
+	// conflict is zero for INSERT IGNORE.
+	conflict clause.OnConflict
+	values   clause.Values
+	// keys are the table's unique keys, and rows those that were issued a number.
+	keys []dialect.UniqueIndex
+	rows []*upserted
+	// rounds has values looked for as their columns would store them.
+	rounds bool
+	// doubts has rows looked for again that are settled.
+	doubts bool
+}
+
+type upserted struct {
+	numbers []Issued
+	// values is its part of the VALUES clause.
+	values []any
+	// settled reports that the model has its final numbers, and lost that those are zero.
+	settled, lost bool
+	// found reports that the current look has found its stored row, whose first number is number.
+	found  bool
+	number string
+}
+
+// correctNumbers follows a Create that has succeeded. result may be nil.
+func correctNumbers(db *gorm.DB, shards *topology.Topology, tx *txn.Tx, t *table.Table, numbers []Issued, result sql.Result) error {
+	conflict, isUpsert := db.Statement.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
+	insert, _ := db.Statement.Clauses["INSERT"].Expression.(clause.Insert)
+	if !isUpsert && !strings.Contains(strings.ToUpper(insert.Modifier), "IGNORE") {
+		return nil
+	}
+	u := &upsert{topology: shards, tx: tx, db: db, table: t, conflict: conflict, keys: shards.UniqueKeys(t)}
+	u.values, _ = db.Statement.Clauses["VALUES"].Expression.(clause.Values)
+	u.findRows(numbers)
+	if done, err := u.settleByCount(result); done || err != nil {
+		return err
+	}
+	// Two keys may lead to two rows. SQLite changes that of the key which the statement names. MySQL does not say which, so all keys are tried.
+	u.doubts = u.topology.Dialect.Networked && !u.skips()
+	u.keys = slices.SortedStableFunc(slices.Values(u.keys), func(a, b dialect.UniqueIndex) int { return u.named(b) - u.named(a) })
+	for _, key := range u.keys {
+		if err := u.settleBy(func(row *upserted) []string { return u.usable(key, row) }); err != nil {
+			return err
+		}
+	}
+	u.doubts = false
+	// A key over an expression or a generated column cannot be looked for. The number still tells whether the row is new.
+	if err := u.settleBy(func(row *upserted) []string { return []string{row.numbers[0].column.Name} }); err != nil {
+		return err
+	}
+	// What is left may have met its row through a value that the server has rounded, such as a time in a DATE.
+	u.rounds = u.topology.Dialect.Networked
+	for _, key := range u.keys {
+		if u.rounds && slices.ContainsFunc(key.Columns, func(name string) bool { return u.valueFor(name) != "?" }) {
+			if err := u.settleBy(func(row *upserted) []string { return u.usable(key, row) }); err != nil {
+				return err
+			}
+		}
+	}
+	return u.forgetUnsettled()
+}
+
+// named is 1 for the key that the statement gives as its conflict's, and otherwise 0.
+func (u *upsert) named(key dialect.UniqueIndex) int {
+	lacks := func(c clause.Column) bool { return !slices.Contains(key.Columns, c.Name) }
+	if len(key.Columns) != len(u.conflict.Columns) || slices.ContainsFunc(u.conflict.Columns, lacks) {
+		return 0
+	}
+	return 1
+}
+
+var rounding = regexp.MustCompile(`(?i)^(datetime|date|decimal)\b(\([\d, ]+\))?`)
+
+// valueFor returns the placeholder for a column's value.
+func (u *upsert) valueFor(column string) string {
+	if model := u.db.Statement.Schema; u.rounds && model != nil && model.FieldsByDBName[column] != nil {
+		declared := *model.FieldsByDBName[column] // the dialector may change it
+		if stored := rounding.FindString(u.db.DataTypeOf(&declared)); stored != "" {
+			return "CAST(? AS " + stored + ")"
+		}
+	}
+	return "?"
+}
+
+func (u *upsert) columnAt(name string) int {
+	return slices.IndexFunc(u.values.Columns, func(c clause.Column) bool { return strings.EqualFold(c.Name, name) })
+}
+
+// findRows goes by the numbers, since the statement may have only some of the caller's rows.
+func (u *upsert) findRows(numbers []Issued) {
+	issued := map[string]*upserted{}
+	var row *upserted
+	for i, b := range numbers {
+		if i == 0 || b.nth != numbers[i-1].nth {
+			row = &upserted{}
+		}
+		row.numbers, issued[b.String()] = append(row.numbers, b), row
+	}
+	for _, values := range u.values.Values {
+		for _, column := range u.table.Carriers {
+			if at := u.columnAt(column.Name); at >= 0 && column.Role == table.Number {
+				if row := issued[placement.ScalarOf(values[at]).String()]; row != nil && row.values == nil {
+					row.values, u.rows = values, append(u.rows, row)
+				}
+			}
+		}
+	}
+}
+
+// mayMeet reports whether the row can clash on the key. It cannot if the key has a number that was just issued, or a NULL.
+func (u *upsert) mayMeet(key dialect.UniqueIndex, row *upserted) bool {
+	return !slices.ContainsFunc(key.Columns, func(name string) bool {
+		at := u.columnAt(name)
+		return slices.ContainsFunc(row.numbers, func(b Issued) bool { return strings.EqualFold(b.column.Name, name) }) ||
+			(at >= 0 && placement.ScalarOf(row.values[at]).Kind == sqlplan.Null)
+	})
+}
+
+// usable returns the columns by which to find the row that the key leads to, or nil if the statement does not give their values.
+func (u *upsert) usable(key dialect.UniqueIndex, row *upserted) []string {
+	columns := key.Columns
+	carries := func(c *table.Column) bool {
+		return slices.ContainsFunc(columns, func(name string) bool { return strings.EqualFold(name, c.Name) })
+	}
+	if !slices.ContainsFunc(u.table.Carriers, carries) { // which keeps the query on the row's shard
+		columns = append(slices.Clip(columns), u.table.Carriers[0].Name)
+	}
+	for _, name := range columns {
+		at := u.columnAt(name)
+		if at < 0 || len(key.Columns) < key.Parts || !u.mayMeet(key, row) {
+			return nil
+		}
+		if _, computed := row.values[at].(clause.Expr); computed {
+			return nil
+		}
+	}
+	return columns
+}
+
+// skips reports whether a stored row is left as it is. MySQL's dialector writes DoNothing as id = id.
+func (u *upsert) skips() bool {
+	return u.conflict.DoNothing || !slices.ContainsFunc(u.conflict.DoUpdates, func(a clause.Assignment) bool { return a.Value != a.Column })
+}
+
+// mayChange reports whether a row that is met through the key can differ afterwards.
+func (u *upsert) mayChange(key dialect.UniqueIndex) bool {
+	return !u.skips() && slices.ContainsFunc(u.conflict.DoUpdates, func(a clause.Assignment) bool {
+		exact := slices.ContainsFunc(u.table.Carriers, func(c *table.Column) bool { return c.Name == a.Column.Name }) // other text may change its case
+		return a.Value != clause.Column{Table: "excluded", Name: a.Column.Name} || !slices.Contains(key.Columns, a.Column.Name) || !exact
+	})
+}
+
+// settleByCount spares the usual cases a query. MySQL counts 1 for a new row, 2 for one that is changed, and 0 for any other.
+func (u *upsert) settleByCount(result sql.Result) (done bool, _ error) {
+	met := slices.DeleteFunc(slices.Clone(u.keys), func(key dialect.UniqueIndex) bool {
+		return !slices.ContainsFunc(u.rows, func(row *upserted) bool { return u.mayMeet(key, row) })
+	})
+	count, rows, telling := u.db.RowsAffected, int64(len(u.values.Values)), u.topology.CountsOnlyChanges()
+	switch {
+	case len(met) == 0 && (count == rows || int64(len(u.rows)) < rows):
+		return true, nil
+	case telling && count == rows && (rows == 1 || !slices.ContainsFunc(met, u.mayChange)):
+		return true, nil
+	case count == 0 && u.skips():
+		return true, u.forgetUnsettled()
+	case count == 2 && rows == 1 && result != nil && len(u.rows[0].numbers) == 1 && u.rows[0].numbers[0].column == u.table.AutoID:
+		if id, _ := result.LastInsertId(); id > 0 {
+			return true, u.rows[0].numbers[0].row.set(u.table.AutoID, orderno.ID(id), "")
+		}
+	}
+	return false, nil
+}
+
+// settleBy looks for the stored row of each one that is not settled, by the columns that by gives for it.
+func (u *upsert) settleBy(by func(*upserted) []string) error {
+	left := slices.DeleteFunc(slices.Clone(u.rows), func(row *upserted) bool {
+		row.found = false
+		return row.lost || (row.settled && !u.doubts) || by(row) == nil
+	})
+	for batch := range slices.Chunk(left, rowsPerLook) {
+		// A stored row names only the first of the rows that lead to it, so the others are asked for again.
+		for before := 0; len(batch) > 0 && len(batch) != before; {
+			before = len(batch)
+			if err := u.look(batch, by); err != nil {
+				return err
+			}
+			batch = slices.DeleteFunc(batch, func(row *upserted) bool { return row.found })
+		}
+	}
+	return nil
+}
+
+// look sends one query. In a transaction that locks, since a row that was committed after the snapshot may be the one that was met.
+func (u *upsert) look(rows []*upserted, by func(*upserted) []string) error {
+	var conditions, cases []string
+	var args []any
+	for i, row := range rows {
+		var terms []string
+		for _, name := range by(row) {
+			terms, args = append(terms, dialect.Quote(name)+" = "+u.valueFor(name)), append(args, row.values[u.columnAt(name)])
+		}
+		conditions = append(conditions, "("+strings.Join(terms, " AND ")+")")
+		cases = append(cases, fmt.Sprintf("WHEN %s THEN %d", conditions[i], i))
+	}
+	var index int
+	stored, dest, items := make([]sql.NullString, len(u.table.Carriers)), []any{&index}, "CASE "+strings.Join(cases, " ")+" END AS nth"
+	for i, column := range u.table.Carriers {
+		dest, items = append(dest, &stored[i]), items+", "+dialect.Quote(column.Name)
+	}
+	query := "SELECT " + items + " FROM " + dialect.Quote(u.table.Name) + " WHERE " + strings.Join(conditions, " OR ")
+	if u.tx != nil && u.topology.Dialect.RowLocks {
+		query += " LOCK IN SHARE MODE"
+	}
+	defer u.tx.ForgetLastStatement()
+	found, err := u.db.Session(&gorm.Session{NewDB: true, Context: route.Primary(u.db.Statement.Context)}).Raw(query, slices.Concat(args, args)...).Rows()
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	for found.Next() {
+		if err := found.Scan(dest...); err != nil {
+			return err
+		}
+		if err := u.settle(rows[index], stored); err != nil {
+			return err
+		}
+	}
+	return found.Err()
+}
+
+// settle takes the gene columns of the stored row.
+func (u *upsert) settle(row *upserted, stored []sql.NullString) error {
+	of := func(b Issued) string { return stored[slices.Index(u.table.Carriers, b.column)].String }
+	row.found = true
+	if (u.skips() && of(row.numbers[0]) != row.numbers[0].String()) || (row.settled && of(row.numbers[0]) != row.number) {
+		row.forget()
+		return nil
+	}
+	row.settled, row.number = true, of(row.numbers[0])
+	for _, b := range row.numbers {
+		number := placement.Scalar{Kind: sqlplan.String, Text: of(b)}.TypedFor(b.column)
+		if err := b.row.set(b.column, orderno.ID(number.N), of(b)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (row *upserted) forget() {
+	row.settled, row.lost = true, true
+	unsetNumbers(row.numbers)
+}
+
+// forgetUnsettled ends the work. It refuses to go on to the children of a row without a number, which would point to nothing.
+func (u *upsert) forgetUnsettled() (err error) {
+	allCounted := u.db.RowsAffected == int64(len(u.values.Values))
+	for _, row := range u.rows {
+		if !row.settled {
+			row.forget()
+		}
+		if !row.lost {
+			continue
+		}
+		if allCounted && u.topology.Dialect.Returning {
+			u.db.RowsAffected-- // GORM counts each model that has its id, whether or not RETURNING had its row
+		}
+		if relation := row.loadedChildren(u.table); relation != "" {
+			err = fault.Refuse(fault.ErrKeyChange, u.table.Name, "the upsert has left a row out, or met two, so its new "+relation+" would have no parent",
+				"load the existing row first, as FirstOrCreate does, and add the children to that")
+		}
+	}
+	return err
+}
+
+// loadedChildren names an association that GORM would go on to save with one of the row's issued numbers.
+func (row *upserted) loadedChildren(t *table.Table) string {
+	r := row.numbers[0].row
+	if r.values != nil {
+		return ""
+	}
+	relations := &r.stmt.Schema.Relationships
+	for _, relation := range slices.Concat(relations.HasOne, relations.HasMany, relations.Many2Many) {
+		for _, ref := range relation.References {
+			issued := ref.OwnPrimaryKey && slices.ContainsFunc(row.numbers, func(b Issued) bool { return b.column == t.Column(ref.PrimaryKey.DBName) })
+			if issued && !relation.Field.ReflectValueOf(r.stmt.Context, r.value).IsZero() {
+				return relation.Name
+			}
+		}
+	}
+	return ""
+}

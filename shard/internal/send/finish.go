@@ -1,0 +1,146 @@
+package send
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/pushdown"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// The steps in this file read no row of a sharded table, so no move concerns them.
+
+// A finish is large from largeFinish bytes on. An instance runs maxLargeFinishes of those at once, which bounds the servers' memory.
+const (
+	largeFinish      = 1 << 20
+	maxLargeFinishes = 4
+)
+
+// aside runs queries that read no sharded table, on one of the session's connections to the target. With calls, they may call a stored function.
+func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target, calls bool, queries func(context.Context, dialect.Conn) error) error {
+	r := route.AtBase(to, &sqlplan.Plan{Kind: sqlplan.Read, State: sqlplan.State{Calls: calls}})
+	e.noteWrite(ctx, s, r)
+	if s.Tx == nil {
+		alone := func(ctx context.Context, db *pool.Database) error {
+			return db.WithConn(ctx, func(conn dialect.Conn) error { return queries(ctx, conn) })
+		}
+		answered, err := s.Hinted.Try(ctx, to.DB, 0, alone)
+		if !answered {
+			err = alone(ctx, to.DB)
+		}
+		return e.onDatabase(to.Name, err)
+	}
+	_, err := s.Tx.Admit(ctx, r)
+	if err == nil {
+		_, err = s.Tx.Join(ctx, to)
+	}
+	if err == nil {
+		err = s.Tx.Send(to.DB, s.Tx.MayDeadlock(ctx, r), func(conn dialect.Conn) error { return queries(ctx, conn) })
+		_ = s.Tx.Record(ctx, r, txn.Effect{Err: err, Changed: -1, InsertID: -1}, nil) // it refuses only writes
+	}
+	return e.onDatabase(to.Name, err)
+}
+
+// Describe asks a database for its settings and the columns of some tables, on behalf of a statement in steps.
+func (e *Sender) Describe(ctx context.Context, s *Session, plan *sqlplan.Plan, to pool.Target, suffix string, tables []string) (d pushdown.Description, err error) {
+	d = pushdown.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
+	err = e.aside(ctx, s, to, plan.Calls, func(ctx context.Context, conn dialect.Conn) (err error) {
+		d.Session, err = e.Schema.Dialect.Session(ctx, conn)
+		for i := 0; i < len(tables) && err == nil; i++ {
+			d.Tables[tables[i]], err = e.Schema.Dialect.Fields(ctx, conn, tables[i]+suffix)
+		}
+		return err
+	})
+	return d, err
+}
+
+// Finish runs the last step of a statement.
+func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan, to pool.Target, finish pushdown.Finish) (result rows.Result, err error) {
+	size := 0
+	for _, shipment := range finish.Shipments {
+		for _, row := range shipment.Rows {
+			size += dialect.Size(row)
+		}
+	}
+	if size > dialect.MaxShipped {
+		return result, tooManyBytes(plan.Table.Name)
+	}
+	err = e.aside(ctx, s, to, plan.Calls, func(ctx context.Context, conn dialect.Conn) (err error) {
+		if err := e.prove(ctx, plan, conn, finish.On); err != nil {
+			return err
+		}
+		// It has its connection by now, so whoever it waits for waits for nothing.
+		if size >= largeFinish {
+			if err := e.largeFinishes().Acquire(ctx, 1); err != nil {
+				return err
+			}
+			defer e.largeFinishes().Release(1)
+		}
+		result, err = e.finishOn(ctx, plan, conn, finish)
+		return err
+	})
+	if dialect.Unloadable(err) {
+		err = fmt.Errorf("a value that its own column would not accept, such as a zero date, %w (%v)", dialect.ErrUnshippable, err) //nolint:errorlint // only its text
+	}
+	return result, err
+}
+
+// prove refuses a server that changes a shipped value. Each is tried once, and again when its settings have changed.
+func (e *Sender) prove(ctx context.Context, plan *sqlplan.Plan, conn dialect.Conn, server pushdown.Description) error {
+	changed, tried := e.proofs.Load(server.Setup)
+	if !tried {
+		found, err := e.Schema.Dialect.Prove(ctx, conn)
+		if err != nil {
+			return err
+		}
+		changed, _ = e.proofs.LoadOrStore(server.Setup, found)
+	}
+	if changed == "" {
+		return nil
+	}
+	return fault.Refuse(fault.ErrCannotMerge, plan.Table.Name, fmt.Sprintf("the statement spans databases, and %q, which would finish it, has changed a sample of %s", server.Name, changed),
+		"upgrade that server, or limit the statement to one database")
+}
+
+func (e *Sender) finishOn(ctx context.Context, plan *sqlplan.Plan, conn dialect.Conn, finish pushdown.Finish) (rows.Result, error) {
+	var tables []sqlplan.Statement
+	for _, shipment := range finish.Shipments {
+		loaded, err := e.Schema.Dialect.Load(ctx, conn, "shardgene_"+rand.Text(), shipment)
+		if loaded.Drop != "" {
+			// This fails while the caller has rows open on the connection. The table then goes with the connection.
+			defer conn.ExecContext(context.WithoutCancel(ctx), loaded.Drop) //nolint:errcheck // see above
+		}
+		if err != nil {
+			return rows.Result{}, err
+		}
+		tables = append(tables, sqlplan.Statement{SQL: loaded.SQL, Args: loaded.Args})
+	}
+	stmt := finish.Statement(tables)
+	// The server would close the connection, and so end any transaction.
+	if limit := finish.On.MaxPacket; limit > 0 && dialect.PacketSize(stmt.SQL, stmt.Args) > limit {
+		return rows.Result{}, fault.Refuse(fault.ErrTooManyRows, plan.Table.Name,
+			fmt.Sprintf("the rows that %q must finish it from are more than its max_allowed_packet of %d bytes", finish.On.Name, limit),
+			"select fewer columns in place of *, narrow it with conditions, or raise that setting")
+	}
+	buffer := buffer{dialect: e.Schema.Dialect, table: plan.Table.Name, limit: e.MaxMergeRows}
+	return buffer.read(ctx, conn, stmt)
+}
+
+func tooManyBytes(table string) error {
+	return fault.Refuse(fault.ErrTooManyRows, table, fmt.Sprintf("the rows that one database must finish it from are more than %d MiB", dialect.MaxShipped>>20),
+		"select fewer columns in place of *, or narrow it with conditions")
+}
+
+func (e *Sender) largeFinishes() *semaphore.Weighted {
+	e.largeOnce.Do(func() { e.large = semaphore.NewWeighted(maxLargeFinishes) })
+	return e.large
+}

@@ -1,0 +1,56 @@
+package send
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// View returns the topology for a caller. tx may be nil.
+func (e *Sender) View(tx *txn.Tx) *topology.View {
+	if tx != nil {
+		return tx.Owners()
+	}
+	return &topology.View{Topology: e.Topology}
+}
+
+// Refresh reads the catalogs of the route's shards again. One that does not answer is left to the next attempt, which may not need it.
+func (e *Sender) Refresh(ctx context.Context, tx *txn.Tx, r *route.Destination) {
+	view, since := e.View(tx), time.Now()
+	for i := range r.Legs {
+		_, _ = view.Reread(ctx, r.Legs[i].Shard, since)
+	}
+}
+
+// StaleIfMoved returns guard.ErrStale if a statement has failed without effect, on a shard whose genes
+// were handed over before it died. Otherwise it returns err.
+func (e *Sender) StaleIfMoved(ctx context.Context, s *Session, r *route.Route, err error) error {
+	dead := dialect.Unreachable(err) || errors.Is(err, fault.ErrUnavailable)
+	if !dead || !r.Guarded() {
+		return err
+	}
+	named, isNamed := errors.AsType[*fault.DatabaseError](err)
+	for i := range r.Legs {
+		l := &r.Legs[i]
+		// Outside a transaction only a read is guarded. Inside, nothing is sent until every leg has joined.
+		harmless := !r.Plan.Calls
+		if s.Tx != nil {
+			joined, _ := s.Tx.Uses(l.Shard.DB)
+			harmless = !joined
+		}
+		if harmless && (!isNamed || named.Shard == l.Shard.Name) && e.View(s.Tx).HandedOver(ctx, l.Ownership, l.Genes) {
+			if s.Tx != nil {
+				s.Tx.DoWithout(l.Shard.DB)
+			}
+			return guard.ErrStale
+		}
+	}
+	return err
+}

@@ -1,0 +1,87 @@
+package send
+
+import (
+	"context"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/replica"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// ForReplicas returns the session of one statement, which may use replicas if it is a hinted, plain read outside a transaction.
+func (e *Sender) ForReplicas(ctx context.Context, s *Session, plan *sqlplan.Plan, want Shape) *Session {
+	if e.Replicas == nil || s.Tx != nil || s.Tied || want == AResult {
+		return s
+	}
+	hints := route.HintsOf(ctx)
+	if !hints.Replica || !plan.PlainRead() {
+		return s
+	}
+	own := *s
+	own.Hinted = e.Replicas.NewRead(hints.Call, hints.Writes)
+	return &own
+}
+
+// noteWrite tells the statement's context, and its transaction's, of the databases that it may write.
+func (e *Sender) noteWrite(ctx context.Context, s *Session, r *route.Route) {
+	if e.Replicas == nil || s.OnlyReads || !r.Plan.MayWrite() {
+		return
+	}
+	writes := route.HintsOf(ctx).Writes
+	for to := range r.Targets() {
+		writes.Note(to.DB)
+		s.txWrites.Note(to.DB)
+	}
+}
+
+// neededBy returns how new a replica must be to serve a leg: newer than the Ownership that gave it its genes.
+// A guarded leg is confirmed by the primary's catalog, which says nothing of a replica.
+func neededBy(l *route.Leg) (since int64) {
+	ownership := l.Ownership
+	if ownership == nil {
+		ownership = l.Shard.Ownership()
+	}
+	if l.Guarded || ownership == nil {
+		return replica.Never
+	}
+	return ownership.Since
+}
+
+// tryLeg runs a leg's query on a replica. Unless answered, the caller runs it on the primary.
+func tryLeg(ctx context.Context, s *Session, l *route.Leg, read func(context.Context, dialect.Conn) error) (answered bool, err error) {
+	if s.Hinted == nil {
+		return false, nil
+	}
+	return s.Hinted.Try(ctx, l.Shard.DB, neededBy(l), func(ctx context.Context, db *pool.Database) error { return read(ctx, poolOf(s, db)) })
+}
+
+// fromReplica is sendToOne on a replica. Rows of any number are read to their end, and wait in a file if they are many.
+func (e *Sender) fromReplica(ctx context.Context, s *Session, r *route.Route, want Shape) (out Answer, answered bool, err error) {
+	var since int64
+	if len(r.Legs) > 0 {
+		since = neededBy(&r.Legs[0])
+	} else if s.Direct != nil {
+		// It may read sharded tables through a view.
+		since = neededBy(&route.Leg{Shard: s.Direct.Shard, Guarded: s.Direct.Shard.Ownership().Moving()})
+	}
+	answered, err = s.Hinted.Try(ctx, r.Target().DB, since, func(watched context.Context, db *pool.Database) (err error) {
+		conn, stmt := poolOf(s, db), r.Statement()
+		if want == InMemory {
+			out, err = whole(e.newBuffer(s, r, "").read(watched, conn, stmt))
+			return err
+		}
+		fetched, err := conn.QueryContext(watched, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // package rows does
+		if err != nil {
+			return err
+		}
+		kept, err := rows.Keep(fetched)
+		if err == nil {
+			out.Cursors = []rows.Cursor{kept}
+		}
+		return err
+	})
+	return out, answered, err
+}

@@ -1,0 +1,107 @@
+package send
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/replica"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/rows"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/txn"
+)
+
+// Session is the handle that a statement came through.
+type Session struct {
+	route.Caller
+	// Tx is nil outside a transaction.
+	Tx *txn.Tx
+	// RollsBack tells that an error of the statement rolls the whole transaction back.
+	RollsBack bool
+	// Conn is the connection of a session that is Tied. It can serve only home.
+	Conn pool.Conn
+	// Prepared asks for cached statements.
+	Prepared bool
+	// HomeCache, unless nil, is home with a statement cache of the front's, which then serves those.
+	HomeCache pool.Conn
+
+	// MayStream lets a read that has proved too large for memory be sent again as a stream.
+	MayStream bool
+
+	// Hinted is set for one statement that may use replicas, and for its steps.
+	Hinted *replica.Read
+	// OnlyReads marks the steps of a statement that cannot write, whatever functions of the plugin's own they call.
+	OnlyReads bool
+	// Moment, unless nil, is the time of one statement that spans databases, and of its steps.
+	Moment *dialect.Moment
+	// txWrites is that of the context in which Tx began. It may be nil.
+	txWrites *replica.Writes
+}
+
+// Begin makes the session one of a new transaction, which lives in tx.
+func (e *Sender) Begin(ctx context.Context, opts *sql.TxOptions, s *Session, tx *txn.Tx) {
+	tx.Init(ctx, opts, e.Topology, e.Coordinator)
+	s.Tx, s.Owners = tx, tx.Owners()
+	if e.Replicas != nil {
+		s.txWrites = route.HintsOf(ctx).Writes
+	}
+}
+
+// pool returns the connection on which a statement reaches the target.
+func (e *Sender) pool(ctx context.Context, s *Session, to pool.Target, prepared bool) (pool.Conn, error) {
+	switch {
+	case s.Tied:
+		return s.Conn, nil
+	case s.Tx != nil:
+		return s.Tx.Join(ctx, to)
+	case !prepared:
+		return to.DB.ForApplication(), nil
+	case s.HomeCache != nil && to.DB == e.Topology.Home:
+		return s.HomeCache, nil
+	}
+	return to.DB.Prepared(), nil
+}
+
+// poolOf is pool for a shard or a replica, outside a transaction.
+func poolOf(s *Session, db *pool.Database) dialect.Conn {
+	if s.Prepared {
+		return db.Prepared()
+	}
+	return db.ForApplication()
+}
+
+// Prepare prepares an admitted statement without a sharded table, for a caller who runs it by hand.
+func (e *Sender) Prepare(ctx context.Context, s *Session, r *route.Route) (_ *sql.Stmt, err error) {
+	var conn pool.Conn
+	if s.Tx != nil {
+		conn, err = s.Tx.JoinByHand(ctx, r)
+	} else {
+		conn, err = e.pool(ctx, s, r.Base, false)
+	}
+	if err != nil {
+		return nil, err
+	}
+	e.noteWrite(ctx, s, r)
+	return conn.PrepareContext(ctx, r.Plan.SQL)
+}
+
+// Bind makes a statement that was prepared at home part of the session's transaction. Its text is not known, so it counts as a write.
+func (e *Sender) Bind(ctx context.Context, s *Session, stmt *sql.Stmt) *sql.Stmt {
+	type binder interface {
+		StmtContext(context.Context, *sql.Stmt) *sql.Stmt
+	}
+	r := route.AtBase(s.Base, &sqlplan.Plan{Kind: sqlplan.Write})
+	e.noteWrite(ctx, s, r)
+	tx, err := s.Tx.JoinByHand(ctx, r)
+	if err == nil {
+		if tx, ok := tx.(binder); ok {
+			return tx.StmtContext(ctx, stmt)
+		}
+		err = fault.Refuse(fault.ErrUnsupported, "", "home's pool cannot bind a prepared statement to its transaction", "run the statement through GORM")
+	}
+	s.Tx.Doom(err)
+	return rows.FailingStatement()
+}
