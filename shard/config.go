@@ -6,16 +6,13 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
-	"slices"
 	"time"
 
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/models"
-	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/table"
@@ -157,7 +154,6 @@ func (c Config) withDefaults() (Config, error) {
 	c.MaxMergeRows = cmp.Or(c.MaxMergeRows, 100_000)
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, 5*time.Second)
 	c.DeadlockTimeout = cmp.Or(c.DeadlockTimeout, 4*time.Second)
-	c.Tables = slices.Clone(c.Tables)
 	for _, s := range c.Shards {
 		if err := s.validate(); err != nil {
 			return c, err
@@ -190,6 +186,12 @@ func (c *Config) engine() engine.Config {
 		AtomicCommit: c.AtomicCommit, AutoScatter: c.AutoScatter, DeadlockTimeout: c.DeadlockTimeout,
 		MaxReplicaLag: c.MaxReplicaLag, MaxFanOut: c.MaxFanOut, MaxMergeRows: c.MaxMergeRows,
 	}
+	if below, isOld := c.OldBelow, c.IsOld; below > 0 || isOld != nil {
+		cfg.IsOld = func(id orderno.ID) bool { return id < below || (isOld != nil && isOld(id)) }
+	}
+	for _, t := range c.Tables {
+		cfg.Tables = append(cfg.Tables, table.Declared(t))
+	}
 	for _, s := range c.Shards {
 		cfg.Shards = append(cfg.Shards, topology.ShardConfig{Name: s.Name, Suffix: s.Suffix, Source: models.Source(s.Dialector), Limits: pool.Limits(s.Pool)})
 	}
@@ -199,25 +201,4 @@ func (c *Config) engine() engine.Config {
 		}
 	}
 	return cfg
-}
-
-func (c *Config) isOld(id orderno.ID) bool {
-	return id < c.OldBelow || (c.IsOld != nil && c.IsOld(id))
-}
-
-// schema holds the tables against their models, as db names them.
-func (c *Config) schema(db *gorm.DB, d *dialect.Dialect) (*placement.Schema, error) {
-	rules := placement.NewRules(c.Layout, nil)
-	if c.OldBelow > 0 || c.IsOld != nil {
-		rules.IsOld = c.isOld
-	}
-	var declared []table.Declared
-	for _, t := range c.Tables {
-		declared = append(declared, table.Declared(t))
-	}
-	var suffixes []string
-	for _, s := range c.Shards {
-		suffixes = append(suffixes, s.Suffix)
-	}
-	return models.NewSchema(db, d, rules, declared, suffixes)
 }

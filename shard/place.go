@@ -26,7 +26,7 @@ type Place struct {
 // ByNumber returns the shard that holds the row with this number.
 func (c *Cluster) ByNumber(ctx context.Context, id orderno.ID) (Place, error) {
 	parts, err := c.cfg.Layout.Decode(id)
-	if err == nil && c.cfg.isOld(id) {
+	if isOld := c.engine.Config.IsOld; err == nil && isOld != nil && isOld(id) {
 		err = fault.Refuse(ErrNoShardKey, "", "the number "+id.String()+" is old, so it carries no gene", "use ByKey, or query by the number")
 	}
 	return c.placeOf(ctx, parts.Gene, err)

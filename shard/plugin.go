@@ -28,11 +28,9 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 	if err := c.checkHome(db); err != nil {
 		return err
 	}
-	tables, err := c.cfg.schema(db, c.engine.Topology.Dialect)
-	if err != nil {
+	if err := models.Attach(c.engine, db); err != nil {
 		return err
 	}
-	c.engine.Attach(models.Front(db, tables))
 	// A start that fails has changed nothing in db.
 	ctx := context.Background()
 	if err := c.engine.Check(ctx); err != nil {
@@ -44,7 +42,7 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 	if err := c.engine.Start(ctx); err != nil {
 		return err
 	}
-	err = models.WrapCallbacks(db, tables, c.routed)
+	err := models.WrapCallbacks(db, c.engine.Schema, c.routed)
 	if err == nil {
 		err = c.holdCalls(db)
 	}

@@ -8,19 +8,14 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/dryrun"
-	"github.com/shardgene/shardgene/shard/internal/engine"
 )
 
 // Reporter is the plugin's report-only mode, for a database that is not yet sharded, or
 // beside a [Cluster] that still has one shard. It changes nothing and refuses nothing, and notes what a [Cluster]
 // would refuse if every gene had a shard of its own. It logs each finding
 // once, as a warning of GORM's logger. Install it with db.Use, after the Cluster if there is one.
-type Reporter struct {
-	cfg Config
-	run *dryrun.Reporter
-}
+type Reporter struct{ run *dryrun.Reporter }
 
 // Finding is something that a [Cluster] would refuse, or that needs a look.
 type Finding struct {
@@ -61,7 +56,7 @@ func NewReporter(cfg Config) (*Reporter, error) {
 	}
 	cfg.IsOld = func(orderno.ID) bool { return true }
 	run, err := dryrun.New(cfg.engine())
-	return &Reporter{cfg, run}, err
+	return &Reporter{run}, err
 }
 
 // Name returns the plugin's name, "shardgene:reporter".
@@ -70,21 +65,12 @@ func (r *Reporter) Name() string { return reporterName }
 // Initialize is called by db.Use. It fails only for a config that does not fit
 // the models; what is wrong with a table is a finding.
 func (r *Reporter) Initialize(db *gorm.DB) error {
-	d, err := dialect.Named(db.Name())
-	if err != nil {
-		return fmt.Errorf("%w: the database %w", ErrInvalidConfig, err)
-	}
-	cfg := r.cfg
-	var beside *engine.Engine
 	cluster, _ := db.Plugins[pluginName].(*Cluster)
-	if cluster != nil {
-		beside, cfg.OldBelow, cfg.IsOld = cluster.engine, cluster.cfg.OldBelow, cluster.cfg.IsOld
+	if cluster == nil {
+		return r.run.Install(db, nil)
 	}
-	tables, err := cfg.schema(db, d)
+	err := r.run.Install(db, cluster.engine)
 	if err == nil {
-		err = r.run.Install(db, tables, beside)
-	}
-	if err == nil && cluster != nil {
 		cluster.reporter = r.run
 	}
 	return err

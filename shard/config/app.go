@@ -15,15 +15,19 @@ import (
 	"github.com/shardgene/shardgene/orderno/segment"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // ClusterConfig returns the config for shard.New, without a Generator. Each
 // model is bound to the table that db's naming gives it; a model without a
-// table, or a table without a model, is an error. A tool passes no models at all.
+// table, or a table without a model, is an error. Without any model, all tables go by their names.
 func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
-	cfg := shard.Config{Layout: orderno.Layout(f.Layout), Genes: f.genes(), OldBelow: f.OldBelow, AtomicCommit: f.AtomicCommit, DeadlockTimeout: f.DeadlockTimeout}
-	cfg.AutoScatter, cfg.Replicas, cfg.MaxReplicaLag = f.AutoScatter, f.replicas(), f.MaxReplicaLag
+	cfg := shard.Config{
+		Layout: orderno.Layout(f.Layout), Genes: f.genes(), OldBelow: f.OldBelow, AtomicCommit: f.AtomicCommit,
+		DeadlockTimeout: f.DeadlockTimeout, AutoScatter: f.AutoScatter, Replicas: f.replicas(), MaxReplicaLag: f.MaxReplicaLag,
+		MaxFanOut: f.MaxFanOut, MaxMergeRows: f.MaxMergeRows, ConnectTimeout: f.ConnectTimeout,
+	}
 	if f.OldPattern != nil {
 		cfg.IsOld = func(id orderno.ID) bool { return f.OldPattern.MatchString(id.String()) }
 	}
@@ -35,10 +39,7 @@ func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 		cfg.Shards = append(cfg.Shards, shard.Shard{Name: s.Name, Dialector: dialectors[s.DSN], Suffix: s.Suffix, Pool: shard.Pool(s.Pool)})
 	}
 	for _, t := range f.Tables {
-		cfg.Tables = append(cfg.Tables, shard.Table{
-			Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Tag: t.Tag, PerShard: t.PerShard, Lookups: t.Lookups,
-			Formats: t.formats(),
-		})
+		cfg.Tables = append(cfg.Tables, shard.Table(t.declared()))
 	}
 	for _, model := range models {
 		if err := f.bind(db, model, cfg.Tables); err != nil {
@@ -73,7 +74,7 @@ func (f *File) bind(db *gorm.DB, model any, tables []shard.Table) error {
 
 // Options are what an application adds to the file.
 type Options struct {
-	// Models has one model for each of the file's tables.
+	// Models has one model for each of the file's tables, or none at all.
 	Models []any
 	// GORM configures the home database's handle.
 	GORM *gorm.Config
@@ -81,9 +82,12 @@ type Options struct {
 	Migrate bool
 	// Machine gives the machine id if the file has no store. Without either, one is leased from home.
 	Machine orderno.MachineSource
-	// FindOld is as in shard.Config.
+	// IsOld is as in shard.Config, for a rule that the file's old_pattern cannot state. The two add up.
+	IsOld func(orderno.ID) bool
+	// FindOld and Trace are as in shard.Config.
+	Trace   func(context.Context, shard.Event)
 	FindOld func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
-	// Logger is for the generator and the counters. The default is slog.Default().
+	// Logger is for the cluster, the generator and the counters. The default is slog.Default().
 	Logger *slog.Logger
 }
 
@@ -167,7 +171,8 @@ func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error
 	if err != nil {
 		return err
 	}
-	cfg.Generator, cfg.FindOld = a.Generator, opts.FindOld
+	cfg.Generator, cfg.FindOld, cfg.Trace, cfg.Logger = a.Generator, opts.FindOld, opts.Trace, opts.Logger
+	cfg.IsOld = placement.EitherOld(cfg.IsOld, opts.IsOld)
 	if a.Cluster, err = shard.New(cfg); err != nil {
 		return err
 	}

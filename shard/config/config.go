@@ -40,6 +40,10 @@ type File struct {
 	// HomeReplicas and each shard's Replicas make up shard.Config.Replicas. MaxReplicaLag is as there.
 	HomeReplicas  []DSN         `yaml:"home_replicas"`
 	MaxReplicaLag time.Duration `yaml:"max_replica_lag"`
+	// MaxFanOut, MaxMergeRows and ConnectTimeout are as in shard.Config.
+	MaxFanOut      int           `yaml:"max_fan_out"`
+	MaxMergeRows   int           `yaml:"max_merge_rows"`
+	ConnectTimeout time.Duration `yaml:"connect_timeout"`
 	// OldBelow is as in shard.Config. The file may give a time, for the lowest number of that time.
 	OldBelow orderno.ID `yaml:"old_below"`
 	// OldPattern matches the whole of the numbers that are old although they are not below OldBelow.
@@ -129,9 +133,7 @@ type Table struct {
 }
 
 // GeneColumns returns the key, if there is one, then the numbers and the parents.
-func (t Table) GeneColumns() []string {
-	return slices.DeleteFunc(slices.Concat([]string{t.Key}, t.Numbers, t.Parents), func(name string) bool { return name == "" })
-}
+func (t Table) GeneColumns() []string { return t.declared().GeneColumns() }
 
 // largestFile has room for thousands of shards with their replicas.
 const largestFile = 4 << 20
@@ -203,10 +205,10 @@ func (f *File) check(d *decoder, dir string) error {
 		case slices.IndexFunc(f.Tables, func(other Table) bool { return other.Name == t.Name }) < i:
 			return d.errorAt(at, "is listed twice")
 		}
-		if problem, remedy := f.lineage().Check(t.lineage()); problem != "" {
+		if problem, remedy := f.lineage().Check(t.declared()); problem != "" {
 			return d.errorAt(at+".references", problem+"; "+remedy)
 		}
-		if problem := t.lineage().CheckFormats(layout); problem != "" {
+		if problem := t.declared().CheckFormats(layout); problem != "" {
 			return d.errorAt(at+".formats", problem)
 		}
 	}

@@ -19,14 +19,12 @@ type driverKind struct {
 	prepare func(dsn, dir string) (prepared, problem string)
 	// openLazily is open without waiting for a server.
 	open, openLazily func(dsn string) gorm.Dialector
-	// checkExists fails where opening the database would create it.
-	checkExists func(dsn string) error
 }
 
 func driverNamed(name string) (kind driverKind, known bool) {
 	switch name {
 	case "mysql":
-		return driverKind{prepareMySQL, mysql.Open, openMySQLLazily, func(string) error { return nil }}, true
+		return driverKind{prepareMySQL, mysql.Open, openMySQLLazily}, true
 	case "sqlite":
 		return sqliteKind()
 	}

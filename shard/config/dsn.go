@@ -8,6 +8,8 @@ import (
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 var passwordParameter = regexp.MustCompile(`(?i)(^|[?&;\s])(password|passwd|pwd)\s*=`)
@@ -61,10 +63,8 @@ func (f *File) Dialector(dsn DSN) gorm.Dialector {
 // Connect opens one of the file's databases for a tool: without the plugin or
 // a log, without waiting for a server, and without creating a SQLite file.
 func (f *File) Connect(dsn DSN) (*gorm.DB, error) {
-	if kind, known := driverNamed(f.Driver); known {
-		if err := kind.checkExists(dsn.reveal()); err != nil {
-			return nil, fmt.Errorf("config: %w; run shardgene migrate to create it, or correct its path", err)
-		}
+	if err := dialect.CheckFileExists(f.Driver, dsn.reveal()); err != nil {
+		return nil, fmt.Errorf("config: %w", err)
 	}
 	return f.connect(dsn)
 }

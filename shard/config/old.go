@@ -17,7 +17,7 @@ func (f *File) IsOld(number string) bool {
 // Parent returns the table and the number that a child's parent column holds,
 // by its references or else by its name.
 func (f *File) Parent(child Table, column string) (table Table, number string, ok bool) {
-	parent, ok := f.lineage().Parent(child.lineage(), column)
+	parent, ok := f.lineage().Parent(child.declared(), column)
 	for _, t := range f.Tables {
 		if ok && t.Name == parent.Table.Name {
 			table = t
@@ -26,13 +26,16 @@ func (f *File) Parent(child Table, column string) (table Table, number string, o
 	return table, parent.Column, ok
 }
 
-func (t Table) lineage() table.Declared {
-	return table.Declared{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Formats: t.formats()}
+func (t Table) declared() table.Declared {
+	return table.Declared{
+		Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References,
+		Tag: t.Tag, PerShard: t.PerShard, Lookups: t.Lookups, Formats: t.formats(),
+	}
 }
 
 func (f *File) lineage() (all table.Lineage) {
 	for _, t := range f.Tables {
-		all = append(all, t.lineage())
+		all = append(all, t.declared())
 	}
 	return all
 }

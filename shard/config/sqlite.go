@@ -3,7 +3,6 @@
 package config
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -13,7 +12,7 @@ import (
 const driverChoice = "must be mysql or sqlite"
 
 func sqliteKind() (driverKind, bool) {
-	return driverKind{prepareSQLite, sqlite.Open, sqlite.Open, checkSQLiteExists}, true
+	return driverKind{prepareSQLite, sqlite.Open, sqlite.Open}, true
 }
 
 func prepareSQLite(dsn, dir string) (prepared, problem string) {
@@ -25,11 +24,4 @@ func prepareSQLite(dsn, dir string) (prepared, problem string) {
 		dsn = dir + string(filepath.Separator) + dsn
 	}
 	return dsn, ""
-}
-
-func checkSQLiteExists(dsn string) (err error) {
-	if path, _, _ := strings.Cut(dsn, "?"); !strings.HasPrefix(path, "file:") {
-		_, err = os.Stat(path)
-	}
-	return err
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
@@ -45,7 +44,7 @@ func (c *checker) checkCatalogs(ctx context.Context, shards []*shardState) {
 func (c *checker) readCatalog(ctx context.Context, p *shardState) (absent bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t, db := c.on("catalog", p.Name), catalog.DB{Conn: p.db.ConnPool, Dialect: c.dialect}
+	t, db := c.on("catalog", p.Name), catalog.DB{Conn: p.pool, Dialect: c.dialect}
 	snapshot, err := p.snapshot()
 	if t.failed(err) {
 		return false
@@ -57,7 +56,7 @@ func (c *checker) readCatalog(ctx context.Context, p *shardState) (absent bool) 
 	if !record.Ready {
 		return true
 	}
-	differences, err := db.CompareTables(ctx, p.Name, catalog.Definitions(c.lineage()))
+	differences, err := db.CompareTables(ctx, p.Name, catalog.Definitions(c.schema.Lineage))
 	if t.failed(err) {
 		return false
 	}
@@ -122,9 +121,9 @@ func (c *checker) compareCatalogs(registered []*shardState) {
 		switch {
 		case len(claims) > 0:
 			continue
-		case len(named) > 0 && !slices.ContainsFunc(c.file.Shards, func(s config.Shard) bool { return s.Name == named[0] }):
+		case len(named) > 0 && !c.cluster.Topology.Lists(named[0]):
 			t.note(LevelFailure, "add that shard to the config", "gene %d belongs to %q, which the config does not list", gene, named[0])
-		case len(registered) == len(c.file.Shards):
+		case len(registered) == len(c.cluster.Topology.Shards):
 			t.note(LevelFailure, "correct shardgene_genes on the shard that has the gene's rows, raising that row's version", "no shard claims gene %d", gene)
 		default:
 			continue // its owner has a finding of its own

@@ -19,12 +19,12 @@ import (
 func (c *checker) checkCommits(ctx context.Context, home *database, shards []*shardState) {
 	switchedOn := slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Has(catalog.AtomicCommit) })
 	switch {
-	case !c.file.AtomicCommit && !switchedOn:
+	case !c.cluster.Config.AtomicCommit && !switchedOn:
 		return
 	case !c.dialect.TwoPhase:
 		c.checkOneFile(ctx, home, shards)
 		return
-	case !c.file.AtomicCommit:
+	case !c.cluster.Config.AtomicCommit:
 		c.on("commit", "cluster").note(LevelWarning, "set atomic_commit: true, or run shardgene transactions off", "atomic commit was switched on, but instances with this config neither use it nor recover for others")
 	}
 	var sites xa.Sites
@@ -46,10 +46,10 @@ func (c *checker) checkOneFile(ctx context.Context, home *database, shards []*sh
 		return
 	}
 	t := c.on("commit", "cluster")
-	file, err := c.dialect.Identity(ctx, home.db.ConnPool)
+	file, err := c.dialect.Identity(ctx, home.pool)
 	for i := 0; i < len(shards) && err == nil; i++ {
 		var own string
-		if own, err = c.dialect.Identity(ctx, shards[i].db.ConnPool); err == nil && own != file {
+		if own, err = c.dialect.Identity(ctx, shards[i].pool); err == nil && own != file {
 			t.note(LevelFailure, "give all shards home's file, each with a suffix of its own", "atomic commit holds only within one file, and %s is not in home's", shards[i].Name)
 			return
 		}
@@ -63,10 +63,7 @@ func (c *checker) checkOneFile(ctx context.Context, home *database, shards []*sh
 func (c *checker) checkSite(ctx context.Context, t topic, d *database, sites xa.Sites) xa.Sites {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	pool, err := d.db.DB()
-	if t.failed(err) {
-		return sites
-	}
+	pool := d.pool
 	site := &xa.Site{Name: t.subject, Pool: pool}
 	problem, remedy, err := site.Check(ctx)
 	if problem != "" {
@@ -108,11 +105,10 @@ func (c *checker) checkDurability(ctx context.Context, t topic, conn dialect.Con
 
 func (c *checker) checkInDoubt(ctx context.Context) {
 	t := c.on("commit", "cluster")
-	databases, err := recovery.Open(c.file)
+	databases, err := recovery.Of(c.cluster.Public)
 	if t.failed(err) {
 		return
 	}
-	defer databases.Close()
 	inDoubt, _ := databases.InDoubt(ctx) // a database that does not answer has a finding of its own
 	for _, tx := range inDoubt {
 		remedy, state := "start an instance, or run shardgene transactions finish", "it was "+string(tx.Outcome)

@@ -1,17 +1,21 @@
-// Package doctor examines the databases and stores of a config file, and says
+// Package doctor examines the databases and stores of a config file or a cluster, and says
 // what to do about each thing that it finds. It repairs nothing, unless it is asked to mend the look-up indexes.
 package doctor
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/tool"
 )
 
 // timeout bounds each look at a database, except the scan of its rows.
@@ -32,7 +36,7 @@ type Finding struct {
 	Level Level `json:"level"`
 	// Check is one of reach, server, settings, catalog, schema, placement, views, parents, rows, lookups, commit, replicas, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
-	// Subject is a shard's name, "home", a replica's name such as "db0/replica1", "store N", "zookeeper" or "cluster".
+	// Subject is a shard's name, "home", a replica's name such as "db0/replica1", "store N", "zookeeper", the kind of a generator's own store, or "cluster".
 	Subject string `json:"subject"`
 	Message string `json:"message"`
 	// Remedy is empty only at LevelOK.
@@ -53,16 +57,18 @@ type Options struct {
 
 type checker struct {
 	Options
-	file      *config.File
+	cluster   *tool.Cluster
+	schema    *placement.Schema
 	dialect   *dialect.Dialect
 	layout    orderno.Layout
+	stores    config.Stores
 	findings  []Finding
-	databases map[config.DSN]*database
+	databases map[*sql.DB]*database
 }
 
 // shardState is what is known of a shard that answers.
 type shardState struct {
-	config.Shard
+	Name, Suffix string
 	*database
 	// record is Ready only if its catalog is in order.
 	record catalog.Record
@@ -74,26 +80,38 @@ type shardState struct {
 
 // Run makes all checks. A database that is down is a finding, and does not stop the others.
 func Run(ctx context.Context, file *config.File, opts Options) []Finding {
-	c := &checker{Options: opts, file: file, layout: orderno.Layout(file.Layout), databases: map[config.DSN]*database{}}
-	var err error
-	c.dialect, err = dialect.Named(file.Driver)
+	cluster, err := tool.Open(file, tool.Options{Replicas: true, IsOld: opts.IsOld})
+	return examine(ctx, cluster, err, file, opts)
+}
+
+// Examine is [Run] for a cluster that was passed to db.Use, even if that failed. Of the stores it
+// checks only the generator's leases, and it ignores Options.IsOld.
+func Examine(ctx context.Context, cluster *shard.Cluster, opts Options) []Finding {
+	of, err := tool.Of(cluster)
+	return examine(ctx, of, err, nil, opts)
+}
+
+// examine takes the cluster, or why there is none. file may be nil.
+func examine(ctx context.Context, cluster *tool.Cluster, err error, file *config.File, opts Options) []Finding {
+	c := &checker{Options: opts, cluster: cluster, databases: map[*sql.DB]*database{}}
 	if err != nil {
-		c.on("reach", "cluster").note(LevelFailure, "correct the config's driver", "the database %v", err)
+		c.on("reach", "cluster").note(LevelFailure, "correct the config", "%v", err)
 		return c.findings
 	}
-	defer c.closeDatabases()
-	home := c.reach(ctx, "home", file.Home)
+	defer cluster.Close()
+	c.schema, c.dialect, c.layout = cluster.Schema, cluster.Schema.Dialect, cluster.Schema.Layout
+	home := c.reach(ctx, shard.Home, cluster.Pool(cluster.Topology.Home))
 	var shards []*shardState
-	for _, s := range file.Shards {
-		if db := c.reach(ctx, s.Name, s.DSN); db != nil {
-			shards = append(shards, &shardState{Shard: s, database: db, scannable: map[string]bool{}})
+	for _, s := range cluster.Topology.Shards {
+		if db := c.reach(ctx, s.Name, cluster.Pool(s.DB)); db != nil {
+			shards = append(shards, &shardState{Name: s.Name, Suffix: s.Suffix, database: db, scannable: map[string]bool{}})
 		}
 	}
 	fit := c.checkServers(shards)
 	c.checkCatalogs(ctx, shards)
 	c.checkStart(ctx, home, fit)
 	c.checkHomeSettings(home, fit)
-	for _, table := range file.Tables {
+	for _, table := range c.schema.Lineage {
 		c.checkSchema(ctx, shards, table)
 	}
 	if !opts.SkipRows {
@@ -102,7 +120,7 @@ func Run(ctx context.Context, file *config.File, opts Options) []Finding {
 	c.checkLookups(ctx, home, shards)
 	c.checkCommits(ctx, home, shards)
 	c.checkReplicas(ctx)
-	c.checkStores(ctx, home)
+	c.checkStores(ctx, file, home)
 	c.checkLayout()
 	return c.findings
 }
@@ -131,14 +149,9 @@ func (t topic) failed(err error) bool {
 	return err != nil
 }
 
-func (c *checker) hasOld() bool { return c.file.HasOld() || c.IsOld != nil }
-
 func (c *checker) isOld(number string) bool {
-	if old := c.file.IsOld(number); old || c.IsOld == nil {
-		return old
-	}
-	id, err := c.file.ParseNumber(number)
-	return err != nil || c.IsOld(id)
+	id, err := c.schema.Formats.Parse(number)
+	return c.schema.HasOld() && (err != nil || c.schema.IsOld(id))
 }
 
 func (c *checker) checkLayout() {

@@ -1,19 +1,16 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"gorm.io/gorm"
-
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/lookup"
+	"github.com/shardgene/shardgene/shard/internal/lookupindex"
 )
 
 // checkLookups holds the look-up indexes against the config, and against the rows.
@@ -29,90 +26,49 @@ func (c *checker) checkLookups(ctx context.Context, home *database, shards []*sh
 			}
 		}
 	}
-	if !slices.ContainsFunc(c.file.Tables, func(table config.Table) bool { return len(table.Lookups) > 0 }) {
+	if !c.schema.HasLookups {
 		return
 	}
-	// Opening the cluster would complete a catalog that is not in order.
-	if home == nil || len(shards) < len(c.file.Shards) || slices.ContainsFunc(shards, func(p *shardState) bool { return !p.record.Ready && len(p.Genes) > 0 }) ||
+	// Reading the catalogs as an instance does would complete a catalog that is not in order.
+	if home == nil || len(shards) < len(c.cluster.Topology.Shards) || slices.ContainsFunc(shards, func(p *shardState) bool { return !p.record.Ready && len(c.cluster.Config.Genes[p.Name]) > 0 }) ||
 		!slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Ready }) {
 		t.note(LevelWarning, "remove the other findings, and run this again", "the look-up indexes were not checked")
 		return
 	}
-	db, closeCluster, err := c.openCluster()
-	if t.failed(err) {
+	if t.failed(c.cluster.Topology.Bootstrap(ctx)) {
 		return
 	}
-	defer closeCluster()
-	for _, table := range c.file.Tables {
-		for _, column := range table.Lookups {
-			t.failed(c.checkLookup(ctx, t, db, table.Name, column))
+	for _, of := range c.schema.Tables() {
+		for _, column := range of.Lookups {
+			t.failed(c.checkLookup(ctx, t, lookupindex.Column{Indexes: c.cluster.Indexes, Table: of, Name: column.Name}))
 		}
 	}
 }
 
 func (c *checker) lists(l catalog.Lookup) bool {
-	return slices.ContainsFunc(c.file.Tables, func(table config.Table) bool {
-		return slices.ContainsFunc(table.Lookups, func(column string) bool { return l.Is(table.Name, column) })
-	})
+	of := c.schema.Named(l.Table)
+	return of != nil && of.Lookup(l.Column) != nil
 }
 
-func (c *checker) openCluster() (db *gorm.DB, closeAll func(), err error) {
-	if db, err = c.file.Connect(c.file.Home); err != nil {
-		return nil, nil, err
-	}
-	var cluster *shard.Cluster
-	closeAll = func() {
-		if cluster != nil {
-			_ = cluster.Close()
-		}
-		if pool, err := db.DB(); err == nil {
-			_ = pool.Close()
-		}
-	}
-	cfg, err := c.file.ClusterConfig(db)
-	cfg.AtomicCommit, cfg.Replicas = false, nil // they have checks of their own
-	if c.IsOld != nil {
-		cfg.IsOld = func(id orderno.ID) bool { return c.isOld(id.String()) }
-	}
-	if err == nil {
-		cluster, err = shard.New(cfg)
-	}
-	if err == nil {
-		err = db.Use(cluster)
-	}
-	if err != nil {
-		closeAll()
-	}
-	return db, closeAll, err
-}
-
-func (c *checker) checkLookup(ctx context.Context, t topic, db *gorm.DB, table, column string) error {
-	name := table + "." + column
-	index, err := lookup.Open(db, table, column)
-	if err != nil {
-		return err
-	}
-	status, err := index.Status(ctx)
+func (c *checker) checkLookup(ctx context.Context, t topic, index lookupindex.Column) error {
+	name := index.Table.Name + "." + index.Name
+	status, err := index.Record(ctx)
 	switch {
 	case err != nil:
 		return err
-	case status.State == lookup.StateDropping:
+	case status.State == catalog.Dropping:
 		t.note(LevelWarning, "run shardgene lookup drop "+name, "the look-up index of %s is half dropped", name)
 		return nil
-	case status.State != lookup.StateReady:
-		t.note(LevelWarning, "run shardgene lookup build "+name, "the look-up index of %s is %s, so statements by it, and writes of a unique value, ask all shards", name, status.State)
+	case status.State != catalog.Ready:
+		t.note(LevelWarning, "run shardgene lookup build "+name, "the look-up index of %s is %s, so statements by it, and writes of a unique value, ask all shards", name, cmp.Or(status.State, "absent"))
 		return nil
 	case c.SkipRows:
 		t.ok("the look-up index of %s is ready", name)
 		return nil
 	}
-	pass := index.Check
-	if c.Mend {
-		pass = index.Mend
-	}
-	report, err := pass(ctx, lookup.Options{Progress: c.Progress})
+	report, err := index.Check(ctx, c.Mend, c.Progress)
 	if refusal, ok := errors.AsType[*shard.RefusalError](err); ok {
-		t.note(LevelFailure, refusal.Remedy, "%s: %s", table, refusal.Cause)
+		t.note(LevelFailure, refusal.Remedy, "%s: %s", index.Table.Name, refusal.Cause)
 		return nil
 	}
 	if err == nil {
@@ -121,7 +77,7 @@ func (c *checker) checkLookup(ctx context.Context, t topic, db *gorm.DB, table, 
 	return err
 }
 
-func (c *checker) noteReport(t topic, name string, r lookup.Report) {
+func (c *checker) noteReport(t topic, name string, r lookupindex.Report) {
 	if r.Duplicated > 0 {
 		var samples []string
 		for _, d := range r.Duplicates[:min(len(r.Duplicates), 5)] {

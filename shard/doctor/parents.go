@@ -3,26 +3,25 @@ package doctor
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	"gorm.io/gorm/clause"
-
-	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/lookupindex"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 const orphansPerQuery = 500
 
 // checkParents holds each child's key against its parent's. An old number has no gene that would tell.
-func (c *checker) checkParents(ctx context.Context, shards []*shardState, child config.Table) {
+func (c *checker) checkParents(ctx context.Context, shards []*shardState, child table.Declared) {
 	for _, column := range child.Parents {
-		parent, number, known := c.file.Parent(child, column)
+		held, known := c.schema.Lineage.Parent(child, column)
+		parent, number := held.Table, held.Column
 		if !known {
 			c.on("parents", "cluster").note(LevelWarning, fmt.Sprintf("give the table references: {%s: TABLE.COLUMN}", column),
 				"it is not known whose number %s.%s holds, so its keys are not checked", child.Name, column)
@@ -43,11 +42,11 @@ func (c *checker) checkParents(ctx context.Context, shards []*shardState, child 
 	}
 }
 
-func (c *checker) hasChildren(table config.Table, number string) bool {
-	return slices.ContainsFunc(c.file.Tables, func(child config.Table) bool {
+func (c *checker) hasChildren(t table.Declared, number string) bool {
+	return slices.ContainsFunc(c.schema.Lineage, func(child table.Declared) bool {
 		return slices.ContainsFunc(child.Parents, func(column string) bool {
-			parent, held, _ := c.file.Parent(child, column)
-			return parent.Name == table.Name && held == number
+			held, _ := c.schema.Lineage.Parent(child, column)
+			return held.Table.Name == t.Name && held.Column == number
 		})
 	})
 }
@@ -55,7 +54,7 @@ func (c *checker) hasChildren(table config.Table, number string) bool {
 // parentCheck is the check of one parent column on one shard.
 type parentCheck struct {
 	*checker
-	child, parent  config.Table
+	child, parent  table.Declared
 	column, number string
 	others         []*shardState
 	// orphans holds the keys of children whose parent is not on the shard, by that parent's number.
@@ -85,7 +84,7 @@ func (f *parentCheck) scan(ctx context.Context, p *shardState) error {
 		catalog.Link{Table: f.parent.Name + p.Suffix, Key: f.parent.Key, Number: f.number})
 	var number, key string
 	var parentKey sql.NullString
-	if err := dialect.Each(ctx, p.db.ConnPool, strays, nil, []any{&number, &key, &parentKey}, func() error {
+	if err := dialect.Each(ctx, p.pool, strays, nil, []any{&number, &key, &parentKey}, func() error {
 		switch {
 		case parentKey.Valid:
 			f.compare(number, key, parentKey.String)
@@ -104,18 +103,22 @@ func (f *parentCheck) scan(ctx context.Context, p *shardState) error {
 
 func (f *parentCheck) lookElsewhere(ctx context.Context) error {
 	defer clear(f.orphans)
-	number, key := clause.Column{Name: f.number}, clause.Column{Name: f.parent.Key}
-	for _, other := range f.others {
-		var parents []struct{ Number, Owner string }
-		if err := other.db.WithContext(ctx).Raw("SELECT ? AS number, ? AS owner FROM ? WHERE ? IS NOT NULL AND ? IN ?",
-			number, key, clause.Table{Name: f.parent.Name + other.Suffix}, key, number, slices.Collect(maps.Keys(f.orphans))).Scan(&parents).Error; err != nil {
-			return err
-		}
-		for _, parent := range parents {
-			for _, childKey := range f.orphans[parent.Number] {
-				f.compare(parent.Number, childKey, parent.Owner)
+	var numbers []driver.Value
+	for number := range f.orphans {
+		numbers = append(numbers, number)
+	}
+	for _, query := range sqlplan.Among(f.number, numbers) {
+		where := query.SQL
+		for _, other := range f.others {
+			query.SQL = fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[2]s IS NOT NULL AND %[4]s", dialect.Quote(f.number), dialect.Quote(f.parent.Key), dialect.Quote(f.parent.Name+other.Suffix), where)
+			if err := lookupindex.ReadKeys(ctx, other.pool, query, func(number, owner string) {
+				for _, childKey := range f.orphans[number] {
+					f.compare(number, childKey, owner)
+				}
+				delete(f.orphans, number)
+			}); err != nil {
+				return err
 			}
-			delete(f.orphans, parent.Number)
 		}
 	}
 	return nil
@@ -137,30 +140,15 @@ func (f *parentCheck) compare(number, key, parentKey string) {
 }
 
 // addKey tells how a table's old rows get their key.
-func (c *checker) addKey(ctx context.Context, p *shardState, table config.Table) (remedy string) {
+func (c *checker) addKey(ctx context.Context, p *shardState, table table.Declared) (remedy string) {
 	text := false
 	var own []dialect.Column
-	for _, t := range c.file.Tables {
-		stored, _ := c.dialect.Columns(ctx, p.db.ConnPool, t.Name+p.Suffix) // they only refine the remedy
+	for _, t := range c.schema.Lineage {
+		stored, _ := c.dialect.Columns(ctx, p.pool, t.Name+p.Suffix) // they only refine the remedy
 		if t.Name == table.Name {
 			own = stored
 		}
 		text = text || slices.ContainsFunc(stored, func(c dialect.Column) bool { return c.Name == t.Key && c.Length > 0 })
 	}
-	return c.lineage().AddKey(namesOf(table), own, c.dialect, text)
-}
-
-func namesOf(t config.Table) table.Declared {
-	names := table.Declared{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References, Formats: map[string]orderno.Format{}}
-	for column, format := range t.Formats {
-		names.Formats[column] = orderno.Format(format)
-	}
-	return names
-}
-
-func (c *checker) lineage() (all table.Lineage) {
-	for _, t := range c.file.Tables {
-		all = append(all, namesOf(t))
-	}
-	return all
+	return c.schema.Lineage.AddKey(table, own, c.dialect, text)
 }

@@ -8,11 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"gorm.io/gorm/clause"
-
-	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
@@ -25,7 +22,7 @@ const (
 )
 
 func (c *checker) checkRows(ctx context.Context, shards []*shardState) {
-	for _, table := range c.file.Tables {
+	for _, table := range c.schema.Lineage {
 		before := len(c.findings)
 		var scanned []*shardState
 		var counts []string
@@ -43,7 +40,7 @@ func (c *checker) checkRows(ctx context.Context, shards []*shardState) {
 		if len(c.findings) == before {
 			c.on("placement", "cluster").ok("all %d rows of %s on %d shards lie where their genes say", total, table.Name, len(scanned))
 		}
-		if c.hasOld() {
+		if c.schema.HasOld() {
 			c.checkParents(ctx, shards, table)
 		}
 		c.on("rows", "cluster").ok("%s: %s", table.Name, strings.Join(counts, ", "))
@@ -57,34 +54,31 @@ func (c *checker) checkRows(ctx context.Context, shards []*shardState) {
 }
 
 // scan streams the gene columns of every row, and returns the number of rows.
-func (c *checker) scan(ctx context.Context, p *shardState, tbl config.Table) (count int) {
-	t, names := c.on("placement", p.Name), tbl.GeneColumns()
-	values, targets := make([]sql.NullString, len(names)), make([]any, len(names))
-	var selection clause.Select
-	for i, name := range names {
-		selection.Columns, targets[i] = append(selection.Columns, clause.Column{Name: name}), &values[i]
+func (c *checker) scan(ctx context.Context, p *shardState, table table.Declared) (count int) {
+	t, names, columns := c.on("placement", p.Name), table.GeneColumns(), c.schema.Named(table.Name).Carriers
+	if len(columns) < len(names) {
+		return 0 // its model lacks the key, which stops the start
 	}
-	rows, err := p.db.WithContext(ctx).Table("?", clause.Table{Name: tbl.Name + p.Suffix}).Clauses(selection).Rows()
+	values, targets := make([]sql.NullString, len(names)), make([]any, len(names))
+	selected := make([]string, len(names))
+	for i, name := range names {
+		selected[i], targets[i] = dialect.Quote(name), &values[i]
+	}
+	rows, err := p.pool.QueryContext(ctx, "SELECT "+strings.Join(selected, ", ")+" FROM "+dialect.Quote(table.Name+p.Suffix))
 	if t.failed(err) {
 		return 0
 	}
 	defer rows.Close()
-	rules := c.rules()
-	described, err := table.New(namesOf(tbl), nil, table.Rules{Lineage: c.lineage(), Formats: rules.Formats, HasOld: rules.HasOld()})
-	if t.failed(err) {
-		return 0
-	}
-	columns := described.Carriers
 	var misplaced, keyless int
 	var empty, ownNumber string
-	withChildren := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !c.hasOld() || !c.hasChildren(tbl, name) })
+	withChildren := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !c.schema.HasOld() || !c.hasChildren(table, name) })
 	var examples, keylessExamples []string
 	for rows.Next() && !t.failed(rows.Scan(targets...)) {
 		count++
 		if count%progressEvery == 0 && c.Progress != nil {
 			c.Progress(progressEvery)
 		}
-		if tbl.Key != "" && !values[0].Valid {
+		if table.Key != "" && !values[0].Valid {
 			keyless++
 			if keyless <= examplesShown {
 				keylessExamples = append(keylessExamples, identify(names, values))
@@ -96,8 +90,8 @@ func (c *checker) scan(ctx context.Context, p *shardState, tbl config.Table) (co
 				empty = name
 			}
 		}
-		ownNumber = cmp.Or(ownNumber, c.ownNumber(tbl, names, values))
-		problem := p.misplacement(rules.PlaceStored(columns, values))
+		ownNumber = cmp.Or(ownNumber, c.ownNumber(table, names, values))
+		problem := p.misplacement(c.schema.PlaceStored(columns, values))
 		if problem == "" {
 			continue
 		}
@@ -108,26 +102,26 @@ func (c *checker) scan(ctx context.Context, p *shardState, tbl config.Table) (co
 	}
 	t.failed(rows.Err())
 	if empty != "" {
-		t.note(LevelWarning, "set it to NULL, or give those rows a number", "%s has an empty %s, which a join matches only to the parentless rows of its own shard", tbl.Name+p.Suffix, empty)
+		t.note(LevelWarning, "set it to NULL, or give those rows a number", "%s has an empty %s, which a join matches only to the parentless rows of its own shard", table.Name+p.Suffix, empty)
 	}
 	if ownNumber != "" {
 		t.note(LevelWarning, "if the application still makes that number itself, leave it empty for Create to fill in, or take it from gen.Next",
-			"%s has a row with both a new and an old number, and each statement by the old one must first look it up: %s", tbl.Name+p.Suffix, ownNumber)
+			"%s has a row with both a new and an old number, and each statement by the old one must first look it up: %s", table.Name+p.Suffix, ownNumber)
 	}
 	if keyless > 0 {
-		t.note(LevelFailure, c.addKey(ctx, p, tbl), "%s has %d rows without a %s: %s", tbl.Name+p.Suffix, keyless, tbl.Key, strings.Join(keylessExamples, "; "))
+		t.note(LevelFailure, c.addKey(ctx, p, table), "%s has %d rows without a %s: %s", table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
 	}
 	if misplaced > 0 {
 		t.note(LevelFailure, "first check the config's layout and old_below; then copy each row to the shard of its gene before you delete it here, and find what wrote it without the plugin",
-			"%s has %d misplaced of %d rows: %s", tbl.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
+			"%s has %d misplaced of %d rows: %s", table.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
 	}
 	return count
 }
 
 // ownNumber identifies a row that was made after the boundary, and yet was given an old number. It is empty for any other.
-func (c *checker) ownNumber(table config.Table, names []string, values []sql.NullString) string {
+func (c *checker) ownNumber(table table.Declared, names []string, values []sql.NullString) string {
 	var hasOld, hasNew bool
-	for i := 0; i < len(names) && len(table.Numbers) > 1 && c.hasOld(); i++ {
+	for i := 0; i < len(names) && len(table.Numbers) > 1 && c.schema.HasOld(); i++ {
 		if number := values[i].String; number != "" && number != "0" && slices.Contains(table.Numbers, names[i]) {
 			old := c.isOld(number)
 			hasOld, hasNew = hasOld || old, hasNew || !old
@@ -148,18 +142,6 @@ func identify(names []string, values []sql.NullString) string {
 		}
 	}
 	return "(" + strings.Join(cells, ", ") + ")"
-}
-
-// rules are those by which the plugin places a row.
-func (c *checker) rules() *placement.Rules {
-	rules := placement.NewRules(c.layout, nil)
-	if c.hasOld() {
-		rules.IsOld = func(id orderno.ID) bool { return c.isOld(id.String()) }
-	}
-	for _, t := range c.lineage() {
-		rules.Formats.Add(t.Formats)
-	}
-	return &rules
 }
 
 // misplacement says why some of a row's columns would not lead to the shard.

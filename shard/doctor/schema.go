@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // finishMigration leads the remedies for tables that differ. None names AutoMigrate, which would strip from a live table what its model lacks.
@@ -17,11 +17,11 @@ const finishMigration = "run shardgene migrate again with the file that it did n
 func (c *checker) describe(ctx context.Context, p *shardState, table string) ([]dialect.Part, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return c.dialect.Shape(ctx, p.db.ConnPool, table)
+	return c.dialect.Shape(ctx, p.pool, table)
 }
 
 // checkSchema holds each shard's table against the shape that most shards have.
-func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table config.Table) {
+func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table table.Declared) {
 	before := len(c.findings)
 	shapes, votes := map[*shardState][]dialect.Part{}, map[string]int{}
 	var usual *shardState
@@ -62,9 +62,9 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table c
 	}
 }
 
-func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table config.Table, shape []dialect.Part) {
+func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table table.Declared, shape []dialect.Part) {
 	t, stored := c.on("schema", p.Name), table.Name+p.Suffix
-	if c.hasOld() && table.Key == "" {
+	if c.schema.HasOld() && table.Key == "" {
 		t.note(LevelFailure, c.addKey(ctx, p, table)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", stored)
 	}
 	for _, column := range table.GeneColumns() {
@@ -72,7 +72,7 @@ func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table con
 		case i < 0:
 			remedy := "correct the config, or give an ALTER TABLE that adds it to shardgene migrate"
 			p.scannable[table.Name] = false
-			if column == table.Key && c.hasOld() {
+			if column == table.Key && c.schema.HasOld() {
 				remedy = c.addKey(ctx, p, table)
 			}
 			t.note(LevelFailure, remedy, "%s has no gene column %s", stored, column)
@@ -83,22 +83,22 @@ func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table con
 	}
 }
 
-func (c *checker) checkReadyForFormats(ctx context.Context, p *shardState, table config.Table) {
-	if len(c.rules().Formats.All) == 0 {
+func (c *checker) checkReadyForFormats(ctx context.Context, p *shardState, table table.Declared) {
+	if len(c.schema.Formats.All) == 0 {
 		return
 	}
 	t := c.on("schema", p.Name)
-	columns, err := c.dialect.Columns(ctx, p.db.ConnPool, table.Name+p.Suffix)
+	columns, err := c.dialect.Columns(ctx, p.pool, table.Name+p.Suffix)
 	t.failed(err)
 	geneInText := table.Key == "" && slices.ContainsFunc(columns, func(c dialect.Column) bool { return c.Length > 0 && slices.Contains(table.GeneColumns(), c.Name) })
-	if geneInText && check.HasOutdatedTriggers(ctx, c.dialect, p.db.ConnPool, table.Name+p.Suffix) {
+	if geneInText && check.HasOutdatedTriggers(ctx, c.dialect, p.pool, table.Name+p.Suffix) {
 		t.note(LevelFailure, check.RenewTriggers, "%s: %s", table.Name+p.Suffix, check.OutdatedTriggers)
 	}
 }
 
-func (c *checker) checkNumbersAreIndexed(ctx context.Context, p *shardState, table config.Table) {
-	for i := 0; i < len(table.Numbers) && c.hasOld(); i++ {
-		found, err := c.dialect.Indexable(ctx, p.db.ConnPool, table.Name+p.Suffix, table.Numbers[i])
+func (c *checker) checkNumbersAreIndexed(ctx context.Context, p *shardState, table table.Declared) {
+	for i := 0; i < len(table.Numbers) && c.schema.HasOld(); i++ {
+		found, err := c.dialect.Indexable(ctx, p.pool, table.Name+p.Suffix, table.Numbers[i])
 		if t := c.on("schema", p.Name); !t.failed(err) && found.Problem == "" && !found.Leads {
 			t.note(LevelWarning, "give a CREATE INDEX on it to shardgene migrate", "in %s %s", table.Name+p.Suffix, check.UnindexedCause(table.Numbers[i]))
 		}

@@ -6,54 +6,31 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/models"
-	"github.com/shardgene/shardgene/shard/internal/placement"
-	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/views"
 )
 
-// newSchema describes the file's tables as the plugin does for a program without models.
-func (c *checker) newSchema() (*placement.Schema, error) {
-	var declared []table.Declared
-	for _, t := range c.file.Tables {
-		declared = append(declared, table.Declared{
-			Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References,
-			PerShard: t.PerShard, Lookups: t.Lookups, Formats: namesOf(t).Formats,
-		})
-	}
-	var suffixes []string
-	for _, s := range c.file.Shards {
-		suffixes = append(suffixes, s.Suffix)
-	}
-	return models.NewSchema(nil, c.dialect, placement.NewRules(c.layout, c.rules().IsOld), declared, suffixes)
-}
-
 // checkStart makes the very checks that stop an instance's start. Home is nil if it is down.
 func (c *checker) checkStart(ctx context.Context, home *database, shards []*shardState) {
-	tables, err := c.newSchema()
-	if c.on("schema", "cluster").failed(err) {
-		return
-	}
-	list := &check.Checker{Schema: tables, OldBelow: int64(c.file.OldBelow)}
+	list := &check.Checker{Schema: c.schema, OldBelow: int64(c.cluster.Config.OldBelow)}
 	read := map[*database]*check.Database{}
 	var records []catalog.Record
 	homeTables := check.Once(ctx, timeout, func(ctx context.Context) ([]string, error) {
 		if home == nil {
 			return nil, nil
 		}
-		return c.dialect.Tables(ctx, home.db.ConnPool)
+		return c.dialect.Tables(ctx, home.pool)
 	})
 	// Each is compared with the first, which should not be the odd one.
 	for _, p := range usualFirst(shards) {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
-		s := &check.Shard{Name: p.Name, Suffix: p.Suffix, Conn: p.db.ConnPool, Record: p.record, Differences: p.differences, HasGenes: p.genes() > 0}
+		s := &check.Shard{Name: p.Name, Suffix: p.Suffix, Conn: p.pool, Record: p.record, Differences: p.differences, HasGenes: p.genes() > 0}
 		s.IsHome, s.HomeTables, records = p.Suffix == "" && home != nil && p.sameAs(home), homeTables, append(records, p.record)
 		if read[p.database] == nil {
-			read[p.database], err = check.Read(bounded, tables, s.Conn, suffixesIn(p.database, shards)...)
+			var err error
+			read[p.database], err = check.Read(bounded, c.schema, s.Conn, suffixesIn(p.database, shards)...)
 			c.on("schema", p.Name).failed(err)
 		}
 		if s.Database = read[p.database]; s.Database != nil {
@@ -70,13 +47,10 @@ func (c *checker) checkStart(ctx context.Context, home *database, shards []*shar
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if !slices.ContainsFunc(shards, func(p *shardState) bool { return p.Suffix == "" && p.sameAs(home) }) {
-		listed := func(name string) bool {
-			return slices.ContainsFunc(c.file.Shards, func(s config.Shard) bool { return s.Name == name })
-		}
 		setUp := slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Ready })
-		c.noteErrors("placement", "home", list.LeftAtHome(ctx, home.db.ConnPool, listed, setUp))
+		c.noteErrors("placement", "home", list.LeftAtHome(ctx, home.pool, c.cluster.Topology.Lists, setUp))
 	}
-	c.checkViews(ctx, tables, home, shards)
+	c.checkViews(ctx, home, shards)
 }
 
 func suffixesIn(db *database, shards []*shardState) (suffixes []string) {
@@ -104,14 +78,14 @@ func (c *checker) noteFindings(subject string, findings []check.Finding) {
 	}
 }
 
-func (c *checker) checkViews(ctx context.Context, tables *placement.Schema, home *database, shards []*shardState) {
+func (c *checker) checkViews(ctx context.Context, home *database, shards []*shardState) {
 	var servers []dialect.Server
 	for _, p := range shards {
 		server, _ := p.server() // another check reports a failure
 		servers = append(servers, server)
 	}
 	t := c.on("views", "home")
-	reaching, err := (&views.Finder{Schema: tables}).Find(ctx, home.db.ConnPool, servers)
+	reaching, err := (&views.Finder{Schema: c.schema}).Find(ctx, home.pool, servers)
 	t.failed(err)
 	var noted []string
 	for _, r := range reaching {

@@ -3,15 +3,16 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"fmt"
 	"math"
 	"time"
 
-	"gorm.io/gorm"
-
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/segment"
 	"github.com/shardgene/shardgene/orderno/sqlstore"
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/models"
 )
 
 // These follow the generator's defaults, which the config file does not change.
@@ -20,36 +21,27 @@ const (
 	leaseHold      = time.Minute + clockTolerance
 )
 
-func (c *checker) space() string { return cmp.Or(c.file.Stores.Space, "default") }
-
-func (c *checker) checkStores(ctx context.Context, home *database) {
-	spec := c.file.Stores
-	if len(spec.SQL)+len(spec.ZooKeeper.Servers) == 0 {
-		if home != nil {
-			c.checkLeases(ctx, "home", sqlstore.New(home.db))
+// checkStores takes the file's stores, or without a file the generator's own.
+func (c *checker) checkStores(ctx context.Context, file *config.File, home *database) {
+	if file == nil {
+		if leases := c.cluster.Numbering.Leases(); leases != nil {
+			cfg := leases.Config
+			c.stores = config.Stores{Space: cfg.Space, Datacenter: cfg.Datacenter, FirstMachine: cfg.Lease.FirstMachine, Machines: cfg.Lease.Machines}
+			c.checkLeases(ctx, leases.Name, leases.Store)
 		}
 		return
 	}
-	for i, dsn := range spec.SQL {
-		subject := fmt.Sprint("store ", i)
-		db := c.reach(ctx, subject, dsn)
-		if db == nil {
-			continue
-		}
-		store := sqlstore.New(db.db)
-		if spec.Leaf {
-			store = sqlstore.NewLeaf(db.db)
-		}
-		if i == 0 && len(spec.ZooKeeper.Servers) == 0 {
-			c.checkLeases(ctx, subject, store)
-		}
-		c.checkCounters(ctx, subject, db.db, store)
-		c.checkReplication(ctx, subject, db.db)
+	spec := file.Stores
+	if c.stores = spec; len(spec.SQL)+len(spec.ZooKeeper.Servers) == 0 && home != nil {
+		c.checkLeases(ctx, "home", c.cluster.NewStore(home.pool))
+	}
+	for i := range spec.SQL {
+		c.checkSQLStore(ctx, file, i)
 	}
 	if len(spec.ZooKeeper.Servers) == 0 {
 		return
 	}
-	alone := *c.file
+	alone := *file
 	alone.Stores.SQL = nil
 	if stores, err := alone.OpenStores(); !c.on("reach", "zookeeper").failed(err) {
 		defer stores.Close()
@@ -57,10 +49,34 @@ func (c *checker) checkStores(ctx context.Context, home *database) {
 	}
 }
 
+func (c *checker) checkSQLStore(ctx context.Context, file *config.File, i int) {
+	subject := fmt.Sprint("store ", i)
+	db, err := models.Open(models.Existing(file.Dialector(c.stores.SQL[i])))
+	if c.on("reach", subject).failed(err) {
+		return
+	}
+	conn := models.Home(db).SQL
+	defer conn.Close()
+	if c.reach(ctx, subject, conn) == nil {
+		return
+	}
+	store := sqlstore.New(db)
+	if c.stores.Leaf {
+		store = sqlstore.NewLeaf(db)
+	}
+	if i == 0 && len(c.stores.ZooKeeper.Servers) == 0 {
+		c.checkLeases(ctx, subject, store)
+	}
+	c.checkCounters(ctx, subject, conn, store)
+	c.checkReplication(ctx, subject, conn)
+}
+
+func (c *checker) space() string { return cmp.Or(c.stores.Space, "default") }
+
 func (c *checker) checkLeases(ctx context.Context, subject string, store orderno.LeaseStore) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t, spec := c.on("leases", subject), c.file.Stores
+	t, spec := c.on("leases", subject), c.stores
 	layout, err := store.Record(ctx, "layout/"+c.space(), "")
 	if t.failed(err) {
 		return
@@ -75,7 +91,7 @@ func (c *checker) checkLeases(ctx context.Context, subject string, store orderno
 	if t.failed(err) {
 		return
 	}
-	if subject == "zookeeper" || subject == "home" { // a SQL store's is read with its counters
+	if subject != "store 0" { // that one's is read with its counters
 		c.checkClock(subject, sent, seen.Now)
 	}
 	var held, spoiled []int
@@ -112,10 +128,10 @@ func (c *checker) checkClock(subject string, sent, theirs time.Time) {
 	}
 }
 
-func (c *checker) checkCounters(ctx context.Context, subject string, db *gorm.DB, store *sqlstore.Store) {
+func (c *checker) checkCounters(ctx context.Context, subject string, db *sql.DB, store *sqlstore.Store) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t, stripes := c.on("counters", subject), int64(len(c.file.Stores.SQL))
+	t, stripes := c.on("counters", subject), int64(len(c.stores.SQL))
 	sent := time.Now()
 	fallback, err := store.ReadCounter(ctx, segment.ReservedPrefix+c.space())
 	if t.failed(err) {
@@ -153,12 +169,12 @@ func (c *checker) checkCounters(ctx context.Context, subject string, db *gorm.DB
 	}
 }
 
-func (c *checker) counterCeiling(ctx context.Context, db *gorm.DB) (int64, error) {
+func (c *checker) counterCeiling(ctx context.Context, db *sql.DB) (int64, error) {
 	table := "id_segment"
-	if c.file.Stores.Leaf {
+	if c.stores.Leaf {
 		table = "leaf_alloc"
 	}
-	columns, err := c.dialect.Columns(ctx, db.ConnPool, table)
+	columns, err := c.dialect.Columns(ctx, db, table)
 	for _, column := range columns {
 		if column.Name == "max_id" {
 			return column.Largest, err
@@ -167,11 +183,11 @@ func (c *checker) counterCeiling(ctx context.Context, db *gorm.DB) (int64, error
 	return math.MaxInt64, err
 }
 
-func (c *checker) checkReplication(ctx context.Context, subject string, db *gorm.DB) {
+func (c *checker) checkReplication(ctx context.Context, subject string, db *sql.DB) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	t := c.on("replication", subject)
-	server, err := c.dialect.Durability(ctx, db.ConnPool)
+	server, err := c.dialect.Durability(ctx, db)
 	if t.failed(err) || server == nil {
 		return
 	}
@@ -183,7 +199,7 @@ func (c *checker) checkReplication(ctx context.Context, subject string, db *gorm
 		t.note(LevelWarning, "raise rpl_semi_sync_source_timeout to many hours", "replication is semi-synchronous, but turns asynchronous after %v", server.Patience)
 	case server.SemiSync:
 		t.ok("replication is semi-synchronous")
-	case len(c.file.Stores.SQL) > 1:
+	case len(c.stores.SQL) > 1:
 		t.ok("replication is not semi-synchronous, which stripes do not need while no replica is promoted")
 	default:
 		t.note(LevelWarning, "turn on semi-synchronous replication, or use stripes",

@@ -9,6 +9,7 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // A leftover is the journal's note that a shard keeps an abandoned statement. It has the checksum of that statement, and
@@ -34,7 +35,12 @@ func (s *statement) leftoverOn(shard string) place {
 // [StateKept]. If the next statement on that table puts it back as it was on those shards, that statement is skipped on the others.
 // Where no definition could show that, as after an UPDATE, Apply asks.
 func Abandon(ctx context.Context, file *config.File, opts Options, abandoned Script) error {
-	r, err := newRun(file, opts)
+	return ofFile(file).Abandon(ctx, opts, abandoned)
+}
+
+// Abandon is [Abandon] on the cluster.
+func (m Migrator) Abandon(ctx context.Context, opts Options, abandoned Script) error {
+	r, err := m.newRun(opts)
 	if err != nil {
 		return err
 	}
@@ -66,13 +72,13 @@ func Abandon(ctx context.Context, file *config.File, opts Options, abandoned Scr
 	return nil
 }
 
-func (r *run) abandonStep(ctx context.Context, s *statement, target config.Shard) error {
+func (r *run) abandonStep(ctx context.Context, s *statement, target *topology.Shard) error {
 	at := s.placeOn(target.Name)
 	e, begun := r.journal.entries[at]
 	if !begun {
 		return nil
 	}
-	conn, err := r.connect(ctx, target.DSN)
+	conn, err := r.connect(ctx, target.DB)
 	if err != nil {
 		return err
 	}
@@ -130,7 +136,7 @@ func (r *run) inverseOf(s *statement) *statement {
 }
 
 // leftovers returns the shards that keep an abandoned change of the statement's table, and the others. It forgets any that was undone by hand.
-func (r *run) leftovers(ctx context.Context, s *statement) (keeping, others []config.Shard, err error) {
+func (r *run) leftovers(ctx context.Context, s *statement) (keeping, others []*topology.Shard, err error) {
 	for _, target := range r.targets(s) {
 		_, keeps := r.journal.entries[s.leftoverOn(target.Name)]
 		if _, begun := r.journal.entries[s.placeOn(target.Name)]; keeps && !begun {
@@ -151,7 +157,7 @@ func (r *run) leftovers(ctx context.Context, s *statement) (keeping, others []co
 }
 
 // checkIsFor stops and asks where no definition could show whether a statement undoes an abandoned one, replaces it, or has nothing to do with it.
-func (r *run) checkIsFor(s *statement, keeping []config.Shard) error {
+func (r *run) checkIsFor(s *statement, keeping []*topology.Shard) error {
 	var names []string
 	for _, target := range keeping {
 		if left := r.journal.entries[s.leftoverOn(target.Name)]; (left.before == unseen && left.checksum != s.checksum()) || (left.before == overtaken && left.checksum == s.checksum()) {
@@ -182,13 +188,13 @@ func (r *run) settleLeftovers(ctx context.Context, s *statement) (err error) {
 }
 
 // differs reports whether a shard's table is not as it was before its leftover.
-func (r *run) differs(ctx context.Context, s *statement, target config.Shard) (bool, error) {
+func (r *run) differs(ctx context.Context, s *statement, target *topology.Shard) (bool, error) {
 	definition, err := r.definition(ctx, s, target)
 	return checksumOf(definition) != r.journal.entries[s.leftoverOn(target.Name)].before, err
 }
 
 // hasUndone reports whether the statement has put all those shards back as they were.
-func (r *run) hasUndone(ctx context.Context, s *statement, keeping []config.Shard) (bool, error) {
+func (r *run) hasUndone(ctx context.Context, s *statement, keeping []*topology.Shard) (bool, error) {
 	for _, target := range keeping {
 		if differs, err := r.differs(ctx, s, target); differs || err != nil {
 			return false, err

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // check finds the statement's table. It refuses what would not do on shards what it does on one database.
@@ -122,18 +122,15 @@ func (s *statement) namesTable(i int) bool {
 }
 
 // sharded returns nil for a table at home.
-func (r *run) sharded(name string) *config.Table {
-	if i := slices.IndexFunc(r.file.Tables, func(t config.Table) bool { return strings.EqualFold(t.Name, name) }); i >= 0 {
-		return &r.file.Tables[i]
+func (r *run) sharded(name string) *table.Declared {
+	if i := slices.IndexFunc(r.cluster.Schema.Lineage, func(t table.Declared) bool { return strings.EqualFold(t.Name, name) }); i >= 0 {
+		return &r.cluster.Schema.Lineage[i]
 	}
 	return nil
 }
 
 func (r *run) isSuffixed(name string) bool {
-	return r.sharded(name) == nil && slices.ContainsFunc(r.file.Shards, func(s config.Shard) bool {
-		plain, cut := strings.CutSuffix(dialect.Fold(name), dialect.Fold(s.Suffix))
-		return cut && r.sharded(plain) != nil
-	})
+	return r.sharded(name) == nil && r.cluster.Schema.Named(name) != nil
 }
 
 // checkUniqueKeys refuses a new one that each shard would enforce only among its own rows.

@@ -17,6 +17,11 @@ import (
 // ApplyFolder is [Apply] for all scripts in a folder, such as one of goose, golang-migrate, dbmate, Flyway or Prisma.
 // Beside scripts that have a version, a file without one is left out, as those tools do.
 func ApplyFolder(ctx context.Context, file *config.File, opts Options, folder fs.FS) error {
+	return ofFile(file).ApplyFolder(ctx, opts, folder)
+}
+
+// ApplyFolder is [ApplyFolder] on the cluster.
+func (m Migrator) ApplyFolder(ctx context.Context, opts Options, folder fs.FS) error {
 	var scripts []Script
 	err := fs.WalkDir(folder, ".", func(at string, entry fs.DirEntry, err error) error {
 		switch {
@@ -47,7 +52,7 @@ func ApplyFolder(ctx context.Context, file *config.File, opts Options, folder fs
 			return stray
 		})
 	}
-	return apply(ctx, file, opts, scripts, true)
+	return m.apply(ctx, opts, scripts, true)
 }
 
 // isScript takes from subfolders only what Prisma or Flyway would. goose's migrations in Go count, so that none is passed over unseen.

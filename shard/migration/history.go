@@ -10,14 +10,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // A shop's folder has scripts that another tool has applied. That tool's table at home tells which, and those are not run again.
 
-// tool is another program that applies scripts.
-type tool struct {
+// otherTool is another program that applies scripts.
+type otherTool struct {
 	name string
 	// owns reports whether a script is written for it.
 	owns func(Script) bool
@@ -32,7 +32,7 @@ const (
 	halfApplied
 )
 
-func tools() []tool {
+func tools() []otherTool {
 	has := func(mark string) func(Script) bool {
 		pattern := regexp.MustCompile(`(?i)--\s*` + mark + `\s*up\b`)
 		return func(s Script) bool { return pattern.MatchString(s.SQL) }
@@ -41,7 +41,7 @@ func tools() []tool {
 		return func(s Script) bool { return strings.HasSuffix(s.Name, suffix) }
 	}
 	forGoose := has(`\+goose`)
-	return []tool{
+	return []otherTool{
 		{"goose", func(s Script) bool { return forGoose(s) || ends(".go")(s) }, "SELECT version_id, 0, is_applied FROM goose_db_version ORDER BY id"},
 		{"golang-migrate", ends(".up.sql"), "SELECT version, 1, 1 + dirty FROM schema_migrations"},
 		{"dbmate", has("migrate:"), "SELECT version, 0, 1 FROM schema_migrations"},
@@ -147,7 +147,7 @@ func mayBeForeign(s *script, records []record, last *script, ranHere map[string]
 
 // checkToolReachedAll refuses to go by a history if the shards differ in a table that it has changed. The tool may have run on one alone.
 func (r *run) checkToolReachedAll(ctx context.Context, scripts []*script) error {
-	checked := map[*config.Table]bool{nil: true}
+	checked := map[*table.Declared]bool{nil: true}
 	for _, script := range slices.Backward(scripts) {
 		for _, s := range script.statements {
 			if script.appliedBy != "" && !checked[s.table] {

@@ -17,14 +17,11 @@ import (
 	"fmt"
 	"slices"
 
-	"gorm.io/gorm"
-	"gorm.io/gorm/logger"
-
 	"github.com/shardgene/shardgene/orderno"
-	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/tool"
 )
 
 // ErrRefused reports a script that is not run, or not now. The message gives the cause and the remedy.
@@ -39,47 +36,38 @@ func SetUp(ctx context.Context, file *config.File) error {
 	if err := errors.Join(stores.Migrate(ctx), stores.Close()); err != nil {
 		return err
 	}
-	home, err := open(file, file.Home)
-	if err != nil {
-		return fmt.Errorf("migration: home: %w", err)
-	}
-	defer closeDB(home)
-	homeStore := sqlstore.New(home)
-	cfg, err := file.ClusterConfig(home)
+	c, err := tool.Open(file, tool.Options{Create: true})
 	if err != nil {
 		return err
 	}
-	cfg.Replicas = nil
-	cluster, err := shard.New(cfg)
-	if err != nil {
-		return err
-	}
-	if err = home.Use(cluster); err == nil {
-		err = cluster.MigrateCatalog(ctx)
+	home := c.Topology.Home.SQL
+	if err = dialect.WithRemedy(home.PingContext(ctx)); err != nil {
+		err = fmt.Errorf("migration: home: %w", err)
+	} else if err = c.Start(); err == nil {
+		err = c.Public.MigrateCatalog(ctx)
 	}
 	if err == nil && stores.Leases == nil {
 		// Machine ids are then leased from home, or from a shard if home cannot be a store.
-		if err = homeStore.Migrate(ctx); errors.Is(err, orderno.ErrSetup) {
+		if err = c.NewStore(home).Migrate(ctx); errors.Is(err, orderno.ErrSetup) {
 			err = nil
 		}
 	}
-	return errors.Join(err, cluster.Close())
+	return errors.Join(err, c.Close())
 }
 
-// open creates a SQLite file, which config.File.Connect does not.
-func open(file *config.File, dsn config.DSN) (*gorm.DB, error) {
-	dialector := file.Dialector(dsn)
-	if dialector == nil {
-		return file.Connect(dsn) // for its error
-	}
-	db, err := gorm.Open(dialector, &gorm.Config{Logger: logger.Discard})
-	return db, dialect.WithRemedy(err)
+// Migrator runs scripts on a cluster. Its methods are the functions of the same names.
+type Migrator struct {
+	open func(Options) (*tool.Cluster, error)
 }
 
-func closeDB(db *gorm.DB) {
-	if pool, err := db.DB(); err == nil {
-		_ = pool.Close() // all was committed
-	}
+// Of returns the migrator of a cluster that was passed to db.Use, even if that failed. In place of
+// [SetUp], call the cluster's MigrateCatalog.
+func Of(cluster *shard.Cluster) Migrator {
+	return Migrator{func(Options) (*tool.Cluster, error) { return tool.Of(cluster) }}
+}
+
+func ofFile(file *config.File) Migrator {
+	return Migrator{func(opts Options) (*tool.Cluster, error) { return tool.Open(file, tool.Options{Create: !opts.DryRun}) }}
 }
 
 // Script is a file of SQL.
@@ -143,12 +131,17 @@ type Options struct {
 // shard after another. It leaves out the files and the parts that undo a script.
 // It stops at the first failure. Run it again to go on; a statement that has reached no shard may be corrected first.
 func Apply(ctx context.Context, file *config.File, opts Options, scripts ...Script) error {
-	return apply(ctx, file, opts, scripts, false)
+	return ofFile(file).Apply(ctx, opts, scripts...)
+}
+
+// Apply is [Apply] on the cluster.
+func (m Migrator) Apply(ctx context.Context, opts Options, scripts ...Script) error {
+	return m.apply(ctx, opts, scripts, false)
 }
 
 // apply is complete if the scripts are all that the shop has.
-func apply(ctx context.Context, file *config.File, opts Options, given []Script, complete bool) error {
-	r, err := newRun(file, opts)
+func (m Migrator) apply(ctx context.Context, opts Options, given []Script, complete bool) error {
+	r, err := m.newRun(opts)
 	if err != nil {
 		return err
 	}

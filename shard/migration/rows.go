@@ -5,9 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // This file checks the statements that leave no trace in one table's definition: changes of rows, views and routines.
@@ -56,7 +54,7 @@ func (r *run) checkOther(s *statement) error {
 	case (!changesRows && !defines) || len(s.words) < 2 || (s.is(1, "TABLE") && len(s.words) == 2) || s.is(0, "DROP", "INDEX"):
 		return s.refuse(fmt.Sprintf("%.40q is not a statement that changes a table, a view, a routine or rows", s.sql()),
 			"leave it out, and write DROP INDEX name ON table")
-	case changesRows && r.analyzer().Plan(s.sql()).Table == nil, s.queryOfView() != "" && r.analyzer().Plan(s.queryOfView()).Table == nil:
+	case changesRows && r.cluster.Schema.Plans().Plan(s.sql()).Table == nil, s.queryOfView() != "" && r.cluster.Schema.Plans().Plan(s.queryOfView()).Table == nil:
 		return nil
 	}
 	for _, word := range s.words {
@@ -76,19 +74,6 @@ func (s *statement) queryOfView() string {
 		return ""
 	}
 	return s.source(as+1, len(s.words)-1)
-}
-
-// analyzer knows the sharded tables only by their names.
-func (r *run) analyzer() *sqlplan.Analyzer {
-	a := &sqlplan.Analyzer{Dialect: r.dialect, Tables: map[string]*table.Table{}}
-	for _, t := range r.file.Tables {
-		table := &table.Table{Name: t.Name}
-		a.Tables[dialect.Fold(t.Name)] = table
-		for _, s := range r.file.Shards {
-			a.Tables[dialect.Fold(t.Name+s.Suffix)] = table
-		}
-	}
-	return a
 }
 
 // checkNeedsNoMemory refuses what depends on an earlier statement's connection, since each step has its own.

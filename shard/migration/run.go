@@ -9,22 +9,21 @@ import (
 	"slices"
 	"time"
 
-	"gorm.io/gorm"
-
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/tool"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // run is one call of Apply.
 type run struct {
 	Options
-	file      *config.File
-	dialect   *dialect.Dialect
-	databases map[config.DSN]*database
+	cluster *tool.Cluster
+	dialect *dialect.Dialect
+	// snapshots has the last reading of each catalog.
+	snapshots map[*pool.Database]*catalog.Snapshot
 	journal   journal
 	// held is the journal's connection, which has the lock that keeps other runs out.
 	held *sql.Conn
@@ -37,50 +36,27 @@ type run struct {
 	done, total int
 }
 
-type database struct {
-	db       *gorm.DB
-	snapshot *catalog.Snapshot
-}
-
-func newRun(file *config.File, opts Options) (*run, error) {
-	d, err := dialect.Named(file.Driver)
+func (m Migrator) newRun(opts Options) (*run, error) {
+	c, err := m.open(opts)
 	if err != nil {
-		return nil, fmt.Errorf("%w: the driver %w", config.ErrInvalidConfig, err)
+		return nil, err
 	}
-	return &run{Options: opts, file: file, dialect: d, databases: map[config.DSN]*database{}, indexed: map[string]string{}}, nil
+	return &run{Options: opts, cluster: c, dialect: c.Topology.Dialect, snapshots: map[*pool.Database]*catalog.Snapshot{}, indexed: map[string]string{}}, nil
 }
 
 func (r *run) close() {
 	if r.held != nil {
 		drop(r.held)
 	}
-	for _, d := range r.databases {
-		closeDB(d.db)
-	}
+	_ = r.cluster.Close() // all was committed
 }
 
 // drop ends a connection, with its settings and its lock.
 func drop(conn *sql.Conn) { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
 
-func (r *run) home() config.Shard { return config.Shard{Name: shard.Home, DSN: r.file.Home} }
-
-func (r *run) connect(ctx context.Context, dsn config.DSN) (*sql.Conn, error) {
-	if r.databases[dsn] == nil {
-		connect := open
-		if r.DryRun {
-			connect = (*config.File).Connect
-		}
-		db, err := connect(r.file, dsn)
-		if err != nil {
-			return nil, err
-		}
-		r.databases[dsn] = &database{db: db}
-	}
-	pool, err := r.databases[dsn].db.DB()
-	if err != nil {
-		return nil, err
-	}
-	return pool.Conn(ctx)
+func (r *run) connect(ctx context.Context, db *pool.Database) (*sql.Conn, error) {
+	conn, err := r.cluster.Pool(db).Conn(ctx)
+	return conn, dialect.WithRemedy(err)
 }
 
 func (r *run) lock(ctx context.Context, conn *sql.Conn, name string) error {
@@ -95,7 +71,7 @@ func (r *run) lock(ctx context.Context, conn *sql.Conn, name string) error {
 }
 
 func (r *run) begin(ctx context.Context) (err error) {
-	if r.held, err = r.connect(ctx, r.file.Home); err == nil {
+	if r.held, err = r.connect(ctx, r.cluster.Topology.Home); err == nil {
 		err = r.lock(ctx, r.held, "/migrations") // no shard can have that name
 	}
 	if r.journal = (journal{conn: r.held, dryRun: r.DryRun}); err == nil {
@@ -111,11 +87,11 @@ func on(name string, err error) error {
 	return nil
 }
 
-func (r *run) targets(s *statement) []config.Shard {
+func (r *run) targets(s *statement) []*topology.Shard {
 	if s.table == nil {
-		return []config.Shard{r.home()}
+		return []*topology.Shard{{Name: shard.Home, DB: r.cluster.Topology.Home}}
 	}
-	return r.file.Shards
+	return r.cluster.Topology.Shards
 }
 
 // checkShards keeps a statement from beginning that some shard could not take, or that would miss one.
@@ -127,8 +103,8 @@ func (r *run) checkShards(ctx context.Context, statements []*statement) error {
 		return nil
 	}
 	owned := 0
-	for _, s := range r.file.Shards {
-		conn, err := r.connect(ctx, s.DSN)
+	for _, s := range r.cluster.Topology.Shards {
+		conn, err := r.connect(ctx, s.DB)
 		if err != nil {
 			return on(s.Name, err)
 		}
@@ -138,19 +114,19 @@ func (r *run) checkShards(ctx context.Context, statements []*statement) error {
 		}
 		r.setUp, owned = r.setUp || ownership.Registered(), owned+ownership.Owned.Len()
 	}
-	if genes := orderno.Layout(r.file.Layout).Capacity().Genes; r.setUp && owned != genes {
+	if genes := r.cluster.Schema.Layout.Capacity().Genes; r.setUp && owned != genes {
 		return fmt.Errorf("%w: the config's shards own %d of %d genes; list every shard with its DSN, and see shardgene doctor", ErrRefused, owned, genes)
 	}
 	return nil
 }
 
 // ownership fails unless the database is the shard, or has no catalog yet, and is in no move.
-func (r *run) ownership(ctx context.Context, conn *sql.Conn, s config.Shard) (_ *topology.Ownership, err error) {
-	layout, d := orderno.Layout(r.file.Layout), r.databases[s.DSN]
-	if d.snapshot, err = (catalog.DB{Conn: conn, Dialect: r.dialect}).Read(ctx, layout.Capacity().Genes, d.snapshot); err != nil {
+func (r *run) ownership(ctx context.Context, conn *sql.Conn, s *topology.Shard) (_ *topology.Ownership, err error) {
+	layout := r.cluster.Schema.Layout
+	if r.snapshots[s.DB], err = (catalog.DB{Conn: conn, Dialect: r.dialect}).Read(ctx, layout.Capacity().Genes, r.snapshots[s.DB]); err != nil {
 		return nil, err
 	}
-	record, err := d.snapshot.Record(catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: layout})
+	record, err := r.snapshots[s.DB].Record(catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: layout})
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", shard.ErrCatalog, err)
 	}

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 const (
@@ -41,7 +41,7 @@ type statement struct {
 	settings []string
 	// tableAt is the word that names its table, or -1 if it has no single one. table is nil if it runs at home.
 	tableAt int
-	table   *config.Table
+	table   *table.Declared
 	// traceless reports that no table's definition shows whether it has run.
 	traceless bool
 	// problem, unless nil, keeps it from running.
@@ -137,7 +137,7 @@ func (r *run) readStatements(script *script) error {
 		return refuse(script.Name, lineAt(at), "it is not UTF-8", "save it as that")
 	}
 	marks := withoutUndoParts(text)
-	if marks.doubts != nil && slices.ContainsFunc(tools(), func(t tool) bool { return t.owns(script.Script) }) {
+	if marks.doubts != nil && slices.ContainsFunc(tools(), func(t otherTool) bool { return t.owns(script.Script) }) {
 		marks.doubts = nil // its tool would run it whole
 	}
 	text, delimited := withSemicolons(marks.text)

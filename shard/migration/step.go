@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // stepOn is how Options.Skip names a step.
@@ -23,7 +23,7 @@ func (r *run) skips(s *statement, shard string) bool {
 }
 
 func (r *run) skipsAny(s *statement) bool {
-	return slices.ContainsFunc(r.targets(s), func(t config.Shard) bool { return r.skips(s, t.Name) })
+	return slices.ContainsFunc(r.targets(s), func(t *topology.Shard) bool { return r.skips(s, t.Name) })
 }
 
 func (s *statement) name() string { return fmt.Sprintf("%s:%d", s.script, s.line) }
@@ -80,7 +80,7 @@ func (r *run) apply(ctx context.Context, s *statement) error {
 	return r.journal.put(ctx, s.placeOn(everyShard), entry{checksum: s.checksum(), done: true})
 }
 
-func (r *run) stepOf(s *statement, target config.Shard) Step {
+func (r *run) stepOf(s *statement, target *topology.Shard) Step {
 	return Step{Script: s.script, Line: s.line, Shard: target.Name, SQL: s.on(r.dialect, target.Suffix, ""), Number: r.done, Total: r.total}
 }
 
@@ -91,7 +91,7 @@ func (s *statement) cannotTell(shard string) error {
 		"look at the rows there, and add --skip %s if it did, or --redo %[2]s if it did not", ErrRefused, s.stepOn(shard))
 }
 
-func (r *run) step(ctx context.Context, s *statement, target config.Shard, needless bool) error {
+func (r *run) step(ctx context.Context, s *statement, target *topology.Shard, needless bool) error {
 	at := s.placeOn(target.Name)
 	earlier, begun := r.journal.entries[at]
 	step := r.stepOf(s, target)
@@ -99,7 +99,7 @@ func (r *run) step(ctx context.Context, s *statement, target config.Shard, needl
 		r.tell(step, StateAppliedBefore)
 		return nil
 	}
-	conn, err := r.connect(ctx, target.DSN)
+	conn, err := r.connect(ctx, target.DB)
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (r *run) step(ctx context.Context, s *statement, target config.Shard, needl
 }
 
 // prepare readies the connection. It returns the table's definition, and tells whether the shard owns no gene.
-func (r *run) prepare(ctx context.Context, conn *sql.Conn, s *statement, target config.Shard) (definition string, idle bool, err error) {
+func (r *run) prepare(ctx context.Context, conn *sql.Conn, s *statement, target *topology.Shard) (definition string, idle bool, err error) {
 	if err := r.lock(ctx, conn, target.Name); err != nil {
 		return "", false, err
 	}
@@ -185,7 +185,7 @@ func (r *run) send(ctx context.Context, conn *sql.Conn, s *statement, step Step,
 		err = fmt.Errorf("%w; a long transaction uses the table, so run this again when that has ended", err)
 	default:
 		err = fmt.Errorf("%w; remove the cause and run this again, or if the change was made there by other means, add --skip %s", err, s.stepOn(step.Shard))
-		if slices.ContainsFunc(r.targets(s), func(t config.Shard) bool { return r.journal.entries[s.placeOn(t.Name)].done }) {
+		if slices.ContainsFunc(r.targets(s), func(t *topology.Shard) bool { return r.journal.entries[s.placeOn(t.Name)].done }) {
 			err = fmt.Errorf("%w; to give it up on the shards that it has reached, run migrate --abandon with its file", err)
 		}
 	}

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // These checks hold a statement against what the databases have before any step has run.
@@ -40,8 +40,8 @@ func (r *run) checkIsNew(ctx context.Context, s *statement, before []*statement)
 	return nil
 }
 
-func (r *run) definition(ctx context.Context, s *statement, target config.Shard) (string, error) {
-	conn, err := r.connect(ctx, target.DSN)
+func (r *run) definition(ctx context.Context, s *statement, target *topology.Shard) (string, error) {
+	conn, err := r.connect(ctx, target.DB)
 	if err != nil {
 		return "", err
 	}
@@ -64,8 +64,8 @@ func (r *run) haveSameColumns(ctx context.Context, s *statement) (bool, error) {
 	return len(slices.Compact(lists)) <= 1, nil
 }
 
-func (r *run) columns(ctx context.Context, target config.Shard, table string) ([]string, error) {
-	conn, err := r.connect(ctx, target.DSN)
+func (r *run) columns(ctx context.Context, target *topology.Shard, table string) ([]string, error) {
+	conn, err := r.connect(ctx, target.DB)
 	if err != nil {
 		return nil, err
 	}
@@ -81,12 +81,12 @@ func (r *run) columns(ctx context.Context, target config.Shard, table string) ([
 
 // checkIsAtHome refuses a statement that would miss the shards, since the config lacks its table. It asks a shard that shares home's DSN.
 func (r *run) checkIsAtHome(ctx context.Context, s *statement) error {
-	i := slices.IndexFunc(r.file.Shards, func(shard config.Shard) bool { return shard.DSN == r.file.Home && shard.Suffix == "" })
+	i := slices.IndexFunc(r.cluster.Topology.Shards, func(own *topology.Shard) bool { return own.DB.SameSource(r.cluster.Topology.Home) && own.Suffix == "" })
 	if s.table != nil || i < 0 {
 		return nil
 	}
 	// Before the first set-up there is no catalog to ask.
-	recorded, _ := catalog.DB{Conn: r.held}.CompareTables(ctx, r.file.Shards[i].Name, nil)
+	recorded, _ := catalog.DB{Conn: r.held}.CompareTables(ctx, r.cluster.Topology.Shards[i].Name, nil)
 	if slices.ContainsFunc(recorded, func(t catalog.TableDifference) bool {
 		names := func(w sqlplan.Word) bool { return strings.EqualFold(w.Name, t.Name) }
 		return strings.EqualFold(t.Name, s.tableName()) || (s.tableAt < 0 && r.sharded(t.Name) == nil && slices.ContainsFunc(s.words, names))

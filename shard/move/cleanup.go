@@ -120,7 +120,7 @@ func (m *Mover) prune(ctx context.Context, s *session, p Pending) error {
 
 func (m *Mover) deleteRows(ctx context.Context, s *session, move Move) error {
 	pace := m.pace(move, StageDeleting)
-	for _, spec := range m.cfg.File.Tables {
+	for _, spec := range m.schema.Lineage {
 		t, err := m.describe(ctx, s.shardState, spec)
 		if err != nil {
 			return err

@@ -43,9 +43,7 @@ func (j *job) createLike(ctx context.Context, t *storedTable) error {
 func (j *job) unfinishedScript(ctx context.Context) (script string) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if home := j.pools[j.cfg.File.Home]; home != nil {
-		_ = dialect.One(ctx, home, "SELECT script FROM shardgene_migrations WHERE shard = '*' OR table_before <> '' GROUP BY script, number HAVING SUM(shard = '*') = 0 LIMIT 1", &script)
-	}
+	_ = dialect.One(ctx, j.cluster.Pool(j.cluster.Topology.Home), "SELECT script FROM shardgene_migrations WHERE shard = '*' OR table_before <> '' GROUP BY script, number HAVING SUM(shard = '*') = 0 LIMIT 1", &script)
 	return script
 }
 

@@ -24,10 +24,13 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/tool"
 )
 
 // The errors of this package wrap one of these, a database's or the context's.
@@ -87,7 +90,9 @@ type Progress struct {
 
 // Config configures a [Mover].
 type Config struct {
-	File *config.File
+	// Set either File or Cluster. A Cluster must have been passed to db.Use, even if that failed.
+	File    *config.File
+	Cluster *shard.Cluster
 	// ChunkRows is how many rows are copied or deleted at a time. The default is 1,000.
 	ChunkRows int
 	// RowsPerSecond throttles that work. Zero means no limit.
@@ -106,15 +111,15 @@ type Mover struct {
 	dialect *dialect.Dialect
 	layout  orderno.Layout
 	shards  []*shardState
-	// pools has one for each DSN.
-	pools map[config.DSN]*sql.DB
+	cluster *tool.Cluster
+	schema  *placement.Schema
 }
 
 // shardState is a shard, with what its catalog last said.
 type shardState struct {
-	config.Shard
-	pool    *sql.DB
-	catalog catalog.DB
+	Name, Suffix string
+	pool         *sql.DB
+	catalog      catalog.DB
 	// server is set once the shard was locked.
 	server dialect.Server
 	entry  catalog.Entry
@@ -137,49 +142,31 @@ func (s *shardState) wrap(err error) error {
 
 // New waits for no server.
 func New(cfg Config) (*Mover, error) {
-	if cfg.File == nil || cfg.ChunkRows < 0 || cfg.RowsPerSecond < 0 || cfg.FenceWait < 0 {
-		return nil, fmt.Errorf("%w: it needs a File, and no negative setting", ErrInvalidConfig)
+	if (cfg.File == nil) == (cfg.Cluster == nil) || cfg.ChunkRows < 0 || cfg.RowsPerSecond < 0 || cfg.FenceWait < 0 {
+		return nil, fmt.Errorf("%w: it needs a File or else a Cluster, and no negative setting", ErrInvalidConfig)
 	}
-	d, err := dialect.Named(cfg.File.Driver)
-	if err != nil || !d.Fence {
-		return nil, refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s", cfg.File.Driver)
+	c, err := tool.Of(cfg.Cluster)
+	if cfg.File != nil {
+		c, err = tool.Open(cfg.File, tool.Options{})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
+	}
+	d := c.Topology.Dialect
+	if !d.Fence {
+		return nil, errors.Join(refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s", d.Name), c.Close())
 	}
 	cfg.ChunkRows, cfg.FenceWait = cmp.Or(cfg.ChunkRows, 1000), max(cmp.Or(cfg.FenceWait, 100*time.Millisecond), time.Millisecond)
-	m := &Mover{cfg: cfg, dialect: d, layout: orderno.Layout(cfg.File.Layout), pools: map[config.DSN]*sql.DB{}}
-	for _, s := range cfg.File.Shards {
-		pool, err := m.poolFor(s.DSN)
-		if err != nil {
-			return nil, errors.Join(err, m.Close())
-		}
-		m.shards = append(m.shards, &shardState{Shard: s, pool: pool, catalog: catalog.DB{Conn: pool, Dialect: d}})
+	m := &Mover{cfg: cfg, dialect: d, layout: c.Schema.Layout, cluster: c, schema: c.Schema}
+	for _, s := range c.Topology.Shards {
+		pool := c.Pool(s.DB)
+		m.shards = append(m.shards, &shardState{Name: s.Name, Suffix: s.Suffix, pool: pool, catalog: c.Topology.Catalog(pool)})
 	}
-	_, _ = m.poolFor(cfg.File.Home) // see unfinishedScript, which can do without it
 	return m, nil
 }
 
-func (m *Mover) poolFor(dsn config.DSN) (*sql.DB, error) {
-	if pool := m.pools[dsn]; pool != nil {
-		return pool, nil
-	}
-	db, err := m.cfg.File.Connect(dsn)
-	if err != nil {
-		return nil, err
-	}
-	pool, err := db.DB()
-	if err == nil {
-		m.pools[dsn] = pool
-	}
-	return pool, err
-}
-
-// Close closes the connections.
-func (m *Mover) Close() error {
-	var errs []error
-	for _, pool := range m.pools {
-		errs = append(errs, pool.Close())
-	}
-	return errors.Join(errs...)
-}
+// Close closes what New has opened for a File.
+func (m *Mover) Close() error { return m.cluster.Close() }
 
 func (m *Mover) shardNamed(name string) (*shardState, error) {
 	if i := slices.IndexFunc(m.shards, func(s *shardState) bool { return s.Name == name }); i >= 0 {
@@ -223,7 +210,7 @@ func (m *Mover) take(s *shardState, snapshot *catalog.Snapshot, cluster *catalog
 		if !cluster.Includes(record.Entry) {
 			return refuse("shard %q belongs to another cluster than the others; check the DSNs", s.Name)
 		}
-		err = record.CheckOld(int64(m.cfg.File.OldBelow), m.cfg.File.HasOld())
+		err = record.CheckOld(int64(m.cluster.Config.OldBelow), m.schema.HasOld())
 	}
 	if err != nil {
 		return refuse("shard %q: %v", s.Name, err)

@@ -120,7 +120,7 @@ func (m *Mover) assign(goal Goal, owners []string, rows []int64) []string {
 func (m *Mover) countRows(ctx context.Context, owners []string) ([]int64, error) {
 	counts := make([]int64, len(owners))
 	for _, s := range m.shards {
-		for _, t := range m.cfg.File.Tables {
+		for _, t := range m.schema.Lineage {
 			if !slices.Contains(owners, s.Name) {
 				break
 			}

@@ -8,16 +8,15 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
-	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // definitions has no formats, since a row's gene does not depend on them.
 func (m *Mover) definitions() map[string]string {
-	var tables table.Lineage
-	for _, t := range m.cfg.File.Tables {
-		tables = append(tables, table.Declared{Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents})
+	definitions := catalog.Definitions(m.schema.Lineage)
+	for name, definition := range definitions {
+		definitions[name] = catalog.WithoutFormats(definition)
 	}
-	return catalog.Definitions(tables)
+	return definitions
 }
 
 // tables describes a shard's sharded tables, and refuses those whose rows a move could not follow.
@@ -32,7 +31,7 @@ func (m *Mover) tables(ctx context.Context, s *shardState) ([]*storedTable, erro
 		}
 	}
 	var tables []*storedTable
-	for _, spec := range m.cfg.File.Tables {
+	for _, spec := range m.schema.Lineage {
 		t, err := m.describe(ctx, s, spec)
 		if err != nil {
 			return nil, err
@@ -73,7 +72,7 @@ func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *storedTa
 func (j *job) prepareTarget(ctx context.Context) error {
 	source, target := j.source.shardState, j.target
 	for _, t := range j.tables {
-		theirs, err := j.describe(ctx, target.shardState, t.Table)
+		theirs, err := j.describe(ctx, target.shardState, t.Declared)
 		if err != nil {
 			return err
 		}
@@ -81,7 +80,7 @@ func (j *job) prepareTarget(ctx context.Context) error {
 			if err := j.createLike(ctx, t); err != nil {
 				return err
 			}
-			if theirs, err = j.describe(ctx, target.shardState, t.Table); err != nil {
+			if theirs, err = j.describe(ctx, target.shardState, t.Declared); err != nil {
 				return err
 			}
 		}

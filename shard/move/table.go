@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/table"
@@ -17,7 +16,7 @@ type row [][]byte
 
 // storedTable is a sharded table as a shard has it.
 type storedTable struct {
-	config.Table
+	table.Declared
 	columns, key []column
 	uniques      []string
 	// gene is the SQL for a row's gene.
@@ -25,14 +24,14 @@ type storedTable struct {
 }
 
 func (m *Mover) geneSQL(t *storedTable, prefix string) string {
-	return catalog.GeneSQL(m.layout, prefix, table.Declared{Key: t.Key, Numbers: t.Numbers, Parents: t.Parents}, func(name string) bool {
+	return catalog.GeneSQL(m.layout, prefix, t.Declared, func(name string) bool {
 		return slices.ContainsFunc(t.columns, func(c column) bool { return strings.EqualFold(c.name, name) && !strings.HasSuffix(c.kind, "int") })
 	})
 }
 
 // describe returns a table without columns if it does not exist.
-func (m *Mover) describe(ctx context.Context, s *shardState, spec config.Table) (*storedTable, error) {
-	t, name := &storedTable{Table: spec}, spec.Name+s.Suffix
+func (m *Mover) describe(ctx context.Context, s *shardState, spec table.Declared) (*storedTable, error) {
+	t, name := &storedTable{Declared: spec}, spec.Name+s.Suffix
 	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
 	var c column
 	if err := dialect.Each(ctx, s.pool, "SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+

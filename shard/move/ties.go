@@ -28,7 +28,7 @@ func (j *job) checkRowsCanLeave(ctx context.Context) error {
 }
 
 func (j *job) checkKeys(ctx context.Context, t *storedTable) error {
-	source, file := j.source.shardState, j.cfg.File
+	source := j.source.shardState
 	none := func(query, problem string) error {
 		found, err := texts(ctx, source.pool, query+" LIMIT 1")
 		if err != nil || len(found) == 0 {
@@ -36,7 +36,7 @@ func (j *job) checkKeys(ctx context.Context, t *storedTable) error {
 		}
 		return refuse("on shard %q the table %s has rows %s; shardgene doctor lists them", source.Name, t.on(source), problem)
 	}
-	if err := none(fmt.Sprintf("SELECT 1 FROM %s WHERE COALESCE(%s, -1) < 0", t.on(source), t.gene), "without a key, which would be left behind"); err != nil || !file.HasOld() {
+	if err := none(fmt.Sprintf("SELECT 1 FROM %s WHERE COALESCE(%s, -1) < 0", t.on(source), t.gene), "without a key, which would be left behind"); err != nil || !j.schema.HasOld() {
 		return err
 	}
 	if t.Key == "" {
@@ -44,11 +44,11 @@ func (j *job) checkKeys(ctx context.Context, t *storedTable) error {
 	}
 	geneOf := func(key string) string { return catalog.GeneSQL(j.layout, "", table.Declared{Key: key}, nil) }
 	for _, column := range t.Parents {
-		parent, number, known := file.Parent(t.Table, column)
-		if !known || parent.Key == "" {
+		parent, known := j.schema.Lineage.Parent(t.Declared, column)
+		if !known || parent.Table.Key == "" {
 			continue
 		}
-		strays := catalog.Strays(catalog.Link{Table: t.Name + source.Suffix, Key: t.Key, Number: column}, catalog.Link{Table: parent.Name + source.Suffix, Key: parent.Key, Number: number})
+		strays := catalog.Strays(catalog.Link{Table: t.Name + source.Suffix, Key: t.Key, Number: column}, catalog.Link{Table: parent.Table.Name + source.Suffix, Key: parent.Table.Key, Number: parent.Column})
 		if err := none(fmt.Sprintf("SELECT 1 FROM (%s) s WHERE %s <> %s", strays, geneOf("own_key"), geneOf("parent_key")),
 			"whose key would part them from their parent"); err != nil {
 			return err

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 const changesDDL = "CREATE TABLE IF NOT EXISTS shardgene_changes (id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY, " +
@@ -110,7 +110,7 @@ func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 		return s.wrap(err)
 	}
 	var outdated []*storedTable
-	for _, spec := range m.cfg.File.Tables {
+	for _, spec := range m.schema.Lineage {
 		if spec.Key != "" || !slices.ContainsFunc(slices.Collect(maps.Values(present)), func(on string) bool { return strings.EqualFold(on, spec.Name+s.Suffix) }) {
 			continue
 		}
@@ -141,7 +141,7 @@ func (m *Mover) dropIdleTriggers(ctx context.Context, s *shardState) error {
 	}
 	present, err := triggersOn(ctx, s)
 	for name := range present {
-		done := !slices.ContainsFunc(m.cfg.File.Tables, func(t config.Table) bool { return strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix)) })
+		done := !slices.ContainsFunc(m.schema.Lineage, func(t table.Declared) bool { return strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix)) })
 		for try := 0; try < 3 && !done && err == nil; try++ {
 			done, err = m.tryDDL(ctx, s, "DROP TRIGGER IF EXISTS "+dialect.Quote(name))
 		}

@@ -6,7 +6,6 @@ package recovery
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
@@ -19,6 +18,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/tool"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
@@ -46,40 +46,34 @@ type Transaction struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// Databases are those of a config file. They are for one goroutine.
-type Databases struct{ sites xa.Sites }
+// Databases are those of one cluster. They are for one goroutine.
+type Databases struct {
+	cluster *tool.Cluster
+	sites   xa.Sites
+}
 
-// Open waits for no server.
-func Open(file *config.File) (*Databases, error) {
-	if d, err := dialect.Named(file.Driver); err != nil || !d.TwoPhase {
-		return nil, fmt.Errorf("%w: only MySQL has transactions in doubt, and the driver is %s", shard.ErrInvalidConfig, file.Driver)
+// Open returns those of a config file. It waits for no server.
+func Open(file *config.File) (*Databases, error) { return databasesOf(tool.Open(file, tool.Options{})) }
+
+// Of returns those of a cluster that was passed to db.Use, even if that failed.
+func Of(cluster *shard.Cluster) (*Databases, error) { return databasesOf(tool.Of(cluster)) }
+
+func databasesOf(c *tool.Cluster, err error) (*Databases, error) {
+	if err != nil {
+		return nil, err
 	}
-	d, opened := &Databases{}, map[config.DSN]bool{}
-	for _, s := range append([]config.Shard{{Name: shard.Home, DSN: file.Home}}, file.Shards...) {
-		if opened[s.DSN] {
-			continue
-		}
-		var pool *sql.DB
-		db, err := file.Connect(s.DSN)
-		if err == nil {
-			pool, err = db.DB()
-		}
-		if err != nil {
-			return nil, errors.Join(err, d.Close())
-		}
-		opened[s.DSN], d.sites = true, append(d.sites, &xa.Site{Name: s.Name, Pool: pool})
+	if d := c.Topology.Dialect; !d.TwoPhase {
+		return nil, errors.Join(fmt.Errorf("%w: only MySQL has transactions in doubt, and the driver is %s", shard.ErrInvalidConfig, d.Name), c.Close())
+	}
+	d := &Databases{cluster: c}
+	for _, db := range c.Databases() {
+		d.sites = append(d.sites, &xa.Site{Name: db.Name, Pool: c.Pool(db)})
 	}
 	return d, nil
 }
 
-// Close closes the connections.
-func (d *Databases) Close() error {
-	var errs []error
-	for _, s := range d.sites {
-		errs = append(errs, s.Pool.Close())
-	}
-	return errors.Join(errs...)
-}
+// Close closes what Open has opened.
+func (d *Databases) Close() error { return d.cluster.Close() }
 
 func onSite(s *xa.Site, err error) error {
 	if err == nil || errors.Is(err, xa.ErrNotSetUp) {

@@ -2,6 +2,8 @@ package dialect
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"strings"
 )
 
@@ -66,4 +68,14 @@ func (sqlite) EndsTransaction(error) bool { return false }
 func (sqlite) InTransaction(ctx context.Context, tx Conn) bool {
 	_, err := tx.ExecContext(ctx, "BEGIN")
 	return err != nil && strings.Contains(err.Error(), "within a transaction")
+}
+
+// CheckFileExists fails if opening a database of that kind would create it.
+func CheckFileExists(kind, dsn string) error {
+	if path, _, _ := strings.Cut(dsn, "?"); kind == SQLite().Name && !strings.HasPrefix(path, "file:") {
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("%w; run shardgene migrate to create it, or correct its path", err)
+		}
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ package dryrun
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/callsite"
 	"github.com/shardgene/shardgene/shard/internal/check"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/models"
@@ -49,7 +51,7 @@ type Finding struct {
 	SQL     string
 }
 
-// New reads only the config's Layout, Timeout, AtomicCommit and AutoScatter.
+// New reads only the config's Layout, Tables, IsOld, Timeout, AtomicCommit and AutoScatter.
 func New(cfg engine.Config) (r *Reporter, err error) {
 	r = &Reporter{cfg: cfg, owners: newShardPerGene(cfg.Layout.Capacity().Genes), findings: map[findingKey]*Finding{}}
 	r.transactions, err = lru.New[gorm.ConnPool, *history](watchedTransactions)
@@ -57,22 +59,31 @@ func New(cfg engine.Config) (r *Reporter, err error) {
 }
 
 // Install is for a caller within db.Use. Beside a cluster it wraps no callback, since the cluster calls Beside.
-func (r *Reporter) Install(db *gorm.DB, schema *placement.Schema, cluster *engine.Engine) error {
+func (r *Reporter) Install(db *gorm.DB, cluster *engine.Engine) error {
 	at := callsite.OfUse()
 	// dbresolver opens its replicas with home's plugins, which leads here a second time.
-	again := r.root != nil
-	if !again {
-		r.root, r.schema, r.cluster, r.home = db, schema, cluster, &pool.Database{Opened: models.Home(db)}
-	}
-	if again || models.HasResolver(db) {
-		r.note(context.Background(), fault.Refuse(fault.ErrUnsupported, "", "a cluster serves one *gorm.DB, and cannot stand beside dbresolver", models.InsteadOfResolver), "", at)
-	}
-	if again {
+	besideResolver := fault.Refuse(fault.ErrUnsupported, "", "a cluster serves one *gorm.DB, and cannot stand beside dbresolver", models.InsteadOfResolver)
+	if r.root != nil {
+		r.note(context.Background(), besideResolver, "", at)
 		return nil
+	}
+	d, err := dialect.Named(db.Name())
+	if err != nil {
+		return fmt.Errorf("%w: the database %w", fault.ErrInvalidConfig, err)
+	}
+	if cluster != nil {
+		r.cfg.IsOld = cluster.Config.IsOld
+	}
+	if r.schema, err = models.NewSchema(db, d, r.cfg); err != nil {
+		return err
+	}
+	r.root, r.cluster, r.home = db, cluster, &pool.Database{Opened: models.Home(db)}
+	if models.HasResolver(db) {
+		r.note(context.Background(), besideResolver, "", at)
 	}
 	if cluster != nil {
 		r.home = cluster.Topology.Home
-	} else if err := models.WrapCallbacks(db, schema, r.watched); err != nil {
+	} else if err := models.WrapCallbacks(db, r.schema, r.watched); err != nil {
 		return err
 	}
 	r.checkTables(at)

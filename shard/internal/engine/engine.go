@@ -25,6 +25,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/send"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/views"
 	"github.com/shardgene/shardgene/shard/internal/xa"
@@ -38,8 +39,11 @@ type Config struct {
 	// ReplicaSources is keyed by a shard's name, or by home's.
 	ReplicaSources map[string][]pool.Source
 
+	Tables   table.Lineage
 	OldBelow orderno.ID
-	FindOld  lookupindex.FindFunc
+	// IsOld covers OldBelow too. It is nil if there are no old numbers.
+	IsOld   func(orderno.ID) bool
+	FindOld lookupindex.FindFunc
 
 	AtomicCommit, AutoScatter      bool
 	DeadlockTimeout, MaxReplicaLag time.Duration
@@ -67,6 +71,7 @@ type Engine struct {
 	Indexes   *lookupindex.Indexes
 	Views     *views.Watcher
 	Numbering *numbering.Numbering
+	NewStore  func(pool.Conn) numbering.Store
 
 	// memory turns merged rows into *sql.Rows.
 	memory     rows.DB
@@ -95,7 +100,7 @@ func New(cfg Config) (*Engine, error) {
 // use the engine, whether or not it starts.
 func (e *Engine) Attach(front Front) {
 	e.Schema, e.Guard = front.Schema, guard.Guard{Schema: front.Schema}
-	e.Translate, e.ErrDuplicate = front.Translate, front.ErrDuplicate
+	e.Translate, e.ErrDuplicate, e.NewStore = front.Translate, front.ErrDuplicate, front.NewStore
 	e.Topology.SetHome(front.Home, front.CacheSize)
 	e.Topology.Attach(e.Schema, e.Config.OldBelow)
 	e.Indexes = &lookupindex.Indexes{Sender: e.Sender, OldBelow: int64(e.Config.OldBelow), DeadlockTimeout: e.Config.DeadlockTimeout}

@@ -15,18 +15,19 @@ import (
 	gormschema "gorm.io/gorm/schema"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// NewSchema describes the declared tables by their models, as db names them. db may be nil if there are no models.
-func NewSchema(db *gorm.DB, d *dialect.Dialect, rules placement.Rules, declared table.Lineage, suffixes []string) (*placement.Schema, error) {
-	parsed, err := Parse(db, declared)
+// NewSchema describes the declared tables by their models, as db names them.
+func NewSchema(db *gorm.DB, d *dialect.Dialect, cfg engine.Config) (*placement.Schema, error) {
+	parsed, err := Parse(db, cfg.Tables)
 	if err != nil {
 		return nil, err
 	}
-	declared, shapes := slices.Clone(declared), make([]*table.Shape, len(declared))
+	declared, shapes := slices.Clone(cfg.Tables), make([]*table.Shape, len(parsed))
 	for i, model := range parsed {
 		if model != nil {
 			declared[i], shapes[i] = withStoredNames(declared[i], model), shapeOf(model)
@@ -37,7 +38,11 @@ func NewSchema(db *gorm.DB, d *dialect.Dialect, rules placement.Rules, declared 
 			addAssociations(model, declared, shapes)
 		}
 	}
-	return placement.New(d, rules, declared, shapes, suffixes)
+	var suffixes []string
+	for _, s := range cfg.Shards {
+		suffixes = append(suffixes, s.Suffix)
+	}
+	return placement.New(d, placement.NewRules(cfg.Layout, cfg.IsOld), declared, shapes, suffixes)
 }
 
 // Parse returns each table's model as db parses it, or nil for a table without one. All are parsed

@@ -15,8 +15,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
-	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/rows"
 )
 
 // Source returns how to open the dialector's database. It is zero for a nil dialector.
@@ -26,7 +26,7 @@ func Source(dialector gorm.Dialector) pool.Source {
 	}
 	return pool.Source{Kind: dialector.Name(), Open: func() (pool.Opened, error) {
 		// This comes first, since only opening makes a dialector fill in its defaults.
-		db, err := open(dialector)
+		db, err := Open(dialector)
 		if err != nil {
 			return pool.Opened{}, err
 		}
@@ -72,7 +72,7 @@ func opened(dialector gorm.Dialector, db *gorm.DB) pool.Opened {
 	}
 	if given == nil {
 		o.Reopen = func() (again *sql.DB) {
-			if db, err := open(dialector); err == nil {
+			if db, err := Open(dialector); err == nil {
 				again, _ = db.DB()
 			}
 			return again
@@ -81,7 +81,8 @@ func opened(dialector gorm.Dialector, db *gorm.DB) pool.Opened {
 	return o
 }
 
-func open(dialector gorm.Dialector) (*gorm.DB, error) {
+// Open returns a handle without a logger. It waits for no server.
+func Open(dialector gorm.Dialector) (*gorm.DB, error) {
 	// The MySQL dialector asks for the server's version with no deadline.
 	if skip := dialectorField(dialector, "SkipInitializeWithVersion"); skip.CanSet() && skip.Kind() == reflect.Bool && !skip.Bool() {
 		skip.SetBool(true)
@@ -91,6 +92,7 @@ func open(dialector gorm.Dialector) (*gorm.DB, error) {
 	if err != nil || db.ConnPool == nil || db.ConnPool == (*sql.DB)(nil) {
 		return nil, fault.ErrInvalidConfig // the driver's message can quote the DSN, password and all
 	}
+	db.Dialector = dialector
 	return db, nil
 }
 
@@ -127,9 +129,13 @@ func (p poolCatcher) Initialize(db *gorm.DB) error {
 	return nil
 }
 
-// Front returns what an engine needs to know of db.
-func Front(db *gorm.DB, schema *placement.Schema) engine.Front {
-	return engine.Front{
+// Attach gives an engine db as its home, and the tables as db names them.
+func Attach(e *engine.Engine, db *gorm.DB) error {
+	schema, err := NewSchema(db, e.Topology.Dialect, e.Config)
+	if err != nil {
+		return err
+	}
+	e.Attach(engine.Front{
 		Home: Home(db), Schema: schema, CacheSize: db.PrepareStmtMaxSize, ErrDuplicate: gorm.ErrDuplicatedKey,
 		NewStore: func(conn pool.Conn) numbering.Store {
 			return sqlstore.New(&gorm.DB{Config: &gorm.Config{Dialector: db.Dialector, ConnPool: conn}})
@@ -140,5 +146,14 @@ func Front(db *gorm.DB, schema *placement.Schema) engine.Front {
 			}
 			return err
 		},
+	})
+	return nil
+}
+
+// Existing keeps a dialector from creating a SQLite file. If that is missing, every query fails instead.
+func Existing(dialector gorm.Dialector) gorm.Dialector {
+	if err := dialect.CheckFileExists(dialector.Name(), dialectorField(dialector, "DSN").String()); err != nil {
+		return openDialector{dialector, rows.Refusing(err)}
 	}
+	return dialector
 }

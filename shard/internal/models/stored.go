@@ -104,11 +104,11 @@ func (n indexNamer) UniqueName(table, column string) string {
 // openDialector is a dialector over a pool that is open already.
 type openDialector struct {
 	gorm.Dialector
-	pool gorm.ConnPool
+	Conn gorm.ConnPool
 }
 
 func (d openDialector) Initialize(db *gorm.DB) error {
-	db.ConnPool, db.Dialector = d.pool, d.Dialector
+	db.ConnPool, db.Dialector = d.Conn, d.Dialector
 	callbacks.RegisterDefaultCallbacks(db, &callbacks.Config{})
 	return nil
 }

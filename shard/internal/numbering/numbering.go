@@ -39,6 +39,7 @@ type Numbering struct {
 	register  Register
 	newStore  func(pool.Conn) Store
 	cluster   machines.Cluster[orderno.Config]
+	leases    atomic.Pointer[Leases]
 	// refused is set if no retry can start the generator, and unasked if it is the default one.
 	refused, unasked atomic.Bool
 }
@@ -110,7 +111,7 @@ func (n *Numbering) adapt(ctx context.Context, cfg orderno.Config) (orderno.Conf
 	cfg.Fallback, cfg.FallbackStripes = nil, stripes
 	switch source := cfg.Machine.(type) {
 	case orderno.LeaseStore:
-		cfg.Machine = newLeases(&n.register, source, cfg, source.SourceName())
+		cfg.Machine = n.leaseFrom(source, cfg, source.SourceName())
 	case orderno.Fixed:
 		cfg.Lease = orderno.LeaseConfig{FirstMachine: int(source), Machines: 1}
 		return n.leaseFromHome(ctx, cfg)
@@ -122,6 +123,26 @@ func (n *Numbering) adapt(ctx context.Context, cfg orderno.Config) (orderno.Conf
 	return cfg, nil
 }
 
+// Leases is where a generator takes its machine id from.
+type Leases struct {
+	Name   string
+	Store  orderno.LeaseStore
+	Config orderno.Config
+}
+
+// Leases returns nil until the generator has found its store.
+func (n *Numbering) Leases() *Leases {
+	if n == nil {
+		return nil
+	}
+	return n.leases.Load()
+}
+
+func (n *Numbering) leaseFrom(store orderno.LeaseStore, cfg orderno.Config, name string) leases {
+	n.leases.Store(&Leases{name, store, cfg})
+	return newLeases(&n.register, store, cfg, name)
+}
+
 func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orderno.Config, error) {
 	home, err := n.homeStore(ctx)
 	if err != nil {
@@ -129,7 +150,7 @@ func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orde
 	}
 	tolerance := cmp.Or(cfg.ClockTolerance, 5*time.Second)
 	cfg.Lease.Window = tolerance + 55*time.Second
-	ids := newLeases(&n.register, home, cfg, pool.HomeName)
+	ids := n.leaseFrom(home, cfg, pool.HomeName)
 	if _, err := ids.barred(ctx); errors.Is(err, machines.ErrTaken) {
 		return cfg, err // before the fallback is claimed for a generator that cannot run
 	}

@@ -7,14 +7,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/fixture"
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 func TestAValueHasAGeneOnlyIfTheDatabaseReadsItAlike(t *testing.T) {
@@ -72,8 +73,10 @@ func TestAUniqueKeyWithoutAGeneIsAnObjection(t *testing.T) {
 		Code       string `gorm:"uniqueIndex"`
 	}
 	for objections, perShard := range [][]string{{"code"}, nil} {
-		s, err := models.NewSchema(fixture.SQLite(t), dialect.SQLite(), placement.NewRules(orderno.Layout{}, nil),
-			[]table.Declared{{Model: &coupon{}, Key: "UserID", Numbers: []string{"id"}, PerShard: perShard}}, []string{"_0"})
+		s, err := models.NewSchema(fixture.SQLite(t), dialect.SQLite(), engine.Config{
+			Config: topology.Config{Shards: []topology.ShardConfig{{Suffix: "_0"}}},
+			Tables: table.Lineage{{Model: &coupon{}, Key: "UserID", Numbers: []string{"id"}, PerShard: perShard}},
+		})
 		require.NoError(t, err)
 		require.Len(t, s.Named("coupons_0").Objections, objections)
 	}

@@ -41,6 +41,17 @@ func NewRules(layout orderno.Layout, isOld func(orderno.ID) bool) Rules {
 		geneShift: catalog.GeneShift(layout), geneMask: int64(layout.Capacity().Genes - 1)}
 }
 
+// EitherOld combines two rules for old numbers. Each may be nil.
+func EitherOld(a, b func(orderno.ID) bool) func(orderno.ID) bool {
+	switch {
+	case a == nil:
+		return b
+	case b == nil:
+		return a
+	}
+	return func(id orderno.ID) bool { return a(id) || b(id) }
+}
+
 // HasOld tells that some numbers carry no gene.
 func (r *Rules) HasOld() bool { return r.IsOld != nil }
 

@@ -13,6 +13,7 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,9 +33,6 @@ const (
 	DefaultMaxLag = 2 * time.Second
 	LeastMaxLag   = 100 * time.Millisecond
 )
-
-// Name returns that of the nth replica that is listed for a shard, or for home.
-func Name(of string, n int) string { return fmt.Sprintf("%s/replica%d", of, n) }
 
 // Replicas holds all of a cluster's. It is safe for concurrent use once Start has returned.
 type Replicas struct {
@@ -60,7 +58,7 @@ func Open(t *topology.Topology, listed map[string][]pool.Source, maxLag time.Dur
 	r := &Replicas{topology: t, maxLag: maxLag}
 	for _, of := range slices.Sorted(maps.Keys(listed)) {
 		for n, source := range listed[of] {
-			if err := r.add(of, Name(of, n), source); err != nil {
+			if err := r.add(of, fmt.Sprintf("%s/replica%d", of, n), source); err != nil {
 				return nil, err
 			}
 		}
@@ -96,6 +94,16 @@ func (r *Replicas) add(of, name string, source pool.Source) error {
 		s.members = append(s.members, &member{name: name, of: of, db: db})
 	}
 	return err
+}
+
+// Of returns the replicas of a primary's pool. It works before Start too.
+func (r *Replicas) Of(primary *pool.Database) []*pool.Database {
+	for i := 0; r != nil && i < len(r.sets); i++ {
+		if cmp.Or(r.sets[i].primary, r.topology.Home) == primary {
+			return r.sets[i].databases()
+		}
+	}
+	return nil
 }
 
 func (s *set) databases() (all []*pool.Database) {

@@ -86,9 +86,12 @@ func (d DB) RowOf(ctx context.Context, c Cursor) *sql.Row {
 	return row
 }
 
+// Refusing returns a pool whose every call fails with err.
+func Refusing(err error) *sql.DB { return sql.OpenDB(conn{refusal: err}) }
+
 // Failure returns a row whose Scan returns err.
 func Failure(err error) *sql.Row {
-	db := sql.OpenDB(conn{refusal: err})
+	db := Refusing(err)
 	defer db.Close()
 	return db.QueryRowContext(context.Background(), "")
 }
