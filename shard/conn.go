@@ -32,19 +32,15 @@ func (c *Cluster) newConn(direct *route.Pin) conn {
 	return made
 }
 
-// usualSQL has room for most statements, with the comment that names their shards.
-const usualSQL = 256
 
-// borrowConn returns a conn for one of GORM's callbacks, which must not use it after returnConn.
+// borrowConn returns a conn for one of GORM's callbacks, after which it goes back to spareConns.
 func (c *Cluster) borrowConn(db *gorm.DB) *conn {
 	via, _ := c.spareConns.Get().(*conn)
 	if via == nil {
 		via = &conn{cluster: c}
 	}
 	stmt := db.Statement
-	if via.session, via.log = c.sessionOf(stmt.ConnPool), &stmt.SQL; stmt.SQL.Len() == 0 {
-		stmt.SQL.Grow(usualSQL)
-	}
+	via.session, via.log, via.result = c.sessionOf(stmt.ConnPool), &stmt.SQL, nil
 	via.serveMigrator(db)
 	// An indexed write needs no savepoint if GORM has begun the transaction for it alone.
 	if c.engine.Schema.HasLookups && via.session.Tx != nil {
@@ -57,10 +53,6 @@ func (c *Cluster) borrowConn(db *gorm.DB) *conn {
 	return via
 }
 
-func (c *Cluster) returnConn(via *conn) {
-	*via = c.pool.conn
-	c.spareConns.Put(via)
-}
 
 func (c *conn) send(ctx context.Context, query string, args []any, want send.Shape) (engine.Outcome, error) {
 	out, err := c.cluster.engine.Run(ctx, &c.session, engine.Call{SQL: query, Args: args, Want: want, Log: c.log})

@@ -110,7 +110,7 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 		// The conn must not stay on a chain that is used again.
 		defer func() {
 			stmt.ConnPool = handle
-			c.returnConn(via)
+			c.spareConns.Put(via)
 		}()
 		stmt.ConnPool = via
 		switch {

@@ -44,14 +44,14 @@ type statement struct {
 
 // attempt takes a statement through the pipeline once.
 func (e *Engine) attempt(ctx context.Context, st *statement) (Outcome, error) {
-	s, resolver := st.session, e.resolver(st.session)
+	s := st.session
 
 	// Plan: what does the SQL prove?
 	if err := e.plan(ctx, st); err != nil {
 		return st.refuse(err)
 	}
 	// Resolve: which genes do its old numbers and look-up values have?
-	found, err := resolver.Resolve(ctx, &st.request)
+	found, err := e.resolver(s).Resolve(ctx, &st.request)
 	if err != nil {
 		return st.refuse(err)
 	}
@@ -64,13 +64,15 @@ func (e *Engine) attempt(ctx context.Context, st *statement) (Outcome, error) {
 	if r, err = e.admit(ctx, st, r); err != nil {
 		return st.refuse(err)
 	}
-	if st.take(r); st.want == send.RouteOnly {
+	st.route = r
+	st.record.Routed(r)
+	if st.want == send.RouteOnly {
 		return Outcome{}, nil
 	}
 	if s, r, err = e.AtOneMoment(ctx, s, r); err != nil {
 		return Outcome{}, err
 	}
-	switch st.take(r); {
+	switch st.route = r; {
 	case r.InSteps:
 		return e.inSteps(ctx, st, s)
 	case s.Tx != nil && r.Plan.Kind >= sqlplan.Savepoint:
@@ -116,7 +118,8 @@ func (e *Engine) Run(ctx context.Context, s *send.Session, call Call) (Outcome, 
 	out, err := e.run(ctx, st)
 	if err != nil && s.MayStream && s.Tx == nil && plan.PlainRead() && errors.Is(err, fault.ErrTooManyRows) {
 		hints := route.HintsOf(ctx)
-		hints.Stream, st.guardAll = true, false
+		hints.Stream = true
+		st.reset(false)
 		out, err = e.run(hints.In(ctx), st)
 	}
 	if err == nil && plan.CountsRows {
@@ -136,7 +139,6 @@ func (e *Engine) Run(ctx context.Context, s *send.Session, call Call) (Outcome, 
 func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error) {
 	tx, reached := st.session.Tx, &st.record.Destination
 	for retries := 0; ; retries++ {
-		st.request, st.route, st.record = route.Request{}, nil, observe.Record{Plan: st.record.Plan}
 		// This comes before routing, which may use the transaction's connections.
 		if tx != nil {
 			if err := tx.Ready(ctx, st.record.Plan); err != nil {
@@ -154,7 +156,7 @@ func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error
 			break
 		}
 		e.Refresh(ctx, tx, reached)
-		st.guardAll = true
+		st.reset(true)
 	}
 	if err == nil || st.route == nil {
 		return out, err
@@ -173,10 +175,11 @@ func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error
 	return out, err
 }
 
-func (st *statement) take(r *route.Route) {
-	st.route = r
-	st.record.Routed(r)
+// reset readies the statement for another attempt.
+func (st *statement) reset(guardAll bool) {
+	st.request, st.route, st.record, st.guardAll = route.Request{}, nil, observe.Record{Plan: st.record.Plan}, guardAll
 }
+
 
 // refuse dooms the transaction. One database would have run the statement, so a caller who ignores
 // the error must not commit the rest.
@@ -188,12 +191,14 @@ func (st *statement) refuse(err error) (Outcome, error) {
 // plan begins the statement's request.
 func (e *Engine) plan(ctx context.Context, st *statement) (err error) {
 	s := st.session
-	st.record.Plan, err = e.Describing(ctx, s, st.record.Plan)
-	if err == nil && st.record.Plan.Inserts && st.record.Plan.ByName != nil && s.Direct == nil && st.want != send.RouteOnly {
-		err = e.beginInserts(ctx)
-	}
-	if err != nil {
-		return err
+	if st.record.Plan.ByName != nil {
+		st.record.Plan, err = e.Describing(ctx, s, st.record.Plan)
+		if err == nil && st.record.Plan.Inserts && s.Direct == nil && st.want != send.RouteOnly {
+			err = e.beginInserts(ctx)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	plan, err := e.recallFoundRows(s, st.record.Plan)
 	if err != nil {
@@ -211,7 +216,10 @@ func (e *Engine) resolver(s *send.Session) lookupindex.Resolver {
 // admit checks all that can refuse a routed statement. It returns the route as the guard and the transaction have completed it.
 func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*route.Route, error) {
 	s := st.session
-	err := e.resolver(s).CheckClaims(ctx, r)
+	var err error
+	if len(r.Old.Claims) > 0 {
+		err = e.resolver(s).CheckClaims(ctx, r)
+	}
 	if err == nil && s.Direct == nil && s.Step == nil {
 		err = e.Views.Check(ctx, st.record.Plan)
 	}
