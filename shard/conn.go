@@ -32,7 +32,6 @@ func (c *Cluster) newConn(direct *route.Pin) conn {
 	return made
 }
 
-
 // borrowConn returns a conn for one of GORM's callbacks, after which it goes back to spareConns.
 func (c *Cluster) borrowConn(db *gorm.DB) *conn {
 	via, _ := c.spareConns.Get().(*conn)
@@ -52,7 +51,6 @@ func (c *Cluster) borrowConn(db *gorm.DB) *conn {
 	}
 	return via
 }
-
 
 func (c *conn) send(ctx context.Context, query string, args []any, want send.Shape) (engine.Outcome, error) {
 	out, err := c.cluster.engine.Run(ctx, &c.session, engine.Call{SQL: query, Args: args, Want: want, Log: c.log})

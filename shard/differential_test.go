@@ -119,8 +119,10 @@ func without[T any](rows, old []T) []T {
 // pair is the same shop on shards and on one database.
 type pair struct {
 	*world
-	one      *gorm.DB
-	ticks    atomic.Int64
+	one   *gorm.DB
+	ticks atomic.Int64
+	// twin issues the cluster's numbers, which are the same as those of the one database.
+	twin     *orderno.Generator
 	home     *gorm.DB
 	shards   []*gorm.DB
 	baseline shopRows
@@ -130,7 +132,9 @@ func newPair(t *testing.T, e engine, suffixes bool, cfg gorm.Config) *pair {
 	cfg.IgnoreRelationshipsWhenMigrating, cfg.TranslateError = true, true
 	p := &pair{world: planWorld(t, e, suffixes)}
 	p.gormCfg = cfg
-	p.start(t).cluster.DrawFrom(newTickingGenerator(t, orderno.Layout{}, &p.ticks))
+	p.start(t)
+	p.twin = newTickingGenerator(t, orderno.Layout{}, &p.ticks)
+	p.cluster.DrawFrom(p.twin)
 	p.home = p.plain(t, p.homeDSN, gorm.Config{})
 	for i := range p.dsns {
 		p.shards = append(p.shards, p.direct(t, i))
@@ -338,10 +342,15 @@ func TestShardsAnswerAsOneDatabase(t *testing.T) {
 			{"suffixes", true, gorm.Config{}, [2]int{392, 125}, [2]int{343, 99}},
 			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{386, 125}, [2]int{340, 99}},
 			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{392, 121}, [2]int{343, 95}},
+			{"no models", true, gorm.Config{}, [2]int{392, 125}, [2]int{343, 99}},
 			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{386, 121}, [2]int{340, 95}},
 		} {
 			t.Run(variant.name, func(t *testing.T) {
 				p := newPair(t, e, variant.suffixes, variant.cfg)
+				if variant.name == "no models" {
+					require.NoError(t, p.withoutModels().install(t))
+					p.cluster.DrawFrom(p.twin)
+				}
 				p.reread(t, p.baseline)
 				var matched, refused int
 				for _, calls := range []map[string]call{conditionCalls(), keyedCalls(), readCalls(), joinCalls(), mergeCalls(), stepCalls(), writeCalls(), associationCalls(), transactionCalls(), stateCalls(), valueCalls()} {

@@ -53,6 +53,16 @@ func TestARefusalDoomsItsTransaction(t *testing.T) {
 	require.Zero(t, sum(t, c, c.Session()))
 }
 
+func TestARefusedStatementIsRecordedAsGoingNowhere(t *testing.T) {
+	c := fixture.MigratedCluster(t, false)
+	for _, query := range []string{"SELECT * FROM orders", "DELETE FROM orders WHERE user_id IN (1, 2)"} {
+		record, _, err := c.Explain(t.Context(), c.Session(), c.Schema.Plans().Plan(query), nil)
+		require.True(t, fault.IsRefusal(err), query)
+		require.Equal(t, "refused", record.String())
+		require.Empty(t, record.Names())
+	}
+}
+
 func TestTheRowsOfAllShardsCountTowardsOneLimit(t *testing.T) {
 	c := fixture.MigratedCluster(t, false)
 	for n := range c.MaxMergeRows + 1 {

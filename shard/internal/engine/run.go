@@ -180,7 +180,6 @@ func (st *statement) reset(guardAll bool) {
 	st.request, st.route, st.record, st.guardAll = route.Request{}, nil, observe.Record{Plan: st.record.Plan}, guardAll
 }
 
-
 // refuse dooms the transaction. One database would have run the statement, so a caller who ignores
 // the error must not commit the rest.
 func (st *statement) refuse(err error) (Outcome, error) {

@@ -1,0 +1,2 @@
+// Package architecture has only tests, which compare docs/contribute/architecture.md with the code.
+package architecture
