@@ -3,7 +3,8 @@ package orderno
 import "time"
 
 // Between returns the lowest and the highest number that can be dated from the time from up to, but not including, the time to.
-// They are the bounds for SQL's BETWEEN. If no number can be, first is above last. Both are numbers of the layout, so a [Format] can write them.
+// They are the bounds for SQL's BETWEEN. If no number can be, first is above
+// last. Both are numbers of the layout, so a [Format] can write them.
 //
 // A number's date is not always when it was issued. One from the clock is within seconds of that, and one from a segment within a minute.
 // While no store answers, dates fall behind by as long as the outage has lasted. Under a very high draw, a segment's run ahead.

@@ -41,7 +41,8 @@ func (f Format) Validate(l Layout) error {
 	case len(f.Prefix) > longestPrefix || strings.ContainsFunc(f.Prefix, func(r rune) bool { return r < 'A' || r > 'Z' }):
 		return fmt.Errorf("%w: the prefix is %.20q; use up to %d of the capitals A to Z", ErrInvalidFormat, f.Prefix, longestPrefix)
 	case !ok:
-		return fmt.Errorf(`%w: the zone is %.40q; give an offset such as "+08:00", since the rules of a named zone can change`, ErrInvalidFormat, f.Zone)
+		return fmt.Errorf(`%w: the zone is %.40q; give an offset such as "+08:00", since the rules of a named zone can change`,
+			ErrInvalidFormat, f.Zone)
 	case f.Zone != "" && !f.Dated:
 		return fmt.Errorf("%w: it has a zone but no date; make it dated, or remove the zone", ErrInvalidFormat)
 	case f.Dated && l.LastTime().Add(offset).Year() > 9999:
@@ -125,7 +126,8 @@ func (f Format) Parse(l Layout, text string) (ID, error) {
 	case strings.ContainsFunc(digits, func(r rune) bool { return r < '0' || r > '9' }):
 		return 0, fmt.Errorf("%w: %.48q has a character other than 0-9 among its digits; remove or correct it", ErrInvalidNumber, text)
 	case len(text) != f.Len():
-		return 0, fmt.Errorf("%w: %.48q has %d characters, not %d; check it for a missing or an extra digit", ErrInvalidNumber, text, len(text), f.Len())
+		return 0, fmt.Errorf("%w: %.48q has %d characters, not %d; check it for a missing or an extra digit",
+			ErrInvalidNumber, text, len(text), f.Len())
 	case f.CheckDigit && damm(digits) != '0':
 		return 0, fmt.Errorf("%w: the check digit of %q does not fit; read the number again", ErrTypo, text)
 	case f.CheckDigit:

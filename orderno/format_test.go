@@ -94,7 +94,8 @@ func TestTheCheckDigitCatchesEveryWrongDigitAndEverySwap(t *testing.T) {
 func TestAFormatParsesStrictly(t *testing.T) {
 	const good = "SO2026010220069244302360330334"
 	for text, cause := range map[string]string{
-		"": "does not begin with SO", strings.ToLower(good): "does not begin with SO", " " + good: "does not begin with SO", good + " ": "other than 0-9",
+		"": "does not begin with SO", strings.ToLower(good): "does not begin with SO",
+		" " + good: "does not begin with SO", good + " ": "other than 0-9",
 		good[:29] + "４": "other than 0-9", good[:29]: "29 characters, not 30", good + strings.Repeat("0", 1<<20): "characters, not 30",
 	} {
 		_, err := readable().Parse(orderno.Layout{}, text)
@@ -104,7 +105,8 @@ func TestAFormatParsesStrictly(t *testing.T) {
 		require.Less(t, len(err.Error()), 200)
 	}
 	for text, cause := range map[string]string{
-		"202601032006924430236033033": "the date", "202601029999999999999999999": "holds no number", "201011040000000000000000000": "holds no number",
+		"202601032006924430236033033": "the date", "202601029999999999999999999": "holds no number",
+		"201011040000000000000000000": "holds no number",
 	} {
 		_, err := orderno.Format{Dated: true}.Parse(orderno.Layout{}, text)
 		require.ErrorIs(t, err, orderno.ErrTypo)

@@ -20,7 +20,8 @@ func TestParseAcceptsOneSpelling(t *testing.T) {
 		require.Equal(t, want, got)
 		require.Equal(t, text, got.String())
 	}
-	for _, text := range []string{"", " 1", "1 ", "1\n", "+1", "-1", "01", "1.0", "2.13633E+18", "0x1f", "1_000", "１２", "9223372036854775808"} {
+	for _, text := range []string{"", " 1", "1 ", "1\n", "+1", "-1", "01",
+		"1.0", "2.13633E+18", "0x1f", "1_000", "１２", "9223372036854775808"} {
 		_, err := orderno.Parse(text)
 		require.ErrorIs(t, err, orderno.ErrInvalidNumber, "%q", text)
 	}

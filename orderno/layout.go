@@ -117,7 +117,8 @@ func (l Layout) Validate() error {
 		total += field.bits
 	}
 	if total > numberBits {
-		return fmt.Errorf("%w: %d time + %d datacenter + %d machine + %d gene + %d sequence + %d tag = %d bits, but a number has %d; take away %d",
+		return fmt.Errorf(
+			"%w: %d time + %d datacenter + %d machine + %d gene + %d sequence + %d tag = %d bits, but a number has %d; take away %d",
 			ErrInvalidLayout, l.TimeBits, l.DatacenterBits, l.MachineBits, l.GeneBits, l.SequenceBits, l.TagBits,
 			total, numberBits, total-numberBits)
 	}

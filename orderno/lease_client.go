@@ -146,18 +146,21 @@ func (c *leaseClient) take(ctx context.Context) (done bool, t *trouble) {
 	if !seen.FailoverAt.IsZero() {
 		floor = max(floor, c.failoverBy(seen)+(max(seen.LongestWindow, cfg.Lease.Window)+cfg.ClockTolerance).Milliseconds())
 		if now <= floor {
-			return false, &trouble{ReasonFailover, fmt.Errorf("%w: the lease store has moved to another server, which grants none for %v more; wait, or set a Fallback",
-				ErrNoMachine, millis(floor-now))}
+			return false, &trouble{ReasonFailover,
+				fmt.Errorf("%w: the lease store has moved to another server, which grants none for %v more; wait, or set a Fallback",
+					ErrNoMachine, millis(floor-now))}
 		}
 	}
 	lease, start, ok := c.choose(seen, first, now)
 	if !ok && cfg.Lease.Machines == 1 {
-		return false, &trouble{ReasonNoMachine, fmt.Errorf("%w: another generator holds machine id %d, which is free %v after a crash; retry, or give each an id of its own",
-			ErrNoMachine, cfg.Lease.FirstMachine, cfg.Lease.Window)}
+		return false, &trouble{ReasonNoMachine,
+			fmt.Errorf("%w: another generator holds machine id %d, which is free %v after a crash; retry, or give each an id of its own",
+				ErrNoMachine, cfg.Lease.FirstMachine, cfg.Lease.Window)}
 	}
 	if !ok {
-		return false, &trouble{ReasonNoMachine, fmt.Errorf("%w: all %d from %d are leased, and a crashed holder's is free after %v; retry, widen the range, or set a Fallback",
-			ErrNoMachine, cfg.Lease.Machines, cfg.Lease.FirstMachine, cfg.Lease.Window)}
+		return false, &trouble{ReasonNoMachine,
+			fmt.Errorf("%w: all %d from %d are leased, and a crashed holder's is free after %v; retry, widen the range, or set a Fallback",
+				ErrNoMachine, cfg.Lease.Machines, cfg.Lease.FirstMachine, cfg.Lease.Window)}
 	}
 	taken := &grant{
 		id: lease.Machine, token: cryptorand.Text(), failoverAt: seen.FailoverAt,

@@ -14,7 +14,8 @@ import (
 const startTimeout = 10 * time.Second
 
 var (
-	errNoCluster     = fmt.Errorf("%w: the generator leases from its cluster's home; call db.Use(cluster), and migrate the cluster once", ErrInvalidConfig)
+	errNoCluster = fmt.Errorf("%w: the generator leases from its cluster's home; call db.Use(cluster), and migrate the cluster once",
+		ErrInvalidConfig)
 	errClusterClosed = fmt.Errorf("%w, since the cluster that guarded its machine id is closed", ErrClosed)
 )
 

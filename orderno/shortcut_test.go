@@ -17,7 +17,8 @@ import (
 // callers press against its bounds, and each successor starts where they were stopped.
 func TestTheShortCutKeepsToItsSpan(t *testing.T) {
 	// Each successor of a leased generator borrows anew from where that one stopped.
-	for machine, mayLead := range map[orderno.MachineSource]time.Duration{orderno.Fixed(0): 0, storetest.NewMemory(time.Now): 35 * time.Millisecond} {
+	for machine, mayLead := range map[orderno.MachineSource]time.Duration{orderno.Fixed(0): 0,
+		storetest.NewMemory(time.Now): 35 * time.Millisecond} {
 		var all []orderno.ID
 		for range 5 {
 			gen := start(t, orderno.Config{

@@ -100,7 +100,8 @@ func TestEachFormOfWriteIsAllOrNothing(t *testing.T) {
 	w := newAtomicWorld(t, nil)
 	count := func() map[string]int {
 		counts := w.requirePlaced(t)
-		counts["users"], counts["amount"] = value[int](t, w.db, "SELECT COUNT(*) FROM users"), value[int](t, scatter(w.db), "SELECT SUM(amount) FROM orders")
+		counts["users"], counts["amount"] = value[int](t, w.db,
+			"SELECT COUNT(*) FROM users"), value[int](t, scatter(w.db), "SELECT SUM(amount) FROM orders")
 		return counts
 	}
 	// Each form gets an amount, which a check refuses if it is negative.
@@ -114,7 +115,8 @@ func TestEachFormOfWriteIsAllOrNothing(t *testing.T) {
 		},
 		"Begin and Commit": func(amount int64) error {
 			tx := w.db.Session(&gorm.Session{PrepareStmt: true}).Begin(&sql.TxOptions{Isolation: sql.LevelReadCommitted})
-			if err := errors.Join(tx.Create(&Order{UserID: 1}).Error, tx.Create(&User{}).Error, tx.Create(&Order{UserID: 2, Amount: amount}).Error); err != nil {
+			if err := errors.Join(tx.Create(&Order{UserID: 1}).Error, tx.Create(&User{}).Error,
+				tx.Create(&Order{UserID: 2, Amount: amount}).Error); err != nil {
 				return errors.Join(err, tx.Rollback().Error)
 			}
 			return tx.Commit().Error
@@ -151,12 +153,14 @@ func TestOnlyASecondDatabaseBringsXA(t *testing.T) {
 		{w.db, []string{"SELECT * FROM users", addOnDB1}, "START, XA START, COMMIT, XA END, XA COMMIT"},
 		{w.db, []string{addAtHome, addOnDB1}, "START, XA START, decide, XA END, XA PREPARE, COMMIT, XA COMMIT"},
 		{w.db, []string{addAtHome, lockDB1}, "START, XA START, DO, COMMIT, XA END, XA COMMIT"},
-		{w.db, []string{addAtHome, lockDB1, addOnDB2}, "START, XA START, XA START, DO, decide, XA END, XA PREPARE, COMMIT, XA COMMIT, XA END, XA COMMIT"},
+		{w.db, []string{addAtHome, lockDB1, addOnDB2},
+			"START, XA START, XA START, DO, decide, XA END, XA PREPARE, COMMIT, XA COMMIT, XA END, XA COMMIT"},
 	} {
 		require.Equal(t, c.want, strings.Join(w.verbs(func() { require.NoError(t, inOne(c.db, c.statements...)) }), ", "), c.statements)
 	}
 
-	w.wire.Set(testserver.Trap{Statement: "COMMIT", After: true, Do: func() { assert.True(t, w.isLocked("db1", "orders"), "a lock lasts until the decision") }})
+	w.wire.Set(testserver.Trap{Statement: "COMMIT", After: true,
+		Do: func() { assert.True(t, w.isLocked("db1", "orders"), "a lock lasts until the decision") }})
 	require.NoError(t, inOne(w.db, addAtHome, lockDB1, addOnDB2))
 	require.False(t, w.wire.Armed())
 }
@@ -164,7 +168,8 @@ func TestOnlyASecondDatabaseBringsXA(t *testing.T) {
 func TestWhateverIsLostTheCallerIsToldTheTruth(t *testing.T) {
 	w := newAtomicWorld(t, nil)
 	committed := 0
-	for _, step := range append(testserver.CommitSteps(), testserver.Trap{Statement: "XA START"}, testserver.Trap{Statement: "COMMIT", Unnoticed: true}) {
+	for _, step := range append(testserver.CommitSteps(), testserver.Trap{Statement: "XA START"},
+		testserver.Trap{Statement: "COMMIT", Unnoticed: true}) {
 		step.Cut = true
 		w.wire.Set(step)
 		err := inOne(w.db, addAtHome, addOnDB1, addOnDB2)
@@ -321,7 +326,8 @@ func TestAnIgnoredDeadlockCommitsNothingInAnyPart(t *testing.T) {
 
 func TestADeadlockBetweenDatabasesIsEnded(t *testing.T) {
 	w := newAtomicWorld(t, func(w *world) { w.cfg.DeadlockTimeout = 400 * time.Millisecond })
-	for _, waiting := range []string{addOnDB1, "SELECT * FROM orders WHERE user_id = 1 FOR UPDATE", "SELECT * FROM orders WHERE user_id IN (1, 3) FOR UPDATE"} {
+	for _, waiting := range []string{addOnDB1, "SELECT * FROM orders WHERE user_id = 1 FOR UPDATE",
+		"SELECT * FROM orders WHERE user_id IN (1, 3) FOR UPDATE"} {
 		ours, theirs := w.db.Begin(), w.db.WithContext(shard.Patient(t.Context())).Begin()
 		run(t, ours, addAtHome)
 		run(t, theirs, addOnDB1)
@@ -351,13 +357,15 @@ func TestASlowStatementThatThenWaitsIsGivenUp(t *testing.T) {
 			w.bare["db2"].Exec("SELECT COUNT(*) FROM information_schema.innodb_trx")
 		}
 	})
-	require.ErrorIs(t, inOne(w.db.WithContext(ctx), addAtHome, "UPDATE orders SET amount = 2 + SLEEP(0.4) WHERE user_id IN (1, 5)"), shard.ErrDeadlock)
+	require.ErrorIs(t, inOne(w.db.WithContext(ctx), addAtHome, "UPDATE orders SET amount = 2 + SLEEP(0.4) WHERE user_id IN (1, 5)"),
+		shard.ErrDeadlock)
 }
 
 // account returns a DSN for an account that has only the given privileges on the server.
 func account(t *testing.T, dsn, name, privileges string) string {
 	database := dsn[strings.Index(dsn, ")/")+2 : strings.Index(dsn, "?")]
-	sharedMySQL.Get(t).Exec(t, "CREATE USER IF NOT EXISTS "+name, "GRANT ALL ON "+database+".* TO "+name, "GRANT "+privileges+" ON *.* TO "+name)
+	sharedMySQL.Get(t).Exec(t, "CREATE USER IF NOT EXISTS "+name,
+		"GRANT ALL ON "+database+".* TO "+name, "GRANT "+privileges+" ON *.* TO "+name)
 	return name + strings.TrimPrefix(dsn, "root")
 }
 
@@ -393,7 +401,8 @@ func TestARowThatIsLockedIsReadAsTheLastCommitLeftIt(t *testing.T) {
 
 	// A plain read can come between the two commits.
 	w.wire.Set(testserver.Trap{Statement: "XA COMMIT", Do: func() {
-		assert.Equal(t, []int{101, 110}, []int{value[int](t, w.bare[shard.Home], "SELECT items FROM users"), value[int](t, w.bare["db1"], "SELECT amount FROM orders")})
+		assert.Equal(t, []int{101, 110},
+			[]int{value[int](t, w.bare[shard.Home], "SELECT items FROM users"), value[int](t, w.bare["db1"], "SELECT amount FROM orders")})
 	}})
 	require.NoError(t, w.db.Transaction(increment))
 	require.False(t, w.wire.Armed())
@@ -407,7 +416,8 @@ func TestAtomicCommitWorksBesideTheOtherFeatures(t *testing.T) {
 	w.start(t)
 	run(t, w.db, "SET time_zone = '+08:00'")
 	require.NoError(t, w.db.Create(&[]Order{{OrderNo: 7, UserID: 1}, {OrderNo: 8, UserID: 2}, {OrderNo: 9, UserID: 3}}).Error)
-	require.NoError(t, inOne(w.db, "INSERT INTO users (id) VALUES (1)", "UPDATE orders SET status = HOUR(FROM_UNIXTIME(0)) WHERE order_no IN (7, 9)", "UPDATE orders SET status = 'x' WHERE order_no = 8"))
+	require.NoError(t, inOne(w.db, "INSERT INTO users (id) VALUES (1)",
+		"UPDATE orders SET status = HOUR(FROM_UNIXTIME(0)) WHERE order_no IN (7, 9)", "UPDATE orders SET status = 'x' WHERE order_no = 8"))
 	require.Equal(t, []string{"8", "x", "8"}, value[[]string](t, scatter(w.db), "SELECT status FROM orders ORDER BY order_no"))
 }
 
@@ -436,7 +446,8 @@ func TestADBACanCreateTheTablesForAtomicCommit(t *testing.T) {
 	w := planWorld(t, onMySQL, false)
 	w.cfg.AtomicCommit = true
 	require.NoError(t, w.install(t))
-	for name, db := range map[string]*gorm.DB{shard.Home: w.db, "db0": w.direct(t, 0), "db1": w.direct(t, 1), "db2": w.direct(t, 2), "db3": w.direct(t, 3)} {
+	for name, db := range map[string]*gorm.DB{shard.Home: w.db, "db0": w.direct(t, 0),
+		"db1": w.direct(t, 1), "db2": w.direct(t, 2), "db3": w.direct(t, 3)} {
 		statements, err := w.cluster.DDL(name)
 		require.NoError(t, err)
 		run(t, db, statements...)

@@ -158,7 +158,8 @@ func TestOldNumbersLookUpsAndShardIDsWorkWithoutModels(t *testing.T) {
 
 		run(t, w.db, "INSERT INTO tickets (no, user_id, code) VALUES (7, 1, 70)", "INSERT INTO stubs VALUES (1, 1, 7)")
 		require.Equal(t, 1, value[int](t, w.db, "SELECT user_id FROM stubs WHERE ticket_no = 7"))
-		require.Equal(t, []int64{0, 1, 0, 0}, w.asked(func() { require.Equal(t, 7, value[int](t, w.db, "SELECT no FROM tickets WHERE code = 70")) }))
+		require.Equal(t, []int64{0, 1, 0, 0},
+			w.asked(func() { require.Equal(t, 7, value[int](t, w.db, "SELECT no FROM tickets WHERE code = 70")) }))
 		require.Regexp(t, "(?i)duplicate|unique", w.db.Exec("INSERT INTO tickets (no, user_id, code) VALUES (8, 2, 70)").Error)
 		requireRefused(t, w.db.Exec("INSERT INTO stubs VALUES (1, 2, 7)").Error, shard.ErrGeneMismatch, "stubs")
 		requireRefused(t, scatter(w.db).Exec("SELECT * FROM stubs WHERE id = 1").Error, shard.ErrNoShardKey, "stubs")

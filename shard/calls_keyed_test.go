@@ -24,23 +24,27 @@ func keyedCalls() map[string]call {
 		"the first by LIMIT":            where("order_no = (SELECT order_no FROM orders WHERE user_id = 2 ORDER BY order_no LIMIT 1)"),
 		"the latest of each status":     where("order_no IN (SELECT MAX(order_no) FROM orders WHERE user_id = 2 GROUP BY status)"),
 		"the first of two users":        where("order_no = (SELECT MIN(order_no) FROM orders WHERE user_id IN (1, 5))"),
-		"the first of each, correlated": where("order_no = (SELECT MIN(order_no) FROM orders o WHERE o.user_id = orders.user_id AND o.user_id IN (1, 2, 3))"),
-		"empty: the latest of nobody":   where("order_no = "+latest, 99),
-		"empty: the latest of another":  where("user_id = 1 AND order_no = "+latest, 2),
-		"joined to a page":              raw(items+"JOIN "+page+" USING (order_no)"+byID, 2),
-		"a page, joined":                raw("SELECT t.amount, i.id FROM "+page+" LEFT JOIN items i ON i.order_no = t.order_no ORDER BY t.order_no, i.id", 2),
-		"IN a page":                     raw(items+"WHERE order_no IN (SELECT order_no FROM "+page+")"+byID, 2),
+		"the first of each, correlated": where(
+			"order_no = (SELECT MIN(order_no) FROM orders o WHERE o.user_id = orders.user_id AND o.user_id IN (1, 2, 3))"),
+		"empty: the latest of nobody":  where("order_no = "+latest, 99),
+		"empty: the latest of another": where("user_id = 1 AND order_no = "+latest, 2),
+		"joined to a page":             raw(items+"JOIN "+page+" USING (order_no)"+byID, 2),
+		"a page, joined": raw("SELECT t.amount, i.id FROM "+page+
+			" LEFT JOIN items i ON i.order_no = t.order_no ORDER BY t.order_no, i.id", 2),
+		"IN a page": raw(items+"WHERE order_no IN (SELECT order_no FROM "+page+")"+byID, 2),
 		"a page under RIGHT JOIN": raw("SELECT COUNT(*) FROM orders a RIGHT JOIN (SELECT o.amount FROM "+page+
 			" JOIN orders o USING (order_no) WHERE o.user_id = 2) d ON a.amount > 0 WHERE a.user_id = 2", 2),
-		"joined to the latest": raw(items + "JOIN (SELECT MAX(order_no) n FROM orders WHERE user_id = 2 GROUP BY status) t ON t.n = i.order_no" + byID),
+		"joined to the latest": raw(items +
+			"JOIN (SELECT MAX(order_no) n FROM orders WHERE user_id = 2 GROUP BY status) t ON t.n = i.order_no" + byID),
 		"joined to a ranking": raw(items +
 			"JOIN (SELECT order_no, RANK() OVER (ORDER BY order_no DESC) r FROM orders WHERE user_id = 2) t USING (order_no) WHERE r < 3" + byID),
 
-		"UPDATE of the latest":     exec("UPDATE items SET qty = 77 WHERE order_no = "+latest, 2),
-		"DELETE of a page":         exec("DELETE FROM items WHERE order_no IN (SELECT order_no FROM "+page+")", 2),
-		"INSERT SET (MySQL)":       exec("INSERT INTO orders SET amount = ? + 1, orders.user_id = ?, order_no = ?", 4, 2, no(2, 8)),
-		"REPLACE SET (MySQL)":      exec("REPLACE items SET id = ?, order_no = ?, qty = 9", itemID(2, 1, 0), no(2, 1)),
-		"upsert by SET (MySQL)":    exec("INSERT orders SET order_no = ?, user_id = 2, amount = 5 AS new ON DUPLICATE KEY UPDATE amount = orders.amount + new.amount", no(2, 1)),
+		"UPDATE of the latest": exec("UPDATE items SET qty = 77 WHERE order_no = "+latest, 2),
+		"DELETE of a page":     exec("DELETE FROM items WHERE order_no IN (SELECT order_no FROM "+page+")", 2),
+		"INSERT SET (MySQL)":   exec("INSERT INTO orders SET amount = ? + 1, orders.user_id = ?, order_no = ?", 4, 2, no(2, 8)),
+		"REPLACE SET (MySQL)":  exec("REPLACE items SET id = ?, order_no = ?, qty = 9", itemID(2, 1, 0), no(2, 1)),
+		"upsert by SET (MySQL)": exec(
+			"INSERT orders SET order_no = ?, user_id = 2, amount = 5 AS new ON DUPLICATE KEY UPDATE amount = orders.amount + new.amount", no(2, 1)),
 		"qualified INSERT (MySQL)": exec("INSERT INTO orders (orders.order_no, orders.user_id) VALUES (?, 2)", no(2, 8)),
 		"keyed in a transaction": inTransaction(
 			create(newOrder(2)), exec("INSERT INTO items (id, order_no) VALUES (?, ?)", no(2, 8), no(2, 0)), where("order_no = "+latest, 2)),

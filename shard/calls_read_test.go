@@ -115,7 +115,8 @@ func conditionCalls() map[string]call {
 		"Or":    orders(func(db q) q { return db.Where("user_id = 1").Or("user_id = 2").Or(&Order{UserID: 3}) }),
 		"Not":   orders(func(db q) q { return db.Where("user_id = 1").Not("status = ?", "new") }),
 		"groups": orders(func(db q) q {
-			return db.Where(db.Where("user_id = 1").Where(db.Where("amount > 200").Or("score IS NULL"))).Or(db.Where("user_id = 2").Where("ref = 'r1'"))
+			return db.Where(db.Where("user_id = 1").Where(db.Where("amount > 200").Or("score IS NULL"))).
+				Or(db.Where("user_id = 2").Where("ref = 'r1'"))
 		}),
 		"Unscoped":     orders(func(db q) q { return db.Unscoped().Where("user_id = 1") }),
 		"alias":        list[Order](func(db q) q { return db.Table("orders o").Where("o.user_id = ?", 2).Order("o.amount") }),
@@ -126,8 +127,10 @@ func conditionCalls() map[string]call {
 		"key list":     into(func(db q, o *[]Order) q { return db.Order("amount").Find(o, []orderno.ID{no(2, 1), no(3, 1)}) }),
 		"key in dest":  into(func(db q, o *Order) q { o.OrderNo = no(6, 2); return db.First(o) }),
 
-		"second number as text":   into(func(db q, p *Payment) q { return db.First(p, "pay_no = ?", payNo(3)) }),
-		"text numbers in a list":  list[Payment](func(db q) q { return db.Where("pay_no IN ?", []string{payNo(2), payNo(3)}).Order("pay_no DESC") }),
+		"second number as text": into(func(db q, p *Payment) q { return db.First(p, "pay_no = ?", payNo(3)) }),
+		"text numbers in a list": list[Payment](func(db q) q {
+			return db.Where("pay_no IN ?", []string{payNo(2), payNo(3)}).Order("pay_no DESC")
+		}),
 		"optional parent":         list[Payment](func(db q) q { return db.Where("order_no = ?", no(3, 1)) }),
 		"no parent, but a key":    list[Payment](func(db q) q { return db.Where("order_no = 0 AND user_id = 3") }),
 		"fails: not found":        into(func(db q, o *Order) q { return db.First(o, no(2, 1)+5) }),
@@ -152,16 +155,17 @@ func readCalls() map[string]call {
 		"Group, Having": into(func(db q, r *[]m) q {
 			return mine(db).Select("merchant_id, AVG(amount) a, SUM(orders.price)").Group("merchant_id").Having("COUNT(*) > ?", 1).Scan(r)
 		}),
-		"window":              raw("SELECT ROW_NUMBER() OVER (ORDER BY amount) n, ref FROM orders WHERE user_id = ? ORDER BY 1", 2),
-		"Raw":                 raw("select * from orders where order_no = ?;", no(2, 1)),
-		"Raw, named":          raw("SELECT ref FROM orders WHERE user_id = @u ORDER BY ref", sql.Named("u", 2)),
-		"count of nothing":    raw("SELECT COUNT(*), MAX(amount) FROM orders WHERE user_id = 1 AND user_id = 2"),
-		"no table":            raw("SELECT 1 + ? AS two", 1),
-		"home":                list[User](func(db q) q { return db.Where("items = 1").Order("id") }),
-		"home, table-like":    raw("SELECT name, items FROM users WHERE items IN (SELECT items FROM users) ORDER BY id, items"),
-		"FOR UPDATE":          orders(func(db q) q { return mine(db).Clauses(clause.Locking{Strength: "UPDATE"}) }),
-		"SKIP LOCKED":         orders(func(db q) q { return mine(db).Clauses(clause.Locking{Strength: "SHARE", Options: "SKIP LOCKED"}) }),
-		"index hint (MySQL)":  raw("SELECT ref FROM orders FORCE INDEX (idx_orders_user_id) IGNORE INDEX FOR ORDER BY (by_merchant) WHERE user_id = 2 ORDER BY ref"),
+		"window":           raw("SELECT ROW_NUMBER() OVER (ORDER BY amount) n, ref FROM orders WHERE user_id = ? ORDER BY 1", 2),
+		"Raw":              raw("select * from orders where order_no = ?;", no(2, 1)),
+		"Raw, named":       raw("SELECT ref FROM orders WHERE user_id = @u ORDER BY ref", sql.Named("u", 2)),
+		"count of nothing": raw("SELECT COUNT(*), MAX(amount) FROM orders WHERE user_id = 1 AND user_id = 2"),
+		"no table":         raw("SELECT 1 + ? AS two", 1),
+		"home":             list[User](func(db q) q { return db.Where("items = 1").Order("id") }),
+		"home, table-like": raw("SELECT name, items FROM users WHERE items IN (SELECT items FROM users) ORDER BY id, items"),
+		"FOR UPDATE":       orders(func(db q) q { return mine(db).Clauses(clause.Locking{Strength: "UPDATE"}) }),
+		"SKIP LOCKED":      orders(func(db q) q { return mine(db).Clauses(clause.Locking{Strength: "SHARE", Options: "SKIP LOCKED"}) }),
+		"index hint (MySQL)": raw(
+			"SELECT ref FROM orders FORCE INDEX (idx_orders_user_id) IGNORE INDEX FOR ORDER BY (by_merchant) WHERE user_id = 2 ORDER BY ref"),
 		"index hint (SQLite)": raw("SELECT ref FROM orders INDEXED BY idx_orders_user_id WHERE user_id = 2 ORDER BY ref"),
 		"named index (SQLite)": raw(
 			"SELECT ref FROM orders o INDEXED BY by_merchant WHERE user_id = 2 AND merchant_id = 1 ORDER BY ref"),
@@ -273,18 +277,21 @@ func joinCalls() map[string]call {
 		"EXISTS has the key":  where("EXISTS (SELECT 1 FROM items i WHERE i.order_no = orders.order_no AND i.id = ?)", itemID(3, 1, 0)),
 		"NOT EXISTS":          where("user_id IN (2, 3) AND NOT EXISTS (SELECT 1 FROM items i WHERE orders.order_no = i.order_no)"),
 		"scalar subquery": raw(
-			"SELECT (SELECT SUM(qty) FROM items i WHERE i.order_no = o.order_no AND qty > ?) n FROM orders o WHERE user_id IN (2, 3) ORDER BY n DESC, order_no", 2),
+			"SELECT (SELECT SUM(qty) FROM items i WHERE i.order_no = o.order_no AND qty "+
+				"> ?) n FROM orders o WHERE user_id IN (2, 3) ORDER BY n DESC, order_no", 2),
 		"subquery with its own key": where("user_id = 2 AND amount > (SELECT AVG(amount) FROM orders WHERE user_id = 2)"),
 		"derived table": into(func(db q, n *int64) q {
 			return db.Table("(?) AS recent", db.Model(&Order{}).Where("user_id = 2").Order("amount").Limit(2)).Count(n)
 		}),
-		"derived table across shards": raw("SELECT t.amount FROM (SELECT * FROM orders WHERE amount > 20) t WHERE t.user_id IN (1, 2) ORDER BY t.amount"),
+		"derived table across shards": raw(
+			"SELECT t.amount FROM (SELECT * FROM orders WHERE amount > 20) t WHERE t.user_id IN (1, 2) ORDER BY t.amount"),
 		"JOIN a grouped subquery": raw("SELECT ref, n FROM orders o JOIN (SELECT order_no, SUM(qty) AS n FROM items GROUP BY order_no) s " +
 			"ON s.order_no = o.order_no WHERE user_id = 2 ORDER BY ref"),
 		"UNION": raw("SELECT amount FROM orders WHERE user_id = 2 UNION ALL SELECT cents FROM payments WHERE user_id = 2 ORDER BY 1"),
 		"WITH":  raw("WITH mine AS (SELECT amount FROM orders WHERE user_id = 2) SELECT MAX(amount) AS most FROM mine"),
 		"generics Joins": func(db q) (any, error) {
-			return gorm.G[Order](db).Joins(clause.LeftJoin.Association("Payment"), nil).Where("orders.user_id = 2").Order("ref").Find(context.Background())
+			return gorm.G[Order](db).Joins(clause.LeftJoin.Association("Payment"), nil).
+				Where("orders.user_id = 2").Order("ref").Find(context.Background())
 		},
 	}
 }
@@ -315,16 +322,18 @@ func mergeCalls() map[string]call {
 		"Scan into maps":     raw("SELECT *" + from + " ORDER BY amount"),
 		"empty: past the end": list[Order](
 			func(db q) q { return some(db).Order("amount").Offset(50).Limit(4) }),
-		"empty: LIMIT 0":         list[Order](func(db q) q { return some(db).Limit(0) }),
-		"only OFFSET (SQLite)":   list[Order](func(db q) q { return some(db).Order("amount").Offset(9) }),
-		"largest LIMIT (MySQL)":  raw("SELECT amount" + from + " ORDER BY amount LIMIT 2, 18446744073709551615"),
-		"fails: First, none":     into(func(db q, o *Order) q { return some(db).Where("amount < 0").First(o) }),
-		"Count across":           into(func(db q, n *int64) q { return some(db).Count(n) }),
-		"Count with LIMIT":       into(func(db q, n *int64) q { return some(db).Limit(2).Count(n) }),
-		"empty: Count, OFFSET":   into(func(db q, n *int64) q { return some(db).Offset(1).Limit(2).Count(n) }),
-		"Count distinct owners":  into(func(db q, n *int64) q { return some(db).Distinct("user_id").Count(n) }),
-		"aggregates":             raw("SELECT COUNT(score), SUM(amount) s, SUM(price), MIN(score), MAX(price) AS most, MIN(created_at), MAX(order_no)" + from),
-		"aggregates of nothing":  raw("SELECT COUNT(*), SUM(amount), MIN(amount), COALESCE(SUM(price), 0), IFNULL(MAX(score), -1)" + from + " AND amount < 0"),
+		"empty: LIMIT 0":        list[Order](func(db q) q { return some(db).Limit(0) }),
+		"only OFFSET (SQLite)":  list[Order](func(db q) q { return some(db).Order("amount").Offset(9) }),
+		"largest LIMIT (MySQL)": raw("SELECT amount" + from + " ORDER BY amount LIMIT 2, 18446744073709551615"),
+		"fails: First, none":    into(func(db q, o *Order) q { return some(db).Where("amount < 0").First(o) }),
+		"Count across":          into(func(db q, n *int64) q { return some(db).Count(n) }),
+		"Count with LIMIT":      into(func(db q, n *int64) q { return some(db).Limit(2).Count(n) }),
+		"empty: Count, OFFSET":  into(func(db q, n *int64) q { return some(db).Offset(1).Limit(2).Count(n) }),
+		"Count distinct owners": into(func(db q, n *int64) q { return some(db).Distinct("user_id").Count(n) }),
+		"aggregates": raw(
+			"SELECT COUNT(score), SUM(amount) s, SUM(price), MIN(score), MAX(price) AS most, MIN(created_at), MAX(order_no)" + from),
+		"aggregates of nothing": raw("SELECT COUNT(*), SUM(amount), MIN(amount), COALESCE(SUM(price), 0), IFNULL(MAX(score), -1)" +
+			from + " AND amount < 0"),
 		"aggregates of one part": raw("SELECT SUM(amount), COALESCE(MAX(score), 0), COALESCE(MIN(amount), 0)" + from + " AND score < -15"),
 		"sum of a CASE":          raw("SELECT SUM(CASE WHEN status = ? THEN 1 ELSE 0 END) AS n"+from, "new"),
 		"GROUP BY the key":       raw("SELECT user_id, AVG(amount) a" + from + " GROUP BY user_id HAVING COUNT(*) > 1 ORDER BY a DESC LIMIT 2"),
@@ -369,8 +378,11 @@ func valueCalls() map[string]call {
 		"a date literal by position (MySQL)": raw("SELECT amount, created_at > TIMESTAMP '2026-03-01 06:00:00'" + several + " ORDER BY 2, 1"),
 		"RLIKE by position (MySQL)":          raw("SELECT amount, status RLIKE 'n'" + several + " ORDER BY 2, 1"),
 		"GLOB by position (SQLite)":          raw("SELECT amount, status GLOB 'n*'" + several + " ORDER BY 2, 1"),
-		"a sum of rounded quotients (MySQL)": raw("SELECT SUM(x), SUM(amount) FROM (SELECT amount, amount / 11 y, ROUND(amount / 11, 2) x" + several + ") t"),
-		"a WITH that hides a home table":     raw("WITH users AS (SELECT 2 id) SELECT amount FROM orders JOIN users ON id = user_id WHERE user_id = 2 ORDER BY 1"),
-		"Delete, qualified":                  exec("DELETE FROM items WHERE items.order_no = ? AND EXISTS (SELECT 1 FROM orders WHERE orders.order_no = items.order_no)", no(2, 2)),
+		"a sum of rounded quotients (MySQL)": raw(
+			"SELECT SUM(x), SUM(amount) FROM (SELECT amount, amount / 11 y, ROUND(amount / 11, 2) x" + several + ") t"),
+		"a WITH that hides a home table": raw(
+			"WITH users AS (SELECT 2 id) SELECT amount FROM orders JOIN users ON id = user_id WHERE user_id = 2 ORDER BY 1"),
+		"Delete, qualified": exec(
+			"DELETE FROM items WHERE items.order_no = ? AND EXISTS (SELECT 1 FROM orders WHERE orders.order_no = items.order_no)", no(2, 2)),
 	}
 }

@@ -82,7 +82,8 @@ func TestOneStatementHasOneClock(t *testing.T) {
 			require.NotEqual(t, first, w.distinct(t, "touched"))
 
 			var read []struct{ Now, Unix string }
-			require.NoError(t, db.Raw("SELECT CAST(CURRENT_TIMESTAMP(6) AS CHAR) AS now, CONCAT(UNIX_TIMESTAMP(), UTC_TIME(6)) AS unix FROM orders").Scan(&read).Error)
+			require.NoError(t, db.Raw("SELECT CAST(CURRENT_TIMESTAMP(6) AS CHAR) AS now, CONCAT(UNIX_TIMESTAMP(), UTC_TIME(6)) AS unix FROM orders").
+				Scan(&read).Error)
 			require.Len(t, read, 5)
 			for _, row := range read {
 				require.Equal(t, read[0], row)
@@ -98,7 +99,8 @@ func TestOneStatementHasOneClockOnSQLite(t *testing.T) {
 	db := nonAtomic(scatter(w.db))
 	require.NoError(t, db.Create(new(newOrders(1, 2, 3, 4)())).Error)
 	// The subquery keeps each shard busy for more than the millisecond that the clock shows.
-	require.NoError(t, db.Exec("UPDATE orders SET status = strftime('%H:%M:%f', 'now'), price = julianday(), amount = LENGTH(RANDOMBLOB(3000000 + user_id))").Error)
+	require.NoError(t, db.Exec(
+		"UPDATE orders SET status = strftime('%H:%M:%f', 'now'), price = julianday(), amount = LENGTH(RANDOMBLOB(3000000 + user_id))").Error)
 	require.Len(t, w.distinct(t, "status"), 1)
 	require.Len(t, w.distinct(t, "price"), 1)
 }
@@ -108,7 +110,8 @@ func TestAReportLeavesNoClockStopped(t *testing.T) {
 	w := stampedWorld(t, onMySQL, func(*world) {})
 	require.NoError(t, nonAtomic(w.db).Create(new(newOrders(1, 2, 3, 4)())).Error)
 	var report []map[string]any
-	require.NoError(t, scatter(w.db).Raw("SELECT status, CURDATE(), COUNT(*) FROM orders WHERE born <= NOW(6) GROUP BY status").Scan(&report).Error)
+	require.NoError(t,
+		scatter(w.db).Raw("SELECT status, CURDATE(), COUNT(*) FROM orders WHERE born <= NOW(6) GROUP BY status").Scan(&report).Error)
 	require.Len(t, report, 1)
 	require.Contains(t, report[0], "CURDATE()")
 	w.requireClocksRun(t)
@@ -130,7 +133,9 @@ func TestATransactionThatIsCancelledLeavesNoClockStopped(t *testing.T) {
 		done <- nonAtomic(scatter(tx.WithContext(t.Context()))).Exec("UPDATE orders SET amount = 77").Error
 	}()
 	for waiting := int64(0); waiting == 0; {
-		require.NoError(t, holder.Raw("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'UPDATE orders SET amount = 77%'").Scan(&waiting).Error)
+		require.NoError(t,
+			holder.Raw("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'UPDATE orders SET amount = 77%'").
+				Scan(&waiting).Error)
 	}
 	cancel()
 	require.NoError(t, w.db.Transaction(func(tx *gorm.DB) error { return tx.First(&Order{}, "user_id = 3").Error }))

@@ -164,7 +164,8 @@ func (c *Cluster) Committed(ctx context.Context, id string) (bool, error) {
 }
 
 // Close stops the background work and closes the pools that the cluster
-// opened. It leaves open home and any pool given as a Conn. A generator that leases from home stops, and one with a store of its own goes on.
+// opened. It leaves open home and any pool given as a Conn. A generator that
+// leases from home stops, and one with a store of its own goes on.
 func (c *Cluster) Close() error {
 	return errors.Join(c.engine.Close(), c.forwarded.Close())
 }

@@ -135,7 +135,8 @@ func TestAChangeOfIdentityLosesNoWrite(t *testing.T) {
 	}
 	w.start(t)
 	require.NoError(t, w.db.Transaction(func(tx *gorm.DB) error {
-		require.NoError(t, errors.Join(tx.Find(&[]User{}).Error, tx.Find(&[]Order{}, "user_id IN (4, 1)").Error, tx.Create(&Order{UserID: 4}).Error))
+		require.NoError(t,
+			errors.Join(tx.Find(&[]User{}).Error, tx.Find(&[]Order{}, "user_id IN (4, 1)").Error, tx.Create(&Order{UserID: 4}).Error))
 		pool.switched.Store(true)
 		require.NoError(t, w.cluster.Ping(t.Context()))
 		return errors.Join(tx.First(&Order{}, "user_id = 4").Error, tx.Create(&Order{UserID: 8}).Error)
@@ -207,7 +208,8 @@ func TestADeadlockInALookUpEndsTheTransactionAlthoughAnotherShardHasTheRow(t *te
 	w := planWorld(t, onMySQL, true) // db1 and db3 share a database, whose one connection the transaction holds
 	w.cfg.OldBelow, w.cfg.MaxFanOut, w.cfg.Tables, w.cfg.Shards[1].Pool.MaxOpen = 1000, 1, w.cfg.Tables[:1], 1
 	direct := w.start(t).direct(t, 1)
-	run(t, direct, "INSERT INTO orders_01 (order_no, user_id, amount) VALUES (1, 1, 10)", "INSERT INTO orders_03 (order_no, user_id, amount) VALUES (3, 3, 10)")
+	run(t, direct, "INSERT INTO orders_01 (order_no, user_id, amount) VALUES (1, 1, 10)",
+		"INSERT INTO orders_03 (order_no, user_id, amount) VALUES (3, 3, 10)")
 	tx, rival := w.db.Begin(), direct.Begin()
 	run(t, tx, "UPDATE orders SET amount = 500 WHERE order_no = 1 AND user_id = 1")
 	run(t, rival, "INSERT INTO orders_01 (order_no, user_id) VALUES (3, 13), (21, 13), (22, 13), (23, 13), (24, 13), (25, 13), (26, 13)")
@@ -237,7 +239,8 @@ func TestALockThatWasNeverSentIsNotChecked(t *testing.T) {
 	run(t, w.direct(t, 1), "UPDATE shardgene_shards SET trust_ms = 0")
 	require.NoError(t, w.install(t))
 	tx := w.db.Begin()
-	require.ErrorIs(t, nonAtomic(tx).Raw("SELECT * FROM orders WHERE user_id IN (1, 2) LIMIT ? FOR UPDATE", -1).Scan(&[]Order{}).Error, shard.ErrCannotMerge)
+	require.ErrorIs(t, nonAtomic(tx).Raw("SELECT * FROM orders WHERE user_id IN (1, 2) LIMIT ? FOR UPDATE", -1).Scan(&[]Order{}).Error,
+		shard.ErrCannotMerge)
 	require.ErrorIs(t, tx.Exec("UPDATE orders SET amount = 1 WHERE user_id IN (1, 2)").Error, shard.ErrCrossShardWrite)
 	require.ErrorIs(t, tx.Commit().Error, shard.ErrCannotMerge)
 }
@@ -246,7 +249,8 @@ func TestAValueThatTheConnectionMayNotHaveIsRefused(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, onMySQL)
 	w.order(t, 2)
-	run(t, w.direct(t, 1), "ALTER TABLE payments MODIFY id BIGINT UNSIGNED AUTO_INCREMENT", "UPDATE shardgene_genes SET state = 'copying', version = 1 WHERE gene = 1")
+	run(t, w.direct(t, 1), "ALTER TABLE payments MODIFY id BIGINT UNSIGNED AUTO_INCREMENT",
+		"UPDATE shardgene_genes SET state = 'copying', version = 1 WHERE gene = 1")
 	require.NoError(t, w.cluster.Ping(t.Context()))
 	const assign = "UPDATE orders SET score = @n := 10 WHERE user_id = 2"
 	insertFor := func(user int64) string {

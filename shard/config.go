@@ -193,7 +193,8 @@ func (c *Config) engine() engine.Config {
 		cfg.Tables = append(cfg.Tables, table.Declared(t))
 	}
 	for _, s := range c.Shards {
-		cfg.Shards = append(cfg.Shards, topology.ShardConfig{Name: s.Name, Suffix: s.Suffix, Source: models.Source(s.Dialector), Limits: pool.Limits(s.Pool)})
+		cfg.Shards = append(cfg.Shards,
+			topology.ShardConfig{Name: s.Name, Suffix: s.Suffix, Source: models.Source(s.Dialector), Limits: pool.Limits(s.Pool)})
 	}
 	for of, dialectors := range c.Replicas {
 		for _, dialector := range dialectors {

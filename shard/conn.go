@@ -88,9 +88,11 @@ func forCaller(err error) error {
 	case refused && inAutoMigrate():
 		return fault.Refuse(refusal.Err, refusal.Table, "it is sharded, and db.AutoMigrate reaches only home",
 			"leave the sharded models to cluster.AutoMigrate, which does on every shard what db.AutoMigrate did; "+
-				`a model at home that refers to one can have no foreign key to it, so tag both sides' fields gorm:"constraint:-", or set IgnoreRelationshipsWhenMigrating`)
+				`a model at home that refers to one can have no foreign key to it, `+
+				`so tag both sides' fields gorm:"constraint:-", or set IgnoreRelationshipsWhenMigrating`)
 	case refused && inMigrator():
-		return fault.Refuse(refusal.Err, refusal.Table, "it is sharded, and db.Migrator changes only home", "write the change as DDL, and give that to shardgene migrate")
+		return fault.Refuse(refusal.Err, refusal.Table, "it is sharded, and db.Migrator changes only home",
+			"write the change as DDL, and give that to shardgene migrate")
 	}
 	return err
 }
@@ -163,7 +165,8 @@ func (c *Cluster) sessionOf(handle gorm.ConnPool) (s send.Session) {
 		s = c.sessionOf(p.Tx)
 	case *gorm.PreparedStmtDB:
 		s = c.sessionOf(p.ConnPool)
-		s.HomeCache = &gorm.PreparedStmtDB{ConnPool: c.engine.Topology.Home.Pool, Mux: p.Mux, Stmts: p.Stmts} // so that its Close frees home's statements
+		// So that its Close frees home's statements.
+		s.HomeCache = &gorm.PreparedStmtDB{ConnPool: c.engine.Topology.Home.Pool, Mux: p.Mux, Stmts: p.Stmts}
 	default:
 		s.Tied = true
 	}

@@ -30,7 +30,8 @@ func leasedFrom(t *testing.T, firstMachine int) *orderno.Generator {
 	store := sqlstore.New(onSQLite.plain(t, onSQLite.newDSN(t), gorm.Config{}))
 	require.NoError(t, store.Migrate(t.Context()))
 	gen, err := orderno.New(t.Context(), orderno.Config{
-		Machine: store, Fallback: store, Lease: orderno.LeaseConfig{FirstMachine: firstMachine, Machines: 1}, Logger: slog.New(slog.DiscardHandler),
+		Machine: store, Fallback: store, Lease: orderno.LeaseConfig{FirstMachine: firstMachine, Machines: 1},
+		Logger: slog.New(slog.DiscardHandler),
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, gen.Close()) })
@@ -61,7 +62,8 @@ func TestABoundaryAfterTheDeployCoversTheNumbersOfBothReleases(t *testing.T) {
 	var sales []Sale
 	for i, node := range startNodes(t) {
 		buyer := int64(3*i + 1)
-		byOld, byNew := Sale{ID: node.Generate().Int64(), SaleNo: node.Generate().String(), BuyerID: buyer}, Sale{BuyerID: buyer, Lines: []Line{{BuyerID: buyer}}}
+		byOld, byNew := Sale{ID: node.Generate().Int64(), SaleNo: node.Generate().String(),
+			BuyerID: buyer}, Sale{BuyerID: buyer, Lines: []Line{{BuyerID: buyer}}}
 		require.NoError(t, w.direct(t, int(buyer%4)).Create(&byOld).Error)
 		require.NoError(t, w.db.Create(&byNew).Error)
 		sales = append(sales, byOld, byNew)

@@ -69,7 +69,8 @@ func seedRows() (r shopRows) {
 			}
 			r.Orders = append(r.Orders, order)
 			for line := range min(nth, 2) {
-				r.Items = append(r.Items, Item{ID: itemID(user, nth, line), OrderNo: order.OrderNo, SKU: fmt.Sprint("sku", line), Qty: int(user) + line})
+				r.Items = append(r.Items,
+					Item{ID: itemID(user, nth, line), OrderNo: order.OrderNo, SKU: fmt.Sprint("sku", line), Qty: int(user) + line})
 			}
 		}
 		r.Payments = append(r.Payments,
@@ -353,7 +354,8 @@ func TestShardsAnswerAsOneDatabase(t *testing.T) {
 				}
 				p.reread(t, p.baseline)
 				var matched, refused int
-				for _, calls := range []map[string]call{conditionCalls(), keyedCalls(), readCalls(), joinCalls(), mergeCalls(), stepCalls(), writeCalls(), associationCalls(), transactionCalls(), stateCalls(), valueCalls()} {
+				for _, calls := range []map[string]call{conditionCalls(), keyedCalls(), readCalls(), joinCalls(), mergeCalls(),
+					stepCalls(), writeCalls(), associationCalls(), transactionCalls(), stateCalls(), valueCalls()} {
 					for name, c := range calls {
 						matched += p.run(t, name, func(t *testing.T) { p.compare(t, name, c) })
 					}

@@ -108,7 +108,8 @@ func TestHomeAsTheOnlyShardNeedsNoLookUp(t *testing.T) {
 		require.False(t, today.Migrator().HasIndex(&Sale{}, "BuyerID"), "the tables stay as they are")
 		sale := Sale{BuyerID: 5, Lines: []Line{{BuyerID: 5}}}
 		require.Equal(t, []int64{4}, w.asked(func() {
-			require.NoError(t, errors.Join(w.db.Create(&sale).Error, w.db.First(&Sale{}, "sale_no = ?", saleNo(3)).Error, w.db.Delete(&Sale{}, 4).Error))
+			require.NoError(t,
+				errors.Join(w.db.Create(&sale).Error, w.db.First(&Sale{}, "sale_no = ?", saleNo(3)).Error, w.db.Delete(&Sale{}, 4).Error))
 		}))
 		require.Len(t, sale.SaleNo, 19)
 		require.EqualValues(t, []int64{5, 5}, []int64{sale.ID >> 12 & 15, sale.Lines[0].ID >> 12 & 15})

@@ -53,9 +53,11 @@ func purchaseFormat() orderno.Format {
 // purchaseTables gives the children a key only if they need one, for old numbers.
 func purchaseTables(old bool) []shard.Table {
 	tables := []shard.Table{
-		{Model: &Purchase{}, Key: "user_id", Numbers: []string{"no"}, Lookups: []string{"ref"}, Formats: map[string]orderno.Format{"No": purchaseFormat()}},
+		{Model: &Purchase{}, Key: "user_id", Numbers: []string{"no"}, Lookups: []string{"ref"},
+			Formats: map[string]orderno.Format{"No": purchaseFormat()}},
 		{Model: &Part{}, Numbers: []string{"no"}, Parents: []string{"purchase_no"}},
-		{Model: &Credit{}, Numbers: []string{"no"}, Parents: []string{"against"}, Formats: map[string]orderno.Format{"no": {Dated: true, CheckDigit: true}}},
+		{Model: &Credit{}, Numbers: []string{"no"}, Parents: []string{"against"},
+			Formats: map[string]orderno.Format{"no": {Dated: true, CheckDigit: true}}},
 	}
 	if old {
 		tables[0].Lookups, tables[1].Key, tables[2].Key = []string{"ref", "no"}, "user_id", "user_id"
@@ -94,7 +96,8 @@ func (w *world) catalogFormat(t *testing.T) (format int) {
 func mistyped(random *rand.Rand, no string) string {
 	at := random.IntN(len(no) - 1)
 	spellings := []string{
-		no, no, no, no, strings.ToLower(no), no + " ", no[:at] + "7" + no[at+1:], no[:at] + no[at+1:], no[:at] + no[at+1:at+2] + no[at:at+1] + no[at+2:],
+		no, no, no, no, strings.ToLower(no), no + " ", no[:at] + "7" + no[at+1:],
+		no[:at] + no[at+1:], no[:at] + no[at+1:at+2] + no[at:at+1] + no[at+2:],
 		no + "0", "RF" + no[2:], no[2:], no[:at] + "x" + no[at:],
 	}
 	return spellings[random.IntN(len(spellings))]
@@ -251,7 +254,8 @@ func TestFormatsBeginInARollingDeploy(t *testing.T) {
 			}
 
 			tool := before.again()
-			tool.cfg.Tables = []shard.Table{{Name: "purchases", Key: "user_id", Numbers: []string{"no"}, Formats: map[string]orderno.Format{"no": {Prefix: "TRY"}}}}
+			tool.cfg.Tables = []shard.Table{{Name: "purchases", Key: "user_id",
+				Numbers: []string{"no"}, Formats: map[string]orderno.Format{"no": {Prefix: "TRY"}}}}
 			require.NoError(t, tool.install(t))
 			require.Equal(t, 3, before.catalogFormat(t), "a tool switches nothing on")
 
@@ -305,7 +309,8 @@ func TestARefusedStartRecordsNoFormat(t *testing.T) {
 	}{
 		{"choose formats that no old number has", func(w *world) { w.cfg.Tables[0].Formats = likeOld }},
 		{"choose formats that no old number has", func(w *world) {
-			w.cfg.Tables = append(withoutFormats(w.cfg.Tables), shard.Table{Model: &Voucher{}, Key: "user_id", Numbers: []string{"no"}, Formats: likeOld})
+			w.cfg.Tables = append(withoutFormats(w.cfg.Tables),
+				shard.Table{Model: &Voucher{}, Key: "user_id", Numbers: []string{"no"}, Formats: likeOld})
 		}},
 		{"swapped DSNs", func(w *world) { w.dsns[2], w.dsns[3] = w.dsns[3], w.dsns[2] }},
 		{"only while every shard is up", func(w *world) {
@@ -385,12 +390,14 @@ func TestFormatsThatTheTablesCannotHoldAreRefused(t *testing.T) {
 		return map[string]orderno.Format{column: f}
 	}
 	for cause, tables := range map[string][]shard.Table{
-		"not among its numbers":          {{Model: &Part{}, Parents: []string{"purchase_no"}, PerShard: []string{"no"}, Formats: formats("purchase_no", purchaseFormat())}},
-		"capitals A to Z":                {{Model: &Purchase{}, Numbers: []string{"no"}, Formats: formats("no", orderno.Format{Prefix: "so"})}},
-		"is not text":                    {{Model: &Item{}, Numbers: []string{"id"}, Formats: formats("id", purchaseFormat())}},
-		"but is not text":                {{Model: &integerInGo{}, Numbers: []string{"no"}, Formats: formats("no", purchaseFormat())}},
-		"a string of size 30 or more":    {{Model: &Part{}, Numbers: []string{"no"}, Formats: formats("no", purchaseFormat())}},
-		`"purchase_no" cannot hold a fo`: {purchaseTables(false)[0], {Model: &narrowPart{}, Numbers: []string{"no"}, Parents: []string{"purchase_no"}, References: map[string]string{"purchase_no": "purchases.no"}}},
+		"not among its numbers": {{Model: &Part{}, Parents: []string{"purchase_no"},
+			PerShard: []string{"no"}, Formats: formats("purchase_no", purchaseFormat())}},
+		"capitals A to Z":             {{Model: &Purchase{}, Numbers: []string{"no"}, Formats: formats("no", orderno.Format{Prefix: "so"})}},
+		"is not text":                 {{Model: &Item{}, Numbers: []string{"id"}, Formats: formats("id", purchaseFormat())}},
+		"but is not text":             {{Model: &integerInGo{}, Numbers: []string{"no"}, Formats: formats("no", purchaseFormat())}},
+		"a string of size 30 or more": {{Model: &Part{}, Numbers: []string{"no"}, Formats: formats("no", purchaseFormat())}},
+		`"purchase_no" cannot hold a fo`: {purchaseTables(false)[0], {Model: &narrowPart{}, Numbers: []string{"no"},
+			Parents: []string{"purchase_no"}, References: map[string]string{"purchase_no": "purchases.no"}}},
 	} {
 		w.cfg.Tables = tables
 		err := w.install(t)

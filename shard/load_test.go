@@ -46,7 +46,8 @@ func TestAFullPoolIsAQueue(t *testing.T) {
 			w := plan(t)
 			w.cfg.OldBelow, w.cfg.Tables = 1000, w.cfg.Tables[:1]
 			direct := w.start(t).direct(t, 1)
-			run(t, direct, "INSERT INTO orders"+w.cfg.Shards[1].Suffix+" (order_no, user_id, amount) VALUES (7, 1, 0)", "UPDATE shardgene_shards SET trust_ms = 20")
+			run(t, direct, "INSERT INTO orders"+w.cfg.Shards[1].Suffix+" (order_no, user_id, amount) VALUES (7, 1, 0)",
+				"UPDATE shardgene_shards SET trust_ms = 20")
 			w.cfg.ConnectTimeout, w.cfg.Shards[1].Pool.MaxOpen = time.Second, 1
 			require.NoError(t, w.install(t))
 			const add = "UPDATE orders SET amount = amount + 1 WHERE "
@@ -272,5 +273,6 @@ func TestOnlyWhatMustBeIsBuffered(t *testing.T) {
 
 	mark("state = 'copying' WHERE gene = 1")
 	requireStreams(w.db.Raw(query).Rows)
-	requireRefused(t, w.db.Transaction(func(tx *gorm.DB) error { return tx.Raw(query).Scan(&[]Order{}).Error }), shard.ErrTooManyRows, "orders")
+	requireRefused(t, w.db.Transaction(func(tx *gorm.DB) error { return tx.Raw(query).Scan(&[]Order{}).Error }),
+		shard.ErrTooManyRows, "orders")
 }

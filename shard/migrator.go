@@ -26,8 +26,9 @@ var (
 	databaseArgument   = regexp.MustCompile(`(?i)(table|constraint)_schema\s*=\s*\?`)
 	constraintArgument = regexp.MustCompile(`(?i)constraint_name\s*=\s*\?`)
 	indexArgument      = regexp.MustCompile(`(?i)tbl_name = \? AND name = \?`)
-	tablesQuery        = regexp.MustCompile(`(?i)^SELECT (TABLE_NAME FROM information_schema.tables where TABLE_SCHEMA|name FROM sqlite_master where type)=\?$`)
-	createTable        = regexp.MustCompile("^CREATE TABLE `([^`]+)`")
+	tablesQuery        = regexp.MustCompile(
+		`(?i)^SELECT (TABLE_NAME FROM information_schema.tables where TABLE_SCHEMA|name FROM sqlite_master where type)=\?$`)
+	createTable = regexp.MustCompile("^CREATE TABLE `([^`]+)`")
 )
 
 func inAutoMigrate() bool {
@@ -35,7 +36,8 @@ func inAutoMigrate() bool {
 }
 
 func inMigrator() bool {
-	return callsite.Within("gorm.io/gorm/migrator.", "gorm.io/driver/mysql.Migrator.", "gorm.io/driver/sqlite.Migrator.", "github.com/glebarez/sqlite.Migrator.")
+	return callsite.Within("gorm.io/gorm/migrator.", "gorm.io/driver/mysql.Migrator.",
+		"gorm.io/driver/sqlite.Migrator.", "github.com/glebarez/sqlite.Migrator.")
 }
 
 // serveMigrator points a borrowed conn at a shard, if GORM's migrator asks about a sharded table.
@@ -44,7 +46,8 @@ func (c *conn) serveMigrator(db *gorm.DB) {
 	query := stmt.SQL.String()
 	// ColumnTypes reads one row, of a table that it names without a model.
 	readsRow := query == "" && stmt.Model == nil && stmt.Dest == nil && stmt.Table != ""
-	asks := (strings.Contains(query, "_schema") || strings.Contains(query, "_SCHEMA") || strings.Contains(query, "sqlite_master") || strings.Contains(query, "PRAGMA_")) &&
+	asks := (strings.Contains(query, "_schema") || strings.Contains(query, "_SCHEMA") ||
+		strings.Contains(query, "sqlite_master") || strings.Contains(query, "PRAGMA_")) &&
 		migratorQuery.MatchString(query)
 	creates := strings.HasPrefix(query, "CREATE TABLE `")
 	if (!readsRow && !asks && !creates) || c.session.Direct != nil || !inMigrator() {

@@ -141,7 +141,8 @@ func TestTwoStoresNeverShareAMachineID(t *testing.T) {
 		w := planWorld(t, e, false)
 		leasing := func(first, count int) *world {
 			store := w.newStore(t)
-			return w.withGenerator(t, orderno.Config{Machine: store, Fallback: store, Lease: orderno.LeaseConfig{FirstMachine: first, Machines: count}})
+			return w.withGenerator(t,
+				orderno.Config{Machine: store, Fallback: store, Lease: orderno.LeaseConfig{FirstMachine: first, Machines: count}})
 		}
 		first := leasing(0, 1).start(t)
 		for name, second := range map[string]*world{

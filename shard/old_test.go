@@ -60,7 +60,8 @@ func oldCalls() map[string]func(*gorm.DB) (string, error) {
 			return db.Order("id").Find(l, "sale_id = (SELECT MAX(id) FROM sales WHERE buyer_id = 3)")
 		}),
 		"a page of old numbers": shown(func(db *gorm.DB, l *[]Line) *gorm.DB {
-			return db.Joins("JOIN (SELECT id AS n FROM sales WHERE (sale_no, 1) = (?, 1) LIMIT 1) page ON n = sale_id", saleNo(5)).Order("id").Find(l)
+			return db.Joins("JOIN (SELECT id AS n FROM sales WHERE (sale_no, 1) = (?, 1) LIMIT 1) page ON n = sale_id", saleNo(5)).
+				Order("id").Find(l)
 		}),
 		"a subquery": shown(func(db *gorm.DB, s *[]Sale) *gorm.DB {
 			return db.Find(s, "id IN (?)", db.Model(&Line{}).Select("sale_id").Where("id = ?", 21))
@@ -124,7 +125,9 @@ func TestOldNumbersGiveWhatOneDatabaseWould(t *testing.T) {
 			one, _ := oneLegacyDatabase(t, e, gorm.Config{})
 			w, calls := legacyWorld(t, e, name == "prepared", change), oldCalls()
 			calls["~ what is left"] = shown(func(db *gorm.DB, s *[]Sale) *gorm.DB {
-				return db.WithContext(shard.Scatter(t.Context())).Preload("Lines", func(db *gorm.DB) *gorm.DB { return db.Order("id") }).Preload("Refunds").Order("id").Find(s)
+				return db.WithContext(shard.Scatter(t.Context())).Preload("Lines", func(db *gorm.DB) *gorm.DB {
+					return db.Order("id")
+				}).Preload("Refunds").Order("id").Find(s)
 			})
 			for _, call := range slices.Sorted(maps.Keys(calls)) {
 				want, wantErr := calls[call](one)

@@ -206,7 +206,8 @@ func TestMergesAreCappedAndNameAFailedShard(t *testing.T) {
 		require.NoError(t, w.direct(t, 2).Exec("ALTER TABLE items RENAME COLUMN sku TO code").Error)
 		requireNamesShard(t, scatter(w.db).Limit(1).Find(&[]Item{}, "sku = 'a'").Error, "db2")
 		stats := w.cluster.Stats()
-		require.Equal(t, []int64{4, 3, 1, 1, 0}, []int64{stats.FanOuts, stats.Scatters, stats.Refusals, stats.Shards[2].Errors, stats.Shards[1].Errors})
+		require.Equal(t, []int64{4, 3, 1, 1, 0},
+			[]int64{stats.FanOuts, stats.Scatters, stats.Refusals, stats.Shards[2].Errors, stats.Shards[1].Errors})
 		require.Equal(t, []int{2, 6, 10, 14}, stats.Shards[2].Genes)
 	})
 }

@@ -92,7 +92,8 @@ func (c *Cluster) checkReturning(db *gorm.DB) error {
 	}
 	parsed, err := models.Parse(db, c.engine.Schema.Lineage)
 	if slices.ContainsFunc(parsed, func(model *gormschema.Schema) bool { return model != nil && len(model.FieldsWithDefaultDBValue) > 0 }) {
-		return fmt.Errorf("%w: home is MariaDB, for which GORM adds RETURNING to an INSERT, and MySQL has none; set DisableWithReturning in home's mysql.Config", ErrInvalidConfig)
+		return fmt.Errorf("%w: home is MariaDB, for which GORM adds RETURNING to an INSERT, "+
+			"and MySQL has none; set DisableWithReturning in home's mysql.Config", ErrInvalidConfig)
 	}
 	return err
 }

@@ -83,7 +83,8 @@ func (a *author) condition(depth int) string {
 
 // keyed is a condition that is likely to have a key.
 func (a *author) keyed(depth int) string {
-	key := a.pick(fmt.Sprint(a.column("key"), " = ", a.user()), fmt.Sprintf("%s IN (%d, %d)", a.column("key"), a.user(), a.user()), a.column("number")+" = "+no(a.user(), 1).String())
+	key := a.pick(fmt.Sprint(a.column("key"), " = ", a.user()),
+		fmt.Sprintf("%s IN (%d, %d)", a.column("key"), a.user(), a.user()), a.column("number")+" = "+no(a.user(), 1).String())
 	return key + a.pick("", "", " AND "+a.condition(depth))
 }
 
@@ -99,7 +100,8 @@ func (a *author) subquery(depth int) string {
 	tie := inner.column(kind) + " = " + outer.column(kind)
 	switch a.IntN(5) {
 	case 3:
-		return outer.column(kind) + a.pick(" = ", " = ", " IN ", " NOT IN ", " < ") + "(SELECT " + a.pick("MIN", "MAX", "COUNT") + "(" + inner.column(kind) + ")" + from + inner.keyed(depth) + ")"
+		return outer.column(kind) + a.pick(" = ", " = ", " IN ", " NOT IN ", " < ") + "(SELECT " +
+			a.pick("MIN", "MAX", "COUNT") + "(" + inner.column(kind) + ")" + from + inner.keyed(depth) + ")"
 	case 4:
 		return outer.column(kind) + " = (SELECT " + inner.column(kind) + from + inner.keyed(depth) + " ORDER BY 1 DESC LIMIT 1)"
 	case 0:
@@ -147,7 +149,8 @@ func (a *author) join() string {
 			from = "(" + from + ")"
 		}
 	}
-	text := "SELECT " + strings.Join(shown, ", ") + " FROM " + from + " WHERE " + a.pick(a.term(1), a.term(1)+" AND "+a.term(1), a.condition(2))
+	text := "SELECT " + strings.Join(shown, ", ") + " FROM " + from +
+		" WHERE " + a.pick(a.term(1), a.term(1)+" AND "+a.term(1), a.condition(2))
 	if with != nil {
 		return "WITH " + strings.Join(with, ", ") + " " + text
 	}
@@ -230,7 +233,8 @@ func (a *author) longLists(db q) q {
 		"SELECT order_no, user_id IN @users FROM orders WHERE NOT order_no IN @numbers",
 		"SELECT order_no FROM orders WHERE (user_id, status) IN @pairs ORDER BY amount, order_no LIMIT 5",
 		"SELECT o.order_no, i.id FROM orders o LEFT JOIN items i ON i.order_no = o.order_no AND i.order_no IN @numbers WHERE o.user_id IN @users",
-		"SELECT order_no FROM orders o WHERE user_id IN @users AND NOT EXISTS (SELECT 1 FROM items WHERE order_no = o.order_no AND order_no IN @numbers)",
+		"SELECT order_no FROM orders o WHERE user_id IN @users AND NOT EXISTS "+
+			"(SELECT 1 FROM items WHERE order_no = o.order_no AND order_no IN @numbers)",
 		"SELECT COUNT(*), SUM(qty) FROM items WHERE order_no IN (SELECT order_no FROM orders WHERE user_id IN @users)",
 	), m{"users": users, "numbers": numbers, "pairs": pairs})
 }
@@ -285,7 +289,8 @@ func TestBoundsOfTheAnalysis(t *testing.T) {
 	require.Equal(t, before, w.cluster.CachedPlans(), "a long statement is not cached")
 
 	nested := func(depth int) error {
-		return w.db.Raw("SELECT * FROM orders WHERE " + strings.Repeat("(", depth) + "user_id = 49999" + strings.Repeat(")", depth)).First(&Order{}).Error
+		return w.db.Raw("SELECT * FROM orders WHERE " + strings.Repeat("(", depth) +
+			"user_id = 49999" + strings.Repeat(")", depth)).First(&Order{}).Error
 	}
 	require.NoError(t, nested(64))
 	requireRefused(t, nested(65), shard.ErrUnsupported, "orders")

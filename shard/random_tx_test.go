@@ -41,7 +41,8 @@ func writeScript(seed uint64, mysql bool) script {
 		if w.user == 0 || w.IntN(4) == 0 {
 			w.user = w.author.user()
 		}
-		s.statements = append(s.statements, []func(int) string{w.read, w.write, w.write, w.set, w.recall, w.recall, w.savepoint, w.failure}[w.IntN(8)](i))
+		s.statements = append(s.statements,
+			[]func(int) string{w.read, w.write, w.write, w.set, w.recall, w.recall, w.savepoint, w.failure}[w.IntN(8)](i))
 	}
 	return s
 }
@@ -112,7 +113,8 @@ func (w *scriptWriter) savepoint(i int) string {
 }
 
 func (w *scriptWriter) failure(int) string {
-	return w.pick("INSERT INTO users (id) VALUES (1)", fmt.Sprintf("INSERT INTO orders (order_no, user_id) VALUES (%d, %d)", no(w.user, 0), w.user),
+	return w.pick("INSERT INTO users (id) VALUES (1)",
+		fmt.Sprintf("INSERT INTO orders (order_no, user_id) VALUES (%d, %d)", no(w.user, 0), w.user),
 		fmt.Sprintf("SELECT nothing FROM orders WHERE user_id IN (%d, 2)", w.user))
 }
 

@@ -45,9 +45,11 @@ func (f Finding) String() string {
 	return text
 }
 
-// NewReporter reads only the config's layout, tables, AtomicCommit and AutoScatter. Without a Cluster beside it, it takes every number to be old.
+// NewReporter reads only the config's layout, tables, AtomicCommit and
+// AutoScatter. Without a Cluster beside it, it takes every number to be old.
 func NewReporter(cfg Config) (*Reporter, error) {
-	cfg, err := Config{Generator: cfg.Generator, Layout: cfg.Layout, Tables: cfg.Tables, AtomicCommit: cfg.AtomicCommit, AutoScatter: cfg.AutoScatter}.withDefaults()
+	cfg, err := Config{Generator: cfg.Generator, Layout: cfg.Layout, Tables: cfg.Tables,
+		AtomicCommit: cfg.AtomicCommit, AutoScatter: cfg.AutoScatter}.withDefaults()
 	if err == nil {
 		err = cfg.Layout.Validate()
 	}

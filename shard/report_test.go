@@ -63,13 +63,15 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 			}
 			for range 3 {
 				if e.name == "mysql" {
-					require.NoError(t, refused(shard.ErrCannotMerge, db.Model(&Sale{}).Where("buyer_id IN (1, 2)").Pluck("SUM(cents / 3)", &[]float64{}).Error))
+					require.NoError(t,
+						refused(shard.ErrCannotMerge, db.Model(&Sale{}).Where("buyer_id IN (1, 2)").Pluck("SUM(cents / 3)", &[]float64{}).Error))
 				}
 				_, err := gorm.G[Sale](db).Where("status = ?", "paid").Find(t.Context())
 				_, _, line, _ := runtime.Caller(0)
 				want[line-1] = shard.ErrNoShardKey
 				require.NoError(t, errors.Join(err,
-					refused(shard.ErrCrossShardJoin, db.Exec("UPDATE sales SET cents = 1 WHERE buyer_id = 1 AND buyer_id IN (SELECT id FROM buyers)").Error),
+					refused(shard.ErrCrossShardJoin,
+						db.Exec("UPDATE sales SET cents = 1 WHERE buyer_id = 1 AND buyer_id IN (SELECT id FROM buyers)").Error),
 					refused(shard.ErrNoShardKey, db.Joins("JOIN buyers ON buyers.id = buyer_id").Find(&[]Sale{}).Error),
 					refused(shard.ErrNoShardKey, db.Create(&Line{SaleID: 1}).Error),
 					refused(shard.ErrNoShardKey, db.Exec("INSERT INTO refunds (buyer_id, against) VALUES (2, ?)", saleNo(1)).Error),
@@ -97,7 +99,8 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 					db.WithContext(shard.Scatter(t.Context())).Order("id").Find(&[]Sale{}).Error,
 					db.WithContext(shard.NonAtomicWrites(t.Context())).Model(&Sale{}).Where("id IN (1, 2)").Update("cents", 1).Error,
 					db.Transaction(func(tx *gorm.DB) error {
-						return errors.Join(tx.Exec("UPDATE sales SET buyer_id = 3 WHERE id = 99999").Error, tx.Exec("UPDATE sales SET cents = 1 WHERE buyer_id = 4").Error)
+						return errors.Join(tx.Exec("UPDATE sales SET buyer_id = 3 WHERE id = 99999").Error,
+							tx.Exec("UPDATE sales SET cents = 1 WHERE buyer_id = 4").Error)
 					}),
 					db.Save(&Buyer{ID: 4, Sales: []Sale{{ID: 3, SaleNo: saleNo(3), BuyerID: 4}}}).Error,
 					db.Transaction(func(tx *gorm.DB) error {
@@ -166,7 +169,8 @@ func TestTheReportTellsWhatIsWrongWithTheTables(t *testing.T) {
 	require.NoError(t, db.Delete(&keylessLine{}, 1).Error)
 	report := fmt.Sprint(refusalsIn(reporter))
 	require.Len(t, refusalsIn(reporter), 5, report)
-	for _, want := range []string{"ADD COLUMN `buyer_id` BIGINT", "MODIFY `id` BIGINT NOT NULL AUTO_INCREMENT", "idx_refunds_cents", "not_in_the_model", "DROP FOREIGN KEY `of_sale`", "report_test.go"} {
+	for _, want := range []string{"ADD COLUMN `buyer_id` BIGINT", "MODIFY `id` BIGINT NOT NULL AUTO_INCREMENT",
+		"idx_refunds_cents", "not_in_the_model", "DROP FOREIGN KEY `of_sale`", "report_test.go"} {
 		require.Contains(t, report, want)
 	}
 	require.ErrorIs(t, db.Use(reporter), gorm.ErrRegistered)

@@ -54,7 +54,8 @@ func TestAnOldNumberThatWasUndoneIsFreeAgain(t *testing.T) {
 				require.ErrorIs(t, tx.Transaction(func(tx *gorm.DB) error { return errors.Join(store(tx, 1), errDeclined) }), errDeclined)
 			}, 2},
 			"a failure": {func(tx *gorm.DB) {
-				require.ErrorContains(t, tx.Exec("INSERT INTO sales (id, sale_no, buyer_id, nothing) VALUES (?, ?, 1, 1)", id, saleNo(id)).Error, "nothing")
+				require.ErrorContains(t,
+					tx.Exec("INSERT INTO sales (id, sale_no, buyer_id, nothing) VALUES (?, ?, 1, 1)", id, saleNo(id)).Error, "nothing")
 			}, 5},
 			"a delete":                    {func(tx *gorm.DB) { require.NoError(t, errors.Join(store(tx, 1), tx.Delete(&Sale{}, id).Error)) }, 5},
 			"a delete of a committed row": {func(tx *gorm.DB) { require.NoError(t, errors.Join(store(w.db, 1), tx.Delete(&Sale{}, id).Error)) }, 5},
@@ -64,7 +65,9 @@ func TestAnOldNumberThatWasUndoneIsFreeAgain(t *testing.T) {
 			require.Equal(t, c.next, value[int64](t, w.db, "SELECT buyer_id FROM sales WHERE id = ?", id), name)
 		}
 		id++
-		require.ErrorIs(t, nonAtomic(w.db).Transaction(func(tx *gorm.DB) error { return errors.Join(store(tx, 1), store(tx, 2)) }), shard.ErrGeneMismatch)
+		require.ErrorIs(t, nonAtomic(w.db).Transaction(func(tx *gorm.DB) error {
+			return errors.Join(store(tx, 1), store(tx, 2))
+		}), shard.ErrGeneMismatch)
 	})
 }
 
@@ -74,7 +77,8 @@ func TestAMapWithoutAModelGetsItsID(t *testing.T) {
 		w := newWorld(t, e)
 		one, given := m{"user_id": 1}, m{"user_id": 1, "order_no": no(1, 0)}
 		batch := []m{{"user_id": 1}, {"user_id": 5}}
-		require.NoError(t, errors.Join(w.db.Table("orders").Create(one).Error, w.db.Table("orders").Create(&given).Error, w.db.Table("orders").Create(batch).Error))
+		require.NoError(t, errors.Join(w.db.Table("orders").Create(one).Error,
+			w.db.Table("orders").Create(&given).Error, w.db.Table("orders").Create(batch).Error))
 		for _, row := range append(batch, one, given) {
 			require.EqualValues(t, row["order_no"], row["@id"])
 			require.IsType(t, int64(0), row["@id"])

@@ -138,7 +138,8 @@ func TestDirectLookUp(t *testing.T) {
 		place, err := w.cluster.ByNumber(t.Context(), order.OrderNo)
 		require.NoError(t, err)
 		require.Equal(t, "db3", place.Shard)
-		require.Equal(t, map[string]string{"orders": "orders_03", "items": "items_03", "payments": "payments_03", "outboxes": "outboxes_03"}, place.Tables)
+		require.Equal(t,
+			map[string]string{"orders": "orders_03", "items": "items_03", "payments": "payments_03", "outboxes": "outboxes_03"}, place.Tables)
 		byKey, err := w.cluster.ByKey(t.Context(), 7)
 		require.NoError(t, err)
 		require.Equal(t, "db3", byKey.Shard)

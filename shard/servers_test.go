@@ -117,7 +117,8 @@ func TestAShardAtItsConnectionLimitIsUnavailable(t *testing.T) {
 			open = append(open, w.db.Begin())
 			err = open[len(open)-1].First(&Order{}, "user_id = 1").Error
 		}
-		for _, err := range []error{w.db.First(&Order{}, "user_id = 1").Error, w.db.Create(&Order{UserID: 1}).Error, scatter(w.db).Find(&[]Order{}).Error} {
+		for _, err := range []error{w.db.First(&Order{}, "user_id = 1").Error,
+			w.db.Create(&Order{UserID: 1}).Error, scatter(w.db).Find(&[]Order{}).Error} {
 			require.ErrorIs(t, err, shard.ErrUnavailable)
 			require.ErrorIs(t, err, mysqlError(number))
 			requireNamesShard(t, err, "db1")
@@ -153,7 +154,8 @@ func TestANamedForeignKeyUnderTwoSuffixes(t *testing.T) {
 		"ALTER TABLE bottles_00 ADD CONSTRAINT in_crate FOREIGN KEY (crate_no) REFERENCES crates_00 (no) ON DELETE CASCADE")
 	require.NoError(t, w.cluster.AutoMigrate(t.Context()))
 	require.Equal(t, []string{"in_crate", "in_crate_02"},
-		value[[]string](t, w.direct(t, 0), "SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = DATABASE() ORDER BY 1"))
+		value[[]string](t, w.direct(t, 0),
+			"SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = DATABASE() ORDER BY 1"))
 
 	crate := Crate{UserID: 2, Bottles: []Bottle{{}}}
 	require.NoError(t, errors.Join(w.db.Create(&crate).Error, w.db.Delete(&crate).Error))

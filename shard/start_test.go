@@ -90,7 +90,8 @@ func TestShardsWhoseSettingsDifferAreRefused(t *testing.T) {
 	w := newWorld(t, onMySQL)
 	for setting, parameter := range map[string]string{
 		"time_zone": "time_zone=" + url.QueryEscape("'+08:00'"), "sql_mode": "sql_mode=''", "collation_connection": "collation=utf8mb4_bin",
-		"parseTime or loc": "loc=Asia%2FShanghai", "parseTime=false": "parseTime=false", "transaction_isolation": "transaction_isolation='READ-COMMITTED'",
+		"parseTime or loc": "loc=Asia%2FShanghai", "parseTime=false": "parseTime=false",
+		"transaction_isolation": "transaction_isolation='READ-COMMITTED'",
 	} {
 		for _, other := range []*world{w.again(), planWorld(t, onMySQL, true)} {
 			other.dsns[1] += "&" + parameter
@@ -105,11 +106,14 @@ func TestShardsWhoseSettingsDifferAreRefused(t *testing.T) {
 // oddTables are changes to one shard, each with the one that undoes it and a part of the refusal.
 func oddTables() [][3]string {
 	return [][3]string{
-		{"CREATE TRIGGER audit AFTER INSERT ON payments FOR EACH ROW BEGIN DELETE FROM outboxes WHERE FALSE; END", "DROP TRIGGER audit", `"audit"`},
+		{"CREATE TRIGGER audit AFTER INSERT ON payments FOR EACH ROW BEGIN DELETE FROM outboxes WHERE FALSE; END",
+			"DROP TRIGGER audit", `"audit"`},
 		{"CREATE UNIQUE INDEX by_hand ON payments (cents)", "DROP INDEX by_hand /* ON payments */", `unique index "by_hand"`},
-		{"ALTER TABLE payments MODIFY pay_no VARCHAR(32) COLLATE utf8mb4_bin", "ALTER TABLE payments MODIFY pay_no VARCHAR(32)", `utf8mb4_bin on`},
+		{"ALTER TABLE payments MODIFY pay_no VARCHAR(32) COLLATE utf8mb4_bin",
+			"ALTER TABLE payments MODIFY pay_no VARCHAR(32)", `utf8mb4_bin on`},
 		{"ALTER TABLE payments ENGINE=MyISAM", "ALTER TABLE payments ENGINE=InnoDB", "engine MyISAM"},
-		{"CREATE EVENT purge_old ON SCHEDULE EVERY 1 YEAR STARTS NOW() + INTERVAL 1 YEAR DO DELETE FROM payments", "DROP EVENT purge_old", `event "purge_old"`},
+		{"CREATE EVENT purge_old ON SCHEDULE EVERY 1 YEAR STARTS NOW() + INTERVAL 1 YEAR DO DELETE FROM payments",
+			"DROP EVENT purge_old", `event "purge_old"`},
 		{"CREATE TABLE bills (id BIGINT UNSIGNED, FOREIGN KEY (id) REFERENCES payments (id))", "DROP TABLE bills", "bills_ibfk_1"},
 	}
 }
@@ -137,7 +141,8 @@ func TestATableThatWouldGiveWrongResultsStopsTheStart(t *testing.T) {
 func TestARollingChangeOfSchemaStillStarts(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, onMySQL)
-	run(t, w.direct(t, 1), "ALTER TABLE orders ADD note TEXT COLLATE utf8mb4_bin, MODIFY status VARCHAR(200), ADD INDEX (amount), ADD UNIQUE (user_id, amount), DROP score",
+	run(t, w.direct(t, 1), "ALTER TABLE orders ADD note TEXT COLLATE utf8mb4_bin, "+
+		"MODIFY status VARCHAR(200), ADD INDEX (amount), ADD UNIQUE (user_id, amount), DROP score",
 		"ALTER TABLE payments ADD FOREIGN KEY (order_no) REFERENCES orders (order_no)", "DROP TABLE outboxes",
 		"CREATE TRIGGER pt_osc_shop_items_ins AFTER INSERT ON items FOR EACH ROW DO 1")
 	for i := range w.dsns {

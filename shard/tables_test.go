@@ -116,7 +116,8 @@ func TestPerShardKeysAndCascades(t *testing.T) {
 		require.NoError(t, w.db.First(&Note{}, "ticket_no = ?", first.No).Error)
 
 		require.NoError(t, w.db.Model(first).Where("no = ?", first.No).Update("small", 1).Error, "with its notes loaded")
-		requireRefused(t, w.db.Where("user_id IN (1, 2)").FindInBatches(&[]Ticket{}, 1, func(q, int) error { return nil }).Error, shard.ErrCannotMerge, "tickets")
+		requireRefused(t, w.db.Where("user_id IN (1, 2)").FindInBatches(&[]Ticket{}, 1, func(q, int) error { return nil }).Error,
+			shard.ErrCannotMerge, "tickets")
 		if batch := []Ticket{{UserID: 17}, {UserID: 3}}; e.name == "mysql" {
 			requireRefused(t, w.db.Create(&batch).Error, shard.ErrCannotMerge, "tickets")
 		}
@@ -176,7 +177,8 @@ func TestStringKeysAndTextNumbers(t *testing.T) {
 			require.NoError(t, w.db.First(&Cart{}, "extra = ?", carts[0].Extra).Error)
 		}
 		var guests []string
-		require.NoError(t, w.db.Model(&Cart{}).Where("guest IN (?, 'o''neil', ?)", 42, "ADA").Distinct().Order("guest").Pluck("guest", &guests).Error)
+		require.NoError(t,
+			w.db.Model(&Cart{}).Where("guest IN (?, 'o''neil', ?)", 42, "ADA").Distinct().Order("guest").Pluck("guest", &guests).Error)
 		require.Equal(t, []string{"42", "ADA", "o'neil"}, guests)
 		requireRefused(t, w.db.Create(&Cart{Guest: "ada "}).Error, shard.ErrNoShardKey, "guest_cart")
 
@@ -263,7 +265,8 @@ func TestBinaryKeysAndManyToMany(t *testing.T) {
 	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := cartWorld(t, e)
-		w.cfg.Tables = []shard.Table{{Model: &Device{}, Key: "owner", Numbers: []string{"no"}}, {Model: &DeviceTag{}, Parents: []string{"device_no"}}}
+		w.cfg.Tables = []shard.Table{{Model: &Device{}, Key: "owner", Numbers: []string{"no"}},
+			{Model: &DeviceTag{}, Parents: []string{"device_no"}}}
 		w.start(t)
 		require.NoError(t, w.db.AutoMigrate(&Tag{}))
 		require.NoError(t, w.db.Create(&[]Tag{{1}, {2}}).Error)

@@ -43,7 +43,8 @@ func TestAClusterThatCouldNotStartIsExaminedAndRepaired(t *testing.T) {
 
 		w.onEachShard(t, "CREATE UNIQUE INDEX by_sku%[1]s ON items%[1]s (sku)")
 		require.ErrorIs(t, w.install(t), shard.ErrInvalidTable)
-		require.Contains(t, fmt.Sprint(findings(t, w.cluster, doctor.LevelFailure)), `schema db2: items: on shard "db2" its unique index "by_sku"`)
+		require.Contains(t, fmt.Sprint(findings(t, w.cluster, doctor.LevelFailure)),
+			`schema db2: items: on shard "db2" its unique index "by_sku"`)
 		repair := migration.Script{Name: "1_repair.sql", SQL: "DROP INDEX by_sku ON items"}
 		if e.name == "mysql" { // there the index has no suffix of the plugin's
 			w.onEachShard(t, "ALTER TABLE items%[1]s RENAME INDEX by_sku%[1]s TO by_sku")
@@ -92,7 +93,8 @@ func TestAToolSaysWhyItCannotUseACluster(t *testing.T) {
 	only, err := onSQLite.plain(t, onSQLite.newDSN(t), gorm.Config{}).DB()
 	require.NoError(t, err)
 	only.SetMaxOpenConns(1)
-	cluster, err := shard.New(shard.Config{Layout: orderno.DefaultLayout(), Shards: []shard.Shard{{Name: "db0", Dialector: &sqlite.Dialector{Conn: only}}}})
+	cluster, err := shard.New(shard.Config{Layout: orderno.DefaultLayout(),
+		Shards: []shard.Shard{{Name: "db0", Dialector: &sqlite.Dialector{Conn: only}}}})
 	require.NoError(t, err)
 	requireAllFail := func(cluster *shard.Cluster, want string) {
 		t.Helper()

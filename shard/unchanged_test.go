@@ -83,7 +83,8 @@ func TestAutoScatterTakesNoPerShardIDForOneRow(t *testing.T) {
 	db, mine, theirs := w.db.WithContext(shard.NonAtomicWrites(t.Context())), Ticket{UserID: 1}, Ticket{UserID: 2}
 	require.NoError(t, errors.Join(db.Create(&mine).Error, db.Create(&theirs).Error))
 	require.Equal(t, mine.ID, theirs.ID)
-	for _, err := range []error{db.First(&Ticket{}, mine.ID).Error, db.Delete(&mine).Error, db.Model(&[]Ticket{mine}).Update("code", "x").Error} {
+	for _, err := range []error{db.First(&Ticket{}, mine.ID).Error,
+		db.Delete(&mine).Error, db.Model(&[]Ticket{mine}).Update("code", "x").Error} {
 		requireRefused(t, err, shard.ErrNoShardKey, "tickets")
 	}
 	for _, where := range []string{"1 = id", "id BETWEEN 1 AND 1", "id <= 1", "(code IS NULL AND id + 0 = 1)"} {
@@ -120,7 +121,8 @@ func TestAutoScatterTakesNoCopyOfAPerShardIDEither(t *testing.T) {
 			requireRefused(t, err, shard.ErrNoShardKey, table)
 		}
 	}
-	for _, join := range []string{"users ON users.id = baskets.user_id", "basket_lines l ON l.holder = baskets.id AND l.user_id = baskets.user_id"} {
+	for _, join := range []string{"users ON users.id = baskets.user_id",
+		"basket_lines l ON l.holder = baskets.id AND l.user_id = baskets.user_id"} {
 		require.NoError(t, db.Model(&Basket{}).Joins("JOIN "+join).Count(&n).Error)
 		require.EqualValues(t, 2, n)
 	}
@@ -171,7 +173,8 @@ func TestAMistypedNumberFindsWhatOneDatabaseFinds(t *testing.T) {
 							db.Exec("ALTER TABLE refunds CONVERT TO CHARACTER SET utf8mb4 COLLATE "+collation).Error))
 					}
 				}
-				for _, typed := range []string{"12ab", "0123", "", " ", "0", "-5", "+" + no, "0" + no, no + "9999", no + " ", " " + no, no + "\n", no + "\u200b", no + "x", no + ".0", wide, "订单"} {
+				for _, typed := range []string{"12ab", "0123", "", " ", "0", "-5", "+" + no, "0" + no,
+					no + "9999", no + " ", " " + no, no + "\n", no + "\u200b", no + "x", no + ".0", wide, "订单"} {
 					for _, query := range []string{"SELECT id FROM sales WHERE sale_no = ?", "SELECT id FROM refunds WHERE against IN (?, 'none')"} {
 						var want, got []int64
 						require.NoError(t, one.Raw(query, typed).Scan(&want).Error)
@@ -200,8 +203,10 @@ func TestNoCollationTakesAnotherASCIICharacterForADigit(t *testing.T) {
 	require.Greater(t, len(collations), 100)
 	for _, c := range collations {
 		var equal []int
-		require.NoError(t, db.Raw(fmt.Sprintf("WITH RECURSIVE c (n) AS (SELECT 33 UNION SELECT n + 1 FROM c WHERE n < 126) SELECT n FROM c WHERE n NOT BETWEEN 48 AND 57 "+
-			"AND CONVERT(CHAR(49, n USING ascii) USING %s) COLLATE %s IN ('1', '10', '11', '12', '13', '14', '15', '16', '17', '18', '19')", c.Charset, c.Name)).Scan(&equal).Error)
+		require.NoError(t, db.Raw(
+			fmt.Sprintf("WITH RECURSIVE c (n) AS (SELECT 33 UNION SELECT n + 1 FROM c WHERE n < 126) SELECT n FROM c WHERE n NOT BETWEEN 48 AND 57 "+
+				"AND CONVERT(CHAR(49, n USING ascii) USING %s) COLLATE %s IN ('1', '10', '11', '12', '13', '14', '15', '16', '17', '18', '19')",
+				c.Charset, c.Name)).Scan(&equal).Error)
 		require.Empty(t, equal, c.Name)
 	}
 }
@@ -217,7 +222,8 @@ func TestScatteredReadsGoOnWhileAColumnIsAdded(t *testing.T) {
 		reads := func() (results []string) {
 			for _, query := range []string{
 				"SELECT * FROM orders ORDER BY user_id DESC LIMIT 6", "SELECT * FROM orders ORDER BY status, user_id",
-				"SELECT o.* FROM orders o JOIN users u ON u.id = o.user_id ORDER BY u.name", "SELECT * FROM orders WHERE amount >= (SELECT AVG(amount) FROM orders) ORDER BY user_id",
+				"SELECT o.* FROM orders o JOIN users u ON u.id = o.user_id ORDER BY u.name",
+				"SELECT * FROM orders WHERE amount >= (SELECT AVG(amount) FROM orders) ORDER BY user_id",
 			} {
 				for _, ctx := range []context.Context{t.Context(), shard.Stream(t.Context())} {
 					var orders []Order
@@ -244,7 +250,8 @@ func TestScatteredReadsGoOnWhileAColumnIsAdded(t *testing.T) {
 
 		// Neither a column that the model has, nor one that cannot be told from another, is dropped in silence.
 		require.NoError(t, w.direct(t, 1).Exec("ALTER TABLE items ADD status INT").Error)
-		requireRefused(t, scatter(w.db).Raw("SELECT * FROM orders JOIN items USING (order_no)").Scan(&noted).Error, shard.ErrCannotMerge, "orders")
+		requireRefused(t, scatter(w.db).Raw("SELECT * FROM orders JOIN items USING (order_no)").Scan(&noted).Error,
+			shard.ErrCannotMerge, "orders")
 		for _, i := range []int{1, 0} {
 			require.NoError(t, w.direct(t, i).Exec("ALTER TABLE orders DROP score").Error)
 			err := scatter(w.db).Raw("SELECT o.* FROM orders o JOIN users u ON u.id = o.user_id").Scan(&noted).Error
@@ -319,7 +326,8 @@ func TestTheReportTellsAHelpersCallersApart(t *testing.T) {
 		}
 		require.Len(t, reporter.Findings(), before+2)
 		first, second := reporter.Findings()[0], reporter.Findings()[1]
-		require.Equal(t, []any{first.Line, int64(2), auto, shard.ErrNoShardKey}, []any{second.Line, second.Count, second.Warning, second.Refusal.Err})
+		require.Equal(t, []any{first.Line, int64(2), auto, shard.ErrNoShardKey},
+			[]any{second.Line, second.Count, second.Warning, second.Refusal.Err})
 		require.Regexp(t, `^unchanged_test.go:\d+$`, first.Callers)
 		require.NotEqual(t, first.Callers, second.Callers)
 		require.Contains(t, first.String(), first.Callers)
@@ -355,7 +363,8 @@ func (refundThatPanics) MarshalJSON() ([]byte, error) { panic("not loaded") }
 func TestTheReportFindsNumbersThatABrowserRoundsOrNoIndexHas(t *testing.T) {
 	t.Parallel()
 	db, _ := oneLegacyDatabase(t, onSQLite, gorm.Config{})
-	require.Regexp(t, `JSON writes Line.ID as .* Line.SaleID as .* Refund.ID as .* Sale.ID as a number`, reportOn(t, db, legacyTables()).Findings())
+	require.Regexp(t, `JSON writes Line.ID as .* Line.SaleID as .* Refund.ID as .* Sale.ID as a number`,
+		reportOn(t, db, legacyTables()).Findings())
 
 	db, _ = oneLegacyDatabase(t, onSQLite, gorm.Config{})
 	require.NoError(t, db.Migrator().DropIndex(&Sale{}, "SaleNo"))

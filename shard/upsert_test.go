@@ -36,7 +36,8 @@ func wishlistWorld(t *testing.T, e engine, options string, numbers ...string) *w
 	for i := range w.dsns {
 		w.dsns[i] += options
 	}
-	w.cfg.Tables = []shard.Table{{Model: &Wishlist{}, Key: "user_id", Numbers: numbers}, {Model: &Wish{}, Numbers: []string{"id"}, Parents: []string{"wishlist_id"}}}
+	w.cfg.Tables = []shard.Table{{Model: &Wishlist{}, Key: "user_id", Numbers: numbers},
+		{Model: &Wish{}, Numbers: []string{"id"}, Parents: []string{"wishlist_id"}}}
 	require.NoError(t, w.install(t))
 	require.NoError(t, w.cluster.AutoMigrate(t.Context()))
 	for i := range w.dsns {
@@ -47,7 +48,8 @@ func wishlistWorld(t *testing.T, e engine, options string, numbers ...string) *w
 }
 
 func countVisit() clause.OnConflict {
-	return clause.OnConflict{Columns: []clause.Column{{Name: "user_id"}, {Name: "name"}}, DoUpdates: clause.AssignmentColumns([]string{"visits"})}
+	return clause.OnConflict{Columns: []clause.Column{{Name: "user_id"}, {Name: "name"}},
+		DoUpdates: clause.AssignmentColumns([]string{"visits"})}
 }
 
 func TestAnUpsertGivesTheModelTheStoredID(t *testing.T) {
@@ -118,7 +120,8 @@ func TestRandomUpsertsLeaveTheStoredNumbersInTheModels(t *testing.T) {
 				}
 				batch := make([]Wishlist, 1+random.IntN(2)*random.IntN(5))
 				for i := range batch {
-					batch[i] = Wishlist{UserID: int64(1 + round/30*3 + random.IntN(3)), Name: hostile()[random.IntN(len(hostile()))], Visits: random.IntN(2)}
+					batch[i] = Wishlist{UserID: int64(1 + round/30*3 + random.IntN(3)),
+						Name: hostile()[random.IntN(len(hostile()))], Visits: random.IntN(2)}
 					if random.IntN(6) == 0 {
 						batch[i].Name, batch[i].Code = fmt.Sprint(round, "-", i), new(fmt.Sprint(random.IntN(2)))
 					}
@@ -207,7 +210,8 @@ func TestWorkersThatSkipLockedRowsEachGetSome(t *testing.T) {
 		tx := scatter(w.db).Begin()
 		defer tx.Rollback()
 		var got []int64
-		require.NoError(t, tx.Raw("SELECT order_no FROM orders FORCE INDEX (queue) WHERE merchant_id IN (1, 2) LIMIT 2 FOR UPDATE SKIP LOCKED").Scan(&got).Error)
+		require.NoError(t,
+			tx.Raw("SELECT order_no FROM orders FORCE INDEX (queue) WHERE merchant_id IN (1, 2) LIMIT 2 FOR UPDATE SKIP LOCKED").Scan(&got).Error)
 		require.Len(t, got, 2)
 	}
 }
@@ -220,7 +224,8 @@ func TestAnUpsertNeverGivesAnotherRowsID(t *testing.T) {
 		require.NoError(t, w.db.Create(&stored).Error)
 		both := Wishlist{UserID: 1, Name: "gifts", Code: new("B"), Visits: 1}
 		require.NoError(t, w.db.Clauses(countVisit()).Create(&both).Error)
-		require.Equal(t, map[string]int64{"sqlite": stored[0].ID, "mysql": 0}[e.name], both.ID, "MySQL does not say which of the two it has changed")
+		require.Equal(t, map[string]int64{"sqlite": stored[0].ID, "mysql": 0}[e.name],
+			both.ID, "MySQL does not say which of the two it has changed")
 		if e.name == "mysql" { // a changed and an unchanged row count as much as two new ones
 			again := []Wishlist{{UserID: 1, Name: "Gifts"}, {UserID: 1, Name: "books"}}
 			require.NoError(t, w.db.Clauses(clause.OnConflict{DoUpdates: clause.AssignmentColumns([]string{"name"})}).Create(&again).Error)

@@ -50,7 +50,8 @@ func TestTimesMergeThroughARepeatedAndASkippedHour(t *testing.T) {
 		3: {"2025-11-02 01:20:00-04:00", "2025-03-09 01:15:00"},
 	} {
 		for _, db := range []*gorm.DB{p.one, p.db} {
-			run(t, db, fmt.Sprintf("UPDATE orders SET paid_at = '%s', indexed_at = '%[1]s', due = '%s' WHERE order_no = %d", times[0], times[1], no(user, 0)))
+			run(t, db, fmt.Sprintf("UPDATE orders SET paid_at = '%s', indexed_at = '%[1]s', due = '%s' WHERE order_no = %d",
+				times[0], times[1], no(user, 0)))
 		}
 	}
 	require.Equal(t, 2, value[int](t, scatter(p.db), "SELECT user_id FROM orders ORDER BY paid_at DESC LIMIT 1"))
@@ -65,7 +66,8 @@ func TestTimesMergeThroughARepeatedAndASkippedHour(t *testing.T) {
 	} {
 		p.requireSame(t, query)
 	}
-	require.NotEqual(t, value[time.Time](t, p.one, "SELECT MAX(paid_at) FROM orders"), value[time.Time](t, p.one, "SELECT MAX(indexed_at) FROM orders"))
+	require.NotEqual(t, value[time.Time](t, p.one, "SELECT MAX(paid_at) FROM orders"),
+		value[time.Time](t, p.one, "SELECT MAX(indexed_at) FROM orders"))
 	_, err := raw("SELECT MAX(paid_at) FROM orders")(scatter(p.db))
 	requireRefused(t, err, shard.ErrCannotMerge, "orders")
 	for _, db := range []*gorm.DB{p.one, p.db} {
@@ -101,7 +103,10 @@ type Visit struct {
 func TestABackslashMeansWhatTheServerTakesItFor(t *testing.T) {
 	t.Parallel()
 	const escaped, literal = `'it\'s'`, `'dir\'`
-	for mode, c := range map[string]struct{ valid, invalid, want string }{"": {escaped, literal, "it's"}, "NO_BACKSLASH_ESCAPES": {literal, escaped, `dir\`}} {
+	for mode, c := range map[string]struct {
+		valid, invalid,
+		want string
+	}{"": {escaped, literal, "it's"}, "NO_BACKSLASH_ESCAPES": {literal, escaped, `dir\`}} {
 		w := planWorld(t, onMySQL, true)
 		for i := range w.dsns {
 			w.dsns[i] += "&sql_mode=%27" + mode + "%27"
@@ -166,7 +171,8 @@ func TestSQLiteColumnsThatWouldMisrouteAreRefused(t *testing.T) {
 		}
 		return w, w.install(t)
 	}
-	for _, columns := range []string{"no INTEGER PRIMARY KEY, guest TEXT COLLATE NOCASE", "no INTEGER PRIMARY KEY, guest TEXT COLLATE RTRIM", "no REAL PRIMARY KEY, guest TEXT"} {
+	for _, columns := range []string{"no INTEGER PRIMARY KEY, guest TEXT COLLATE NOCASE",
+		"no INTEGER PRIMARY KEY, guest TEXT COLLATE RTRIM", "no REAL PRIMARY KEY, guest TEXT"} {
 		_, err := stored(columns)
 		requireRefused(t, err, shard.ErrInvalidTable, "visits")
 	}
@@ -234,7 +240,8 @@ func TestWhatAConnectionRemembersDuringAMove(t *testing.T) {
 	w.order(t, 1)
 	run(t, w.direct(t, 1), "UPDATE shardgene_genes SET state = 'copying', version = 1 WHERE gene = 1")
 	require.NoError(t, w.cluster.Ping(t.Context()))
-	changed, err := inTransaction(exec("UPDATE items SET qty = 5 WHERE order_no IN (SELECT order_no FROM orders WHERE user_id = 1)"), raw("SELECT ROW_COUNT() n"))(w.db)
+	changed, err := inTransaction(exec("UPDATE items SET qty = 5 WHERE order_no IN (SELECT order_no FROM orders WHERE user_id = 1)"),
+		raw("SELECT ROW_COUNT() n"))(w.db)
 	require.NoError(t, err)
 	require.Equal(t, []any{int64(2), []m{{"n": int64(2)}}}, changed)
 

@@ -22,14 +22,16 @@ func TestViewsAndTriggersAtHomeThatReachAShardedTableAreRefused(t *testing.T) {
 	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := homeAsShard(t, e)
-		run(t, w.direct(t, 0), "CREATE VIEW sales AS SELECT user_id, amount FROM orders", "CREATE VIEW totals AS SELECT SUM(amount) AS total FROM users, sales",
+		run(t, w.direct(t, 0), "CREATE VIEW sales AS SELECT user_id, amount FROM orders",
+			"CREATE VIEW totals AS SELECT SUM(amount) AS total FROM users, sales",
 			"CREATE VIEW buyers AS SELECT u.id, u.items FROM users u JOIN reviews r ON r.id = u.items ORDER BY items",
 			"CREATE VIEW people AS SELECT id, name FROM users",
 			"CREATE TRIGGER forget AFTER DELETE ON users FOR EACH ROW BEGIN DELETE FROM orders WHERE user_id = OLD.id; END")
 		require.NoError(t, w.install(t))
 		refused := []string{
 			"SELECT SUM(amount) FROM sales", "SELECT total FROM `totals`", "SELECT name FROM users WHERE id IN (SELECT user_id FROM sales)",
-			"SELECT 1 FROM orders JOIN sales USING (user_id) WHERE orders.user_id = 1", "INSERT INTO sales VALUES (1, 5)", "DELETE FROM users WHERE id = 1",
+			"SELECT 1 FROM orders JOIN sales USING (user_id) WHERE orders.user_id = 1",
+			"INSERT INTO sales VALUES (1, 5)", "DELETE FROM users WHERE id = 1",
 			"DELETE FROM people WHERE id = 1", "SELECT s.* FROM sales s",
 		}
 		for _, statement := range refused {
@@ -39,19 +41,23 @@ func TestViewsAndTriggersAtHomeThatReachAShardedTableAreRefused(t *testing.T) {
 			_ = tx.Exec(refused[0]).Error
 			return nil
 		}), shard.ErrUnsupported, "orders")
-		run(t, w.db, "SELECT * FROM buyers", "SELECT name AS sales, 'sales' FROM people /* sales */", "INSERT INTO users (id, items) VALUES (1, 1)", "DROP VIEW totals")
+		run(t, w.db, "SELECT * FROM buyers", "SELECT name AS sales, 'sales' FROM people /* sales */",
+			"INSERT INTO users (id, items) VALUES (1, 1)", "DROP VIEW totals")
 	})
 }
 
 func TestRoutinesAtHomeThatReachAShardedTableAreRefused(t *testing.T) {
 	t.Parallel()
 	w := homeAsShard(t, onMySQL)
-	run(t, w.direct(t, 0), "CREATE PROCEDURE erase(who BIGINT) BEGIN work: LOOP DELETE FROM orders WHERE user_id = who; LEAVE work; END LOOP; END",
-		"CREATE PROCEDURE outer_one() CALL erase(3)", "CREATE FUNCTION spent() RETURNS INT READS SQL DATA RETURN (SELECT SUM(amount) FROM orders)",
+	run(t, w.direct(t, 0),
+		"CREATE PROCEDURE erase(who BIGINT) BEGIN work: LOOP DELETE FROM orders WHERE user_id = who; LEAVE work; END LOOP; END",
+		"CREATE PROCEDURE outer_one() CALL erase(3)",
+		"CREATE FUNCTION spent() RETURNS INT READS SQL DATA RETURN (SELECT SUM(amount) FROM orders)",
 		"CREATE VIEW spending AS SELECT spent() AS cents", "CREATE PROCEDURE harmless() UPDATE users SET items = 0 WHERE name = 'FROM orders'",
 		"CREATE PROCEDURE dynamic() BEGIN SET @q = CONCAT('DELETE FROM ord', 'ers'); PREPARE q FROM @q; EXECUTE q; END")
 	require.NoError(t, w.install(t))
-	for _, statement := range []string{"CALL erase(1)", "CALL outer_one", "SELECT spent()", "SELECT * FROM spending", "UPDATE users SET items = SPENT ()"} {
+	for _, statement := range []string{"CALL erase(1)", "CALL outer_one",
+		"SELECT spent()", "SELECT * FROM spending", "UPDATE users SET items = SPENT ()"} {
 		requireRefused(t, w.db.Exec(statement).Error, shard.ErrUnsupported, "orders")
 	}
 	requireRefused(t, w.db.Exec("CALL dynamic()").Error, shard.ErrUnsupported, "")
@@ -71,7 +77,8 @@ func TestAQuoteInAStringHidesNoTable(t *testing.T) {
 	t.Parallel()
 	w := homeAsShard(t, onMySQL)
 	const erase = "DELETE FROM orders WHERE status = 'new'"
-	run(t, w.direct(t, 0), "CREATE PROCEDURE doubled() BEGIN SET @a = 'can''t'; "+erase+"; END", `CREATE PROCEDURE slashed() BEGIN SET @a = "5\" disk"; `+erase+` OR status = "old"; END`,
+	run(t, w.direct(t, 0), "CREATE PROCEDURE doubled() BEGIN SET @a = 'can''t'; "+erase+"; END",
+		`CREATE PROCEDURE slashed() BEGIN SET @a = "5\" disk"; `+erase+` OR status = "old"; END`,
 		"CREATE TRIGGER forget AFTER DELETE ON users FOR EACH ROW BEGIN SET @a = 'can''t'; "+erase+"; END",
 		"CREATE VIEW labelled AS SELECT 'today''s' AS label FROM orders WHERE status = 'new'",
 		"CREATE PROCEDURE harmless() SET @a = 'can''t DELETE FROM orders'")
@@ -88,10 +95,12 @@ func TestAQuoteInAStringHidesNoTable(t *testing.T) {
 func TestATableInAnotherDatabaseOnlySharesTheName(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, onMySQL)
-	archive, db1 := value[string](t, w.plain(t, w.newDSN(t), gorm.Config{}), "SELECT DATABASE()"), value[string](t, w.direct(t, 1), "SELECT DATABASE()")
+	archive, db1 := value[string](t, w.plain(t, w.newDSN(t), gorm.Config{}),
+		"SELECT DATABASE()"), value[string](t, w.direct(t, 1), "SELECT DATABASE()")
 	run(t, w.plain(t, w.homeDSN, gorm.Config{}), "CREATE TABLE "+archive+".orders (id INT)",
 		"CREATE VIEW archived AS SELECT id FROM "+archive+".orders", "CREATE VIEW partial AS SELECT amount FROM "+db1+".orders",
-		"CREATE TABLE "+archive+".erasures (id INT)", "CREATE TRIGGER "+archive+".erase AFTER INSERT ON "+archive+".erasures FOR EACH ROW UPDATE "+db1+".orders SET amount = 0")
+		"CREATE TABLE "+archive+".erasures (id INT)", "CREATE TRIGGER "+archive+
+			".erase AFTER INSERT ON "+archive+".erasures FOR EACH ROW UPDATE "+db1+".orders SET amount = 0")
 	require.NoError(t, w.install(t))
 	run(t, w.db, "INSERT INTO archived VALUES (1)", "SELECT * FROM archived")
 	requireRefused(t, w.db.Exec("INSERT INTO "+archive+".erasures VALUES (1)").Error, shard.ErrUnsupported, "orders")

@@ -21,8 +21,10 @@ import (
 
 // A refused call has written nothing. GORM's default transaction sees to that, except for two kinds of call that commit more than once:
 // one that saves associations under SkipDefaultTransaction, and Association.Replace, which saves the new rows and then detaches the old.
-// Such a call is held in a transaction of the plugin's own. A refusal rolls that back. After any other error it commits, as one database would have.
-// Under SkipDefaultTransaction no other call than Replace is held if a hook follows a write, since that may rely on the write being committed.
+// Such a call is held in a transaction of the plugin's own. A refusal rolls that
+// back. After any other error it commits, as one database would have.
+// Under SkipDefaultTransaction no other call than Replace is held if a hook
+// follows a write, since that may rely on the write being committed.
 
 const (
 	heldKey    = "shardgene:held"
@@ -214,7 +216,8 @@ func beginsReplace(tables *placement.Schema, stmt *gorm.Statement) bool {
 	sharded := false
 	for _, relation := range associationsOf(stmt.Schema) {
 		// Under FullSaveAssociations nothing is selected, and it may be any that is loaded.
-		if !slices.Contains(stmt.Selects, relation.Name) && (len(stmt.Selects) > 0 || relation.Field.ReflectValueOf(stmt.Context, stmt.ReflectValue).IsZero()) {
+		if !slices.Contains(stmt.Selects, relation.Name) &&
+			(len(stmt.Selects) > 0 || relation.Field.ReflectValueOf(stmt.Context, stmt.ReflectValue).IsZero()) {
 			continue
 		}
 		// GORM sends no second statement for a model without the value that its children point to.

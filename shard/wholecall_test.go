@@ -49,7 +49,8 @@ func TestAHookSeesWhatIsCommittedIfTransactionsAreSkipped(t *testing.T) {
 	w := wishlistWorld(t, onMySQL, "", "id")
 	stored := Wishlist{UserID: 1, Wishes: []Wish{{SKU: 1}}}
 	require.NoError(t, w.db.Create(&stored).Error)
-	list := WatchedList{ID: stored.ID, UserID: 1, Visits: 5, Wishes: stored.Wishes, afterSave: func() error { return w.db.First(&stored).Error }}
+	list := WatchedList{ID: stored.ID, UserID: 1, Visits: 5, Wishes: stored.Wishes,
+		afterSave: func() error { return w.db.First(&stored).Error }}
 	require.NoError(t, w.db.Session(&gorm.Session{SkipDefaultTransaction: true}).Save(&list).Error)
 	require.Equal(t, 5, stored.Visits)
 }

@@ -101,10 +101,12 @@ func TestDoctorOnMySQL(t *testing.T) {
 	require.NoError(t, (&cli{stderr: io.Discard}).fillStarter(t.Context(), defaultConfig))
 
 	t.Run("the SQL for the gene", func(t *testing.T) {
-		for _, l := range []orderno.Layout{orderno.DefaultLayout(), {TimeBits: 41, MachineBits: 3, GeneBits: 7, SequenceBits: 8, TagBits: 4, GeneLast: true, HashKeys: true}} {
+		for _, l := range []orderno.Layout{orderno.DefaultLayout(),
+			{TimeBits: 41, MachineBits: 3, GeneBits: 7, SequenceBits: 8, TagBits: 4, GeneLast: true, HashKeys: true}} {
 			choice := describeLayout(l, 1, 1)
 			var ofNumber, ofKey int
-			require.NoError(t, connect(t, 0).Raw("SELECT "+choice.NumberSQL+", "+choice.KeySQL+" FROM (SELECT 2006924430236012577 order_no, 1000154 user_id) t").Row().Scan(&ofNumber, &ofKey))
+			require.NoError(t, connect(t, 0).Raw("SELECT "+choice.NumberSQL+", "+choice.KeySQL+
+				" FROM (SELECT 2006924430236012577 order_no, 1000154 user_id) t").Row().Scan(&ofNumber, &ofKey))
 			gene, err := l.KeyGene(1000154)
 			require.NoError(t, err)
 			require.Equal(t, []int{l.Gene(2006924430236012577), gene}, []int{ofNumber, ofKey})
@@ -138,7 +140,8 @@ func TestLeasesInZooKeeper(t *testing.T) {
 	server := testserver.StartZooKeeper(t)
 	inEmptyFolder(t)
 	require.NoError(t, errors.Join(os.WriteFile(defaultConfig, starterConfig, 0o600), os.Mkdir(starterData, 0o700),
-		os.WriteFile("1.sql", []byte("CREATE TABLE orders (order_no INTEGER, user_id INTEGER); CREATE TABLE items (id INTEGER, order_no INTEGER)"), 0o600)))
+		os.WriteFile("1.sql",
+			[]byte("CREATE TABLE orders (order_no INTEGER, user_id INTEGER); CREATE TABLE items (id INTEGER, order_no INTEGER)"), 0o600)))
 	shardgene(t, 0, "", "migrate 1.sql")
 	rewriteConfig(t, defaultConfig, "stores:\n", "stores:\n  space: other\n  zookeeper: {servers: \""+server.Addr+"\"}\n")
 	require.Len(t, results[issued](t, 0, "", "next 37"), 1)

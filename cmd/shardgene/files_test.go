@@ -61,11 +61,14 @@ func TestAFooterIsNoOrderNumber(t *testing.T) {
 			require.Contains(t, stderr, "was passed over")
 		})
 	}
-	require.Equal(t, []string{numberA, numberB}, decodedIn(t, withNumbers("name,order_no\nTotal,$A\nTotal,$B\n"), ""), "these are a customer's")
+	require.Equal(t, []string{numberA, numberB},
+		decodedIn(t, withNumbers("name,order_no\nTotal,$A\nTotal,$B\n"), ""), "these are a customer's")
 	require.Len(t, decodedIn(t, withNumbers("$A\n20069244302\n$B\n"), ""), 3, "a number that was cut short is no count")
 	for file, flags := range map[string]string{
-		"name,user_id\nTotal Wine,37\nBob,38\nTotal,2\n": "", "user_id\n37\nNULL\n38\n\\N\n": "", "user_id,sum\n`ada,1\n`bob,2\n合计,3\n": "--text", "user_id\ntotal\nbob\n": "--text",
-		"COUNT(*)\tuser_id\n5\t37\n3\t38\n": "--column 2", "Total\tuser_id\n5\t37\n3\t38\n": "--column 2", "name,user_id\nSum,37\n共2件商品,39\n": "", "user_id,n\nsum,1\ncount,2\n": "--text",
+		"name,user_id\nTotal Wine,37\nBob,38\nTotal,2\n": "", "user_id\n37\nNULL\n38\n\\N\n": "",
+		"user_id,sum\n`ada,1\n`bob,2\n合计,3\n": "--text", "user_id\ntotal\nbob\n": "--text",
+		"COUNT(*)\tuser_id\n5\t37\n3\t38\n": "--column 2", "Total\tuser_id\n5\t37\n3\t38\n": "--column 2",
+		"name,user_id\nSum,37\n共2件商品,39\n": "", "user_id,n\nsum,1\ncount,2\n": "--text",
 	} {
 		require.EqualValues(t, 2, results[skew.Report](t, 0, file, "skew "+flags)[0].IDs, file)
 	}
@@ -75,7 +78,8 @@ func TestAKeyThatIsNotUTF8NeedsItsEncoding(t *testing.T) {
 	inEmptyFolder(t)
 	want := results[skew.Report](t, 0, "user_id\nMüller\n", "skew --text")
 	for file, flags := range map[string]string{
-		"user_id\nM\xfcller\n": "--encoding windows-1252", "user_id\n`M\xa8\xb9ller\n": "--encoding GBK", "\ufeffuser_id\nMüller\n": "--encoding gbk", "user_id\n`Müller\n": "",
+		"user_id\nM\xfcller\n": "--encoding windows-1252", "user_id\n`M\xa8\xb9ller\n": "--encoding GBK",
+		"\ufeffuser_id\nMüller\n": "--encoding gbk", "user_id\n`Müller\n": "",
 	} {
 		require.Equal(t, want, results[skew.Report](t, 0, file, "skew --text "+flags), file)
 	}
@@ -135,7 +139,8 @@ func damaged(t *testing.T, book string) string {
 func TestWorkbooksAndPackedFiles(t *testing.T) {
 	inEmptyFolder(t)
 	both := []string{numberA, numberB}
-	orders := [][]any{{"Refunds; March"}, {"name", "Order No"}, {"Lee,\n\"Ann\"", numberA, "a remark"}, {nil, int64(2006924430236016640)}, {"Total", 2}}
+	orders := [][]any{{"Refunds; March"}, {"name", "Order No"},
+		{"Lee,\n\"Ann\"", numberA, "a remark"}, {nil, int64(2006924430236016640)}, {"Total", 2}}
 	book := workbook(t, map[string][][]any{"orders": orders})
 	require.Equal(t, both, decodedIn(t, book, ""))
 	require.Equal(t, both, decodedIn(t, zipped(t, book), ""))

@@ -121,11 +121,13 @@ func TestTheDoctorFindsAColumnWithoutRoomForItsFormat(t *testing.T) {
 	inEmptyFolder(t)
 	text := strings.NewReplacer("sqlite", "mysql", "shop.db", strconv.Quote(mysql.NewDatabase(t))).Replace(formattedConfig)
 	require.NoError(t, os.WriteFile(defaultConfig, []byte(text), 0o600))
-	require.NoError(t, os.WriteFile("1.sql", []byte("CREATE TABLE sales (no BIGINT, user_id BIGINT); CREATE TABLE boxes (no CHAR(27), sale_no CHAR(29), user_id BIGINT)"), 0o600))
+	require.NoError(t, os.WriteFile("1.sql",
+		[]byte("CREATE TABLE sales (no BIGINT, user_id BIGINT); CREATE TABLE boxes (no CHAR(27), sale_no CHAR(29), user_id BIGINT)"), 0o600))
 	shardgene(t, 0, "", "migrate 1.sql")
 	stdout, _ := shardgene(t, 1, "", "doctor")
 	var found []string
-	for _, match := range regexp.MustCompile(`(\w+): on shard "(\w+)" the column "(\w+)" is not text of at least`).FindAllStringSubmatch(stdout, -1) {
+	for _, match := range regexp.MustCompile(`(\w+): on shard "(\w+)" the column "(\w+)" is not text of at least`).
+		FindAllStringSubmatch(stdout, -1) {
 		found = append(found, strings.Join(match[1:], " "))
 	}
 	require.ElementsMatch(t, []string{"sales db0 no", "sales db1 no", "boxes db0 sale_no", "boxes db1 sale_no"}, found)

@@ -61,7 +61,8 @@ func (c *cli) get(ctx context.Context, file *config.File, cluster *shard.Cluster
 }
 
 // findRows passes visit each shard that has a row with the number. It fails if none has.
-func findRows(ctx context.Context, file *config.File, cluster *shard.Cluster, number string, visit func(shard.Place, []family.Row) error) error {
+func findRows(ctx context.Context, file *config.File, cluster *shard.Cluster,
+	number string, visit func(shard.Place, []family.Row) error) error {
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
 	asked, found, spellings := "any shard", false, []string{number, "#" + number} // an old number may be stored with its sign

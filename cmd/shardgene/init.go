@@ -57,7 +57,8 @@ func (c *cli) initCommand() *cobra.Command {
 		Use:   "init [FOLDER]",
 		Short: "Write a working SQLite set-up to try everything on, or create two MySQL shards",
 		Long: "Write a config file, and beside it four SQLite shards with sample orders and a store. It overwrites nothing.\n\n" +
-			"With --mysql, create the DSN's database as home and two shards beside it, and write their config. The password comes from $" + passwordVariable + ".",
+			"With --mysql, create the DSN's database as home and two shards beside it, and write their config. The password comes from $" +
+			passwordVariable + ".",
 		Example: "  shardgene init\n  shardgene init playground\n  shardgene init --mysql 'root@tcp(127.0.0.1:3306)/shop'",
 		Args:    cobra.MaximumNArgs(1),
 	}

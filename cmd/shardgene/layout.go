@@ -61,7 +61,8 @@ func (c *cli) layoutCommand() *cobra.Command {
 		}
 		choices := layoutChoices(current, max(shards, 1), machines)
 		if shards < 1 || machines < 1 || len(choices) == 0 {
-			return fmt.Errorf("no preset fits %d shards and %d machines; give 1 to 1024 shards and 1 or more machines, or explicit widths", shards, machines)
+			return fmt.Errorf("no preset fits %d shards and %d machines; give 1 to 1024 shards and 1 or more machines, or explicit widths",
+				shards, machines)
 		}
 		if !c.json {
 			c.showLayouts(choices, shards, machines)

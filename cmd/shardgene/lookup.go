@@ -41,9 +41,11 @@ func (c *cli) lookupCommand() *cobra.Command {
 	}
 	add("build [TABLE.COLUMN...]", "Index the rows that are there, or go on with that; by default for all look-up columns",
 		"  shardgene lookup build payments.provider_ref", cobra.ArbitraryArgs, c.buildLookup)
-	add("status [TABLE.COLUMN...]", "Tell whether each index is absent, building, ready or dropping", "  shardgene lookup status --json", cobra.ArbitraryArgs,
+	add("status [TABLE.COLUMN...]", "Tell whether each index is absent, building, ready or dropping",
+		"  shardgene lookup status --json", cobra.ArbitraryArgs,
 		func(ctx context.Context, index namedIndex) error { return c.showLookup(ctx, index, nil) })
-	add("drop TABLE.COLUMN...", "Remove an index; once the column is out of lookups too, its values are unique only within each shard", "  shardgene lookup drop payments.phone", cobra.MinimumNArgs(1),
+	add("drop TABLE.COLUMN...", "Remove an index; once the column is out of lookups too, its values are unique only within each shard",
+		"  shardgene lookup drop payments.phone", cobra.MinimumNArgs(1),
 		func(ctx context.Context, index namedIndex) error {
 			c.announce("dropping " + index.String() + ", once no instance reads it any more")
 			if err := index.Drop(ctx); err != nil {
@@ -89,7 +91,9 @@ func (c *cli) openLookups(names []string) (*config.File, []namedIndex, error) {
 	}
 	var indexes []namedIndex
 	for _, name := range names {
-		if meant := slices.DeleteFunc(slices.Clone(listed), func(full string) bool { return !strings.HasSuffix(full, "."+name) }); len(meant) == 1 {
+		if meant := slices.DeleteFunc(slices.Clone(listed), func(full string) bool {
+			return !strings.HasSuffix(full, "."+name)
+		}); len(meant) == 1 {
 			name = meant[0]
 		}
 		table, column, ok := strings.Cut(name, ".")

@@ -27,7 +27,8 @@ func (c *cli) machinesCommand() *cobra.Command {
 			return c.showMachines(cluster.Machines(cmd.Context()))
 		},
 	}, &cobra.Command{
-		Use: "release STORE", Short: "Free the ids of a store that no instance uses any more", Example: "  shardgene machines release home-K3TQ7A", Args: cobra.ExactArgs(1),
+		Use: "release STORE", Short: "Free the ids of a store that no instance uses any more",
+		Example: "  shardgene machines release home-K3TQ7A", Args: cobra.ExactArgs(1),
 		Long: "Free the ids of a store that no instance uses any more. It takes about 100 s, and can be run again after a kill.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			_, cluster, err := c.cluster()

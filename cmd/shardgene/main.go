@@ -93,7 +93,8 @@ func (c *cli) root() *cobra.Command {
 	flags.BoolVar(&c.json, "json", false, "write one JSON object per line")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml")
 	root.AddCommand(c.initCommand(), c.nextCommand(), c.decodeCommand(), c.locateCommand(), c.getCommand(),
-		c.layoutCommand(), c.skewCommand(), c.doctorCommand(), c.segmentCommand(), c.migrateCommand(), c.moveCommand(), c.lookupCommand(), c.transactionsCommand(),
+		c.layoutCommand(), c.skewCommand(), c.doctorCommand(), c.segmentCommand(),
+		c.migrateCommand(), c.moveCommand(), c.lookupCommand(), c.transactionsCommand(),
 		c.machinesCommand(), c.serveCommand())
 	return root
 }

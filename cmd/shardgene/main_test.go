@@ -75,7 +75,8 @@ func TestTheREADMEsCommandsWork(t *testing.T) {
 		require.Empty(t, stderr)
 		output += stdout
 	}
-	for _, want := range []string{"Wrote shardgene.yaml", "000101   0101  000000000000", "orders on db1", "teapot", "failures: 0, warnings: 0"} {
+	for _, want := range []string{"Wrote shardgene.yaml", "000101   0101  000000000000",
+		"orders on db1", "teapot", "failures: 0, warnings: 0"} {
 		require.Contains(t, output, want)
 	}
 }
@@ -102,7 +103,8 @@ func TestEveryCommandHasHelpAndExamples(t *testing.T) {
 func TestDecodeNeedsNoConfig(t *testing.T) {
 	inEmptyFolder(t)
 	got := results[numbers.Decoded](t, 0, "", "decode "+sampleNumber+" 2006924430239813632")
-	require.Equal(t, "2026-01-02 03:04:05.678 +0000 UTC clock 5 5", fmt.Sprint(got[0].Time, " ", got[0].Source, " ", got[0].Machine, got[0].Gene))
+	require.Equal(t, "2026-01-02 03:04:05.678 +0000 UTC clock 5 5",
+		fmt.Sprint(got[0].Time, " ", got[0].Source, " ", got[0].Machine, got[0].Gene))
 	require.Equal(t, "segment", got[1].Source)
 	require.Equal(t, 21, results[numbers.Decoded](t, 0, sampleNumber, "decode --gene-bits 6")[0].Gene)
 	stdout, _ := shardgene(t, 0, "", "decode --gene-last "+sampleNumber)
@@ -135,7 +137,8 @@ func TestNextAndLocateAgree(t *testing.T) {
 	for range 2 {
 		for _, n := range results[issued](t, 0, "name,user_id\na,6\nb,37\n", "next -n 3") {
 			seen[n.Number] = true
-			byNumber, byUser := results[numbers.Located](t, 0, "", "locate "+n.Number.String())[0], results[numbers.Located](t, 0, "", "locate --user "+n.User)[0]
+			byNumber, byUser := results[numbers.Located](t, 0, "",
+				"locate "+n.Number.String())[0], results[numbers.Located](t, 0, "", "locate --user "+n.User)[0]
 			require.Equal(t, map[string]string{"6": "db2", "37": "db1"}[n.User], byNumber.Shard)
 			require.Equal(t, byNumber.Shard, byUser.Shard)
 			require.Equal(t, []string{"orders", "items"}, byUser.Tables)
@@ -197,7 +200,8 @@ func TestSkewAdvises(t *testing.T) {
 
 func TestLayoutSuggests(t *testing.T) {
 	inEmptyFolder(t)
-	for args, want := range map[string]int{"--shards 2": 4, "--shards 8 --machines 20": 5, "--shards 8 --machines 40": 7, "--shards 2 --machines 100": 3} {
+	for args, want := range map[string]int{"--shards 2": 4, "--shards 8 --machines 20": 5,
+		"--shards 8 --machines 40": 7, "--shards 2 --machines 100": 3} {
 		var suggested []int
 		for _, choice := range results[layoutChoice](t, 0, "", "layout "+args) {
 			if choice.Suggested {

@@ -25,7 +25,8 @@ func (c *cli) migrateCommand() *cobra.Command {
 			"Given a folder or files of SQL, first apply those in the order of their versions: a statement on a sharded table to\n" +
 			"every shard, under its suffix, and any other at home. The folder may be one of goose, golang-migrate, dbmate, Flyway\n" +
 			"or Prisma. What was applied is recorded, so run it again after a failure, or with every deploy.",
-		Example: "  shardgene migrate\n  shardgene migrate --dry-run migrations\n  shardgene migrate migrations\n  shardgene migrate --abandon migrations/007_unique_ref.sql",
+		Example: "  shardgene migrate\n  shardgene migrate --dry-run migrations\n  shardgene " +
+			"migrate migrations\n  shardgene migrate --abandon migrations/007_unique_ref.sql",
 	}
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "show each shard's statements, and write nothing")
 	cmd.Flags().StringArrayVar(&opts.Skip, "skip", nil, "record `FILE[:LINE[:SHARD]]` without running it, since it was done by other means")
@@ -99,7 +100,8 @@ func (c *cli) abandon(ctx context.Context, file *config.File, opts migration.Opt
 	case err != nil || c.json || opts.DryRun:
 		return err
 	case keeping != nil:
-		c.printf("The change stays on %s. Replace the statement in its file by one that undoes it, and migrate again. That runs only there, or asks where to run.\n", escape(strings.Join(keeping, ", ")))
+		c.printf("The change stays on %s. Replace the statement in its file by one that undoes it, "+
+			"and migrate again. That runs only there, or asks where to run.\n", escape(strings.Join(keeping, ", ")))
 	default:
 		c.printf("No shard has the change now. Correct the statement in its file, or remove it.\n")
 	}

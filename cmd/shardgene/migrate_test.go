@@ -32,7 +32,8 @@ func TestMigrateAppliesAFileOnce(t *testing.T) {
 	require.Contains(t, stdout, "Every statement was applied before.")
 	shardgene(t, 0, "", "doctor")
 
-	for args, cause := range map[string]string{"missing.sql": "no such file", "--skip db1": "name the file", "--skip db9 remark.sql": "FILE:LINE:SHARD"} {
+	for args, cause := range map[string]string{"missing.sql": "no such file",
+		"--skip db1": "name the file", "--skip db9 remark.sql": "FILE:LINE:SHARD"} {
 		_, stderr := shardgene(t, 1, "", "migrate "+args)
 		require.Contains(t, stderr, cause)
 	}
@@ -50,7 +51,8 @@ func TestMigrateTakesAFolderAndAbandonsAFile(t *testing.T) {
 	stdout, _ := shardgene(t, 0, "", "migrate --abandon db/10_b/migration.sql")
 	require.Contains(t, stdout, "The change stays on db0, db1.")
 
-	require.NoError(t, os.WriteFile("db/10_b/migration.sql", []byte("ALTER TABLE orders RENAME COLUMN a TO b;\nALTER TABLE orders DROP taken"), 0o600))
+	require.NoError(t,
+		os.WriteFile("db/10_b/migration.sql", []byte("ALTER TABLE orders RENAME COLUMN a TO b;\nALTER TABLE orders DROP taken"), 0o600))
 	stdout, _ = shardgene(t, 0, "", "migrate db/10_b/migration.sql db/2_a/migration.sql")
 	require.Contains(t, stdout, "10_b/migration.sql:2  db3  skipped")
 	require.Error(t, connect(t, 0).Exec("SELECT taken FROM orders").Error)

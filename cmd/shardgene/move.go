@@ -142,7 +142,8 @@ func (m *moveCommands) run(ctx context.Context, mover *move.Mover) error {
 	})
 }
 
-func (m *moveCommands) finishing(done string, step func(*move.Mover, context.Context) ([]move.Move, error)) func(context.Context, *move.Mover) error {
+func (m *moveCommands) finishing(done string,
+	step func(*move.Mover, context.Context) ([]move.Move, error)) func(context.Context, *move.Mover) error {
 	return func(ctx context.Context, mover *move.Mover) error {
 		moves, err := step(mover, ctx)
 		if len(moves) > 0 || err == nil {

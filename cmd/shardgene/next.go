@@ -30,7 +30,8 @@ func (c *cli) nextCommand() *cobra.Command {
 	}
 	cmd.Flags().IntVarP(&count, "count", "n", 1, "numbers per user")
 	cmd.Flags().IntVar(&tag, "tag", 0, "the code for the layout's tag bits")
-	formatName := cmd.Flags().String("format", "", "write them as the config's `TABLE.COLUMN` has them, or as "+numbers.Decimal+" (default the config's first format)")
+	formatName := cmd.Flags().String("format", "",
+		"write them as the config's `TABLE.COLUMN` has them, or as "+numbers.Decimal+" (default the config's first format)")
 	addMachineFlag(cmd)
 	src := addSourceFlags(cmd, true)
 	src.addTextFlag(cmd)

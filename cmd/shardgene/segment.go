@@ -45,7 +45,8 @@ func (c *cli) segmentCommand() *cobra.Command {
 	}
 	skip.Flags().BoolVar(&create, "create", false, "make the counter if it does not exist")
 	cmd.AddCommand(skip, &cobra.Command{
-		Use: "list", Short: "List the counters with their max_id and step", Example: "  shardgene segment list --json", Args: cobra.NoArgs, RunE: list,
+		Use: "list", Short: "List the counters with their max_id and step",
+		Example: "  shardgene segment list --json", Args: cobra.NoArgs, RunE: list,
 	})
 	return cmd
 }

@@ -45,7 +45,8 @@ If $` + tokenVariable + ` is set, every route but /health needs it as a bearer t
 	addMachineFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		// A file that a token comes from often ends in a line break.
-		cfg := server.Config{CreateCounters: *create, Token: strings.TrimSpace(os.Getenv(tokenVariable)), Logger: slog.New(slog.NewTextHandler(c.stderr, nil))}
+		cfg := server.Config{CreateCounters: *create, Token: strings.TrimSpace(os.Getenv(tokenVariable)),
+			Logger: slog.New(slog.NewTextHandler(c.stderr, nil))}
 		listener, err := listen(*address, cfg.Token != "")
 		if err != nil {
 			return err

@@ -57,7 +57,8 @@ var wholeAnswer = regexp.MustCompile(`(?m)^(?:{"numbers":\["([\d",]+)"\],"gene":
 func (y *tally) curl(t *testing.T, server int, url string) {
 	args := []string{"--silent", "--noproxy", "*", "--header", "Authorization: Bearer s3cret", "--write-out", " %{http_code} %{exitcode}\n"}
 	for range 15 {
-		args = append(args, url+"/v1/numbers?user=37&count=200", url+"/api/snowflake/get/a", url+"/api/segment/get/urls", url+"/tinyid/id/nextIdSimple?bizType=urls&batchSize=200")
+		args = append(args, url+"/v1/numbers?user=37&count=200", url+"/api/snowflake/get/a",
+			url+"/api/segment/get/urls", url+"/tinyid/id/nextIdSimple?bizType=urls&batchSize=200")
 	}
 	output, _ := exec.Command("curl", args...).Output() // it fails while a server is dead
 	y.mu.Lock()
@@ -84,7 +85,8 @@ func TestTwoServersOfWhichOneIsKilledIssueNoNumberTwice(t *testing.T) {
 	testserver.NeedCurl(t)
 	mysql := testserver.StartMySQL(t)
 	inEmptyFolder(t)
-	require.NoError(t, os.WriteFile(defaultConfig, fmt.Appendf(nil, "driver: mysql\nhome: &all %q\nstores: {sql: *all}\nshards: [{name: db0, dsn: *all}]", mysql.NewDatabase(t)), 0o600))
+	require.NoError(t, os.WriteFile(defaultConfig,
+		fmt.Appendf(nil, "driver: mysql\nhome: &all %q\nstores: {sql: *all}\nshards: [{name: db0, dsn: *all}]", mysql.NewDatabase(t)), 0o600))
 	shardgene(t, 0, "", "migrate")
 	shardgene(t, 0, "", "segment skip --create urls 1")
 
@@ -138,7 +140,8 @@ func TestTwoServersOfWhichOneIsKilledIssueNoNumberTwice(t *testing.T) {
 func TestServeNeedsATokenBeyondLoopback(t *testing.T) {
 	inEmptyFolder(t)
 	t.Setenv(tokenVariable, " ")
-	for address, cause := range map[string]string{":0": tokenVariable, "0.0.0.0:0": tokenVariable, "[::]:0": tokenVariable, "8080": "write it as", "127.0.0.1:0": "shardgene init"} {
+	for address, cause := range map[string]string{":0": tokenVariable, "0.0.0.0:0": tokenVariable,
+		"[::]:0": tokenVariable, "8080": "write it as", "127.0.0.1:0": "shardgene init"} {
 		_, stderr := shardgene(t, 1, "", "serve --listen "+address)
 		require.Contains(t, stderr, cause)
 	}

@@ -134,7 +134,8 @@ func addMachineFlag(cmd *cobra.Command) {
 }
 
 // generator is for a command with that flag. It returns a running generator, and the cluster that it has joined.
-func (c *cli) generator(cmd *cobra.Command, file *config.File, stores *config.StoreSet, logger *slog.Logger) (*orderno.Generator, *shard.Cluster, error) {
+func (c *cli) generator(cmd *cobra.Command, file *config.File, stores *config.StoreSet,
+	logger *slog.Logger) (*orderno.Generator, *shard.Cluster, error) {
 	cfg := stores.GeneratorConfig()
 	switch fixed := cmd.Flags().Changed("machine"); {
 	case fixed && cfg.Machine != nil:

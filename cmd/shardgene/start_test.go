@@ -26,7 +26,8 @@ func follow(t *testing.T, page, from string, replace *strings.Replacer) string {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	// The modules of this one are in the cache, so tidying needs no network. -e passes over those that only others' tests need.
-	script := fmt.Sprintf("shardgene() { %s=1 %q \"$@\"; }\ngo() { if [ \"$2\" = tidy ]; then cp %q/go.sum . && command go mod tidy -e; else command go \"$@\"; fi; }\n", asCommand, self, clone)
+	script := fmt.Sprintf("shardgene() { %s=1 %q \"$@\"; }\ngo() { if [ \"$2\" = tidy ]; "+
+		"then cp %q/go.sum . && command go mod tidy -e; else command go \"$@\"; fi; }\n", asCommand, self, clone)
 	_, rest, _ := strings.Cut(string(text), from)
 	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(.*?)```").FindAllStringSubmatch(rest, -1) {
 		body := strings.ReplaceAll(replace.Replace(block[2]), "/path/to/clone", clone)
@@ -53,7 +54,8 @@ func TestTheREADMEsProgramRunsInANewModule(t *testing.T) {
 func TestThePageFromNothingToTwoMySQLShardsWorks(t *testing.T) {
 	server := testserver.StartMySQL(t)
 	server.Exec(t, "CREATE USER shop IDENTIFIED BY 'se:cr/et #'", "GRANT ALL ON *.* TO shop")
-	output := follow(t, "docs/start/mysql.md", "## Create the databases", strings.NewReplacer("127.0.0.1:3306", server.Addr, "root@", "shop@", "=secret", "='se:cr/et #'"))
+	output := follow(t, "docs/start/mysql.md", "## Create the databases",
+		strings.NewReplacer("127.0.0.1:3306", server.Addr, "root@", "shop@", "=secret", "='se:cr/et #'"))
 	for _, want := range []string{"shop, shop_0, shop_1", "failures: 0", "user 37 on db1", "orders on db1"} {
 		require.Contains(t, output, want)
 	}
@@ -73,7 +75,8 @@ func TestMySQLFromAFirstTryInTheWrongOrder(t *testing.T) {
 		require.NotRegexp(t, "hunter|unreachable", stderr)
 	}
 	for dsn, want := range map[string]string{
-		"shop:hunter2@tcp(ADDRESS)/taken": "overwrites nothing", "shop:hunter3@tcp(ADDRESS)/shop": "Access denied", "shop:hunter2@tcp(ADDRESS)/a`b": "letters",
+		"shop:hunter2@tcp(ADDRESS)/taken": "overwrites nothing",
+		"shop:hunter3@tcp(ADDRESS)/shop":  "Access denied", "shop:hunter2@tcp(ADDRESS)/a`b": "letters",
 		"mysql://shop:hunter2@ADDRESS/shop": "write the DSN as", "shop:hunter2@tcp(ADDRESS)/shop?strict=1": "write the DSN as",
 	} {
 		fails("init --mysql "+strings.Replace(dsn, "ADDRESS", server.Addr, 1), want)
@@ -100,18 +103,21 @@ func TestMySQLFromAFirstTryInTheWrongOrder(t *testing.T) {
 	require.Len(t, results[issued](t, 0, "", "next 37"), 1)
 
 	ranges := results[shard.MachineRange](t, 0, "", "machines list")
-	require.Equal(t, []shard.MachineRange{{First: 32, Last: 62, Store: ranges[0].Store}, {First: 63, Last: 63, Store: ranges[0].Store}}, ranges)
+	require.Equal(t,
+		[]shard.MachineRange{{First: 32, Last: 62, Store: ranges[0].Store}, {First: 63, Last: 63, Store: ranges[0].Store}}, ranges)
 	fails("machines release nobody", "machines list")
 }
 
 func TestTheDoctorReportsWhatStopsAStart(t *testing.T) {
 	inStarter(t)
-	require.NoError(t, connect(t, 1).Exec("CREATE UNIQUE INDEX by_hand ON orders (status) WHERE FALSE; CREATE TRIGGER audit AFTER INSERT ON items BEGIN SELECT 1; END").Error)
+	require.NoError(t, connect(t, 1).
+		Exec("CREATE UNIQUE INDEX by_hand ON orders (status) WHERE FALSE; CREATE TRIGGER audit AFTER INSERT ON items BEGIN SELECT 1; END").Error)
 	rewriteConfig(t, "home.yaml", "data/home.db", "data/db0.db")
 	require.NoError(t, connect(t, 0).Exec("CREATE VIEW sales AS SELECT * FROM orders").Error)
 	found := troubles(t, 1, "--quick -c home.yaml")
 	for _, want := range []string{
-		`failure schema db1: orders: on shard "db1" its unique index "by_hand"`, `failure schema db1: items: it has the triggers ["audit"]`, `warning views home: orders: the view "sales"`,
+		`failure schema db1: orders: on shard "db1" its unique index "by_hand"`,
+		`failure schema db1: items: it has the triggers ["audit"]`, `warning views home: orders: the view "sales"`,
 	} {
 		require.Contains(t, found, want)
 	}

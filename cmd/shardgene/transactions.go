@@ -45,7 +45,8 @@ func (c *cli) transactionsCommand() *cobra.Command {
 			found, err := d.Finish(ctx)
 			return found, errors.Join(err, requireKnown(found...))
 		})
-	add("outcome ID", "Tell whether the transaction that an error names has committed", "  shardgene transactions outcome sg1-1a2f0c9e5d0-…", cobra.ExactArgs(1),
+	add("outcome ID", "Tell whether the transaction that an error names has committed",
+		"  shardgene transactions outcome sg1-1a2f0c9e5d0-…", cobra.ExactArgs(1),
 		func(ctx context.Context, d *recovery.Databases, args []string) ([]recovery.Transaction, error) {
 			one, err := d.Outcome(ctx, strings.TrimSpace(args[0]))
 			if err != nil {

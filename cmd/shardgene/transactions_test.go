@@ -30,12 +30,14 @@ func TestATransactionInDoubtIsShownAndFinished(t *testing.T) {
 	proxy := server.Proxy(t, first)
 	configure := func(first string, atomic bool) {
 		require.NoError(t, os.WriteFile(defaultConfig, fmt.Appendf(nil, "driver: mysql\natomic_commit: %v\ndeadlock_timeout: 3s\nhome: %q\n"+
-			"shards: [{name: db0, dsn: %q}, {name: db1, dsn: %q}]\ntables: [{name: orders, key: user_id, numbers: order_no}]", atomic, home, first, second), 0o600))
+			"shards: [{name: db0, dsn: %q}, {name: db1, dsn: %q}]\ntables: [{name: orders, key: user_id, numbers: order_no}]",
+			atomic, home, first, second), 0o600))
 	}
 	configure(wire.DSN(proxy.DSN), true)
 	file, err := config.Load(defaultConfig)
 	require.NoError(t, err)
-	app, err := file.Open(t.Context(), config.Options{Models: []any{&Order{}}, Migrate: true, Machine: orderno.Fixed(1), GORM: &gorm.Config{Logger: logger.Discard}})
+	app, err := file.Open(t.Context(),
+		config.Options{Models: []any{&Order{}}, Migrate: true, Machine: orderno.Fixed(1), GORM: &gorm.Config{Logger: logger.Discard}})
 	require.NoError(t, err)
 	stdout, _ := shardgene(t, 0, "", "doctor")
 	for _, warning := range []string{"innodb_flush_log_at_trx_commit is 2", "sync_binlog is 0", "a failover can tear"} {
@@ -49,7 +51,9 @@ func TestATransactionInDoubtIsShownAndFinished(t *testing.T) {
 	require.Equal(t, recovery.Unknown, results[recovery.Transaction](t, 1, "", "transactions outcome "+unknown.ID)[0].Outcome)
 
 	configure(first, true)
-	require.Eventually(t, func() bool { return len(results[recovery.Transaction](t, 0, "", "transactions list")) == 1 }, time.Minute, 100*time.Millisecond)
+	require.Eventually(t, func() bool {
+		return len(results[recovery.Transaction](t, 0, "", "transactions list")) == 1
+	}, time.Minute, 100*time.Millisecond)
 	stdout, _ = shardgene(t, 0, "", "transactions list")
 	require.Regexp(t, unknown.ID+".* committed  prepared on db1\n$", stdout)
 	stdout, _ = shardgene(t, 1, "", "doctor --quick")

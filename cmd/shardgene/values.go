@@ -36,11 +36,13 @@ type source struct {
 func addSourceFlags(cmd *cobra.Command, fileFlag bool) *source {
 	s := &source{quiet: !fileFlag}
 	if fileFlag {
-		cmd.Flags().StringVarP(&s.file, "file", "f", "", "read a `file` with one value per line, or a CSV, TSV, .xlsx or .gz file; - is standard input")
+		cmd.Flags().StringVarP(&s.file, "file", "f", "",
+			"read a `file` with one value per line, or a CSV, TSV, .xlsx or .gz file; - is standard input")
 	}
 	cmd.Flags().StringVar(&s.Column, "column", "", "the file's column, by `name` or by position from 1")
 	cmd.Flags().StringVar(&s.Sheet, "sheet", "", "the workbook's sheet, by `name`")
-	cmd.Flags().StringVar(&s.encoding, "encoding", "", "the file's encoding by `name`, such as gbk or windows-1252, unless it has a byte-order mark")
+	cmd.Flags().StringVar(&s.encoding, "encoding", "",
+		"the file's encoding by `name`, such as gbk or windows-1252, unless it has a byte-order mark")
 	return s
 }
 
@@ -81,7 +83,8 @@ func (s *source) open(ctx context.Context, c *cli, args []string) (iter.Seq2[inp
 	if s.encoding != "" {
 		var err error
 		if s.Encoding, err = htmlindex.Get(s.encoding); err != nil {
-			return nil, fmt.Errorf("--encoding %.40q is not known; give a name such as utf-8, gbk, gb18030, big5, shift_jis or windows-1252", s.encoding)
+			return nil, fmt.Errorf("--encoding %.40q is not known; give a name such as utf-8, gbk, gb18030, big5, shift_jis or windows-1252",
+				s.encoding)
 		}
 	}
 	switch {
@@ -177,7 +180,8 @@ func (s *source) each(ctx context.Context, c *cli, args []string, use func(input
 }
 
 // eachNumber is each for order numbers, which it also decodes.
-func (s *source) eachNumber(ctx context.Context, c *cli, args []string, layout orderno.Layout, use func(input.Value, orderno.Parts) error) error {
+func (s *source) eachNumber(ctx context.Context, c *cli, args []string,
+	layout orderno.Layout, use func(input.Value, orderno.Parts) error) error {
 	return s.each(ctx, c, args, func(v input.Value) error { return s.decoded(c, layout, v, use) })
 }
 

@@ -75,7 +75,8 @@ func TestOnSQLite(t *testing.T) { exercise(t, "") }
 
 func TestOnMySQL(t *testing.T) {
 	server := testserver.StartMySQL(t)
-	text := regexp.MustCompile(`\w+\.db`).ReplaceAllStringFunc(string(sqliteConfig), func(string) string { return `"` + server.NewDatabase(t) + `"` })
+	text := regexp.MustCompile(`\w+\.db`).ReplaceAllStringFunc(string(sqliteConfig),
+		func(string) string { return `"` + server.NewDatabase(t) + `"` })
 	path := filepath.Join(t.TempDir(), "mysql.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(strings.Replace(text, "sqlite", "mysql", 1)), 0o600))
 	exercise(t, path)

@@ -73,7 +73,8 @@ func create(db *gorm.DB, r *http.Request) (Order, error) {
 		valid = valid && item.Quantity > 0 && item.Name != "" && utf8.RuneCountInString(item.Name) <= 100
 	}
 	if !valid {
-		return Order{}, fmt.Errorf("%w: an order needs a user_id, a merchant_id, and items with a quantity and a name of up to 100 characters", errBadRequest)
+		return Order{},
+			fmt.Errorf("%w: an order needs a user_id, a merchant_id, and items with a quantity and a name of up to 100 characters", errBadRequest)
 	}
 	order := Order{UserID: sent.UserID, MerchantID: sent.MerchantID, Items: sent.Items} // a client never chooses the number
 	err := db.Create(&order).Error

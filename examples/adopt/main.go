@@ -89,10 +89,12 @@ func adopt(path string) {
 	refund := Refund{OrderID: old.ID, UserID: old.UserID}
 	demo.Check(db.Create(&refund).Error)
 	demo.Check(db.Preload("Refunds").First(&old, old.ID).Error)
-	fmt.Printf("old order %d of user %d has %d refund, of gene %d\n", old.ID, old.UserID, len(old.Refunds), gen.Layout().Gene(orderno.ID(refund.ID)))
+	fmt.Printf("old order %d of user %d has %d refund, of gene %d\n", old.ID,
+		old.UserID, len(old.Refunds), gen.Layout().Gene(orderno.ID(refund.ID)))
 
 	order := Order{UserID: 3}
 	demo.Check(db.Create(&order).Error)
-	fmt.Printf("a new order of user 3 has %d digits, and gene %d\n", len(order.OrderNo), gen.Layout().Gene(demo.Must(orderno.Parse(order.OrderNo))))
+	fmt.Printf("a new order of user 3 has %d digits, and gene %d\n",
+		len(order.OrderNo), gen.Layout().Gene(demo.Must(orderno.Parse(order.OrderNo))))
 	// On MySQL, shardgene move can now split the database.
 }

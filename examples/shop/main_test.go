@@ -55,7 +55,8 @@ func everything(t *testing.T, shop store.Shop) string {
 	require.NoError(t, shop.Export(&out))
 	for _, query := range []string{
 		"SELECT CONCAT_WS(' ', name, stock) FROM products", "SELECT CONCAT_WS(' ', code, used_by) FROM coupons",
-		"SELECT CONCAT_WS(' ', ref, paid, user_id, status, o.cents, coupon_code, created_at, paid_at, deleted_at IS NULL, product_id, qty, i.cents) " +
+		"SELECT CONCAT_WS(' ', ref, paid, user_id, status, o.cents, coupon_code, " +
+			"created_at, paid_at, deleted_at IS NULL, product_id, qty, i.cents) " +
 			"FROM orders o LEFT JOIN payments p ON p.order_id = o.id LEFT JOIN order_items i ON i.order_id = o.id",
 	} {
 		var rows []string

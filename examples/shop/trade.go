@@ -22,9 +22,11 @@ func trade(shop store.Shop, w io.Writer, checkouts int) {
 	outcomes := map[string]int{}
 	for n := range checkouts {
 		now := opening.Add(48 * time.Hour * time.Duration(n) / time.Duration(checkouts)).Truncate(time.Second)
-		cart := store.Cart{UserID: 1 + random.Int64N(10), PayRef: fmt.Sprint("pay", n), Items: []store.OrderItem{{ProductID: 1 + random.Int64N(2), Qty: 1 + random.Int64N(3)}}}
+		cart := store.Cart{UserID: 1 + random.Int64N(10), PayRef: fmt.Sprint("pay", n),
+			Items: []store.OrderItem{{ProductID: 1 + random.Int64N(2), Qty: 1 + random.Int64N(3)}}}
 		if n%3 == 0 {
-			cart.Items, cart.Coupon = append(cart.Items, store.OrderItem{ProductID: 3 + random.Int64N(2), Qty: 1}), fmt.Sprint("SPRING", random.IntN(8))
+			cart.Items, cart.Coupon = append(cart.Items,
+				store.OrderItem{ProductID: 3 + random.Int64N(2), Qty: 1}), fmt.Sprint("SPRING", random.IntN(8))
 		}
 		order, err := shop.Checkout(cart, now)
 		if outcomes[outcome(err)]++; err != nil {
@@ -65,7 +67,8 @@ func open(shop store.Shop, checkouts int) {
 		users = append(users, store.User{Name: name, City: []string{"hangzhou", "lyon", "oslo"}[i%3]})
 	}
 	plenty := int64(3 * checkouts)
-	products := []store.Product{{Name: "tea", Cents: 650, Stock: plenty}, {Name: "cup", Cents: 1200, Stock: plenty}, {Name: "pot", Cents: 4900, Stock: 2}, {Name: "tin", Cents: 300, Stock: plenty}}
+	products := []store.Product{{Name: "tea", Cents: 650, Stock: plenty}, {Name: "cup", Cents: 1200, Stock: plenty},
+		{Name: "pot", Cents: 4900, Stock: 2}, {Name: "tin", Cents: 300, Stock: plenty}}
 	var coupons []store.Coupon
 	for i := range 7 {
 		coupons = append(coupons, store.Coupon{Code: fmt.Sprint("SPRING", i), Cents: 500})

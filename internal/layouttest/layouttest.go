@@ -30,7 +30,8 @@ func DrawNumber(t *rapid.T, l orderno.Layout) orderno.ID {
 
 // DrawFormat returns a format that suits any layout from [Draw].
 func DrawFormat(t *rapid.T) orderno.Format {
-	f := orderno.Format{Prefix: rapid.StringMatching(`[A-Z]{0,8}`).Draw(t, "prefix"), Dated: rapid.Bool().Draw(t, "dated"), CheckDigit: rapid.Bool().Draw(t, "check")}
+	f := orderno.Format{Prefix: rapid.StringMatching(`[A-Z]{0,8}`).Draw(t, "prefix"),
+		Dated: rapid.Bool().Draw(t, "dated"), CheckDigit: rapid.Bool().Draw(t, "check")}
 	if f.Dated {
 		f.Zone = rapid.StringMatching(`([-+](0\d|1[0-4]):(00|30|45))?`).Draw(t, "zone")
 	}

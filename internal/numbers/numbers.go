@@ -90,7 +90,8 @@ func Decode(layout orderno.Layout, file *config.File, id orderno.ID) (Decoded, e
 		return Decoded{}, err
 	}
 	if file != nil && file.IsOld(id.String()) {
-		return Decoded{}, fmt.Errorf("%w: %s is an old number, so its bits mean nothing; shardgene get finds its row", orderno.ErrInvalidNumber, id)
+		return Decoded{},
+			fmt.Errorf("%w: %s is an old number, so its bits mean nothing; shardgene get finds its row", orderno.ErrInvalidNumber, id)
 	}
 	d := Decoded{id, p.Time, "clock", p.Datacenter, p.Machine, p.Gene, p.Sequence, p.Tag, FormatsOf(file).Texts(id)}
 	if p.Segment {

@@ -48,9 +48,11 @@ func (s *Server) counter(ctx context.Context, tag string) (*segment.Counter, err
 	case err != nil:
 		return nil, err
 	case !s.CreateCounters:
-		return nil, failure(http.StatusNotFound, fmt.Sprintf("there is no counter %.140q; make it with shardgene segment skip --create, or serve with --create-counters", tag))
+		return nil, failure(http.StatusNotFound,
+			fmt.Sprintf("there is no counter %.140q; make it with shardgene segment skip --create, or serve with --create-counters", tag))
 	case max(len(tags), len(s.Counters.Stats())) >= mostCounters:
-		return nil, failure(http.StatusForbidden, fmt.Sprintf("there are %d counters, and requests may create no more; use shardgene segment skip --create", mostCounters))
+		return nil, failure(http.StatusForbidden,
+			fmt.Sprintf("there are %d counters, and requests may create no more; use shardgene segment skip --create", mostCounters))
 	}
 	counter, err := s.Counters.Counter(tag)
 	if err == nil {

@@ -32,11 +32,13 @@ func readParameters(w http.ResponseWriter, r *http.Request) error {
 	default:
 		// ParseForm has read the body, if it could.
 		if rest, _ := io.ReadAll(r.Body); len(rest) > 0 {
-			return failure(http.StatusUnsupportedMediaType, `the body is not understood; POST it as a form, or with "Content-Type: application/json"`)
+			return failure(http.StatusUnsupportedMediaType,
+				`the body is not understood; POST it as a form, or with "Content-Type: application/json"`)
 		}
 	}
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return failure(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d bytes; send only the route's parameters", largestRequest))
+		return failure(http.StatusRequestEntityTooLarge,
+			fmt.Sprintf("the body is larger than %d bytes; send only the route's parameters", largestRequest))
 	}
 	if _, own := errors.AsType[*statusError](err); own {
 		return err

@@ -177,7 +177,8 @@ func statusOf(err error) int {
 	if own, ok := errors.AsType[*statusError](err); ok {
 		return own.status
 	}
-	for _, bad := range []error{orderno.ErrInvalidNumber, orderno.ErrInvalidKey, orderno.ErrInvalidFormat, segment.ErrInvalidTag, shard.ErrNoShardKey} {
+	for _, bad := range []error{orderno.ErrInvalidNumber, orderno.ErrInvalidKey,
+		orderno.ErrInvalidFormat, segment.ErrInvalidTag, shard.ErrNoShardKey} {
 		if errors.Is(err, bad) {
 			return http.StatusBadRequest
 		}

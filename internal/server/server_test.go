@@ -115,7 +115,8 @@ func TestNumbers(t *testing.T) {
 func TestDecodeLocateAndCounters(t *testing.T) {
 	s := server.New(configured(t))
 	for _, number := range []string{sample, formattedSample} {
-		require.JSONEq(t, `{"number": "`+sample+`", "time": "2026-01-02T03:04:05.678Z", "source": "clock", "datacenter": 0, "machine": 5, "gene": 5, "sequence": 0, "tag": 0,
+		require.JSONEq(t, `{"number": "`+sample+
+			`", "time": "2026-01-02T03:04:05.678Z", "source": "clock", "datacenter": 0, "machine": 5, "gene": 5, "sequence": 0, "tag": 0,
 			"formats": {"orders.no": "`+formattedSample+`"}}`, get(t, s, "/v1/decode?number="+number))
 		require.JSONEq(t, `{"number": "`+number+`", "gene": 5, "shard": "db1", "tables": ["orders_1"]}`, get(t, s, "/v1/locate?number="+number))
 	}
@@ -169,7 +170,8 @@ func TestBadRequestsGetTheirStatusAndCause(t *testing.T) {
 		require.Regexp(t, "^"+strings.Replace(want, " ", ` {"error":.*`, 1), fmt.Sprint(status, " ", answer), path)
 	}
 	require.Empty(t, cfg.Counters.Stats(), "no request has made a counter")
-	for body, want := range map[string]int{`{"user": 1.5}`: 400, `{"user": [1]}`: 400, `{"user": 1`: 400, `[]`: 400, `{"user": 1, "user": 2}`: 400, `{"user": "` + strings.Repeat("1", 1<<20) + `"}`: 413} {
+	for body, want := range map[string]int{`{"user": 1.5}`: 400, `{"user": [1]}`: 400, `{"user": 1`: 400,
+		`[]`: 400, `{"user": 1, "user": 2}`: 400, `{"user": "` + strings.Repeat("1", 1<<20) + `"}`: 413} {
 		status, _ := ask(s, "/v1/numbers", body, "Content-Type", "application/json")
 		require.Equal(t, want, status, "%.20s", body)
 	}
@@ -202,11 +204,13 @@ func TestTheToken(t *testing.T) {
 	cfg := configured(t)
 	cfg.Token = "s3cret"
 	s := server.New(cfg)
-	for _, path := range []string{"/v1/numbers?user=1", "/v1/counters/urls?", "/v1/decode?number=" + sample, "/v1/locate?user=1", "/api/snowflake/get/a?", "/api/segment/get/urls?", "/metrics?"} {
+	for _, path := range []string{"/v1/numbers?user=1", "/v1/counters/urls?", "/v1/decode?number=" + sample,
+		"/v1/locate?user=1", "/api/snowflake/get/a?", "/api/segment/get/urls?", "/metrics?"} {
 		for _, c := range []struct {
 			query, header string
 			want          int
-		}{{"", "", 401}, {"&token=s3cre", "", 401}, {"", "Bearer s3cret2", 401}, {"&token=s3cret", "", 200}, {"", "bearer s3cret", 200}, {"", "Basic eDpzM2NyZXQ=", 200}} {
+		}{{"", "", 401}, {"&token=s3cre", "", 401}, {"", "Bearer s3cret2", 401}, {"&token=s3cret",
+			"", 200}, {"", "bearer s3cret", 200}, {"", "Basic eDpzM2NyZXQ=", 200}} {
 			status, answer := ask(s, path+c.query, "", "Authorization", c.header)
 			require.Equal(t, c.want, status, path, c)
 			require.NotContains(t, answer, "s3cre")
@@ -276,8 +280,10 @@ func TestWithoutATokenOnlyLocalProgramsAreAnswered(t *testing.T) {
 	cfg.Token = "s3cret"
 	guarded := server.New(cfg)
 	for _, header := range [][2]string{
-		{"Host", "shop.example:8080"}, {"Host", "127.0.0.1.example"}, {"Origin", "http://localhost:3000"}, {"Origin", "null"}, {"Referer", "https://shop.example/"},
-		{"Sec-Fetch-Site", "cross-site"}, {"X-Forwarded-For", "127.0.0.1"}, {"X-Forwarded-Host", "a"}, {"Forwarded", "for=a"}, {"X-Real-IP", "a"}, {"Via", "1.1 a"},
+		{"Host", "shop.example:8080"}, {"Host", "127.0.0.1.example"},
+		{"Origin", "http://localhost:3000"}, {"Origin", "null"}, {"Referer", "https://shop.example/"},
+		{"Sec-Fetch-Site", "cross-site"}, {"X-Forwarded-For", "127.0.0.1"},
+		{"X-Forwarded-Host", "a"}, {"Forwarded", "for=a"}, {"X-Real-IP", "a"}, {"Via", "1.1 a"},
 	} {
 		for _, path := range []string{"/v1/numbers?user=1", "/api/segment/get/urls", "/metrics", "/health"} {
 			status, answer := ask(open, path, "", header[:]...)
@@ -287,7 +293,8 @@ func TestWithoutATokenOnlyLocalProgramsAreAnswered(t *testing.T) {
 			require.Equal(t, http.StatusOK, status, header)
 		}
 	}
-	for _, header := range [][2]string{{"Host", "localhost"}, {"Host", "LOCALHOST:80"}, {"Host", "[::1]:8080"}, {"Host", "127.0.0.2"}, {"Sec-Fetch-Site", "none"}} {
+	for _, header := range [][2]string{{"Host", "localhost"}, {"Host", "LOCALHOST:80"},
+		{"Host", "[::1]:8080"}, {"Host", "127.0.0.2"}, {"Sec-Fetch-Site", "none"}} {
 		status, _ := ask(open, "/v1/numbers?user=1", "", header[:]...)
 		require.Equal(t, http.StatusOK, status, header)
 	}
@@ -296,7 +303,8 @@ func TestWithoutATokenOnlyLocalProgramsAreAnswered(t *testing.T) {
 func TestAJSONNumberThatABrowserMayHaveRoundedIsRefused(t *testing.T) {
 	s := server.New(configured(t))
 	for path, body := range map[string]string{
-		"/v1/numbers": `{"like": 2006924430236012500}`, "/v1/locate": `{"user": 9007199254740992}`, "/v1/decode": `{"number": 2.0069244302360125e18}`,
+		"/v1/numbers": `{"like": 2006924430236012500}`, "/v1/locate": `{"user": 9007199254740992}`,
+		"/v1/decode": `{"number": 2.0069244302360125e18}`,
 	} {
 		status, answer := ask(s, path, body, "Content-Type", "application/json")
 		require.Equal(t, http.StatusBadRequest, status, body)

@@ -41,7 +41,8 @@ func initialize(empty, program string, options []string) error {
 		return err
 	}
 	defer os.RemoveAll(draft)
-	if output, err := Command(program, slices.Concat(options, []string{"--datadir=" + draft, "--initialize-insecure"})...).CombinedOutput(); err != nil {
+	if output, err := Command(program, slices.Concat(options, []string{"--datadir=" + draft, "--initialize-insecure"})...).
+		CombinedOutput(); err != nil {
 		return fmt.Errorf("initializing %s: %w\n%s", program, err, output)
 	}
 	// Without this file, each copy makes up a server_uuid of its own.

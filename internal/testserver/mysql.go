@@ -94,7 +94,8 @@ func startMySQL(program string, kind flavor, options []string) (*MySQL, error) {
 	}
 	server, data := &MySQL{p}, filepath.Join(p.dir, "data")
 	// Commits reach the operating system, so they survive a kill, but not the disk, which is slow.
-	base := append([]string{"--no-defaults", "--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0", "--sync-binlog=0"}, kind.storage...)
+	base := append([]string{"--no-defaults", "--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0", "--sync-binlog=0"},
+		kind.storage...)
 	if os.Geteuid() == 0 {
 		base = append(base, "--user=root")
 	}

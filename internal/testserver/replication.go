@@ -20,7 +20,8 @@ type Replicated struct {
 
 // WithGTIDs returns the options of a server that can take part in replication.
 func WithGTIDs(serverID int) []string {
-	return []string{"--log-bin=binlog", "--gtid-mode=ON", "--enforce-gtid-consistency", "--server-id=" + strconv.Itoa(serverID), "--relay-log-recovery"}
+	return []string{"--log-bin=binlog", "--gtid-mode=ON", "--enforce-gtid-consistency",
+		"--server-id=" + strconv.Itoa(serverID), "--relay-log-recovery"}
 }
 
 // SharedReplicated is one Replicated for the tests of a package.

@@ -19,7 +19,8 @@ const (
 
 // Connect waits for no member, and logs nothing.
 func Connect(members []string) (*zk.Conn, error) {
-	conn, _, err := zk.Connect(members, session, zk.WithLogger(log.New(io.Discard, "", 0)), zk.WithHostProvider(&ensemble{}), zk.WithDialer(dial))
+	conn, _, err := zk.Connect(members, session, zk.WithLogger(log.New(io.Discard, "", 0)),
+		zk.WithHostProvider(&ensemble{}), zk.WithDialer(dial))
 	return conn, err
 }
 

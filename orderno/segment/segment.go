@@ -83,7 +83,8 @@ func (c Config) withDefaults() (Config, error) {
 	case len(c.Stripes) == 0 || slices.Contains(c.Stripes, nil):
 		return c, fmt.Errorf("%w: a store is missing; set Store to sqlstore.New(db)", ErrInvalidConfig)
 	case c.Step < 1 || c.Step > c.MaxStep || c.MaxStep > math.MaxInt32:
-		return c, fmt.Errorf("%w: Step is %d and MaxStep %d; they need 1 <= Step <= MaxStep <= %d", ErrInvalidConfig, c.Step, c.MaxStep, math.MaxInt32)
+		return c, fmt.Errorf("%w: Step is %d and MaxStep %d; they need 1 <= Step <= MaxStep <= %d",
+			ErrInvalidConfig, c.Step, c.MaxStep, math.MaxInt32)
 	case !(c.PrefetchAt > 0 && c.PrefetchAt <= 1):
 		return c, fmt.Errorf("%w: PrefetchAt is %v; it must be above 0 and at most 1", ErrInvalidConfig, c.PrefetchAt)
 	case c.FailoverSkip < 0 || c.StoreTimeout < 0:

@@ -258,7 +258,8 @@ func TestBadInputIsRefused(t *testing.T) {
 	store := newStore()
 	for _, cfg := range []segment.Config{
 		{}, {Store: store, Stripes: []segment.Store{store}}, {Stripes: []segment.Store{store, nil}}, {Store: store, Step: -1},
-		{Store: store, Step: 10, MaxStep: 5}, {Store: store, PrefetchAt: 80}, {Store: store, PrefetchAt: math.NaN()}, {Store: store, FailoverSkip: -1},
+		{Store: store, Step: 10, MaxStep: 5}, {Store: store, PrefetchAt: 80},
+		{Store: store, PrefetchAt: math.NaN()}, {Store: store, FailoverSkip: -1},
 	} {
 		_, err := segment.New(cfg)
 		require.ErrorIs(t, err, segment.ErrInvalidConfig)

@@ -42,7 +42,8 @@ func (s *Store) SwapCounter(ctx context.Context, seen segment.Row, newMax int64)
 		newMax++ // Leaf issues max_id itself next
 	}
 	if seen.Max == 0 {
-		if _, err := s.exec(ctx, "INSERT INTO "+table+" (biz_tag, max_id, step) VALUES (?, 0, ?)"+s.unlessPresent("biz_tag"), seen.Tag, seen.Step); err != nil {
+		if _, err := s.exec(ctx, "INSERT INTO "+table+" (biz_tag, max_id, step) VALUES (?, 0, ?)"+
+			s.unlessPresent("biz_tag"), seen.Tag, seen.Step); err != nil {
 			return false, err
 		}
 	}
@@ -56,10 +57,12 @@ func (s *Store) SwapCounter(ctx context.Context, seen segment.Row, newMax int64)
 
 // noteSkip comes after the skip. If it is lost, the counter merely skips again.
 func (s *Store) noteSkip(ctx context.Context, table string, seen segment.Row) error {
-	if _, err := s.exec(ctx, "INSERT INTO shardgene_skips (source, biz_tag, failovers) VALUES (?, ?, 0)"+s.unlessPresent("source"), table, seen.Tag); err != nil {
+	if _, err := s.exec(ctx, "INSERT INTO shardgene_skips (source, biz_tag, failovers) VALUES (?, ?, 0)"+
+		s.unlessPresent("source"), table, seen.Tag); err != nil {
 		return err
 	}
-	_, err := s.exec(ctx, "UPDATE shardgene_skips SET failovers = (SELECT failovers FROM shardgene_store) WHERE source = ? AND biz_tag = ? AND "+s.running()+" = ?",
+	_, err := s.exec(ctx, "UPDATE shardgene_skips SET failovers = (SELECT failovers "+
+		"FROM shardgene_store) WHERE source = ? AND biz_tag = ? AND "+s.running()+" = ?",
 		table, seen.Tag, seen.Server)
 	return err
 }

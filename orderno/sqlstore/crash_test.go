@@ -24,7 +24,8 @@ func TestAServerThatDoesNotFlushEachCommitIsKilled(t *testing.T) {
 	for round := range 2 {
 		server.Exec(t, "FLUSH ENGINE LOGS")
 		store := sqlstore.New(open(t, mysql.Open(dsn)))
-		gen, err := orderno.New(t.Context(), orderno.Config{Machine: store, Fallback: store, Lease: orderno.LeaseConfig{Machines: 1}, Logger: storetest.Quiet()})
+		gen, err := orderno.New(t.Context(),
+			orderno.Config{Machine: store, Fallback: store, Lease: orderno.LeaseConfig{Machines: 1}, Logger: storetest.Quiet()})
 		require.NoError(t, err)
 		defer gen.Close()
 		ids = append(ids, draw(t, newCounters(t, segment.Config{Store: store}), "url", 1)...)

@@ -71,7 +71,8 @@ func TestAReplicaIsPromotedAfterMissingUpdates(t *testing.T) {
 	primary, replica := replicating(1), replicating(2)
 	_, port, err := net.SplitHostPort(primary.Addr)
 	require.NoError(t, err)
-	replica.Exec(t, "CHANGE REPLICATION SOURCE TO SOURCE_HOST='127.0.0.1', SOURCE_PORT="+port+", SOURCE_USER='root', SOURCE_AUTO_POSITION=1", "START REPLICA")
+	replica.Exec(t, "CHANGE REPLICATION SOURCE TO SOURCE_HOST='127.0.0.1', SOURCE_PORT="+
+		port+", SOURCE_USER='root', SOURCE_AUTO_POSITION=1", "START REPLICA")
 
 	var addr atomic.Pointer[string]
 	addr.Store(&primary.Addr)

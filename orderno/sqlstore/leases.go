@@ -16,7 +16,8 @@ func (s *Store) ReadLeases(ctx context.Context, space string, first, last int) (
 	snapshot := orderno.LeaseSnapshot{Now: st.now, Server: st.server, FailoverAt: st.failoverAt, LongestWindow: st.longestWindow}
 	var lease orderno.Lease
 	var until int64
-	err = s.query(ctx, "SELECT machine, owner, reserved_until, version FROM shardgene_leases WHERE space = ? AND machine BETWEEN ? AND ? ORDER BY machine",
+	err = s.query(ctx,
+		"SELECT machine, owner, reserved_until, version FROM shardgene_leases WHERE space = ? AND machine BETWEEN ? AND ? ORDER BY machine",
 		[]any{space, first, last}, []any{&lease.Machine, &lease.Owner, &until, &lease.Version}, func() {
 			lease.ReservedUntil = time.UnixMilli(until)
 			snapshot.Leases = append(snapshot.Leases, lease)
@@ -29,7 +30,8 @@ func (s *Store) SwapLease(ctx context.Context, space string, seen orderno.LeaseS
 	// A mark that only stays where it was, while the store's clock is back, is no longer window.
 	window := lease.ReservedUntil.Sub(seen.Now)
 	if lease.Owner != "" && window > seen.LongestWindow && raises(seen, lease) {
-		if _, err := s.exec(ctx, "UPDATE shardgene_store SET longest_window = ? WHERE id = 1 AND longest_window < ?", window.Milliseconds(), window.Milliseconds()); err != nil {
+		if _, err := s.exec(ctx, "UPDATE shardgene_store SET longest_window = ? WHERE id = 1 AND longest_window < ?",
+			window.Milliseconds(), window.Milliseconds()); err != nil {
 			return false, err
 		}
 	}

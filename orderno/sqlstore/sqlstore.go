@@ -107,7 +107,8 @@ func (s *Store) DDL() []string {
 	}
 	// The boot of a store that is older than its record is not known, so only a new store gets one here.
 	return append(tables,
-		fmt.Sprintf("INSERT INTO shardgene_records (name, value) SELECT 'boot', %s FROM (SELECT 1) one WHERE NOT EXISTS (SELECT * FROM shardgene_store)", s.bootRecord())+
+		fmt.Sprintf("INSERT INTO shardgene_records (name, value) SELECT 'boot', "+
+			"%s FROM (SELECT 1) one WHERE NOT EXISTS (SELECT * FROM shardgene_store)", s.bootRecord())+
 			s.unlessPresent("name"),
 		"INSERT INTO shardgene_store (id, format, server, failovers, failover_at, longest_window) "+
 			fmt.Sprintf("VALUES (1, %d, %s, 0, 0, 0)", format, s.server)+s.unlessPresent("id"))
@@ -172,10 +173,12 @@ func describe(err error) error {
 	case err == nil:
 		return nil
 	case strings.HasPrefix(err.Error(), "Error 1193") && strings.Contains(err.Error(), "server_uuid"):
-		return setup.Wrong("the server is MariaDB or a MySQL before 5.6, which has no server_uuid to tell a failover by; keep the store on MySQL 5.7 or later")
+		return setup.Wrong(
+			"the server is MariaDB or a MySQL before 5.6, which has no server_uuid to tell a failover by; keep the store on MySQL 5.7 or later")
 	case strings.HasPrefix(err.Error(), "Error 1049"):
 		return fmt.Errorf("sqlstore: %w; create it with CREATE DATABASE, or correct the store's DSN", err)
-	case strings.HasPrefix(err.Error(), "Error 1146") || strings.HasPrefix(strings.TrimPrefix(err.Error(), "SQL logic error: "), "no such table"):
+	case strings.HasPrefix(err.Error(), "Error 1146") ||
+		strings.HasPrefix(strings.TrimPrefix(err.Error(), "SQL logic error: "), "no such table"):
 		return fmt.Errorf("%w: %w; run shardgene migrate, the store's Migrate, or its DDL", setup.ErrWrong, err)
 	}
 	return fmt.Errorf("sqlstore: %w", err)

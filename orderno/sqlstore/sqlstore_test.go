@@ -236,7 +236,8 @@ func TestFormat1IsRead(t *testing.T) {
 	store := migrated(t, db)
 	require.Equal(t, []int64{501}, draw(t, newCounters(t, segment.Config{Store: store}), "url", 1))
 
-	gen, err := orderno.New(t.Context(), orderno.Config{Machine: store, Fallback: store, Lease: orderno.LeaseConfig{Machines: 1}, Logger: storetest.Quiet()})
+	gen, err := orderno.New(t.Context(),
+		orderno.Config{Machine: store, Fallback: store, Lease: orderno.LeaseConfig{Machines: 1}, Logger: storetest.Quiet()})
 	require.NoError(t, err)
 	defer gen.Close()
 	require.Equal(t, orderno.ReasonNoMachine, gen.Stats().Reason)

@@ -41,7 +41,8 @@ func (s *Store) state(ctx context.Context) (state, error) {
 		var st state
 		var found, now, failoverAt, longest, boot, notedBoot int64
 		var sameServer, autocommit bool
-		err := s.query(ctx, query, nil, []any{&found, &sameServer, &st.failovers, &failoverAt, &longest, &st.server, &now, &autocommit, &boot, &notedBoot}, nil)
+		err := s.query(ctx, query, nil,
+			[]any{&found, &sameServer, &st.failovers, &failoverAt, &longest, &st.server, &now, &autocommit, &boot, &notedBoot}, nil)
 		switch {
 		case err != nil:
 		case found == 0:
@@ -51,7 +52,8 @@ func (s *Store) state(ctx context.Context) (state, error) {
 		case !autocommit:
 			err = setup.Wrong("autocommit is off, so a grant could be rolled back; add autocommit=1 to the store's DSN")
 		case !sameServer:
-			_, err = s.exec(ctx, fmt.Sprintf("UPDATE shardgene_store SET server = %s, %s WHERE id = 1 AND server <> %[1]s", s.server, s.countFailover()))
+			_, err = s.exec(ctx,
+				fmt.Sprintf("UPDATE shardgene_store SET server = %s, %s WHERE id = 1 AND server <> %[1]s", s.server, s.countFailover()))
 		case boot%2+notedBoot%2 > 0 && (boot/2 != notedBoot/2 || boot > notedBoot):
 			err = s.noteBoot(ctx, notedBoot, boot, st.failovers)
 		default:
@@ -65,7 +67,8 @@ func (s *Store) state(ctx context.Context) (state, error) {
 			return st, err
 		}
 	}
-	return state{}, setup.Wrong("reads and writes reach different servers, as behind a proxy that sends SELECTs to a replica; send all of the store's statements to the primary")
+	return state{}, setup.Wrong("reads and writes reach different servers, " +
+		"as behind a proxy that sends SELECTs to a replica; send all of the store's statements to the primary")
 }
 
 func (s *Store) countFailover() string { return "failovers = failovers + 1, failover_at = " + s.now }

@@ -206,7 +206,8 @@ func (s *Store) readLease(space string, machine int) (orderno.Lease, error) {
 	if err := json.Unmarshal(data, &stored); err != nil || stored.ReservedUntil == 0 {
 		return orderno.Lease{}, setup.Wrong("the node %s does not hold a lease; restore it, or leave its id out of the range", node)
 	}
-	return orderno.Lease{Machine: machine, Owner: stored.Owner, ReservedUntil: time.UnixMilli(stored.ReservedUntil), Version: int64(stat.Version) + 1}, nil
+	return orderno.Lease{Machine: machine, Owner: stored.Owner,
+		ReservedUntil: time.UnixMilli(stored.ReservedUntil), Version: int64(stat.Version) + 1}, nil
 }
 
 // SwapLease stores lease, if its version has not changed.

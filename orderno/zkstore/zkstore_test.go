@@ -83,7 +83,8 @@ func TestOnZooKeeper(t *testing.T) {
 }
 
 func TestBadConfigsAreRefused(t *testing.T) {
-	for _, cfg := range []zkstore.Config{{}, {Conn: &zk.Conn{}, Root: "relative"}, {Conn: &zk.Conn{}, Root: "/a/"}, {Conn: &zk.Conn{}, Root: "/"}} {
+	for _, cfg := range []zkstore.Config{{}, {Conn: &zk.Conn{}, Root: "relative"},
+		{Conn: &zk.Conn{}, Root: "/a/"}, {Conn: &zk.Conn{}, Root: "/"}} {
 		_, err := zkstore.New(cfg)
 		require.ErrorIs(t, err, orderno.ErrInvalidConfig)
 	}

@@ -60,7 +60,8 @@ func TestAFileIsReadHoweverItWasSaved(t *testing.T) {
 	dialector, _ := want.Dialector(want.Home).(*mysql.Dialector)
 	require.Equal(t, password, dialector.DSNConfig.Passwd)
 
-	for _, saved := range []string{"\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), "---\n" + text + "---\n", strings.Replace(text, "mysql", "MySQL", 1)} {
+	for _, saved := range []string{"\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"),
+		"---\n" + text + "---\n", strings.Replace(text, "mysql", "MySQL", 1)} {
 		got, err := load(t, saved)
 		require.NoError(t, err)
 		require.Equal(t, want, got)
@@ -87,7 +88,8 @@ func TestMergeKeys(t *testing.T) {
 
 func TestAZooKeeperMemberWithoutAnAddressStopsNothing(t *testing.T) {
 	// The empty label makes the name fail without a query to any name server.
-	file, err := load(t, fmt.Sprintf("driver: sqlite\nhome: h\nshards: {name: a, dsn: a}\nstores: {zookeeper: {servers: [gone..invalid, %q]}}", testserver.StartZooKeeper(t).Addr))
+	file, err := load(t, fmt.Sprintf("driver: sqlite\nhome: h\nshards: {name: a, dsn: a}\nstores: {zookeeper: {servers: [gone..invalid, %q]}}",
+		testserver.StartZooKeeper(t).Addr))
 	require.NoError(t, err)
 	for range 4 { // the client tries the members in random order
 		stores, err := file.OpenStores()
@@ -175,7 +177,8 @@ func TestModelsAreBoundByName(t *testing.T) {
 }
 
 func TestTheFileSwitchesAutoScatterOn(t *testing.T) {
-	const text = "driver: sqlite\nhome: h\nshards: [{name: a, dsn: a}, {name: b, dsn: b}]\ntables: {name: orders, key: user_id, numbers: order_no}\n"
+	const text = "driver: sqlite\nhome: h\nshards: [{name: a, dsn: a}, " +
+		"{name: b, dsn: b}]\ntables: {name: orders, key: user_id, numbers: order_no}\n"
 	for setting, want := range map[string]error{"": shard.ErrNoShardKey, "auto_scatter: true": nil} {
 		file, err := load(t, text+setting)
 		require.NoError(t, err)
@@ -193,7 +196,8 @@ func TestOldNumbersAreGivenByTimeAndPattern(t *testing.T) {
 	require.NoError(t, err)
 	require.EqualValues(t, 1000<<22, file.OldBelow)
 	for number, old := range map[string]bool{
-		"4194303999": true, "4194304000": false, "SO1": true, "04194304000": true, "2024010112000000007": true, "777777777777": true, "7777777777770": false,
+		"4194303999": true, "4194304000": false, "SO1": true, "04194304000": true,
+		"2024010112000000007": true, "777777777777": true, "7777777777770": false,
 	} {
 		require.Equal(t, old, file.IsOld(number), number)
 	}
@@ -218,7 +222,8 @@ func TestAProgramWithItsOwnSQLiteDriverCanLeaveOursOut(t *testing.T) {
 	onSQLite := filepath.Join(t.TempDir(), "shardgene.yaml")
 	require.NoError(t, os.WriteFile(onSQLite, []byte("driver: sqlite\nhome: h\nshards: {name: a, dsn: a}"), 0o600))
 	t.Setenv("SHOP_PASSWORD", password)
-	output, err := exec.Command("go", "run", "-tags", "shardgene_nosqlite", "./testdata/modernc", "testdata/shardgene.yaml", onSQLite).CombinedOutput()
+	output, err := exec.Command("go", "run", "-tags", "shardgene_nosqlite",
+		"./testdata/modernc", "testdata/shardgene.yaml", onSQLite).CombinedOutput()
 	require.NoError(t, err, string(output))
 	require.Regexp(t, `^\[mysql sqlite\]\n<nil>\n.*:1: driver: must be mysql, since this program was built with the tag`, string(output))
 }

@@ -33,7 +33,8 @@ func driverNamed(name string) (kind driverKind, known bool) {
 
 func prepareMySQL(dsn, _ string) (prepared, problem string) {
 	cfg, err := driver.ParseDSN(dsn)
-	if err != nil || cfg.DBName == "" || !slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, cfg.Net) || strings.Contains(cfg.Addr, "@") {
+	if err != nil || cfg.DBName == "" ||
+		!slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, cfg.Net) || strings.Contains(cfg.Addr, "@") {
 		return "", "is not a MySQL DSN; write it as user:password@tcp(host:3306)/database"
 	}
 	cfg.ParseTime, cfg.Timeout = true, cmp.Or(cfg.Timeout, dialTimeout)

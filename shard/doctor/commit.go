@@ -25,11 +25,13 @@ func (c *checker) checkCommits(ctx context.Context, home *database, shards []*sh
 		c.checkOneFile(ctx, home, shards)
 		return
 	case !c.cluster.Config.AtomicCommit:
-		c.on("commit", "cluster").note(LevelWarning, "set atomic_commit: true, or run shardgene transactions off", "atomic commit was switched on, but instances with this config neither use it nor recover for others")
+		c.on("commit", "cluster").note(LevelWarning, "set atomic_commit: true, or run shardgene transactions off",
+			"atomic commit was switched on, but instances with this config neither use it nor recover for others")
 	}
 	var sites xa.Sites
 	before, checked := len(c.findings), map[*database]bool{nil: true}
-	for _, p := range append([]*shardState{{database: home, record: catalog.Record{Entry: catalog.Entry{Name: shard.Home, Ready: true}}}}, shards...) {
+	for _, p := range append([]*shardState{{database: home, record: catalog.Record{Entry: catalog.Entry{Name: shard.Home, Ready: true}}}},
+		shards...) {
 		if !checked[p.database] && p.record.Ready {
 			checked[p.database] = true
 			sites = c.checkSite(ctx, c.on("commit", p.record.Name), p.database, sites)
@@ -50,7 +52,8 @@ func (c *checker) checkOneFile(ctx context.Context, home *database, shards []*sh
 	for i := 0; i < len(shards) && err == nil; i++ {
 		var own string
 		if own, err = c.dialect.Identity(ctx, shards[i].pool); err == nil && own != file {
-			t.note(LevelFailure, "give all shards home's file, each with a suffix of its own", "atomic commit holds only within one file, and %s is not in home's", shards[i].Name)
+			t.note(LevelFailure, "give all shards home's file, each with a suffix of its own",
+				"atomic commit holds only within one file, and %s is not in home's", shards[i].Name)
 			return
 		}
 	}
@@ -97,9 +100,11 @@ func (c *checker) checkDurability(ctx context.Context, t topic, conn dialect.Con
 	}
 	switch {
 	case server.SemiSync && server.Patience < time.Hour:
-		t.note(LevelWarning, "raise rpl_semi_sync_source_timeout to many hours", "replication turns asynchronous after %v, and a failover can then tear a transaction", server.Patience)
+		t.note(LevelWarning, "raise rpl_semi_sync_source_timeout to many hours",
+			"replication turns asynchronous after %v, and a failover can then tear a transaction", server.Patience)
 	case server.Logs && !server.SemiSync:
-		t.note(LevelWarning, "turn on semi-synchronous replication, or never promote a replica", "replication is not semi-synchronous, so a failover can tear a transaction")
+		t.note(LevelWarning, "turn on semi-synchronous replication, or never promote a replica",
+			"replication is not semi-synchronous, so a failover can tear a transaction")
 	}
 }
 
@@ -115,6 +120,7 @@ func (c *checker) checkInDoubt(ctx context.Context) {
 		if tx.Outcome == recovery.Unknown {
 			remedy, state = "bring back the database that it names, and "+remedy, tx.Problem
 		}
-		t.note(LevelFailure, remedy, "transaction %s has kept rows of %q locked for %v: %s", tx.ID, tx.Prepared, time.Since(tx.Began).Round(time.Second), state)
+		t.note(LevelFailure, remedy, "transaction %s has kept rows of %q locked for %v: %s",
+			tx.ID, tx.Prepared, time.Since(tx.Began).Round(time.Second), state)
 	}
 }

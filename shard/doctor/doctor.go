@@ -34,9 +34,11 @@ const (
 // Finding is the result of one check on one subject.
 type Finding struct {
 	Level Level `json:"level"`
-	// Check is one of reach, server, settings, catalog, schema, placement, views, parents, rows, lookups, commit, replicas, leases, clock, counters, replication and layout.
+	// Check is one of reach, server, settings, catalog, schema, placement, views, parents, rows,
+	// lookups, commit, replicas, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
-	// Subject is a shard's name, "home", a replica's name such as "db0/replica1", "store N", "zookeeper", the kind of a generator's own store, or "cluster".
+	// Subject is a shard's name, "home", a replica's name such as "db0/replica1", "store
+	// N", "zookeeper", the kind of a generator's own store, or "cluster".
 	Subject string `json:"subject"`
 	Message string `json:"message"`
 	// Remedy is empty only at LevelOK.

@@ -30,7 +30,8 @@ func (c *checker) checkLookups(ctx context.Context, home *database, shards []*sh
 		return
 	}
 	// Reading the catalogs as an instance does would complete a catalog that is not in order.
-	if home == nil || len(shards) < len(c.cluster.Topology.Shards) || slices.ContainsFunc(shards, func(p *shardState) bool { return !p.record.Ready && len(c.cluster.Config.Genes[p.Name]) > 0 }) ||
+	if home == nil || len(shards) < len(c.cluster.Topology.Shards) ||
+		slices.ContainsFunc(shards, func(p *shardState) bool { return !p.record.Ready && len(c.cluster.Config.Genes[p.Name]) > 0 }) ||
 		!slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Ready }) {
 		t.note(LevelWarning, "remove the other findings, and run this again", "the look-up indexes were not checked")
 		return
@@ -60,7 +61,8 @@ func (c *checker) checkLookup(ctx context.Context, t topic, index lookupindex.Co
 		t.note(LevelWarning, "run shardgene lookup drop "+name, "the look-up index of %s is half dropped", name)
 		return nil
 	case status.State != catalog.Ready:
-		t.note(LevelWarning, "run shardgene lookup build "+name, "the look-up index of %s is %s, so statements by it, and writes of a unique value, ask all shards", name, cmp.Or(status.State, "absent"))
+		t.note(LevelWarning, "run shardgene lookup build "+name, "the look-up index of %s is %s, "+
+			"so statements by it, and writes of a unique value, ask all shards", name, cmp.Or(status.State, "absent"))
 		return nil
 	case c.SkipRows:
 		t.ok("the look-up index of %s is ready", name)
@@ -83,13 +85,15 @@ func (c *checker) noteReport(t topic, name string, r lookupindex.Report) {
 		for _, d := range r.Duplicates[:min(len(r.Duplicates), 5)] {
 			samples = append(samples, fmt.Sprintf("%.64q on %s and %s", d.Value, d.Shards[0], d.Shards[1]))
 		}
-		t.note(LevelFailure, "change or delete one row of each pair, then run shardgene doctor --mend", "%d rows repeat a value of %s: %s", r.Duplicated, name, strings.Join(samples, ", "))
+		t.note(LevelFailure, "change or delete one row of each pair, then run shardgene doctor --mend",
+			"%d rows repeat a value of %s: %s", r.Duplicated, name, strings.Join(samples, ", "))
 	}
 	switch {
 	case c.Mend:
 		t.ok("the look-up index of %s was mended: %d entries added, and %d without a row deleted", name, r.Missing, r.Orphans)
 	case r.Missing > 0:
-		t.note(LevelFailure, "run shardgene doctor --mend, and find what writes past the plugin", "%d rows are not found by their %s", r.Missing, name)
+		t.note(LevelFailure, "run shardgene doctor --mend, and find what writes past the plugin",
+			"%d rows are not found by their %s", r.Missing, name)
 	case r.Duplicated == 0:
 		t.ok("the look-up index of %s leads to all %d rows", name, r.Rows)
 	}

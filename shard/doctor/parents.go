@@ -110,7 +110,8 @@ func (f *parentCheck) lookElsewhere(ctx context.Context) error {
 	for _, query := range sqlplan.Among(f.number, numbers) {
 		where := query.SQL
 		for _, other := range f.others {
-			query.SQL = fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[2]s IS NOT NULL AND %[4]s", dialect.Quote(f.number), dialect.Quote(f.parent.Key), dialect.Quote(f.parent.Name+other.Suffix), where)
+			query.SQL = fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[2]s IS NOT NULL AND %[4]s",
+				dialect.Quote(f.number), dialect.Quote(f.parent.Key), dialect.Quote(f.parent.Name+other.Suffix), where)
 			if err := lookupindex.ReadKeys(ctx, other.pool, query, func(number, owner string) {
 				for _, childKey := range f.orphans[number] {
 					f.compare(number, childKey, owner)

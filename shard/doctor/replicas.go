@@ -30,7 +30,8 @@ func (c *checker) checkReplicasOf(ctx context.Context, primary *database, replic
 	}
 	for _, r := range replicas {
 		if lag, healthy := lags[r.Name]; healthy {
-			c.on("replicas", r.Name).ok("is at most %v behind, and takes %d%% of its database's hinted reads", lag.Truncate(time.Millisecond)+time.Millisecond, 100/len(lags))
+			c.on("replicas", r.Name).ok("is at most %v behind, and takes %d%% of its database's hinted reads",
+				lag.Truncate(time.Millisecond)+time.Millisecond, 100/len(lags))
 		}
 	}
 }
@@ -56,7 +57,8 @@ func (c *checker) checkReplica(ctx context.Context, t topic, primary, d *databas
 			"is more than %v behind, and beyond %v its share of the reads falls on the others or the primary", patience, limit)
 	case !t.failed(err):
 		if reorders, err := dialect.ReordersCommits(ctx, d.pool); !t.failed(err) && reorders {
-			t.note(LevelWarning, "set replica_preserve_commit_order to ON", "applies transactions out of order, so a read may see one without an earlier one")
+			t.note(LevelWarning, "set replica_preserve_commit_order to ON",
+				"applies transactions out of order, so a read may see one without an earlier one")
 		}
 		return lag, true
 	}

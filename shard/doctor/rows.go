@@ -45,7 +45,8 @@ func (c *checker) checkRows(ctx context.Context, shards []*shardState) {
 		}
 		c.on("rows", "cluster").ok("%s: %s", table.Name, strings.Join(counts, ", "))
 		for _, p := range scanned {
-			if share := float64(total) * float64(p.genes()) / float64(genes); rows[p] >= enoughRows && share > 0 && float64(rows[p]) > lopsided*share {
+			if share := float64(total) * float64(p.genes()) / float64(genes); rows[p] >= enoughRows &&
+				share > 0 && float64(rows[p]) > lopsided*share {
 				c.on("rows", p.Name).note(LevelWarning, "run shardgene skew on the keys to see which genes are heavy",
 					"it has %.1f times its genes' share of %s", float64(rows[p])/share, table.Name)
 			}
@@ -102,17 +103,21 @@ func (c *checker) scan(ctx context.Context, p *shardState, table table.Declared)
 	}
 	t.failed(rows.Err())
 	if empty != "" {
-		t.note(LevelWarning, "set it to NULL, or give those rows a number", "%s has an empty %s, which a join matches only to the parentless rows of its own shard", table.Name+p.Suffix, empty)
+		t.note(LevelWarning, "set it to NULL, or give those rows a number",
+			"%s has an empty %s, which a join matches only to the parentless rows of its own shard", table.Name+p.Suffix, empty)
 	}
 	if ownNumber != "" {
 		t.note(LevelWarning, "if the application still makes that number itself, leave it empty for Create to fill in, or take it from gen.Next",
-			"%s has a row with both a new and an old number, and each statement by the old one must first look it up: %s", table.Name+p.Suffix, ownNumber)
+			"%s has a row with both a new and an old number, and each statement by the old one must first look it up: %s",
+			table.Name+p.Suffix, ownNumber)
 	}
 	if keyless > 0 {
-		t.note(LevelFailure, c.addKey(ctx, p, table), "%s has %d rows without a %s: %s", table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
+		t.note(LevelFailure, c.addKey(ctx, p, table), "%s has %d rows without a %s: %s",
+			table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
 	}
 	if misplaced > 0 {
-		t.note(LevelFailure, "first check the config's layout and old_below; then copy each row to the shard of its gene before you delete it here, and find what wrote it without the plugin",
+		t.note(LevelFailure, "first check the config's layout and old_below; "+
+			"then copy each row to the shard of its gene before you delete it here, and find what wrote it without the plugin",
 			"%s has %d misplaced of %d rows: %s", table.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
 	}
 	return count

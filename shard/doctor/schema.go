@@ -11,7 +11,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// finishMigration leads the remedies for tables that differ. None names AutoMigrate, which would strip from a live table what its model lacks.
+// finishMigration leads the remedies for tables that differ. None names
+// AutoMigrate, which would strip from a live table what its model lacks.
 const finishMigration = "run shardgene migrate again with the file that it did not finish"
 
 func (c *checker) describe(ctx context.Context, p *shardState, table string) ([]dialect.Part, error) {
@@ -38,7 +39,8 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table t
 			continue // a move creates it, as the source has it
 		}
 		if len(shape) == 0 {
-			t.note(LevelFailure, "correct the config's name for it; restore it if it had rows; or if it is new, give its CREATE TABLE to shardgene migrate", "the table %s is missing", table.Name+p.Suffix)
+			t.note(LevelFailure, "correct the config's name for it; restore it if it had rows; or if it is new, "+
+				"give its CREATE TABLE to shardgene migrate", "the table %s is missing", table.Name+p.Suffix)
 			continue
 		}
 		shapes[p], p.scannable[table.Name] = shape, true
@@ -47,7 +49,8 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table t
 		c.checkNumbersAreIndexed(ctx, p, table)
 		votes[fmt.Sprint(shape)]++
 		// In a tie the fuller table is likelier to be the one that was migrated.
-		if lead := votes[fmt.Sprint(shape)] - votes[fmt.Sprint(shapes[usual])]; usual == nil || lead > 0 || (lead == 0 && len(shape) > len(shapes[usual])) {
+		if lead := votes[fmt.Sprint(shape)] - votes[fmt.Sprint(shapes[usual])]; usual == nil ||
+			lead > 0 || (lead == 0 && len(shape) > len(shapes[usual])) {
 			usual = p
 		}
 	}
@@ -56,7 +59,9 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table t
 			compareShapes(c.on("schema", p.Name), table.Name+p.Suffix, shapes[p], usual.Name, shapes[usual])
 		}
 	}
-	stopsStart := slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Check == "schema" && strings.HasPrefix(f.Message, table.Name+": ") })
+	stopsStart := slices.ContainsFunc(c.findings, func(f Finding) bool {
+		return f.Check == "schema" && strings.HasPrefix(f.Message, table.Name+": ")
+	})
 	if len(c.findings) == before && usual != nil && !stopsStart {
 		c.on("schema", "cluster").ok("%s is the same on %d shards", table.Name, len(shapes))
 	}
@@ -65,7 +70,8 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table t
 func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table table.Declared, shape []dialect.Part) {
 	t, stored := c.on("schema", p.Name), table.Name+p.Suffix
 	if c.schema.HasOld() && table.Key == "" {
-		t.note(LevelFailure, c.addKey(ctx, p, table)+"; and list it as the key", "%s has no key, by which rows with old numbers are placed", stored)
+		t.note(LevelFailure, c.addKey(ctx, p, table)+"; and list it as the key",
+			"%s has no key, by which rows with old numbers are placed", stored)
 	}
 	for _, column := range table.GeneColumns() {
 		switch i := find(shape, "column "+column); {
@@ -90,7 +96,8 @@ func (c *checker) checkReadyForFormats(ctx context.Context, p *shardState, table
 	t := c.on("schema", p.Name)
 	columns, err := c.dialect.Columns(ctx, p.pool, table.Name+p.Suffix)
 	t.failed(err)
-	geneInText := table.Key == "" && slices.ContainsFunc(columns, func(c dialect.Column) bool { return c.Length > 0 && slices.Contains(table.GeneColumns(), c.Name) })
+	geneInText := table.Key == "" &&
+		slices.ContainsFunc(columns, func(c dialect.Column) bool { return c.Length > 0 && slices.Contains(table.GeneColumns(), c.Name) })
 	if geneInText && check.HasOutdatedTriggers(ctx, c.dialect, p.pool, table.Name+p.Suffix) {
 		t.note(LevelFailure, check.RenewTriggers, "%s: %s", table.Name+p.Suffix, check.OutdatedTriggers)
 	}
@@ -100,7 +107,8 @@ func (c *checker) checkNumbersAreIndexed(ctx context.Context, p *shardState, tab
 	for i := 0; i < len(table.Numbers) && c.schema.HasOld(); i++ {
 		found, err := c.dialect.Indexable(ctx, p.pool, table.Name+p.Suffix, table.Numbers[i])
 		if t := c.on("schema", p.Name); !t.failed(err) && found.Problem == "" && !found.Leads {
-			t.note(LevelWarning, "give a CREATE INDEX on it to shardgene migrate", "in %s %s", table.Name+p.Suffix, check.UnindexedCause(table.Numbers[i]))
+			t.note(LevelWarning, "give a CREATE INDEX on it to shardgene migrate",
+				"in %s %s", table.Name+p.Suffix, check.UnindexedCause(table.Numbers[i]))
 		}
 	}
 }
@@ -121,7 +129,8 @@ func compareShapes(t topic, table string, shape []dialect.Part, other string, us
 		if i := find(shape, want.Name); i < 0 {
 			t.note(level(want), finishMigration+", or add it as that shard has it", "%s lacks the %s, which %s has", table, want.Name, other)
 		} else if shape[i].Detail != want.Detail {
-			t.note(LevelFailure, finishMigration+", or widen the narrower one to match", "%s has the %s as %s, but %s has it as %s", table, want.Name, shape[i].Detail, other, want.Detail)
+			t.note(LevelFailure, finishMigration+", or widen the narrower one to match",
+				"%s has the %s as %s, but %s has it as %s", table, want.Name, shape[i].Detail, other, want.Detail)
 		}
 	}
 	for _, extra := range shape {
@@ -130,6 +139,7 @@ func compareShapes(t topic, table string, shape []dialect.Part, other string, us
 		}
 	}
 	if len(t.checker.findings) == before && !slices.Equal(shape, usual) {
-		t.note(LevelFailure, "reorder them, since SELECT * and an INSERT without a column list mean something else there", "%s has its columns in another order than on %s", table, other)
+		t.note(LevelFailure, "reorder them, since SELECT * and an INSERT without a column list mean something else there",
+			"%s has its columns in another order than on %s", table, other)
 	}
 }

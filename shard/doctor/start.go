@@ -91,7 +91,8 @@ func (c *checker) checkViews(ctx context.Context, home *database, shards []*shar
 	for _, r := range reaching {
 		if refusal := r.Refusal(); !slices.Contains(noted, refusal.Cause) {
 			noted = append(noted, refusal.Cause)
-			t.note(LevelWarning, refusal.Remedy, "%s; statements that use it are refused unless home has all rows", strings.TrimPrefix(r.Table+": "+refusal.Cause, ": "))
+			t.note(LevelWarning, refusal.Remedy, "%s; statements that use it are refused unless home has all rows",
+				strings.TrimPrefix(r.Table+": "+refusal.Cause, ": "))
 		}
 	}
 }

@@ -26,7 +26,8 @@ func (c *checker) checkStores(ctx context.Context, file *config.File, home *data
 	if file == nil {
 		if leases := c.cluster.Numbering.Leases(); leases != nil {
 			cfg := leases.Config
-			c.stores = config.Stores{Space: cfg.Space, Datacenter: cfg.Datacenter, FirstMachine: cfg.Lease.FirstMachine, Machines: cfg.Lease.Machines}
+			c.stores = config.Stores{Space: cfg.Space, Datacenter: cfg.Datacenter,
+				FirstMachine: cfg.Lease.FirstMachine, Machines: cfg.Lease.Machines}
 			c.checkLeases(ctx, leases.Name, leases.Store)
 		}
 		return
@@ -85,7 +86,8 @@ func (c *checker) checkLeases(ctx context.Context, subject string, store orderno
 		t.note(LevelFailure, "correct the config's layout or space", "the space %q has the layout %q, not %q", c.space(), layout, c.layout)
 		return
 	}
-	first, ids := spec.Datacenter<<c.layout.MachineBits|spec.FirstMachine, cmp.Or(spec.Machines, c.layout.Capacity().Machines-spec.FirstMachine)
+	first, ids := spec.Datacenter<<c.layout.MachineBits|spec.FirstMachine, cmp.Or(spec.Machines,
+		c.layout.Capacity().Machines-spec.FirstMachine)
 	sent := time.Now()
 	seen, err := store.ReadLeases(ctx, c.space(), first, first+ids-1)
 	if t.failed(err) {
@@ -103,13 +105,15 @@ func (c *checker) checkLeases(ctx context.Context, subject string, store orderno
 		}
 	}
 	if len(spoiled) > 0 {
-		t.note(LevelWarning, "check the store's clock; the ids come free when it passes their marks", "the machine ids %v are reserved far into the future", spoiled)
+		t.note(LevelWarning, "check the store's clock; the ids come free when it passes their marks",
+			"the machine ids %v are reserved far into the future", spoiled)
 	}
 	switch taken := len(held) + len(spoiled); {
 	case seen.Now.Sub(seen.FailoverAt) < leaseHold:
 		t.note(LevelWarning, "wait a minute; generators that start meanwhile use the fallback", "the store has just moved to another server")
 	case taken*10 >= ids*9:
-		t.note(LevelWarning, "widen the range or run fewer generators; those without an id use the fallback", "%d of %d machine ids are taken", taken, ids)
+		t.note(LevelWarning, "widen the range or run fewer generators; those without an id use the fallback",
+			"%d of %d machine ids are taken", taken, ids)
 	default:
 		t.ok("%d of %d machine ids are leased %v", len(held), ids, held)
 	}
@@ -141,7 +145,8 @@ func (c *checker) checkCounters(ctx context.Context, subject string, db *sql.DB,
 	if first, err := c.layout.Decode(1); err == nil {
 		dated := time.UnixMilli(first.Time.UnixMilli() + fallback.Max*stripes>>c.layout.SequenceBits)
 		if ahead := dated.Sub(fallback.Now); ahead > time.Minute {
-			t.note(LevelWarning, "check the store's clock, and never lower the counter", "fallback numbers are dated %v ahead", ahead.Round(time.Second))
+			t.note(LevelWarning, "check the store's clock, and never lower the counter",
+				"fallback numbers are dated %v ahead", ahead.Round(time.Second))
 		}
 	}
 	tags, err := store.Tags(ctx)
@@ -161,7 +166,8 @@ func (c *checker) checkCounters(ctx context.Context, subject string, db *sql.DB,
 		used := float64(row.Max) / float64(min(ceiling, math.MaxInt64/stripes))
 		fullest = max(fullest, used)
 		if used > 0.5 {
-			t.note(LevelWarning, "make max_id a BIGINT if it is not, or move to a new tag", "the counter %q has used %.0f%% of its room", tag, 100*used)
+			t.note(LevelWarning, "make max_id a BIGINT if it is not, or move to a new tag",
+				"the counter %q has used %.0f%% of its room", tag, 100*used)
 		}
 	}
 	if fullest <= 0.5 {
@@ -192,11 +198,13 @@ func (c *checker) checkReplication(ctx context.Context, subject string, db *sql.
 		return
 	}
 	if server.Flush != "1" {
-		t.note(LevelWarning, "set it to 1", "innodb_flush_log_at_trx_commit is %s, so each restart counts as a failover: counters skip ahead, and no machine id is granted for a minute", server.Flush)
+		t.note(LevelWarning, "set it to 1", "innodb_flush_log_at_trx_commit is %s, "+
+			"so each restart counts as a failover: counters skip ahead, and no machine id is granted for a minute", server.Flush)
 	}
 	switch {
 	case server.SemiSync && server.Patience < time.Hour:
-		t.note(LevelWarning, "raise rpl_semi_sync_source_timeout to many hours", "replication is semi-synchronous, but turns asynchronous after %v", server.Patience)
+		t.note(LevelWarning, "raise rpl_semi_sync_source_timeout to many hours",
+			"replication is semi-synchronous, but turns asynchronous after %v", server.Patience)
 	case server.SemiSync:
 		t.ok("replication is semi-synchronous")
 	case len(c.stores.SQL) > 1:

@@ -55,7 +55,8 @@ func TestABuildUnderTrafficMissesNoRow(t *testing.T) {
 				for n := 0; building.Err() == nil; n++ {
 					ref, user := fmt.Sprint("abz"[n%3:][:1], w, "-", n), []int64{1, 2, 4}[r.IntN(3)]
 					assert.NoError(t, writer.Create(&Payment{UserID: user, Ref: &ref, Phone: new(r.Int64N(9000))}).Error)
-					err := writer.Model(&Payment{}).Where("user_id = ? AND ref = ?", user, fmt.Sprint("old", r.Int64N(525)*8+user-1)).Update("ref", ref+"u").Error
+					err := writer.Model(&Payment{}).Where("user_id = ? AND ref = ?", user,
+						fmt.Sprint("old", r.Int64N(525)*8+user-1)).Update("ref", ref+"u").Error
 					assert.True(t, expected(err), err)
 				}
 			})
@@ -118,7 +119,8 @@ func TestABuildGoesOnWhereItStoppedAndReportsDuplicates(t *testing.T) {
 
 		second, err := a.index("ref").Build(t.Context(), lookup.Options{})
 		require.ErrorIs(t, err, lookup.ErrDuplicates)
-		require.Equal(t, lookup.Report{Rows: 3801, Missing: 3800, Duplicated: 1, Duplicates: []lookup.Duplicate{{Value: "old1", Shards: [2]string{"db2", "db3"}}}}, second)
+		require.Equal(t, lookup.Report{Rows: 3801, Missing: 3800, Duplicated: 1,
+			Duplicates: []lookup.Duplicate{{Value: "old1", Shards: [2]string{"db2", "db3"}}}}, second)
 		require.Equal(t, []int64{2, 3}, a.users("ref = 'old1'"), "reads still ask all shards")
 
 		// The row that keeps the value is the one that had no entry.
@@ -179,7 +181,8 @@ func TestCheckFindsAndMendRepairsWritesPastThePlugin(t *testing.T) {
 		s.onShard(1, "UPDATE payments SET ref = 'unseen' WHERE ref = 'old0'")
 		s.onShard(3, "UPDATE payments SET ref = 'old1' WHERE ref = 'old2'")
 		s.onShard(3, "UPDATE payments SET ref = 'old3' WHERE ref = 'old6'")
-		found := lookup.Report{Rows: 2099, Missing: 2, Duplicated: 1, Duplicates: []lookup.Duplicate{{Value: "old3", Shards: [2]string{"db0", "db3"}}}}
+		found := lookup.Report{Rows: 2099, Missing: 2, Duplicated: 1,
+			Duplicates: []lookup.Duplicate{{Value: "old3", Shards: [2]string{"db0", "db3"}}}}
 		for range 2 {
 			report, err := a.index("ref").Check(t.Context(), lookup.Options{})
 			require.NoError(t, err)

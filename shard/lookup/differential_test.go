@@ -54,7 +54,8 @@ func randomCall(r *rand.Rand, driver string) call {
 			return db.Clauses(clause.OnConflict{Columns: onRef, DoUpdates: clause.AssignmentColumns([]string{"phone", "cents"})}).Create(fresh(p))
 		}},
 		{"upsert a constant", func(db *gorm.DB) *gorm.DB {
-			return db.Clauses(clause.OnConflict{Columns: []clause.Column{{Name: "id"}}, DoUpdates: clause.Assignments(map[string]any{"ref": ref})}).Create(fresh(p))
+			return db.Clauses(clause.OnConflict{Columns: []clause.Column{{Name: "id"}}, DoUpdates: clause.Assignments(map[string]any{"ref": ref})}).
+				Create(fresh(p))
 		}},
 		{"insert a formula", func(db *gorm.DB) *gorm.DB {
 			return db.Exec("INSERT INTO payments (id, user_id, ref, cents) VALUES (?, ?, LOWER(?), 0)", p.ID, p.UserID, ref)

@@ -44,7 +44,8 @@ func (r racer) write() error {
 	case 3:
 		return r.db.Clauses(clause.OnConflict{DoNothing: true}).Create(&Payment{UserID: user, Ref: ref}).Error
 	case 4:
-		return r.db.Model(&Payment{}).Where("user_id = ? AND ref = ?", user, fmt.Sprint("v", r.IntN(4))).Updates(Payment{Ref: ref, Phone: phone}).Error
+		return r.db.Model(&Payment{}).Where("user_id = ? AND ref = ?", user,
+			fmt.Sprint("v", r.IntN(4))).Updates(Payment{Ref: ref, Phone: phone}).Error
 	case 5:
 		return r.db.Exec("UPDATE payments SET phone = (phone + 1) % 3 WHERE user_id = ?", user).Error
 	case 6, 7:
@@ -71,7 +72,8 @@ func (r racer) write() error {
 
 // expected tells the errors that a shop answers or retries.
 func expected(err error) bool {
-	for _, sentinel := range []error{errUndo, gorm.ErrDuplicatedKey, shard.ErrDeadlock, shard.ErrRolledBack, shard.ErrUnavailable, shard.ErrMoved, shard.ErrMoving} {
+	for _, sentinel := range []error{errUndo, gorm.ErrDuplicatedKey, shard.ErrDeadlock,
+		shard.ErrRolledBack, shard.ErrUnavailable, shard.ErrMoved, shard.ErrMoving} {
 		if errors.Is(err, sentinel) {
 			return true
 		}

@@ -116,7 +116,8 @@ func TestValuesAreComparedByTheColumnsCollation(t *testing.T) {
 		t.Run(driver, func(t *testing.T) {
 			s := planShop(t, driver)
 			for i := range s.dsns {
-				s.onShard(i, "CREATE TABLE payments (id BIGINT PRIMARY KEY, user_id BIGINT, ref "+c.kind+" UNIQUE, phone BIGINT, cents BIGINT, deleted_at DATETIME)")
+				s.onShard(i, "CREATE TABLE payments (id BIGINT PRIMARY KEY, user_id BIGINT, ref "+
+					c.kind+" UNIQUE, phone BIGINT, cents BIGINT, deleted_at DATETIME)")
 			}
 			a := s.instance("ref")
 			require.NoError(t, a.cluster.MigrateCatalog(t.Context()))
@@ -203,7 +204,8 @@ func TestIndexedWritesNeedNoSecondConnectionOfAPool(t *testing.T) {
 		})
 		require.NoError(t, a.Unscoped().Delete(a.pay(1, "a")).Error)
 		require.NoError(t, a.Session(&gorm.Session{PrepareStmt: true}).Transaction(func(tx *gorm.DB) error {
-			return errors.Join(tx.Create(&Note{}).Error, tx.Create(&Payment{UserID: 2, Ref: new("a")}).Error, tx.First(&Payment{}, "ref = 'a'").Error)
+			return errors.Join(tx.Create(&Note{}).Error,
+				tx.Create(&Payment{UserID: 2, Ref: new("a")}).Error, tx.First(&Payment{}, "ref = 'a'").Error)
 		}))
 		require.Equal(t, 1, a.requireIndexed())
 	})

@@ -122,7 +122,8 @@ func (s *shop) file(lookups string) *config.File {
 }
 
 func (s *shop) open(dsn string) *gorm.DB {
-	db, err := gorm.Open(s.file("").Dialector(s.fileDSN(dsn)), &gorm.Config{Logger: logger.Discard, TranslateError: true, IgnoreRelationshipsWhenMigrating: true})
+	db, err := gorm.Open(s.file("").Dialector(s.fileDSN(dsn)),
+		&gorm.Config{Logger: logger.Discard, TranslateError: true, IgnoreRelationshipsWhenMigrating: true})
 	require.NoError(s.t, err)
 	pool, err := db.DB()
 	require.NoError(s.t, err)

@@ -44,7 +44,8 @@ func (c collector) Describe(out chan<- *prometheus.Desc) {
 		emitCounter(emit, segment.Stats{})
 	}
 	if c.Cluster != nil {
-		emitCluster(emit, shard.Stats{Shards: make([]shard.Usage, 1), Replicas: make([]shard.ReplicaUsage, 1), ScattersByTable: map[string]int64{"": 0}})
+		emitCluster(emit,
+			shard.Stats{Shards: make([]shard.Usage, 1), Replicas: make([]shard.ReplicaUsage, 1), ScattersByTable: map[string]int64{"": 0}})
 	}
 }
 
@@ -109,7 +110,8 @@ func emitCluster(emit sink, s shard.Stats) {
 	emit(counter, "fanouts_total", "Statements that went to several shards.", float64(s.FanOuts))
 	emit(counter, "scatters_total", "Statements that went to every shard for want of a key.", float64(s.Scatters))
 	for table, count := range s.ScattersByTable {
-		emit(counter, "table_scatters_total", "Statements on the table that had no key.", float64(count), "table", strings.ToValidUTF8(table, "?"))
+		emit(counter, "table_scatters_total", "Statements on the table that had no key.",
+			float64(count), "table", strings.ToValidUTF8(table, "?"))
 	}
 	emit(counter, "refusals_total", "Statements that were refused.", float64(s.Refusals))
 	emit(gauge, "transactions_in_doubt", "Atomic transactions that recovery cannot finish yet.", float64(s.InDoubt))
@@ -129,9 +131,12 @@ func emitCluster(emit sink, s shard.Stats) {
 
 func emitReplica(emit sink, u shard.ReplicaUsage) {
 	emit(gauge, "replica_healthy", "1 if reads may go to the replica.", truth(u.Healthy), "replica", u.Name)
-	emit(gauge, "replica_lag_seconds", "Time since the last moment of which the replica is known to have all commits.", u.Lag.Seconds(), "replica", u.Name)
-	emit(counter, "replica_hinted_total", "Queries to the replica's database that were allowed a replica.", float64(u.Hinted), "replica", u.Name)
+	emit(gauge, "replica_lag_seconds", "Time since the last moment of which the replica is known to have all commits.",
+		u.Lag.Seconds(), "replica", u.Name)
+	emit(counter, "replica_hinted_total", "Queries to the replica's database that were allowed a replica.",
+		float64(u.Hinted), "replica", u.Name)
 	emit(counter, "replica_reads_total", "Those of them that the replica has answered.", float64(u.Reads), "replica", u.Name)
-	emit(counter, "replica_errors_total", "Those that failed on the replica, and went on to the primary.", float64(u.Errors), "replica", u.Name)
+	emit(counter, "replica_errors_total", "Those that failed on the replica, and went on to the primary.",
+		float64(u.Errors), "replica", u.Name)
 	emit(gauge, "replica_connections_in_use", "Connections in use.", float64(u.Pool.InUse), "replica", u.Name)
 }

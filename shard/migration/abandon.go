@@ -21,7 +21,8 @@ const leftoverPrefix = "/abandoned/"
 // A leftover that no definition can show has one of these in the place of the definition's checksum.
 const (
 	unseen = ""
-	// overtaken follows the caller's answer that a later change was meant for all shards. Only the abandoned statement itself then needs asking.
+	// overtaken follows the caller's answer that a later change was meant for all
+	// shards. Only the abandoned statement itself then needs asking.
 	overtaken = "-"
 )
 
@@ -125,17 +126,20 @@ func (r *run) inverseOf(s *statement) *statement {
 	case s.is(s.tableAt+2, "CONSTRAINT") && s.is(s.tableAt+4, "UNIQUE", "("):
 		name = s.tableAt + 3
 	case i == s.tableAt+4 || i == s.tableAt+5:
-		if slices.Contains([]string{"INDEX", "KEY", "UNIQUE"}, s.words[i-2].Sym) && !slices.Contains([]string{"INDEX", "KEY"}, s.words[i-1].Sym) && !s.is(i-3, "FOREIGN") {
+		if slices.Contains([]string{"INDEX", "KEY", "UNIQUE"}, s.words[i-2].Sym) &&
+			!slices.Contains([]string{"INDEX", "KEY"}, s.words[i-1].Sym) && !s.is(i-3, "FOREIGN") {
 			name = i - 1
 		}
 	}
 	if name < 0 {
 		return nil
 	}
-	return r.read(Script{Name: "undo", SQL: "DROP INDEX " + dialect.Quote(s.words[name].Name) + " ON " + dialect.Quote(s.tableName())}).statements[0]
+	return r.read(Script{Name: "undo", SQL: "DROP INDEX " + dialect.Quote(s.words[name].Name) + " ON " + dialect.Quote(s.tableName())}).
+		statements[0]
 }
 
-// leftovers returns the shards that keep an abandoned change of the statement's table, and the others. It forgets any that was undone by hand.
+// leftovers returns the shards that keep an abandoned change of the statement's
+// table, and the others. It forgets any that was undone by hand.
 func (r *run) leftovers(ctx context.Context, s *statement) (keeping, others []*topology.Shard, err error) {
 	for _, target := range r.targets(s) {
 		_, keeps := r.journal.entries[s.leftoverOn(target.Name)]
@@ -156,18 +160,21 @@ func (r *run) leftovers(ctx context.Context, s *statement) (keeping, others []*t
 	return keeping, others, nil
 }
 
-// checkIsFor stops and asks where no definition could show whether a statement undoes an abandoned one, replaces it, or has nothing to do with it.
+// checkIsFor stops and asks where no definition could show whether a statement
+// undoes an abandoned one, replaces it, or has nothing to do with it.
 func (r *run) checkIsFor(s *statement, keeping []*topology.Shard) error {
 	var names []string
 	for _, target := range keeping {
-		if left := r.journal.entries[s.leftoverOn(target.Name)]; (left.before == unseen && left.checksum != s.checksum()) || (left.before == overtaken && left.checksum == s.checksum()) {
+		if left := r.journal.entries[s.leftoverOn(target.Name)]; (left.before == unseen && left.checksum != s.checksum()) ||
+			(left.before == overtaken && left.checksum == s.checksum()) {
 			names = append(names, target.Name)
 		}
 	}
 	if names == nil || slices.Contains(r.Redo, s.name()) || r.skipsAny(s) || !s.mayLeaveNoTrace() {
 		return nil
 	}
-	return s.refuse(fmt.Sprintf("only %s had an abandoned change of its table, so which shards it is meant for cannot be told", strings.Join(names, ", ")),
+	return s.refuse(fmt.Sprintf("only %s had an abandoned change of its table, so which shards it is meant for cannot be told",
+		strings.Join(names, ", ")),
 		fmt.Sprintf("add --skip %s:SHARD for each shard that it is not for, or --redo %[1]s if it is for all", s.name()))
 }
 

@@ -26,7 +26,8 @@ func TestAnIndexThatFailsOnOneShardIsAbandoned(t *testing.T) {
 		require.NoError(t, app.DB.Create(&[]Order{{UserID: 2}, {UserID: 2}}).Error)
 		forms := []string{"CREATE UNIQUE INDEX one_each ON orders (user_id)"}
 		if s.driver == "mysql" {
-			forms = append(forms, "ALTER TABLE orders ADD UNIQUE KEY one_each (user_id)", "ALTER TABLE orders ADD CONSTRAINT one_each UNIQUE (user_id)")
+			forms = append(forms, "ALTER TABLE orders ADD UNIQUE KEY one_each (user_id)",
+				"ALTER TABLE orders ADD CONSTRAINT one_each UNIQUE (user_id)")
 		}
 		for _, sql := range forms {
 			_, err := s.apply(migration.Options{}, "2.sql", sql)

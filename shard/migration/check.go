@@ -39,7 +39,8 @@ func (r *run) check(s *statement) error {
 		case r.isSuffixed(word.Name):
 			return s.refuse(fmt.Sprintf("it names %s with a shard's suffix", word.Name), "leave the suffix out")
 		case (r.sharded(word.Name) == nil) != (s.table == nil):
-			return s.refuse(fmt.Sprintf("it ties %s to %s, and only one of them is sharded", s.words[s.tableAt].Name, word.Name), "leave that foreign key out")
+			return s.refuse(fmt.Sprintf("it ties %s to %s, and only one of them is sharded", s.words[s.tableAt].Name, word.Name),
+				"leave that foreign key out")
 		}
 	}
 	if s.table == nil {
@@ -95,11 +96,14 @@ func isOneOf(w sqlplan.Word, names []string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, w.Name) })
 }
 
-// keyColumns returns the columns whose whole value is part of a clause's unique key. For one that is declared with its column, that is all its words.
+// keyColumns returns the columns whose whole value is part of a clause's unique
+// key. For one that is declared with its column, that is all its words.
 func keyColumns(clause []sqlplan.Word) (columns []sqlplan.Word) {
 	at := slices.IndexFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "UNIQUE" || w.Sym == "PRIMARY" })
 	open := at + slices.IndexFunc(clause[at:], func(w sqlplan.Word) bool { return w.Sym == "(" })
-	if open < at || slices.ContainsFunc(clause[at:open], func(w sqlplan.Word) bool { return w.Sym == "CHECK" || w.Sym == "REFERENCES" || w.Sym == "DEFAULT" }) {
+	if open < at || slices.ContainsFunc(clause[at:open], func(w sqlplan.Word) bool {
+		return w.Sym == "CHECK" || w.Sym == "REFERENCES" || w.Sym == "DEFAULT"
+	}) {
 		return clause
 	}
 	for i := open + 1; i+1 < len(clause); i++ {
@@ -146,7 +150,8 @@ func (s *statement) checkUniqueKeys() error {
 		columns := keyColumns(clause)
 		oneColumn := !slices.ContainsFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "," })
 		if !names(columns, s.table.GeneColumns()) && !names(clause, s.table.PerShard) && (!oneColumn || !names(columns, s.table.Lookups)) {
-			return s.refuse(fmt.Sprintf("%.60q has no gene column, so other shards could repeat its values", s.text[clause[0].Start:clause[len(clause)-1].End]),
+			return s.refuse(fmt.Sprintf("%.60q has no gene column, so other shards could repeat its values",
+				s.text[clause[0].Start:clause[len(clause)-1].End]),
 				"add the key to it, list its only column in the table's lookups, or list it in per_shard")
 		}
 	}

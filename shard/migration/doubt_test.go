@@ -144,8 +144,10 @@ func TestATableIsNotDroppedIfItsCopyIsSkipped(t *testing.T) {
 	_, err = s.apply(skip("2.sql:1"), "2.sql", "INSERT INTO users SELECT id FROM orders;\nDELETE FROM orders;")
 	require.ErrorContains(t, err, "add --redo 2.sql:2 if those rows are safe")
 	s.requireCents(1, 2, 3)
-	s.requireApplies("3.sql", "ALTER TABLE users RENAME TO old;\nCREATE TABLE users (id INT);", "1 "+shard.Home+" applied, 2 "+shard.Home+" applied")
-	for _, sql := range []string{"CREATE TABLE next AS TABLE orders", "ALTER TABLE users RENAME orders", "ALTER TABLE users RENAME AS orders", "CREATE TRIGGER a AFTER INSERT ON users BEGIN SELECT 1;"} {
+	s.requireApplies("3.sql", "ALTER TABLE users RENAME TO old;\nCREATE TABLE users (id INT);",
+		"1 "+shard.Home+" applied, 2 "+shard.Home+" applied")
+	for _, sql := range []string{"CREATE TABLE next AS TABLE orders", "ALTER TABLE users RENAME orders",
+		"ALTER TABLE users RENAME AS orders", "CREATE TRIGGER a AFTER INSERT ON users BEGIN SELECT 1;"} {
 		_, err = s.apply(migration.Options{}, "2.sql", sql)
 		require.ErrorIs(t, err, migration.ErrRefused, sql)
 	}
@@ -165,7 +167,8 @@ func TestAHistoryThatMayBeWrongStopsAndAsks(t *testing.T) {
 	s.requireCents(2, 4, 6)
 
 	s.exec(0, "ALTER TABLE orders_0 ADD note TEXT")
-	s.requireAsks("57_note.up.sql", addNote, "different columns", migration.Options{Redo: []string{"57_note.up.sql"}, Skip: []string{"57_note.up.sql:1:db0"}})
+	s.requireAsks("57_note.up.sql", addNote, "different columns",
+		migration.Options{Redo: []string{"57_note.up.sql"}, Skip: []string{"57_note.up.sql:1:db0"}})
 	require.Equal(t, []int{0, 1, 2}, s.shardsWith("note"))
 }
 
@@ -214,11 +217,13 @@ func TestARepeatableScriptThatFlywayHasAppliedWaitsForAChange(t *testing.T) {
 func TestEachToolsOwnOrderHolds(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, "mysql").build()
-	files := map[string]string{"20260101120000_a/migration.sql": addNote, "20260215_b/migration.sql": renameNote, "20260216_price_revert.sql": "DELETE FROM items",
+	files := map[string]string{"20260101120000_a/migration.sql": addNote,
+		"20260215_b/migration.sql": renameNote, "20260216_price_revert.sql": "DELETE FROM items",
 		"views/R__1.sql": "CREATE TABLE IF NOT EXISTS fees (n INT)", "reports/R__2.sql": "SET @fee = 19; INSERT INTO fees VALUES (@fee)"}
 	_, err := s.applyFolder(migration.Options{}, files)
 	require.NoError(t, err)
-	files["reports/R__2.sql"], files["views/R__1.sql"] = "SET @fee = 20; INSERT INTO fees VALUES (@fee)", files["views/R__1.sql"]+"; DELETE FROM fees"
+	files["reports/R__2.sql"], files["views/R__1.sql"] = "SET @fee = 20; INSERT INTO fees VALUES (@fee)", files["views/R__1.sql"]+
+		"; DELETE FROM fees"
 	s.requireRuns(migration.Options{}, files, "R__1.sql", "R__2.sql")
 }
 
@@ -227,7 +232,8 @@ func TestARoutineEndsWhereItsAuthorMeant(t *testing.T) {
 	s := newShop(t, "mysql").build()
 	_, err := s.apply(migration.Options{}, "2.sql", `CREATE TABLE sales (begin INT, end INT, items INT);
 CREATE TRIGGER a AFTER INSERT ON users FOR EACH ROW INSERT INTO sales (begin) VALUES (NEW.id);
-CREATE TRIGGER b AFTER INSERT ON users FOR EACH ROW BEGIN UPDATE sales SET end = 2; l: LOOP LEAVE l; END LOOP; UPDATE sales SET begin = begin + 1; END;
+CREATE TRIGGER b AFTER INSERT ON users FOR EACH ROW BEGIN UPDATE sales SET end = 2; l: LOOP LEAVE l; END LOOP;
+  UPDATE sales SET begin = begin + 1; END;
 DELIMITER // -- for the body
 CREATE TRIGGER c BEFORE INSERT ON users FOR EACH ROW IF NEW.id < 0 THEN SET NEW.id = 6; END IF // -- its end
 DELIMITER ;

@@ -68,7 +68,8 @@ func isScript(at string) bool {
 	}
 }
 
-// ReadScript reads a file in UTF-8, or in UTF-16 with a byte-order mark. Of one that is too large, it reads just enough for Apply to refuse it.
+// ReadScript reads a file in UTF-8, or in UTF-16 with a byte-order mark. Of one
+// that is too large, it reads just enough for Apply to refuse it.
 func ReadScript(folder fs.FS, slashPath string) (Script, error) {
 	file, err := folder.Open(slashPath)
 	if err != nil {

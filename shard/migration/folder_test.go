@@ -67,23 +67,29 @@ func toolFolders() map[string]toolFolder {
 			"CREATE TABLE schema_migrations (version BIGINT PRIMARY KEY, dirty BOOLEAN)", "INSERT INTO schema_migrations VALUES (2, 0)",
 		}},
 		"dbmate": {map[string]string{
-			"20260101000000_init.sql": "-- migrate:up transaction:false\n" + createTable + "\n-- migrate:down\n" + dropAll,
-			"20260102000000_note.sql": "-- migrate:up\r\n" + addNote + "-- migrate:down\r\n" + dropAll, "20260103000000_remark.sql": "-- migrate:up\n" + renameNote + "-- migrate:down",
+			"20260101000000_init.sql":   "-- migrate:up transaction:false\n" + createTable + "\n-- migrate:down\n" + dropAll,
+			"20260102000000_note.sql":   "-- migrate:up\r\n" + addNote + "-- migrate:down\r\n" + dropAll,
+			"20260103000000_remark.sql": "-- migrate:up\n" + renameNote + "-- migrate:down",
 		}, []string{"20260101000000_init.sql", "20260102000000_note.sql", "20260103000000_remark.sql"}, []string{
-			"CREATE TABLE schema_migrations (version VARCHAR(128) PRIMARY KEY)", "INSERT INTO schema_migrations VALUES ('20260101000000'), ('20260102000000')",
+			"CREATE TABLE schema_migrations (version VARCHAR(128) PRIMARY KEY)",
+			"INSERT INTO schema_migrations VALUES ('20260101000000'), ('20260102000000')",
 		}},
 		"Flyway": {map[string]string{
-			"V1.0__init.sql": createTable, "2026/V2__note.sql": addNote, "U2__note.sql": dropAll, "V10__remark.sql": renameNote, "V2_1__empty.sql": "", "flyway.conf": "x",
+			"V1.0__init.sql": createTable, "2026/V2__note.sql": addNote, "U2__note.sql": dropAll,
+			"V10__remark.sql": renameNote, "V2_1__empty.sql": "", "flyway.conf": "x",
 		}, []string{"V1.0__init.sql", "V2__note.sql", "V10__remark.sql"}, []string{
 			"CREATE TABLE flyway_schema_history (installed_rank INT PRIMARY KEY, version VARCHAR(50), type VARCHAR(20), success BOOLEAN)",
-			"INSERT INTO flyway_schema_history VALUES (1, '1.5', 'BASELINE', 1), (2, NULL, 'SQL', 1), (3, '2', 'SQL', 1), (4, '10', 'SQL', 1), (5, '10', 'UNDO_SQL', 1)",
+			"INSERT INTO flyway_schema_history VALUES (1, '1.5', 'BASELINE', 1), (2, NULL, " +
+				"'SQL', 1), (3, '2', 'SQL', 1), (4, '10', 'SQL', 1), (5, '10', 'UNDO_SQL', 1)",
 		}},
 		"Prisma": {map[string]string{
 			"0_init/migration.sql": "-- CreateTable\n" + createTable, "0_init/down.sql": dropAll, "migration_lock.toml": `provider = "mysql"`,
-			"20260102000000_note/migration.sql": "/*\n  Warnings:\n\n  - It's risky.\n*/\n" + addNote, "20260103000000_remark/migration.sql": renameNote,
+			"20260102000000_note/migration.sql":   "/*\n  Warnings:\n\n  - It's risky.\n*/\n" + addNote,
+			"20260103000000_remark/migration.sql": renameNote,
 		}, []string{"0_init/migration.sql", "20260102000000_note/migration.sql", "20260103000000_remark/migration.sql"}, []string{
 			"CREATE TABLE _prisma_migrations (migration_name VARCHAR(255), started_at INT, finished_at INT, rolled_back_at INT)",
-			"INSERT INTO _prisma_migrations VALUES ('0_init', 1, 1, NULL), ('20260102000000_note', 2, 2, NULL), ('20260103000000_remark', 3, NULL, 4)",
+			"INSERT INTO _prisma_migrations VALUES ('0_init', 1, 1, NULL), " +
+				"('20260102000000_note', 2, 2, NULL), ('20260103000000_remark', 3, NULL, 4)",
 		}},
 	}
 }
@@ -123,14 +129,17 @@ func TestWhatAToolHasAppliedIsNotRunAgain(t *testing.T) {
 func TestWhatAToolHasLeftOpenStopsAndAsks(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, "sqlite").build()
-	require.NoError(t, s.direct(0).Exec("CREATE TABLE schema_migrations (version BIGINT, dirty BOOLEAN); INSERT INTO schema_migrations VALUES (2, 1)").Error)
-	files := map[string]string{"2_index.up.sql": "CREATE INDEX a ON orders (cents)", "3_fill.go": "package migrations", "4_note.up.sql": addNote, "schema.sql": dropAll}
+	require.NoError(t,
+		s.direct(0).Exec("CREATE TABLE schema_migrations (version BIGINT, dirty BOOLEAN); INSERT INTO schema_migrations VALUES (2, 1)").Error)
+	files := map[string]string{"2_index.up.sql": "CREATE INDEX a ON orders (cents)",
+		"3_fill.go": "package migrations", "4_note.up.sql": addNote, "schema.sql": dropAll}
 	_, err := s.applyFolder(migration.Options{}, files)
 	require.ErrorContains(t, err, "golang-migrate has begun it and not finished")
 	_, err = s.applyFolder(migration.Options{Skip: []string{"2_index.up.sql"}}, files)
 	require.ErrorContains(t, err, "3_fill.go: it is Go code")
 	const leftOut = "schema.sql: " + string(migration.StateLeftOut)
-	s.requireRuns(migration.Options{Skip: []string{"2_index.up.sql", "3_fill.go"}}, files, leftOut, "2_index.up.sql: skipped", "3_fill.go: skipped", "4_note.up.sql")
+	s.requireRuns(migration.Options{Skip: []string{"2_index.up.sql", "3_fill.go"}},
+		files, leftOut, "2_index.up.sql: skipped", "3_fill.go: skipped", "4_note.up.sql")
 	s.requireRuns(migration.Options{}, files, leftOut)
 }
 
@@ -140,8 +149,10 @@ func TestScriptsRunByTheirVersionsWithoutTheirUndoParts(t *testing.T) {
 	var scripts []migration.Script
 	// In the order of a shell's *.sql. Each renames the column of the one before.
 	for _, version := range []int{10, 11, 2, 3, 4, 5, 6, 7, 8, 9} {
-		mark := []string{"-- //@UNDO", "-- Down", "--DOWN", "-- +migrate Down", "# --- !Downs", "---- create above / drop below ----", "-- Down Migration"}[version%7]
-		sql := fmt.Sprintf("-- Up\n-- Downloads are counted here\nALTER TABLE orders RENAME COLUMN c%d TO c%d;\n%s\n%s", version-1, version, mark, dropAll)
+		mark := []string{"-- //@UNDO", "-- Down", "--DOWN", "-- +migrate Down", "# --- !Downs",
+			"---- create above / drop below ----", "-- Down Migration"}[version%7]
+		sql := fmt.Sprintf("-- Up\n-- Downloads are counted here\nALTER TABLE orders RENAME COLUMN c%d TO c%d;\n%s\n%s",
+			version-1, version, mark, dropAll)
 		scripts = append(scripts, migration.Script{Name: fmt.Sprintf("V%d__x.sql", version), SQL: strings.Replace(sql, "c1 ", "cents ", 1)})
 	}
 	scripts = append(scripts, migration.Script{Name: "2_undo.sql", SQL: dropAll})
@@ -191,11 +202,14 @@ func TestRowsAndRoutinesAtHomeAndTruncateWork(t *testing.T) {
 		require.ErrorContains(t, db.Exec("TRUNCATE items").Error, "shardgene migrate")
 		dropIndex := map[string]string{"mysql": "DROP INDEX few ON orders", "sqlite": "DROP INDEX few"}[s.driver]
 		_, err := s.apply(migration.Options{}, "2.sql", "CREATE TABLE log (items INT);\nDELIMITER $$\n"+
-			"CREATE TRIGGER logged AFTER INSERT ON users FOR EACH ROW BEGIN\nINSERT INTO log VALUES (CASE WHEN NEW.id > 1 THEN 1 END);\nINSERT INTO log VALUES (2);\nEND$$\nDELIMITER ;\n"+
-			"INSERT INTO users VALUES (5);\nINSERT INTO log (items) VALUES (4);\nTRUNCATE TABLE items;\nDELETE FROM orders WHERE user_id = 2;\nCREATE INDEX few ON orders (cents);\n"+dropIndex)
+			"CREATE TRIGGER logged AFTER INSERT ON users FOR EACH ROW BEGIN\nINSERT INTO log VALUES "+
+			"(CASE WHEN NEW.id > 1 THEN 1 END);\nINSERT INTO log VALUES (2);\nEND$$\nDELIMITER ;\n"+
+			"INSERT INTO users VALUES (5);\nINSERT INTO log (items) VALUES (4);\nTRUNCATE TABLE "+
+			"items;\nDELETE FROM orders WHERE user_id = 2;\nCREATE INDEX few ON orders (cents);\n"+dropIndex)
 		require.NoError(t, err)
 		var counts []int
-		require.NoError(t, db.Raw("SELECT SUM(items) FROM log UNION ALL SELECT COUNT(*) FROM items UNION ALL SELECT COUNT(*) FROM orders").Scan(&counts).Error)
+		require.NoError(t,
+			db.Raw("SELECT SUM(items) FROM log UNION ALL SELECT COUNT(*) FROM items UNION ALL SELECT COUNT(*) FROM orders").Scan(&counts).Error)
 		require.Equal(t, []int{7, 0, 2}, counts)
 		s.requireHealthy()
 	})
@@ -207,8 +221,9 @@ func TestADumpWithoutDataCreatesItsTables(t *testing.T) {
 	require.NoError(t, err)
 	s := newShop(t, "mysql")
 	var sent []string
-	require.NoError(t, migration.Apply(t.Context(), s.file(), migration.Options{Progress: func(step migration.Step) { sent = append(sent, step.SQL) }},
-		migration.Script{Name: "shop.sql", SQL: string(dump)}))
+	require.NoError(t,
+		migration.Apply(t.Context(), s.file(), migration.Options{Progress: func(step migration.Step) { sent = append(sent, step.SQL) }},
+			migration.Script{Name: "shop.sql", SQL: string(dump)}))
 	require.NoError(t, migration.SetUp(t.Context(), s.file()))
 	require.Contains(t, strings.Join(sent, "\n"), "INVISIBLE")
 	require.Equal(t, []int{0, 1, 2}, s.shardsWith("cents"))

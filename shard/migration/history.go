@@ -42,7 +42,8 @@ func tools() []otherTool {
 	}
 	forGoose := has(`\+goose`)
 	return []otherTool{
-		{"goose", func(s Script) bool { return forGoose(s) || ends(".go")(s) }, "SELECT version_id, 0, is_applied FROM goose_db_version ORDER BY id"},
+		{"goose", func(s Script) bool { return forGoose(s) || ends(".go")(s) },
+			"SELECT version_id, 0, is_applied FROM goose_db_version ORDER BY id"},
 		{"golang-migrate", ends(".up.sql"), "SELECT version, 1, 1 + dirty FROM schema_migrations"},
 		{"dbmate", has("migrate:"), "SELECT version, 0, 1 FROM schema_migrations"},
 		{"Flyway", func(s Script) bool { return flyway.MatchString(s.Name) && !isRepeatable(s.Name) },
@@ -52,7 +53,8 @@ func tools() []otherTool {
 			"SELECT checksum, 0, success FROM flyway_schema_history WHERE installed_rank IN " +
 				"(SELECT MAX(installed_rank) FROM flyway_schema_history WHERE version IS NULL GROUP BY description)"},
 		{"Prisma", func(s Script) bool { return isForPrisma(s.Name) },
-			"SELECT migration_name, 0, CASE WHEN rolled_back_at IS NOT NULL THEN 0 WHEN finished_at IS NULL THEN 2 ELSE 1 END FROM _prisma_migrations ORDER BY started_at"},
+			"SELECT migration_name, 0, CASE WHEN rolled_back_at IS NOT NULL THEN 0 WHEN " +
+				"finished_at IS NULL THEN 2 ELSE 1 END FROM _prisma_migrations ORDER BY started_at"},
 	}
 }
 
@@ -92,7 +94,8 @@ func outcomeOf(s Script, records []record) (outcome int) {
 
 // flywayChecksum is the CRC-32 of the lines without their ends, as a signed number.
 func flywayChecksum(text string) string {
-	return fmt.Sprint(int32(crc32.ChecksumIEEE([]byte(strings.NewReplacer("\r", "", "\n", "", "\ufeff", "").Replace(text))))) //nolint:gosec // it is meant to wrap
+	lines := strings.NewReplacer("\r", "", "\n", "", "\ufeff", "").Replace(text)
+	return fmt.Sprint(int32(crc32.ChecksumIEEE([]byte(lines)))) //nolint:gosec // it is meant to wrap
 }
 
 // readHistories marks the scripts that their own tool has applied, or has left half applied.
@@ -130,7 +133,8 @@ func (r *run) readHistories(ctx context.Context, scripts []*script) error {
 	return nil
 }
 
-// mayBeForeign reports whether a history goes beyond the scripts, or covers one before s that was applied here. The shop may then have begun to count anew.
+// mayBeForeign reports whether a history goes beyond the scripts, or covers one before
+// s that was applied here. The shop may then have begun to count anew.
 func mayBeForeign(s *script, records []record, last *script, ranHere map[string]bool) bool {
 	if isRepeatable(s.Name) || isForPrisma(s.Name) {
 		return false // those are not known by a version

@@ -41,18 +41,22 @@ func (s *script) skipped() place { return place{s.Name, 0, everyShard} }
 
 func (j *journal) load(ctx context.Context, d *dialect.Dialect) error {
 	j.entries = map[place]entry{}
-	err := j.exec(ctx, "CREATE TABLE IF NOT EXISTS shardgene_migrations (script VARCHAR(191) NOT NULL, number INT NOT NULL, shard VARCHAR(64) NOT NULL, "+
-		"format INT NOT NULL, checksum VARCHAR(64) NOT NULL, table_before VARCHAR(64) NOT NULL, done INT NOT NULL, PRIMARY KEY (script, number, shard))"+d.TableOptions)
+	err := j.exec(ctx,
+		"CREATE TABLE IF NOT EXISTS shardgene_migrations (script VARCHAR(191) NOT NULL, number INT NOT NULL, shard VARCHAR(64) NOT NULL, "+
+			"format INT NOT NULL, checksum VARCHAR(64) NOT NULL, table_before VARCHAR(64) NOT NULL, "+
+			"done INT NOT NULL, PRIMARY KEY (script, number, shard))"+d.TableOptions)
 	if err != nil {
 		return err
 	}
 	var at place
 	var e entry
 	var format int
-	err = dialect.Each(ctx, j.conn, "SELECT script, number, shard, format, checksum, table_before, done FROM shardgene_migrations"+dialect.NoLimit, nil,
+	err = dialect.Each(ctx, j.conn,
+		"SELECT script, number, shard, format, checksum, table_before, done FROM shardgene_migrations"+dialect.NoLimit, nil,
 		[]any{&at.script, &at.number, &at.shard, &format, &e.checksum, &e.before, &e.done}, func() error {
 			if j.entries[at] = e; format > journalFormat {
-				return refuse("shardgene_migrations", 0, fmt.Sprintf("it has format %d, and this release reads up to %d", format, journalFormat), "upgrade shardgene")
+				return refuse("shardgene_migrations", 0,
+					fmt.Sprintf("it has format %d, and this release reads up to %d", format, journalFormat), "upgrade shardgene")
 			}
 			return nil
 		})
@@ -74,7 +78,8 @@ func (j *journal) put(ctx context.Context, at place, e entry) error {
 	if j.entries[at] = e; at.number == 0 {
 		format = journalFormat
 	}
-	return j.exec(ctx, "REPLACE INTO shardgene_migrations (script, number, shard, format, checksum, table_before, done) VALUES (?, ?, ?, ?, ?, ?, ?)",
+	return j.exec(ctx,
+		"REPLACE INTO shardgene_migrations (script, number, shard, format, checksum, table_before, done) VALUES (?, ?, ?, ?, ?, ?, ?)",
 		at.script, at.number, at.shard, format, e.checksum, e.before, e.done)
 }
 
@@ -177,11 +182,13 @@ func (j *journal) checkUnchanged(script *script) error {
 	return nil
 }
 
-// checkNoneOpen lets no statement run before one that was begun has reached all shards. It would change the table by which an interrupted step is judged.
+// checkNoneOpen lets no statement run before one that was begun has reached all
+// shards. It would change the table by which an interrupted step is judged.
 func (j *journal) checkNoneOpen(next *statement) error {
 	for at := range j.entries {
 		if at.number > 0 && !j.entries[place{at.script, at.number, everyShard}].done && next.placeOn(at.shard) != at {
-			return refuse(at.script, 0, "one of its statements was begun, and has not reached all shards", "first run that file alone until it succeeds, or give it to --abandon")
+			return refuse(at.script, 0, "one of its statements was begun, and has not reached all shards",
+				"first run that file alone until it succeeds, or give it to --abandon")
 		}
 	}
 	return nil

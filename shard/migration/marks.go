@@ -10,7 +10,8 @@ import (
 var (
 	// The marks of goose, sql-migrate, dbmate, MyBatis, Play and tern.
 	toolUp   = regexp.MustCompile(`(?im)^[ \t]*(--|#)[ \t-]*(\+goose|\+migrate|migrate:|!)[ \t]*ups?\b`)
-	toolDown = regexp.MustCompile(`(?i)^[ \t]*(--|#)[ \t-]*((\+goose|\+migrate|migrate:|!)[ \t]*downs?\b|//[ \t]*@undo\b|create above / drop below)`)
+	toolDown = regexp.MustCompile(
+		`(?i)^[ \t]*(--|#)[ \t-]*((\+goose|\+migrate|migrate:|!)[ \t]*downs?\b|//[ \t]*@undo\b|create above / drop below)`)
 	// A plain word on a line of its own, with any ornament.
 	plainUp   = regexp.MustCompile(`(?im)^[ \t]*(--|#|/\*)[[:punct:] \t]*up([ \t]+migration)?[[:punct:] \t\r]*$`)
 	plainDown = regexp.MustCompile(`(?i)^[ \t]*(--|#|/\*)[[:punct:] \t]*down([ \t]+migration)?[[:punct:]\s]*$`)
@@ -38,7 +39,8 @@ func withoutUndoParts(text string) (m marked) {
 	plain, undoes, number := !toolUp.MatchString(text), false, 0
 	for line := range strings.Lines(text) {
 		number++
-		begins := toolDown.MatchString(line) || (plain && plainDown.MatchString(line) && !recipe.MatchString(text[:min(len(text), longestRecipe)]))
+		begins := toolDown.MatchString(line) ||
+			(plain && plainDown.MatchString(line) && !recipe.MatchString(text[:min(len(text), longestRecipe)]))
 		text = text[len(line):]
 		undoes = begins || (undoes && !toolUp.MatchString(line) && (!plain || !plainUp.MatchString(line)))
 		switch m.found = m.found || undoes; {

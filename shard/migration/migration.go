@@ -5,8 +5,9 @@
 //
 // Three invariants:
 //  1. All that is still to run is checked before any step runs.
-//  2. A step is entered in the journal before it runs, with a checksum of its table's definition. After a crash that table tells whether it ran,
-//     since no other statement begins before this one has reached all shards. Where the table cannot tell, the run stops and asks.
+//  2. A step is entered in the journal before it runs, with a checksum of its table's definition. After a crash
+//     that table shows whether it ran, since no other statement begins before this one has reached all shards.
+//     Where the table cannot tell, the run stops and asks.
 //  3. A step runs under its shard's lock, so never during a move, nor while an earlier try is still at work on the server.
 package migration
 
@@ -27,7 +28,8 @@ import (
 // ErrRefused reports a script that is not run, or not now. The message gives the cause and the remedy.
 var ErrRefused = errors.New("migration: refused")
 
-// SetUp creates what is missing of the stores' tables and of the plugin's own, such as the catalog. It changes none of the application's tables.
+// SetUp creates what is missing of the stores' tables and of the plugin's own,
+// such as the catalog. It changes none of the application's tables.
 func SetUp(ctx context.Context, file *config.File) error {
 	stores, err := file.OpenStores()
 	if err != nil {
@@ -217,7 +219,8 @@ func (r *run) unfinished(scripts []*script) (left []*statement, err error) {
 	for _, script := range scripts {
 		if r.passesOver(script) {
 			if i := slices.IndexFunc(script.statements, r.journal.isOpen); i >= 0 {
-				return nil, script.statements[i].refuse("it has reached only some shards, so its script cannot be skipped whole", "skip its steps, or use --abandon")
+				return nil, script.statements[i].refuse("it has reached only some shards, so its script cannot be skipped whole",
+					"skip its steps, or use --abandon")
 			}
 			continue
 		}

@@ -72,8 +72,9 @@ func (s *shop) addShard() *shop {
 }
 
 func (s *shop) file() *config.File {
-	text := fmt.Sprintf("driver: %s\nhome: %[2]q\nstores: {sql: %[2]q}\n%s\ntables:\n  - {name: orders, key: user_id, numbers: id, per_shard: [%s]}\n"+
-		"  - {name: items, key: user_id, numbers: id, parents: order_id}\nshards:\n", s.driver, s.dsns[0], s.extra, s.perShard)
+	text := fmt.Sprintf(
+		"driver: %s\nhome: %[2]q\nstores: {sql: %[2]q}\n%s\ntables:\n  - {name: orders, key: user_id, numbers: id, per_shard: [%s]}\n"+
+			"  - {name: items, key: user_id, numbers: id, parents: order_id}\nshards:\n", s.driver, s.dsns[0], s.extra, s.perShard)
 	for i, dsn := range s.dsns {
 		text += fmt.Sprintf("  - {name: db%d, dsn: %q, suffix: _%[1]d}\n", i, dsn)
 	}
@@ -114,7 +115,8 @@ func (s *shop) requireApplies(name, sql, want string) {
 }
 
 const createTables = `CREATE TABLE users (id BIGINT PRIMARY KEY);
-CREATE TABLE orders (id BIGINT PRIMARY KEY, user_id BIGINT NOT NULL, cents INT, CONSTRAINT sane CHECK (cents >= 0)); -- a comment; with a semicolon
+CREATE TABLE orders (id BIGINT PRIMARY KEY, user_id BIGINT NOT NULL, cents INT,
+  CONSTRAINT sane CHECK (cents >= 0)); -- a comment; with a semicolon
 CREATE TABLE IF NOT EXISTS items (
 	id BIGINT, user_id BIGINT, order_id BIGINT, note VARCHAR(20) DEFAULT 'orders; it''s',
 	PRIMARY KEY (id), CONSTRAINT of_order FOREIGN KEY (order_id) REFERENCES orders (id));;
@@ -135,7 +137,8 @@ func (s *shop) requireHealthy() {
 }
 
 func (s *shop) start() *config.App {
-	app, err := s.file().Open(s.t.Context(), config.Options{Models: []any{&Order{}, &Item{}}, GORM: &gorm.Config{Logger: logger.Discard}, Logger: slog.New(slog.DiscardHandler)})
+	app, err := s.file().Open(s.t.Context(),
+		config.Options{Models: []any{&Order{}, &Item{}}, GORM: &gorm.Config{Logger: logger.Discard}, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = app.Close() })
 	return app
@@ -231,7 +234,8 @@ func TestAStepWhoseOutcomeWasLostIsNotAppliedTwice(t *testing.T) {
 		want string
 	}{
 		{testserver.Trap{Statement: "ALTER TABLE `orders_1`", Cut: true}, "1 db0 applied before, 1 db1 applied, 1 db2 applied"},
-		{testserver.Trap{Statement: "ALTER TABLE `orders_1`", Cut: true, After: true}, "1 db0 applied before, 1 db1 applied before, 1 db2 applied"},
+		{testserver.Trap{Statement: "ALTER TABLE `orders_1`", Cut: true, After: true},
+			"1 db0 applied before, 1 db1 applied before, 1 db2 applied"},
 	} {
 		name, script := fmt.Sprint(i, "-index.sql"), fmt.Sprintf("ALTER TABLE orders ADD INDEX (cents) COMMENT '%d'", i)
 		wire.Set(c.trap)
@@ -240,7 +244,9 @@ func TestAStepWhoseOutcomeWasLostIsNotAppliedTwice(t *testing.T) {
 		require.NoError(t, s.direct(1).Exec("INSERT INTO orders_1 (id, user_id) VALUES (?, 1)", 1<<12+i).Error)
 		s.requireApplies(name, script, c.want)
 		var indexes int
-		require.NoError(t, s.direct(1).Raw("SELECT COUNT(*) FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name = 'orders_1' AND column_name = 'cents'").Scan(&indexes).Error)
+		require.NoError(t,
+			s.direct(1).Raw("SELECT COUNT(*) FROM information_schema.statistics WHERE table_schema "+
+				"= DATABASE() AND table_name = 'orders_1' AND column_name = 'cents'").Scan(&indexes).Error)
 		require.Equal(t, i+1, indexes)
 	}
 }
@@ -278,7 +284,8 @@ func TestConstraintsGetTheSuffixThatTheyHave(t *testing.T) {
 	require.NoError(t, s.direct(2).Exec("ALTER TABLE items_2 ADD CONSTRAINT of_order FOREIGN KEY (order_id) REFERENCES orders_2 (id)").Error)
 	_, err := s.apply(migration.Options{}, "2.sql", "ALTER TABLE `items` DROP FOREIGN KEY of_order, DROP INDEX of_order;"+
 		"ALTER TABLE items ADD FOREIGN KEY (order_id) REFERENCES orders (id); ALTER TABLE items DROP FOREIGN KEY items_ibfk_1;"+
-		"ALTER TABLE orders DROP CHECK sane, ADD CONSTRAINT saner CHECK (cents > 0), ADD CONSTRAINT one_each UNIQUE (cents, user_id), ADD slot INT UNIQUE AFTER id;"+
+		"ALTER TABLE orders DROP CHECK sane, ADD CONSTRAINT saner CHECK (cents > 0), "+
+		"ADD CONSTRAINT one_each UNIQUE (cents, user_id), ADD slot INT UNIQUE AFTER id;"+
 		"ALTER TABLE orders DROP CONSTRAINT one_each, RENAME COLUMN slot TO items, COMMENT 'it\\'s'")
 	require.NoError(t, err)
 	var names []string
@@ -338,7 +345,8 @@ func TestNoMoveCopiesATableThatAStatementHasHalfReached(t *testing.T) {
 	mover, err := move.New(move.Config{File: s.addShard().file()})
 	require.NoError(t, err)
 	defer mover.Close()
-	require.ErrorContains(t, mover.Run(t.Context(), move.Move{Genes: []int{0}, From: "db0", To: "db3"}), `"2.sql" has reached only some shards`)
+	require.ErrorContains(t, mover.Run(t.Context(), move.Move{Genes: []int{0}, From: "db0", To: "db3"}),
+		`"2.sql" has reached only some shards`)
 }
 
 func TestWhatShardsCannotDoIsRefusedBeforeAnythingRuns(t *testing.T) {
@@ -385,7 +393,8 @@ func TestWhatShardsCannotDoIsRefusedBeforeAnythingRuns(t *testing.T) {
 		require.ErrorContains(t, err, "x.sql:2: ", sql)
 		require.ErrorContains(t, err, cause, sql)
 	}
-	for name, sql := range map[string]string{"x.down.sql": "DROP TABLE a", "1_DOWN.SQL": "DROP TABLE a", "U1.2__a.sql": "DROP TABLE a", "empty.sql": "-- nothing", "": "DROP TABLE a", "large.sql": strings.Repeat(" ", 5<<20)} {
+	for name, sql := range map[string]string{"x.down.sql": "DROP TABLE a", "1_DOWN.SQL": "DROP TABLE a",
+		"U1.2__a.sql": "DROP TABLE a", "empty.sql": "-- nothing", "": "DROP TABLE a", "large.sql": strings.Repeat(" ", 5<<20)} {
 		_, err := s.apply(migration.Options{}, name, sql)
 		require.ErrorIs(t, err, migration.ErrRefused, name)
 	}
@@ -396,7 +405,8 @@ func TestAHistoryThatAnotherToolHasAppliedIsNotRunAgain(t *testing.T) {
 	eachEngine(t, func(s *shop) {
 		app := s.build().start()
 		require.NoError(s.t, app.DB.Create(&Order{UserID: 1}).Error)
-		outcomes, err := s.apply(migration.Options{}, "0_init.sql", "DROP TABLE IF EXISTS items; DROP TABLE IF EXISTS orders;\nCREATE TABLE orders (id BIGINT PRIMARY KEY, user_id BIGINT)")
+		outcomes, err := s.apply(migration.Options{}, "0_init.sql",
+			"DROP TABLE IF EXISTS items; DROP TABLE IF EXISTS orders;\nCREATE TABLE orders (id BIGINT PRIMARY KEY, user_id BIGINT)")
 		require.ErrorContains(s.t, err, "0_init.sql:2: it creates orders_0, which db0 has already")
 		require.Empty(s.t, outcomes)
 		require.NoError(s.t, app.DB.First(&Order{}, "user_id = 1").Error)
@@ -407,20 +417,25 @@ func TestAShardedTableThatTheConfigLacksIsNotChangedAtHomeAlone(t *testing.T) {
 	t.Parallel()
 	file := newShop(t, "sqlite").file()
 	file.Shards[0].Suffix = ""
-	require.NoError(t, errors.Join(migration.Apply(t.Context(), file, migration.Options{}, migration.Script{Name: "1.sql", SQL: createTables}), migration.SetUp(t.Context(), file)))
+	require.NoError(t, errors.Join(migration.Apply(t.Context(), file, migration.Options{}, migration.Script{Name: "1.sql", SQL: createTables}),
+		migration.SetUp(t.Context(), file)))
 	file.Tables = file.Tables[:1]
 	for _, sql := range []string{"ALTER TABLE items ADD qty INT", "DELETE FROM items"} {
-		require.ErrorContains(t, migration.Apply(t.Context(), file, migration.Options{}, migration.Script{Name: "2.sql", SQL: sql}), "the config does not list it")
+		require.ErrorContains(t, migration.Apply(t.Context(), file, migration.Options{}, migration.Script{Name: "2.sql", SQL: sql}),
+			"the config does not list it")
 	}
 }
 
 func TestTheJournalsFormat(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, "sqlite")
-	const written = "INSERT INTO shardgene_migrations VALUES ('1.sql', 1, '*', %d, '4bed082f7fac38b8769af545478e8f4a6200372a6c347de5944bea2bc18baf2b', '', 1)"
+	const written = "INSERT INTO shardgene_migrations VALUES ('1.sql', 1, '*', " +
+		"%d, '4bed082f7fac38b8769af545478e8f4a6200372a6c347de5944bea2bc18baf2b', '', 1)"
 	home := s.direct(0)
-	require.NoError(t, home.Exec("CREATE TABLE shardgene_migrations (script VARCHAR(191) NOT NULL, number INT NOT NULL, shard VARCHAR(64) NOT NULL, "+
-		"format INT NOT NULL, checksum VARCHAR(64) NOT NULL, table_before VARCHAR(64) NOT NULL, done INT NOT NULL, PRIMARY KEY (script, number, shard))").Error)
+	require.NoError(t,
+		home.Exec("CREATE TABLE shardgene_migrations (script VARCHAR(191) NOT NULL, number INT NOT NULL, shard VARCHAR(64) NOT NULL, "+
+			"format INT NOT NULL, checksum VARCHAR(64) NOT NULL, table_before VARCHAR(64) NOT NULL, "+
+			"done INT NOT NULL, PRIMARY KEY (script, number, shard))").Error)
 	require.NoError(t, home.Exec(fmt.Sprintf(written, 1)).Error)
 	s.requireApplies("1.sql", "DROP TABLE `users`", "")
 	require.NoError(t, home.Exec("UPDATE shardgene_migrations SET format = 3").Error)

@@ -57,7 +57,8 @@ func NameOf(slashPath string) string {
 	return base
 }
 
-// inOrder leaves out the scripts that undo another, and sorts those that have a version. Any other keeps its place, and repeatable ones come last.
+// inOrder leaves out the scripts that undo another, and sorts those that have a
+// version. Any other keeps its place, and repeatable ones come last.
 func inOrder(scripts []Script) (ordered []Script, err error) {
 	var repeatable, sorted []Script
 	for _, s := range scripts {
@@ -119,9 +120,11 @@ func (r *run) checkInOrder(scripts []*script) error {
 		case versionOf(s.Name) == nil || s.problem != nil || s.statements == nil:
 		case isKnown || s.appliedBy != "":
 			later = s.Name
-		case later == "" || r.isAnswered(s) || versionOf(s.Name).compare(versionOf(later)) == 0 || isForPrisma(s.Name) || strings.Contains(s.SQL, "migrate:up"):
+		case later == "" || r.isAnswered(s) || versionOf(s.Name).compare(versionOf(later)) == 0 ||
+			isForPrisma(s.Name) || strings.Contains(s.SQL, "migrate:up"):
 		default:
-			return refuse(s.Name, 0, later+" has a later version, and was applied already", fmt.Sprintf("give it a new version, or add --redo %s to run it now", s.Name))
+			return refuse(s.Name, 0, later+" has a later version, and was applied already",
+				fmt.Sprintf("give it a new version, or add --redo %s to run it now", s.Name))
 		}
 	}
 	return nil

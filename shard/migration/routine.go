@@ -51,7 +51,8 @@ func (s *statement) definesRoutine() bool {
 	return false
 }
 
-// extent returns how many of the pieces between semicolons make up the statement that begins with the first. It is 0 if a routine has no end.
+// extent returns how many of the pieces between semicolons make up the
+// statement that begins with the first. It is 0 if a routine has no end.
 func extent(pieces [][]sqlplan.Word, delimited []sqlplan.Span) int {
 	first := &statement{words: pieces[0]}
 	if !first.definesRoutine() {
@@ -75,7 +76,8 @@ func (s *statement) blocksOpened() (open int) {
 	}
 	for i, word := range s.words {
 		switch {
-		case word.Sym == "BEGIN" && word.Depth == 0 && !isAny(i-1, ".", ",", "=", "SELECT", "WHERE", "AND", "OR", "BY") && !isAny(i+1, "=", ",", "FROM"):
+		case word.Sym == "BEGIN" && word.Depth == 0 &&
+			!isAny(i-1, ".", ",", "=", "SELECT", "WHERE", "AND", "OR", "BY") && !isAny(i+1, "=", ",", "FROM"):
 			open++
 		case word.Sym == "END" && (i == 0 || s.is(i-1, "BEGIN")) && !isAny(i+1, "IF", "LOOP", "WHILE", "REPEAT", "CASE"):
 			open--

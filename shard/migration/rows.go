@@ -10,7 +10,8 @@ import (
 
 // This file checks the statements that leave no trace in one table's definition: changes of rows, views and routines.
 
-// findChangedTable returns the word that names the table of a TRUNCATE, or of an UPDATE or DELETE of one table. It is -1 for any other statement.
+// findChangedTable returns the word that names the table of a TRUNCATE, or of an
+// UPDATE or DELETE of one table. It is -1 for any other statement.
 func (s *statement) findChangedTable() (at int) {
 	switch {
 	case s.is(0, "TRUNCATE") && (len(s.words) == 2 || (len(s.words) == 3 && s.is(1, "TABLE"))):
@@ -54,7 +55,8 @@ func (r *run) checkOther(s *statement) error {
 	case (!changesRows && !defines) || len(s.words) < 2 || (s.is(1, "TABLE") && len(s.words) == 2) || s.is(0, "DROP", "INDEX"):
 		return s.refuse(fmt.Sprintf("%.40q is not a statement that changes a table, a view, a routine or rows", s.sql()),
 			"leave it out, and write DROP INDEX name ON table")
-	case changesRows && r.cluster.Schema.Plans().Plan(s.sql()).Table == nil, s.queryOfView() != "" && r.cluster.Schema.Plans().Plan(s.queryOfView()).Table == nil:
+	case changesRows && r.cluster.Schema.Plans().Plan(s.sql()).Table == nil, s.queryOfView() != "" &&
+		r.cluster.Schema.Plans().Plan(s.queryOfView()).Table == nil:
 		return nil
 	}
 	for _, word := range s.words {
@@ -81,8 +83,10 @@ func (s *statement) checkNeedsNoMemory() error {
 	computed := slices.ContainsFunc(s.settings, func(setting string) bool { return strings.Contains(setting, "(") })
 	for i := 0; i < len(s.words) && !s.definesRoutine(); i++ {
 		variable := strings.HasPrefix(s.source(i, i), "@") && !s.startsWith("CREATE", "ALTER")
-		if slices.Contains([]string{"LAST_INSERT_ID", "LAST_INSERT_ROWID", "ROW_COUNT", ":="}, s.words[i].Sym) || (variable && (computed || s.is(i-1, "INTO"))) {
-			return s.refuse("it passes a value from one statement to another, and each runs on a connection of its own", "write the value, or a subquery, in its place")
+		if slices.Contains([]string{"LAST_INSERT_ID", "LAST_INSERT_ROWID", "ROW_COUNT", ":="}, s.words[i].Sym) ||
+			(variable && (computed || s.is(i-1, "INTO"))) {
+			return s.refuse("it passes a value from one statement to another, and each runs on a connection of its own",
+				"write the value, or a subquery, in its place")
 		}
 	}
 	return nil
@@ -116,12 +120,15 @@ func (r *run) checkKeepsRows(script *script, s *statement) error {
 	if at := s.findChangedTable(); at >= 0 && at < len(s.words) {
 		table = s.words[at].Name
 	}
-	if (!s.is(0, "DROP", "TABLE") && !s.startsWith("DELETE", "TRUNCATE")) || table == "" || slices.Contains(r.Skip, s.name()) || slices.Contains(r.Redo, s.name()) {
+	if (!s.is(0, "DROP", "TABLE") && !s.startsWith("DELETE", "TRUNCATE")) || table == "" ||
+		slices.Contains(r.Skip, s.name()) || slices.Contains(r.Redo, s.name()) {
 		return nil
 	}
 	for _, other := range script.statements {
-		copies := other.startsWith("INSERT", "REPLACE", "RENAME") || other.is(0, "CREATE", "TABLE") || (other.is(0, "ALTER") && other.is(other.tableAt+1, "RENAME"))
-		if copies && r.skipsAny(other) && slices.ContainsFunc(other.words, func(w sqlplan.Word) bool { return strings.EqualFold(w.Name, table) }) {
+		copies := other.startsWith("INSERT", "REPLACE", "RENAME") || other.is(0, "CREATE", "TABLE") ||
+			(other.is(0, "ALTER") && other.is(other.tableAt+1, "RENAME"))
+		if copies && r.skipsAny(other) &&
+			slices.ContainsFunc(other.words, func(w sqlplan.Word) bool { return strings.EqualFold(w.Name, table) }) {
 			return s.refuse(fmt.Sprintf("it removes the rows of %s, and line %d, which uses that table, is skipped", table, other.line),
 				fmt.Sprintf("skip this statement too, or add --redo %s if those rows are safe", s.name()))
 		}

@@ -41,7 +41,8 @@ func (m Migrator) newRun(opts Options) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &run{Options: opts, cluster: c, dialect: c.Topology.Dialect, snapshots: map[*pool.Database]*catalog.Snapshot{}, indexed: map[string]string{}}, nil
+	return &run{Options: opts, cluster: c, dialect: c.Topology.Dialect,
+		snapshots: map[*pool.Database]*catalog.Snapshot{}, indexed: map[string]string{}}, nil
 }
 
 func (r *run) close() {
@@ -65,7 +66,8 @@ func (r *run) lock(ctx context.Context, conn *sql.Conn, name string) error {
 	}
 	got, err := catalog.DB{Conn: conn}.Lock(ctx, name)
 	if err == nil && !got {
-		return fmt.Errorf("%w: another migration or a mover is at work there, or a statement of one that was interrupted; wait for it, and run this again", ErrRefused)
+		return fmt.Errorf("%w: another migration or a mover is at work there, "+
+			"or a statement of one that was interrupted; wait for it, and run this again", ErrRefused)
 	}
 	return err
 }
@@ -115,7 +117,8 @@ func (r *run) checkShards(ctx context.Context, statements []*statement) error {
 		r.setUp, owned = r.setUp || ownership.Registered(), owned+ownership.Owned.Len()
 	}
 	if genes := r.cluster.Schema.Layout.Capacity().Genes; r.setUp && owned != genes {
-		return fmt.Errorf("%w: the config's shards own %d of %d genes; list every shard with its DSN, and see shardgene doctor", ErrRefused, owned, genes)
+		return fmt.Errorf("%w: the config's shards own %d of %d genes; list every shard with its DSN, and see shardgene doctor",
+			ErrRefused, owned, genes)
 	}
 	return nil
 }
@@ -123,7 +126,8 @@ func (r *run) checkShards(ctx context.Context, statements []*statement) error {
 // ownership fails unless the database is the shard, or has no catalog yet, and is in no move.
 func (r *run) ownership(ctx context.Context, conn *sql.Conn, s *topology.Shard) (_ *topology.Ownership, err error) {
 	layout := r.cluster.Schema.Layout
-	if r.snapshots[s.DB], err = (catalog.DB{Conn: conn, Dialect: r.dialect}).Read(ctx, layout.Capacity().Genes, r.snapshots[s.DB]); err != nil {
+	if r.snapshots[s.DB], err = (catalog.DB{Conn: conn, Dialect: r.dialect}).
+		Read(ctx, layout.Capacity().Genes, r.snapshots[s.DB]); err != nil {
 		return nil, err
 	}
 	record, err := r.snapshots[s.DB].Record(catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: layout})

@@ -100,7 +100,8 @@ func (r *run) readAll(given []Script) (scripts []*script, err error) {
 	for i, s := range given {
 		switch {
 		case s.Name == "" || len(s.Name) > longestName || !utf8.ValidString(s.Name) || strings.HasPrefix(s.Name, "/"):
-			return nil, refuse(fmt.Sprintf("%.40q", s.Name), 0, fmt.Sprintf("a script's name must be 1 to %d bytes of UTF-8, and not begin with /", longestName), "rename it")
+			return nil, refuse(fmt.Sprintf("%.40q", s.Name), 0,
+				fmt.Sprintf("a script's name must be 1 to %d bytes of UTF-8, and not begin with /", longestName), "rename it")
 		case slices.IndexFunc(given, func(other Script) bool { return other.Name == s.Name }) < i:
 			return nil, refuse(s.Name, 0, "two scripts have that name, by which the journal tells them apart", "rename the one that has not run yet")
 		}
@@ -149,7 +150,8 @@ func (r *run) readStatements(script *script) error {
 	var settings []string
 	for len(split) > 0 {
 		n := extent(split, delimited)
-		s := &statement{script: script.Name, number: len(script.statements) + 1, line: lineAt(split[0][0].Start), text: text, words: slices.Concat(split[:n]...), settings: settings}
+		s := &statement{script: script.Name, number: len(script.statements) + 1,
+			line: lineAt(split[0][0].Start), text: text, words: slices.Concat(split[:n]...), settings: settings}
 		if split = split[n:]; n == 0 {
 			script.statements = nil
 			return s.refuse("its routine has no END", "end it, or put DELIMITER lines around it")
@@ -180,17 +182,20 @@ func (script *script) checkIsMeant(s *statement, doubts []int) error {
 	}
 	for _, line := range doubts {
 		if script.statements != nil && script.statements[0].line < line && line < s.line {
-			return s.refuse(fmt.Sprintf("the comment in line %d may begin a part that undoes the script", line), "write -- Down there if it does, and otherwise reword it")
+			return s.refuse(fmt.Sprintf("the comment in line %d may begin a part that undoes the script", line),
+				"write -- Down there if it does, and otherwise reword it")
 		}
 	}
 	return nil
 }
 
-// isNeedless knows what only frames other statements. mysqldump would also keep its tables from the replicas, and set its own server's GTIDs.
+// isNeedless knows what only frames other statements. mysqldump would also keep
+// its tables from the replicas, and set its own server's GTIDs.
 func (s *statement) isNeedless() bool {
 	text := dialect.Fold(s.sql())
 	ofDump := s.is(0, "SET") && strings.Contains(s.text, "@OLD_SQL_MODE=@@SQL_MODE") &&
-		slices.ContainsFunc([]string{"log_bin", "gtid_purged", "character_set_client"}, func(name string) bool { return strings.Contains(text, name) })
+		slices.ContainsFunc([]string{"log_bin", "gtid_purged", "character_set_client"},
+			func(name string) bool { return strings.Contains(text, name) })
 	return ofDump || s.startsWith("BEGIN", "COMMIT", "LOCK", "UNLOCK") || s.is(0, "START", "TRANSACTION")
 }
 

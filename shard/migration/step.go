@@ -184,7 +184,8 @@ func (r *run) send(ctx context.Context, conn *sql.Conn, s *statement, step Step,
 	case dialect.Contended(err):
 		err = fmt.Errorf("%w; a long transaction uses the table, so run this again when that has ended", err)
 	default:
-		err = fmt.Errorf("%w; remove the cause and run this again, or if the change was made there by other means, add --skip %s", err, s.stepOn(step.Shard))
+		err = fmt.Errorf("%w; remove the cause and run this again, or if the change was made there by other means, add --skip %s",
+			err, s.stepOn(step.Shard))
 		if slices.ContainsFunc(r.targets(s), func(t *topology.Shard) bool { return r.journal.entries[s.placeOn(t.Name)].done }) {
 			err = fmt.Errorf("%w; to give it up on the shards that it has reached, run migrate --abandon with its file", err)
 		}

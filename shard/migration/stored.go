@@ -18,13 +18,16 @@ import (
 // that another tool has applied, and running that again could drop tables or columns that are in use.
 func (r *run) checkIsNew(ctx context.Context, s *statement, before []*statement) error {
 	renamesIt := func(b *statement) bool {
-		return (b.is(0, "RENAME", "TABLE") || (b.is(0, "ALTER", "TABLE") && b.is(3, "RENAME", "TO"))) && len(b.words) > 2 && strings.EqualFold(b.words[2].Name, s.tableName())
+		return (b.is(0, "RENAME", "TABLE") || (b.is(0, "ALTER", "TABLE") && b.is(3, "RENAME", "TO"))) &&
+			len(b.words) > 2 && strings.EqualFold(b.words[2].Name, s.tableName())
 	}
-	if !s.is(0, "CREATE", "TABLE") || s.tableAt < 0 || slices.ContainsFunc(before, renamesIt) || (isRepeatable(s.script) && s.is(2, "IF")) || slices.Contains(r.Redo, s.name()) {
+	if !s.is(0, "CREATE", "TABLE") || s.tableAt < 0 || slices.ContainsFunc(before, renamesIt) ||
+		(isRepeatable(s.script) && s.is(2, "IF")) || slices.Contains(r.Redo, s.name()) {
 		return nil
 	}
 	for _, target := range r.targets(s) {
-		if _, begun := r.journal.entries[s.placeOn(target.Name)]; begun || r.skips(s, target.Name) || r.journal.entries[s.leftoverOn(target.Name)].checksum != "" {
+		if _, begun := r.journal.entries[s.placeOn(target.Name)]; begun ||
+			r.skips(s, target.Name) || r.journal.entries[s.leftoverOn(target.Name)].checksum != "" {
 			continue
 		}
 		table := s.tableName() + target.Suffix
@@ -81,7 +84,9 @@ func (r *run) columns(ctx context.Context, target *topology.Shard, table string)
 
 // checkIsAtHome refuses a statement that would miss the shards, since the config lacks its table. It asks a shard that shares home's DSN.
 func (r *run) checkIsAtHome(ctx context.Context, s *statement) error {
-	i := slices.IndexFunc(r.cluster.Topology.Shards, func(own *topology.Shard) bool { return own.DB.SameSource(r.cluster.Topology.Home) && own.Suffix == "" })
+	i := slices.IndexFunc(r.cluster.Topology.Shards, func(own *topology.Shard) bool {
+		return own.DB.SameSource(r.cluster.Topology.Home) && own.Suffix == ""
+	})
 	if s.table != nil || i < 0 {
 		return nil
 	}

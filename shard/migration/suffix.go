@@ -69,7 +69,8 @@ func (s *statement) namesExistingIndex(i int) bool {
 
 // namesConstraint tells that the word names a foreign key or a check. A unique key's name is that of its index.
 func (s *statement) namesConstraint(i int) bool {
-	for _, before := range [][]string{{"DROP", "FOREIGN", "KEY"}, {"DROP", "CHECK"}, {"DROP", "CONSTRAINT"}, {"ALTER", "CHECK"}, {"ALTER", "CONSTRAINT"}} {
+	for _, before := range [][]string{{"DROP", "FOREIGN", "KEY"}, {"DROP", "CHECK"},
+		{"DROP", "CONSTRAINT"}, {"ALTER", "CHECK"}, {"ALTER", "CONSTRAINT"}} {
 		if s.is(i-len(before), before...) {
 			return true
 		}

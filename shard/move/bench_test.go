@@ -21,8 +21,10 @@ func BenchmarkMove(b *testing.B) {
 	for _, rows := range []int{100_000, 1_000_000} {
 		b.Run(fmt.Sprint(rows), func(b *testing.B) {
 			s := planShop(b).build(b)
-			require.NoError(b, s.direct(b, 1).Exec(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO orders (order_no, user_id, ref, merchant, amount)
-				WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) SELECT i << 22 | 1 << 12, 1 + i DIV 10 * 16, CONCAT('ref-', i), i % 100, 0 FROM n`, rows).Error)
+			require.NoError(b,
+				s.direct(b, 1).Exec(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO orders (order_no, user_id, ref, merchant, amount)
+				WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
+				SELECT i << 22 | 1 << 12, 1 + i DIV 10 * 16, CONCAT('ref-', i), i % 100, 0 FROM n`, rows).Error)
 			db := s.instance(b, gorm.Config{}).DB
 
 			var stall, heap atomic.Int64

@@ -34,7 +34,8 @@ func (j *job) outwaitBranches(ctx context.Context) error {
 	case errors.Is(err, xa.ErrNotSetUp), err != nil && !j.source.entry.Has(catalog.AtomicCommit):
 		return nil // no branch has ever begun there
 	case dialect.Denied(err):
-		return refuse("the account for shard %q may not run XA RECOVER, so a move could overtake a commit; run GRANT XA_RECOVER_ADMIN ON *.* for it", j.From)
+		return refuse(
+			"the account for shard %q may not run XA RECOVER, so a move could overtake a commit; run GRANT XA_RECOVER_ADMIN ON *.* for it", j.From)
 	}
 	return j.source.wrap(err)
 }

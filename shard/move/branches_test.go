@@ -34,7 +34,8 @@ func TestAMoveOutwaitsABranchThatARestartHasLeftPrepared(t *testing.T) {
 	require.NoError(t, err)
 	defer databases.Close()
 	var finished []recovery.Transaction
-	require.NoError(t, s.mover(t, once(move.StageInDoubt, func() { finished, err = databases.Finish(t.Context()) })).Run(t.Context(), geneOne()))
+	require.NoError(t,
+		s.mover(t, once(move.StageInDoubt, func() { finished, err = databases.Finish(t.Context()) })).Run(t.Context(), geneOne()))
 	require.NoError(t, err)
 	require.Len(t, finished, 1)
 	require.Equal(t, 1, s.count(t, 2, "orders WHERE user_id = 1 AND amount = 1"))

@@ -15,7 +15,8 @@ func (m *Mover) Abort(ctx context.Context) (aborted []Move, err error) {
 	errs := []error{m.read(ctx, m.shards...)}
 	for _, p := range m.pending() {
 		if p.Phase == PhaseUnannounced {
-			errs = append(errs, refuse("the genes %v are already handed over to %q; run the move to its end, and then move them back", p.Genes, p.To))
+			errs = append(errs,
+				refuse("the genes %v are already handed over to %q; run the move to its end, and then move them back", p.Genes, p.To))
 		}
 		if p.Phase != PhaseInProgress && p.Phase != PhaseAbandoned {
 			continue
@@ -108,8 +109,10 @@ func (m *Mover) prune(ctx context.Context, s *session, p Pending) error {
 		return err
 	}
 	for _, gene := range p.Genes {
-		if s.genes[gene].State != catalog.Gone || !slices.ContainsFunc(m.shards, func(other *shardState) bool { return other != s.shardState && other.owns(gene) }) {
-			return refuse("no other listed shard confirms that it owns gene %d, so its rows on %q stay; run the move to its end, and check the config", gene, s.Name)
+		if s.genes[gene].State != catalog.Gone ||
+			!slices.ContainsFunc(m.shards, func(other *shardState) bool { return other != s.shardState && other.owns(gene) }) {
+			return refuse("no other listed shard confirms that it owns gene %d, "+
+				"so its rows on %q stay; run the move to its end, and check the config", gene, s.Name)
 		}
 	}
 	if err := errors.Join(m.deleteRows(ctx, s, p.Move), forgetChanges(ctx, s, p.id)); err != nil {

@@ -22,7 +22,8 @@ const (
 
 // transfer copies the source's rows that the query's tail selects, and returns
 // their count and the last one's key. Rows that clash go to clashed, if that is set.
-func (j *job) transfer(ctx context.Context, t *storedTable, tail string, args []any, clashed func(keys []row) error) (count int, last row, err error) {
+func (j *job) transfer(ctx context.Context, t *storedTable, tail string,
+	args []any, clashed func(keys []row) error) (count int, last row, err error) {
 	stored := t.stored()
 	var keys []row
 	var tuples []string
@@ -32,12 +33,14 @@ func (j *job) transfer(ctx context.Context, t *storedTable, tail string, args []
 		if len(tuples) == 0 {
 			return nil
 		}
-		err := j.target.write(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", t.on(j.target.shardState), names(stored, ""), strings.Join(tuples, ",")), arguments(values)...)
+		err := j.target.write(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s",
+			t.on(j.target.shardState), names(stored, ""), strings.Join(tuples, ",")), arguments(values)...)
 		switch {
 		case isError(err, duplicateKey) && clashed != nil:
 			err = clashed(keys)
 		case isError(err, duplicateKey):
-			err = fmt.Errorf("%w: table %q on %q: %w; change or delete one of the two rows, or prune one that an earlier move has left, and run the move again, or abort it", ErrClash, t.Name, j.To, err)
+			err = fmt.Errorf("%w: table %q on %q: %w; change or delete one of the two rows, "+
+				"or prune one that an earlier move has left, and run the move again, or abort it", ErrClash, t.Name, j.To, err)
 		default:
 			err = j.target.wrap(err)
 		}
@@ -45,7 +48,8 @@ func (j *job) transfer(ctx context.Context, t *storedTable, tail string, args []
 		return err
 	}
 	read := reads(stored)
-	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND %s", t.readKey(), strings.Join(read, ", "), t.on(j.source.shardState), catalog.OneOf(t.gene, j.Genes), tail)
+	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND %s", t.readKey(),
+		strings.Join(read, ", "), t.on(j.source.shardState), catalog.OneOf(t.gene, j.Genes), tail)
 	err = scanRows(ctx, j.source.conn, len(t.key)+len(read), query, args, func(r row) error {
 		tuple, own, err := t.tuple(stored, r[len(t.key):])
 		if err != nil {
@@ -105,7 +109,8 @@ func (j *job) logKeys(ctx context.Context, t *storedTable, keys []row) error {
 			}
 			args = append(args, j.id, t.Name, strings.Join(parts, ","))
 		}
-		if _, err := j.source.pool.ExecContext(ctx, "INSERT INTO shardgene_changes (move, table_name, row_key) VALUES "+repeat("(?,?,?)", ",", len(chunk)), args...); err != nil {
+		if _, err := j.source.pool.ExecContext(ctx,
+			"INSERT INTO shardgene_changes (move, table_name, row_key) VALUES "+repeat("(?,?,?)", ",", len(chunk)), args...); err != nil {
 			return j.source.wrap(err)
 		}
 	}
@@ -119,7 +124,8 @@ func (j *job) eachChange(ctx context.Context, visit func(*storedTable, []row) er
 		var name string
 		var encoded []byte
 		keys := map[string][]row{}
-		err := dialect.Each(ctx, j.source.conn, "SELECT id, table_name, row_key FROM shardgene_changes WHERE move = ? AND id > ? ORDER BY id LIMIT ?",
+		err := dialect.Each(ctx, j.source.conn,
+			"SELECT id, table_name, row_key FROM shardgene_changes WHERE move = ? AND id > ? ORDER BY id LIMIT ?",
 			[]any{j.id, cursor, changesPerBatch}, []any{&cursor, &name, &encoded}, func() (err error) {
 				key := row(bytes.Split(encoded, []byte(",")))
 				for i := 0; i < len(key) && err == nil; i++ {
@@ -167,8 +173,9 @@ func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) 
 	}, func(ids []int64) (err error) {
 		// Delete exactly these entries, since one with a lower id may yet commit. With IN, MySQL may scan and wait for that one.
 		if forget {
-			_, err = j.source.pool.ExecContext(ctx, "DELETE /*+ SET_VAR(sql_safe_updates = 0) */ c FROM JSON_TABLE(?, '$[*]' COLUMNS (id BIGINT PATH '$')) AS replayed "+
-				"STRAIGHT_JOIN shardgene_changes c FORCE INDEX (PRIMARY) ON c.id = replayed.id", strings.ReplaceAll(fmt.Sprint(ids), " ", ","))
+			_, err = j.source.pool.ExecContext(ctx,
+				"DELETE /*+ SET_VAR(sql_safe_updates = 0) */ c FROM JSON_TABLE(?, '$[*]' COLUMNS (id BIGINT PATH '$')) AS replayed "+
+					"STRAIGHT_JOIN shardgene_changes c FORCE INDEX (PRIMARY) ON c.id = replayed.id", strings.ReplaceAll(fmt.Sprint(ids), " ", ","))
 		}
 		return j.source.wrap(err)
 	})
@@ -189,7 +196,8 @@ func (j *job) catchUp(ctx context.Context, verify bool) (changes int, err error)
 }
 
 func (j *job) catchUpOnce(ctx context.Context, verify bool) (changes int, err error) {
-	for _, statement := range [...]string{"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"} {
+	for _, statement := range [...]string{"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+		"START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"} {
 		if err := j.source.exec(ctx, statement); err != nil {
 			return 0, j.source.wrap(err)
 		}

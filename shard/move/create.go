@@ -19,7 +19,8 @@ var constraintLine = regexp.MustCompile("(?m)^  CONSTRAINT `([^`]+)`(?:( FOREIGN
 // createLike creates the source's table on the target.
 func (j *job) createLike(ctx context.Context, t *storedTable) error {
 	if script := j.unfinishedScript(ctx); script != "" {
-		return refuse("a statement of %q has reached only some shards, so the target might get it twice; first finish it with shardgene migrate", script)
+		return refuse("a statement of %q has reached only some shards, so the target might get it twice; first finish it with shardgene migrate",
+			script)
 	}
 	var ddl string
 	if err := j.source.withDDLSettings(ctx, func(s *session) error {
@@ -43,7 +44,9 @@ func (j *job) createLike(ctx context.Context, t *storedTable) error {
 func (j *job) unfinishedScript(ctx context.Context) (script string) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	_ = dialect.One(ctx, j.cluster.Pool(j.cluster.Topology.Home), "SELECT script FROM shardgene_migrations WHERE shard = '*' OR table_before <> '' GROUP BY script, number HAVING SUM(shard = '*') = 0 LIMIT 1", &script)
+	_ = dialect.One(ctx, j.cluster.Pool(j.cluster.Topology.Home),
+		"SELECT script FROM shardgene_migrations WHERE shard = '*' OR table_before <> '' GROUP BY script, "+
+			"number HAVING SUM(shard = '*') = 0 LIMIT 1", &script)
 	return script
 }
 

@@ -39,7 +39,8 @@ func (s *shop) exec(t *testing.T, i int, statements ...string) {
 // dump returns an expression for each order of gene 1.
 func (s *shop) dump(t *testing.T, i int, expression string) (rows []string) {
 	t.Helper()
-	require.NoError(t, s.direct(t, i).Raw("SELECT CONCAT_WS('|', "+expression+") FROM orders WHERE user_id % 16 = 1 ORDER BY order_no").Scan(&rows).Error)
+	require.NoError(t,
+		s.direct(t, i).Raw("SELECT CONCAT_WS('|', "+expression+") FROM orders WHERE user_id % 16 = 1 ORDER BY order_no").Scan(&rows).Error)
 	return rows
 }
 
@@ -60,10 +61,13 @@ func TestIndexesOnLocalTimeStillFindTheirRows(t *testing.T) {
 		// In New York, the last two are both at 01:10.
 		const fill = `UPDATE /*+ SET_VAR(time_zone = '+00:00') */ orders SET sold_at =
 			ELT(user_id DIV 16 + 1, '2025-03-02 01:00:00.5', '2025-11-02 05:10:00', '2025-11-02 06:10:00') WHERE user_id % 16 = 1`
-		s.exec(t, 1, "ALTER TABLE orders ADD sold_at TIMESTAMP(3) NULL", fill, "UPDATE orders SET sold_at = '2025-03-02 03:00:00' WHERE user_id = 49")
-		s.exec(t, 1, "ALTER TABLE orders ADD KEY by_day (user_id, (DATE(sold_at))), ADD sold_hour INT AS (HOUR(sold_at)), ADD KEY by_hour (sold_hour)")
+		s.exec(t, 1, "ALTER TABLE orders ADD sold_at TIMESTAMP(3) NULL", fill,
+			"UPDATE orders SET sold_at = '2025-03-02 03:00:00' WHERE user_id = 49")
+		s.exec(t, 1,
+			"ALTER TABLE orders ADD KEY by_day (user_id, (DATE(sold_at))), ADD sold_hour INT AS (HOUR(sold_at)), ADD KEY by_hour (sold_hour)")
 		found := func(i int) (counts []int) {
-			for _, condition := range []string{"FORCE INDEX (by_day) WHERE user_id = 49 AND DATE(sold_at) = '2025-03-02'", "FORCE INDEX (by_hour) WHERE sold_hour = 3 AND user_id = 49"} {
+			for _, condition := range []string{"FORCE INDEX (by_day) WHERE user_id = 49 AND DATE(sold_at) = '2025-03-02'",
+				"FORCE INDEX (by_hour) WHERE sold_hour = 3 AND user_id = 49"} {
 				counts = append(counts, s.count(t, i, "orders "+condition))
 			}
 			return counts
@@ -144,13 +148,15 @@ func TestJSONMovesExactly(t *testing.T) {
 			order := Order{UserID: 1}
 			require.NoError(t, app.Create(&order).Error)
 			small, wide := random.Float64()*1e-8, math.Float64frombits(random.Uint64()&^(1<<52))
-			require.NoError(t, client.Exec("UPDATE orders SET dbl = ?, doc = JSON_OBJECT('p', ?, 'deep', JSON_ARRAY(1, JSON_OBJECT('a\\\\\"茶', ?))) WHERE order_no = ?",
+			require.NoError(t, client.Exec(
+				"UPDATE orders SET dbl = ?, doc = JSON_OBJECT('p', ?, 'deep', JSON_ARRAY(1, JSON_OBJECT('a\\\\\"茶', ?))) WHERE order_no = ?",
 				wide, small, wide, order.OrderNo).Error)
 		}
 	}
 	write()
 	typed := func(user int) string {
-		return `UPDATE orders SET doc = JSON_OBJECT('price', 1.10, 'whole', CAST(5 AS DECIMAL), 'day', DATE '2026-01-02', '', JSON_ARRAY(NULL, TRUE, '1.10', 1.1e0,
+		return `UPDATE orders SET doc = JSON_OBJECT('price', 1.10, 'whole', CAST(5 AS DECIMAL), 'day', DATE '2026-01-02',
+			'', JSON_ARRAY(NULL, TRUE, '1.10', 1.1e0,
 			JSON_OBJECT('at', TIMESTAMP '2026-01-02 03:04:05.678', 'for', TIME '-10:00:01', 'none', JSON_ARRAY()), 5000000000, CAST(3 AS UNSIGNED),
 			18446744073709551615, 1.7976931348623157e308), 'raw', CAST(REPEAT(x'00ff', 50) AS BINARY)) WHERE user_id = ` + strconv.Itoa(user)
 	}
@@ -193,24 +199,29 @@ type Shelf struct {
 func TestSourcesAsShopsSetThemUp(t *testing.T) {
 	t.Parallel()
 	for _, setting := range [][2]string{
-		{"sql_mode", "'ANSI'"}, {"sql_mode", "'ANSI_QUOTES,TRADITIONAL'"}, {"sql_quote_show_create", "0"}, {"sql_safe_updates", "1"}, {"sql_select_limit", "3"},
+		{"sql_mode", "'ANSI'"}, {"sql_mode", "'ANSI_QUOTES,TRADITIONAL'"},
+		{"sql_quote_show_create", "0"}, {"sql_safe_updates", "1"}, {"sql_select_limit", "3"},
 	} {
 		t.Run(setting[0]+"="+setting[1], func(t *testing.T) {
 			p := planShop(t)
 			p.suffixes, p.dsns[2] = []string{"_0", "_1", "_2", "_3"}, p.dsns[1]
 			s := p.build(t).seed(t)
-			s.exec(t, 1, "ALTER TABLE items_1 ADD CONSTRAINT of_order FOREIGN KEY (order_no) REFERENCES orders_1 (order_no), COMMENT 'REFERENCES `orders_1`'")
+			s.exec(t, 1,
+				"ALTER TABLE items_1 ADD CONSTRAINT of_order FOREIGN KEY (order_no) REFERENCES orders_1 (order_no), COMMENT 'REFERENCES `orders_1`'")
 			require.NoError(t, s.direct(t, 1).Connection(func(db *gorm.DB) error {
-				return db.Exec("SET sql_mode = ''").Exec("ALTER TABLE orders_1 ADD due DATE NOT NULL DEFAULT '0000-00-00', ADD seen TIMESTAMP NOT NULL DEFAULT 0").Error
+				return db.Exec("SET sql_mode = ''").
+					Exec("ALTER TABLE orders_1 ADD due DATE NOT NULL DEFAULT '0000-00-00', ADD seen TIMESTAMP NOT NULL DEFAULT 0").Error
 			}))
 			s.file = loadConfig(t, p.dsns[0], p.with(setting[0], setting[1]).dsns, p.suffixes, p.rest)
 			client := s.direct(t, 1)
-			mover := s.mover(t, once(move.StageCatchingUp, func() { require.NoError(t, client.Exec("UPDATE orders_1 SET amount = 1 WHERE user_id = 17").Error) }))
+			mover := s.mover(t,
+				once(move.StageCatchingUp, func() { require.NoError(t, client.Exec("UPDATE orders_1 SET amount = 1 WHERE user_id = 17").Error) }))
 			require.NoError(t, mover.Run(t.Context(), geneOne()))
 			_, err := mover.Prune(t.Context())
 			require.NoError(t, err)
 			require.Equal(t, []int{4, 4, 1, 2}, []int{
-				s.count(t, 2, "orders_2 WHERE CONCAT(due, seen) LIKE '0000-00-000000%'"), s.count(t, 2, "items_2"), s.count(t, 2, "orders_2 WHERE amount = 1"),
+				s.count(t, 2, "orders_2 WHERE CONCAT(due, seen) LIKE '0000-00-000000%'"),
+				s.count(t, 2, "items_2"), s.count(t, 2, "orders_2 WHERE amount = 1"),
 				s.count(t, 2, "information_schema.referential_constraints WHERE constraint_schema = DATABASE() AND referenced_table_name = 'orders_2'"),
 			})
 		})

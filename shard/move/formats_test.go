@@ -34,7 +34,8 @@ type Carton struct {
 
 const (
 	plainSales     = "tables: [{name: sales, key: user_id, numbers: no}, {name: cartons, numbers: no, parents: sale_no}]"
-	formattedSales = `tables: [{name: sales, key: user_id, numbers: no, formats: {no: {prefix: SO, dated: true, zone: "+08:00", check_digit: true}}},
+	formattedSales = `tables: [{name: sales, key: user_id, numbers: no,
+  formats: {no: {prefix: SO, dated: true, zone: "+08:00", check_digit: true}}},
   {name: cartons, numbers: no, parents: sale_no, formats: {no: {prefix: P, check_digit: true}}}]`
 )
 
@@ -170,9 +171,12 @@ func TestFormatsWaitForOutdatedTriggersToBeRenewed(t *testing.T) {
 	// This one reads a carton's number as the triggers of a release without formats do.
 	source := s.direct(t, 0)
 	var name string
-	require.NoError(t, source.Raw("SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = 'cartons' AND event_manipulation = 'INSERT'").Scan(&name).Error)
+	require.NoError(t,
+		source.Raw("SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = "+
+			"DATABASE() AND event_object_table = 'cartons' AND event_manipulation = 'INSERT'").Scan(&name).Error)
 	require.NoError(t, source.Exec("DROP TRIGGER "+name).Error)
-	require.NoError(t, source.Exec("CREATE TRIGGER "+name+"x AFTER INSERT ON cartons FOR EACH ROW BEGIN DECLARE gene INT; SET gene = CAST(NEW.no AS UNSIGNED) >> 12 & 15; END").Error)
+	require.NoError(t, source.Exec("CREATE TRIGGER "+name+
+		"x AFTER INSERT ON cartons FOR EACH ROW BEGIN DECLARE gene INT; SET gene = CAST(NEW.no AS UNSIGNED) >> 12 & 15; END").Error)
 	_, err := s.file.Open(t.Context(), config.Options{Models: s.models, Machine: orderno.Fixed(9)})
 	require.ErrorContains(t, err, "run shardgene move prune")
 	require.Equal(t, 1, s.count(t, 1, "shardgene_shards WHERE format = 1"), "not even on a shard without triggers")

@@ -50,8 +50,10 @@ func TestALockOnTheTargetLiftsTheFence(t *testing.T) {
 	block := once(move.StageFenced, func() {
 		// A change that is left for the fenced replay, and a lock on that row's copy.
 		var entry struct{ Move, RowKey string }
-		require.NoError(t, probe.Raw("SELECT move, HEX(CONCAT(order_no)) AS row_key FROM shardgene_genes, orders WHERE gene = 1 AND user_id = 17").Scan(&entry).Error)
-		require.NoError(t, probe.Exec("INSERT INTO shardgene_changes (move, table_name, row_key) VALUES (?, 'orders', ?)", entry.Move, entry.RowKey).Error)
+		require.NoError(t, probe.Raw(
+			"SELECT move, HEX(CONCAT(order_no)) AS row_key FROM shardgene_genes, orders WHERE gene = 1 AND user_id = 17").Scan(&entry).Error)
+		require.NoError(t,
+			probe.Exec("INSERT INTO shardgene_changes (move, table_name, row_key) VALUES (?, 'orders', ?)", entry.Move, entry.RowKey).Error)
 		blocker = s.direct(t, 0).Begin()
 		require.NoError(t, blocker.Exec("SELECT * FROM orders WHERE user_id = 17 FOR UPDATE").Error)
 	})

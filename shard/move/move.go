@@ -154,7 +154,8 @@ func New(cfg Config) (*Mover, error) {
 	}
 	d := c.Topology.Dialect
 	if !d.Fence {
-		return nil, errors.Join(refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s", d.Name), c.Close())
+		return nil, errors.Join(refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s",
+			d.Name), c.Close())
 	}
 	cfg.ChunkRows, cfg.FenceWait = cmp.Or(cfg.ChunkRows, 1000), max(cmp.Or(cfg.FenceWait, 100*time.Millisecond), time.Millisecond)
 	m := &Mover{cfg: cfg, dialect: d, layout: c.Schema.Layout, cluster: c, schema: c.Schema}

@@ -26,7 +26,8 @@ func TestTwoToFourToThreeUnderTraffic(t *testing.T) {
 
 	moves, err := m.Plan(t.Context(), move.Goal{})
 	require.NoError(t, err)
-	require.Equal(t, "db0>db2 4, db1>db3 4", describe(slices.SortedFunc(slices.Values(moves), func(a, b move.Move) int { return strings.Compare(a.From, b.From) })))
+	require.Equal(t, "db0>db2 4, db1>db3 4",
+		describe(slices.SortedFunc(slices.Values(moves), func(a, b move.Move) int { return strings.Compare(a.From, b.From) })))
 	require.GreaterOrEqual(t, moves[0].Rows, int64(4*4*2))
 	require.Zero(t, s.triggers(t, 0)+s.count(t, 2, "information_schema.tables WHERE table_schema = DATABASE()"), "a plan changes nothing")
 	require.NoError(t, m.Run(t.Context(), moves...))
@@ -58,7 +59,8 @@ func TestAMoverIsKilledAtEachStage(t *testing.T) {
 	s := newShop(t)
 	finish := s.traffic(t)
 	for gene, stage := range []move.Stage{
-		move.StageChecking, move.StageMarking, move.StageWaiting, move.StageCopying, move.StageCatchingUp, move.StageVerifying, move.StageFencing, move.StageFenced, move.StageHandedOver,
+		move.StageChecking, move.StageMarking, move.StageWaiting, move.StageCopying, move.StageCatchingUp,
+		move.StageVerifying, move.StageFencing, move.StageFenced, move.StageHandedOver,
 	} {
 		wanted := move.Move{Genes: []int{gene}, From: []string{"db0", "db1"}[gene%2], To: "db2"}
 		s.dieAt(t, stage, wanted)
@@ -217,10 +219,12 @@ func TestChecksComeFirst(t *testing.T) {
 		db             *gorm.DB
 		do, undo, want string
 	}{
-		{source, "ALTER TABLE items ADD CONSTRAINT fk FOREIGN KEY (order_no) REFERENCES orders (order_no) ON DELETE CASCADE", "ALTER TABLE items DROP FOREIGN KEY fk", "cascading"},
+		{source, "ALTER TABLE items ADD CONSTRAINT fk FOREIGN KEY (order_no) REFERENCES orders (order_no) ON DELETE CASCADE",
+			"ALTER TABLE items DROP FOREIGN KEY fk", "cascading"},
 		{source, "CREATE TRIGGER audit BEFORE INSERT ON items FOR EACH ROW SET NEW.qty = 1", "DROP TRIGGER audit", `the trigger "audit"`},
 		{source, "ALTER TABLE items DROP PRIMARY KEY", "ALTER TABLE items ADD PRIMARY KEY (id)", "no primary key"},
-		{source, "INSERT INTO shardgene_tables VALUES ('db1', 'refunds', 'x')", "DELETE FROM shardgene_tables WHERE name = 'refunds'", `"refunds"`},
+		{source, "INSERT INTO shardgene_tables VALUES ('db1', 'refunds', 'x')",
+			"DELETE FROM shardgene_tables WHERE name = 'refunds'", `"refunds"`},
 		{target, "ALTER TABLE items MODIFY qty INT", "ALTER TABLE items MODIFY qty BIGINT", "other columns"},
 		{target, "INSERT INTO orders (order_no, user_id) VALUES (4096, 1)", "DELETE FROM orders WHERE user_id = 1", "already has rows"},
 	} {
@@ -230,7 +234,8 @@ func TestChecksComeFirst(t *testing.T) {
 		require.ErrorContains(t, err, c.want)
 		require.NoError(t, c.db.Exec(c.undo).Error)
 	}
-	for _, bad := range []move.Move{{Genes: []int{0}, From: "db1", To: "db2"}, {Genes: []int{16}, From: "db1", To: "db2"}, {Genes: []int{1}, From: "db1", To: "db1"}, {From: "db1", To: "x"}} {
+	for _, bad := range []move.Move{{Genes: []int{0}, From: "db1", To: "db2"},
+		{Genes: []int{16}, From: "db1", To: "db2"}, {Genes: []int{1}, From: "db1", To: "db1"}, {From: "db1", To: "x"}} {
 		require.ErrorIs(t, m.Run(t.Context(), bad), move.ErrRefused)
 	}
 	require.Zero(t, s.triggers(t, 0)+s.triggers(t, 1))

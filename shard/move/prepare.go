@@ -37,7 +37,8 @@ func (m *Mover) tables(ctx context.Context, s *shardState) ([]*storedTable, erro
 			return nil, err
 		}
 		if len(t.key) == 0 || slices.ContainsFunc(t.key, func(c column) bool { return c.match() == "" }) {
-			return nil, refuse("on shard %q the table %s is missing, or has no primary key of integers, decimals, strings and dates; give it one", s.Name, t.on(s))
+			return nil, refuse("on shard %q the table %s is missing, or has no primary key of integers, decimals, strings and dates; give it one",
+				s.Name, t.on(s))
 		}
 		if err := m.checkSideEffects(ctx, s, t); err != nil {
 			return nil, err
@@ -49,10 +50,12 @@ func (m *Mover) tables(ctx context.Context, s *shardState) ([]*storedTable, erro
 
 func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *storedTable) error {
 	for _, check := range [...]struct{ query, problem string }{
-		{"SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = DATABASE() AND ? IN (table_name, referenced_table_name) " +
+		{"SELECT constraint_name FROM information_schema.referential_constraints WHERE " +
+			"constraint_schema = DATABASE() AND ? IN (table_name, referenced_table_name) " +
 			"AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION') OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))",
 			"the cascading foreign key %q, whose changes no trigger sees; drop it for the move"},
-		{"SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = ? AND trigger_name NOT LIKE 'shardgene%'",
+		{"SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema " +
+			"= DATABASE() AND event_object_table = ? AND trigger_name NOT LIKE 'shardgene%'",
 			"the trigger %q, which the copy would fire again; drop it for the move"},
 		{"SELECT engine FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ? AND engine <> 'InnoDB'",
 			"the engine %q; convert it to InnoDB"},
@@ -85,7 +88,8 @@ func (j *job) prepareTarget(ctx context.Context) error {
 			}
 		}
 		if !t.sameShape(theirs) {
-			return refuse("the table %q has other columns or unique keys on %q than on %q; make them equal, as shardgene doctor tells", t.Name, target.Name, source.Name)
+			return refuse("the table %q has other columns or unique keys on %q than on %q; make them equal, as shardgene doctor tells",
+				t.Name, target.Name, source.Name)
 		}
 		if err := j.checkSideEffects(ctx, target.shardState, t); err != nil {
 			return err
@@ -200,7 +204,8 @@ func (j *job) checkUnchanged(ctx context.Context) error {
 	}
 	for i, t := range j.tables {
 		if !t.sameShape(now[i]) || slices.ContainsFunc(j.triggers(source, t), func(want trigger) bool { return !want.among(present) }) {
-			return refuse("the table %s on %q was altered or replaced during the move; abort the move, make the schemas equal, and start again", t.on(source), source.Name)
+			return refuse("the table %s on %q was altered or replaced during the move; abort the move, make the schemas equal, and start again",
+				t.on(source), source.Name)
 		}
 	}
 	return nil

@@ -51,7 +51,8 @@ func TestATransactionThatHoldsTheTableDelaysTheTriggersButNotOtherWriters(t *tes
 	go func() { done <- m.Run(t.Context(), geneOne()) }()
 	for probe := s.direct(t, 1); ; {
 		var waiting int
-		require.NoError(t, probe.Raw("SELECT COUNT(*) FROM information_schema.processlist WHERE state LIKE '%metadata lock'").Scan(&waiting).Error)
+		require.NoError(t,
+			probe.Raw("SELECT COUNT(*) FROM information_schema.processlist WHERE state LIKE '%metadata lock'").Scan(&waiting).Error)
 		if waiting > 0 {
 			break
 		}
@@ -66,7 +67,8 @@ func TestTransactionsThatStayOpenAcrossAMove(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
 	// Both shards give a gene away and so keep their triggers, whose creation would wait for the transactions.
-	require.NoError(t, s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{3}, From: "db1", To: "db2"}, move.Move{Genes: []int{0}, From: "db0", To: "db2"}))
+	require.NoError(t,
+		s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{3}, From: "db1", To: "db2"}, move.Move{Genes: []int{0}, From: "db0", To: "db2"}))
 	app := s.instance(t, gorm.Config{})
 	begin := func(condition string, clauses ...clause.Expression) *gorm.DB {
 		tx := app.DB.Begin()
@@ -74,7 +76,8 @@ func TestTransactionsThatStayOpenAcrossAMove(t *testing.T) {
 		return tx
 	}
 	lock := clause.Locking{Strength: "UPDATE"}
-	onSource, onTarget, locker, lockingWriter := begin("user_id = 1"), begin("user_id = 2"), begin("user_id = 17", lock), begin("user_id = 33", lock)
+	onSource, onTarget, locker, lockingWriter := begin("user_id = 1"),
+		begin("user_id = 2"), begin("user_id = 17", lock), begin("user_id = 33", lock)
 	require.NoError(t, s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{1}, From: "db1", To: "db0"}))
 	require.NoError(t, app.DB.Create(&Order{UserID: 1}).Error)
 
@@ -204,7 +207,8 @@ func TestAJobCoversEachGeneOnceWhileItMoves(t *testing.T) {
 		err := app.DB.WithContext(ctx).Exec("UPDATE orders SET amount = amount + 1").Error
 		if visits = append(visits, place.Shard); len(visits) == 1 {
 			// One gene that is done goes ahead, and one that is not comes behind.
-			require.NoError(t, s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{0}, From: "db0", To: "db1"}, move.Move{Genes: []int{1}, From: "db1", To: "db0"}))
+			require.NoError(t, s.mover(t, nil).Run(t.Context(), move.Move{Genes: []int{0}, From: "db0", To: "db1"},
+				move.Move{Genes: []int{1}, From: "db1", To: "db0"}))
 		}
 		return err
 	}))

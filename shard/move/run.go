@@ -130,7 +130,8 @@ func (j *job) start(ctx context.Context) (err error) {
 		}
 		return j.target.genes[gene].State == catalog.Steady
 	}) {
-		return refuse("shard %q has old rows or another move's marks for the genes %v; run shardgene move prune, or abort that move", j.To, j.Genes)
+		return refuse("shard %q has old rows or another move's marks for the genes %v; run shardgene move prune, or abort that move",
+			j.To, j.Genes)
 	}
 	if j.tables, err = j.Mover.tables(ctx, j.source.shardState); err != nil {
 		return err
@@ -158,7 +159,8 @@ func (j *job) start(ctx context.Context) (err error) {
 		return nil
 	}
 	j.id = rand.Text()
-	if err := j.mark(ctx, j.target, j.Genes, "state = 'incoming', owner = ?, peer = ?, move = ?", "state = '' AND owner <> shard", j.From, j.From, j.id); err != nil {
+	if err := j.mark(ctx, j.target, j.Genes, "state = 'incoming', owner = ?, peer = ?, move = ?",
+		"state = '' AND owner <> shard", j.From, j.From, j.id); err != nil {
 		return err
 	}
 	j.report(j.Move, StageMarking, 0)

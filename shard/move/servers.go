@@ -42,7 +42,8 @@ func (j *job) checkSettings(ctx context.Context) error {
 	for _, t := range j.tables {
 		for _, c := range t.columns {
 			if c.name == t.Key && c.charset != "" && converts {
-				return refuse("the character_set_client of %q or %q is not UTF-8, so the server may hash the column %q of %q otherwise than the application; use charset=utf8mb4",
+				return refuse("the character_set_client of %q or %q is not UTF-8, "+
+					"so the server may hash the column %q of %q otherwise than the application; use charset=utf8mb4",
 					j.From, j.To, c.name, t.Name)
 			}
 		}
@@ -62,7 +63,8 @@ func (j *job) checkEvents(ctx context.Context) error {
 	for _, t := range j.tables {
 		source, target := check.EventOn(events[0], t.Name+j.source.Suffix), check.EventOn(events[1], t.Name+j.target.Suffix)
 		if (source == "") != (target == "") {
-			return refuse("the event %q uses the table %q on only one of %q and %q; create it on both, or drop it", source+target, t.Name, j.From, j.To)
+			return refuse("the event %q uses the table %q on only one of %q and %q; create it on both, or drop it",
+				source+target, t.Name, j.From, j.To)
 		}
 	}
 	return nil

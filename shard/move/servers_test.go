@@ -38,7 +38,8 @@ func TestMySQL57IsNamedByAMoveAndServedByTheDoctor(t *testing.T) {
 
 func TestServersWithOtherDefaults(t *testing.T) {
 	t.Parallel()
-	server := testserver.StartMySQL(t, "--lower-case-table-names=1", "--log-bin=binlog", "--binlog-format=STATEMENT", "--max-allowed-packet=4M")
+	server := testserver.StartMySQL(t, "--lower-case-table-names=1",
+		"--log-bin=binlog", "--binlog-format=STATEMENT", "--max-allowed-packet=4M")
 	p := planShop(t).on(t, server)
 	p.suffixes, p.dsns[2] = []string{"_A", "_B", "_C", "_D"}, p.dsns[1]
 	s := p.build(t).seed(t)
@@ -129,7 +130,8 @@ func TestTheServerLiftsTheFenceWhenTheTargetHangs(t *testing.T) {
 	s.file = loadConfig(t, s.dsns[0], s.dsns, make([]string, 4), shopTables)
 	mover, err := move.New(move.Config{File: s.file, FenceWait: time.Minute, Progress: once(move.StageFenced, func() {
 		var changes []map[string]any
-		require.NoError(t, source.Raw("SELECT move, 'orders' AS table_name, HEX(CONCAT(order_no)) AS row_key FROM shardgene_genes, orders WHERE gene = 1 AND user_id = 1").Scan(&changes).Error)
+		require.NoError(t, source.Raw("SELECT move, 'orders' AS table_name, "+
+			"HEX(CONCAT(order_no)) AS row_key FROM shardgene_genes, orders WHERE gene = 1 AND user_id = 1").Scan(&changes).Error)
 		require.NoError(t, source.Table("shardgene_changes").Create(changes).Error)
 		marker.Store(new("INSERT INTO `orders`"))
 	})})
@@ -160,7 +162,8 @@ func TestATransactionThatMeetsTheTriggersDDLCanBeRetried(t *testing.T) {
 		go func() { moved <- mover.Run(context.WithoutCancel(t.Context()), geneOne()) }()
 		require.Eventually(t, func() bool {
 			var waiting int
-			return probe.Raw("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE '%metadata lock' AND time = 0").Scan(&waiting).Error == nil && waiting > 0
+			return probe.Raw("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() "+
+				"AND state LIKE '%metadata lock' AND time = 0").Scan(&waiting).Error == nil && waiting > 0
 		}, time.Minute, 5*time.Millisecond)
 	})
 	require.ErrorIs(t, updateErr, &driver.MySQLError{Number: 1213})

@@ -135,7 +135,8 @@ func (s *session) write(ctx context.Context, query string, args ...any) error {
 
 // tryLocked runs do in a transaction that holds the genes' catalog rows, for which writers
 // then wait. first runs in that transaction before the rows are locked. It gives up, with ok false, if the rows cannot be had within wait.
-func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration, first, do func(context.Context) error) (ok bool, err error) {
+func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration,
+	first, do func(context.Context) error) (ok bool, err error) {
 	// Should the mover hang, between statements or in the middle of one, the server soon closes the connection and so lifts the fence.
 	if err := s.exec(ctx, "SET wait_timeout = 5, net_write_timeout = 5, net_read_timeout = 5"); err != nil {
 		return false, err
@@ -147,8 +148,9 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 	}
 	if err == nil {
 		// Lock timeouts cannot go below a second, but this hint can.
-		_, err = texts(ctx, s.conn, fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */ owner FROM shardgene_genes WHERE shard = ? AND %s FOR UPDATE",
-			wait.Milliseconds(), catalog.OneOf("gene", genes)), s.Name)
+		_, err = texts(ctx, s.conn,
+			fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */ owner FROM shardgene_genes WHERE shard = ? AND %s FOR UPDATE",
+				wait.Milliseconds(), catalog.OneOf("gene", genes)), s.Name)
 	}
 	switch {
 	case isError(err, executionTimeout, deadlock, lockWaitTimeout):
@@ -159,7 +161,8 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 			ok, end = true, "COMMIT"
 		}
 	}
-	if endErr := errors.Join(s.exec(ctx, end), s.exec(ctx, "SET wait_timeout = DEFAULT, net_write_timeout = DEFAULT, net_read_timeout = DEFAULT")); err == nil {
+	if endErr := errors.Join(s.exec(ctx, end),
+		s.exec(ctx, "SET wait_timeout = DEFAULT, net_write_timeout = DEFAULT, net_read_timeout = DEFAULT")); err == nil {
 		err = endErr
 	}
 	return ok && err == nil, err
@@ -184,7 +187,9 @@ func (s *session) change(ctx context.Context, genes []int, set, condition string
 // mark is change, tried until no long transaction is in the way.
 func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, condition string, args ...any) error {
 	for {
-		ok, err := s.tryLocked(ctx, genes, m.cfg.FenceWait, nil, func(ctx context.Context) error { return s.change(ctx, genes, set, condition, args...) })
+		ok, err := s.tryLocked(ctx, genes, m.cfg.FenceWait, nil, func(ctx context.Context) error {
+			return s.change(ctx, genes, set, condition, args...)
+		})
 		if err == nil && !ok {
 			err = background.Pause(ctx, retryPause)
 		}
@@ -216,7 +221,8 @@ func (m *Mover) tryDDL(ctx context.Context, s *shardState, statement string) (ok
 			}
 			return err == nil, err
 		case <-time.After(m.cfg.FenceWait):
-			if waiting, _ := texts(ctx, s.pool, "SELECT id FROM information_schema.processlist WHERE id = ? AND state LIKE '%metadata lock'", own.id); len(waiting) > 0 {
+			if waiting, _ := texts(ctx, s.pool,
+				"SELECT id FROM information_schema.processlist WHERE id = ? AND state LIKE '%metadata lock'", own.id); len(waiting) > 0 {
 				own.interrupt(ctx)
 			}
 		}

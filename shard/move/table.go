@@ -34,14 +34,17 @@ func (m *Mover) describe(ctx context.Context, s *shardState, spec table.Declared
 	t, name := &storedTable{Declared: spec}, spec.Name+s.Suffix
 	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
 	var c column
-	if err := dialect.Each(ctx, s.pool, "SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
-		"is_nullable = 'YES', generation_expression <> '' FROM information_schema.columns"+ours+" ORDER BY ordinal_position"+dialect.NoLimit, []any{name},
+	if err := dialect.Each(ctx, s.pool,
+		"SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
+			"is_nullable = 'YES', generation_expression <> '' FROM information_schema.columns"+
+			ours+" ORDER BY ordinal_position"+dialect.NoLimit, []any{name},
 		[]any{&c.name, &c.kind, &c.declared, &c.charset, &c.collation, &c.nullable, &c.generated},
 		func() error { t.columns = append(t.columns, c); return nil }); err != nil {
 		return nil, s.wrap(err)
 	}
 	t.gene = m.geneSQL(t, "")
-	key, err := texts(ctx, s.pool, "SELECT column_name FROM information_schema.statistics"+ours+" AND index_name = 'PRIMARY' ORDER BY seq_in_index", name)
+	key, err := texts(ctx, s.pool, "SELECT column_name FROM information_schema.statistics"+
+		ours+" AND index_name = 'PRIMARY' ORDER BY seq_in_index", name)
 	if err != nil {
 		return nil, s.wrap(err)
 	}
@@ -91,7 +94,8 @@ func (t *storedTable) tuple(columns []column, read row) (sql string, args row, e
 	for i, c := range columns {
 		var own row
 		if parts[i], own, err = c.write(read); err != nil {
-			return "", nil, refuse("the column %q of %q has a value that cannot be copied: %v; correct that row, or abort the move", c.name, t.Name, err)
+			return "", nil,
+				refuse("the column %q of %q has a value that cannot be copied: %v; correct that row, or abort the move", c.name, t.Name, err)
 		}
 		read, args = read[c.width():], append(args, own...)
 	}
@@ -154,7 +158,8 @@ func (t *storedTable) keys(ctx context.Context, s *session, tail string, args []
 // remove deletes the rows of the genes that have these keys. Another gene's row with such a key stays, and clashes.
 func (t *storedTable) remove(ctx context.Context, s *session, genes []int, keys []row) error {
 	among, args := t.among(keys)
-	return s.wrap(s.write(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", t.on(s.shardState), among, catalog.OneOf(t.gene, genes)), args...))
+	return s.wrap(s.write(ctx,
+		fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", t.on(s.shardState), among, catalog.OneOf(t.gene, genes)), args...))
 }
 
 func (t *storedTable) sameShape(other *storedTable) bool {

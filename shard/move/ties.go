@@ -36,7 +36,8 @@ func (j *job) checkKeys(ctx context.Context, t *storedTable) error {
 		}
 		return refuse("on shard %q the table %s has rows %s; shardgene doctor lists them", source.Name, t.on(source), problem)
 	}
-	if err := none(fmt.Sprintf("SELECT 1 FROM %s WHERE COALESCE(%s, -1) < 0", t.on(source), t.gene), "without a key, which would be left behind"); err != nil || !j.schema.HasOld() {
+	if err := none(fmt.Sprintf("SELECT 1 FROM %s WHERE COALESCE(%s, -1) < 0", t.on(source), t.gene),
+		"without a key, which would be left behind"); err != nil || !j.schema.HasOld() {
 		return err
 	}
 	if t.Key == "" {
@@ -48,7 +49,8 @@ func (j *job) checkKeys(ctx context.Context, t *storedTable) error {
 		if !known || parent.Table.Key == "" {
 			continue
 		}
-		strays := catalog.Strays(catalog.Link{Table: t.Name + source.Suffix, Key: t.Key, Number: column}, catalog.Link{Table: parent.Table.Name + source.Suffix, Key: parent.Table.Key, Number: parent.Column})
+		strays := catalog.Strays(catalog.Link{Table: t.Name + source.Suffix, Key: t.Key, Number: column},
+			catalog.Link{Table: parent.Table.Name + source.Suffix, Key: parent.Table.Key, Number: parent.Column})
 		if err := none(fmt.Sprintf("SELECT 1 FROM (%s) s WHERE %s <> %s", strays, geneOf("own_key"), geneOf("parent_key")),
 			"whose key would part them from their parent"); err != nil {
 			return err

@@ -32,7 +32,8 @@ func (m *Mover) trigger(s *shardState, t *storedTable, event string, images ...s
 		key := join(t.key, ", ", func(c column) string { return "HEX(" + c.readKey(image) + ")" })
 		steps += fmt.Sprintf(`
 		SET v_gene = %s;
-		SELECT MAX(owner = shard), MAX(state), MAX(move) INTO v_owned, v_state, v_move FROM shardgene_genes WHERE shard = _utf8mb4 x'%x' AND gene = v_gene FOR SHARE;
+		SELECT MAX(owner = shard), MAX(state), MAX(move) INTO v_owned, v_state, v_move `+
+			`FROM shardgene_genes WHERE shard = _utf8mb4 x'%x' AND gene = v_gene FOR SHARE;
 		IF v_gene IS NOT NULL AND NOT v_owned <=> 1 AND @shardgene_override IS NULL THEN
 			SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '%s the gene of that row; see shardgene locate';
 		ELSEIF v_state = 'copying' THEN
@@ -52,7 +53,9 @@ END`, name, event, t.on(s), steps)}
 func triggersOn(ctx context.Context, s *shardState) (map[string]string, error) {
 	tables := map[string]string{}
 	var name, table string
-	err := dialect.Each(ctx, s.pool, "SELECT trigger_name, event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'"+dialect.NoLimit,
+	err := dialect.Each(ctx, s.pool, "SELECT trigger_name, "+
+		"event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'"+
+		dialect.NoLimit,
 		nil, []any{&name, &table}, func() error { tables[name] = table; return nil })
 	return tables, err
 }
@@ -67,7 +70,8 @@ func (m *Mover) triggerDDL(s *shardState, t *storedTable, present map[string]str
 		}
 	}
 	for name := range present {
-		if strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix)) && !slices.ContainsFunc(wanted, func(want trigger) bool { return want.name == name }) {
+		if strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix)) &&
+			!slices.ContainsFunc(wanted, func(want trigger) bool { return want.name == name }) {
 			statements = append(statements, "DROP TRIGGER IF EXISTS "+dialect.Quote(name))
 		}
 	}
@@ -96,7 +100,8 @@ func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*st
 	}
 	switch {
 	case isError(err, needsSuper):
-		return refuse("shard %q logs binary changes, so this account may not create triggers; SET GLOBAL log_bin_trust_function_creators = 1", s.Name)
+		return refuse("shard %q logs binary changes, so this account may not create triggers; SET GLOBAL log_bin_trust_function_creators = 1",
+			s.Name)
 	case isError(err, accessDenied):
 		return refuse("shard %q: %v; grant the mover's account SELECT, INSERT, UPDATE, DELETE, CREATE, REFERENCES and TRIGGER", s.Name, err)
 	}
@@ -111,7 +116,8 @@ func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 	}
 	var outdated []*storedTable
 	for _, spec := range m.schema.Lineage {
-		if spec.Key != "" || !slices.ContainsFunc(slices.Collect(maps.Values(present)), func(on string) bool { return strings.EqualFold(on, spec.Name+s.Suffix) }) {
+		if spec.Key != "" ||
+			!slices.ContainsFunc(slices.Collect(maps.Values(present)), func(on string) bool { return strings.EqualFold(on, spec.Name+s.Suffix) }) {
 			continue
 		}
 		t, err := m.describe(ctx, s, spec)
@@ -136,12 +142,15 @@ func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 // dropIdleTriggers frees a shard that is in no move and has given no gene away.
 // Triggers that a long transaction keeps in place only cost time, so it does not insist.
 func (m *Mover) dropIdleTriggers(ctx context.Context, s *shardState) error {
-	if err := m.read(ctx, s); err != nil || slices.ContainsFunc(slices.Collect(maps.Values(s.genes)), func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {
+	if err := m.read(ctx, s); err != nil ||
+		slices.ContainsFunc(slices.Collect(maps.Values(s.genes)), func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {
 		return err
 	}
 	present, err := triggersOn(ctx, s)
 	for name := range present {
-		done := !slices.ContainsFunc(m.schema.Lineage, func(t table.Declared) bool { return strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix)) })
+		done := !slices.ContainsFunc(m.schema.Lineage, func(t table.Declared) bool {
+			return strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix))
+		})
 		for try := 0; try < 3 && !done && err == nil; try++ {
 			done, err = m.tryDDL(ctx, s, "DROP TRIGGER IF EXISTS "+dialect.Quote(name))
 		}

@@ -19,7 +19,8 @@ func (j *job) digests(ctx context.Context, t *storedTable, columns []column, con
 		values = append(values, "IFNULL(CRC32("+value+"), 'null')")
 	}
 	for i, s := range [...]*session{j.source, j.target} {
-		query := fmt.Sprintf("SELECT COUNT(*), COALESCE(SUM(CAST(CONV(LEFT(SHA2(CONCAT_WS(',', %s), 256), 15), 16, 10) AS UNSIGNED)), 0) FROM %s WHERE %s AND %s",
+		query := fmt.Sprintf(
+			"SELECT COUNT(*), COALESCE(SUM(CAST(CONV(LEFT(SHA2(CONCAT_WS(',', %s), 256), 15), 16, 10) AS UNSIGNED)), 0) FROM %s WHERE %s AND %s",
 			strings.Join(values, ", "), t.on(s.shardState), catalog.OneOf(t.gene, j.Genes), condition)
 		if err := s.conn.QueryRowContext(ctx, query, args...).Scan(&both[i].rows, &both[i].checksum); err != nil {
 			return both, s.wrap(err)
@@ -48,6 +49,7 @@ func (j *job) verify(ctx context.Context, t *storedTable, condition string, args
 			differing = append(differing, c.name)
 		}
 	}
-	return fmt.Errorf("%w: table %q has other values in the columns %q on %q than on %q; abort the move, and look for a write past the triggers, "+
-		"or a setting that shardgene doctor finds different", ErrMismatch, t.Name, differing, j.To, j.From)
+	return fmt.Errorf(
+		"%w: table %q has other values in the columns %q on %q than on %q; abort the move, and look for a write past the triggers, "+
+			"or a setting that shardgene doctor finds different", ErrMismatch, t.Name, differing, j.To, j.From)
 }

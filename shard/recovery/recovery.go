@@ -63,7 +63,8 @@ func databasesOf(c *tool.Cluster, err error) (*Databases, error) {
 		return nil, err
 	}
 	if d := c.Topology.Dialect; !d.TwoPhase {
-		return nil, errors.Join(fmt.Errorf("%w: only MySQL has transactions in doubt, and the driver is %s", shard.ErrInvalidConfig, d.Name), c.Close())
+		return nil, errors.Join(fmt.Errorf("%w: only MySQL has transactions in doubt, and the driver is %s", shard.ErrInvalidConfig, d.Name),
+			c.Close())
 	}
 	d := &Databases{cluster: c}
 	for _, db := range c.Databases() {
@@ -198,7 +199,8 @@ func (d *Databases) Outcome(ctx context.Context, id string) (Transaction, error)
 func (d *Databases) SwitchOff(ctx context.Context) error {
 	finished, err := d.Finish(ctx)
 	if i := slices.IndexFunc(finished, func(t Transaction) bool { return t.Outcome == Unknown }); i >= 0 && err == nil {
-		err = fmt.Errorf("recovery: transaction %s is still in doubt: %s; remove the cause, and run this again", finished[i].ID, finished[i].Problem)
+		err = fmt.Errorf("recovery: transaction %s is still in doubt: %s; remove the cause, and run this again",
+			finished[i].ID, finished[i].Problem)
 	}
 	for i := 0; i < len(d.sites) && err == nil; i++ {
 		bounded, cancel := context.WithTimeout(ctx, timeout)

@@ -50,7 +50,8 @@ func Open(t testing.TB, cfg shard.Config, homeModels ...any) *App {
 	app := &App{Generator: cfg.Generator}
 	var err error
 	if app.Generator == nil {
-		app.Generator, err = orderno.New(t.Context(), orderno.Config{Layout: cfg.Layout, Machine: machines.Home{}, Logger: slog.New(slog.DiscardHandler)})
+		app.Generator, err = orderno.New(t.Context(),
+			orderno.Config{Layout: cfg.Layout, Machine: machines.Home{}, Logger: slog.New(slog.DiscardHandler)})
 		check(err)
 		t.Cleanup(func() { check(app.Generator.Close()) })
 	}

@@ -49,7 +49,8 @@ func (s Shop) Dashboard() (d Dashboard, err error) {
 	paid := []string{Paid, Finished}
 	err = errors.Join(
 		s.DB.Model(&Order{}).Where("status IN ?", paid).
-			Select("CAST(DATE(created_at) AS CHAR) AS day, COUNT(*) AS orders, COUNT(DISTINCT user_id) AS buyers, SUM(cents) AS cents, ROUND(AVG(cents), 2) AS average").
+			Select("CAST(DATE(created_at) AS CHAR) AS day, COUNT(*) AS orders, "+
+				"COUNT(DISTINCT user_id) AS buyers, SUM(cents) AS cents, ROUND(AVG(cents), 2) AS average").
 			Group("day").Order("day").Scan(&d.Days).Error,
 		s.DB.Model(&OrderItem{}).Select("products.name, SUM(qty) AS sold").
 			Joins("JOIN orders ON orders.id = order_items.order_id").Joins("JOIN products ON products.id = order_items.product_id").

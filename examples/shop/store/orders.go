@@ -84,7 +84,8 @@ func (s Shop) PayCallback(ref string, now time.Time) (first bool, err error) {
 // Timeouts is a job. It closes the orders that are unpaid after half an hour, and finishes those that were paid a day ago.
 func (s Shop) Timeouts(now time.Time) (closed, finished int64, err error) {
 	var due []Order
-	err = s.DB.Preload("Items").Where("status = ? AND created_at < ?", Unpaid, now.Add(-30*time.Minute)).FindInBatches(&due, 4, func(*gorm.DB, int) error {
+	err = s.DB.Preload("Items").Where("status = ? AND created_at < ?", Unpaid,
+		now.Add(-30*time.Minute)).FindInBatches(&due, 4, func(*gorm.DB, int) error {
 		for _, order := range due {
 			if err := s.DB.Transaction(func(tx *gorm.DB) error { return closeOrder(tx, order, &closed) }); err != nil {
 				return err

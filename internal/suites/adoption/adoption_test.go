@@ -158,7 +158,8 @@ func TestARunningShopEndsOnThreeShards(t *testing.T) {
 	require.NoError(t, dba.Exec("INSERT INTO items (id, order_id, user_id) VALUES (-1, 1, NULL), (-2, 1, 9)").Error)
 	found := failures(t, file)
 	require.Contains(t, found, "items has 1 rows without a user_id: (user_id=NULL, id=-1, order_id=1)")
-	require.Contains(t, found, "items has 1 rows whose user_id is not that of their parent in orders, 1 of them with another gene: (order_id=1, user_id=9) under 2")
+	require.Contains(t, found,
+		"items has 1 rows whose user_id is not that of their parent in orders, 1 of them with another gene: (order_id=1, user_id=9) under 2")
 	for i, want := range []string{"without a key", "part them from their parent"} {
 		require.ErrorContains(t, mover.Run(ctx, moves...), want)
 		require.NoError(t, dba.Exec("DELETE FROM items WHERE id = ?", -1-i).Error)
@@ -224,7 +225,8 @@ func requireNothingLost(t *testing.T, file *config.File, db *gorm.DB, clerks []*
 	}
 	for _, s := range file.Shards {
 		var stored int
-		require.NoError(t, connect(t, file, s.DSN).Raw("SELECT (SELECT COUNT(*) FROM orders) + (SELECT COUNT(*) FROM items) + (SELECT COUNT(*) FROM payments)").Scan(&stored).Error)
+		require.NoError(t, connect(t, file, s.DSN).
+			Raw("SELECT (SELECT COUNT(*) FROM orders) + (SELECT COUNT(*) FROM items) + (SELECT COUNT(*) FROM payments)").Scan(&stored).Error)
 		require.Greater(t, stored, *oldOrders*3/4, s.Name)
 		rows -= stored
 	}

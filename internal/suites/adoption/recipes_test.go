@@ -59,7 +59,8 @@ func splitBy(t *testing.T, server *testserver.MySQL, tables int) (dsn string, db
 
 func requireAdopts(t *testing.T, file *config.File) {
 	require.NoError(t, migration.SetUp(t.Context(), file))
-	app, err := file.Open(t.Context(), config.Options{Models: []any{&splitOrder{}}, Machine: orderno.Fixed(0), GORM: &gorm.Config{Logger: logger.Discard}})
+	app, err := file.Open(t.Context(),
+		config.Options{Models: []any{&splitOrder{}}, Machine: orderno.Fixed(0), GORM: &gorm.Config{Logger: logger.Discard}})
 	require.NoError(t, err)
 	defer app.Close()
 	for n := int64(1); n <= splitOrders; n += 7 {
@@ -77,11 +78,13 @@ func TestTablesThatAreSplitAlready(t *testing.T) {
 	dsn, _ := splitBy(t, server, 4)
 	file := splitConfig(t, dsn, "_", 4)
 	file.Shards[0], file.Shards[1] = file.Shards[1], file.Shards[0]
-	require.ErrorContains(t, migration.SetUp(t.Context(), file), "give each shard the genes of its rows, in the config's Genes; the samples have map[db0:[0 4 8 12] db1:[1 5 9 13]")
+	require.ErrorContains(t, migration.SetUp(t.Context(), file),
+		"give each shard the genes of its rows, in the config's Genes; the samples have map[db0:[0 4 8 12] db1:[1 5 9 13]")
 	requireAdopts(t, splitConfig(t, dsn, "_", 4))
 
 	dsn, dba := splitBy(t, server, 10)
-	require.ErrorContains(t, migration.SetUp(t.Context(), splitConfig(t, dsn, "_", 10)), "one for each of n shards, where (`user_id` % 16) % n is the shard's place")
+	require.ErrorContains(t, migration.SetUp(t.Context(), splitConfig(t, dsn, "_", 10)),
+		"one for each of n shards, where (`user_id` % 16) % n is the shard's place")
 	for to := range 4 {
 		require.NoError(t, dba.Exec(fmt.Sprintf("CREATE TABLE orders_g%d LIKE orders_0", to)).Error)
 		for from := range 10 {

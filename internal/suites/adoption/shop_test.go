@@ -26,14 +26,17 @@ func users() int { return *oldOrders / 20 }
 func oldShop() []string {
 	return []string{
 		"CREATE TABLE users (id BIGINT AUTO_INCREMENT PRIMARY KEY, name VARCHAR(40))",
-		`CREATE TABLE orders (id INT AUTO_INCREMENT PRIMARY KEY, order_no VARCHAR(16) NOT NULL UNIQUE, user_id BIGINT NOT NULL, edits BIGINT NOT NULL,
+		`CREATE TABLE orders (id INT AUTO_INCREMENT PRIMARY KEY, order_no VARCHAR(16) NOT NULL UNIQUE,
+			user_id BIGINT NOT NULL, edits BIGINT NOT NULL,
 		CONSTRAINT buyer FOREIGN KEY (user_id) REFERENCES users (id))`,
 		"CREATE TABLE items (id BIGINT AUTO_INCREMENT PRIMARY KEY, order_id INT NOT NULL, KEY (order_id))",
 		"CREATE TABLE payments (id BIGINT AUTO_INCREMENT PRIMARY KEY, order_no VARCHAR(32) NOT NULL, user_id BIGINT NOT NULL, KEY (order_no))",
 		fmt.Sprintf(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO users
-		WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d) SELECT i, CONCAT('user ', i) FROM n`, users()),
+		WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
+		SELECT i, CONCAT('user ', i) FROM n`, users()),
 		fmt.Sprintf(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO orders
-		WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d) SELECT i, CONCAT('SO2024', LPAD(i, 10, '0')), i %% %d + 1, 0 FROM n`, *oldOrders, users()),
+		WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
+		SELECT i, CONCAT('SO2024', LPAD(i, 10, '0')), i %% %d + 1, 0 FROM n`, *oldOrders, users()),
 		"INSERT INTO items SELECT id + 1, id FROM orders",
 		"INSERT INTO payments SELECT id + 2, order_no, user_id FROM orders",
 	}

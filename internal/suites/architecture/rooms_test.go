@@ -95,7 +95,8 @@ func TestTheEngineLinksNoORM(t *testing.T) {
 func TestNoOtherPackageChangesARoute(t *testing.T) {
 	ours, exports := packages(t)
 	files := token.NewFileSet()
-	checker := types.Config{Importer: importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })}
+	checker := types.Config{Importer: importer.ForCompiler(files, "gc",
+		func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })}
 	changers := map[string][]string{}
 	for _, p := range ours {
 		var parsed []*ast.File
@@ -109,7 +110,8 @@ func TestNoOtherPackageChangesARoute(t *testing.T) {
 		require.NoError(t, err)
 		for _, file := range parsed {
 			for node := range ast.Preorder(file) {
-				if assignment, ok := node.(*ast.AssignStmt); ok && slices.ContainsFunc(assignment.Lhs, func(e ast.Expr) bool { return inRoute(info, e) }) {
+				if assignment, ok := node.(*ast.AssignStmt); ok &&
+					slices.ContainsFunc(assignment.Lhs, func(e ast.Expr) bool { return inRoute(info, e) }) {
 					changers[p.Name] = append(changers[p.Name], files.Position(node.Pos()).String())
 				}
 			}

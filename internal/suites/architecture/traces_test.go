@@ -72,6 +72,8 @@ func (r *recorder) note(database, sql string) {
 			for stack[len(stack)-1] != name[1] {
 				stack = stack[:len(stack)-1]
 			}
+		case closure.MatchString(function) && slices.Equal(stack, []string{"send"}): // on a goroutine that send started for its caller
+			stack = []string{name[1]}
 		default:
 			stack = append(stack, name[1])
 		}
@@ -185,7 +187,8 @@ func TestMain(m *testing.M) {
 }
 
 func report(db *gorm.DB) error {
-	return db.WithContext(shard.Scatter(db.Statement.Context)).Raw("SELECT status, AVG(cents) AS cents FROM orders GROUP BY status").Scan(&[]map[string]any{}).Error
+	return db.WithContext(shard.Scatter(db.Statement.Context)).
+		Raw("SELECT status, AVG(cents) AS cents FROM orders GROUP BY status").Scan(&[]map[string]any{}).Error
 }
 
 // A row of a trace has the database, the start of the SQL, and the call stack.
@@ -205,19 +208,19 @@ func TestThePageTracesWhatReallyHappens(t *testing.T) {
 		events = slices.CompactFunc(events, func(a, b event) bool {
 			return a.database == b.database && slices.Equal(a.stack, b.stack) && a.sql == b.sql
 		})
-		var real, documented []string
+		var actual, documented []string
 		rows := section(t, heading)
 		for i, e := range events {
 			start := e.sql
 			if i < len(rows) && strings.HasPrefix(strings.ReplaceAll(e.sql, "`", ""), strings.TrimSuffix(strings.Trim(rows[i][1], "`"), "…")) {
 				start = rows[i][1]
 			}
-			real = append(real, fmt.Sprintf("%s | %.150s | %s", e.database, start, strings.Join(e.stack, " > ")))
+			actual = append(actual, fmt.Sprintf("%s | %.150s | %s", e.database, start, strings.Join(e.stack, " > ")))
 		}
 		for _, row := range rows {
 			documented = append(documented, strings.Join(row[:3], " | "))
 		}
-		assert.Equal(t, documented, real, heading)
+		assert.Equal(t, documented, actual, heading)
 	}
 }
 
@@ -248,6 +251,6 @@ func TestCallsOnlyGoDown(t *testing.T) {
 		}
 	}
 	for _, call := range []string{"engine > lookupindex", "engine > pushdown", "pushdown > engine", "engine > send", "engine > txn"} {
-		assert.True(t, seen[call] || call == call)
+		assert.True(t, seen[call], "the calls above should include %s", call)
 	}
 }

@@ -63,9 +63,10 @@ func newShop(t *testing.T, servers ...*testserver.MySQL) *shop {
 	for i := range accounts {
 		accounts[i].UserID = int64(i + 1)
 	}
-	require.NoError(t, errors.Join(s.db.Create(&accounts).Error, s.db.Create(&stock).Error, s.cluster.Each(t.Context(), func(_ context.Context, place shard.Place) error {
-		return place.DB.Exec("UPDATE shardgene_shards SET trust_ms = 1000").Error
-	}), s.cluster.Ping(t.Context())))
+	require.NoError(t, errors.Join(s.db.Create(&accounts).Error, s.db.Create(&stock).Error,
+		s.cluster.Each(t.Context(), func(_ context.Context, place shard.Place) error {
+			return place.DB.Exec("UPDATE shardgene_shards SET trust_ms = 1000").Error
+		}), s.cluster.Ping(t.Context())))
 	return s
 }
 
@@ -187,7 +188,8 @@ func (s *shop) killServers(steps []testserver.Trap) {
 }
 
 func (s *shop) moveGenes(genes ...int) {
-	text := fmt.Sprintf("driver: mysql\natomic_commit: true\nhome: %q\nshards: [{name: db0, dsn: %q}, {name: db1, dsn: %q}]\n", s.DSNs[0], s.DSNs[1], s.DSNs[2]) +
+	text := fmt.Sprintf("driver: mysql\natomic_commit: true\nhome: %q\nshards: [{name: db0, dsn: %q}, {name: db1, dsn: %q}]\n",
+		s.DSNs[0], s.DSNs[1], s.DSNs[2]) +
 		"tables: [{name: accounts, key: user_id}, {name: entries, key: user_id}]"
 	path := filepath.Join(s.TempDir(), "shardgene.yaml")
 	require.NoError(s, os.WriteFile(path, []byte(text), 0o600))
@@ -207,7 +209,8 @@ func (s *shop) audit() (wrong []string) {
 	var entries []Entry
 	var journal []Journal
 	var sold int64
-	require.NoError(s, errors.Join(all.Find(&accounts).Error, all.Find(&entries).Error, s.db.Find(&journal).Error, s.db.Model(&Product{}).Select("SUM(sold)").Scan(&sold).Error))
+	require.NoError(s, errors.Join(all.Find(&accounts).Error, all.Find(&entries).Error,
+		s.db.Find(&journal).Error, s.db.Model(&Product{}).Select("SUM(sold)").Scan(&sold).Error))
 	require.Len(s, accounts, users)
 	booked, missing, stored, money := map[int64]int64{}, map[string]int{}, map[string]bool{}, sold*price
 	for _, j := range journal {
@@ -281,7 +284,9 @@ func TestCheckoutsAndTransfersAreAllOrNothing(t *testing.T) {
 	t.Run("the same check fails under NonAtomicWrites", func(t *testing.T) {
 		s := newShop(t, servers...)
 		s.NonAtomic = true
-		afterFirstCommit := slices.IndexFunc(testserver.CommitSteps(), func(step testserver.Trap) bool { return step.Statement == "COMMIT" && step.After })
+		afterFirstCommit := slices.IndexFunc(testserver.CommitSteps(), func(step testserver.Trap) bool {
+			return step.Statement == "COMMIT" && step.After
+		})
 		for range 5 {
 			s.work(kill, afterFirstCommit, nil)
 		}

@@ -96,7 +96,8 @@ func (j job) open(wire *testserver.Wire) (*gorm.DB, *shard.Cluster, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	db, err := gorm.Open(mysql.New(mysql.Config{DSN: wire.DSN(j.DSNs[0]), SkipInitializeWithVersion: true}), &gorm.Config{Logger: logger.Discard, DisableAutomaticPing: true})
+	db, err := gorm.Open(mysql.New(mysql.Config{DSN: wire.DSN(j.DSNs[0]), SkipInitializeWithVersion: true}),
+		&gorm.Config{Logger: logger.Discard, DisableAutomaticPing: true})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -136,7 +137,8 @@ func transact(db *gorm.DB, random *rand.Rand, ref string) string {
 	book := func(cents int64) func(*gorm.DB) error {
 		user := 1 + random.Int64N(users)
 		return func(tx *gorm.DB) error {
-			return errors.Join(tx.Model(&Account{UserID: user}).Update("cents", gorm.Expr("cents + ?", cents)).Error, tx.Create(&Entry{user, ref, cents}).Error)
+			return errors.Join(tx.Model(&Account{UserID: user}).Update("cents", gorm.Expr("cents + ?", cents)).Error,
+				tx.Create(&Entry{user, ref, cents}).Error)
 		}
 	}
 	journal := func(entries int) func(*gorm.DB) error {

@@ -27,7 +27,8 @@ func BenchmarkAtomicCommit(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			wire := testserver.NewWire()
-			homeDSN, shardDSN := wire.DSN(testserver.StartMySQL(b, c.options...).NewDatabase(b)), wire.DSN(testserver.StartMySQL(b, c.options...).NewDatabase(b))
+			homeDSN, shardDSN := wire.DSN(testserver.StartMySQL(b, c.options...).NewDatabase(b)),
+				wire.DSN(testserver.StartMySQL(b, c.options...).NewDatabase(b))
 			cluster, err := shard.New(shard.Config{
 				AtomicCommit: true, Layout: orderno.DefaultLayout(), Shards: []shard.Shard{{Name: "db0", Dialector: mysql.Open(shardDSN)}},
 				Tables: []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}},
@@ -36,7 +37,8 @@ func BenchmarkAtomicCommit(b *testing.B) {
 			defer cluster.Close()
 			db, plainHome, plainShard := open(b, mysql.Open(homeDSN)), open(b, mysql.Open(homeDSN)), open(b, mysql.Open(shardDSN))
 			require.NoError(b, db.Use(cluster))
-			require.NoError(b, errors.Join(cluster.AutoMigrate(b.Context()), db.Exec("CREATE TABLE stock AS SELECT 0 AS sold").Error, db.Create(&Order{OrderNo: 4096, UserID: 1}).Error))
+			require.NoError(b, errors.Join(cluster.AutoMigrate(b.Context()),
+				db.Exec("CREATE TABLE stock AS SELECT 0 AS sold").Error, db.Create(&Order{OrderNo: 4096, UserID: 1}).Error))
 
 			race := func(name string, ours, plain func() error) {
 				b.Run(name, func(b *testing.B) {
@@ -44,7 +46,9 @@ func BenchmarkAtomicCommit(b *testing.B) {
 					b.ReportMetric(float64(roundTrips(b, wire, ours)-roundTrips(b, wire, plain)), "more-requests")
 				})
 			}
-			race("two", func() error { return transact(db, atHome, onShard) }, func() error { return errors.Join(transact(plainHome, atHome), transact(plainShard, onShard)) })
+			race("two", func() error { return transact(db, atHome, onShard) }, func() error {
+				return errors.Join(transact(plainHome, atHome), transact(plainShard, onShard))
+			})
 			race("one", func() error { return transact(db, onShard) }, func() error { return transact(plainShard, onShard) })
 		})
 	}

@@ -26,7 +26,8 @@ func cpuTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// BenchmarkLarge compares four shards with plain GORM on one database. MySQL takes no more than 65,535 placeholders, so the driver interpolates.
+// BenchmarkLarge compares four shards with plain GORM on one database. MySQL
+// takes no more than 65,535 placeholders, so the driver interpolates.
 func BenchmarkLarge(b *testing.B) {
 	const size = 100_000
 	database := func() gorm.Dialector {
@@ -39,7 +40,8 @@ func BenchmarkLarge(b *testing.B) {
 	plain = plain.WithContext(b.Context())
 	race := func(name string, prepare func(), work func(*gorm.DB) error) {
 		b.Run(name, func(b *testing.B) {
-			sideBySideOn(b, cpuTime, prepare, 1, contender{"ours", func(int) error { return work(db) }}, contender{"plain", func(int) error { return work(plain) }})
+			sideBySideOn(b, cpuTime, prepare, 1, contender{"ours", func(int) error { return work(db) }},
+				contender{"plain", func(int) error { return work(plain) }})
 		})
 	}
 	empty := func() {

@@ -25,7 +25,8 @@ func installShards(b *testing.B, geneBits, shards int, pool shard.Pool, dsns ...
 	require.NoError(b, err)
 	cfg := shard.Config{Generator: gen, Tables: []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}}}
 	for i := range shards {
-		cfg.Shards = append(cfg.Shards, shard.Shard{Name: fmt.Sprint("s", i), Suffix: fmt.Sprint("_", i), Dialector: mysql.Open(dsns[i%len(dsns)]), Pool: pool})
+		cfg.Shards = append(cfg.Shards,
+			shard.Shard{Name: fmt.Sprint("s", i), Suffix: fmt.Sprint("_", i), Dialector: mysql.Open(dsns[i%len(dsns)]), Pool: pool})
 	}
 	cluster, err := shard.New(cfg)
 	require.NoError(b, err)
@@ -36,7 +37,8 @@ func installShards(b *testing.B, geneBits, shards int, pool shard.Pool, dsns ...
 	return db
 }
 
-// BenchmarkOverload has 200 callers run transactions of 50 ms on 2 connections for 40 s, which is well past the trust period. Any error fails it.
+// BenchmarkOverload has 200 callers run transactions of 50 ms on 2 connections
+// for 40 s, which is well past the trust period. Any error fails it.
 func BenchmarkOverload(b *testing.B) {
 	server := sharedMySQL.Get(b)
 	limited := func() *gorm.DB {
@@ -49,7 +51,8 @@ func BenchmarkOverload(b *testing.B) {
 	plain := limited()
 	require.NoError(b, plain.AutoMigrate(&Order{}))
 	withConn, _ := install(b, gorm.Config{}, mysql.New(mysql.Config{Conn: limited().ConnPool}))
-	contenders := map[string]*gorm.DB{"plain": plain, "conn": withConn, "dsn": installShards(b, 4, 1, shard.Pool{MaxOpen: 2}, server.NewDatabase(b))}
+	contenders := map[string]*gorm.DB{"plain": plain, "conn": withConn,
+		"dsn": installShards(b, 4, 1, shard.Pool{MaxOpen: 2}, server.NewDatabase(b))}
 	calls, numbers := map[string]*atomic.Int64{"plain": {}, "conn": {}, "dsn": {}}, newGenerator(b)
 	for b.Loop() {
 		running, stop := context.WithTimeout(b.Context(), 40*time.Second)

@@ -82,6 +82,7 @@ func BenchmarkLookUpIndex(b *testing.B) {
 		}
 		race("read", func() error { return db.Take(&Payment{}, "ref = ?", known[rand.IntN(len(known))].Ref).Error },
 			func() error { return db.Take(&Payment{}, "id = ?", known[rand.IntN(len(known))].ID).Error })
-		race("create", func() error { return db.Create(new(newPayment())).Error }, func() error { return unindexed.Create(new(newPayment())).Error })
+		race("create", func() error { return db.Create(new(newPayment())).Error },
+			func() error { return unindexed.Create(new(newPayment())).Error })
 	}
 }

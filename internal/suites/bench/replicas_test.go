@@ -48,7 +48,8 @@ func BenchmarkReplicaRead(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			require.Eventually(b, func() bool { return hinted() == nil && cluster.Stats().Replicas[0].Reads > 0 }, time.Minute, 10*time.Millisecond)
 			before := cluster.Stats().Replicas[0]
-			sideBySide(b, 16, contender{"hinted", byClients(1, hinted)}, contender{"unhinted", byClients(1, unhinted)}, contender{"plain", byClients(1, direct)})
+			sideBySide(b, 16, contender{"hinted", byClients(1, hinted)},
+				contender{"unhinted", byClients(1, unhinted)}, contender{"plain", byClients(1, direct)})
 			b.ReportMetric(float64(roundTrips(b, wire, hinted)), "hinted-requests")
 			b.ReportMetric(float64(roundTrips(b, wire, direct)), "plain-requests")
 			after := cluster.Stats().Replicas[0]

@@ -93,9 +93,11 @@ func BenchmarkReports(b *testing.B) {
 	}
 	b.Run("a page with a join to home", func(b *testing.B) {
 		page := func(db *gorm.DB) func(int) error {
-			require.NoError(b, db.Exec("CREATE TABLE IF NOT EXISTS merchants (id bigint PRIMARY KEY, name varchar(20)) SELECT 7 AS id, 'seven' AS name").Error)
+			require.NoError(b,
+				db.Exec("CREATE TABLE IF NOT EXISTS merchants (id bigint PRIMARY KEY, name varchar(20)) SELECT 7 AS id, 'seven' AS name").Error)
 			return byClients(1, func() error {
-				return db.Model(&Order{}).Select("order_no, name").Joins("LEFT JOIN merchants ON id = merchant_id").Order("order_no DESC").Limit(20).Find(&[]map[string]any{}).Error
+				return db.Model(&Order{}).Select("order_no, name").Joins("LEFT JOIN merchants ON id = merchant_id").
+					Order("order_no DESC").Limit(20).Find(&[]map[string]any{}).Error
 			})
 		}
 		sideBySide(b, 20, contender{"ours", page(large)}, contender{"one", page(one)})

@@ -23,7 +23,8 @@ func BenchmarkServe(b *testing.B) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(b, err)
 	file := &config.File{Tables: []config.Table{{
-		Name: "orders", Numbers: []string{"no"}, Formats: map[string]config.Format{"no": {Prefix: "SO", Dated: true, Zone: "+08:00", CheckDigit: true}},
+		Name: "orders", Numbers: []string{"no"},
+		Formats: map[string]config.Format{"no": {Prefix: "SO", Dated: true, Zone: "+08:00", CheckDigit: true}},
 	}}}
 	ours := server.New(server.Config{File: file, Generator: newGenerator(b), Logger: slog.New(slog.DiscardHandler)})
 	ours.HandleFunc("/empty", func(http.ResponseWriter, *http.Request) {})
@@ -48,10 +49,12 @@ func BenchmarkServe(b *testing.B) {
 			return nil
 		}}
 	}
-	for name, path := range map[string]string{"json": "/v1/numbers?user=37", "formatted": "/v1/numbers?user=37&format=orders.no", "leaf": "/api/snowflake/get/orders"} {
+	for name, path := range map[string]string{"json": "/v1/numbers?user=37",
+		"formatted": "/v1/numbers?user=37&format=orders.no", "leaf": "/api/snowflake/get/orders"} {
 		b.Run(name, func(b *testing.B) {
 			url := "http://" + listener.Addr().String()
-			sideBySide(b, 100, getting("ours", url+path), getting("empty", url+"/empty"), getting("constant", url+"/constant"), getting("bare", bare.URL))
+			sideBySide(b, 100, getting("ours", url+path), getting("empty", url+"/empty"),
+				getting("constant", url+"/constant"), getting("bare", bare.URL))
 		})
 	}
 }

@@ -34,7 +34,8 @@ func stock(b *testing.B, shards, orders int) stocked {
 	s.db, s.cluster = install(b, gorm.Config{}, dialectors...)
 	for i, db := range s.plain {
 		require.NoError(b, db.Exec(`INSERT /*+ SET_VAR(cte_max_recursion_depth = 1M) */ INTO orders
-			WITH RECURSIVE n (i) AS (SELECT ? UNION ALL SELECT i + ? FROM n WHERE i <= ?) SELECT i << 22 | i % 16 << 12, i, i % 99, 1999, 'new', NOW(), NOW() FROM n`,
+			WITH RECURSIVE n (i) AS (SELECT ? UNION ALL SELECT i + ? FROM n WHERE i <= ?)
+			SELECT i << 22 | i % 16 << 12, i, i % 99, 1999, 'new', NOW(), NOW() FROM n`,
 			shards+i, shards, orders).Error)
 		require.NoError(b, db.Exec("ANALYZE TABLE orders").Error)
 	}

@@ -124,11 +124,13 @@ func TestChaos(t *testing.T) {
 	}
 	stopAll()
 
-	t.Logf("%d numbers in %v; %d SIGKILL, %d SIGSTOP, %d store restarts", issued(), time.Since(began).Round(time.Second), kills, pauses, restarts)
+	t.Logf("%d numbers in %v; %d SIGKILL, %d SIGSTOP, %d store restarts",
+		issued(), time.Since(began).Round(time.Second), kills, pauses, restarts)
 	require.GreaterOrEqual(t, issued(), *numbers)
 	for space, found := range tallies {
 		repeats := found.repeats()
-		t.Logf("leases in %s: %d numbers, %d from segments; %d repeats, %d wrong genes", space, found.numbers, found.segments, repeats, found.wrongGenes)
+		t.Logf("leases in %s: %d numbers, %d from segments; %d repeats, %d wrong genes",
+			space, found.numbers, found.segments, repeats, found.wrongGenes)
 		assert.Zero(t, repeats)
 		assert.Zero(t, found.wrongGenes)
 		assert.True(t, 0 < found.segments && found.segments < found.numbers, "both kinds of number must occur")

@@ -59,7 +59,8 @@ func (j job) config() (orderno.Config, error) {
 	cfg := orderno.Config{
 		Space: j.Space, Logger: slog.New(slog.DiscardHandler),
 		MaxStepBack: 100 * time.Millisecond, ClockTolerance: 300 * time.Millisecond, StoreTimeout: time.Second,
-		Lease: orderno.LeaseConfig{Machines: 2, Window: window, Renew: 300 * time.Millisecond, Reserve: 500 * time.Millisecond, Borrow: 100 * time.Millisecond},
+		Lease: orderno.LeaseConfig{Machines: 2, Window: window, Renew: 300 * time.Millisecond,
+			Reserve: 500 * time.Millisecond, Borrow: 100 * time.Millisecond},
 	}
 	store, err := openStore(j.MySQL)
 	if err != nil {

@@ -153,10 +153,12 @@ func TestConfigsLoad(t *testing.T) {
 func TestTheVectorsForOtherLanguages(t *testing.T) {
 	layouts := map[string]orderno.Layout{
 		"default": {}, "`GeneLast`": {GeneLast: true}, "`HashKeys`": {HashKeys: true}, "browser": orderno.BrowserLayout(),
-		"6 gene bits": {TimeBits: 41, MachineBits: 4, GeneBits: 6, SequenceBits: 12}, "10 gene bits": {TimeBits: 41, MachineBits: 6, GeneBits: 10, SequenceBits: 6},
+		"6 gene bits":  {TimeBits: 41, MachineBits: 4, GeneBits: 6, SequenceBits: 12},
+		"10 gene bits": {TimeBits: 41, MachineBits: 6, GeneBits: 10, SequenceBits: 6},
 	}
 	formats := map[string]orderno.Format{"SO": {Prefix: "SO", Dated: true, CheckDigit: true}, "REFUND": {Prefix: "REFUND", CheckDigit: true}}
-	rows := regexp.MustCompile(`(?m)^\| ([^|]+) \| (\d+) \| (\d+) \| (([A-Z]*)\d+) \|$`).FindAllStringSubmatch(pages(t)["../../../docs/numbers/numbers.md"], -1)
+	rows := regexp.MustCompile(`(?m)^\| ([^|]+) \| (\d+) \| (\d+) \| (([A-Z]*)\d+) \|$`).
+		FindAllStringSubmatch(pages(t)["../../../docs/numbers/numbers.md"], -1)
 	require.Len(t, rows, 8)
 	for _, row := range rows {
 		layout := layouts[row[1]]

@@ -57,10 +57,12 @@ func dashboardCalls() map[string]func(*gorm.DB) (any, error) {
 			return db.Model(&Order{}).Distinct().Order("status").Pluck("status", all)
 		}),
 		"stored columns in maps": into(func(db *gorm.DB, rows *maps) *gorm.DB {
-			return db.Raw("SELECT order_no, shop_id, status, note, score, price, weight, paid_at, u.level, u.name FROM orders o JOIN users u ON u.id = o.user_id ORDER BY u.name, o.order_no LIMIT 30").Find(rows)
+			return db.Raw("SELECT order_no, shop_id, status, note, score, price, weight, paid_at, u.level, " +
+				"u.name FROM orders o JOIN users u ON u.id = o.user_id ORDER BY u.name, o.order_no LIMIT 30").Find(rows)
 		}),
 		"totals in maps": into(func(db *gorm.DB, rows *maps) *gorm.DB {
-			return db.Model(&Order{}).Select("status, shop_id, COUNT(*), SUM(price) AS total, AVG(amount), MAX(created_at), MIN(weight)").Group("status, shop_id").Order("1, 2").Scan(rows)
+			return db.Model(&Order{}).Select("status, shop_id, COUNT(*), SUM(price) AS total, AVG(amount), MAX(created_at), MIN(weight)").
+				Group("status, shop_id").Order("1, 2").Scan(rows)
 		}),
 		"Row": func(db *gorm.DB) (any, error) {
 			var average sql.NullFloat64

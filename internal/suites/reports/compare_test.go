@@ -157,7 +157,8 @@ func (s *shop) sameColumn(want, got string) bool {
 
 func (s *shop) compare(ctx context.Context, stmt statement) (verdict, string) {
 	// MySQL 9 turns a NULL into 0 where the other side of these cannot have one.
-	if s.mysql && testserver.Chosen(testserver.Newest) && (strings.Contains(stmt.sql, " INTERSECT ") || strings.Contains(stmt.sql, " EXCEPT ")) {
+	if s.mysql && testserver.Chosen(testserver.Newest) &&
+		(strings.Contains(stmt.sql, " INTERSECT ") || strings.Contains(stmt.sql, " EXCEPT ")) {
 		return untold, "the server's own INTERSECT and EXCEPT are wrong"
 	}
 	want, wantErr := s.ask(ctx, s.one, stmt)
@@ -222,7 +223,8 @@ func TestRandomStatementsAreAnsweredAsByOneDatabase(t *testing.T) {
 		},
 		"mysql": {
 			{name: "few privileges", mysql: true, restricted: true},
-			{name: "suffixes, prepared, in a transaction, one connection", mysql: true, suffixes: true, prepared: true, inTransaction: true, pool: 1},
+			{name: "suffixes, prepared, in a transaction, one connection", mysql: true,
+				suffixes: true, prepared: true, inTransaction: true, pool: 1},
 			{name: "streamed, old numbers, New York", mysql: true, streams: true, oldNumbers: true, options: newYork},
 			{name: "genes moving", mysql: true, moving: true},
 		},

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// generator writes random statements. A value in them stands as «1», «'a'», or «!1» for a hostile one, and becomes a literal or an argument at the end.
+// generator writes random statements. A value in them stands as «1», «'a'», or «!1»
+// for a hostile one, and becomes a literal or an argument at the end.
 type generator struct {
 	*rand.Rand
 	mysql bool
@@ -134,7 +135,8 @@ func (g *generator) scope() *scope {
 	also := func(condition string) string { return pick(g, "", "", " AND "+condition) }
 	s := new(scope).add("orders", "o.")
 	items := join() + "items i ON i.order_no = o.order_no" + also("i.qty > "+g.integer(4))
-	buyers := join() + "users u ON u.id = o.user_id" + also(pick(g, "u.deleted_at IS NULL", "u.level < "+g.integer(4), "o.amount > u.level * 100"))
+	buyers := join() + "users u ON u.id = o.user_id" +
+		also(pick(g, "u.deleted_at IS NULL", "u.level < "+g.integer(4), "o.amount > u.level * 100"))
 	switch g.IntN(18) {
 	case 0, 1:
 		s.add("items", "i.").from = "orders o" + items
@@ -153,12 +155,14 @@ func (g *generator) scope() *scope {
 	case 9:
 		s.add("items", "i.").from = pick(g, "orders o JOIN items i USING (order_no)", "items i RIGHT JOIN orders o ON i.order_no = o.order_no")
 	case 10:
-		s.from = "(SELECT * FROM orders WHERE " + g.condition(new(scope).add("orders", "")) + pick(g, "", " ORDER BY amount, order_no LIMIT "+g.integer(90)) + ") o"
+		s.from = "(SELECT * FROM orders WHERE " +
+			g.condition(new(scope).add("orders", "")) + pick(g, "", " ORDER BY amount, order_no LIMIT "+g.integer(90)) + ") o"
 	case 11:
 		s.add("users", "u.").from = pick(g, "orders o RIGHT JOIN users u ON u.id = o.user_id", "users u RIGHT JOIN orders o ON u.id = o.user_id")
 	case 13:
 		s.add("items", "i.").add("users", "u.").from = pick(g, "(orders o"+items+")"+buyers,
-			"users u"+join()+"(orders o"+items+") ON o.user_id = u.id", "orders o"+join()+"(items i"+join()+"users u ON u.id = i.qty) ON i.order_no = o.order_no")
+			"users u"+join()+"(orders o"+items+") ON o.user_id = u.id", "orders o"+join()+
+				"(items i"+join()+"users u ON u.id = i.qty) ON i.order_no = o.order_no")
 	case 12:
 		s = new(scope).add("orders", "orders.")
 		s.from = "orders"
@@ -235,23 +239,31 @@ func (g *generator) condition(s *scope) string {
 	case 2:
 		return o + "user_id IN (" + g.several(5, ", ", func() string { return g.integer(9) }) + ")"
 	case 3:
-		return o + pick(g, "user_id", "product_id") + pick(g, " IN", " NOT IN") + " (SELECT " + pick(g, "id", "id", "NULLIF(id, 2)") + " FROM users WHERE level > " + g.integer(3) + ")"
+		return o + pick(g, "user_id", "product_id") + pick(g, " IN", " NOT IN") + " (SELECT " +
+			pick(g, "id", "id", "NULLIF(id, 2)") + " FROM users WHERE level > " + g.integer(3) + ")"
 	case 4:
-		return pick(g, s.numbers...) + pick(g, " > ", " <= ") + "(SELECT " + pick(g, "AVG(amount)", "AVG(score)", "MIN(price)", "COUNT(*)") + " FROM orders x WHERE x.shop_id > " + g.integer(3) + ")"
+		return pick(g, s.numbers...) + pick(g, " > ", " <= ") + "(SELECT " +
+			pick(g, "AVG(amount)", "AVG(score)", "MIN(price)", "COUNT(*)") + " FROM orders x WHERE x.shop_id > " + g.integer(3) + ")"
 	case 5:
-		return pick(g, "", "NOT ") + "EXISTS (SELECT " + pick(g, "1", "*") + " FROM items x WHERE x.order_no = " + outer(s, "order_no") + " AND x.qty > " + g.integer(3) + ")"
+		return pick(g, "", "NOT ") + "EXISTS (SELECT " + pick(g, "1", "*") +
+			" FROM items x WHERE x.order_no = " + outer(s, "order_no") + " AND x.qty > " + g.integer(3) + ")"
 	case 6:
-		return pick(g, "", "NOT ") + "EXISTS (SELECT 1 FROM " + pick(g, "items x WHERE x.qty", "users x WHERE x.level") + " = " + outer(s, "shop_id") + ")"
+		return pick(g, "", "NOT ") + "EXISTS (SELECT 1 FROM " +
+			pick(g, "items x WHERE x.qty", "users x WHERE x.level") + " = " + outer(s, "shop_id") + ")"
 	case 7:
-		return pick(g, s.few...) + pick(g, " IN", " NOT IN") + " (SELECT " + pick(g, "qty FROM items x WHERE x.sku = «'zoo'»", "score FROM orders x WHERE x.amount > 500") + ")"
+		return pick(g, s.few...) + pick(g, " IN", " NOT IN") + " (SELECT " +
+			pick(g, "qty FROM items x WHERE x.sku = «'zoo'»", "score FROM orders x WHERE x.amount > 500") + ")"
 	case 8:
-		return o + "amount >= (SELECT MAX(x.amount) - 200 FROM orders x WHERE x." + pick(g, "shop_id = "+outer(s, "shop_id"), "user_id = "+outer(s, "user_id")) + ")"
+		return o + "amount >= (SELECT MAX(x.amount) - 200 FROM orders x WHERE x." +
+			pick(g, "shop_id = "+outer(s, "shop_id"), "user_id = "+outer(s, "user_id")) + ")"
 	case 9:
 		return o + "deleted_at IS NULL"
 	case 10:
 		rows := pick(g, "items", "(SELECT * FROM items)", "(SELECT id, qty, product_id FROM items WHERE qty > 1)")
-		return "(" + g.simpleCondition(s) + " OR " + pick(g, s.few...) + pick(g, " IN", " NOT IN", g.either(" = ANY", " IN"), g.either(" > ALL", " IN")) +
-			" (SELECT x.qty FROM " + rows + " x WHERE x.product_id > " + pick(g, outer(s, "shop_id"), "(SELECT COUNT(*) FROM users y WHERE y.level = x.qty)") + "))"
+		return "(" + g.simpleCondition(s) + " OR " +
+			pick(g, s.few...) + pick(g, " IN", " NOT IN", g.either(" = ANY", " IN"), g.either(" > ALL", " IN")) +
+			" (SELECT x.qty FROM " + rows + " x WHERE x.product_id > " +
+			pick(g, outer(s, "shop_id"), "(SELECT COUNT(*) FROM users y WHERE y.level = x.qty)") + "))"
 	}
 	return g.simpleCondition(s)
 }
@@ -283,7 +295,8 @@ func (g *generator) aggregate(s *scope) string {
 	case 6:
 		return pick(g, "SUM", "AVG") + "(DISTINCT " + pick(g, s.few...) + ")"
 	case 7, 8:
-		return pick(g, "MIN(", "MAX(") + pick(g, g.number(s), pick(g, s.texts...), pick(g, s.times...), "DATE("+pick(g, s.times...)+")", s.orders+"token") + ")"
+		return pick(g, "MIN(", "MAX(") + pick(g, g.number(s), pick(g, s.texts...),
+			pick(g, s.times...), "DATE("+pick(g, s.times...)+")", s.orders+"token") + ")"
 	case 9:
 		n := pick(g, s.few...)
 		return "GROUP_CONCAT(" + pick(g, "", "DISTINCT ") + n + " ORDER BY " + n + pick(g, "", " DESC") + ")"

@@ -70,7 +70,8 @@ func TestTiesAreSettledByThePrimaryKey(t *testing.T) {
 		for _, order := range [][2]string{{"", "order_no"}, {"shop_id", "shop_id, order_no"}, {"note DESC", "note DESC, order_no DESC"}} {
 			var want, got []Order
 			require.NoError(t, s.one.Joins("User").Where("User.level < 3").Order(order[1]).Offset(7).Limit(30).Find(&want).Error)
-			require.NoError(t, s.db.WithContext(shard.Scatter(t.Context())).Joins("User").Where("User.level < 3").Order(order[0]).Offset(7).Limit(30).Find(&got).Error)
+			require.NoError(t, s.db.WithContext(shard.Scatter(t.Context())).Joins("User").
+				Where("User.level < 3").Order(order[0]).Offset(7).Limit(30).Find(&got).Error)
 			require.Equal(t, want, got, order[0])
 		}
 	})
@@ -83,7 +84,8 @@ func TestPagesRepeatNoRowWhileOrdersArrive(t *testing.T) {
 		var seen []int64
 		for page := range 15 {
 			var numbers []int64
-			require.NoError(t, s.db.WithContext(shard.Scatter(t.Context())).Table("orders").Offset(page*10).Limit(10).Pluck("order_no", &numbers).Error)
+			require.NoError(t, s.db.WithContext(shard.Scatter(t.Context())).
+				Table("orders").Offset(page*10).Limit(10).Pluck("order_no", &numbers).Error)
 			seen = append(seen, numbers...)
 			require.NoError(t, s.db.Create(&Order{OrderNo: number(4, 500+page), UserID: 4, Status: "new"}).Error)
 		}
@@ -104,7 +106,8 @@ func TestAPageKeepsTheOrderOfItsSubquery(t *testing.T) {
 		"WITH a (x, y) AS (" + sorted + ") SELECT x FROM a LIMIT 5",
 		"SELECT * FROM (SELECT qty AS amount, user_id FROM items UNION ALL " + sorted + ") t LIMIT 5",
 		"(" + sorted + " LIMIT 2) UNION ALL (SELECT id, id FROM users ORDER BY id LIMIT 2) LIMIT 3",
-		"WITH RECURSIVE n AS (SELECT 1 AS i UNION ALL SELECT i + 1 FROM n LIMIT 3) SELECT i, COUNT(amount) FROM n LEFT JOIN orders ON shop_id = i GROUP BY i ORDER BY i",
+		"WITH RECURSIVE n AS (SELECT 1 AS i UNION ALL SELECT i + 1 FROM n LIMIT 3) SELECT i, " +
+			"COUNT(amount) FROM n LEFT JOIN orders ON shop_id = i GROUP BY i ORDER BY i",
 		"SELECT *, user_id FROM items UNION ALL SELECT *, user_id FROM items ORDER BY id LIMIT 3",
 		"SELECT DISTINCT * FROM orders RIGHT JOIN items USING (order_no) ORDER BY id LIMIT 3",
 	} {
@@ -117,11 +120,13 @@ func TestAPageKeepsTheOrderOfItsSubquery(t *testing.T) {
 func TestAPageMayHaveARowThatIsTooLargeToSort(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, setup{mysql: true})
-	s.alter(t, "ALTER TABLE orders ADD doc JSON", fmt.Sprint("UPDATE orders SET shop_id = 99, doc = JSON_QUOTE(REPEAT('x', 400000)) WHERE order_no = ", number(1, 0)))
+	s.alter(t, "ALTER TABLE orders ADD doc JSON",
+		fmt.Sprint("UPDATE orders SET shop_id = 99, doc = JSON_QUOTE(REPEAT('x', 400000)) WHERE order_no = ", number(1, 0)))
 	for _, query := range []string{
 		"SELECT doc FROM orders FORCE INDEX (idx_orders_shop_id) WHERE shop_id > 90 LIMIT 5",
 		"SELECT /*+ MAX_EXECUTION_TIME(90000) */ doc FROM orders FORCE INDEX (idx_orders_shop_id) WHERE shop_id > 90 LIMIT 5",
-		"SELECT doc, name FROM orders o FORCE INDEX (idx_orders_shop_id) JOIN users u ON u.id = o.user_id WHERE user_id = 1 AND shop_id > 90 LIMIT 5",
+		"SELECT doc, name FROM orders o FORCE INDEX (idx_orders_shop_id) JOIN " +
+			"users u ON u.id = o.user_id WHERE user_id = 1 AND shop_id > 90 LIMIT 5",
 	} {
 		s.requireSame(t, query)
 	}

@@ -51,10 +51,12 @@ func TestAMomentInTheRepeatedHourStaysThatMoment(t *testing.T) {
 	s := newShop(t, setup{mysql: true, options: inNewYork + oldTimestamps})
 	// 01:45 in summer time comes before 01:10 in winter time.
 	s.alter(t, "UPDATE orders SET paid_at = NULL",
-		"UPDATE /*+ SET_VAR(time_zone = '+00:00') */ orders SET paid_at = ELT(user_id, '2025-11-02 06:10:00', '2025-11-02 05:45:00', '2025-11-02 05:10:00') WHERE user_id <= 3")
+		"UPDATE /*+ SET_VAR(time_zone = '+00:00') */ orders SET paid_at = ELT(user_id, "+
+			"'2025-11-02 06:10:00', '2025-11-02 05:45:00', '2025-11-02 05:10:00') WHERE user_id <= 3")
 	const joined = " FROM orders o JOIN users u ON u.id = o.user_id WHERE paid_at IS NOT NULL "
 	for query, want := range map[string][]string{
-		"SELECT DISTINCT UNIX_TIMESTAMP(paid_at) + u.id - u.id" + joined + "ORDER BY 1":                                    {"1762060200", "1762062300", "1762063800"},
+		"SELECT DISTINCT UNIX_TIMESTAMP(paid_at) + u.id - u.id" + joined +
+			"ORDER BY 1": {"1762060200", "1762062300", "1762063800"},
 		"SELECT MIN(u.id)" + joined + "GROUP BY paid_at ORDER BY paid_at":                                                  {"3", "2", "1"},
 		"SELECT DISTINCT u.id * 10 + DENSE_RANK() OVER (ORDER BY paid_at)" + joined + "ORDER BY 1":                         {"13", "22", "31"},
 		"SELECT HOUR(CAST(paid_at AT TIME ZONE '+00:00' AS DATETIME)) + u.level - u.level" + joined + "AND id = 1 LIMIT 1": {"6"},
@@ -71,11 +73,13 @@ func TestJSONKeepsTheTypesWithinIt(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, setup{mysql: true})
 	s.alter(t, "ALTER TABLE orders ADD meta JSON",
-		`UPDATE orders SET meta = JSON_OBJECT('fee', 19.90, 'no', order_no, 'it''s "%s"', JSON_ARRAY(price, DATE(created_at), 4.220625577054054e-9, NULL)) WHERE amount % 4 = 0`,
+		`UPDATE orders SET meta = JSON_OBJECT('fee', 19.90, 'no', order_no, 'it''s "%s"', `+
+			`JSON_ARRAY(price, DATE(created_at), 4.220625577054054e-9, NULL)) WHERE amount % 4 = 0`,
 		"UPDATE orders SET meta = JSON_OBJECT('fee', amount, 'raw', CAST(x'00ff' AS BINARY)) WHERE amount % 4 = 1",
 		"UPDATE orders SET meta = CAST(price AS JSON) WHERE amount % 4 = 2")
 	const joined = " FROM orders o JOIN users u ON u.id = o.user_id "
-	s.requireSame(t, "SELECT meta, meta->>'$.fee', JSON_TYPE(meta), JSON_TYPE(meta->'$.no'), JSON_TYPE(meta->'$.raw'), name"+joined+"ORDER BY order_no")
+	s.requireSame(t,
+		"SELECT meta, meta->>'$.fee', JSON_TYPE(meta), JSON_TYPE(meta->'$.no'), JSON_TYPE(meta->'$.raw'), name"+joined+"ORDER BY order_no")
 	s.requireSame(t, "SELECT meta, name"+joined+"WHERE u.level + o.amount > 5 ORDER BY order_no LIMIT 7")
 	s.requireSame(t, "SELECT CONCAT(meta->>'$.fee', level), COUNT(*)"+joined+"GROUP BY 1 ORDER BY 1")
 	s.requireSame(t, "SELECT order_no FROM orders ORDER BY meta->>'$.fee', order_no")
@@ -88,7 +92,8 @@ func TestWhatALaxModeHasStoredArrives(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, setup{mysql: true, options: laxMode})
 	s.alter(t, "UPDATE orders SET status = 'none', created_at = '0000-00-00', paid_at = '0000-00-00' WHERE amount % 3 = 0")
-	s.requireSame(t, "SELECT status, status + 0, created_at, paid_at, CONCAT(paid_at), name FROM orders o JOIN users u ON u.id = o.user_id ORDER BY order_no")
+	s.requireSame(t,
+		"SELECT status, status + 0, created_at, paid_at, CONCAT(paid_at), name FROM orders o JOIN users u ON u.id = o.user_id ORDER BY order_no")
 }
 
 func TestTextThatUnicodeLacksIsRefused(t *testing.T) {
@@ -96,7 +101,8 @@ func TestTextThatUnicodeLacksIsRefused(t *testing.T) {
 	s := newShop(t, setup{mysql: true})
 	// The character set has this sign twice.
 	s.alter(t, "ALTER TABLE orders ADD label varchar(4) CHARACTER SET cp932", "UPDATE orders SET label = _cp932 x'8790'")
-	s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrCannotMerge, "not valid in its character set", "SELECT HEX(label), name FROM orders o JOIN users u ON u.id = o.user_id")
+	s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrCannotMerge, "not valid in its character set",
+		"SELECT HEX(label), name FROM orders o JOIN users u ON u.id = o.user_id")
 }
 
 func TestAServerThatChangesASampleFinishesNothing(t *testing.T) {
@@ -134,7 +140,8 @@ func TestAFinishStaysWithinThePacket(t *testing.T) {
 	s.alter(t, "ALTER TABLE orders ADD doc JSON", "UPDATE orders SET doc = JSON_QUOTE(REPEAT(CHAR(9 USING ascii), 8000))")
 	s.server.Exec(t, "SET GLOBAL max_allowed_packet = 14336")
 	s.start(t, "root")
-	s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrCannotMerge, "longer than max_allowed_packet", strings.Replace(query, "body", "doc", 1)+" LIMIT 1")
+	s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrCannotMerge,
+		"longer than max_allowed_packet", strings.Replace(query, "body", "doc", 1)+" LIMIT 1")
 }
 
 func TestALongListMayAlsoGiveTheOrder(t *testing.T) {
@@ -148,7 +155,8 @@ func TestALongListMayAlsoGiveTheOrder(t *testing.T) {
 		numbers = append(numbers, number(int64(len(numbers)), 1000+len(numbers)))
 	}
 	list := strings.Repeat(",?", len(numbers))[1:]
-	s.requireSame(t, fmt.Sprintf("SELECT order_no, note FROM orders WHERE order_no IN (%s) ORDER BY FIELD(order_no, %[1]s) LIMIT 40", list), append(numbers, numbers...)...)
+	s.requireSame(t, fmt.Sprintf("SELECT order_no, note FROM orders WHERE order_no IN (%s) ORDER BY FIELD(order_no, %[1]s) LIMIT 40", list),
+		append(numbers, numbers...)...)
 }
 
 func TestARollupThatAnOldServerGarblesIsRefused(t *testing.T) {
@@ -167,5 +175,6 @@ func TestASubqueryIsTestedOnEveryRowOfAFetchedGroup(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, setup{mysql: true, server: testserver.StartSetup(t, testserver.Newest)})
 	s.alter(t, "ANALYZE TABLE orders, items") // for the plan that skips through an index
-	s.requireSame(t, "SELECT id FROM users WHERE id IN (SELECT user_id FROM orders o WHERE NOT EXISTS (SELECT 1 FROM items i WHERE i.order_no = o.order_no AND qty > 2)) ORDER BY id")
+	s.requireSame(t, "SELECT id FROM users WHERE id IN (SELECT user_id FROM orders o WHERE "+
+		"NOT EXISTS (SELECT 1 FROM items i WHERE i.order_no = o.order_no AND qty > 2)) ORDER BY id")
 }

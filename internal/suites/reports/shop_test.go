@@ -129,12 +129,14 @@ func seed(orders int, oldNumbers bool) (r rows) {
 	words := []string{"apple", "Apple", "APPLE", "élan", "elan", "Élan", "zoo", "zoo ", "", "订单", "o'neil", `a\b"c`, "😀", "10", "9"}
 	words = append(words, hostile()[:3]...)
 	for id := range int64(users) {
-		user := User{ID: id + 1, Name: folded(pick(g, words...)), City: sometimes(g, folded(pick(g, "Oslo", "oslo", "Köln", "koln", "Lima"))), Level: int32(skewed(5))}
+		user := User{ID: id + 1, Name: folded(pick(g, words...)),
+			City: sometimes(g, folded(pick(g, "Oslo", "oslo", "Köln", "koln", "Lima"))), Level: int32(skewed(5))}
 		user.DeletedAt = gorm.DeletedAt{Time: time.Unix(1e9, 0).UTC(), Valid: id%9 == 8}
 		r.users = append(r.users, user)
 	}
 	for id := range int64(8) {
-		r.products = append(r.products, Product{ID: id + 1, Category: sometimes(g, padded(pick(g, "toy", "Toy", "toy ", "food"))), Price: float64(g.IntN(4000)) / 4})
+		r.products = append(r.products,
+			Product{ID: id + 1, Category: sometimes(g, padded(pick(g, "toy", "Toy", "toy ", "food"))), Price: float64(g.IntN(4000)) / 4})
 	}
 	// New York's clocks go back at 06:00 UTC on this day.
 	day := time.Date(2025, 11, 2, 0, 0, 0, 0, time.UTC)
@@ -142,7 +144,8 @@ func seed(orders int, oldNumbers bool) (r rows) {
 		user := int64(1 + skewed(users+4)) // some have no row at home
 		o := Order{
 			OrderNo: number(user, n), UserID: user, ShopID: int32(1 + skewed(7)), ProductID: sometimes(g, int64(1+skewed(10))),
-			Status: pick[status](g, "new", "paid", "paid", "closed", "back's"), Note: sometimes(g, folded(pick(g, words...))), Code: sometimes(g, padded(pick(g, words...))),
+			Status: pick[status](g, "new", "paid", "paid", "closed", "back's"),
+			Note:   sometimes(g, folded(pick(g, words...))), Code: sometimes(g, padded(pick(g, words...))),
 			Amount: int64(skewed(900)) - 20, Score: sometimes(g, uint16(skewed(6))), Price: sometimes(g, float64(skewed(99999))/4),
 			Weight: sometimes(g, float32(skewed(400))/4), Token: pick(g, nil, []byte{0}, []byte{0xff, 0}, []byte("a"), []byte("A"), []byte("a ")),
 			CreatedAt: day.Add(time.Duration(g.IntN(100*3600_000)) * time.Millisecond).Add(12 * time.Hour),
@@ -154,7 +157,8 @@ func seed(orders int, oldNumbers bool) (r rows) {
 		}
 		for line := range skewed(5) {
 			r.items = append(r.items, Item{
-				ID: number(user, n) + int64(1+line), OrderNo: o.OrderNo, UserID: user, ProductID: int64(1 + skewed(10)), SKU: folded(pick(g, words...)), Qty: int32(1 + skewed(9)),
+				ID: number(user, n) + int64(1+line), OrderNo: o.OrderNo, UserID: user,
+				ProductID: int64(1 + skewed(10)), SKU: folded(pick(g, words...)), Qty: int32(1 + skewed(9)),
 			})
 		}
 		r.orders = append(r.orders, o)
@@ -204,7 +208,8 @@ func (s setup) newDSN(t *testing.T) string {
 }
 
 func (s setup) open(t *testing.T, dsn string) *gorm.DB {
-	db, err := gorm.Open(s.dialector(dsn), &gorm.Config{Logger: logger.Discard, PrepareStmt: s.prepared, IgnoreRelationshipsWhenMigrating: true, CreateBatchSize: 50})
+	db, err := gorm.Open(s.dialector(dsn),
+		&gorm.Config{Logger: logger.Discard, PrepareStmt: s.prepared, IgnoreRelationshipsWhenMigrating: true, CreateBatchSize: 50})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = poolOf(t, db).Close() })
 	return db
@@ -228,11 +233,13 @@ func (s *shop) start(t *testing.T, account string) {
 	cfg := shard.Config{Tables: []shard.Table{
 		{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}},
 		{Model: &OldOrder{}, Key: "user_id", Numbers: []string{"order_no"}},
-		{Model: &Item{}, Key: "user_id", Numbers: []string{"id"}, Parents: []string{"order_no"}, References: map[string]string{"order_no": "orders.order_no"}},
+		{Model: &Item{}, Key: "user_id", Numbers: []string{"id"}, Parents: []string{"order_no"},
+			References: map[string]string{"order_no": "orders.order_no"}},
 	}}
 	as := func(dsn string) string { return strings.Replace(dsn, "root@", account+"@", 1) }
 	for i, dsn := range s.dsns {
-		cfg.Shards = append(cfg.Shards, shard.Shard{Name: fmt.Sprint("db", i), Dialector: s.dialector(as(dsn)), Suffix: s.suffix(i), Pool: shard.Pool{MaxOpen: s.pool}})
+		cfg.Shards = append(cfg.Shards,
+			shard.Shard{Name: fmt.Sprint("db", i), Dialector: s.dialector(as(dsn)), Suffix: s.suffix(i), Pool: shard.Pool{MaxOpen: s.pool}})
 	}
 	if s.oldNumbers {
 		cfg.OldBelow = 1 << 30
@@ -286,7 +293,8 @@ func newShop(t *testing.T, how setup) *shop {
 
 // beginMoves leaves the rows of genes 1 and 2 on two shards each.
 func (s *shop) beginMoves(t *testing.T) {
-	text := fmt.Sprintf("driver: mysql\nhome: %q\ntables: [{name: orders, key: user_id, numbers: order_no}, {name: old_orders, key: user_id, numbers: order_no}, "+
+	text := fmt.Sprintf("driver: mysql\nhome: %q\ntables: [{name: orders, key: user_id, "+
+		"numbers: order_no}, {name: old_orders, key: user_id, numbers: order_no}, "+
 		"{name: items, key: user_id, numbers: id, parents: order_no}]\nshards:\n", s.home)
 	for i, dsn := range s.dsns {
 		text += fmt.Sprintf("  - {name: db%d, dsn: %q, suffix: %q}\n", i, dsn, s.suffix(i))

@@ -10,7 +10,8 @@ import (
 type statement struct {
 	kind, sql string
 	args      []any
-	// ordered tells that its rows have one right order, and spelled that its text has one right spelling: 'a' may stand for a group with 'A' too.
+	// ordered tells that its rows have one right order, and spelled that its text
+	// has one right spelling: 'a' may stand for a group with 'A' too.
 	ordered, spelled, writes bool
 	// pages, unless zero, has the shards read it in that many.
 	pages int
@@ -18,7 +19,8 @@ type statement struct {
 
 func (g *generator) statement() statement {
 	kinds := []func() statement{
-		g.grouped, g.grouped, g.grouped, g.grouped, g.totals, g.page, g.page, g.page, g.distinct, g.union, g.derived, g.window, g.fromHome, g.exists, g.write,
+		g.grouped, g.grouped, g.grouped, g.grouped, g.totals, g.page, g.page, g.page,
+		g.distinct, g.union, g.derived, g.window, g.fromHome, g.exists, g.write,
 		g.loosePages, g.upsert,
 	}
 	s := pick(g, kinds...)()
@@ -77,7 +79,8 @@ func (g *generator) grouped() statement {
 
 func (g *generator) totals() statement {
 	s := g.scope()
-	return statement{kind: "totals", sql: "SELECT " + g.several(3, ", ", func() string { return g.formula(s) }) + " FROM " + s.from + g.where(s) + pick(g, "", "", " HAVING COUNT(*) > 60")}
+	return statement{kind: "totals", sql: "SELECT " + g.several(3, ", ", func() string { return g.formula(s) }) +
+		" FROM " + s.from + g.where(s) + pick(g, "", "", " HAVING COUNT(*) > 60")}
 }
 
 func (g *generator) page() statement {
@@ -88,7 +91,8 @@ func (g *generator) page() statement {
 	case 0:
 		items = pick(g, "*", s.orders+"*")
 	case 1:
-		items += ", (SELECT " + pick(g, "COUNT(*)", "SUM(x.qty)", "MAX(x.qty)") + " FROM items x WHERE x.order_no = " + outer(s, "order_no") + ") AS n"
+		items += ", (SELECT " + pick(g, "COUNT(*)", "SUM(x.qty)", "MAX(x.qty)") +
+			" FROM items x WHERE x.order_no = " + outer(s, "order_no") + ") AS n"
 		order = pick(g, order, "n DESC")
 	case 2:
 		items, order = g.key(s)+" AS k, "+items, pick(g, "k", "1 DESC")
@@ -122,13 +126,15 @@ func (g *generator) upsert() statement {
 	return statement{kind: "upsert", writes: true, sql: g.either(
 		pick(g, "INSERT IGNORE "+into, "REPLACE "+into, "INSERT "+into+" ON DUPLICATE KEY UPDATE token = VALUES(token), amount = amount + 1",
 			"INSERT "+into+" AS new ON DUPLICATE KEY UPDATE amount = orders.amount + new.amount, user_id = new.user_id, token = "+g.hostile()),
-		pick(g, "INSERT OR IGNORE "+into, "REPLACE "+into, "INSERT "+into+" ON CONFLICT (order_no) DO UPDATE SET token = excluded.token, amount = orders.amount + 1"))}
+		pick(g, "INSERT OR IGNORE "+into, "REPLACE "+into,
+			"INSERT "+into+" ON CONFLICT (order_no) DO UPDATE SET token = excluded.token, amount = orders.amount + 1"))}
 }
 
 func (g *generator) distinct() statement {
 	s := g.scope()
 	items := []string{g.key(s), g.key(s)}[:1+g.IntN(2)]
-	return statement{kind: "DISTINCT", sql: "SELECT DISTINCT " + strings.Join(items, ", ") + " FROM " + s.from + g.where(s) + g.byAll(len(items)) + g.limit(), ordered: true}
+	return statement{kind: "DISTINCT", sql: "SELECT DISTINCT " + strings.Join(items, ", ") +
+		" FROM " + s.from + g.where(s) + g.byAll(len(items)) + g.limit(), ordered: true}
 }
 
 func (g *generator) union() statement {
@@ -139,7 +145,8 @@ func (g *generator) union() statement {
 		}
 		return "SELECT " + pick(g, s.few...) + ", " + s.orders + "note FROM " + s.from + g.where(s)
 	}
-	sql := branch() + pick(g, " UNION ", " UNION ALL ", " UNION ALL ", " EXCEPT ", " INTERSECT ") + pick(g, branch(), branch(), "SELECT level, name FROM users")
+	sql := branch() + pick(g, " UNION ", " UNION ALL ", " UNION ALL ", " EXCEPT ",
+		" INTERSECT ") + pick(g, branch(), branch(), "SELECT level, name FROM users")
 	return statement{kind: "UNION", sql: sql + g.byAll(2) + g.limit(), ordered: true}
 }
 
@@ -149,10 +156,12 @@ func (g *generator) derived() statement {
 	inner := pick(g,
 		"SELECT "+key+" AS k, COUNT(*) AS n FROM "+s.from+g.where(s)+" GROUP BY "+key,
 		"SELECT DISTINCT "+key+" AS k, "+s.orders+"shop_id AS n FROM "+s.from+g.where(s),
-		"SELECT "+key+" AS k, "+s.orders+"amount AS n FROM "+s.from+g.where(s)+" ORDER BY "+strings.Join(s.identity, ", ")+" LIMIT "+g.integer(50))
+		"SELECT "+key+" AS k, "+s.orders+"amount AS n FROM "+s.from+g.where(s)+
+			" ORDER BY "+strings.Join(s.identity, ", ")+" LIMIT "+g.integer(50))
 	around := pick(g,
 		"SELECT COUNT(*), MAX(n) FROM %s", "SELECT n, COUNT(*) FROM %s GROUP BY n", "SELECT * FROM %s WHERE n > 2",
-		"SELECT t.n, b.city FROM %s JOIN users b ON b.id = t.k", "SELECT t.k, SUM(b.amount) FROM %s JOIN orders b ON b.shop_id = t.k GROUP BY t.k")
+		"SELECT t.n, b.city FROM %s JOIN users b ON b.id = t.k",
+		"SELECT t.k, SUM(b.amount) FROM %s JOIN orders b ON b.shop_id = t.k GROUP BY t.k")
 	if g.oneIn(2) {
 		return statement{kind: "WITH", sql: "WITH t AS (" + inner + ") " + strings.Replace(around, "%s", "t", 1)}
 	}
@@ -163,10 +172,12 @@ func (g *generator) window() statement {
 	s := g.scope()
 	identity := strings.Join(s.identity, ", ")
 	if key := pick(g, s.few...); g.oneIn(3) {
-		return statement{kind: "window", sql: "SELECT " + key + ", SUM(COUNT(*)) OVER (ORDER BY " + key + "), RANK() OVER (ORDER BY SUM(" + g.number(s) + ")) FROM " +
+		return statement{kind: "window", sql: "SELECT " + key + ", SUM(COUNT(*)) OVER (ORDER BY " +
+			key + "), RANK() OVER (ORDER BY SUM(" + g.number(s) + ")) FROM " +
 			s.from + g.where(s) + " GROUP BY " + key}
 	}
-	ranked := "SELECT " + s.orders + "order_no, " + pick(g, "ROW_NUMBER()", "SUM("+s.orders+"amount)") + " OVER (PARTITION BY " + pick(g, g.key(s), s.orders+"shop_id") +
+	ranked := "SELECT " + s.orders + "order_no, " + pick(g, "ROW_NUMBER()", "SUM("+s.orders+"amount)") +
+		" OVER (PARTITION BY " + pick(g, g.key(s), s.orders+"shop_id") +
 		" ORDER BY " + g.column(s) + " DESC, " + identity + ") AS place FROM " + s.from + g.where(s)
 	return statement{kind: "window", spelled: true, sql: pick(g, ranked, "SELECT * FROM ("+ranked+") t WHERE place <= 3")}
 }
@@ -179,7 +190,8 @@ func (g *generator) fromHome() statement {
 		"SELECT id FROM users WHERE name IN (SELECT o.note FROM orders o"+g.where(s)+")",
 		"SELECT id FROM users WHERE "+pick(g, "", "NOT ")+"EXISTS (SELECT 1"+mine+")",
 		"SELECT id, (SELECT "+g.formula(s)+mine+") FROM users WHERE "+pick(g, "level > ", "id = ", "id < ")+g.integer(4),
-		"SELECT u.id, COUNT(*) FROM users u, orders o, items i WHERE u.id = o.user_id AND i.order_no = o.order_no AND u.level = "+g.integer(3)+" GROUP BY u.id")}
+		"SELECT u.id, COUNT(*) FROM users u, orders o, items i WHERE u.id = o.user_id AND i.order_no = o.order_no AND u.level = "+
+			g.integer(3)+" GROUP BY u.id")}
 }
 
 func (g *generator) exists() statement {
@@ -201,5 +213,6 @@ func (g *generator) write() statement {
 		"INSERT INTO old_orders SELECT * FROM orders"+pick(g, where, first),
 		"INSERT INTO old_orders (user_id, order_no, shop_id, status, amount) SELECT o.user_id, o.order_no, 1, «'new'», SUM(i.qty) "+
 			"FROM orders o JOIN items i ON i.order_no = o.order_no WHERE i.qty > "+g.integer(4)+" GROUP BY o.order_no",
-		fmt.Sprintf("INSERT INTO items VALUES («%d», «%d», 7, 1, «'x'», 2), (%d, %d, 8, 1, 'y', 3)", number(7, 999)+1, number(7, 999), number(8, 999)+1, number(8, 999)))}
+		fmt.Sprintf("INSERT INTO items VALUES («%d», «%d», 7, 1, «'x'», 2), (%d, %d, 8, 1, 'y', 3)",
+			number(7, 999)+1, number(7, 999), number(8, 999)+1, number(8, 999)))}
 }

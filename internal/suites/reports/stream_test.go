@@ -123,7 +123,8 @@ func TestAShardThatFailsMidStreamIsNamed(t *testing.T) {
 	require.True(t, rows.Next())
 	var reader string
 	db2 := s.open(t, s.dsns[2])
-	require.NoError(t, db2.Raw("SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'SELECT order_no%'").Scan(&reader).Error)
+	require.NoError(t,
+		db2.Raw("SELECT id FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'SELECT order_no%'").Scan(&reader).Error)
 	require.NoError(t, db2.Exec("KILL "+reader).Error)
 	n := 1
 	for rows.Next() {

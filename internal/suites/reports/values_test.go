@@ -70,7 +70,8 @@ func TestUsersTextStaysText(t *testing.T) {
 	eachEngine(t, func(t *testing.T, how setup) {
 		s := newShop(t, how)
 		const text = `'); DROP TABLE users; -- \' %s ? "`
-		s.requireSame(t, "SELECT shop_id, COUNT(*), MIN(COALESCE(note, ?)) AS m FROM orders WHERE note IS NULL AND code <> ? GROUP BY shop_id HAVING m = ? ORDER BY 1", text, text, text)
+		s.requireSame(t, "SELECT shop_id, COUNT(*), MIN(COALESCE(note, "+
+			"?)) AS m FROM orders WHERE note IS NULL AND code <> ? GROUP BY shop_id HAVING m = ? ORDER BY 1", text, text, text)
 		s.requireSame(t, "SELECT shop_id AS `a``b %s`, SUM(note = '订单%s`'), AVG(amount) 平均 FROM orders GROUP BY 1 ORDER BY 1")
 		s.requireSame(t, "SELECT AVG(note = '😀'), AVG(note <> '"+strings.Repeat("订", 90)+"') FROM orders")
 	})
@@ -79,8 +80,9 @@ func TestUsersTextStaysText(t *testing.T) {
 func TestAllStepsShareOneMoment(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, setup{mysql: true})
-	got, err := read(s.db.WithContext(shard.Scatter(t.Context())), statement{sql: "SELECT COUNT(DISTINCT TIMESTAMPDIFF(MICROSECOND, deleted_at, NOW(6))), " +
-		"MIN(TIMESTAMPDIFF(MICROSECOND, deleted_at, NOW(6))) = TIMESTAMPDIFF(MICROSECOND, MIN(deleted_at), NOW(6)) FROM orders"})
+	got, err := read(s.db.WithContext(shard.Scatter(t.Context())),
+		statement{sql: "SELECT COUNT(DISTINCT TIMESTAMPDIFF(MICROSECOND, deleted_at, NOW(6))), " +
+			"MIN(TIMESTAMPDIFF(MICROSECOND, deleted_at, NOW(6))) = TIMESTAMPDIFF(MICROSECOND, MIN(deleted_at), NOW(6)) FROM orders"})
 	require.NoError(t, err)
 	require.Equal(t, []string{`integer "1" | integer "1" | `}, got.rows)
 }
@@ -134,14 +136,17 @@ func TestRowsAndBytesAreLimited(t *testing.T) {
 	t.Parallel()
 	eachEngine(t, func(t *testing.T, how setup) {
 		s := newShop(t, how)
-		s.alter(t, "ALTER TABLE orders ADD body longtext", "UPDATE orders SET body = "+declared(s.db, "REPEAT('a', 120000)", "HEX(ZEROBLOB(60000))"))
+		s.alter(t, "ALTER TABLE orders ADD body longtext",
+			"UPDATE orders SET body = "+declared(s.db, "REPEAT('a', 120000)", "HEX(ZEROBLOB(60000))"))
 		s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrTooManyRows, "16 MiB", "SELECT body, RANK() OVER () FROM orders")
 		s.requireSame(t, "SELECT body FROM orders ORDER BY note, order_no") // only the sort keys travel
 
 		s.adjust = func(cfg *shard.Config) { cfg.MaxMergeRows = 40 }
 		s.start(t, "root")
-		s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrTooManyRows, "Config.MaxMergeRows", "SELECT RANK() OVER (ORDER BY amount) FROM orders")
-		s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrTooManyRows, "group by fewer values", "SELECT created_at, COUNT(*) FROM orders GROUP BY 1")
+		s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrTooManyRows,
+			"Config.MaxMergeRows", "SELECT RANK() OVER (ORDER BY amount) FROM orders")
+		s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrTooManyRows,
+			"group by fewer values", "SELECT created_at, COUNT(*) FROM orders GROUP BY 1")
 		// These need few of the 150 orders.
 		for _, query := range []string{
 			"SELECT status, AVG(amount) FROM orders GROUP BY 1 ORDER BY 1",

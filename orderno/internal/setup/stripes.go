@@ -110,7 +110,8 @@ func (s *Stripes) verify(ctx context.Context, i int, list string) error {
 		return found.err
 	}
 	if found.list != list {
-		return Wrong("database %d is not the one that the others recorded as stripe %d; %s, and restore a lost one from its backup", i, i, stripesRemedy)
+		return Wrong("database %d is not the one that the others recorded as stripe %d; %s, and restore a lost one from its backup",
+			i, i, stripesRemedy)
 	}
 	if !found.ready {
 		if _, err := s.stores[i].Record(ctx, s.listKey+"/ready", list); err != nil {

@@ -50,7 +50,8 @@ func Within(prefixes ...string) bool {
 	return false
 }
 
-// Sender is for a caller within one of GORM's callbacks. It names the function that has called GORM for this very statement, and that function's caller.
+// Sender is for a caller within one of GORM's callbacks. It names the function that
+// has called GORM for this very statement, and that function's caller.
 func Sender() (function, caller string) {
 	passed := false
 	for frame := range frames() {
@@ -92,7 +93,8 @@ func frames() iter.Seq[runtime.Frame] {
 
 func above(function string) Site {
 	plugin, _, _ := strings.Cut(reflect.TypeFor[Site]().PkgPath(), "/internal/")
-	others := []string{"gorm.io/", plugin + ".", plugin + "/internal/models.", plugin + "/internal/dryrun.", "runtime.", "testing.", "reflect.", "net/http."}
+	others := []string{"gorm.io/", plugin + ".", plugin + "/internal/models.",
+		plugin + "/internal/dryrun.", "runtime.", "testing.", "reflect.", "net/http."}
 	site, passed := Site{File: "unknown"}, false
 	var callers []string
 	for frame := range frames() {

@@ -80,7 +80,8 @@ func DDL(d *dialect.Dialect) []string {
 			"trust_ms INT NOT NULL, old_below BIGINT NOT NULL DEFAULT 0)" + options,
 		"CREATE TABLE IF NOT EXISTS shardgene_genes (shard VARCHAR(64) NOT NULL, gene INT NOT NULL, " +
 			"owner VARCHAR(64) NOT NULL, state VARCHAR(16) NOT NULL DEFAULT '', peer VARCHAR(64) NOT NULL DEFAULT '', " +
-			"move VARCHAR(32) NOT NULL DEFAULT '', gave INT NOT NULL DEFAULT 0, version BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (shard, gene)" + inline + ")" + options,
+			"move VARCHAR(32) NOT NULL DEFAULT '', gave INT NOT NULL DEFAULT 0, version BIGINT NOT NULL DEFAULT 0, PRIMARY KEY (shard, gene)" +
+			inline + ")" + options,
 		"CREATE TABLE IF NOT EXISTS shardgene_tables (shard VARCHAR(64) NOT NULL, name VARCHAR(64) NOT NULL, " +
 			"definition TEXT NOT NULL, PRIMARY KEY (shard, name))" + options,
 	}, separate...)
@@ -109,7 +110,8 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 	var e Entry
 	read := func() error {
 		entries = nil
-		return db.each(ctx, "SELECT name, format, seed, layout, suffix, ready, trust_ms, old_below FROM shardgene_shards ORDER BY name"+dialect.NoLimit, nil,
+		return db.each(ctx,
+			"SELECT name, format, seed, layout, suffix, ready, trust_ms, old_below FROM shardgene_shards ORDER BY name"+dialect.NoLimit, nil,
 			[]any{&e.Name, &e.Format, &e.Seed, &e.Layout, &e.Suffix, &e.Ready, &e.TrustMilli, &e.OldBelow}, func() { entries = append(entries, e) })
 	}
 	if read() == nil {
@@ -128,7 +130,8 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 // AddEntry records a shard, unless it is recorded already.
 func (db DB) AddEntry(ctx context.Context, e Entry) error {
 	return db.insert(ctx, "shardgene_shards", []string{"name", "format", "seed", "layout", "suffix", "ready", "trust_ms", "old_below"},
-		[]any{e.Name, max(e.Format, BaseFormat), e.Seed, e.Layout, e.Suffix, e.Ready, cmp.Or(e.TrustMilli, DefaultTrust.Milliseconds()), e.OldBelow})
+		[]any{e.Name, max(e.Format, BaseFormat), e.Seed, e.Layout, e.Suffix,
+			e.Ready, cmp.Or(e.TrustMilli, DefaultTrust.Milliseconds()), e.OldBelow})
 }
 
 // insert adds rows and leaves existing ones as they are.
@@ -157,7 +160,8 @@ func (db DB) SwitchOn(ctx context.Context, f Feature) error {
 
 // SwitchOff takes the feature from all shards in the database, and leaves the others as they are.
 func (db DB) SwitchOff(ctx context.Context, f Feature) error {
-	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_shards SET format = format - %d WHERE NOT (%s) AND name > ''", f, f.isOff()))
+	_, err := db.Conn.ExecContext(ctx,
+		fmt.Sprintf("UPDATE shardgene_shards SET format = format - %d WHERE NOT (%s) AND name > ''", f, f.isOff()))
 	return err
 }
 
@@ -169,7 +173,8 @@ func (db DB) Mend(ctx context.Context, s *Snapshot) error {
 	var hasFormats bool
 	var err error
 	if lacks(Formats) {
-		err = dialect.One(ctx, db.Conn, "SELECT EXISTS (SELECT * FROM shardgene_tables WHERE shard <> '"+wholeCluster+"' AND definition LIKE '%"+beforeFormat+"%')", &hasFormats)
+		err = dialect.One(ctx, db.Conn, "SELECT EXISTS (SELECT * FROM shardgene_tables WHERE shard <> '"+
+			wholeCluster+"' AND definition LIKE '%"+beforeFormat+"%')", &hasFormats)
 	}
 	if hasFormats {
 		err = db.SwitchOn(ctx, Formats)

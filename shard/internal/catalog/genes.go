@@ -61,11 +61,13 @@ func (db DB) Activate(ctx context.Context, target, move string) error {
 	// The update names its genes, or it would wait for the writers of all the others.
 	var genes []int
 	var gene int
-	if err := db.each(ctx, "SELECT gene FROM shardgene_genes"+incoming, []any{target, move}, []any{&gene}, func() { genes = append(genes, gene) }); err != nil {
+	if err := db.each(ctx, "SELECT gene FROM shardgene_genes"+incoming, []any{target, move},
+		[]any{&gene}, func() { genes = append(genes, gene) }); err != nil {
 		return err
 	}
-	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_genes FORCE INDEX (PRIMARY) SET owner = shard, state = '', gave = 0, version = version + 1"+
-		incoming+" AND "+OneOf("gene", genes), target, move)
+	_, err := db.Conn.ExecContext(ctx,
+		"UPDATE shardgene_genes FORCE INDEX (PRIMARY) SET owner = shard, state = '', gave = 0, version = version + 1"+
+			incoming+" AND "+OneOf("gene", genes), target, move)
 	return err
 }
 
@@ -133,7 +135,9 @@ type Link struct{ Table, Key, Number string }
 // Strays returns the query for the children whose parent has another key, or is
 // not on their shard. It selects the parent's number, own_key and parent_key.
 func Strays(child, parent Link) string {
-	return fmt.Sprintf("SELECT c.%[3]s AS parent, c.%[2]s AS own_key, p.%[5]s AS parent_key FROM %[1]s c LEFT JOIN %[4]s p ON p.%[6]s = c.%[3]s "+
-		"WHERE c.%[3]s IS NOT NULL AND c.%[2]s IS NOT NULL AND (p.%[5]s IS NULL OR p.%[5]s <> c.%[2]s)",
-		dialect.Quote(child.Table), dialect.Quote(child.Key), dialect.Quote(child.Number), dialect.Quote(parent.Table), dialect.Quote(parent.Key), dialect.Quote(parent.Number))
+	return fmt.Sprintf(
+		"SELECT c.%[3]s AS parent, c.%[2]s AS own_key, p.%[5]s AS parent_key FROM %[1]s c LEFT JOIN %[4]s p ON p.%[6]s = c.%[3]s "+
+			"WHERE c.%[3]s IS NOT NULL AND c.%[2]s IS NOT NULL AND (p.%[5]s IS NULL OR p.%[5]s <> c.%[2]s)",
+		dialect.Quote(child.Table), dialect.Quote(child.Key), dialect.Quote(child.Number),
+		dialect.Quote(parent.Table), dialect.Quote(parent.Key), dialect.Quote(parent.Number))
 }

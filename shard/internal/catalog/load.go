@@ -79,7 +79,8 @@ func (e Entry) contradicts(want Expected) *Mismatch {
 	case e.Name == want.Name && e.Suffix != want.Suffix:
 		return &Mismatch{fmt.Sprintf("its tables have the suffix %q, not %q", e.Suffix, want.Suffix), "correct the config"}
 	case e.Name == want.Name && e.Layout != want.Layout.String():
-		return &Mismatch{fmt.Sprintf("its rows were placed by the layout %q, not %q", e.Layout, want.Layout), "a layout is permanent, so correct the config"}
+		return &Mismatch{fmt.Sprintf("its rows were placed by the layout %q, not %q", e.Layout, want.Layout),
+			"a layout is permanent, so correct the config"}
 	}
 	return nil
 }

@@ -44,7 +44,8 @@ func (r Record) Lookup(table, column string) *Lookup {
 // Lookups returns the database's records.
 func (db DB) Lookups(ctx context.Context) (all []Lookup, err error) {
 	var l Lookup
-	err = db.each(ctx, "SELECT table_name, column_name, value_type, is_unique, state, old_below FROM shardgene_lookups ORDER BY 1, 2"+dialect.NoLimit, nil,
+	err = db.each(ctx,
+		"SELECT table_name, column_name, value_type, is_unique, state, old_below FROM shardgene_lookups ORDER BY 1, 2"+dialect.NoLimit, nil,
 		[]any{&l.Table, &l.Column, &l.Type, &l.Unique, &l.State, &l.OldBelow}, func() { all = append(all, l) })
 	if dialect.NoSuchTable(err) {
 		return nil, nil
@@ -69,9 +70,10 @@ func (db DB) withLookups(ctx context.Context, s *Snapshot, changed bool) (*Snaps
 
 // AddLookup records an index, unless it is recorded already, and switches the feature on.
 func (db DB) AddLookup(ctx context.Context, l Lookup) error {
-	_, err := db.Conn.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS shardgene_lookups (table_name VARCHAR(64) NOT NULL, column_name VARCHAR(64) NOT NULL, "+
-		"value_type VARCHAR(128) NOT NULL, is_unique INT NOT NULL, state VARCHAR(16) NOT NULL, old_below BIGINT NOT NULL, "+
-		"PRIMARY KEY (table_name, column_name))"+db.Dialect.TableOptions)
+	_, err := db.Conn.ExecContext(ctx,
+		"CREATE TABLE IF NOT EXISTS shardgene_lookups (table_name VARCHAR(64) NOT NULL, column_name VARCHAR(64) NOT NULL, "+
+			"value_type VARCHAR(128) NOT NULL, is_unique INT NOT NULL, state VARCHAR(16) NOT NULL, old_below BIGINT NOT NULL, "+
+			"PRIMARY KEY (table_name, column_name))"+db.Dialect.TableOptions)
 	if err == nil {
 		err = db.insert(ctx, "shardgene_lookups", []string{"table_name", "column_name", "value_type", "is_unique", "state", "old_below"},
 			[]any{l.Table, l.Column, l.Type, l.Unique, l.State, l.OldBelow})
@@ -84,7 +86,8 @@ func (db DB) AddLookup(ctx context.Context, l Lookup) error {
 
 // SetLookupState changes an index's state. One that is Dropping stays so.
 func (db DB) SetLookupState(ctx context.Context, l Lookup, state string) error {
-	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_lookups SET state = ? WHERE table_name = ? AND column_name = ? AND state <> ?", state, l.Table, l.Column, Dropping)
+	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_lookups SET state = ? WHERE table_name = ? AND column_name = ? AND state <> ?",
+		state, l.Table, l.Column, Dropping)
 	return err
 }
 

@@ -69,7 +69,8 @@ type StoredClaims struct {
 
 // Claims returns none for a catalog that has never had any.
 func (db DB) Claims(ctx context.Context) (stored StoredClaims, err error) {
-	err = db.each(ctx, "SELECT definition FROM shardgene_tables WHERE shard = '"+wholeCluster+"' AND name = '"+claimsRow+"'", nil, []any{&stored.text}, func() {})
+	err = db.each(ctx, "SELECT definition FROM shardgene_tables WHERE shard = '"+
+		wholeCluster+"' AND name = '"+claimsRow+"'", nil, []any{&stored.text}, func() {})
 	if err != nil || stored.text == "" {
 		return stored, err
 	}

@@ -43,7 +43,8 @@ func (db DB) AddFormats(ctx context.Context, shard string, d TableDifference) er
 	if d.Recorded == "" {
 		return db.AddTable(ctx, shard, d.Name, d.Wanted)
 	}
-	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_tables SET definition = ? WHERE shard = ? AND name = ? AND definition = ?", d.Wanted, shard, d.Name, d.Recorded)
+	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_tables SET definition = ? WHERE shard = ? AND name = ? AND definition = ?",
+		d.Wanted, shard, d.Name, d.Recorded)
 	return err
 }
 

@@ -22,7 +22,8 @@ func (c *Checker) oldNumbers(_ context.Context, s *Shard) error {
 
 func (c *Checker) definitions(_ context.Context, s *Shard) error { return c.Definitions(s) }
 
-// unlistedTables refuses a config that would take a table at home for one whose rows are on the shards. Where home has none, its statements fail by themselves.
+// unlistedTables refuses a config that would take a table at home for one whose rows are
+// on the shards. Where home has none, its statements fail by themselves.
 func (c *Checker) unlistedTables(ctx context.Context, s *Shard) error {
 	for _, d := range s.Differences {
 		if d.Wanted != "" || s.IsHome || c.Schema.Named(d.Name) != nil {
@@ -35,7 +36,8 @@ func (c *Checker) unlistedTables(ctx context.Context, s *Shard) error {
 		if found, err := hasRows(ctx, s.Conn, d.Name+s.Suffix); err != nil {
 			return err
 		} else if found {
-			return mismatch(s.Name, "add it to Config.Tables, or drop home's", "the table %q has rows here, but this config would read home's table of that name", d.Name)
+			return mismatch(s.Name, "add it to Config.Tables, or drop home's",
+				"the table %q has rows here, but this config would read home's table of that name", d.Name)
 		}
 	}
 	return nil
@@ -51,9 +53,11 @@ func (c *Checker) Definitions(s *Shard) (err error) {
 		case catalog.WithoutFormats(d.Recorded) == catalog.WithoutFormats(d.Wanted):
 			err = errors.Join(err, mismatch(s.Name, "a format is permanent, so correct the config", differs, d.Name, d.Recorded, d.Wanted))
 		case d.Wanted != "":
-			err = errors.Join(err, mismatch(s.Name, "correct the config, or once all rows obey the new one, delete its row from shardgene_tables", differs, d.Name, d.Recorded, d.Wanted))
+			err = errors.Join(err, mismatch(s.Name, "correct the config, or once all rows obey the new one, delete its row from shardgene_tables",
+				differs, d.Name, d.Recorded, d.Wanted))
 		case c.Schema.Named(d.Name) == nil && s.IsHome:
-			err = errors.Join(err, mismatch(s.Name, "add it to Config.Tables", "the table %q is sharded, but this config would read only home's share of it", d.Name))
+			err = errors.Join(err,
+				mismatch(s.Name, "add it to Config.Tables", "the table %q is sharded, but this config would read only home's share of it", d.Name))
 		}
 	}
 	return err
@@ -69,7 +73,8 @@ func Owners(records []catalog.Record) error {
 				continue
 			}
 			if other := claims[gene]; other != "" {
-				return mismatch(record.Name, "stop writes, and correct shardgene_genes on the shard that lacks the gene's rows, raising that row's version",
+				return mismatch(record.Name,
+					"stop writes, and correct shardgene_genes on the shard that lacks the gene's rows, raising that row's version",
 					"it and %q both claim gene %d", other, gene)
 			}
 			claims[gene] = record.Name

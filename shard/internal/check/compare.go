@@ -62,7 +62,8 @@ func SettingsDiffer(own []dialect.Setting, other string, theirs []dialect.Settin
 	for i, got := range own {
 		if got.Effect != theirs[i].Effect {
 			differences = append(differences,
-				fmt.Sprintf("its %s is %q, but %s has %q, so one statement can act differently on the two", got.Name, got.Value, other, theirs[i].Value))
+				fmt.Sprintf("its %s is %q, but %s has %q, so one statement can act differently on the two",
+					got.Name, got.Value, other, theirs[i].Value))
 		}
 	}
 	return differences
@@ -92,9 +93,11 @@ func sameCollations(t, twin *Table) (err error) {
 		if strings.EqualFold(column.Name, t.Declared.Key) {
 			continue // GeneColumns allows only one collation
 		}
-		if theirs := twin.Stored.Column(column.Name); theirs != nil && column.Collation != "" && theirs.Collation != "" && plain(&column) != plain(theirs) {
+		if theirs := twin.Stored.Column(column.Name); theirs != nil &&
+			column.Collation != "" && theirs.Collation != "" && plain(&column) != plain(theirs) {
 			err = errors.Join(err, t.Invalid(
-				fmt.Sprintf("the column %s has the collation %s on shard %q and %s on %q, so a condition on it matches other rows there", column.Name, column.Collation, t.Shard, theirs.Collation, twin.Shard),
+				fmt.Sprintf("the column %s has the collation %s on shard %q and %s on %q, so a condition on it matches other rows there",
+					column.Name, column.Collation, t.Shard, theirs.Collation, twin.Shard),
 				"give an ALTER TABLE that sets one collation to shardgene migrate"))
 		}
 	}
@@ -126,7 +129,8 @@ func sameKeysToOthers(t, twin *Table) error {
 		theirs := pair[1].keysToOthers()
 		for other, key := range pair[0].keysToOthers() {
 			if _, both := theirs[other]; !both {
-				return t.Invalid(fmt.Sprintf("the foreign key %q ties it to %q on shard %q but not on %q, so it holds for only some rows", key.Name, other, pair[0].Shard, pair[1].Shard),
+				return t.Invalid(fmt.Sprintf("the foreign key %q ties it to %q on shard %q but not on %q, so it holds for only some rows",
+					key.Name, other, pair[0].Shard, pair[1].Shard),
 					fmt.Sprintf("do that work in the application, and on %q run %s", pair[0].Shard, key.Drop()))
 			}
 		}
@@ -157,7 +161,8 @@ func (c *Checker) sameEvents(ctx context.Context, s *Shard) error {
 			theirs := c.eventsByTable(pair[1])
 			for t, event := range c.eventsByTable(pair[0]) {
 				if theirs[t] == "" {
-					return t.Invalid(fmt.Sprintf("the event %q uses it on shard %q, and none does on %q, so it reaches only some rows", event, pair[0].Name, pair[1].Name),
+					return t.Invalid(fmt.Sprintf("the event %q uses it on shard %q, and none does on %q, so it reaches only some rows",
+						event, pair[0].Name, pair[1].Name),
 						"create the event on every shard, or drop it and run its SQL from the application")
 				}
 			}

@@ -48,7 +48,8 @@ func (t *Table) Sample(ctx context.Context, limit int) ([]int, error) {
 	err := t.sample(ctx, limit, func(p placement.StoredPlacement, keyless bool) error {
 		switch wrong := cmp.Or(p.Unreadable, p.Clash); {
 		case keyless:
-			return t.Invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Carriers[0].Name), t.Schema.AddKey(t.Table, t.Stored.Columns))
+			return t.Invalid(fmt.Sprintf("it has rows without a %s, by which they are placed", t.Carriers[0].Name),
+				t.Schema.AddKey(t.Table, t.Stored.Columns))
 		case wrong != nil:
 			remedy := "set OldBelow above the numbers that were issued without one"
 			if len(t.Schema.Formats.All) > 0 {
@@ -63,9 +64,11 @@ func (t *Table) Sample(ctx context.Context, limit int) ([]int, error) {
 	return slices.Collect(genes.All()), err
 }
 
-const copyRemedy = "take it out of Tables again; or rename it, let the shards create theirs, and Create its rows through the plugin, as docs/operate/schema.md shows"
+const copyRemedy = "take it out of Tables again; or rename it, let the shards create theirs, " +
+	"and Create its rows through the plugin, as docs/operate/schema.md shows"
 
-// strayRows refuses a table that was listed while it had rows of other shards' genes. Only home is likely to have had it, so it is looked at every time.
+// strayRows refuses a table that was listed while it had rows of other shards' genes.
+// Only home is likely to have had it, so it is looked at every time.
 func (c *Checker) strayRows(ctx context.Context, s *Shard) (err error) {
 	for _, t := range c.TablesOf(s) {
 		stray := func(gene int) error {
@@ -110,7 +113,8 @@ func (c *Checker) LeftAtHome(ctx context.Context, home dialect.Conn, listed func
 	}
 	remedy := copyRemedy
 	if !setUp {
-		remedy = "start with home as the only shard and split it with shardgene move, as docs/operate/adopting.md shows; or if those rows were copied already, rename the table at home"
+		remedy = "start with home as the only shard and split it with shardgene move, " +
+			"as docs/operate/adopting.md shows; or if those rows were copied already, rename the table at home"
 	}
 	for _, t := range c.Schema.Tables() {
 		if !includes(names, t.Name) {

@@ -56,7 +56,8 @@ func (t *Table) transactions(context.Context) error {
 	if t.Stored.Engine == "" {
 		return nil
 	}
-	return t.Invalid(fmt.Sprintf("on shard %q it has the engine %s, which keeps the rows of a transaction that is rolled back", t.Shard, t.Stored.Engine),
+	return t.Invalid(fmt.Sprintf("on shard %q it has the engine %s, which keeps the rows of a transaction that is rolled back",
+		t.Shard, t.Stored.Engine),
 		fmt.Sprintf("give ALTER TABLE %s ENGINE=InnoDB to shardgene migrate", dialect.Quote(t.Name)))
 }
 
@@ -70,7 +71,8 @@ func (t *Table) UniqueIndexes(context.Context) (err error) {
 	for _, index := range t.Stored.Unique {
 		index.Name = strings.TrimSuffix(index.Name, t.Suffix) // on SQLite it ends in that
 		if !holds(index) {
-			err = errors.Join(err, t.Invalid(fmt.Sprintf("on shard %q its unique index %q has no gene column, so only each shard by itself could enforce it", t.Shard, index.Name),
+			err = errors.Join(err, t.Invalid(
+				fmt.Sprintf("on shard %q its unique index %q has no gene column, so only each shard by itself could enforce it", t.Shard, index.Name),
 				"add the key to it, list its only column in Lookups, or list it in PerShard, for which the model must declare it"))
 		}
 	}
@@ -87,8 +89,9 @@ const (
 func HasOutdatedTriggers(ctx context.Context, d *dialect.Dialect, conn dialect.Conn, table string) (found bool) {
 	if d.Fence {
 		// Only table.NumberSQL has RTRIM.
-		_ = dialect.Each(ctx, conn, "SELECT COUNT(*) > 0 FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = ? "+
-			"AND trigger_name LIKE 'shardgene%' AND action_statement NOT LIKE '%RTRIM(%'", []any{table}, []any{&found}, func() error { return nil })
+		_ = dialect.Each(ctx, conn,
+			"SELECT COUNT(*) > 0 FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = ? "+
+				"AND trigger_name LIKE 'shardgene%' AND action_statement NOT LIKE '%RTRIM(%'", []any{table}, []any{&found}, func() error { return nil })
 	}
 	return found
 }

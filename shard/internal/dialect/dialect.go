@@ -79,7 +79,8 @@ type Behavior struct {
 	AlwaysSetsInsertID bool
 	// BeforePauses lets the reader of a result pause for long, and AfterPauses undoes that. They are empty if it always may.
 	BeforePauses, AfterPauses string
-	// LoadSchema, unless empty, has a connection notice another's change of a table. Until then the driver names a result's columns as they were.
+	// LoadSchema, unless empty, has a connection notice another's change of a
+	// table. Until then the driver names a result's columns as they were.
 	LoadSchema string
 	// InsertIDQuery reads that id. It is empty where the result of an INSERT only repeats it.
 	InsertIDQuery string

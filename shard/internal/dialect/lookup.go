@@ -18,7 +18,8 @@ type Indexable struct {
 	Problem string
 	// Type is that of a column that holds all its values, and compares them as it does.
 	Type string
-	// Leads tells that one of the table's indexes begins with its whole value, and Unique that such an index has no other column and allows no repeats.
+	// Leads tells that one of the table's indexes begins with its whole value, and
+	// Unique that such an index has no other column and allows no repeats.
 	Leads, Unique bool
 }
 
@@ -60,10 +61,12 @@ func (m mysql) Indexable(ctx context.Context, conn Conn, table, column string) (
 	case strings.HasSuffix(c.Type, "binary") && c.Length <= 4*longestEntry:
 		found.Type = fmt.Sprintf("VARBINARY(%d)", 4*longestEntry)
 	default:
-		return Indexable{Problem: fmt.Sprintf("has the type %s, and not that of an integer, or of text of at most %d characters", c.Type, longestEntry)}, nil
+		return Indexable{Problem: fmt.Sprintf("has the type %s, and not that of an integer, or of text of at most %d characters",
+			c.Type, longestEntry)}, nil
 	}
 	var generated bool
-	err = Each(ctx, conn, "SELECT COUNT(*) > 0, COALESCE(MAX(alone), 0), (SELECT COALESCE(generation_expression, '') <> '' FROM information_schema.columns"+ofTable+" AND column_name = ?) "+
+	err = Each(ctx, conn, "SELECT COUNT(*) > 0, COALESCE(MAX(alone), 0), (SELECT COALESCE(generation_expression, "+
+		"'') <> '' FROM information_schema.columns"+ofTable+" AND column_name = ?) "+
 		"FROM (SELECT COUNT(*) = 1 AND NOT MAX(non_unique) AS alone FROM information_schema.statistics"+ofTable+" AND index_type = 'BTREE' "+
 		"GROUP BY index_name HAVING MAX(seq_in_index = 1 AND column_name = ? AND sub_part IS NULL)) leading_indexes",
 		[]any{table, column, table, column}, []any{&found.Leads, &found.Unique, &generated}, func() error { return nil })
@@ -142,9 +145,11 @@ func (s sqlite) Indexable(ctx context.Context, conn Conn, table, column string) 
 	}
 	// A primary key that is the rowid is in no list of indexes.
 	err = Each(ctx, conn, `SELECT COUNT(*) > 0, COALESCE(MAX(alone), 0) FROM (
-		SELECT l."unique" AND (SELECT COUNT(*) FROM pragma_index_info(l.name)) = 1 AS alone FROM pragma_index_list(?1) l, pragma_index_xinfo(l.name) i
+		SELECT l."unique" AND (SELECT COUNT(*) FROM pragma_index_info(l.name)) = 1 AS alone
+		FROM pragma_index_list(?1) l, pragma_index_xinfo(l.name) i
 		WHERE NOT l.partial AND i.seqno = 0 AND i.name = ?2 COLLATE NOCASE AND i.coll = ?3 COLLATE NOCASE
-		UNION ALL SELECT 1 FROM pragma_table_info(?1) WHERE pk > 0 GROUP BY pk > 0 HAVING COUNT(*) = 1 AND name = ?2 COLLATE NOCASE AND upper(type) = 'INTEGER')`,
+		UNION ALL SELECT 1 FROM pragma_table_info(?1) WHERE pk > 0 GROUP BY pk > 0
+		HAVING COUNT(*) = 1 AND name = ?2 COLLATE NOCASE AND upper(type) = 'INTEGER')`,
 		[]any{table, column, collation}, []any{&found.Leads, &found.Unique}, func() error { return nil })
 	return found, err
 }
@@ -160,7 +165,8 @@ func (sqlite) EntryValue(_ string, v driver.Value) driver.Value { return v }
 
 // RaiseDuplicate repeats a row of the catalog, since only a constraint can raise that error.
 func (sqlite) RaiseDuplicate(table, column, _ string, _ driver.Value) (statement, message string) {
-	return "INSERT INTO shardgene_shards SELECT * FROM shardgene_shards LIMIT 1", sqliteConstraint + ": UNIQUE constraint failed: " + table + "." + column
+	return "INSERT INTO shardgene_shards SELECT * FROM shardgene_shards LIMIT 1",
+		sqliteConstraint + ": UNIQUE constraint failed: " + table + "." + column
 }
 
 // OutwaitWriters takes the file's write lock. No context can end the wait for that, so it is kept short.

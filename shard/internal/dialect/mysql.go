@@ -18,7 +18,8 @@ func MySQL() *Dialect {
 			DigitNames: true, PipesMeanOr: true, DeleteWithoutAlias: true,
 		},
 		Behavior: Behavior{
-			DDLCommits: true, HiddenDigits: true, TypedResults: true, CutsNames: true, LosesConditions: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()",
+			DDLCommits: true, HiddenDigits: true, TypedResults: true, CutsNames: true,
+			LosesConditions: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()",
 			BeforePauses: "SET @shardgene_timeout = @@net_write_timeout, net_write_timeout = 86400",
 			AfterPauses:  "SET net_write_timeout = @shardgene_timeout, @shardgene_timeout = NULL",
 		},
@@ -81,7 +82,8 @@ func (mysql) IsCalled(identity, name string) bool {
 func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
 	var autocommit bool
 	var completion, mode, client, connection string
-	err = One(ctx, conn, "SELECT CONCAT(@@hostname, ':', @@port), COALESCE(DATABASE(), ''), VERSION(), @@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
+	err = One(ctx, conn, "SELECT CONCAT(@@hostname, ':', @@port), COALESCE(DATABASE(), "+
+		"''), VERSION(), @@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
 		"@@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
 		&s.Address, &s.Database, &s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
 	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)
@@ -116,7 +118,8 @@ func (mysql) Settings(ctx context.Context, conn Conn) ([]Setting, error) {
 		}
 	}
 	settings := []Setting{{Name: "time_zone"}}
-	query := "SELECT CRC32(CONCAT(" + strings.Join(samples, ", ") + ")), IF(@@time_zone = 'SYSTEM', CONCAT('SYSTEM (', @@system_time_zone, ')'), @@time_zone)"
+	query := "SELECT CRC32(CONCAT(" + strings.Join(samples, ", ") +
+		")), IF(@@time_zone = 'SYSTEM', CONCAT('SYSTEM (', @@system_time_zone, ')'), @@time_zone)"
 	for _, name := range []string{
 		"sql_mode", "character_set_client", "collation_connection", "div_precision_increment", "lc_time_names", "default_week_format",
 		"block_encryption_mode", "group_concat_max_len", "sql_select_limit", "sql_auto_is_null", "foreign_key_checks",
@@ -132,7 +135,8 @@ func (mysql) Settings(ctx context.Context, conn Conn) ([]Setting, error) {
 	}
 	// Its name changed in 5.7.20.
 	isolation := Setting{Name: "transaction_isolation"}
-	if err := One(ctx, conn, "SHOW VARIABLES WHERE variable_name IN ('tx_isolation', 'transaction_isolation')", new(string), &isolation.Value); err != nil {
+	if err := One(ctx, conn, "SHOW VARIABLES WHERE variable_name IN ('tx_isolation', 'transaction_isolation')",
+		new(string), &isolation.Value); err != nil {
 		return nil, err
 	}
 	settings = append(settings, isolation)
@@ -157,7 +161,8 @@ func (mysql) Durability(ctx context.Context, conn Conn) (*Durability, error) {
 	var name, value string
 	for _, query := range []string{
 		"SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_status'",
-		"SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'rpl_semi_sync_%_timeout' OR variable_name IN ('innodb_flush_log_at_trx_commit', 'sync_binlog', 'log_bin')",
+		"SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'rpl_semi_sync_%_timeout' OR " +
+			"variable_name IN ('innodb_flush_log_at_trx_commit', 'sync_binlog', 'log_bin')",
 	} {
 		if err := Each(ctx, conn, query, nil, []any{&name, &value}, func() error { values[name] = value; return nil }); err != nil {
 			return nil, err

@@ -76,7 +76,8 @@ func (mysql) Load(_ context.Context, _ Conn, _ string, s Shipment) (Loaded, erro
 		}
 	}
 	// The LIMIT has it stored before it is read. Otherwise joins are slow, and GROUP BY takes an alias for a column.
-	query := fmt.Sprintf("(SELECT %s FROM JSON_TABLE(?, '$[*]' COLUMNS (%s)) AS shipped%s)", strings.Join(items, ", "), strings.Join(columns, ", "), NoLimit)
+	query := fmt.Sprintf("(SELECT %s FROM JSON_TABLE(?, '$[*]' COLUMNS (%s)) AS shipped%s)",
+		strings.Join(items, ", "), strings.Join(columns, ", "), NoLimit)
 	return Loaded{SQL: query, Args: []any{rows}}, err
 }
 
@@ -108,7 +109,8 @@ func (l *loader) decoder(i int) (value string, cells []string) {
 		}
 		return fmt.Sprintf("IF(%s = 0, %s, FROM_UNIXTIME(%[1]s))", first, cell(i, 1)), []string{unix, fmt.Sprintf("DATETIME(%d)", size)}
 	case JSON:
-		return choose(cell(i, 1), 0, append([]string{parsedCell(i)}, l.recipes[i].sql...)), []string{"LONGTEXT CHARACTER SET utf8mb4", "INT", "JSON"}
+		return choose(cell(i, 1), 0, append([]string{parsedCell(i)}, l.recipes[i].sql...)),
+			[]string{"LONGTEXT CHARACTER SET utf8mb4", "INT", "JSON"}
 	}
 	return first, []string{f.Declared}
 }

@@ -22,8 +22,10 @@ func (mysql) Session(ctx context.Context, conn Conn) (s Session, err error) {
 	err = One(ctx, conn, "SELECT CAST('2025-01-20' AS DATETIME), CAST('2025-07-20' AS DATETIME), VERSION(), @@max_allowed_packet, "+
 		"CONCAT_WS(' ', @@hostname, @@port, @@explicit_defaults_for_timestamp, @@character_set_client, @@character_set_results), @@time_zone, "+
 		// Winter and summer of 2010, 2024 and 2030.
-		"CONCAT(FROM_UNIXTIME(1263000000), FROM_UNIXTIME(1279000000), FROM_UNIXTIME(1705000000), FROM_UNIXTIME(1721000000), FROM_UNIXTIME(1894000000), FROM_UNIXTIME(1910000000)), @@"+
-		strings.Join(names, ", @@")+NoLimit, &winter, &summer, &server.Version, &s.MaxPacket, &s.Setup, &zone, &zoneEffect, &values[0], &values[1], &values[2], &values[3], &values[4])
+		"CONCAT(FROM_UNIXTIME(1263000000), FROM_UNIXTIME(1279000000), FROM_UNIXTIME(1705000000), "+
+		"FROM_UNIXTIME(1721000000), FROM_UNIXTIME(1894000000), FROM_UNIXTIME(1910000000)), @@"+
+		strings.Join(names, ", @@")+NoLimit, &winter, &summer, &server.Version, &s.MaxPacket,
+		&s.Setup, &zone, &zoneEffect, &values[0], &values[1], &values[2], &values[3], &values[4])
 	if strings.Contains(server.Version, "MariaDB") || !server.AtLeast(8, 0, 22) {
 		s.Problem = fmt.Sprintf("its server is %s, and that needs MySQL 8.0.22 or later", server.Version)
 	}
@@ -45,7 +47,8 @@ func (mysql) Session(ctx context.Context, conn Conn) (s Session, err error) {
 func (mysql) Fields(ctx context.Context, conn Conn, table string) (fields []Field, err error) {
 	var f Field
 	var name, collation string
-	err = Each(ctx, conn, `SELECT column_name, data_type, column_type, COALESCE(collation_name, ''), extra LIKE '%INVISIBLE%', column_key = 'PRI'
+	err = Each(ctx, conn,
+		`SELECT column_name, data_type, column_type, COALESCE(collation_name, ''), extra LIKE '%INVISIBLE%', column_key = 'PRI'
 		FROM information_schema.columns`+ofTable+" ORDER BY ordinal_position"+NoLimit, []any{table},
 		[]any{&f.Name, &name, &f.Declared, &collation, &f.Invisible, &f.Primary}, func() error {
 			f.Type, f.Unlisted = mysqlType(name, f.Declared, collation), f.Invisible

@@ -31,17 +31,20 @@ func (mysql) Definition(ctx context.Context, conn Conn, table string) (definitio
 const (
 	columnFacts = `column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0),
 		column_type LIKE '%unsigned%', extra LIKE '%auto_increment%', data_type = 'binary', extra LIKE '%on update%',
-		COALESCE(column_default LIKE 'CURRENT_TIMESTAMP%' OR (extra LIKE '%DEFAULT_GENERATED%' AND column_default REGEXP 'now|cur|utc_|unix_'), 0),
+		COALESCE(column_default LIKE 'CURRENT_TIMESTAMP%'
+			OR (extra LIKE '%DEFAULT_GENERATED%' AND column_default REGEXP 'now|cur|utc_|unix_'), 0),
 		is_nullable = 'YES', is_nullable = 'NO' OR column_default IS NOT NULL,
 		CONCAT_WS(' ', IF(is_nullable = 'NO', 'NOT NULL', 'NULL'),
-			IF(column_default IS NULL, NULL, CONCAT('DEFAULT ', IF(extra LIKE '%DEFAULT_GENERATED%', CONCAT('(', column_default, ')'), QUOTE(column_default)))),
+			IF(column_default IS NULL, NULL,
+				CONCAT('DEFAULT ', IF(extra LIKE '%DEFAULT_GENERATED%', CONCAT('(', column_default, ')'), QUOTE(column_default)))),
 			IF(extra LIKE '%auto_increment%', 'AUTO_INCREMENT', NULL), IF(column_comment = '', NULL, CONCAT('COMMENT ', QUOTE(column_comment))))
 		FROM information_schema.columns`
 	uniqueFacts = "index_name, IF(sub_part IS NULL, COALESCE(column_name, ''), '') FROM information_schema.statistics"
 )
 
 func (c *Column) facts() []any {
-	return []any{&c.Name, &c.Type, &c.Collation, &c.Length, &c.Unsigned, &c.AutoIncrement, &c.Padded, &c.Touched, &c.Stamped, &c.Nullable, &c.Defaulted, &c.attributes}
+	return []any{&c.Name, &c.Type, &c.Collation, &c.Length, &c.Unsigned, &c.AutoIncrement,
+		&c.Padded, &c.Touched, &c.Stamped, &c.Nullable, &c.Defaulted, &c.attributes}
 }
 
 func (mysql) Columns(ctx context.Context, conn Conn, table string) ([]Column, error) {
@@ -65,7 +68,9 @@ func largestInteger(c Column) int64 {
 
 func (mysql) ForeignKeys(ctx context.Context, conn Conn) ([]ForeignKey, error) {
 	return all(ctx, conn, "SELECT constraint_name, table_name, referenced_table_name FROM information_schema.referential_constraints "+
-		"WHERE constraint_schema = DATABASE() ORDER BY 2, 1"+NoLimit, nil, func(k *ForeignKey) []any { return []any{&k.Name, &k.Table, &k.Referenced} })
+		"WHERE constraint_schema = DATABASE() ORDER BY 2, 1"+NoLimit, nil, func(k *ForeignKey) []any {
+		return []any{&k.Name, &k.Table, &k.Referenced}
+	})
 }
 
 func (mysql) Shape(ctx context.Context, conn Conn, table string) ([]Part, error) {

@@ -23,7 +23,8 @@ type Position struct {
 // PositionOf asks with one query.
 func PositionOf(ctx context.Context, conn Conn) (p Position, err error) {
 	var executed string
-	err = One(ctx, conn, "SELECT @@server_uuid, COALESCE(DATABASE(), ''), @@read_only, @@log_bin AND @@gtid_mode = 'ON', @@GLOBAL.gtid_executed",
+	err = One(ctx, conn,
+		"SELECT @@server_uuid, COALESCE(DATABASE(), ''), @@read_only, @@log_bin AND @@gtid_mode = 'ON', @@GLOBAL.gtid_executed",
 		&p.Server, &p.Database, &p.ReadOnly, &p.GivesGTIDs, &executed)
 	p.Executed = ParseGTIDs(executed)
 	return p, err
@@ -100,13 +101,14 @@ func ReordersCommits(ctx context.Context, conn Conn) (bool, error) {
 	var name, value string
 	var parallel, inOrder bool
 	// The names began with "slave" before 8.0.26.
-	err := Each(ctx, conn, "SHOW GLOBAL VARIABLES WHERE variable_name LIKE '%parallel_workers' OR variable_name LIKE '%preserve_commit_order'", nil, []any{&name, &value}, func() error {
-		if strings.HasSuffix(name, "workers") {
-			parallel = value != "0" && value != "1"
-		} else {
-			inOrder = value == "ON"
-		}
-		return nil
-	})
+	err := Each(ctx, conn, "SHOW GLOBAL VARIABLES WHERE variable_name LIKE '%parallel_workers' OR variable_name LIKE '%preserve_commit_order'",
+		nil, []any{&name, &value}, func() error {
+			if strings.HasSuffix(name, "workers") {
+				parallel = value != "0" && value != "1"
+			} else {
+				inOrder = value == "ON"
+			}
+			return nil
+		})
 	return parallel && !inOrder, err
 }

@@ -131,7 +131,8 @@ type Session struct {
 	GroupingHint string
 	// ExactShifts tells that a quotient shows at least four more decimals than its dividend.
 	ExactShifts bool
-	// GarblesRollups reports that a DISTINCT aggregate or a GROUP_CONCAT of a ROLLUP's own key may be wrong. MySQL 8.0.30 shows that, and 8.4 does not.
+	// GarblesRollups reports that a DISTINCT aggregate or a GROUP_CONCAT of a ROLLUP's
+	// own key may be wrong. MySQL 8.0.30 shows that, and 8.4 does not.
 	GarblesRollups bool
 }
 
@@ -180,11 +181,13 @@ func AsInteger(v driver.Value) (int64, bool) {
 // IsDouble tells that a result's column holds floats.
 func IsDouble(t *sql.ColumnType) bool { return t.DatabaseTypeName() == "DOUBLE" }
 
-// SameValues reports whether the column b of a finish has the values of a, whatever their lengths and NULLs. A TIMESTAMP is shipped as a DATETIME.
+// SameValues reports whether the column b of a finish has the values of a,
+// whatever their lengths and NULLs. A TIMESTAMP is shipped as a DATETIME.
 func SameValues(a, b *sql.ColumnType) bool {
 	x, y := a.DatabaseTypeName(), b.DatabaseTypeName()
 	kind := mysqlType(strings.ToLower(x), "", "").Kind
-	return x == y || (x == "TIMESTAMP" && y == "DATETIME") || ((kind == Text || kind == Bytes) && kind == mysqlType(strings.ToLower(y), "", "").Kind)
+	return x == y || (x == "TIMESTAMP" && y == "DATETIME") ||
+		((kind == Text || kind == Bytes) && kind == mysqlType(strings.ToLower(y), "", "").Kind)
 }
 
 // AsArgument returns a value that was read as the argument that finds it again. MySQL's driver gives text as bytes.

@@ -18,10 +18,11 @@ func (sqlite) Session(context.Context, Conn) (Session, error) { return Session{E
 
 func (sqlite) Fields(ctx context.Context, conn Conn, table string) ([]Field, error) {
 	var definition string
-	fields, err := all(ctx, conn, `SELECT name, type, hidden = 1, hidden > 0, pk > 0, COALESCE((SELECT sql FROM sqlite_master WHERE name = ? COLLATE NOCASE), '')
+	fields, err := all(ctx, conn,
+		`SELECT name, type, hidden = 1, hidden > 0, pk > 0, COALESCE((SELECT sql FROM sqlite_master WHERE name = ? COLLATE NOCASE), '')
 		FROM pragma_table_xinfo(?)`, []any{table, table}, func(f *Field) []any {
-		return []any{&f.Name, &f.Declared, &f.Invisible, &f.Unlisted, &f.Primary, &definition}
-	})
+			return []any{&f.Name, &f.Declared, &f.Invisible, &f.Unlisted, &f.Primary, &definition}
+		})
 	collations := collateClause.FindAllStringSubmatch(definition, -1)
 	custom := slices.ContainsFunc(collations, func(found []string) bool { return !includes([]string{"BINARY", "NOCASE", "RTRIM"}, found[1]) })
 	for i := 0; i < len(fields) && err == nil; i++ {
@@ -74,7 +75,8 @@ func (sqlite) Load(ctx context.Context, conn Conn, name string, s Shipment) (Loa
 	}
 	loaded := Loaded{SQL: fmt.Sprintf("(SELECT %s FROM %s)", strings.Join(items, ", "), table), Drop: "DROP TABLE IF EXISTS " + table}
 	// Without a rowid, it leaves last_insert_rowid() alone.
-	_, err := conn.ExecContext(ctx, fmt.Sprintf("CREATE TABLE %s (n INTEGER PRIMARY KEY, %s) WITHOUT ROWID", table, strings.Join(columns, ", ")))
+	_, err := conn.ExecContext(ctx,
+		fmt.Sprintf("CREATE TABLE %s (n INTEGER PRIMARY KEY, %s) WITHOUT ROWID", table, strings.Join(columns, ", ")))
 	const argsPerInsert = 250 // drivers take quadratic time to bind more
 	n := 0
 	for batch := range slices.Chunk(s.Rows, argsPerInsert/(len(columns)+1)+1) {
@@ -88,7 +90,8 @@ func (sqlite) Load(ctx context.Context, conn Conn, name string, s Shipment) (Loa
 				args = append(args, v)
 			}
 		}
-		_, err = conn.ExecContext(ctx, "INSERT INTO "+table+" VALUES "+strings.Repeat(",(?"+strings.Repeat(",?", len(columns))+")", len(batch))[1:], args...)
+		_, err = conn.ExecContext(ctx, "INSERT INTO "+table+" VALUES "+
+			strings.Repeat(",(?"+strings.Repeat(",?", len(columns))+")", len(batch))[1:], args...)
 	}
 	return loaded, err
 }

@@ -19,7 +19,8 @@ func (sqlite) Tables(ctx context.Context, conn Conn) ([]string, error) {
 }
 
 func (sqlite) Definition(ctx context.Context, conn Conn, table string) (string, error) {
-	statements, err := all(ctx, conn, "SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql IS NOT NULL ORDER BY name", []any{table},
+	statements, err := all(ctx, conn,
+		"SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql IS NOT NULL ORDER BY name", []any{table},
 		func(sql *string) []any { return []any{sql} })
 	return strings.Join(statements, ";\n"), err
 }
@@ -36,11 +37,14 @@ func (sqlite) Columns(ctx context.Context, conn Conn, table string) ([]Column, e
 func (sqlite) uniqueIndexes(ctx context.Context, conn Conn, table string) (indexes []UniqueIndex, err error) {
 	var name, column string
 	// A partial index gets a further part, since it does not keep all values of its column unique.
-	err = Each(ctx, conn, `SELECT IIF(l.origin = 'pk', 'PRIMARY', l.name), COALESCE(i.name, '') FROM pragma_index_list(?1) l, pragma_index_info(l.name) i WHERE l."unique"
-		UNION ALL SELECT name, '' FROM pragma_index_list(?1) WHERE "unique" AND partial ORDER BY 1`, []any{table}, []any{&name, &column}, func() error {
-		indexes = withIndexColumn(indexes, name, column)
-		return nil
-	})
+	err = Each(ctx, conn,
+		`SELECT IIF(l.origin = 'pk', 'PRIMARY', l.name), COALESCE(i.name, '')
+		FROM pragma_index_list(?1) l, pragma_index_info(l.name) i WHERE l."unique"
+		UNION ALL SELECT name, '' FROM pragma_index_list(?1) WHERE "unique" AND partial ORDER BY 1`,
+		[]any{table}, []any{&name, &column}, func() error {
+			indexes = withIndexColumn(indexes, name, column)
+			return nil
+		})
 	return indexes, err
 }
 
@@ -62,7 +66,8 @@ func (sqlite) CheckGeneColumns(ctx context.Context, conn Conn, table string, col
 			return fmt.Sprintf("the column %q has the type %s, which rounds large values", name, c.Stored.Type), "make it INTEGER or TEXT", nil
 		}
 		if c.Text && c.Formatted > 0 && c.Stored.ReadsNumbers {
-			return fmt.Sprintf("the column %q has the type %s, which would round a formatted number that has only digits", name, c.Stored.Type), "make it TEXT", nil
+			return fmt.Sprintf("the column %q has the type %s, which would round a formatted number that has only digits", name, c.Stored.Type),
+				"make it TEXT", nil
 		}
 		if !c.Key || !c.Text || c.Binary {
 			continue

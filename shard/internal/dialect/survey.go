@@ -96,12 +96,16 @@ func (m mysql) Survey(ctx context.Context, conn Conn, tables []string) (map[stri
 			column.Largest = largestInteger(column)
 			s.Columns = append(s.Columns, column)
 		}},
-		{"SELECT table_name, " + uniqueFacts + inDatabase + " AND NOT non_unique ORDER BY index_name, seq_in_index", []any{&name, &detail}, func(s *Stored) {
-			s.Unique = withIndexColumn(s.Unique, name, detail)
-		}},
+		{"SELECT table_name, " + uniqueFacts + inDatabase + " AND NOT non_unique ORDER BY index_name, seq_in_index",
+			[]any{&name, &detail}, func(s *Stored) {
+				s.Unique = withIndexColumn(s.Unique, name, detail)
+			}},
 		{"SELECT table_name, engine FROM information_schema.tables" + inDatabase + " AND engine <> 'InnoDB' " +
-			"AND engine NOT IN (SELECT engine FROM information_schema.engines WHERE transactions = 'YES')", []any{&name}, func(s *Stored) { s.Engine = name }},
-		{"SELECT event_object_table, trigger_name, CONCAT(action_timing, ' ', event_manipulation) FROM information_schema.triggers WHERE trigger_schema = DATABASE()",
+			"AND engine NOT IN (SELECT engine FROM information_schema.engines WHERE transactions = 'YES')", []any{&name}, func(s *Stored) {
+			s.Engine = name
+		}},
+		{"SELECT event_object_table, trigger_name, CONCAT(action_timing, ' ', " +
+			"event_manipulation) FROM information_schema.triggers WHERE trigger_schema = DATABASE()",
 			[]any{&name, &detail}, func(s *Stored) { s.Triggers[name] = detail }},
 	} {
 		if err := Each(ctx, conn, part.query+NoLimit, nil, append([]any{&table}, part.dest...), func() error {
@@ -134,13 +138,18 @@ func (mysql) Programs(ctx context.Context, conn Conn) (programs []Program, err e
 	other := func(column string) string { return fmt.Sprintf("IF(%s = DATABASE(), '', %[1]s)", column) }
 	const notSystem = " NOT IN ('sys', 'mysql', 'information_schema', 'performance_schema')"
 	for _, query := range []string{
-		"SELECT 'view', " + other("table_schema") + ", table_name, '', '', COALESCE(view_definition, '') FROM information_schema.views WHERE table_schema" + notSystem,
-		"SELECT LOWER(routine_type), " + other("routine_schema") + ", routine_name, '', '', COALESCE(routine_definition, '') FROM information_schema.routines WHERE routine_schema" + notSystem,
+		"SELECT 'view', " + other("table_schema") +
+			", table_name, '', '', COALESCE(view_definition, '') FROM information_schema.views WHERE table_schema" + notSystem,
+		"SELECT LOWER(routine_type), " + other("routine_schema") +
+			", routine_name, '', '', COALESCE(routine_definition, '') FROM information_schema.routines WHERE routine_schema" + notSystem,
 		// The mover's triggers are left out, since a server can have thousands.
-		"SELECT 'trigger', " + other("trigger_schema") + ", trigger_name, event_object_table, event_manipulation, action_statement FROM information_schema.triggers " +
+		"SELECT 'trigger', " + other("trigger_schema") +
+			", trigger_name, event_object_table, event_manipulation, action_statement FROM information_schema.triggers " +
 			"WHERE trigger_name NOT LIKE 'shardgene%' AND trigger_schema" + notSystem,
 	} {
-		more, err := all(ctx, conn, query+NoLimit, nil, func(p *Program) []any { return []any{&p.Kind, &p.Database, &p.Name, &p.Table, &p.Verb, &p.SQL} })
+		more, err := all(ctx, conn, query+NoLimit, nil, func(p *Program) []any {
+			return []any{&p.Kind, &p.Database, &p.Name, &p.Table, &p.Verb, &p.SQL}
+		})
 		if err != nil && !NoSuchTable(err) { // a server without the system's tables has no routines
 			return nil, err
 		}
@@ -181,7 +190,8 @@ func (mysql) Source(ctx context.Context, conn Conn, p Program) (string, error) {
 func (sqlite) Source(_ context.Context, _ Conn, p Program) (string, error) { return p.SQL, nil }
 
 func (m mysql) Events(ctx context.Context, conn Conn) ([]Program, error) {
-	events, err := all(ctx, conn, "SELECT 'event', event_name, event_definition FROM information_schema.events WHERE event_schema = DATABASE() AND status = 'ENABLED'"+NoLimit,
+	events, err := all(ctx, conn, "SELECT 'event', event_name, "+
+		"event_definition FROM information_schema.events WHERE event_schema = DATABASE() AND status = 'ENABLED'"+NoLimit,
 		nil, func(p *Program) []any { return []any{&p.Kind, &p.Name, &p.SQL} })
 	for i := 0; i < len(events) && err == nil; i++ {
 		events[i].SQL, err = m.Source(ctx, conn, events[i])
@@ -207,7 +217,8 @@ func (s sqlite) Survey(ctx context.Context, conn Conn, tables []string) (map[str
 		stored.Unique, err = s.uniqueIndexes(ctx, conn, tables[i])
 		found[tables[i]] = stored.markUnique()
 		if err == nil && stored.Primary == nil {
-			stored.Primary, err = all(ctx, conn, "SELECT name FROM pragma_table_info(?) WHERE pk", []any{tables[i]}, func(name *string) []any { return []any{name} })
+			stored.Primary, err = all(ctx, conn, "SELECT name FROM pragma_table_info(?) WHERE pk",
+				[]any{tables[i]}, func(name *string) []any { return []any{name} })
 			stored.RowID = strings.Join(stored.Primary, "")
 		}
 	}
@@ -218,7 +229,8 @@ func (s sqlite) Survey(ctx context.Context, conn Conn, tables []string) (map[str
 var triggerHead = regexp.MustCompile(`(?is)\s(INSERT|UPDATE|DELETE)\s(.*)`)
 
 func (sqlite) Programs(ctx context.Context, conn Conn) ([]Program, error) {
-	programs, err := all(ctx, conn, "SELECT type, name, IIF(type = 'trigger', tbl_name, ''), sql FROM sqlite_master WHERE type IN ('view', 'trigger')", nil,
+	programs, err := all(ctx, conn,
+		"SELECT type, name, IIF(type = 'trigger', tbl_name, ''), sql FROM sqlite_master WHERE type IN ('view', 'trigger')", nil,
 		func(p *Program) []any { return []any{&p.Kind, &p.Name, &p.Table, &p.SQL} })
 	for i, p := range programs {
 		if head := triggerHead.FindStringSubmatch(p.SQL); head != nil && p.Kind == "trigger" {

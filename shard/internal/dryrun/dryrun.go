@@ -62,7 +62,8 @@ func New(cfg engine.Config) (r *Reporter, err error) {
 func (r *Reporter) Install(db *gorm.DB, cluster *engine.Engine) error {
 	at := callsite.OfUse()
 	// dbresolver opens its replicas with home's plugins, which leads here a second time.
-	besideResolver := fault.Refuse(fault.ErrUnsupported, "", "a cluster serves one *gorm.DB, and cannot stand beside dbresolver", models.InsteadOfResolver)
+	besideResolver := fault.Refuse(fault.ErrUnsupported, "",
+		"a cluster serves one *gorm.DB, and cannot stand beside dbresolver", models.InsteadOfResolver)
 	if r.root != nil {
 		r.note(context.Background(), besideResolver, "", at)
 		return nil
@@ -114,7 +115,8 @@ func (r *Reporter) checkTables(at callsite.Site) {
 	}
 	parsed, _ := models.Parse(r.root, r.schema.Lineage) // it has succeeded before
 	for i, t := range r.schema.Tables() {
-		for _, warning := range slices.Concat(models.RoundedInBrowsers(r.schema.Layout, t, parsed[i]), check.Unindexed(ctx, r.schema, db.Pool, t, suffix)) {
+		for _, warning := range slices.Concat(models.RoundedInBrowsers(r.schema.Layout, t, parsed[i]),
+			check.Unindexed(ctx, r.schema, db.Pool, t, suffix)) {
 			r.record(ctx, warning, true, "", at)
 		}
 	}

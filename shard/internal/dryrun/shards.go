@@ -38,7 +38,8 @@ func newShardPerGene(count int) *shardPerGene {
 	for gene := range count {
 		s := &topology.Shard{Name: fmt.Sprint("gene ", gene), DB: &pool.Database{}, Index: gene}
 		// Routing does not ask for an Ownership's age.
-		s.Publish(topology.NewOwnership(catalog.Record{Entry: catalog.Entry{Name: s.Name}, Genes: map[int]catalog.Gene{gene: {Owner: s.Name}}}, time.Time{}))
+		s.Publish(topology.NewOwnership(catalog.Record{Entry: catalog.Entry{Name: s.Name}, Genes: map[int]catalog.Gene{gene: {Owner: s.Name}}},
+			time.Time{}))
 		owners.shards = append(owners.shards, s)
 	}
 	return owners

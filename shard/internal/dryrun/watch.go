@@ -110,7 +110,8 @@ func (w *watcher) judge(ctx context.Context, query string, args []any) {
 }
 
 // route also fills in the statement's record.
-func (w *watcher) route(ctx context.Context, on gorm.ConnPool, tied bool, record *observe.Record, query string, args []any) (r *route.Route, err error) {
+func (w *watcher) route(ctx context.Context, on gorm.ConnPool, tied bool,
+	record *observe.Record, query string, args []any) (r *route.Route, err error) {
 	tables, owners := w.reporter.schema, w.reporter.owners
 	plan, nowhere := tables.Plans().Plan(query), route.Destination{Kind: route.Empty, Legs: []route.Leg{{Shard: owners.some}}}
 	if record.Plan = plan; plan.Insert != nil && plan.Problem == "" && tables.LacksKey(plan.Insert.Table) {

@@ -33,7 +33,8 @@ func (e *Engine) Described(ctx context.Context, s *send.Session, t *table.Table)
 		return t, nil
 	}
 	return nil, cmp.Or(err, shard.Objection(t),
-		t.Invalid(fmt.Sprintf("it has no Model, and shard %q does not have it", shard.Name), "give its CREATE TABLE to shardgene migrate, or correct its name"))
+		t.Invalid(fmt.Sprintf("it has no Model, and shard %q does not have it", shard.Name),
+			"give its CREATE TABLE to shardgene migrate, or correct its name"))
 }
 
 // Describing returns a statement's plan once all its tables are described.

@@ -92,7 +92,8 @@ func New(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, errors.Join(err, shards.Close())
 	}
-	sender := &send.Sender{Topology: shards, Replicas: replicas, Observer: &observe.Observer{}, MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
+	sender := &send.Sender{Topology: shards, Replicas: replicas,
+		Observer: &observe.Observer{}, MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
 	return &Engine{Sender: sender, Config: cfg, memory: rows.Open()}, nil
 }
 

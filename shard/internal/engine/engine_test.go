@@ -19,7 +19,8 @@ const insertTwo = "INSERT INTO orders (user_id, order_no, cents) VALUES (1, ?, 1
 
 func sum(t *testing.T, c *fixture.Cluster, s *send.Session) (cents int) {
 	t.Helper()
-	out, err := c.Run(route.Hints{Scatter: true}.In(t.Context()), s, engine.Call{SQL: "SELECT COALESCE(SUM(cents), 0) FROM orders", Want: send.ARow})
+	out, err := c.Run(route.Hints{Scatter: true}.In(t.Context()), s,
+		engine.Call{SQL: "SELECT COALESCE(SUM(cents), 0) FROM orders", Want: send.ARow})
 	require.NoError(t, err)
 	require.NoError(t, out.Row.Scan(&cents))
 	return cents
@@ -27,7 +28,8 @@ func sum(t *testing.T, c *fixture.Cluster, s *send.Session) (cents int) {
 
 func TestAWriteToSeveralShardsIsAllOrNothingUntilItsCommit(t *testing.T) {
 	c, ctx := fixture.MigratedCluster(t, false), route.Hints{NonAtomic: true}.In(t.Context())
-	out, err := c.Run(ctx, c.Session(), engine.Call{SQL: insertTwo, Args: []any{fixture.Number(1, 1), fixture.Number(1, 2)}, Want: send.AResult})
+	out, err := c.Run(ctx, c.Session(),
+		engine.Call{SQL: insertTwo, Args: []any{fixture.Number(1, 1), fixture.Number(1, 2)}, Want: send.AResult})
 	require.NoError(t, err)
 	require.Equal(t, send.Affected(2), out.Result)
 
@@ -43,7 +45,8 @@ func TestARefusalDoomsItsTransaction(t *testing.T) {
 	c := fixture.MigratedCluster(t, false)
 	s := c.Session()
 	c.Begin(t.Context(), nil, s, new(txn.Tx))
-	_, err := c.Run(t.Context(), s, engine.Call{SQL: "INSERT INTO orders (user_id, order_no, cents) VALUES (1, ?, 10)", Args: []any{fixture.Number(1, 1)}, Want: send.AResult})
+	_, err := c.Run(t.Context(), s, engine.Call{SQL: "INSERT INTO orders (user_id, order_no, cents) VALUES (1, ?, 10)",
+		Args: []any{fixture.Number(1, 1)}, Want: send.AResult})
 	require.NoError(t, err)
 	require.Equal(t, 10, sum(t, c, s))
 	_, err = c.Run(t.Context(), s, engine.Call{SQL: "DELETE FROM orders WHERE user_id = 2", Want: send.AResult})
@@ -66,7 +69,8 @@ func TestARefusedStatementIsRecordedAsGoingNowhere(t *testing.T) {
 func TestTheRowsOfAllShardsCountTowardsOneLimit(t *testing.T) {
 	c := fixture.MigratedCluster(t, false)
 	for n := range c.MaxMergeRows + 1 {
-		c.OnShard(t, n%2, fmt.Sprintf("INSERT INTO orders_%d (user_id, order_no) VALUES (?, ?)", n%2), n%2, fixture.Number(int64(n+1), int64(n%2)))
+		c.OnShard(t, n%2, fmt.Sprintf("INSERT INTO orders_%d (user_id, order_no) VALUES (?, ?)", n%2),
+			n%2, fixture.Number(int64(n+1), int64(n%2)))
 	}
 	_, err := c.Run(t.Context(), c.Session(), engine.Call{SQL: "SELECT * FROM orders WHERE user_id IN (0, 1)", Want: send.Rows})
 	require.ErrorIs(t, err, fault.ErrTooManyRows)
@@ -75,7 +79,8 @@ func TestTheRowsOfAllShardsCountTowardsOneLimit(t *testing.T) {
 func TestAStatementThatKeepsMeetingTheFenceIsGivenUp(t *testing.T) {
 	c := fixture.MigratedCluster(t, false)
 	c.OnShard(t, 1, "CREATE TRIGGER fence BEFORE INSERT ON orders_1 BEGIN SELECT RAISE(ABORT, '"+catalog.FenceMessage+" gene 1'); END")
-	_, err := c.Run(t.Context(), c.Session(), engine.Call{SQL: "INSERT INTO orders (user_id, order_no) VALUES (1, ?)", Args: []any{fixture.Number(1, 1)}, Want: send.AResult})
+	_, err := c.Run(t.Context(), c.Session(),
+		engine.Call{SQL: "INSERT INTO orders (user_id, order_no) VALUES (1, ?)", Args: []any{fixture.Number(1, 1)}, Want: send.AResult})
 	require.ErrorIs(t, err, fault.ErrMoved)
 	require.Len(t, c.Routes, 1, "the observer hears of it once")
 }

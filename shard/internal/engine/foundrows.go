@@ -22,8 +22,9 @@ func (e *Engine) recallFoundRows(s *send.Session, plan *sqlplan.Plan) (*sqlplan.
 			return e.Schema.Plans().Plan(plan.WithFoundRows(count)), nil
 		}
 	case e.countedOnShards.Load():
-		return plan, fault.Refuse(fault.ErrUnsupported, "", "FOUND_ROWS() would ask home, and this program uses SQL_CALC_FOUND_ROWS on sharded tables",
-			"run both statements in one db.Transaction, or use Count")
+		return plan,
+			fault.Refuse(fault.ErrUnsupported, "", "FOUND_ROWS() would ask home, and this program uses SQL_CALC_FOUND_ROWS on sharded tables",
+				"run both statements in one db.Transaction, or use Count")
 	}
 	return plan, nil
 }

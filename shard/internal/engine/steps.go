@@ -94,7 +94,8 @@ func (e *Engine) inSteps(ctx context.Context, st *statement, s *send.Session) (o
 		out, err = run.answer(job)
 	}
 	if dialect.TooManyArguments(err) && !fault.IsRefusal(err) && r.Plan.Kind == sqlplan.Read {
-		err = fault.Refuse(fault.ErrTooManyRows, r.Table(), "one of its steps has more placeholders than a statement may", "pass fewer values in one call")
+		err = fault.Refuse(fault.ErrTooManyRows, r.Table(),
+			"one of its steps has more placeholders than a statement may", "pass fewer values in one call")
 	}
 	if !r.Plan.NeedsColumns {
 		s.Tx.ForgetLastStatement()

@@ -64,7 +64,8 @@ func (e *Engine) afterWrite(ctx context.Context, s *send.Session, r *route.Route
 func (e *Engine) Prepare(ctx context.Context, s *send.Session, query string) (*sql.Stmt, error) {
 	st := e.newStatement(s, sqlplan.Statement{SQL: query}, send.RouteOnly)
 	if t := st.record.Plan.Table; t != nil {
-		return nil, fault.Refuse(fault.ErrUnsupported, t.Name, "a statement that is prepared by hand cannot be routed", "use GORM's PrepareStmt option")
+		return nil, fault.Refuse(fault.ErrUnsupported, t.Name,
+			"a statement that is prepared by hand cannot be routed", "use GORM's PrepareStmt option")
 	}
 	if _, err := e.run(ctx, st); err != nil {
 		return nil, err

@@ -123,7 +123,8 @@ type OutcomeUnknownError struct {
 }
 
 func (e *OutcomeUnknownError) Error() string {
-	return fmt.Sprintf("%v: transaction %s: %v; do not repeat it until cluster.Committed or shardgene transactions outcome has told", ErrOutcomeUnknown, e.ID, e.Err)
+	return fmt.Sprintf("%v: transaction %s: %v; do not repeat it until cluster.Committed or shardgene transactions outcome has told",
+		ErrOutcomeUnknown, e.ID, e.Err)
 }
 
 // Unwrap leaves Err out, so that nobody takes this for an error that is safe to retry.

@@ -87,7 +87,8 @@ func (g Guard) Prepare(r *route.Route, on Connections, all bool) (*route.Route, 
 	return r.To(route.Destination{Kind: r.Kind, Legs: legs, Base: r.Base}), nil
 }
 
-// marksOf tells whether one of the leg's own genes is in a move, and whether its shard holds rows of another shard's gene that the statement selects.
+// marksOf tells whether one of the leg's own genes is in a move, and whether its
+// shard holds rows of another shard's gene that the statement selects.
 func marksOf(r *route.Route, l *route.Leg) (own, foreign bool) {
 	for _, gene := range l.Ownership.Marked {
 		if l.Genes.Has(gene) {
@@ -112,7 +113,8 @@ func (g Guard) restrict(r *route.Route, l *route.Leg) (*sqlplan.Plan, error) {
 	if o := l.Shard.Ownership(); r.Kind == route.Empty && !r.Writes() && o != nil && len(o.Marked) == 0 {
 		return nil, nil // the shard has no row but its own
 	}
-	return nil, fault.Refuse(fault.ErrUnsupported, r.Table(), "the shard holds rows of a gene that is moving, and this statement cannot be kept from them",
+	return nil, fault.Refuse(fault.ErrUnsupported, r.Table(),
+		"the shard holds rows of a gene that is moving, and this statement cannot be kept from them",
 		"tie its outer joins by gene columns, or run it after the move is pruned")
 }
 
@@ -174,7 +176,8 @@ func afterWrite(ctx context.Context, r *route.Route, on Connections, changed int
 	err := confirm(ctx, on, l, false)
 	if errors.Is(err, ErrStale) {
 		return fault.Mismatch(l.Shard.Name,
-			"a gene moved while a write outside any transaction was under way, so it changed %d rows and may have missed others; check before you repeat it", changed)
+			"a gene moved while a write outside any transaction was under way, "+
+				"so it changed %d rows and may have missed others; check before you repeat it", changed)
 	}
 	return err
 }

@@ -39,7 +39,8 @@ func (c Column) build(ctx context.Context, wait bool, progress func(rows int)) (
 		}
 	}
 	if err == nil && s.Duplicated > 0 {
-		err = fmt.Errorf("%w: table %q has %d rows whose %s another shard's row has too; change or delete them, and build again", ErrDuplicates, c.Table.Name, s.Duplicated, c.Name)
+		err = fmt.Errorf("%w: table %q has %d rows whose %s another shard's row has too; change or delete them, and build again",
+			ErrDuplicates, c.Table.Name, s.Duplicated, c.Name)
 	}
 	if err != nil {
 		return s.Report, err
@@ -51,7 +52,8 @@ func (c Column) build(ctx context.Context, wait bool, progress func(rows int)) (
 func (c Column) begin(ctx context.Context) (*index, error) {
 	recorded, err := c.records(ctx)
 	if err == nil && recorded.State == catalog.Dropping {
-		err = fault.Refuse(fault.ErrCatalog, c.Table.Name, "the look-up index of "+c.Name+" is being dropped", "drop it again to finish that, then build it")
+		err = fault.Refuse(fault.ErrCatalog, c.Table.Name, "the look-up index of "+
+			c.Name+" is being dropped", "drop it again to finish that, then build it")
 	}
 	if err != nil {
 		return nil, err

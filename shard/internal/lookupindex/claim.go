@@ -114,7 +114,8 @@ func (i *index) checkNotFreedHere(ctx context.Context, held Entry, limit time.Du
 			return err
 		}
 	}
-	return fault.Refuse(fault.ErrUnsupported, i.record.Table, fmt.Sprintf("one transaction would pass a value of %s from one owner's row to another's", i.record.Column),
+	return fault.Refuse(fault.ErrUnsupported, i.record.Table,
+		fmt.Sprintf("one transaction would pass a value of %s from one owner's row to another's", i.record.Column),
 		"commit the change that frees the value first")
 }
 

@@ -78,11 +78,14 @@ func (c Column) define(ctx context.Context, recorded catalog.Lookup) (catalog.Lo
 		case found.Problem != "":
 			return record, unindexable(c.Table, s.Name, c.Name, found.Problem)
 		case !found.Leads:
-			return record, c.Table.Invalid(fmt.Sprintf("on shard %q no index begins with the look-up column %s", s.Name, c.Name), `add one, as with gorm:"index"`)
+			return record,
+				c.Table.Invalid(fmt.Sprintf("on shard %q no index begins with the look-up column %s", s.Name, c.Name), `add one, as with gorm:"index"`)
 		case record.State == "":
-			record, first = catalog.Lookup{Table: c.Table.Name, Column: c.Name, Type: found.Type, Unique: found.Unique, State: catalog.Building, OldBelow: c.OldBelow}, fmt.Sprintf("shard %q", s.Name)
+			record, first = catalog.Lookup{Table: c.Table.Name, Column: c.Name, Type: found.Type,
+				Unique: found.Unique, State: catalog.Building, OldBelow: c.OldBelow}, fmt.Sprintf("shard %q", s.Name)
 		case record.Type != found.Type || record.Unique != found.Unique:
-			return record, c.Table.Invalid(fmt.Sprintf("on shard %q the column %s is %s, but %s has it as %s", s.Name, c.Name, kind(found.Type, found.Unique), first, kind(record.Type, record.Unique)),
+			return record, c.Table.Invalid(fmt.Sprintf("on shard %q the column %s is %s, but %s has it as %s",
+				s.Name, c.Name, kind(found.Type, found.Unique), first, kind(record.Type, record.Unique)),
 				"make it the same on all shards, then drop its look-up index and build it again")
 		}
 	}
@@ -90,7 +93,8 @@ func (c Column) define(ctx context.Context, recorded catalog.Lookup) (catalog.Lo
 }
 
 func unindexable(t *table.Table, shard, column, problem string) error {
-	return t.Invalid(fmt.Sprintf("on shard %q the look-up column %s %s", shard, column, problem), `correct it, as with gorm:"size:191;index", or remove it from Lookups`)
+	return t.Invalid(fmt.Sprintf("on shard %q the look-up column %s %s", shard, column, problem),
+		`correct it, as with gorm:"size:191;index", or remove it from Lookups`)
 }
 
 func (c Column) stored(ctx context.Context, s *topology.Shard) (dialect.Indexable, error) {

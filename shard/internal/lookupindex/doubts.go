@@ -89,7 +89,8 @@ func (w *Write) checkCopies(ctx context.Context) error {
 		})
 		for n := 0; n < len(copies) && err == nil; n++ {
 			var live bool
-			if live, err = w.openFor(w.session, *record).probe(ctx, copies[n], "", forever); err == nil && (!live || (w.Plan.Changes.Tolerant && !w.Plan.Changes.Skips)) {
+			if live, err = w.openFor(w.session, *record).probe(ctx, copies[n], "", forever); err == nil &&
+				(!live || (w.Plan.Changes.Tolerant && !w.Plan.Changes.Skips)) {
 				err = w.metCopy()
 			}
 		}
@@ -101,5 +102,6 @@ func (w *Write) checkCopies(ctx context.Context) error {
 }
 
 func (w *Write) metCopy() error {
-	return fault.Refuse(fault.ErrMoving, w.Table(), "a unique value may have met the copy of a row that another shard owns", "retry it, and run shardgene move prune if the move is done")
+	return fault.Refuse(fault.ErrMoving, w.Table(), "a unique value may have met the copy of a row that another shard owns",
+		"retry it, and run shardgene move prune if the move is done")
 }

@@ -53,7 +53,8 @@ func (w *Write) asDuplicate(ctx context.Context, column *table.Column, err error
 	switch {
 	case err == nil:
 		return fmt.Errorf("%w: the database has not raised a duplicate key for %s.%s", fault.ErrCatalog, column.Table, column.Name)
-	case message != "" && dialect.Duplicate(err) && !errors.Is(w.Translate(err), w.ErrDuplicate): // a front translates only the driver's own type
+	case message != "" && dialect.Duplicate(err) &&
+		!errors.Is(w.Translate(err), w.ErrDuplicate): // a front translates only the driver's own type
 		return reworded{message, err}
 	}
 	return err

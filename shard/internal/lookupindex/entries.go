@@ -31,7 +31,8 @@ func newToken() int64 { return rand.Int64() }
 func (i *index) name() string {
 	r := i.record
 	names := dialect.Fold(r.Table + "." + r.Column)
-	return fmt.Sprintf("shardgene_lookup_%.32s_%08x", unusual.ReplaceAllString(names, "_"), crc32.ChecksumIEEE(fmt.Appendf(nil, "%s %s %t", names, r.Type, r.Unique)))
+	return fmt.Sprintf("shardgene_lookup_%.32s_%08x", unusual.ReplaceAllString(names, "_"),
+		crc32.ChecksumIEEE(fmt.Appendf(nil, "%s %s %t", names, r.Type, r.Unique)))
 }
 
 // insideTx tells that the entries go through the transaction. Where a writer locks the whole file, another connection would wait for it.
@@ -63,7 +64,8 @@ func (i *index) atHome(ctx context.Context, query string, send func(context.Cont
 		err = fault.OnShard(home.Name, err)
 	}
 	if i.traced {
-		i.Observer.Done(ctx, &observe.Record{Destination: route.Destination{Kind: route.Unsharded, Base: home}, Plan: &sqlplan.Plan{SQL: query, HomeTable: i.name()}}, began, err)
+		i.Observer.Done(ctx, &observe.Record{Destination: route.Destination{Kind: route.Unsharded, Base: home},
+			Plan: &sqlplan.Plan{SQL: query, HomeTable: i.name()}}, began, err)
 	}
 	return err
 }
@@ -146,7 +148,8 @@ func (i *index) insert(ctx context.Context, entries []Entry, token int64, onDupl
 	for _, e := range entries {
 		args = append(args, e.Value, e.Gene, token)
 	}
-	_, err := i.write(ctx, "INSERT INTO "+i.name()+" (`value`, gene, token) VALUES "+strings.Repeat(",(?,?,?)", len(entries))[1:]+" "+onDuplicate, append(args, more...)...)
+	_, err := i.write(ctx, "INSERT INTO "+i.name()+" (`value`, gene, token) VALUES "+
+		strings.Repeat(",(?,?,?)", len(entries))[1:]+" "+onDuplicate, append(args, more...)...)
 	return err
 }
 
@@ -156,13 +159,15 @@ func (i *index) renew(ctx context.Context, entries []Entry, token int64) (all bo
 	for _, e := range entries {
 		args = append(args, e.Value, e.Gene)
 	}
-	n, err := i.write(ctx, "UPDATE "+i.name()+" SET token = ? WHERE "+strings.Repeat(" OR (`value` = ? AND gene = ?)", len(entries))[4:], args...)
+	n, err := i.write(ctx, "UPDATE "+i.name()+" SET token = ? WHERE "+
+		strings.Repeat(" OR (`value` = ? AND gene = ?)", len(entries))[4:], args...)
 	return n == int64(len(entries)), err
 }
 
 // replace gives an entry to another gene, unless it was claimed since it was read.
 func (i *index) replace(ctx context.Context, old, by Entry, token int64) (done bool, err error) {
-	n, err := i.write(ctx, "UPDATE "+i.name()+" SET `value` = ?, gene = ?, token = ? WHERE `value` = ? AND token = ?", by.Value, by.Gene, token, old.Value, old.token)
+	n, err := i.write(ctx, "UPDATE "+i.name()+" SET `value` = ?, gene = ?, token = ? WHERE `value` = ? AND token = ?",
+		by.Value, by.Gene, token, old.Value, old.token)
 	return n > 0, err
 }
 
@@ -177,9 +182,11 @@ func (i *index) createTables(ctx context.Context) error {
 	if i.record.Unique {
 		key = "`value`"
 	}
-	_, err := i.write(ctx, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (`value` %s NOT NULL, gene INT NOT NULL, token BIGINT NOT NULL, PRIMARY KEY (%s))%s", i.name(), i.record.Type, key, options))
+	_, err := i.write(ctx, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (`value` %s NOT NULL, "+
+		"gene INT NOT NULL, token BIGINT NOT NULL, PRIMARY KEY (%s))%s", i.name(), i.record.Type, key, options))
 	if err == nil {
-		_, err = i.write(ctx, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (gene INT NOT NULL PRIMARY KEY, `value` %s, done INT NOT NULL)%s", i.positionsName(), i.record.Type, options))
+		_, err = i.write(ctx, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (gene INT NOT NULL PRIMARY KEY, `value` %s, done INT NOT NULL)%s",
+			i.positionsName(), i.record.Type, options))
 	}
 	return err
 }

@@ -37,7 +37,8 @@ func (r Resolver) noteLock(column *table.Column, values []driver.Value, genes sq
 }
 
 // addFromSnapshots asks the shards that the transaction has used already. Its snapshot there may show a row that has since lost its entry.
-func (r Resolver) addFromSnapshots(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value, genes *sqlplan.Genes) error {
+func (r Resolver) addFromSnapshots(ctx context.Context, plan *sqlplan.Plan,
+	column *table.Column, values []driver.Value, genes *sqlplan.Genes) error {
 	var older sqlplan.Genes
 	for _, s := range r.Indexes.Topology.Shards {
 		o := s.Ownership()
@@ -54,7 +55,8 @@ func (r Resolver) addFromSnapshots(ctx context.Context, plan *sqlplan.Plan, colu
 }
 
 // byIndex keeps a write from the shards that have no such row, since it may not be allowed several.
-func (r Resolver) byIndex(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) (genes sqlplan.Genes, err error) {
+func (r Resolver) byIndex(ctx context.Context, plan *sqlplan.Plan,
+	column *table.Column, values []driver.Value) (genes sqlplan.Genes, err error) {
 	if everything, undivided := allOnOneShard(ctx, r.Schema, r.Session.Owners); undivided {
 		return everything, nil
 	}
@@ -74,7 +76,8 @@ func (r Resolver) byIndex(ctx context.Context, plan *sqlplan.Plan, column *table
 	return genes, nil
 }
 
-func (r Resolver) search(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value, within *sqlplan.Genes) (genes sqlplan.Genes, err error) {
+func (r Resolver) search(ctx context.Context, plan *sqlplan.Plan, column *table.Column,
+	values []driver.Value, within *sqlplan.Genes) (genes sqlplan.Genes, err error) {
 	rows := Rows{Schema: r.Schema, Table: r.Schema.Named(column.Table)}
 	var mu sync.Mutex
 	for _, where := range sqlplan.Among(column.Name, values) {

@@ -83,7 +83,8 @@ type Entry struct {
 func (e Entry) identity() string { return fmt.Sprintf("%d %T %[2]v", e.Gene, e.Value) }
 
 // Find returns the entries of the values, and the index's record. That is nil if the index cannot tell now.
-func (x *Indexes) Find(ctx context.Context, s *send.Session, column *table.Column, values []driver.Value) ([]Entry, *catalog.Lookup, error) {
+func (x *Indexes) Find(ctx context.Context, s *send.Session,
+	column *table.Column, values []driver.Value) ([]Entry, *catalog.Lookup, error) {
 	record, ownership, err := ready(ctx, s.Owners, column)
 	if record == nil {
 		return nil, nil, err
@@ -136,7 +137,8 @@ func (x *Indexes) checkHome(ctx context.Context, conn dialect.Conn) error {
 	}
 	server, err := x.Schema.Dialect.Server(ctx, conn)
 	if err == nil && server.ManualCommit {
-		return fmt.Errorf("%w: autocommit is off at home, so a look-up index could not be kept; add autocommit=1 to its DSN", fault.ErrInvalidConfig)
+		return fmt.Errorf("%w: autocommit is off at home, so a look-up index could not be kept; add autocommit=1 to its DSN",
+			fault.ErrInvalidConfig)
 	}
 	x.homeChecked.Store(err == nil)
 	return err

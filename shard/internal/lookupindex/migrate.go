@@ -97,7 +97,8 @@ func (c Column) addMissingIndex(ctx context.Context) error {
 		found, err := c.stored(ctx, s)
 		if table := c.Table.Name + s.Suffix; err == nil && found.Problem == "" && !found.Leads {
 			name := fmt.Sprintf("shardgene_%.40s_%08x", c.Name, crc32.ChecksumIEEE([]byte(table+"."+c.Name)))
-			_, err = s.DB.Pool.ExecContext(ctx, fmt.Sprintf("CREATE INDEX %s ON %s (%s)", dialect.Quote(name), dialect.Quote(table), dialect.Quote(c.Name)))
+			_, err = s.DB.Pool.ExecContext(ctx,
+				fmt.Sprintf("CREATE INDEX %s ON %s (%s)", dialect.Quote(name), dialect.Quote(table), dialect.Quote(c.Name)))
 		}
 		if err != nil {
 			return fault.OnShard(s.Name, err)

@@ -27,7 +27,8 @@ func (p position) equals(other position) bool {
 
 // nextPage calls read for the values of a column that follow p, and returns the position after them. read returns the
 // last value of what its condition selects, and how many rows that is. A page never ends among equal values.
-func (i *index) nextPage(p position, column string, size int, read func(where sqlplan.Statement) (last driver.Value, n int, err error)) (position, error) {
+func (i *index) nextPage(p position, column string, size int,
+	read func(where sqlplan.Statement) (last driver.Value, n int, err error)) (position, error) {
 	column = dialect.Quote(column)
 	where := sqlplan.Statement{SQL: column + " IS NOT NULL"}
 	if p.after != nil {
@@ -66,7 +67,8 @@ func (i *index) savePosition(ctx context.Context, genes []int, p position) error
 		for _, gene := range batch {
 			args = append(args, gene, p.after, p.done)
 		}
-		if _, err := i.write(ctx, "REPLACE INTO "+i.positionsName()+" (gene, `value`, done) VALUES "+strings.Repeat(",(?,?,?)", len(batch))[1:], args...); err != nil {
+		if _, err := i.write(ctx, "REPLACE INTO "+i.positionsName()+" (gene, `value`, done) VALUES "+
+			strings.Repeat(",(?,?,?)", len(batch))[1:], args...); err != nil {
 			return err
 		}
 	}

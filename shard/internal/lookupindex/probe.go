@@ -96,7 +96,8 @@ func (i *index) onOwner(ctx context.Context, gene int, read func(*route.Leg) err
 }
 
 // beside reads a shard outside any transaction. With a lock, which is a locking clause, it waits up to the limit for the shard's writers.
-func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit time.Duration, read func(ctx context.Context, conn dialect.Conn, lock string) error) error {
+func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit time.Duration,
+	read func(ctx context.Context, conn dialect.Conn, lock string) error) error {
 	deadline, bounded := time.Now().Add(limit), ctx
 	if i.Schema.Dialect.RowLocks {
 		var cancel context.CancelFunc
@@ -122,7 +123,8 @@ func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit tim
 }
 
 // locking leaves the lock to read where rows can be locked, and otherwise waits for the writers first.
-func (i *index) locking(ctx context.Context, conn dialect.Conn, s *topology.Shard, lock string, ownConnection bool, read func(context.Context, dialect.Conn, string) error) error {
+func (i *index) locking(ctx context.Context, conn dialect.Conn, s *topology.Shard, lock string,
+	ownConnection bool, read func(context.Context, dialect.Conn, string) error) error {
 	if outwait := i.Schema.Dialect.OutwaitWriters(i.table.Name+s.Suffix, ownConnection); lock != "" && outwait != "" {
 		if _, err := conn.ExecContext(ctx, outwait); err != nil {
 			return err

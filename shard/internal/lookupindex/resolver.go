@@ -82,7 +82,8 @@ func (r Resolver) sources(inside bool) (all []source) {
 
 // OldNumbers returns, for each column, the genes of the rows that have one of its numbers.
 // Unless exact, it may return further genes of the same shards.
-func (r Resolver) OldNumbers(ctx context.Context, plan *sqlplan.Plan, numbers map[*table.Column][]string, exact bool) (map[*table.Column]sqlplan.Genes, error) {
+func (r Resolver) OldNumbers(ctx context.Context, plan *sqlplan.Plan,
+	numbers map[*table.Column][]string, exact bool) (map[*table.Column]sqlplan.Genes, error) {
 	var everything sqlplan.Genes
 	var undivided bool
 	if !exact {
@@ -116,7 +117,8 @@ func allOnOneShard(ctx context.Context, s *placement.Schema, owners route.Owners
 	return all, all.Len() == s.Layout.Capacity().Genes
 }
 
-// columnsFor lists where a column's number is looked for. A parent goes first by the parent's own row, which also covers the children that it has yet to get.
+// columnsFor lists where a column's number is looked for. A parent goes first by the
+// parent's own row, which also covers the children that it has yet to get.
 func (r Resolver) columnsFor(column *table.Column) []*table.Column {
 	if column.Role == table.Parent && column.Origin.Known() {
 		return []*table.Column{r.Schema.Named(column.Origin.Table).Column(column.Origin.Column), column}
@@ -125,7 +127,8 @@ func (r Resolver) columnsFor(column *table.Column) []*table.Column {
 }
 
 // Holders returns the genes of the rows that have, or point to, numbers that a row of the gene is about to store.
-func (r Resolver) Holders(ctx context.Context, plan *sqlplan.Plan, column *table.Column, numbers []string, gene int) (sqlplan.Genes, error) {
+func (r Resolver) Holders(ctx context.Context, plan *sqlplan.Plan,
+	column *table.Column, numbers []string, gene int) (sqlplan.Genes, error) {
 	holders, err := r.holders(ctx, r.sources(false), plan, column, numbers)
 	if err == nil && !holders.Within(gene) && r.Session != nil && r.Session.Tx != nil {
 		return r.holders(ctx, r.sources(true), plan, column, numbers)
@@ -133,7 +136,8 @@ func (r Resolver) Holders(ctx context.Context, plan *sqlplan.Plan, column *table
 	return holders, err
 }
 
-func (r Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.Plan, column *table.Column, numbers []string) (sqlplan.Genes, error) {
+func (r Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.Plan,
+	column *table.Column, numbers []string) (sqlplan.Genes, error) {
 	found, err := r.find(ctx, sources, &search{plan: plan}, numbers, r.columnsFor(column)...)
 	if err != nil || (plan.Insert == nil && !found.Within(sqlplan.NoGene)) {
 		return found, err
@@ -155,7 +159,8 @@ func (r Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.P
 }
 
 // find looks for each number in the first of the columns that has it.
-func (r Resolver) find(ctx context.Context, sources []source, s *search, numbers []string, columns ...*table.Column) (sqlplan.Genes, error) {
+func (r Resolver) find(ctx context.Context, sources []source, s *search,
+	numbers []string, columns ...*table.Column) (sqlplan.Genes, error) {
 	s.rules, s.missing = &r.Schema.Rules, map[string]bool{}
 	for _, number := range numbers {
 		s.missing[number] = true
@@ -193,7 +198,8 @@ func (s *search) foundGene(number string, gene int) {
 func (s *search) foundKey(number, key string) error {
 	gene, err := s.rules.Layout.StringKeyGene(key)
 	if err != nil {
-		return fault.Refuse(fault.ErrNoShardKey, s.table.Name, fmt.Sprintf("a row with an old %s has no valid key", s.column.Name), "fill it in; shardgene doctor lists such rows")
+		return fault.Refuse(fault.ErrNoShardKey, s.table.Name,
+			fmt.Sprintf("a row with an old %s has no valid key", s.column.Name), "fill it in; shardgene doctor lists such rows")
 	}
 	s.foundGene(number, gene)
 	return nil

@@ -137,7 +137,8 @@ func (s *scan) page(ctx context.Context, l *route.Leg, at position, size int) (r
 			where.SQL += lock
 			err = s.rows(ctx, conn, l.Shard, where, func(row Entry) {
 				last, n = row.Value, n+1
-				if id := row.identity(); row.Gene >= 0 && l.Genes.Has(row.Gene) && !seen[id] && s.Schema.HasEntry(s.column, row.Value, s.record.OldBelow) {
+				if id := row.identity(); row.Gene >= 0 && l.Genes.Has(row.Gene) &&
+					!seen[id] && s.Schema.HasEntry(s.column, row.Value, s.record.OldBelow) {
 					seen[id], rows = true, append(rows, row)
 				}
 			})
@@ -187,7 +188,8 @@ func without(all, these []Entry) []Entry {
 	return slices.DeleteFunc(slices.Clone(all), func(e Entry) bool { return left[e.identity()] })
 }
 
-// settle judges one row that seemed to lack its entry. Writers go on meanwhile, so it concludes only if the entry has not changed during its probes.
+// settle judges one row that seemed to lack its entry. Writers go on meanwhile, so
+// it concludes only if the entry has not changed during its probes.
 func (s *scan) settle(ctx context.Context, row Entry) error {
 	for range maxRaces {
 		held, err := s.get(ctx, row)
@@ -235,6 +237,7 @@ func (s *scan) mend(ctx context.Context, row Entry, held *Entry) (done bool, err
 
 func (s *scan) noteDuplicate(row, held Entry) {
 	if s.Duplicated++; len(s.Duplicates) < maxDuplicates {
-		s.Duplicates = append(s.Duplicates, Duplicate{placement.ScalarOf(row.Value).String(), [2]string{s.Topology.PresumedOwner(held.Gene), s.Topology.PresumedOwner(row.Gene)}})
+		s.Duplicates = append(s.Duplicates,
+			Duplicate{placement.ScalarOf(row.Value).String(), [2]string{s.Topology.PresumedOwner(held.Gene), s.Topology.PresumedOwner(row.Gene)}})
 	}
 }

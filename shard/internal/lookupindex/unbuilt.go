@@ -18,7 +18,8 @@ import (
 )
 
 // A unique column is unique from the moment that it is listed. Until its index is ready, a write does two things.
-// It claims its values as usual, which keeps it apart from the other writers. And it asks every other shard for the rows that have no entry yet.
+// It claims its values as usual, which keeps it apart from the other writers. And
+// it asks every other shard for the rows that have no entry yet.
 
 // needsSearch tells that the column is unique on the shards, and that no index keeps it so across them. record may be nil.
 func (w *Write) needsSearch(column *table.Column, record *catalog.Lookup) bool {
@@ -50,7 +51,8 @@ func (w *Write) claimAndSearch(ctx context.Context, column *table.Column, claime
 		err := i.claim(ctx, entries, w.Plan.Changes.Inserts)
 		if dialect.NoSuchTable(err) {
 			if err = i.createTables(ctx); dialect.TableDenied(err) {
-				return fault.Refuse(fault.ErrCatalog, column.Table, "home has no table yet that keeps "+column.Name+" unique, and this account may not create one",
+				return fault.Refuse(fault.ErrCatalog, column.Table,
+					"home has no table yet that keeps "+column.Name+" unique, and this account may not create one",
 					"run shardgene migrate or shardgene lookup build")
 			}
 			err = cmp.Or(err, i.claim(ctx, entries, w.Plan.Changes.Inserts))
@@ -113,7 +115,8 @@ func (w *Write) searchOtherShards(ctx context.Context, i *index, entries []Entry
 	return fault.Moved("table %q: a gene moved while a value of %s was looked for", i.record.Table, i.record.Column)
 }
 
-// findOnShard returns one of the values that the shard has, or nil. It leaves out the entries of the shard's own genes, which its unique index has judged.
+// findOnShard returns one of the values that the shard has, or nil. It leaves out the
+// entries of the shard's own genes, which its unique index has judged.
 func (i *index) findOnShard(ctx context.Context, l *route.Leg, entries []Entry) (found driver.Value, err error) {
 	var values []driver.Value
 	for _, e := range entries {

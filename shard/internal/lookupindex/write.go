@@ -101,7 +101,8 @@ func (w *Write) entries(column *table.Column, record *catalog.Lookup) (entries [
 }
 
 func lost(record catalog.Lookup) error {
-	return fault.Refuse(fault.ErrCatalog, record.Table, "home lacks the look-up index of "+record.Column, "check home's DSN, or drop the index and build it again")
+	return fault.Refuse(fault.ErrCatalog, record.Table, "home lacks the look-up index of "+record.Column,
+		"check home's DSN, or drop the index and build it again")
 }
 
 // recordOf returns nil if the column has no index. That must be read after the rows were written, since only a later build finds them.
@@ -173,7 +174,8 @@ func (w *Write) isUnique(column *table.Column) bool {
 	return column.UniqueAlone || record == nil || record.Unique || w.needsSearch(column, record)
 }
 
-// readAgain passes visit the look-up columns of the rows that the conditions select on each leg. It locks them, so that it sees no old snapshot.
+// readAgain passes visit the look-up columns of the rows that the conditions
+// select on each leg. It locks them, so that it sees no old snapshot.
 func (w *Write) readAgain(ctx context.Context, conditions []sqlplan.Statement, visit func(*route.Leg, []any, placement.Placement)) error {
 	rows := Rows{Schema: w.Schema, Table: w.Indexed.Table}
 	for _, column := range rows.Table.Lookups {

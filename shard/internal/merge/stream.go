@@ -31,7 +31,8 @@ func Stream(d *dialect.Dialect, plan *sqlplan.Merge, cursors []rows.Cursor, refu
 	if len(plan.Order) == 0 {
 		return &inTurn{parts: all}, nil
 	}
-	m := &interleaved{parts: all, merger: merger{dialect: d, plan: plan, visible: len(all.Columns())}, refuse: func(err error) error { return err }}
+	m := &interleaved{parts: all, merger: merger{dialect: d, plan: plan, visible: len(all.Columns())},
+		refuse: func(err error) error { return err }}
 	for _, c := range cursors {
 		h := &head{cursor: c, spare: make([]sortable, len(plan.Order))}
 		for _, key := range plan.Order {
@@ -135,7 +136,8 @@ func (m *interleaved) Next() ([]driver.Value, error) {
 // ByBatches merges sorted cursors whose order only a database knows. It holds about
 // size rows, and order returns the positions of those in their order, with equal ones as they were.
 func ByBatches(cursors []rows.Cursor, hidden, size int, order func([][]driver.Value) ([]int, error)) rows.Cursor {
-	return &batched{parts: parts{cursors, hidden}, each: max(size/len(cursors), 2), order: order, waiting: make([][][]driver.Value, len(cursors))}
+	return &batched{parts: parts{cursors, hidden}, each: max(size/len(cursors), 2),
+		order: order, waiting: make([][][]driver.Value, len(cursors))}
 }
 
 type batched struct {

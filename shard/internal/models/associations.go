@@ -59,7 +59,8 @@ func CountOfSaved(tables *placement.Schema, db *gorm.DB) (count *gorm.Statement,
 	if keys == nil {
 		return nil, 0
 	}
-	return matchingKeys(db, fields, keys).Session(&gorm.Session{DryRun: true, Logger: logger.Discard}).Count(new(int64)).Statement, int64(len(keys))
+	return matchingKeys(db, fields, keys).Session(&gorm.Session{DryRun: true, Logger: logger.Discard}).Count(new(int64)).Statement,
+		int64(len(keys))
 }
 
 // loadedFields returns the fields that such an upsert matches or sets, or nil for any other statement.
@@ -123,7 +124,8 @@ func matchingKeys(db *gorm.DB, fields []*gormschema.Field, keys [][]any) *gorm.D
 		names[i] = field.DBName
 	}
 	column, values := gormschema.ToQueryValues(db.Statement.Table, names, keys)
-	return db.Session(&gorm.Session{NewDB: true, Context: route.Primary(db.Statement.Context)}).Table(db.Statement.Table).Where(clause.IN{Column: column, Values: values})
+	return db.Session(&gorm.Session{NewDB: true, Context: route.Primary(db.Statement.Context)}).
+		Table(db.Statement.Table).Where(clause.IN{Column: column, Values: values})
 }
 
 // allStored tells whether each of the statement's rows is in the table, with its values for the fields.

@@ -44,7 +44,8 @@ func WrapCallbacks(db *gorm.DB, tables *placement.Schema, around func(original f
 }
 
 // InsteadOfResolver is the remedy for a program that uses dbresolver.
-const InsteadOfResolver = "in dbresolver's place, list the replicas in Config.Replicas and read under shard.Replica(ctx), as docs/use/replicas.md shows"
+const InsteadOfResolver = "in dbresolver's place, " +
+	"list the replicas in Config.Replicas and read under shard.Replica(ctx), as docs/use/replicas.md shows"
 
 // HasResolver reports whether dbresolver is installed.
 func HasResolver(db *gorm.DB) bool { return db.Plugins["gorm:db_resolver"] != nil }

@@ -144,12 +144,14 @@ func FinishCreate(db *gorm.DB, e *engine.Engine, tx *txn.Tx, t *table.Table, iss
 
 // storedNothing is false where the rows may be stored despite the error. Their numbers are then the way to find out.
 func storedNothing(err error) bool {
-	return fault.IsRefusal(err) || errors.Is(err, gorm.ErrDuplicatedKey) || errors.Is(err, gorm.ErrForeignKeyViolated) || dialect.RejectsRow(err)
+	return fault.IsRefusal(err) || errors.Is(err, gorm.ErrDuplicatedKey) ||
+		errors.Is(err, gorm.ErrForeignKeyViolated) || dialect.RejectsRow(err)
 }
 
 // RehearseCreate stands in for IssueNumbers where a statement is only judged, and so is issued no number.
 // It returns the plan to route in the place of the Create's own, and whether all its numbers would be fresh.
-func RehearseCreate(tables *placement.Schema, stmt *gorm.Statement, plan *sqlplan.Plan, args []any) (_ *sqlplan.Plan, fresh bool, err error) {
+func RehearseCreate(tables *placement.Schema, stmt *gorm.Statement,
+	plan *sqlplan.Plan, args []any) (_ *sqlplan.Plan, fresh bool, err error) {
 	if plan.Insert == nil || plan.Problem != "" {
 		return plan, false, nil
 	}

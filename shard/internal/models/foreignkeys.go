@@ -71,7 +71,8 @@ func (k foreignKey) refusal(table string) error {
 	return fault.Refuse(fault.ErrInvalidTable, table,
 		fmt.Sprintf("the foreign key from %q to %q, for %s.%s, would join rows that can lie in different databases",
 			k.Schema.Table, k.ReferenceSchema.Table, k.relation.Schema.Name, k.relation.Name),
-		`check that in the application, and waive the key with the tag gorm:"constraint:-" on both sides' fields, or all keys with DisableForeignKeyConstraintWhenMigrating`)
+		`check that in the application, and waive the key with the tag gorm:"constraint:-" on both sides' fields, `+
+			`or all keys with DisableForeignKeyConstraintWhenMigrating`)
 }
 
 // CheckForeignKeys refuses the keys of the sharded models that cannot hold, if creates tells that one of their two tables is
@@ -123,7 +124,8 @@ func (m Migrator) keepForeignKeys(models []*gormschema.Schema, mustStay func(tab
 	for _, model := range models {
 		for name, relation := range model.Relationships.Relations {
 			key, ok := foreignKeyOf(relation)
-			waived := m.Home.DisableForeignKeyConstraintWhenMigrating || (ok && !key.acts() && (m.Home.IgnoreRelationshipsWhenMigrating || mustStay(key.Schema.Table)))
+			waived := m.Home.DisableForeignKeyConstraintWhenMigrating ||
+				(ok && !key.acts() && (m.Home.IgnoreRelationshipsWhenMigrating || mustStay(key.Schema.Table)))
 			if !ok || waived || !key.holds(m.Schema) {
 				removals = append(removals, func() { delete(model.Relationships.Relations, name) })
 			}

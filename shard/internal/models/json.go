@@ -16,7 +16,8 @@ import (
 // largestExactInJS is the last integer that JavaScript does not round.
 const largestExactInJS = 1<<53 - 1
 
-// RoundedInBrowsers returns a refusal for each number or parent that the model writes into JSON as a number, if it can be too large for JavaScript.
+// RoundedInBrowsers returns a refusal for each number or parent that the model
+// writes into JSON as a number, if it can be too large for JavaScript.
 func RoundedInBrowsers(layout orderno.Layout, t *table.Table, model *gormschema.Schema) (errs []error) {
 	largest, err := layout.Encode(orderno.Parts{Time: layout.LastTime()})
 	if err != nil || model == nil || largest <= largestExactInJS {
@@ -24,8 +25,10 @@ func RoundedInBrowsers(layout orderno.Layout, t *table.Table, model *gormschema.
 	}
 	for _, column := range t.Carriers {
 		if field := model.FieldsByDBName[column.Name]; column.Role != table.Key && writesAsNumber(field, largest) {
-			errs = append(errs, t.Invalid(fmt.Sprintf("JSON writes %s.%s as a number, which a browser rounds once it has over 15 digits, so that the id that comes back finds no row", field.Schema.Name, field.Name),
-				fmt.Sprintf(`make it an orderno.ID, or add ",string" to its json tag; likewise wherever %s is copied into a response`, column.Name)))
+			errs = append(errs,
+				t.Invalid(fmt.Sprintf("JSON writes %s.%s as a number, which a browser rounds once it has over 15 digits, "+
+					"so that the id that comes back finds no row", field.Schema.Name, field.Name),
+					fmt.Sprintf(`make it an orderno.ID, or add ",string" to its json tag; likewise wherever %s is copied into a response`, column.Name)))
 		}
 	}
 	return errs

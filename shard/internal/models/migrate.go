@@ -74,7 +74,8 @@ func (m Migrator) Run(ctx context.Context, tables bool) error {
 	return m.Topology.Register(ctx, true)
 }
 
-// isNew returns a function that tells whether a sharded table is yet to be created. It asks the shard of gene 0, or the first of a new cluster.
+// isNew returns a function that tells whether a sharded table is yet to be
+// created. It asks the shard of gene 0, or the first of a new cluster.
 func (m Migrator) isNew(ctx context.Context) func(table string) bool {
 	s, err := m.Topology.Named(m.Topology.PresumedOwner(0))
 	if err != nil {

@@ -41,9 +41,11 @@ func (m Migrator) asStored(s *topology.Shard, pool gorm.ConnPool, existing *data
 		models[i], model.Table = t.Declared.Model, model.Table+s.Suffix
 		for _, field := range model.FieldsByDBName {
 			m.storeField(field, t.Column(field.DBName), s.Suffix)
-			if server := s.DB.Server(); server != nil && !server.ExactText && strings.HasSuffix(string(field.DataType), m.Schema.Dialect.ExactCollation) {
-				return nil, nil, t.Invalid(fmt.Sprintf("shard %q is MySQL %s, which has no collation that suits the key %q", s.Name, server.Version, field.DBName),
-					"give it the type varbinary(191) in the model, or upgrade to MySQL 8")
+			if server := s.DB.Server(); server != nil && !server.ExactText &&
+				strings.HasSuffix(string(field.DataType), m.Schema.Dialect.ExactCollation) {
+				return nil, nil,
+					t.Invalid(fmt.Sprintf("shard %q is MySQL %s, which has no collation that suits the key %q", s.Name, server.Version, field.DBName),
+						"give it the type varbinary(191) in the model, or upgrade to MySQL 8")
 			}
 		}
 	}

@@ -70,7 +70,8 @@ func correctNumbers(db *gorm.DB, shards *topology.Topology, tx *txn.Tx, t *table
 	if done, err := u.settleByCount(result); done || err != nil {
 		return err
 	}
-	// Two keys may lead to two rows. SQLite changes that of the key which the statement names. MySQL does not say which, so all keys are tried.
+	// Two keys may lead to two rows. SQLite changes that of the key which the
+	// statement names. MySQL does not say which, so all keys are tried.
 	u.doubts = u.topology.Dialect.Networked && !u.skips()
 	u.keys = slices.SortedStableFunc(slices.Values(u.keys), func(a, b dialect.UniqueIndex) int { return u.named(b) - u.named(a) })
 	for _, key := range u.keys {
@@ -180,7 +181,8 @@ func (u *upsert) skips() bool {
 // mayChange reports whether a row that is met through the key can differ afterwards.
 func (u *upsert) mayChange(key dialect.UniqueIndex) bool {
 	return !u.skips() && slices.ContainsFunc(u.conflict.DoUpdates, func(a clause.Assignment) bool {
-		exact := slices.ContainsFunc(u.table.Carriers, func(c *table.Column) bool { return c.Name == a.Column.Name }) // other text may change its case
+		// Other text may change its case.
+		exact := slices.ContainsFunc(u.table.Carriers, func(c *table.Column) bool { return c.Name == a.Column.Name })
 		return a.Value != clause.Column{Table: "excluded", Name: a.Column.Name} || !slices.Contains(key.Columns, a.Column.Name) || !exact
 	})
 }
@@ -247,7 +249,8 @@ func (u *upsert) look(rows []*upserted, by func(*upserted) []string) error {
 		query += " LOCK IN SHARE MODE"
 	}
 	defer u.tx.ForgetLastStatement()
-	found, err := u.db.Session(&gorm.Session{NewDB: true, Context: route.Primary(u.db.Statement.Context)}).Raw(query, slices.Concat(args, args)...).Rows()
+	found, err := u.db.Session(&gorm.Session{NewDB: true, Context: route.Primary(u.db.Statement.Context)}).
+		Raw(query, slices.Concat(args, args)...).Rows()
 	if err != nil {
 		return err
 	}
@@ -300,7 +303,8 @@ func (u *upsert) forgetUnsettled() (err error) {
 			u.db.RowsAffected-- // GORM counts each model that has its id, whether or not RETURNING had its row
 		}
 		if relation := row.loadedChildren(u.table); relation != "" {
-			err = fault.Refuse(fault.ErrKeyChange, u.table.Name, "the upsert has left a row out, or met two, so its new "+relation+" would have no parent",
+			err = fault.Refuse(fault.ErrKeyChange, u.table.Name,
+				"the upsert has left a row out, or met two, so its new "+relation+" would have no parent",
 				"load the existing row first, as FirstOrCreate does, and add the children to that")
 		}
 	}
@@ -316,7 +320,8 @@ func (row *upserted) loadedChildren(t *table.Table) string {
 	relations := &r.stmt.Schema.Relationships
 	for _, relation := range slices.Concat(relations.HasOne, relations.HasMany, relations.Many2Many) {
 		for _, ref := range relation.References {
-			issued := ref.OwnPrimaryKey && slices.ContainsFunc(row.numbers, func(b Issued) bool { return b.column == t.Column(ref.PrimaryKey.DBName) })
+			issued := ref.OwnPrimaryKey &&
+				slices.ContainsFunc(row.numbers, func(b Issued) bool { return b.column == t.Column(ref.PrimaryKey.DBName) })
 			if issued && !relation.Field.ReflectValueOf(r.stmt.Context, r.value).IsZero() {
 				return relation.Name
 			}

@@ -21,7 +21,8 @@ func TestAReleaseBarsTheOldStoreBeforeItAdmitsANewOne(t *testing.T) {
 	start := func(window time.Duration) (*orderno.Generator, *numbering.Numbering) {
 		store := sqlstore.New(fixture.SQLite(t))
 		require.NoError(t, store.Migrate(ctx))
-		gen, err := orderno.New(ctx, orderno.Config{Machine: store, Lease: orderno.LeaseConfig{Window: window, Renew: 10 * time.Millisecond}, Logger: slog.New(slog.DiscardHandler)})
+		gen, err := orderno.New(ctx, orderno.Config{Machine: store,
+			Lease: orderno.LeaseConfig{Window: window, Renew: 10 * time.Millisecond}, Logger: slog.New(slog.DiscardHandler)})
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = gen.Close() })
 		return gen, numbering.New(c.Topology, gen, nil)
@@ -35,10 +36,11 @@ func TestAReleaseBarsTheOldStoreBeforeItAdmitsANewOne(t *testing.T) {
 	claims, err := register.Read(ctx)
 	require.NoError(t, err)
 	require.ErrorIs(t, register.Release(ctx, "unknown", nil), fault.ErrInvalidConfig)
-	require.ErrorIs(t, register.Release(ctx, claims[0].Name, func(context.Context, time.Duration) error { return context.Canceled }), context.Canceled)
+	require.ErrorIs(t, register.Release(ctx, claims[0].Name, func(context.Context, time.Duration) error { return context.Canceled }),
+		context.Canceled)
 	require.NoError(t, register.Release(ctx, claims[0].Name, func(_ context.Context, wait time.Duration) error {
 		require.Greater(t, wait, time.Hour, "the old store's leases reach that far")
-		oldNumbering.Refresh(ctx)
+		require.NoError(t, oldNumbering.Refresh(ctx))
 		require.Eventually(t, func() bool { return old.Stats().Degraded }, time.Minute, time.Millisecond, "its lease is no longer renewed")
 		_ = old.Close() // its lease is left to run out
 		_, err := next.Next(ctx, 1)
@@ -68,7 +70,8 @@ func TestOfSimultaneousClaimsOnlyOneGetsAnID(t *testing.T) {
 func TestAClaimTakesOnlyTheFreeParts(t *testing.T) {
 	claims := catalog.Claims{}.With(catalog.Claim{First: 2, Last: 3, Store: "a"}).With(catalog.Claim{First: 6, Last: 6, Store: "b"})
 	require.Equal(t, catalog.Claims{
-		{First: 0, Last: 1, Store: "c"}, {First: 2, Last: 3, Store: "a"}, {First: 4, Last: 5, Store: "c"}, {First: 6, Last: 6, Store: "b"}, {First: 7, Last: 7, Store: "c"},
+		{First: 0, Last: 1, Store: "c"}, {First: 2, Last: 3, Store: "a"}, {First: 4, Last: 5, Store: "c"},
+		{First: 6, Last: 6, Store: "b"}, {First: 7, Last: 7, Store: "c"},
 	}, claims.With(catalog.Claim{First: 0, Last: 7, Store: "c"}))
 	require.Equal(t, claims, claims.With(catalog.Claim{First: 3, Last: 3, Store: "c"}))
 }

@@ -42,7 +42,9 @@ func (c *claimant) barred(ctx context.Context) (catalog.Claims, error) {
 		return nil, err
 	}
 	overlapping := slices.DeleteFunc(slices.Clone(all), func(held catalog.Claim) bool { return !held.Overlaps(wanted) })
-	barred := slices.DeleteFunc(slices.Clone(overlapping), func(held catalog.Claim) bool { return held.Store == wanted.Store && !held.Releasing })
+	barred := slices.DeleteFunc(slices.Clone(overlapping), func(held catalog.Claim) bool {
+		return held.Store == wanted.Store && !held.Releasing
+	})
 	switch {
 	case len(barred) == 0 || len(barred) < len(overlapping):
 		return barred, nil
@@ -85,9 +87,12 @@ func (l leases) ReadLeases(ctx context.Context, space string, first, last int) (
 	}
 	snapshot, err := l.LeaseStore.ReadLeases(ctx, space, first, last)
 	for _, claim := range barred {
-		snapshot.Leases = slices.DeleteFunc(snapshot.Leases, func(lease orderno.Lease) bool { return claim.First <= lease.Machine && lease.Machine <= claim.Last })
+		snapshot.Leases = slices.DeleteFunc(snapshot.Leases, func(lease orderno.Lease) bool {
+			return claim.First <= lease.Machine && lease.Machine <= claim.Last
+		})
 		for id := max(first, claim.First); id <= min(last, claim.Last); id++ {
-			snapshot.Leases = append(snapshot.Leases, orderno.Lease{Machine: id, Owner: claim.Store, ReservedUntil: snapshot.Now.Add(100 * 365 * 24 * time.Hour)})
+			snapshot.Leases = append(snapshot.Leases,
+				orderno.Lease{Machine: id, Owner: claim.Store, ReservedUntil: snapshot.Now.Add(100 * 365 * 24 * time.Hour)})
 		}
 	}
 	return snapshot, err

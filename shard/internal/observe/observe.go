@@ -76,7 +76,8 @@ func (r *Record) Warning() *fault.RefusalError {
 		cause = "the statement has no key, so it goes to every shard"
 		remedy = "add a condition on the key, a number or a look-up column; or if it is meant so, say that with shard.Scatter(ctx)"
 	case r.OwnNumber != nil:
-		cause = fmt.Sprintf("a new row's %s is not from the generator, so it counts as old, and every statement by it must first look it up", r.OwnNumber.Name)
+		cause = fmt.Sprintf("a new row's %s is not from the generator, so it counts as old, and every statement by it must first look it up",
+			r.OwnNumber.Name)
 		remedy = "leave it empty for Create to fill in, or take it from gen.Next"
 	default:
 		return nil

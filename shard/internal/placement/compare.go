@@ -49,7 +49,8 @@ func (Spelling) NumberSQL(column *table.Column, text string) string {
 	if column.MayBeOld {
 		var declared []string
 		for _, f := range column.Formats.All {
-			declared = append(declared, fmt.Sprintf("(LENGTH(%s) = %d AND SUBSTR(%[1]s, 1, %[3]d) = '%[4]s')", text, f.Len(), len(f.Prefix), f.Prefix))
+			declared = append(declared,
+				fmt.Sprintf("(LENGTH(%s) = %d AND SUBSTR(%[1]s, 1, %[3]d) = '%[4]s')", text, f.Len(), len(f.Prefix), f.Prefix))
 		}
 		digits = fmt.Sprintf("CASE WHEN %s THEN %s ELSE %s END", strings.Join(append(declared, "FALSE"), " OR "), digits, text)
 	}

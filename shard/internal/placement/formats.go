@@ -5,7 +5,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A column's format says how Create writes its numbers. Any text column of numbers or parents can hold those of any format, and decimal ones.
+// A column's format says how Create writes its numbers. Any text column of
+// numbers or parents can hold those of any format, and decimal ones.
 
 // formattedNumber reads text that is not decimal. Beside old numbers, which may have any shape, only a declared format counts.
 func formattedNumber(column *table.Column, text string) (orderno.ID, bool) {

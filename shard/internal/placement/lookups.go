@@ -10,7 +10,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A look-up column has an index at home, which leads from its values to their rows' genes. In a column of numbers it holds only the old ones.
+// A look-up column has an index at home, which leads from its values to their
+// rows' genes. In a column of numbers it holds only the old ones.
 
 func lookupGene(v sqlplan.Value, args []any) int {
 	switch arg, ok := ArgumentOf(v, args); {

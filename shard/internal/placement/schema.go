@@ -141,7 +141,8 @@ func (s *Schema) Objections(t *table.Table, stored []dialect.Column) []error {
 	if t.ByName() {
 		cause = "it has no Key"
 	}
-	return append(slices.Clip(t.Objections), t.Invalid(cause+", and rows with old numbers are placed by their key", s.AddKey(t, stored)+"; and declare it as the Key"))
+	return append(slices.Clip(t.Objections),
+		t.Invalid(cause+", and rows with old numbers are placed by their key", s.AddKey(t, stored)+"; and declare it as the Key"))
 }
 
 // LacksKey reports whether the table needs a key for its old rows, and has none.

@@ -7,7 +7,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// textGene is GeneOf for text that is not plainly a number, and that is not looked up as an old one. It is AnyGene if only the shards can tell.
+// textGene is GeneOf for text that is not plainly a number, and that is not
+// looked up as an old one. It is AnyGene if only the shards can tell.
 func (r *Rules) textGene(column *table.Column, text string) int {
 	plain, unsure := table.AsCollated(text)
 	if unsure || !utf8.ValidString(text) {

@@ -83,7 +83,8 @@ type Set struct {
 // OpenShard returns the shard's database, which may be an earlier shard's too.
 func (s *Set) OpenShard(name string, source Source, limits Limits) (db *Database, err error) {
 	if s.Dialect != nil && source.Kind != s.Dialect.Name {
-		return nil, fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database", fault.ErrInvalidConfig, name, source.Kind, s.Dialect.Name)
+		return nil, fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database",
+			fault.ErrInvalidConfig, name, source.Kind, s.Dialect.Name)
 	}
 	if s.Dialect, err = dialect.Named(source.Kind); err != nil {
 		return nil, fmt.Errorf("%w: shard %q %w", fault.ErrInvalidConfig, name, err)

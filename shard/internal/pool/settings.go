@@ -46,7 +46,8 @@ func (s *settings) add(statement sqlplan.Statement) (err error) {
 	defer s.mu.Unlock()
 	others := slices.DeleteFunc(slices.Clone(s.list), func(old setting) bool { return old.SQL == statement.SQL })
 	if len(others) == maxSettings {
-		return fault.Refuse(fault.ErrUnsupported, "", fmt.Sprintf("the shards cannot follow more than %d different settings, so this one has reached only home", maxSettings),
+		return fault.Refuse(fault.ErrUnsupported, "",
+			fmt.Sprintf("the shards cannot follow more than %d different settings, so this one has reached only home", maxSettings),
 			"put the settings in the DSNs, or pass their values as arguments")
 	}
 	if s.heard == nil {
@@ -132,7 +133,8 @@ func (p followingPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.T
 // Spread has the shards follow a setting that was just made at home.
 func (s *Set) Spread(statement sqlplan.Statement) error {
 	if slices.ContainsFunc(slices.Concat(s.databases, s.replicas), func(db *Database) bool { _, plain := db.Pool.(*sql.DB); return !plain }) {
-		return fault.Refuse(fault.ErrUnsupported, "", "the setting has reached only home, since a shard's or a replica's Conn is not a *sql.DB", "put it in the DSNs")
+		return fault.Refuse(fault.ErrUnsupported, "",
+			"the setting has reached only home, since a shard's or a replica's Conn is not a *sql.DB", "put it in the DSNs")
 	}
 	return s.settings.add(statement)
 }

@@ -23,7 +23,8 @@ func (p *planner) mentioned(f *fetch, spans ...sqlplan.Span) (columns []*column)
 			}
 		}
 		all := f.of.Natural || slices.ContainsFunc(f.of.Items, func(it sqlplan.Item) bool {
-			return p.covers(it, source) && !itemsUnused(f.of) && slices.ContainsFunc(spans, func(span sqlplan.Span) bool { return span.Contains(it.Span) })
+			return p.covers(it, source) && !itemsUnused(f.of) &&
+				slices.ContainsFunc(spans, func(span sqlplan.Span) bool { return span.Contains(it.Span) })
 		})
 		fields := p.fields(source)
 		for i, field := range fields {
@@ -71,7 +72,8 @@ func (p *planner) completeColumns(f *fetch, spans ...sqlplan.Span) error {
 			return p.refuse(fmt.Sprintf("%.60s has the type %s which %v", c.expr.SQL, c.Declared+",", dialect.ErrUnshippable), "leave it out")
 		}
 		if c.stored && c.Padded() && p.inFormula(c, spans) {
-			return p.refuse(fmt.Sprintf("a formula uses %.60s, whose ZEROFILL %v", c.expr.SQL, dialect.ErrUnshippable), "select, compare or sort the column as it is")
+			return p.refuse(fmt.Sprintf("a formula uses %.60s, whose ZEROFILL %v", c.expr.SQL, dialect.ErrUnshippable),
+				"select, compare or sort the column as it is")
 		}
 	}
 	return nil
@@ -123,7 +125,8 @@ func (p *planner) probeTypes(f *fetch) error {
 // canExpandStars tells that a * can be written as a list of columns, so that a fetched table may have further ones.
 func canExpandStars(s *sqlplan.Select) bool {
 	bare := slices.ContainsFunc(s.Items, func(it sqlplan.Item) bool { return it.Star && it.Qualifier == "" })
-	return !bare || !(s.Natural || slices.ContainsFunc(s.Sources, func(source *sqlplan.Source) bool { return source.Using != nil || source.Alias == "" }))
+	return !bare ||
+		!(s.Natural || slices.ContainsFunc(s.Sources, func(source *sqlplan.Source) bool { return source.Using != nil || source.Alias == "" }))
 }
 
 func itemsUnused(s *sqlplan.Select) bool {

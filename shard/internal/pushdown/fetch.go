@@ -93,7 +93,8 @@ func (p *planner) canEvaluate(f *fetch, span sqlplan.Span) bool {
 // takeConditions gives the fetch the conditions that are about its tables alone: those with subqueries, or those without.
 func (p *planner) takeConditions(f *fetch, withSubqueries bool) {
 	fits := func(term sqlplan.Term) bool {
-		if p.Has(term.Span, "SELECT") != withSubqueries || !p.over(term.Span, f.sources...) || (p.Volatile(term.Span) && len(f.sources) < len(f.of.Sources)) {
+		if p.Has(term.Span, "SELECT") != withSubqueries || !p.over(term.Span, f.sources...) ||
+			(p.Volatile(term.Span) && len(f.sources) < len(f.of.Sources)) {
 			return false
 		}
 		trial := *f

@@ -126,7 +126,8 @@ func (p *planner) withAliases(s *sqlplan.Select, spans []sqlplan.Span) []sqlplan
 	for i := 0; i < len(spans); i++ {
 		for _, name := range p.NamesIn(spans[i]) {
 			owners := p.owners(name)
-			if it := aliased(s, name); it != nil && !name.Doubtful && (owners == nil || !s.Contains(owners[0].Span)) && !slices.Contains(spans, it.Span) {
+			if it := aliased(s, name); it != nil && !name.Doubtful &&
+				(owners == nil || !s.Contains(owners[0].Span)) && !slices.Contains(spans, it.Span) {
 				spans = append(spans, it.Span)
 			}
 		}
@@ -146,7 +147,8 @@ func isIndivisible(call sqlplan.Call) bool {
 	if call.Distinct {
 		return call.Filtered || (!slices.Contains(divisible, call.Function) && call.Function != "GROUP_CONCAT")
 	}
-	return call.Filtered || !slices.Contains(divisible, call.Function) || len(call.Arguments) > 1 || (len(call.Arguments) == 0 && call.Function != "COUNT")
+	return call.Filtered || !slices.Contains(divisible, call.Function) ||
+		len(call.Arguments) > 1 || (len(call.Arguments) == 0 && call.Function != "COUNT")
 }
 
 func isExtreme(call sqlplan.Call) bool { return call.Function == "MIN" || call.Function == "MAX" }
@@ -229,16 +231,19 @@ func (p *planner) checkAggregates(s *sqlplan.Select) error {
 	for _, call := range s.Aggregates {
 		adds := call.Function == "SUM" || call.Function == "AVG"
 		if exact := call.ShiftsPoint && p.shard.ExactShifts; adds && call.Quotient && !exact {
-			return p.refuse(p.quote(call.Span)+" adds quotients, of which MySQL keeps more or fewer digits as it sees fit", "ROUND each quotient, or divide the sum")
+			return p.refuse(p.quote(call.Span)+" adds quotients, of which MySQL keeps more or fewer digits as it sees fit",
+				"ROUND each quotient, or divide the sum")
 		}
 		if s.Rollup && p.finisher().GarblesRollups && (call.Distinct || call.Function == "GROUP_CONCAT") && p.hasGroupKey(s, call.Span) {
-			return p.refuse(p.quote(call.Span)+" has a key of its ROLLUP, for which MySQL before 8.4 can give any value", "upgrade the server, or compute it in a statement without ROLLUP")
+			return p.refuse(p.quote(call.Span)+" has a key of its ROLLUP, for which MySQL before 8.4 can give any value",
+				"upgrade the server, or compute it in a statement without ROLLUP")
 		}
 		if !isExtreme(call) || len(call.Arguments) == 0 {
 			continue
 		}
 		if _, field := p.columnAt(call.Arguments[0]); field != nil && field.Kind == dialect.Listed {
-			return p.refuse(p.quote(call.Span)+" of an ENUM or a SET goes by text or by position, as MySQL sees fit", "write CAST(x AS CHAR) or x + 0 for the column")
+			return p.refuse(p.quote(call.Span)+" of an ENUM or a SET goes by text or by position, as MySQL sees fit",
+				"write CAST(x AS CHAR) or x + 0 for the column")
 		}
 	}
 	return nil

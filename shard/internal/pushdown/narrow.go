@@ -89,7 +89,8 @@ func (p *planner) joinedKeys(f *fetch, own, joined sqlplan.Span) []keyList {
 	if !selective || (p.Keyed && other.Table == nil) {
 		return nil
 	}
-	return []keyList{{p.original(own), fill("SELECT %s FROM %s WHERE %s", p.original(joined), p.original(other.Span), join(" AND ", conditions...))}}
+	return []keyList{{p.original(own),
+		fill("SELECT %s FROM %s WHERE %s", p.original(joined), p.original(other.Span), join(" AND ", conditions...))}}
 }
 
 func (p *planner) addKeys(f *fetch, list keyList) error {

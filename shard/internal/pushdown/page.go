@@ -36,7 +36,8 @@ func (p *planner) pageOf(s *sqlplan.Select) (merge.Page, error) {
 // keepsRows tells that each fetched row gives at least one row of the SELECT.
 func (p *planner) keepsRows(f *fetch) bool {
 	drops := func(source *sqlplan.Source) bool { return !f.has(source) && !source.Left }
-	return !slices.ContainsFunc(f.of.Sources, drops) && !slices.ContainsFunc(filters(f.of), func(term sqlplan.Term) bool { return !f.taken[term.Span] })
+	return !slices.ContainsFunc(f.of.Sources, drops) &&
+		!slices.ContainsFunc(filters(f.of), func(term sqlplan.Term) bool { return !f.taken[term.Span] })
 }
 
 // sortKeys returns the SELECT's ORDER BY in terms of the fetch's columns. It returns false
@@ -90,7 +91,8 @@ func (p *planner) sortedBy(s *sqlplan.Select, key sqlplan.SortTerm) (sqlplan.Spa
 		}
 	}
 	// A placeholder may be sent as a literal, and so become a position.
-	return key.Span, p.original(key.Span).SQL != "?" && !slices.ContainsFunc(p.NamesIn(key.Span), func(name sqlplan.Name) bool { return aliased(s, name) != nil })
+	return key.Span, p.original(key.Span).SQL != "?" &&
+		!slices.ContainsFunc(p.NamesIn(key.Span), func(name sqlplan.Name) bool { return aliased(s, name) != nil })
 }
 
 func (p *planner) orderBy(keys []sqlplan.SortTerm) (order []text) {

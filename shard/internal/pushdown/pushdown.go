@@ -123,7 +123,8 @@ type planner struct {
 }
 
 func newPlanner(job Job) (p *planner, err error) {
-	p = &planner{Job: job, Outline: job.Schema.Plans().Outline(job.Plan), dialect: job.Schema.Dialect, gone: map[int]bool{}, unixTimes: map[storedColumn]string{}}
+	p = &planner{Job: job, Outline: job.Schema.Plans().Outline(job.Plan),
+		dialect: job.Schema.Dialect, gone: map[int]bool{}, unixTimes: map[storedColumn]string{}}
 	sharded, atHome := p.tables()
 	if p.shard, err = job.Databases.Describe(false, sharded); err == nil && job.Plan.HomeTable != "" {
 		p.home, err = job.Databases.Describe(true, atHome)
@@ -191,18 +192,21 @@ func (p *planner) quote(span sqlplan.Span) string {
 // checkAgreement refuses a database that would compute an expression otherwise than the first shard, or stores a fetched column otherwise.
 func (p *planner) checkAgreement(other Description) error {
 	if other.Problem != "" {
-		return p.refuse(fmt.Sprintf("%q cannot take part, since %s", other.Name, other.Problem), "upgrade it, or limit the statement to one database")
+		return p.refuse(fmt.Sprintf("%q cannot take part, since %s", other.Name, other.Problem),
+			"upgrade it, or limit the statement to one database")
 	}
 	for i, setting := range other.Settings {
 		if first := p.shard.Settings[i]; setting.Effect != first.Effect {
-			return p.refuse(fmt.Sprintf("%s is %q on %q but %q on %q", setting.Name, first.Value, p.shard.Name, setting.Value, other.Name), "give it one value in all DSNs")
+			return p.refuse(fmt.Sprintf("%s is %q on %q but %q on %q", setting.Name, first.Value, p.shard.Name, setting.Value, other.Name),
+				"give it one value in all DSNs")
 		}
 	}
 	for _, f := range p.fetches {
 		for _, c := range f.columns {
 			table := c.owner.Table.Name
 			if stored, described := other.Tables[table]; described && c.stored && !slices.Contains(stored, c.Field) {
-				return p.refuse(fmt.Sprintf("the column %s.%s differs between %q and %q", table, c.Name, p.shard.Name, other.Name), "finish the migration; shardgene doctor lists the differences")
+				return p.refuse(fmt.Sprintf("the column %s.%s differs between %q and %q", table, c.Name, p.shard.Name, other.Name),
+					"finish the migration; shardgene doctor lists the differences")
 			}
 		}
 	}

@@ -106,7 +106,8 @@ func (p *planner) protectConditions() {
 func (p *planner) checkHiddenColumns() error {
 	for _, name := range p.Names {
 		isStored := func(source *sqlplan.Source) bool { return p.field(source, name.Column) != nil || source.Table == nil }
-		if slices.Contains([]string{"rowid", "_rowid", "_rowid_"}, name.Column) && !name.Doubtful && !slices.ContainsFunc(p.owners(name), isStored) {
+		if slices.Contains([]string{"rowid", "_rowid", "_rowid_"}, name.Column) &&
+			!name.Doubtful && !slices.ContainsFunc(p.owners(name), isStored) {
 			return p.refuse(name.Column+" is each shard's own", "name the primary key")
 		}
 	}

@@ -38,7 +38,8 @@ func (p *planner) owns(source *sqlplan.Source, name sqlplan.Name) bool {
 	return p.field(source, name.Column) != nil
 }
 
-// owners returns the sources that have the name, in the nearest SELECT that has any. It returns none if an alias or a subquery's column may come first.
+// owners returns the sources that have the name, in the nearest SELECT that has any.
+// It returns none if an alias or a subquery's column may come first.
 func (p *planner) owners(name sqlplan.Name) (owners []*sqlplan.Source) {
 	for s := name.In; s != nil && owners == nil; s = s.Outer {
 		hidden := aliased(s, name) != nil

@@ -23,7 +23,8 @@ type sorter struct {
 
 func (p *planner) asSort() (*sorter, bool) {
 	s := p.Top
-	if p.Plan.Merge == nil || p.Plan.HomeTable != "" || slices.ContainsFunc(s.Sources, func(source *sqlplan.Source) bool { return source.Table == nil }) {
+	if p.Plan.Merge == nil || p.Plan.HomeTable != "" ||
+		slices.ContainsFunc(s.Sources, func(source *sqlplan.Source) bool { return source.Table == nil }) {
 		return nil, false
 	}
 	f := &fetch{of: s, sources: s.Sources}
@@ -36,7 +37,8 @@ func (p *planner) asSort() (*sorter, bool) {
 }
 
 func (p *planner) needsMoreThanColumns(key sqlplan.SortTerm) bool {
-	return p.Has(key.Span, "SELECT") || slices.ContainsFunc(p.NamesIn(key.Span), func(name sqlplan.Name) bool { return len(p.owners(name)) > 1 })
+	return p.Has(key.Span, "SELECT") ||
+		slices.ContainsFunc(p.NamesIn(key.Span), func(name sqlplan.Name) bool { return len(p.owners(name)) > 1 })
 }
 
 // step returns the caller's statement with the columns of its sort keys added, for at most limit rows.

@@ -77,7 +77,8 @@ func (p *planner) checkAverages(result rows.Result) error {
 	for i, it := range p.Top.Items {
 		for _, a := range p.averages {
 			if it.Contains(a.Span) && a.sum.Kind == dialect.Decimal && dialect.IsDouble(result.Columns[i]) {
-				return p.refuse(p.quote(it.Span)+" computes with an exact AVG as a float, which would lose digits", "write AVG(x * 1e0), or ROUND the AVG and CAST the result AS DECIMAL")
+				return p.refuse(p.quote(it.Span)+" computes with an exact AVG as a float, which would lose digits",
+					"write AVG(x * 1e0), or ROUND the AVG and CAST the result AS DECIMAL")
 			}
 		}
 	}

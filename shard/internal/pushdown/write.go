@@ -81,7 +81,8 @@ func (p *planner) writeLimited() error {
 	if err != nil {
 		return err
 	}
-	query := join(" ", sql("SELECT"), join(", ", names...), sql("FROM"), p.original(source.Span), p.original(s.Where), order, p.original(s.Limit))
+	query := join(" ", sql("SELECT"), join(", ", names...), sql("FROM"),
+		p.original(source.Span), p.original(s.Where), order, p.original(s.Limit))
 	if p.dialect.RowLocks {
 		query.SQL += " FOR UPDATE"
 	}
@@ -103,7 +104,8 @@ func (p *planner) writeLimited() error {
 	}
 	return p.writeEach(len(columns), chosen, func(batch [][]driver.Value) Step {
 		rows := fill("(%s) IN (%s)", join(", ", primary...), listOf(batch, len(primary)))
-		write := fill("%s WHERE (%s) AND (%s) IN (%s) %s%s", p.original(before), condition, join(", ", names...), listOf(batch, len(names)), p.original(between), p.original(after))
+		write := fill("%s WHERE (%s) AND (%s) IN (%s) %s%s", p.original(before), condition,
+			join(", ", names...), listOf(batch, len(names)), p.original(between), p.original(after))
 		return Step{Statement: write, Chosen: &rows}
 	})
 }
@@ -180,7 +182,8 @@ func (p *planner) writeBySubquery() (err error) {
 			return Step{Statement: fill("%s(%s)%s", p.original(before), listOf(batch, 1), p.original(after))}
 		})
 	}
-	return p.refuse("its subquery with a LIMIT does not simply choose rows by a gene column", "write it as WHERE number IN (SELECT number FROM ... LIMIT n)")
+	return p.refuse("its subquery with a LIMIT does not simply choose rows by a gene column",
+		"write it as WHERE number IN (SELECT number FROM ... LIMIT n)")
 }
 
 func distinct(rows [][]driver.Value) [][]driver.Value {

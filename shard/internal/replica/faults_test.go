@@ -32,7 +32,8 @@ func TestNoReadIsStalerThanTheLimit(t *testing.T) {
 			s := planShop(t).followAll(0).build()
 			a := s.instance(withLimit(limit))
 			resume := holdBack(s)
-			require.Eventually(t, func() bool { return a.hinted().First(&User{}).Error == nil && a.asked() != nil }, patience, poll, "nothing is written, so it lacks nothing")
+			require.Eventually(t, func() bool { return a.hinted().First(&User{}).Error == nil && a.asked() != nil },
+				patience, poll, "nothing is written, so it lacks nothing")
 
 			// committed[n] is when the order's cents had become 100+n.
 			var committed []time.Time
@@ -112,7 +113,8 @@ func TestAReplicaThatFreezesWithinAResultCostsNoCall(t *testing.T) {
 	s := planShop(t).followAll(0).build()
 	a, outcome := s.instance(neverStale()), make(chan error)
 	go func() {
-		outcome <- a.hinted().Raw("SELECT REPEAT('x', 40000), SLEEP(IF(user_id = 31, 0.5, 0)) FROM orders WHERE user_id IN (1, 3, 31)").Row().Scan(new(string), new(int))
+		outcome <- a.hinted().Raw("SELECT REPEAT('x', 40000), SLEEP(IF(user_id = 31, 0.5, 0)) FROM orders WHERE user_id IN (1, 3, 31)").
+			Row().Scan(new(string), new(int))
 	}()
 	s.awaitSleeper()
 	s.Replicas[0].Freeze(t)
@@ -122,7 +124,8 @@ func TestAReplicaThatFreezesWithinAResultCostsNoCall(t *testing.T) {
 // awaitSleeper returns the connection to the first replica of db1 that is in a SLEEP.
 func (s *shop) awaitSleeper() (id string) {
 	for deadline := time.Now().Add(patience); id == "" && time.Now().Before(deadline); {
-		id = s.Replicas[0].Value(s.t, "SELECT COALESCE(MAX(id), '') FROM information_schema.processlist WHERE state = 'User sleep' AND db = '"+s.database("db1")+"'")
+		id = s.Replicas[0].Value(s.t,
+			"SELECT COALESCE(MAX(id), '') FROM information_schema.processlist WHERE state = 'User sleep' AND db = '"+s.database("db1")+"'")
 	}
 	require.NotEmpty(s.t, id)
 	return id
@@ -156,7 +159,8 @@ func TestRowsThatBreakOffAreReadAgainFromThePrimary(t *testing.T) {
 	a := s.instance(neverStale(), func(cfg *shard.Config, _ *gorm.Config) { cfg.MaxMergeRows = seeded })
 	// A row this long is sent at once. The last user's comes after a pause, in which its connection is killed.
 	const query = "SELECT REPEAT('x', 40000) AS filler, SLEEP(IF(user_id = 31, 0.5, 0)) AS pause FROM orders"
-	for name, read := range map[string]read{"buffered": selecting(query), "streamed": streaming(query), "keyed": selecting(query + " WHERE user_id IN (1, 3, 5, 31)")} {
+	for name, read := range map[string]read{"buffered": selecting(query),
+		"streamed": streaming(query), "keyed": selecting(query + " WHERE user_id IN (1, 3, 5, 31)")} {
 		want, err := read(a.unhinted())
 		require.NoError(t, err)
 		a.await("healthy", func(u shard.ReplicaUsage) bool { return u.Healthy })

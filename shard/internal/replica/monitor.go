@@ -14,7 +14,8 @@ var ErrBehind = errors.New("it has not caught up with any sample of its primary"
 // Problem is why a replica that answers cannot be used.
 type Problem struct {
 	Cause, Remedy string
-	// Refuses marks a mistake in the config or the set-up. Any other problem can come with a failover, and must not keep an instance from starting.
+	// Refuses marks a mistake in the config or the set-up. Any other problem can
+	// come with a failover, and must not keep an instance from starting.
 	Refuses bool
 }
 
@@ -90,7 +91,8 @@ func checkFollows(replica, primary dialect.Position, earlier dialect.GTIDs) erro
 	case replica.Database != primary.Database:
 		return refuse("correct its DSN", "its database is %q, and its primary's is %q", replica.Database, primary.Database)
 	case replica.Server == primary.Server:
-		return &Problem{Cause: "it is its primary itself, or has the same server_uuid", Remedy: "if it was promoted, list another replica in its place"}
+		return &Problem{Cause: "it is its primary itself, or has the same server_uuid",
+			Remedy: "if it was promoted, list another replica in its place"}
 	case !primary.GivesGTIDs:
 		return refuse("turn on the binary log and gtid_mode", "its primary gives its transactions no GTIDs, by which lag is measured")
 	case len(primary.Executed) == 0:
@@ -98,12 +100,15 @@ func checkFollows(replica, primary dialect.Position, earlier dialect.GTIDs) erro
 	case !replica.Executed.Overlaps(primary.Executed):
 		return refuse("correct its DSN, or start its replication", "it has none of its primary's transactions, so it is no replica of that")
 	case primary.ReadOnly:
-		return &Problem{Cause: "its primary is read-only, and so may have been replaced", Remedy: "point the primary's DSN at the server that takes writes"}
+		return &Problem{Cause: "its primary is read-only, and so may have been replaced",
+			Remedy: "point the primary's DSN at the server that takes writes"}
 	case !replica.ReadOnly && !primary.Executed.Contains(replica.Executed.From(replica.Server)):
-		return refuse("correct its DSN, or if it is a replica, set read_only on it", "it takes writes of its own, so it may be a copy and no replica")
+		return refuse("correct its DSN, or if it is a replica, set read_only on it",
+			"it takes writes of its own, so it may be a copy and no replica")
 	case !primary.Executed.Contains(earlier.From(primary.Server)):
 		// The primary will give those GTIDs to other transactions, which the replica would then seem to have.
-		return &Problem{Cause: "it has transactions that its primary has lost, or has yet to commit", Remedy: "if that lasts, set the replica up anew"}
+		return &Problem{Cause: "it has transactions that its primary has lost, or has yet to commit",
+			Remedy: "if that lasts, set the replica up anew"}
 	}
 	return nil
 }

@@ -44,7 +44,8 @@ const Never = math.MaxInt64
 
 // Try runs queries on a replica of the database that is current as of the RefreshSeq since. They must read their
 // last row before they return. Unless answered, the caller runs them on the primary. Try accepts a nil Read.
-func (r *Read) Try(ctx context.Context, primary *pool.Database, since int64, queries func(context.Context, *pool.Database) error) (answered bool, err error) {
+func (r *Read) Try(ctx context.Context, primary *pool.Database, since int64,
+	queries func(context.Context, *pool.Database) error) (answered bool, err error) {
 	if r == nil {
 		return false, nil
 	}

@@ -69,7 +69,8 @@ func TestCallsTakeTheReplicasInTurn(t *testing.T) {
 	require.Equal(t, "db1/replica0", a.asked()[0].Name)
 	require.Positive(t, a.asked()[0].Lag)
 
-	require.Subset(t, a.metrics("db1/replica1"), map[string]float64{"replica_healthy": 1, "replica_hinted_total": 20, "replica_reads_total": 10, "replica_errors_total": 0})
+	require.Subset(t, a.metrics("db1/replica1"),
+		map[string]float64{"replica_healthy": 1, "replica_hinted_total": 20, "replica_reads_total": 10, "replica_errors_total": 0})
 	require.Positive(t, a.metrics("db1/replica1")["replica_lag_seconds"])
 
 	place, err := a.cluster.ByKey(db.Statement.Context, 5)
@@ -196,7 +197,8 @@ func TestLookUpsAskThePrimaries(t *testing.T) {
 	a := s.instance(neverStale())
 	for _, i := range []int{0, 1} {
 		// The entries reach no replica.
-		entries := s.Primary.Value(t, "SELECT table_name FROM information_schema.tables WHERE table_name LIKE 'shardgene_lookup_orders%' AND table_schema = '"+s.database(shard.Home)+"'")
+		entries := s.Primary.Value(t, "SELECT table_name FROM information_schema.tables WHERE "+
+			"table_name LIKE 'shardgene_lookup_orders%' AND table_schema = '"+s.database(shard.Home)+"'")
 		s.Replicas[i].Exec(t, "SET sql_log_bin = 0", "DELETE FROM "+s.database(shard.Home)+"."+entries)
 	}
 	for condition, cents := range map[string]int{"ref = 'ref5'": 5, "order_no = 7": 70} {
@@ -211,7 +213,8 @@ func TestLookUpsAskThePrimaries(t *testing.T) {
 func TestReplicasFollowASetting(t *testing.T) {
 	a := planShop(t).build().instance(neverStale())
 	require.NoError(t, a.Exec("SET time_zone = '+08:00'").Error)
-	for query, want := range map[string]int{"SELECT HOUR(paid_at) FROM orders WHERE user_id = 5": 13, "SELECT HOUR(FROM_UNIXTIME(id)) FROM users WHERE id = 5": 8} {
+	for query, want := range map[string]int{"SELECT HOUR(paid_at) FROM orders WHERE user_id = 5": 13,
+		"SELECT HOUR(FROM_UNIXTIME(id)) FROM users WHERE id = 5": 8} {
 		var hour int
 		require.NoError(t, a.hinted().Raw(query).Scan(&hour).Error)
 		require.Equal(t, want, hour)
@@ -252,7 +255,8 @@ func TestThePrimaryHasTheLastWordOnAnError(t *testing.T) {
 	require.True(t, u.Healthy)
 	require.EqualValues(t, 1, u.Errors)
 
-	require.EqualError(t, a.hinted().Raw("SELECT nothing FROM users").Scan(&level).Error, a.Raw("SELECT nothing FROM users").Scan(&level).Error.Error())
+	require.EqualError(t, a.hinted().Raw("SELECT nothing FROM users").Scan(&level).Error,
+		a.Raw("SELECT nothing FROM users").Scan(&level).Error.Error())
 }
 
 func TestALargeResultIsReadToItsEndFirst(t *testing.T) {

@@ -72,7 +72,8 @@ func (m *Monitor) checkSettings(ctx context.Context) error {
 		// One SELECT sees the same rows at every other level.
 		sameRows := own.Name == "transaction_isolation" && own.Value != "READ-UNCOMMITTED"
 		if own.Effect != primary[i].Effect && own.Name != "foreign_key_checks" && !sameRows {
-			return refuse("set it alike in both DSNs, or on both servers", "its %s is %q, but its primary has %q", own.Name, own.Value, primary[i].Value)
+			return refuse("set it alike in both DSNs, or on both servers",
+				"its %s is %q, but its primary has %q", own.Name, own.Value, primary[i].Value)
 		}
 	}
 	return nil

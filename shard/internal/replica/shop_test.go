@@ -80,7 +80,8 @@ type shop struct {
 
 // planShop gives each database both replicas.
 func planShop(t testing.TB) *shop {
-	s := &shop{Replicated: sharedServers.Get(t), t: t, dsns: map[string]string{}, replicas: map[string][]string{}, extra: "max_replica_lag: 2s"}
+	s := &shop{Replicated: sharedServers.Get(t), t: t, dsns: map[string]string{},
+		replicas: map[string][]string{}, extra: "max_replica_lag: 2s"}
 	for _, name := range []string{shard.Home, "db0", "db1"} {
 		s.dsns[name] = s.Primary.NewDatabase(t)
 		s.follow(name, 0, 1)
@@ -115,8 +116,10 @@ func (s *shop) file(account string) *config.File {
 		}
 		return strings.Join(quoted, ", ")
 	}
-	text := fmt.Sprintf("driver: mysql\nhome: %s\nhome_replicas: [%s]\n%s\ntables:\n  - {name: orders, key: user_id, numbers: order_no, lookups: [%s]}\n"+
-		"  - {name: items, key: user_id, numbers: id, parents: order_no}\nshards:\n", list(s.dsns[shard.Home]), list(s.replicas[shard.Home]...), s.extra, s.lookups)
+	text := fmt.Sprintf(
+		"driver: mysql\nhome: %s\nhome_replicas: [%s]\n%s\ntables:\n  - {name: orders, key: user_id, numbers: order_no, lookups: [%s]}\n"+
+			"  - {name: items, key: user_id, numbers: id, parents: order_no}\nshards:\n",
+		list(s.dsns[shard.Home]), list(s.replicas[shard.Home]...), s.extra, s.lookups)
 	for _, name := range []string{"db0", "db1"} {
 		suffix := map[bool]string{true: "_" + name}[s.suffixed]
 		text += fmt.Sprintf("  - {name: %s, dsn: %s, suffix: %q, replicas: [%s]}\n", name, list(s.dsns[name]), suffix, list(s.replicas[name]...))
@@ -183,7 +186,8 @@ func (s *shop) build() *shop {
 	require.NoError(s.t, admin.cluster.AutoMigrate(s.t.Context()))
 	require.NoError(s.t, admin.AutoMigrate(&User{}))
 	for user := int64(1); user <= seeded; user++ {
-		order := Order{UserID: user, Ref: new(fmt.Sprint("ref", user)), Status: []string{"new", "paid", "sent"}[user%3], Cents: int(user), Items: []Item{{UserID: user}}}
+		order := Order{UserID: user, Ref: new(fmt.Sprint("ref", user)),
+			Status: []string{"new", "paid", "sent"}[user%3], Cents: int(user), Items: []Item{{UserID: user}}}
 		order.PaidAt = new(time.Date(2025, time.July, 1, int(user), 0, 0, 0, time.UTC))
 		require.NoError(s.t, admin.Create(&order).Error)
 		require.NoError(s.t, admin.Create(&User{ID: user, Name: fmt.Sprint("user", user)}).Error)
@@ -238,8 +242,9 @@ func (s *shop) reads(work func()) (primary, replica0, replica1 int) {
 	var counts [3]int
 	for i, server := range servers {
 		server.Exec(s.t, "SET GLOBAL general_log = 0")
-		counts[i], _ = strconv.Atoi(server.Value(s.t, "SELECT COUNT(*) FROM mysql.general_log WHERE user_host LIKE 'app%' AND command_type IN ('Query', 'Execute') "+
-			"AND CONVERT(argument USING utf8mb4) REGEXP '(^|[ `])(orders|items|users|JSON_TABLE)'"))
+		counts[i], _ = strconv.Atoi(server.Value(s.t,
+			"SELECT COUNT(*) FROM mysql.general_log WHERE user_host LIKE 'app%' AND command_type IN ('Query', 'Execute') "+
+				"AND CONVERT(argument USING utf8mb4) REGEXP '(^|[ `])(orders|items|users|JSON_TABLE)'"))
 	}
 	return counts[0], counts[1], counts[2]
 }
@@ -355,8 +360,9 @@ func plainReads() map[string]read {
 		"pinned": finding(func(db *gorm.DB, n *int64) *gorm.DB {
 			return db.WithContext(shard.Pin(db.Statement.Context, "db0")).Model(&Order{}).Where("user_id = 4").Count(n)
 		}),
-		"of no row":       selecting("SELECT COUNT(*) AS n FROM orders WHERE user_id = 4 AND user_id = 5"),
-		"in steps":        selecting("SELECT status, HOUR(MAX(paid_at)) AS h, CAST(AVG(cents) AS DECIMAL(10, 2)) AS a FROM orders GROUP BY status ORDER BY status"),
+		"of no row": selecting("SELECT COUNT(*) AS n FROM orders WHERE user_id = 4 AND user_id = 5"),
+		"in steps": selecting(
+			"SELECT status, HOUR(MAX(paid_at)) AS h, CAST(AVG(cents) AS DECIMAL(10, 2)) AS a FROM orders GROUP BY status ORDER BY status"),
 		"joined to home":  selecting("SELECT u.name, o.cents FROM orders o JOIN users u ON u.id = o.user_id ORDER BY u.name LIMIT 5"),
 		"streamed":        streaming("SELECT user_id, cents FROM orders ORDER BY user_id"),
 		"streamed, keyed": streaming("SELECT user_id, cents FROM orders WHERE user_id = 5"),

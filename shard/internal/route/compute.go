@@ -25,18 +25,22 @@ func (r *Request) checkUnderstood() error {
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement is on a connection that is tied to one database",
 			"use db.Transaction in place of db.Connection, and call db.Use before making sessions or adding plugins that swap connections")
 	case plan.GeneLostAt != nil:
-		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the INSERT ... SELECT does not fill "+plan.GeneLostAt.Name+" from a gene column of the rows that it copies, so a new row may belong on another shard",
+		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the INSERT ... SELECT does not fill "+
+			plan.GeneLostAt.Name+" from a gene column of the rows that it copies, so a new row may belong on another shard",
 			"select the key into the key and numbers into numbers, as plain columns of tied tables; or read the rows, and Create the new ones")
 	case plan.Problem != "" && !plan.NeedsColumns:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the SQL is not understood: it has "+plan.Problem,
 			"rewrite it with placeholders for values, use shardgene migrate for the schema and for TRUNCATE, or run it on each shard's Place.DB")
 	case plan.Suffix != "" && (!r.Direct || plan.Suffix != dialect.Fold(r.caller.Direct.Shard.Suffix)):
-		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement names it with the suffix "+plan.Suffix, "leave the suffix out, or use that shard's Place.DB")
+		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement names it with the suffix "+plan.Suffix,
+			"leave the suffix out, or use that shard's Place.DB")
 	case r.joinsHome() && (plan.Kind != sqlplan.Read || plan.Locks):
-		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(), fmt.Sprintf("the statement writes or locks, and also names %q, which is in the home database", plan.HomeTable),
+		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(),
+			fmt.Sprintf("the statement writes or locks, and also names %q, which is in the home database", plan.HomeTable),
 			"read what it needs first, and pass that as arguments")
 	case plan.Params() != len(r.Args) || slices.ContainsFunc(r.Args, isNamedArg):
-		return fault.Refuse(fault.ErrUnsupported, r.Table(), fmt.Sprintf("its %d placeholders do not match its %d arguments", plan.Params(), len(r.Args)),
+		return fault.Refuse(fault.ErrUnsupported, r.Table(),
+			fmt.Sprintf("its %d placeholders do not match its %d arguments", plan.Params(), len(r.Args)),
 			`give one plain argument for each "?", and keep "?" out of literals and comments`)
 	}
 	return nil
@@ -190,7 +194,8 @@ func (r *Request) checkShards() error {
 		}
 	}
 	if r.Plan.NamedLock && (len(r.Legs) > 1 || r.InSteps || !r.Target().DB.SameAs(r.Base.DB)) {
-		return fault.Refuse(fault.ErrUnsupported, r.Table(), "a named lock on a shard would not keep out those who take it at home", "take the lock in a statement of its own")
+		return fault.Refuse(fault.ErrUnsupported, r.Table(),
+			"a named lock on a shard would not keep out those who take it at home", "take the lock in a statement of its own")
 	}
 	return nil
 }

@@ -23,7 +23,8 @@ func (r *Request) checkTakesFormats(l *Leg, column *table.Column) error {
 		return nil
 	}
 	return fault.Refuse(fault.ErrNoShardKey, column.Table,
-		fmt.Sprintf("the value for %s is not a plain integer or decimal string, and the catalog of shard %q has no formats", column.Name, l.Shard.Name),
+		fmt.Sprintf("the value for %s is not a plain integer or decimal string, and the catalog of shard %q has no formats",
+			column.Name, l.Shard.Name),
 		"leave it empty for Create to fill in; or declare its format in Table.Formats, with an account that may update the catalog")
 }
 
@@ -32,6 +33,7 @@ func (r *Request) checkFormatsSurvive(l *Leg, c sqlplan.Copied) error {
 	if c.To.Role == table.Key || !c.From.Text || c.To.Text || !r.takesFormats(l) {
 		return nil
 	}
-	return fault.Refuse(fault.ErrUnsupported, c.To.Table, fmt.Sprintf("%s is an integer, and %s.%s may hold formatted numbers", c.To.Name, c.From.Table, c.From.Name),
+	return fault.Refuse(fault.ErrUnsupported, c.To.Table,
+		fmt.Sprintf("%s is an integer, and %s.%s may hold formatted numbers", c.To.Name, c.From.Table, c.From.Name),
 		"give the two columns one type")
 }

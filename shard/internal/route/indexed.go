@@ -33,7 +33,8 @@ type Written struct {
 func (r *Route) CheckKept(s *placement.Schema, o *topology.Ownership) error {
 	for _, l := range o.Lookups {
 		if r.Plan.Changes.Writes(l.Table, l.Column) && s.Named(l.Table).Lookup(l.Column) == nil {
-			return fault.Refuse(fault.ErrCatalog, l.Table, fmt.Sprintf("the column %s has a look-up index, which this config would not keep", l.Column),
+			return fault.Refuse(fault.ErrCatalog, l.Table,
+				fmt.Sprintf("the column %s has a look-up index, which this config would not keep", l.Column),
 				"list it in Table.Lookups, or run shardgene lookup drop")
 		}
 	}
@@ -102,7 +103,8 @@ func (r *Request) noteInserted(changes *sqlplan.Changes) error {
 			value, sure := r.storedAs(r.legOf(gene), column, row.Values[len(carriers)+i], row.Args)
 			switch {
 			case !sure && (insert.Rewrites || changes.Set[dialect.Fold(column.Name)]):
-				return r.cannotIndex("the upsert has a value for "+column.Name+" that the database may convert, cut or compute", "pass it as an argument that fits the column")
+				return r.cannotIndex("the upsert has a value for "+column.Name+" that the database may convert, cut or compute",
+					"pass it as an argument that fits the column")
 			case !sure:
 				at := identifying(carriers, values)
 				arg, _ := placement.ArgumentOf(row.Values[at], row.Args)
@@ -120,7 +122,8 @@ func (r *Request) noteInserted(changes *sqlplan.Changes) error {
 			value, sure := r.storedAs(r.legOf(gene), a.Column, a.Value, r.Args)
 			// The row that it meets is found again by its unique values.
 			if !sure || (value == nil && a.Column.Role == table.Plain && a.Column.UniqueAlone) {
-				return r.cannotIndex("the upsert sets "+a.Column.Name+" to NULL, or to a value that only the database can tell", "use clause.AssignmentColumns, or update it in a statement of its own")
+				return r.cannotIndex("the upsert sets "+a.Column.Name+" to NULL, or to a value that only the database can tell",
+					"use clause.AssignmentColumns, or update it in a statement of its own")
 			}
 			if value != nil {
 				indexed.Values = append(indexed.Values, Written{a.Column, value, gene})
@@ -148,8 +151,10 @@ func (r *Request) checkCopiesNoLookup(changes *sqlplan.Changes) error {
 	for _, column := range changes.Tables[0].Lookups {
 		name := dialect.Fold(column.Name)
 		for i := 0; i < len(r.Legs) && r.Kind != Empty; i++ {
-			if _, sure := r.storedAs(&r.Legs[i], column, sqlplan.Value{Kind: sqlplan.Default}, nil); !sure || changes.Named[name] || changes.Set[name] {
-				return r.cannotIndex("the INSERT ... SELECT fills "+column.Name+" with values that are not seen", "read the rows, and Create the new ones")
+			if _, sure := r.storedAs(&r.Legs[i], column, sqlplan.Value{Kind: sqlplan.Default}, nil); !sure ||
+				changes.Named[name] || changes.Set[name] {
+				return r.cannotIndex("the INSERT ... SELECT fills "+column.Name+" with values that are not seen",
+					"read the rows, and Create the new ones")
 			}
 		}
 	}
@@ -184,7 +189,8 @@ func (r *Request) noteUpdated(changes *sqlplan.Changes) error {
 		return nil
 	case known:
 	case changes.Joins || slices.ContainsFunc(indexed.Table.InOrder, setsID):
-		return r.cannotIndex("the UPDATE sets a look-up column for several genes or by an expression, and also joins tables or sets the primary key",
+		return r.cannotIndex(
+			"the UPDATE sets a look-up column for several genes or by an expression, and also joins tables or sets the primary key",
 			"update that column in a statement of its own")
 	case step != nil && step.Chosen != nil:
 		indexed.Values, indexed.Rows = nil, []sqlplan.Statement{*step.Chosen}

@@ -98,7 +98,8 @@ func (c claim) refusal(sentinel error) error {
 	if c.column.Role == table.Number {
 		remedy = "leave the number zero for Create to fill in, and keep a row with its owner"
 	}
-	return fault.Refuse(sentinel, c.column.Table, fmt.Sprintf("an old number in %s belongs to a row of another gene than %d", c.column.Name, c.gene), remedy)
+	return fault.Refuse(sentinel, c.column.Table,
+		fmt.Sprintf("an old number in %s belongs to a row of another gene than %d", c.column.Name, c.gene), remedy)
 }
 
 // noteOwnNumber finds a number that the application has made itself. An upsert may be saving an

@@ -32,7 +32,8 @@ func TestEachKindOfRoute(t *testing.T) {
 		{hints: scatter, query: "SELECT * FROM orders WHERE user_id = 3", want: "single db3[3]"},
 		{hints: pinned, query: "SELECT * FROM orders WHERE user_id = 3", want: "pinned db2[2 6 10 14]"},
 		{query: "INSERT INTO orders (user_id, order_no) VALUES (1, ?)", args: []any{fixture.Number(1, 1)}, want: "single db1[1]"},
-		{query: "INSERT INTO orders (user_id, order_no) VALUES (2, ?), (1, ?)", args: []any{fixture.Number(1, 2), fixture.Number(1, 1)}, want: "several db2[2] db1[1]"},
+		{query: "INSERT INTO orders (user_id, order_no) VALUES (2, ?), (1, ?)",
+			args: []any{fixture.Number(1, 2), fixture.Number(1, 1)}, want: "several db2[2] db1[1]"},
 	} {
 		r, err := shards.Compute(c.hints.In(t.Context()), c.query, c.args...)
 		require.NoError(t, err, c.query)
@@ -73,7 +74,8 @@ func TestEachShardGetsOnlyItsPartOfALongList(t *testing.T) {
 	for user := range 40 {
 		args, literals, tuples = append(args, user), literals+fmt.Sprint(", ", user), tuples+fmt.Sprintf(",(7, %d)", user)
 	}
-	r := shards.Route(t, "DELETE FROM orders WHERE cents = ? AND user_id IN (?"+strings.Repeat(",?", 40)+") AND cents = ?", append(args, nil, "after")...)
+	r := shards.Route(t, "DELETE FROM orders WHERE cents = ? AND user_id IN (?"+
+		strings.Repeat(",?", 40)+") AND cents = ?", append(args, nil, "after")...)
 	require.Equal(t, sqlplan.Statement{
 		SQL:  "DELETE FROM orders WHERE cents = ? AND user_id IN (?,?,?,?,?,?,?,?,?,?,?) AND cents = ?",
 		Args: []any{"before", 1, 5, 9, 13, 17, 21, 25, 29, 33, 37, nil, "after"},
@@ -81,7 +83,8 @@ func TestEachShardGetsOnlyItsPartOfALongList(t *testing.T) {
 	r = shards.Route(t, "DELETE FROM orders WHERE user_id IN ("+literals[2:]+") AND user_id IN (1, 2)")
 	require.Equal(t, "DELETE FROM orders WHERE user_id IN (2,18,34) AND user_id IN (1, 2)", r.StatementOf(&r.Legs[1]).SQL)
 	r = shards.Route(t, "DELETE FROM orders WHERE (cents, user_id) IN ("+tuples[1:]+") AND user_id IN (1, 2)")
-	require.Equal(t, "DELETE FROM orders WHERE (cents, user_id) IN ((7, 2),(7, 18),(7, 34)) AND user_id IN (1, 2)", r.StatementOf(&r.Legs[1]).SQL)
+	require.Equal(t, "DELETE FROM orders WHERE (cents, user_id) IN ((7, 2),(7, 18),(7, 34)) AND user_id IN (1, 2)",
+		r.StatementOf(&r.Legs[1]).SQL)
 }
 
 func TestAnOldNumberHasTheGeneThatTheResolverFinds(t *testing.T) {

@@ -59,7 +59,8 @@ func (r *Request) checkSplit() error {
 	case several && plan.PagesByShardID && r.caller.Step == nil:
 		return r.CannotMerge("it pages by an id that repeats on other shards")
 	case len(r.Legs) != 1 && plan.GroupsByShardID && r.caller.Step == nil:
-		return fault.Refuse(fault.ErrCannotMerge, r.Table(), "the statement spans databases, and groups rows by an id that repeats on other shards",
+		return fault.Refuse(fault.ErrCannotMerge, r.Table(),
+			"the statement spans databases, and groups rows by an id that repeats on other shards",
 			"put the key beside that id in GROUP BY, DISTINCT or PARTITION BY")
 	}
 	r.restateAcross()
@@ -70,7 +71,8 @@ func (r *Request) checkSplit() error {
 	case plan.Kind == sqlplan.Read && !r.Apart, plan.Limited:
 		r.InSteps = true
 	case len(plan.Groups) > 1:
-		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(), fmt.Sprintf("it writes by way of tables that are not tied by gene columns, and lie on the shards %q", r.Names()),
+		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(),
+			fmt.Sprintf("it writes by way of tables that are not tied by gene columns, and lie on the shards %q", r.Names()),
 			"join them on the key or a number, or read the rows' numbers first")
 	default:
 		return r.CannotMerge(plan.Unsplittable)

@@ -82,7 +82,8 @@ func (r *Request) addGene(ctx context.Context, gene int, pin *Pin) (int, error) 
 	case slices.Contains(pin.Sought, gene):
 		return 0, r.geneLeft(gene, pin.Shard)
 	}
-	return 0, fault.Refuse(fault.ErrGeneMismatch, r.Table(), fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.Name, pin.Shard.Name),
+	return 0, fault.Refuse(fault.ErrGeneMismatch, r.Table(),
+		fmt.Sprintf("a row of gene %d belongs on %q, not on %q", gene, owner.Name, pin.Shard.Name),
 		"create it without choosing the shard")
 }
 
@@ -122,8 +123,10 @@ func (r *Request) checkUpsert(t *table.Table) error {
 		r.dropsUpsert = true
 		return nil
 	}
-	return fault.Refuse(fault.ErrKeyChange, t.Name, "the upsert overwrites a gene column, and could meet another owner's row through a unique key that has no gene",
-		"name the columns to update with clause.AssignmentColumns and leave out the key, numbers and parents; or Omit the association that GORM is saving")
+	return fault.Refuse(fault.ErrKeyChange, t.Name,
+		"the upsert overwrites a gene column, and could meet another owner's row through a unique key that has no gene",
+		"name the columns to update with clause.AssignmentColumns and leave out the key, "+
+			"numbers and parents; or Omit the association that GORM is saving")
 }
 
 // checkAssignments lets a gene column change only to a value of the gene that
@@ -151,7 +154,8 @@ func (r *Request) checkAssignments(inserted *sqlplan.Genes) error {
 			return fault.Refuse(fault.ErrNoShardKey, a.Table.Name, "the update sets "+a.Column.Name+" on rows whose gene is not known",
 				"add a condition on the key or a number, or Omit the column")
 		default:
-			return fault.Refuse(fault.ErrKeyChange, a.Table.Name, "the new value of "+a.Column.Name+" is not known to have the gene of every row that it is set on",
+			return fault.Refuse(fault.ErrKeyChange, a.Table.Name,
+				"the new value of "+a.Column.Name+" is not known to have the gene of every row that it is set on",
 				"Omit the column, or create a new row for the new owner and delete the old one")
 		}
 	}
@@ -182,7 +186,8 @@ func (r *Request) checkFits(l *Leg, column *table.Column, key placement.Scalar) 
 		return nil
 	}
 	s.InspectAgain() // the column may have been widened since it was read
-	return fault.Refuse(fault.ErrNoShardKey, column.Table, fmt.Sprintf("on shard %q the value for %s %s, which changes its gene", s.Name, column.Name, cause),
+	return fault.Refuse(fault.ErrNoShardKey, column.Table,
+		fmt.Sprintf("on shard %q the value for %s %s, which changes its gene", s.Name, column.Name, cause),
 		"correct the value, or change the column's type on every shard")
 }
 
@@ -199,7 +204,8 @@ func (r *Request) checkCopyFits(l *Leg, c sqlplan.Copied) error {
 	if to == nil || from == nil || (!placement.MayConvert(from, to) && (r.strictOn(s) || !placement.MayCut(from, to))) {
 		return nil
 	}
-	return fault.Refuse(fault.ErrUnsupported, c.To.Table, fmt.Sprintf("on shard %q %s cannot hold every value of %s.%s unchanged", s.Name, c.To.Name, c.From.Table, c.From.Name),
+	return fault.Refuse(fault.ErrUnsupported, c.To.Table,
+		fmt.Sprintf("on shard %q %s cannot hold every value of %s.%s unchanged", s.Name, c.To.Name, c.From.Table, c.From.Name),
 		"give the two columns one type")
 }
 

@@ -27,7 +27,8 @@ type buffer struct {
 }
 
 func (e *Sender) newBuffer(s *Session, r *route.Route, remedy string) *buffer {
-	b := &buffer{dialect: e.Schema.Dialect, table: r.Table(), limit: e.MaxMergeRows, remedy: remedy, shipped: s.Step != nil && s.Step.Shipped, drains: s.Hinted != nil}
+	b := &buffer{dialect: e.Schema.Dialect, table: r.Table(), limit: e.MaxMergeRows,
+		remedy: remedy, shipped: s.Step != nil && s.Step.Shipped, drains: s.Hinted != nil}
 	switch {
 	case b.shipped:
 		b.remedy = "one database must finish it from those, so narrow it with conditions on the sharded table, or group by fewer values"
@@ -77,5 +78,6 @@ func (b *buffer) admit(row []driver.Value) error {
 		return nil
 	}
 	return fault.Refuse(fault.ErrTooManyRows, b.table, fmt.Sprintf("the shards returned more than %d rows", b.limit),
-		cmp.Or(b.remedy, "add a LIMIT, page by the last row's sort key in place of OFFSET, read them under shard.Stream(ctx)")+", or raise Config.MaxMergeRows")
+		cmp.Or(b.remedy, "add a LIMIT, page by the last row's sort key in place of OFFSET, read them under shard.Stream(ctx)")+
+			", or raise Config.MaxMergeRows")
 }

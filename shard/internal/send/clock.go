@@ -11,7 +11,8 @@ import (
 )
 
 // One statement has one clock. If it spans databases, the first of them is asked for the time. That moment is written into the
-// SQL in the place of NOW() and its kin. For what a table does by itself, such as ON UPDATE CURRENT_TIMESTAMP, the connections' clocks are stopped.
+// SQL in the place of NOW() and its kin. For what a table does by itself, such as
+// ON UPDATE CURRENT_TIMESTAMP, the connections' clocks are stopped.
 
 // AtOneMoment returns the session and the route with which to send an admitted statement. It asks
 // for the time only if the statement needs it.

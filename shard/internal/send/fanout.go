@@ -37,7 +37,8 @@ func (e *Sender) onDatabase(name string, err error) error {
 }
 
 // inTurn runs the statement on each leg, one after another, in the session's transaction.
-func (e *Sender) inTurn(ctx context.Context, s *Session, r *route.Route, legs []route.Leg, run func(dialect.Conn, sqlplan.Statement) error) error {
+func (e *Sender) inTurn(ctx context.Context, s *Session, r *route.Route,
+	legs []route.Leg, run func(dialect.Conn, sqlplan.Statement) error) error {
 	if err := joinAll(ctx, s, r.Legs); err != nil {
 		return err
 	}

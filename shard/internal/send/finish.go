@@ -25,8 +25,10 @@ const (
 	maxLargeFinishes = 4
 )
 
-// aside runs queries that read no sharded table, on one of the session's connections to the target. With calls, they may call a stored function.
-func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target, calls bool, queries func(context.Context, dialect.Conn) error) error {
+// aside runs queries that read no sharded table, on one of the session's
+// connections to the target. With calls, they may call a stored function.
+func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target,
+	calls bool, queries func(context.Context, dialect.Conn) error) error {
 	r := route.AtBase(to, &sqlplan.Plan{Kind: sqlplan.Read, State: sqlplan.State{Calls: calls}})
 	e.noteWrite(ctx, s, r)
 	if s.Tx == nil {
@@ -51,7 +53,8 @@ func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target, calls bo
 }
 
 // Describe asks a database for its settings and the columns of some tables, on behalf of a statement in steps.
-func (e *Sender) Describe(ctx context.Context, s *Session, plan *sqlplan.Plan, to pool.Target, suffix string, tables []string) (d pushdown.Description, err error) {
+func (e *Sender) Describe(ctx context.Context, s *Session, plan *sqlplan.Plan,
+	to pool.Target, suffix string, tables []string) (d pushdown.Description, err error) {
 	d = pushdown.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
 	err = e.aside(ctx, s, to, plan.Calls, func(ctx context.Context, conn dialect.Conn) (err error) {
 		d.Session, err = e.Schema.Dialect.Session(ctx, conn)
@@ -64,7 +67,8 @@ func (e *Sender) Describe(ctx context.Context, s *Session, plan *sqlplan.Plan, t
 }
 
 // Finish runs the last step of a statement.
-func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan, to pool.Target, finish pushdown.Finish) (result rows.Result, err error) {
+func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
+	to pool.Target, finish pushdown.Finish) (result rows.Result, err error) {
 	size := 0
 	for _, shipment := range finish.Shipments {
 		for _, row := range shipment.Rows {
@@ -89,7 +93,7 @@ func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan, to 
 		return err
 	})
 	if dialect.Unloadable(err) {
-		err = fmt.Errorf("a value that its own column would not accept, such as a zero date, %w (%v)", dialect.ErrUnshippable, err) //nolint:errorlint // only its text
+		err = fmt.Errorf("a value that its own column would not accept, such as a zero date, %w (%s)", dialect.ErrUnshippable, err.Error())
 	}
 	return result, err
 }
@@ -107,7 +111,8 @@ func (e *Sender) prove(ctx context.Context, plan *sqlplan.Plan, conn dialect.Con
 	if changed == "" {
 		return nil
 	}
-	return fault.Refuse(fault.ErrCannotMerge, plan.Table.Name, fmt.Sprintf("the statement spans databases, and %q, which would finish it, has changed a sample of %s", server.Name, changed),
+	return fault.Refuse(fault.ErrCannotMerge, plan.Table.Name,
+		fmt.Sprintf("the statement spans databases, and %q, which would finish it, has changed a sample of %s", server.Name, changed),
 		"upgrade that server, or limit the statement to one database")
 }
 
@@ -136,7 +141,8 @@ func (e *Sender) finishOn(ctx context.Context, plan *sqlplan.Plan, conn dialect.
 }
 
 func tooManyBytes(table string) error {
-	return fault.Refuse(fault.ErrTooManyRows, table, fmt.Sprintf("the rows that one database must finish it from are more than %d MiB", dialect.MaxShipped>>20),
+	return fault.Refuse(fault.ErrTooManyRows, table,
+		fmt.Sprintf("the rows that one database must finish it from are more than %d MiB", dialect.MaxShipped>>20),
 		"select fewer columns in place of *, or narrow it with conditions")
 }
 

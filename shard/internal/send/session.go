@@ -100,7 +100,8 @@ func (e *Sender) Bind(ctx context.Context, s *Session, stmt *sql.Stmt) *sql.Stmt
 		if tx, ok := tx.(binder); ok {
 			return tx.StmtContext(ctx, stmt)
 		}
-		err = fault.Refuse(fault.ErrUnsupported, "", "home's pool cannot bind a prepared statement to its transaction", "run the statement through GORM")
+		err = fault.Refuse(fault.ErrUnsupported, "",
+			"home's pool cannot bind a prepared statement to its transaction", "run the statement through GORM")
 	}
 	s.Tx.Doom(err)
 	return rows.FailingStatement()

@@ -48,7 +48,8 @@ func (e *Sender) stream(ctx context.Context, s *Session, r *route.Route) (Answer
 	return Answer{Cursors: cursors, Page: page}, err
 }
 
-func (e *Sender) openLeg(ctx context.Context, s *Session, r *route.Route, l *route.Leg, stmt sqlplan.Statement, spool *rows.Spool, mayLive bool) (c rows.Cursor, err error) {
+func (e *Sender) openLeg(ctx context.Context, s *Session, r *route.Route, l *route.Leg,
+	stmt sqlplan.Statement, spool *rows.Spool, mayLive bool) (c rows.Cursor, err error) {
 	drain := func(ctx context.Context, conn dialect.Conn) (err error) {
 		if c, err = e.openCursor(ctx, conn, stmt); err == nil {
 			c, err = spool.Drain(c)

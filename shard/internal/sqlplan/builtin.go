@@ -5,21 +5,27 @@ func builtIn(name string) bool {
 	switch name {
 	// Keywords and types
 	case "select", "distinct", "from", "join", "on", "using", "where", "and", "or", "xor", "not", "in", "exists", "by", "having", "as", "over",
-		"union", "all", "any", "case", "when", "then", "else", "between", "like", "regexp", "rlike", "div", "interval", "lateral", "partition", "row", "values", "index", "key",
+		"union", "all", "any", "case", "when", "then", "else", "between", "like", "regexp",
+		"rlike", "div", "interval", "lateral", "partition", "row", "values", "index", "key",
 		"binary", "char", "decimal", "datetime", "float", "varchar":
 	// Aggregates and windows
-	case "count", "sum", "min", "max", "avg", "group_concat", "any_value", "bit_and", "bit_or", "bit_xor", "std", "stddev", "stddev_pop", "stddev_samp",
+	case "count", "sum", "min", "max", "avg", "group_concat", "any_value",
+		"bit_and", "bit_or", "bit_xor", "std", "stddev", "stddev_pop", "stddev_samp",
 		"variance", "var_pop", "var_samp", "json_arrayagg", "json_objectagg", "grouping",
 		"row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead", "first_value", "last_value", "nth_value":
 	// Choices and numbers
 	case "coalesce", "ifnull", "isnull", "nullif", "if", "elt", "field", "greatest", "least", "cast", "convert",
-		"round", "floor", "ceil", "ceiling", "truncate", "abs", "sign", "mod", "pow", "power", "sqrt", "exp", "ln", "log", "log2", "log10", "rand", "conv",
+		"round", "floor", "ceil", "ceiling", "truncate", "abs", "sign", "mod", "pow",
+		"power", "sqrt", "exp", "ln", "log", "log2", "log10", "rand", "conv",
 		"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "radians", "degrees", "pi", "st_distance_sphere", "point":
 	// Text
-	case "concat", "concat_ws", "lower", "upper", "lcase", "ucase", "length", "char_length", "character_length", "substring", "substr", "mid", "substring_index",
-		"left", "right", "trim", "ltrim", "rtrim", "lpad", "rpad", "replace", "repeat", "reverse", "format", "instr", "locate", "position", "strcmp", "ascii",
+	case "concat", "concat_ws", "lower", "upper", "lcase", "ucase", "length",
+		"char_length", "character_length", "substring", "substr", "mid", "substring_index",
+		"left", "right", "trim", "ltrim", "rtrim", "lpad", "rpad", "replace", "repeat",
+		"reverse", "format", "instr", "locate", "position", "strcmp", "ascii",
 		"find_in_set", "regexp_like", "regexp_replace", "regexp_substr", "regexp_instr", "match", "against", "database",
-		"hex", "unhex", "md5", "sha1", "sha2", "crc32", "to_base64", "from_base64", "aes_encrypt", "aes_decrypt", "bin_to_uuid", "uuid_to_bin", "inet_aton", "inet_ntoa":
+		"hex", "unhex", "md5", "sha1", "sha2", "crc32", "to_base64", "from_base64",
+		"aes_encrypt", "aes_decrypt", "bin_to_uuid", "uuid_to_bin", "inet_aton", "inet_ntoa":
 	// Times
 	case "now", "curdate", "curtime", "current_date", "current_time", "current_timestamp", "utc_date", "utc_time", "utc_timestamp",
 		"date", "time", "timestamp", "year", "quarter", "month", "monthname", "week", "weekofyear", "yearweek", "weekday",
@@ -28,7 +34,8 @@ func builtIn(name string) bool {
 		"datediff", "timediff", "timestampdiff", "period_diff", "to_days", "from_days", "to_seconds", "time_to_sec", "sec_to_time",
 		"makedate", "maketime", "convert_tz", "unix_timestamp", "from_unixtime", "sleep":
 	// JSON
-	case "json_extract", "json_unquote", "json_value", "json_contains", "json_contains_path", "json_overlaps", "json_search", "json_length", "json_keys",
+	case "json_extract", "json_unquote", "json_value", "json_contains",
+		"json_contains_path", "json_overlaps", "json_search", "json_length", "json_keys",
 		"json_type", "json_valid", "json_quote", "json_array", "json_object", "json_table", "columns":
 	default:
 		return false

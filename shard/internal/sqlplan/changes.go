@@ -37,7 +37,8 @@ func (c *Changes) Selective() bool { return c.only != nil }
 
 // Writes tells that the statement may store a value in the column.
 func (c *Changes) Writes(tbl, column string) bool {
-	return (c.Inserts || c.Set[dialect.Fold(column)]) && slices.ContainsFunc(c.Tables, func(t *table.Table) bool { return dialect.Fold(t.Name) == dialect.Fold(tbl) })
+	return (c.Inserts || c.Set[dialect.Fold(column)]) &&
+		slices.ContainsFunc(c.Tables, func(t *table.Table) bool { return dialect.Fold(t.Name) == dialect.Fold(tbl) })
 }
 
 // noteSet goes by names alone, so an assignment counts for each of the targets that it could mean.

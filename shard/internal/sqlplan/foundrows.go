@@ -23,7 +23,8 @@ func (p *parser) noteFoundRows() {
 func (c *Cache) CountOf(plan *Plan, args []any) Statement {
 	p := c.analyzer.parse(plan.SQL)
 	all := part{0, len(p.tokens)}
-	replacements := []replacement{insertAt(0, "SELECT COUNT(*) FROM ("), replace(Span{p.at(p.find(all, "ORDER", "LIMIT", "FOR", "LOCK") - 1).End, len(plan.SQL)}, ") AS counted")}
+	replacements := []replacement{insertAt(0, "SELECT COUNT(*) FROM ("),
+		replace(Span{p.at(p.find(all, "ORDER", "LIMIT", "FOR", "LOCK") - 1).End, len(plan.SQL)}, ") AS counted")}
 	// A subquery may not have two columns of one name, as a * over a join has.
 	if b := p.top; b != nil && !b.distinct && !b.groupsRows() && !b.has("HAVING") {
 		replacements = append(replacements, replace(p.span(part{b.items[0].expr.from, b.clauses["FROM"].from - 1}), " 1 "))

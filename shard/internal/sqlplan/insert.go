@@ -30,7 +30,8 @@ func (p *parser) insert(r part) (selected *block) {
 		return selected
 	}
 	p.target = target.table
-	p.plan.Changes = &Changes{Tables: []*table.Table{target.table}, Inserts: true, Tolerant: replaces || p.plan.Lenient, Skips: p.plan.Lenient && upsert == end}
+	p.plan.Changes = &Changes{Tables: []*table.Table{target.table}, Inserts: true, Tolerant: replaces ||
+		p.plan.Lenient, Skips: p.plan.Lenient && upsert == end}
 	p.renameAt(name, false)
 	newRow, insert := newRow{alias: "excluded"}, &Insert{Table: target.table, Named: map[string]bool{}, Upsert: p.span(part{upsert, end})}
 	if selects {
@@ -105,7 +106,8 @@ func (p *parser) insertRows(insert *Insert, columns, rows []part) {
 			return
 		}
 		whole := p.span(r)
-		p.addRun(insert, Run{Span: Span{whole.Start, p.tokens[r.to-1].Start + 1}, End: whole.End, Rows: 1 + p.tokens[r.from].repeats}, positions, cells)
+		p.addRun(insert, Run{Span: Span{whole.Start, p.tokens[r.to-1].Start + 1}, End: whole.End, Rows: 1 + p.tokens[r.from].repeats},
+			positions, cells)
 	}
 }
 

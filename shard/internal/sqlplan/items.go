@@ -42,7 +42,8 @@ func (p *parser) endsInAlias(r part) bool {
 		return false
 	case p.is(r.to-1, "END", "NULL", "TRUE", "FALSE", "ISNULL", "NOTNULL"):
 		return false
-	case p.is(r.to-2, "AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "REGEXP", "RLIKE", "GLOB", "MATCH", "DIV", "MOD", "BINARY", "COLLATE", "ESCAPE", "OVER"):
+	case p.is(r.to-2, "AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "REGEXP",
+		"RLIKE", "GLOB", "MATCH", "DIV", "MOD", "BINARY", "COLLATE", "ESCAPE", "OVER"):
 		return false
 	case before.kind == word && dialect.Fold(before.text) == "from": // IS DISTINCT FROM
 		return false

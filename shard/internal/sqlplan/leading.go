@@ -2,7 +2,8 @@ package sqlplan
 
 import "slices"
 
-// No index serves a sort by the columns of two tables, such as an order's number and then its item's id. MySQL would join all rows to sort them.
+// No index serves a sort by the columns of two tables, such as an order's number
+// and then its item's id. MySQL would join all rows to sort them.
 // So a shard first finds the page's values of the leading table's last key, by that table's keys alone, and joins only those rows.
 
 // mostRepeated bounds the placeholders of a statement whose conditions are written twice.
@@ -20,7 +21,8 @@ func (p *parser) planLeadingRows(m *Merge, b *block) *leadingRows {
 		return slices.Contains(volatileFunctions(), t.sym) || t.kind == variable
 	}
 	entries := p.split(b.clauses["ORDER"], ",")
-	if !p.Dialect.Networked || len(b.refs) < 2 || !b.has("LIMIT") || len(m.Order) == 0 || len(m.Order) == len(entries) || p.plan.Unsplittable != "" ||
+	if !p.Dialect.Networked || len(b.refs) < 2 || !b.has("LIMIT") ||
+		len(m.Order) == 0 || len(m.Order) == len(entries) || p.plan.Unsplittable != "" ||
 		b.groupsRows() || b.distinct || b.has("HAVING") || p.plan.Locks || p.plan.args > mostRepeated || slices.ContainsFunc(p.tokens, varies) {
 		return nil
 	}

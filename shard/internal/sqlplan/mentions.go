@@ -49,7 +49,8 @@ func Mentioned(sql string, backslashes bool) (m Mentions) {
 		readings = readings[:1]
 	}
 	for _, reading := range readings {
-		m.add(slices.DeleteFunc(reading.FindAllString(sql, -1), func(word string) bool { return strings.ContainsAny(word[:1], "-/#") }), !backslashes)
+		m.add(slices.DeleteFunc(reading.FindAllString(sql, -1), func(word string) bool { return strings.ContainsAny(word[:1], "-/#") }),
+			!backslashes)
 	}
 	slices.Sort(m.Names)
 	slices.Sort(m.Verbs)
@@ -105,7 +106,8 @@ func (m *Mentions) add(words []string, inTable bool) {
 				clauses[top] = ofValues
 			}
 		default:
-			if isTable := (clauses[top] == ofTables && before != "AS") || (inTable && before == "IN"); at(i+1) == "." || (!isTable && at(i+1) != "(") {
+			if isTable := (clauses[top] == ofTables && before != "AS") ||
+				(inTable && before == "IN"); at(i+1) == "." || (!isTable && at(i+1) != "(") {
 				continue
 			}
 			var database string

@@ -54,7 +54,8 @@ func (p *parser) names(selects []*Select) (names []Name) {
 func precedesOperand(sym string) bool {
 	switch sym {
 	case "SELECT", "DISTINCT", "ALL", "FROM", "JOIN", "ON", "WHERE", "GROUP", "HAVING", "ORDER", "BY", "LIMIT", "UNION", "AS",
-		"AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "REGEXP", "RLIKE", "BETWEEN", "DIV", "MOD", "BINARY", "INTERVAL", "CASE", "WHEN", "THEN", "ELSE":
+		"AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "REGEXP", "RLIKE", "BETWEEN",
+		"DIV", "MOD", "BINARY", "INTERVAL", "CASE", "WHEN", "THEN", "ELSE":
 		return true
 	}
 	return false
@@ -68,12 +69,14 @@ func (p *parser) isNoColumn(i int) bool {
 	case t.kind != word:
 		return false
 	}
-	return p.at(i+1).kind == stringLiteral || p.is(i, "NULL", "TRUE", "FALSE") || (p.is(i-1, "IN") && p.is(i, "BOOLEAN", "NATURAL")) || slices.Contains(clockWords(), p.at(i).sym) ||
+	return p.at(i+1).kind == stringLiteral || p.is(i, "NULL", "TRUE", "FALSE") ||
+		(p.is(i-1, "IN") && p.is(i, "BOOLEAN", "NATURAL")) || slices.Contains(clockWords(), p.at(i).sym) ||
 		(p.is(i-1, "(") && p.is(i-2, "EXTRACT", "TIMESTAMPDIFF", "TIMESTAMPADD", "GET_FORMAT"))
 }
 
 func clockWords() []string {
-	return []string{"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP", "UTC_DATE", "UTC_TIME", "UTC_TIMESTAMP"}
+	return []string{"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP",
+		"LOCALTIME", "LOCALTIMESTAMP", "UTC_DATE", "UTC_TIME", "UTC_TIMESTAMP"}
 }
 
 // NamesIn returns the Names within a span.
@@ -138,7 +141,8 @@ func (p *parser) noteInstant(s *Select, b *block, i int) {
 		s.Instants = append(s.Instants, Instant{Span: p.span(part{i, p.after(i + 1)}), Column: p.span(p.unwrap(p.inside(i + 1)))})
 	case p.is(i, "CAST") && p.is(i+1, "(") && p.has(p.inside(i+1), "ZONE"):
 		r := p.inside(i + 1)
-		s.Instants = append(s.Instants, Instant{Span: p.span(part{r.from, p.find(r, "AS")}), Column: p.span(part{r.from, p.find(r, "AT")}), InUTC: true})
+		s.Instants = append(s.Instants,
+			Instant{Span: p.span(part{r.from, p.find(r, "AS")}), Column: p.span(part{r.from, p.find(r, "AT")}), InUTC: true})
 	case p.is(i, "(") && !p.opensQuery(i) && !p.derived[i] && !p.has(p.inside(i), "RANGE", "UNION", "INTERSECT", "EXCEPT", "SELECT"):
 		keys := p.inside(i)
 		keys = part{p.find(keys, "ORDER"), p.find(keys, "ROWS", "SEPARATOR")}.skip(2)

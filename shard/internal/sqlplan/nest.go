@@ -2,7 +2,8 @@ package sqlplan
 
 import "slices"
 
-// nest is joins in parentheses that follow a JOIN, as in "a LEFT JOIN (b JOIN c ON ...) ON ...". Parentheses before the first JOIN change nothing.
+// nest is joins in parentheses that follow a JOIN, as in "a LEFT JOIN (b JOIN c ON
+// ...) ON ...". Parentheses before the first JOIN change nothing.
 type nest struct {
 	// refs are those within it, and visible all that its ON can see.
 	refs, visible []*ref
@@ -26,7 +27,8 @@ func (p *parser) nest(b *block, r part, join joinKind, scope int) {
 	}
 	n := &nest{refs: slices.Clone(b.refs[first:]), visible: slices.Clone(b.refs[scope:]), on: condition.skip(1), left: join == leftJoin}
 	for _, ref := range n.refs {
-		if join == outerJoin || ref.join == outerJoin || ref.nest != nil || (!condition.empty() && !p.starts(condition, "ON")) || p.has(n.on, "ON", "USING") {
+		if join == outerJoin || ref.join == outerJoin || ref.nest != nil ||
+			(!condition.empty() && !p.starts(condition, "ON")) || p.has(n.on, "ON", "USING") {
 			p.fail("joins in parentheses beside RIGHT JOIN or USING, or within others")
 		}
 		ref.nest, ref.nullable = n, ref.nullable || n.left

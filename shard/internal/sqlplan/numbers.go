@@ -61,7 +61,8 @@ func (p *Plan) CompareAsNumbers(args []any, s Spelling) (_ Statement, mixed *tab
 			}
 		case byText && !test.whole.Empty(): // which keeps the statement's key, and its index
 			list := p.spell(column.Column, test.values, args, s)
-			replacements = append(replacements, replacement{test.whole, Statement{" " + p.SQL[column.Start:column.End] + " IN (" + list.SQL + ") ", list.Args}})
+			replacements = append(replacements,
+				replacement{test.whole, Statement{" " + p.SQL[column.Start:column.End] + " IN (" + list.SQL + ") ", list.Args}})
 		case text:
 			return Statement{}, column.Column
 		default:
@@ -169,7 +170,8 @@ func (p *parser) noteNumberTest(b *block, c comparison) {
 			test.other = true
 		}
 	}
-	if test.columns != nil && (test.integer || slices.ContainsFunc(test.values, func(v operandValue) bool { return v.Kind == Param || v.Kind == Integer })) {
+	if test.columns != nil &&
+		(test.integer || slices.ContainsFunc(test.values, func(v operandValue) bool { return v.Kind == Param || v.Kind == Integer })) {
 		p.plan.numberTests = append(p.plan.numberTests, test)
 	}
 }

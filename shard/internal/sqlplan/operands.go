@@ -161,7 +161,9 @@ func (p *parser) origin(b *block, r part) *table.Column {
 	if c := p.resolve(b.scope(), r); c.Column != nil {
 		return c.Column
 	}
-	return p.originAmong(slices.DeleteFunc(slices.Clone(b.refs), func(ref *ref) bool { return qualifier != "" && !p.sameAlias(ref.alias, qualifier) }), name)
+	return p.originAmong(slices.DeleteFunc(slices.Clone(b.refs), func(ref *ref) bool {
+		return qualifier != "" && !p.sameAlias(ref.alias, qualifier)
+	}), name)
 }
 
 func (p *parser) originAmong(refs []*ref, name string) *table.Column {

@@ -114,11 +114,13 @@ func reachOfSetting(name string) Reach {
 	switch name {
 	case "names", "character", "charset", "character_set_client", "character_set_connection", "character_set_results", "collation_connection",
 		"time_zone", "sql_mode", "lc_time_names", "default_week_format", "div_precision_increment", "group_concat_max_len", "max_sort_length",
-		"block_encryption_mode", "sql_auto_is_null", "sql_safe_updates", "foreign_key_checks", "auto_increment_increment", "auto_increment_offset",
+		"block_encryption_mode", "sql_auto_is_null", "sql_safe_updates",
+		"foreign_key_checks", "auto_increment_increment", "auto_increment_offset",
 		"transaction", "transaction_isolation", "tx_isolation", "transaction_read_only", "tx_read_only",
 		"innodb_lock_wait_timeout", "lock_wait_timeout", "max_execution_time":
 		return Everywhere
-	case "autocommit", "completion_type", "sql_select_limit", "timestamp", "insert_id", "last_insert_id", "identity", "rand_seed1", "rand_seed2":
+	case "autocommit", "completion_type", "sql_select_limit", "timestamp",
+		"insert_id", "last_insert_id", "identity", "rand_seed1", "rand_seed2":
 		return OneConnection
 	}
 	return HomeAlone

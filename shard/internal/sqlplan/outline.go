@@ -246,7 +246,8 @@ func (p *parser) terms(r part) (terms []Term) {
 		return nil
 	}
 	parts, ok := p.splitAnd(r)
-	if !ok || len(parts) < 2 || parts[len(parts)-1].to != r.to || p.outsideCase(r, "OR", "XOR", ":=") || (p.Dialect.PipesMeanOr && p.outsideCase(r, "||")) {
+	if !ok || len(parts) < 2 || parts[len(parts)-1].to != r.to ||
+		p.outsideCase(r, "OR", "XOR", ":=") || (p.Dialect.PipesMeanOr && p.outsideCase(r, "||")) {
 		return []Term{p.comparison(r)}
 	}
 	for _, term := range parts {
@@ -259,8 +260,10 @@ func (p *parser) comparison(r part) Term {
 	operators := []string{"=", "==", "<", "<=", ">", ">=", "<>", "!=", "IN"}
 	at := p.find(r, operators...)
 	left, right := part{r.from, at}, part{at, r.to}.skip(1)
-	if left.empty() || right.empty() || p.has(right, operators...) || p.has(r, "AND", "OR", "XOR", "||", "NOT", "IS", "ISNULL", "NOTNULL", "BETWEEN",
-		"LIKE", "REGEXP", "RLIKE", "GLOB", "MATCH", "MEMBER", "SOUNDS", "CASE", "COLLATE", "<=>", "ANY", "SOME", "ALL") || (p.is(at, "IN") && !p.wrapped(right)) {
+	if left.empty() || right.empty() || p.has(right, operators...) ||
+		p.has(r, "AND", "OR", "XOR", "||", "NOT", "IS", "ISNULL", "NOTNULL", "BETWEEN",
+			"LIKE", "REGEXP", "RLIKE", "GLOB", "MATCH", "MEMBER", "SOUNDS", "CASE", "COLLATE", "<=>", "ANY", "SOME", "ALL") ||
+		(p.is(at, "IN") && !p.wrapped(right)) {
 		return Term{Span: p.span(r)}
 	}
 	return Term{Span: p.span(r), Op: strings.Replace(p.at(at).sym, "==", "=", 1), Left: p.span(p.unwrap(left)), Right: p.span(right)}

@@ -23,7 +23,8 @@ type rename struct {
 // LongestInnerName is what MySQL allows for a column of a subquery.
 const LongestInnerName = 64
 
-// labelItems keeps the name of each selected subquery on a sharded table. That name is its text, which a suffix or a further condition changes.
+// labelItems keeps the name of each selected subquery on a sharded table. That
+// name is its text, which a suffix or a further condition changes.
 func (p *parser) labelItems() {
 	for _, it := range p.plan.unnamed {
 		if slices.ContainsFunc(p.plan.renames, func(r rename) bool { return !r.label && it.Contains(r.Span) }) {

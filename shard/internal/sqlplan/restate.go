@@ -32,7 +32,8 @@ func (p *parser) noteUnnamed() {
 			isColumn := it.expr.size() == 5 && p.is(it.expr.from+1, ".") && p.is(it.expr.from+3, ".") // database.table.column
 			_, isClock, _ := p.Dialect.ClockFunction(p.at(it.expr.from).sym)
 			isString := it.expr.size() == 1 && p.plan.SQL[span.Start] == '\'' // which is named after its value
-			if (it.name == "" || (isClock && it.expr.size() == 1)) && !it.aliased && !it.star && !isColumn && !isString && (outermost || span.End-span.Start <= LongestInnerName) {
+			if (it.name == "" || (isClock && it.expr.size() == 1)) && !it.aliased && !it.star &&
+				!isColumn && !isString && (outermost || span.End-span.Start <= LongestInnerName) {
 				p.plan.unnamed = append(p.plan.unnamed, rename{Span: span, name: p.Dialect.NameOf(p.plan.SQL[span.Start:span.End]), label: true})
 			}
 		}

@@ -104,7 +104,8 @@ func (p *parser) pagesByShardID(b *block) bool {
 
 // picksByLimitedSubquery finds "WHERE x IN (SELECT ... LIMIT n)", which is how a write is limited where it can have no LIMIT of its own.
 func (p *parser) picksByLimitedSubquery(top *block) bool {
-	return !p.Dialect.UpdateLimit && len(top.refs) == 1 && len(p.blocks) == 2 && p.blocks[0].has("LIMIT") && p.useOf(p.blocks[0]) == DistinctRows
+	return !p.Dialect.UpdateLimit && len(top.refs) == 1 && len(p.blocks) == 2 &&
+		p.blocks[0].has("LIMIT") && p.useOf(p.blocks[0]) == DistinctRows
 }
 
 func (p *parser) planMerge(b *block) {
@@ -295,7 +296,8 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 			aggregate.Key = p.hide(m, b, SortKey{Descending: p.starts(call, "MAX"), Column: c.Column}, call)
 			if aggregate.Key.Timed {
 				m.hidden = append(m.hidden,
-					hiddenColumn{"UNIX_TIMESTAMP(", p.span(call), " - INTERVAL 1 HOUR)"}, hiddenColumn{"UNIX_TIMESTAMP(", p.span(call), " + INTERVAL 1 HOUR)"})
+					hiddenColumn{"UNIX_TIMESTAMP(", p.span(call), " - INTERVAL 1 HOUR)"},
+					hiddenColumn{"UNIX_TIMESTAMP(", p.span(call), " + INTERVAL 1 HOUR)"})
 			}
 		case p.starts(argument, "DISTINCT") && (!c.carriesGene() || c.MayBeZero):
 			p.unsplittable("DISTINCT spans shards, since its column does not carry the gene")

@@ -108,7 +108,8 @@ func (p *parser) noteState() {
 			state.noteCall(dialect.Fold(t.text), !p.is(i+2, ")"))
 			state.Calls = state.Calls || p.is(i-1, ".") // only a stored function has a database
 		case t.isName() && p.is(i+1, "."):
-			state.AsksServer = state.AsksServer || slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, dialect.Fold(t.text))
+			state.AsksServer = state.AsksServer ||
+				slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, dialect.Fold(t.text))
 		}
 		state.Conditional, state.UsesDefault = state.Conditional || p.maySkipAt(i), state.UsesDefault || t.sym == "DEFAULT"
 		// The list after INTO has commas and variables, whose names may be quoted as in @`n`.

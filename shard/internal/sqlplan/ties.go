@@ -34,7 +34,8 @@ func (p *parser) settleTies() (added []replacement) {
 	pages, settled := []*block(nil), map[*block]bool{}
 	for _, b := range p.blocks {
 		// SKIP LOCKED serves a queue. A sort would lock all its rows for one worker.
-		if b.has("LIMIT") && b.refs != nil && !b.branch && p.useOf(b) != AnyRow && !p.isSelectedValue(b.text) && !p.has(b.clauses["FOR"], "SKIP") {
+		if b.has("LIMIT") && b.refs != nil && !b.branch && p.useOf(b) != AnyRow &&
+			!p.isSelectedValue(b.text) && !p.has(b.clauses["FOR"], "SKIP") {
 			pages = append(pages, b)
 			if p.mayPassOnOrder(b) {
 				pages = append(pages, slices.DeleteFunc(slices.Clone(p.blocks), func(inner *block) bool { return !inner.has("ORDER") })...)
@@ -132,7 +133,8 @@ func (p *parser) tieBreakers(b *block) (keys []string) {
 	atHome := func(r *ref) bool { return r.home != "" }
 	varies := func(it item) bool { return p.value(it.expr).Kind == Unknown }
 	switch {
-	case !slices.ContainsFunc(b.refs, func(r *ref) bool { return !atHome(r) }), b.items != nil && !slices.ContainsFunc(b.items, varies) && p.plan.Kind == Read:
+	case !slices.ContainsFunc(b.refs, func(r *ref) bool { return !atHome(r) }),
+		b.items != nil && !slices.ContainsFunc(b.items, varies) && p.plan.Kind == Read:
 		return nil // one database chooses its rows, or they all look alike
 	case !b.has("ORDER") && (b.windowed || p.has(b.clauses["GROUP"], "ROLLUP")):
 		return nil // the finish gives them an order of its own
@@ -207,7 +209,8 @@ func (p *parser) settledAfter(b *block, r *ref) int {
 func rowKey(t *table.Table) []*table.Column {
 	key := slices.DeleteFunc(slices.Clone(t.InOrder), func(c *table.Column) bool { return !c.Primary })
 	if len(key) == 0 {
-		return slices.Concat(t.Carriers, slices.DeleteFunc(slices.Clone(t.InOrder), func(c *table.Column) bool { return c.Role != table.Plain || !c.Sortable }))
+		return slices.Concat(t.Carriers,
+			slices.DeleteFunc(slices.Clone(t.InOrder), func(c *table.Column) bool { return c.Role != table.Plain || !c.Sortable }))
 	}
 	if !slices.ContainsFunc(key, func(c *table.Column) bool { return c.Role != table.Plain }) {
 		key = append(key, t.Carriers[0])
@@ -232,7 +235,8 @@ func (p *parser) keyOf(r *ref) (names []string) {
 	return names
 }
 
-// resultKey is keyOf for a query's result: its named columns, and the keys behind each *. Gene columns come first, since those can be merged.
+// resultKey is keyOf for a query's result: its named columns, and the keys
+// behind each *. Gene columns come first, since those can be merged.
 func (p *parser) resultKey(b *block) (names []string) {
 	if !p.spend() {
 		return nil
@@ -243,7 +247,8 @@ func (p *parser) resultKey(b *block) (names []string) {
 	for _, it := range items {
 		if it.name != "" {
 			names = append(names, it.name)
-		} else if text := p.textOf(it.expr); !it.star && !it.aliased && it.expr.size() > 1 && text != "" && len(text) <= LongestInnerName && !strings.ContainsAny(text, "/-#\n") {
+		} else if text := p.textOf(it.expr); !it.star && !it.aliased && it.expr.size() > 1 &&
+			text != "" && len(text) <= LongestInnerName && !strings.ContainsAny(text, "/-#\n") {
 			names = append(names, p.Dialect.NameOf(text))
 		}
 		for _, r := range p.covered(b, it) {
@@ -321,7 +326,8 @@ func (p *parser) groupedKeys(b *block) (keys []string) {
 // textOf returns an expression to write a second time. It is empty for one with a placeholder, a subquery or a backslash.
 func (p *parser) textOf(r part) string {
 	span := p.span(r)
-	if text := p.plan.SQL[span.Start:span.End]; !strings.ContainsAny(text, `?\`) && !slices.ContainsFunc(p.tokens[r.from:r.to], func(t token) bool { return t.sym == "SELECT" }) {
+	if text := p.plan.SQL[span.Start:span.End]; !strings.ContainsAny(text, `?\`) &&
+		!slices.ContainsFunc(p.tokens[r.from:r.to], func(t token) bool { return t.sym == "SELECT" }) {
 		return text
 	}
 	return ""

@@ -43,9 +43,11 @@ func (tables Lineage) AddKey(t Declared, stored []dialect.Column, d *dialect.Dia
 	for _, column := range t.Parents {
 		if parent, ok := tables.Parent(t, column); ok && parent.Table.Name != t.Name {
 			source := "p." + dialect.Quote(tables.keyName(parent.Table))
-			query := fmt.Sprintf("(SELECT %s FROM %s p WHERE p.%s = %s.%s)", source, dialect.Quote(parent.Table.Name), dialect.Quote(parent.Column), table, dialect.Quote(column))
+			query := fmt.Sprintf("(SELECT %s FROM %s p WHERE p.%s = %s.%s)", source,
+				dialect.Quote(parent.Table.Name), dialect.Quote(parent.Column), table, dialect.Quote(column))
 			// A row that is loaded and saved meanwhile gets the zero value.
-			return remedy + fmt.Sprintf("run UPDATE %[1]s SET %[2]s = %[3]s%[4]s WHERE (%[2]s IS NULL AND %[3]s IS NOT NULL) OR (%[2]s = %[5]s AND %[3]s <> %[5]s)%[6]s; repeat that until it changes no row",
+			return remedy + fmt.Sprintf("run UPDATE %[1]s SET %[2]s = %[3]s%[4]s WHERE (%[2]s IS NULL AND "+
+				"%[3]s IS NOT NULL) OR (%[2]s = %[5]s AND %[3]s <> %[5]s)%[6]s; repeat that until it changes no row",
 				table, key, query, untouched, zero, limit)
 		}
 	}

@@ -42,7 +42,8 @@ func TestAReferenceMustLeadSomewhere(t *testing.T) {
 
 func TestTheRemedyForAMissingKeyFillsItIn(t *testing.T) {
 	db := fixture.SQLite(t)
-	require.NoError(t, db.Exec("CREATE TABLE orders (id, user_id); CREATE TABLE items (order_id); INSERT INTO orders VALUES (5, 37); INSERT INTO items VALUES (5)").Error)
+	require.NoError(t, db.Exec("CREATE TABLE orders (id, user_id); CREATE TABLE items (order_id); "+
+		"INSERT INTO orders VALUES (5, 37); INSERT INTO items VALUES (5)").Error)
 	remedy := shop().AddKey(table.Declared{Name: "items", Parents: []string{"order_id"}}, nil, dialect.SQLite(), false)
 	for _, match := range regexp.MustCompile(`run ([^;]+)`).FindAllStringSubmatch(remedy, -1) {
 		require.NoError(t, db.Exec(match[1]).Error)

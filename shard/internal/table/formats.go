@@ -46,7 +46,8 @@ func NumberSQL(column string) string {
 		return fmt.Sprintf("(SUBSTR(%s, -%d, 1) BETWEEN '0' AND '9')", text, fromEnd)
 	}
 	// Of these three places, a check digit fills one, a date two, and both together all.
-	checkDigits := fmt.Sprintf("(%s + %s + %s) %% 2", digitAt(numberDigits+1), digitAt(dateDigits+numberDigits), digitAt(dateDigits+numberDigits+1))
+	checkDigits := fmt.Sprintf("(%s + %s + %s) %% 2", digitAt(numberDigits+1),
+		digitAt(dateDigits+numberDigits), digitAt(dateDigits+numberDigits+1))
 	return fmt.Sprintf("SUBSTR(CONCAT('%s', %s), -%d - %s, %[3]d)", strings.Repeat("0", numberDigits), text, numberDigits, checkDigits)
 }
 

@@ -43,7 +43,8 @@ func TestGoAndSQLFindTheNumberInAnyFormat(t *testing.T) {
 
 func TestTextThatNoFormatWritesHasNoNumber(t *testing.T) {
 	const digits = "2006924430236033033"
-	for _, text := range []string{"", "SO", "SO" + digits[1:], "SO12" + digits, "SO2026010212" + digits, "SO-" + digits, digits + "X", "SO9999999999999999999", "SO0000000000000000000",
+	for _, text := range []string{"", "SO", "SO" + digits[1:], "SO12" + digits, "SO2026010212" + digits,
+		"SO-" + digits, digits + "X", "SO9999999999999999999", "SO0000000000000000000",
 		"SO" + digits + "7", "20260104" + digits} {
 		_, ok := table.NumberIn(orderno.Layout{}, text)
 		require.False(t, ok, text)

@@ -120,11 +120,13 @@ func (t *Table) addGeneColumn(name string, role Role, rules Rules) error {
 	case textKey && !hashKeys:
 		return t.Invalid(fmt.Sprintf("the key %q is text", name), "make it an integer, or set Layout.HashKeys")
 	case textKey && column.TypeHas("nocase", "rtrim"):
-		t.object(fmt.Sprintf("the column %q would match keys whose genes differ, since its collation is not BINARY", name), dialect.LooseKeyRemedy)
+		t.object(fmt.Sprintf("the column %q would match keys whose genes differ, since its collation is not BINARY", name),
+			dialect.LooseKeyRemedy)
 	}
 	narrow := (column.GoBits > 0 && column.GoBits < 64) || (column.Length > 0 && column.Length < dialect.NumberDigits)
 	if role != Key && narrow {
-		t.object(fmt.Sprintf("the column %q is too narrow for a number", name), "in "+t.source()+", use orderno.ID, int64, or a string of size 19 or more")
+		t.object(fmt.Sprintf("the column %q is too narrow for a number", name),
+			"in "+t.source()+", use orderno.ID, int64, or a string of size 19 or more")
 	}
 	// A shard's table has lost its AUTO_INCREMENT, so there an integer primary key counts as one.
 	if role == Number && (column.AutoIncrement || (t.ByName() && column.Primary && !column.Text)) {

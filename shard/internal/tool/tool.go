@@ -34,7 +34,8 @@ const leastConnections = 4
 // Of returns the application's cluster.
 func Of(cluster *shard.Cluster) (*Cluster, error) {
 	if cluster == nil || engine.Of(cluster).Schema == nil {
-		return nil, fmt.Errorf("%w: a tool needs the cluster's home and tables; call db.Use(cluster) first, which must accept the models but may fail otherwise", fault.ErrInvalidConfig)
+		return nil, fmt.Errorf("%w: a tool needs the cluster's home and tables; call db.Use(cluster) first, "+
+			"which must accept the models but may fail otherwise", fault.ErrInvalidConfig)
 	}
 	c := &Cluster{Engine: engine.Of(cluster), Public: cluster}
 	if c.Topology.Closed() {
@@ -43,7 +44,8 @@ func Of(cluster *shard.Cluster) (*Cluster, error) {
 	for _, db := range c.Databases() {
 		own := c.Pool(db)
 		if own == nil || (own.Stats().MaxOpenConnections > 0 && own.Stats().MaxOpenConnections < leastConnections) {
-			return nil, fmt.Errorf("%w: a tool needs %d connections of a *sql.DB to %q; raise the limit of that pool, or give its dialector a DSN", fault.ErrInvalidConfig, leastConnections, db.Name)
+			return nil, fmt.Errorf("%w: a tool needs %d connections of a *sql.DB to %q; raise the limit of that pool, or give its dialector a DSN",
+				fault.ErrInvalidConfig, leastConnections, db.Name)
 		}
 	}
 	return c, nil

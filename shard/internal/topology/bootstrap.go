@@ -63,8 +63,10 @@ func (t *Topology) checkOwnersAreRegistered(ctx context.Context) error {
 			continue
 		}
 		o, err := t.Refresh(ctx, s, since)
-		if err == nil && !slices.ContainsFunc(o.from.Entries, func(e catalog.Entry) bool { return e.Name == s.Name && e.Seed == t.cluster.Seed() }) {
-			return fault.Mismatch(s.Name, "the other shards say that it owns genes, but its database has no record of that; check its DSN, or restore it")
+		if err == nil &&
+			!slices.ContainsFunc(o.from.Entries, func(e catalog.Entry) bool { return e.Name == s.Name && e.Seed == t.cluster.Seed() }) {
+			return fault.Mismatch(s.Name,
+				"the other shards say that it owns genes, but its database has no record of that; check its DSN, or restore it")
 		}
 	}
 	return nil
@@ -119,7 +121,8 @@ func (t *Topology) seed(ctx context.Context) error {
 	}
 	err := catalog.Seed(ctx, members, t.Layout.String(), t.FirstOwners)
 	if conflict, ok := errors.AsType[*catalog.ConflictError](err); ok {
-		return fmt.Errorf("%w: %w; start every instance with one config, or empty the shardgene_ tables if no row was ever stored", fault.ErrCatalog, conflict)
+		return fmt.Errorf("%w: %w; start every instance with one config, or empty the shardgene_ tables if no row was ever stored",
+			fault.ErrCatalog, conflict)
 	}
 	return err
 }

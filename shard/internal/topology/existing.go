@@ -62,7 +62,8 @@ func (t *Topology) checkSplit(of *table.Table, found split) error {
 				cause = fmt.Sprintf("on shard %q it has rows of gene %d, which the config gives to %q", shard, gene, owner)
 			}
 			if other := holders[gene]; other != "" && twice == "" {
-				twice = fmt.Sprintf("it has rows of gene %d on both %q and %q, so it is not split by a power of two that the genes can follow", gene, other, shard)
+				twice = fmt.Sprintf("it has rows of gene %d on both %q and %q, so it is not split by a power of two that the genes can follow",
+					gene, other, shard)
 			}
 			holders[gene] = shard
 		}
@@ -76,5 +77,6 @@ func (t *Topology) checkSplit(of *table.Table, found split) error {
 		return of.Invalid(cause, fmt.Sprintf("give each shard the genes of its rows, in the config's Genes; the samples have %v", found))
 	}
 	gene := t.Checker.Schema.GeneSQL(of, "")
-	return of.Invalid(twice, fmt.Sprintf("copy all its parts into one table and start with that; or into one for each of n shards, where %s %% n is the shard's place in the config. docs/operate/adopting.md shows how", gene))
+	return of.Invalid(twice, fmt.Sprintf("copy all its parts into one table and start with that; "+
+		"or into one for each of n shards, where %s %% n is the shard's place in the config. docs/operate/adopting.md shows how", gene))
 }

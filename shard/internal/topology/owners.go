@@ -91,7 +91,8 @@ func (v *View) search(ctx context.Context, gene int, name string) (*Shard, *Owne
 			v.lastOwner[gene].Store(s)
 			return s, o, nil
 		case name == "":
-			return nil, nil, fmt.Errorf("%w: shard %q has no record of gene %d; run shardgene migrate or cluster.MigrateCatalog once with every shard up, or check the shard's DSN",
+			return nil, nil, fmt.Errorf("%w: shard %q has no record of gene %d; "+
+				"run shardgene migrate or cluster.MigrateCatalog once with every shard up, or check the shard's DSN",
 				fault.ErrCatalog, s.Name, gene)
 		case hop >= plainHops:
 			// Two shards name each other, in the middle of a hand-over.
@@ -101,7 +102,8 @@ func (v *View) search(ctx context.Context, gene int, name string) (*Shard, *Owne
 			}
 		}
 	}
-	return nil, nil, fmt.Errorf("%w: no shard says that it owns gene %d; see shardgene move status, and run the move again", fault.ErrCatalog, gene)
+	return nil, nil,
+		fmt.Errorf("%w: no shard says that it owns gene %d; see shardgene move status, and run the move again", fault.ErrCatalog, gene)
 }
 
 // plainHops is how many shards a search asks before it starts to pause between them.

@@ -39,7 +39,8 @@ func (t *Tx) open(ctx context.Context, db *pool.Database) (pool.Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return xa.Begin(ctx, xa.Start{Conn: conn, Site: site, ID: t.id, Place: len(t.ledger.participants), Options: t.opts, Timeout: t.view.Timeout})
+	return xa.Begin(ctx,
+		xa.Start{Conn: conn, Site: site, ID: t.id, Place: len(t.ledger.participants), Options: t.opts, Timeout: t.view.Timeout})
 }
 
 // wantsHomeFirst tells that home must be joined before the target, to become the commit point.
@@ -101,7 +102,8 @@ func (t *Tx) commitInTwoPhases(point *participant, writers []*participant) error
 		return rolledBack(point, err)
 	}
 	commitErr := t.commit(point)
-	if commitErr != nil && (errors.Is(commitErr, sql.ErrTxDone) || commitErr == t.ctx.Err()) { //nolint:errorlint // bare, it is database/sql's, which has sent nothing
+	//nolint:errorlint // database/sql returns the context's error unwrapped only if it has sent nothing
+	if commitErr != nil && (errors.Is(commitErr, sql.ErrTxDone) || commitErr == t.ctx.Err()) {
 		return rolledBack(point, cmp.Or(t.ctx.Err(), commitErr))
 	}
 	// From here on only the decision may end the branches.
@@ -164,8 +166,9 @@ func (t *Tx) watched(p *participant, statements func(dialect.Conn) error) error 
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.ended = cmp.Or(t.ended, fmt.Errorf("%w: %w: a statement on %q has waited for a lock while the transaction held others elsewhere; nothing of it is committed, "+
-		"so retry it from its start; if the statement is merely slow, use shard.Patient(ctx)", fault.ErrDeadlock, fault.ErrRolledBack, p.Name))
+	t.ended = cmp.Or(t.ended,
+		fmt.Errorf("%w: %w: a statement on %q has waited for a lock while the transaction held others elsewhere; nothing of it is committed, "+
+			"so retry it from its start; if the statement is merely slow, use shard.Patient(ctx)", fault.ErrDeadlock, fault.ErrRolledBack, p.Name))
 	return t.ended
 }
 

@@ -143,7 +143,8 @@ func (l *Ledger) checkEarlyCommit(r *route.Route) error {
 		own := l.serving(to.DB)
 		tears := func(p *participant) bool { return p != own && (r.Plan.Commits || (p.committedEarly && r.Writes())) }
 		if slices.ContainsFunc(l.participants, tears) {
-			return fault.Refuse(fault.ErrUnsupported, r.Table(), "the transaction has a statement such as DDL, which commits just one of its databases",
+			return fault.Refuse(fault.ErrUnsupported, r.Table(),
+				"the transaction has a statement such as DDL, which commits just one of its databases",
 				"run that statement outside the transaction")
 		}
 	}
@@ -174,7 +175,8 @@ func (l *Ledger) crossShardWrite(r *route.Route, first, second string) error {
 	if first == pool.HomeName || second == pool.HomeName {
 		remedy = `if GORM is saving a loaded association, leave it out with Omit("User") or the like; otherwise use two transactions`
 	}
-	return fault.Refuse(fault.ErrCrossShardWrite, r.Table(), cause, remedy+", or set Config.AtomicCommit and migrate, or give up atomicity with shard.NonAtomicWrites(ctx)")
+	return fault.Refuse(fault.ErrCrossShardWrite, r.Table(), cause,
+		remedy+", or set Config.AtomicCommit and migrate, or give up atomicity with shard.NonAtomicWrites(ctx)")
 }
 
 // checkPinned keeps a transaction that changes its connection's state on that one connection.
@@ -185,7 +187,8 @@ func (l *Ledger) checkPinned(r *route.Route) error {
 	for to := range r.Targets() {
 		p := l.serving(to.DB)
 		if slices.ContainsFunc(l.participants, func(other *participant) bool { return other != p }) {
-			return fault.Refuse(fault.ErrUnsupported, r.Table(), "the transaction has a statement such as SET, which would reach only one of its databases",
+			return fault.Refuse(fault.ErrUnsupported, r.Table(),
+				"the transaction has a statement such as SET, which would reach only one of its databases",
 				"put the setting in the DSNs, or run the transaction on a Place.DB")
 		}
 	}

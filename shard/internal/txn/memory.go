@@ -135,6 +135,7 @@ func (l *Ledger) checkRecalls(r *route.Route) error {
 }
 
 func forgotten(r *route.Route, name string) error {
-	return fault.Refuse(fault.ErrUnsupported, r.Table(), fmt.Sprintf("the statement reads %.64s, which the connection that it goes to does not have", name),
+	return fault.Refuse(fault.ErrUnsupported, r.Table(),
+		fmt.Sprintf("the statement reads %.64s, which the connection that it goes to does not have", name),
 		"keep the value in Go, such as the model's id or RowsAffected, and pass it as an argument")
 }

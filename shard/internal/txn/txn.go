@@ -231,7 +231,8 @@ func (t *Tx) unknownSavepointLocked(ctx context.Context, r *route.Route) error {
 		_, err = p.tx.ExecContext(ctx, r.Plan.SQL)
 	}
 	if err == nil {
-		err = fault.Refuse(fault.ErrUnsupported, "", "the savepoint was set out of the plugin's sight, so only one database has it", "set it with SavePoint")
+		err = fault.Refuse(fault.ErrUnsupported, "",
+			"the savepoint was set out of the plugin's sight, so only one database has it", "set it with SavePoint")
 		t.doomLocked(err)
 	}
 	return err

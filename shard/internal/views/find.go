@@ -30,7 +30,8 @@ func (r Reach) FullName() string { return strings.TrimPrefix(r.database+"."+r.Na
 
 // isUsed is for SQL that runs in that database, where "" is home.
 func (r Reach) isUsed(by sqlplan.Mentions, database string) bool {
-	named := slices.Contains(by.Names, r.database+"."+r.usedBy) || ((r.database == database || r.database == "") && slices.Contains(by.Names, r.usedBy))
+	named := slices.Contains(by.Names, r.database+"."+r.usedBy) ||
+		((r.database == database || r.database == "") && slices.Contains(by.Names, r.usedBy))
 	return named && (r.verb == "" || by.Does(r.verb))
 }
 
@@ -149,7 +150,8 @@ func triggersBehindViews(programs []dialect.Program, backslashes bool) (behind [
 }
 
 func reachOf(p dialect.Program, mentions sqlplan.Mentions) Reach {
-	r := Reach{Kind: p.Kind, Name: p.Name, Stores: mentions.Does("INSERT", "UPDATE"), database: dialect.Fold(p.Database), usedBy: dialect.Fold(p.Name)}
+	r := Reach{Kind: p.Kind, Name: p.Name, Stores: mentions.Does("INSERT", "UPDATE"),
+		database: dialect.Fold(p.Database), usedBy: dialect.Fold(p.Name)}
 	if p.Verb != "" {
 		r.usedBy, r.verb = dialect.Fold(p.Table), p.Verb
 	}
@@ -157,7 +159,8 @@ func reachOf(p dialect.Program, mentions sqlplan.Mentions) Reach {
 }
 
 // shardedTablesInReach tells that SQL at home could find one. Where it could not, a program that tries fails by itself.
-func shardedTablesInReach(ctx context.Context, s *placement.Schema, home dialect.Conn, own dialect.Server, shards []dialect.Server) (bool, error) {
+func shardedTablesInReach(ctx context.Context, s *placement.Schema,
+	home dialect.Conn, own dialect.Server, shards []dialect.Server) (bool, error) {
 	tables, err := s.Dialect.Tables(ctx, home)
 	return slices.ContainsFunc(shards, func(shard dialect.Server) bool { return shard.Address == own.Address }) ||
 		slices.ContainsFunc(tables, func(name string) bool { return s.Named(name) != nil }), err

@@ -63,7 +63,8 @@ func (w *Watcher) Check(ctx context.Context, plan *sqlplan.Plan) error {
 	}
 	err := w.judge(plan)
 	// The program may have been dropped or corrected just now.
-	if last := w.recheckedAt.Load(); err != nil && time.Since(time.UnixMilli(last)).Abs() > time.Second && w.recheckedAt.CompareAndSwap(last, time.Now().UnixMilli()) {
+	if last := w.recheckedAt.Load(); err != nil && time.Since(time.UnixMilli(last)).Abs() > time.Second &&
+		w.recheckedAt.CompareAndSwap(last, time.Now().UnixMilli()) {
 		if w.Refresh(ctx) == nil {
 			err = w.judge(plan)
 		}

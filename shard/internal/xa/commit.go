@@ -27,7 +27,8 @@ func Prepare(ctx context.Context, id ID, commitPoint dialect.Conn, branches []*B
 	// Ending a branch's statements decides nothing, so it need not wait for the insert.
 	decide := sync.OnceValue(func() error {
 		// The values are this package's own. Placeholders would cost a round trip.
-		_, err := commitPoint.ExecContext(ctx, fmt.Sprintf("INSERT INTO shardgene_decisions VALUES ('%s', '%s', CONNECTION_ID())", id, strings.Join(sites, ",")))
+		_, err := commitPoint.ExecContext(ctx,
+			fmt.Sprintf("INSERT INTO shardgene_decisions VALUES ('%s', '%s', CONNECTION_ID())", id, strings.Join(sites, ",")))
 		return err
 	})
 	go decide() //nolint:errcheck // the calls below return it

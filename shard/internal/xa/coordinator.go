@@ -42,12 +42,14 @@ type member struct {
 	inDoubt                   atomic.Pointer[[]ID]
 }
 
-// NewCoordinator checks each database that answers, and begins to recover. It returns nil where all tables are in one database that has no XA.
+// NewCoordinator checks each database that answers, and begins to recover. It
+// returns nil where all tables are in one database that has no XA.
 func NewCoordinator(ctx context.Context, t *topology.Topology, deadlockTimeout time.Duration) (*Coordinator, error) {
 	if !t.Dialect.TwoPhase {
 		return nil, checkOneDatabase(t)
 	}
-	c := &Coordinator{DeadlockTimeout: deadlockTimeout, topology: t, members: map[*pool.Database]*member{}, jobs: background.New(t.Jobs.Logger)}
+	c := &Coordinator{DeadlockTimeout: deadlockTimeout, topology: t,
+		members: map[*pool.Database]*member{}, jobs: background.New(t.Jobs.Logger)}
 	err := c.add(t.Home)
 	for _, db := range t.Databases() {
 		err = errors.Join(err, c.add(db))
@@ -65,7 +67,8 @@ func NewCoordinator(ctx context.Context, t *topology.Topology, deadlockTimeout t
 func checkOneDatabase(t *topology.Topology) error {
 	for _, s := range t.Shards {
 		if !s.DB.SameAs(t.Home) {
-			return fmt.Errorf("%w: AtomicCommit on %s holds only within one file, and shard %q is not in home's; give all shards home's file, each with a Suffix of its own",
+			return fmt.Errorf("%w: AtomicCommit on %s holds only within one file, "+
+				"and shard %q is not in home's; give all shards home's file, each with a Suffix of its own",
 				fault.ErrInvalidConfig, t.Dialect.Name, s.Name)
 		}
 	}
@@ -74,7 +77,8 @@ func checkOneDatabase(t *topology.Topology) error {
 
 func (c *Coordinator) add(db *pool.Database) error {
 	if db.SQL == nil {
-		return fmt.Errorf("%w: AtomicCommit needs a *sql.DB, and the pool of %q hides its own; give it a GetDBConn method", fault.ErrInvalidConfig, db.Name)
+		return fmt.Errorf("%w: AtomicCommit needs a *sql.DB, and the pool of %q hides its own; give it a GetDBConn method",
+			fault.ErrInvalidConfig, db.Name)
 	}
 	// Home and a shard may have been given one pool, of which only one connection is to be kept.
 	pool := db.OpenApart()

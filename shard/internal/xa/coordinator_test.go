@@ -25,7 +25,8 @@ func TestWithoutXAAllTablesMustBeInOneDatabase(t *testing.T) {
 func TestADatabaseIsFitOnceItAnswersAndHasItsTables(t *testing.T) {
 	server := testserver.StartMySQL(t)
 	proxy := server.Proxy(t, server.NewDatabase(t))
-	shards, err := topology.New(topology.Config{Shards: []topology.ShardConfig{{Name: "db0", Source: models.Source(mysql.Open(proxy.DSN))}}, Timeout: time.Second})
+	shards, err := topology.New(topology.Config{Shards: []topology.ShardConfig{{Name: "db0", Source: models.Source(mysql.Open(proxy.DSN))}},
+		Timeout: time.Second})
 	require.NoError(t, err)
 	defer shards.Close()
 	home, err := gorm.Open(mysql.Open(server.NewDatabase(t)))

@@ -76,7 +76,8 @@ func (w *watch) endIfWaiting() bool {
 	_ = w.site.withConn(ctx, func(conn *sql.Conn) error {
 		var connection uint64
 		var state string
-		err := dialect.One(ctx, conn, "SELECT id, COALESCE(state, '') FROM information_schema.processlist WHERE info LIKE '"+w.tag+"%'", &connection, &state)
+		err := dialect.One(ctx, conn,
+			"SELECT id, COALESCE(state, '') FROM information_schema.processlist WHERE info LIKE '"+w.tag+"%'", &connection, &state)
 		if connection == 0 {
 			return err
 		}

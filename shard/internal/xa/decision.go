@@ -40,7 +40,8 @@ func (sites Sites) CommitPoint(id ID) *Site {
 	return nil
 }
 
-// CheckDistinct refuses a site whose database is a copy of another's under the same name, since a decision would be sought in the wrong one.
+// CheckDistinct refuses a site whose database is a copy of another's under the
+// same name, since a decision would be sought in the wrong one.
 func (sites Sites) CheckDistinct(ctx context.Context, s *Site) error {
 	copied := func(other *Site) bool {
 		a, b := s.identity.Load(), other.identity.Load()
@@ -110,7 +111,8 @@ func (sites Sites) Decision(ctx context.Context, id ID, force bool) (committed b
 func (sites Sites) Outcome(ctx context.Context, text string) (committed bool, err error) {
 	id, ok := ParseID(text)
 	if !ok {
-		return false, fault.Refuse(fault.ErrUnsupported, "", fmt.Sprintf("%.80q is no transaction's id", text), "pass the ID of an OutcomeUnknownError, which starts with "+idPrefix)
+		return false, fault.Refuse(fault.ErrUnsupported, "", fmt.Sprintf("%.80q is no transaction's id", text),
+			"pass the ID of an OutcomeUnknownError, which starts with "+idPrefix)
 	}
 	if sites.CommitPoint(id) == nil {
 		sites.listAll(ctx, time.Second) // it may have been down so far

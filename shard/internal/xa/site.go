@@ -75,7 +75,8 @@ func check(ctx context.Context, conn dialect.Conn) (problem, remedy string, err 
 		return "xa_detach_on_prepare is off, so no other instance could finish the transaction of a frozen one", "set it to ON", nil
 	}
 	if _, err = list(ctx, conn, ""); dialect.Denied(err) {
-		return "its account may not run XA RECOVER, so nothing could finish an interrupted commit", "run GRANT XA_RECOVER_ADMIN ON *.* for it", nil
+		return "its account may not run XA RECOVER, so nothing could finish an interrupted commit",
+			"run GRANT XA_RECOVER_ADMIN ON *.* for it", nil
 	}
 	return "", "", err
 }
@@ -118,7 +119,8 @@ func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err 
 	var token, name, server string
 	var readOnly bool
 	var now int64
-	err = dialect.One(ctx, conn, "SELECT token, DATABASE(), @@server_uuid, @@read_only, UNIX_TIMESTAMP() FROM shardgene_database WHERE format = 1", &token, &name, &server, &readOnly, &now)
+	err = dialect.One(ctx, conn, "SELECT token, DATABASE(), @@server_uuid, @@read_only, "+
+		"UNIX_TIMESTAMP() FROM shardgene_database WHERE format = 1", &token, &name, &server, &readOnly, &now)
 	switch {
 	case dialect.NoSuchTable(err) || (err == nil && token == ""):
 		return p, ErrNotSetUp

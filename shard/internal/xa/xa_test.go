@@ -105,9 +105,12 @@ func TestRecoveryGoesByTheDecision(t *testing.T) {
 	require.Contains(t, outcomes[frozen], xa.ErrUndecided.Error())
 
 	require.Contains(t, recoverAfter(t, sites, sites[1], xa.Patience)[frozen], xa.ErrUndecided.Error())
-	require.Eventually(t, func() bool { return recoverAfter(t, sites, sites[1], xa.Grace)[frozen] == "false <nil>" }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool {
+		return recoverAfter(t, sites, sites[1], xa.Grace)[frozen] == "false <nil>"
+	}, time.Minute, time.Millisecond)
 	require.ErrorIs(t, third.Commit(), driver.ErrInvalidConn, "a process that wakes up cannot commit its half")
-	require.Equal(t, []int{1, 1, 1}, []int{count(t, sites[0], "marks"), count(t, sites[1], "marks"), count(t, sites[0], "shardgene_decisions")})
+	require.Equal(t, []int{1, 1, 1},
+		[]int{count(t, sites[0], "marks"), count(t, sites[1], "marks"), count(t, sites[0], "shardgene_decisions")})
 }
 
 func TestRecoveryNeverGuessesAndTouchesOnlyItsOwn(t *testing.T) {
@@ -184,9 +187,11 @@ func TestADecisionThatIsCommittedDuringACollectionIsKept(t *testing.T) {
 }
 
 func TestReplicasAndTheBinaryLog(t *testing.T) {
-	primary, replica := testserver.StartMySQL(t, "--log-bin=binlog", "--server-id=1"), testserver.StartMySQL(t, "--server-id=2", "--super-read-only")
+	primary, replica := testserver.StartMySQL(t, "--log-bin=binlog",
+		"--server-id=1"), testserver.StartMySQL(t, "--server-id=2", "--super-read-only")
 	host, port, _ := strings.Cut(primary.Addr, ":")
-	replica.Exec(t, fmt.Sprintf("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %s, SOURCE_USER = 'root'", host, port), "START REPLICA")
+	replica.Exec(t, fmt.Sprintf("CHANGE REPLICATION SOURCE TO SOURCE_HOST = '%s', SOURCE_PORT = %s, SOURCE_USER = 'root'", host, port),
+		"START REPLICA")
 	var sites, copies xa.Sites
 	for range 2 {
 		dsn := primary.NewDatabase(t)
@@ -196,13 +201,15 @@ func TestReplicasAndTheBinaryLog(t *testing.T) {
 
 	// The log has the branch's row before any decision, and a snapshot such as a backup's has not.
 	var events, event string
-	require.NoError(t, dialect.Each(t.Context(), sites[0].Pool, "SHOW BINLOG EVENTS", nil, []any{new(string), new(int), &event, new(int), new(int), new(string)},
+	require.NoError(t, dialect.Each(t.Context(), sites[0].Pool, "SHOW BINLOG EVENTS",
+		nil, []any{new(string), new(int), &event, new(int), new(int), new(string)},
 		func() error { events += " " + event; return nil }))
 	require.True(t, strings.HasSuffix(events, "Write_rows Query XA_prepare"), events)
 	require.Zero(t, count(t, sites[1], "marks"))
 
 	require.Eventually(t, func() bool {
-		return dialect.One(t.Context(), copies[0].Pool, "XA RECOVER", new(int), new(int), new(int), &event) == nil && strings.HasPrefix(event, string(id))
+		return dialect.One(t.Context(), copies[0].Pool, "XA RECOVER", new(int), new(int), new(int), &event) == nil &&
+			strings.HasPrefix(event, string(id))
 	}, time.Minute, 10*time.Millisecond)
 	replica.Exec(t, "STOP REPLICA")
 	require.NoError(t, point.Commit())
@@ -233,12 +240,15 @@ func TestFormat1IsRead(t *testing.T) {
 	require.LessOrEqual(t, len(xa.NewID("0123456789abcdef", time.Now())), 64)
 
 	server := sharedMySQL.Get(t)
-	server.Exec(t, "CREATE DATABASE frozen", "CREATE TABLE frozen.shardgene_database (format INT NOT NULL PRIMARY KEY, token VARCHAR(64) NOT NULL)",
-		"CREATE TABLE frozen.shardgene_decisions (id VARCHAR(64) NOT NULL PRIMARY KEY, branches TEXT NOT NULL, connection_id BIGINT UNSIGNED NOT NULL)",
+	server.Exec(t, "CREATE DATABASE frozen",
+		"CREATE TABLE frozen.shardgene_database (format INT NOT NULL PRIMARY KEY, token VARCHAR(64) NOT NULL)",
+		"CREATE TABLE frozen.shardgene_decisions (id VARCHAR(64) NOT NULL PRIMARY KEY, "+
+			"branches TEXT NOT NULL, connection_id BIGINT UNSIGNED NOT NULL)",
 		"INSERT INTO frozen.shardgene_database VALUES (1, 'TOKEN')",
 		"INSERT INTO frozen.shardgene_decisions VALUES ('sg1-1a3185c5000-ca344195fedf28e5-00112233445566778899aabb', 'fedcba9876543210', 7)")
 	defer server.Exec(t, "DROP DATABASE frozen")
-	committed, err := xa.Sites{openSite(t, server.DSN("frozen"))}.Outcome(t.Context(), "sg1-1a3185c5000-ca344195fedf28e5-00112233445566778899aabb")
+	committed, err := xa.Sites{openSite(t, server.DSN("frozen"))}.Outcome(t.Context(),
+		"sg1-1a3185c5000-ca344195fedf28e5-00112233445566778899aabb")
 	require.NoError(t, err)
 	require.True(t, committed)
 }

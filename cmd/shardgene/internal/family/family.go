@@ -146,7 +146,8 @@ func having(place shard.Place, table config.Table, wanted map[string][]string) (
 	rows, err := matching(place, table, wanted)
 	return slices.DeleteFunc(rows, func(row Row) bool {
 		for column, numbers := range wanted {
-			if value, ok := row.value(column); ok && slices.ContainsFunc(numbers, func(number string) bool { return strings.EqualFold(number, value) }) {
+			if value, ok := row.value(column); ok &&
+				slices.ContainsFunc(numbers, func(number string) bool { return strings.EqualFold(number, value) }) {
 				return false
 			}
 		}

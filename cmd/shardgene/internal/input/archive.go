@@ -10,7 +10,8 @@ import (
 	"strings"
 )
 
-// A small workbook can unpack into far more than fits in memory. The library holds each cell, each row and most parts whole, so those are measured first.
+// A small workbook can unpack into far more than fits in memory. The library holds
+// each cell, each row and most parts whole, so those are measured first.
 const (
 	// Sheets and shared strings of more than largestInMemory are unpacked into temporary files.
 	largestInMemory = 16 << 20

@@ -80,8 +80,9 @@ func allDigits(s string) bool {
 }
 
 var (
-	errRounded   = errors.New("was rounded by a spreadsheet, and its last digits are lost; export the column as text")
-	errEncoding  = errors.New("is not UTF-8, or not in the encoding that was given; name the file's with --encoding, such as gbk or windows-1252")
+	errRounded  = errors.New("was rounded by a spreadsheet, and its last digits are lost; export the column as text")
+	errEncoding = errors.New(
+		"is not UTF-8, or not in the encoding that was given; name the file's with --encoding, such as gbk or windows-1252")
 	errNotAnID   = errors.New("is not a whole number of 0 or above")
 	errTooLong   = errors.New("does not fit 63 bits; check it for extra digits")
 	errSeveral   = errors.New("could be one number or several; remove the commas, or put each on a line of its own")

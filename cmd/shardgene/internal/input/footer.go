@@ -43,15 +43,18 @@ func (f *footers) is(cells []string, cell string, width int, opts Options) bool 
 	}
 	first := plain(cells[filled(cells)[0]])
 	labelled := (sureLabel.MatchString(first) || (orders && likelyLabel.MatchString(first))) && (len(cells) > 1 || width > 1 || !opts.Text)
-	trailer := width > 1 && len(cells) == 1 && (strings.HasPrefix(first, "#") || strings.HasPrefix(first, "--")) && !longDigits.MatchString(first)
+	trailer := width > 1 && len(cells) == 1 &&
+		(strings.HasPrefix(first, "#") || strings.HasPrefix(first, "--")) && !longDigits.MatchString(first)
 	isCount := isNumber && n < min(f.least, largestCount) && (f.largest > 0 || unwrap(cells[0]) == "") && !opts.MayBeOld
 	// A spreadsheet keeps 15 digits of it.
 	isSum := isNumber && orders && n >= f.least && f.values > 1 && math.Abs(float64(n)/f.sum-1) < 1e-13
 	// In any language, a summary's headings are fewer than the table's, and have no digit.
 	narrower := orders && len(cells) < width
-	headings := (labelled || narrower) && len(filled(cells)) > 1 && !slices.ContainsFunc(cells, func(cell string) bool { return strings.ContainsAny(cell, "0123456789") })
+	headings := (labelled || narrower) && len(filled(cells)) > 1 &&
+		!slices.ContainsFunc(cells, func(cell string) bool { return strings.ContainsAny(cell, "0123456789") })
 	// Below those come only figures.
-	figures := f.headed && !longDigits.MatchString(cell) && !slices.ContainsFunc(cells, func(cell string) bool { return word.MatchString(plain(cell)) })
+	figures := f.headed && !longDigits.MatchString(cell) &&
+		!slices.ContainsFunc(cells, func(cell string) bool { return word.MatchString(plain(cell)) })
 	footer := labelled || trailer || isCount || isSum || headings || figures
 	f.headed = headings && f.values > 0
 	return footer

@@ -68,7 +68,8 @@ func (opts Options) withoutNumberSign(cell string) string {
 	if opts.Least == 0 || allDigits(cell) {
 		return cell
 	}
-	if number, signed := strings.CutPrefix(plain(cell), "#"); signed && !strings.Contains(number, " ") && strings.ContainsAny(number, "0123456789") {
+	if number, signed := strings.CutPrefix(plain(cell), "#"); signed &&
+		!strings.Contains(number, " ") && strings.ContainsAny(number, "0123456789") {
 		return number
 	}
 	return cell
@@ -192,11 +193,13 @@ func (t *table) valueIn(cells []string, line int) (Value, bool) {
 		return passOver("was taken for a total or a footer")
 	case t.width > 0 && len(cells) > t.width && !t.isSheet:
 		// An unquoted delimiter inside a cell has shifted the rest.
-		return Value{Line: line, Err: fmt.Errorf("line %d has more cells than the other rows; put quotes around cells that contain %q", line, t.delimiter)}, true
+		return Value{Line: line,
+			Err: fmt.Errorf("line %d has more cells than the other rows; put quotes around cells that contain %q", line, t.delimiter)}, true
 	case allDigits(cell):
 	case unwrap(cell) == "" || isNull(cell):
 		return passOver("has no value in the column")
-	case !t.begun && line <= sampleLines && isHeading(cell) && (!t.Text || slices.ContainsFunc(t.Usual, func(name string) bool { return sameName(cell, name) })):
+	case !t.begun && line <= sampleLines && isHeading(cell) &&
+		(!t.Text || slices.ContainsFunc(t.Usual, func(name string) bool { return sameName(cell, name) })):
 		t.Note(fmt.Sprintf("line %d, %.40q, was taken for a heading", line, legible(cell)))
 		return Value{}, false
 	}

@@ -76,9 +76,11 @@ func TestAShiftedRowIsNotReadByPosition(t *testing.T) {
 
 func TestAFooterIsNoOldNumber(t *testing.T) {
 	for _, footer := range []string{"Transactions,Amount\n`1,`6.00\n", "合 计,4,24\n", "Total orders,4,24\n"} {
-		require.Equal(t, []string{"2:7"}, readAll("time,order_no,amount\n`x,`7,`6.00\n"+footer, Options{OrText: true, MayBeOld: true, Least: 1 << 40}), footer)
+		require.Equal(t, []string{"2:7"},
+			readAll("time,order_no,amount\n`x,`7,`6.00\n"+footer, Options{OrText: true, MayBeOld: true, Least: 1 << 40}), footer)
 	}
-	require.Equal(t, []string{"2:2000000000000", "3:8"}, readAll("product,order_no\nCup,2000000000000\nTotal 5W-30 oil,8\n", Options{MayBeOld: true, Least: 1 << 40}))
+	require.Equal(t, []string{"2:2000000000000", "3:8"},
+		readAll("product,order_no\nCup,2000000000000\nTotal 5W-30 oil,8\n", Options{MayBeOld: true, Least: 1 << 40}))
 }
 
 func TestWhatCannotBeReadSaysWhy(t *testing.T) {
@@ -110,7 +112,8 @@ func TestWhatCannotBeReadSaysWhy(t *testing.T) {
 }
 
 func TestLooksRounded(t *testing.T) {
-	for n, want := range map[int64]bool{2136328783781690000: true, 2136328783781695000: false, 2136328783781695488: false, 100_000_000_000_000: false} {
+	for n, want := range map[int64]bool{2136328783781690000: true,
+		2136328783781695000: false, 2136328783781695488: false, 100_000_000_000_000: false} {
 		require.Equal(t, want, LooksRounded(n), n)
 	}
 }

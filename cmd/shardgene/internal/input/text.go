@@ -48,7 +48,8 @@ func textOf(r io.Reader, opts Options) (text io.ReadCloser, isSheet bool, err er
 	case opts.Sheet != "":
 		return nil, false, errors.New("--sheet is for an .xlsx workbook, and this is none")
 	case bytes.HasPrefix(start, []byte("\xd0\xcf\x11\xe0")):
-		return nil, false, errors.New("this is an .xls workbook, or one with a password; save it as .xlsx or CSV, with the column formatted as text")
+		return nil, false,
+			errors.New("this is an .xls workbook, or one with a password; save it as .xlsx or CSV, with the column formatted as text")
 	case opts.Encoding != nil, max(zeros[0], zeros[1]) <= len(start)/32: // a stray one means nothing
 	case zeros[0] > zeros[1]:
 		decoder = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()

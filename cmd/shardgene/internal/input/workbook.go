@@ -33,7 +33,8 @@ func sheetOf(r io.Reader, opts Options) (io.ReadCloser, error) {
 	if err := checkArchive(packed); err != nil {
 		return nil, err
 	}
-	book, err := excelize.OpenReader(bytes.NewReader(packed), excelize.Options{UnzipSizeLimit: largestUnpacked, UnzipXMLSizeLimit: largestInMemory})
+	book, err := excelize.OpenReader(bytes.NewReader(packed),
+		excelize.Options{UnzipSizeLimit: largestUnpacked, UnzipXMLSizeLimit: largestInMemory})
 	if err != nil {
 		return nil, fmt.Errorf("this is an archive, but no .xlsx workbook that can be read (%w); unpack it, or save it as CSV", err)
 	}

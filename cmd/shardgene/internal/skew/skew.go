@@ -90,9 +90,11 @@ func (t *Tally) Report(shards []string, destinations []router.Destination) Repor
 	case t.ids < enough:
 		r.Advice = fmt.Sprintf("These are too few ids to tell; give at least %d.", enough)
 	case r.Modulo.Even:
-		r.Choice, r.Advice = "modulo", "Modulo spreads these ids evenly, so hash_keys is not needed, unless later ids will be Snowflake ids or strings."
+		r.Choice, r.Advice = "modulo",
+			"Modulo spreads these ids evenly, so hash_keys is not needed, unless later ids will be Snowflake ids or strings."
 	default:
-		r.Advice = "Neither rule is even, so a few ids occur very often. List each user once to judge the rule; heavy users need shards with fewer genes."
+		r.Advice = "Neither rule is even, so a few ids occur very often. List " +
+			"each user once to judge the rule; heavy users need shards with fewer genes."
 	}
 	return r
 }
