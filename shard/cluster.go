@@ -65,8 +65,8 @@ func New(cfg Config) (*Cluster, error) {
 	return c, nil
 }
 
-// Generator returns the one that fills in the numbers, for a number that is needed before its row is
-// created. That is Config.Generator or the cluster's own, and nil if the config has only a Layout.
+// Generator returns the generator that fills in new rows' numbers: Config.Generator, or the cluster's own. Use it
+// for a number that you need before its row is created. It is nil if the config has only a Layout.
 func (c *Cluster) Generator() *orderno.Generator { return c.cfg.Generator }
 
 // usable reports why the cluster cannot serve a call.
@@ -80,14 +80,13 @@ func (c *Cluster) usable() error {
 	return nil
 }
 
-// AutoMigrate creates or updates the sharded tables and the catalog on every
-// shard, as GORM's AutoMigrate does on one database. Like that, it alters a column to match its model, and so drops a NOT NULL
-// or a default that the model lacks: for tables that another tool keeps, use [Cluster.MigrateCatalog]. It can be run again
+// AutoMigrate creates or updates the sharded tables and the catalog on every shard, as GORM's AutoMigrate does on
+// one database. Like GORM's, it alters a column to match its model, and so drops a NOT NULL or a default that the
+// model lacks. If another tool manages the tables, use [Cluster.MigrateCatalog]. AutoMigrate can be run again
 // after a failure. It makes the look-up indexes of empty tables ready. Use db.AutoMigrate for the tables at home.
 func (c *Cluster) AutoMigrate(ctx context.Context) error { return c.migrate(ctx, true) }
 
-// MigrateCatalog is AutoMigrate for the catalog alone. It suits tables that
-// exist already, or whose schema another tool keeps.
+// MigrateCatalog is AutoMigrate for the catalog alone. Use it if the tables exist already, or another tool manages them.
 func (c *Cluster) MigrateCatalog(ctx context.Context) error { return c.migrate(ctx, false) }
 
 func (c *Cluster) migrate(ctx context.Context, tables bool) error {
@@ -104,10 +103,9 @@ func (c *Cluster) migrate(ctx context.Context, tables bool) error {
 	return c.engine.FinishMigration(ctx, tables, existing)
 }
 
-// DDL returns the statements that set up an empty database as the named shard,
-// for a DBA to run in place of AutoMigrate. It sends nothing to any database.
-// The first instance that then reaches all shards fills in the catalog.
-// [Home] gives the tables for a generator without a store of its own, and for Config.AtomicCommit.
+// DDL returns the statements that set up an empty database as the named shard, for a DBA to run instead of
+// AutoMigrate. It sends nothing to any database. The first instance that then reaches all shards fills in the
+// catalog. For [Home], it returns the tables of the cluster's own generator and of Config.AtomicCommit.
 func (c *Cluster) DDL(shard string) ([]string, error) {
 	if err := c.usable(); err != nil {
 		return nil, err
@@ -150,8 +148,9 @@ func (c *Cluster) Ping(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// Committed tells whether the transaction of an [*OutcomeUnknownError] has committed. Any instance can ask, for
-// a day. While the answer is still not known, the error is another such. False and nil mean that it is safe to repeat.
+// Committed reports whether the transaction of an [*OutcomeUnknownError] has committed. Any instance can ask, for
+// a day. If the answer is still not known, it returns another *OutcomeUnknownError. False and nil mean that the
+// transaction is safe to repeat.
 func (c *Cluster) Committed(ctx context.Context, id string) (bool, error) {
 	if err := c.usable(); err != nil {
 		return false, err
@@ -159,8 +158,7 @@ func (c *Cluster) Committed(ctx context.Context, id string) (bool, error) {
 	if c.engine.Coordinator == nil {
 		return false, fmt.Errorf("%w: only a MySQL cluster with AtomicCommit records its commits; set it", ErrInvalidConfig)
 	}
-	committed, err := c.engine.Coordinator.Sites.Outcome(ctx, id)
-	return committed, err
+	return c.engine.Coordinator.Sites.Outcome(ctx, id)
 }
 
 // Close stops the background work and closes the pools that the cluster

@@ -24,27 +24,27 @@ const Home = "home"
 
 // Config configures a [Cluster].
 type Config struct {
-	// Generator fills in the numbers of new rows, and gives the layout. With neither it nor
-	// Layout, the cluster has one of its own, which leases from home; see [Cluster.Generator].
+	// Generator fills in the numbers of new rows, and gives the layout. If neither it nor Layout is set, the cluster
+	// makes its own, which leases a machine id from home; see [Cluster.Generator].
 	Generator *orderno.Generator
-	// Layout stands in for the Generator in a service that issues no numbers.
+	// Layout replaces the Generator in a service that issues no numbers.
 	Layout orderno.Layout
 
 	Shards []Shard
-	// Genes is the first map of genes to shards, as in router.Config. Once the
-	// catalog exists, it alone says who owns a gene.
+	// Genes is the initial map of genes to shards, as in router.Config. Once the catalog exists, only the catalog says
+	// who owns a gene.
 	Genes  map[string][]int
 	Tables []Table
 
-	// OldBelow is the lowest number that carries a gene. Lower ones are old, and
-	// so is then any text that is not a number. A row with an old number is
-	// placed by its key, which a statement by that number first looks up.
+	// OldBelow is the lowest number that carries a gene. Lower numbers are old. If it is set, any text that is not a
+	// number is old too. A row with an old number is placed by its key, so a statement by that number first looks the
+	// key up.
 	OldBelow orderno.ID
-	// IsOld, if set, tells which numbers from OldBelow up are old as well. It is
-	// called often and concurrently. Calling a new number old costs only time.
+	// IsOld, if set, reports whether a number from OldBelow up is old as well. It is called often and concurrently. If
+	// it wrongly calls a new number old, that costs only time.
 	IsOld func(orderno.ID) bool
-	// FindOld, if set, is asked for the keys of old numbers in a table's column,
-	// as text and by number. All shards are asked for those that it leaves out.
+	// FindOld, if set, returns the keys of old numbers in a table's column, as a map from number to key, both as text.
+	// All shards are asked for the numbers that it leaves out.
 	FindOld func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
 
 	// AtomicCommit lets a transaction or a statement write several databases, all or nothing.
@@ -54,12 +54,13 @@ type Config struct {
 	// writer of the same look-up value; see [ErrDeadlock]. The default is 4 s.
 	DeadlockTimeout time.Duration
 
-	// AutoScatter is for code that passes no context. It sends a statement without a key to every shard as under
-	// [Scatter], and logs that once for each call site. Rows streams a result that has proved too large, as under [Stream].
+	// AutoScatter is for code that passes no context. It sends a statement without a key to every shard, as under
+	// [Scatter], and logs that once for each call site. If a result of Rows is too large for memory, it is streamed,
+	// as under [Stream].
 	AutoScatter bool
 
-	// Replicas lists the MySQL replicas for reads under [Replica], by a shard's name or by [Home].
-	// They serve all shards that share that one's pool.
+	// Replicas lists the MySQL replicas for reads under [Replica], by a shard's name or by [Home]. A shard's replicas
+	// also serve the shards that share its pool.
 	Replicas map[string][]gorm.Dialector
 	// MaxReplicaLag is how far a replica may be behind, and still be used. The default is 2 s, and the least 100 ms.
 	MaxReplicaLag time.Duration
@@ -69,8 +70,8 @@ type Config struct {
 	// MaxMergeRows is how many rows one read may hold in memory, from all its
 	// shards together. The default is 100,000.
 	MaxMergeRows int
-	// ConnectTimeout bounds a look at a shard's catalog, and the wait of a transaction that
-	// holds one connection for another pool that serves nobody. The default is 5 s.
+	// ConnectTimeout limits a read of a shard's catalog. It also limits how long a transaction that holds one
+	// connection waits for another from a full pool that is making no progress. The default is 5 s.
 	ConnectTimeout time.Duration
 	// Trace, if set, is called after each statement, on the caller's goroutine.
 	Trace func(context.Context, Event)
@@ -99,7 +100,7 @@ type Pool struct {
 	MaxLifetime, MaxIdleTime time.Duration
 }
 
-// Table declares a sharded table. Columns go by their name in the database or in Go.
+// Table declares a sharded table. Name a column as in the database or as in Go.
 type Table struct {
 	// Model is the table's GORM model, such as &Order{}.
 	Model any
@@ -112,8 +113,8 @@ type Table struct {
 	Numbers []string
 	// Parents hold other rows' numbers, whose gene this row shares.
 	Parents []string
-	// References tells whose number a parent holds, as {"order_id": "orders.id"}.
-	// Only old numbers need it, and only where no association or like name tells.
+	// References says whose number a parent holds, as {"order_id": "orders.id"}. Only old numbers need it, and only if
+	// neither an association nor an equal column name shows the table.
 	References map[string]string
 	// Tag holds the code for the tag bits of the row's numbers. Without it
 	// they take the tag of the first parent, or zero.
@@ -125,8 +126,8 @@ type Table struct {
 	// home, so = and IN on it route like a key. One that has a unique index of its own is unique across all shards.
 	// A number or a parent may be listed too, for its old numbers. See package lookup for tables that have rows.
 	Lookups []string
-	// Formats has Create write those of the Numbers as text for people, as in SO2026…. A parent needs no entry to hold such text.
-	// A format is permanent.
+	// Formats makes Create write these Numbers as text for people, as in SO2026…. A parent can hold such text without
+	// an entry here. A format can never be changed.
 	Formats map[string]orderno.Format
 }
 

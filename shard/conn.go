@@ -20,7 +20,7 @@ import (
 type conn struct {
 	cluster *Cluster
 	session send.Session
-	// log and result are only for a borrowed conn. log is the SQL as GORM will log it, and result is that of the last write.
+	// log and result are set only on a borrowed conn. log is the SQL that GORM will log, and result is the last write's.
 	log    *strings.Builder
 	result sql.Result
 }
@@ -81,7 +81,7 @@ func (c *conn) QueryRowContext(ctx context.Context, query string, args ...any) *
 	return out.Row
 }
 
-// forCaller rewords the refusal of a statement that GORM's migrator has sent, where no remedy for the SQL would help.
+// forCaller rewords the refusal of a statement that GORM's migrator has sent, since the caller cannot change that SQL.
 func forCaller(err error) error {
 	refusal, refused := errors.AsType[*RefusalError](err)
 	switch {
@@ -125,7 +125,8 @@ func (p *rootPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (gorm.ConnP
 	return t, nil
 }
 
-// cachedPool lies under GORM's statement cache in db.ConnPool, which prepares whatever a caller runs on it directly.
+// cachedPool is the pool below GORM's statement cache in db.ConnPool. That cache prepares every statement that a
+// caller runs on db.ConnPool directly.
 type cachedPool struct{ *rootPool }
 
 func (p cachedPool) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
@@ -165,7 +166,7 @@ func (c *Cluster) sessionOf(handle gorm.ConnPool) (s send.Session) {
 		s = c.sessionOf(p.Tx)
 	case *gorm.PreparedStmtDB:
 		s = c.sessionOf(p.ConnPool)
-		// So that its Close frees home's statements.
+		// Use GORM's own cache for home, so that its Close frees home's statements.
 		s.HomeCache = &gorm.PreparedStmtDB{ConnPool: c.engine.Topology.Home.Pool, Mux: p.Mux, Stmts: p.Stmts}
 	default:
 		s.Tied = true

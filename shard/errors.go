@@ -54,7 +54,7 @@ var (
 	ErrClosed = fault.ErrClosed
 )
 
-// RefusalError tells why a statement or a table was refused. It has these fields:
+// RefusalError says why a statement or a table was refused. It has these fields:
 //
 //	Err           error  // the sentinel that errors.Is matches
 //	Table         string

@@ -7,16 +7,15 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/route"
 )
 
-// Scatter lets statements without a key go to every shard. Reads are merged; a
-// write also needs Config.AtomicCommit or [NonAtomicWrites].
-// Statements with a key are routed as ever.
+// Scatter lets statements without a key go to every shard. Reads are merged. A write also needs
+// Config.AtomicCommit or [NonAtomicWrites]. Statements with a key are routed as usual.
 func Scatter(ctx context.Context) context.Context {
 	h := route.HintsOf(ctx)
 	h.Scatter = true
 	return h.In(ctx)
 }
 
-// NoScatter takes [Scatter] and Config.AutoScatter back, so that a statement without a key is refused. It suits a hot path.
+// NoScatter cancels [Scatter] and Config.AutoScatter, so that a statement without a key is refused. Use it on a hot path.
 func NoScatter(ctx context.Context) context.Context {
 	h := route.HintsOf(ctx)
 	h.Scatter, h.NoScatter = false, true
@@ -48,7 +47,8 @@ func Replica(ctx context.Context) context.Context {
 	return h.In(ctx)
 }
 
-// Primary takes [Replica] back, for a read that must see every commit. Its writes still count for the context that had the hint.
+// Primary cancels [Replica], for a read that must see every commit. Writes under it still send later reads under
+// the Replica context to the primary.
 func Primary(ctx context.Context) context.Context { return route.Primary(ctx) }
 
 // NonAtomicWrites lets a statement or a transaction write to several

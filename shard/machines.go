@@ -14,7 +14,7 @@ type MachineRange struct {
 	Last  int `json:"last"`
 	// Store is the store's kind and the start of its random id, such as "home-K3TQ7A".
 	Store string `json:"store"`
-	// Releasing tells that [Cluster.ReleaseMachines] has begun, and not ended.
+	// Releasing is true while [Cluster.ReleaseMachines] has begun and not finished.
 	Releasing bool `json:"releasing,omitempty"`
 }
 

@@ -16,8 +16,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/route"
 )
 
-// db.Migrator() has no hook, short of wrapping the dialector, whose concrete type other libraries test for.
-// So its queries are recognized here. One about a sharded table goes to a shard, under the names that it has there.
+// db.Migrator() could be hooked only by wrapping the dialector, whose concrete type other libraries test for. So
+// its queries are recognized here instead. A query about a sharded table goes to one shard, with that shard's
+// table names.
 
 var (
 	migratorQuery = regexp.MustCompile(`(?i)^\s*SELECT\s[^;]*(information_schema\.|sqlite_master|pragma_index_)`)
@@ -58,7 +59,7 @@ func (c *conn) serveMigrator(db *gorm.DB) {
 	if (name != nil && tables.Named(name[1]) == nil) || (readsRow && inAutoMigrate()) {
 		_ = db.AddError(models.CheckForeignKeys(c.cluster.root, tables, func(table string) bool { return name != nil && table == name[1] }))
 	}
-	// It must find no sharded table, so that it tries to create one and is refused.
+	// db.AutoMigrate must not find a sharded table, so that it tries to create it and is refused.
 	if creates || inAutoMigrate() || (readsRow && tables.Named(stmt.Table) == nil) {
 		return
 	}
@@ -84,7 +85,7 @@ func argument(pattern *regexp.Regexp, stmt *gorm.Statement) int {
 	return -1
 }
 
-// translate rewrites a query of the migrator's, and tells whether it is now for the shard.
+// translate rewrites a query of GORM's migrator, and reports whether it must now go to the shard.
 func (c *conn) translate(stmt *gorm.Statement, onShard *conn) bool {
 	ctx, query, tables, s := stmt.Context, stmt.SQL.String(), c.cluster.engine.Schema, onShard.session.Direct.Shard
 	switch {
@@ -107,7 +108,7 @@ func (c *conn) translate(stmt *gorm.Statement, onShard *conn) bool {
 		stmt.Vars[at] = fmt.Sprint(stmt.Vars[at], s.Suffix)
 	}
 	if at := argument(constraintArgument, stmt); at >= 0 {
-		// A tag's name gets the suffix at its end, and one that GORM makes up after the table's name.
+		// A name from a tag gets the suffix at its end. A name that GORM makes up gets it after the table's name.
 		name := fmt.Sprint(stmt.Vars[at])
 		stmt.Vars = slices.Insert(stmt.Vars, at, any(name+s.Suffix), any(withSuffix(tables, name, s.Suffix)))
 		stmt.SQL.Reset()
@@ -133,7 +134,7 @@ func withSuffix(tables *placement.Schema, constraint, suffix string) string {
 	return constraint
 }
 
-// listShardedTables adds those that the shard has to the query for home's tables.
+// listShardedTables extends the query for home's tables by the sharded tables that the shard has.
 func (c *conn) listShardedTables(stmt *gorm.Statement) {
 	stored, err := c.cluster.engine.Topology.Dialect.Tables(stmt.Context, c)
 	_ = stmt.AddError(err)
@@ -145,7 +146,7 @@ func (c *conn) listShardedTables(stmt *gorm.Statement) {
 	}
 }
 
-// valueOf is empty if the query fails. So does the migrator's own then.
+// valueOf returns a query's single value, or "" if it fails. The migrator's own query then fails too.
 func valueOf(ctx context.Context, via *conn, query string, args ...any) (value string) {
 	_ = dialect.Each(ctx, via, query, args, []any{&value}, func() error { return nil })
 	return value

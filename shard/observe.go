@@ -15,7 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/observe"
 )
 
-// Route tells where a statement goes.
+// Route says where a statement goes.
 type Route struct {
 	// SQL has placeholders for values, and the tables' names without suffixes.
 	SQL string
@@ -27,8 +27,8 @@ type Route struct {
 	Steps []Step
 }
 
-// Step is one of the statements that run in the place of another. The last step of a
-// read is that statement itself, over the rows of the earlier ones: fetched_1 and so on.
+// Step is one of the statements that run instead of another. The last step of a read is that read itself, over the
+// rows of the earlier steps: fetched_1 and so on.
 type Step struct {
 	// These are as in [Route].
 	SQL    string
@@ -41,7 +41,7 @@ type Event struct {
 	// Duration lasts until the first rows can be read.
 	Duration time.Duration
 	Err      error
-	// Replicas holds those that it was sent to. The primaries have answered for the rest.
+	// Replicas lists the replicas that it was sent to. The primaries have answered for the other shards.
 	Replicas []ReplicaRead
 }
 
@@ -49,9 +49,9 @@ func publicRoute(r *observe.Record) Route {
 	return Route{SQL: r.Plan.SQL, Table: r.Plan.FirstTable(), Shards: r.Names()}
 }
 
-// Explain tells where the statement that query builds would go, or why it
-// would be refused. Like GORM's ToSQL it runs hooks, but no SQL of the statement's own.
-// So it goes by the models, and cannot foresee what only the rows tell, such as [ErrTooManyRows].
+// Explain returns where the statement that query builds would go, or why it would be refused. Like GORM's ToSQL,
+// it runs hooks but does not send the statement. So it cannot foresee an error that depends on the rows, such as
+// [ErrTooManyRows].
 func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB) (Route, error) {
 	if err := c.usable(); err != nil {
 		return Route{}, err
@@ -99,9 +99,9 @@ type Stats struct {
 // Usage is one shard's part of [Stats].
 type Usage struct {
 	Shard string
-	// Up tells that the last look at the shard's catalog succeeded.
+	// Up is true if the last read of the shard's catalog succeeded.
 	Up bool
-	// Genes are those that the shard last said it owns.
+	// Genes are those that the shard owns, by its last catalog.
 	Genes []int
 	// Statements counts what was routed to the shard or its replicas, and Errors how many of those failed there.
 	Statements, Errors int64

@@ -17,14 +17,15 @@ import (
 type ReplicaUsage struct {
 	// Name is such as "db0/replica1", for the second that is listed under db0. Of is that shard's name, or [Home].
 	Name, Of string
-	// Healthy tells that reads may go to it now. Otherwise Problem says why not.
+	// Healthy is true if reads may go to it now. Otherwise Problem says why not.
 	Healthy bool
 	Problem string
-	// Lag is the time since the last moment of which it is known to have all commits. So it is further
-	// behind only if it has never caught up since the start, and it may be closer by half of Config.MaxReplicaLag.
+	// Lag is the time since the last moment up to which it is known to have all commits. The true lag may be less, by
+	// up to half of Config.MaxReplicaLag. It is more only if the replica has not caught up since this instance
+	// started.
 	Lag time.Duration
-	// Hinted counts the queries to its database that were allowed a replica. It has answered Reads of those,
-	// and failed at Errors, which went on to the primary.
+	// Hinted counts the queries to its database that were allowed to use a replica. Reads counts those that it
+	// answered, and Errors those that failed on it and went on to the primary.
 	Hinted, Reads, Errors int64
 	Pool                  sql.DBStats
 }
@@ -37,11 +38,12 @@ type ReplicaRead struct {
 	// Name and Lag are as in [ReplicaUsage].
 	Name string
 	Lag  time.Duration
-	// Err, unless nil, is why the primary has answered in its place.
+	// Err, unless nil, is why the primary has answered instead.
 	Err error
 }
 
-// preloadHints is the key of a setting that hands a query's hints on to its preloads. Those copy the settings, so it names the statement.
+// preloadHints is the key of a GORM setting that passes a query's hints on to its preloads. Preloads copy all
+// settings, so the key includes the statement.
 type preloadHints struct{ of *gorm.Statement }
 
 // keepCallsTogether makes a query and its preloads one replica.Call.
@@ -83,8 +85,8 @@ func under(hints route.Hints, db *gorm.DB, callback func(*gorm.DB)) {
 	callback(db)
 }
 
-// decidesOnCreating knows the query of FirstOrCreate and FirstOrInit, which would make a row a second time if a replica lacked it.
-// It is that of First, but a missing row is no error.
+// decidesOnCreating recognizes the query of FirstOrCreate and FirstOrInit: that of First, but without an error for
+// a missing row. It must use the primary, since a row that a replica lacks would be created twice.
 func decidesOnCreating(stmt *gorm.Statement) bool {
 	limit, _ := stmt.Clauses["LIMIT"].Expression.(clause.Limit)
 	order, _ := stmt.Clauses["ORDER BY"].Expression.(clause.OrderBy)

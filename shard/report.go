@@ -11,10 +11,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dryrun"
 )
 
-// Reporter is the plugin's report-only mode, for a database that is not yet sharded, or
-// beside a [Cluster] that still has one shard. It changes nothing and refuses nothing, and notes what a [Cluster]
-// would refuse if every gene had a shard of its own. It logs each finding
-// once, as a warning of GORM's logger. Install it with db.Use, after the Cluster if there is one.
+// Reporter is the plugin's report-only mode, for a database that is not yet sharded, or beside a [Cluster] that
+// still has one shard. It changes nothing and refuses nothing. It notes what a Cluster would refuse if every gene
+// had its own shard, and logs each finding once, as a warning of GORM's logger. Install it with db.Use, after the
+// Cluster if there is one.
 type Reporter struct{ run *dryrun.Reporter }
 
 // Finding is something that a [Cluster] would refuse, or that needs a look.
@@ -22,7 +22,8 @@ type Finding struct {
 	// File and Line are the application's call; for a table, that of db.Use.
 	File string
 	Line int
-	// Callers are the nearest ones of that line, such as "orders.go:41 < routes.go:17". Each way to the line has a finding of its own.
+	// Callers lists that line's nearest callers, such as "orders.go:41 < routes.go:17". Each path to the line is a
+	// separate finding.
 	Callers string
 	// Warning marks what a Cluster would not refuse. Refusal then only carries the cause and the remedy.
 	Warning bool
@@ -45,8 +46,8 @@ func (f Finding) String() string {
 	return text
 }
 
-// NewReporter reads only the config's layout, tables, AtomicCommit and
-// AutoScatter. Without a Cluster beside it, it takes every number to be old.
+// NewReporter reads only the config's layout, tables, AtomicCommit and AutoScatter. Without a Cluster beside it,
+// it treats every number as old.
 func NewReporter(cfg Config) (*Reporter, error) {
 	cfg, err := Config{Generator: cfg.Generator, Layout: cfg.Layout, Tables: cfg.Tables,
 		AtomicCommit: cfg.AtomicCommit, AutoScatter: cfg.AutoScatter}.withDefaults()

@@ -19,12 +19,12 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A refused call has written nothing. GORM's default transaction sees to that, except for two kinds of call that commit more than once:
-// one that saves associations under SkipDefaultTransaction, and Association.Replace, which saves the new rows and then detaches the old.
-// Such a call is held in a transaction of the plugin's own. A refusal rolls that
-// back. After any other error it commits, as one database would have.
-// Under SkipDefaultTransaction no other call than Replace is held if a hook
-// follows a write, since that may rely on the write being committed.
+// A refused call must have written nothing. GORM's default transaction ensures that, except for two kinds of call
+// that commit more than once: one that saves associations under SkipDefaultTransaction, and Association.Replace,
+// which saves the new rows and then detaches the old. The plugin holds such a call in one transaction of its own.
+// A refusal rolls that back. After any other error it commits, as one database would have. Under
+// SkipDefaultTransaction, a call other than Replace is not held if a hook runs after a write, since the hook may
+// rely on that write being committed.
 
 const (
 	heldKey    = "shardgene:held"
@@ -37,11 +37,12 @@ const (
 // heldCall is the transaction of one call.
 type heldCall struct {
 	*transaction
-	// goesOn reports that the call has a further statement, unless this one fails. atomic reports that any error rolls it back.
+	// goesOn is true if the call has a further statement, unless this one fails. atomic is true if any error rolls it back.
 	goesOn, atomic bool
 	// saver is the config of the session by which GORM saves each model of one call.
 	saver *gorm.Config
-	// failure, unless nil, has ended the call, which then has no transaction. GORM goes on to a slice's next model, and would forget it.
+	// failure, unless nil, is the error that ended the call and its transaction. It is kept because GORM goes on to a
+	// slice's next model, and would forget the error.
 	failure  error
 	previous gorm.ConnPool
 	timer    *time.Timer
@@ -69,7 +70,7 @@ func (p *pausedCalls) pause(call *heldCall) {
 			call.endUnattended()
 		}
 	})
-	if earlier, exists := p.byGoroutine.Swap(id, call); exists { // a hook's, which GORM has given up
+	if earlier, exists := p.byGoroutine.Swap(id, call); exists { // a Replace in a hook, which GORM has abandoned
 		p.count.Add(-1)
 		earlier.(*heldCall).endUnattended() //nolint:forcetypeassert // the map holds nothing else
 	}
@@ -138,7 +139,7 @@ func (c *Cluster) continues(call *heldCall, db *gorm.DB) bool {
 	return sender == inReplace && call.failure == nil && session.Tx == nil && !session.Tied
 }
 
-// beginCall returns nil if the call needs no holding.
+// beginCall begins a transaction for the call, or returns nil if it needs none.
 func (c *Cluster) beginCall(db *gorm.DB, creates bool) *heldCall {
 	stmt, tables, session := db.Statement, c.engine.Schema, c.sessionOf(db.Statement.ConnPool)
 	if session.Tx != nil || session.Tied {
@@ -277,7 +278,7 @@ func structsOf(v reflect.Value, model *gormschema.Schema) (all []reflect.Value) 
 	return all
 }
 
-// savesPlainly reports whether one loaded association is sure to find its shard, or else is stored already.
+// savesPlainly reports whether saving one loaded association cannot be refused: it is stored already, or its shard is known.
 func savesPlainly(tables *placement.Schema, stmt *gorm.Statement, relation *gormschema.Relationship, row, other reflect.Value) bool {
 	own, t := tables.Named(relation.Schema.Table), tables.Named(relation.FieldSchema.Table)
 	valueOf := func(field *gormschema.Field, in reflect.Value) placement.Scalar {

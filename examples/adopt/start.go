@@ -11,7 +11,7 @@ import (
 	"github.com/shardgene/shardgene/shard/migration"
 )
 
-// start takes the place of gorm.Open. The shop goes on with app.DB, and closes app when it stops.
+// start replaces gorm.Open. The shop goes on with app.DB, and closes app when it stops.
 func start(ctx context.Context, path string) (*config.App, error) {
 	file, err := config.Load(path)
 	if err != nil {

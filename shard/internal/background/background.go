@@ -1,4 +1,4 @@
-// Package background runs an instance's periodic jobs, and logs when one begins and ceases to fail.
+// Package background runs an instance's periodic jobs, and logs when one starts to fail and when it recovers.
 package background
 
 import (
@@ -28,7 +28,7 @@ type Jobs struct {
 	failing map[Job]time.Time
 }
 
-// New takes slog.Default() for a nil logger.
+// New uses slog.Default() if logger is nil.
 func New(logger *slog.Logger) *Jobs {
 	j := &Jobs{Logger: cmp.Or(logger, slog.Default()), failing: map[Job]time.Time{}}
 	j.life, j.stop = context.WithCancel(context.Background())
@@ -47,7 +47,7 @@ func (j *Jobs) Every(period time.Duration, job Job, work func(context.Context) e
 	})
 }
 
-// Note takes the outcome of one run of a job. It logs only the first failure, and the first success after that.
+// Note records the outcome of one run of a job. It logs only the first failure, and the first success after that.
 func (j *Jobs) Note(job Job, err error) {
 	j.mu.Lock()
 	since, wasFailing := j.failing[job]

@@ -12,8 +12,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// A table without a model is described when a shard that has it is inspected, which is usually at
-// the start. A program with only such tables may be a tool, which must leave no trace by reading.
+// A table without a model gets its columns from the first shard that is inspected, usually at the start. A program
+// with only such tables may be a read-only tool, so it writes nothing of its own until its first INSERT.
 
 // Described returns the table with its columns. If it was not there at the start, it asks a shard again.
 // Only a Place.DB may go on with a table that is still not described.
@@ -37,7 +37,7 @@ func (e *Engine) Described(ctx context.Context, s *send.Session, t *table.Table)
 			"give its CREATE TABLE to shardgene migrate, or correct its name"))
 }
 
-// Describing returns a statement's plan once all its tables are described.
+// Describing describes a statement's tables that have no columns yet, and returns its plan over those.
 func (e *Engine) Describing(ctx context.Context, s *send.Session, plan *sqlplan.Plan) (*sqlplan.Plan, error) {
 	for _, t := range plan.ByName {
 		described, err := e.Described(ctx, s, t)
@@ -51,7 +51,7 @@ func (e *Engine) Describing(ctx context.Context, s *send.Session, plan *sqlplan.
 	return plan, nil
 }
 
-// beginInserts does before the first INSERT what an instance with models does at its start.
+// beginInserts records the formats before the first INSERT. An instance with models does that at its start.
 func (e *Engine) beginInserts(ctx context.Context) error {
 	if e.inserts.Load() {
 		return nil
@@ -65,7 +65,7 @@ func (e *Engine) recordFormats(ctx context.Context) error {
 	return e.onceInserting(e.Topology.RecordFormats)(ctx)
 }
 
-// onceInserting skips work that writes, as long as the instance may be a tool.
+// onceInserting wraps background work that writes, so that it is skipped until the instance has inserted a row.
 func (e *Engine) onceInserting(work func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		if !e.inserts.Load() {

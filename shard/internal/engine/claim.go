@@ -14,7 +14,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// claims is the work on a statement that writes look-up columns. It is zero for any other.
+// claims tracks a statement that writes look-up columns. It is zero for any other statement.
 type claims struct {
 	*lookupindex.Write
 	tx *txn.Tx
@@ -37,8 +37,8 @@ func (e *Engine) prepareClaims(ctx context.Context, s *send.Session, r *route.Ro
 	return c, e.StaleIfMoved(ctx, s, r, err)
 }
 
-// claim takes the statement's answer and error. If a value cannot be claimed, it undoes the
-// statement, or else dooms the transaction.
+// claim adds index entries for the values that the statement has stored. err is the statement's own error. If a
+// value is taken, claim rolls back to the savepoint. Without one, it dooms the transaction.
 func (c claims) claim(ctx context.Context, answer *send.Answer, err error) error {
 	if c.Write == nil {
 		return err
@@ -69,8 +69,8 @@ func (c claims) claim(ctx context.Context, answer *send.Answer, err error) error
 	return err
 }
 
-// checkNoNewIndex follows a write that was so slow that its reading of the catalog has expired. A
-// look-up index that this instance does not keep may have been built meanwhile.
+// checkNoNewIndex runs after a write. If the write was so slow that the cached catalog has expired, a look-up
+// index may have been created meanwhile, and the write would be missing from it.
 func (e *Engine) checkNoNewIndex(ctx context.Context, s *send.Session, r *route.Route, hasOpenRows bool) error {
 	for i := 0; i < len(r.Legs) && r.Plan.Changes != nil; i++ {
 		l := &r.Legs[i]

@@ -11,7 +11,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/send"
 )
 
-// Outcome has the field of the wanted shape set.
+// Outcome is a statement's result. Only the field of the wanted shape is set.
 type Outcome struct {
 	Result sql.Result
 	Rows   *sql.Rows

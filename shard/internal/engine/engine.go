@@ -31,7 +31,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
-// Config is a shard.Config with its defaults, and without what is GORM's.
+// Config is a shard.Config with its defaults filled in, and without GORM's types.
 type Config struct {
 	topology.Config
 	// Generator is nil in a service that issues no numbers.
@@ -50,7 +50,7 @@ type Config struct {
 	MaxFanOut, MaxMergeRows        int
 }
 
-// Front is what only a front can tell the engine.
+// Front holds what the engine needs from the library in front of it, such as GORM.
 type Front struct {
 	Home   pool.Opened
 	Schema *placement.Schema
@@ -169,8 +169,9 @@ func (e *Engine) StartJobs() {
 	}
 }
 
-// FinishMigration follows a migration of the catalog, and with tables of the sharded tables too.
-// existing is what Indexes.Existing said before it.
+// FinishMigration sets up look-up indexes, commit records, formats and the generator after a migration. tables is
+// true if the sharded tables were migrated as well as the catalog. existing is what Indexes.Existing returned
+// before the migration.
 func (e *Engine) FinishMigration(ctx context.Context, tables bool, existing []string) error {
 	err := e.Indexes.Migrate(ctx, tables, existing)
 	if err == nil {
@@ -200,12 +201,12 @@ func (e *Engine) Close() error {
 	return errors.Join(e.Coordinator.Close(), e.Topology.Close(), e.Replicas.Close(), e.memory.Close())
 }
 
-// Handle is for a public type to embed. It gives the tools a way to its engine, and adds nothing to its API.
+// Handle is embedded in a public type, so that the tools can reach its engine. It exports nothing.
 type Handle struct{ engine *Engine }
 
 func (h Handle) held() *Engine { return h.engine }
 
-// Handle returns the engine's.
+// Handle returns a handle to the engine.
 func (e *Engine) Handle() Handle { return Handle{e} }
 
 // Of returns the engine of a value that embeds a Handle.

@@ -31,12 +31,12 @@ type Step struct {
 	Shards []string
 }
 
-// Rehearsal routes statements without sending them. It takes each step to return no rows.
+// Rehearsal routes statements without sending them. It assumes that each step returns no rows.
 type Rehearsal struct {
 	Resolver lookupindex.Resolver
 	Caller   route.Caller
 	MaxRows  int
-	// Steps collects those that were rehearsed. The last is the finish of a read.
+	// Steps collects the rehearsed steps. For a read, the last one is the finish.
 	Steps []Step
 }
 

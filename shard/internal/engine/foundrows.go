@@ -29,7 +29,7 @@ func (e *Engine) recallFoundRows(s *send.Session, plan *sqlplan.Plan) (*sqlplan.
 	return plan, nil
 }
 
-// countRows follows a read with SQL_CALC_FOUND_ROWS that has succeeded.
+// countRows counts the rows of a successful read with SQL_CALC_FOUND_ROWS, if no single connection has the count.
 func (e *Engine) countRows(ctx context.Context, s *send.Session, r *route.Route) {
 	switch {
 	case r.Plan.Table == nil || r.Direct:

@@ -27,12 +27,12 @@ type Call struct {
 	Log *strings.Builder
 }
 
-// statement is the work on one call, or on one of its steps.
+// statement holds the state of one call, or of one of its steps.
 type statement struct {
 	session *send.Session
 	args    []any
 	want    send.Shape
-	// guardAll is set once a route has proved outdated.
+	// guardAll is true once a route has proved stale. Every leg of the next attempt is then guarded.
 	guardAll bool
 
 	request route.Request

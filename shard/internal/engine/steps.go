@@ -33,14 +33,14 @@ type steps struct {
 	// described counts the reached shards that are known to agree with the first.
 	described int
 
-	// want is what the caller wants of a write, and written what its steps have returned so far.
+	// want is the shape of a write's result, and written is what its steps have returned so far.
 	want     send.Shape
 	written  Outcome
 	affected send.Affected
 	wrote    bool
 }
 
-// trail is where a statement's steps may go, and where they have gone.
+// trail records where a statement's steps may go, and where they have gone.
 type trail struct {
 	within        *sqlplan.Genes
 	reached       []route.Leg

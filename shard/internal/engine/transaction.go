@@ -14,8 +14,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// inTransactionIfNeeded gives a write a transaction of its own. A guarded or indexed write needs
-// one for its locks. Over several shards, only a failed commit can then split the write.
+// inTransactionIfNeeded wraps a write in a transaction of its own. A guarded or indexed write needs one to hold
+// its locks. A write on several shards needs one so that a failure on one shard undoes the others.
 func (e *Engine) inTransactionIfNeeded(ctx context.Context, s *send.Session, r *route.Route, want send.Shape) (*send.Session, error) {
 	writes := r.Plan.Kind == sqlplan.Write || want == send.AResult
 	if s.Tx != nil || !writes || (len(r.Legs) < 2 && !r.Guarded() && r.Indexed == nil) {
@@ -52,7 +52,7 @@ func (e *Engine) savepoint(ctx context.Context, s *send.Session, r *route.Route,
 	return e.deliver(ctx, rows.Result{}, want)
 }
 
-// afterWrite does what must follow some statements that have succeeded.
+// afterWrite repeats a global statement on the shards, or checks that a write has missed no new look-up index.
 func (e *Engine) afterWrite(ctx context.Context, s *send.Session, r *route.Route, answer *send.Answer) error {
 	if r.Plan.Reach == sqlplan.Everywhere && s.Tx == nil && !s.Tied && !r.Direct {
 		return e.Topology.Spread(r.Statement())

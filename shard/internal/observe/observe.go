@@ -68,7 +68,7 @@ func (r *Record) Comment(sql *strings.Builder) {
 	sql.WriteString(" */")
 }
 
-// Warning is for a statement that runs, but costs what genes are there to save. It is nil for any other.
+// Warning describes a statement that ran, but needlessly asked every shard or stored an old number. It is nil for any other.
 func (r *Record) Warning() *fault.RefusalError {
 	var cause, remedy string
 	switch {
@@ -104,7 +104,7 @@ func (o *Observer) Start() time.Time {
 	return time.Now()
 }
 
-// Done takes a statement that was run or refused.
+// Done counts and traces a statement that was run or refused.
 func (o *Observer) Done(ctx context.Context, r *Record, began time.Time, err error) {
 	for i := range r.Legs {
 		r.Legs[i].Shard.Statements.Add(1)

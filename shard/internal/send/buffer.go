@@ -19,9 +19,9 @@ type buffer struct {
 	dialect       *dialect.Dialect
 	table, remedy string
 	limit         int
-	// shipped limits the bytes too.
+	// shipped is true for rows that go on to another database. Their size in bytes is then limited too.
 	shipped bool
-	// drains reads on past the limit. Closing the rows would do that too, but deaf to the context.
+	// drains is true if rows past the limit must be read and dropped. Rows.Close would do that too, but cannot be cancelled.
 	drains      bool
 	rows, bytes atomic.Int64
 }
@@ -38,7 +38,8 @@ func (e *Sender) newBuffer(s *Session, r *route.Route, remedy string) *buffer {
 	return b
 }
 
-// read gives a sort more memory if it asks for it, since that may be one that the plugin has added for a page.
+// read runs a query. If the server runs out of sort memory, it tries again with more, since the plugin may have
+// added that sort to break a page's ties.
 func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (rows.Result, error) {
 	result, err := b.readOnce(ctx, conn, stmt)
 	if dialect.OutOfSortMemory(err) {

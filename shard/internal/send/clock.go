@@ -10,9 +10,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// One statement has one clock. If it spans databases, the first of them is asked for the time. That moment is written into the
-// SQL in the place of NOW() and its kin. For what a table does by itself, such as
-// ON UPDATE CURRENT_TIMESTAMP, the connections' clocks are stopped.
+// All parts of one statement must see the same time. If it spans databases, the first of them is asked for the
+// time, which then replaces NOW() and similar functions in the SQL. For what a table does by itself, such as ON
+// UPDATE CURRENT_TIMESTAMP, each connection's clock is set to that time.
 
 // AtOneMoment returns the session and the route with which to send an admitted statement. It asks
 // for the time only if the statement needs it.

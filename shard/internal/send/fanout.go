@@ -11,7 +11,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // joinAll takes the transaction's connections in the order of the config, so that two transactions seldom wait for each other's.
@@ -24,11 +23,8 @@ func joinAll(ctx context.Context, s *Session, legs []route.Leg) error {
 	return nil
 }
 
-// onShard names the shard in an error, after GORM's translation, which looks at the driver's error alone.
-func (e *Sender) onShard(shard *topology.Shard, err error) error {
-	return e.onDatabase(shard.Name, err)
-}
-
+// onDatabase adds the name of a shard or of home to an error. It translates the error first, since GORM
+// translates only an unwrapped one.
 func (e *Sender) onDatabase(name string, err error) error {
 	if err == nil || fault.IsRefusal(err) {
 		return err
@@ -46,7 +42,7 @@ func (e *Sender) inTurn(ctx context.Context, s *Session, r *route.Route,
 	for i := range legs {
 		l := &legs[i]
 		if err := s.Tx.Send(l.Shard.DB, mayDeadlock, func(conn dialect.Conn) error { return run(conn, r.StatementOf(l)) }); err != nil {
-			return e.onShard(l.Shard, err)
+			return e.onDatabase(l.Shard.Name, err)
 		}
 	}
 	return nil
@@ -77,7 +73,7 @@ func (e *Sender) returnAcross(ctx context.Context, s *Session, r *route.Route) (
 	return all, err
 }
 
-// readOf returns what each leg of a read is sent, and the page of their merged rows that is wanted.
+// readOf returns the SQL for each leg of a read, and the page to keep of their merged rows.
 func (e *Sender) readOf(r *route.Route) (func(*route.Leg) sqlplan.Statement, merge.Page, error) {
 	if len(r.Legs) == 1 || (r.Apart && !r.Plan.Merge.Leads()) {
 		return r.StatementOf, merge.Page{}, nil
@@ -89,7 +85,8 @@ func (e *Sender) readOf(r *route.Route) (func(*route.Leg) sqlplan.Statement, mer
 	return statement, page, r.MergeFailed(err)
 }
 
-// loadSchema comes before each leg of a merge. A new column that went unnoticed would be taken for a hidden one.
+// loadSchema makes a SQLite connection notice schema changes before a leg of a merge. Otherwise a new column would
+// be mistaken for one that the merge has added.
 func (e *Sender) loadSchema(ctx context.Context, conn dialect.Conn) (err error) {
 	if query := e.Schema.Dialect.LoadSchema; query != "" {
 		_, err = conn.ExecContext(ctx, query)
@@ -131,13 +128,13 @@ func (e *Sender) readAcross(ctx context.Context, s *Session, r *route.Route) (An
 		}
 		group.Go(func() error {
 			if s.Tx != nil {
-				return e.onShard(l.Shard, s.Tx.Send(l.Shard.DB, mayDeadlock, func(conn dialect.Conn) error { return read(readCtx, conn) }))
+				return e.onDatabase(l.Shard.Name, s.Tx.Send(l.Shard.DB, mayDeadlock, func(conn dialect.Conn) error { return read(readCtx, conn) }))
 			}
 			answered, err := tryLeg(readCtx, s, l, read)
 			if !answered {
 				err = e.onPrimary(readCtx, s, l, read)
 			}
-			return e.onShard(l.Shard, err)
+			return e.onDatabase(l.Shard.Name, err)
 		})
 	}
 	err = group.Wait()

@@ -17,16 +17,17 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// The steps in this file read no row of a sharded table, so no move concerns them.
+// The steps in this file read no row of a sharded table, so they need no guard.
 
-// A finish is large from largeFinish bytes on. An instance runs maxLargeFinishes of those at once, which bounds the servers' memory.
+// A finish of largeFinish bytes or more is large. An instance runs at most maxLargeFinishes of those at once, to
+// bound the servers' memory.
 const (
 	largeFinish      = 1 << 20
 	maxLargeFinishes = 4
 )
 
-// aside runs queries that read no sharded table, on one of the session's
-// connections to the target. With calls, they may call a stored function.
+// aside runs queries that read no sharded table, on the session's connection to the target. calls is true if they
+// may call a stored function.
 func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target,
 	calls bool, queries func(context.Context, dialect.Conn) error) error {
 	r := route.AtBase(to, &sqlplan.Plan{Kind: sqlplan.Read, State: sqlplan.State{Calls: calls}})
@@ -82,12 +83,13 @@ func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
 		if err := e.prove(ctx, plan, conn, finish.On); err != nil {
 			return err
 		}
-		// It has its connection by now, so whoever it waits for waits for nothing.
+		// Wait only once the connection is taken. A holder of the semaphore then never waits for a connection.
 		if size >= largeFinish {
-			if err := e.largeFinishes().Acquire(ctx, 1); err != nil {
+			e.largeOnce.Do(func() { e.large = semaphore.NewWeighted(maxLargeFinishes) })
+			if err := e.large.Acquire(ctx, 1); err != nil {
 				return err
 			}
-			defer e.largeFinishes().Release(1)
+			defer e.large.Release(1)
 		}
 		result, err = e.finishOn(ctx, plan, conn, finish)
 		return err
@@ -98,7 +100,8 @@ func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
 	return result, err
 }
 
-// prove refuses a server that changes a shipped value. Each is tried once, and again when its settings have changed.
+// prove sends a server sample values, and refuses the statement if one comes back changed. Each server is tested
+// once, and again when its settings change.
 func (e *Sender) prove(ctx context.Context, plan *sqlplan.Plan, conn dialect.Conn, server pushdown.Description) error {
 	changed, tried := e.proofs.Load(server.Setup)
 	if !tried {
@@ -144,9 +147,4 @@ func tooManyBytes(table string) error {
 	return fault.Refuse(fault.ErrTooManyRows, table,
 		fmt.Sprintf("the rows that one database must finish it from are more than %d MiB", dialect.MaxShipped>>20),
 		"select fewer columns in place of *, or narrow it with conditions")
-}
-
-func (e *Sender) largeFinishes() *semaphore.Weighted {
-	e.largeOnce.Do(func() { e.large = semaphore.NewWeighted(maxLargeFinishes) })
-	return e.large
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// View returns the topology for a caller. tx may be nil.
+// View returns the topology as a caller sees it: through its transaction, unless tx is nil.
 func (e *Sender) View(tx *txn.Tx) *topology.View {
 	if tx != nil {
 		return tx.Owners()
@@ -21,7 +21,8 @@ func (e *Sender) View(tx *txn.Tx) *topology.View {
 	return &topology.View{Topology: e.Topology}
 }
 
-// Refresh reads the catalogs of the route's shards again. One that does not answer is left to the next attempt, which may not need it.
+// Refresh reads the catalogs of the route's shards again. It ignores a failure, since the next attempt may not
+// need that shard.
 func (e *Sender) Refresh(ctx context.Context, tx *txn.Tx, r *route.Destination) {
 	view, since := e.View(tx), time.Now()
 	for i := range r.Legs {
@@ -29,8 +30,9 @@ func (e *Sender) Refresh(ctx context.Context, tx *txn.Tx, r *route.Destination) 
 	}
 }
 
-// StaleIfMoved returns guard.ErrStale if a statement has failed without effect, on a shard whose genes
-// were handed over before it died. Otherwise it returns err.
+// StaleIfMoved handles a statement that failed on a dead shard. If it had no effect and the shard had already
+// handed its genes over, it returns guard.ErrStale, so that the statement is routed again. Otherwise it returns
+// err.
 func (e *Sender) StaleIfMoved(ctx context.Context, s *Session, r *route.Route, err error) error {
 	dead := dialect.Unreachable(err) || errors.Is(err, fault.ErrUnavailable)
 	if !dead || !r.Guarded() {

@@ -11,7 +11,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// ForReplicas returns the session of one statement, which may use replicas if it is a hinted, plain read outside a transaction.
+// ForReplicas returns the session for one statement. It may use replicas only for a plain read outside a
+// transaction, under the Replica hint.
 func (e *Sender) ForReplicas(ctx context.Context, s *Session, plan *sqlplan.Plan, want Shape) *Session {
 	if e.Replicas == nil || s.Tx != nil || s.Tied || want == AResult {
 		return s
@@ -25,7 +26,7 @@ func (e *Sender) ForReplicas(ctx context.Context, s *Session, plan *sqlplan.Plan
 	return &own
 }
 
-// noteWrite tells the statement's context, and its transaction's, of the databases that it may write.
+// noteWrite records which databases a statement may write, so that later reads under the same context use their primaries.
 func (e *Sender) noteWrite(ctx context.Context, s *Session, r *route.Route) {
 	if e.Replicas == nil || s.OnlyReads || !r.Plan.MayWrite() {
 		return
@@ -37,8 +38,8 @@ func (e *Sender) noteWrite(ctx context.Context, s *Session, r *route.Route) {
 	}
 }
 
-// neededBy returns how new a replica must be to serve a leg: newer than the Ownership that gave it its genes.
-// A guarded leg is confirmed by the primary's catalog, which says nothing of a replica.
+// neededBy returns the time up to which a replica must have caught up to serve a leg: when its shard last gained a
+// gene. A guarded leg never uses a replica, since the guard checks only the primary's catalog.
 func neededBy(l *route.Leg) (since int64) {
 	ownership := l.Ownership
 	if ownership == nil {
@@ -50,7 +51,7 @@ func neededBy(l *route.Leg) (since int64) {
 	return ownership.Since
 }
 
-// tryLeg runs a leg's query on a replica. Unless answered, the caller runs it on the primary.
+// tryLeg runs a leg's query on a replica. If answered is false, the caller must run it on the primary.
 func tryLeg(ctx context.Context, s *Session, l *route.Leg, read func(context.Context, dialect.Conn) error) (answered bool, err error) {
 	if s.Hinted == nil {
 		return false, nil
@@ -58,7 +59,8 @@ func tryLeg(ctx context.Context, s *Session, l *route.Leg, read func(context.Con
 	return s.Hinted.Try(ctx, l.Shard.DB, neededBy(l), func(ctx context.Context, db *pool.Database) error { return read(ctx, poolOf(s, db)) })
 }
 
-// fromReplica is sendToOne on a replica. Rows of any number are read to their end, and wait in a file if they are many.
+// fromReplica is sendToOne on a replica. It reads all rows first, into a file if they are many, so that the
+// primary can still take over after a failure.
 func (e *Sender) fromReplica(ctx context.Context, s *Session, r *route.Route, want Shape) (out Answer, answered bool, err error) {
 	var since int64
 	if len(r.Legs) > 0 {

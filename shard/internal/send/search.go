@@ -16,18 +16,18 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// Search is a query of the plugin's own for all shards, on the way to routing another statement.
+// Search is a query that the engine sends to all shards, to learn where another statement must go.
 type Search struct {
 	sqlplan.Statement
 	// Within, unless nil, holds the only genes whose owners are asked.
 	Within *sqlplan.Genes
 	// Lock is the locking clause of the statement that it serves, if that writes or locks.
 	Lock string
-	// Inside asks through the transaction's own connections wherever it has them, to see what it has changed.
+	// Inside is true if the query must see the transaction's own changes, and so must use its connections.
 	Inside bool
 	// Read runs the query for one shard. It may be called for several at once, and again for one.
 	Read func(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) error
-	// Satisfied tells that what was read is enough, although a shard has not answered.
+	// Satisfied reports whether the rows so far are enough, although a shard has not answered.
 	Satisfied func() bool
 }
 
@@ -83,8 +83,8 @@ func (e *Sender) searchOnce(ctx context.Context, tx *txn.Tx, plan *sqlplan.Plan,
 	return r.Legs, errors.Join(slices.Concat(errs, failures)...)
 }
 
-// searchLeg leaves the transaction as it was where it can. Joining a shard would hold one more
-// connection, and a plain read in it would fix its snapshot before the lock that follows.
+// searchLeg queries one shard, outside the transaction if possible. Joining a shard would hold one more
+// connection, and a plain read in the transaction would fix its snapshot before the lock that follows.
 func (e *Sender) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l *route.Leg, search Search) (err error) {
 	db, stmt := l.Shard.DB, r.StatementOf(l)
 	stmt.SQL += dialect.NoLimit

@@ -52,7 +52,7 @@ type Sender struct {
 
 	largeOnce sync.Once
 	large     *semaphore.Weighted
-	// proofs holds, for each dialect.Session's Setup, the type that it has changed in shipping, or else "".
+	// proofs caches the results of prove, by dialect.Session.Setup: the type whose sample was changed, or "".
 	proofs sync.Map
 }
 
@@ -74,7 +74,7 @@ const (
 // Answer is what the databases have returned. One of Result, Rows, Row, Parts and Cursors is set.
 type Answer struct {
 	Result sql.Result
-	// Rows and Row are a single database's own.
+	// Rows and Row come straight from a single database's driver.
 	Rows *sql.Rows
 	Row  *sql.Row
 	// Parts or Cursors has the rows of each leg of a read, or all the rows of anything else.
@@ -117,13 +117,14 @@ func (Affected) LastInsertId() (int64, error) { return 0, nil }
 // RowsAffected returns n.
 func (n Affected) RowsAffected() (int64, error) { return int64(n), nil }
 
-// buffers tells that the statement's rows are read into memory: for a merge, or to free the connection for the guard's query.
+// buffers reports whether the statement's rows are read into memory: for a merge, or to free the connection for
+// the guard's query.
 func buffers(s *Session, r *route.Route) bool {
 	return len(r.Legs) > 1 || (r.Guarded() && (s.Tx != nil || !r.Target().DB.ReadsCatalogApart()))
 }
 
-// Send sends an admitted statement, and tells the session's transaction what became of it.
-// After guard.ErrStale the statement has had no effect.
+// Send sends an admitted statement, and records its effect in the session's transaction. If it returns
+// guard.ErrStale, the statement has had no effect.
 func (e *Sender) Send(ctx context.Context, s *Session, r *route.Route, want Shape) (Answer, error) {
 	if r.Indexed != nil && want != AResult {
 		want = InMemory // the claims need the connection
@@ -153,7 +154,7 @@ func (e *Sender) Send(ctx context.Context, s *Session, r *route.Route, want Shap
 	return answer, err
 }
 
-// guarded is the one way to the databases.
+// guarded sends a statement between the guard's two checks. Every statement on a sharded table passes through here.
 func (e *Sender) guarded(ctx context.Context, s *Session, r *route.Route, want Shape) (answer Answer, err error) {
 	e.noteWrite(ctx, s, r)
 	on := guard.Of(e.Topology, s.Tx)

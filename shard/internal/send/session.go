@@ -19,13 +19,13 @@ type Session struct {
 	route.Caller
 	// Tx is nil outside a transaction.
 	Tx *txn.Tx
-	// RollsBack tells that an error of the statement rolls the whole transaction back.
+	// RollsBack is true if the caller rolls the whole transaction back when this statement fails.
 	RollsBack bool
 	// Conn is the connection of a session that is Tied. It can serve only home.
 	Conn pool.Conn
-	// Prepared asks for cached statements.
+	// Prepared is true if statements go through the cache of prepared statements.
 	Prepared bool
-	// HomeCache, unless nil, is home with a statement cache of the front's, which then serves those.
+	// HomeCache, unless nil, is the front's own statement cache, which is then used for home.
 	HomeCache pool.Conn
 
 	// MayStream lets a read that has proved too large for memory be sent again as a stream.
@@ -33,11 +33,11 @@ type Session struct {
 
 	// Hinted is set for one statement that may use replicas, and for its steps.
 	Hinted *replica.Read
-	// OnlyReads marks the steps of a statement that cannot write, whatever functions of the plugin's own they call.
+	// OnlyReads is true for the steps of a statement that cannot write, even if the engine has added function calls to them.
 	OnlyReads bool
 	// Moment, unless nil, is the time of one statement that spans databases, and of its steps.
 	Moment *dialect.Moment
-	// txWrites is that of the context in which Tx began. It may be nil.
+	// txWrites records writes for the context in which Tx began. It may be nil.
 	txWrites *replica.Writes
 }
 

@@ -8,7 +8,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/rows"
 )
 
-// sendToOne returns the database's own rows where it can. Their snapshot is taken by the time that it answers.
+// sendToOne sends a statement to one database, and returns the driver's own rows if it can. The server has taken
+// its snapshot by the time that it answers, so the guard can check before the rows are read.
 func (e *Sender) sendToOne(ctx context.Context, s *Session, r *route.Route, want Shape) (out Answer, err error) {
 	if s.Hinted != nil {
 		if out, answered, err := e.fromReplica(ctx, s, r, want); answered {
@@ -43,7 +44,8 @@ func (e *Sender) sendToOne(ctx context.Context, s *Session, r *route.Route, want
 	return out, err
 }
 
-// sendWatched reads any rows at once, since a lock may be waited for until the last.
+// sendWatched sends a statement that may deadlock between databases. It reads all rows at once, since the server
+// may wait for a lock up to the last row.
 func (e *Sender) sendWatched(ctx context.Context, s *Session, r *route.Route, want Shape) (out Answer, err error) {
 	if _, err := s.Tx.Join(ctx, r.Target()); err != nil {
 		return out, err

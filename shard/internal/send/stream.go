@@ -19,7 +19,7 @@ import (
 // restoreTimeout bounds the statement that readies a live leg's connection for its pool again.
 const restoreTimeout = 5 * time.Second
 
-// streams tells that the caller wants rows of any number, which would otherwise be buffered.
+// streams reports whether the rows are streamed instead of buffered.
 func (e *Sender) streams(ctx context.Context, s *Session, r *route.Route, want Shape) bool {
 	if want != Rows || r.Plan.Kind != sqlplan.Read || !route.HintsOf(ctx).Stream || !buffers(s, r) {
 		return want == AsCursors
@@ -41,9 +41,10 @@ func (e *Sender) stream(ctx context.Context, s *Session, r *route.Route) (Answer
 	cursors := make([]rows.Cursor, len(r.Legs))
 	for i := 0; i < len(r.Legs) && err == nil; i++ {
 		l := &r.Legs[i]
-		// Steps go on to need connections, and a transaction's have room for one open result.
+		// A leg cannot stay live in a step, since later steps need connections, or in a transaction, whose connection
+		// allows only one open result.
 		cursors[i], err = e.openLeg(ctx, s, r, l, statement(l), &spool, s.Tx == nil && s.Step == nil)
-		err = e.onShard(l.Shard, err)
+		err = e.onDatabase(l.Shard.Name, err)
 	}
 	return Answer{Cursors: cursors, Page: page}, err
 }
@@ -83,7 +84,8 @@ func (e *Sender) openCursor(ctx context.Context, conn dialect.Conn, stmt sqlplan
 	return rows.CursorOf(fetched)
 }
 
-// openLive returns a cursor that the server lets pause, and that does not read its remaining rows when it is closed.
+// openLive returns a cursor on a connection of its own. The server lets its reader pause, and closing it early
+// does not read the remaining rows.
 func (e *Sender) openLive(ctx context.Context, l *route.Leg, stmt sqlplan.Statement, release func()) (rows.Cursor, error) {
 	conn, err := l.Shard.DB.Connect(ctx)
 	if err != nil {
@@ -92,7 +94,7 @@ func (e *Sender) openLive(ctx context.Context, l *route.Leg, stmt sqlplan.Statem
 	}
 	d, shard := e.Schema.Dialect, l.Shard
 	reading, stop := context.WithCancel(ctx)
-	live := &watchedCursor{translate: func(err error) error { return e.onShard(shard, err) }}
+	live := &watchedCursor{translate: func(err error) error { return e.onDatabase(shard.Name, err) }}
 	live.close = func() {
 		stop()
 		if live.Cursor != nil {
