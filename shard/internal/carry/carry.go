@@ -1,12 +1,13 @@
-// Package carry reads a MySQL value in a form from which another server can rebuild it exactly.
-// The mover stores such values in a table, and a read in steps shows them to the database that finishes it.
+// Package carry reads a MySQL value in a form from which another server can rebuild it exactly. The mover
+// stores such values in a table, and a read in steps ships them to the database that runs its last step.
 //
 // The invariant: the form does not depend on the connection's time zone, or on how a driver decodes a type.
 package carry
 
 import "strings"
 
-// Read returns the expressions that together tell a value exactly. dataType is as in information_schema, such as "datetime".
+// Read returns the expressions that together read a value exactly. dataType is as in
+// information_schema, such as "datetime".
 // There is one expression, except for JSON: its text, and the types that [ParseDocument] needs.
 // Text and bytes are read as they are, so the caller must keep the connection from converting them.
 func Read(dataType, value string) []string {
@@ -31,5 +32,5 @@ func ByNumber(dataType string) bool {
 	return dataType == "enum" || dataType == "set" || dataType == "bit"
 }
 
-// IsZeroTimestamp reports whether Read has found '0000-00-00 00:00:00', which is no moment at all.
+// IsZeroTimestamp reports whether a TIMESTAMP that was read with Read is '0000-00-00 00:00:00'.
 func IsZeroTimestamp(unix string) bool { return strings.Trim(unix, "0.") == "" }

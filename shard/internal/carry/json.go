@@ -16,8 +16,9 @@ import (
 // back as a double or a string. So the type of each value travels beside the text,
 // and JSON_REPLACE puts in the values that the text alone would change.
 
-// jsonTypes is the SQL for [the document's own type, [the count of its values, {position: type}]].
-// Positions count from 1 in the order of inOrder. Types that the text shows for certain share position 0, to save room.
+// jsonTypes returns the SQL for [the document's own type, [the count of its values, {position:
+// type}]]. Positions count from 1, in the order of inOrder. Types that are unambiguous in the text
+// all share position 0, to save space.
 func jsonTypes(document string) string {
 	const value, position = "shardgene_values.v", "shardgene_values.n"
 	// A TIME of over a day is not shown as it is stored. It gets a type that cannot be rebuilt.
@@ -37,11 +38,12 @@ type Document struct {
 
 // Patch is a value that the text of its document would change.
 type Patch struct {
-	// Path leads to it, and Cast is the SQL that makes it from Text, with a %s for that.
+	// Path is the value's JSON path. Cast is SQL that rebuilds the value, with a %s for Text.
 	Path, Cast, Text string
 }
 
-// SQL rebuilds the document. parsed stands for its Text, and text gives what stands for the Text of a patch.
+// SQL returns an expression that rebuilds the document. parsed is the SQL for its parsed Text, and text
+// returns the SQL for a patch's Text.
 func (d Document) SQL(parsed string, text func(patch int) string) string {
 	if len(d.Patches) == 0 {
 		return parsed
@@ -74,7 +76,7 @@ func (v *jsonValue) path() string {
 	return v.parent.path() + v.step
 }
 
-// inOrder lists what the containers of one kind hold, as MySQL's paths $**.* and $**[*] do.
+// inOrder appends the children of all objects, or of all arrays, in the order of MySQL's path $**.* or $**[*].
 func (v *jsonValue) inOrder(opener json.Delim, list []*jsonValue) []*jsonValue {
 	if v.opener == opener {
 		list = append(list, v.children...)
@@ -90,7 +92,7 @@ type jsonReader struct {
 	text []byte
 }
 
-// next reads a token, and tells where it stands in the text.
+// next reads a token, and returns its offsets in the text.
 func (r jsonReader) next() (token json.Token, start, end int, err error) {
 	before := int(r.InputOffset())
 	token, err = r.Token()
@@ -123,7 +125,8 @@ func (r jsonReader) value(parent *jsonValue, step string) (*jsonValue, error) {
 	return v, err
 }
 
-// ParseDocument takes the two values that [Read] gives for JSON. It fails for a value that SQL cannot write, such as a BIT.
+// ParseDocument builds a Document from the two values that [Read] selects for JSON. It fails for a value that
+// SQL cannot write, such as a BIT.
 func ParseDocument(text, types []byte) (Document, error) {
 	var rootType string
 	var count int
@@ -160,7 +163,7 @@ func ParseDocument(text, types []byte) (Document, error) {
 	return d, nil
 }
 
-// patchFor returns a Patch without a Cast if the text gives the value back as it is.
+// patchFor returns the Patch for a value. Its Cast is empty if parsing the text gives the exact value.
 func patchFor(kind, text string) (Patch, error) {
 	// A double of up to 15 digits is read exactly. A whole number is unsigned if it needs over 32 bits.
 	const exactDigits, digitsOf32Bits = 15, 10

@@ -8,7 +8,7 @@ import (
 
 // Moment is one reading of a database's clock.
 type Moment struct {
-	// local and utc are such as "2026-12-30 06:46:07.123456". unix has a fraction too.
+	// local and utc look like "2026-12-30 06:46:07.123456". unix has a fraction too.
 	local, utc, unix string
 }
 
@@ -28,22 +28,22 @@ const (
 type ClockReading struct {
 	Form ClockForm
 	UTC  bool
-	// Digits counts those after the seconds.
+	// Digits is the number of fractional digits of the seconds.
 	Digits int
 }
 
-// clock is the part of an engine that tells the time.
+// clock is the part of a dialect that reads the time.
 type clock interface {
 	Now(ctx context.Context, conn Conn) (Moment, error)
-	// ClockFunction knows the functions that return the time when their statement began, by their names in upper case.
-	// bare reports whether one also works without parentheses.
+	// ClockFunction looks up, by its upper-case name, a function that returns the statement's start time.
+	// bare is true if it also works without parentheses.
 	ClockFunction(name string) (reading ClockReading, bare, known bool)
 	// ClockLiteral returns a constant with the value and the type that such a function would have at the moment.
 	ClockLiteral(m Moment, reading ClockReading) string
 }
 
-// StopClock returns the MySQL statement after which a connection stays at the moment, until [RestartClock].
-// The hint SET_VAR(timestamp) is no substitute: it leaves the connection's clock stopped after its statement too.
+// StopClock returns the MySQL statement that freezes a connection's clock at m, until [RestartClock]. The
+// hint SET_VAR(timestamp) cannot be used instead: it leaves the clock frozen after its statement too.
 func (m Moment) StopClock() string { return "SET timestamp = " + m.unix }
 
 // RestartClock undoes StopClock.

@@ -25,7 +25,7 @@ type Dialect struct {
 	engine
 }
 
-// Named returns the dialect of a GORM dialector's name. Its error reads on from the database's name.
+// Named returns the dialect for a GORM dialector's name. The caller puts the database's name before the error's text.
 func Named(name string) (*Dialect, error) {
 	for _, d := range []*Dialect{MySQL(), SQLite()} {
 		if d.Name == name {
@@ -55,50 +55,57 @@ type Syntax struct {
 	FoldsAliases bool
 	// AlwaysRecursive lets a WITH clause see its own names without RECURSIVE.
 	AlwaysRecursive bool
-	// DeleteWithoutAlias tells that some versions allow no alias in a DELETE from one table.
+	// DeleteWithoutAlias is true if some versions allow no alias in a DELETE from one table.
 	DeleteWithoutAlias bool
 }
 
 // Behavior is what statements do.
 type Behavior struct {
-	// DDLCommits tells that DDL commits the open transaction.
+	// DDLCommits is true if DDL commits the open transaction.
 	DDLCommits bool
-	// HiddenDigits tells that a quotient has more digits than it shows.
+	// HiddenDigits is true if a quotient has more digits than it shows.
 	HiddenDigits bool
-	// TimeZones tells that times are shown in the connection's zone. TimesAreText tells that they are stored and sorted as text.
+	// TimeZones is true if times are shown in the connection's zone. TimesAreText is true
+	// if they are stored and sorted as text.
 	TimeZones, TimesAreText bool
-	// TypedResults tells that a column of a result has one type, which is known without any row.
+	// TypedResults is true if a column of a result has one type, which is known without any row.
 	TypedResults bool
-	// CutsNames tells that the name of a selected expression has at most 255 bytes, and no character of four.
+	// CutsNames is true if the name of a selected expression is cut to 255 bytes, and its four-byte
+	// characters become "?".
 	CutsNames bool
-	// LosesConditions tells that IN (SELECT ...) may ignore its WHERE, if its only table is a subquery with a LIMIT. MySQL 8.4.2 does.
+	// LosesConditions is true if IN (SELECT ...) may ignore its WHERE, if its only table is a subquery with a
+	// LIMIT. MySQL 8.4.2 does.
 	LosesConditions bool
 	// NegativeLimit lets a LIMIT below zero mean none.
 	NegativeLimit bool
-	// AlwaysSetsInsertID tells that a row that brings its own id still sets the connection's last insert id.
+	// AlwaysSetsInsertID is true if a row with an explicit id still sets the connection's last insert id.
 	AlwaysSetsInsertID bool
-	// BeforePauses lets the reader of a result pause for long, and AfterPauses undoes that. They are empty if it always may.
+	// BeforePauses is SQL that raises the timeout for a slow reader of a result, and AfterPauses restores it.
+	// Both are empty if there is no such timeout.
 	BeforePauses, AfterPauses string
-	// LoadSchema, unless empty, has a connection notice another's change of a
-	// table. Until then the driver names a result's columns as they were.
+	// LoadSchema, unless empty, is SQL that makes a connection notice a table change made by another
+	// connection. Until then the driver reports the old column names.
 	LoadSchema string
-	// InsertIDQuery reads that id. It is empty where the result of an INSERT only repeats it.
+	// InsertIDQuery reads the connection's last insert id. It is empty if the result of
+	// an INSERT always has that same id.
 	InsertIDQuery string
 }
 
 // DDL is how tables are defined.
 type DDL struct {
-	// TableOptions ends the CREATE TABLE of a table of the plugin's own.
+	// TableOptions ends the CREATE TABLE of shardgene's own tables.
 	TableOptions string
-	// ExactCollation follows the type of a text column that must tell all strings apart. It is empty where that is the default.
+	// ExactCollation follows the type of a text column that must compare byte for byte. It is empty where
+	// that is the default.
 	ExactCollation string
-	// These tell which names must be unique in a whole database, and so need a shard's suffix.
+	// These are true if such names must be unique in the whole database, and so need a shard's suffix.
 	GlobalIndexNames, GlobalConstraintNames bool
-	// RebuildsForKeys tells that GORM adds a foreign key by copying the table, which loses its triggers and fires cascades.
+	// RebuildsForKeys is true if GORM adds a foreign key by copying the table, which
+	// loses its triggers and fires cascades.
 	RebuildsForKeys bool
-	// BytesType is what text is cast to for its bytes.
+	// BytesType is the type to CAST text to, to get its bytes.
 	BytesType string
-	// BeforeDDL readies a connection for a change of a table that is in use.
+	// BeforeDDL holds the statements to run on a connection before it alters a table that is in use.
 	BeforeDDL []string
 	// AlterAddsIndex allows ALTER TABLE ... ADD INDEX, and UpdateLimit allows UPDATE ... LIMIT.
 	AlterAddsIndex, UpdateLimit bool
@@ -106,19 +113,19 @@ type DDL struct {
 
 // Abilities are what only some databases can do.
 type Abilities struct {
-	// RowLocks tells that a read can lock its rows, and that a second connection can read while a transaction writes.
+	// RowLocks is true if a read can lock its rows, and that a second connection can read while a transaction writes.
 	RowLocks bool
-	// Fence tells that triggers and row locks can keep writers from a gene, without which no gene can move.
+	// Fence is true if triggers and row locks can block the writers of a gene. Moving a gene requires that.
 	Fence bool
-	// TwoPhase tells that it has the XA transactions that package xa needs.
+	// TwoPhase is true if it has the XA transactions that package xa needs.
 	TwoPhase bool
-	// Networked tells that connections go to a server, which outlives them and has room for only so many.
+	// Networked is true if connections go to a separate server, which has a connection limit.
 	Networked bool
-	// Replicas tells that another server can follow it, and that a [Position] shows how far.
+	// Replicas is true if the database supports replication, with a [Position] that shows a replica's progress.
 	Replicas bool
-	// StopsClock reports whether a connection's clock can be held at a [Moment].
+	// StopsClock is true if a connection's clock can be frozen at a [Moment].
 	StopsClock bool
-	// Returning tells that an INSERT can return its rows.
+	// Returning is true if an INSERT can return its rows.
 	Returning bool
 }
 
@@ -151,31 +158,32 @@ type engine interface {
 	KeepExisting(column string) string
 	// Index returns the ways to index a column of a new table: a clause for its CREATE TABLE, or else a further statement.
 	Index(name, table, column string) (inline string, separate []string)
-	// InMemory tells that two pools with this DSN may reach different databases.
+	// InMemory reports whether the DSN names an in-memory database, so that two pools may reach different databases.
 	InMemory(dsn string) bool
-	// Order tells how a result column of the driver's type name is sorted.
+	// Order returns how a result column is sorted, given the driver's name for its type.
 	Order(typeName string) Order
 
 	// Server asks what the server is, and how its connections are set up.
 	Server(ctx context.Context, conn Conn) (Server, error)
 	// Identity is equal for two connections only if they reach one database. It is empty for a database in memory.
 	Identity(ctx context.Context, conn Conn) (string, error)
-	// IsCalled reports whether SQL knows the database with that Identity by the name.
+	// IsCalled reports whether name is the SQL name of the database with that Identity.
 	IsCalled(identity, name string) bool
 	// Settings returns the settings that must be the same on all shards, in a fixed order.
 	Settings(ctx context.Context, conn Conn) ([]Setting, error)
-	// Durability is nil for a database that has no replicas.
+	// Durability returns the settings that protect a commit, or nil for a dialect without replicas.
 	Durability(ctx context.Context, conn Conn) (*Durability, error)
 
-	// EndsTransaction tells that the server has rolled back the transaction of a statement that failed so.
-	// Other errors may have that effect too; InTransaction tells.
+	// EndsTransaction reports whether the server rolls back the whole transaction on this error. Other errors
+	// may do so too; use InTransaction to find out.
 	EndsTransaction(err error) bool
-	// InTransaction tells that the transaction on the connection is still open.
+	// InTransaction reports whether the transaction on the connection is still open.
 	InTransaction(ctx context.Context, tx Conn) bool
 
 	// Tables lists the names of the database's tables and views.
 	Tables(ctx context.Context, conn Conn) ([]string, error)
-	// Definition returns the statements that would create a table as it is, with its indexes. It is empty if the table does not exist.
+	// Definition returns the statements that would create a table as it is, with its indexes. It is empty if
+	// the table does not exist.
 	Definition(ctx context.Context, conn Conn, table string) (string, error)
 	// Columns describes a table. It returns nothing if the table does not exist.
 	Columns(ctx context.Context, conn Conn, table string) ([]Column, error)
@@ -183,6 +191,7 @@ type engine interface {
 	ForeignKeys(ctx context.Context, conn Conn) ([]ForeignKey, error)
 	// Shape lists a table's columns and then its indexes, for comparison with another shard's.
 	Shape(ctx context.Context, conn Conn, table string) ([]Part, error)
-	// CheckGeneColumns says why the columns would cut a number, or match values of different genes.
+	// CheckGeneColumns reports a problem if a column would truncate a number, or would treat values of
+	// different genes as equal.
 	CheckGeneColumns(ctx context.Context, conn Conn, table string, columns []GeneColumn) (problem, remedy string, err error)
 }

@@ -44,8 +44,9 @@ const (
 	sqliteConstraint = "constraint failed"
 )
 
-// An error's message can hold a user's data, as that of a duplicate does. So an error is known only by what its driver writes
-// before the message: for MySQL the number and the state. The plugin links no driver, and so reads those from the text.
+// An error's message can hold user data, as a duplicate key error does. So an error is recognized only by the
+// prefix that its driver writes: for MySQL, the number and the SQLSTATE. This package imports no driver, so
+// it parses those from the text.
 
 // anyCause reports whether the text of err, or of an error that it wraps, passes the test.
 func anyCause(err error, test func(text string) bool) bool {
@@ -66,13 +67,13 @@ func hasNumber(err error, numbers ...int) bool {
 	})
 }
 
-// Signalled reports whether a trigger has raised an error of its own, whose message begins so.
+// Signalled reports whether a trigger raised a custom error whose text starts with message.
 func Signalled(err error, message string) bool {
 	start := fmt.Sprintf("Error %d (45000): %s", signalled, message)
 	return anyCause(err, func(text string) bool { return strings.HasPrefix(text, start) }) || says(err, sqliteConstraint, message)
 }
 
-// Unreachable tells that a connection broke, or that the server turned it away.
+// Unreachable reports whether a connection broke, or the server refused it.
 func Unreachable(err error) bool {
 	if err == nil {
 		return false
@@ -82,20 +83,20 @@ func Unreachable(err error) bool {
 		TooManyConnections(err) || hasNumber(err, shuttingDown, hostBlocked, idleTooLong)
 }
 
-// TooManyConnections tells that the server, or the account, has no room for a further one.
+// TooManyConnections reports whether the server or the account has reached its connection limit.
 func TooManyConnections(err error) bool {
 	return hasNumber(err, tooManyConnections, tooManyUserConnections, accountLimit)
 }
 
-// TooManyStatements tells that the server has no room for a further prepared statement.
+// TooManyStatements reports whether the server has reached max_prepared_stmt_count.
 func TooManyStatements(err error) bool { return hasNumber(err, tooManyStatements) }
 
-// NoSuchTable tells that the database lacks a table.
+// NoSuchTable reports whether the database lacks a table.
 func NoSuchTable(err error) bool {
 	return hasNumber(err, noSuchTable) || says(err, sqliteError, "no such table")
 }
 
-// LargerSorts is the hint that gets past OutOfSortMemory. The server takes that memory only as it needs it.
+// LargerSorts is the optimizer hint that avoids OutOfSortMemory. The server allocates that memory only as needed.
 const LargerSorts = "SET_VAR(sort_buffer_size = 64M)"
 
 // OutOfSortMemory reports whether a row was too large to sort, as one with a few hundred KB of JSON is.
@@ -106,12 +107,12 @@ func NoSuchColumn(err error) bool {
 	return hasNumber(err, noSuchColumn) || says(err, sqliteError, "no such column")
 }
 
-// Duplicate tells that a unique key has refused a row.
+// Duplicate reports whether a unique key has refused a row.
 func Duplicate(err error) bool {
 	return hasNumber(err, duplicateKey) || says(err, sqliteConstraint, "UNIQUE constraint failed")
 }
 
-// RejectsRow reports whether a constraint or a column's type has refused a row: the states of the classes 22 and 23.
+// RejectsRow reports whether a constraint or a column's type rejected a row: SQLSTATE class 22 or 23, or a CHECK.
 func RejectsRow(err error) bool {
 	return says(err, "", sqliteConstraint) || Duplicate(err) || anyCause(err, func(text string) bool {
 		var number int
@@ -121,12 +122,14 @@ func RejectsRow(err error) bool {
 	})
 }
 
-// Contended tells that a statement has lost against another's lock. Outside a transaction it can be sent again.
+// Contended reports whether a statement failed with a deadlock or a lock wait timeout.
+// Outside a transaction it can be retried.
 func Contended(err error) bool {
 	return hasNumber(err, deadlock, lockWaitTimeout) || says(err, "", "database is locked")
 }
 
-// says is hasNumber for SQLite, whose drivers agree only on how a message begins. Some put the name of its code first.
+// says is hasNumber for SQLite, whose drivers agree only on how a message begins. Some
+// put the error code's name first.
 func says(err error, code, message string) bool {
 	return anyCause(err, func(text string) bool { return strings.HasPrefix(strings.TrimPrefix(text, code+": "), message) })
 }
@@ -136,19 +139,19 @@ func TooManyArguments(err error) bool {
 	return hasNumber(err, tooManyPlaceholders) || says(err, sqliteError, "too many SQL variables")
 }
 
-// NoSuchConnection tells that a KILL has come too late.
+// NoSuchConnection reports whether a KILL named a connection that has already ended.
 func NoSuchConnection(err error) bool { return hasNumber(err, unknownThread) }
 
-// WouldWait tells that a read with NOWAIT has met a lock.
+// WouldWait reports whether a read with NOWAIT found a row locked.
 func WouldWait(err error) bool { return hasNumber(err, lockNoWait) }
 
-// Denied tells that the account lacks a privilege. XA RECOVER reports that as a failure of its own.
+// Denied reports whether the account lacks a privilege. XA RECOVER reports that as XAER_RMERR.
 func Denied(err error) bool { return hasNumber(err, privilegeNeeded, xaFailed) }
 
-// TableDenied tells that the account may not do that to the table.
+// TableDenied reports whether the account lacks a privilege on a table.
 func TableDenied(err error) bool { return hasNumber(err, tableDenied) }
 
-// WithRemedy adds one to the server's error for a database that does not exist. Any other error stays as it is.
+// WithRemedy adds a remedy to the error for an unknown database. It returns any other error unchanged.
 func WithRemedy(err error) error {
 	if hasNumber(err, unknownDatabase) {
 		return fmt.Errorf("%w; create it with CREATE DATABASE or shardgene init --mysql, or correct the DSN", err)
@@ -156,8 +159,8 @@ func WithRemedy(err error) error {
 	return err
 }
 
-// BranchIsGone tells that an XA transaction was finished already, or had changed nothing.
+// BranchIsGone reports whether an XA transaction was finished already, or had changed nothing.
 func BranchIsGone(err error) bool { return hasNumber(err, xaUnknown, xaRolledBack) }
 
-// Unloadable tells that a shipped value does not fit the type of its own column.
+// Unloadable reports whether a shipped value does not fit the type of its own column.
 func Unloadable(err error) bool { return hasNumber(err, jsonTableValue) }

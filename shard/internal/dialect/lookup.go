@@ -12,14 +12,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/carry"
 )
 
-// Indexable is a stored column as a look-up index sees it.
+// Indexable is what a look-up index needs to know about a stored column.
 type Indexable struct {
-	// Problem says why it cannot have one.
+	// Problem says why the column cannot have a look-up index.
 	Problem string
-	// Type is that of a column that holds all its values, and compares them as it does.
+	// Type is a SQL type that holds all the column's values, and compares them in the same way.
 	Type string
-	// Leads tells that one of the table's indexes begins with its whole value, and
-	// Unique that such an index has no other column and allows no repeats.
+	// Leads is true if an index of the table starts with the whole column. Unique is true if such an index is
+	// unique and has no other column.
 	Leads, Unique bool
 }
 
@@ -30,12 +30,14 @@ type indexer interface {
 	EntryOptions() string
 	// OnDuplicate is the clause that makes an INSERT update a row with the same key.
 	OnDuplicate(assignments string) string
-	// EntryValue returns a value that was read from a column of an Indexable's Type, as the argument that finds it again.
+	// EntryValue converts a value read from a column of type typ, an Indexable's Type, to
+	// an argument that matches it.
 	EntryValue(typ string, v driver.Value) driver.Value
-	// RaiseDuplicate returns a statement that changes nothing, and fails as a duplicate value of the column would.
-	// message is what its error should say, unless it says that itself.
+	// RaiseDuplicate returns a statement that changes nothing, and fails with a duplicate key error. message
+	// is the text to report instead of the server's, or is empty if the server's text is right.
 	RaiseDuplicate(table, column, index string, value driver.Value) (statement, message string)
-	// OutwaitWriters returns a statement that briefly waits until nobody writes the table. It is empty where a locking read does that.
+	// OutwaitWriters returns a statement that waits briefly until the table has no writers. It is empty where
+	// a locking read does that.
 	OutwaitWriters(table string, ownConnection bool) string
 }
 
@@ -163,13 +165,13 @@ func (sqlite) OnDuplicate(assignments string) string {
 
 func (sqlite) EntryValue(_ string, v driver.Value) driver.Value { return v }
 
-// RaiseDuplicate repeats a row of the catalog, since only a constraint can raise that error.
+// RaiseDuplicate inserts a copy of a catalog row, since in SQLite only a constraint can raise that error.
 func (sqlite) RaiseDuplicate(table, column, _ string, _ driver.Value) (statement, message string) {
 	return "INSERT INTO shardgene_shards SELECT * FROM shardgene_shards LIMIT 1",
 		sqliteConstraint + ": UNIQUE constraint failed: " + table + "." + column
 }
 
-// OutwaitWriters takes the file's write lock. No context can end the wait for that, so it is kept short.
+// OutwaitWriters takes the file's write lock. A context cannot cancel that wait, so the timeout is short.
 func (sqlite) OutwaitWriters(table string, ownConnection bool) (statement string) {
 	if ownConnection {
 		statement = "PRAGMA busy_timeout = 20; "

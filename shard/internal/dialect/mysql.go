@@ -110,7 +110,8 @@ func longestRune(charset string) int {
 }
 
 func (mysql) Settings(ctx context.Context, conn Conn) ([]Setting, error) {
-	// A zone goes by what it does: SYSTEM differs between servers, and one zone has many names.
+	// Compare time zones by their offsets, not their names: SYSTEM differs between
+	// servers, and one zone has many names.
 	var samples []string
 	for year := 2000; year < 2038; year++ {
 		for month := time.January; month <= time.December; month++ {
@@ -133,7 +134,7 @@ func (mysql) Settings(ctx context.Context, conn Conn) ([]Setting, error) {
 	if err := One(ctx, conn, query, dest...); err != nil {
 		return nil, err
 	}
-	// Its name changed in 5.7.20.
+	// The variable was renamed in 5.7.20.
 	isolation := Setting{Name: "transaction_isolation"}
 	if err := One(ctx, conn, "SHOW VARIABLES WHERE variable_name IN ('tx_isolation', 'transaction_isolation')",
 		new(string), &isolation.Value); err != nil {
@@ -178,7 +179,7 @@ func (mysql) Durability(ctx context.Context, conn Conn) (*Durability, error) {
 
 func (mysql) EndsTransaction(err error) bool { return Unreachable(err) || hasNumber(err, deadlock) }
 
-// InTransaction sets a savepoint, which outside a transaction is gone at once.
+// InTransaction sets a savepoint and releases it. Outside a transaction the release fails.
 func (mysql) InTransaction(ctx context.Context, tx Conn) bool {
 	_, err := tx.ExecContext(ctx, "SAVEPOINT shardgene_open")
 	if err == nil {

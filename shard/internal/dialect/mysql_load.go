@@ -16,15 +16,17 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/carry"
 )
 
-// MySQL gets a shipment as one JSON argument, which JSON_TABLE gives its types. That needs no privilege, and writes nothing.
+// MySQL gets a shipment as one JSON argument, which JSON_TABLE gives its types. That
+// needs no privilege, and writes nothing.
 
-// unreadable is what a Carrier gives for text that it cannot read exactly. It is not UTF-8, so Load refuses it.
+// unreadable is what a Carrier returns for text that it cannot read exactly. It is not
+// valid UTF-8, so Load rejects it.
 const unreadable = "x'ff'"
 
 func (mysql) Carrier(t Type, aggregate bool) string {
 	read := carry.Read(t.name, "%s")
 	switch {
-	case t.Kind == JSON && aggregate: // which cannot stand in the subquery that lists the types
+	case t.Kind == JSON && aggregate: // an aggregate is not allowed in the subquery that lists the types
 		return asUTF8("CONCAT('|', %s)", "")
 	case t.Kind == JSON:
 		return asUTF8("CONCAT("+read[1]+", '|', %s)", "")
@@ -51,7 +53,8 @@ func (m mysql) Identical(t Type) []string { return []string{m.Carrier(t, true)} 
 // loader writes one shipment.
 type loader struct {
 	Shipment
-	// recipes holds, for each JSON field, the ways to rebuild its documents. A row names its own by the index.
+	// recipes holds, for each JSON field, the SQL expressions that rebuild its documents.
+	// Each row refers to one by its index.
 	recipes []recipes
 }
 
@@ -71,11 +74,13 @@ func (mysql) Load(_ context.Context, _ Conn, _ string, s Shipment) (Loaded, erro
 			items = append(items, cell(i, 0)+" AS "+Quote(name))
 		}
 		for part, typ := range declared {
-			// A path takes a lone value for an array of one. By default a value that does not fit would become NULL.
+			// The path [0] also matches a scalar. Without ERROR ON ERROR, a value that
+			// does not fit would become NULL.
 			columns = append(columns, fmt.Sprintf("%s %s PATH '$[%d][%d]' ERROR ON ERROR", cell(i, part), typ, i, part))
 		}
 	}
-	// The LIMIT has it stored before it is read. Otherwise joins are slow, and GROUP BY takes an alias for a column.
+	// The LIMIT makes MySQL materialize the subquery. Otherwise joins are slow, and GROUP
+	// BY mistakes an alias for a column.
 	query := fmt.Sprintf("(SELECT %s FROM JSON_TABLE(?, '$[*]' COLUMNS (%s)) AS shipped%s)",
 		strings.Join(items, ", "), strings.Join(columns, ", "), NoLimit)
 	return Loaded{SQL: query, Args: []any{rows}}, err
@@ -117,7 +122,8 @@ func (l *loader) decoder(i int) (value string, cells []string) {
 
 func parsedCell(field int) string { return "CAST(" + cell(field, 0) + " AS JSON)" }
 
-// choose returns the expression that a number picks, by halving the list. NULL picks the first, whose number is from.
+// choose returns nested IFs that pick an expression by its number, as a binary search. The first has the
+// number from, and NULL picks it too.
 func choose(number string, from int, among []string) string {
 	if len(among) == 1 {
 		return among[0]
@@ -159,7 +165,7 @@ func (l *loader) appendValue(out []byte, field int, v driver.Value) ([]byte, err
 		return append(out, text...), nil
 	case kind == Bytes:
 		return append(base64.StdEncoding.AppendEncode(append(out, '"'), text), '"'), nil
-	case !utf8.Valid(text) || (kind == JSON && bytes.HasSuffix(text, []byte("|"))): // past the limit, the text of JSON is empty
+	case !utf8.Valid(text) || (kind == JSON && bytes.HasSuffix(text, []byte("|"))): // past max_allowed_packet, JSON text comes back empty
 		return nil, errors.New("it is not valid in its character set, or is longer than max_allowed_packet")
 	case kind == JSON:
 		return l.appendDocument(out, field, text)
@@ -206,7 +212,7 @@ func (l *loader) appendDocument(out []byte, field int, read []byte) (_ []byte, e
 	return append(out, "]]"...), nil
 }
 
-// index counts from 1, and adds a recipe that is new.
+// index returns a recipe's number, counting from 1. It adds the recipe if it is new.
 func (r *recipes) index(sql string) int {
 	if r.indexOf == nil {
 		r.indexOf = map[string]int{}

@@ -40,7 +40,7 @@ func samples() []sample {
 
 func (m mysql) Prove(ctx context.Context, conn Conn) (changed string, err error) {
 	all := samples()
-	// The NULLs come second, so that a value which stays from the row before shows.
+	// The row of NULLs comes second, to detect a value left over from the previous row.
 	shipment := Shipment{Rows: [][]driver.Value{nil, make([]driver.Value, len(all))}}
 	var items []string
 	got, dest := make([][]byte, len(all)), make([]any, len(all))

@@ -11,14 +11,14 @@ import (
 	"time"
 )
 
-// This file learns the settings and the types of what is shipped. mysql_load.go does the shipping.
+// This file reads the session settings and the column types for shipping. mysql_load.go does the shipping.
 
 func (mysql) Session(ctx context.Context, conn Conn) (s Session, err error) {
 	var server Server
 	var zone, zoneEffect string
 	names := []string{"sql_mode", "collation_connection", "div_precision_increment", "lc_time_names", "default_week_format"}
 	values := make([]string, len(names))
-	var winter, summer any // times, if the DSN has parseTime
+	var winter, summer any // time.Time values, if the DSN has parseTime
 	err = One(ctx, conn, "SELECT CAST('2025-01-20' AS DATETIME), CAST('2025-07-20' AS DATETIME), VERSION(), @@max_allowed_packet, "+
 		"CONCAT_WS(' ', @@hostname, @@port, @@explicit_defaults_for_timestamp, @@character_set_client, @@character_set_results), @@time_zone, "+
 		// Winter and summer of 2010, 2024 and 2030.

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// exactCollation tells apart all strings whose checksums differ: it is binary, and does not pad.
+// exactCollation treats two strings as equal only if their bytes are: it is binary, and does not pad.
 const exactCollation = "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin"
 
 const ofTable = inDatabase + " AND table_name = ?"
@@ -27,7 +27,7 @@ func (mysql) Definition(ctx context.Context, conn Conn, table string) (definitio
 	return nextID.ReplaceAllString(definition, ""), err
 }
 
-// columnFacts selects what Column.facts takes, and uniqueFacts an index's name with one of its columns.
+// columnFacts selects the fields of Column.facts. uniqueFacts selects an index's name and one of its columns.
 const (
 	columnFacts = `column_name, data_type, COALESCE(collation_name, ''), COALESCE(character_maximum_length, 0),
 		column_type LIKE '%unsigned%', extra LIKE '%auto_increment%', data_type = 'binary', extra LIKE '%on update%',
@@ -105,7 +105,8 @@ func (m mysql) CheckGeneColumns(ctx context.Context, conn Conn, table string, co
 		fmt.Sprintf("run ALTER TABLE %s %s; drop any foreign key on such a column first", Quote(table), strings.Join(changes, ", ")), nil
 }
 
-// columnProblem also returns the type that would do, unless the column is a text key.
+// columnProblem says why a column cannot carry the gene. Except for a text key, it also
+// returns a type that would work.
 func columnProblem(c GeneColumn) (problem, want string) {
 	stored := c.Stored
 	switch {

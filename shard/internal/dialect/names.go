@@ -1,9 +1,9 @@
 package dialect
 
-// Fold lowers ASCII letters, the part of case-folding that both dialects agree on.
+// Fold converts ASCII letters to lower case. That is the part of case folding on which both dialects agree.
 func Fold(name string) string { return shiftCase(name, 'A', 'a') }
 
-// Upper is Fold to upper case.
+// Upper converts ASCII letters to upper case.
 func Upper(word string) string { return shiftCase(word, 'a', 'A') }
 
 func shiftCase(s string, from, to byte) string {

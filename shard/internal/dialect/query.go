@@ -35,7 +35,7 @@ func One(ctx context.Context, conn Conn, query string, dest ...any) error {
 	return Each(ctx, conn, query, nil, dest, func() error { return nil })
 }
 
-// all returns a query's rows. fields gives the places of one row's values.
+// all returns a query's rows. fields returns the scan destinations within one row.
 func all[T any](ctx context.Context, conn Conn, query string, args []any, fields func(*T) []any) (rows []T, err error) {
 	var row T
 	err = Each(ctx, conn, query, args, fields(&row), func() error { rows = append(rows, row); return nil })

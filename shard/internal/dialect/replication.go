@@ -8,19 +8,19 @@ import (
 	"strings"
 )
 
-// This file is for a dialect that has the ability Replicas. Nothing in it needs a privilege.
+// This file applies only to a dialect with Abilities.Replicas. Nothing in it needs a privilege.
 
-// Position is how far a server has come in the history that it shares with its replicas.
+// Position is a server's replication position: the transactions that it has executed.
 type Position struct {
-	// Server is its server_uuid, and Database the one that the connection uses.
+	// Server is the server_uuid, and Database is the connection's current database.
 	Server, Database string
 	ReadOnly         bool
-	// GivesGTIDs tells that each transaction that is committed there gets a GTID.
+	// GivesGTIDs is true if each transaction that is committed there gets a GTID.
 	GivesGTIDs bool
 	Executed   GTIDs
 }
 
-// PositionOf asks with one query.
+// PositionOf reads a server's position with one query.
 func PositionOf(ctx context.Context, conn Conn) (p Position, err error) {
 	var executed string
 	err = One(ctx, conn,
@@ -35,7 +35,7 @@ type GTIDs map[origin][]interval
 
 type origin struct{ server, tag string }
 
-// interval includes both ends. A server never lists two that touch.
+// interval includes both ends. A server never lists two adjacent intervals.
 type interval struct{ first, last uint64 }
 
 // ParseGTIDs reads a set as a server prints it: "uuid:1-5:8:tag:1-2,\nuuid:1".
@@ -58,7 +58,7 @@ func ParseGTIDs(text string) GTIDs {
 	return set
 }
 
-// Contains tells that s has all of other.
+// Contains reports whether s has every transaction of other.
 func (s GTIDs) Contains(other GTIDs) bool {
 	for from, intervals := range other {
 		for _, in := range intervals {
@@ -70,7 +70,7 @@ func (s GTIDs) Contains(other GTIDs) bool {
 	return true
 }
 
-// Overlaps tells that s has any of other.
+// Overlaps reports whether s has any transaction of other.
 func (s GTIDs) Overlaps(other GTIDs) bool {
 	for from, intervals := range other {
 		for _, in := range intervals {
@@ -82,21 +82,21 @@ func (s GTIDs) Overlaps(other GTIDs) bool {
 	return false
 }
 
-// From returns those that were first committed on the server.
+// From returns the transactions that originated on the server.
 func (s GTIDs) From(server string) GTIDs {
 	own := maps.Clone(s)
 	maps.DeleteFunc(own, func(from origin, _ []interval) bool { return from.server != server })
 	return own
 }
 
-// WaitsForTable tells that one of the account's own statements on the database waits for a table's lock.
+// WaitsForTable reports whether one of this account's statements in this database is waiting for a table lock.
 func WaitsForTable(ctx context.Context, conn Conn) (waits bool, err error) {
 	err = One(ctx, conn, "SELECT COUNT(*) > 0 FROM information_schema.processlist "+
 		"WHERE state LIKE 'Waiting for table%' AND db = DATABASE() AND user = SUBSTRING_INDEX(USER(), '@', 1)", &waits)
 	return waits, err
 }
 
-// ReordersCommits tells that a replica may show a transaction before one that its primary committed earlier.
+// ReordersCommits reports whether a replica may show a transaction before one that its primary committed earlier.
 func ReordersCommits(ctx context.Context, conn Conn) (bool, error) {
 	var name, value string
 	var parallel, inOrder bool

@@ -14,22 +14,22 @@ type Server struct {
 	Problem string
 	// Address is equal for the databases of one server. It is empty where there is no server.
 	Address string
-	// Database is the connection's own on that server.
+	// Database is the connection's current database.
 	Database string
 	// Version is as the server gives it, such as "8.4.2".
 	Version  string
 	ReadOnly bool
-	// ManualCommit tells that a statement outside a transaction is not committed by itself.
+	// ManualCommit is true if autocommit is off.
 	ManualCommit bool
-	// LogsStatements tells that its binary log holds statements, and not rows.
+	// LogsStatements is true if the binary log is on, with binlog_format = STATEMENT.
 	LogsStatements bool
-	// Strict tells that a value which does not fit its column is an error, and not cut to fit.
+	// Strict is true if a value which does not fit its column is an error, and not cut to fit.
 	Strict bool
-	// FoldsNames tells that tables whose names differ only in case are one table.
+	// FoldsNames is true if tables whose names differ only in case are one table.
 	FoldsNames bool
 	// LongestRune is the most bytes of UTF-8 that a connection passes as one character: 4, 3 or 1.
 	LongestRune int
-	// ExactText tells that text can be compared byte for byte, as a hashed key must be.
+	// ExactText is true if text can be compared byte for byte, as a hashed key must be.
 	ExactText bool
 }
 
@@ -39,7 +39,7 @@ func (s Server) ProblemAndRemedy() (problem, remedy string) {
 	return problem, remedy
 }
 
-// AtLeast compares the server's version with the given one.
+// AtLeast reports whether the server's version is the given one or later.
 func (s Server) AtLeast(major, minor, patch int) bool {
 	var own [3]int
 	_, _ = fmt.Sscanf(s.Version, "%d.%d.%d", &own[0], &own[1], &own[2])
@@ -53,20 +53,20 @@ type Setting struct {
 	Effect string
 }
 
-// Durability is what a server does to keep a commit through a failure.
+// Durability holds the settings that decide whether a commit survives a crash.
 type Durability struct {
 	// Flush is innodb_flush_log_at_trx_commit.
 	Flush string
-	// Logs tells that there is a binary log, and SyncLog is sync_binlog.
+	// Logs is true if the binary log is on. SyncLog is sync_binlog.
 	Logs    bool
 	SyncLog string
-	// SemiSync tells that a commit waits for a replica, for up to Patience.
+	// SemiSync is true if semi-synchronous replication is on. Patience is its timeout.
 	SemiSync bool
 	Patience time.Duration
 }
 
-// driverTimes shows how the driver passes times in both directions, which its DSN decides.
-// The query selects its two arguments as the text that arrives, and then a time of the database's.
+// driverTimes shows how the driver sends and receives times, which depends on its DSN. The query must select
+// its two arguments as text, and then a time value.
 func driverTimes(ctx context.Context, conn Conn, name, query string) (Setting, error) {
 	var winter, summer string
 	var returned any

@@ -10,15 +10,15 @@ import (
 	"strings"
 )
 
-// To ship rows is to read them from one database, and show them to another as a table with the same types.
+// To ship rows is to read them from one database, and present them to another as a table with the same types.
 
 // MaxShipped bounds the bytes of one statement's shipped rows. MySQL needs about 30 times that to hold them.
 const MaxShipped = 16 << 20
 
-// ErrUnshippable marks a value or a type that would not arrive as it left.
+// ErrUnshippable marks a value or a type that shipping would change.
 var ErrUnshippable = errors.New("cannot be carried between databases")
 
-// Kind is what a type is, as far as shipping and planning care.
+// Kind is the family of a type, as far as shipping and planning need to know.
 type Kind int
 
 // The kinds. Other is shipped as the driver gives it.
@@ -47,10 +47,10 @@ type Type struct {
 	name, charset string
 }
 
-// Numeric tells that it is compared as a number.
+// Numeric reports whether values of the type are compared as numbers.
 func (t Type) Numeric() bool { return t.Kind == Integer || t.Kind == Decimal || t.Kind == Float }
 
-// Padded tells that a number has leading zeros as text, which it loses on the way.
+// Padded reports whether the type is ZEROFILL. Shipping loses the leading zeros.
 func (t Type) Padded() bool { return t.Numeric() && strings.HasSuffix(t.Declared, " zerofill") }
 
 // Field is a column with its type.
@@ -72,12 +72,12 @@ func (t Type) Bulky() bool {
 type Shipment struct {
 	Fields []Field
 	Rows   [][]driver.Value
-	// UnixTimes names a further column for some of the fields of the kind Instant, by the field's name.
-	// It holds the field's UNIX_TIMESTAMP. The field itself arrives as a local time, which repeats an hour in autumn.
+	// UnixTimes maps the name of an Instant field to the name of an extra column with its UNIX_TIMESTAMP. The
+	// field itself arrives as a local time, which is ambiguous for an hour when daylight saving time ends.
 	UnixTimes map[string]string
 }
 
-// Size is about the bytes that a row takes on its way.
+// Size estimates a row's size in bytes when it is shipped.
 func Size(row []driver.Value) (n int) {
 	for _, v := range row {
 		switch v := v.(type) {
@@ -92,7 +92,8 @@ func Size(row []driver.Value) (n int) {
 	return n
 }
 
-// PacketSize is the most bytes that a statement takes on its way, whether the driver binds its arguments or writes them into it.
+// PacketSize returns an upper bound on a statement's size on the wire, whether the driver binds its arguments
+// or interpolates them.
 func PacketSize(query string, args []any) int {
 	n := 64 + len(query)
 	for _, arg := range args {
@@ -108,41 +109,45 @@ func PacketSize(query string, args []any) int {
 	return n
 }
 
-// Loaded is a Shipment on a connection.
+// Loaded is a Shipment that a connection can query.
 type Loaded struct {
-	// SQL is a subquery that yields it, with Args.
+	// SQL is a subquery that yields the rows, and Args are its arguments.
 	SQL  string
 	Args []any
-	// Drop is the statement that frees it, if it needs one.
+	// Drop, unless empty, is the statement that frees the rows.
 	Drop string
 }
 
-// Session is what a connection's expressions depend on.
+// Session holds the settings of a connection that affect the value of an expression.
 type Session struct {
 	// Problem says why it cannot take part in shipping.
 	Problem string
 	// Settings must agree between the databases of one statement.
 	Settings []Setting
-	// Setup is equal for two sessions if they are on one server, and have the same settings that could change a shipped value.
+	// Setup is equal for two sessions if they are on one server, and have the same
+	// settings that could change a shipped value.
 	Setup string
 	// MaxPacket is the most bytes that a statement may have with its arguments, or 0 for any number.
 	MaxPacket int
-	// GroupingHint allows columns that are not grouped, which a shipped table has no keys to justify.
+	// GroupingHint turns off ONLY_FULL_GROUP_BY. A shipped table has no keys, so MySQL cannot see its
+	// functional dependencies.
 	GroupingHint string
-	// ExactShifts tells that a quotient shows at least four more decimals than its dividend.
+	// ExactShifts is true if a quotient shows at least four more decimals than its dividend.
 	ExactShifts bool
-	// GarblesRollups reports that a DISTINCT aggregate or a GROUP_CONCAT of a ROLLUP's
-	// own key may be wrong. MySQL 8.0.30 shows that, and 8.4 does not.
+	// GarblesRollups is true if a DISTINCT aggregate or a GROUP_CONCAT of a ROLLUP's own key may be wrong.
+	// MySQL 8.0.30 has that bug, and 8.4 does not.
 	GarblesRollups bool
 }
 
-// Aggregation holds the forms in which aggregates are divided. Each is a format with one %s.
+// Aggregation holds the SQL for splitting aggregates among shards. Except for AverageSum
+// and Never, each is a format with one %s.
 type Aggregation struct {
 	// Sample is any one row's value in a group.
 	Sample string
-	// AsCount gives a sum of counts the type of a count, and AsWeight gives a count a type that cannot overflow in a product.
+	// AsCount gives a sum of counts the type of a count, and AsWeight gives a count a type that cannot
+	// overflow in a product.
 	AsCount, AsWeight string
-	// AverageSum is the function by which AVG adds.
+	// AverageSum is the function that adds values as AVG does.
 	AverageSum string
 	// Unrounded shows all the digits of a number.
 	Unrounded string
@@ -155,17 +160,20 @@ type shipper interface {
 	Session(ctx context.Context, conn Conn) (Session, error)
 	// Fields describes a table. It returns nothing if the table does not exist.
 	Fields(ctx context.Context, conn Conn, table string) ([]Field, error)
-	// TypeProbe returns the select list from whose one row ProbedType learns an expression's type. It has a %s for each use of the expression.
+	// TypeProbe returns a select list from whose result ProbedType finds an expression's
+	// type. Each %s stands for the expression.
 	TypeProbe(aggregate bool) []string
 	ProbedType(columns []*sql.ColumnType, row []driver.Value) Type
-	// Carrier is the format of the expression that reads a value without loss. Those of Identical are equal only for the very same value.
+	// Carrier returns the format of an expression that reads a value without loss.
 	Carrier(t Type, aggregate bool) string
+	// Identical returns the formats of expressions that are all equal only for exactly the same value.
 	Identical(t Type) []string
-	// Load shows a shipment to the connection. name is one that nothing else there has.
+	// Load makes a shipment available to queries on the connection. name must be unused on that connection.
 	Load(ctx context.Context, conn Conn, name string, s Shipment) (Loaded, error)
-	// Prove ships a sample of each type to the connection, and reads it back. It returns the first type that has changed, if any.
+	// Prove ships a sample of each type to the connection, and reads it back. It returns the first type that
+	// has changed, if any.
 	Prove(ctx context.Context, conn Conn) (changed string, err error)
-	// Number returns an expression for a number that Unrounded has read. It fails for any other value.
+	// Number returns SQL and an argument for a number that was read with Unrounded. ok is false for any other value.
 	Number(v driver.Value) (sql string, arg driver.Value, ok bool)
 }
 
@@ -178,11 +186,11 @@ func AsInteger(v driver.Value) (int64, bool) {
 	return n, ok
 }
 
-// IsDouble tells that a result's column holds floats.
+// IsDouble reports whether a result's column holds floats.
 func IsDouble(t *sql.ColumnType) bool { return t.DatabaseTypeName() == "DOUBLE" }
 
-// SameValues reports whether the column b of a finish has the values of a,
-// whatever their lengths and NULLs. A TIMESTAMP is shipped as a DATETIME.
+// SameValues reports whether the finish's column b has the same kind of values as a, ignoring length and
+// nullability. A TIMESTAMP is shipped as a DATETIME.
 func SameValues(a, b *sql.ColumnType) bool {
 	x, y := a.DatabaseTypeName(), b.DatabaseTypeName()
 	kind := mysqlType(strings.ToLower(x), "", "").Kind
@@ -190,7 +198,7 @@ func SameValues(a, b *sql.ColumnType) bool {
 		((kind == Text || kind == Bytes) && kind == mysqlType(strings.ToLower(y), "", "").Kind)
 }
 
-// AsArgument returns a value that was read as the argument that finds it again. MySQL's driver gives text as bytes.
+// AsArgument converts a value that was read to an argument that matches it. MySQL's driver returns text as bytes.
 func (d *Dialect) AsArgument(t *sql.ColumnType, v driver.Value) driver.Value {
 	if raw, ok := v.([]byte); ok && d.TypedResults && t.ScanType() != reflect.TypeFor[[]byte]() {
 		return string(raw)
@@ -198,7 +206,7 @@ func (d *Dialect) AsArgument(t *sql.ColumnType, v driver.Value) driver.Value {
 	return v
 }
 
-// NameOf returns the name of the column that a selected expression without an alias gives.
+// NameOf returns the result column's name for a selected expression without an alias.
 func (d *Dialect) NameOf(expression string) string {
 	if !d.CutsNames {
 		return expression

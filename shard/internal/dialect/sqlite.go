@@ -65,7 +65,7 @@ func (sqlite) Settings(ctx context.Context, conn Conn) ([]Setting, error) {
 
 func (sqlite) EndsTransaction(error) bool { return false }
 
-// InTransaction tries to begin another. If that works, the caller's rollback ends it.
+// InTransaction tries to begin another transaction. If that works, the caller's rollback ends it.
 func (sqlite) InTransaction(ctx context.Context, tx Conn) bool {
 	_, err := tx.ExecContext(ctx, "BEGIN")
 	return err != nil && strings.Contains(err.Error(), "within a transaction")

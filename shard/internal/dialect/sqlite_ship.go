@@ -10,7 +10,8 @@ import (
 	"strings"
 )
 
-// SQLite gets a shipment as a temporary table, since only a declared type brings affinity and the driver's reading of times.
+// SQLite gets a shipment as a temporary table, since type affinity and the driver's parsing of times both
+// need a declared type.
 
 var collateClause = regexp.MustCompile(`(?i)\bCOLLATE\W+(\w+)`)
 
@@ -51,12 +52,12 @@ func (sqlite) ProbedType(columns []*sql.ColumnType, _ []driver.Value) Type {
 	return Type{Declared: columns[0].DatabaseTypeName()}
 }
 
-// Carrier hides the declared type, by which the driver would turn text into a time.
+// Carrier hides the declared type, so that the driver does not parse text as a time.
 func (sqlite) Carrier(Type, bool) string { return "+(%s)" }
 
 func (sqlite) Identical(Type) []string { return []string{"%s COLLATE BINARY", "typeof(%s)"} }
 
-// Prove has nothing to try, since values are bound to a table just as they were read.
+// Prove has nothing to test, since values are bound exactly as they were read.
 func (sqlite) Prove(context.Context, Conn) (string, error) { return "", nil }
 
 func (sqlite) Number(v driver.Value) (string, driver.Value, bool) {
@@ -74,7 +75,7 @@ func (sqlite) Load(ctx context.Context, conn Conn, name string, s Shipment) (Loa
 		items, columns = append(items, fmt.Sprintf("c%d AS %s", i, Quote(f.Name))), append(columns, fmt.Sprintf("c%d %s", i, f.Declared))
 	}
 	loaded := Loaded{SQL: fmt.Sprintf("(SELECT %s FROM %s)", strings.Join(items, ", "), table), Drop: "DROP TABLE IF EXISTS " + table}
-	// Without a rowid, it leaves last_insert_rowid() alone.
+	// WITHOUT ROWID keeps last_insert_rowid() unchanged.
 	_, err := conn.ExecContext(ctx,
 		fmt.Sprintf("CREATE TABLE %s (n INTEGER PRIMARY KEY, %s) WITHOUT ROWID", table, strings.Join(columns, ", ")))
 	const argsPerInsert = 250 // drivers take quadratic time to bind more

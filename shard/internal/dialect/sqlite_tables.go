@@ -36,7 +36,7 @@ func (sqlite) Columns(ctx context.Context, conn Conn, table string) ([]Column, e
 
 func (sqlite) uniqueIndexes(ctx context.Context, conn Conn, table string) (indexes []UniqueIndex, err error) {
 	var name, column string
-	// A partial index gets a further part, since it does not keep all values of its column unique.
+	// A partial index gets an extra part, so that it does not count as making its column unique.
 	err = Each(ctx, conn,
 		`SELECT IIF(l.origin = 'pk', 'PRIMARY', l.name), COALESCE(i.name, '')
 		FROM pragma_index_list(?1) l, pragma_index_info(l.name) i WHERE l."unique"

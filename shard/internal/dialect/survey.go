@@ -17,14 +17,15 @@ type Stored struct {
 	Primary []string
 	// RowID is SQLite's INTEGER PRIMARY KEY, which numbers itself and is not listed in Unique.
 	RowID string
-	// Engine is set only if it has no transactions.
+	// Engine is set only for a storage engine without transactions.
 	Engine      string
 	ForeignKeys []ForeignKey
-	// Triggers has when each runs, such as "AFTER INSERT", by its name. An account without the privilege TRIGGER sees none.
+	// Triggers maps each trigger's name to its event, such as "AFTER INSERT". An account without the TRIGGER
+	// privilege sees none.
 	Triggers map[string]string
 }
 
-// Column returns nil if the table has none of that name.
+// Column returns the column of that name, or nil.
 func (s *Stored) Column(name string) *Column {
 	for i := range s.Columns {
 		if strings.EqualFold(s.Columns[i].Name, name) {
@@ -44,7 +45,7 @@ func (s *Stored) markUnique() *Stored {
 	return s
 }
 
-// Program is SQL that a database keeps and runs by itself.
+// Program is SQL that is stored in a database.
 type Program struct {
 	// Kind is "view", "procedure", "function", "trigger" or "event".
 	Kind string
@@ -52,15 +53,15 @@ type Program struct {
 	Database, Name string
 	// Table and Verb tell when a trigger runs. Verb is INSERT, UPDATE or DELETE.
 	Table, Verb string
-	// SQL is empty if the account may not read it. MySQL's lacks the escapes of its strings; see Source.
+	// SQL is empty if the account may not read it. On MySQL, its strings have lost their escapes; see Source.
 	SQL string
 }
 
 // surveyor is the part of an engine that describes many objects at once.
 type surveyor interface {
-	// Source returns SQL in which a program's strings can be told from its code. It may cost a query.
+	// Source returns a program's SQL with its strings properly escaped. It may cost a query.
 	Source(ctx context.Context, conn Conn, p Program) (string, error)
-	// Survey describes those of the tables that exist, by the names as they were given. On a server, the number of its queries is fixed.
+	// Survey describes the tables that exist, keyed by the given names. On MySQL it takes a fixed number of queries.
 	Survey(ctx context.Context, conn Conn, tables []string) (map[string]*Stored, error)
 	// Programs returns the views, routines and triggers of all databases on the server, except the mover's triggers.
 	Programs(ctx context.Context, conn Conn) ([]Program, error)
@@ -158,10 +159,11 @@ func (mysql) Programs(ctx context.Context, conn Conn) (programs []Program, err e
 	return programs, nil
 }
 
-// eachRow ends the head of MySQL's CREATE TRIGGER, whose verb is not the body's.
+// eachRow matches the head of MySQL's CREATE TRIGGER, so that its INSERT, UPDATE or
+// DELETE is not taken for part of the body.
 var eachRow = regexp.MustCompile(`(?is)^.*?\bFOR\s+EACH\s+ROW\b`)
 
-// Source asks SHOW CREATE, since information_schema has a quote within a string just like the one that ends it.
+// Source uses SHOW CREATE, since information_schema does not escape a quote within a string.
 func (mysql) Source(ctx context.Context, conn Conn, p Program) (string, error) {
 	if p.Kind == "view" || !strings.ContainsAny(p.SQL, `'"`) {
 		return p.SQL, nil

@@ -16,18 +16,18 @@ type Column struct {
 	// Collation is empty for bytes and numbers. Length is 0 where there is no limit.
 	Collation string
 	Length    int64
-	// Largest is the largest integer that it holds, or that an int64 does.
+	// Largest is the largest integer that the column holds, at most math.MaxInt64.
 	Largest                 int64
 	Unsigned, AutoIncrement bool
 	// Padded marks a column that fills each value up to its Length.
 	Padded bool
 	// ReadsNumbers marks a column that stores text such as '007' as a number.
 	ReadsNumbers bool
-	// Nullable allows NULL. Defaulted tells that a row which leaves the column out gets another value than NULL.
+	// Nullable allows NULL. Defaulted is true if an INSERT that omits the column does not store NULL.
 	Nullable, Defaulted bool
-	// Touched marks a column that every UPDATE sets to the time.
+	// Touched is true for ON UPDATE CURRENT_TIMESTAMP.
 	Touched bool
-	// Stamped marks a column whose default may be the time.
+	// Stamped is true if the default may be the current time.
 	Stamped bool
 	// UniqueAlone marks the only column of a unique index. Only a Survey sets it.
 	UniqueAlone bool
@@ -38,24 +38,24 @@ type Column struct {
 // GeneColumn is a stored column that carries the gene, with what the model says of it.
 type GeneColumn struct {
 	Stored Column
-	// Key marks the owner's id, as against an order number. Binary marks text that is bytes.
+	// Key is true for the owner's id, and false for an order number. Binary is true if the text is bytes.
 	Key, Text, Binary bool
 	// Formatted is the length of its formatted numbers, or zero.
 	Formatted int64
 }
 
-// UniqueIndex is a unique index as the database has it. Columns holds those whose whole value is part of it.
+// UniqueIndex is a stored unique index. Columns lists the columns that are indexed whole, and not by a prefix.
 type UniqueIndex struct {
 	Name    string
 	Columns []string
-	// Parts also counts its prefixes and expressions.
+	// Parts counts all parts of the index, including prefixes and expressions.
 	Parts int
 }
 
-// IsOn tells that it has just that whole column.
+// IsOn reports whether the index consists of exactly that whole column.
 func (u UniqueIndex) IsOn(column string) bool { return u.Parts == 1 && includes(u.Columns, column) }
 
-// Names tells whether the index, or one of its columns, has one of the names.
+// Names reports whether the index, or one of its columns, has one of the names.
 func (u UniqueIndex) Names(names []string) bool {
 	return slices.ContainsFunc(append([]string{u.Name}, u.Columns...), func(own string) bool { return includes(names, own) })
 }
@@ -90,7 +90,7 @@ func (d *Dialect) ForeignKeysAcross(ctx context.Context, conn Conn, tables []str
 	return slices.DeleteFunc(keys, func(k ForeignKey) bool { return includes(tables, k.Table) == includes(tables, k.Referenced) }), err
 }
 
-// Part is a column or an index. Indexes go by their columns, since their names may carry a suffix.
+// Part is a column or an index. An index is identified by its columns, since its name may have a shard's suffix.
 type Part struct{ Name, Detail string }
 
 func shape(ctx context.Context, conn Conn, table string, queries ...string) (parts []Part, err error) {
@@ -104,7 +104,7 @@ func shape(ctx context.Context, conn Conn, table string, queries ...string) (par
 	return parts, nil
 }
 
-// LongestRune is as in Server.
+// LongestRune is Server.LongestRune for the column's character set.
 func (c Column) LongestRune() int {
 	charset, _, _ := strings.Cut(c.Collation, "_")
 	return longestRune(charset)

@@ -9,16 +9,17 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/rows"
 )
 
-// While a change of schema goes from shard to shard, SELECT * gives them different columns. The merged result then has
-// those of all shards. A row has NULL where its shard lacks one, so a struct gets what a read of that shard alone would give it.
+// While a migration goes from shard to shard, SELECT * returns different columns on each. The merged result
+// then has the columns of all shards. A row has NULL for a column that its shard lacks, so a struct gets the
+// same values as from that shard alone.
 
-// label tells a column from others of its name, as in a join, by how many of those come before it.
+// label identifies a result column. A join can repeat a name, so repeat counts the earlier columns of that name.
 type label struct {
 	name   string
 	repeat int
 }
 
-// layout is the columns of all parts.
+// layout is the union of the columns of all parts.
 type layout struct {
 	labels  []label
 	columns []*sql.ColumnType
@@ -33,7 +34,7 @@ func labelsOf(columns []*sql.ColumnType) (labels []label, counts map[string]int)
 	return labels, counts
 }
 
-// layoutOf returns nil if all parts have the same columns.
+// layoutOf returns the union of the parts' columns, or nil if all parts have the same columns.
 func layoutOf(parts [][]*sql.ColumnType) (*layout, error) {
 	sameName := func(a, b *sql.ColumnType) bool { return a.Name() == b.Name() }
 	if !slices.ContainsFunc(parts, func(part []*sql.ColumnType) bool { return !slices.EqualFunc(parts[0], part, sameName) }) {
@@ -62,7 +63,7 @@ func layoutOf(parts [][]*sql.ColumnType) (*layout, error) {
 	return l, nil
 }
 
-// fit returns a part's columns in the layout, and the function that gives a row that shape.
+// fit returns a part's column types in the layout's order, and a function that rearranges its rows to match.
 func (l *layout) fit(own []*sql.ColumnType) ([]*sql.ColumnType, func([]driver.Value) []driver.Value) {
 	labels, _ := labelsOf(own)
 	columns, places := slices.Clone(l.columns), make([]int, len(own))

@@ -16,7 +16,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// class orders values of different kinds as SQLite does. A MySQL column has only one.
+// class orders values of different types as SQLite does. In MySQL, the non-NULL values of
+// a column all have one class.
 type class int
 
 const (
@@ -91,7 +92,8 @@ func keyReader(d *dialect.Dialect, hidden []*sql.ColumnType, key sqlplan.SortKey
 	return func(row []driver.Value) (sortable, error) { return read(row[at]) }, nil
 }
 
-// textReader returns nil unless the column's text sorts as its bytes: order numbers and hashed keys do, and times.
+// textReader returns the reader for text that sorts like its bytes: order numbers, hashed keys and SQLite's
+// times. For other text it returns nil.
 func textReader(d *dialect.Dialect, column *table.Column) readFunc {
 	switch {
 	case column == nil:
@@ -104,7 +106,7 @@ func textReader(d *dialect.Dialect, column *table.Column) readFunc {
 	return nil
 }
 
-// valueReader reads values of any type, and text only if there is a way to.
+// valueReader returns a reader for values of any type. It fails on text if readText is nil.
 func valueReader(readText readFunc) readFunc {
 	if readText != nil {
 		return readText
@@ -117,7 +119,8 @@ func valueReader(readText readFunc) readFunc {
 	}
 }
 
-// readNumberText accepts digits and capitals, which collations sort as their bytes. An old or a formatted number may have other characters.
+// readNumberText accepts digits and capitals, which collations sort as their bytes. An old or a formatted
+// number may have other characters.
 func readNumberText(v driver.Value) (sortable, error) {
 	s, err := readPlain(v)
 	if strings.ContainsFunc(s.bytes, func(r rune) bool { return (r < '0' || r > '9') && (r < 'A' || r > 'Z') }) {

@@ -4,9 +4,9 @@
 // Each shard is sent the statement with hidden columns, which hold its sort keys, and with a LIMIT
 // that covers the whole page. The parts are sorted or added up here, the page is cut out, and the hidden columns are dropped.
 //
-// The invariant: a value is compared here only if Go is sure to order it as the database does. Text
-// in a collation is not. Each error says why a result would not be exact. After [ErrUnsortable] a database
-// can still do the sorting, and any other becomes a refusal.
+// The invariant: a value is compared here only if Go is sure to order it as the database does. That excludes
+// text in a collation. Each error says why a result would not be exact. After [ErrUnsortable] a database can
+// still do the sorting; any other error becomes a refusal.
 package merge
 
 import (
@@ -146,7 +146,8 @@ func (m merger) sum(column int) (driver.Value, error) {
 	return total, nil
 }
 
-// extreme picks the shard by the bare MIN or MAX, since the visible column may put a default in place of NULL.
+// extreme combines a MIN or MAX. It compares the hidden column, since the visible one may
+// have a default instead of NULL.
 func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, error) {
 	winner := m.parts[0].Rows[0][column]
 	var best sortable
@@ -175,12 +176,12 @@ func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, 
 	return winner, nil
 }
 
-// nearRepeatedHour tells that a TIMESTAMP is within an hour of the clocks' going back.
+// nearRepeatedHour reports whether a TIMESTAMP is within an hour of the end of daylight saving time.
 func (m merger) nearRepeatedHour(columns []*sql.ColumnType, hidden []driver.Value, key sqlplan.SortKey) bool {
 	if !key.Timed || m.dialect.Order(columns[key.Hidden].DatabaseTypeName()) != dialect.ByInstant {
 		return false
 	}
-	earlier, _ := readNumber(hidden[key.Hidden+3]) // what is no number counts as NULL
+	earlier, _ := readNumber(hidden[key.Hidden+3]) // a value that is not a number counts as NULL
 	later, _ := readNumber(hidden[key.Hidden+4])
 	twoHours := big.NewRat(7200, 1)
 	return earlier.class == number && later.class == number && new(big.Rat).Sub(later.rat(), earlier.rat()).Cmp(twoHours) > 0

@@ -16,14 +16,14 @@ import (
 // Page is a statement's OFFSET and LIMIT.
 type Page struct{ Offset, Limit int64 }
 
-// PageOf reads them from a plan's values and its arguments.
+// PageOf evaluates a plan's LIMIT and OFFSET with the statement's arguments.
 func PageOf(d *dialect.Dialect, rowCount, skipped sqlplan.Value, args []any) (Page, error) {
 	limit, limitErr := count(d, rowCount, args, math.MaxInt64)
 	offset, offsetErr := count(d, skipped, args, 0)
 	return Page{Offset: offset, Limit: limit}, cmp.Or(limitErr, offsetErr)
 }
 
-// PerShard is the LIMIT for each shard. Any one may hold the whole page, and all that comes before it.
+// PerShard returns the LIMIT for each shard. Any one shard may hold the whole page and all rows before it.
 func (p Page) PerShard(plan *sqlplan.Merge) int64 {
 	if plan.Aggregates != nil {
 		return 1
@@ -68,7 +68,7 @@ func count(d *dialect.Dialect, v sqlplan.Value, args []any, absent int64) (int64
 	case sqlplan.Param:
 		s = placement.ScalarOf(args[v.Arg])
 	case sqlplan.Integer:
-		s.N, _ = strconv.ParseInt(v.Text, 10, 64) // saturates, as "no limit" is spelled in MySQL
+		s.N, _ = strconv.ParseInt(v.Text, 10, 64) // saturates, since MySQL spells "no limit" as the largest uint64
 	}
 	switch {
 	case s.Kind == sqlplan.Integer && s.N >= 0:

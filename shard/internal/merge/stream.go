@@ -24,8 +24,8 @@ func (p parts) Columns() []*sql.ColumnType {
 	return columns[:len(columns)-p.hidden]
 }
 
-// Stream is Combine for a plan without aggregates, in flat memory. An error that shows only in a
-// later row goes through refuse. The result closes the cursors; after an error, the caller must.
+// Stream is Combine for a plan without aggregates, in constant memory. An error in a later row is wrapped by
+// refuse. Closing the result closes the cursors; if Stream fails, the caller must close them.
 func Stream(d *dialect.Dialect, plan *sqlplan.Merge, cursors []rows.Cursor, refuse func(error) error) (rows.Cursor, error) {
 	all := parts{cursors, plan.Hidden()}
 	if len(plan.Order) == 0 {
@@ -133,8 +133,8 @@ func (m *interleaved) Next() ([]driver.Value, error) {
 	return row, nil
 }
 
-// ByBatches merges sorted cursors whose order only a database knows. It holds about
-// size rows, and order returns the positions of those in their order, with equal ones as they were.
+// ByBatches merges sorted cursors whose rows only a database can compare. It holds about size rows at a time.
+// order must return the indexes of those rows in sorted order, and be stable.
 func ByBatches(cursors []rows.Cursor, hidden, size int, order func([][]driver.Value) ([]int, error)) rows.Cursor {
 	return &batched{parts: parts{cursors, hidden}, each: max(size/len(cursors), 2),
 		order: order, waiting: make([][][]driver.Value, len(cursors))}
@@ -144,7 +144,7 @@ type batched struct {
 	parts
 	each  int
 	order func([][]driver.Value) ([]int, error)
-	// waiting holds each cursor's rows that were read, and ready those whose turn has come.
+	// waiting holds the rows read from each cursor. ready holds the rows that can be returned, in order.
 	waiting [][][]driver.Value
 	ready   [][]driver.Value
 }
@@ -160,7 +160,7 @@ func (b *batched) Next() ([]driver.Value, error) {
 	return row, nil
 }
 
-// advance sorts the next rows of all cursors. They are ready up to the last of a cursor that has more.
+// advance sorts the next rows of all cursors. Rows are ready up to the last buffered row of any cursor that has more.
 func (b *batched) advance() error {
 	var rows [][]driver.Value
 	var owners []int

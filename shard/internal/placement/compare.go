@@ -25,7 +25,8 @@ func (s Spelling) Integer(v sqlplan.Value) (digits string, null bool) {
 	return "", value.Kind == sqlplan.Null
 }
 
-// Formatted is true for all text columns once one has a format, since any of them may be given its numbers.
+// Formatted is true for every column once any column has a format, since formatted
+// numbers may be stored in any text column.
 func (Spelling) Formatted(column *table.Column) bool { return len(column.Formats.All) > 0 }
 
 // Texts leaves out the formats that cannot write the number.
@@ -43,7 +44,8 @@ func (Spelling) Texts(column *table.Column, digits string) []string {
 	return texts
 }
 
-// NumberSQL reads any format by its shape. Beside old numbers, which may have any shape, only a declared format counts.
+// NumberSQL recognizes any format by its shape. If the column may hold old numbers, which can have any shape,
+// it recognizes only the declared formats.
 func (Spelling) NumberSQL(column *table.Column, text string) string {
 	digits := table.NumberSQL(text)
 	if column.MayBeOld {

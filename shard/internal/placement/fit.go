@@ -10,9 +10,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// A key that the database stores as another value has another gene, and its row would lie on the wrong shard.
+// If the database changes a key as it stores it, the key's gene changes, and the row would be on the wrong shard.
 
-// Converted says how the database would change a key without complaint, however strict it is.
+// Converted says how the database would silently change a key, even in strict mode. It
+// returns "" if the key is stored as it is.
 func Converted(stored *dialect.Column, key Scalar) (cause string) {
 	switch {
 	case key.Kind == sqlplan.Integer && key.N == 0 && stored.AutoIncrement:
@@ -28,7 +29,7 @@ func Converted(stored *dialect.Column, key Scalar) (cause string) {
 	return ""
 }
 
-// CutToFit says how a database that is not strict would change a key.
+// CutToFit says how the database would change a key without strict mode. It returns "" if the key fits.
 func CutToFit(stored *dialect.Column, server *dialect.Server, key Scalar) (cause string) {
 	if key.Kind == sqlplan.Integer {
 		if key.N > stored.Largest {
@@ -49,12 +50,12 @@ func CutToFit(stored *dialect.Column, server *dialect.Server, key Scalar) (cause
 	return ""
 }
 
-// MayConvert is Converted for any key of another column.
+// MayConvert reports whether Converted could apply to a key that is copied from one column to the other.
 func MayConvert(from, to *dialect.Column) bool {
 	return to.AutoIncrement || (to.Padded && (!from.Padded || from.Length != to.Length)) || (to.ReadsNumbers && !from.ReadsNumbers)
 }
 
-// MayCut is CutToFit for any key of another column.
+// MayCut reports whether CutToFit could apply to a key that is copied from one column to the other.
 func MayCut(from, to *dialect.Column) bool {
 	return to.Largest < from.Largest || (to.Length > 0 && (to.Length < from.Length || to.Collation != from.Collation))
 }

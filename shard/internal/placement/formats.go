@@ -5,10 +5,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A column's format says how Create writes its numbers. Any text column of
-// numbers or parents can hold those of any format, and decimal ones.
+// A column's format says how Create writes its numbers. But any text column of numbers or parents may hold
+// numbers in any format, or in decimal.
 
-// formattedNumber reads text that is not decimal. Beside old numbers, which may have any shape, only a declared format counts.
+// formattedNumber parses text that is not decimal. If the column may hold old numbers, which can have any
+// shape, it accepts only the declared formats.
 func formattedNumber(column *table.Column, text string) (orderno.ID, bool) {
 	if !column.Text || column.Role == table.Plain {
 		return 0, false

@@ -10,8 +10,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A look-up column has an index at home, which leads from its values to their
-// rows' genes. In a column of numbers it holds only the old ones.
+// A look-up column has an index at home, which maps its values to their rows' genes. For a column of numbers,
+// the index holds only the old numbers.
 
 func lookupGene(v sqlplan.Value, args []any) int {
 	switch arg, ok := ArgumentOf(v, args); {
@@ -23,7 +23,8 @@ func lookupGene(v sqlplan.Value, args []any) int {
 	return sqlplan.OldGene
 }
 
-// ArgumentOf returns a placeholder's argument, or the argument that stands for a literal. ok is false for anything else.
+// ArgumentOf returns a placeholder's argument, or the argument that stands for a literal.
+// ok is false for anything else.
 func ArgumentOf(v sqlplan.Value, args []any) (arg driver.Value, ok bool) {
 	switch v.Kind {
 	case sqlplan.Param:
@@ -41,7 +42,8 @@ func ArgumentOf(v sqlplan.Value, args []any) (arg driver.Value, ok bool) {
 	}
 }
 
-// StoredAs returns the value that writing v leaves in a look-up column, which is nil for NULL. sure is false if only the database can tell.
+// StoredAs returns the value that a look-up column holds after v is written to it, or nil for NULL. sure is
+// false if only the database can know that value.
 func (s *Schema) StoredAs(stored *dialect.Column, server *dialect.Server, v sqlplan.Value, args []any) (_ driver.Value, sure bool) {
 	if v.Kind == sqlplan.Default {
 		return nil, !stored.Defaulted
@@ -69,7 +71,8 @@ func (s *Schema) StoredAs(stored *dialect.Column, server *dialect.Server, v sqlp
 	return value.Text, sure && !strings.HasSuffix(value.Text, " ") && (narrowest.LongestRune > 1 || !beyondASCII)
 }
 
-// HasEntry tells that a value belongs in the column's index. oldBelow is the index's own boundary, which may be above the config's.
+// HasEntry reports whether a value belongs in the column's index. oldBelow is the index's own limit for old
+// numbers, which may be above the config's.
 func (r *Rules) HasEntry(column *table.Column, value driver.Value, oldBelow int64) bool {
 	if value == nil || column.Role == table.Plain {
 		return value != nil

@@ -12,17 +12,17 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Placement is where a row's gene columns put it.
+// Placement is the gene that a row's gene columns give it.
 type Placement struct {
-	// Gene is that of Source, the first column that has one. It is sqlplan.NoGene if none has.
+	// Gene is the gene of Source, the first column that has one. It is sqlplan.NoGene if no column has.
 	Gene   int
 	Source *table.Column
-	// Clash is the first column with another gene, ClashGene. It is nil in a sound row.
+	// Clash is the first column with a different gene, ClashGene. It is nil in a valid row.
 	Clash     *table.Column
 	ClashGene int
 }
 
-// add takes in one column's gene, which is negative if it has none.
+// add records one column's gene, which is negative if the column has none.
 func (p *Placement) add(column *table.Column, gene int) {
 	switch {
 	case gene < 0:
@@ -45,7 +45,8 @@ func (r *Rules) PlaceNew(table *table.Table, values []Scalar) (int, error) {
 	return p.Gene, err
 }
 
-// GeneForNumbers returns the gene that a new row's blank numbers must carry. That its columns agree is left to PlaceNew.
+// GeneForNumbers returns the gene that a new row's blank numbers must carry. It does not check that the
+// columns agree; PlaceNew does.
 func (r *Rules) GeneForNumbers(table *table.Table, values []Scalar) (int, error) {
 	p, err := r.place(table, values, true)
 	return p.Gene, err
@@ -94,8 +95,8 @@ func RowValues(values []Scalar, table *table.Table, row sqlplan.Row) []Scalar {
 	return values
 }
 
-// WithSampleNumbers returns a copy of the plan of a Create that has not been given its numbers, with
-// a sample of the right gene in the place of each. It can be routed like the real one, but not sent.
+// WithSampleNumbers returns a copy of an INSERT's plan in which each blank number is replaced by a sample
+// with the right gene. The copy can be routed like the real Create, but must not be sent.
 func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan, error) {
 	if plan.Insert == nil || plan.Problem != "" || plan.Params() != len(args) {
 		return plan, nil
@@ -124,14 +125,15 @@ func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan
 	return &filled, nil
 }
 
-// StoredPlacement is the Placement of a row that a table holds, which nothing has checked before.
+// StoredPlacement is the Placement of a stored row, whose values may be invalid.
 type StoredPlacement struct {
 	Placement
-	// Unreadable is the first column whose text is no number. Lacking is the first that should have a gene, and is empty, zero or negative.
+	// Unreadable is the first column whose text is no number. Lacking is the first that should have a gene,
+	// and is empty, zero or negative.
 	Unreadable, Lacking *table.Column
 }
 
-// PlaceStored judges a row by the text of its gene columns.
+// PlaceStored returns the placement of a stored row, given the text of its gene columns.
 func (r *Rules) PlaceStored(columns []*table.Column, values []sql.NullString) StoredPlacement {
 	p := StoredPlacement{Placement: Placement{Gene: sqlplan.NoGene}}
 	for i, column := range columns {

@@ -1,4 +1,4 @@
-// Package placement gets from a value or a row to its gene. Package table defines the terms.
+// Package placement finds the gene of a value or a row. Package table defines the terms.
 //
 // Two invariants:
 //  1. All gene columns of a row give the same gene. [Placement] is the one place that checks this.
@@ -27,7 +27,7 @@ type Rules struct {
 	Layout orderno.Layout
 	// IsOld is nil if there are no old numbers.
 	IsOld func(orderno.ID) bool
-	// Formats has those of all tables.
+	// Formats holds the formats of all tables.
 	Formats *table.Formats
 
 	// A number's gene is number >> geneShift & geneMask.
@@ -35,7 +35,7 @@ type Rules struct {
 	geneMask  int64
 }
 
-// NewRules takes a nil isOld if there are no old numbers.
+// NewRules returns the rules for a layout. isOld is nil if there are no old numbers.
 func NewRules(layout orderno.Layout, isOld func(orderno.ID) bool) Rules {
 	return Rules{Layout: layout, IsOld: isOld, Formats: &table.Formats{Layout: layout},
 		geneShift: catalog.GeneShift(layout), geneMask: int64(layout.Capacity().Genes - 1)}
@@ -52,7 +52,7 @@ func EitherOld(a, b func(orderno.ID) bool) func(orderno.ID) bool {
 	return func(id orderno.ID) bool { return a(id) || b(id) }
 }
 
-// HasOld tells that some numbers carry no gene.
+// HasOld reports whether there are old numbers, which carry no gene.
 func (r *Rules) HasOld() bool { return r.IsOld != nil }
 
 // Schema is the sharded tables, with the rules for their values. It is safe for concurrent use.
@@ -70,8 +70,8 @@ type Schema struct {
 	current    atomic.Pointer[tableSet]
 }
 
-// tableSet never changes. When a table gets described, a new set has that table in its new form,
-// and the very same pointers for the others.
+// tableSet is immutable. When a table is described, a new set replaces that table, and keeps the same
+// pointers for the others.
 type tableSet struct {
 	tables []*table.Table
 	// byName is keyed by the lower-case name, also with each shard's suffix.
@@ -79,7 +79,7 @@ type tableSet struct {
 	plans  *sqlplan.Cache
 }
 
-// New takes the shape of each declared table, or nil for one without a model.
+// New builds the schema. shapes is parallel to declared, with nil for a table without a model.
 func New(d *dialect.Dialect, rules Rules, declared table.Lineage, shapes []*table.Shape, suffixes []string) (*Schema, error) {
 	s := &Schema{Rules: rules, Dialect: d, Lineage: declared, suffixes: suffixes}
 	var tables []*table.Table
@@ -104,8 +104,8 @@ func (s *Schema) newTable(declared table.Declared, shape *table.Shape) (*table.T
 	return table.New(declared, shape, table.Rules{Lineage: s.Lineage, Formats: s.Formats, HasOld: s.HasOld()})
 }
 
-// Describe gives each table without a model, unless it is described already, the shape that a shard
-// has stored under that suffix. It returns, by the table's name, why one cannot be sharded like that.
+// Describe completes each table that is not described yet, from the stored table of the shard with that
+// suffix. It returns, by table name, why a table cannot be sharded as it is stored.
 func (s *Schema) Describe(stored map[string]*dialect.Stored, suffix string) (objections map[string]error) {
 	s.describing.Lock()
 	defer s.describing.Unlock()
@@ -132,7 +132,7 @@ func (s *Schema) Describe(stored map[string]*dialect.Stored, suffix string) (obj
 	return objections
 }
 
-// Objections returns all that keeps a described table from being sharded. stored only refines a remedy.
+// Objections returns every reason why a described table cannot be sharded. stored is used only to word a remedy.
 func (s *Schema) Objections(t *table.Table, stored []dialect.Column) []error {
 	if !s.LacksKey(t) {
 		return t.Objections
@@ -166,7 +166,7 @@ func (s *Schema) publish(tables, fresh []*table.Table) {
 // Tables returns the sharded tables in the order of the config.
 func (s *Schema) Tables() []*table.Table { return s.current.Load().tables }
 
-// Plans analyses statements on the tables.
+// Plans returns the plan cache for the current tables.
 func (s *Schema) Plans() *sqlplan.Cache { return s.current.Load().plans }
 
 // Named finds a sharded table by its name, with or without a shard's suffix. It returns nil for any other.
@@ -183,7 +183,7 @@ func (s *Schema) GeneSQL(t *table.Table, prefix string) string {
 	return catalog.GeneSQL(s.Layout, prefix, t.Declared, func(name string) bool { return t.Column(name).Text })
 }
 
-// AddKey tells how to give a key to the rows of a table that has these columns.
+// AddKey returns instructions for adding a key column to a table that has the stored columns.
 func (s *Schema) AddKey(t *table.Table, stored []dialect.Column) (remedy string) {
 	text := slices.ContainsFunc(s.Tables(), func(other *table.Table) bool { return other.HasKey() && other.Carriers[0].Text })
 	return s.Lineage.AddKey(t.Declared, stored, s.Dialect, text)

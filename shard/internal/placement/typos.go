@@ -7,8 +7,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// textGene is GeneOf for text that is not plainly a number, and that is not
-// looked up as an old one. It is AnyGene if only the shards can tell.
+// textGene is GeneOf for text that is not a valid number and is not looked up as an old one, such as a typo.
+// It returns AnyGene if a collation might still match the text to a number.
 func (r *Rules) textGene(column *table.Column, text string) int {
 	plain, unsure := table.AsCollated(text)
 	if unsure || !utf8.ValidString(text) {
@@ -33,7 +33,8 @@ func numberText(column *table.Column, v sqlplan.Value, args []any) (text string,
 	return s.Text, s.Kind == sqlplan.String
 }
 
-// IsTypedNumber tells that a value stands where a customer's typed order number would. Whatever it is, it must not be refused.
+// IsTypedNumber reports whether v is text that is compared to a text column of numbers. A customer may have
+// typed it, so it must never be refused.
 func IsTypedNumber(column *table.Column, v sqlplan.Value, args []any) bool {
 	_, ok := numberText(column, v, args)
 	return ok

@@ -32,7 +32,7 @@ func (s Scalar) String() string {
 	return strconv.FormatInt(s.N, 10)
 }
 
-// Blank tells that a number is left for Create to fill in.
+// Blank reports whether the value is NULL, zero or empty, so that Create fills in a number.
 func (s Scalar) Blank() bool {
 	return s.Kind == sqlplan.Null || (s.Kind != sqlplan.Unknown && s.N == 0 && s.Text == "")
 }
@@ -114,8 +114,8 @@ func ScalarIn(column *table.Column, v sqlplan.Value, args []any) Scalar {
 	return s.TypedFor(column)
 }
 
-// TypedFor gives a text key as a string, and anything else as an integer. Text that is neither
-// strictly decimal nor formatted stays a string if it may be an old number, and is otherwise Unknown.
+// TypedFor converts s to a string for a text key, and to an integer for any other column. Text that is
+// neither strictly decimal nor formatted stays a string if it may be an old number, and is otherwise Unknown.
 func (s Scalar) TypedFor(column *table.Column) Scalar {
 	textKey := column.Text && column.Role == table.Key
 	switch {
@@ -165,7 +165,7 @@ func Retype(plan *sqlplan.Plan, args []any) []any {
 	return args
 }
 
-// retyped returns nil for an argument that can stay as it is.
+// retyped converts an argument to the column's type. It returns nil if no conversion is needed.
 func retyped(column *table.Column, arg any) any {
 	if _, ok := integer(arg); ok && !column.Text {
 		return nil
@@ -179,7 +179,7 @@ func retyped(column *table.Column, arg any) any {
 	return nil
 }
 
-// plainGene is the short cut for the usual integer, since a list or a batch may have very many.
+// plainGene is the fast path for an ordinary positive integer, since a list or a batch may have very many.
 func (r *Rules) plainGene(column *table.Column, n int64) (gene int, ok bool) {
 	if column.Role == table.Key {
 		return int(n & r.geneMask), n > 0 && !r.Layout.HashKeys
@@ -207,7 +207,8 @@ func (r *Rules) GeneOf(column *table.Column, v sqlplan.Value, args []any) int {
 	return r.MatchedGene(column, s)
 }
 
-// MatchedGene returns the gene of the rows in which the column equals s, or one of sqlplan's NoGene, AnyGene and OldGene.
+// MatchedGene returns the gene of the rows in which the column equals s, or one of
+// sqlplan's NoGene, AnyGene and OldGene.
 func (r *Rules) MatchedGene(column *table.Column, s Scalar) int {
 	var gene int
 	var err error
@@ -283,9 +284,9 @@ func (r *Rules) StoredGene(t string, column *table.Column, s Scalar) (int, error
 }
 
 // AssignedGene is StoredGene for an UPDATE. It returns sqlplan.NoGene for a value that no row may hold.
-// harmless tells that the value leaves any row where its other columns say.
+// harmless is true if the value cannot change any row's gene.
 func (r *Rules) AssignedGene(column *table.Column, s Scalar) (gene int, harmless bool) {
-	// An old row may have no number. In a unique column, only NULL may stand for that in many rows.
+	// An old row may have no number. In a unique column, only NULL can mean that for more than one row.
 	if column.MayBeOld && column.Role == table.Number && s.Blank() {
 		return sqlplan.OldGene, s.Kind == sqlplan.Null || column.MayBeZero
 	}

@@ -36,7 +36,7 @@ func (p *planner) mentioned(f *fetch, spans ...sqlplan.Span) (columns []*column)
 	return columns
 }
 
-// compute adds a column that the shards compute, and returns its name. Without a type, a probe will learn it.
+// compute adds a column that the shards compute, and returns its name. If t is nil, probeTypes finds the type later.
 func (p *planner) compute(f *fetch, expr text, t *dialect.Type, aggregate bool) string {
 	c := &column{Field: dialect.Field{Name: p.hiddenName()}, owner: f.first(), expr: expr, typed: t != nil, aggregate: aggregate}
 	if t != nil {
@@ -46,7 +46,8 @@ func (p *planner) compute(f *fetch, expr text, t *dialect.Type, aggregate bool) 
 	return c.Name
 }
 
-// computeSubqueries has the shards evaluate the subqueries that are tied to the fetch's rows, such as each order's count of items.
+// computeSubqueries pushes the scalar subqueries that are tied to the fetch's rows, such
+// as each order's count of items.
 func (p *planner) computeSubqueries(f *fetch) {
 	if f.first().Nullable || f.of.Rollup || !canExpandStars(f.of) {
 		return
@@ -58,7 +59,8 @@ func (p *planner) computeSubqueries(f *fetch) {
 	}
 }
 
-// completeColumns adds the stored columns that the finish reads within the spans, and learns the types of the computed ones.
+// completeColumns adds the stored columns that the finish reads within the spans, and
+// learns the types of the computed ones.
 func (p *planner) completeColumns(f *fetch, spans ...sqlplan.Span) error {
 	f.columns = append(p.mentioned(f, spans...), f.columns...)
 	if len(f.columns) == 0 {
@@ -79,7 +81,7 @@ func (p *planner) completeColumns(f *fetch, spans ...sqlplan.Span) error {
 	return nil
 }
 
-// inFormula tells that the finish does more with a stored column than to select, compare, sort or group it.
+// inFormula reports whether the finish uses a stored column for more than selecting, comparing, sorting or grouping.
 func (p *planner) inFormula(c *column, spans []sqlplan.Span) bool {
 	var plain []sqlplan.Span
 	for _, s := range p.Selects {
@@ -122,18 +124,20 @@ func (p *planner) probeTypes(f *fetch) error {
 	return nil
 }
 
-// canExpandStars tells that a * can be written as a list of columns, so that a fetched table may have further ones.
+// canExpandStars reports whether each * can be written as a list of columns. Only then may a fetched table
+// have hidden columns.
 func canExpandStars(s *sqlplan.Select) bool {
 	bare := slices.ContainsFunc(s.Items, func(it sqlplan.Item) bool { return it.Star && it.Qualifier == "" })
 	return !bare ||
 		!(s.Natural || slices.ContainsFunc(s.Sources, func(source *sqlplan.Source) bool { return source.Using != nil || source.Alias == "" }))
 }
 
+// itemsUnused reports whether the select list does not matter, as in EXISTS (SELECT * ...).
 func itemsUnused(s *sqlplan.Select) bool {
 	return s.Use == sqlplan.AnyRow && !s.Distinct && s.GroupBy == nil && s.OrderBy == nil && !s.Having
 }
 
-// expandStars keeps the columns that the caller does not see out of each *.
+// expandStars replaces each * by a list of columns, so that it does not include the hidden ones.
 func (p *planner) expandStars(s *sqlplan.Select) {
 	for _, it := range s.Items {
 		switch {
@@ -157,7 +161,7 @@ func (p *planner) starColumns(s *sqlplan.Select, it sqlplan.Item) (columns []tex
 		}
 	}
 	if columns == nil {
-		return []text{p.original(it.Span)} // for the database to refuse
+		return []text{p.original(it.Span)} // so that the database reports the error
 	}
 	return columns
 }
@@ -166,7 +170,7 @@ func (p *planner) visible(source *sqlplan.Source) []dialect.Field {
 	return slices.DeleteFunc(slices.Clone(p.fields(source)), func(f dialect.Field) bool { return f.Invisible })
 }
 
-// keepNames gives each expression that was edited the name that it had, which is its text.
+// keepNames adds an alias to each edited expression, so that its result column keeps the original text as its name.
 func (p *planner) keepNames() {
 	changed := slices.Clone(p.edits)
 	for _, s := range p.Selects {

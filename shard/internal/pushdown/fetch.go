@@ -14,18 +14,20 @@ import (
 type fetch struct {
 	of      *sqlplan.Select
 	sources []*sqlplan.Source
-	// on and where are its conditions, and taken those of the SELECT's that the finish then does without.
+	// on and where are the conditions that the shards evaluate. taken holds those that the finish can therefore drop.
 	on    map[*sqlplan.Source][]text
 	where []text
 	taken map[sqlplan.Span]bool
 
 	columns []*column
-	// rowNames name the columns that number the rows, by which the finish joins the sources again. They are nil if not needed.
+	// rowNames names one row-number column for each source, on which the finish joins the sources again. It
+	// is nil if not needed.
 	rowNames []string
 
 	grouped bool
 	groupBy []text
-	// limit is above 0 if the first rows by orderBy will do. With grows they may not, which a short result shows.
+	// limit is above 0 if only the first rows by orderBy are needed. If grows is set, the finish may drop
+	// some of them, and the limit is raised until the page is full.
 	orderBy []text
 	limit   int64
 	grows   bool
@@ -33,12 +35,12 @@ type fetch struct {
 	rows [][]driver.Value
 }
 
-// column is one that is fetched, and that its owner has in the finish.
+// column is a fetched column. In the finish, it is a column of owner.
 type column struct {
 	dialect.Field
 	owner *sqlplan.Source
 	expr  text
-	// stored marks a table's own. typed tells that the type is known without a probe.
+	// stored is true for a real column of the table. typed is true if the type is known without a probe.
 	stored, typed, aggregate bool
 }
 
@@ -46,7 +48,7 @@ func (f *fetch) first() *sqlplan.Source { return f.sources[0] }
 
 func (f *fetch) has(source *sqlplan.Source) bool { return slices.Contains(f.sources, source) }
 
-// newFetch reads a table, with as many of those after it as the shards can join to it.
+// newFetch plans the fetch of a table, with as many of the later tables as the shards can join to it.
 func (p *planner) newFetch(first *sqlplan.Source, later []*sqlplan.Source) *fetch {
 	s, sources := first.Select, []*sqlplan.Source{first}
 	for _, next := range later {
@@ -64,12 +66,13 @@ func (p *planner) newFetch(first *sqlplan.Source, later []*sqlplan.Source) *fetc
 	}
 }
 
-// joins tells that the join of next needs no table but these.
+// joins reports whether next can be joined to sources on the shards, without any other table.
 func (p *planner) joins(sources []*sqlplan.Source, next *sqlplan.Source) bool {
 	if next.Using == nil {
 		return !next.Left || (!p.Has(next.Join, "SELECT") && p.over(next.Join, append(slices.Clone(sources), next)...))
 	}
-	// USING makes two columns one. The finish has no USING, so it must need just one of the two names.
+	// USING merges two columns. The finish has no USING, so it may use the bare name or
+	// the qualified name, but not both.
 	bare, qualified := false, slices.ContainsFunc(next.Select.Items, func(it sqlplan.Item) bool { return p.covers(it, next) })
 	for _, name := range p.NamesIn(next.Select.Span) {
 		if slices.Contains(next.Using, name.Column) && p.mayMean(name, next) && !next.Join.Contains(name.Span) {
@@ -79,18 +82,19 @@ func (p *planner) joins(sources []*sqlplan.Source, next *sqlplan.Source) bool {
 	return (!bare || !qualified) && slices.Index(next.Select.Sources, next) == len(sources)
 }
 
-// splits tells that a query can run on each shard by itself.
+// splits reports whether a query can run on each shard by itself.
 func (p *planner) splits(query text) bool {
 	plan := p.Schema.Plans().Plan(query.SQL)
 	return plan.Problem == "" && plan.HomeTable == "" && plan.Unsplittable == ""
 }
 
-// canEvaluate tells that the shards can compute an expression for the fetch's rows.
+// canEvaluate reports whether the shards can compute an expression for the fetch's rows.
 func (p *planner) canEvaluate(f *fetch, span sqlplan.Span) bool {
 	return p.over(span, f.sources...) && (!p.Has(span, "SELECT") || p.splits(f.query(p, []text{fill("(%s) IS NULL", p.original(span))})))
 }
 
-// takeConditions gives the fetch the conditions that are about its tables alone: those with subqueries, or those without.
+// takeConditions moves into the fetch the conditions that involve only its tables: either those with
+// subqueries, or those without.
 func (p *planner) takeConditions(f *fetch, withSubqueries bool) {
 	fits := func(term sqlplan.Term) bool {
 		if p.Has(term.Span, "SELECT") != withSubqueries || !p.over(term.Span, f.sources...) ||
@@ -113,7 +117,8 @@ func (p *planner) takeConditions(f *fetch, withSubqueries bool) {
 			f.where, f.taken[term.Span] = append(f.where, fill("(%s)", p.original(term.Span))), true
 		}
 	}
-	// A comparison of a column also rejects the NULLs that would stand in for a row that it has dropped. So the finish keeps it.
+	// On an outer-joined table, a WHERE comparison can filter the fetch too. But the finish must keep it, to
+	// reject the NULLs that the join puts in for a filtered row.
 	for _, term := range f.of.Terms {
 		if owner, _ := p.columnAt(term.Left); f.first().Nullable && owner == f.first() && !withSubqueries && fits(term) {
 			f.where = append(f.where, fill("(%s)", p.original(term.Span)))
@@ -121,7 +126,7 @@ func (p *planner) takeConditions(f *fetch, withSubqueries bool) {
 	}
 }
 
-// conditionsOf returns those without which a row of the fetch has no effect on its SELECT.
+// conditionsOf returns the conditions that a fetched row must meet to have any effect on its SELECT.
 func conditionsOf(f *fetch) []sqlplan.Term {
 	switch first := f.first(); {
 	case !first.Nullable:
@@ -148,7 +153,7 @@ func (f *fetch) query(p *planner, items []text) text {
 	return join("", append(parts, clause("WHERE", " AND ", f.where))...)
 }
 
-// carriers is the select list that reads its columns.
+// carriers returns the select list that reads the fetch's columns without loss.
 func (p *planner) carriers(f *fetch) (items []text) {
 	for i, c := range f.columns {
 		item := fill(p.dialect.Carrier(c.Type, c.aggregate), c.expr)
@@ -160,7 +165,8 @@ func (p *planner) carriers(f *fetch) (items []text) {
 	return items
 }
 
-// step returns the fetch as it is sent. Its LIMIT spares the shards the rows that would be refused anyway.
+// step returns the fetch's statement. Its LIMIT stops the shards just past MaxRows, where
+// the statement is refused anyway.
 func (p *planner) step(f *fetch) Step {
 	parts, limit := []text{f.query(p, p.carriers(f)), clause("GROUP BY", ", ", f.groupBy)}, int64(p.MaxRows)+1
 	// Without a count, MySQL 9 may test a subquery on only the first row of each group.
@@ -220,7 +226,7 @@ func (p *planner) numberRows(f *fetch) (equalities []text) {
 	return equalities
 }
 
-// replaceSources has the finish read the fetched rows.
+// replaceSources edits the statement so that the finish reads the fetched rows instead of the fetch's tables.
 func (p *planner) replaceSources(f *fetch) {
 	for span := range f.taken {
 		p.push(span, "TRUE")

@@ -8,8 +8,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// Where only groups matter, the shards group their rows first. Each of their groups lies within one of the caller's, and
-// brings the columns of any one of its rows, from which the finish computes the caller's GROUP BY again.
+// If a SELECT needs only groups, the shards group their rows first. Each shard's group lies within
+// one of the caller's groups. It carries the columns of any one of its rows, from which the finish
+// computes the caller's GROUP BY again.
 
 // average is an AVG that the finish computes from this sum.
 type average struct {
@@ -17,14 +18,14 @@ type average struct {
 	sum *column
 }
 
-// group has the shards group the fetch's rows, and returns false if the SELECT needs each of them.
+// group makes the shards group the fetch's rows. It returns false if the SELECT needs the individual rows.
 func (p *planner) group(f *fetch) bool {
 	s := f.of
 	keys, ok := p.groupKeys(s)
 	if !ok || s.Natural || !canExpandStars(s) || p.strayAggregate || slices.ContainsFunc(s.Aggregates, isIndivisible) {
 		return false
 	}
-	// The finish evaluates these once for each of the shards' groups, so they must be the same for all its rows.
+	// The finish evaluates these once for each shard's group, so they must be constant within such a group.
 	constant := p.untaken(f)
 	if s.Groups() || s.Distinct {
 		for _, call := range s.Aggregates {
@@ -70,7 +71,8 @@ func (f *fetch) addGroupKey(key text) {
 	}
 }
 
-// groupKeys returns the expressions by which the SELECT tells rows apart. It returns false if it tells all apart.
+// groupKeys returns the expressions by which the SELECT groups or deduplicates rows. ok
+// is false if every row matters.
 func (p *planner) groupKeys(s *sqlplan.Select) (keys []sqlplan.Span, ok bool) {
 	if !s.Groups() {
 		for _, it := range s.Items {
@@ -91,7 +93,7 @@ func (p *planner) groupKeys(s *sqlplan.Select) (keys []sqlplan.Span, ok bool) {
 		case it == nil:
 			keys = append(keys, key.Span)
 		case name != nil && p.owners(*name) != nil:
-			// Which of a column and an alias is meant is the database's choice.
+			// The name is both a column and an alias, and the database decides which is meant.
 			if slices.ContainsFunc(s.Aggregates, func(call sqlplan.Call) bool { return it.Contains(call.Span) }) {
 				return nil, false
 			}
@@ -141,7 +143,7 @@ func (p *planner) canGroupBy(f *fetch, key sqlplan.Span) bool {
 	return !isStar && !isConstant && p.canEvaluate(f, key)
 }
 
-// isIndivisible tells that an aggregate needs the rows themselves.
+// isIndivisible reports whether an aggregate needs the rows themselves.
 func isIndivisible(call sqlplan.Call) bool {
 	divisible := []string{"COUNT", "SUM", "TOTAL", "AVG", "MIN", "MAX"}
 	if call.Distinct {
@@ -153,7 +155,7 @@ func isIndivisible(call sqlplan.Call) bool {
 
 func isExtreme(call sqlplan.Call) bool { return call.Function == "MIN" || call.Function == "MAX" }
 
-// canPush tells that the shards can compute their shares of an aggregate.
+// canPush reports whether each shard can compute its partial result of an aggregate.
 func (p *planner) canPush(f *fetch, call sqlplan.Call) bool {
 	if call.Distinct || len(call.Arguments) == 0 {
 		return !call.Distinct && !f.first().Nullable
@@ -164,7 +166,7 @@ func (p *planner) canPush(f *fetch, call sqlplan.Call) bool {
 	}
 	// Without a probe, the collation of such an expression is not known.
 	collated := isExtreme(call) && !p.dialect.TypedResults && (p.Has(argument, "COLLATE", "CAST") || p.original(argument).SQL[0] == '+')
-	// A row of NULLs that a join makes up has no share, although an expression may have a value for it.
+	// The NULL row of an outer join has no partial result, although an expression may have a value for it.
 	return !f.first().Nullable && !collated && p.canEvaluate(f, argument)
 }
 
@@ -192,7 +194,8 @@ func (p *planner) pushAggregate(f *fetch, call sqlplan.Call) {
 	p.push(call.Span, combined.SQL)
 }
 
-// weight returns a function for the number of rows that a fetched row stands for. It adds that column when it is first needed.
+// weight returns a function for the number of rows that a fetched row stands for. It adds
+// that column when it is first needed.
 func (p *planner) weight(f *fetch) func() text {
 	var name string
 	return func() text {
@@ -203,7 +206,8 @@ func (p *planner) weight(f *fetch) func() text {
 	}
 }
 
-// weighAggregate counts each fetched row as often as the rows that it stands for. MIN and MAX need no change.
+// weighAggregate rewrites an aggregate to count each fetched row as many times as the rows that it stands
+// for. MIN and MAX need no change.
 func (p *planner) weighAggregate(call sqlplan.Call, weight func() text) {
 	if isExtreme(call) {
 		return
@@ -226,7 +230,8 @@ func (p *planner) weighAggregate(call sqlplan.Call, weight func() text) {
 	})
 }
 
-// checkAggregates refuses those whose result on one MySQL depends on the index that it happens to choose.
+// checkAggregates refuses the aggregates whose result on a single MySQL server is unreliable, or depends on
+// the index that it chooses.
 func (p *planner) checkAggregates(s *sqlplan.Select) error {
 	for _, call := range s.Aggregates {
 		adds := call.Function == "SUM" || call.Function == "AVG"
@@ -249,7 +254,7 @@ func (p *planner) checkAggregates(s *sqlplan.Select) error {
 	return nil
 }
 
-// hasGroupKey reports whether a span repeats one of the SELECT's GROUP BY.
+// hasGroupKey reports whether a span contains one of the SELECT's GROUP BY keys.
 func (p *planner) hasGroupKey(s *sqlplan.Select, span sqlplan.Span) bool {
 	plain := func(s sqlplan.Span) string {
 		return strings.Join(strings.Fields(dialect.Fold(p.Plan.SQL[s.Start:s.End])), "")

@@ -5,8 +5,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// The finish sees a fetched TIMESTAMP as a local time, and in autumn one hour of those occurs twice. Where the
-// moment itself matters, as in ORDER BY or UNIX_TIMESTAMP, it reads a second column that has the Unix time.
+// The finish sees a fetched TIMESTAMP as a local time, and one hour of local time repeats when daylight
+// saving time ends. Where the exact point in time matters, as in ORDER BY or UNIX_TIMESTAMP, the finish reads
+// a second column with the Unix time.
 
 type storedColumn struct {
 	source *sqlplan.Source
@@ -19,7 +20,7 @@ func (p *planner) unixTime(span sqlplan.Span) (name string, ok bool) {
 	if field == nil || field.Kind != dialect.Instant || source.Table == nil || p.gone[p.NameAt(span).Start] {
 		return "", false
 	}
-	// A further column would show in a * that is not spelled out, and ROLLUP would not set it to NULL.
+	// An extra column would appear in a * that cannot be expanded, and ROLLUP would not set it to NULL.
 	if s := source.Select; s.Rollup || s.Natural || !canExpandStars(s) {
 		return "", false
 	}
@@ -30,7 +31,7 @@ func (p *planner) unixTime(span sqlplan.Span) (name string, ok bool) {
 	return p.unixTimes[key], true
 }
 
-// replaceInstants serves the functions and the windows of a SELECT.
+// replaceInstants makes the functions and windows of a SELECT use the Unix time.
 func (p *planner) replaceInstants(s *sqlplan.Select) {
 	for _, use := range s.Instants {
 		if name, ok := p.unixTime(use.Column); ok && use.InUTC {
@@ -41,7 +42,7 @@ func (p *planner) replaceInstants(s *sqlplan.Select) {
 	}
 }
 
-// keepInstants also serves its ORDER BY and GROUP BY.
+// keepInstants does the same, and also for ORDER BY and GROUP BY.
 func (p *planner) keepInstants(s *sqlplan.Select) {
 	p.replaceInstants(s)
 	for _, key := range s.OrderBy {

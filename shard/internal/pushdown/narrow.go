@@ -7,12 +7,12 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// A condition that involves another table can still narrow a fetch, if that table is asked first.
+// A condition that involves another table can still narrow a fetch, if that table is queried first.
 
-// maxKeys bounds a list of values that narrows a fetch. Past it, the fetch goes without.
+// maxKeys limits the list of values that narrows a fetch. With more values, the fetch is not narrowed.
 const maxKeys = 10000
 
-// narrow adds what conditions it can to the fetch.
+// narrow adds conditions to the fetch, by reading the values of subqueries and joined tables first.
 func (p *planner) narrow(f *fetch) error {
 	var lists []keyList
 	for _, term := range conditionsOf(f) {
@@ -36,14 +36,15 @@ func (p *planner) narrow(f *fetch) error {
 			}
 		}
 	}
-	// Whether a statement needs the hint must not depend on how many keys there happen to be.
+	// Whether a statement needs the Scatter hint must not depend on how many keys there happen to be.
 	if len(lists) == 0 || (!p.Scatters && !p.Keyed) {
 		return nil
 	}
 	return p.addKeys(f, lists[0])
 }
 
-// compareToValue reads the value of a subquery that is the same for all rows, such as the average, and gives the shards that.
+// compareToValue reads the value of an uncorrelated subquery, such as an average, and makes the shards
+// compare with that value.
 func (p *planner) compareToValue(f *fetch, term sqlplan.Term, subquery sqlplan.Span) error {
 	result, err := p.Databases.Read(Step{Statement: fill("SELECT "+p.dialect.Unrounded, p.original(subquery))})
 	if err != nil {
@@ -67,7 +68,8 @@ func (p *planner) compareToValue(f *fetch, term sqlplan.Term, subquery sqlplan.S
 // keyList is a query for all values that a column can have in rows that matter.
 type keyList struct{ column, query text }
 
-// joinedKeys serves "own = joined", where the other table has conditions of its own. One on that very column is simply repeated.
+// joinedKeys handles "own = joined", where the other table has conditions of its own. A condition on the
+// joined column itself is simply copied to the fetch.
 func (p *planner) joinedKeys(f *fetch, own, joined sqlplan.Span) []keyList {
 	other, field := p.columnAt(joined)
 	if other == nil || f.has(other) || other.Nullable || field.Kind != dialect.Integer {
@@ -84,7 +86,7 @@ func (p *planner) joinedKeys(f *fetch, own, joined sqlplan.Span) []keyList {
 			return nil
 		}
 		conditions = append(conditions, fill("(%s)", p.original(term.Span)))
-		selective = selective || !p.Has(term.Span, "NULL") // a soft delete leaves nearly all
+		selective = selective || !p.Has(term.Span, "NULL") // deleted_at IS NULL matches nearly all rows
 	}
 	if !selective || (p.Keyed && other.Table == nil) {
 		return nil
@@ -94,7 +96,7 @@ func (p *planner) joinedKeys(f *fetch, own, joined sqlplan.Span) []keyList {
 }
 
 func (p *planner) addKeys(f *fetch, list keyList) error {
-	// A quarter leaves room for several shards' shares.
+	// Use a quarter of MaxRows, to leave room for the rows of several shards.
 	limit := min(maxKeys, p.MaxRows/4)
 	result, err := p.Databases.Read(Step{Statement: fill("%s LIMIT %s", list.query, placeholders(limit+1))})
 	if err != nil || len(result.Rows) > limit || result.Columns == nil {

@@ -7,12 +7,12 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// Where a SELECT wants only its first rows, and sorts them by one fetch's columns, that fetch needs only its own first rows.
+// If a SELECT has a LIMIT and sorts by one fetch's columns, that fetch needs only its first rows.
 
-// growth is by how much a fetch grows when its rows have not filled the page.
+// growth multiplies a fetch's limit each time that its rows have not filled the page.
 const growth = 4
 
-// page limits the fetch to its first rows, and returns false if the SELECT may need any.
+// page limits the fetch to its first rows. It returns false if the SELECT may need all of them.
 func (p *planner) page(f *fetch) bool {
 	s := f.of
 	keys, ok := p.sortKeys(f)
@@ -33,15 +33,15 @@ func (p *planner) pageOf(s *sqlplan.Select) (merge.Page, error) {
 	return merge.PageOf(p.dialect, s.RowCount, s.Offset, p.Args)
 }
 
-// keepsRows tells that each fetched row gives at least one row of the SELECT.
+// keepsRows reports whether each fetched row gives at least one row of the SELECT.
 func (p *planner) keepsRows(f *fetch) bool {
 	drops := func(source *sqlplan.Source) bool { return !f.has(source) && !source.Left }
 	return !slices.ContainsFunc(f.of.Sources, drops) &&
 		!slices.ContainsFunc(filters(f.of), func(term sqlplan.Term) bool { return !f.taken[term.Span] })
 }
 
-// sortKeys returns the SELECT's ORDER BY in terms of the fetch's columns. It returns false
-// if it is not, or if a row of the result depends on more than one fetched row.
+// sortKeys returns the SELECT's ORDER BY as expressions on the fetch's columns. ok is false if the order
+// needs other columns, or if a result row depends on more than one fetched row.
 func (p *planner) sortKeys(f *fetch) (keys []sqlplan.SortTerm, ok bool) {
 	s := f.of
 	if s.Groups() || s.Distinct || s.Windowed || s.Having || f.first().Nullable || p.strayAggregate {
@@ -60,7 +60,8 @@ func (p *planner) sortKeys(f *fetch) (keys []sqlplan.SortTerm, ok bool) {
 	return keys, true
 }
 
-// decisiveKeys counts the first keys of ORDER BY that tell all the fetch's rows apart. The others only sort what one of those is joined to.
+// decisiveKeys counts the leading ORDER BY keys that identify a fetched row. Later keys only sort the rows
+// that are joined to it.
 func decisiveKeys(f *fetch) (n int) {
 	for _, source := range f.sources {
 		switch {
@@ -74,7 +75,8 @@ func decisiveKeys(f *fetch) (n int) {
 	return min(n, len(f.of.OrderBy))
 }
 
-// sortedBy returns the expression that an entry of ORDER BY stands for. There a selected name comes before a column.
+// sortedBy returns the expression that an ORDER BY entry stands for. In ORDER BY, a selected name takes
+// precedence over a column.
 func (p *planner) sortedBy(s *sqlplan.Select, key sqlplan.SortTerm) (sqlplan.Span, bool) {
 	if key.Position != 0 {
 		if it := atPosition(s, key.Position); it != nil {

@@ -1,14 +1,14 @@
 // Package pushdown answers, in steps, a statement that no shard can answer by itself.
 //
-// A fetch is a step that reads rows from the shards, as few as will do. The finish is the last step: one database
-// runs the caller's own SQL, in which each sharded table has been replaced by its fetched rows. For example:
+// A fetch is a step that reads rows from the shards, as few as possible. The finish is the last step: one
+// database runs the caller's own SQL, with each sharded table replaced by its fetched rows. For example:
 //
 //	caller  SELECT status, AVG(amount) FROM orders WHERE shop = ? GROUP BY status
 //	fetch   SELECT SUM(amount), COUNT(amount), status FROM orders WHERE shop = ? GROUP BY status
 //	finish  SELECT status, SUM(s)/SUM(n) FROM (the fetched rows) AS orders WHERE TRUE GROUP BY status
 //
-// To push a part of the statement is to have the shards evaluate it, in the place of the finish.
-// The package sees no connection; it reaches them through [Databases].
+// To push a part of the statement is to have the shards evaluate it instead of the finish. The package holds
+// no connection; it reaches the databases through [Databases].
 //
 // Two invariants:
 //  1. No expression is evaluated here, and no value is written into SQL.
@@ -34,7 +34,7 @@ type Mode int
 
 // The modes.
 const (
-	// Whole is like a statement of the caller's, and may itself take steps.
+	// Whole runs the step like a caller's statement: its rows are merged, and it may itself take steps.
 	Whole Mode = iota
 	// Apart returns the rows of each shard as they are.
 	Apart
@@ -42,17 +42,18 @@ const (
 	Probe
 )
 
-// Step is a statement on the way to the caller's. It is routed and guarded like any other.
+// Step is one of the statements that run instead of the caller's. It is routed and guarded like any other.
 type Step struct {
 	sqlplan.Statement
 	Mode Mode
-	// Shipped tells that its rows are for the finish, so their bytes are limited.
+	// Shipped is true if the rows are sent on to the finish, so their total size is limited.
 	Shipped bool
-	// Chosen, unless nil, is a condition that selects all rows that a write can change, also afterwards.
+	// Chosen, unless nil, is a condition that matches every row that the write can
+	// change, both before and after the write.
 	Chosen *sqlplan.Statement
 }
 
-// Description is what one database says of itself, and of some tables.
+// Description holds one database's session settings, and the columns of some tables.
 type Description struct {
 	Name string
 	dialect.Session
@@ -61,43 +62,45 @@ type Description struct {
 
 // Finish is the last step.
 type Finish struct {
-	// AtHome is false for the first shard. On describes that database.
+	// AtHome is true if the finish runs at home, and false for the first shard. On describes that database.
 	AtHome    bool
 	On        Description
 	Shipments []dialect.Shipment
-	// Statement returns its SQL, given what stands for each shipment.
+	// Statement returns the SQL, given the subquery that yields each shipment.
 	Statement func([]sqlplan.Statement) sqlplan.Statement
 }
 
 // Databases runs the steps of one statement.
 type Databases interface {
-	// Describe asks home, or else the first shard.
+	// Describe describes the tables at home, or on the first shard if home is false.
 	Describe(home bool, tables []string) (Description, error)
-	// DescribeOthers asks the other shards that steps have reached since it was last called.
+	// DescribeOthers describes the other shards that steps have reached since it was last called.
 	DescribeOthers(tables []string) ([]Description, error)
 	Read(step Step) (rows.Result, error)
-	// Stream is Read for any number of rows, with a cursor for each shard if the step is Apart. They hold no connection.
+	// Stream is Read for any number of rows. For an Apart step it returns a cursor for each shard. The
+	// cursors hold no connection.
 	Stream(step Step) ([]rows.Cursor, error)
 	Finish(finish Finish) (rows.Result, error)
 	// Write sends a statement that does the caller's write, or a part of it.
 	Write(step Step) error
 }
 
-// Job is one statement.
+// Job is one statement to run in steps.
 type Job struct {
 	Schema    *placement.Schema
 	Plan      *sqlplan.Plan
 	Args      []any
 	Databases Databases
-	// Keyed tells that the statement's own conditions limit its genes, and Scatters that a step may go to every shard.
+	// Keyed is true if the statement's own conditions limit its genes. Scatters is true
+	// if a step may go to every shard.
 	Keyed, Scatters bool
-	// ChooseFirst has an UPDATE choose its rows first, as one with a LIMIT does.
+	// ChooseFirst makes an UPDATE select its rows first, as one with a LIMIT does.
 	ChooseFirst bool
 	// MaxRows bounds the rows of one step.
 	MaxRows int
 }
 
-// planner is the work on one Job.
+// planner plans and runs the steps of one Job.
 type planner struct {
 	Job
 	*sqlplan.Outline
@@ -105,17 +108,18 @@ type planner struct {
 	shard, home Description
 	// others are the further shards that steps have reached.
 	others []Description
-	// spellsOutStars tells that the fetches list columns in the place of each *.
+	// spellsOutStars is true if the fetches list the columns instead of using *.
 	spellsOutStars bool
 
 	fetches []*fetch
 	edits   []edit
-	// pushed holds the parts of the text that the finish no longer has, and gone the starts of the names in them.
+	// pushed holds the parts of the text that the shards evaluate. gone holds the offsets of the names that
+	// the finish therefore lacks.
 	pushed []sqlplan.Span
 	gone   map[int]bool
 	// averages are the exact AVG calls that the finish computes as a quotient.
 	averages []average
-	// strayAggregate tells that a subquery has an aggregate that may belong to the query around it.
+	// strayAggregate is true if a subquery has an aggregate that may belong to the query around it.
 	strayAggregate bool
 	// unixTimes names the column that has a fetched TIMESTAMP's Unix time.
 	unixTimes map[storedColumn]string
@@ -136,7 +140,8 @@ func newPlanner(job Job) (p *planner, err error) {
 	return p, err
 }
 
-// homeKey names the columns that tell the rows of a table at home apart. A view has no primary key, so all that can be sorted stand in.
+// homeKey names the columns that identify a row of an unsharded table. Without a primary key, as in a view,
+// it returns all sortable columns.
 func (p *planner) homeKey(table string) (names []string) {
 	fields := p.home.Tables[table]
 	hasKey := slices.ContainsFunc(fields, func(f dialect.Field) bool { return f.Primary })
@@ -189,7 +194,8 @@ func (p *planner) quote(span sqlplan.Span) string {
 	return fmt.Sprintf("%.60q", p.Plan.SQL[span.Start:span.End])
 }
 
-// checkAgreement refuses a database that would compute an expression otherwise than the first shard, or stores a fetched column otherwise.
+// checkAgreement refuses a database whose settings, or whose definition of a fetched
+// column, differ from the first shard's.
 func (p *planner) checkAgreement(other Description) error {
 	if other.Problem != "" {
 		return p.refuse(fmt.Sprintf("%q cannot take part, since %s", other.Name, other.Problem),

@@ -76,7 +76,7 @@ func (p *planner) planSelect(s *sqlplan.Select) error {
 		p.replaceSources(f)
 		fetches, sharded = append(fetches, f), slices.DeleteFunc(sharded, f.has)
 	}
-	// The finish multiplies the rows of joined fetches, so only one may stand for more than itself.
+	// A join in the finish multiplies rows, so only one fetch may be limited or grouped.
 	if !p.page(fetches[0]) {
 		p.group(fetches[0])
 	}
@@ -88,7 +88,8 @@ func (p *planner) planSelect(s *sqlplan.Select) error {
 	return nil
 }
 
-// protectConditions joins a table of one row to each subquery that could otherwise lose its WHERE.
+// protectConditions works around the MySQL bug described at dialect's LosesConditions, by joining a one-row
+// table to each affected subquery.
 func (p *planner) protectConditions() {
 	for _, s := range p.Selects {
 		if !p.dialect.LosesConditions || !s.Compared || s.Sources[0].Home != "" || p.isPushed(s.Span) {
@@ -102,7 +103,8 @@ func (p *planner) protectConditions() {
 	}
 }
 
-// checkHiddenColumns refuses the columns that a stored table has, but that SELECT * leaves out, where a fetched table would differ.
+// checkHiddenColumns refuses the uses of rowid and of invisible columns for which a fetched table would
+// behave differently from the stored one.
 func (p *planner) checkHiddenColumns() error {
 	for _, name := range p.Names {
 		isStored := func(source *sqlplan.Source) bool { return p.field(source, name.Column) != nil || source.Table == nil }
@@ -163,8 +165,8 @@ func (p *planner) run(f *fetch) error {
 	return err
 }
 
-// isComplete tells that the page is full, or that the fetch has no more rows to fill it with.
+// isComplete reports whether the page is full, or that the fetch has no more rows to fill it with.
 func (p *planner) isComplete(f *fetch, result rows.Result) bool {
-	page, _ := p.pageOf(f.of) // the fetch was planned by it
+	page, _ := p.pageOf(f.of) // page has checked the LIMIT already
 	return int64(len(result.Rows)) >= page.Limit || int64(len(f.rows)) < min(f.limit, int64(p.MaxRows)+1)
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// This file tells which table a name belongs to.
+// This file resolves which table a column name belongs to.
 
-// fields returns nil for a source whose columns are not known, such as a subquery.
+// fields returns a source's columns, or nil if they are not known, as for a subquery.
 func (p *planner) fields(source *sqlplan.Source) []dialect.Field {
 	if source.Table != nil {
 		return p.shard.Tables[source.Table.Name]
@@ -38,8 +38,8 @@ func (p *planner) owns(source *sqlplan.Source, name sqlplan.Name) bool {
 	return p.field(source, name.Column) != nil
 }
 
-// owners returns the sources that have the name, in the nearest SELECT that has any.
-// It returns none if an alias or a subquery's column may come first.
+// owners returns the sources that have a column of that name, in the nearest SELECT that has any. It returns
+// nil if an alias or a subquery's column may take precedence.
 func (p *planner) owners(name sqlplan.Name) (owners []*sqlplan.Source) {
 	for s := name.In; s != nil && owners == nil; s = s.Outer {
 		hidden := aliased(s, name) != nil
@@ -65,7 +65,7 @@ func aliased(s *sqlplan.Select, name sqlplan.Name) *sqlplan.Item {
 	return &s.Items[i]
 }
 
-// mayMean tells that a name within the source's SELECT could be its column.
+// mayMean reports whether a name within the source's SELECT could be its column.
 func (p *planner) mayMean(name sqlplan.Name, source *sqlplan.Source) bool {
 	if !p.owns(source, name) || p.field(source, name.Column) == nil {
 		return false
@@ -74,7 +74,8 @@ func (p *planner) mayMean(name sqlplan.Name, source *sqlplan.Source) bool {
 	return owners == nil || p.fields(owners[0]) == nil || !source.Select.Contains(owners[0].Span) || owners[0].Select == source.Select
 }
 
-// over tells that a span needs no table but these, and those of its own subqueries.
+// over reports whether a span uses only the given sources, and the tables of its own subqueries. Without
+// sources, that means it is the same for all rows.
 func (p *planner) over(span sqlplan.Span, sources ...*sqlplan.Source) bool {
 	foreign := func(owner *sqlplan.Source) bool {
 		return !span.Contains(owner.Span) && !slices.Contains(sources, owner)
@@ -85,7 +86,8 @@ func (p *planner) over(span sqlplan.Span, sources ...*sqlplan.Source) bool {
 	})
 }
 
-// standsAlone tells that an expression with subqueries means the same as a statement of its own.
+// standsAlone reports whether an expression has subqueries, and would mean the same if it
+// were run as a separate statement.
 func (p *planner) standsAlone(span sqlplan.Span) bool {
 	isNamedByWith := func(source *sqlplan.Source) bool {
 		return source.Table == nil && source.Home == "" && !strings.HasPrefix(p.original(source.Span).SQL, "(")
@@ -95,7 +97,7 @@ func (p *planner) standsAlone(span sqlplan.Span) bool {
 	})
 }
 
-// columnAt returns the stored column that is the whole span, or nils.
+// columnAt returns the stored column that the whole span names, or nil and nil.
 func (p *planner) columnAt(span sqlplan.Span) (*sqlplan.Source, *dialect.Field) {
 	if name := p.NameAt(span); name != nil {
 		if owners := p.owners(*name); len(owners) == 1 && p.field(owners[0], name.Column) != nil {
@@ -105,7 +107,7 @@ func (p *planner) columnAt(span sqlplan.Span) (*sqlplan.Source, *dialect.Field) 
 	return nil, nil
 }
 
-// covers tells that an item is a * that stands for the source's columns.
+// covers reports whether an item is a * that stands for the source's columns.
 func (p *planner) covers(it sqlplan.Item, source *sqlplan.Source) bool {
 	return it.Star && (it.Qualifier == "" || p.answersTo(source, it.Qualifier))
 }
@@ -118,7 +120,7 @@ func atPosition(s *sqlplan.Select, position int) *sqlplan.Item {
 	return &s.Items[position-1]
 }
 
-// conditions returns those of a SELECT's WHERE and of all its joins.
+// conditions returns the terms of a SELECT's WHERE and of all its joins.
 func conditions(s *sqlplan.Select) []sqlplan.Term {
 	terms := slices.Clone(s.Terms)
 	for _, source := range s.Sources {
@@ -138,7 +140,8 @@ func filters(s *sqlplan.Select) []sqlplan.Term {
 	return terms
 }
 
-// hasStrayAggregate finds an aggregate in a subquery that names none of that subquery's columns. It may belong to the query around it.
+// hasStrayAggregate reports whether a subquery has an aggregate that names none of the subquery's columns.
+// Such an aggregate may belong to the enclosing query.
 func (p *planner) hasStrayAggregate() bool {
 	for _, s := range p.Selects {
 		for _, call := range s.Aggregates {

@@ -10,8 +10,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// Sketch goes through a job's steps without a database, and passes each to visit. It goes by the models,
-// and takes each step to return no rows. finish is passed the last one, with a name for each fetch's rows.
+// Sketch plans a job's steps without a database, and passes each to visit. It takes the columns from the
+// models, and assumes that each step returns no rows. finish gets the last step, with a made-up table name
+// for each fetch's rows.
 func Sketch(job Job, visit func(Step) error, finish func(stmt sqlplan.Statement, atHome bool)) (err error) {
 	job.Databases = sketch{job, visit, finish}
 	if job.Plan.Kind == sqlplan.Write {
@@ -48,7 +49,7 @@ func (s sketch) Describe(home bool, tables []string) (Description, error) {
 	return d, nil
 }
 
-// guessFields gives an unsharded table the names that the statement seems to look for in it, as integers.
+// guessFields guesses an unsharded table's columns from the names in the statement. It assumes that all are integers.
 func (s sketch) guessFields(table string) (fields []dialect.Field) {
 	outline := s.job.Schema.Plans().Outline(s.job.Plan)
 	for _, in := range outline.Selects {

@@ -10,8 +10,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// sorter serves a read that the shards can answer but for its order, as when it sorts by text.
-// Only the sort keys are shipped. The finish returns the rows' positions, and the rows themselves stay here.
+// sorter runs a read that the shards can answer except for its order, such as one sorted by text.
+// Only the sort keys are shipped. The finish returns the rows' positions, and the rows themselves
+// stay in this process.
 type sorter struct {
 	*planner
 	fetch *fetch
@@ -69,7 +70,7 @@ func (s *sorter) step(limit int64) (Step, error) {
 	return Step{Statement: query, Mode: Apart}, nil
 }
 
-// order returns the positions of the rows in their order. Equal rows keep theirs.
+// order returns the rows' indexes in sorted order. The sort is stable.
 func (s *sorter) order(rows [][]driver.Value) ([]int, error) {
 	f := s.fetch
 	f.rows = make([][]driver.Value, len(rows))

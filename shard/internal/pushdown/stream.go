@@ -11,8 +11,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/rows"
 )
 
-// Stream is Read for any number of rows. That works where each row of the result comes from
-// one fetched row, so that the finish can take them in batches. Any other result is read whole.
+// Stream is Read for any number of rows. If each result row comes from one fetched row, the finish runs in
+// batches. Any other result is read whole.
 func Stream(job Job) (rows.Cursor, error) { return despiteUnevenColumns(job, (*planner).stream) }
 
 func (p *planner) stream() (rows.Cursor, error) {
@@ -36,7 +36,7 @@ func (p *planner) stream() (rows.Cursor, error) {
 // batchRows is how many rows one finish takes.
 func (p *planner) batchRows() int { return max(min(5000, p.MaxRows/4), 1) }
 
-// batchBytes leaves room for the encoding, which can take seven bytes for one.
+// batchBytes limits the size of a batch. It leaves room for the encoding, which can take seven bytes for one.
 func (p *planner) batchBytes() int {
 	return min(dialect.MaxShipped, cmp.Or(p.finisher().MaxPacket, dialect.MaxShipped)) / 8
 }
@@ -54,7 +54,7 @@ func (s *sorter) stream() (rows.Cursor, error) {
 }
 
 func (p *planner) streamBatches(f *fetch) (rows.Cursor, error) {
-	page, _ := p.pageOf(p.Top) // Stream has read it
+	page, _ := p.pageOf(p.Top) // stream has checked the LIMIT already
 	types, err := p.resultTypes()
 	if err != nil {
 		return nil, err

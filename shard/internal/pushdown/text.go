@@ -24,7 +24,7 @@ func join(separator string, parts ...text) (all text) {
 	return all
 }
 
-// fill puts the parts in the places of a format's %s. The last part serves for all further places.
+// fill replaces each %s of a format with the next part. The last part is reused for any further %s.
 func fill(format string, parts ...text) text {
 	var all []text
 	for i, piece := range strings.Split(format, "%s") {
@@ -36,7 +36,7 @@ func fill(format string, parts ...text) text {
 	return join("", all...)
 }
 
-// clause is empty without parts.
+// clause returns the keyword followed by the parts, or nothing if there are no parts.
 func clause(keyword, separator string, parts []text) text {
 	if len(parts) == 0 {
 		return text{}
@@ -55,11 +55,11 @@ func placeholders(args ...any) text {
 // original returns a part of the caller's statement as it is.
 func (p *planner) original(span sqlplan.Span) text { return p.Plan.Excerpt(span, p.Args) }
 
-// edit writes something else in the place of a span. Edits may nest, but not overlap.
+// edit replaces a span of the statement. Edits may nest, but not overlap.
 type edit struct {
 	sqlplan.Span
 	write func(*writer)
-	// order counts them. Of two with one span, the later is the outer.
+	// order is the edit's sequence number. Of two edits with the same span, the later one wraps the earlier.
 	order int
 }
 
@@ -71,7 +71,7 @@ func (p *planner) replace(span sqlplan.Span, with text) {
 	p.edit(span, func(w *writer) { w.add(with) })
 }
 
-// push records that the shards evaluate a span, and what the finish has in its place.
+// push records that the shards evaluate a span, and replaces it in the finish.
 func (p *planner) push(span sqlplan.Span, with string) {
 	p.pushed = append(p.pushed, span)
 	for _, name := range p.NamesIn(span) {
@@ -87,12 +87,12 @@ func (p *planner) isPushed(span sqlplan.Span) bool {
 // writer writes the caller's statement with the edits.
 type writer struct {
 	*planner
-	// loaded holds what stands for each source's fetched rows.
+	// loaded holds the subquery that yields each source's fetched rows.
 	loaded map[*sqlplan.Source]text
 	parts  []text
 	// next is the first edit that lies within the one being written.
 	next int
-	// searches tells that a full-text search was written, which fetched rows have no index for.
+	// searches is true if a full-text search was written. Fetched rows have no index for one.
 	searches bool
 }
 
@@ -120,6 +120,7 @@ func (w *writer) copy(span sqlplan.Span) {
 	w.next = outer
 }
 
+// keep writes a span unchanged.
 func (w *writer) keep(span sqlplan.Span) {
 	w.searches = w.searches || w.Calls(span, "AGAINST")
 	w.add(w.original(span))

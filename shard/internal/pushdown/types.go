@@ -8,8 +8,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Fetched rows lose some of their tables' traits, such as NOT NULL, by which GORM chooses the Go types in a map.
-// So the result's column types come from a probe: a query on the real tables that reads no row.
+// Fetched rows lose some column properties, such as NOT NULL, which GORM uses to choose the Go types in a
+// map. So the result's column types come from a probe: a query on the real tables that reads no row.
 
 func (p *planner) probe(f *fetch, items []text) (rows.Result, error) {
 	empty := *f
@@ -20,7 +20,8 @@ func (p *planner) probe(f *fetch, items []text) (rows.Result, error) {
 // resultTypes holds the types that the probe has found for the result's columns, if any.
 type resultTypes []*stdsql.ColumnType
 
-// resultTypes also has the first shard raise the errors that one database would, if it has all the tables.
+// resultTypes runs the caller's statement as a probe. If the first shard has all the tables, this also raises
+// the errors that one database would.
 func (p *planner) resultTypes() (resultTypes, error) {
 	if !p.dialect.TypedResults {
 		return nil, nil
@@ -34,7 +35,7 @@ func (p *planner) resultTypes() (resultTypes, error) {
 	empty, _ := plan.Restrict(func(*table.Table, string) string { return p.dialect.Never })
 	result, err := p.Databases.Read(Step{Statement: text{SQL: empty, Args: p.Args}, Mode: Probe})
 	if plan != p.Plan {
-		err = nil // it may be the stand-ins' fault, and the finish will tell
+		err = nil // the stand-in tables may have caused it, and the finish reports any real error
 	}
 	return result.Columns, err
 }
@@ -59,7 +60,8 @@ func (p *planner) withoutHome() string {
 	return w.statement().SQL
 }
 
-// apply keeps a column's type where the finish has another than the probe, since MySQL changes some on their way through a GROUP BY.
+// apply gives the result the probe's column types. Where the finish returned a different kind of value, its
+// own type stays, since MySQL changes some types in a GROUP BY.
 func (types resultTypes) apply(result rows.Result) rows.Result {
 	for i := 0; i < len(types) && len(types) == len(result.Columns); i++ {
 		if dialect.SameValues(types[i], result.Columns[i]) {
@@ -69,7 +71,8 @@ func (types resultTypes) apply(result rows.Result) rows.Result {
 	return result
 }
 
-// checkAverages refuses an exact AVG inside a formula of floats, for which one database would have more of its digits than a quotient has.
+// checkAverages refuses a DECIMAL AVG inside a floating-point formula. One database would use more digits of
+// that AVG than SUM / COUNT gives.
 func (p *planner) checkAverages(result rows.Result) error {
 	if p.Top == nil || len(p.Top.Items) != len(result.Columns) {
 		return nil

@@ -10,10 +10,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A fetch spells out each *, by the first shard's columns. While a change of schema goes from shard to shard, a column that
-// only some have is left out. That is refused if the model has it, since the caller would take its value for zero.
+// A fetch expands each * to the first shard's columns. While a migration goes from shard to shard, a column
+// that only some shards have is left out. If the model has that column, the read is refused instead, since
+// the caller would see a zero value.
 
-// despiteUnevenColumns answers a read, and does so again if a shard has turned out to lack a column that only a * asks for.
+// despiteUnevenColumns runs a read, and retries it if a shard lacks a column that only a * asks for.
 func despiteUnevenColumns[T any](job Job, answer func(*planner) (T, error)) (result T, err error) {
 	p, err := startRead(job)
 	if err != nil {
@@ -56,7 +57,7 @@ func (d Description) lacks(table *table.Table, column string) bool {
 	return !slices.ContainsFunc(d.Tables[table.Name], func(f dialect.Field) bool { return dialect.Fold(f.Name) == dialect.Fold(column) })
 }
 
-// hideUnevenColumns keeps those that another shard lacks out of each *.
+// hideUnevenColumns removes from each * the columns that another shard lacks.
 func (p *planner) hideUnevenColumns() (hidden bool, err error) {
 	for _, other := range p.others {
 		if err := p.checkModelsColumns(other); err != nil {

@@ -14,7 +14,8 @@ import (
 // keysPerWrite keeps a statement's placeholders within every database's limit.
 const keysPerWrite = 5000
 
-// Write runs a write that NeedsColumns, or else one that is Limited or must ChooseFirst. The latter must be in a transaction.
+// Write runs a write whose plan is NeedsColumns or Limited, or whose job is ChooseFirst.
+// The last two must be in a transaction.
 func Write(job Job) error {
 	if job.Plan.NeedsColumns {
 		p, err := newPlanner(job)
@@ -54,7 +55,8 @@ func (p *planner) listColumns() error {
 	return p.Databases.Write(Step{Statement: stmt})
 }
 
-// identity returns columns that tell a table's rows apart on all shards, and give their genes.
+// identity returns the columns that identify a row across all shards and give its gene.
+// It is empty without a primary key.
 func identity(t *table.Table) []*table.Column {
 	columns := slices.DeleteFunc(slices.Clone(t.InOrder), func(c *table.Column) bool { return !c.Primary })
 	givesGene := func(c *table.Column) bool { return c.Role != table.Plain && !c.MayBeZero && !c.MayBeOld }
@@ -122,7 +124,8 @@ func (p *planner) writeOrder() (text, error) {
 	return clause("ORDER BY", ", ", p.orderBy(keys)), nil
 }
 
-// writeEach sends the statement for each batch of the chosen rows, or once for none, so that the database still judges it.
+// writeEach sends the write for each batch of the chosen rows. Without rows it sends one write that matches
+// nothing, so that the database still checks the statement.
 func (p *planner) writeEach(width int, chosen rows.Result, step func(batch [][]driver.Value) Step) error {
 	for _, row := range chosen.Rows {
 		for i := range width {
@@ -156,7 +159,8 @@ func listOf(rows [][]driver.Value, width int) text {
 	return join(",", items...)
 }
 
-// writeBySubquery serves "WHERE number IN (SELECT number ... LIMIT n)". It reads the subquery first, and puts its values in its place.
+// writeBySubquery handles "WHERE number IN (SELECT number ... LIMIT n)". It runs the subquery first, and
+// replaces it by its values.
 func (p *planner) writeBySubquery() (err error) {
 	sharded, _ := p.tables()
 	if p.shard, err = p.Databases.Describe(false, sharded); err != nil {
@@ -177,7 +181,7 @@ func (p *planner) writeBySubquery() (err error) {
 			return err
 		}
 		before, after := sqlplan.Span{End: term.Right.Start}, sqlplan.Span{Start: term.Right.End, End: len(p.Plan.SQL)}
-		chosen.Rows = distinct(chosen.Rows) // or two batches would write one row
+		chosen.Rows = distinct(chosen.Rows) // otherwise two batches could write the same row
 		return p.writeEach(1, chosen, func(batch [][]driver.Value) Step {
 			return Step{Statement: fill("%s(%s)%s", p.original(before), listOf(batch, 1), p.original(after))}
 		})

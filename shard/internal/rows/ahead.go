@@ -12,8 +12,8 @@ const (
 	bytesAhead = 64 << 10
 )
 
-// Ahead reads the cursor's next rows on another goroutine, while the caller is busy with the last.
-// Close waits for a read that is under way, so end the cursor's context first.
+// Ahead prefetches the cursor's rows on another goroutine. Close waits for a read in progress, so cancel the
+// cursor's context first.
 func Ahead(c Cursor) Cursor {
 	a := &ahead{Cursor: c, batches: make(chan batch, 1), closed: make(chan struct{})}
 	go func() {
@@ -33,7 +33,7 @@ func Ahead(c Cursor) Cursor {
 
 type batch struct {
 	rows [][]driver.Value
-	// err follows the rows.
+	// err is returned after the rows.
 	err error
 }
 

@@ -8,13 +8,14 @@ import (
 // Cursor yields a result's rows one by one.
 type Cursor interface {
 	Columns() []*sql.ColumnType
-	// Next returns nil after the last row, and with an error. A row is the caller's to keep, and may have further values after its Columns.
+	// Next returns a nil row at the end, and on an error. The caller may keep a row. It
+	// may have more values than Columns.
 	Next() ([]driver.Value, error)
 	// Close may be called more than once.
 	Close()
 }
 
-// Cursor returns one over the result.
+// Cursor returns a cursor over the result.
 func (r Result) Cursor() Cursor { return &resultCursor{r} }
 
 type resultCursor struct{ left Result }
@@ -31,7 +32,7 @@ func (c *resultCursor) Next() ([]driver.Value, error) {
 	return row, nil
 }
 
-// CursorOf returns one over open rows, and takes over closing them.
+// CursorOf returns a cursor over open rows, and takes over closing them.
 func CursorOf(open *sql.Rows) (Cursor, error) {
 	columns, err := open.ColumnTypes()
 	if err != nil {
@@ -46,7 +47,7 @@ func CursorOf(open *sql.Rows) (Cursor, error) {
 	return c, nil
 }
 
-// rowsCursor cuts rows, and their bytes, from larger blocks, which spares the collector.
+// rowsCursor allocates rows and their bytes in blocks, to reduce garbage collection.
 type rowsCursor struct {
 	open    *sql.Rows
 	columns []*sql.ColumnType

@@ -7,10 +7,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// bytesKept is how much of a result stays in memory.
+// bytesKept is how many bytes of a result Keep holds in memory.
 const bytesKept = 4 << 20
 
-// Keep reads rows to their end and closes them. The first stay in memory, and any further ones wait in a temporary file.
+// Keep reads rows to their end and closes them. The first rows stay in memory, and the rest go to a temporary file.
 func Keep(rows *sql.Rows) (Cursor, error) {
 	c, err := CursorOf(rows)
 	if err != nil {

@@ -1,8 +1,8 @@
 // Package rows turns rows held in memory, or an error, into real *sql.Rows and *sql.Row.
 //
-// GORM takes no other types, and only a driver can make them, so this package is a small driver.
-// A [Result] is a result set that was read whole, and to replay it is to return it as a database would.
-// A [Cursor] yields one a row at a time.
+// GORM takes no other types, and only a driver can make them, so this package is a small driver. A [Result]
+// is a result set that was read whole, and a [Cursor] yields one row at a time. [DB] replays either as if a
+// database had returned it.
 //
 // The invariant: a replayed result has the values, column names and column types that the real driver gave.
 package rows
@@ -28,7 +28,7 @@ func Read(rows *sql.Rows, admit func(row []driver.Value) error) (Result, error) 
 		return Result{}, err
 	}
 	result := Result{Columns: columns}
-	// Rows are cut from ever larger blocks, which spares the collector.
+	// Allocate rows in growing blocks, to reduce garbage collection.
 	var block []driver.Value
 	for rows.Next() {
 		if len(block) == 0 {
@@ -65,7 +65,7 @@ func Open() DB { return DB{sql.OpenDB(conn{})} }
 // Close stops the DB's goroutine.
 func (d DB) Close() error { return d.db.Close() }
 
-// Stream returns the cursor's rows as if a database had. It takes over closing the cursor.
+// Stream returns the cursor's rows as *sql.Rows. It takes over closing the cursor.
 func (d DB) Stream(ctx context.Context, c Cursor) (*sql.Rows, error) {
 	rows, err := d.db.QueryContext(ctx, "", c)
 	if err != nil {
@@ -77,7 +77,7 @@ func (d DB) Stream(ctx context.Context, c Cursor) (*sql.Rows, error) {
 // Row returns the result's first row as if a database had.
 func (d DB) Row(ctx context.Context, result Result) *sql.Row { return d.RowOf(ctx, result.Cursor()) }
 
-// RowOf is Row for a cursor. It takes over closing that.
+// RowOf returns the cursor's first row as a *sql.Row. It takes over closing the cursor.
 func (d DB) RowOf(ctx context.Context, c Cursor) *sql.Row {
 	row := d.db.QueryRowContext(ctx, "", c)
 	if row.Err() != nil {

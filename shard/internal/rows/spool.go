@@ -14,25 +14,25 @@ import (
 	"time"
 )
 
-// Spool keeps the rows of cursors in one temporary file, so that their connections are free again. The zero value is ready.
-// The file goes when the Spool and all its cursors are closed.
+// Spool keeps the rows of cursors in one temporary file, to free their connections. The zero value is ready
+// to use. The file is removed when the Spool and all its cursors are closed.
 type Spool struct {
 	file *os.File
 	size int64
-	// cursors counts those that are open. It is -1 once the Spool is closed too.
+	// cursors counts the open cursors. Closing the Spool subtracts one more, so -1 means that all is closed.
 	cursors atomic.Int64
-	// zones holds those of the times, which are written by their index.
+	// zones holds the time zones seen so far. A time is written with the index of its zone.
 	zones []*time.Location
 }
 
-// Drain reads a cursor to its end and closes it. It returns one with the same rows. Calls must not overlap.
+// Drain reads a cursor to its end and closes it. It returns a cursor over the same rows. Calls must not overlap.
 func (s *Spool) Drain(c Cursor) (_ Cursor, err error) {
 	defer c.Close()
 	if s.file == nil {
 		if s.file, err = os.CreateTemp("", "shardgene-rows-"); err != nil {
 			return nil, spoolError(err)
 		}
-		_ = os.Remove(s.file.Name()) // where an open file can be removed, not even a crash leaves it behind
+		_ = os.Remove(s.file.Name()) // where the OS allows this, not even a crash leaves the file behind
 	}
 	start, rows, out := s.size, int64(0), make([]byte, 0, 64<<10)
 	for ended := false; !ended; rows++ {
@@ -69,7 +69,8 @@ func (s *Spool) Close() {
 	}
 }
 
-// Each value is one of these, and a number. Text and bytes follow their length, and a time has two more numbers.
+// Each value is written as a tag and a number. For text and bytes the number is the length, and the data
+// follows. A time has two more numbers: its nanoseconds and its zone.
 const (
 	tagNull byte = iota
 	tagNoBytes
@@ -111,7 +112,8 @@ func (s *Spool) appendValue(out []byte, v driver.Value) ([]byte, error) {
 	return nil, fmt.Errorf("shard: the driver returned a %T, which cannot be kept in a file; read it without shard.Stream", v)
 }
 
-// zoneOf goes by name and offset too, since a driver may make a new zone for each value.
+// zoneOf returns the index of t's zone in s.zones. It also compares names and offsets, since a driver may
+// allocate a new zone for each value.
 func (s *Spool) zoneOf(t time.Time) int {
 	at := slices.IndexFunc(s.zones, func(zone *time.Location) bool {
 		if zone == t.Location() {
@@ -160,7 +162,7 @@ func (c *spooled) Next() ([]driver.Value, error) {
 	return row, nil
 }
 
-// number returns 0 after an error, which it keeps.
+// number reads the next number. An error is kept in c.err, and later calls return 0.
 func (c *spooled) number() (n uint64) {
 	if c.err == nil {
 		n, c.err = binary.ReadUvarint(c.in)

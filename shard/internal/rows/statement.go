@@ -16,7 +16,7 @@ type Runner interface {
 // Forwarding returns a DB whose prepared statements pass each use on to the runner. It must be closed.
 func Forwarding(runner Runner) DB { return DB{sql.OpenDB(conn{runner: runner})} }
 
-// Prepare is for a DB that Forwarding returned.
+// Prepare returns a prepared statement. Use it only on a DB from Forwarding.
 func (d DB) Prepare(ctx context.Context, query string) (*sql.Stmt, error) {
 	return d.db.PrepareContext(ctx, query)
 }

@@ -14,7 +14,7 @@ import (
 // Analyzer plans statements for one set of sharded tables.
 type Analyzer struct {
 	Dialect *dialect.Dialect
-	// Tables is keyed by the Fold of the name, also with each shard's suffix.
+	// Tables is keyed by the lower-case name, both with and without each shard's suffix.
 	Tables map[string]*table.Table
 }
 
@@ -23,24 +23,25 @@ type parser struct {
 	tokens
 	plan *Plan
 
-	// top is the statement's own block, unless it combines queries.
+	// top is the outermost block. It is nil if the statement combines queries, as UNION does.
 	top        *block
 	blocks     []*block
 	groups     []*group
 	derived    map[int]bool    // the opening parentheses of derived tables
 	subqueries map[int]*block  // by opening parenthesis
 	named      map[int]bool    // tokens that were read as a table's name
-	filters    map[int]bool    // each AGAINST of a search that only selects rows
-	quotients  map[string]bool // the columns of derived tables that may hold one
+	filters    map[int]bool    // each AGAINST of a full-text search that only filters rows
+	quotients  map[string]bool // the columns of derived tables that may hold the result of a division
 	ctes       []cte
 	compounds  []compound
 	references int
 	// homeOnly says why a statement that is understood still cannot go to a shard.
 	homeOnly string
-	// These are as in Outline.
+	// target and columnsAt become Outline.Target and Outline.ColumnsAt.
 	target    *table.Table
 	columnsAt int
-	// across holds what Plan.Across changes, besides ORDER BY. homeKey is as in Cache.Settle, and may be nil.
+	// across holds the edits for Plan.Across, except those to ORDER BY. homeKey is the argument of
+	// Cache.Settle, or nil.
 	across  []replacement
 	homeKey func(table string) []string
 	spent   int
@@ -89,7 +90,7 @@ func (a *Analyzer) mentioned(sql string) *table.Table {
 	return nil
 }
 
-// reserved lists the likely names of tables that both databases take for a keyword, unless they are quoted.
+// reserved reports whether a likely table name is a keyword in both databases, unless it is quoted.
 func reserved(name string) bool {
 	switch name {
 	case "order", "group", "check", "index", "limit", "update", "delete", "insert", "table", "values", "set", "case", "references", "default":
@@ -157,8 +158,7 @@ func (p *parser) statement(r part) {
 	p.findLists()
 }
 
-// shardedAt returns the sharded table that the token at i could name. SQLite
-// takes even a string for a name.
+// shardedAt returns the sharded table that the token at i could name, or nil. SQLite accepts even a string as a name.
 func (p *parser) shardedAt(i int) *table.Table {
 	name := dialect.Fold(p.at(i).text)
 	if p.at(i).kind == word && reserved(name) {
@@ -172,7 +172,7 @@ func (p *parser) introducesTable(i int) bool {
 		(p.is(i, "UPDATE") && !p.is(i-1, "KEY", "FOR"))
 }
 
-// checkStrayNames keeps a statement from going home because the parser missed a sharded table.
+// checkStrayNames fails the plan if the parser missed a sharded table, so that the statement is not sent to home.
 func (p *parser) checkStrayNames() {
 	for i := range p.tokens {
 		table := p.shardedAt(i)

@@ -1,6 +1,7 @@
 package sqlplan
 
-// builtIn lists the words before a parenthesis that are known not to be stored functions. One that is missing only costs caution.
+// builtIn reports whether a word before a parenthesis is known not to be a stored function. A missing word is
+// harmless: the statement is only treated as one that may write.
 func builtIn(name string) bool {
 	switch name {
 	// Keywords and types

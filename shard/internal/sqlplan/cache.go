@@ -13,12 +13,12 @@ const (
 	maxCachedSQL          = 8 << 10
 )
 
-// Cache remembers plans. It takes no lock, since every statement on every core reads it.
+// Cache caches plans by their SQL text. It takes no lock, since every statement on every core reads it.
 type Cache struct {
 	analyzer *Analyzer
 	seed     maphash.Seed
 	sets     [planSets][plansPerSet]struct {
-		hash atomic.Uint64 // only a hint, which spares a look at the other plans
+		hash atomic.Uint64 // only a hint, to skip the other plans of the set quickly
 		plan atomic.Pointer[Plan]
 	}
 }
@@ -51,7 +51,7 @@ func (c *Cache) Plan(sql string) *Plan {
 	return plan
 }
 
-// Len returns the number of plans that it holds.
+// Len returns the number of cached plans.
 func (c *Cache) Len() (n int) {
 	for i := range c.sets {
 		for j := range plansPerSet {

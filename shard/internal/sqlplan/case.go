@@ -1,8 +1,9 @@
 package sqlplan
 
-// END may also be a name, so where a CASE ends is not certain. What is certain is that none is open after the last END.
+// END may also be a column name, so the end of a CASE cannot be found for certain. But no
+// CASE is open after the last END.
 
-// caseSpan reaches from the first CASE of r to the last END. It is empty if there is no such pair.
+// caseSpan returns the range from the first CASE of r to the last END. It is empty if there is no such pair.
 func (ts tokens) caseSpan(r part) part {
 	first := ts.find(r, "CASE")
 	span := part{first, first}
@@ -14,7 +15,8 @@ func (ts tokens) caseSpan(r part) part {
 	return span
 }
 
-// outsideCase tells that one of syms may stand outside every CASE, since no keyword of one has come after the latest END.
+// outsideCase reports whether one of syms may be outside every CASE: no CASE, WHEN, THEN or ELSE has come
+// since the latest END.
 func (ts tokens) outsideCase(r part, syms ...string) bool {
 	inside := false
 	for i := r.from; i < r.to; i = ts.after(i) {
@@ -30,7 +32,7 @@ func (ts tokens) outsideCase(r part, syms ...string) bool {
 	return false
 }
 
-// splitAround is like split, but leaves a range within r undivided.
+// splitAround is like split, but does not split inside whole, which is a range within r.
 func (ts tokens) splitAround(r, whole part, separator string) []part {
 	before, after := ts.split(part{r.from, whole.from}, separator), ts.split(part{whole.to, r.to}, separator)
 	before[len(before)-1].to = after[0].to

@@ -7,41 +7,42 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Changes is what an INSERT or an UPDATE writes, as far as a look-up index must know. Names are Folds.
+// Changes is what an INSERT or an UPDATE writes, as far as look-up indexes need to know. Column names are lower-case.
 type Changes struct {
 	// Tables are the sharded tables that it may write.
 	Tables  []*table.Table
 	Inserts bool
 	// Named holds the columns of an INSERT, and Set those that an UPDATE or an upsert assigns.
 	Named, Set map[string]bool
-	// Lookups holds the assignments to look-up columns, except an upsert's of the value that was to be inserted.
+	// Lookups holds the assignments to look-up columns, except those like ref = VALUES(ref) in an upsert.
 	Lookups []Assignment
 	// Joins marks an UPDATE with several tables.
 	Joins bool
 
-	// Tolerant tells that a row may meet another through a unique key without an error: by an upsert, IGNORE or REPLACE.
+	// Tolerant is true if a duplicate key raises no error, because of an upsert, IGNORE or REPLACE.
 	Tolerant bool
-	// Skips tells that such a row is just left out.
+	// Skips is true if a row with a duplicate key is simply left out.
 	Skips bool
-	// only, unless nil, holds the columns of the keys that this is limited to.
+	// only holds the columns of ON CONFLICT (...). If it is nil, Tolerant applies to every unique key.
 	only []string
 }
 
-// Tolerates is Tolerant for one column's unique key.
+// Tolerates reports whether a duplicate in the column's unique key raises no error.
 func (c *Changes) Tolerates(column *table.Column) bool {
 	return c.Tolerant && (c.only == nil || slices.Contains(c.only, dialect.Fold(column.Name)))
 }
 
-// Selective tells that it tolerates only the unique keys that it names.
+// Selective reports whether the statement tolerates duplicates only in the unique keys that it names.
 func (c *Changes) Selective() bool { return c.only != nil }
 
-// Writes tells that the statement may store a value in the column.
+// Writes reports whether the statement may store a value in the column.
 func (c *Changes) Writes(tbl, column string) bool {
 	return (c.Inserts || c.Set[dialect.Fold(column)]) &&
 		slices.ContainsFunc(c.Tables, func(t *table.Table) bool { return dialect.Fold(t.Name) == dialect.Fold(tbl) })
 }
 
-// noteSet goes by names alone, so an assignment counts for each of the targets that it could mean.
+// noteSet records an assignment in Plan.Changes. It compares only names, so the assignment counts for every
+// target table that it could refer to.
 func (p *parser) noteSet(targets []*ref, assignment, value part) {
 	left := part{assignment.from, p.find(assignment, "=", ":=")}
 	qualifier, _, plain := p.columnName(left)

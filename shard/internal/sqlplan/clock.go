@@ -6,7 +6,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// Each database would read its own clock for NOW(). So a statement that spans databases gets one moment written into it.
+// Each database would read its own clock for NOW(). So in a statement that spans databases, such calls are
+// replaced by one fixed time.
 
 // clockRead is a place where a statement reads the clock.
 type clockRead struct {
@@ -14,7 +15,7 @@ type clockRead struct {
 	dialect.ClockReading
 }
 
-// noteClockReads finds NOW() and its kin, and SQLite's 'now'.
+// noteClockReads finds NOW() and similar functions, and SQLite's 'now'.
 func (p *parser) noteClockReads() {
 	for i, t := range p.tokens {
 		reading, bare, known := p.Dialect.ClockFunction(t.sym)
@@ -41,7 +42,7 @@ func (p *parser) noteClockReads() {
 	}
 }
 
-// noteTimeValue reads the arguments of one of SQLite's date functions, which take 'now' also if they are given no time.
+// noteTimeValue reads the arguments of one of SQLite's date functions. Without arguments, they default to 'now'.
 func (p *parser) noteTimeValue(arguments part, reading dialect.ClockReading) {
 	if arguments.empty() {
 		at := p.at(arguments.to).Start
@@ -57,7 +58,8 @@ func (p *parser) noteTimeValue(arguments part, reading dialect.ClockReading) {
 // ReadsClock reports whether the statement calls NOW() or the like.
 func (p *Plan) ReadsClock() bool { return p.clockReads != nil }
 
-// At returns the plan of the statement with the moment in the place of each such call. It is not cached, since its text never recurs.
+// At returns the plan of the statement with each such call replaced by the given time. The plan is not
+// cached, since its text never recurs.
 func (c *Cache) At(plan *Plan, moment dialect.Moment) *Plan {
 	var replacements []replacement
 	for _, read := range plan.clockReads {

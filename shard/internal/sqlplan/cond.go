@@ -8,9 +8,9 @@ const (
 	opIn condOp = iota
 	opAnd
 	opOr
-	// opAll holds when ref's gene satisfies its only operand, which is about a subquery's rows.
+	// opAll holds when the gene of column.ref satisfies the only operand, which is a condition on a subquery's rows.
 	opAll
-	// opTie says that two columns have one gene. It narrows nothing by itself.
+	// opTie says that two columns have the same gene. It narrows nothing by itself.
 	opTie
 )
 
@@ -21,7 +21,7 @@ type Cond struct {
 	column   column
 	other    column
 	values   []Value
-	// list is set if they are many.
+	// list is set if values has at least LongList items.
 	list *List
 }
 
@@ -53,7 +53,7 @@ func (c *Cond) conjuncts(list []*Cond) []*Cond {
 	return list
 }
 
-// about keeps what c says of one group.
+// about returns the part of c that restricts the genes of g.
 func (c *Cond) about(g *group) *Cond {
 	switch {
 	case c == nil || c.op == opTie:
@@ -72,8 +72,8 @@ func (c *Cond) about(g *group) *Cond {
 	return c
 }
 
-// condition reads a boolean expression: OR unites, AND intersects, and
-// anything that binds differently makes its whole level prove nothing.
+// condition reads a boolean expression: OR unites sets of genes, and AND intersects them. An operator of
+// similar or lower precedence, such as XOR, makes its whole nesting level prove nothing.
 func (p *parser) condition(s scope, r part) *Cond {
 	r = p.unwrap(r)
 	cases := p.caseSpan(r)

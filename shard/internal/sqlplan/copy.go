@@ -6,11 +6,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Copied is a gene column that INSERT ... SELECT fills from another.
+// Copied is a gene column that INSERT ... SELECT fills from a gene column of the SELECT.
 type Copied struct{ To, From *table.Column }
 
-// insertSelect accepts an INSERT ... SELECT whose new rows each have the gene of the rows that they are made from.
-// It is then a write on the SELECT's shards, as an UPDATE is.
+// insertSelect accepts an INSERT ... SELECT if each new row has the gene of its source rows. It is then
+// routed like an UPDATE, to the SELECT's shards.
 func (p *parser) insertSelect(insert *Insert, columns []part, b *block) {
 	switch {
 	case b == nil:
@@ -23,7 +23,7 @@ func (p *parser) insertSelect(insert *Insert, columns []part, b *block) {
 		p.fail("an INSERT ... SELECT whose select list does not match its column list")
 		return
 	}
-	var shown *group // the one whose gene the rows show
+	var shown *group // the group that all gene columns are copied from
 	for i, at := range p.carrierPositions(insert, columns)[:len(insert.Table.Carriers)] {
 		to, from := insert.Table.Carriers[i], column{}
 		if to.MayBeZero && (at < 0 || p.value(b.items[at].expr).Kind == Null) {
@@ -45,7 +45,7 @@ func (p *parser) insertSelect(insert *Insert, columns []part, b *block) {
 	}
 }
 
-// canFill tells that each of c's values gives the same gene in the other column.
+// canFill reports whether every value of c keeps its gene when it is copied to the other column.
 func (c column) canFill(to *table.Column) bool {
 	if !c.carriesGene() || (!c.solid() && !to.MayBeZero) || (c.MayBeOld && !to.MayBeOld) {
 		return false
@@ -56,7 +56,7 @@ func (c column) canFill(to *table.Column) bool {
 	return c.Role != table.Key
 }
 
-// needColumns marks an INSERT that can be judged only once the stored order of its columns is written into it.
+// needColumns marks an INSERT that can be planned only after the table's column list is written into it.
 func (p *parser) needColumns() {
 	p.plan.NeedsColumns = p.plan.Problem == ""
 	p.fail("an INSERT that does not list its columns")

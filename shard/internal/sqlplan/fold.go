@@ -2,13 +2,13 @@ package sqlplan
 
 import "strings"
 
-// GORM writes a long list as IN (?,?,?,...), and a batch as the same row over and over. The lexer
-// folds each such run into its first member and a count, so that its length costs next to nothing.
+// GORM writes a long list as IN (?,?,?,...), and a batch as the same row over and over. The lexer folds each
+// such run into its first member and a count, so that a long run costs almost nothing to analyse.
 
 // LongList is the length from which a list is folded, and divided among the shards.
 const LongList = 32
 
-// param is a placeholder that was lexed, and the index of its argument.
+// param is the offset of a placeholder in the SQL, and the index of its argument.
 type param struct{ at, arg int }
 
 func (l *lexer) placeholder() {
@@ -24,7 +24,7 @@ func (l *lexer) placeholder() {
 	l.emit(t, length)
 }
 
-// repeats counts how often a comma and the text follow each other from that offset on, and returns where that ends.
+// repeats counts the consecutive copies of "," + text that start at the offset from, and returns where they end.
 func (l *lexer) repeats(from int, text string) (n, end int) {
 	unit := "," + text
 	if strings.HasPrefix(l.sql[from:], ", ") {
@@ -32,7 +32,7 @@ func (l *lexer) repeats(from int, text string) (n, end int) {
 	}
 	end = from
 	for strings.HasPrefix(l.sql[end:], unit) {
-		// Doubling makes a few long comparisons of many short ones.
+		// Double the step, so that a few long comparisons replace many short ones.
 		step := unit
 		for strings.HasPrefix(l.sql[end+len(step):], step) {
 			step = l.sql[end : end+2*len(step)]

@@ -5,9 +5,10 @@ import (
 	"slices"
 )
 
-// SQL_CALC_FOUND_ROWS leaves a count on its connection, which FOUND_ROWS() reads. Across databases a query of its own counts the rows.
+// SQL_CALC_FOUND_ROWS leaves a count on its connection, which FOUND_ROWS() reads. For a statement that spans
+// databases, a separate query counts the rows instead.
 
-// noteFoundRows finds both of them.
+// noteFoundRows finds SQL_CALC_FOUND_ROWS and FOUND_ROWS().
 func (p *parser) noteFoundRows() {
 	for i, t := range p.tokens {
 		switch {
@@ -19,13 +20,13 @@ func (p *parser) noteFoundRows() {
 	}
 }
 
-// CountOf returns the query for the number of rows that a read has without its LIMIT.
+// CountOf returns a query that counts the rows that a read would return without its LIMIT.
 func (c *Cache) CountOf(plan *Plan, args []any) Statement {
 	p := c.analyzer.parse(plan.SQL)
 	all := part{0, len(p.tokens)}
 	replacements := []replacement{insertAt(0, "SELECT COUNT(*) FROM ("),
 		replace(Span{p.at(p.find(all, "ORDER", "LIMIT", "FOR", "LOCK") - 1).End, len(plan.SQL)}, ") AS counted")}
-	// A subquery may not have two columns of one name, as a * over a join has.
+	// Select 1 instead: a subquery may not have two columns of the same name, which a * over a join can give.
 	if b := p.top; b != nil && !b.distinct && !b.groupsRows() && !b.has("HAVING") {
 		replacements = append(replacements, replace(p.span(part{b.items[0].expr.from, b.clauses["FROM"].from - 1}), " 1 "))
 	}
@@ -33,7 +34,7 @@ func (c *Cache) CountOf(plan *Plan, args []any) Statement {
 	return p.plan.restate(replacements, slices.Clip(args))
 }
 
-// WithFoundRows returns the statement with a count in the place of each FOUND_ROWS().
+// WithFoundRows returns the statement with each FOUND_ROWS() replaced by count.
 func (p *Plan) WithFoundRows(count int64) string {
 	var replacements []replacement
 	for _, call := range p.foundRows {

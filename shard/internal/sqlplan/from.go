@@ -19,7 +19,7 @@ const (
 
 // ref is one table reference in a block.
 type ref struct {
-	// text has its name, alias and hints, and condition its ON or USING.
+	// text covers the table's name, alias and hints. condition covers its ON or USING clause.
 	text, condition part
 	alias           string
 	// home is the name of an unsharded table.
@@ -30,13 +30,14 @@ type ref struct {
 	// inner is what a derived table's own conditions prove.
 	inner   *Cond
 	derived bool
-	// selfRouted marks a derived table that needs all the rows of its own conditions, whatever is asked of it outside.
+	// selfRouted marks a derived table that is routed by its own conditions alone, since it needs all rows
+	// that match them. An example is one with a LIMIT.
 	selfRouted bool
-	// source is the block that names the columns of a subquery or of a WITH clause's table, if that is known.
+	// source is the block that names the columns of a subquery or a WITH table. It is nil if unknown.
 	source *block
-	// renamed has the names of its columns in the place of a source, if it lists them.
+	// renamed holds an explicit column list, as in "AS t (a, b)". source is then nil.
 	renamed []string
-	// determinedBy is an earlier table of which each row is joined to at most one of these.
+	// determinedBy is an earlier table whose rows each join at most one row of this table.
 	determinedBy *ref
 	nest         *nest
 

@@ -7,11 +7,12 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Genes is a set of genes. The zero value is empty, and a set of one gene, or of a few neighbours, needs no memory of its own.
+// Genes is a set of genes. The zero value is empty. A set whose genes all fit in one 64-bit word does not allocate.
 type Genes struct {
 	// Any makes it the set of all genes.
 	Any bool
-	// Gene g is bit g%64 of word g/64. Until there is a second word, words is nil, and only is the word at index.
+	// Gene g is bit g%64 of word g/64. While just one word is in use, words is nil, and the field only holds
+	// the word number index.
 	index int32
 	only  uint64
 	words []uint64
@@ -45,7 +46,7 @@ func (s *Genes) word(index int) uint64 {
 	return 0
 }
 
-// span returns the indexes from which, and up to which, a word may have a gene.
+// span returns the range of word indexes that may hold a gene.
 func (s *Genes) span() (from, to int) {
 	if s.words == nil {
 		return int(s.index), int(s.index) + 1
@@ -53,7 +54,7 @@ func (s *Genes) span() (from, to int) {
 	return 0, len(s.words)
 }
 
-// Has tells whether the gene was added.
+// Has reports whether the gene was added. It ignores Any.
 func (s *Genes) Has(gene int) bool { return s.word(gene/64)>>(gene%64)&1 == 1 }
 
 // Len counts the genes that were added.
@@ -100,7 +101,7 @@ func (s Genes) All() iter.Seq[int] {
 	}
 }
 
-// Within tells that the set has no gene but this one.
+// Within reports whether the set has no gene but this one.
 func (s Genes) Within(gene int) bool {
 	for g := range s.All() {
 		if g != gene {
@@ -116,14 +117,15 @@ const (
 	NoGene = -1
 	// AnyGene means that a row of any gene might match it.
 	AnyGene = -2
-	// OldGene means that the value must be looked up: it is an old number, or that of a look-up column.
+	// OldGene means that the gene must be looked up: the value is an old number, or belongs to a look-up column.
 	OldGene = -3
 )
 
 // GeneFunc returns the gene of the rows in which a column equals a value.
 type GeneFunc func(*table.Column, Value) int
 
-// Genes returns the genes that rows satisfying c can have. old gives those of a column's values that must be looked up.
+// Genes returns the genes that rows satisfying c can have. old returns the looked-up
+// genes of a column's OldGene values.
 func (c *Cond) Genes(geneOf GeneFunc, old func(*table.Column) Genes) Genes {
 	if c == nil {
 		return Genes{Any: true}

@@ -7,14 +7,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// group is a set of references in one block whose rows have one gene in every
-// joined row. Such a join is the union of the joins within each shard.
+// group is a set of table references in one block that have the same gene in every joined row. Such a join is
+// the union of the joins within each shard.
 type group struct {
 	table *table.Table
 	cond  *Cond
 	// leader is a column of an enclosing block whose gene the group shares.
 	leader column
-	// adopted tells that another block's routing covers this group.
+	// adopted is true if another block's routing covers this group.
 	adopted bool
 }
 
@@ -46,7 +46,7 @@ func (p *parser) formGroups(b *block) {
 			b.sharedNames[name] = false
 		}
 	}
-	// What an untied LEFT JOIN's ON proves holds for that table alone.
+	// The ON clause of an untied LEFT JOIN restricts only the joined table.
 	own := map[*ref]*Cond{}
 	reversed := slices.ContainsFunc(b.refs, func(r *ref) bool { return r.join == outerJoin })
 	for i, r := range b.refs {
@@ -72,7 +72,7 @@ func (p *parser) formGroups(b *block) {
 	all := combine(opAnd, slices.Clone(b.terms))
 	for _, r := range b.refs {
 		if reversed && !slices.ContainsFunc(b.refs, func(other *ref) bool { return other != r && other.group == r.group }) {
-			own[r] = r.inner // no join widens what an untied derived table needs
+			own[r] = r.inner // an untied derived table needs only its own rows, whatever the join is
 		}
 		if r.group != nil && !slices.Contains(p.groups, r.group) {
 			r.group.cond = all.about(r.group)
@@ -86,7 +86,7 @@ func (p *parser) formGroups(b *block) {
 	b.followOuter()
 }
 
-// joinTerms lists what holds when the reference at index i finds a match.
+// joinTerms returns the conditions that hold when the reference at index i has a matching row.
 func (p *parser) joinTerms(b *block, i int, reversed bool) []*Cond {
 	r := b.refs[i]
 	terms := p.condition(scope{b, b.refs[r.scope : i+1]}, r.on).conjuncts(nil)
@@ -105,7 +105,7 @@ func (p *parser) joinTerms(b *block, i int, reversed bool) []*Cond {
 	return terms
 }
 
-// noteDetermined finds a join on one of the reference's unique gene columns.
+// noteDetermined sets determinedBy if r is joined on one of its unique gene columns.
 func (r *ref) noteDetermined(terms []*Cond, reversed bool) {
 	for _, t := range terms {
 		for _, sides := range [...][2]column{{t.column, t.other}, {t.other, t.column}} {
@@ -117,8 +117,8 @@ func (r *ref) noteDetermined(terms []*Cond, reversed bool) {
 	}
 }
 
-// tieOnce ties an outer-joined reference to one earlier table. A second tie
-// would also join the two earlier tables, which an unmatched row does not.
+// tieOnce ties an outer-joined reference to at most one earlier table. A second tie would also tie the two
+// earlier tables to each other, which is wrong for a row without a match.
 func (b *block) tieOnce(r *ref, terms []*Cond) bool {
 	for _, t := range terms {
 		if t.op == opTie && !t.column.outer && !t.other.outer && (t.column.ref == r) != (t.other.ref == r) {
@@ -129,7 +129,7 @@ func (b *block) tieOnce(r *ref, terms []*Cond) bool {
 	return false
 }
 
-// followOuter finds the groups of a correlated subquery that share the gene of the row outside.
+// followOuter finds the groups of a correlated subquery that have the same gene as the outer row.
 func (b *block) followOuter() {
 	for _, t := range b.terms {
 		if t.op != opTie || t.column.outer == t.other.outer {
@@ -164,7 +164,7 @@ func (p *parser) groupKey(b *block) column {
 	for _, key := range p.split(b.clauses["GROUP"], ",") {
 		qualifier, name, _ := p.columnName(key)
 		c := p.resolve(b.scope(), p.selected(b, key))
-		// A column comes before an alias, so a name that is both must mean the same either way.
+		// GROUP BY prefers a column to an alias, so a name that is both must mean the same either way.
 		named := p.resolve(b.scope(), key)
 		if c.carriesGene() && !c.outer && !c.MayBeZero && (qualifier != "" || !aliases[name] || named == c) && !best.solid() {
 			best = c
@@ -183,7 +183,8 @@ func (b *block) aliases() map[string]bool {
 	return names
 }
 
-// selectsGene tells that rows of different genes differ in the select list.
+// selectsGene reports whether the select list has a gene column that is always set, so that rows of different
+// genes cannot be equal.
 func (p *parser) selectsGene(b *block) bool {
 	return slices.ContainsFunc(b.items, func(it item) bool {
 		if r := p.starRef(b, it); r != nil {

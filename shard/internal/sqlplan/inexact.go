@@ -8,9 +8,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// This file finds the MySQL expressions that shards cannot compute apart.
+// This file finds the MySQL expressions whose result would change if each shard computed its own part.
 
-// noteMatch records a full-text search that only selects rows.
+// noteMatch records a full-text search that is used only as a filter.
 func (p *parser) noteMatch(term part) {
 	term = p.drop(term, "NOT")
 	if p.starts(term, "MATCH") {
@@ -35,9 +35,9 @@ func (p *parser) checkRelevance(top *block) {
 	}
 }
 
-// hidesDigits tells that an expression may hold a quotient. MySQL keeps more of its
-// digits than it shows, and adds those up too, so the shards' totals do not add up to its own.
-// With sparingShifts, a division that only moves the decimal point does not count.
+// hidesDigits reports whether an expression may hold a quotient. MySQL keeps more digits of a quotient than
+// it shows, and SUM includes them, so the shards' sums do not add up to the sum on one database. If
+// sparingShifts is set, a division that only moves the decimal point, such as x / 100, does not count.
 func (p *parser) hidesDigits(r part, sparingShifts bool) bool {
 	for i := r.from; i < r.to; i++ {
 		switch t := p.tokens[i]; {
@@ -59,8 +59,8 @@ func (p *parser) shiftsPoint(divisor int) bool {
 	return slices.Contains([]string{"10", "100", "1000", "10000"}, whole) && strings.Trim(fraction, "0") == "" && !p.is(divisor+1, "^")
 }
 
-// noteQuotients records the columns of a derived table that may hold a quotient.
-// A grouped one is stored before it is read, which rounds them.
+// noteQuotients records the columns of a derived table that may hold a quotient. A grouped derived table is
+// materialized, which rounds them, so it has none.
 func (p *parser) noteQuotients(derived *block) {
 	for _, it := range derived.items {
 		if it.aliased && !derived.groupsRows() && p.hidesDigits(it.expr, false) {
@@ -69,7 +69,7 @@ func (p *parser) noteQuotients(derived *block) {
 	}
 }
 
-// mayBeTemporal tells that a sort key could be a date or a time, for all that the model says.
+// mayBeTemporal reports whether a sort key could be a date or a time, as far as the model shows.
 func (p *parser) mayBeTemporal(expr part, c *table.Column) bool {
 	if c != nil {
 		return c.Role == table.Plain && !c.Numeric

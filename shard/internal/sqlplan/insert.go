@@ -7,7 +7,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// insert returns the block of an INSERT ... SELECT.
+// insert reads an INSERT or a REPLACE. It returns the block of its SELECT, if it has one.
 func (p *parser) insert(r part) (selected *block) {
 	target, replaces := &ref{}, p.has(part{r.from, p.dropWriteModifiers(r).from}, "REPLACE")
 	name, r := p.tableName(target, p.drop(p.dropWriteModifiers(r), "INTO"))
@@ -111,7 +111,8 @@ func (p *parser) insertRows(insert *Insert, columns, rows []part) {
 	}
 }
 
-// carrierPositions returns the index among the columns of each of the table's Carriers and Lookups, or -1.
+// carrierPositions returns the position in the column list of each of the table's Carriers and Lookups, or -1
+// for one that is missing.
 func (p *parser) carrierPositions(insert *Insert, columns []part) []int {
 	wanted := slices.Concat(insert.Table.Carriers, insert.Table.Lookups)
 	positions := slices.Repeat([]int{-1}, len(wanted))
@@ -175,7 +176,8 @@ func (p *parser) upsertAssignments(clause part) []part {
 	return p.split(list, ",")
 }
 
-// upsertSource tells whether an upsert gives the column the value that it has, or the one that was to be inserted.
+// upsertSource reports whether an upsert assigns a column its current value (kept), or the value that was to
+// be inserted (inserted).
 func (p *parser) upsertSource(target *ref, newRow newRow, column string, value part) (kept, inserted bool) {
 	qualifier, name, _ := p.columnName(value)
 	if p.starts(value, "VALUES") && p.wrapped(value.skip(1)) {
@@ -192,7 +194,7 @@ func (p *parser) upsertSource(target *ref, newRow newRow, column string, value p
 // newRow is how an upsert names the row that was to be inserted.
 type newRow struct {
 	alias string
-	// columns has the inserted column for each name of "AS new (a, b)". It is nil without such a list.
+	// columns maps each name in "AS new (a, b)" to the inserted column. It is nil without such a list.
 	columns map[string]string
 }
 

@@ -10,7 +10,7 @@ import (
 // item is one entry of a select list.
 type item struct {
 	expr part
-	// name is the Fold of the result column's name, if it has a plain one.
+	// name is the result column's lower-case name, if it is a plain column or has an alias.
 	name    string
 	aliased bool
 	star    bool
@@ -32,7 +32,7 @@ func (p *parser) item(r part) item {
 	return item{expr: r}
 }
 
-// endsInAlias tells an alias without AS from the last word of an expression.
+// endsInAlias reports whether the last token of r is an alias without AS, and not part of the expression.
 func (p *parser) endsInAlias(r part) bool {
 	last, before := p.at(r.to-1), p.at(r.to-2)
 	switch {
@@ -54,7 +54,7 @@ func (p *parser) endsInAlias(r part) bool {
 	return !isIntervalUnit(last) || !p.leavesIntervalOpen(part{r.from, r.to - 1})
 }
 
-// leavesIntervalOpen tells that r ends in "INTERVAL amount", without the unit.
+// leavesIntervalOpen reports whether r ends in "INTERVAL amount", without the unit.
 func (p *parser) leavesIntervalOpen(r part) (open bool) {
 	for i := r.from; i < r.to; i = p.after(i) {
 		afterOperand := !p.is(i-1, "INTERVAL") && (p.at(i-1).kind != symbol || p.is(i-1, ")"))
@@ -68,7 +68,7 @@ func (p *parser) leavesIntervalOpen(r part) (open bool) {
 	return open
 }
 
-// position returns the number that an entry of ORDER BY or GROUP BY is, or 0.
+// position returns n for an entry such as the 2 in ORDER BY 2 or GROUP BY 2. It returns 0 for any other entry.
 func (p *parser) position(entry part) int {
 	n, _ := strconv.Atoi(p.value(entry).Text)
 	if p.value(entry).Kind != Integer {

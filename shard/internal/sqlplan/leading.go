@@ -2,20 +2,21 @@ package sqlplan
 
 import "slices"
 
-// No index serves a sort by the columns of two tables, such as an order's number
-// and then its item's id. MySQL would join all rows to sort them.
-// So a shard first finds the page's values of the leading table's last key, by that table's keys alone, and joins only those rows.
+// No index can serve a sort by columns of two tables, such as an order's number and then its item's id, so
+// MySQL would join all rows to sort them. To avoid that, a shard first sorts by the leading table's keys
+// alone, takes the page's values of the last such key, and joins only the rows that have those values.
 
-// mostRepeated bounds the placeholders of a statement whose conditions are written twice.
+// mostRepeated limits the placeholders of such a statement, since its conditions are written twice.
 const mostRepeated = 10_000
 
-// leadingRows has the parts of a merge's statement that this needs. where may be empty, and then lies at the end of from.
+// leadingRows holds the clauses that are written twice. Without a WHERE, where is the empty span at the end of from.
 type leadingRows struct{ from, where Span }
 
 // Leads reports whether RenderMerge looks for the leading rows first. m may be nil.
 func (m *Merge) Leads() bool { return m != nil && m.leading != nil }
 
-// planLeadingRows returns nil unless the merge's keys are all of one table, end in a gene column, and are followed by another table's.
+// planLeadingRows returns nil unless the merge's sort keys all belong to one table, end in a gene column, and
+// are followed by a key of another table.
 func (p *parser) planLeadingRows(m *Merge, b *block) *leadingRows {
 	varies := func(t token) bool {
 		return slices.Contains(volatileFunctions(), t.sym) || t.kind == variable
@@ -41,7 +42,8 @@ func (p *parser) planLeadingRows(m *Merge, b *block) *leadingRows {
 	return l
 }
 
-// render writes the statement from its FROM to the end of its conditions, and returns where to go on. For nil it writes nothing.
+// render writes the statement from its FROM to the end of its WHERE, and returns the offset at which copying
+// continues. If l is nil, it writes nothing.
 func (l *leadingRows) render(b *builder, m *Merge, limit int64) (next int) {
 	if l == nil {
 		return m.hiddenAt

@@ -30,10 +30,10 @@ type token struct {
 	text string
 	// sym is an operator, or a possible keyword in upper case. It is empty otherwise.
 	sym string
-	// link is the partner of a parenthesis, and the argument of a placeholder.
+	// link is the index of the matching parenthesis, or of a placeholder's argument.
 	link int
-	// repeats counts the further placeholders of a folded list, or the further rows of a folded "(". The Span
-	// of that placeholder, or of the ")", reaches to the end of the run.
+	// repeats counts the further placeholders of a folded list, or on a "(" the further folded rows. The Span
+	// of that placeholder, or of the matching ")", extends to the end of the run.
 	repeats int
 }
 
@@ -59,20 +59,21 @@ type lexer struct {
 	params []param
 	// args counts the placeholders so far, and lastRowEnd is the token after the latest row of an INSERT.
 	args, lastRowEnd int
-	// escapes lets a backslash escape the next character of a string. backslashedQuote tells that one stood before a quote.
+	// escapes lets a backslash escape the next character of a string. backslashedQuote is true if a backslash
+	// came before a quote.
 	escapes, backslashedQuote bool
 	// escapedQuotes holds the offset of each backslash that has escaped a quote.
 	escapedQuotes []int
 }
 
-// The server, too, takes these for syntax errors.
+// These are syntax errors on the server too.
 var (
 	errUnclosedQuote = errors.New("an unclosed quote")
 	errStrayEscape   = errors.New("a backslash outside a string")
 )
 
-// lex reads a statement. Whether \' ends a string depends on the connection's sql_mode, which
-// is not known here. So it is accepted only if one of the two readings is a syntax error.
+// lex tokenizes a statement. Whether \' ends a string depends on the connection's sql_mode, which is not
+// known here. So a statement with \' is accepted only if one of the two readings is a syntax error.
 func lex(syntax dialect.Syntax, sql string) (*lexer, error) {
 	escaped := &lexer{syntax: syntax, sql: sql, escapes: syntax.Backslashes}
 	err := escaped.run()
@@ -89,7 +90,7 @@ func lex(syntax dialect.Syntax, sql string) (*lexer, error) {
 	return escaped, errors.New("a backslash before a quote, whose meaning depends on sql_mode")
 }
 
-// runsNothing tells that the server would refuse this reading too, and has no earlier statement to run first.
+// runsNothing reports whether the server would reject this reading too, without running an earlier statement first.
 func (l *lexer) runsNothing(err error) bool {
 	return (errors.Is(err, errUnclosedQuote) || errors.Is(err, errStrayEscape)) &&
 		!slices.ContainsFunc(l.tokens, func(t token) bool { return t.sym == ";" })
@@ -124,7 +125,7 @@ func (l *lexer) run() error {
 	return nil
 }
 
-// demoteKeywords hides keywords that start no clause where they stand.
+// demoteKeywords hides a keyword that does not start a clause at this position, such as FROM in IS DISTINCT FROM.
 func (l *lexer) demoteKeywords(i int) {
 	sym := func(offset int) string {
 		if i+offset < 0 || i+offset >= len(l.tokens) {
@@ -204,7 +205,7 @@ func (l *lexer) word() {
 	l.emit(t, n)
 }
 
-// atDigitName finds a name such as 7d_total. After a dot even 1e3 is one.
+// atDigitName reports whether a name such as 7d_total starts here. After a dot even 1e3 is a name.
 func (l *lexer) atDigitName() bool {
 	if !l.syntax.DigitNames {
 		return false

@@ -7,11 +7,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// List is a long IN list of a gene column's values, or of tuples that have one. It limits the statement's
-// rows, so a shard needs only the items of its own genes: no row that matters there can match another.
+// List is a long IN list of a gene column's values, or of tuples that include a gene column. Each shard is
+// sent only the items of its own genes, since none of its relevant rows can match the others.
 type List struct {
 	Column *table.Column
-	// values has one for each item, or a single one that is folded.
+	// values has one entry for each item, or a single entry for a folded list.
 	values []Value
 	span   Span
 	items  []Span
@@ -28,7 +28,7 @@ func (l *List) Value(i int) Value {
 	return l.values[i]
 }
 
-// withList notes that a condition, which may be nil, has come from these items of a list.
+// withList attaches the items of a long IN list to the condition that was made from them. c may be nil.
 func (p *parser) withList(c *Cond, items []part) *Cond {
 	if c == nil || !c.column.carriesGene() || len(items)+c.values[0].More < LongList {
 		return c
@@ -40,7 +40,8 @@ func (p *parser) withList(c *Cond, items []part) *Cond {
 	return c
 }
 
-// findLists keeps those that the statement's genes depend on. Of a list of tuples, it keeps one column.
+// findLists sets Plan.Lists to the lists that the statement's genes depend on. For a list
+// of tuples, it keeps one column.
 func (p *parser) findLists() {
 	var lists []*List
 	var visit func(*Cond)
@@ -66,7 +67,7 @@ func (p *parser) findLists() {
 	}
 }
 
-// copyItems writes the first item in the place of none, since a list cannot be empty.
+// copyItems writes the kept items of a list. If there are none it writes the first item, since IN () is not valid.
 func (b *builder) copyItems(list *List, kept []int32) {
 	if len(kept) == 0 {
 		kept = []int32{0}

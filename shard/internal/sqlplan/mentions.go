@@ -8,18 +8,18 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// Mentions is what any SQL may refer to, also that of a view or a routine. It errs on the side of too much.
+// Mentions is what a piece of SQL, such as the body of a view or a routine, may refer to. It may list too much.
 type Mentions struct {
 	// First is the first word, in upper case.
 	First string
-	// Names holds the Fold of each name that may be a table's, a view's or a routine's.
-	// Each is there twice: alone, and as "database.name", where the database may be empty.
+	// Names holds each lower-case name that may be a table, a view or a routine. Each is listed twice: alone,
+	// and as "database.name", where the database may be empty.
 	Names []string
-	// Verbs holds those of INSERT, UPDATE and DELETE that it may do, and PREPARE if it runs SQL from a string.
+	// Verbs lists which of INSERT, UPDATE and DELETE the SQL may do, and PREPARE if it runs SQL from a string.
 	Verbs []string
 }
 
-// Does tells that it has one of the verbs.
+// Does reports whether Verbs has any of the given verbs.
 func (m Mentions) Does(verbs ...string) bool {
 	return slices.ContainsFunc(verbs, func(verb string) bool { return slices.Contains(m.Verbs, verb) })
 }
@@ -29,7 +29,8 @@ const (
 	namesText   = "`(?:[^`]|``)*`" + `|"(?:[^"]|"")*"|\d+\.\B|[\w$\x{80}-\x{10FFFF}]+|[(),.;*]`
 )
 
-// The lexer refuses much that a routine may have, such as labels and several statements. These take anything.
+// The lexer rejects much that a routine may contain, such as labels and several
+// statements. These patterns accept anything.
 var (
 	// Whether a backslash escapes a quote depends on sql_mode, so MySQL's text is read both ways.
 	mysqlReadings = []*regexp.Regexp{
@@ -39,7 +40,7 @@ var (
 	sqliteReadings = []*regexp.Regexp{regexp.MustCompile(`--[^\n]*|` + commentText + `'[^']*'|\[[^\]]*\]|` + namesText)}
 )
 
-// Mentioned reads SQL of any kind. backslashes is as in dialect.Syntax.
+// Mentioned scans SQL of any kind for names and verbs. backslashes is dialect.Syntax.Backslashes.
 func Mentioned(sql string, backslashes bool) (m Mentions) {
 	readings := sqliteReadings
 	if backslashes {
@@ -58,7 +59,8 @@ func Mentioned(sql string, backslashes bool) (m Mentions) {
 	return m
 }
 
-// add takes inTable for SQLite, where a table may follow IN. In MySQL a parameter does.
+// add records what the words mention. inTable is true for SQLite, where a table may follow IN. In MySQL a
+// routine's parameter does.
 func (m *Mentions) add(words []string, inTable bool) {
 	at := func(i int) string {
 		if i < 0 || i >= len(words) {
@@ -68,7 +70,7 @@ func (m *Mentions) add(words []string, inTable bool) {
 	}
 	nameAt := func(i int) string { return dialect.Fold(strings.Trim(words[i], "`\"'[]")) }
 	m.First = at(0)
-	// clauses has the current one within each open parenthesis.
+	// clauses holds the current clause for each open parenthesis.
 	clauses := []clause{ofValues}
 	for i := range words {
 		top, word, before := len(clauses)-1, at(i), at(i-1)
@@ -119,7 +121,7 @@ func (m *Mentions) add(words []string, inTable bool) {
 	}
 }
 
-// clause is what a part of a statement lists.
+// clause is the kind of list that the scanner is in.
 type clause int
 
 const (

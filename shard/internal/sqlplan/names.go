@@ -9,22 +9,23 @@ import (
 
 // Name is a place where a statement may name a column.
 type Name struct {
-	// Span includes the Qualifier. Column is a Fold.
+	// Span includes the Qualifier. Column is lower-case.
 	Span
 	Qualifier, Column string
-	// Doubtful marks one that is more likely a keyword, an alias or a string.
+	// Doubtful is true if the word is more likely a keyword, an alias or a string.
 	Doubtful bool
 	// In is the innermost Select around it, if any.
 	In *Select
 }
 
-// Contains tells that other lies within s.
+// Contains reports whether other lies within s.
 func (s Span) Contains(other Span) bool { return s.Start <= other.Start && other.End <= s.End }
 
-// Empty tells that it has no text.
+// Empty reports whether the span has no text.
 func (s Span) Empty() bool { return s.Start == s.End }
 
-// names tells columns from other words by where they stand: a column is an operand, and two operands never follow each other.
+// names finds the words that may be columns, by their position: a column is an operand, and two operands
+// never follow each other.
 func (p *parser) names(selects []*Select) (names []Name) {
 	var around []*Select
 	afterOperand := false
@@ -61,7 +62,7 @@ func precedesOperand(sym string) bool {
 	return false
 }
 
-// isNoColumn knows the words that stand where an operand could.
+// isNoColumn reports whether a word in an operand's position is probably no column, such as NULL or CURRENT_DATE.
 func (p *parser) isNoColumn(i int) bool {
 	switch t := p.tokens[i]; {
 	case t.kind == opaque, p.is(i-1, "AS"):
@@ -104,39 +105,40 @@ func (o *Outline) holds(span Span, wanted func(i int) bool) bool {
 	return false
 }
 
-// Has tells that one of the keywords or operators, in upper case, is within the span.
+// Has reports whether one of the keywords or operators, in upper case, is within the span.
 func (o *Outline) Has(span Span, syms ...string) bool {
 	return o.holds(span, func(i int) bool { return o.tokens.is(i, syms...) })
 }
 
-// Calls tells that the span calls one of the functions.
+// Calls reports whether the span calls one of the functions.
 func (o *Outline) Calls(span Span, functions ...string) bool {
 	return o.holds(span, func(i int) bool { return o.tokens.is(i, functions...) && o.tokens.is(i+1, "(") })
 }
 
-// Volatile tells that the span may give another value each time.
+// Volatile reports whether the span calls a function such as RAND(), whose value may change with each call.
 func (o *Outline) Volatile(span Span) bool {
 	return o.Calls(span, volatileFunctions()...)
 }
 
-// volatileFunctions lists those that may give another value at each call.
+// volatileFunctions lists the functions whose value may change with each call.
 func volatileFunctions() []string {
 	return []string{"RAND", "RANDOM", "RANDOMBLOB", "RANDOM_BYTES", "UUID", "UUID_SHORT", "SYSDATE"}
 }
 
-// Instant is a place where a TIMESTAMP counts as a moment, and not as a local time.
+// Instant is a place where a TIMESTAMP is used as a point in time, and not as a local time.
 type Instant struct {
-	// Span is a call of UNIX_TIMESTAMP, a key that a window or an aggregate sorts by, or the operand of CAST with its AT TIME ZONE.
+	// Span is a call of UNIX_TIMESTAMP, a sort key of a window or an aggregate, or "x AT
+	// TIME ZONE ..." within a CAST.
 	Span
 	Column Span
-	// InUTC marks the last of those.
+	// InUTC is true for AT TIME ZONE.
 	InUTC bool
 }
 
 func (p *parser) noteInstant(s *Select, b *block, i int) {
 	having := b.clauses["HAVING"]
 	switch {
-	case i >= having.from && i < having.to: // which sees only the columns that are selected
+	case i >= having.from && i < having.to: // HAVING sees only the selected columns
 	case p.is(i, "UNIX_TIMESTAMP") && p.is(i+1, "("):
 		s.Instants = append(s.Instants, Instant{Span: p.span(part{i, p.after(i + 1)}), Column: p.span(p.unwrap(p.inside(i + 1)))})
 	case p.is(i, "CAST") && p.is(i+1, "(") && p.has(p.inside(i+1), "ZONE"):

@@ -2,10 +2,10 @@ package sqlplan
 
 import "slices"
 
-// nest is joins in parentheses that follow a JOIN, as in "a LEFT JOIN (b JOIN c ON
-// ...) ON ...". Parentheses before the first JOIN change nothing.
+// nest is a parenthesized join that follows a JOIN, as in "a LEFT JOIN (b JOIN c ON ...) ON ...". Parentheses
+// before the first JOIN change nothing.
 type nest struct {
-	// refs are those within it, and visible all that its ON can see.
+	// refs are the tables within the parentheses. visible are all tables that the nest's ON can see.
 	refs, visible []*ref
 	on            part
 	left          bool
@@ -38,10 +38,11 @@ func (p *parser) nest(b *block, r part, join joinKind, scope int) {
 	}
 }
 
-// inOuterNest reports whether the reference's own ON says nothing of the block's rows, since a LEFT JOIN may replace it by NULLs.
+// inOuterNest reports whether r is in a LEFT JOINed nest. Its own ON then proves nothing about the block's
+// rows, since the whole nest may be NULL.
 func (r *ref) inOuterNest() bool { return r.nest != nil && r.nest.left }
 
-// joinNests takes in the ON of each nest, once the references within it are tied.
+// joinNests applies the ON clause of each nest. The references within the nests must be tied already.
 func (p *parser) joinNests(b *block, reversed bool) {
 	for _, n := range b.nests {
 		terms := p.condition(scope{b, n.visible}, n.on).conjuncts(nil)
@@ -51,7 +52,7 @@ func (p *parser) joinNests(b *block, reversed bool) {
 		case !n.left:
 			b.terms = append(b.terms, terms...)
 		default:
-			// As for one table: a second tie would also join two tables outside.
+			// As in tieOnce: a second tie would also tie two tables outside the nest.
 			at := slices.IndexFunc(terms, func(t *Cond) bool {
 				return t.op == opTie && !t.column.outer && !t.other.outer && inside(t.column) != inside(t.other)
 			})

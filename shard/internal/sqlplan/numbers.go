@@ -7,16 +7,19 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// MySQL compares text with an integer as floats, which have too few digits for an order number, and takes a formatted number for 0.
-// SQLite compares both as text. So where a statement compares a text column of numbers with an integer, it is restated.
+// MySQL compares text with an integer as floats, which have too few digits for an order number, and it reads
+// a formatted number as 0. SQLite compares both as text. So a statement that compares a text column of
+// numbers with an integer is rewritten.
 
-// numberTest is operands that are compared with each other, of which one is such a column.
+// numberTest is a comparison in which at least one operand is such a column.
 type numberTest struct {
 	columns []textColumn
 	values  []operandValue
-	// integer marks an operand that is no value, but a number for certain. other marks any further one.
+	// integer is true if an operand is certainly numeric, but is no literal or placeholder. other is true if
+	// an operand is of unknown type.
 	integer, other bool
-	// equality marks =, <>, IN and their kin. whole is the comparison, if it is a plain = or IN with one column.
+	// equality is true for =, <>, IN and the like. whole is the whole comparison, if it
+	// is a plain = or IN on one column.
 	equality bool
 	whole    Span
 }
@@ -35,18 +38,20 @@ type operandValue struct {
 type Spelling interface {
 	// Integer returns the digits of a value that is an integer, and reports whether it is NULL.
 	Integer(v Value) (digits string, null bool)
-	// Texts lists the ways in which the column may hold a number, decimal first. Formatted reports whether that can be several.
+	// Texts lists the ways in which the column may hold a number, decimal first. Formatted reports whether
+	// there can be several.
 	Texts(column *table.Column, digits string) []string
 	Formatted(column *table.Column) bool
-	// NumberSQL returns the number that an expression with the column's text stands for.
+	// NumberSQL returns SQL that converts an expression with the column's text to its number.
 	NumberSQL(column *table.Column, expression string) string
 }
 
 // ComparesNumberText reports whether CompareAsNumbers may change the statement.
 func (p *Plan) ComparesNumberText() bool { return p.numberTests != nil }
 
-// CompareAsNumbers restates the comparisons that have an integer. The SQL is empty if there is none.
-// mixed, unless nil, is a column that one comparison holds against both an integer and text, which has no one meaning.
+// CompareAsNumbers rewrites the comparisons of such columns with integers. The SQL is empty if
+// there are none. If one comparison has both an integer and text, its meaning is ambiguous, and its
+// column is returned as mixed.
 func (p *Plan) CompareAsNumbers(args []any, s Spelling) (_ Statement, mixed *table.Column) {
 	var replacements []replacement
 	for _, test := range p.numberTests {
@@ -59,7 +64,7 @@ func (p *Plan) CompareAsNumbers(args []any, s Spelling) (_ Statement, mixed *tab
 			for _, v := range test.values {
 				replacements = append(replacements, replacement{v.Span, p.spell(column.Column, []operandValue{v}, args, s)})
 			}
-		case byText && !test.whole.Empty(): // which keeps the statement's key, and its index
+		case byText && !test.whole.Empty(): // as an IN list, it can still be routed and use an index
 			list := p.spell(column.Column, test.values, args, s)
 			replacements = append(replacements,
 				replacement{test.whole, Statement{" " + p.SQL[column.Start:column.End] + " IN (" + list.SQL + ") ", list.Args}})
@@ -74,7 +79,7 @@ func (p *Plan) CompareAsNumbers(args []any, s Spelling) (_ Statement, mixed *tab
 	if replacements == nil {
 		return Statement{}, nil
 	}
-	// An operand can be part of two comparisons, as in a = b = c. The first has it.
+	// An operand can be part of two comparisons, as in a = b = c. Keep only the first replacement.
 	slices.SortStableFunc(replacements, func(a, b replacement) int { return a.Start - b.Start })
 	end := 0
 	replacements = slices.DeleteFunc(replacements, func(r replacement) (overlaps bool) {
@@ -97,7 +102,7 @@ func (t *numberTest) kinds(s Spelling) (integer, text bool) {
 	return integer, text
 }
 
-// spell returns the values as a list, with each integer as all the texts that the column may have for it.
+// spell returns the values as a list, with each integer replaced by every text that the column may store for it.
 func (p *Plan) spell(column *table.Column, values []operandValue, args []any, s Spelling) (list Statement) {
 	var items []string
 	for _, v := range values {
@@ -108,7 +113,7 @@ func (p *Plan) spell(column *table.Column, values []operandValue, args []any, s 
 				for _, text := range s.Texts(column, digits) {
 					if v.Kind == Param {
 						items, list.Args = append(items, "?"), append(list.Args, text)
-					} else { // so that GROUP BY still knows the expression that is selected
+					} else { // a literal, so that GROUP BY still matches the selected expression
 						items = append(items, "'"+text+"'")
 					}
 				}
@@ -123,7 +128,7 @@ func (p *Plan) spell(column *table.Column, values []operandValue, args []any, s 
 	return list
 }
 
-// noteNumberTests goes through the comparisons of each block.
+// noteNumberTests finds the comparisons that CompareAsNumbers may rewrite.
 func (p *parser) noteNumberTests() {
 	holdsText := func(r *ref) bool {
 		return r.table != nil && slices.ContainsFunc(r.table.Carriers, holdsNumberText)

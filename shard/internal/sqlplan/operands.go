@@ -6,12 +6,13 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// This file finds what a block compares, wherever that stands, and which stored column an operand shows.
+// This file finds a block's comparisons, in any clause, and the stored column behind each operand.
 
-// comparison is operands that are held against each other.
+// comparison is a set of operands that are compared with each other.
 type comparison struct {
 	operands []part
-	// equality marks one that only tells equal from unequal. plain is all of it, if it is an = or an IN without NOT.
+	// equality is true if only equality is tested, and not order. plain is the whole comparison, if it is an
+	// = or an IN without NOT.
 	equality bool
 	plain    part
 }
@@ -31,7 +32,7 @@ func (p *parser) eachComparison(b *block, visit func(comparison)) {
 	for _, assignment := range p.split(b.clauses["SET"], ",") {
 		assigns[p.find(assignment, "=", ":=")] = b.has("SET")
 	}
-	var cases []comparison // the open ones. One that compares no value has no operands.
+	var cases []comparison // the open CASEs; a CASE WHEN has no operands
 	p.eachOwnToken(b, func(i int) {
 		switch sym := p.tokens[i].sym; {
 		case sym == "CASE" && p.is(i+1, "WHEN"):
@@ -83,7 +84,8 @@ func (p *parser) bindsTighter(i int) bool {
 		(p.is(i, "||") && !p.Dialect.PipesMeanOr)
 }
 
-// furthestOperand keeps the time linear. An operand that is longer is cut, and so is no plain column or value.
+// furthestOperand limits the search for an operand, to keep the time linear. A longer operand is cut short,
+// and is never taken for a plain column or value.
 const furthestOperand = 64
 
 func (p *parser) startsOperand(i int) bool {
@@ -139,13 +141,15 @@ func (p *parser) isArithmetic(r part) bool {
 	return r.size() > 2 && p.has(r.skip(1), "+", "-", "*", "/", "%", "DIV", "MOD", "&", "|", "<<", ">>") && !p.has(r, "||", "INTERVAL", "CASE")
 }
 
-// spend bounds the walks through subqueries, since a WITH clause can make those branch at every level.
+// spend counts one step of a walk through subqueries, and reports whether the budget allows it. WITH clauses
+// could otherwise make the walk exponential.
 func (p *parser) spend() bool {
 	p.spent++
 	return p.spent < 1000+4*len(p.tokens)
 }
 
-// origin returns the sharded table's column that an expression shows: as it is, as its MIN or MAX, or through subqueries.
+// origin returns the sharded table's column whose value an expression has: directly, through MIN or MAX, or
+// through subqueries. It returns nil if there is none.
 func (p *parser) origin(b *block, r part) *table.Column {
 	r = p.unwrap(r)
 	if p.starts(r, "MIN", "MAX", "ANY", "ALL", "SOME") && p.wrapped(r.skip(1)) {

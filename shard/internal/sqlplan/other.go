@@ -43,7 +43,7 @@ func (p *parser) other(r part) {
 	p.fail("a statement other than SELECT, INSERT, UPDATE or DELETE")
 }
 
-// findShardedTable keeps a statement that names a sharded table from going home.
+// findShardedTable sets Plan.Table if the statement names a sharded table, so that it is not sent to home.
 func (p *parser) findShardedTable(r part) {
 	if p.starts(r, "PREPARE") {
 		p.plan.Table = p.mentioned(p.at(r.to - 1).text)
@@ -80,7 +80,7 @@ func (p *parser) show(r part) {
 
 func (p *parser) reachOfSet(r part) Reach {
 	reach, local := HomeAlone, true
-	// portable tells that the statement means the same on any connection, and changes nothing else.
+	// portable is true if the statement means the same on any connection, and has no other effect.
 	portable := len(p.plan.Recalls)+len(p.plan.Assigns) == 0 && !slices.ContainsFunc(p.tokens, func(t token) bool { return t.sym == "SELECT" })
 	for _, assignment := range p.split(r, ",") {
 		scoped := p.starts(assignment, "SESSION", "LOCAL", "GLOBAL", "PERSIST", "PERSIST_ONLY")
@@ -109,7 +109,7 @@ func (p *parser) reachOfSet(r part) Reach {
 	return reach
 }
 
-// reachOfSetting sorts MySQL's session variables by what they do to a statement on a shard.
+// reachOfSetting classifies a MySQL session variable by its effect on a shard's statements.
 func reachOfSetting(name string) Reach {
 	switch name {
 	case "names", "character", "charset", "character_set_client", "character_set_connection", "character_set_results", "collation_connection",
@@ -132,7 +132,7 @@ func (p *parser) reachOfPragma(r part) Reach {
 	}
 	switch dialect.Fold(p.at(r.from).text) {
 	case "foreign_keys", "recursive_triggers", "case_sensitive_like", "ignore_check_constraints", "query_only", "busy_timeout":
-		if r.size() > 1 { // otherwise it only asks
+		if r.size() > 1 { // without a value it only reads the setting
 			return Everywhere
 		}
 	}

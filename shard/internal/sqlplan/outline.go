@@ -7,43 +7,46 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Outline is the shape of a statement, for package pushdown, which takes it apart. Expressions stay text.
+// Outline is the structure of a statement, which package pushdown uses to split it into
+// steps. Expressions are not parsed.
 type Outline struct {
 	// Selects holds each SELECT, and the UPDATE or DELETE, in the order of the text.
 	Selects []*Select
-	// Top is the statement's own, or nil if it combines queries.
+	// Top is the outermost Select, or nil if the statement combines queries.
 	Top *Select
-	// Names holds all that may name a column, in the order of the text.
+	// Names holds every word that may name a column, in the order of the text.
 	Names []Name
 	// HintAt is where an optimizer hint for the whole statement goes.
 	HintAt int
-	// Target is the table of an INSERT. ColumnsAt is where its column list is missing, or else 0.
+	// Target is the table of an INSERT. If the INSERT has no column list, ColumnsAt is
+	// the offset for one; otherwise it is 0.
 	Target    *table.Table
 	ColumnsAt int
 
 	tokens tokens
 }
 
-// Use tells how much of a SELECT's result matters to the query around it.
+// Use is how much of a SELECT's result matters to the query around it.
 type Use int
 
 // The uses.
 const (
 	AllRows Use = iota
-	// DistinctRows is as under IN or UNION, and AnyRow as under EXISTS.
+	// DistinctRows applies under IN or UNION, where duplicates do not matter. AnyRow applies under EXISTS.
 	DistinctRows
 	AnyRow
 )
 
-// Select is one SELECT. The ORDER BY and LIMIT after a UNION are not its last branch's.
+// Select is one SELECT. The ORDER BY and LIMIT after a UNION do not belong to its last branch.
 type Select struct {
 	Span
-	// Outer is the one whose columns it can see too.
+	// Outer is the enclosing Select, whose columns are visible here too.
 	Outer   *Select
 	Use     Use
 	Items   []Item
 	Sources []*Source
-	// From, Where, Limit and Lock are clauses with their keywords. A missing Where is the empty place for one.
+	// From, Where, Limit and Lock include their keywords. Without a WHERE, Where is the
+	// empty span where one would go.
 	From, Where, Limit, Lock Span
 	// Terms are the parts of Where that AND joins.
 	Terms            []Term
@@ -52,24 +55,25 @@ type Select struct {
 	Aggregates       []Call
 	// Scalars are the subqueries that yield one value, and each EXISTS with its subquery.
 	Scalars []Span
-	// Instants are the places that tell two moments of one local time apart, if they have a TIMESTAMP column.
+	// Instants are the places where a TIMESTAMP column would be used as a point in time.
 	Instants []Instant
 
 	Distinct, Rollup, Having, Windowed bool
-	// Natural marks a NATURAL join, and Reversed a RIGHT or FULL one, or joins in parentheses: the shards join none of its tables.
+	// Natural is true for a NATURAL join. Reversed is true for a RIGHT or FULL join, or joins in parentheses.
+	// In either case, the shards do not join the tables.
 	Natural, Reversed bool
-	// Compared marks one with a single source whose rows IN, ANY or ALL compares a value with.
+	// Compared is true for a subquery of IN, ANY or ALL that has a single source.
 	Compared bool
 }
 
-// Groups tells that its result has a row for each group of rows.
+// Groups reports whether the SELECT has a GROUP BY or an aggregate.
 func (s *Select) Groups() bool { return len(s.GroupBy) > 0 || len(s.Aggregates) > 0 }
 
 // Item is an entry of a select list.
 type Item struct {
-	// Span leaves out its alias.
+	// Span does not include the alias.
 	Span
-	// Name is the Fold of its alias, or of its column if it is one.
+	// Name is the lower-case alias, or the column's name if the item is a plain column.
 	Name          string
 	Aliased, Star bool
 	// Qualifier is what stands before ".*".
@@ -78,7 +82,7 @@ type Item struct {
 
 // Source is an entry of a FROM clause.
 type Source struct {
-	// Span has its name, alias and hints. Join has its ON or USING, with the keyword.
+	// Span covers the name, alias and hints. Join covers the ON or USING clause, with its keyword.
 	Span
 	Join   Span
 	Select *Select
@@ -86,19 +90,21 @@ type Source struct {
 	// Table is set for a sharded table, and Home names an unsharded one. Anything else, such as a subquery, has neither.
 	Table *table.Table
 	Home  string
-	// Left marks the table after LEFT JOIN. Nullable marks any that a join extends with NULLs.
+	// Left is true for the table after LEFT JOIN. Nullable is true for any table that an
+	// outer join may fill with NULLs.
 	Left, Nullable bool
 	On             []Term
 	Using          []string
-	// SettledAfter is how many keys of ORDER BY tell its rows apart, or -1 if not even all do.
+	// SettledAfter is the number of leading ORDER BY keys that identify a row of this source, or -1 if all
+	// keys together do not.
 	SettledAfter int
-	// DeterminedBy, unless nil, is an earlier source of which each row is joined to at most one of these.
+	// DeterminedBy is an earlier source whose rows each join at most one row of this source. It may be nil.
 	DeterminedBy *Source
 
 	group *group
 }
 
-// TiedTo tells that the two have one gene in every joined row.
+// TiedTo reports whether the two sources have the same gene in every joined row.
 func (s *Source) TiedTo(other *Source) bool { return s.group != nil && s.group == other.group }
 
 // Term is a condition. If it is one comparison or one IN, Op is that operator.
@@ -117,18 +123,19 @@ type SortTerm struct {
 	Position int
 }
 
-// Call is a call of an aggregate function that is no window.
+// Call is a call of an aggregate function without OVER.
 type Call struct {
 	Span
 	// Function is in upper case.
 	Function           string
 	Arguments          []Span
 	Distinct, Filtered bool
-	// Quotient marks an argument with a division that is not rounded, and ShiftsPoint one whose divisors are all 10, 100, 1000 or 10000.
+	// Quotient is true if an argument has a division that is not rounded. ShiftsPoint is true if all its
+	// divisors are 10, 100, 1000 or 10000.
 	Quotient, ShiftsPoint bool
 }
 
-// Outline returns the shape of a planned statement.
+// Outline returns the structure of a planned statement.
 func (c *Cache) Outline(plan *Plan) *Outline {
 	p := c.analyzer.parse(plan.SQL)
 	o := &Outline{tokens: p.tokens, Target: p.target, ColumnsAt: p.columnsAt}
@@ -240,7 +247,7 @@ func (p *parser) sourceOf(r *ref, s *Select) *Source {
 	return source
 }
 
-// terms divides a condition at each AND that is certain to bind last.
+// terms splits a condition at each AND that is certain to be the outermost operator.
 func (p *parser) terms(r part) (terms []Term) {
 	if r = p.unwrap(r); r.empty() {
 		return nil

@@ -7,7 +7,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A PerShardID repeats on other shards. This file finds the statements that would take two owners' rows for one because of that.
+// The values of a PerShardID repeat on other shards. This file finds the statements that would therefore
+// confuse the rows of two owners.
 
 // noteShardIDs sets the plan's NamesShardID, PicksByShardID and GroupsByShardID.
 func (p *parser) noteShardIDs() {
@@ -26,7 +27,8 @@ func (p *parser) noteShardIDs() {
 	}
 }
 
-// joinsAcross is false if all tables are tied. A join then stays within one gene, where the id is unique.
+// joinsAcross reports whether a join may pair rows of different genes. If all tables are tied, it stays
+// within one gene, where the id is unique.
 func (p *parser) joinsAcross() bool { return len(p.plan.Groups) > 1 || p.plan.HomeTable != "" }
 
 func (p *parser) picksByShardID(b *block, c comparison) bool {
@@ -42,7 +44,7 @@ func (p *parser) picksByShardID(b *block, c comparison) bool {
 	return p.joinsAcross() || slices.ContainsFunc(c.operands, func(operand part) bool { return p.origin(b, operand) == nil })
 }
 
-// onlyShardID reports whether the expressions have such an id, and no gene column that would tell its owners apart.
+// onlyShardID reports whether the keys include a PerShardID, but no gene column that would distinguish its owners.
 func (p *parser) onlyShardID(b *block, keys []part) (found bool) {
 	for _, key := range keys {
 		c := p.origin(b, key)
@@ -54,7 +56,8 @@ func (p *parser) onlyShardID(b *block, keys []part) (found bool) {
 	return found
 }
 
-// groupings returns each list of expressions by which the block takes rows for equal.
+// groupings returns each list of expressions by which the block groups rows: those of
+// GROUP BY, DISTINCT and PARTITION BY.
 func (p *parser) groupings(b *block) (all [][]part) {
 	var groupBy, selected []part
 	for _, key := range p.split(p.groupKeys(b), ",") {
@@ -84,9 +87,9 @@ func (p *parser) groupings(b *block) (all [][]part) {
 	return append(all, groupBy)
 }
 
-// namesShardID tells that the statement chooses or joins rows by an id that repeats on other shards. It goes by names alone.
+// namesShardID reports whether a WHERE or a join condition names a PerShardID. It compares only names.
 func (p *parser) namesShardID() bool {
-	aliases := map[string][]string{} // of the tables that have such a column, by its name
+	aliases := map[string][]string{} // by column name, the tables that have such a column
 	for _, b := range p.blocks {
 		for _, ref := range b.refs {
 			for name, column := range ref.columns {

@@ -1,11 +1,11 @@
 // Package sqlplan reads finished SQL and works out what it proves about genes.
 //
-// A [Plan] is what it finds in one SQL text, whatever the arguments are. A [Cond] is a condition on gene
+// A [Plan] is the analysis of one SQL text, and holds for any arguments. A [Cond] is a condition on gene
 // columns; with the arguments it gives the [Genes] that matching rows can have. Two tables are tied if a join
-// on gene columns makes their rows share a gene, and a [Group] is the tables that are tied together.
-// A [Merge] tells how the results of several shards become one. [State] is what the statement does to its connection.
+// on gene columns makes their rows share a gene, and a [Group] is a set of tied tables. A [Merge] says how to
+// combine the results of several shards. [State] is what the statement does to its connection.
 //
-// An [Outline] is the shape of a statement that must be taken apart.
+// An [Outline] is the structure of a statement that must be split into steps.
 //
 // Two invariants:
 //  1. The analysis is sound, not complete: whatever it does not understand proves nothing.
@@ -38,7 +38,7 @@ const (
 	Release
 )
 
-// ValueKind tells where a Value comes from.
+// ValueKind says where a Value comes from.
 type ValueKind int
 
 // The kinds of value. Unknown is any other expression.
@@ -54,7 +54,7 @@ const (
 // Value is a placeholder or a literal.
 type Value struct {
 	Kind ValueKind
-	// Arg is a placeholder's argument. In a folded list it stands for More after that one as well.
+	// Arg is the index of a placeholder's argument. In a folded list, More counts the placeholders that follow it.
 	Arg, More int
 	Text      string
 }
@@ -69,7 +69,7 @@ type Group struct {
 	Cond  *Cond
 }
 
-// Assignment sets a column that carries the gene. The rows it changes satisfy Cond.
+// Assignment sets a gene column or a look-up column. The rows that it changes satisfy Cond.
 type Assignment struct {
 	Table  *table.Table
 	Column *table.Column
@@ -80,30 +80,31 @@ type Assignment struct {
 // Insert is the rows of an INSERT into a sharded table.
 type Insert struct {
 	Table *table.Table
-	// Named holds the Fold of every column that the statement names.
+	// Named holds the lower-case name of every column that the statement lists.
 	Named map[string]bool
 	// Runs holds its rows, and Len counts them.
 	Runs []Run
 	Len  int
 	// Upsert is the clause that turns a conflict into an update, if any.
 	Upsert Span
-	// Rewrites tells that the upsert overwrites a gene column, and OnlyRewrites that it does nothing else.
+	// Rewrites is true if the upsert overwrites a gene column. OnlyRewrites is true if it does nothing else.
 	Rewrites, OnlyRewrites bool
 }
 
-// Run is inserted rows that follow each other, and have the same text.
+// Run is a series of consecutive inserted rows with the same text.
 type Run struct {
-	// Span is that of the first row, and End is the end of the last.
+	// Span covers the first row, and End is the end of the last.
 	Span Span
 	End  int
 	// Values are the first row's, parallel to Table.Carriers and then Table.Lookups.
 	// A gene column that the statement leaves out is Null, and a look-up column is Default.
 	Values []Value
-	// Args counts each row's placeholders.
+	// Rows counts the rows, and Args the placeholders of each.
 	Rows, Args int
 }
 
-// Row is one inserted row. Its Values are those of its run's first row, which find their own arguments in Args.
+// Row is one inserted row. Values is shared by its whole run; Args is shifted so that
+// Values index this row's arguments.
 type Row struct {
 	Values []Value
 	Args   []any
@@ -129,27 +130,28 @@ func (in *Insert) Rows(args []any) iter.Seq2[int, Row] {
 type Plan struct {
 	SQL  string
 	Kind Kind
-	// Locks marks a locking read, and LocksExclusively one FOR UPDATE.
+	// Locks is true for a locking read, and LocksExclusively for FOR UPDATE.
 	Locks, LocksExclusively bool
 	// Tableless marks a read of no table, such as SELECT LAST_INSERT_ID().
 	Tableless bool
 	State
-	// Savepoint is the Fold of the name in a savepoint statement.
+	// Savepoint is the lower-case name in a savepoint statement.
 	Savepoint string
 
 	// Table is the first sharded table named, or nil if the statement stays at home.
 	Table *table.Table
 	// ByName lists the sharded tables that it names and that have no model.
 	ByName []*table.Table
-	// Suffix is the Fold of a shard's suffix that the statement itself puts on a table's name.
+	// Suffix is set, in lower case, if the statement names a table with a shard's suffix already on it.
 	Suffix string
 	// HomeTable is the first unsharded table named.
 	HomeTable string
-	// NeedsColumns tells that the Problem is only an INSERT's missing column list, or its SELECT *.
+	// NeedsColumns is true if the Problem is only an INSERT's missing column list, or its SELECT *.
 	NeedsColumns bool
-	// GeneLostAt is the gene column that an INSERT ... SELECT does not fill from one, if that is the Problem.
+	// GeneLostAt is the gene column that an INSERT ... SELECT does not fill from a matching gene column, if
+	// that is the Problem.
 	GeneLostAt *table.Column
-	// Problem says what was not understood. Nothing below it holds if it is set.
+	// Problem says what was not understood. If it is set, the fields below are not valid.
 	Problem string
 
 	Groups      []Group
@@ -165,20 +167,22 @@ type Plan struct {
 	Indivisible string
 	// PagesByShardID marks a read that sorts by nothing but a PerShardID, and has a LIMIT.
 	PagesByShardID bool
-	// NamesShardID reports that a PerShardID may be part of a condition, and PicksByShardID that = or IN chooses or joins rows by one.
+	// NamesShardID is true if a condition may use a PerShardID. PicksByShardID is true if
+	// = or IN selects or joins rows by one.
 	NamesShardID, PicksByShardID bool
-	// GroupsByShardID reports that GROUP BY, DISTINCT or PARTITION BY goes by a PerShardID without a gene column.
+	// GroupsByShardID is true if GROUP BY, DISTINCT or PARTITION BY uses a PerShardID without a gene column.
 	GroupsByShardID bool
 	// CountsRows marks SQL_CALC_FOUND_ROWS.
 	CountsRows bool
-	// Across, unless empty, is the SQL to run in its place if it spans databases. It has the same placeholders.
-	// Its pages have one order, its strings no \', and it lacks SQL_CALC_FOUND_ROWS.
+	// Across, unless empty, is the SQL to run instead if the statement spans databases. It has the same
+	// placeholders. Each LIMIT in it has a deterministic order, its strings have no \', and
+	// SQL_CALC_FOUND_ROWS is removed.
 	Across string
 	// Limited marks a write that is Unsplittable only because a LIMIT chooses its rows.
 	Limited bool
-	// Copies holds the gene columns of an INSERT ... SELECT, which has no Insert.
+	// Copies holds the gene columns of an INSERT ... SELECT. Insert is nil for such a statement.
 	Copies []Copied
-	// Merge tells how to combine the shards' rows of a read that can be split.
+	// Merge says how to combine the shards' rows, for a read that can be split.
 	Merge *Merge
 	// Lists holds the long lists of gene values, in the order of the text.
 	Lists []*List
@@ -188,7 +192,7 @@ type Plan struct {
 	renames        []rename
 	points         []filterPoint
 	unrestrictable bool
-	// These are for restating it.
+	// These fields are used to rewrite the statement.
 	unnamed, databases []rename
 	clockReads         []clockRead
 	numberTests        []numberTest
@@ -202,10 +206,10 @@ type Comparison struct {
 	Arg, More int
 }
 
-// MayWrite tells that the statement changes data, or might through a stored function.
+// MayWrite reports whether the statement changes data, or might through a stored function.
 func (p *Plan) MayWrite() bool { return p.Kind == Write || p.Calls }
 
-// PlainRead tells that it reads the application's tables and does nothing else, so that any copy of them can answer.
+// PlainRead reports whether the statement only reads the application's tables, so that a replica can answer it.
 func (p *Plan) PlainRead() bool {
 	usesConnection := len(p.Recalls)+len(p.Assigns) > 0 || p.SetsInsertID || p.NamedLock || p.AsksID || p.CountsRows
 	return p.Kind == Read && p.Problem == "" && !p.Locks && !p.Calls && !p.Tableless && !p.AsksServer && !usesConnection

@@ -17,9 +17,10 @@ type block struct {
 	items   []item
 
 	distinct, aggregated, windowed bool
-	// branch marks one of several that are combined, and inUnionDistinct one whose duplicates are then dropped.
+	// branch is true for a branch of a UNION, INTERSECT or EXCEPT. inUnionDistinct is
+	// true if duplicates are then dropped.
 	branch, inUnionDistinct bool
-	// sharedNames are the columns of USING lists, and whether each tied its tables.
+	// sharedNames holds the columns of USING lists. The value is true if the column tied its tables.
 	sharedNames map[string]bool
 	natural     bool
 	// terms are the conditions that every row of the block satisfies.
@@ -34,10 +35,10 @@ func (b *block) has(clause string) bool {
 // cte is a name that a WITH clause defines.
 type cte struct {
 	name string
-	// source is as in ref. single reports that the query is just that block.
+	// source is the block that names the columns, or nil. single is true if that block is the whole query.
 	source *block
 	single bool
-	// renamed lists the names that it gives its columns.
+	// renamed holds an explicit column list, as in "WITH t (a, b)".
 	renamed []string
 }
 
@@ -46,7 +47,7 @@ type cte struct {
 func (p *parser) with(r part) part {
 	p.unsplittable("it has a WITH clause")
 	end := p.find(r, "SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE")
-	// Otherwise a name inside its own definition still means the stored table.
+	// Without recursion, a name inside its own definition still means the stored table.
 	recursive := p.is(r.from+1, "RECURSIVE") || p.Dialect.AlwaysRecursive
 	for _, entry := range p.split(p.drop(part{r.from, end}, "WITH", "RECURSIVE"), ",") {
 		body := p.drop(part{p.find(entry, "AS"), entry.to}, "AS", "NOT", "MATERIALIZED")
@@ -59,7 +60,7 @@ func (p *parser) with(r part) part {
 			p.ctes = append(p.ctes, defined)
 		}
 		single, first := p.derivedQuery(body.from, nil)
-		if !p.is(entry.from+1, "(") { // which renames its columns
+		if !p.is(entry.from+1, "(") { // no column list
 			defined.source, defined.single = first, single != nil
 		} else {
 			defined.renamed = p.namesIn(entry.from + 1)
@@ -77,7 +78,8 @@ func (p *parser) namesIn(i int) (names []string) {
 	return names
 }
 
-// derivedQuery is query for the parenthesis at i. It also returns the block that names its columns, which may be nil.
+// derivedQuery calls query for the parenthesis at i. It also returns the block that names
+// the columns, which may be nil.
 func (p *parser) derivedQuery(i int, outer *block) (single, first *block) {
 	if single = p.query(p.inside(i), outer); single != nil {
 		return single, single
@@ -187,7 +189,7 @@ func (p *parser) finish(b *block) {
 	}
 	p.formGroups(b)
 	p.blocks = append(p.blocks, b)
-	// A WHERE would follow the last of these.
+	// A missing WHERE would go after the later of these two clauses.
 	p.notePoint(b, max(b.clauses["FROM"].to, b.clauses["SET"].to))
 }
 
@@ -224,7 +226,7 @@ func (p *parser) namesTableAsQuery(i int) bool {
 		p.shardedAt(i) == nil && p.cteNamed(p.tokens[i].text) == nil
 }
 
-// cteNamed returns the innermost of that name, or nil.
+// cteNamed returns the innermost common table expression of that name, or nil.
 func (p *parser) cteNamed(name string) *cte {
 	for i := range slices.Backward(p.ctes) {
 		if p.sameAlias(p.ctes[i].name, name) {

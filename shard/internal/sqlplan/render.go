@@ -14,17 +14,18 @@ import (
 type rename struct {
 	Span
 	name string
-	// alias keeps the plain name usable in the rest of the statement.
+	// alias adds "AS name", so that the rest of the statement can still use the plain name.
 	alias bool
-	// label makes it no token, but the place after a selected expression that has a suffix in it. name is then that expression's.
+	// label means that this is no token, but the position after a selected expression that contains a
+	// suffixed table. "AS name" is added there, to keep the result column's name.
 	label bool
 }
 
-// LongestInnerName is what MySQL allows for a column of a subquery.
+// LongestInnerName is MySQL's limit on the length of a subquery's column name.
 const LongestInnerName = 64
 
-// labelItems keeps the name of each selected subquery on a sharded table. That
-// name is its text, which a suffix or a further condition changes.
+// labelItems preserves the column name of each selected subquery on a sharded table. Without an alias that
+// name is the subquery's text, which a suffix or an added condition would change.
 func (p *parser) labelItems() {
 	for _, it := range p.plan.unnamed {
 		if slices.ContainsFunc(p.plan.renames, func(r rename) bool { return !r.label && it.Contains(r.Span) }) {
@@ -64,7 +65,7 @@ func (p *parser) renameQualifiers(r part, targets []*ref) {
 	}
 }
 
-// renameWithoutAlias suffixes the table's name wherever it stands, in place of giving it an alias.
+// renameWithoutAlias adds the suffix to every use of the table's name, instead of giving the table an alias.
 // It does nothing if that name is also used for something else.
 func (p *parser) renameWithoutAlias(table *table.Table) {
 	references := map[Span]bool{}
@@ -99,21 +100,21 @@ type Statement struct {
 	Args []any
 }
 
-// Share is what one shard's statement is made from.
+// Share is the input for rendering one shard's statement.
 type Share struct {
-	// Suffix is the shard's, and Args has one argument for each of the plan's placeholders.
+	// Suffix is the shard's table suffix. Args has one argument for each of the plan's placeholders.
 	Suffix string
 	Args   []any
 	// Kept, unless nil, holds the indexes of the items to keep of each of the plan's Lists.
 	Kept [][]int32
 }
 
-// builder assembles a statement from pieces of the planned one. Values are
-// never written into it: each placeholder brings its argument along.
+// builder assembles a statement from pieces of the planned one. Values are never written into the SQL: each
+// placeholder is copied with its argument.
 type builder struct {
 	plan *Plan
 	Share
-	// repeating tells that an expression is being copied into another, where it has no name.
+	// repeating is true while an expression is copied into another expression, where it must not get an alias.
 	repeating bool
 	sql       strings.Builder
 	args      []any
@@ -128,7 +129,7 @@ func (p *Plan) argsBefore(offset int) int {
 	return p.params[i].arg
 }
 
-// copy takes over a range of the statement, with only the shard's part of any list in it.
+// copy appends a range of the statement. Of any long list in it, it keeps only the shard's items.
 func (b *builder) copy(start, end int) {
 	for i, kept := range b.Kept {
 		if list := b.plan.Lists[i]; list.span.Start >= start && list.span.End <= end {
@@ -217,7 +218,7 @@ func (p *Plan) RenderInsert(share Share, rows []int, upsert bool) Statement {
 	return b.finish(rest)
 }
 
-// valuesPerList keeps a statement of the plugin's own within what every driver binds quickly.
+// valuesPerList limits the placeholders of an internal query to a number that every driver binds quickly.
 const valuesPerList = 500
 
 // Among returns conditions that together select the rows in which the column has one of the values.

@@ -8,7 +8,7 @@ import (
 // scope is where a column's name is looked up.
 type scope struct {
 	block *block
-	// refs are the block's references that are in sight.
+	// refs are the block's references that are visible.
 	refs []*ref
 }
 
@@ -18,7 +18,7 @@ func (b *block) scope() scope { return scope{b, b.refs} }
 type column struct {
 	*table.Column
 	ref *ref
-	// outer tells that the column belongs to an enclosing block.
+	// outer is true if the column belongs to an enclosing block.
 	outer bool
 }
 
@@ -26,11 +26,11 @@ func (c column) carriesGene() bool { return c.Column != nil && c.Role != table.P
 
 func (c column) leadsToGene() bool { return c.carriesGene() || (c.Column != nil && c.Lookup) }
 
-// solid tells that every row shows its gene in this column.
+// solid reports whether this gene column gives the gene of every row: it is never NULL or zero.
 func (c column) solid() bool { return c.carriesGene() && c.NotNull && !c.MayBeZero && !c.ref.nullable }
 
-// ties tells that equal values in the two columns mean equal genes. MySQL
-// compares text with an integer as floats, which proves nothing.
+// ties reports whether equal values in the two columns mean equal genes. MySQL compares text with an integer
+// as floats, which proves nothing.
 func (c column) ties(other column) bool {
 	return c.carriesGene() && other.carriesGene() && (c.Role == table.Key) == (other.Role == table.Key) &&
 		c.Text == other.Text && (!c.MayBeZero || !other.MayBeZero) && (c.Origin == other.Origin || !c.Origin.Known() || !other.Origin.Known())
@@ -49,7 +49,7 @@ func (p *parser) resolve(s scope, r part) column {
 			return column{Column: ref.columns[name], ref: ref}
 		}
 	}
-	// Take an enclosing block's table only if no other could be meant.
+	// Resolve to an enclosing block's table only if no other table could be meant.
 	var found column
 	for b := s.block; b != nil; b = b.outer {
 		for _, ref := range b.refs {
@@ -69,9 +69,9 @@ func (p *parser) sameAlias(a, b string) bool {
 	return a == b || (p.Dialect.FoldsAliases && dialect.Fold(a) == dialect.Fold(b))
 }
 
-// unqualified never looks outside the block, since a table may have columns
-// that its model lacks. If two tables have the name, the database refuses the
-// statement, unless a join has made the two columns one.
+// unqualified resolves a column name without a table. It never looks outside the block, since a table may
+// have columns that its model lacks. If two tables have the name, the database rejects the statement, unless
+// USING or NATURAL has merged the two columns.
 func (s scope) unqualified(name string) column {
 	if tied, shared := s.block.sharedNames[name]; s.block.natural || (shared && !tied) {
 		return column{}

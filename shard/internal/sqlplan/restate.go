@@ -8,9 +8,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// To restate a statement is to write it anew with some parts replaced. The new text is then planned like any other.
+// To restate a statement is to rewrite it with some parts replaced. The new text is then planned like any other.
 
-// replacement takes the place of a span, which may be empty.
+// replacement is new SQL for a span. An empty span makes it an insertion.
 type replacement struct {
 	Span
 	Statement
@@ -31,7 +31,7 @@ func (p *parser) noteUnnamed() {
 			span := p.span(it.expr)
 			isColumn := it.expr.size() == 5 && p.is(it.expr.from+1, ".") && p.is(it.expr.from+3, ".") // database.table.column
 			_, isClock, _ := p.Dialect.ClockFunction(p.at(it.expr.from).sym)
-			isString := it.expr.size() == 1 && p.plan.SQL[span.Start] == '\'' // which is named after its value
+			isString := it.expr.size() == 1 && p.plan.SQL[span.Start] == '\'' // its column is named after its value
 			if (it.name == "" || (isClock && it.expr.size() == 1)) && !it.aliased && !it.star &&
 				!isColumn && !isString && (outermost || span.End-span.Start <= LongestInnerName) {
 				p.plan.unnamed = append(p.plan.unnamed, rename{Span: span, name: p.Dialect.NameOf(p.plan.SQL[span.Start:span.End]), label: true})
@@ -76,7 +76,7 @@ func (p *parser) planAcross() {
 	}
 }
 
-// doubleQuotes has Plan.Across write each \' within a string as two quotes, which mean the same under any sql_mode.
+// doubleQuotes makes Plan.Across write each \' within a string as two quotes, which mean the same under any sql_mode.
 func (p *parser) doubleQuotes(backslashes []int) {
 	for _, at := range backslashes {
 		p.across = append(p.across, replace(Span{at, at + 1}, "'"))
@@ -92,10 +92,10 @@ func (p *parser) noteDatabases() {
 	}
 }
 
-// NamesDatabase reports whether a database's name stands before that of a sharded table.
+// NamesDatabase reports whether a sharded table is qualified by a database name.
 func (p *Plan) NamesDatabase() bool { return p.databases != nil }
 
-// WithoutDatabase returns the statement without those names. It returns false unless isHome accepts all of them.
+// WithoutDatabase returns the statement without those database names. ok is false unless isHome accepts all of them.
 func (p *Plan) WithoutDatabase(isHome func(name string) bool) (sql string, ok bool) {
 	var replacements []replacement
 	for _, database := range p.databases {

@@ -9,15 +9,15 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// filterPoint is where a block can take a further condition on its tables.
+// filterPoint is a place where Restrict can add a condition on a block's tables.
 type filterPoint struct {
-	// where is the block's condition, or the empty place for one.
+	// where is the block's condition, or the empty span where one would go.
 	where Span
 	refs  []*ref
 }
 
-// notePoint finds the tables on which a condition limits all of the block's
-// rows: those that no join extends with NULLs. The others are tied to them.
+// notePoint records the block's filterPoint. A condition limits all of the block's rows only on tables that
+// no outer join fills with NULLs. Every other sharded table must be tied to one of those.
 func (p *parser) notePoint(b *block, end int) {
 	point := filterPoint{where: p.span(b.clauses["WHERE"])}
 	if !b.has("WHERE") {
@@ -40,8 +40,8 @@ func (p *parser) notePoint(b *block, end int) {
 	}
 }
 
-// Restrict returns the statement with a condition added for each sharded
-// table, and its placeholders as they were. It fails for an outer join to a table that is not tied.
+// Restrict returns the statement with a condition added for each sharded table. The placeholders do not
+// change. ok is false if an outer-joined table is not tied.
 func (p *Plan) Restrict(condition func(table *table.Table, alias string) string) (sql string, ok bool) {
 	type insertion struct {
 		at   int

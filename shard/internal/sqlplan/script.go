@@ -9,16 +9,16 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// Word is a token of a script, for a reader of other statements than those that get a Plan.
+// Word is a token of a script, for callers that parse other statements, such as DDL, themselves.
 type Word struct {
 	Span
-	// Name is set if it can be one, without its quotes. Sym is an operator, or a possible keyword in upper case.
+	// Name is the unquoted text, if the token can be a name. Sym is an operator, or a possible keyword in upper case.
 	Name, Sym string
 	// Depth counts the parentheses around it.
 	Depth int
 }
 
-// Split divides a script at its semicolons, and leaves the comments out. With an error it returns the offset at fault.
+// Split divides a script at its semicolons, and drops the comments. On an error, at is the error's offset.
 func Split(syntax dialect.Syntax, script string) (statements [][]Word, at int, err error) {
 	l := &lexer{syntax: syntax, sql: script, escapes: syntax.Backslashes}
 	var words []Word
@@ -50,7 +50,7 @@ func Split(syntax dialect.Syntax, script string) (statements [][]Word, at int, e
 	return statements, 0, nil
 }
 
-// stepInScript also passes over the colon of a routine's label.
+// stepInScript is like step, but also skips the colon of a routine's label.
 func (l *lexer) stepInScript() error {
 	if l.syntax.Variables && l.peek(0) == ':' && l.peek(1) != '=' {
 		l.at++
@@ -62,8 +62,8 @@ func (l *lexer) stepInScript() error {
 // executable matches the start of a comment that MySQL or MariaDB runs, with its version.
 var executable = regexp.MustCompile(`^/\*M?!(\d*)`)
 
-// Unwrap blanks the marks of each executable comment, as mysqldump writes them, so that Split reads what is within.
-// One that is not for any MySQL is blanked whole.
+// Unwrap replaces the markers of each executable comment, such as mysqldump's /*!50003 ... */, with spaces,
+// so that Split reads the contents. A comment that no MySQL would run is blanked entirely.
 func Unwrap(syntax dialect.Syntax, script string) string {
 	l, out := &lexer{syntax: syntax, sql: script, escapes: syntax.Backslashes}, []byte(script)
 	blank := func(length int) {
@@ -92,7 +92,7 @@ func Unwrap(syntax dialect.Syntax, script string) string {
 	return string(out)
 }
 
-// WithHint returns a query with an optimizer hint for the whole of it.
+// WithHint adds an optimizer hint to the query's outermost SELECT.
 func WithHint(syntax dialect.Syntax, query, hint string) string {
 	statements, _, _ := Split(syntax, strings.ReplaceAll(query, "?", "0"))
 	words := slices.DeleteFunc(slices.Concat(statements...), func(w Word) bool { return w.Sym != "SELECT" })
@@ -101,7 +101,7 @@ func WithHint(syntax dialect.Syntax, query, hint string) string {
 	}
 	at := words[max(slices.IndexFunc(words, func(w Word) bool { return w.Depth == 0 }), 0)].End
 	rest, hasHints := strings.CutPrefix(strings.TrimLeft(query[at:], " \t\r\n"), "/*+")
-	if !hasHints { // only the first such comment counts
+	if !hasHints { // the server reads only the first hint comment
 		rest = "*/ " + rest
 	}
 	return query[:at] + " /*+ " + hint + " " + rest

@@ -8,7 +8,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Merge tells how the rows of several shards become the result of one database.
+// Merge says how to combine the rows of several shards into the result that one database would return.
 type Merge struct {
 	Order []SortKey
 	// Aggregates is set when the result is one row, and is parallel to its columns.
@@ -32,7 +32,8 @@ type hiddenColumn struct {
 // Hidden returns the number of columns that RenderMerge adds.
 func (m *Merge) Hidden() int { return len(m.hidden) }
 
-// SortsText foresees from the models that a key is text in a collation, which only a database can sort.
+// SortsText reports whether, according to the models, a sort key is text in a collation,
+// which only a database can sort.
 func (m *Merge) SortsText() bool {
 	isText := func(key SortKey) bool {
 		return key.Column != nil && (key.Column.Text || key.Column.Listed) && key.Column.Role == table.Plain
@@ -47,14 +48,14 @@ type SortKey struct {
 	Column *table.Column
 	// Hidden is the index of the hidden column that holds its value.
 	Hidden int
-	// Timed tells that two more follow it: the value as Unix time, and as the number YYYYMMDDhhmmss.
-	// They are for times, which repeat and skip an hour on their way through a time zone.
+	// Timed is true if two more hidden columns follow: the value as Unix time, and as the number
+	// YYYYMMDDhhmmss. They are needed because daylight saving time repeats or skips an hour of local time.
 	Timed bool
 }
 
-// Aggregate tells how one result column is combined: added up, or taken from
-// the shard that comes first by Key. A Timed Key has two further hidden columns
-// here: the Unix times of an hour earlier and an hour later by the local clock.
+// Aggregate says how one result column is combined: it is added up, or taken from the shard that
+// comes first by Key. Here a Timed Key has two further hidden columns: the Unix times of the local
+// time one hour earlier and one hour later.
 type Aggregate struct {
 	Additive bool
 	Key      SortKey
@@ -102,7 +103,8 @@ func (p *parser) pagesByShardID(b *block) bool {
 	return c.Column != nil && c.PerShardID
 }
 
-// picksByLimitedSubquery finds "WHERE x IN (SELECT ... LIMIT n)", which is how a write is limited where it can have no LIMIT of its own.
+// picksByLimitedSubquery detects "WHERE x IN (SELECT ... LIMIT n)", which limits a write on a database
+// without UPDATE ... LIMIT.
 func (p *parser) picksByLimitedSubquery(top *block) bool {
 	return !p.Dialect.UpdateLimit && len(top.refs) == 1 && len(p.blocks) == 2 &&
 		p.blocks[0].has("LIMIT") && p.useOf(p.blocks[0]) == DistinctRows
@@ -142,7 +144,7 @@ func (p *parser) planLimit(m *Merge, b *block) {
 	}
 }
 
-// page returns a block's LIMIT and OFFSET. One that it lacks is Null, and the limit is Unknown if either is an expression.
+// page returns a block's LIMIT and OFFSET. A missing one is Null. Both are Unknown if either is an expression.
 func (p *parser) page(b *block) (limit, offset Value) {
 	values := [2]Value{{Kind: Null}, {Kind: Null}}
 	if !b.has("LIMIT") {
@@ -171,7 +173,7 @@ func (p *parser) planOrder(m *Merge, b *block) {
 	}
 	aliases, byName, byColumn := b.aliases(), map[string]part{}, map[column]bool{}
 	for _, it := range b.items {
-		if span := p.span(it.expr); it.name == "" && !it.star { // ORDER BY may quote its text, which is its name
+		if span := p.span(it.expr); it.name == "" && !it.star { // its name is its text, which ORDER BY may quote
 			it.name = dialect.Fold(p.Dialect.NameOf(p.plan.SQL[span.Start:span.End]))
 			aliases[it.name] = aliases[it.name] || (byName[it.name].empty() && it.expr.size() > 1)
 			if !byName[it.name].empty() {
@@ -223,7 +225,7 @@ func (p *parser) planOrder(m *Merge, b *block) {
 		m.Order = append(m.Order, p.hide(m, b, key, expr))
 		size += p.span(expr).End - p.span(expr).Start
 		if c.solid() && !c.outer {
-			break // rows that tie so far are of one shard, which has sorted them by the further keys
+			break // rows that tie so far come from one shard, which has sorted them by the remaining keys
 		}
 	}
 	if size > 4*len(p.plan.SQL) {
@@ -238,7 +240,7 @@ func (p *parser) hasOperand(r part) bool {
 	})
 }
 
-// hide adds the hidden columns that a sort key needs, and returns the key with their place.
+// hide adds the hidden columns that a sort key needs, and returns the key with their index set.
 func (p *parser) hide(m *Merge, b *block, key SortKey, expr part) SortKey {
 	span := p.span(expr)
 	key.Hidden, key.Timed = len(m.hidden), p.Dialect.TimeZones && p.mayBeTemporal(expr, key.Column)
@@ -258,7 +260,7 @@ func (p *parser) hide(m *Merge, b *block, key SortKey, expr part) SortKey {
 	return key
 }
 
-// checkSortExpression refuses what would mean something else in the select list.
+// checkSortExpression marks the statement unsplittable if a sort key would mean something else in the select list.
 func (p *parser) checkSortExpression(r part, aliases map[string]bool) {
 	if r.empty() {
 		p.unsplittable("ORDER BY is incomplete")
@@ -310,8 +312,8 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 	}
 }
 
-// RenderMerge returns the read for one of several shards: with limit in place of
-// its LIMIT and OFFSET, if it has them, and with the hidden columns if those are wanted.
+// RenderMerge returns the query for one of several shards. limit replaces the LIMIT and OFFSET, if the
+// statement has them. If hidden is true, the hidden columns are added.
 func (p *Plan) RenderMerge(share Share, limit int64, hidden bool) Statement {
 	m := p.Merge
 	b := builder{plan: p, Share: share}

@@ -30,41 +30,42 @@ const (
 // Recall is a place where a statement reads a connection's memory.
 type Recall struct {
 	Memory Memory
-	// Name is the variable's, folded and with its "@", or the function's.
+	// Name is the lower-case variable with its "@", or else names what is read, for messages.
 	Name string
 }
 
-// Reach tells which connections a statement of the kind Session is meant for, when no transaction holds one.
+// Reach says which connections a Session statement should apply to, outside a transaction.
 type Reach int
 
 // The reaches.
 const (
-	// HomeAlone is for what changes no result on a shard, such as SET GLOBAL.
+	// HomeAlone means that the statement changes no result on a shard, as with SET GLOBAL.
 	HomeAlone Reach = iota
-	// Everywhere is for a setting that changes results, such as the time zone.
+	// Everywhere means that the setting changes results, as the time zone does.
 	Everywhere
-	// OneConnection is for what works only if the next statement gets the same connection, such as BEGIN.
+	// OneConnection means that the statement works only if the next one gets the same connection, as with BEGIN.
 	OneConnection
 )
 
-// State is what a statement has to do with its connection, besides reading and writing tables.
+// State is how a statement reads or changes the state of its connection.
 type State struct {
 	Recalls []Recall
 	// Assigns lists the user variables that it may set.
 	Assigns []string
-	// Conditional marks a statement in which an assignment may be passed over.
+	// Conditional is true if an assignment in the statement may not be evaluated.
 	Conditional bool
-	// Inserts marks an INSERT, and AlwaysSetsInsertID one that does so whether or not its rows bring their ids.
+	// Inserts is true for an INSERT. AlwaysSetsInsertID is true if it sets the last insert id even when its
+	// rows have explicit ids.
 	Inserts, AlwaysSetsInsertID bool
 	// SetsInsertID marks any other way to change the InsertID.
 	SetsInsertID bool
-	// Lenient marks an INSERT or UPDATE that passes over rows or cuts values, in place of failing.
+	// Lenient is true for an INSERT or UPDATE with IGNORE, which skips rows or truncates values instead of failing.
 	Lenient bool
 	// UsesDefault marks the keyword DEFAULT.
 	UsesDefault bool
-	// NamedLock marks GET_LOCK and its kin, and AsksID marks CONNECTION_ID().
+	// NamedLock is true for GET_LOCK and related functions, and AsksID for CONNECTION_ID().
 	NamedLock, AsksID bool
-	// AsksServer marks a system variable, or a table of the server's own such as those of information_schema.
+	// AsksServer is true for a system variable, or a system table such as those of information_schema.
 	AsksServer bool
 	// Calls marks a call of what may be a stored function, and so may write.
 	Calls bool
@@ -73,7 +74,7 @@ type State struct {
 	Reach   Reach
 }
 
-// Reads tells whether the statement recalls one of the memories.
+// Reads reports whether the statement reads any of the memories.
 func (s *State) Reads(memories ...Memory) bool {
 	return slices.ContainsFunc(s.Recalls, func(r Recall) bool { return slices.Contains(memories, r.Memory) })
 }
@@ -82,7 +83,7 @@ func (s *State) recall(memory Memory, name string) {
 	s.Recalls = append(s.Recalls, Recall{memory, name})
 }
 
-// noteState scans a whole statement, understood or not.
+// noteState fills in Plan.State. It scans all tokens, even if the statement is not understood.
 func (p *parser) noteState() {
 	state := &p.plan.State
 	// assignedAt is where each variable's first assignment in the statement is complete.
@@ -106,7 +107,7 @@ func (p *parser) noteState() {
 			}
 		case t.isName() && p.is(i+1, "("):
 			state.noteCall(dialect.Fold(t.text), !p.is(i+2, ")"))
-			state.Calls = state.Calls || p.is(i-1, ".") // only a stored function has a database
+			state.Calls = state.Calls || p.is(i-1, ".") // only a stored function is qualified by a database
 		case t.isName() && p.is(i+1, "."):
 			state.AsksServer = state.AsksServer ||
 				slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, dialect.Fold(t.text))
@@ -118,13 +119,13 @@ func (p *parser) noteState() {
 	}
 }
 
-// maySkipAt tells that the token can keep an expression from being evaluated.
+// maySkipAt reports whether the token can keep an expression from being evaluated.
 func (p *parser) maySkipAt(i int) bool {
 	chooses := p.is(i+1, "(") && slices.Contains([]string{"if", "ifnull", "coalesce", "elt"}, dialect.Fold(p.tokens[i].text))
 	return chooses || p.is(i, "WHERE", "HAVING", "LIMIT", "CASE", "AND", "OR", "||")
 }
 
-// variableAt returns the folded name, which may be quoted as in @`n`.
+// variableAt returns the lower-case name of the variable at i, which may be quoted as in @`n`.
 func (p *parser) variableAt(i int) string {
 	t, next := p.tokens[i], p.at(i+1)
 	if t.End-t.Start == 1 && next.Start == t.End {
@@ -191,7 +192,7 @@ func (s *State) noteCall(name string, arguments bool) {
 
 var stateInText = regexp.MustCompile(`(?i)(?:^|[^\w@.'"])(@@?[\w.$]+)|\b(\w+)\s*\(\s*(\))?`)
 
-// guessState is noteState for text that cannot be tokenized. It takes each variable to be both read and set.
+// guessState is noteState for text that cannot be tokenized. It assumes that each variable is both read and set.
 func guessState(sql string) (s State) {
 	for _, match := range stateInText.FindAllStringSubmatch(sql, -1) {
 		switch name := dialect.Fold(match[1]); {

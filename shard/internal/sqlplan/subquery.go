@@ -7,7 +7,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// exists passes a correlated subquery's condition to the row outside.
+// exists applies the condition of a correlated EXISTS subquery to the outer row.
 func (p *parser) exists(s scope, sub *block) *Cond {
 	g := sub.whole()
 	if g == nil || g.cond == nil || sub.aggregated || sub.has("HAVING") || !slices.Contains(s.refs, g.leader.ref) {
@@ -32,7 +32,7 @@ func (p *parser) inSubquery(s scope, left part, sub *block) *Cond {
 	return p.drawnFrom(x, sub)
 }
 
-// needsOnlyGeneOf tells that "x [NOT] IN (sub)" is the same over just the rows of x's gene.
+// needsOnlyGeneOf reports whether "x [NOT] IN (sub)" has the same result if sub sees only the rows of x's gene.
 func (p *parser) needsOnlyGeneOf(x column, negated bool, sub *block) bool {
 	if sub.whole() == nil || len(sub.items) != 1 || sub.has("LIMIT") || sub.windowed {
 		return false
@@ -45,7 +45,8 @@ func (p *parser) needsOnlyGeneOf(x column, negated bool, sub *block) bool {
 	return !negated || (x.solid() && y.solid())
 }
 
-// drawnFrom is what holds of x if it equals a value of the subquery: it has the gene of the row that the value comes from.
+// drawnFrom returns the condition on x if x equals a value of the subquery: x has the gene of the row that
+// the value comes from.
 func (p *parser) drawnFrom(x column, sub *block) *Cond {
 	if sub == nil || len(sub.items) != 1 || x.outer {
 		return nil
@@ -57,7 +58,8 @@ func (p *parser) drawnFrom(x column, sub *block) *Cond {
 	return &Cond{op: opAll, column: x, operands: []*Cond{y.ref.group.cond}}
 }
 
-// pickedColumn returns the column of which an item is one row's value: the item itself, or the argument of its MIN or MAX.
+// pickedColumn returns the column that an item's value comes from: the item itself, or
+// the argument of its MIN or MAX.
 func (p *parser) pickedColumn(b *block, it item) column {
 	r := p.unwrap(it.expr)
 	if p.starts(r, "MIN", "MAX") && p.wrapped(r.skip(1)) {
@@ -66,9 +68,9 @@ func (p *parser) pickedColumn(b *block, it item) column {
 	return p.resolve(b.scope(), r)
 }
 
-// adoptDerived lets a subquery in FROM stand for a sharded table. If each of its rows
-// comes from rows of one gene, the block around it also takes over its routing.
-// It never takes over that of a shared one, from a WITH clause, which other blocks may read too.
+// adoptDerived treats a subquery in FROM as a sharded table. If each of its rows comes from rows of one gene,
+// the enclosing block also takes over its routing. That never happens for a shared subquery (a WITH table),
+// which other blocks may read too.
 func (p *parser) adoptDerived(r *ref, sub *block, shared bool) {
 	g := sub.whole()
 	if g == nil || g.adopted {
@@ -77,7 +79,7 @@ func (p *parser) adoptDerived(r *ref, sub *block, shared bool) {
 	key := p.groupKey(sub)
 	mixesGenes := sub.groupsRows() && key.Column == nil
 	r.selfRouted = shared || mixesGenes || sub.has("LIMIT") || sub.windowed || (sub.distinct && !p.selectsGene(sub))
-	// The group of rows whose key is NULL spans shards. Comparing the key itself drops that group.
+	// The group of rows whose key is NULL spans shards. A condition on the key itself excludes that group.
 	keyOnly := sub.groupsRows() && !key.solid()
 	switch {
 	case r.selfRouted && g.cond == nil:
@@ -91,7 +93,7 @@ func (p *parser) adoptDerived(r *ref, sub *block, shared bool) {
 	g.adopted, r.table, r.inner, r.columns = !r.selfRouted, g.table, g.cond, map[string]*table.Column{}
 	p.exportColumns(r, sub, func(c column) bool {
 		if mixesGenes {
-			return c.carriesGene() && len(r.columns) == 0 // a second could come from a row of another gene
+			return c.carriesGene() && len(r.columns) == 0 // a second column could come from a row of another gene
 		}
 		return !keyOnly || c == key
 	})

@@ -9,18 +9,21 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Rows that tie in ORDER BY, or have none, would come in another order for each page of a read over several shards.
-// So each LIMIT gets further sort keys that tell all its rows apart: the primary keys of its tables, or else what is grouped or selected.
+// In a read over several shards, rows that tie in ORDER BY, or have no ORDER BY, could come in a different
+// order for each page. So each LIMIT gets extra sort keys that make its order deterministic: the primary keys
+// of its tables, or else the grouped or selected columns.
 
 // compound is a UNION, INTERSECT or EXCEPT.
 type compound struct {
 	text part
-	// first gives the columns their names. alone reports that it is one query in parentheses, and combined with nothing.
+	// first is the branch that names the columns. alone is true for a single query in parentheses, which is
+	// combined with nothing.
 	first *block
 	alone bool
 }
 
-// Settle returns the statement with the keys of its tables at home among those sort keys too. homeKey lists a table's.
+// Settle also adds the keys of the statement's unsharded tables as tie-breakers, and returns the new plan.
+// homeKey returns a table's key columns.
 func (c *Cache) Settle(plan *Plan, homeKey func(table string) []string) *Plan {
 	p := c.analyzer.parse(plan.SQL)
 	p.homeKey = homeKey
@@ -33,7 +36,7 @@ func (c *Cache) Settle(plan *Plan, homeKey func(table string) []string) *Plan {
 func (p *parser) settleTies() (added []replacement) {
 	pages, settled := []*block(nil), map[*block]bool{}
 	for _, b := range p.blocks {
-		// SKIP LOCKED serves a queue. A sort would lock all its rows for one worker.
+		// SKIP LOCKED is used for job queues. A sort would make one worker lock all the rows.
 		if b.has("LIMIT") && b.refs != nil && !b.branch && p.useOf(b) != AnyRow &&
 			!p.isSelectedValue(b.text) && !p.has(b.clauses["FOR"], "SKIP") {
 			pages = append(pages, b)
@@ -49,7 +52,7 @@ func (p *parser) settleTies() (added []replacement) {
 			added = append(added, p.sortAlsoBy(c.text, p.compoundKeys(c.first))...)
 		case c.alone && !c.first.branch:
 			pages = append(pages, c.first)
-		} // any other is finished from all its rows, which come in one order for each page
+		} // any other compound is finished from all its rows, whose order is the same for each page
 	}
 	for _, b := range pages {
 		if sorted := p.sortedSource(b); sorted != nil {
@@ -62,13 +65,14 @@ func (p *parser) settleTies() (added []replacement) {
 	return added
 }
 
-// mayPassOnOrder reports whether a block reads a subquery that may be sorted, and that is not known since its columns are renamed.
+// mayPassOnOrder reports whether a block may inherit the order of a subquery that cannot be inspected,
+// because it has a column list.
 func (p *parser) mayPassOnOrder(b *block) bool {
 	return !b.has("ORDER") && !b.groupsRows() && !b.distinct && len(b.refs) == 1 && b.refs[0].renamed != nil &&
 		slices.ContainsFunc(p.tokens, func(t token) bool { return t.sym == "ORDER" })
 }
 
-// sortedSource returns the subquery whose order a block passes on, or nil. That of a compound is returned as its first block.
+// sortedSource returns the subquery whose order a block inherits, or nil. For a compound it returns the first block.
 func (p *parser) sortedSource(b *block) *block {
 	for !b.has("ORDER") && !b.groupsRows() && !b.distinct && len(b.refs) > 0 && b.refs[0].source != nil && p.spend() {
 		if len(b.refs) > 1 && !b.refs[0].source.has("LIMIT") {
@@ -82,7 +86,8 @@ func (p *parser) sortedSource(b *block) *block {
 	return nil
 }
 
-// compoundKeys names the columns behind a * only where no name can occur twice.
+// compoundKeys returns the tie-breakers of a compound. It names the columns behind a *
+// only if no name can be ambiguous.
 func (p *parser) compoundKeys(first *block) []string {
 	keys := positionsOf(first)
 	var behind []*ref
@@ -112,7 +117,8 @@ func (p *parser) isSelectedValue(query part) bool {
 	})
 }
 
-// sortAlsoBy adds the keys that a query's ORDER BY lacks. They go in the direction of its last key, so that an index can still serve it.
+// sortAlsoBy adds the keys that a query's ORDER BY lacks. They get the direction of its last key, so that an
+// index can still serve the sort.
 func (p *parser) sortAlsoBy(query part, keys []string) []replacement {
 	end := p.find(query, "LIMIT", "FOR", "LOCK")
 	order, start, direction := part{p.find(query, "ORDER"), end}, " ORDER BY ", ""
@@ -135,9 +141,9 @@ func (p *parser) tieBreakers(b *block) (keys []string) {
 	switch {
 	case !slices.ContainsFunc(b.refs, func(r *ref) bool { return !atHome(r) }),
 		b.items != nil && !slices.ContainsFunc(b.items, varies) && p.plan.Kind == Read:
-		return nil // one database chooses its rows, or they all look alike
+		return nil // all its tables are at home, or all its rows are equal
 	case !b.has("ORDER") && (b.windowed || p.has(b.clauses["GROUP"], "ROLLUP")):
-		return nil // the finish gives them an order of its own
+		return nil // the last step sorts these rows anyway
 	case b.distinct:
 		return p.selectedKeys(b)
 	case b.has("GROUP"):
@@ -158,7 +164,7 @@ func (p *parser) tieBreakers(b *block) (keys []string) {
 			return append(keys, p.selectedKeys(b)...)
 		}
 		for i, key := range quoted(r.alias, names) {
-			// Unlike text in a collation, its bytes can be merged.
+			// Sort by the bytes, which Go can merge, unlike text in a collation.
 			if c := r.columns[dialect.Fold(names[i])]; r.derived && c != nil && c.Role == table.Plain && (c.Text || c.Listed || !c.Sortable) {
 				key = "CAST(" + key + " AS " + p.Dialect.BytesType + ")"
 			}
@@ -185,7 +191,8 @@ func quoted(alias string, names []string) (keys []string) {
 	return keys
 }
 
-// settledAfter returns how many of the block's sort keys tell a sharded table's rows apart, or -1 if not even all do.
+// settledAfter returns the number of leading sort keys that identify a row of a sharded table, or -1 if all
+// keys together do not.
 func (p *parser) settledAfter(b *block, r *ref) int {
 	if r.table == nil || r.derived || !b.has("ORDER") {
 		return -1
@@ -205,7 +212,8 @@ func (p *parser) settledAfter(b *block, r *ref) int {
 	return -1
 }
 
-// rowKey returns the columns that tell the table's rows apart on all shards. Without a primary key, that is all that can be sorted.
+// rowKey returns the columns that identify a row across all shards. Without a primary
+// key, it returns all sortable columns.
 func rowKey(t *table.Table) []*table.Column {
 	key := slices.DeleteFunc(slices.Clone(t.InOrder), func(c *table.Column) bool { return !c.Primary })
 	if len(key) == 0 {
@@ -218,7 +226,7 @@ func rowKey(t *table.Table) []*table.Column {
 	return key
 }
 
-// keyOf names the columns that tell a reference's rows apart. It returns nil if they are not known.
+// keyOf names the columns that identify a row of the reference. It returns nil if they are not known.
 func (p *parser) keyOf(r *ref) (names []string) {
 	switch {
 	case r.source != nil:
@@ -268,7 +276,7 @@ func (p *parser) covered(b *block, it item) []*ref {
 	})
 }
 
-// positionsOf returns those of the selected columns, up to the first *.
+// positionsOf returns the positions "1", "2", ... of the selected columns, up to the first *.
 func positionsOf(b *block) (keys []string) {
 	for i := 0; i < len(b.items) && !b.items[i].star; i++ {
 		keys = append(keys, strconv.Itoa(i+1))
@@ -276,12 +284,13 @@ func positionsOf(b *block) (keys []string) {
 	return keys
 }
 
-// selectedKeys sorts by what is selected. Rows that tie even in that look alike, so their order does not matter.
+// selectedKeys returns the selected columns as sort keys. Rows that still tie are equal,
+// so their order does not matter.
 func (p *parser) selectedKeys(b *block) []string {
 	keys := positionsOf(b)
 	rest := b.items[len(keys):]
 	if i := slices.IndexFunc(b.items[:len(keys)], func(it item) bool { return p.resolve(b.scope(), it.expr).solid() }); i > 0 {
-		keys[0], keys[i] = keys[i], keys[0] // a merge needs no key after that one
+		keys[0], keys[i] = keys[i], keys[0] // a merge needs no key after a gene column
 	}
 	for _, it := range rest {
 		for _, r := range p.covered(b, it) {
@@ -298,7 +307,7 @@ func (p *parser) selectedKeys(b *block) []string {
 		switch text := p.textOf(it.expr); {
 		case isColumn && text != "":
 			keys = append(keys, text)
-		case it.aliased && b.scope().unqualified(it.name).Column == nil: // or a * may have that name too
+		case it.aliased && b.scope().unqualified(it.name).Column == nil: // otherwise a * may have that name too
 			keys = append(keys, dialect.Quote(it.name))
 		}
 	}
@@ -313,7 +322,7 @@ func (p *parser) groupedKeys(b *block) (keys []string) {
 		if text == "" {
 			return append(keys, p.selectedKeys(b)...)
 		}
-		if p.is(end, "DESC") && end < entry.to && !b.has("ORDER") { // MySQL 5.7 sorts groups so
+		if p.is(end, "DESC") && end < entry.to && !b.has("ORDER") { // MySQL 5.7 sorts by GROUP BY ... DESC
 			text += " DESC"
 		}
 		if keys = append(keys, text); p.resolve(b.scope(), p.selected(b, part{entry.from, end})).solid() && b.has("ORDER") {
@@ -323,7 +332,8 @@ func (p *parser) groupedKeys(b *block) (keys []string) {
 	return keys
 }
 
-// textOf returns an expression to write a second time. It is empty for one with a placeholder, a subquery or a backslash.
+// textOf returns an expression's text, for writing it a second time. It is empty if the expression has a
+// placeholder, a subquery or a backslash.
 func (p *parser) textOf(r part) string {
 	span := p.span(r)
 	if text := p.plan.SQL[span.Start:span.End]; !strings.ContainsAny(text, `?\`) &&

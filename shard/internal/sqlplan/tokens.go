@@ -16,7 +16,7 @@ func (r part) skip(n int) part { return part{min(r.from+n, r.to), r.to} }
 
 type tokens []token
 
-// at returns an empty token outside the statement.
+// at returns token i, or an empty token if i is out of range.
 func (ts tokens) at(i int) token {
 	if i < 0 || i >= len(ts) {
 		return token{}

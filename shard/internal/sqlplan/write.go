@@ -64,7 +64,7 @@ func (p *parser) assignment(targets []*ref, r part) (target column, value part) 
 
 func (p *parser) delete(r part) *block {
 	b := &block{text: r}
-	// Names before FROM only choose among the tables after it.
+	// The names before FROM only say which of the tables after it are deleted from.
 	targets := p.cutClauses(b, p.dropWriteModifiers(r), "FROM", "WHERE", "RETURNING", "ORDER", "LIMIT")
 	p.from(b, b.clauses["FROM"])
 	p.finish(b)

@@ -8,7 +8,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// keyName returns the name of the table's key, or a fitting one if it has none.
+// keyName returns the name of the table's key. If it has none, it suggests another table's, or "user_id".
 func (tables Lineage) keyName(t Declared) string {
 	name := t.Key
 	for _, other := range tables {
@@ -17,7 +17,8 @@ func (tables Lineage) keyName(t Declared) string {
 	return cmp.Or(name, "user_id")
 }
 
-// AddKey tells how to give the rows of a table with these columns their key, which is an integer or text.
+// AddKey returns instructions, with SQL, for adding the key column to a table and backfilling it. The key is
+// a BIGINT unless text is true.
 func (tables Lineage) AddKey(t Declared, stored []dialect.Column, d *dialect.Dialect, text bool) (remedy string) {
 	name := tables.keyName(t)
 	table, key := dialect.Quote(t.Name), dialect.Quote(name)

@@ -11,8 +11,7 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 )
 
-// Declared is a shard.Table: what the user says of a table. Inside the engine, its Name is
-// always set, and its columns have their names in the database.
+// Declared is the engine's form of a shard.Table. Its Name is always set, and its columns have their database names.
 type Declared struct {
 	Model      any
 	Name       string
@@ -40,13 +39,12 @@ type NumberOf struct {
 // Lineage is all the sharded tables. It works out which table a parent column points to.
 //
 // A number with a gene needs no reference. An old number does, since 5 may be the id of an order
-// and also of a payment. A reference is declared, or is the only one that the names allow. It is
-// never a guess between two.
+// and also of a payment. A reference is either declared, or is the only one that matches by name.
+// If two match, neither is used.
 type Lineage []Declared
 
-// Parent returns the number that the child's column holds: the one declared,
-// or else the only one that the column is named after, as order_no and
-// order_id are after orders.order_no and orders.id.
+// Parent returns the number column that the child's column refers to: the declared one, or else the only one
+// that matches by name. For example, order_no matches orders.order_no, and order_id matches orders.id.
 func (tables Lineage) Parent(child Declared, column string) (parent NumberOf, ok bool) {
 	declared, isDeclared := child.References[column]
 	var found []NumberOf
@@ -64,10 +62,10 @@ func (tables Lineage) Parent(child Declared, column string) (parent NumberOf, ok
 	return found[0], true
 }
 
-// NameFor returns the usual name of a column that refers to a table's: order_id for orders.id.
+// NameFor returns the usual name of a foreign key column: order_id for orders.id.
 func NameFor(table, column string) string { return inflection.Singular(table) + "_" + column }
 
-// Check finds a reference that leads nowhere.
+// Check reports an entry of the child's References that is not valid.
 func (tables Lineage) Check(child Declared) (problem, remedy string) {
 	for _, column := range slices.Sorted(maps.Keys(child.References)) {
 		if !slices.Contains(child.Parents, column) {

@@ -9,9 +9,10 @@ import (
 	"github.com/shardgene/shardgene/orderno"
 )
 
-// Text that an orderno.Format has written shows by its shape where its number is: letters, and then 19 digits, with 8 more before them
-// if it is dated and 1 more after them if it has a check digit. So its gene is known without its format, and
-// instances whose configs differ, as in a rolling deploy, place every row alike. [NumberIn] and [NumberSQL] must agree.
+// Text written by any orderno.Format has the same shape: letters, 8 date digits if it is dated, the number's
+// 19 digits, and a check digit if it has one. So the number and its gene can be found without knowing the
+// format, and instances with different configs, as in a rolling deploy, place every row alike. [NumberIn] and
+// [NumberSQL] must agree.
 
 const (
 	numberDigits = 19
@@ -39,20 +40,23 @@ func NumberIn(layout orderno.Layout, text string) (_ orderno.ID, ok bool) {
 	return 0, false
 }
 
-// NumberSQL returns the expression for the 19 digits of a column's number, which may also be plainly decimal.
+// NumberSQL returns SQL that extracts the 19 digits of the number from a column, whose
+// text is formatted or plain decimal.
 func NumberSQL(column string) string {
 	text := "RTRIM(" + column + ")"
 	digitAt := func(fromEnd int) string {
 		return fmt.Sprintf("(SUBSTR(%s, -%d, 1) BETWEEN '0' AND '9')", text, fromEnd)
 	}
-	// Of these three places, a check digit fills one, a date two, and both together all.
+	// A check digit puts a digit in one of these three positions, a date in two, and both in all three. So an
+	// odd count means a check digit.
 	checkDigits := fmt.Sprintf("(%s + %s + %s) %% 2", digitAt(numberDigits+1),
 		digitAt(dateDigits+numberDigits), digitAt(dateDigits+numberDigits+1))
 	return fmt.Sprintf("SUBSTR(CONCAT('%s', %s), -%d - %s, %[3]d)", strings.Repeat("0", numberDigits), text, numberDigits, checkDigits)
 }
 
-// AsCollated returns text without the trailing spaces that a collation may ignore. unsure tells that one may take
-// it for any number, as it takes '１２' for '12'. None takes another printable ASCII character for a digit, or ignores it.
+// AsCollated returns text without the trailing spaces that a collation may ignore. unsure is true if a
+// collation might treat the text as equal to some number, as it does '１２' and '12'. No collation ignores a
+// printable ASCII character, or treats it as a different digit.
 func AsCollated(text string) (plain string, unsure bool) {
 	text = strings.TrimRight(text, " ")
 	afterDigit := false
@@ -75,7 +79,7 @@ type Formats struct {
 	All    []orderno.Format
 }
 
-// Add takes in a table's formats.
+// Add adds a table's formats, without duplicates.
 func (s *Formats) Add(byColumn map[string]orderno.Format) {
 	for _, column := range slices.Sorted(maps.Keys(byColumn)) {
 		if !slices.Contains(s.All, byColumn[column]) {
@@ -84,7 +88,8 @@ func (s *Formats) Add(byColumn map[string]orderno.Format) {
 	}
 }
 
-// Parse reads a number in one of the formats, in any letter case, or else in decimal. The error is that of the format that comes closest.
+// Parse reads a number in one of the formats, in any letter case, or else in decimal. The error is that of
+// the format that comes closest.
 func (s *Formats) Parse(text string) (orderno.ID, error) {
 	id, closest := orderno.Parse(text)
 	if closest == nil {

@@ -17,9 +17,9 @@ type Rules struct {
 	HasOld  bool
 }
 
-// New checks a declared table against its shape, which it takes over. Without a shape, the table
-// is not [Table.Described]. A table that is declared correctly but cannot be sharded is no error
-// here: it has Objections.
+// New checks a declared table against its shape, and takes ownership of the shape. If shape is nil,
+// the table is not [Table.Described]. A table that is declared correctly but cannot be sharded is
+// not an error here: it gets Objections.
 func New(declared Declared, shape *Shape, rules Rules) (*Table, error) {
 	t := &Table{Name: declared.Name, Declared: declared}
 	if shape == nil {
@@ -55,7 +55,8 @@ func (t *Table) addColumns(columns []*Column) error {
 	return nil
 }
 
-// declaredColumn finds a column that the declaration names. A table that is not described gets it.
+// declaredColumn finds a column that the declaration names. If the table is not described
+// yet, it makes up the column.
 func (t *Table) declaredColumn(name string) (*Column, error) {
 	if column := t.Column(name); column != nil {
 		return column, nil
@@ -142,7 +143,7 @@ func (t *Table) addGeneColumn(name string, role Role, rules Rules) error {
 	return nil
 }
 
-// addLookup accepts a number or a parent only for its old numbers.
+// addLookup adds a look-up column. A number or a parent may be one only if there are old numbers.
 func (t *Table) addLookup(name string, hasOld bool) error {
 	column, err := t.declaredColumn(name)
 	switch {
@@ -159,7 +160,7 @@ func (t *Table) addLookup(name string, hasOld bool) error {
 	return nil
 }
 
-// allowOldNumbers records whose number each column holds.
+// allowOldNumbers marks the columns that may hold old numbers, and records the Origin of each.
 func (t *Table) allowOldNumbers(all Lineage) {
 	for _, column := range t.Carriers {
 		column.MayBeOld = column.Role != Key

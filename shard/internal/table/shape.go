@@ -54,7 +54,7 @@ func NewColumn(name, typeName string, size int) *Column {
 	return c
 }
 
-// TypeHas reports whether the name of its type contains one of the words.
+// TypeHas reports whether the column's type name contains one of the words.
 func (c *Column) TypeHas(words ...string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(c.Type, word) })
 }
@@ -75,7 +75,7 @@ func ShapeOf(stored *dialect.Stored, suffix string) *Shape {
 		shape.Unique = append(shape.Unique, KeyOn(PrimaryKey, stored.RowID))
 	}
 	for _, index := range stored.Unique {
-		index.Name = strings.TrimSuffix(index.Name, suffix) // on SQLite it ends in that
+		index.Name = strings.TrimSuffix(index.Name, suffix) // on SQLite, index names have the suffix too
 		shape.Unique = append(shape.Unique, UniqueKey{UniqueIndex: index, Over: index.Columns})
 	}
 	return shape

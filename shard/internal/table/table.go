@@ -40,9 +40,9 @@ type Table struct {
 	Lookups []*Column
 	// Tag holds the code for the tag bits of its numbers. It may be nil.
 	Tag *Column
-	// AutoID is the number that stands in for an auto-increment id. It may be nil.
+	// AutoID is the number column that replaces an auto-increment id. It may be nil.
 	AutoID *Column
-	// Unique holds all unique keys, and PerShard those that only each shard enforces.
+	// Unique holds all unique keys. PerShard holds those that are enforced only within each shard.
 	Unique, PerShard []UniqueKey
 	// Unanchored names the unique keys that have no gene column, and their columns.
 	Unanchored []string
@@ -62,8 +62,8 @@ type Column struct {
 	Listed bool
 	// Sortable marks a column that is stored, and is not JSON, TEXT or a BLOB.
 	Sortable bool
-	// Text holds up to Length characters, unless that is zero.
-	// If Binary it holds bytes, and if Padded always Length of them.
+	// Length is the maximum length of text, or zero for no limit. If Binary is set it counts bytes, and if
+	// Padded is set every value has that length.
 	Length         int
 	Binary, Padded bool
 	// GoBits is the width of the model's field if that is an integer, and otherwise zero.
@@ -72,7 +72,7 @@ type Column struct {
 	NotNull, Primary, AutoIncrement bool
 	// UniqueAlone marks the only column of a primary or unique key.
 	UniqueAlone bool
-	// Refers lists the columns that the model's associations tie it to.
+	// Refers lists the columns that this one refers to, according to the model's associations.
 	Refers []Ref
 	// PerShardID marks a primary key whose values repeat on other shards, or a column that holds one.
 	PerShardID bool
@@ -88,7 +88,7 @@ type Column struct {
 	// within their Origin: the column itself, or its parent's number if that is known.
 	MayBeOld bool
 	Origin   Ref
-	// Formats, in a gene column, has the layout and the formats by which its text is read.
+	// Formats is set for a gene column. It has the layout and the formats for parsing the column's text.
 	Formats *Formats
 }
 

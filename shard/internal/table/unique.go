@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// addUniqueKeys accepts a unique key if rows that clash on it must share a gene, and so meet on
-// one shard, or if a look-up index enforces it.
+// addUniqueKeys checks that each unique key can be enforced: either duplicate rows must share a gene, and so
+// are on one shard, or a look-up index enforces the key.
 func (t *Table) addUniqueKeys(keys []UniqueKey) error {
 	t.Unique = keys
 	unused := slices.Clone(t.Declared.PerShard)
@@ -34,14 +34,14 @@ func (t *Table) addUniqueKeys(keys []UniqueKey) error {
 				"add the key, a number or a parent to it, list its only column in Lookups, or list it in PerShard")
 		}
 	}
-	// A stored table may still lack the index, since a migration needs it listed first.
+	// A stored table may still lack the index: it must be listed in PerShard before a migration can add it.
 	if len(unused) > 0 && !t.ByName() {
 		return t.Invalid(fmt.Sprintf("PerShard names %q, which is no unique index or column of one", unused[0]), "correct or remove it")
 	}
 	return nil
 }
 
-// FirstColumn returns the first column of a key. For a key on an expression, that is a blank one.
+// FirstColumn returns the first column of a key. For a key on an expression, it returns an empty Column.
 func (t *Table) FirstColumn(key UniqueKey) *Column {
 	if len(key.Over) > 0 && t.Column(key.Over[0]) != nil {
 		return t.Column(key.Over[0])
@@ -49,8 +49,8 @@ func (t *Table) FirstColumn(key UniqueKey) *Column {
 	return &Column{}
 }
 
-// anchor reports whether the key has a gene column. If that is only an optional parent, it
-// forbids zero there: two rows with zero could be on two shards, and neither would see the clash.
+// anchor reports whether the key has a gene column. If that is only an optional parent, anchor clears its
+// MayBeZero: two rows with zero could be on two shards, and neither shard would see the duplicate.
 func (t *Table) anchor(key UniqueKey) bool {
 	var optional *Column
 	for _, name := range key.Columns {
