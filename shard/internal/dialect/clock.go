@@ -69,8 +69,8 @@ func (m Moment) text(reading ClockReading) string {
 }
 
 func (mysql) Now(ctx context.Context, conn Conn) (m Moment, err error) {
-	err = One(ctx, conn, "SELECT CAST(NOW(6) AS CHAR), CAST(UTC_TIMESTAMP(6) AS CHAR), CONCAT(UNIX_TIMESTAMP(), DATE_FORMAT(NOW(6), '.%f'))"+
-		NoLimit, &m.local, &m.utc, &m.unix)
+	const query = "SELECT CAST(NOW(6) AS CHAR), CAST(UTC_TIMESTAMP(6) AS CHAR), CONCAT(UNIX_TIMESTAMP(), DATE_FORMAT(NOW(6), '.%f'))"
+	err = One(ctx, conn, query+NoLimit, &m.local, &m.utc, &m.unix)
 	return m, err
 }
 

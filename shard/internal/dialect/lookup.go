@@ -67,8 +67,8 @@ func (m mysql) Indexable(ctx context.Context, conn Conn, table, column string) (
 			c.Type, longestEntry)}, nil
 	}
 	var generated bool
-	err = Each(ctx, conn, "SELECT COUNT(*) > 0, COALESCE(MAX(alone), 0), (SELECT COALESCE(generation_expression, "+
-		"'') <> '' FROM information_schema.columns"+ofTable+" AND column_name = ?) "+
+	err = Each(ctx, conn, "SELECT COUNT(*) > 0, COALESCE(MAX(alone), 0), "+
+		"(SELECT COALESCE(generation_expression, '') <> '' FROM information_schema.columns"+ofTable+" AND column_name = ?) "+
 		"FROM (SELECT COUNT(*) = 1 AND NOT MAX(non_unique) AS alone FROM information_schema.statistics"+ofTable+" AND index_type = 'BTREE' "+
 		"GROUP BY index_name HAVING MAX(seq_in_index = 1 AND column_name = ? AND sub_part IS NULL)) leading_indexes",
 		[]any{table, column, table, column}, []any{&found.Leads, &found.Unique, &generated}, func() error { return nil })
@@ -124,21 +124,22 @@ func (s sqlite) Indexable(ctx context.Context, conn Conn, table, column string) 
 	if i < 0 {
 		return Indexable{Problem: missingColumn}, err
 	}
-	declared, collation, _ := strings.Cut(strings.ToUpper(fields[i].Declared), " COLLATE ")
+	field := fields[i]
+	declared, collation, _ := strings.Cut(strings.ToUpper(field.Declared), " COLLATE ")
 	has := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(declared, word) })
 	}
 	switch {
-	case fields[i].Unlisted:
+	case field.Unlisted:
 		return Indexable{Problem: "is generated, so it changes unseen"}, nil
-	case fields[i].Kind == Integer:
+	case field.Kind == Integer:
 		found.Type = "INTEGER"
-	case fields[i].Kind != Unshippable && has("CHAR", "CLOB", "TEXT"):
+	case field.Kind != Unshippable && has("CHAR", "CLOB", "TEXT"):
 		found.Type = "TEXT"
-	case fields[i].Kind != Unshippable && has("BLOB"):
+	case field.Kind != Unshippable && has("BLOB"):
 		found.Type = "BLOB"
 	default:
-		return Indexable{Problem: fmt.Sprintf("has the type %s, and not that of an integer or of text", fields[i].Declared)}, nil
+		return Indexable{Problem: fmt.Sprintf("has the type %s, and not that of an integer or of text", field.Declared)}, nil
 	}
 	if collation != "" {
 		found.Type += " COLLATE " + collation

@@ -82,8 +82,8 @@ func (mysql) IsCalled(identity, name string) bool {
 func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
 	var autocommit bool
 	var completion, mode, client, connection string
-	err = One(ctx, conn, "SELECT CONCAT(@@hostname, ':', @@port), COALESCE(DATABASE(), "+
-		"''), VERSION(), @@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
+	err = One(ctx, conn, "SELECT CONCAT(@@hostname, ':', @@port), COALESCE(DATABASE(), ''), VERSION(), "+
+		"@@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
 		"@@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
 		&s.Address, &s.Database, &s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
 	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)
@@ -162,8 +162,8 @@ func (mysql) Durability(ctx context.Context, conn Conn) (*Durability, error) {
 	var name, value string
 	for _, query := range []string{
 		"SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_%_status'",
-		"SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'rpl_semi_sync_%_timeout' OR " +
-			"variable_name IN ('innodb_flush_log_at_trx_commit', 'sync_binlog', 'log_bin')",
+		"SHOW GLOBAL VARIABLES WHERE variable_name LIKE 'rpl_semi_sync_%_timeout' " +
+			"OR variable_name IN ('innodb_flush_log_at_trx_commit', 'sync_binlog', 'log_bin')",
 	} {
 		if err := Each(ctx, conn, query, nil, []any{&name, &value}, func() error { values[name] = value; return nil }); err != nil {
 			return nil, err

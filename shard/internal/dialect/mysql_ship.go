@@ -23,9 +23,10 @@ func (mysql) Session(ctx context.Context, conn Conn) (s Session, err error) {
 		"CONCAT_WS(' ', @@hostname, @@port, @@explicit_defaults_for_timestamp, @@character_set_client, @@character_set_results), @@time_zone, "+
 		// Winter and summer of 2010, 2024 and 2030.
 		"CONCAT(FROM_UNIXTIME(1263000000), FROM_UNIXTIME(1279000000), FROM_UNIXTIME(1705000000), "+
-		"FROM_UNIXTIME(1721000000), FROM_UNIXTIME(1894000000), FROM_UNIXTIME(1910000000)), @@"+
-		strings.Join(names, ", @@")+NoLimit, &winter, &summer, &server.Version, &s.MaxPacket,
-		&s.Setup, &zone, &zoneEffect, &values[0], &values[1], &values[2], &values[3], &values[4])
+		"FROM_UNIXTIME(1721000000), FROM_UNIXTIME(1894000000), FROM_UNIXTIME(1910000000)), "+
+		"@@"+strings.Join(names, ", @@")+NoLimit,
+		&winter, &summer, &server.Version, &s.MaxPacket, &s.Setup, &zone, &zoneEffect,
+		&values[0], &values[1], &values[2], &values[3], &values[4])
 	if strings.Contains(server.Version, "MariaDB") || !server.AtLeast(8, 0, 22) {
 		s.Problem = fmt.Sprintf("its server is %s, and that needs MySQL 8.0.22 or later", server.Version)
 	}

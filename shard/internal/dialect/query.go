@@ -42,8 +42,9 @@ func all[T any](ctx context.Context, conn Conn, query string, args []any, fields
 	return rows, err
 }
 
-func texts(ctx context.Context, conn Conn, query string) ([]string, error) {
-	return all(ctx, conn, query, nil, func(text *string) []any { return []any{text} })
+// texts returns the values of a query's only column.
+func texts(ctx context.Context, conn Conn, query string, args ...any) ([]string, error) {
+	return all(ctx, conn, query, args, func(text *string) []any { return []any{text} })
 }
 
 // NoLimit ends a query that must not be cut short by a connection's sql_select_limit.

@@ -12,8 +12,10 @@ func SQLite() *Dialect {
 	return &Dialect{
 		Name:   "sqlite",
 		Syntax: Syntax{BracketNames: true, SkipsBOM: true, FullJoin: true, InTable: true, FoldsAliases: true, AlwaysRecursive: true},
-		Behavior: Behavior{AlwaysSetsInsertID: true, TimesAreText: true,
-			NegativeLimit: true, LoadSchema: "SELECT 1 FROM sqlite_master LIMIT 1"},
+		Behavior: Behavior{
+			AlwaysSetsInsertID: true, TimesAreText: true, NegativeLimit: true,
+			LoadSchema: "SELECT 1 FROM sqlite_master LIMIT 1",
+		},
 		DDL:         DDL{GlobalIndexNames: true, RebuildsForKeys: true, BytesType: "BLOB"},
 		Abilities:   Abilities{Returning: true},
 		Aggregation: Aggregation{Sample: "%s", AsCount: "COALESCE(%s, 0)", AsWeight: "%s", AverageSum: "TOTAL", Unrounded: "+(%s)", Never: "0"},

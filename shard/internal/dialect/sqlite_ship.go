@@ -91,8 +91,8 @@ func (sqlite) Load(ctx context.Context, conn Conn, name string, s Shipment) (Loa
 				args = append(args, v)
 			}
 		}
-		_, err = conn.ExecContext(ctx, "INSERT INTO "+table+" VALUES "+
-			strings.Repeat(",(?"+strings.Repeat(",?", len(columns))+")", len(batch))[1:], args...)
+		row := ",(?" + strings.Repeat(",?", len(columns)) + ")"
+		_, err = conn.ExecContext(ctx, "INSERT INTO "+table+" VALUES "+strings.Repeat(row, len(batch))[1:], args...)
 	}
 	return loaded, err
 }

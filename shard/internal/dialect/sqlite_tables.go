@@ -19,9 +19,8 @@ func (sqlite) Tables(ctx context.Context, conn Conn) ([]string, error) {
 }
 
 func (sqlite) Definition(ctx context.Context, conn Conn, table string) (string, error) {
-	statements, err := all(ctx, conn,
-		"SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql IS NOT NULL ORDER BY name", []any{table},
-		func(sql *string) []any { return []any{sql} })
+	statements, err := texts(ctx, conn,
+		"SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql IS NOT NULL ORDER BY name", table)
 	return strings.Join(statements, ";\n"), err
 }
 

@@ -51,7 +51,7 @@ type Program struct {
 	Kind string
 	// Database is empty for the connection's own.
 	Database, Name string
-	// Table and Verb tell when a trigger runs. Verb is INSERT, UPDATE or DELETE.
+	// Table and Verb say when a trigger runs. Verb is INSERT, UPDATE or DELETE.
 	Table, Verb string
 	// SQL is empty if the account may not read it. On MySQL, its strings have lost their escapes; see Source.
 	SQL string
@@ -105,8 +105,8 @@ func (m mysql) Survey(ctx context.Context, conn Conn, tables []string) (map[stri
 			"AND engine NOT IN (SELECT engine FROM information_schema.engines WHERE transactions = 'YES')", []any{&name}, func(s *Stored) {
 			s.Engine = name
 		}},
-		{"SELECT event_object_table, trigger_name, CONCAT(action_timing, ' ', " +
-			"event_manipulation) FROM information_schema.triggers WHERE trigger_schema = DATABASE()",
+		{"SELECT event_object_table, trigger_name, CONCAT(action_timing, ' ', event_manipulation) " +
+			"FROM information_schema.triggers WHERE trigger_schema = DATABASE()",
 			[]any{&name, &detail}, func(s *Stored) { s.Triggers[name] = detail }},
 	} {
 		if err := Each(ctx, conn, part.query+NoLimit, nil, append([]any{&table}, part.dest...), func() error {
@@ -192,8 +192,8 @@ func (mysql) Source(ctx context.Context, conn Conn, p Program) (string, error) {
 func (sqlite) Source(_ context.Context, _ Conn, p Program) (string, error) { return p.SQL, nil }
 
 func (m mysql) Events(ctx context.Context, conn Conn) ([]Program, error) {
-	events, err := all(ctx, conn, "SELECT 'event', event_name, "+
-		"event_definition FROM information_schema.events WHERE event_schema = DATABASE() AND status = 'ENABLED'"+NoLimit,
+	events, err := all(ctx, conn, "SELECT 'event', event_name, event_definition FROM information_schema.events "+
+		"WHERE event_schema = DATABASE() AND status = 'ENABLED'"+NoLimit,
 		nil, func(p *Program) []any { return []any{&p.Kind, &p.Name, &p.SQL} })
 	for i := 0; i < len(events) && err == nil; i++ {
 		events[i].SQL, err = m.Source(ctx, conn, events[i])
@@ -219,8 +219,7 @@ func (s sqlite) Survey(ctx context.Context, conn Conn, tables []string) (map[str
 		stored.Unique, err = s.uniqueIndexes(ctx, conn, tables[i])
 		found[tables[i]] = stored.markUnique()
 		if err == nil && stored.Primary == nil {
-			stored.Primary, err = all(ctx, conn, "SELECT name FROM pragma_table_info(?) WHERE pk",
-				[]any{tables[i]}, func(name *string) []any { return []any{name} })
+			stored.Primary, err = texts(ctx, conn, "SELECT name FROM pragma_table_info(?) WHERE pk", tables[i])
 			stored.RowID = strings.Join(stored.Primary, "")
 		}
 	}

@@ -170,8 +170,8 @@ func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, 
 	}
 	isBest := func(candidate sortable) bool { return compare(candidate, best, aggregate.Key) == 0 }
 	if len(repeated) > 1 && slices.ContainsFunc(repeated, isBest) {
-		return nil, errors.New(
-			"its times fall in the hour that the clocks repeat, where MIN and MAX depend on MySQL's choice of index; use ORDER BY with LIMIT 1")
+		return nil, errors.New("its times fall in the hour that the clocks repeat, " +
+			"where MIN and MAX depend on MySQL's choice of index; use ORDER BY with LIMIT 1")
 	}
 	return winner, nil
 }

@@ -31,8 +31,10 @@ func Stream(d *dialect.Dialect, plan *sqlplan.Merge, cursors []rows.Cursor, refu
 	if len(plan.Order) == 0 {
 		return &inTurn{parts: all}, nil
 	}
-	m := &interleaved{parts: all, merger: merger{dialect: d, plan: plan, visible: len(all.Columns())},
-		refuse: func(err error) error { return err }}
+	m := &interleaved{
+		parts: all, merger: merger{dialect: d, plan: plan, visible: len(all.Columns())},
+		refuse: func(err error) error { return err },
+	}
 	for _, c := range cursors {
 		h := &head{cursor: c, spare: make([]sortable, len(plan.Order))}
 		for _, key := range plan.Order {
@@ -136,8 +138,10 @@ func (m *interleaved) Next() ([]driver.Value, error) {
 // ByBatches merges sorted cursors whose rows only a database can compare. It holds about size rows at a time.
 // order must return the indexes of those rows in sorted order, and be stable.
 func ByBatches(cursors []rows.Cursor, hidden, size int, order func([][]driver.Value) ([]int, error)) rows.Cursor {
-	return &batched{parts: parts{cursors, hidden}, each: max(size/len(cursors), 2),
-		order: order, waiting: make([][][]driver.Value, len(cursors))}
+	return &batched{
+		parts: parts{cursors, hidden}, each: max(size/len(cursors), 2),
+		order: order, waiting: make([][][]driver.Value, len(cursors)),
+	}
 }
 
 type batched struct {

@@ -15,10 +15,7 @@ type Spelling struct{ Args []any }
 
 // Integer implements sqlplan.Spelling, as do the other methods.
 func (s Spelling) Integer(v sqlplan.Value) (digits string, null bool) {
-	value := Scalar{Kind: v.Kind, Text: v.Text}
-	if v.Kind == sqlplan.Param {
-		value = ScalarOf(s.Args[v.Arg])
-	}
+	value := scalarAt(v, s.Args)
 	if value.Kind == sqlplan.Integer {
 		return value.String(), false
 	}

@@ -23,13 +23,10 @@ func (r *Rules) textGene(column *table.Column, text string) int {
 
 // numberText returns the text that a text column of numbers is compared to.
 func numberText(column *table.Column, v sqlplan.Value, args []any) (text string, ok bool) {
-	if !column.Text || (column.Role != table.Number && column.Role != table.Parent) {
+	if !column.HoldsNumberText() {
 		return "", false
 	}
-	s := Scalar{Kind: v.Kind, Text: v.Text}
-	if v.Kind == sqlplan.Param {
-		s = ScalarOf(args[v.Arg])
-	}
+	s := scalarAt(v, args)
 	return s.Text, s.Kind == sqlplan.String
 }
 

@@ -95,6 +95,14 @@ func ScalarOf(arg any) Scalar {
 	return ScalarOf(converted)
 }
 
+// scalarAt reads a placeholder's argument, or else a literal's text.
+func scalarAt(v sqlplan.Value, args []any) Scalar {
+	if v.Kind == sqlplan.Param {
+		return ScalarOf(args[v.Arg])
+	}
+	return Scalar{Kind: v.Kind, Text: v.Text}
+}
+
 // ScalarIn reads a value that is compared to a column, or stored in it.
 func ScalarIn(column *table.Column, v sqlplan.Value, args []any) Scalar {
 	s := Scalar{Kind: v.Kind, Text: v.Text}

@@ -73,7 +73,7 @@ func (p *planner) joins(sources []*sqlplan.Source, next *sqlplan.Source) bool {
 	}
 	// USING merges two columns. The finish has no USING, so it may use the bare name or
 	// the qualified name, but not both.
-	bare, qualified := false, slices.ContainsFunc(next.Select.Items, func(it sqlplan.Item) bool { return p.covers(it, next) })
+	bare, qualified := false, p.isStarred(next)
 	for _, name := range p.NamesIn(next.Select.Span) {
 		if slices.Contains(next.Using, name.Column) && p.mayMean(name, next) && !next.Join.Contains(name.Span) {
 			bare, qualified = bare || name.Qualifier == "", qualified || name.Qualifier != ""
@@ -102,26 +102,26 @@ func (p *planner) takeConditions(f *fetch, withSubqueries bool) {
 			return false
 		}
 		trial := *f
-		trial.where = append(slices.Clip(f.where), fill("(%s)", p.original(term.Span)))
+		trial.where = append(slices.Clip(f.where), p.parenthesized(term))
 		return !withSubqueries || p.splits(trial.query(p, []text{sql("1")}))
 	}
 	for _, source := range f.sources[1:] {
 		for _, term := range source.On {
 			if fits(term) {
-				f.on[source], f.taken[term.Span] = append(f.on[source], fill("(%s)", p.original(term.Span))), true
+				f.on[source], f.taken[term.Span] = append(f.on[source], p.parenthesized(term)), true
 			}
 		}
 	}
 	for _, term := range conditionsOf(f) {
 		if !f.taken[term.Span] && fits(term) {
-			f.where, f.taken[term.Span] = append(f.where, fill("(%s)", p.original(term.Span))), true
+			f.where, f.taken[term.Span] = append(f.where, p.parenthesized(term)), true
 		}
 	}
 	// On an outer-joined table, a WHERE comparison can filter the fetch too. But the finish must keep it, to
 	// reject the NULLs that the join puts in for a filtered row.
 	for _, term := range f.of.Terms {
 		if owner, _ := p.columnAt(term.Left); f.first().Nullable && owner == f.first() && !withSubqueries && fits(term) {
-			f.where = append(f.where, fill("(%s)", p.original(term.Span)))
+			f.where = append(f.where, p.parenthesized(term))
 		}
 	}
 }

@@ -138,9 +138,9 @@ func (p *planner) withAliases(s *sqlplan.Select, spans []sqlplan.Span) []sqlplan
 }
 
 func (p *planner) canGroupBy(f *fetch, key sqlplan.Span) bool {
-	isStar := slices.ContainsFunc(f.of.Items, func(it sqlplan.Item) bool { return it.Star && it.Span == key })
+	star := slices.ContainsFunc(f.of.Items, func(it sqlplan.Item) bool { return it.Star && it.Span == key })
 	isConstant := p.over(key) // as a key, a number would be a position
-	return !isStar && !isConstant && p.canEvaluate(f, key)
+	return !star && !isConstant && p.canEvaluate(f, key)
 }
 
 // isIndivisible reports whether an aggregate needs the rows themselves.
@@ -257,7 +257,7 @@ func (p *planner) checkAggregates(s *sqlplan.Select) error {
 // hasGroupKey reports whether a span contains one of the SELECT's GROUP BY keys.
 func (p *planner) hasGroupKey(s *sqlplan.Select, span sqlplan.Span) bool {
 	plain := func(s sqlplan.Span) string {
-		return strings.Join(strings.Fields(dialect.Fold(p.Plan.SQL[s.Start:s.End])), "")
+		return strings.Join(strings.Fields(dialect.Fold(p.Plan.Text(s))), "")
 	}
 	return slices.ContainsFunc(s.GroupBy, func(key sqlplan.SortTerm) bool {
 		expression, _ := p.sortedBy(s, key)

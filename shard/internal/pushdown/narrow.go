@@ -85,7 +85,7 @@ func (p *planner) joinedKeys(f *fetch, own, joined sqlplan.Span) []keyList {
 			f.where = append(f.where, fill("%s "+term.Op+" %s", p.original(own), p.original(term.Right)))
 			return nil
 		}
-		conditions = append(conditions, fill("(%s)", p.original(term.Span)))
+		conditions = append(conditions, p.parenthesized(term))
 		selective = selective || !p.Has(term.Span, "NULL") // deleted_at IS NULL matches nearly all rows
 	}
 	if !selective || (p.Keyed && other.Table == nil) {

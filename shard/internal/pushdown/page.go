@@ -84,7 +84,7 @@ func (p *planner) sortedBy(s *sqlplan.Select, key sqlplan.SortTerm) (sqlplan.Spa
 		}
 		return key.Span, false
 	}
-	hasStar := slices.ContainsFunc(s.Items, func(it sqlplan.Item) bool { return it.Star })
+	hasStar := slices.ContainsFunc(s.Items, isStar)
 	if name := p.NameAt(key.Span); name != nil && name.Qualifier == "" {
 		named := slices.DeleteFunc(slices.Clone(s.Items), func(it sqlplan.Item) bool { return it.Name != name.Column })
 		if len(named) > 0 {

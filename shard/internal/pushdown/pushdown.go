@@ -127,13 +127,16 @@ type planner struct {
 }
 
 func newPlanner(job Job) (p *planner, err error) {
-	p = &planner{Job: job, Outline: job.Schema.Plans().Outline(job.Plan),
-		dialect: job.Schema.Dialect, gone: map[int]bool{}, unixTimes: map[storedColumn]string{}}
-	sharded, atHome := p.tables()
-	if p.shard, err = job.Databases.Describe(false, sharded); err == nil && job.Plan.HomeTable != "" {
-		p.home, err = job.Databases.Describe(true, atHome)
+	p = &planner{
+		Job: job, Outline: job.Schema.Plans().Outline(job.Plan), dialect: job.Schema.Dialect,
+		gone: map[int]bool{}, unixTimes: map[storedColumn]string{},
 	}
-	if err == nil && job.Plan.HomeTable != "" && slices.ContainsFunc(p.Selects, func(s *sqlplan.Select) bool { return !s.Limit.Empty() }) {
+	sharded, atHome := p.tables()
+	if p.shard, err = job.Databases.Describe(false, sharded); err != nil || job.Plan.HomeTable == "" {
+		return p, err
+	}
+	p.home, err = job.Databases.Describe(true, atHome)
+	if err == nil && slices.ContainsFunc(p.Selects, func(s *sqlplan.Select) bool { return !s.Limit.Empty() }) {
 		p.Plan = job.Schema.Plans().Settle(job.Plan, p.homeKey)
 		p.Outline = job.Schema.Plans().Outline(p.Plan)
 	}
@@ -165,13 +168,11 @@ func (p *planner) tables() (sharded, atHome []string) {
 	if p.Target != nil {
 		sharded = []string{p.Target.Name}
 	}
-	for _, s := range p.Selects {
-		for _, source := range s.Sources {
-			if source.Table != nil {
-				sharded = append(sharded, source.Table.Name)
-			} else if source.Home != "" {
-				atHome = append(atHome, source.Home)
-			}
+	for _, source := range p.Sources {
+		if source.Table != nil {
+			sharded = append(sharded, source.Table.Name)
+		} else if source.Home != "" {
+			atHome = append(atHome, source.Home)
 		}
 	}
 	slices.Sort(sharded)
@@ -191,7 +192,7 @@ func (p *planner) refuse(cause, remedy string) error {
 
 // quote returns a part of the statement for a message.
 func (p *planner) quote(span sqlplan.Span) string {
-	return fmt.Sprintf("%.60q", p.Plan.SQL[span.Start:span.End])
+	return fmt.Sprintf("%.60q", p.Plan.Text(span))
 }
 
 // checkAgreement refuses a database whose settings, or whose definition of a fetched

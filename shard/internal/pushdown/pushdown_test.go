@@ -13,7 +13,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// These tests show what is left to the shards. Package internal/suites/reports compares the answers with one database's.
+// These tests check which parts are pushed to the shards. Package internal/suites/reports compares the results
+// with those of one database.
 
 func sketch(t *testing.T, query string, args ...any) (steps []sqlplan.Statement) {
 	s := fixture.Schema(t, dialect.MySQL(), false)

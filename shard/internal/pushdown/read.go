@@ -60,7 +60,7 @@ func (p *planner) plan() error {
 }
 
 func (p *planner) planSelect(s *sqlplan.Select) error {
-	sharded := slices.DeleteFunc(slices.Clone(s.Sources), func(source *sqlplan.Source) bool { return source.Table == nil })
+	sharded := slices.DeleteFunc(slices.Clone(s.Sources), isUnsharded)
 	if len(sharded) == 0 || p.isPushed(s.Span) {
 		return nil
 	}
@@ -127,7 +127,7 @@ func (w *writer) whole() {
 	if w.shard.GroupingHint != "" {
 		w.add(sql(" /*+ " + w.shard.GroupingHint + " */ "))
 	}
-	w.copy(sqlplan.Span{Start: w.HintAt, End: len(w.Plan.SQL)})
+	w.copy(w.restFrom(w.HintAt))
 }
 
 func (p *planner) read() (rows.Result, error) {

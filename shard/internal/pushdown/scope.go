@@ -112,9 +112,18 @@ func (p *planner) covers(it sqlplan.Item, source *sqlplan.Source) bool {
 	return it.Star && (it.Qualifier == "" || p.answersTo(source, it.Qualifier))
 }
 
+// isStarred reports whether a * of the source's SELECT stands for its columns.
+func (p *planner) isStarred(source *sqlplan.Source) bool {
+	return slices.ContainsFunc(source.Select.Items, func(it sqlplan.Item) bool { return p.covers(it, source) })
+}
+
+func isStar(it sqlplan.Item) bool { return it.Star }
+
+func isUnsharded(source *sqlplan.Source) bool { return source.Table == nil }
+
 // atPosition returns the item of GROUP BY 2 or ORDER BY 2, or nil if a * hides which it is.
 func atPosition(s *sqlplan.Select, position int) *sqlplan.Item {
-	if position < 1 || position > len(s.Items) || slices.ContainsFunc(s.Items[:position], func(it sqlplan.Item) bool { return it.Star }) {
+	if position < 1 || position > len(s.Items) || slices.ContainsFunc(s.Items[:position], isStar) {
 		return nil
 	}
 	return &s.Items[position-1]

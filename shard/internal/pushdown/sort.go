@@ -24,8 +24,7 @@ type sorter struct {
 
 func (p *planner) asSort() (*sorter, bool) {
 	s := p.Top
-	if p.Plan.Merge == nil || p.Plan.HomeTable != "" ||
-		slices.ContainsFunc(s.Sources, func(source *sqlplan.Source) bool { return source.Table == nil }) {
+	if p.Plan.Merge == nil || p.Plan.HomeTable != "" || slices.ContainsFunc(s.Sources, isUnsharded) {
 		return nil, false
 	}
 	f := &fetch{of: s, sources: s.Sources}

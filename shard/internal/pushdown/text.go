@@ -55,6 +55,14 @@ func placeholders(args ...any) text {
 // original returns a part of the caller's statement as it is.
 func (p *planner) original(span sqlplan.Span) text { return p.Plan.Excerpt(span, p.Args) }
 
+// parenthesized returns a condition of the caller's, ready to be joined with AND.
+func (p *planner) parenthesized(term sqlplan.Term) text { return fill("(%s)", p.original(term.Span)) }
+
+// restFrom returns the span from an offset to the end of the statement.
+func (p *planner) restFrom(start int) sqlplan.Span {
+	return sqlplan.Span{Start: start, End: len(p.Plan.SQL)}
+}
+
 // edit replaces a span of the statement. Edits may nest, but not overlap.
 type edit struct {
 	sqlplan.Span

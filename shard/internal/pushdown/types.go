@@ -43,15 +43,13 @@ func (p *planner) resultTypes() (resultTypes, error) {
 // withoutHome returns the statement with an empty stand-in for each unsharded table.
 func (p *planner) withoutHome() string {
 	bare := &planner{Job: p.Job, Outline: p.Outline, dialect: p.dialect, shard: p.shard}
-	for _, s := range p.Selects {
-		for _, source := range s.Sources {
-			var columns []text
-			for _, field := range p.visible(source) {
-				columns = append(columns, sql("NULL AS "+dialect.Quote(field.Name)))
-			}
-			if source.Table == nil && columns != nil {
-				bare.replace(source.Span, fill(" (SELECT %s LIMIT 0) AS %s ", join(", ", columns...), sql(dialect.Quote(source.Alias))))
-			}
+	for _, source := range p.Sources {
+		var columns []text
+		for _, field := range p.visible(source) {
+			columns = append(columns, sql("NULL AS "+dialect.Quote(field.Name)))
+		}
+		if source.Table == nil && columns != nil {
+			bare.replace(source.Span, fill(" (SELECT %s LIMIT 0) AS %s ", join(", ", columns...), sql(dialect.Quote(source.Alias))))
 		}
 	}
 	bare.keepNames()

@@ -6,7 +6,6 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
@@ -42,12 +41,9 @@ func despiteUnevenColumns[T any](job Job, answer func(*planner) (T, error)) (res
 
 // starred lists the sharded tables that a * covers.
 func (p *planner) starred() (tables []*table.Table) {
-	for _, s := range p.Selects {
-		for _, source := range s.Sources {
-			covers := func(it sqlplan.Item) bool { return p.covers(it, source) }
-			if source.Table != nil && !itemsUnused(s) && slices.ContainsFunc(s.Items, covers) {
-				tables = append(tables, source.Table)
-			}
+	for _, source := range p.Sources {
+		if source.Table != nil && !itemsUnused(source.Select) && p.isStarred(source) {
+			tables = append(tables, source.Table)
 		}
 	}
 	return tables

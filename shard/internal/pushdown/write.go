@@ -47,7 +47,7 @@ func (p *planner) listColumns() error {
 		}
 		w.add(fill(" (%s)", join(", ", names...)))
 	}
-	w.copy(sqlplan.Span{Start: p.ColumnsAt, End: len(p.Plan.SQL)})
+	w.copy(p.restFrom(p.ColumnsAt))
 	stmt := w.statement()
 	if p.Schema.Plans().Plan(stmt.SQL).NeedsColumns {
 		return p.refuse("the columns of its SELECT * are not those of plain tables", "list them")
@@ -93,16 +93,13 @@ func (p *planner) writeLimited() error {
 		return err
 	}
 	condition := sql("TRUE")
-	if !s.Where.Empty() {
+	if !s.Where.Empty() && !p.Volatile(s.Where) {
 		condition = p.original(sqlplan.Span{Start: s.Where.Start + len("WHERE"), End: s.Where.End})
 	}
-	before, after := sqlplan.Span{End: s.Where.Start}, sqlplan.Span{Start: s.Limit.End, End: len(p.Plan.SQL)}
+	before, after := sqlplan.Span{End: s.Where.Start}, p.restFrom(s.Limit.End)
 	between := sqlplan.Span{Start: s.Where.End, End: s.Limit.Start}
 	if s.Limit.Empty() {
-		between, after = sqlplan.Span{}, sqlplan.Span{Start: s.Where.End, End: len(p.Plan.SQL)}
-	}
-	if p.Volatile(s.Where) {
-		condition = sql("TRUE")
+		between, after = sqlplan.Span{}, p.restFrom(s.Where.End)
 	}
 	return p.writeEach(len(columns), chosen, func(batch [][]driver.Value) Step {
 		rows := fill("(%s) IN (%s)", join(", ", primary...), listOf(batch, len(primary)))
@@ -180,7 +177,7 @@ func (p *planner) writeBySubquery() (err error) {
 		if err != nil {
 			return err
 		}
-		before, after := sqlplan.Span{End: term.Right.Start}, sqlplan.Span{Start: term.Right.End, End: len(p.Plan.SQL)}
+		before, after := sqlplan.Span{End: term.Right.Start}, p.restFrom(term.Right.End)
 		chosen.Rows = distinct(chosen.Rows) // otherwise two batches could write the same row
 		return p.writeEach(1, chosen, func(batch [][]driver.Value) Step {
 			return Step{Statement: fill("%s(%s)%s", p.original(before), listOf(batch, 1), p.original(after))}

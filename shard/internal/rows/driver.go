@@ -8,12 +8,14 @@ import (
 	"errors"
 	"io"
 	"reflect"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // conn is driver, connector and connection in one. A query's only argument is its Cursor.
 type conn struct {
 	refusal error
-	runner  Runner
+	runner  dialect.Conn
 }
 
 func (c conn) Open(string) (driver.Conn, error)             { return c, c.refusal }

@@ -74,9 +74,6 @@ func (d DB) Stream(ctx context.Context, c Cursor) (*sql.Rows, error) {
 	return rows, err
 }
 
-// Row returns the result's first row as if a database had.
-func (d DB) Row(ctx context.Context, result Result) *sql.Row { return d.RowOf(ctx, result.Cursor()) }
-
 // RowOf returns the cursor's first row as a *sql.Row. It takes over closing the cursor.
 func (d DB) RowOf(ctx context.Context, c Cursor) *sql.Row {
 	row := d.db.QueryRowContext(ctx, "", c)
@@ -114,5 +111,5 @@ func First(ctx context.Context, rows *sql.Rows) (*sql.Row, error) {
 	}
 	db := Open()
 	defer db.Close() // the row keeps its connection
-	return db.Row(ctx, result), nil
+	return db.RowOf(ctx, result.Cursor()), nil
 }

@@ -33,7 +33,7 @@ func TestAReplayedResultIsTheOneThatWasRead(t *testing.T) {
 	again, err := rows.Read(fetched, everyRow)
 	require.NoError(t, err)
 	require.Equal(t, read, again)
-	require.ErrorIs(t, db.Row(t.Context(), rows.Result{Columns: read.Columns}).Scan(), sql.ErrNoRows)
+	require.ErrorIs(t, db.RowOf(t.Context(), rows.Result{Columns: read.Columns}.Cursor()).Scan(), sql.ErrNoRows)
 }
 
 func TestReadingStopsAtTheFirstRowThatIsNotAdmitted(t *testing.T) {

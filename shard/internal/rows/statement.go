@@ -5,16 +5,12 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// Runner runs a statement with its arguments.
-type Runner interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-}
-
 // Forwarding returns a DB whose prepared statements pass each use on to the runner. It must be closed.
-func Forwarding(runner Runner) DB { return DB{sql.OpenDB(conn{runner: runner})} }
+func Forwarding(runner dialect.Conn) DB { return DB{sql.OpenDB(conn{runner: runner})} }
 
 // Prepare returns a prepared statement. Use it only on a DB from Forwarding.
 func (d DB) Prepare(ctx context.Context, query string) (*sql.Stmt, error) {
@@ -30,7 +26,7 @@ func FailingStatement() *sql.Stmt {
 }
 
 type statement struct {
-	runner Runner
+	runner dialect.Conn
 	query  string
 }
 

@@ -55,7 +55,7 @@ func (a *Analyzer) parse(sql string) *parser {
 	l, err := lex(a.Dialect.Syntax, sql)
 	if err != nil {
 		plan.Table, plan.Problem, plan.State = a.mentioned(sql), err.Error(), guessState(sql)
-		if tokens(l.tokens).is(0, "SELECT") && !strings.Contains(sql, ";") && !strings.Contains(dialect.Fold(sql), "update") {
+		if l.tokens.is(0, "SELECT") && !strings.Contains(sql, ";") && !strings.Contains(dialect.Fold(sql), "update") {
 			plan.Kind = Read
 		}
 		return &parser{Analyzer: a, plan: plan}
@@ -160,7 +160,7 @@ func (p *parser) statement(r part) {
 
 // shardedAt returns the sharded table that the token at i could name, or nil. SQLite accepts even a string as a name.
 func (p *parser) shardedAt(i int) *table.Table {
-	name := dialect.Fold(p.at(i).text)
+	name := p.folded(i)
 	if p.at(i).kind == word && reserved(name) {
 		return nil
 	}

@@ -43,8 +43,8 @@ func (c *Changes) Writes(tbl, column string) bool {
 
 // noteSet records an assignment in Plan.Changes. It compares only names, so the assignment counts for every
 // target table that it could refer to.
-func (p *parser) noteSet(targets []*ref, assignment, value part) {
-	left := part{assignment.from, p.find(assignment, "=", ":=")}
+func (p *parser) noteSet(targets []*ref, assignment part) {
+	left, value := p.sides(assignment)
 	qualifier, _, plain := p.columnName(left)
 	for _, target := range targets {
 		if target.table == nil || (plain && qualifier != "" && len(targets) > 1 && dialect.Fold(qualifier) != dialect.Fold(target.alias)) {
@@ -97,15 +97,14 @@ func (p *parser) noteConflicts(target *ref, newRow newRow, r part) {
 			anyKey = true
 		}
 		for _, assignment := range p.upsertAssignments(clause) {
-			equals := p.find(assignment, "=", ":=")
-			value := part{equals, assignment.to}.skip(1)
-			_, name, plain := p.columnName(part{assignment.from, equals})
+			left, value := p.sides(assignment)
+			_, name, plain := p.columnName(left)
 			switch kept, inserted := p.upsertSource(target, newRow, name, value); {
 			case plain && kept:
 			case plain && inserted:
 				p.noteSetName(target.table, name)
 			default:
-				p.noteSet([]*ref{target}, assignment, value)
+				p.noteSet([]*ref{target}, assignment)
 			}
 		}
 	}

@@ -129,7 +129,7 @@ func (p *parser) splitAnd(r part) (terms []part, ok bool) {
 // term reads one comparison. Only a whole term of a known shape proves anything.
 func (p *parser) term(s scope, r part) *Cond {
 	p.noteMatch(r)
-	if r.size() > 1 && p.starts(r, "EXISTS") && p.wrapped(r.skip(1)) {
+	if p.isCall(r, "EXISTS") {
 		return p.exists(s, p.subqueries[r.from+1])
 	}
 	op := p.find(r, "=", "==", "IN")

@@ -16,7 +16,7 @@ func (p *parser) insertSelect(insert *Insert, columns []part, b *block) {
 	case b == nil:
 		p.fail("an INSERT ... SELECT that combines queries, in place of one INSERT for each")
 		return
-	case slices.ContainsFunc(b.items, func(it item) bool { return it.star }):
+	case b.firstStar() >= 0:
 		p.needColumns()
 		return
 	case len(b.items) != len(columns):

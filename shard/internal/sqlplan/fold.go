@@ -13,7 +13,7 @@ type param struct{ at, arg int }
 
 func (l *lexer) placeholder() {
 	t, length := token{kind: placeholder, link: l.args}, 1
-	if ts, last := tokens(l.tokens), len(l.tokens)-1; ts.is(last, "(") && ts.is(last-1, "IN") {
+	if ts, last := l.tokens, len(l.tokens)-1; ts.is(last, "(") && ts.is(last-1, "IN") {
 		repeats, end := l.repeats(l.at+1, "?")
 		if repeats+1 >= LongList && strings.HasPrefix(l.sql[end:], ")") {
 			t.repeats, length = repeats, end-l.at
@@ -45,7 +45,7 @@ func (l *lexer) repeats(from int, text string) (n, end int) {
 // foldRows is called after a parenthesis is closed at the top level. If that ends a row
 // of an INSERT, with nothing in it but plain values, it skips the identical rows that follow.
 func (l *lexer) foldRows(opener int) {
-	ts := tokens(l.tokens)
+	ts := l.tokens
 	first := ts.is(opener-1, "VALUES", "VALUE") && ts.is(opener-2, ")") && l.lastRowEnd == 0
 	next := ts.is(opener-1, ",") && l.lastRowEnd == opener-1
 	if !ts.is(0, "INSERT", "REPLACE") || (!first && !next) {

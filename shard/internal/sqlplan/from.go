@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
@@ -150,7 +149,7 @@ func (p *parser) joinCondition(ref *ref, r part) {
 		ref.on = body
 	case p.wrapped(body):
 		for _, column := range p.split(p.inside(body.from), ",") {
-			ref.using = append(ref.using, dialect.Fold(p.at(column.from).text))
+			ref.using = append(ref.using, p.folded(column.from))
 		}
 	default:
 		p.fail("USING without a column list")
@@ -220,7 +219,7 @@ func (p *parser) indexHints(ref *ref, r part) {
 		case p.starts(r, "NOT") && r.size() == 2:
 			return
 		default:
-			p.fail("%.20q after a table's name", p.plan.SQL[p.at(r.from).Start:p.at(r.from).End])
+			p.fail("%.20q after a table's name", p.plan.Text(p.at(r.from).Span))
 			return
 		}
 	}

@@ -134,7 +134,7 @@ func (c *Cond) Genes(geneOf GeneFunc, old func(*table.Column) Genes) Genes {
 	var hasOld bool
 	for _, v := range c.values {
 		for i := range v.More + 1 {
-			switch gene := geneOf(c.column.Column, Value{Kind: v.Kind, Arg: v.Arg + i, Text: v.Text}); gene {
+			switch gene := geneOf(c.column.Column, v.member(i)); gene {
 			case AnyGene:
 				return Genes{Any: true}
 			case OldGene:

@@ -54,18 +54,18 @@ func (p *parser) formGroups(b *block) {
 		r.noteDetermined(terms, reversed)
 		switch {
 		case r.inOuterNest():
-			b.tieOnce(r, terms)
+			b.tieOnce(terms, r)
 		case !reversed && r.join == innerJoin:
 			b.terms = append(b.terms, terms...)
 		case reversed && len(b.refs) > 2:
-		case !b.tieOnce(r, terms) && !reversed && r.group != nil:
+		case !b.tieOnce(terms, r) && !reversed && r.group != nil:
 			own[r] = combine(opAnd, terms).about(r.group)
 		}
 	}
 	p.joinNests(b, reversed)
 	b.terms = p.condition(b.scope(), b.clauses["WHERE"]).conjuncts(b.terms)
 	for _, t := range b.terms {
-		if t.op == opTie && !t.column.outer && !t.other.outer {
+		if t.isLocalTie() {
 			b.unite(t.column.ref, t.other.ref)
 		}
 	}
@@ -117,11 +117,14 @@ func (r *ref) noteDetermined(terms []*Cond, reversed bool) {
 	}
 }
 
-// tieOnce ties an outer-joined reference to at most one earlier table. A second tie would also tie the two
-// earlier tables to each other, which is wrong for a row without a match.
-func (b *block) tieOnce(r *ref, terms []*Cond) bool {
+// isLocalTie reports whether c ties two tables of its own block.
+func (c *Cond) isLocalTie() bool { return c.op == opTie && !c.column.outer && !c.other.outer }
+
+// tieOnce ties an outer-joined table, or nest of tables, to at most one earlier table. A second tie would
+// also tie the two earlier tables to each other, which is wrong for a row without a match.
+func (b *block) tieOnce(terms []*Cond, joined ...*ref) bool {
 	for _, t := range terms {
-		if t.op == opTie && !t.column.outer && !t.other.outer && (t.column.ref == r) != (t.other.ref == r) {
+		if t.isLocalTie() && slices.Contains(joined, t.column.ref) != slices.Contains(joined, t.other.ref) {
 			b.unite(t.column.ref, t.other.ref)
 			return true
 		}
@@ -148,7 +151,7 @@ func (b *block) groupsRows() bool { return b.aggregated || b.has("GROUP") }
 // groupKeys returns the list of GROUP BY, without any ROLLUP.
 func (p *parser) groupKeys(b *block) part {
 	keys := b.clauses["GROUP"]
-	if keys.to = p.find(keys, "WITH"); p.starts(keys, "ROLLUP") && p.wrapped(keys.skip(1)) {
+	if keys.to = p.find(keys, "WITH"); p.isCall(keys, "ROLLUP") {
 		return p.inside(keys.from + 1)
 	}
 	return keys

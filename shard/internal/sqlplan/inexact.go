@@ -55,7 +55,7 @@ func (p *parser) hidesDigits(r part, sparingShifts bool) bool {
 
 func (p *parser) shiftsPoint(divisor int) bool {
 	t := p.at(divisor)
-	whole, fraction, _ := strings.Cut(p.plan.SQL[t.Start:t.End], ".")
+	whole, fraction, _ := strings.Cut(p.plan.Text(t.Span), ".")
 	return slices.Contains([]string{"10", "100", "1000", "10000"}, whole) && strings.Trim(fraction, "0") == "" && !p.is(divisor+1, "^")
 }
 
@@ -74,7 +74,7 @@ func (p *parser) mayBeTemporal(expr part, c *table.Column) bool {
 	if c != nil {
 		return c.Role == table.Plain && !c.Numeric
 	}
-	return !p.starts(expr, "COUNT", "SUM", "AVG") || !p.wrapped(expr.skip(1))
+	return !p.isCall(expr, "COUNT", "SUM", "AVG")
 }
 
 func isIntervalUnit(t token) bool {

@@ -30,8 +30,10 @@ func (p *parser) insert(r part) (selected *block) {
 		return selected
 	}
 	p.target = target.table
-	p.plan.Changes = &Changes{Tables: []*table.Table{target.table}, Inserts: true, Tolerant: replaces ||
-		p.plan.Lenient, Skips: p.plan.Lenient && upsert == end}
+	p.plan.Changes = &Changes{
+		Tables: []*table.Table{target.table}, Inserts: true,
+		Tolerant: replaces || p.plan.Lenient, Skips: p.plan.Lenient && upsert == end,
+	}
 	p.renameAt(name, false)
 	newRow, insert := newRow{alias: "excluded"}, &Insert{Table: target.table, Named: map[string]bool{}, Upsert: p.span(part{upsert, end})}
 	if selects {
@@ -88,8 +90,8 @@ func (p *parser) findUpsert(r part) int {
 func (p *parser) insertSet(insert *Insert, r part) {
 	var columns, cells []part
 	for _, assignment := range p.split(r, ",") {
-		equals := p.find(assignment, "=", ":=")
-		columns, cells = append(columns, part{assignment.from, equals}), append(cells, part{equals, assignment.to}.skip(1))
+		column, cell := p.sides(assignment)
+		columns, cells = append(columns, column), append(cells, cell)
 	}
 	p.addRun(insert, Run{Span: p.span(r), End: p.span(r).End, Rows: 1}, p.carrierPositions(insert, columns), cells)
 }
@@ -180,7 +182,7 @@ func (p *parser) upsertAssignments(clause part) []part {
 // be inserted (inserted).
 func (p *parser) upsertSource(target *ref, newRow newRow, column string, value part) (kept, inserted bool) {
 	qualifier, name, _ := p.columnName(value)
-	if p.starts(value, "VALUES") && p.wrapped(value.skip(1)) {
+	if p.isCall(value, "VALUES") {
 		_, name, _ = p.columnName(value.skip(1))
 		return false, name == column
 	}

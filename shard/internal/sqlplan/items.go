@@ -1,6 +1,7 @@
 package sqlplan
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -70,10 +71,11 @@ func (p *parser) leavesIntervalOpen(r part) (open bool) {
 
 // position returns n for an entry such as the 2 in ORDER BY 2 or GROUP BY 2. It returns 0 for any other entry.
 func (p *parser) position(entry part) int {
-	n, _ := strconv.Atoi(p.value(entry).Text)
-	if p.value(entry).Kind != Integer {
+	v := p.value(entry)
+	if v.Kind != Integer {
 		return 0
 	}
+	n, _ := strconv.Atoi(v.Text)
 	return n
 }
 
@@ -90,4 +92,15 @@ func (p *parser) selected(b *block, entry part) part {
 		}
 	}
 	return entry
+}
+
+// sortColumn returns the column that an entry of ORDER BY or GROUP BY stands for.
+func (p *parser) sortColumn(b *block, entry part) column {
+	entry.to = p.find(entry, "ASC", "DESC")
+	return p.resolve(b.scope(), p.selected(b, entry))
+}
+
+// firstStar returns the index of the first * in the select list, or -1.
+func (b *block) firstStar() int {
+	return slices.IndexFunc(b.items, func(it item) bool { return it.star })
 }

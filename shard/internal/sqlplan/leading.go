@@ -29,8 +29,7 @@ func (p *parser) planLeadingRows(m *Merge, b *block) *leadingRows {
 	}
 	var tables []*ref
 	for _, entry := range entries[:len(m.Order)+1] {
-		entry.to = p.find(entry, "ASC", "DESC")
-		tables = append(tables, p.resolve(b.scope(), p.selected(b, entry)).ref)
+		tables = append(tables, p.sortColumn(b, entry).ref)
 	}
 	if tables = slices.Compact(tables); len(tables) != 2 || tables[0] == nil || tables[1] == nil || m.Order[len(m.Order)-1].Column == nil {
 		return nil

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -54,7 +53,7 @@ type lexer struct {
 	syntax dialect.Syntax
 	sql    string
 	at     int
-	tokens []token
+	tokens tokens
 	open   []int
 	params []param
 	// args counts the placeholders so far, and lastRowEnd is the token after the latest row of an INSERT.
@@ -92,8 +91,7 @@ func lex(syntax dialect.Syntax, sql string) (*lexer, error) {
 
 // runsNothing reports whether the server would reject this reading too, without running an earlier statement first.
 func (l *lexer) runsNothing(err error) bool {
-	return (errors.Is(err, errUnclosedQuote) || errors.Is(err, errStrayEscape)) &&
-		!slices.ContainsFunc(l.tokens, func(t token) bool { return t.sym == ";" })
+	return (errors.Is(err, errUnclosedQuote) || errors.Is(err, errStrayEscape)) && !l.tokens.anywhere(";")
 }
 
 func (l *lexer) peek(offset int) byte {
@@ -102,6 +100,8 @@ func (l *lexer) peek(offset int) byte {
 	}
 	return l.sql[l.at+offset]
 }
+
+func (l *lexer) last() token { return l.tokens.at(len(l.tokens) - 1) }
 
 func (l *lexer) run() error {
 	l.tokens = make([]token, 0, min(len(l.sql)/4+1, 128))
@@ -113,8 +113,8 @@ func (l *lexer) run() error {
 	if len(l.open) > 0 {
 		return errors.New("an unclosed parenthesis")
 	}
-	if n := len(l.tokens); n > 0 && l.tokens[n-1].sym == ";" {
-		l.tokens = l.tokens[:n-1]
+	if l.last().sym == ";" {
+		l.tokens = l.tokens[:len(l.tokens)-1]
 	}
 	for i, t := range l.tokens {
 		if t.sym == ";" {
@@ -127,20 +127,11 @@ func (l *lexer) run() error {
 
 // demoteKeywords hides a keyword that does not start a clause at this position, such as FROM in IS DISTINCT FROM.
 func (l *lexer) demoteKeywords(i int) {
-	sym := func(offset int) string {
-		if i+offset < 0 || i+offset >= len(l.tokens) {
-			return ""
-		}
-		return l.tokens[i+offset].sym
-	}
-	switch {
-	case sym(0) == "FROM" && sym(-1) == "DISTINCT":
-		l.tokens[i].sym = ""
-	case sym(0) == "WINDOW" && sym(2) != "AS":
-		l.tokens[i].sym = ""
-	case sym(0) == "FOR" && (sym(-1) == "INDEX" || sym(-1) == "KEY") &&
-		(sym(1) == "JOIN" || sym(1) == "ORDER" || sym(1) == "GROUP"):
-		l.tokens[i].sym, l.tokens[i+1].sym = "", ""
+	switch ts := l.tokens; {
+	case ts[i].sym == "FROM" && ts.is(i-1, "DISTINCT"), ts[i].sym == "WINDOW" && !ts.is(i+2, "AS"):
+		ts[i].sym = ""
+	case ts[i].sym == "FOR" && ts.is(i-1, "INDEX", "KEY") && ts.is(i+1, "JOIN", "ORDER", "GROUP"):
+		ts[i].sym, ts[i+1].sym = "", ""
 	}
 }
 
@@ -166,7 +157,7 @@ func (l *lexer) step() error {
 		return errors.New("a named placeholder")
 	case c == '@':
 		l.emit(token{kind: variable}, l.nameLength(1, "@."))
-	case isDigit(c) && (tokens(l.tokens).is(len(l.tokens)-1, "SAVEPOINT", "TO") || l.atDigitName()):
+	case isDigit(c) && (l.tokens.is(len(l.tokens)-1, "SAVEPOINT", "TO") || l.atDigitName()):
 		l.word()
 	case c == '.' && syntax.DigitNames && l.touchesBareName():
 		return l.symbol()
@@ -199,7 +190,7 @@ func (l *lexer) word() {
 	n := l.nameLength(0, "")
 	t := token{kind: quotedName, text: l.sql[l.at : l.at+n]}
 	// After a dot even a reserved word is a name.
-	if last := len(l.tokens) - 1; last < 0 || l.tokens[last].sym != "." {
+	if l.last().sym != "." {
 		t.kind, t.sym = word, dialect.Upper(t.text)
 	}
 	l.emit(t, n)
@@ -210,7 +201,7 @@ func (l *lexer) atDigitName() bool {
 	if !l.syntax.DigitNames {
 		return false
 	}
-	if last := tokens(l.tokens).at(len(l.tokens) - 1); last.sym == "." && last.End == l.at {
+	if last := l.last(); last.sym == "." && last.End == l.at {
 		return true
 	}
 	name := l.sql[l.at : l.at+l.nameLength(0, "")]
@@ -221,7 +212,7 @@ func (l *lexer) atDigitName() bool {
 }
 
 func (l *lexer) touchesBareName() bool {
-	last := tokens(l.tokens).at(len(l.tokens) - 1)
+	last := l.last()
 	return last.isName() && last.End == l.at && isNameByte(l.sql[l.at-1])
 }
 

@@ -23,7 +23,7 @@ func (l *List) Len() int { return len(l.values) + l.values[0].More }
 // Value returns item i's value for the column.
 func (l *List) Value(i int) Value {
 	if first := &l.values[0]; first.More > 0 {
-		return Value{Kind: Param, Arg: first.Arg + i}
+		return first.member(i)
 	}
 	return l.values[i]
 }

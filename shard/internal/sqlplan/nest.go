@@ -46,19 +46,12 @@ func (r *ref) inOuterNest() bool { return r.nest != nil && r.nest.left }
 func (p *parser) joinNests(b *block, reversed bool) {
 	for _, n := range b.nests {
 		terms := p.condition(scope{b, n.visible}, n.on).conjuncts(nil)
-		inside := func(c column) bool { return c.ref.nest == n }
 		switch {
 		case reversed:
 		case !n.left:
 			b.terms = append(b.terms, terms...)
 		default:
-			// As in tieOnce: a second tie would also tie two tables outside the nest.
-			at := slices.IndexFunc(terms, func(t *Cond) bool {
-				return t.op == opTie && !t.column.outer && !t.other.outer && inside(t.column) != inside(t.other)
-			})
-			if at >= 0 {
-				b.unite(terms[at].column.ref, terms[at].other.ref)
-			}
+			b.tieOnce(terms, n.refs...)
 		}
 	}
 }

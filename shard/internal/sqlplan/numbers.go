@@ -67,12 +67,12 @@ func (p *Plan) CompareAsNumbers(args []any, s Spelling) (_ Statement, mixed *tab
 		case byText && !test.whole.Empty(): // as an IN list, it can still be routed and use an index
 			list := p.spell(column.Column, test.values, args, s)
 			replacements = append(replacements,
-				replacement{test.whole, Statement{" " + p.SQL[column.Start:column.End] + " IN (" + list.SQL + ") ", list.Args}})
+				replacement{test.whole, Statement{" " + p.Text(column.Span) + " IN (" + list.SQL + ") ", list.Args}})
 		case text:
 			return Statement{}, column.Column
 		default:
 			for _, c := range test.columns {
-				replacements = append(replacements, replace(c.Span, " "+s.NumberSQL(c.Column, p.SQL[c.Start:c.End])+" "))
+				replacements = append(replacements, replace(c.Span, " "+s.NumberSQL(c.Column, p.Text(c.Span))+" "))
 			}
 		}
 	}
@@ -95,7 +95,7 @@ func (t *numberTest) kinds(s Spelling) (integer, text bool) {
 	integer = t.integer
 	for _, v := range t.values {
 		for i := range v.More + 1 {
-			digits, null := s.Integer(Value{Kind: v.Kind, Arg: v.Arg + i, Text: v.Text})
+			digits, null := s.Integer(v.member(i))
 			integer, text = integer || digits != "", text || (digits == "" && !null)
 		}
 	}
@@ -107,7 +107,7 @@ func (p *Plan) spell(column *table.Column, values []operandValue, args []any, s 
 	var items []string
 	for _, v := range values {
 		for i := range v.More + 1 {
-			digits, _ := s.Integer(Value{Kind: v.Kind, Arg: v.Arg + i, Text: v.Text})
+			digits, _ := s.Integer(v.member(i))
 			switch {
 			case digits != "":
 				for _, text := range s.Texts(column, digits) {
@@ -120,7 +120,7 @@ func (p *Plan) spell(column *table.Column, values []operandValue, args []any, s 
 			case v.Kind == Param:
 				items, list.Args = append(items, "?"), append(list.Args, args[v.Arg+i])
 			default:
-				items = append(items, p.SQL[v.Start:v.End])
+				items = append(items, p.Text(v.Span))
 			}
 		}
 	}
@@ -130,10 +130,7 @@ func (p *Plan) spell(column *table.Column, values []operandValue, args []any, s 
 
 // noteNumberTests finds the comparisons that CompareAsNumbers may rewrite.
 func (p *parser) noteNumberTests() {
-	holdsText := func(r *ref) bool {
-		return r.table != nil && slices.ContainsFunc(r.table.Carriers, holdsNumberText)
-	}
-	if !slices.ContainsFunc(p.blocks, func(b *block) bool { return slices.ContainsFunc(b.refs, holdsText) }) {
+	if !p.hasColumn((*table.Column).HoldsNumberText) {
 		return
 	}
 	for _, b := range p.blocks {
@@ -155,10 +152,6 @@ func (p *parser) noteNumberTests() {
 	}
 }
 
-func holdsNumberText(c *table.Column) bool {
-	return c.Text && (c.Role == table.Number || c.Role == table.Parent)
-}
-
 func (p *parser) noteNumberTest(b *block, c comparison) {
 	test := numberTest{equality: c.equality, whole: p.span(c.plain)}
 	for _, operand := range c.operands {
@@ -167,7 +160,7 @@ func (p *parser) noteNumberTest(b *block, c comparison) {
 		switch {
 		case v.Kind != Unknown:
 			test.values = append(test.values, operandValue{p.span(operand), v})
-		case column != nil && holdsNumberText(column) && p.textOf(operand) != "":
+		case column != nil && column.HoldsNumberText() && p.textOf(operand) != "":
 			test.columns = append(test.columns, textColumn{p.span(operand), column})
 		case column != nil && !column.Text && column.Role != table.Plain, p.isArithmetic(operand):
 			test.integer = true

@@ -152,7 +152,7 @@ func (p *parser) spend() bool {
 // through subqueries. It returns nil if there is none.
 func (p *parser) origin(b *block, r part) *table.Column {
 	r = p.unwrap(r)
-	if p.starts(r, "MIN", "MAX", "ANY", "ALL", "SOME") && p.wrapped(r.skip(1)) {
+	if p.isCall(r, "MIN", "MAX", "ANY", "ALL", "SOME") {
 		r = p.unwrap(r.skip(1))
 	}
 	if sub := p.subqueries[r.from]; sub != nil && p.wrapped(r) && len(sub.items) == 1 {

@@ -2,10 +2,7 @@ package sqlplan
 
 import (
 	"cmp"
-	"slices"
 	"strings"
-
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // other reads what is not a SELECT, INSERT, UPDATE or DELETE.
@@ -36,7 +33,7 @@ func (p *parser) other(r part) {
 	p.plan.Commits = p.starts(r, "COMMIT", "END") || (p.Dialect.DDLCommits && !p.is(r.from+1, "TEMPORARY") &&
 		p.starts(r, "CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "LOCK", "ANALYZE", "OPTIMIZE", "GRANT", "REVOKE"))
 	if p.plan.Kind >= Savepoint {
-		p.plan.Savepoint = dialect.Fold(p.at(r.to - 1).text)
+		p.plan.Savepoint = p.folded(r.to - 1)
 		return
 	}
 	p.findShardedTable(r)
@@ -81,13 +78,13 @@ func (p *parser) show(r part) {
 func (p *parser) reachOfSet(r part) Reach {
 	reach, local := HomeAlone, true
 	// portable is true if the statement means the same on any connection, and has no other effect.
-	portable := len(p.plan.Recalls)+len(p.plan.Assigns) == 0 && !slices.ContainsFunc(p.tokens, func(t token) bool { return t.sym == "SELECT" })
+	portable := len(p.plan.Recalls)+len(p.plan.Assigns) == 0 && !p.anywhere("SELECT")
 	for _, assignment := range p.split(r, ",") {
 		scoped := p.starts(assignment, "SESSION", "LOCAL", "GLOBAL", "PERSIST", "PERSIST_ONLY")
 		if scoped {
 			local, assignment = p.starts(assignment, "SESSION", "LOCAL"), assignment.skip(1)
 		}
-		name := dialect.Fold(p.at(assignment.from).text)
+		name := p.folded(assignment.from)
 		if p.at(assignment.from).kind == variable {
 			name = p.variableAt(assignment.from)
 		}
@@ -130,7 +127,7 @@ func (p *parser) reachOfPragma(r part) Reach {
 	if p.is(r.from+1, ".") {
 		r = r.skip(2)
 	}
-	switch dialect.Fold(p.at(r.from).text) {
+	switch p.folded(r.from) {
 	case "foreign_keys", "recursive_triggers", "case_sensitive_like", "ignore_check_constraints", "query_only", "busy_timeout":
 		if r.size() > 1 { // without a value it only reads the setting
 			return Everywhere

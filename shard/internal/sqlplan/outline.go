@@ -12,6 +12,8 @@ import (
 type Outline struct {
 	// Selects holds each SELECT, and the UPDATE or DELETE, in the order of the text.
 	Selects []*Select
+	// Sources holds the sources of all Selects.
+	Sources []*Source
 	// Top is the outermost Select, or nil if the statement combines queries.
 	Top *Select
 	// Names holds every word that may name a column, in the order of the text.
@@ -143,7 +145,7 @@ func (c *Cache) Outline(plan *Plan) *Outline {
 	selects := map[*block]*Select{}
 	for _, b := range p.blocks {
 		selects[b] = p.outlineOf(b, selects[b.outer])
-		o.Selects = append(o.Selects, selects[b])
+		o.Selects, o.Sources = append(o.Selects, selects[b]), append(o.Sources, selects[b].Sources...)
 	}
 	o.Top, o.Names = selects[p.top], p.names(o.Selects)
 	first := p.find(part{0, len(p.tokens)}, "SELECT")
@@ -165,8 +167,7 @@ func (p *parser) outlineOf(b *block, outer *Select) *Select {
 		s.Lock = p.clause(b, "LOCK")
 	}
 	if !b.has("WHERE") {
-		end := p.at(max(b.clauses["FROM"].to, b.clauses["SET"].to) - 1).End
-		s.Where = Span{end, end}
+		s.Where = p.placeForWhere(b)
 	}
 	for _, it := range b.items {
 		item := Item{Span: p.span(it.expr), Name: it.name, Aliased: it.aliased, Star: it.star}
@@ -334,5 +335,5 @@ func (p *parser) call(r part, filtered bool) Call {
 
 // Excerpt returns a part of the statement with the arguments of its placeholders.
 func (p *Plan) Excerpt(span Span, args []any) Statement {
-	return Statement{p.SQL[span.Start:span.End], args[p.argsBefore(span.Start):p.argsBefore(span.End)]}
+	return Statement{p.Text(span), args[p.argsBefore(span.Start):p.argsBefore(span.End)]}
 }

@@ -12,10 +12,7 @@ import (
 
 // noteShardIDs sets the plan's NamesShardID, PicksByShardID and GroupsByShardID.
 func (p *parser) noteShardIDs() {
-	hasOne := func(r *ref) bool {
-		return r.table != nil && slices.ContainsFunc(r.table.InOrder, func(c *table.Column) bool { return c.PerShardID })
-	}
-	if !slices.ContainsFunc(p.blocks, func(b *block) bool { return slices.ContainsFunc(b.refs, hasOne) }) {
+	if !p.hasColumn(func(c *table.Column) bool { return c.PerShardID }) {
 		return
 	}
 	p.plan.NamesShardID = p.namesShardID()
@@ -66,7 +63,7 @@ func (p *parser) groupings(b *block) (all [][]part) {
 	for _, it := range b.items {
 		selected = append(selected, it.expr)
 	}
-	if (b.distinct || b.inUnionDistinct) && p.useOf(b) != AnyRow && !slices.ContainsFunc(b.items, func(it item) bool { return it.star }) {
+	if (b.distinct || b.inUnionDistinct) && p.useOf(b) != AnyRow && b.firstStar() < 0 {
 		all = append(all, selected)
 	}
 	if b.outer != nil && b.whole() != nil && b.whole().adopted {
@@ -102,7 +99,7 @@ func (p *parser) namesShardID() bool {
 	inCondition := []bool{false} // for each open parenthesis
 	for i := 0; i < len(p.tokens) && len(aliases) > 0; i++ {
 		last := len(inCondition) - 1
-		switch owners := aliases[dialect.Fold(p.at(i).text)]; {
+		switch owners := aliases[p.folded(i)]; {
 		case p.is(i, "("):
 			inCondition = append(inCondition, inCondition[last])
 		case p.is(i, ")"):
@@ -113,7 +110,7 @@ func (p *parser) namesShardID() bool {
 			inCondition[last] = p.joinsAcross()
 		case p.is(i, "GROUP", "ORDER", "SET", "UNION", "RETURNING"):
 			inCondition[last] = false
-		case inCondition[last] && p.at(i).isName() && owners != nil && (!p.is(i-1, ".") || slices.Contains(owners, dialect.Fold(p.at(i-2).text))):
+		case inCondition[last] && p.at(i).isName() && owners != nil && (!p.is(i-1, ".") || slices.Contains(owners, p.folded(i-2))):
 			return true
 		}
 	}

@@ -59,6 +59,9 @@ type Value struct {
 	Text      string
 }
 
+// member returns the i-th placeholder of a folded list. For any other value, i is 0.
+func (v Value) member(i int) Value { return Value{Kind: v.Kind, Arg: v.Arg + i, Text: v.Text} }
+
 // Span is a range of bytes in the statement.
 type Span struct{ Start, End int }
 
@@ -214,6 +217,9 @@ func (p *Plan) PlainRead() bool {
 	usesConnection := len(p.Recalls)+len(p.Assigns) > 0 || p.SetsInsertID || p.NamedLock || p.AsksID || p.CountsRows
 	return p.Kind == Read && p.Problem == "" && !p.Locks && !p.Calls && !p.Tableless && !p.AsksServer && !usesConnection
 }
+
+// Text returns a part of the SQL.
+func (p *Plan) Text(span Span) string { return p.SQL[span.Start:span.End] }
 
 // Params returns the number of placeholders.
 func (p *Plan) Params() int { return p.args }

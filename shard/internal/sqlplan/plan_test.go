@@ -148,7 +148,7 @@ func longStatements(n int) map[string]string {
 	}
 }
 
-// Time belongs to BenchmarkPlan, but memory can be asserted.
+// Only memory is asserted here. BenchmarkPlan measures the time.
 func TestMemoryIsLinear(t *testing.T) {
 	bytesFor := func(sql string) float64 {
 		var before, after runtime.MemStats
@@ -185,15 +185,15 @@ func FuzzPlan(f *testing.F) {
 	for _, sql := range longStatements(2) {
 		f.Add(sql)
 	}
-	f.Add("SELECT COALESCE(MAX(x + ?), 0) m, " +
-		"COUNT(DISTINCT u) FROM orders WHERE no IN (SELECT no FROM items GROUP BY no) LIMIT ?, 2 FOR UPDATE")
+	f.Add("SELECT COALESCE(MAX(x + ?), 0) m, COUNT(DISTINCT u) FROM orders " +
+		"WHERE no IN (SELECT no FROM items GROUP BY no) LIMIT ?, 2 FOR UPDATE")
 	f.Add("INSERT OR IGNORE INTO items (id, no) VALUES (?, 2) ON CONFLICT (id) DO UPDATE SET no = excluded.no WHERE ? RETURNING items.id")
 	f.Add("DELETE o FROM orders o USE INDEX FOR JOIN (a) JOIN (SELECT * FROM items) i USING (no) WHERE CASE WHEN x THEN ? END")
 	f.Add("SELECT ? FROM orders WHERE no IN (?" + strings.Repeat(",?", LongList) +
 		") AND (u, no) IN ((1, ?)" + strings.Repeat(", (?, 2)", LongList) + ") LIMIT ?")
 	f.Add("INSERT INTO items SET items.id = ?, x = 'it\\'s', no := 2 AS n ON DUPLICATE KEY UPDATE x = ?")
-	f.Add("SELECT 1 7d FROM items JOIN (SELECT MAX(no) no FROM orders WHERE (u, " +
-		"x) = (?, 1) LIMIT ?) t USING (no) WHERE id = (SELECT id FROM items)")
+	f.Add("SELECT 1 7d FROM items JOIN (SELECT MAX(no) no FROM orders WHERE (u, x) = (?, 1) LIMIT ?) t USING (no) " +
+		"WHERE id = (SELECT id FROM items)")
 	f.Add("INSERT INTO items (id, no) VALUES (?,?),(?,?),(?,1), (?,1), (?,1),(?,?) ON DUPLICATE KEY UPDATE x = ?")
 	f.Fuzz(func(t *testing.T, sql string) {
 		for _, d := range []*dialect.Dialect{dialect.MySQL(), dialect.SQLite()} {

@@ -189,8 +189,13 @@ func (p *parser) finish(b *block) {
 	}
 	p.formGroups(b)
 	p.blocks = append(p.blocks, b)
-	// A missing WHERE would go after the later of these two clauses.
-	p.notePoint(b, max(b.clauses["FROM"].to, b.clauses["SET"].to))
+	p.notePoint(b)
+}
+
+// placeForWhere returns the empty span where the block's missing WHERE would go.
+func (p *parser) placeForWhere(b *block) Span {
+	end := p.at(max(b.clauses["FROM"].to, b.clauses["SET"].to) - 1).End
+	return Span{end, end}
 }
 
 // scan reads the subqueries in an expression, and notes its aggregates and windows.
@@ -240,7 +245,7 @@ func (p *parser) aggregateAt(i int) bool {
 	if !p.is(i+1, "(") || !p.tokens[i].isName() {
 		return false
 	}
-	switch dialect.Fold(p.tokens[i].text) {
+	switch p.folded(i) {
 	case "min", "max":
 		return !p.has(p.inside(i+1), ",") // with two arguments SQLite's are scalar
 	case "count", "sum", "avg", "total", "group_concat", "string_agg", "bit_and", "bit_or", "bit_xor",
@@ -253,7 +258,7 @@ func (p *parser) aggregateAt(i int) bool {
 }
 
 func (p *parser) namesOuterColumn(b *block, i int) bool {
-	name := dialect.Fold(p.tokens[i].text)
+	name := p.folded(i)
 	owns := func(r *ref) bool { return r.columns[name] != nil }
 	if p.is(i+1, ".") {
 		owns = func(r *ref) bool { return dialect.Fold(r.alias) == name }

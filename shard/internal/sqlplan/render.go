@@ -38,7 +38,7 @@ func (p *parser) labelItems() {
 // suffixAt returns the suffix that the table's name at i has already.
 func (p *parser) suffixAt(i int) string {
 	if table := p.shardedAt(i); table != nil {
-		return dialect.Fold(p.tokens[i].text)[len(table.Name):]
+		return p.folded(i)[len(table.Name):]
 	}
 	return ""
 }
@@ -205,7 +205,7 @@ func (p *Plan) RenderInsert(share Share, rows []int, upsert bool) Statement {
 			if firstArg < 0 {
 				firstArg = p.argsBefore(run.Span.Start)
 			}
-			b.sql.WriteString(p.SQL[run.Span.Start:run.Span.End])
+			b.sql.WriteString(p.Text(run.Span))
 			b.args = append(b.args, share.Args[firstArg+(rows[0]-first)*run.Args:][:run.Args]...)
 		}
 		first += run.Rows

@@ -1,6 +1,8 @@
 package sqlplan
 
 import (
+	"slices"
+
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
@@ -82,4 +84,16 @@ func (s scope) unqualified(name string) column {
 		}
 	}
 	return column{}
+}
+
+// hasColumn reports whether any sharded table of the statement has a column that passes the test.
+func (p *parser) hasColumn(test func(*table.Column) bool) bool {
+	for _, b := range p.blocks {
+		for _, r := range b.refs {
+			if r.table != nil && slices.ContainsFunc(r.table.InOrder, test) {
+				return true
+			}
+		}
+	}
+	return false
 }

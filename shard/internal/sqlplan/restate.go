@@ -34,7 +34,7 @@ func (p *parser) noteUnnamed() {
 			isString := it.expr.size() == 1 && p.plan.SQL[span.Start] == '\'' // its column is named after its value
 			if (it.name == "" || (isClock && it.expr.size() == 1)) && !it.aliased && !it.star &&
 				!isColumn && !isString && (outermost || span.End-span.Start <= LongestInnerName) {
-				p.plan.unnamed = append(p.plan.unnamed, rename{Span: span, name: p.Dialect.NameOf(p.plan.SQL[span.Start:span.End]), label: true})
+				p.plan.unnamed = append(p.plan.unnamed, rename{Span: span, name: p.Dialect.NameOf(p.plan.Text(span)), label: true})
 			}
 		}
 	}
@@ -54,6 +54,11 @@ func (p *Plan) restate(replacements []replacement, args []any) Statement {
 		}
 	}
 	slices.SortStableFunc(replacements, byStart)
+	return p.splice(replacements, args)
+}
+
+// splice applies replacements that are sorted and do not overlap.
+func (p *Plan) splice(replacements []replacement, args []any) Statement {
 	var sql strings.Builder
 	var all []any
 	done := 0

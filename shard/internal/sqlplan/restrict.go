@@ -1,7 +1,6 @@
 package sqlplan
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -18,10 +17,10 @@ type filterPoint struct {
 
 // notePoint records the block's filterPoint. A condition limits all of the block's rows only on tables that
 // no outer join fills with NULLs. Every other sharded table must be tied to one of those.
-func (p *parser) notePoint(b *block, end int) {
+func (p *parser) notePoint(b *block) {
 	point := filterPoint{where: p.span(b.clauses["WHERE"])}
 	if !b.has("WHERE") {
-		point.where = Span{p.at(end - 1).End, p.at(end - 1).End}
+		point.where = p.placeForWhere(b)
 	}
 	kept := func(r *ref) bool { return !r.nullable || (r.join == outerJoin && r == b.refs[len(b.refs)-1]) }
 	for _, r := range b.refs {
@@ -43,33 +42,23 @@ func (p *parser) notePoint(b *block, end int) {
 // Restrict returns the statement with a condition added for each sharded table. The placeholders do not
 // change. ok is false if an outer-joined table is not tied.
 func (p *Plan) Restrict(condition func(table *table.Table, alias string) string) (sql string, ok bool) {
-	type insertion struct {
-		at   int
-		text string
-	}
-	var insertions []insertion
+	var insertions []replacement
 	for _, point := range p.points {
 		terms := make([]string, len(point.refs))
 		for i, r := range point.refs {
 			terms[i] = condition(r.table, r.alias)
 		}
-		if added := strings.Join(terms, " AND "); point.where.Start == point.where.End {
-			insertions = append(insertions, insertion{point.where.Start, " WHERE " + added + " "})
+		if added := strings.Join(terms, " AND "); point.where.Empty() {
+			insertions = append(insertions, insertAt(point.where.Start, " WHERE "+added+" "))
 		} else {
-			insertions = append(insertions, insertion{point.where.Start, " ("}, insertion{point.where.End, ") AND " + added + " "})
+			insertions = append(insertions, insertAt(point.where.Start, " ("), insertAt(point.where.End, ") AND "+added+" "))
 		}
 	}
 	for _, r := range p.renames {
 		if r.label {
-			insertions = append(insertions, insertion{r.Start, " AS " + dialect.Quote(r.name) + " "})
+			insertions = append(insertions, insertAt(r.Start, " AS "+dialect.Quote(r.name)+" "))
 		}
 	}
-	slices.SortStableFunc(insertions, func(a, b insertion) int { return cmp.Compare(a.at, b.at) })
-	var out strings.Builder
-	done := 0
-	for _, in := range insertions {
-		out.WriteString(p.SQL[done:in.at] + in.text)
-		done = in.at
-	}
-	return out.String() + p.SQL[done:], !p.unrestrictable
+	slices.SortStableFunc(insertions, func(a, b replacement) int { return a.Start - b.Start })
+	return p.splice(insertions, nil).SQL, !p.unrestrictable
 }

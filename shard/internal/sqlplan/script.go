@@ -27,7 +27,7 @@ func Split(syntax dialect.Syntax, script string) (statements [][]Word, at int, e
 		if err := l.stepInScript(); err != nil {
 			return nil, l.at, err
 		}
-		switch t := tokens(l.tokens).at(seen); {
+		switch t := l.tokens.at(seen); {
 		case l.args > 0:
 			return nil, l.at, errors.New("a placeholder")
 		case len(l.tokens) == seen:

@@ -93,13 +93,10 @@ func (p *parser) planSplit(top *block) {
 }
 
 func (p *parser) pagesByShardID(b *block) bool {
-	keys := p.sortTerms(b.clauses["ORDER"])
-	if !b.has("LIMIT") || len(keys) != 1 {
+	if !b.has("LIMIT") || len(p.sortTerms(b.clauses["ORDER"])) != 1 {
 		return false
 	}
-	key := b.clauses["ORDER"]
-	key.to = p.find(key, "ASC", "DESC")
-	c := p.resolve(b.scope(), p.selected(b, key))
+	c := p.sortColumn(b, b.clauses["ORDER"])
 	return c.Column != nil && c.PerShardID
 }
 
@@ -111,8 +108,10 @@ func (p *parser) picksByLimitedSubquery(top *block) bool {
 }
 
 func (p *parser) planMerge(b *block) {
-	m := &Merge{hiddenAt: p.at(b.clauses["FROM"].from - 2).End}
-	p.planLimit(m, b)
+	m := &Merge{hiddenAt: p.at(b.clauses["FROM"].from - 2).End, limit: p.span(b.clauses["LIMIT"])}
+	if m.Limit, m.Offset = p.page(b); m.Limit.Kind == Unknown {
+		p.unsplittable("its LIMIT is an expression")
+	}
 	switch {
 	case b.has("GROUP") && !p.groupsWithinGenes(b):
 		p.unsplittable("its groups span shards, since GROUP BY has no gene column that is never NULL")
@@ -134,14 +133,6 @@ func (p *parser) planMerge(b *block) {
 func (p *parser) groupsWithinGenes(b *block) bool {
 	key := p.groupKey(b)
 	return key.solid() || slices.ContainsFunc(b.terms, func(t *Cond) bool { return t.op == opIn && t.column == key })
-}
-
-func (p *parser) planLimit(m *Merge, b *block) {
-	m.Limit, m.Offset = p.page(b)
-	m.limit = p.span(b.clauses["LIMIT"])
-	if m.Limit.Kind == Unknown {
-		p.unsplittable("its LIMIT is an expression")
-	}
 }
 
 // page returns a block's LIMIT and OFFSET. A missing one is Null. Both are Unknown if either is an expression.
@@ -174,7 +165,7 @@ func (p *parser) planOrder(m *Merge, b *block) {
 	aliases, byName, byColumn := b.aliases(), map[string]part{}, map[column]bool{}
 	for _, it := range b.items {
 		if span := p.span(it.expr); it.name == "" && !it.star { // its name is its text, which ORDER BY may quote
-			it.name = dialect.Fold(p.Dialect.NameOf(p.plan.SQL[span.Start:span.End]))
+			it.name = dialect.Fold(p.Dialect.NameOf(p.plan.Text(span)))
 			aliases[it.name] = aliases[it.name] || (byName[it.name].empty() && it.expr.size() > 1)
 			if !byName[it.name].empty() {
 				continue
@@ -187,7 +178,7 @@ func (p *parser) planOrder(m *Merge, b *block) {
 		}
 		byColumn[p.resolve(b.scope(), it.expr)] = true
 	}
-	firstStar := slices.IndexFunc(b.items, func(it item) bool { return it.star })
+	firstStar := b.firstStar()
 	size := 0
 	for _, expr := range p.split(b.clauses["ORDER"], ",") {
 		key := SortKey{Descending: p.is(expr.to-1, "DESC")}
@@ -281,12 +272,12 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 	}
 	for _, it := range b.items {
 		call, fallback := p.unwrap(it.expr), Value{Kind: Null}
-		if p.starts(call, "COALESCE", "IFNULL") && p.wrapped(call.skip(1)) {
+		if p.isCall(call, "COALESCE", "IFNULL") {
 			if args := p.split(p.inside(call.from+1), ","); len(args) == 2 {
 				call, fallback = p.unwrap(args[0]), p.value(args[1])
 			}
 		}
-		if !p.starts(call, "COUNT", "SUM", "MIN", "MAX") || !p.wrapped(call.skip(1)) || !p.aggregateAt(call.from) {
+		if !p.isCall(call, "COUNT", "SUM", "MIN", "MAX") || !p.aggregateAt(call.from) {
 			p.unsplittable("only COUNT, SUM, MIN and MAX, each as a column of its own, can be combined")
 			return
 		}

@@ -121,7 +121,7 @@ func (p *parser) noteState() {
 
 // maySkipAt reports whether the token can keep an expression from being evaluated.
 func (p *parser) maySkipAt(i int) bool {
-	chooses := p.is(i+1, "(") && slices.Contains([]string{"if", "ifnull", "coalesce", "elt"}, dialect.Fold(p.tokens[i].text))
+	chooses := p.is(i+1, "(") && slices.Contains([]string{"if", "ifnull", "coalesce", "elt"}, p.folded(i))
 	return chooses || p.is(i, "WHERE", "HAVING", "LIMIT", "CASE", "AND", "OR", "||")
 }
 
@@ -131,7 +131,7 @@ func (p *parser) variableAt(i int) string {
 	if t.End-t.Start == 1 && next.Start == t.End {
 		return "@" + dialect.Fold(next.text)
 	}
-	return dialect.Fold(p.plan.SQL[t.Start:t.End])
+	return dialect.Fold(p.plan.Text(t.Span))
 }
 
 func (p *parser) assignsAt(i int) bool {

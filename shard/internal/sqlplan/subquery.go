@@ -62,7 +62,7 @@ func (p *parser) drawnFrom(x column, sub *block) *Cond {
 // the argument of its MIN or MAX.
 func (p *parser) pickedColumn(b *block, it item) column {
 	r := p.unwrap(it.expr)
-	if p.starts(r, "MIN", "MAX") && p.wrapped(r.skip(1)) {
+	if p.isCall(r, "MIN", "MAX") {
 		r = r.skip(1)
 	}
 	return p.resolve(b.scope(), r)

@@ -65,16 +65,18 @@ func (p *parser) settleTies() (added []replacement) {
 	return added
 }
 
+// inheritsOrder reports whether the block returns its rows in the order in which it reads them.
+func (b *block) inheritsOrder() bool { return !b.has("ORDER") && !b.groupsRows() && !b.distinct }
+
 // mayPassOnOrder reports whether a block may inherit the order of a subquery that cannot be inspected,
 // because it has a column list.
 func (p *parser) mayPassOnOrder(b *block) bool {
-	return !b.has("ORDER") && !b.groupsRows() && !b.distinct && len(b.refs) == 1 && b.refs[0].renamed != nil &&
-		slices.ContainsFunc(p.tokens, func(t token) bool { return t.sym == "ORDER" })
+	return b.inheritsOrder() && len(b.refs) == 1 && b.refs[0].renamed != nil && p.anywhere("ORDER")
 }
 
 // sortedSource returns the subquery whose order a block inherits, or nil. For a compound it returns the first block.
 func (p *parser) sortedSource(b *block) *block {
-	for !b.has("ORDER") && !b.groupsRows() && !b.distinct && len(b.refs) > 0 && b.refs[0].source != nil && p.spend() {
+	for b.inheritsOrder() && len(b.refs) > 0 && b.refs[0].source != nil && p.spend() {
 		if len(b.refs) > 1 && !b.refs[0].source.has("LIMIT") {
 			return nil // in a join, MySQL drops an order that has no LIMIT
 		}
@@ -124,7 +126,7 @@ func (p *parser) sortAlsoBy(query part, keys []string) []replacement {
 	order, start, direction := part{p.find(query, "ORDER"), end}, " ORDER BY ", ""
 	known := map[string]bool{}
 	for _, term := range p.sortTerms(order.skip(2)) {
-		known[p.plan.SQL[term.Start:term.End]], start, direction = true, ", ", ""
+		known[p.plan.Text(term.Span)], start, direction = true, ", ", ""
 		if strings.HasPrefix(term.Direction, " DESC") {
 			direction = " DESC"
 		}
@@ -199,8 +201,7 @@ func (p *parser) settledAfter(b *block, r *ref) int {
 	}
 	missing := rowKey(r.table)
 	for i, entry := range p.split(b.clauses["ORDER"], ",") {
-		entry.to = p.find(entry, "ASC", "DESC")
-		c := p.resolve(b.scope(), p.selected(b, entry))
+		c := p.sortColumn(b, entry)
 		if c.ref != r || c.Column == nil {
 			continue
 		}
@@ -325,7 +326,7 @@ func (p *parser) groupedKeys(b *block) (keys []string) {
 		if p.is(end, "DESC") && end < entry.to && !b.has("ORDER") { // MySQL 5.7 sorts by GROUP BY ... DESC
 			text += " DESC"
 		}
-		if keys = append(keys, text); p.resolve(b.scope(), p.selected(b, part{entry.from, end})).solid() && b.has("ORDER") {
+		if keys = append(keys, text); p.sortColumn(b, entry).solid() && b.has("ORDER") {
 			keys[0], keys[len(keys)-1] = text, keys[0] // as in selectedKeys
 		}
 	}
@@ -335,9 +336,7 @@ func (p *parser) groupedKeys(b *block) (keys []string) {
 // textOf returns an expression's text, for writing it a second time. It is empty if the expression has a
 // placeholder, a subquery or a backslash.
 func (p *parser) textOf(r part) string {
-	span := p.span(r)
-	if text := p.plan.SQL[span.Start:span.End]; !strings.ContainsAny(text, `?\`) &&
-		!slices.ContainsFunc(p.tokens[r.from:r.to], func(t token) bool { return t.sym == "SELECT" }) {
+	if text := p.plan.Text(p.span(r)); !strings.ContainsAny(text, `?\`) && !p.tokens[r.from:r.to].anywhere("SELECT") {
 		return text
 	}
 	return ""

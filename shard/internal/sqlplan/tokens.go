@@ -28,6 +28,14 @@ func (ts tokens) is(i int, syms ...string) bool { return slices.Contains(syms, t
 
 func (ts tokens) starts(r part, syms ...string) bool { return !r.empty() && ts.is(r.from, syms...) }
 
+// folded returns the text of token i in lower case.
+func (ts tokens) folded(i int) string { return dialect.Fold(ts.at(i).text) }
+
+// anywhere reports whether any token is sym, at any nesting level.
+func (ts tokens) anywhere(sym string) bool {
+	return slices.ContainsFunc(ts, func(t token) bool { return t.sym == sym })
+}
+
 // after returns the next index at the same nesting level.
 func (ts tokens) after(i int) int {
 	if ts[i].sym == "(" {
@@ -72,6 +80,17 @@ func (ts tokens) drop(r part, syms ...string) part {
 }
 
 func (ts tokens) wrapped(r part) bool { return ts.starts(r, "(") && ts[r.from].link == r.to-1 }
+
+// isCall reports whether all of r is one of syms followed by parentheses, as in MAX(x).
+func (ts tokens) isCall(r part, syms ...string) bool {
+	return ts.starts(r, syms...) && ts.wrapped(r.skip(1))
+}
+
+// sides splits an assignment at its = or :=.
+func (ts tokens) sides(assignment part) (left, value part) {
+	equals := ts.find(assignment, "=", ":=")
+	return part{assignment.from, equals}, part{equals, assignment.to}.skip(1)
+}
 
 func (ts tokens) opensQuery(i int) bool { return ts.is(i, "(") && ts.is(i+1, "SELECT", "WITH") }
 

@@ -26,10 +26,11 @@ func (p *parser) update(r part) *block {
 	p.renameQualifiers(b.clauses["RETURNING"], targets)
 	for _, assignment := range p.split(b.clauses["SET"], ",") {
 		target, value := p.assignment(targets, assignment)
-		if target.Column == nil || p.resolve(b.scope(), value) != target {
-			p.noteSet(targets, assignment, value)
+		if target.Column != nil && p.resolve(b.scope(), value) == target {
+			continue // x = x changes nothing
 		}
-		if target.carriesGene() && p.resolve(b.scope(), value) != target {
+		p.noteSet(targets, assignment)
+		if target.carriesGene() {
 			p.plan.Assignments = append(p.plan.Assignments, Assignment{
 				Table: target.ref.table, Column: target.Column, Value: p.value(value), Cond: target.ref.group.cond,
 			})
@@ -46,8 +47,7 @@ func (p *parser) update(r part) *block {
 
 // assignment reads "column = value". It fails if a gene column could be meant but is not found.
 func (p *parser) assignment(targets []*ref, r part) (target column, value part) {
-	equals := p.find(r, "=", ":=")
-	left := part{r.from, equals}
+	left, value := p.sides(r)
 	target = p.resolve(scope{&block{}, targets}, left)
 	if target.Column == nil {
 		for _, t := range p.tokens[left.from:left.to] {
@@ -59,7 +59,7 @@ func (p *parser) assignment(targets []*ref, r part) (target column, value part) 
 			}
 		}
 	}
-	return target, part{equals, r.to}.skip(1)
+	return target, value
 }
 
 func (p *parser) delete(r part) *block {

@@ -47,8 +47,9 @@ func (tables Lineage) AddKey(t Declared, stored []dialect.Column, d *dialect.Dia
 			query := fmt.Sprintf("(SELECT %s FROM %s p WHERE p.%s = %s.%s)", source,
 				dialect.Quote(parent.Table.Name), dialect.Quote(parent.Column), table, dialect.Quote(column))
 			// A row that is loaded and saved meanwhile gets the zero value.
-			return remedy + fmt.Sprintf("run UPDATE %[1]s SET %[2]s = %[3]s%[4]s WHERE (%[2]s IS NULL AND "+
-				"%[3]s IS NOT NULL) OR (%[2]s = %[5]s AND %[3]s <> %[5]s)%[6]s; repeat that until it changes no row",
+			return remedy + fmt.Sprintf("run UPDATE %[1]s SET %[2]s = %[3]s%[4]s "+
+				"WHERE (%[2]s IS NULL AND %[3]s IS NOT NULL) OR (%[2]s = %[5]s AND %[3]s <> %[5]s)%[6]s; "+
+				"repeat that until it changes no row",
 				table, key, query, untouched, zero, limit)
 		}
 	}

@@ -92,6 +92,9 @@ type Column struct {
 	Formats *Formats
 }
 
+// HoldsNumberText reports whether it is a number or a parent that is stored as text.
+func (c *Column) HoldsNumberText() bool { return c.Text && (c.Role == Number || c.Role == Parent) }
+
 // Ref names a column of a sharded table.
 type Ref struct{ Table, Column string }
 
