@@ -14,16 +14,17 @@ import (
 	"strings"
 )
 
-// maxCallers reaches through a helper or two, a transaction's closure and a service, to the handler.
+// maxCallers is enough to get through a helper or two, a transaction's closure and a service, to the handler.
 const maxCallers = 5
 
 const runsCallbacks = "gorm.io/gorm.(*processor).Execute"
 
-// Site is comparable.
+// Site is a line of the application, with its nearest callers. It can be a map key.
 type Site struct {
 	File string
 	Line int
-	// Callers is such as "orders.go:41 < routes.go:17", from the nearest on. It has the files' folders where Line's is another.
+	// Callers lists them nearest first, as in "orders.go:41 < routes.go:17". Files outside File's folder have
+	// their full path.
 	Callers string
 }
 
@@ -34,13 +35,14 @@ func (s Site) String() string {
 	return fmt.Sprintf("%s:%d (from %s)", s.File, s.Line, s.Callers)
 }
 
-// OfStatement is for a caller within one of GORM's callbacks. Other plugins' callbacks lie below the function that it looks for.
+// OfStatement returns the application's call site. Call it from a GORM callback. Other plugins' callbacks are
+// skipped.
 func OfStatement() Site { return above(runsCallbacks) }
 
-// OfUse is for a caller within db.Use.
+// OfUse returns the place where the application called db.Use. Call it during that call.
 func OfUse() Site { return above("gorm.io/gorm.(*DB).Use") }
 
-// Within tells that the caller is working for a function whose full name has one of the prefixes.
+// Within reports whether the call stack has a function whose full name starts with one of the prefixes.
 func Within(prefixes ...string) bool {
 	for frame := range frames() {
 		if isOneOf(frame, prefixes) {
@@ -50,8 +52,8 @@ func Within(prefixes ...string) bool {
 	return false
 }
 
-// Sender is for a caller within one of GORM's callbacks. It names the function that
-// has called GORM for this very statement, and that function's caller.
+// Sender returns the function that called GORM for the current statement, and that function's caller. Call it
+// from a GORM callback.
 func Sender() (function, caller string) {
 	passed := false
 	for frame := range frames() {
@@ -67,7 +69,7 @@ func Sender() (function, caller string) {
 	return function, ""
 }
 
-// Goroutine returns a name for the caller's, which no other has.
+// Goroutine returns a unique name for the calling goroutine.
 func Goroutine() string {
 	var trace [40]byte
 	name, _, _ := strings.Cut(string(trace[:runtime.Stack(trace[:], false)]), " [")

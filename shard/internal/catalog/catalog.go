@@ -7,9 +7,9 @@
 //  1. Only a shard's own records can say that it owns a gene. What it says of other shards is a hint.
 //  2. No entry is ready until all shards have their records, so an interrupted set-up is never used.
 //  3. Every write can be repeated, and by several instances at once.
-//  4. Whoever changes a gene's row raises its version, by which running instances notice the change.
+//  4. Every change to a gene's row raises its version, which is how running instances notice it.
 //
-// [DB.Read] and [Snapshot.Record] are the one way to read a shard's record and hold it against a config.
+// [DB.Read] and [Snapshot.Record] are the only way to read a shard's record and check it against a config.
 package catalog
 
 import (
@@ -24,17 +24,17 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// Feature is something that an older release would get wrong. A catalog's format is 1 plus the features
-// that are switched on, so each of them shuts those releases out.
+// Feature is something that an older release would get wrong. A catalog's format is 1 plus the features that
+// are switched on, so switching one on locks those releases out.
 type Feature int
 
 // The features.
 const (
-	// AtomicCommit shuts out the movers that do not wait for prepared branches.
+	// AtomicCommit locks out movers that do not wait for prepared branches.
 	AtomicCommit Feature = 1 << iota
-	// Lookups shuts out the instances that do not keep look-up indexes.
+	// Lookups locks out instances that do not maintain look-up indexes.
 	Lookups
-	// Formats shuts out the instances and movers that find no gene in a formatted number.
+	// Formats locks out instances and movers that cannot find the gene in a formatted number.
 	Formats
 
 	// BaseFormat has no feature. Format is the newest that this release reads.
@@ -42,7 +42,7 @@ const (
 	Format     = BaseFormat + int(AtomicCommit|Lookups|Formats)
 )
 
-// DefaultTrust is how long an instance of a new cluster may go by what a shard last said.
+// DefaultTrust is how long the instances of a new cluster may use a cached catalog.
 const DefaultTrust = 15 * time.Second
 
 // DB is the catalog of one database.
@@ -61,13 +61,13 @@ type Entry struct {
 	Suffix string
 	// Ready is set once every shard of the seed has its records.
 	Ready bool
-	// TrustMilli is how long an instance may go by what the shard last said, and so how long a mover must wait.
+	// TrustMilli is how long an instance may use its cached copy of the catalog, and so how long a mover must wait.
 	TrustMilli int64
-	// OldBelow is the highest boundary of old numbers that any instance has had: at least 1 if there are any.
+	// OldBelow is the highest Config.OldBelow that any instance has used. It is at least 1 if there are old numbers.
 	OldBelow int64
 }
 
-// Has tells that the feature is switched on.
+// Has reports whether the feature is switched on.
 func (e Entry) Has(f Feature) bool { return Feature(max(e.Format-BaseFormat, 0))&f != 0 }
 
 // DDL returns the statements that create the catalog.
@@ -143,7 +143,7 @@ func (db DB) insert(ctx context.Context, table string, columns []string, values 
 	return err
 }
 
-// RaiseOldBelow records that the numbers below a boundary are not trusted.
+// RaiseOldBelow records that the numbers below the boundary carry no gene. It never lowers the boundary.
 func (db DB) RaiseOldBelow(ctx context.Context, shard string, boundary int64) error {
 	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_shards SET old_below = ? WHERE name = ? AND old_below < ?", boundary, shard, boundary)
 	return err
@@ -151,21 +151,22 @@ func (db DB) RaiseOldBelow(ctx context.Context, shard string, boundary int64) er
 
 func (f Feature) isOff() string { return fmt.Sprintf("((format - 1) & %d) = 0", f) }
 
-// SwitchOn gives all shards in the database the feature.
+// SwitchOn enables the feature for all shards in the database.
 func (db DB) SwitchOn(ctx context.Context, f Feature) error {
 	// The condition on the name is for sql_safe_updates.
 	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_shards SET format = format + %d WHERE %s AND name > ''", f, f.isOff()))
 	return err
 }
 
-// SwitchOff takes the feature from all shards in the database, and leaves the others as they are.
+// SwitchOff disables the feature for all shards in the database. Other features stay as they are.
 func (db DB) SwitchOff(ctx context.Context, f Feature) error {
 	_, err := db.Conn.ExecContext(ctx,
 		fmt.Sprintf("UPDATE shardgene_shards SET format = format - %d WHERE NOT (%s) AND name > ''", f, f.isOff()))
 	return err
 }
 
-// Mend switches on each feature that the snapshot's database has records of, as after its format was lowered by hand.
+// Mend switches on each feature that is off although the database has records of it. That happens if the
+// format was lowered by hand.
 func (db DB) Mend(ctx context.Context, s *Snapshot) error {
 	lacks := func(f Feature) bool {
 		return slices.ContainsFunc(s.Entries, func(e Entry) bool { return e.Ready && e.Format <= Format && !e.Has(f) })

@@ -29,24 +29,24 @@ const (
 // FenceMessage starts the error with which a trigger refuses a row of another shard's gene.
 const FenceMessage = "shardgene: this shard does not own"
 
-// Gene is a shard's view of one gene. Owner is empty where it has none.
+// Gene is a shard's record of one gene. Owner is empty if the shard has no record.
 type Gene struct {
 	Owner string
 	State State
 	// Peer is the other shard of the last move, and Move that move's random id.
 	Peer, Move string
-	// Gave tells that the shard once owned the gene, and has not got it back.
+	// Gave is true if the shard once owned the gene, and has not got it back.
 	Gave bool
 	// Version rises with each change.
 	Version int64
 }
 
-// Owns tells whether the shard owns all the genes. With lock, no hand-over can happen until the transaction ends.
+// Owns reports whether the shard owns all the genes. With lock, no hand-over can happen until the transaction ends.
 func (db DB) Owns(ctx context.Context, shard string, genes []int, lock bool) (bool, error) {
 	where := " WHERE shard = ? AND owner = shard AND " + OneOf("gene", genes)
 	query := "SELECT COUNT(*) FROM shardgene_genes" + where
 	if lock {
-		// A scan of this small table would lock the genes that are coming in too. FOR SHARE needs MySQL 8.
+		// A full scan of this small table would also lock incoming genes, so force the index. FOR SHARE needs MySQL 8.
 		query = "SELECT COUNT(*) FROM shardgene_genes FORCE INDEX (PRIMARY)" + where + " LOCK IN SHARE MODE"
 	}
 	var owned int
@@ -58,7 +58,7 @@ func (db DB) Owns(ctx context.Context, shard string, genes []int, lock bool) (bo
 // after seeing that the source has handed that move's genes over.
 func (db DB) Activate(ctx context.Context, target, move string) error {
 	const incoming = " WHERE shard = ? AND move = ? AND state = 'incoming'"
-	// The update names its genes, or it would wait for the writers of all the others.
+	// The UPDATE lists its genes, so that it does not wait for the writers of all other genes.
 	var genes []int
 	var gene int
 	if err := db.each(ctx, "SELECT gene FROM shardgene_genes"+incoming, []any{target, move},
@@ -71,7 +71,7 @@ func (db DB) Activate(ctx context.Context, target, move string) error {
 	return err
 }
 
-// AddOwners records a shard's view of the genes of which it has none.
+// AddOwners records each gene's owner in a shard's catalog. Existing records stay as they are.
 func (db DB) AddOwners(ctx context.Context, shard string, owners []string) error {
 	const rowsPerInsert = 1000
 	var values []any
@@ -98,9 +98,9 @@ func OneOf[N int | int64](expr string, values []N) string {
 	return expr + " IN (" + strings.Join(list, ",") + ")"
 }
 
-// GeneSQL returns MySQL's expression for a row's gene. The prefix, such as
-// "NEW.", goes before each column. The key decides if there is one, since old numbers carry no gene.
-// Otherwise the first of the numbers and parents does that is set; isText tells which of those may be formatted.
+// GeneSQL returns MySQL's expression for a row's gene. The prefix, such as "NEW.", goes before each column. It
+// uses the key if the table has one, since old numbers carry no gene. Otherwise it uses the first number or
+// parent that is set. isText reports which of those columns may hold formatted numbers.
 func GeneSQL(layout orderno.Layout, prefix string, t table.Declared, isText func(column string) bool) string {
 	key, numbers, genes := t.Key, slices.Concat(t.Numbers, t.Parents), layout.Capacity().Genes
 	switch {
@@ -129,7 +129,7 @@ func GeneShift(layout orderno.Layout) (shift uint) {
 	return shift
 }
 
-// Link is one end of the tie between a child and its parent.
+// Link names the table and columns on one side of a parent-child relation.
 type Link struct{ Table, Key, Number string }
 
 // Strays returns the query for the children whose parent has another key, or is

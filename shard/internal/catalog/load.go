@@ -24,13 +24,14 @@ type Record struct {
 	Entry
 	// Genes has the genes that the shard owns, or has had a part in moving.
 	Genes map[int]Gene
-	// Lookups has the look-up indexes that its writers must keep.
+	// Lookups has the look-up indexes that the shard's writers must maintain.
 	Lookups []Lookup
 
 	hints []string
 }
 
-// Owner returns the name of the gene's shard, or nothing if that is not recorded. Any name but the shard's own is only a hint.
+// Owner returns the name of the gene's shard, or "" if none is recorded. Any name but the shard's own is only
+// a hint.
 func (r Record) Owner(gene int) string {
 	if g, ok := r.Genes[gene]; ok {
 		return g.Owner
@@ -41,7 +42,8 @@ func (r Record) Owner(gene int) string {
 	return ""
 }
 
-// Record returns a [*Mismatch] if the database cannot be that shard's. The record is empty until the shard's set-up is finished.
+// Record returns one shard's record, which is empty until its set-up is finished. It returns a [*Mismatch] if
+// the database cannot be that shard's.
 func (s *Snapshot) Record(want Expected) (record Record, err error) {
 	// The entries of the other shards in the database count too.
 	for _, e := range s.Entries {
@@ -85,8 +87,8 @@ func (e Entry) contradicts(want Expected) *Mismatch {
 	return nil
 }
 
-// CheckOld returns a [*Mismatch] for a config that would route old numbers by their bits.
-// It is apart from Record because an instance that is running may keep its boundary while a later one raises it.
+// CheckOld returns a [*Mismatch] for a config that would route old numbers by their bits. It is separate from
+// Record because a running instance may keep its boundary after a newer instance has raised it.
 func (e Entry) CheckOld(oldBelow int64, hasOld bool) error {
 	if oldBelow >= e.OldBelow || (hasOld && e.OldBelow == 1) {
 		return nil
@@ -97,15 +99,15 @@ func (e Entry) CheckOld(oldBelow int64, hasOld bool) error {
 	}
 }
 
-// Cluster remembers the seed of the first shard that it is shown. It is safe for concurrent use.
+// Cluster remembers the seed of the first entry passed to Includes. It is safe for concurrent use.
 type Cluster struct{ seed atomic.Pointer[string] }
 
-// Includes tells that a shard belongs to the same cluster as those shown before.
+// Includes reports whether a shard belongs to the same cluster as those passed before.
 func (c *Cluster) Includes(e Entry) bool {
 	return c.seed.CompareAndSwap(nil, &e.Seed) || *c.seed.Load() == e.Seed
 }
 
-// Seed is empty until a shard was shown.
+// Seed returns the cluster's seed, or "" before the first call of Includes.
 func (c *Cluster) Seed() string {
 	if seed := c.seed.Load(); seed != nil {
 		return *seed

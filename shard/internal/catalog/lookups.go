@@ -8,7 +8,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// The states of a look-up index. Writers keep it in all three, and readers use it only while it is Ready.
+// The states of a look-up index. Writers maintain it in all three, and readers use it only while it is Ready.
 const (
 	Building = "building"
 	Ready    = "ready"
@@ -18,15 +18,15 @@ const (
 // Lookup is the record of a look-up index. Every shard's database has it, so that no writer can miss it.
 type Lookup struct {
 	Table, Column string
-	// Type is that of the values in its entries.
+	// Type is the SQL type of the values in its entries.
 	Type   string
 	Unique bool
 	State  string
-	// OldBelow is for a column of numbers: all below it have an entry.
+	// OldBelow applies to a number column: every number below it has an entry.
 	OldBelow int64
 }
 
-// Is tells that it is the index of that column.
+// Is reports whether it is the index of that column.
 func (l Lookup) Is(table, column string) bool {
 	return strings.EqualFold(l.Table, table) && strings.EqualFold(l.Column, column)
 }
@@ -41,7 +41,7 @@ func (r Record) Lookup(table, column string) *Lookup {
 	return nil
 }
 
-// Lookups returns the database's records.
+// Lookups returns the database's records of look-up indexes.
 func (db DB) Lookups(ctx context.Context) (all []Lookup, err error) {
 	var l Lookup
 	err = db.each(ctx,
@@ -53,8 +53,9 @@ func (db DB) Lookups(ctx context.Context) (all []Lookup, err error) {
 	return all, err
 }
 
-// withLookups returns s itself if its records are still the database's. After any change of
-// the catalog it reads them even if the feature is off, since the format may have been lowered by hand.
+// withLookups returns s with the current look-up records, or s itself if they have not changed. After any
+// change to the catalog it reads them even if the feature is off, since the format may have been lowered by
+// hand.
 func (db DB) withLookups(ctx context.Context, s *Snapshot, changed bool) (*Snapshot, error) {
 	if !slices.ContainsFunc(s.Entries, func(e Entry) bool { return e.Format <= Format && (e.Has(Lookups) || changed || s.lookups != nil) }) {
 		return s, nil

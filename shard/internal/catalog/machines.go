@@ -8,34 +8,36 @@ import (
 	"slices"
 )
 
-// The claims are one row of shardgene_tables, under a name that no shard can have. So they need no table that a DBA must create.
+// The claims are stored in one row of shardgene_tables, under a name that no shard can have. So a DBA need not
+// create another table for them.
 const (
 	wholeCluster = "*"
 	claimsRow    = "machines"
 	claimsFormat = 1
 )
 
-// Claim gives a range of machine ids to one store. No generator of the cluster takes them from any other.
+// Claim assigns a range of machine ids to one store. The cluster's generators take those ids from no other store.
 type Claim struct {
 	// First and Last have the datacenter in the bits above the machine id.
 	First int `json:"first"`
 	Last  int `json:"last"`
-	// Store is the store's random id and the space. Name is what people call it.
+	// Store is the store's random id and the space. Name is the name shown to operators.
 	Store string `json:"store"`
 	Name  string `json:"name"`
 	// WindowMilli is the longest lease of any generator that has used it.
 	WindowMilli int64 `json:"window_ms"`
-	// Releasing tells that the store may no longer use the ids, and no other may yet.
+	// Releasing is true if the store may no longer use the ids, and no other may yet.
 	Releasing bool `json:"releasing,omitempty"`
 }
 
-// Overlaps tells that the two have an id in common.
+// Overlaps reports whether the two have an id in common.
 func (c Claim) Overlaps(other Claim) bool { return c.First <= other.Last && other.First <= c.Last }
 
-// Claims never overlap, and are sorted.
+// Claims is a sorted list of claims that do not overlap.
 type Claims []Claim
 
-// With adds the parts of the claim that are free. Where its store has ids already, the longer window and Releasing prevail.
+// With returns a copy with the free parts of the claim added. Where the same store already holds ids, the
+// longer window wins, and Releasing stays set if either claim has it.
 func (all Claims) With(claim Claim) Claims {
 	var free Claims
 	all, next := slices.Clone(all), claim.First
@@ -59,7 +61,7 @@ func (all Claims) With(claim Claim) Claims {
 	return slices.SortedFunc(slices.Values(append(all, free...)), func(a, b Claim) int { return cmp.Compare(a.First, b.First) })
 }
 
-// StoredClaims is one database's copy.
+// StoredClaims is one database's copy of the claims.
 type StoredClaims struct {
 	Claims Claims `json:"claims"`
 	Format int    `json:"format"`
@@ -67,7 +69,7 @@ type StoredClaims struct {
 	text string
 }
 
-// Claims returns none for a catalog that has never had any.
+// Claims reads the claims on machine ids. The list is empty if none was ever made.
 func (db DB) Claims(ctx context.Context) (stored StoredClaims, err error) {
 	err = db.each(ctx, "SELECT definition FROM shardgene_tables WHERE shard = '"+
 		wholeCluster+"' AND name = '"+claimsRow+"'", nil, []any{&stored.text}, func() {})

@@ -71,7 +71,7 @@ func Seed(ctx context.Context, members []Member, layout string, owners []string)
 	return nil
 }
 
-// claim records the member, and returns the seed that it then has.
+// claim records the member unless it is recorded already, and returns its stored seed.
 func (m Member) claim(ctx context.Context, seed, layout string) (stored string, err error) {
 	if err := m.DB.AddEntry(ctx, Entry{Name: m.Name, Seed: seed, Layout: layout, Suffix: m.Suffix}); err != nil {
 		return "", err
@@ -80,7 +80,7 @@ func (m Member) claim(ctx context.Context, seed, layout string) (stored string, 
 	return stored, err
 }
 
-// MarkReady finishes a shard's entry, if it has that seed.
+// MarkReady marks a shard's entry as ready, if it has that seed.
 func (db DB) MarkReady(ctx context.Context, shard, seed string) error {
 	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_shards SET ready = 1 WHERE name = ? AND seed = ?", shard, seed)
 	return err

@@ -11,12 +11,13 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// Snapshot is what one database's catalog says of all its shards. It does not change.
+// Snapshot is what one database's catalog says about all its shards. It is immutable.
 //
-// Every shard stores a row for every gene, which makes a million rows on 1,024 shards. Most only repeat
-// who owned the gene at first. So a Snapshot has each shard's own and changed genes, and the rest just once.
+// Every shard stores a row forevery gene, which makes a million rows on 1,024 shards. Most of them only
+// repeat the gene's first owner. So a Snapshot holds each shard's own and changed genes, and just one copy of
+// the rest.
 type Snapshot struct {
-	// Missing tells that the database has no catalog.
+	// Missing is true if the database has no catalog.
 	Missing bool
 	Entries []Entry
 
@@ -26,8 +27,9 @@ type Snapshot struct {
 	lookups []Lookup
 }
 
-// smallCatalog is the number of rows up to which a digest looks at all genes, and so sees an owner that was changed
-// by hand without a new version. In a larger one it goes by the index on version, and skips the genes that never moved.
+// smallCatalog is the number of rows up to which the digest scans all genes, and so notices an owner that was
+// edited by hand without a new version. In a larger catalog it uses the index on version, and skips genes that
+// never moved.
 const smallCatalog = 1024
 
 func (s *Snapshot) isSmall(genes int) bool { return s != nil && len(s.Entries)*genes <= smallCatalog }
@@ -64,7 +66,7 @@ func (db DB) Read(ctx context.Context, genes int, known *Snapshot) (*Snapshot, e
 }
 
 func (db DB) readShards(ctx context.Context, genes int, known *Snapshot) (*Snapshot, error) {
-	// The digest comes first, so that a change during the rest shows the next time.
+	// Read the digest first, so that the next Read notices a change made during the other queries.
 	digest, digestErr := db.digest(ctx, known.isSmall(genes))
 	switch {
 	case digestErr == nil && known != nil && !known.Missing && known.digest == digest:
@@ -81,7 +83,7 @@ func (db DB) readShards(ctx context.Context, genes int, known *Snapshot) (*Snaps
 		return db.readShards(ctx, genes, &Snapshot{Entries: entries}) // with the other digest
 	}
 	if err != nil || len(entries) == 0 || entries[0].Format > Format {
-		return s, err // Record refuses a newer format, whose genes may be stored otherwise
+		return s, err // Record refuses a newer format, which may store its genes differently
 	}
 	if s.genes, err = db.ownAndChangedGenes(ctx, genes); err != nil {
 		return nil, err
@@ -108,7 +110,7 @@ func (db DB) ownAndChangedGenes(ctx context.Context, count int) (map[string]map[
 	return byShard, err
 }
 
-// Owners returns whom one shard names for each gene. A name is empty where it has no record.
+// Owners returns each gene's owner according to one shard. A name is empty where the shard has no record.
 func (db DB) Owners(ctx context.Context, genes int, shard string) ([]string, error) {
 	return db.owners(ctx, genes, "?", shard)
 }

@@ -48,13 +48,15 @@ func (db DB) AddFormats(ctx context.Context, shard string, d TableDifference) er
 	return err
 }
 
-// TableDifference is a sharded table whose definition differs between a catalog and a config. It is empty where the table is missing.
+// TableDifference is a sharded table whose definition differs between a catalog and a config. A definition is
+// empty on the side that lacks the table.
 type TableDifference struct{ Name, Recorded, Wanted string }
 
-// AddsFormats tells that the config differs only by formats for columns that have none yet. That is the one change that is allowed.
+// AddsFormats reports whether the config only adds formats to columns that have none yet. No other change is
+// allowed.
 func (d TableDifference) AddsFormats() bool { return extends(d.Wanted, d.Recorded) }
 
-// LacksFormats is the reverse.
+// LacksFormats reports whether the config differs only by lacking formats that the catalog has recorded.
 func (d TableDifference) LacksFormats() bool { return extends(d.Recorded, d.Wanted) }
 
 func extends(longer, shorter string) bool {
@@ -62,7 +64,7 @@ func extends(longer, shorter string) bool {
 	return !slices.ContainsFunc(strings.Split(shorter, beforeFormat), func(part string) bool { return !slices.Contains(parts, part) })
 }
 
-// CompareTables holds the shard's recorded tables against the wanted definitions, both by name.
+// CompareTables compares the shard's recorded tables with the wanted definitions, which are keyed by table name.
 func (db DB) CompareTables(ctx context.Context, shard string, wanted map[string]string) ([]TableDifference, error) {
 	recorded := map[string]string{}
 	var name, definition string

@@ -22,8 +22,8 @@ func (c *Checker) oldNumbers(_ context.Context, s *Shard) error {
 
 func (c *Checker) definitions(_ context.Context, s *Shard) error { return c.Definitions(s) }
 
-// unlistedTables refuses a config that would take a table at home for one whose rows are
-// on the shards. Where home has none, its statements fail by themselves.
+// unlistedTables refuses a config that omits a sharded table, and so would read home's table of that name
+// instead. If home has no such table, the statements fail anyway.
 func (c *Checker) unlistedTables(ctx context.Context, s *Shard) error {
 	for _, d := range s.Differences {
 		if d.Wanted != "" || s.IsHome || c.Schema.Named(d.Name) != nil {
@@ -49,7 +49,7 @@ func (c *Checker) Definitions(s *Shard) (err error) {
 		const differs = "the table %q is recorded as %q, not %q"
 		switch {
 		case d.Recorded == "", d.AddsFormats():
-		case d.LacksFormats() && s.Running: // it may keep its config while a later instance adds formats
+		case d.LacksFormats() && s.Running: // a running instance may keep its config while a newer one adds formats
 		case catalog.WithoutFormats(d.Recorded) == catalog.WithoutFormats(d.Wanted):
 			err = errors.Join(err, mismatch(s.Name, "a format is permanent, so correct the config", differs, d.Name, d.Recorded, d.Wanted))
 		case d.Wanted != "":
@@ -63,8 +63,9 @@ func (c *Checker) Definitions(s *Shard) (err error) {
 	return err
 }
 
-// Owners refuses a gene that two shards claim, as they do after one was restored from before a move.
-// The records must not have expired. A move marks its genes for longer than that, so it is never mistaken for this.
+// Owners refuses a gene that two shards claim, as happens when one is restored from a backup made before a
+// move. The records must not have expired. A move marks its genes for longer than a record lasts, so it never
+// triggers this error.
 func Owners(records []catalog.Record) error {
 	claims := map[int]string{}
 	for _, record := range records {

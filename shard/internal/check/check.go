@@ -1,7 +1,7 @@
-// Package check holds the databases against the config, for both the start of an instance and the doctor.
+// Package check compares the databases with the config, both when an instance starts and for the doctor.
 //
-// It finds only what would make a result wrong without an error. What fails loudly, or merely costs
-// time, is the doctor's alone. So is all that differs while a change of schema goes from shard to shard.
+// It finds only what would make a result wrong without an error. Only the doctor reports what fails loudly,
+// what is merely slow, and what may differ between shards while a schema change is rolled out.
 package check
 
 import (
@@ -17,7 +17,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/placement"
 )
 
-// list is every check of a shard, under the doctor's name for it. Each returns refusals, joined, or else a database's error.
+// list returns every check of a shard, with the doctor's name for it. Each check returns joined refusals, or a
+// database error.
 func list() []entry {
 	return []entry{
 		{"catalog", (*Checker).oldNumbers, false},
@@ -54,18 +55,19 @@ type Finding struct {
 	// Check is the doctor's name for it.
 	Check string
 	*fault.RefusalError
-	// BarsTable marks a fault in the definition of a table without a model. It stops only the
-	// statements on that table. Any other finding stops the start.
+	// BarsTable is true for a problem in the definition of a table without a model. It blocks only the statements
+	// on that table. Any other finding stops the start.
 	BarsTable bool
 }
 
-// Checker compares each shard with those that it has passed before. It is safe for concurrent use.
+// Checker checks each shard, and compares it with those it has seen before. It is safe for concurrent use.
 type Checker struct {
 	Schema   *placement.Schema
 	OldBelow int64
 
 	mu sync.Mutex
-	// references has the shard that others are compared with: for each table by its name, and for the settings and the events.
+	// references has the shard that others are compared with: for each table by its name, and for the settings
+	// and the events.
 	references map[subject]*Shard
 }
 
@@ -73,26 +75,28 @@ type Checker struct {
 type Shard struct {
 	Name, Suffix string
 	Conn         dialect.Conn
-	// Record is empty while the cluster is being set up. Differences is how its recorded tables differ from the config's.
+	// Record is empty while the cluster is being set up. Differences is how its recorded tables differ from the
+	// config's.
 	Record      catalog.Record
 	Differences []catalog.TableDifference
 	// HasGenes is false for a shard that has none yet, or none any more. Its tables then affect no result.
 	HasGenes bool
-	// IsHome tells that its tables are those that home has under the plain names.
+	// IsHome is true if the shard is in the home database and has no suffix.
 	IsHome bool
-	// HomeTables lists their names. It is needed only with Differences.
+	// HomeTables lists the tables at home. It is needed only if there are Differences.
 	HomeTables func() ([]string, error)
-	// Running tells that the instance has started already.
+	// Running is true if the instance has started already.
 	Running bool
 	*Database
 	// Reread describes its database again, on a connection that stays valid. It may be nil.
 	Reread func(context.Context) (*Database, error)
 }
 
-// Database is what the checks need to know of one. Reading it takes the same few queries, however many shards it has.
+// Database is what the checks need to know about a database. Reading it takes the same few queries, however
+// many shards it has.
 type Database struct {
 	Settings []dialect.Setting
-	// Tables has the sharded ones, by their names with the suffix.
+	// Tables has the sharded tables, keyed by their names with the suffix.
 	Tables map[string]*dialect.Stored
 	Events []dialect.Program
 }
@@ -121,7 +125,7 @@ func Read(ctx context.Context, s *placement.Schema, conn dialect.Conn, suffixes 
 	return db, err
 }
 
-// Shard runs the list. Its error is that of a database that could not be asked.
+// Shard runs all checks on a shard. It returns an error if a database could not be queried.
 func (c *Checker) Shard(ctx context.Context, s *Shard) (all []Finding, err error) {
 	for _, check := range list() {
 		found, err := Findings(check.name, check.run(c, ctx, s))
@@ -135,7 +139,7 @@ func (c *Checker) Shard(ctx context.Context, s *Shard) (all []Finding, err error
 	return all, nil
 }
 
-// Findings takes the refusals out of joined errors, and returns the other errors apart.
+// Findings splits joined errors into the refusals and the rest.
 func Findings(check string, err error) (found []Finding, rest error) {
 	joined, several := err.(interface{ Unwrap() []error })
 	if refusal, ok := errors.AsType[*fault.RefusalError](err); ok && !several {

@@ -14,10 +14,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// subject is what two shards are compared in.
+// subject is what two shards are compared on: their settings, their events or one table.
 type subject struct{ kind, table string }
 
-// compare holds a shard against the first that was seen. That one may have been changed since, so it is read again before it is believed.
+// compare compares a shard with the reference, which is the first shard seen. The reference may have changed
+// since, so it is read again before a difference is reported.
 func (c *Checker) compare(ctx context.Context, about subject, s *Shard, differ func(other *Shard) error) error {
 	other := c.reference(about, s, false)
 	err := differ(other)
@@ -32,7 +33,8 @@ func (c *Checker) compare(ctx context.Context, about subject, s *Shard, differ f
 	return differ(c.reference(about, &again, true))
 }
 
-// reference makes s the reference if there is none, if that is an older reading of s, or with replace.
+// reference returns the shard to compare with. s becomes the reference if there is none, if the reference is
+// an older copy of s, or if replace is true.
 func (c *Checker) reference(about subject, s *Shard, replace bool) *Shard {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -54,7 +56,7 @@ func (c *Checker) sameSettings(ctx context.Context, s *Shard) error {
 	})
 }
 
-// SettingsRemedy is for what SettingsDiffer finds.
+// SettingsRemedy is the remedy for the differences that SettingsDiffer finds.
 const SettingsRemedy = "set it alike in every DSN, or on every server"
 
 // SettingsDiffer describes each setting in which a database differs from another.
@@ -86,7 +88,8 @@ func (c *Checker) sameTables(ctx context.Context, s *Shard) (err error) {
 	return err
 }
 
-// sameCollations passes over a column that only one has, or that only one has as text, as during a change of schema.
+// sameCollations refuses a column whose collation differs. It skips a column that only one shard has, or has
+// as text, which happens during a schema change.
 func sameCollations(t, twin *Table) (err error) {
 	plain := func(c *dialect.Column) string { return strings.Replace(c.Collation, "utf8mb3", "utf8", 1) }
 	for _, column := range t.Stored.Columns {
@@ -114,7 +117,8 @@ func sameTriggers(t, twin *Table) error {
 		"create them on every shard, or drop them; an account sees them only with the privilege TRIGGER, so give it the same on all")
 }
 
-// triggers leaves out the mover's, and those that pt-online-schema-change has on one shard at a time.
+// triggers returns the table's triggers, except those of the mover and of pt-online-schema-change, which exist
+// on only some shards at a time.
 func (t *Table) triggers() map[string]string {
 	own := maps.Clone(t.Stored.Triggers)
 	maps.DeleteFunc(own, func(name, _ string) bool {
@@ -138,7 +142,8 @@ func sameKeysToOthers(t, twin *Table) error {
 	return nil
 }
 
-// keysToOthers is keyed by the unsharded table. It leaves out the working copies of online schema tools, whose names start with "_".
+// keysToOthers returns the foreign keys to or from unsharded tables, keyed by those tables. It skips the
+// working copies of online schema tools, whose names start with "_".
 func (t *Table) keysToOthers() map[string]dialect.ForeignKey {
 	keys := map[string]dialect.ForeignKey{}
 	for _, key := range t.Stored.ForeignKeys {

@@ -16,13 +16,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A sample finds a wrong config; only the doctor finds every wrong row. The large one is taken once, when a table is first listed.
+// The sample sizes, in rows. A sample finds a wrong config; only the doctor finds every wrong row. The large
+// sample is taken once, when a table is first added to the config.
 const (
 	SmallSample = 200
 	LargeSample = 10_000
 )
 
-// sample passes visit the placement of up to limit rows. keyless tells that a row has no key.
+// sample calls visit with the placement of up to limit rows. keyless is true if the row's key is NULL.
 func (t *Table) sample(ctx context.Context, limit int, visit func(p placement.StoredPlacement, keyless bool) error) error {
 	columns := t.Carriers
 	if len(columns) == 0 {
@@ -42,7 +43,8 @@ func (t *Table) sample(ctx context.Context, limit int, visit func(p placement.St
 	})
 }
 
-// Sample refuses rows that their gene columns would not lead to, and returns the genes of the others.
+// Sample reads up to limit rows and returns their genes. It refuses a row that routing by its gene columns
+// would not find.
 func (t *Table) Sample(ctx context.Context, limit int) ([]int, error) {
 	var genes sqlplan.Genes
 	err := t.sample(ctx, limit, func(p placement.StoredPlacement, keyless bool) error {
@@ -67,8 +69,8 @@ func (t *Table) Sample(ctx context.Context, limit int) ([]int, error) {
 const copyRemedy = "take it out of Tables again; or rename it, let the shards create theirs, " +
 	"and Create its rows through the plugin, as docs/operate/schema.md shows"
 
-// strayRows refuses a table that was listed while it had rows of other shards' genes.
-// Only home is likely to have had it, so it is looked at every time.
+// strayRows refuses a table that was added to the config while it had rows of other shards' genes. That is
+// most likely at home, so a shard at home is sampled every time.
 func (c *Checker) strayRows(ctx context.Context, s *Shard) (err error) {
 	for _, t := range c.TablesOf(s) {
 		stray := func(gene int) error {
@@ -93,13 +95,14 @@ func (c *Checker) strayRows(ctx context.Context, s *Shard) (err error) {
 	return err
 }
 
-// IsNew tells that the shard's catalog has not recorded the table yet.
+// IsNew reports whether the shard's catalog has not recorded the table yet.
 func (s *Shard) IsNew(t *table.Table) bool {
 	return slices.ContainsFunc(s.Differences, func(d catalog.TableDifference) bool { return d.Name == t.Name && d.Recorded == "" })
 }
 
-// LeftAtHome refuses the sharded tables that have rows at home, where no statement would look. It finds none if home's own
-// catalog has a shard without a suffix that the config lists. setUp is false for a new cluster.
+// LeftAtHome refuses sharded tables that have rows at home, where no statement would look. It finds nothing if
+// home's own catalog shows that home is one of the listed shards, without a suffix. setUp is false for a new
+// cluster.
 func (c *Checker) LeftAtHome(ctx context.Context, home dialect.Conn, listed func(name string) bool, setUp bool) error {
 	names, err := c.Schema.Dialect.Tables(ctx, home)
 	if err != nil {
@@ -142,7 +145,7 @@ func includes(names []string, table string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, table) })
 }
 
-// hasRows is false for a table that does not exist.
+// hasRows reports whether the table exists and has a row.
 func hasRows(ctx context.Context, conn dialect.Conn, table string) (found bool, err error) {
 	if err = dialect.One(ctx, conn, "SELECT 1 FROM "+dialect.Quote(table)+" LIMIT 1", &found); dialect.NoSuchTable(err) {
 		return false, nil

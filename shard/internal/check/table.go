@@ -61,7 +61,8 @@ func (t *Table) transactions(context.Context) error {
 		fmt.Sprintf("give ALTER TABLE %s ENGINE=InnoDB to shardgene migrate", dialect.Quote(t.Name)))
 }
 
-// UniqueIndexes refuses a unique index whose values other shards could repeat. One that the model declares was judged with the model.
+// UniqueIndexes refuses a unique index whose values other shards could repeat. An index that the model
+// declares was already checked with the model.
 func (t *Table) UniqueIndexes(context.Context) (err error) {
 	holds := func(index dialect.UniqueIndex) bool {
 		uniqueLookup := func(column string) bool { return t.Lookup(column) != nil && t.Stored.Column(column).UniqueAlone }
@@ -69,7 +70,7 @@ func (t *Table) UniqueIndexes(context.Context) (err error) {
 			index.Names(slices.Concat([]string{t.Declared.Key}, t.Declared.Numbers, t.Declared.Parents, t.Unanchored))
 	}
 	for _, index := range t.Stored.Unique {
-		index.Name = strings.TrimSuffix(index.Name, t.Suffix) // on SQLite it ends in that
+		index.Name = strings.TrimSuffix(index.Name, t.Suffix) // on SQLite, index names end in the suffix
 		if !holds(index) {
 			err = errors.Join(err, t.Invalid(
 				fmt.Sprintf("on shard %q its unique index %q has no gene column, so only each shard by itself could enforce it", t.Shard, index.Name),
@@ -85,7 +86,8 @@ const (
 	RenewTriggers    = "run shardgene move prune"
 )
 
-// HasOutdatedTriggers is for a table whose gene is read from text. An account without the privilege TRIGGER sees none.
+// HasOutdatedTriggers reports whether a table whose gene is read from text has move triggers that cannot read
+// a formatted number. An account without the TRIGGER privilege sees none.
 func HasOutdatedTriggers(ctx context.Context, d *dialect.Dialect, conn dialect.Conn, table string) (found bool) {
 	if d.Fence {
 		// Only table.NumberSQL has RTRIM.

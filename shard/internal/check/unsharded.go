@@ -12,7 +12,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Objections returns all that keeps the tables from being sharded as they are declared, so that it can be put right in one go.
+// Objections returns everything that prevents sharding the tables as declared, so that all of it can be fixed
+// at once.
 func Objections(ctx context.Context, s *placement.Schema, home dialect.Conn) (all []error) {
 	for _, t := range s.Tables() {
 		var stored []dialect.Column
@@ -24,7 +25,8 @@ func Objections(ctx context.Context, s *placement.Schema, home dialect.Conn) (al
 	return all
 }
 
-// Unsharded returns what a database that is not yet sharded would have to change in its stored tables. Some of the errors may be nil.
+// Unsharded returns what a database that is not yet sharded would have to change in its stored tables. Some of
+// the errors may be nil.
 func Unsharded(ctx context.Context, s *placement.Schema, home dialect.Conn, suffix string) (errs []error) {
 	tables, err := ReadTables(ctx, s, home, pool.HomeName, suffix)
 	all := []error{err}

@@ -42,7 +42,7 @@ var (
 	ErrClosed         = errors.New("shard: cluster is closed")
 )
 
-// RefusalError tells why a statement or a table was refused.
+// RefusalError says why a statement or a table was refused.
 type RefusalError struct {
 	Err           error
 	Table         string
@@ -63,7 +63,7 @@ func Refuse(sentinel error, table, cause, remedy string) error {
 	return &RefusalError{Err: sentinel, Table: table, Cause: cause, Remedy: remedy}
 }
 
-// IsRefusal tells whether err is, or wraps, a [*RefusalError].
+// IsRefusal reports whether err is, or wraps, a [*RefusalError].
 func IsRefusal(err error) bool {
 	_, refused := errors.AsType[*RefusalError](err)
 	return refused
@@ -127,7 +127,7 @@ func (e *OutcomeUnknownError) Error() string {
 		ErrOutcomeUnknown, e.ID, e.Err)
 }
 
-// Unwrap leaves Err out, so that nobody takes this for an error that is safe to retry.
+// Unwrap omits Err, so that callers do not mistake this for an error that is safe to retry.
 func (e *OutcomeUnknownError) Unwrap() error { return ErrOutcomeUnknown }
 
 // Mismatch returns an [ErrCatalog] about a shard.
@@ -140,7 +140,7 @@ func Moved(format string, args ...any) error {
 	return fmt.Errorf("%w: %s; it has written nothing, so it is safe to retry", ErrMoved, fmt.Sprintf(format, args...))
 }
 
-// Permanent tells a database that contradicts the config from one that does not answer.
+// Permanent reports whether err means that a database contradicts the config, rather than that it is unreachable.
 func Permanent(err error) bool {
 	return errors.Is(err, ErrCatalog) || errors.Is(err, ErrInvalidTable) || errors.Is(err, ErrInvalidConfig)
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// Connections are those that a statement is sent on.
+// Connections is what the guard needs to know about the connections that a statement is sent on.
 type Connections interface {
 	// Owns asks the leg's shard whether it owns the leg's genes. With lock, they stay there until the transaction ends.
 	Owns(ctx context.Context, l *route.Leg, lock bool) (bool, error)
-	// Predates tells that the connection's snapshot may be older than the leg's Ownership.
+	// Predates is true if the connection's snapshot may be older than the leg's Ownership.
 	Predates(l *route.Leg) bool
 	InTransaction() bool
 }
@@ -30,7 +30,7 @@ func Of(t *topology.Topology, tx *txn.Tx) Connections {
 // pools are the connections of statements outside a transaction. Each gets a snapshot of its own.
 type pools struct{ topology *topology.Topology }
 
-// Owns waits for a refresh, which all who ask at the same time share.
+// Owns waits for a catalog refresh, which concurrent callers share.
 func (p pools) Owns(ctx context.Context, l *route.Leg, _ bool) (bool, error) {
 	o, err := p.topology.Refresh(ctx, l.Shard, time.Now())
 	return o.ClaimsAll(l.Genes), err
@@ -39,7 +39,7 @@ func (p pools) Owns(ctx context.Context, l *route.Leg, _ bool) (bool, error) {
 func (pools) Predates(*route.Leg) bool { return false }
 func (pools) InTransaction() bool      { return false }
 
-// OneConnection returns the guard's view of a further connection that a look-up has taken.
+// OneConnection returns the Connections for a separate connection that a look-up uses.
 func OneConnection(conn dialect.Conn) Connections { return oneConnection{conn: conn} }
 
 type oneConnection struct {

@@ -1,9 +1,9 @@
-// Package guard keeps statements right while genes move between shards.
+// Package guard keeps statements correct while genes move between shards.
 //
-// A route goes by an Ownership, a reading of a shard's catalog that may be some seconds old. Before a
-// mover copies a gene, it marks the gene in both shards' catalogs and waits until every older reading
-// has expired. Triggers on both shards, the fence, then refuse to change a row of a gene that the
-// shard does not own. So each leg of a route is right in one of two ways:
+// A route is based on an Ownership, a cached copy of a shard's catalog that may be some seconds old. Before a
+// mover copies a gene, it marks the gene in both shards' catalogs and waits until every older copy has
+// expired. Triggers on both shards, called the fence, then refuse to change a row of a gene that the shard
+// does not own. So each leg of a route is protected in one of two ways:
 //
 //  1. Unguarded, which costs nothing: its Ownership shows no mark on any of the leg's genes,
 //     and has still not expired after the read, or before the commit.
@@ -30,15 +30,16 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// ErrStale tells that a statement went by an outdated Ownership, and had no effect.
+// ErrStale means that a statement was routed by an outdated Ownership, and had no effect.
 var ErrStale = errors.New("shard: outdated route")
 
-// MetFence tells that a trigger has refused a row. The database has undone that statement, but only on its own shard.
+// MetFence reports whether a fence trigger refused a row. The database has undone that statement, but only on
+// its own shard.
 func MetFence(err error) bool {
 	return dialect.Signalled(err, catalog.FenceMessage)
 }
 
-// Outdated tells that a statement went to a shard that one of its genes has left.
+// Outdated reports whether a statement went to a shard that one of its genes has left.
 func Outdated(r *route.Destination, err error) bool {
 	return err != nil && len(r.Legs) > 0 && (errors.Is(err, ErrStale) || MetFence(err))
 }
@@ -46,7 +47,8 @@ func Outdated(r *route.Destination, err error) bool {
 // Guard guards the statements on one set of tables.
 type Guard struct{ Schema *placement.Schema }
 
-// idle tells that there is nothing to guard: without a fence no gene moves, and an Empty route rests on no Ownership.
+// idle reports whether there is nothing to guard. Without a fence no gene can move, and an Empty route uses no
+// Ownership.
 func (g Guard) idle(r *route.Route) bool {
 	return !g.Schema.Dialect.Fence || len(r.Legs) == 0 || r.Kind == route.Empty
 }
@@ -87,7 +89,7 @@ func (g Guard) Prepare(r *route.Route, on Connections, all bool) (*route.Route, 
 	return r.To(route.Destination{Kind: r.Kind, Legs: legs, Base: r.Base}), nil
 }
 
-// marksOf tells whether one of the leg's own genes is in a move, and whether its
+// marksOf reports whether one of the leg's own genes is in a move, and whether its
 // shard holds rows of another shard's gene that the statement selects.
 func marksOf(r *route.Route, l *route.Leg) (own, foreign bool) {
 	for _, gene := range l.Ownership.Marked {
@@ -132,8 +134,8 @@ func (g Guard) Before(ctx context.Context, r *route.Route, on Connections) error
 	return nil
 }
 
-// After checks a statement that has succeeded. changed counts its rows, or is -1 if it returned
-// rows. Those may still be open, if on can ask without their connection.
+// After checks a statement that has succeeded. changed is its affected-row count, or -1 if it returned rows.
+// Those rows may still be open, as long as on.Owns does not need their connection.
 func (g Guard) After(ctx context.Context, r *route.Route, on Connections, changed int64) error {
 	switch {
 	case g.idle(r):
@@ -159,8 +161,8 @@ func afterRead(ctx context.Context, r *route.Route, on Connections, locked bool)
 	return nil
 }
 
-// afterWrite checks a write to one shard. The fence fires for each row that is there,
-// so it says nothing of the rows that only the gene's new shard has.
+// afterWrite checks a write to one shard. The fence fires only for rows that exist there, so it cannot notice
+// rows that only the gene's new shard has.
 func afterWrite(ctx context.Context, r *route.Route, on Connections, changed int64) error {
 	l := &r.Legs[0]
 	switch {
@@ -182,8 +184,8 @@ func afterWrite(ctx context.Context, r *route.Route, on Connections, changed int
 	return err
 }
 
-// AfterSearch is After for one leg of a look-up. A row that is found tells its key, whichever shard's copy it is,
-// so the SQL is not restricted. But finding none means something only if the shard owns its genes.
+// AfterSearch is like After, for one leg of a look-up. Any copy of a row has the right key, so the SQL is not
+// restricted. But an empty result is reliable only if the shard owns the leg's genes.
 func (g Guard) AfterSearch(ctx context.Context, l *route.Leg, on Connections, lock bool) error {
 	if g.Schema.Dialect.Fence && (l.Guarded || len(l.Ownership.Marked) > 0 || on.Predates(l) || !l.StillValid()) {
 		return confirm(ctx, on, l, lock)

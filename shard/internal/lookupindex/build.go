@@ -14,16 +14,16 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// ErrDuplicates tells that rows of different genes share a value of a unique column.
+// ErrDuplicates means that rows of different genes share a value of a unique column.
 var ErrDuplicates = errors.New("lookup: duplicate values")
 
-// Build records the index, so that all writers keep it, gives the rows that are there their entries, and marks it ready.
-// It goes on where an earlier run has stopped. progress may be nil.
+// Build records the index so that all writers maintain it, adds entries for the existing rows, and marks it
+// ready. It resumes an interrupted run. progress may be nil.
 func (c Column) Build(ctx context.Context, progress func(rows int)) (Report, error) {
 	return c.build(ctx, true, progress)
 }
 
-// build leaves out the wait if no other instance can be writing the table.
+// build implements Build. wait may be false only if no other instance can be writing the table.
 func (c Column) build(ctx context.Context, wait bool, progress func(rows int)) (Report, error) {
 	i, err := c.begin(ctx)
 	if err != nil {
@@ -48,7 +48,7 @@ func (c Column) build(ctx context.Context, wait bool, progress func(rows int)) (
 	return s.Report, c.onCatalogs(ctx, func(_ *topology.Shard, db catalog.DB) error { return db.SetLookupState(ctx, i.record, catalog.Ready) })
 }
 
-// begin sees to it that home has the index's tables, and every shard its record.
+// begin ensures that home has the index's tables, and that every shard has its record.
 func (c Column) begin(ctx context.Context) (*index, error) {
 	recorded, err := c.records(ctx)
 	if err == nil && recorded.State == catalog.Dropping {
@@ -69,7 +69,7 @@ func (c Column) begin(ctx context.Context) (*index, error) {
 	switch {
 	case err != nil:
 	case recorded.State == catalog.Ready:
-		err = i.checkTables(ctx) // an empty one in its place would hide every row
+		err = i.checkTables(ctx) // recreating it empty would hide every row
 	default:
 		err = i.createTables(ctx)
 	}
@@ -90,7 +90,8 @@ func (i *index) checkTables(ctx context.Context) error {
 	return err
 }
 
-// checkNoMove is for a change of the records, which a mover that has begun would not give its target.
+// checkNoMove refuses to change the index records during a move, since the mover would not copy the change to
+// its target.
 func (x *Indexes) checkNoMove() error {
 	for _, s := range x.Topology.Shards {
 		if s.Ownership().Moving() {
@@ -105,7 +106,8 @@ func (c Column) isReady(ctx context.Context) bool {
 	return record != nil
 }
 
-// outwaitTrust returns once no instance goes by an earlier reading of the catalogs, or that is needless.
+// outwaitTrust waits until every instance's cached catalogs have expired. It returns early once needless
+// reports true.
 func (x *Indexes) outwaitTrust(ctx context.Context, needless func() bool) error {
 	var trust time.Duration
 	for _, s := range x.shards() {
@@ -122,7 +124,7 @@ func (x *Indexes) outwaitTrust(ctx context.Context, needless func() bool) error 
 	return nil
 }
 
-// Drop turns readers away from the index, and then removes it. It goes on where an earlier run has stopped.
+// Drop stops readers from using the index, and then removes it. It resumes an interrupted run.
 func (c Column) Drop(ctx context.Context) error {
 	recorded, err := c.records(ctx)
 	if err != nil {

@@ -12,11 +12,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
-// maxRaces bounds the tries of a claim whose entry others keep changing.
+// maxRaces limits the retries of a claim whose entry others keep changing.
 const maxRaces = 100
 
-// claim gives entries to rows that the transaction has written. likelyNew only tells what to try first.
-// If another gene's row has one of the values, the error is a *taken.
+// claim writes entries for rows that the transaction has written. likelyNew only decides what to try first. If
+// another gene's row has one of the values, the error is a *taken.
 func (i *index) claim(ctx context.Context, entries []Entry, likelyNew bool) error {
 	token := newToken()
 	i.tx.NoteToken(token)
@@ -76,9 +76,9 @@ func (i *index) claimUnique(ctx context.Context, e Entry, token int64) error {
 	return i.deadlock("others keep claiming the same value")
 }
 
-// isTaken tells whether another gene's entry has its row.
+// isTaken reports whether the row of another gene's entry exists.
 func (i *index) isTaken(ctx context.Context, held Entry) (bool, error) {
-	limit := i.DeadlockTimeout/2 + rand.N(i.DeadlockTimeout/2+1) // so that of two who wait for each other, one usually survives
+	limit := i.DeadlockTimeout/2 + rand.N(i.DeadlockTimeout/2+1) // random, so that one side of a deadlock usually survives
 	if i.tx.Patient(ctx) {
 		limit = forever
 	}
@@ -109,7 +109,7 @@ func (i *index) checkNotFreedHere(ctx context.Context, held Entry, limit time.Du
 		if committed, err := i.probe(ctx, held, "", limit); !committed || err != nil {
 			return err
 		}
-		// Another's row that has come since the first probe has changed the token, and so fails this try anyway.
+		// If another row has taken the value since the first probe, the token has changed, and this attempt fails anyway.
 		if now, err := i.get(ctx, held); now == nil || now.token != held.token {
 			return err
 		}

@@ -17,11 +17,12 @@ import (
 const (
 	// CleanEvery is how often an instance calls Clean.
 	CleanEvery = 10 * time.Second
-	// cleanerWait is how long a cleaner waits for a writer. An entry that stays locked is likely no orphan.
+	// cleanerWait is how long a cleaner waits for a writer. A row that stays locked probably exists, so its entry
+	// is kept.
 	cleanerWait = 200 * time.Millisecond
 )
 
-// Clean deletes the orphans among the next page of each index's entries. All instances take turns at one position.
+// Clean deletes the orphans in the next page of each index's entries. All instances share one position.
 func (x *Indexes) Clean(ctx context.Context) (removed int, err error) {
 	for _, t := range x.Schema.Tables() {
 		for _, column := range t.Lookups {
@@ -50,7 +51,7 @@ func (i *index) cleanNext(ctx context.Context) (removed int, err error) {
 	return removed, err
 }
 
-// cleanPage goes on past a shard that fails, so that the others' orphans go all the same.
+// cleanPage deletes the orphans in one page. If a shard fails, it still cleans the others.
 func (i *index) cleanPage(ctx context.Context, at position) (next position, removed int, err error) {
 	var page []Entry
 	next, err = i.nextPage(at, "value", pageRows, func(where sqlplan.Statement) (last driver.Value, n int, err error) {
@@ -75,7 +76,8 @@ func (i *index) cleanPage(ctx context.Context, at position) (next position, remo
 	return next, removed, err
 }
 
-// cleanShard first sorts out, with plain reads, the entries that are seen to have their rows.
+// cleanShard deletes the orphans among one shard's entries. It first rules out most entries with plain reads,
+// and probes only the rest under a lock.
 func (i *index) cleanShard(ctx context.Context, entries []Entry) (removed int, err error) {
 	alive := map[string]Entry{}
 	for _, where := range sqlplan.Among(i.record.Column, valuesOf(entries)) {

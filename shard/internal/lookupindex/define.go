@@ -23,18 +23,18 @@ type Column struct {
 
 // records is what all shards say of one index.
 type records struct {
-	// Lookup has the state that has got furthest, which is empty if no shard has a record.
+	// Lookup is the record with the most advanced state. Its State is empty if no shard has a record.
 	catalog.Lookup
-	// everywhere tells that all shards have it in that state.
+	// everywhere is true if all shards have it in that state.
 	everywhere bool
 }
 
-// shards lists those that are set up.
+// shards lists the shards that are set up.
 func (x *Indexes) shards() []*topology.Shard {
 	return slices.DeleteFunc(slices.Clone(x.Topology.Shards), func(s *topology.Shard) bool { return !s.Ownership().Registered() })
 }
 
-// owners lists those that have genes.
+// owners lists the shards that own genes.
 func (x *Indexes) owners() []*topology.Shard {
 	return slices.DeleteFunc(x.shards(), func(s *topology.Shard) bool { return len(s.Ownership().Claimed()) == 0 })
 }
@@ -67,7 +67,7 @@ func (c Column) Record(ctx context.Context) (catalog.Lookup, error) {
 	return all.Lookup, err
 }
 
-// define returns the record that the stored column calls for. It fails if that contradicts the one that there is.
+// define derives the index's record from the stored column. It fails if that contradicts the existing record.
 func (c Column) define(ctx context.Context, recorded catalog.Lookup) (catalog.Lookup, error) {
 	record, first := recorded, "its look-up index"
 	for _, s := range c.owners() {
@@ -109,7 +109,7 @@ func kind(typ string, unique bool) string {
 	return typ
 }
 
-// onCatalogs changes the catalog of each database, and has this instance read them again.
+// onCatalogs applies a change to each database's catalog, and then refreshes this instance's copies.
 func (x *Indexes) onCatalogs(ctx context.Context, change func(*topology.Shard, catalog.DB) error) error {
 	done := map[*pool.Database]bool{}
 	for _, s := range x.shards() {

@@ -17,16 +17,17 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A shard's own unique index can report a duplicate where one database would not. In a move it counts
-// copies of another shard's rows, which may be out of date. And an upsert may have been meant for a row elsewhere.
+// A shard's own unique index can report a duplicate where one database would not. During a move, the index
+// includes copies of another shard's rows, which may be stale. And an upsert may have been meant for a row on
+// another shard.
 
-// Explain returns a statement's error, unless that is a duplicate key that may be no true one.
+// Explain returns the error to report for a failed statement. That is err, unless it may be a false duplicate key.
 func (w *Write) Explain(ctx context.Context, err error) error {
 	holdsCopies := func(l route.Leg) bool {
 		return slices.ContainsFunc(l.Ownership.Marked, func(gene int) bool { return !l.Ownership.Claims(gene) })
 	}
 	switch {
-	case guard.MetFence(err) && w.Plan.Changes.Tolerant: // as it does if an upsert touches a copy
+	case guard.MetFence(err) && w.Plan.Changes.Tolerant: // the fence fires if an upsert touches a copy
 		return cmp.Or(w.checkCopies(ctx), err)
 	case !dialect.Duplicate(err) && !errors.Is(err, w.ErrDuplicate):
 		return err
@@ -48,7 +49,8 @@ func (w *Write) uniqueRecord(column *table.Column) *catalog.Lookup {
 	return nil
 }
 
-// checkStrangers refuses an upsert that has failed on another key, if one database would have met another gene's row first.
+// checkStrangers refuses an upsert that failed on another key, if on one database it would have conflicted
+// with another gene's row first.
 func (w *Write) checkStrangers(ctx context.Context) error {
 	for _, v := range w.Indexed.Values {
 		record := w.uniqueRecord(v.Column)
@@ -68,7 +70,8 @@ func (w *Write) checkStrangers(ctx context.Context) error {
 	return nil
 }
 
-// checkCopies refuses a statement that has a unique value which only a copy has any more.
+// checkCopies refuses a statement whose unique value conflicts with a move's copy of a row, rather than with
+// the row itself.
 func (w *Write) checkCopies(ctx context.Context) error {
 	for at, column := range w.Indexed.Table.Lookups {
 		record := w.uniqueRecord(column)

@@ -11,7 +11,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// taken reports that another gene's row has a unique value. err is the duplicate key at home, or nil if only a search has found the row.
+// taken reports that another gene's row has a unique value. err is the duplicate key at home, or nil if only a
+// search has found the row.
 type taken struct {
 	value any
 	err   error
@@ -34,7 +35,8 @@ type reworded struct {
 func (r reworded) Error() string { return r.message }
 func (r reworded) Unwrap() error { return r.err }
 
-// asDuplicate has the shard raise the error for a value that is taken. It is then the driver's own, and names the user's index.
+// asDuplicate turns a *taken into a real duplicate-key error, by making the shard raise one. The caller then
+// gets the driver's own error type, with the name of the application's index.
 func (w *Write) asDuplicate(ctx context.Context, column *table.Column, err error) error {
 	t, is := errors.AsType[*taken](err)
 	if !is {

@@ -18,7 +18,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// This is all SQL on the entries. They are never cached, and each statement commits by itself.
+// This file has all SQL on the entries. They are never cached, and each statement is autocommitted.
 
 // entriesPerWrite keeps a statement within what every driver binds quickly.
 const entriesPerWrite = 250
@@ -27,7 +27,8 @@ var unusual = regexp.MustCompile(`\W`)
 
 func newToken() int64 { return rand.Int64() }
 
-// name differs with the definition, so that a table that was left behind is never taken for another kind's.
+// name returns the name of the entries' table. It includes a hash of the definition, so that a leftover table
+// is never reused for a different one.
 func (i *index) name() string {
 	r := i.record
 	names := dialect.Fold(r.Table + "." + r.Column)
@@ -35,7 +36,8 @@ func (i *index) name() string {
 		crc32.ChecksumIEEE(fmt.Appendf(nil, "%s %s %t", names, r.Type, r.Unique)))
 }
 
-// insideTx tells that the entries go through the transaction. Where a writer locks the whole file, another connection would wait for it.
+// insideTx reports whether entries are written through the transaction. That is needed on SQLite, where a
+// writer locks the whole file and another connection would wait for it.
 func (i *index) insideTx() bool {
 	if i.tx == nil || i.Schema.Dialect.RowLocks {
 		return false
@@ -44,7 +46,7 @@ func (i *index) insideTx() bool {
 	return joined
 }
 
-// atHome runs one statement. A duplicate key stays the driver's own error, which GORM can translate.
+// atHome runs one statement at home. It does not wrap a duplicate-key error, so that GORM can translate it.
 func (i *index) atHome(ctx context.Context, query string, send func(context.Context, dialect.Conn) error) (err error) {
 	home, began := i.Topology.Home.Target(), i.Observer.Start()
 	if i.insideTx() {
@@ -81,7 +83,7 @@ func (i *index) aside(ctx context.Context, to pool.Target, work func(context.Con
 	})
 }
 
-// maxDeadlocks bounds the tries of a statement at home. Two claims of a value that was just deleted can deadlock.
+// maxDeadlocks limits the tries of a statement at home. Two claims of a value that was just deleted can deadlock.
 const maxDeadlocks = 10
 
 func (i *index) write(ctx context.Context, query string, args ...any) (changed int64, err error) {
@@ -133,7 +135,8 @@ func (i *index) entriesOf(ctx context.Context, values []driver.Value) (all []Ent
 	return all, nil
 }
 
-// get returns the entry that has e's place: its value in a unique index, and otherwise its value and gene. It is nil if there is none.
+// get returns the stored entry with e's primary key, or nil. That key is the value in a unique index, and
+// otherwise the value and the gene.
 func (i *index) get(ctx context.Context, e Entry) (*Entry, error) {
 	found, err := i.entriesOf(ctx, []driver.Value{e.Value})
 	if at := slices.IndexFunc(found, func(other Entry) bool { return i.record.Unique || other.Gene == e.Gene }); at >= 0 {
@@ -142,7 +145,7 @@ func (i *index) get(ctx context.Context, e Entry) (*Entry, error) {
 	return nil, err
 }
 
-// insert takes at most entriesPerWrite. onDuplicate may be empty.
+// insert inserts at most entriesPerWrite entries. onDuplicate may be empty.
 func (i *index) insert(ctx context.Context, entries []Entry, token int64, onDuplicate string, more ...any) error {
 	args := make([]any, 0, 3*len(entries)+len(more))
 	for _, e := range entries {
@@ -153,7 +156,8 @@ func (i *index) insert(ctx context.Context, entries []Entry, token int64, onDupl
 	return err
 }
 
-// renew gives the token to those of the entries that are there already. It takes at most entriesPerWrite, and tells whether that was all.
+// renew sets the token of those entries that already exist, and reports whether all did. It takes at most
+// entriesPerWrite.
 func (i *index) renew(ctx context.Context, entries []Entry, token int64) (all bool, err error) {
 	args := []any{token}
 	for _, e := range entries {

@@ -27,7 +27,7 @@ func (r Resolver) byValues(ctx context.Context, plan *sqlplan.Plan, column *tabl
 	return genes, err
 }
 
-// noteLock lets a later write of the transaction look for rows that the lock has not kept out.
+// noteLock records the lock, so that a later write in the transaction can check for phantoms.
 func (r Resolver) noteLock(column *table.Column, values []driver.Value, genes sqlplan.Genes) {
 	if !column.UniqueAlone {
 		lock := &txn.ValueLock{Column: r.Schema.Named(column.Table).Lookup(column.Name), Values: values}
@@ -36,7 +36,8 @@ func (r Resolver) noteLock(column *table.Column, values []driver.Value, genes sq
 	}
 }
 
-// addFromSnapshots asks the shards that the transaction has used already. Its snapshot there may show a row that has since lost its entry.
+// addFromSnapshots also searches the shards that the transaction has already used. Its snapshot there may show
+// a row that has since lost its entry.
 func (r Resolver) addFromSnapshots(ctx context.Context, plan *sqlplan.Plan,
 	column *table.Column, values []driver.Value, genes *sqlplan.Genes) error {
 	var older sqlplan.Genes
@@ -54,7 +55,8 @@ func (r Resolver) addFromSnapshots(ctx context.Context, plan *sqlplan.Plan,
 	return err
 }
 
-// byIndex keeps a write from the shards that have no such row, since it may not be allowed several.
+// byIndex finds the genes through the look-up index. For a write it drops the genes that have no such row,
+// since the write may not be allowed on several shards.
 func (r Resolver) byIndex(ctx context.Context, plan *sqlplan.Plan,
 	column *table.Column, values []driver.Value) (genes sqlplan.Genes, err error) {
 	if everything, undivided := allOnOneShard(ctx, r.Schema, r.Session.Owners); undivided {

@@ -1,5 +1,5 @@
-// Package lookupindex finds rows by values that carry no gene, and keeps the indexes for that.
-// A [Resolver] does the finding, and a [Write] the keeping.
+// Package lookupindex finds rows by values that carry no gene, and maintains the indexes for that. A
+// [Resolver] finds the rows, and a [Write] updates the indexes.
 //
 // A look-up index is a table at home with an entry for each value of one column: the value, its row's gene, and a random
 // token. To claim a value is to write its entry with a new token. To probe is to ask a gene's shard whether a row of
@@ -44,11 +44,11 @@ type Indexes struct {
 	DeadlockTimeout time.Duration
 
 	homeChecked atomic.Bool
-	// future has a *catalog.Lookup for each *table.Column that futureRecord was asked for.
+	// future caches the results of futureRecord. It maps a *table.Column to a *catalog.Lookup.
 	future sync.Map
 }
 
-// index is one of them, as one caller uses it.
+// index is one look-up index, as used by one caller.
 type index struct {
 	*Indexes
 	record catalog.Lookup
@@ -56,16 +56,16 @@ type index struct {
 	// tx is nil outside a transaction.
 	tx   *txn.Tx
 	view *topology.View
-	// traced shows its statements at home to the Observer, and prepared has them cached.
+	// traced reports its statements at home to the Observer. prepared sends them through the statement cache.
 	traced, prepared bool
 }
 
-// open is for the plugin's own work.
+// open returns the index for the plugin's own work.
 func (x *Indexes) open(record catalog.Lookup) *index {
 	return &index{Indexes: x, record: record, table: x.Schema.Named(record.Table), view: &topology.View{Topology: x.Topology}}
 }
 
-// openFor is for a statement of the application's.
+// openFor returns the index for one of the application's statements.
 func (x *Indexes) openFor(s *send.Session, record catalog.Lookup) *index {
 	i := x.open(record)
 	i.tx, i.traced, i.prepared, i.view = s.Tx, true, s.Prepared, x.View(s.Tx)
@@ -79,10 +79,12 @@ type Entry struct {
 	token int64
 }
 
-// identity is equal for two entries of one gene only if their values are the very same. A collation may take more for equal.
+// identity returns a map key that is equal only for the same gene and exactly the same value. A collation may
+// treat more values as equal.
 func (e Entry) identity() string { return fmt.Sprintf("%d %T %[2]v", e.Gene, e.Value) }
 
-// Find returns the entries of the values, and the index's record. That is nil if the index cannot tell now.
+// Find returns the entries of the values, and the index's record. The record is nil if the index cannot be
+// used now.
 func (x *Indexes) Find(ctx context.Context, s *send.Session,
 	column *table.Column, values []driver.Value) ([]Entry, *catalog.Lookup, error) {
 	record, ownership, err := ready(ctx, s.Owners, column)
@@ -93,13 +95,13 @@ func (x *Indexes) Find(ctx context.Context, s *send.Session,
 	switch {
 	case errors.Is(err, fault.ErrUnavailable), dialect.NoSuchTable(err):
 		return nil, nil, ctx.Err()
-	case err != nil || !ownership.Fresh(): // it may be being dropped by now
+	case err != nil || !ownership.Fresh(): // a drop may have begun by now
 		return nil, nil, err
 	}
 	return found, record, nil
 }
 
-// ready returns the record of a column's index if it is complete. Any shard that says so is right.
+// ready returns the record of a column's index if it is Ready. One shard's catalog is enough to know that.
 func ready(ctx context.Context, owners route.Owners, column *table.Column) (*catalog.Lookup, *topology.Ownership, error) {
 	shard, err := owners.AnyShard(ctx)
 	if err != nil {
@@ -115,9 +117,9 @@ func ready(ctx context.Context, owners route.Owners, column *table.Column) (*cat
 	return nil, nil, nil
 }
 
-// HasAll tells that a row with this value is sure to have an entry. In a column of numbers, one that Config.IsOld
-// calls old may have been written by an instance that does not, and a collation may take other text for a new number.
-// Another instance may know text as formatted that this one calls old.
+// HasAll reports whether a row with this value is sure to have an entry. In a number column it may have none:
+// the instance that wrote it may have a different Config.IsOld, or may know the text as a formatted number. A
+// collation may also treat the text as equal to a new number.
 func HasAll(record *catalog.Lookup, column *table.Column, value string) bool {
 	number := placement.Scalar{Kind: sqlplan.String, Text: value}.TypedFor(column)
 	if column.Role == table.Plain || (number.Kind == sqlplan.Integer && number.N > 0) {

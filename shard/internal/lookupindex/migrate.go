@@ -28,8 +28,8 @@ func (x *Indexes) Existing(ctx context.Context) (names []string, err error) {
 	return names, fault.OnShard(s.Name, err)
 }
 
-// Migrate follows a migration of the tables, and builds the indexes of those that are empty.
-// existing is from before that migration. With tables, it may add an index to a table.
+// Migrate builds the indexes of empty tables, after the tables were migrated. existing is the result of
+// Existing from before that migration. If tables is true, it may add an index to a sharded table.
 func (x *Indexes) Migrate(ctx context.Context, tables bool, existing []string) error {
 	for _, t := range x.Schema.Tables() {
 		existed := slices.Contains(existing, t.Name)
@@ -67,18 +67,19 @@ func (c Column) migrate(ctx context.Context, tables, existed bool) error {
 	return err
 }
 
-// prepareForWriters creates the tables that keep a unique column so until its index is built. An account that only writes rows could not.
+// prepareForWriters creates the tables that keep a column unique until its index is built. Writers may lack
+// the privilege to create them.
 func (c Column) prepareForWriters(ctx context.Context) error {
 	record, err := c.define(ctx, catalog.Lookup{})
 	if fault.IsRefusal(err) || (err == nil && !record.Unique) {
-		return nil // a build tells what is wrong with the column
+		return nil // a build will report what is wrong with the column
 	} else if err != nil {
 		return err
 	}
 	return c.open(record).createTables(ctx)
 }
 
-// isEmpty is false for a table that is yet to be made.
+// isEmpty reports whether the table exists and is empty on every shard that owns genes.
 func (c Column) isEmpty(ctx context.Context) (bool, error) {
 	for _, s := range c.owners() {
 		var hasRows bool

@@ -13,12 +13,13 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// On one database, a lock on the rows with some value also keeps others from adding one. Here it reaches only the genes
-// that had the value. A phantom is a row with the value in another gene, which has come since. A transaction that goes on
-// to store values in that column looks for phantoms, and ends with a deadlock if it finds one, as one of the two would on one database.
-// A unique column needs none of this, since the second row is a duplicate.
+// On one database, locking the rows with some value also keeps others from inserting that value. Here the lock
+// covers only the genes that had the value. A phantom is a row with that value that has since appeared in
+// another gene. A transaction that later stores values in the column checks for phantoms. If it finds one, it
+// fails with a deadlock, as one of the two transactions would on one database. A unique column needs none of
+// this, since the second row is a duplicate.
 
-// lockOwnShards comes before the write. It extends the earlier locks to the shards that are about to be written.
+// lockOwnShards runs before the write. It extends the transaction's value locks to the shards about to be written.
 func (w *Write) lockOwnShards(ctx context.Context) error {
 	for at, column := range w.Indexed.Table.Lookups {
 		for _, lock := range w.locksOn(column) {
@@ -53,7 +54,8 @@ func (w *Write) locksOn(column *table.Column) []*txn.ValueLock {
 	return w.session.Tx.ValueLocks(column)
 }
 
-// checkOtherShards comes after the claim. Of two writers, at least one then sees the other's entry.
+// checkOtherShards looks for phantoms on other shards. It runs after the claim, so of two writers at least one
+// sees the other's entry.
 func (w *Write) checkOtherShards(ctx context.Context, column *table.Column) error {
 	for _, lock := range w.locksOn(column) {
 		rivals, err := w.rivals(ctx, column, lock.Values)
@@ -65,7 +67,7 @@ func (w *Write) checkOtherShards(ctx context.Context, column *table.Column) erro
 			if lock.Genes.Has(e.Gene) {
 				continue
 			}
-			// The higher gene gives way soon, so that the other need not.
+			// The writer with the higher gene times out sooner, so that the other can succeed.
 			limit := w.DeadlockTimeout
 			if e.Gene < w.stored[column][0].Gene {
 				limit /= 20

@@ -11,7 +11,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// position is how far a walk in the order of the values has got. A build has one for each gene, so that it survives a move.
+// position is how far a scan in value order has got. A build keeps one per gene, so that it survives a move.
 type position struct {
 	// after is nil at the start.
 	after driver.Value
@@ -25,8 +25,8 @@ func (p position) equals(other position) bool {
 	return p.done == other.done && Entry{Value: p.after}.identity() == Entry{Value: other.after}.identity()
 }
 
-// nextPage calls read for the values of a column that follow p, and returns the position after them. read returns the
-// last value of what its condition selects, and how many rows that is. A page never ends among equal values.
+// nextPage calls read for the column's values after p, and returns the next position. read returns the last
+// value that its condition selects, and the number of rows. A page never ends between equal values.
 func (i *index) nextPage(p position, column string, size int,
 	read func(where sqlplan.Statement) (last driver.Value, n int, err error)) (position, error) {
 	column = dialect.Quote(column)

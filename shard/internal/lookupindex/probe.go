@@ -20,17 +20,17 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// This is all that reads the rows on the shards.
+// This file has the queries that read rows on the shards.
 
 const (
 	shareLock = " LOCK IN SHARE MODE"
-	// maxMoves bounds the tries of a read whose gene keeps moving.
+	// maxMoves limits the tries of a read whose gene keeps moving.
 	maxMoves = 5
 	// forever is the limit of a wait that only the context ends.
 	forever = 1000 * time.Hour
 )
 
-// errStillLocked tells that a probe has given up waiting for a writer.
+// errStillLocked means that a probe timed out waiting for a writer.
 var errStillLocked = errors.New("shard: a row stays locked")
 
 // Rows reads some columns of a table's rows, with their genes.
@@ -70,7 +70,8 @@ func (r Rows) Read(ctx context.Context, conn dialect.Conn, query sqlplan.Stateme
 	})
 }
 
-// rows passes visit the value and the gene of each row that the condition selects. The gene is negative if the row has none.
+// rows passes visit the value and the gene of each row that the condition selects. The gene is negative if the
+// row has none.
 func (i *index) rows(ctx context.Context, conn dialect.Conn, s *topology.Shard, where sqlplan.Statement, visit func(Entry)) error {
 	rows := Rows{i.Schema, i.table, []string{i.record.Column}}
 	return rows.Read(ctx, conn, rows.Query(s.Suffix, where), func(values []any, p placement.Placement) {
@@ -95,7 +96,8 @@ func (i *index) onOwner(ctx context.Context, gene int, read func(*route.Leg) err
 	return fault.Moved("table %q: gene %d moved while a value of %s was looked for", i.record.Table, gene, i.record.Column)
 }
 
-// beside reads a shard outside any transaction. With a lock, which is a locking clause, it waits up to the limit for the shard's writers.
+// beside reads a shard outside any transaction. If lock, a locking clause, is not empty, it waits up to limit
+// for the shard's writers.
 func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit time.Duration,
 	read func(ctx context.Context, conn dialect.Conn, lock string) error) error {
 	deadline, bounded := time.Now().Add(limit), ctx
@@ -122,7 +124,8 @@ func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit tim
 	}
 }
 
-// locking leaves the lock to read where rows can be locked, and otherwise waits for the writers first.
+// locking calls read with the locking clause. On a database without row locks, it waits for the writers first
+// instead.
 func (i *index) locking(ctx context.Context, conn dialect.Conn, s *topology.Shard, lock string,
 	ownConnection bool, read func(context.Context, dialect.Conn, string) error) error {
 	if outwait := i.Schema.Dialect.OutwaitWriters(i.table.Name+s.Suffix, ownConnection); lock != "" && outwait != "" {
@@ -145,14 +148,15 @@ func (i *index) finding(e Entry, l *route.Leg, found *bool) func(context.Context
 	}
 }
 
-// probe tells whether the entry's row is committed. lock and limit are as for beside.
+// probe reports whether the entry's row is committed. lock and limit are as for beside.
 func (i *index) probe(ctx context.Context, e Entry, lock string, limit time.Duration) (found bool, err error) {
 	err = i.onOwner(ctx, e.Gene, func(l *route.Leg) error { return i.beside(ctx, l, lock, limit, i.finding(e, l, &found)) })
 	return found, err
 }
 
-// probeInside waits for other writers, and sees the transaction's own changes. It is for a database in
-// which the transaction holds locks, for which another connection could wait. ok is false for any other.
+// probeInside probes through the transaction, so it waits for other writers and sees the transaction's own
+// changes. That is needed where the transaction holds locks, which would block another connection. Elsewhere
+// it does nothing, and ok is false.
 func (i *index) probeInside(ctx context.Context, e Entry) (found, ok bool, err error) {
 	err = i.onOwner(ctx, e.Gene, func(l *route.Leg) error {
 		if ok = i.tx.HoldsLocks(l.Shard.DB); !ok {

@@ -22,10 +22,9 @@ type ValuesFunc func(ctx context.Context, plan *sqlplan.Plan, column *table.Colu
 
 // Resolver finds the genes of rows by the values of look-up columns, and by old numbers.
 //
-// A row with an old number is where its key says, so a look-up finds that key. A source is a place
-// where it looks: what the transaction has stored, the application's own function, and at last an
-// index or all shards. A value counts as absent only if a complete index lacks it, or the shards
-// have answered for every gene.
+// A row with an old number is placed by its key, so a look-up finds that key. It tries these sources in order:
+// what the transaction has stored, Config.FindOld, and then an index or all shards. A value counts as absent
+// only if a complete index lacks it, or the shards have answered forevery gene.
 type Resolver struct {
 	Schema *placement.Schema
 	Owners route.Owners
@@ -69,7 +68,7 @@ func (r Resolver) CheckClaims(ctx context.Context, to *route.Route) error {
 	return nil
 }
 
-// sources lists where to look. With inside, the transaction's own connections are asked, which see what it has deleted.
+// sources lists where to look. If inside is true, it uses the transaction's own connections, which see its deletes.
 func (r Resolver) sources(inside bool) (all []source) {
 	if r.Indexes == nil {
 		return []source{application(r.FindOld)}
@@ -117,8 +116,8 @@ func allOnOneShard(ctx context.Context, s *placement.Schema, owners route.Owners
 	return all, all.Len() == s.Layout.Capacity().Genes
 }
 
-// columnsFor lists where a column's number is looked for. A parent goes first by the
-// parent's own row, which also covers the children that it has yet to get.
+// columnsFor lists the columns in which to look for a column's number. For a parent column, the parent's own
+// row comes first, since that also covers children that do not exist yet.
 func (r Resolver) columnsFor(column *table.Column) []*table.Column {
 	if column.Role == table.Parent && column.Origin.Known() {
 		return []*table.Column{r.Schema.Named(column.Origin.Table).Column(column.Origin.Column), column}
@@ -142,7 +141,7 @@ func (r Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.P
 	if err != nil || (plan.Insert == nil && !found.Within(sqlplan.NoGene)) {
 		return found, err
 	}
-	// A new row's children may be there before it.
+	// A new row's children may have been inserted before it.
 	for _, t := range r.Schema.Tables() {
 		for _, child := range t.Carriers {
 			if child.Role != table.Parent || column.Role != table.Number || child.Origin != column.Origin {
@@ -183,9 +182,9 @@ type search struct {
 	plan   *sqlplan.Plan
 	table  *table.Table
 	column *table.Column
-	// approximate allows genes that have no such row. last tells that no further column is looked at.
+	// approximate allows extra genes that have no such row. last is true for the last column to be searched.
 	approximate, last bool
-	// missing holds the numbers that are not yet found, and genes those of the others.
+	// missing holds the numbers that are not found yet, and genes holds the genes of those that are.
 	missing map[string]bool
 	genes   sqlplan.Genes
 }

@@ -17,34 +17,35 @@ import (
 
 const (
 	pageRows = 1000
-	// maxDuplicates bounds those that a Report lists.
+	// maxDuplicates limits how many duplicates a Report lists.
 	maxDuplicates = 100
 )
 
-// Report is a lookup.Report.
+// Report is the result of a build or a check. It mirrors lookup.Report.
 type Report struct {
 	Rows, Missing, Orphans, Duplicated int
 	Duplicates                         []Duplicate
 }
 
-// Duplicate is a lookup.Duplicate.
+// Duplicate is a unique value that two shards have. It mirrors lookup.Duplicate.
 type Duplicate struct {
 	Value  string
 	Shards [2]string
 }
 
-// scan holds all rows against the entries.
+// scan compares all rows with the entries.
 type scan struct {
 	*index
 	Report
 	column   *table.Column
 	progress func(rows int)
-	// mends has it add what is missing. builds also has it wait for open transactions, and save its positions.
+	// mends makes it add missing entries. builds also makes it wait for open transactions, and save its positions.
 	mends, builds bool
 	at            map[int]position
 }
 
-// Check counts the rows that the index does not lead to. With mend it gives them entries, and deletes the orphans.
+// Check counts the rows that the index would not find. If mend is true, it adds their entries, and deletes the
+// orphans.
 func (c Column) Check(ctx context.Context, mend bool, progress func(rows int)) (Report, error) {
 	record, err := c.Record(ctx)
 	if err == nil && record.State != catalog.Ready {
@@ -72,7 +73,7 @@ func (s *scan) run(ctx context.Context) error {
 	for gene := range s.Schema.Layout.Capacity().Genes {
 		for !s.at[gene].done {
 			err := s.onOwner(ctx, gene, func(l *route.Leg) error {
-				// Those of the shard's genes that have got as far come along.
+				// Scan the shard's other genes that are at the same position along with it.
 				for other := range l.Ownership.Owned.All() {
 					if s.at[other].equals(s.at[gene]) {
 						l.Genes.Add(other)
@@ -99,7 +100,7 @@ func (s *scan) walk(ctx context.Context, l *route.Leg, at position) error {
 		if err == nil {
 			err = s.compare(ctx, rows)
 		}
-		// The next run must meet a duplicate again, to give the row that is left its entry.
+		// Stop saving after a duplicate: the next run must revisit it, to add an entry for the row that was kept.
 		if err == nil && s.builds && s.Duplicated == 0 {
 			err = s.savePosition(ctx, genes, next)
 		}
@@ -117,8 +118,9 @@ func (s *scan) walk(ctx context.Context, l *route.Leg, at position) error {
 	return nil
 }
 
-// lock keeps a build from missing the row of a transaction that is older than the index. It
-// waits only for a page of one row, since holding others meanwhile could deadlock the application.
+// lock returns the locking clause for a page. It keeps a build from missing an uncommitted row of a
+// transaction older than the index. Where NOWAIT exists, only a one-row page waits, since waiting while
+// holding other locks could deadlock the application.
 func (s *scan) lock(l *route.Leg, size int) string {
 	switch {
 	case !s.builds:
@@ -167,7 +169,7 @@ func (s *scan) compare(ctx context.Context, rows []Entry) error {
 	return err
 }
 
-// withoutEntry leaves out the rows whose very values have an entry.
+// withoutEntry returns the rows that have no entry with exactly their value and gene.
 func (s *scan) withoutEntry(ctx context.Context, rows []Entry) ([]Entry, error) {
 	entries, err := s.entriesOf(ctx, valuesOf(rows))
 	return without(rows, entries), err
@@ -188,8 +190,8 @@ func without(all, these []Entry) []Entry {
 	return slices.DeleteFunc(slices.Clone(all), func(e Entry) bool { return left[e.identity()] })
 }
 
-// settle judges one row that seemed to lack its entry. Writers go on meanwhile, so
-// it concludes only if the entry has not changed during its probes.
+// settle rechecks one row that seemed to lack its entry. Writers keep running, so it accepts the result only
+// if the entry did not change during its probes.
 func (s *scan) settle(ctx context.Context, row Entry) error {
 	for range maxRaces {
 		held, err := s.get(ctx, row)

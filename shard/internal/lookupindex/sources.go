@@ -37,7 +37,7 @@ func transaction(tx *txn.Tx) source {
 
 func application(find FindFunc) source {
 	return func(ctx context.Context, s *search) error {
-		// The function's own statements must not call it again, nor inherit the hints of the one that it serves.
+		// The function's own statements must not call it again, nor inherit the hints of the statement being resolved.
 		if find == nil || route.HintsOf(ctx).Resolving {
 			return nil
 		}
@@ -59,8 +59,8 @@ func application(find FindFunc) source {
 	}
 }
 
-// indexOrShards goes by the column's index if that has all the numbers. An entry may be
-// an orphan, so its shard is asked unless the statement itself will find that out.
+// indexOrShards uses the column's index if that covers all the numbers, and otherwise searches all shards. An
+// entry may be an orphan, so its shard is queried too, unless the statement itself will find that out.
 func indexOrShards(x *Indexes, session *send.Session, inside bool) source {
 	everywhere := shards(x.Sender, session.Tx, nil, inside)
 	return func(ctx context.Context, s *search) error {
@@ -95,7 +95,8 @@ func indexOrShards(x *Indexes, session *send.Session, inside bool) source {
 	}
 }
 
-// shards needs the answer of every shard, or of those that own the genes within, unless the column is unique and all numbers turn up.
+// shards searches all shards, or only the owners of the genes in within. It needs an answer from each, unless
+// the column is unique and all numbers have been found.
 func shards(e *send.Sender, tx *txn.Tx, within *sqlplan.Genes, inside bool) source {
 	return func(ctx context.Context, s *search) error {
 		query := KeysQuery(s.table, s.column, slices.Collect(maps.Keys(s.missing)))
@@ -119,7 +120,8 @@ func shards(e *send.Sender, tx *txn.Tx, within *sqlplan.Genes, inside bool) sour
 	}
 }
 
-// lockOf is as strong as the statement's own lock, since two look-ups that both had to strengthen theirs would deadlock.
+// lockOf returns a locking clause as strong as the statement's own, since two look-ups that both had to
+// upgrade their locks would deadlock.
 func lockOf(plan *sqlplan.Plan) string {
 	switch {
 	case plan.Kind == sqlplan.Write || plan.LocksExclusively:
@@ -130,7 +132,8 @@ func lockOf(plan *sqlplan.Plan) string {
 	return ""
 }
 
-// KeysQuery returns the query for the numbers and keys of the rows that have these numbers. It has no arguments if no row can.
+// KeysQuery returns the query for the numbers and keys of the rows that have these numbers. It has no
+// arguments if no row can.
 func KeysQuery(t *table.Table, column *table.Column, numbers []string) (query sqlplan.Statement) {
 	for _, number := range numbers {
 		if column.Text {

@@ -17,11 +17,12 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A unique column is unique from the moment that it is listed. Until its index is ready, a write does two things.
-// It claims its values as usual, which keeps it apart from the other writers. And
-// it asks every other shard for the rows that have no entry yet.
+// A unique column is enforced as soon as the config lists it. Until its index is ready, a write does two
+// things. It claims its values as usual, which detects concurrent writers. And it searches every other shard,
+// for rows that have no entry yet.
 
-// needsSearch tells that the column is unique on the shards, and that no index keeps it so across them. record may be nil.
+// needsSearch reports whether the column is unique on each shard, but no ready index enforces that across
+// shards. record may be nil.
 func (w *Write) needsSearch(column *table.Column, record *catalog.Lookup) bool {
 	if record != nil && record.Unique {
 		return record.State != catalog.Ready
@@ -34,7 +35,8 @@ func (w *Write) needsSearch(column *table.Column, record *catalog.Lookup) bool {
 	})
 }
 
-// claimAndSearch is for a column that needsSearch. claimed is the record of the index that has the entries already, or nil.
+// claimAndSearch enforces uniqueness for a column that needsSearch. claimed is the record of the index in
+// which the values are already claimed, or nil.
 func (w *Write) claimAndSearch(ctx context.Context, column *table.Column, claimed *catalog.Lookup) error {
 	record := claimed
 	if record == nil || !record.Unique {
@@ -64,7 +66,8 @@ func (w *Write) claimAndSearch(ctx context.Context, column *table.Column, claime
 	return w.searchOtherShards(ctx, i, entries)
 }
 
-// futureRecord returns the record that a build would give the column's index, so that the build goes on with the same entries.
+// futureRecord returns the record that a build would give the column's index, so that the build can reuse the
+// entries.
 func (w *Write) futureRecord(ctx context.Context, column *table.Column) (*catalog.Lookup, error) {
 	if known, ok := w.future.Load(column); ok {
 		record, _ := known.(*catalog.Lookup)
@@ -115,8 +118,8 @@ func (w *Write) searchOtherShards(ctx context.Context, i *index, entries []Entry
 	return fault.Moved("table %q: a gene moved while a value of %s was looked for", i.record.Table, i.record.Column)
 }
 
-// findOnShard returns one of the values that the shard has, or nil. It leaves out the
-// entries of the shard's own genes, which its unique index has judged.
+// findOnShard returns one of the values that the shard has, or nil. It skips the entries of the shard's own
+// genes, which its unique index has already checked.
 func (i *index) findOnShard(ctx context.Context, l *route.Leg, entries []Entry) (found driver.Value, err error) {
 	var values []driver.Value
 	for _, e := range entries {
@@ -146,8 +149,9 @@ func (i *index) findOnShard(ctx context.Context, l *route.Leg, entries []Entry) 
 	return found, err
 }
 
-// dropEntries removes those of the record, or if that is empty, those that writers have made without one.
-// They stay while the column is listed and unique, since only they tell a writer of another's open transaction.
+// dropEntries drops the record's tables. If the record is empty, it drops those that writers created before
+// any build. They are kept while the column is listed and unique, since writers need them to detect each
+// other's uncommitted values.
 func (c Column) dropEntries(ctx context.Context, record catalog.Lookup) error {
 	var found dialect.Indexable
 	if owners := c.owners(); len(owners) > 0 {

@@ -23,11 +23,11 @@ type Write struct {
 	*Indexes
 	*route.Route
 	session *send.Session
-	// stored holds what its rows now have, by column.
+	// stored holds the values that the statement's rows now have, by column.
 	stored map[*table.Column][]Entry
 }
 
-// Begin comes before the statement is sent.
+// Begin starts a Write. Call it before the statement is sent.
 func (x *Indexes) Begin(ctx context.Context, s *send.Session, r *route.Route) (*Write, error) {
 	w := &Write{Indexes: x, Route: r, session: s, stored: map[*table.Column][]Entry{}}
 	return w, w.lockOwnShards(ctx)
@@ -36,8 +36,9 @@ func (x *Indexes) Begin(ctx context.Context, s *send.Session, r *route.Route) (*
 // MaySkip reports whether the statement does nothing if its only row is a duplicate.
 func (w *Write) MaySkip() bool { return w.Plan.Changes.Skips && w.Plan.Insert.Len == 1 }
 
-// Claim gives the values that the statement has stored their entries. changed counts its rows, or
-// is -1. After a duplicate the caller must undo the statement. skipped marks one that is no error.
+// Claim writes entries for the values that the statement has stored. changed is its affected-row count, or -1.
+// After a duplicate, the caller must undo the statement. skipped is true if the statement ignores that
+// duplicate, so that it is not an error.
 func (w *Write) Claim(ctx context.Context, changed int64) (skipped bool, err error) {
 	if changed == 0 && !w.Plan.Changes.Tolerant {
 		return false, nil
@@ -88,7 +89,7 @@ func (w *Write) claimColumn(ctx context.Context, column *table.Column) error {
 	return w.claimAndSearch(ctx, column, record)
 }
 
-// entries returns those that the statement's rows need in the index, each once.
+// entries returns the entries that the statement's rows need, without repeats.
 func (w *Write) entries(column *table.Column, record *catalog.Lookup) (entries []Entry) {
 	seen := map[string]bool{}
 	for _, e := range w.stored[column] {
@@ -105,7 +106,9 @@ func lost(record catalog.Lookup) error {
 		"check home's DSN, or drop the index and build it again")
 }
 
-// recordOf returns nil if the column has no index. That must be read after the rows were written, since only a later build finds them.
+// recordOf returns the record of the column's index, or nil if it has none. Before returning nil it rereads
+// the catalog: the rows are written by now, and only a build that starts later is sure to find them. again
+// forces that reread.
 func (w *Write) recordOf(ctx context.Context, column *table.Column, again bool) (*catalog.Lookup, error) {
 	l := &w.Legs[0]
 	if record := l.Ownership.Lookup(column.Table, column.Name); record != nil && !again {
@@ -118,7 +121,8 @@ func (w *Write) recordOf(ctx context.Context, column *table.Column, again bool) 
 	if record := o.Lookup(column.Table, column.Name); record != nil {
 		return record, nil
 	}
-	// This shard has lost its record if another still has the index as ready. Readers may go by that one.
+	// If another shard still has the index as ready, this shard has lost its record, and readers may be using the
+	// index.
 	for _, s := range w.Topology.Shards {
 		if other := s.Ownership(); other.Fresh() && other.Owned.Len() > 0 {
 			if record := other.Lookup(column.Table, column.Name); record != nil && record.State == catalog.Ready {
@@ -129,8 +133,9 @@ func (w *Write) recordOf(ctx context.Context, column *table.Column, again bool) 
 	return nil, nil
 }
 
-// learnStored reads rows again where the statement does not tell. A unique value must not be claimed
-// unless it was stored, or it could fail for no reason. Any other may be, since an orphan does no harm.
+// learnStored fills in stored, and reads rows back where the statement does not show their values. A unique
+// value must be claimed only if it was stored, or the claim could fail for no reason. An extra non-unique
+// entry is only a harmless orphan.
 func (w *Write) learnStored(ctx context.Context, changed int64) error {
 	changes, conditions := w.Plan.Changes, slices.Clone(w.Indexed.Rows)
 	doubtful := map[*table.Column][]driver.Value{}
@@ -174,8 +179,8 @@ func (w *Write) isUnique(column *table.Column) bool {
 	return column.UniqueAlone || record == nil || record.Unique || w.needsSearch(column, record)
 }
 
-// readAgain passes visit the look-up columns of the rows that the conditions
-// select on each leg. It locks them, so that it sees no old snapshot.
+// readAgain calls visit with the look-up columns of the rows that the conditions select on each leg. It uses a
+// locking read, so that it does not see an old snapshot.
 func (w *Write) readAgain(ctx context.Context, conditions []sqlplan.Statement, visit func(*route.Leg, []any, placement.Placement)) error {
 	rows := Rows{Schema: w.Schema, Table: w.Indexed.Table}
 	for _, column := range rows.Table.Lookups {

@@ -26,25 +26,26 @@ import (
 // RefreshEvery is how often an instance calls [Numbering.Refresh].
 const RefreshEvery = 5 * time.Second
 
-// Store keeps leases and counters in a SQL database. Package sqlstore has it.
+// Store keeps leases and counters in a SQL database. Package sqlstore implements it.
 type Store interface {
 	orderno.LeaseStore
 	segment.Store
 	Migrate(ctx context.Context) error
 }
 
-// Numbering is one instance's generator as a part of its cluster. It is safe for concurrent use. A nil one has no generator.
+// Numbering is one instance's generator as a part of its cluster. It is safe for concurrent use. A nil one has
+// no generator.
 type Numbering struct {
 	generator *orderno.Generator
 	register  Register
 	newStore  func(pool.Conn) Store
 	cluster   machines.Cluster[orderno.Config]
 	leases    atomic.Pointer[Leases]
-	// refused is set if no retry can start the generator, and unasked if it is the default one.
+	// refused is true if no retry can start the generator. unasked is true if the application configured no generator.
 	refused, unasked atomic.Bool
 }
 
-// New returns nil without a generator. It asks no database.
+// New returns the Numbering for a generator, or nil if generator is nil. It runs no query.
 func New(t *topology.Topology, generator *orderno.Generator, newStore func(pool.Conn) Store) *Numbering {
 	if generator == nil {
 		return nil
@@ -62,7 +63,7 @@ func (n *Numbering) Join(ctx context.Context) error {
 	}
 	err := n.generator.Join(ctx, &n.cluster)
 	n.refused.Store(isRefusal(err))
-	// A service that has brought no generator may never want a number. If it does, that call gets the error.
+	// A service that configured no generator may never need a number. If it does, that call gets the error.
 	if !isRefusal(err) || n.unasked.Load() {
 		return nil
 	}
@@ -86,14 +87,16 @@ func (n *Numbering) Refresh(ctx context.Context) error {
 	return n.Join(ctx)
 }
 
-// Leave must come before the topology is closed, since it frees the machine id at home.
+// Leave takes the generator out of the cluster. Call it before closing the topology, since it frees the
+// machine id at home.
 func (n *Numbering) Leave() {
 	if n != nil {
 		n.generator.Leave(&n.cluster)
 	}
 }
 
-// adapt gives a generator home's store where it has none, and holds its stores to their claims.
+// adapt gives a generator home's store if it has none, and limits each of its stores to the machine ids
+// claimed for it.
 func (n *Numbering) adapt(ctx context.Context, cfg orderno.Config) (orderno.Config, error) {
 	_, unasked := cfg.Machine.(machines.Home)
 	n.unasked.Store(unasked)
@@ -130,7 +133,7 @@ type Leases struct {
 	Config orderno.Config
 }
 
-// Leases returns nil until the generator has found its store.
+// Leases returns the generator's lease store, or nil until it has one.
 func (n *Numbering) Leases() *Leases {
 	if n == nil {
 		return nil
@@ -171,8 +174,8 @@ func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orde
 	return cfg, nil
 }
 
-// homeStore returns the store at home, and creates its tables if they are missing.
-// If home's server cannot hold a store, as MariaDB cannot, the first shard's stands in.
+// homeStore returns the store at home, and creates its tables if they are missing. If home's server is
+// unsuitable, as MariaDB is, it uses the shard whose name sorts first.
 func (n *Numbering) homeStore(ctx context.Context) (Store, error) {
 	t := n.register.Topology
 	at := t.Home.Target()
@@ -183,7 +186,8 @@ func (n *Numbering) homeStore(ctx context.Context) (Store, error) {
 	if server.Problem != "" {
 		at = slices.MinFunc(t.Shards, func(a, b *topology.Shard) int { return cmp.Compare(a.Name, b.Name) }).Target()
 	}
-	// A renewal must not queue behind the application, except where a second writer would fail the application's transactions.
+	// Use the side pool, so that a renewal does not queue behind the application. The exception is SQLite, where
+	// a second writer would make the application's transactions fail.
 	pool := t.Apart(at.DB)
 	if !t.Dialect.RowLocks && at.DB.SQL != nil {
 		pool = at.DB.SQL

@@ -16,14 +16,15 @@ import (
 )
 
 const (
-	// trust is how long an instance goes by one reading of the claims.
+	// trust is how long an instance may use its cached claims.
 	trust = 30 * time.Second
-	// maxRaces bounds the tries of a change while other instances make theirs.
+	// maxRaces limits the retries of a change that races with other instances.
 	maxRaces = 50
 )
 
-// Register is the cluster's claims on machine ids. Each shard's database has a copy, so any one of them can be read.
-// The arbiter is the database that owns gene 0. It must take a change first, so of two instances that want one id, only one goes on.
+// Register is the cluster's claims on machine ids. Each shard's database has a copy, so any one of them can be
+// read. The arbiter is the database that owns gene 0. A change is written there first, so if two instances
+// want the same id, only one succeeds.
 type Register struct {
 	Topology *topology.Topology
 
@@ -42,7 +43,8 @@ func (r *Register) known() (claims catalog.Claims, fresh bool) {
 	return r.claims, time.Since(r.readAt) < trust
 }
 
-// Claim takes the free ids of a range for a store. It returns all claims. It asks no database if the store has some, and no more are free.
+// Claim takes the free ids of a range for a store, and returns all claims. It runs no query if the cache shows
+// that the store has some of those ids and that no more are free.
 func (r *Register) Claim(ctx context.Context, wanted catalog.Claim) (catalog.Claims, error) {
 	claims, fresh := r.known()
 	hasSome := slices.ContainsFunc(claims, func(c catalog.Claim) bool { return c.Store == wanted.Store && c.Overlaps(wanted) && !c.Releasing })
@@ -61,7 +63,7 @@ func (r *Register) Read(ctx context.Context) (catalog.Claims, error) {
 	return merged, err
 }
 
-// Refresh costs one query, unless the claims have changed or a database has come up.
+// Refresh reloads the claims. It costs one query, unless they have changed or a database has come up.
 func (r *Register) Refresh(ctx context.Context) error {
 	databases, asked := r.databases(), time.Now()
 	_, claims, err := r.readCopies(ctx, databases[:min(len(databases), 1)])
@@ -77,7 +79,8 @@ func (r *Register) Refresh(ctx context.Context) error {
 	return err
 }
 
-// ready fails while no database can record a claim. Another instance may have set the cluster up since it was last read.
+// ready fails while no database can record a claim. Another instance may have set the cluster up since it was
+// last read.
 func (r *Register) ready(ctx context.Context) error {
 	if len(r.databases()) > 0 {
 		return nil
@@ -85,7 +88,7 @@ func (r *Register) ready(ctx context.Context) error {
 	since := time.Now()
 	for _, s := range r.Topology.Shards {
 		if s.Up() {
-			_, _ = r.Topology.Refresh(ctx, s, since) // whyNoDatabase tells of a failure
+			_, _ = r.Topology.Refresh(ctx, s, since) // whyNoDatabase reports a failure
 		}
 	}
 	if len(r.databases()) == 0 {
@@ -94,7 +97,7 @@ func (r *Register) ready(ctx context.Context) error {
 	return nil
 }
 
-// databases lists those that are up and set up, with the arbiter first.
+// databases lists the databases that are up and registered, with the arbiter first.
 func (r *Register) databases() (all []*pool.Database) {
 	shards := slices.Clone(r.Topology.Shards)
 	if s := r.arbiter(); s != nil {
@@ -108,7 +111,7 @@ func (r *Register) databases() (all []*pool.Database) {
 	return all
 }
 
-// arbiter is nil while that shard is down.
+// arbiter returns the shard that owns gene 0, or nil while it is down.
 func (r *Register) arbiter() *topology.Shard {
 	for _, s := range r.Topology.Shards {
 		if o := s.Ownership(); s.Up() && o.Registered() && o.Owned.Has(0) {
@@ -125,7 +128,8 @@ type claimsCopy struct {
 	err error
 }
 
-// readCopies also merges them. Where two disagree, the earlier database is right. It fails if none can be read, or one has a newer format.
+// readCopies reads each database's claims and merges them. Where two disagree, the earlier database wins. It
+// fails if none can be read, or if one has a newer format.
 func (r *Register) readCopies(ctx context.Context, databases []*pool.Database) (copies []claimsCopy, merged catalog.Claims, err error) {
 	if len(databases) == 0 {
 		return nil, nil, r.whyNoDatabase()
@@ -160,16 +164,16 @@ func (r *Register) whyNoDatabase() error {
 	return fmt.Errorf("%w: the cluster is not set up; run shardgene migrate or cluster.AutoMigrate", fault.ErrCatalog)
 }
 
-// need is which databases must take a change.
+// need says which databases must accept a change for it to succeed.
 type need int
 
 const (
-	// arbiterAlone leaves the others to a later Refresh if they fail.
+	// arbiterAlone ignores failures of the other databases, which a later Refresh updates.
 	arbiterAlone need = iota
 	allDatabases
 )
 
-// change gives every database that is up the edited claims.
+// change applies edit to the claims, and writes the result to every database that is up.
 func (r *Register) change(ctx context.Context, need need, edit func(catalog.Claims) catalog.Claims) (catalog.Claims, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()

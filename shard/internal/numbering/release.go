@@ -17,8 +17,9 @@ const (
 	clockMargin  = 10 * time.Second
 )
 
-// Release frees a store's machine ids for others. It first bars the store from them, and has wait
-// outlast every number that the store's generators may still issue. It can be run again after a kill.
+// Release frees a store's machine ids for other stores. It first bars the store from them, and then calls wait
+// with a time after which its generators can have issued no more numbers. It can be run again after an
+// interruption.
 func (r *Register) Release(ctx context.Context, name string, wait func(context.Context, time.Duration) error) error {
 	// A database that missed the change would bring the claims back.
 	if err := errors.Join(r.Topology.RefreshAll(ctx)...); err != nil {

@@ -16,17 +16,18 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
-// claimant is a store's wish for a range of machine ids.
+// claimant claims a range of machine ids for a store.
 type claimant struct {
 	register *Register
-	// wanted lacks the store's id, which readID asks for once.
+	// wanted is the claim without the store's id, which readID reads once.
 	wanted catalog.Claim
 	space  string
 	readID func(context.Context) (string, error)
 	id     atomic.Pointer[string]
 }
 
-// barred returns the claims within the range that keep the store from their ids. It fails if those are all of them.
+// barred claims the range, and returns the claims in it whose ids the store may not use. It fails if no id is
+// usable.
 func (c *claimant) barred(ctx context.Context) (catalog.Claims, error) {
 	if c.id.Load() == nil {
 		id, err := c.readID(ctx)
@@ -64,7 +65,8 @@ func ids(c catalog.Claim) string {
 	return fmt.Sprintf("machine ids %d to %d", c.First, c.Last)
 }
 
-// leases is a lease store in which the ids of other stores look held for ever. So they are neither taken nor renewed.
+// leases wraps a lease store so that other stores' ids appear leased forever. So they are neither taken nor
+// renewed.
 type leases struct {
 	orderno.LeaseStore
 	*claimant
@@ -109,7 +111,7 @@ func newCounters(register *Register, store segment.Store, cfg orderno.Config, na
 	return counters{store, &claimant{
 		register: register, space: cfg.Space, wanted: catalog.Claim{First: id, Last: id, Name: name},
 		readID: func(ctx context.Context) (string, error) {
-			// All stripes go by the first one's id. Each has recorded their list before its counter is read.
+			// All stripes use the first stripe's id. Each has recorded the list of stripes before its counter is read.
 			list, err := store.Record(ctx, "stripes/fallback/"+cfg.Space, "")
 			if first, _, _ := strings.Cut(list, ","); first != "" || err != nil {
 				return first, err

@@ -19,25 +19,25 @@ type Database struct {
 
 	side   side
 	limits Limits
-	// owned tells that the pool was opened here, and so is closed here.
+	// owned is true if the pool was opened here, and so is closed here.
 	owned bool
-	// control is a connection apart from the pool, on which the catalog is read. It is nil if no second pool can be opened.
+	// control is a small separate pool for reading the catalog. It is nil if no second pool can be opened.
 	control *sql.DB
-	// controlRefused tells that the server had no room for it the last time.
+	// controlRefused is true if the server last refused the control pool with "too many connections".
 	controlRefused atomic.Bool
 	// statements is Pool with a cache of prepared statements.
 	statements *statements
-	// settings is nil for home, which hears them directly.
+	// settings holds the SET statements to replay. It is nil for home, where the application runs them itself.
 	settings *settings
 	// cancelled is a context that has ended, for CheckOpen.
 	cancelled context.Context
 
-	// identity tells when two pools reach one database.
+	// identity is equal for two pools that reach the same database.
 	identity atomic.Pointer[string]
 	server   atomic.Pointer[dialect.Server]
 	// neighbours counts the cluster's databases on its server, this one included.
 	neighbours atomic.Int64
-	// served counts the application's uses of a connection, which shows that a queue for the pool moves.
+	// served counts the application's uses of a connection. It shows whether the pool's queue is moving.
 	served atomic.Int64
 	// cursors counts the connections that streams hold.
 	cursors atomic.Int64
@@ -57,10 +57,10 @@ func (d *Database) Target() Target { return Target{d.Name, d} }
 // SameSource reports whether the two were opened from the same DSN, or were given the same pool.
 func (d *Database) SameSource(other *Database) bool { return d.Key != nil && d.Key == other.Key }
 
-// apartConnections is the size of a pool for the engine's own work, some of which may wait for a lock.
+// apartConnections is the size of a separate pool for the engine's own queries, some of which may wait for a lock.
 const apartConnections = 4
 
-// openAgain returns a small further pool, or nil if none can be opened.
+// openAgain opens another small pool to the same database. It returns nil if it cannot.
 func (d *Database) openAgain() *sql.DB {
 	if d.Reopen == nil {
 		return nil
@@ -75,7 +75,7 @@ func (d *Database) openAgain() *sql.DB {
 	return pool
 }
 
-// OpenApart returns a small further pool, which the caller must close. If none can be opened, it returns SQL itself.
+// OpenApart opens another small pool, which the caller must close. If it cannot, it returns SQL itself.
 func (d *Database) OpenApart() *sql.DB { return cmp.Or(d.openAgain(), d.SQL) }
 
 // Connect takes one of the application's connections, for a transaction that database/sql does not manage.
@@ -86,10 +86,10 @@ func (d *Database) Connect(ctx context.Context) (*sql.Conn, error) {
 	return d.SQL.Conn(ctx)
 }
 
-// ReadsCatalogApart tells that a refresh takes no connection from the pool.
+// ReadsCatalogApart reports whether a refresh can run without a connection from the main pool.
 func (d *Database) ReadsCatalogApart() bool { return d.control != nil && !d.controlRefused.Load() }
 
-// OwnConn is for the plugin's small queries. It is apart from the application's pool, if a second could be opened.
+// OwnConn returns the pool for the plugin's small queries: the control pool if there is one, or else the main pool.
 func (d *Database) OwnConn() dialect.Conn {
 	if d.control != nil {
 		return d.control
@@ -97,8 +97,8 @@ func (d *Database) OwnConn() dialect.Conn {
 	return d.Pool
 }
 
-// WithOwnConn runs queries on OwnConn. If the server has no room for that, it runs them again on the
-// main pool. If they time out in the queue of a full pool it tries again, since that is no outage.
+// WithOwnConn runs queries on OwnConn. If the server has too many connections, it retries on the main pool. If
+// there is no control pool, it also retries after a timeout on a full pool, since that is not an outage.
 func (d *Database) WithOwnConn(queries func(dialect.Conn) error) error {
 	for conn, apart := d.OwnConn(), d.control != nil; ; {
 		err := queries(conn)
@@ -123,7 +123,7 @@ func (d *Database) Identify(identity string) (changed bool) {
 // Served counts the calls of NoteServed.
 func (d *Database) Served() int64 { return d.served.Load() }
 
-// Full tells that a caller would have to wait for a connection.
+// Full reports whether a caller would have to wait for a connection.
 func (d *Database) Full() bool {
 	if d.SQL == nil {
 		return false
@@ -132,7 +132,8 @@ func (d *Database) Full() bool {
 	return pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections
 }
 
-// NoteFailure has the statement cache make room, if a statement that does not use it has found none on the server.
+// NoteFailure takes the error of an uncached statement. If the server has reached max_prepared_stmt_count, it
+// shrinks the statement cache.
 func (d *Database) NoteFailure(err error) { d.statements.shrinkIfServerIsFull(err) }
 
 // NoteServed records that the pool has served a statement or a transaction, unless its caller has given up waiting.
@@ -142,10 +143,10 @@ func (d *Database) NoteServed(ctx context.Context) {
 	}
 }
 
-// Server is nil until the server has been found fit for a shard.
+// Server describes the database's server. It is nil until the server has passed its checks.
 func (d *Database) Server() *dialect.Server { return d.server.Load() }
 
-// SameAs tells that the two pools are known to reach one database.
+// SameAs reports whether the two pools are known to reach one database.
 func (d *Database) SameAs(other *Database) bool {
 	if d == other || (d.SQL != nil && d.SQL == other.SQL) {
 		return true
@@ -154,13 +155,13 @@ func (d *Database) SameAs(other *Database) bool {
 	return a != nil && b != nil && *a != "" && *a == *b
 }
 
-// IsCalled reports whether SQL knows the database by that name. It is false until the database has answered.
+// IsCalled reports whether that is the database's name in SQL. It is false until the database has answered.
 func (d *Database) IsCalled(kind *dialect.Dialect, name string) bool {
 	identity := d.identity.Load()
 	return identity != nil && kind.IsCalled(*identity, name)
 }
 
-// FollowsSettings tells that its connections repeat settings that were made at home.
+// FollowsSettings reports whether its connections must replay SET statements that the application ran at home.
 func (d *Database) FollowsSettings() bool { return d.settings != nil && d.settings.latest.Load() > 0 }
 
 // ForApplication returns the pool for the application's statements.
@@ -171,22 +172,24 @@ func (d *Database) ForApplication() Conn {
 	return d.Pool
 }
 
-// Prepared is ForApplication with a statement cache. Each database needs its own, since a cache goes by the SQL text alone.
+// Prepared is like ForApplication, with a prepared statement cache. Each database needs its own cache, since
+// the SQL text is the only key.
 func (d *Database) Prepared() Conn {
 	switch {
 	case d.FollowsSettings():
-		return d.ForApplication() // a cached statement would take any connection, settings or not
+		return d.ForApplication() // a cached statement could run on a connection that lacks the settings
 	case d.Cached != nil:
 		return d.Cached
 	}
 	return d.statements
 }
 
-// besideTimeout bounds a read beside a transaction. It may be queued behind DDL
-// that waits for that very transaction, a deadlock that no server can see.
+// besideTimeout limits a read on a second connection during a transaction. The read may queue behind DDL that
+// waits for that same transaction, which is a deadlock that the server cannot see.
 const besideTimeout = time.Second
 
-// Beside reads on a further connection. It returns false if none is free, or the read did not end in time.
+// Beside runs read on another connection of the main pool. It returns false if none is free, or if the read
+// times out.
 func (d *Database) Beside(ctx context.Context, read func(context.Context, dialect.Conn)) bool {
 	if d.SQL == nil || d.Full() {
 		return false

@@ -7,14 +7,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// maxCursors bounds the connections that streams hold in a pool of any size.
+// maxCursors limits the connections that streams hold in a pool of any size.
 const maxCursors = 16
 
-// ReserveCursor asks to keep a connection for as long as the application takes to read its rows. At
-// least half of the pool stays free of those, so that whatever the application does meanwhile gets its turn.
+// ReserveCursor asks for permission to hold a connection while the application streams its rows. Streams get
+// at most half of the pool, so that the application's other statements can still run.
 func (d *Database) ReserveCursor() (release func(), ok bool) {
 	if _, plain := d.Pool.(*sql.DB); !plain {
-		return nil, false // a connection of its own would pass by the wrapper
+		return nil, false // a dedicated connection would bypass the wrapper
 	}
 	allowed := maxCursors
 	if size := d.SQL.Stats().MaxOpenConnections; size > 0 {

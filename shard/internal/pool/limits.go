@@ -8,21 +8,23 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// The defaults of a pool that is opened here. The databases on one server share IdlePerServer, since
-// they share its max_connections. An idle connection is closed after IdleTime, so a burst is given back.
+// The defaults for a pool that is opened here. The databases on one server share IdlePerServer, since they
+// share its max_connections. An idle connection is closed after IdleTime, so the pool shrinks again after a
+// burst.
 const (
 	IdlePerServer = 64
 	IdleTime      = time.Minute
 	leastIdle     = 4
 )
 
-// Limits is a shard.Pool: the limits of a database's connections.
+// Limits holds the limits of a connection pool. It mirrors shard.Pool.
 type Limits struct {
 	MaxOpen, MaxIdle         int
 	MaxLifetime, MaxIdleTime time.Duration
 }
 
-// widen takes in the limits of another shard in the same database. A negative limit is one that was lifted.
+// widen merges in the limits of another shard in the same database, and keeps the larger of each. A negative
+// MaxOpen, MaxLifetime or MaxIdleTime means unlimited.
 func (l *Limits) widen(other Limits) {
 	l.MaxOpen, l.MaxIdle = wider(l.MaxOpen, other.MaxOpen), cmp.Or(max(l.MaxIdle, other.MaxIdle), l.MaxIdle, other.MaxIdle)
 	l.MaxLifetime, l.MaxIdleTime = wider(l.MaxLifetime, other.MaxLifetime), wider(l.MaxIdleTime, other.MaxIdleTime)
@@ -35,7 +37,8 @@ func wider[N int | time.Duration](a, b N) N {
 	return max(a, b)
 }
 
-// ApplyLimits follows the OpenShard of all its shards. It leaves alone what is not set, in a pool that the application has opened.
+// ApplyLimits configures the pool. Call it after OpenShard for all its shards. If the application opened the
+// pool, limits that are not set stay unchanged.
 func (d *Database) ApplyLimits() {
 	if d.SQL == nil {
 		return
@@ -46,7 +49,7 @@ func (d *Database) ApplyLimits() {
 	}
 	if d.control != nil {
 		limits.MaxIdleTime = cmp.Or(limits.MaxIdleTime, IdleTime)
-		d.control.SetConnMaxLifetime(limits.MaxLifetime) // so that it follows a name to a new server with the others
+		d.control.SetConnMaxLifetime(limits.MaxLifetime) // so that it follows a DNS change like the main pool
 	}
 	if limits.MaxOpen != 0 {
 		d.SQL.SetMaxOpenConns(limits.MaxOpen)
@@ -85,8 +88,8 @@ func (s *Set) NoteServer(of *Database, server dialect.Server) {
 	}
 }
 
-// LimitLike gives a replica's pool the limits of its primary's, unless the application has opened it.
-// Of home's limits, database/sql shows only the first.
+// LimitLike gives a replica's pool the limits of its primary's pool, unless the application opened it. If the
+// primary is home, only MaxOpen is known, since database/sql does not expose the other limits.
 func (d *Database) LimitLike(primary *Database) {
 	if !d.owned {
 		return

@@ -1,9 +1,9 @@
-// Package pool holds a cluster's connections: one pool for each database, which the application's
-// statements, the engine's own queries and the operator's tools all draw on.
+// Package pool holds a cluster's connections. Each database has one pool, shared by the application's
+// statements, the engine's own queries and the operator's tools.
 //
-// Beside its main pool, a database whose DSN is known has two small ones, so that a full main pool
-// cannot block the work that would free it. The control pool reads the catalog. The side pool
-// serves the queries that a transaction waits for, and the tools.
+// A database whose DSN is known also has two small pools, so that a full main pool cannot block the work that
+// would free it. The control pool reads the catalog. The side pool serves the tools, and the queries that a
+// transaction waits for.
 package pool
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
-// HomeName stands for the home database where a shard's name would.
+// HomeName is the name of the home database wherever a shard's name is expected.
 const HomeName = "home"
 
 // Conn is a pool, a connection or a transaction.
@@ -39,31 +39,32 @@ type Tx interface {
 type Source struct {
 	// Kind is the name of its dialect.
 	Kind string
-	// Open waits for no server. Its error never shows the DSN.
+	// Open does not connect to the server. Its error never shows the DSN.
 	Open func() (Opened, error)
 }
 
-// Opened is a pool as a front has opened it, or was given it.
+// Opened is a pool that a front has opened, or has received from the application.
 type Opened struct {
 	// Pool is for the engine's own queries. The application's go through [Database.ForApplication].
 	Pool Conn
 	// SQL is the *sql.DB under Pool. It is nil if the application's own pool hides it.
 	SQL *sql.DB
-	// Cached, unless nil, is Pool with the front's own cache of prepared statements.
+	// Cached, if not nil, is Pool with the front's own cache of prepared statements.
 	Cached Conn
 	// BeginWrapped begins a transaction on a Pool that cannot return a *sql.Tx.
 	BeginWrapped func(context.Context, *sql.TxOptions) (Tx, error)
-	// Reopen opens a further pool, or returns nil. It is nil if the pool was given.
+	// Reopen opens another pool to the same database, or returns nil. It is nil if the application supplied the pool.
 	Reopen func() *sql.DB
-	// Key, unless nil, is equal for two sources that can share a pool.
+	// Key, if not nil, is equal for two sources that can share a pool.
 	Key any
-	// InMemory reports that a further pool might reach another database.
+	// InMemory is true if another pool might reach a different database.
 	InMemory bool
-	// MayCountMatches is false if its DSN is known, and lacks clientFoundRows.
+	// MayCountMatches is true if affected-row counts may include unchanged rows. It is false if the DSN is known
+	// and lacks clientFoundRows.
 	MayCountMatches bool
 }
 
-// Target is a database, under the name of the shard that is wanted in it.
+// Target is a database, with the name of the shard that a statement uses there.
 type Target struct {
 	Name string
 	DB   *Database
@@ -80,7 +81,7 @@ type Set struct {
 	mu                  sync.Mutex
 }
 
-// OpenShard returns the shard's database, which may be an earlier shard's too.
+// OpenShard returns the shard's database, which an earlier shard may share.
 func (s *Set) OpenShard(name string, source Source, limits Limits) (db *Database, err error) {
 	if s.Dialect != nil && source.Kind != s.Dialect.Name {
 		return nil, fmt.Errorf("%w: shard %q is %s and the first is %s; use one kind of database",
@@ -98,7 +99,7 @@ func (s *Set) OpenShard(name string, source Source, limits Limits) (db *Database
 	return db, nil
 }
 
-// OpenReplica returns one of the known replicas, if the source leads there too.
+// OpenReplica opens a replica's pool. It reuses one of the known pools if that has the same source.
 func (s *Set) OpenReplica(name string, source Source, known []*Database) (*Database, error) {
 	opened, err := source.Open()
 	if err != nil {
@@ -124,7 +125,7 @@ func (s *Set) share(name string, opened Opened, known []*Database, list *[]*Data
 	return db
 }
 
-// SetHome takes the database that the application has opened. Unless zero, cacheSize limits each
+// SetHome records the database that the application has opened. If cacheSize is not zero, it limits each
 // database's prepared statements.
 func (s *Set) SetHome(home Opened, cacheSize int) {
 	s.Home = newDatabase(HomeName, home)
@@ -144,12 +145,13 @@ func (s *Set) all() []*Database {
 // Databases returns each of the shards' databases once.
 func (s *Set) Databases() []*Database { return s.databases }
 
-// CountsOnlyChanges reports whether an upsert's count is sure to leave out the rows that it has met and not changed.
+// CountsOnlyChanges reports whether an upsert's affected-row count is sure to exclude rows that matched but
+// did not change.
 func (s *Set) CountsOnlyChanges() bool {
 	return s.Dialect.Networked && !slices.ContainsFunc(s.databases, func(db *Database) bool { return db.MayCountMatches })
 }
 
-// Close leaves open the pools that the application has opened.
+// Close closes the pools, except those that the application has opened.
 func (s *Set) Close() (err error) {
 	for _, db := range s.all() {
 		err = errors.Join(err, db.close())

@@ -19,20 +19,21 @@ import (
 
 const (
 	maxSettings = 64
-	// knownConnections bounds the memory of which connection has heard what. One that is forgotten hears it all again.
+	// knownConnections limits the cache of which connection has run which settings. An evicted connection runs
+	// them all again.
 	knownConnections = 4096
 )
 
-// settings are the statements such as SET time_zone that the application ran at
-// home, outside a transaction. Each connection to a shard or a replica hears them before its next use.
+// settings are the statements, such as SET time_zone, that the application ran at home outside a transaction.
+// Each connection to a shard or a replica replays them before its next use.
 type settings struct {
-	// latest numbers them, and is 0 until there is one.
+	// latest is the number of the newest setting, or 0 if there is none.
 	latest atomic.Int64
 
 	mu   sync.Mutex
 	list []setting
-	// heard maps a driver's connection to the number of the last one that it has run.
-	heard *lru.Cache[any, int64]
+	// applied maps a driver's connection to the number of the last setting that it has run.
+	applied *lru.Cache[any, int64]
 }
 
 type setting struct {
@@ -40,7 +41,7 @@ type setting struct {
 	number int64
 }
 
-// add keeps a statement, in the place of an earlier one with the same text.
+// add records a statement. It replaces an earlier one with the same text.
 func (s *settings) add(statement sqlplan.Statement) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -50,15 +51,15 @@ func (s *settings) add(statement sqlplan.Statement) (err error) {
 			fmt.Sprintf("the shards cannot follow more than %d different settings, so this one has reached only home", maxSettings),
 			"put the settings in the DSNs, or pass their values as arguments")
 	}
-	if s.heard == nil {
-		s.heard, err = lru.New[any, int64](knownConnections)
+	if s.applied == nil {
+		s.applied, err = lru.New[any, int64](knownConnections)
 	}
 	statement.Args = slices.Clone(statement.Args)
 	s.list = slices.Concat(others, []setting{{statement, s.latest.Add(1)}})
 	return err
 }
 
-// followingPool is a shard's pool whose connections hear the settings first.
+// followingPool is a pool that replays the application's SET statements on a connection before using it.
 type followingPool struct {
 	*sql.DB
 	settings *settings
@@ -70,14 +71,14 @@ func (p followingPool) connect(ctx context.Context) (*sql.Conn, error) {
 		return nil, err
 	}
 	p.settings.mu.Lock()
-	list, heard := p.settings.list, p.settings.heard
+	list, applied := p.settings.list, p.settings.applied
 	p.settings.mu.Unlock()
 	var key any
 	err = conn.Raw(func(driverConn any) error { key = driverConn; return nil })
 	if !reflect.ValueOf(key).Comparable() {
 		key = conn
 	}
-	last, _ := heard.Get(key)
+	last, _ := applied.Get(key)
 	for i := 0; i < len(list) && err == nil; i++ {
 		if list[i].number > last {
 			_, err = conn.ExecContext(ctx, list[i].SQL, list[i].Args...)
@@ -87,11 +88,11 @@ func (p followingPool) connect(ctx context.Context) (*sql.Conn, error) {
 		_ = conn.Close()
 		return nil, fmt.Errorf("repeating a setting that was made at home: %w", err)
 	}
-	heard.Add(key, list[len(list)-1].number)
+	applied.Add(key, list[len(list)-1].number)
 	return conn, nil
 }
 
-// handBack returns a connection to its pool as soon as its rows or its transaction have ended, for which Close waits.
+// handBack returns a connection to its pool once its rows or its transaction have ended. Close blocks until then.
 func handBack(conn *sql.Conn) { go conn.Close() }
 
 func (p followingPool) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
@@ -130,7 +131,7 @@ func (p followingPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.T
 	return conn.BeginTx(ctx, opts)
 }
 
-// Spread has the shards follow a setting that was just made at home.
+// Spread records a SET statement that just ran at home, so that shards and replicas replay it.
 func (s *Set) Spread(statement sqlplan.Statement) error {
 	if slices.ContainsFunc(slices.Concat(s.databases, s.replicas), func(db *Database) bool { _, plain := db.Pool.(*sql.DB); return !plain }) {
 		return fault.Refuse(fault.ErrUnsupported, "",
@@ -139,7 +140,8 @@ func (s *Set) Spread(statement sqlplan.Statement) error {
 	return s.settings.add(statement)
 }
 
-// Following returns a pool whose connections first hear the settings that were made at home, if it can have such.
+// Following wraps conn so that its connections replay the SET statements that ran at home. It returns conn
+// itself if there are none, or if conn is not a *sql.DB.
 func (s *Set) Following(conn dialect.Conn) dialect.Conn {
 	if pool, plain := conn.(*sql.DB); plain && s.settings.latest.Load() > 0 {
 		return followingPool{pool, &s.settings}

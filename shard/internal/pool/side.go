@@ -2,18 +2,18 @@ package pool
 
 import "sync"
 
-// homeSideConnections bounds home's side pool. A shard's has no bound: its reads wait for
-// transactions that may need one of its connections to end, and there is at most one for each.
+// homeSideConnections limits home's side pool. A shard's side pool is unlimited: its reads wait for
+// transactions that may themselves need a side connection to finish. Each transaction uses at most one.
 const homeSideConnections = 16
 
-// side is a database's second pool, which is opened when it is first wanted.
+// side is a database's second pool, which is opened on first use.
 type side struct {
 	once sync.Once
 	db   *Database
 }
 
-// Side returns the pool for statements that a transaction waits for while it holds the
-// application's connections. That is db itself if it was given its pool, or is in memory.
+// Side returns the pool for statements that a transaction waits for while it holds connections of the main
+// pool. It returns db itself if the application supplied the pool, or if the database is in memory.
 func (s *Set) Side(db *Database) *Database {
 	db.side.once.Do(func() {
 		if db.InMemory {
@@ -38,7 +38,8 @@ func (s *Set) Side(db *Database) *Database {
 	return db.side.db
 }
 
-// Apart returns Side's pool for the plugin's own queries. It lies under any wrapper that counts or logs the application's.
+// Apart returns Side's pool for the plugin's own queries. It bypasses any wrapper that counts or logs the
+// application's queries.
 func (s *Set) Apart(db *Database) Conn {
 	if side := s.Side(db); side.SQL != nil {
 		return side.SQL

@@ -13,16 +13,17 @@ import (
 )
 
 const (
-	// statementsPerServer is a quarter of what MySQL allows all its clients together. A cached statement counts once for each connection.
+	// statementsPerServer is a quarter of MySQL's default max_prepared_stmt_count. A cached statement counts once
+	// per connection.
 	statementsPerServer = 4096
 	leastStatements     = 16
 	maxCachedSQL        = 8 << 10
-	// A full cache takes a new statement only in the place of one that has not been used for unusedFor.
-	// Evicting sooner would make a busy application prepare every statement for one use.
+	// A full cache evicts only statements that have not been used for unusedFor. Evicting sooner would make a
+	// busy application prepare every statement for a single use.
 	unusedFor = time.Minute
 )
 
-// statements is a database's pool with a bounded cache of prepared statements. What is not in the cache runs without it.
+// statements is a database's pool with a bounded cache of prepared statements. Other statements run uncached.
 type statements struct {
 	Conn
 	db *Database
@@ -32,14 +33,15 @@ type statements struct {
 	mu      sync.RWMutex
 	cached  map[string]*statement
 	sweptAt time.Time
-	// ceiling, unless zero, is the size to which the cache was cut when the server had no room. It doubles with each sweep.
+	// ceiling, if not zero, is the size to which the cache was cut when the server had too many prepared
+	// statements. It doubles with each sweep.
 	ceiling int
 	closed  bool
 }
 
 type statement struct {
 	*sql.Stmt
-	// used tells that it has run since the last sweep.
+	// used is true if it has run since the last sweep.
 	used, evicted atomic.Bool
 }
 
@@ -69,19 +71,20 @@ func (p *statements) QueryContext(ctx context.Context, query string, args ...any
 	return rows, err
 }
 
-// runsUncached tells that the statement has not run yet, and is worth a try without the cache.
+// runsUncached reports whether the statement has not run yet, and is worth a try without the cache.
 func (p *statements) runsUncached(ctx context.Context, stmt *statement, err error, tries int) bool {
 	switch {
 	case err == nil:
 		return stmt == nil && tries == 0
 	case p.shrinkIfServerIsFull(err):
-		// A connection that is in use gives its statements back only when it is done, which on a busy machine can take a second.
+		// A busy connection closes its statements only when it is released, which can take a second under load.
 		return tries < 12 && background.Pause(ctx, time.Millisecond<<tries) == nil
 	}
 	return tries == 0 && stmt.evicted.Load() && err.Error() == "sql: statement is closed"
 }
 
-// get returns nil if the statement is not to be cached. An error in it shows when it is run.
+// get returns the cached statement, and prepares it if needed. It returns nil if the statement cannot be
+// cached. Any error in the SQL then appears when it runs uncached.
 func (p *statements) get(ctx context.Context, query string) *statement {
 	p.mu.RLock()
 	stmt := p.cached[query]
@@ -140,7 +143,8 @@ func (p *statements) makeRoom(now time.Time) bool {
 	return len(p.cached) < p.limitLocked()
 }
 
-// shrinkIfServerIsFull gives all cached statements back, and halves the cache.
+// shrinkIfServerIsFull reports whether err says that the server has too many prepared statements. If so, it
+// closes all cached statements and halves the cache.
 func (p *statements) shrinkIfServerIsFull(err error) bool {
 	if !dialect.TooManyStatements(err) {
 		return false
@@ -166,7 +170,7 @@ func (p *statements) evictLocked(chosen func(*statement) bool) (evicted []*state
 	return evicted
 }
 
-// closeAll waits for those that are running.
+// closeAll closes the statements. It blocks on those that are still running.
 func closeAll(all []*statement) {
 	for _, stmt := range all {
 		_ = stmt.Close()

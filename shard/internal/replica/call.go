@@ -5,17 +5,18 @@ import (
 	"sync"
 )
 
-// Call is the statements of one GORM call. For each database they use one replica, and once that will not do, the primary.
-// So a preload never sees an older state than the row that it belongs to. The zero value is ready.
+// Call groups the statements of one GORM call. They use one replica per database, and switch to the primary
+// for good if that replica becomes unusable. So a preload never sees an older state than its parent row. The
+// zero value is ready to use.
 type Call struct {
 	mu sync.Mutex
-	// chosen holds nil for the primary.
+	// chosen is the replica in use for each database, or nil for the primary.
 	chosen map[*set]*member
-	// waited tells that a replica has kept it waiting in vain. It then has no time for another.
+	// waited is true after a replica has timed out. The call then uses only primaries, to avoid a second wait.
 	waited bool
 }
 
-// choose returns nil for the primary. Calls take the usable members in turn.
+// choose returns the replica to use, or nil for the primary. Calls are spread round-robin over the usable replicas.
 func (c *Call) choose(s *set, usable func(*member) bool) *member {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -14,7 +14,7 @@ import (
 
 // member is one replica at run time.
 type member struct {
-	// of is the name under which it is listed.
+	// of is the shard, or home, under which the config lists it.
 	name, of string
 	db       *pool.Database
 
@@ -27,22 +27,24 @@ type member struct {
 	nextCheck time.Time
 }
 
-// health is the outcome of the last check. It does not change.
+// health is the result of the last check. It is immutable.
 type health struct {
 	asOf Moment
 	// err keeps the replica from being used.
 	err error
 }
 
-// lag asks both clocks, since the monotonic one stands still while a machine is suspended.
+// lag returns the replica's lag at most. It checks the wall clock too, since the monotonic clock stops while a
+// machine is suspended.
 func (h *health) lag(now time.Time) time.Duration {
 	return max(now.Sub(h.asOf.At), now.Round(0).Sub(h.asOf.At))
 }
 
-// fail passes the replica over until its next check.
+// fail takes the replica out of use until its next check.
 func (m *member) fail(err error) { m.health.Store(&health{m.health.Load().asOf, err}) }
 
-// period leaves a replica at least half of the limit: a sample that it has just missed counts at the next check, and until the one after.
+// period is the time between checks. A sample that a replica has just missed is matched at the next check, and
+// used until the one after. So checks take up two periods of maxLag, and at least half remains for real lag.
 func (r *Replicas) period() time.Duration { return min(r.maxLag/4, time.Second) }
 
 // KeepChecking checks each replica in the background, until the topology is closed. One that hangs delays no other.
@@ -65,7 +67,7 @@ func (r *Replicas) KeepChecking() {
 func (r *Replicas) check(ctx context.Context, s *set, m *member) {
 	ctx, cancel := context.WithTimeout(ctx, r.topology.Timeout)
 	defer cancel()
-	// Both hear the application's settings, since a pool that it has passed in may have heard them already.
+	// Replay the application's SET statements on both, since a pool that it supplied may already have run them.
 	m.monitor.Primary, m.monitor.Replica = r.topology.Following(s.sampler.conn), r.topology.Following(m.db.OwnConn())
 	asOf, err := m.monitor.Check(ctx, Moment{time.Now(), r.topology.RefreshSeq()})
 	if asOf.At.IsZero() {
@@ -74,7 +76,7 @@ func (r *Replicas) check(ctx context.Context, s *set, m *member) {
 		m.health.Store(&health{asOf, err})
 	}
 	if _, ok := errors.AsType[*Problem](err); ok {
-		s.sampler.reconnect()                         // the primary's name may lead to another server by now
+		s.sampler.reconnect()                         // the primary's host name may point to another server by now
 		m.nextCheck = time.Now().Add(10 * r.period()) // the next check takes many queries
 	} else if err == nil && m.db.Server() == nil {
 		r.topology.NoteServer(m.db, m.monitor.server)

@@ -19,10 +19,11 @@ type sample struct {
 	executed dialect.GTIDs
 }
 
-// history holds a primary's samples from the oldest on.
+// history holds a primary's samples, oldest first.
 type history []sample
 
-// add thins the older samples out, so that a replica that is days behind costs little memory. Its lag then seems up to an eighth longer.
+// add appends a sample and thins out the older ones, so that a replica that is days behind costs little
+// memory. Its lag may then be overestimated by up to an eighth.
 func (h *history) add(s sample) {
 	var kept history
 	for i, old := range *h {
@@ -39,7 +40,8 @@ func (h *history) add(s sample) {
 	*h = kept
 }
 
-// newestIn finds the newest sample that a replica has, and forgets the older ones. If it has none, the moment is that of the oldest.
+// newestIn finds the newest sample that a replica has applied, and drops the older ones. If it has applied
+// none, m is the moment of the oldest.
 func (h *history) newestIn(executed dialect.GTIDs) (m Moment, found bool) {
 	for i, s := range slices.Backward(*h) {
 		if executed.Contains(s.executed) {

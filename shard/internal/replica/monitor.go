@@ -8,14 +8,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// ErrBehind reports a replica that has none of the samples, so that its lag is not known.
+// ErrBehind means that a replica has applied none of the samples, so its lag is not known.
 var ErrBehind = errors.New("it has not caught up with any sample of its primary")
 
 // Problem is why a replica that answers cannot be used.
 type Problem struct {
 	Cause, Remedy string
-	// Refuses marks a mistake in the config or the set-up. Any other problem can
-	// come with a failover, and must not keep an instance from starting.
+	// Refuses is true for a mistake in the config or the set-up. Any other problem may be caused by a failover,
+	// and must not keep an instance from starting.
 	Refuses bool
 }
 
@@ -25,12 +25,12 @@ func refuse(remedy, format string, args ...any) error {
 	return &Problem{Cause: fmt.Sprintf(format, args...), Remedy: remedy, Refuses: true}
 }
 
-// Monitor holds one replica against its primary. It is not safe for concurrent use.
+// Monitor compares one replica with its primary. It is not safe for concurrent use.
 type Monitor struct {
 	Dialect          *dialect.Dialect
 	Primary, Replica dialect.Conn
 
-	// verified tells that the set-up was found in order, and that no check has failed since.
+	// verified is true if the set-up was found in order, and that no check has failed since.
 	verified bool
 	// server and last are what the replica said last.
 	server  dialect.Server
@@ -52,7 +52,7 @@ func (m *Monitor) Check(ctx context.Context, now Moment) (Moment, error) {
 	return asOf, nil
 }
 
-// sample costs each server one query, once the set-up is verified.
+// sample reads both servers' GTID sets. Once the set-up is verified, that costs one query each.
 func (m *Monitor) sample(ctx context.Context, now Moment) (err error) {
 	if !m.verified {
 		if err := m.checkServers(ctx); err != nil {
@@ -85,7 +85,8 @@ func (m *Monitor) sample(ctx context.Context, now Moment) (err error) {
 
 func onPrimary(err error) error { return fmt.Errorf("its primary could not be asked: %w", err) }
 
-// checkFollows tells why a sample of the primary would prove nothing of the replica. earlier is what that had before the sample.
+// checkFollows returns an error if the primary's GTIDs cannot show the replica's lag. earlier is the replica's
+// GTID set from before the sample.
 func checkFollows(replica, primary dialect.Position, earlier dialect.GTIDs) error {
 	switch {
 	case replica.Database != primary.Database:

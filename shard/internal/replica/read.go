@@ -24,14 +24,14 @@ type Read struct {
 	asked []Asked
 }
 
-// Asked is a shard.ReplicaRead.
+// Asked is a replica that a statement was sent to. It mirrors shard.ReplicaRead.
 type Asked struct {
 	Name string
 	Lag  time.Duration
 	Err  error
 }
 
-// NewRead begins a statement. Without a call, it is one by itself.
+// NewRead begins a statement. If call is nil, the statement gets a Call of its own.
 func (r *Replicas) NewRead(call *Call, writes *Writes) *Read {
 	if call == nil {
 		call = new(Call)
@@ -39,11 +39,12 @@ func (r *Replicas) NewRead(call *Call, writes *Writes) *Read {
 	return &Read{replicas: r, call: call, writes: writes}
 }
 
-// Never is the since that no replica meets.
+// Never is a value for Try's since that no replica satisfies.
 const Never = math.MaxInt64
 
-// Try runs queries on a replica of the database that is current as of the RefreshSeq since. They must read their
-// last row before they return. Unless answered, the caller runs them on the primary. Try accepts a nil Read.
+// Try runs queries on a replica of the primary that is current as of the RefreshSeq since. The queries must
+// read all their rows before they return. If answered is false, the caller runs them on the primary. Try
+// accepts a nil Read.
 func (r *Read) Try(ctx context.Context, primary *pool.Database, since int64,
 	queries func(context.Context, *pool.Database) error) (answered bool, err error) {
 	if r == nil {
@@ -67,7 +68,8 @@ func (r *Read) Try(ctx context.Context, primary *pool.Database, since int64,
 	}
 	asked := Asked{Name: m.name, Lag: m.health.Load().lag(now)}
 	err = m.watched(ctx, queries)
-	// Any other error may be the replica's own, such as a column that it has yet to get. The primary has the last word.
+	// Any other error may be specific to the replica, such as a column that is not replicated yet, so the primary
+	// is tried.
 	if err == nil || ctx.Err() != nil || fault.IsRefusal(err) {
 		m.reads.Add(1)
 		r.note(asked)
@@ -83,7 +85,7 @@ func (r *Read) Try(ctx context.Context, primary *pool.Database, since int64,
 	return false, nil
 }
 
-// Spares tells that the statement has had no need of the primary's pool. It accepts a nil Read.
+// Spares reports whether the statement is using a replica instead of this primary. It accepts a nil Read.
 func (r *Read) Spares(primary *pool.Database) bool {
 	return r != nil && r.call.isOnReplica(r.replicas.byPrimary[primary])
 }

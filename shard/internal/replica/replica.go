@@ -1,14 +1,15 @@
-// Package replica lets plain reads go to the replicas of a database, and knows which of those may be used.
+// Package replica sends plain reads to a database's replicas, and tracks which replicas are usable.
 //
-// A sample is the set of transactions that the primary had committed at some moment. A replica that has all of
-// them is current as of that moment, and its lag is at most the time since. A [Monitor] takes samples and finds that moment.
-// A [Read] is one statement that may use replicas. It belongs to a [Call], whose statements stay on one server of each database.
+// A sample is the GTID set that the primary had committed at some moment. A replica that has applied all of it
+// is current as of that moment, and its lag is at most the time since. A [Monitor] takes samples and finds
+// that moment. A [Read] is one statement that may use replicas. It belongs to a [Call], whose statements stay
+// on one server of each database.
 //
 // Four invariants:
-//  1. A read begins on a replica only if that is current as of a moment within the limit.
-//  2. That moment is later than the reading of the catalog by which the read was routed. So the replica has
-//     all rows that a move had brought by then, and none that it had pruned.
-//  3. No row of a replica's reaches the caller until the replica has sent the last. So the primary can always take over.
+//  1. A read begins on a replica only if it is current as of a moment within the lag limit.
+//  2. That moment is later than the catalog read that routed the statement. So the replica has
+//     all rows that a move had copied by then, and none that it had pruned.
+//  3. The caller gets no row from a replica until the last has arrived. So the primary can always take over.
 //  4. A context that has written a database reads it from the primary.
 package replica
 
@@ -28,13 +29,13 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// The default and the least of the limit on lag. Below that, the servers would be checked too often.
+// The default and the minimum lag limit. A lower limit would need too many checks.
 const (
 	DefaultMaxLag = 2 * time.Second
 	LeastMaxLag   = 100 * time.Millisecond
 )
 
-// Replicas holds all of a cluster's. It is safe for concurrent use once Start has returned.
+// Replicas holds all replicas of a cluster. It is safe for concurrent use once Start has returned.
 type Replicas struct {
 	topology *topology.Topology
 	maxLag   time.Duration
@@ -49,7 +50,7 @@ type set struct {
 	primary *pool.Database
 	sampler *sampler
 	members []*member
-	// turns counts the choices among the members, and hinted the reads that asked for one.
+	// turns is the round-robin counter. hinted counts the reads that asked for a replica.
 	turns, hinted atomic.Int64
 }
 
@@ -126,8 +127,8 @@ func invalid(name, problem string) error {
 	return fmt.Errorf("%w: %s: %s", fault.ErrInvalidConfig, name, problem)
 }
 
-// Start checks each replica once. It fails for one that must not be used, and not for one that is down or behind.
-// It accepts nil, as do the other methods.
+// Start checks each replica once. It fails if one is misconfigured, but not if one is down or behind. Like the
+// other methods, it accepts a nil receiver.
 func (r *Replicas) Start(ctx context.Context) error {
 	if r == nil {
 		return nil
@@ -138,7 +139,7 @@ func (r *Replicas) Start(ctx context.Context) error {
 		if s.members[0].of == pool.HomeName {
 			s.primary = r.topology.Home
 		}
-		_ = s.sampler.close() // of a Start that has failed
+		_ = s.sampler.close() // left over from a failed Start
 		r.byPrimary[s.primary], s.sampler = s, openSampler(s.primary)
 		for _, m := range s.members {
 			m.db.LimitLike(s.primary)
@@ -161,7 +162,7 @@ func (r *Replicas) Start(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// Close must follow the topology's, which ends the checks and closes the replicas' pools.
+// Close closes the samplers. Call it after Topology.Close, which stops the checks and closes the replicas' pools.
 func (r *Replicas) Close() error {
 	if r == nil {
 		return nil

@@ -7,7 +7,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
-// sampler is the connection on which a primary is sampled. It is apart from the application's pool, which may be full.
+// sampler is the connection on which a primary is sampled. It is separate from the application's pool, which
+// may be full.
 type sampler struct {
 	conn dialect.Conn
 	// own is nil if no pool could be opened beside the application's.

@@ -37,8 +37,8 @@ func (m *Monitor) checkServers(ctx context.Context) error {
 	return nil
 }
 
-// checkShards tells apart the servers that were cloned from one, and so share their early transactions.
-// An entry that the replica lacks is no fault, since it may only be behind.
+// checkShards compares the two catalogs, since GTIDs cannot distinguish servers that were cloned from the same
+// one. The replica may lack an entry, because it may just be behind.
 func (m *Monitor) checkShards(ctx context.Context) error {
 	replica, primary, err := askBoth(m, func(conn dialect.Conn) ([]catalog.Entry, error) {
 		entries, err := catalog.DB{Conn: conn, Dialect: m.Dialect}.Entries(ctx)
@@ -62,14 +62,14 @@ func (m *Monitor) checkShards(ctx context.Context) error {
 	return nil
 }
 
-// checkSettings refuses a replica on which a read would mean something else.
+// checkSettings refuses a replica whose settings could change the result of a read.
 func (m *Monitor) checkSettings(ctx context.Context) error {
 	replica, primary, err := askBoth(m, func(conn dialect.Conn) ([]dialect.Setting, error) { return m.Dialect.Settings(ctx, conn) })
 	if err != nil {
 		return err
 	}
 	for i, own := range replica {
-		// One SELECT sees the same rows at every other level.
+		// A single SELECT sees the same rows at all other isolation levels.
 		sameRows := own.Name == "transaction_isolation" && own.Value != "READ-UNCOMMITTED"
 		if own.Effect != primary[i].Effect && own.Name != "foreign_key_checks" && !sameRows {
 			return refuse("set it alike in both DSNs, or on both servers",

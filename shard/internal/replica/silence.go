@@ -9,9 +9,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
-// A slow report and a server that hangs look alike. So a read that takes longer than
-// pingAfter has the replica pinged, again and again, and is given up if a ping takes longer than maxSilence.
-// A ping also asks whether reads wait for a lock, as behind a backup, or an ALTER that waits in its turn.
+// A slow query and a hung server look alike. So once a read has taken pingAfter, the replica is pinged
+// repeatedly. The read is cancelled if a ping takes longer than maxSilence, or finds that reads are waiting
+// for a table lock, as they do behind a backup or a blocked ALTER.
 const (
 	pingAfter  = 250 * time.Millisecond
 	maxSilence = time.Second
@@ -49,7 +49,8 @@ func patience(ctx context.Context, wait time.Duration) time.Duration {
 	return wait
 }
 
-// answers waits for a ping, which all slow reads share. One caller's impatience does not count against the replica.
+// answers reports whether the replica answers a ping, which all slow reads share. A caller with a short
+// deadline may give up early, but that does not mark the replica as failed.
 func (m *member) answers(ctx context.Context) bool {
 	ping := m.pings.DoChan("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), maxSilence)

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Usage is a shard.ReplicaUsage.
+// Usage is a replica's state and counters. It mirrors shard.ReplicaUsage.
 type Usage struct {
 	Name, Of              string
 	Healthy               bool
@@ -16,7 +16,7 @@ type Usage struct {
 	Pool                  sql.DBStats
 }
 
-// Usage describes each replica. It asks no database.
+// Usage describes each replica. It runs no query.
 func (r *Replicas) Usage() (all []Usage) {
 	if r == nil {
 		return nil

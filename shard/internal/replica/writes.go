@@ -7,13 +7,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
-// Writes remembers the databases that one context has written. It is safe for concurrent use, and its methods accept nil.
+// Writes remembers the databases that one context has written. It is safe for concurrent use, and its methods
+// accept nil.
 type Writes struct {
 	mu        sync.RWMutex
 	databases []*pool.Database
 }
 
-// Note comes before the write is sent, since one that fails may still have happened.
+// Note records a write to the database. Call it before sending, since a write that fails may still have happened.
 func (w *Writes) Note(db *pool.Database) {
 	if w == nil {
 		return
@@ -25,7 +26,7 @@ func (w *Writes) Note(db *pool.Database) {
 	}
 }
 
-// has also counts a write through another pool to the same database.
+// has reports whether the context has written the database, through any pool.
 func (w *Writes) has(db *pool.Database) bool {
 	if w == nil {
 		return false

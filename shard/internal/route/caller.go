@@ -8,7 +8,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// Owners tells which shard owns a gene. A *topology.View is the real one.
+// Owners finds the shard that owns a gene. Outside tests and dry runs, it is a *topology.View.
 type Owners interface {
 	Owner(ctx context.Context, gene int) (*topology.Shard, *topology.Ownership, error)
 	// AnyShard returns a shard for a statement that no row can match.
@@ -29,31 +29,32 @@ type Caller struct {
 	ChangedSettings bool
 	// Step is set for a step of another statement.
 	Step *Step
-	// AutoScatter stands in for the hint Scatter, unless the context has NoScatter.
+	// AutoScatter acts like the Scatter hint, unless the context has NoScatter.
 	AutoScatter bool
-	// Tied tells that the handle is tied to one connection at home, as in db.Connection.
+	// Tied is true if the handle is tied to one connection at home, as in db.Connection.
 	Tied bool
-	// FreshNumbers tells that all numbers in the INSERT were just issued, and NewRows that none of its rows is stored yet.
+	// FreshNumbers is true if all numbers in the INSERT were just issued, and NewRows if none of its rows is stored yet.
 	FreshNumbers, NewRows bool
 }
 
 // Pin is a shard that the caller has chosen.
 type Pin struct {
 	Shard *topology.Shard
-	// Only, unless nil, lists the only genes whose rows the caller wants there.
+	// Only, if not nil, lists the only genes whose rows the caller wants there.
 	Only []int
-	// Sought lists the genes that the caller counts on finding there.
+	// Sought lists the genes that the caller expects to find there.
 	Sought []int
 }
 
 // Hints travel in the context, the one thing that reaches hooks, preloads and the generics API.
 type Hints struct {
 	Scatter, NoScatter, NonAtomic, CommitAtHome, Patient, Stream bool
-	// Pinned chooses Shard, and there the Genes, or all if those are nil.
+	// If Pinned is true, statements go to Shard. Genes, if not nil, limits them to those genes.
 	Pinned bool
 	Shard  string
 	Genes  []int
-	// Replica lets plain reads go to replicas. Writes is shared by all contexts that derive from the first with that hint.
+	// Replica lets plain reads go to replicas. Writes is shared by all contexts that derive from the first with
+	// that hint.
 	Replica bool
 	Writes  *replica.Writes
 	// Call is set while GORM runs a query that has preloads.
@@ -70,7 +71,7 @@ func HintsOf(ctx context.Context) Hints {
 	return h
 }
 
-// In returns a context with these hints in the place of ctx's.
+// In returns a copy of ctx with its hints replaced by h.
 func (h Hints) In(ctx context.Context) context.Context { return context.WithValue(ctx, hintsKey{}, h) }
 
 // Primary returns a context whose reads go to no replica.

@@ -64,7 +64,7 @@ func (r *Request) genesGiven(cond *sqlplan.Cond, found map[*table.Column]sqlplan
 	})
 }
 
-// hasConditions tells that some table of the statement has a condition on a gene column.
+// hasConditions reports whether some table of the statement has a condition on a gene column.
 func (r *Request) hasConditions() bool {
 	return slices.ContainsFunc(r.Plan.Groups, func(g sqlplan.Group) bool { return g.Cond != nil })
 }
@@ -120,7 +120,8 @@ func byShardID(table *table.Table) error {
 		"add a condition on the key, or list that id in Numbers in the place of PerShard")
 }
 
-// lacksKeyByTypo tells that the group would have a key, if the text that it compares to a number were one.
+// lacksKeyByTypo reports whether the group has no key only because it compares a number column with text that
+// is not a valid number.
 func (r *Request) lacksKeyByTypo(group sqlplan.Group) bool {
 	return !group.Cond.Genes(func(column *table.Column, v sqlplan.Value) int {
 		if placement.IsTypedNumber(column, v, r.Args) {
@@ -139,7 +140,7 @@ func (r *Request) allGenes() (all sqlplan.Genes) {
 
 func (r *Request) empty(ctx context.Context) error {
 	s, err := r.caller.Owners.AnyShard(ctx)
-	// A row with an old number may yet turn up, and must then be where its new key leads.
+	// A row with an old number may still be inserted, so use the shard that the newly assigned key leads to.
 	if r.found.Old != nil {
 		for gene := range r.assigned.All() {
 			s, _, err = r.caller.Owners.Owner(ctx, gene)
@@ -170,7 +171,7 @@ func (r *Request) noShardKey(table *table.Table) error {
 		"add one with = or IN, list the column that you search by in Table.Lookups, or ask all shards with "+hint)
 }
 
-// checkShards refuses what would go wrong on the very shards that were found.
+// checkShards runs the checks that depend on the chosen shards, such as whether a value fits their columns.
 func (r *Request) checkShards() error {
 	for _, t := range r.Plan.ByName {
 		for i := 0; i < len(r.Legs) && !r.Direct; i++ {

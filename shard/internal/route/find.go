@@ -11,7 +11,7 @@ import (
 
 func noGenes(*table.Column) sqlplan.Genes { return sqlplan.Genes{} }
 
-// needsLookup tells that the group has no key yet, and would have one if its values were looked up.
+// needsLookup reports whether the group has no key yet, and would have one if its values were looked up.
 func (r *Request) needsLookup(g sqlplan.Group) bool {
 	return r.genes(g.Cond).Any && !g.Cond.Genes(r.geneOf, noGenes).Any
 }
@@ -28,10 +28,10 @@ func (r *Request) eachSought(visit func(*table.Column, sqlplan.Value)) {
 	}
 }
 
-// OldNumbers lists the old numbers without which the statement has no key. Unless exact, their
-// look-up may return further genes of the same shards.
+// OldNumbers lists the old numbers that must be looked up to route the statement. If exact is false, the
+// look-up may also return other genes of the same shards.
 func (r *Request) OldNumbers() (numbers map[*table.Column][]string, exact bool) {
-	// Only a change of a gene column needs the very gene. Anything else needs just the shard.
+	// Only an update of a gene column needs the exact gene. Anything else needs just the shard.
 	exact = len(r.Plan.Assignments) > 0
 	if r.settled || !r.schema.HasOld() || (r.pin != nil && !exact) || !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
 		return nil, exact
@@ -45,8 +45,8 @@ func (r *Request) OldNumbers() (numbers map[*table.Column][]string, exact bool) 
 	return numbers, exact
 }
 
-// LookupValues lists the values of look-up columns without which the statement has no key, given
-// what was found for its old numbers. It is nil if the statement needs none.
+// LookupValues lists the values of look-up columns that must be looked up to route the statement, given the
+// genes found for its old numbers. It returns nil if there are none.
 func (r *Request) LookupValues(old map[*table.Column]sqlplan.Genes) map[*table.Column][]driver.Value {
 	r.found.Old = old
 	inherits := r.caller.Step != nil && r.caller.Step.Within != nil
@@ -63,7 +63,8 @@ func (r *Request) LookupValues(old map[*table.Column]sqlplan.Genes) map[*table.C
 }
 
 func (r *Request) takeIn(found Found) {
-	// A look-up value may pass to another gene's row, and a move leaves copies that have it.
+	// A look-up value may pass to a row of another gene, and a move leaves copies that have it. So the condition
+	// alone does not limit the statement to the found genes.
 	r.found, r.Unkeyed, r.Old.LookedUp = found, found.Values != nil, found.Old != nil
 	for column, genes := range found.Values {
 		if genes.Any {

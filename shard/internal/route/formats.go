@@ -9,9 +9,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// takesFormats tells that the leg's shard may hold formatted numbers, since no release that would miss them can use it.
+// takesFormats reports whether the leg's shard may hold formatted numbers. Its catalog then locks out the
+// releases that cannot read them.
 func (r *Request) takesFormats(l *Leg) bool {
-	if l.Shard.DB.Server() == nil { // a Reporter's shard, which has only the config to go by
+	if l.Shard.DB.Server() == nil { // a Reporter's shard has no catalog, so use the config
 		return len(r.schema.Formats.All) > 0
 	}
 	o := l.Shard.Ownership()

@@ -16,9 +16,10 @@ import (
 // Indexed is what a statement writes into the look-up columns of one table.
 type Indexed struct {
 	Table *table.Table
-	// Values are those that it stores if it changes any row. If it is Tolerant or Joins, it may store only some.
+	// Values are stored if the statement changes any row. If its Changes are Tolerant or Joins, only some may be
+	// stored.
 	Values []Written
-	// Rows holds the conditions that select the rows whose values only the database can tell.
+	// Rows holds conditions that select the rows whose values must be read back from the database.
 	Rows []sqlplan.Statement
 }
 
@@ -41,7 +42,8 @@ func (r *Route) CheckKept(s *placement.Schema, o *topology.Ownership) error {
 	return nil
 }
 
-// noteIndexed fills in Indexed, or has the statement run in steps that can, or refuses it.
+// noteIndexed works out which look-up values the statement writes, and sets Indexed. If it cannot, it makes
+// the statement run in steps, or refuses it.
 func (r *Request) noteIndexed() error {
 	changes := r.Plan.Changes
 	if changes == nil || r.InSteps {
@@ -75,7 +77,7 @@ func (r *Request) storedAs(l *Leg, column *table.Column, v sqlplan.Value, args [
 		return nil, true
 	}
 	stored, server := l.Shard.Stored(column), l.Shard.DB.Server()
-	if server == nil { // a Reporter's shard, which has only the model to go by
+	if server == nil { // a Reporter's shard has no stored columns, so use the model
 		arg, ok := placement.ArgumentOf(v, args)
 		return arg, ok || v.Kind == sqlplan.Default
 	}
@@ -97,7 +99,7 @@ func (r *Request) noteInserted(changes *sqlplan.Changes) error {
 	var genes sqlplan.Genes
 	for _, row := range insert.Rows(r.Args) {
 		values := placement.RowValues(make([]placement.Scalar, 0, 4), insert.Table, row)
-		gene, _ := r.schema.PlaceNew(insert.Table, values) // insert has judged it
+		gene, _ := r.schema.PlaceNew(insert.Table, values) // insert has already checked it
 		genes.Add(gene)
 		for i, column := range insert.Table.Lookups {
 			value, sure := r.storedAs(r.legOf(gene), column, row.Values[len(carriers)+i], row.Args)
@@ -120,7 +122,7 @@ func (r *Request) noteInserted(changes *sqlplan.Changes) error {
 	for _, a := range changes.Lookups {
 		for gene := range genes.All() {
 			value, sure := r.storedAs(r.legOf(gene), a.Column, a.Value, r.Args)
-			// The row that it meets is found again by its unique values.
+			// The conflicting row is found again by its unique values, so they must be known.
 			if !sure || (value == nil && a.Column.Role == table.Plain && a.Column.UniqueAlone) {
 				return r.cannotIndex("the upsert sets "+a.Column.Name+" to NULL, or to a value that only the database can tell",
 					"use clause.AssignmentColumns, or update it in a statement of its own")
@@ -136,7 +138,7 @@ func (r *Request) noteInserted(changes *sqlplan.Changes) error {
 	return nil
 }
 
-// identifying returns the index of the gene column that best tells an inserted row from others.
+// identifying returns the index of the gene column that best identifies an inserted row.
 func identifying(carriers []*table.Column, values []placement.Scalar) int {
 	best := -1
 	for i, column := range carriers {
@@ -161,10 +163,11 @@ func (r *Request) checkCopiesNoLookup(changes *sqlplan.Changes) error {
 	return nil
 }
 
-// noteUpdated knows the values if they are constants for rows of one gene. Otherwise the rows are chosen first, and read again afterwards.
+// noteUpdated is noteIndexed for an UPDATE. The values are known if they are constants and the rows have one
+// gene. Otherwise the rows are selected first, and read back afterwards.
 func (r *Request) noteUpdated(changes *sqlplan.Changes) error {
 	if r.Kind == Empty {
-		r.Unkeyed = true // a row that has turned up since must not get a value without an entry
+		r.Unkeyed = true // a row inserted since the look-up must not get a value without an entry
 		return nil
 	}
 	indexed, known := Indexed{Table: changes.Lookups[0].Table}, true

@@ -2,7 +2,8 @@ package route
 
 import "github.com/shardgene/shardgene/shard/internal/sqlplan"
 
-// divideLists gives each leg its own items of the plan's long lists. An item whose gene is not known goes to all.
+// divideLists splits the plan's long IN lists, so that each leg gets only its own items. An item whose gene is
+// not known goes to all legs.
 func (r *Request) divideLists() {
 	if len(r.Plan.Lists) == 0 {
 		return

@@ -19,18 +19,18 @@ type OldNumber struct{ Table, Column, Number string }
 
 // Old is what a statement does with old numbers.
 type Old struct {
-	// LookedUp is true if it was routed by any.
+	// LookedUp is true if the statement was routed by looking up old numbers.
 	LookedUp bool
-	// Stores holds those that it stores, with their rows' genes.
+	// Stores holds the old numbers that it stores, with their rows' genes.
 	Stores map[OldNumber]int
 	// Claims must be checked before the statement is sent.
 	Claims []Claim
-	// Own, unless nil, is a column in which a new row brings one that the application has made.
+	// Own, if not nil, is a column in which a new row has a number that the application made itself.
 	Own *table.Column
 }
 
-// Claim is old numbers that a statement stores in rows of one gene. No other gene's row may have
-// them: no shard's unique index would notice that, and a child would be parted from its parent.
+// Claim is a set of old numbers that a statement stores in rows of one gene. No row of another gene may have
+// them: no shard's unique index would notice that, and a child would be separated from its parent.
 type Claim struct {
 	Column  *table.Column
 	Gene    int
@@ -39,7 +39,8 @@ type Claim struct {
 	sentinel error
 }
 
-// Check takes the genes of the rows that have the numbers, or point to them.
+// Check refuses the claim if another gene has the numbers. holders has the genes of the rows that have or
+// refer to them.
 func (c Claim) Check(holders sqlplan.Genes) error {
 	if holders.Within(c.Gene) {
 		return nil
@@ -70,7 +71,7 @@ func (c *claims) addRow(s *placement.Schema, table *table.Table, gene int, value
 	}
 }
 
-// noteClaims refuses a number that the statement itself gives to two genes.
+// noteClaims records the claims in the route. It refuses a number that the statement itself gives to two genes.
 func (r *Request) noteClaims(all claims, sentinel error) error {
 	if len(all) == 0 {
 		return nil
@@ -102,8 +103,9 @@ func (c claim) refusal(sentinel error) error {
 		fmt.Sprintf("an old number in %s belongs to a row of another gene than %d", c.column.Name, c.gene), remedy)
 }
 
-// noteOwnNumber finds a number that the application has made itself. An upsert may be saving an
-// old row again, and one with the row's gene may be the generator's, from before the boundary.
+// noteOwnNumber looks for a number that the application made itself. It ignores upserts, which may be saving
+// an old row again. It also ignores a number with the row's gene, which the generator may have issued below
+// the boundary.
 func (r *Request) noteOwnNumber(gene int, values []placement.Scalar) {
 	for i, column := range r.Plan.Insert.Table.Carriers {
 		hasGene := values[i].Kind == sqlplan.Integer && r.schema.Layout.Gene(orderno.ID(values[i].N)) == gene

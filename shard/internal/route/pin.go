@@ -9,7 +9,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// chosenShard returns nil if the caller has chosen no shard.
+// chosenShard returns the shard that the caller has chosen, or nil.
 func (r *Request) chosenShard(ctx context.Context) (*Pin, error) {
 	if r.caller.Direct != nil {
 		return r.caller.Direct, nil
@@ -22,8 +22,8 @@ func (r *Request) chosenShard(ctx context.Context) (*Pin, error) {
 	return &Pin{Shard: s, Only: h.Genes, Sought: h.Genes}, err
 }
 
-// pinned gives the statement the rows that the shard owns. A gene that has left
-// the shard is an error if the caller wants it, since its rows would seem to be gone.
+// pinned routes the statement to the chosen shard, limited to the genes that it owns. It fails if a gene that
+// the caller wants has left the shard, since its rows would seem to be gone.
 func (r *Request) pinned(ctx context.Context, pin *Pin) error {
 	ownership, err := r.caller.Owners.Pinned(ctx, pin.Shard, pin.Sought, pin.Only == nil)
 	if err != nil {

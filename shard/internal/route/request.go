@@ -8,8 +8,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Request is a statement on its way to a route. Call Begin, look up what OldNumbers and
-// LookupValues list, and then call Route. It must not be copied after Begin.
+// Request computes a statement's route. Call Begin, look up what OldNumbers and LookupValues list, and then
+// call Route. It must not be copied after Begin.
 type Request struct {
 	// route is being built.
 	route
@@ -21,11 +21,11 @@ type Request struct {
 	settled bool
 	// assigned holds the genes that an UPDATE gives its rows.
 	assigned sqlplan.Genes
-	// confined is true if a Scatter needs no hint, and is only over genes that are known to be enough.
+	// confined is true if a Scatter needs no hint, because its genes come from a look-up or from the parent statement.
 	confined bool
 	// dropsUpsert is true if an upsert is sent as a plain INSERT.
 	dropsUpsert bool
-	// firstLeg is room for the usual route to one shard.
+	// firstLeg is inline storage for the usual route to one shard.
 	firstLeg [1]Leg
 }
 
@@ -45,7 +45,7 @@ func (r *Request) Begin(ctx context.Context, s *placement.Schema, caller Caller,
 	r.schema, r.caller = s, caller
 	r.Kind, r.Plan, r.Args, r.Base, r.Direct = Unsharded, plan, args, caller.Base, caller.Direct != nil
 	r.dropDatabase()
-	// A Place.DB also takes what is not understood, such as DDL.
+	// A Place.DB also accepts SQL that is not understood, such as DDL.
 	if r.settled = r.Plan.Table == nil || (r.Direct && r.Plan.Problem != ""); r.settled {
 		return nil
 	}
@@ -70,7 +70,7 @@ func (r *Request) Begin(ctx context.Context, s *placement.Schema, caller Caller,
 	return err
 }
 
-// Route chooses the shards. The route lives in the request.
+// Route chooses the shards. The result points into the request.
 func (r *Request) Route(ctx context.Context, found Found) (*Route, error) {
 	if r.settled {
 		return &r.route, nil

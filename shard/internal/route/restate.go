@@ -5,7 +5,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/placement"
 )
 
-// Some statements are routed and sent in other words than the caller's.
+// Some statements are rewritten before they are routed and sent.
 
 // dropDatabase reads shop.orders as orders, if shop is home. That is where the table was before it was sharded.
 func (r *Request) dropDatabase() {
@@ -17,7 +17,8 @@ func (r *Request) dropDatabase() {
 	}
 }
 
-// compareAsNumbers makes each comparison of an integer with a text column of numbers exact. A step's were made so before.
+// compareAsNumbers rewrites each comparison of an integer with a text column of numbers, so that it is exact.
+// A step is skipped, since its parent statement was rewritten already.
 func (r *Request) compareAsNumbers() error {
 	if !r.Plan.ComparesNumberText() || r.caller.Step != nil {
 		return nil
@@ -33,7 +34,8 @@ func (r *Request) compareAsNumbers() error {
 	return r.checkUnderstood()
 }
 
-// restateAcross is for a statement that spans databases. It changes no condition, so the legs stay right.
+// restateAcross switches to the plan's rewritten SQL for several databases. That changes no condition, so the
+// legs stay valid.
 func (r *Request) restateAcross() {
 	if r.Plan.Across == "" || r.caller.Step != nil {
 		return

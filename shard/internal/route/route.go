@@ -78,7 +78,7 @@ type Route struct {
 	Steps Steps
 	// Old is what it does with old numbers.
 	Old Old
-	// Indexed, unless nil, is what it writes into look-up columns.
+	// Indexed, if not nil, is what it writes into look-up columns.
 	Indexed *Indexed
 }
 
@@ -94,7 +94,7 @@ func (r *Route) To(d Destination) *Route {
 	return &other
 }
 
-// Sending returns a copy of the route with another wording of its statement.
+// Sending returns a copy of the route that sends another plan.
 func (r *Route) Sending(plan *sqlplan.Plan) *Route {
 	other := *r
 	other.Plan = plan
@@ -104,16 +104,16 @@ func (r *Route) Sending(plan *sqlplan.Plan) *Route {
 // Leg is a route's part on one shard.
 type Leg struct {
 	Shard *topology.Shard
-	// Ownership is the reading of the shard's catalog that gave it Genes. It is nil on an Empty route.
+	// Ownership is the cached catalog by which the shard owns Genes. It is nil on an Empty route.
 	Ownership *topology.Ownership
 	Genes     sqlplan.Genes
 	// Rows lists the shard's rows of an INSERT. It is nil if the statement is sent whole.
 	Rows []int
-	// Narrow tells that the shard owns further genes, whose rows the caller does not want.
+	// Narrow is true if the shard owns further genes, whose rows the caller does not want.
 	Narrow bool
-	// Guarded tells that Ownership cannot be gone by, so package guard asks the shard itself.
+	// Guarded is true if the cached Ownership may be stale, so package guard asks the shard itself.
 	Guarded bool
-	// Restricted, unless nil, stands in for the route's plan, and sees only the rows of Genes.
+	// Restricted, if not nil, replaces the route's plan, and sees only the rows of Genes.
 	Restricted *sqlplan.Plan
 
 	// kept holds the shard's items of the plan's long lists.
@@ -122,7 +122,7 @@ type Leg struct {
 	dropsUpsert bool
 }
 
-// Guard returns a copy of the leg that is guarded or not, and restricted to its genes by that plan, which may be nil.
+// Guard returns a copy of the leg with Guarded and Restricted set. restricted may be nil.
 func (l Leg) Guard(guarded bool, restricted *sqlplan.Plan) Leg {
 	l.Guarded, l.Restricted = guarded, restricted
 	return l
@@ -185,7 +185,7 @@ func (d *Destination) Names() []string {
 	return names
 }
 
-// Writes tells that the statement writes or locks rows.
+// Writes reports whether the statement writes or locks rows.
 func (r *Route) Writes() bool { return r.Plan.Writes() }
 
 // Merges reports whether it is a read whose legs' rows are combined without steps.
@@ -193,7 +193,7 @@ func (r *Route) Merges() bool {
 	return len(r.Legs) > 1 && !r.InSteps && !r.Apart && r.Plan.Kind == sqlplan.Read
 }
 
-// Guarded tells that some leg is.
+// Guarded reports whether any leg is guarded.
 func (d *Destination) Guarded() bool {
 	for i := range d.Legs {
 		if d.Legs[i].Guarded {
@@ -203,7 +203,7 @@ func (d *Destination) Guarded() bool {
 	return false
 }
 
-// Add sends a gene to the shard that owns it by o, and returns the index of that shard's leg.
+// Add adds a gene to the leg of shard s, which owns it according to o. It returns that leg's index.
 func (d *Destination) Add(gene int, s *topology.Shard, o *topology.Ownership) int {
 	i := 0
 	for i < len(d.Legs) && d.Legs[i].Shard != s {
@@ -257,7 +257,7 @@ func (r *Route) CannotMerge(why string) error {
 		"limit it to one owner, or run it with cluster.Each and combine the results")
 }
 
-// MergeFailed makes a refusal of package merge's error, if there is one.
+// MergeFailed turns an error of package merge into a refusal. It returns nil for nil.
 func (r *Route) MergeFailed(err error) error {
 	if err == nil {
 		return nil

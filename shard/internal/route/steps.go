@@ -21,16 +21,17 @@ type Steps struct {
 
 // Step is what routing needs to know of a statement that is a step of another.
 type Step struct {
-	// Within, unless nil, holds the only genes that the other statement needs. A step without a key of its own goes to those.
+	// Within, if not nil, holds the only genes that the parent statement needs. A step without a key of its own
+	// goes to those.
 	Within *sqlplan.Genes
-	// Probe, unless nil, is the shard that it goes to, whatever it says.
+	// Probe, if not nil, is the shard that the step goes to, whatever its conditions.
 	Probe *topology.Shard
 	// These are as in pushdown.Step.
 	Apart, Shipped bool
 	Chosen         *sqlplan.Statement
 }
 
-// Within returns the genes to which the keys of a route InSteps limit it, or nil if they do not.
+// Within returns the genes to which the route's keys limit its steps, or nil if there is no such limit.
 func (r *Route) Within() *sqlplan.Genes {
 	if !r.Steps.Keyed {
 		return nil

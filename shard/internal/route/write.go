@@ -87,7 +87,7 @@ func (r *Request) addGene(ctx context.Context, gene int, pin *Pin) (int, error) 
 		"create it without choosing the shard")
 }
 
-// addRow lists rows only once there is a second shard.
+// addRow adds row n to the leg. Rows are listed only once there is a second shard.
 func (r *Request) addRow(n int, l *Leg) {
 	if len(r.Legs) == 1 {
 		return
@@ -107,7 +107,7 @@ func upTo(n int) []int {
 	return all
 }
 
-// checkUpsert keeps an upsert from giving its gene to another gene's row. It can meet
+// checkUpsert keeps an upsert from overwriting the gene columns of another gene's row. It can conflict with
 // such a row only through a unique key that has no gene column.
 func (r *Request) checkUpsert(t *table.Table) error {
 	insert := r.Plan.Insert
@@ -119,7 +119,8 @@ func (r *Request) checkUpsert(t *table.Table) error {
 	case !insert.Rewrites || !slices.ContainsFunc(t.PerShard, canClash):
 		return nil
 	case (r.caller.FreshNumbers || r.caller.NewRows) && insert.OnlyRewrites:
-		// This is how GORM inserts children. A new row can clash only with a stranger's, which is best left an error.
+		// This is how GORM inserts children. A new row can conflict only with another owner's row, and that should
+		// be an error.
 		r.dropsUpsert = true
 		return nil
 	}
@@ -209,13 +210,14 @@ func (r *Request) checkCopyFits(l *Leg, c sqlplan.Copied) error {
 		"give the two columns one type")
 }
 
-// strictOn tells that the shard will itself refuse a value that does not fit, as one database would.
+// strictOn reports whether the shard is in strict mode, and so itself refuses a value that does not fit.
 func (r *Request) strictOn(s *topology.Shard) bool {
 	changedSettings := s.DB.FollowsSettings() || r.caller.ChangedSettings
 	return s.DB.Server().Strict && !r.Plan.Lenient && !changedSettings
 }
 
-// InRowOrder divides an INSERT into runs of neighbouring rows, because GORM matches the rows of RETURNING to its models by position.
+// InRowOrder divides an INSERT into runs of neighbouring rows, because GORM matches the rows of RETURNING to
+// its models by position.
 func (r *Route) InRowOrder() (runs []Leg) {
 	if r.Plan.Insert == nil {
 		return r.Legs

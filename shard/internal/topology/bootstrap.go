@@ -12,8 +12,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
-// Bootstrap reads all shards' catalogs, and writes what is missing from them. It
-// fails only on a contradiction: a shard that is down is asked again later.
+// Bootstrap reads all shards' catalogs, and writes what is missing from them. It fails only if a database
+// contradicts the config. A shard that is down is tried again later.
 func (t *Topology) Bootstrap(ctx context.Context) error {
 	_ = t.identifyHome(ctx) // a background job tries again
 	errs := t.RefreshAll(ctx)
@@ -51,12 +51,13 @@ func (t *Topology) namedOwners() map[string]bool {
 	return named
 }
 
-// checkOwnersAreRegistered refuses an empty database in the place of one that holds rows.
+// checkOwnersAreRegistered refuses an empty database behind a shard that, according to the others, owns genes.
+// That means a wrong DSN or lost data.
 func (t *Topology) checkOwnersAreRegistered(ctx context.Context) error {
 	if t.cluster.Seed() == "" {
 		return nil
 	}
-	// Each is read again, since another instance may have set it up after its first reading and before the others'.
+	// Read each again: another instance may have set it up after we read it, and before we read the others.
 	named, since := t.namedOwners(), time.Now()
 	for _, s := range t.unregistered() {
 		if !named[s.Name] {
@@ -72,12 +73,12 @@ func (t *Topology) checkOwnersAreRegistered(ctx context.Context) error {
 	return nil
 }
 
-// Register sets up a new cluster, finishes an interrupted set-up, or enters a shard that was listed later.
-// Unless all shards are up, it only finishes what was begun.
+// Register sets up a new cluster, finishes an interrupted set-up, or records a shard that was added to the
+// config. Unless all shards are up, it only finishes a set-up that has already begun.
 func (t *Topology) Register(ctx context.Context, allUp bool) error {
 	missing := t.unregistered()
 	if t.cluster.Seed() != "" {
-		// A database without a catalog waits for a migration or a move.
+		// A database without catalog tables is skipped until a migration or a move creates them.
 		missing = slices.DeleteFunc(missing, (*Shard).lacksCatalog)
 	}
 	if len(missing) == 0 {

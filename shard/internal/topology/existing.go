@@ -11,12 +11,13 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// checkExisting looks at tables that are older than the cluster, before the catalog is written or anything is migrated.
+// checkExisting checks the tables that existed before the cluster. It runs before the catalog is written or
+// anything is migrated.
 func (t *Topology) checkExisting(ctx context.Context) error {
 	databases := map[*site]*check.Database{}
 	for _, db := range t.sites {
 		if entries, _ := t.Catalog(db.Pool).Entries(ctx); len(entries) > 0 {
-			return nil // a set-up that was interrupted has looked already
+			return nil // an interrupted set-up has checked them already
 		}
 		var err error
 		if databases[db], err = t.survey(ctx, db, db.Pool); err != nil {
@@ -49,10 +50,11 @@ func (t *Topology) checkExisting(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// split is how the rows of a table that is older than the cluster are spread: for each shard's name, the genes in its sample.
+// split shows how an existing table's rows are spread. It maps each shard's name to the genes in its sample.
 type split map[string][]int
 
-// checkSplit refuses rows that are not on the shard that the config gives their gene to. The remedy depends on how they were spread.
+// checkSplit refuses rows that are not on the shard that the config gives their gene to. The remedy depends on
+// how they were spread.
 func (t *Topology) checkSplit(of *table.Table, found split) error {
 	var cause, twice string
 	holders := map[int]string{}

@@ -10,13 +10,13 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// facts is what an inspection has found in a shard's stored tables. It does not change.
+// facts is what an inspection found in a shard's stored tables. It is immutable.
 type facts struct {
-	// columns has the keys, the look-up columns and the numbers that are text, as they are stored.
+	// columns has the stored definitions of the key columns, look-up columns and text number columns.
 	columns map[*table.Column]*dialect.Column
 	unique  map[*table.Table][]dialect.UniqueIndex
 	stamps  []stamp
-	// objections is keyed by the name of a table without a model.
+	// objections says why a table without a model must not be used, by the table's name.
 	objections map[string]error
 }
 
@@ -27,7 +27,7 @@ func (t *Topology) factsOf(s *check.Shard) *facts {
 		for _, column := range slices.Concat(found.Lookups, found.Carriers) {
 			if stored := found.Stored.Column(column.Name); stored != nil && (column.Lookup || column.Text || column.Role == table.Key) {
 				own := *stored
-				// Bytes are never taken for a number.
+				// A binary key is never compared as a number.
 				own.ReadsNumbers = own.ReadsNumbers && (column.Role != table.Key || !column.Binary)
 				f.columns[column] = &own
 			}
@@ -46,19 +46,21 @@ func (s *Shard) known() facts {
 	return facts{}
 }
 
-// Stored returns a key, a look-up column or a number that is text, as the shard has it. It is nil if that is not known.
+// Stored returns the shard's definition of a key column, look-up column or text number column, or nil if it is
+// not known.
 func (s *Shard) Stored(column *table.Column) *dialect.Column { return s.known().columns[column] }
 
 // Objection returns why statements must not use a table without a model on this shard, or nil.
 func (s *Shard) Objection(t *table.Table) error { return s.known().objections[t.Name] }
 
-// InspectAgain has the next refresh inspect the shard's tables.
+// InspectAgain makes the next refresh inspect the shard's tables.
 func (s *Shard) InspectAgain() {
 	s.progress.Store(nil)
 	s.complete.Store(false)
 }
 
-// UniqueKeys returns those that a table has on the first shard that is known to have any, or else those of its description.
+// UniqueKeys returns a table's unique keys, from the first shard that is known to have any. Failing that, it
+// takes them from the table's description.
 func (t *Topology) UniqueKeys(of *table.Table) (keys []dialect.UniqueIndex) {
 	for _, s := range t.Shards {
 		if keys := s.known().unique[of]; keys != nil {
@@ -74,12 +76,12 @@ func (t *Topology) UniqueKeys(of *table.Table) (keys []dialect.UniqueIndex) {
 // stamp is a way in which a sharded table reads the clock by itself: a column's default or ON UPDATE, or a trigger.
 type stamp struct {
 	Table *table.Table
-	// Column is a Fold, or empty for a trigger.
+	// Column is a lower-case name, or empty for a trigger.
 	Column   string
 	OnUpdate bool
 }
 
-// setBy reports whether a write may set it off.
+// setBy reports whether the write may make the table read the clock in this way.
 func (s stamp) setBy(plan *sqlplan.Plan) bool {
 	c := plan.Changes
 	switch {
@@ -98,7 +100,7 @@ func stampsOf(t *check.Table) (stamps []stamp) {
 		}
 	}
 	for name := range t.Stored.Triggers {
-		if !strings.HasPrefix(name, "shardgene") { // the mover's
+		if !strings.HasPrefix(name, "shardgene") { // skip the mover's triggers
 			stamps = append(stamps, stamp{Table: t.Table})
 		}
 	}

@@ -14,10 +14,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A format is permanent, so all shards are checked before any records it. They then record it in
-// the order of their names, and of two instances with different formats the first shard lets only one go on.
+// A format is permanent, so all shards are checked before any records it. They then record it in the order of
+// their names. If two instances have different formats, only the one that wins on the first shard continues.
 
-// RecordFormats enters the config's formats in the catalogs that lack them. What an account that only reads cannot do is left to another.
+// RecordFormats adds the config's formats to the catalogs that lack them. An instance with a read-only account
+// leaves that to another instance.
 func (t *Topology) RecordFormats(ctx context.Context) error {
 	if len(t.Checker.Schema.Formats.All) == 0 {
 		return nil
@@ -77,7 +78,7 @@ func (t *Topology) FinishFormats(ctx context.Context) error {
 	return t.RecordFormats(ctx)
 }
 
-// addedFormats returns the tables of which the shard's catalog lacks a format.
+// addedFormats returns the tables for which the config has a format that the shard's catalog lacks.
 func (t *Topology) addedFormats(ctx context.Context, s *Shard) ([]catalog.TableDifference, error) {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
@@ -94,7 +95,8 @@ func (t *Topology) addedFormats(ctx context.Context, s *Shard) ([]catalog.TableD
 	}), nil
 }
 
-// checkReadyForFormats goes by a sample for old numbers that would be read as formatted.
+// checkReadyForFormats checks that the shard's columns and move triggers can handle formatted numbers. It also
+// samples the rows for old numbers that would be mistaken for formatted ones.
 func (t *Topology) checkReadyForFormats(ctx context.Context, s *Shard) error {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
@@ -118,7 +120,8 @@ func (t *Topology) checkReadyForFormats(ctx context.Context, s *Shard) error {
 	return nil
 }
 
-// recordFormatsOn first shuts the older releases out.
+// recordFormatsOn records the formats on one shard. It first switches the feature on, which locks out older
+// releases.
 func (t *Topology) recordFormatsOn(ctx context.Context, s *Shard) error {
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()

@@ -19,11 +19,11 @@ import (
 // A shard is inspected before it is used: package check compares its stored tables with the
 // config. The inspection also describes the tables that have no model.
 
-// inspection is one reading of a database's tables. What it learns serves all shards there.
+// inspection is one read of a database's tables, shared by all shards in that database.
 type inspection struct {
 	*Topology
 	conn dialect.Conn
-	// These ask only once.
+	// Each of these runs its queries at most once.
 	tables, homeTables func() ([]string, error)
 	database           func() (*check.Database, error)
 	home               func() error
@@ -35,7 +35,7 @@ type progress struct {
 	hasGenes bool
 }
 
-// newInspection asks nothing yet.
+// newInspection prepares an inspection. Its queries run only when they are needed.
 func (t *Topology) newInspection(ctx context.Context, db *site, conn dialect.Conn) *inspection {
 	return &inspection{
 		Topology: t, conn: conn,
@@ -54,10 +54,10 @@ func (t *Topology) survey(ctx context.Context, db *site, conn dialect.Conn) (*ch
 	return check.Read(ctx, t.Checker.Schema, conn, suffixes...)
 }
 
-// IsHome reports whether the shard's tables are those that home has under the plain names.
+// IsHome reports whether the shard is in the home database and has no suffix.
 func (t *Topology) IsHome(s *Shard) bool { return s.Suffix == "" && s.DB.SameAs(t.Home) }
 
-// describe leaves out what takes a query.
+// describe returns the shard as package check needs it, without the fields that require a query.
 func (t *Topology) describe(s *Shard, conn dialect.Conn) *check.Shard {
 	return &check.Shard{
 		Name: s.Name, Suffix: s.Suffix, Conn: conn, IsHome: t.IsHome(s), Running: t.Running(),
@@ -65,14 +65,15 @@ func (t *Topology) describe(s *Shard, conn dialect.Conn) *check.Shard {
 	}
 }
 
-// inspect follows each reading of the shard's catalog, until the shard is complete. With mayWrite it may add to the catalog.
+// inspect checks the shard's tables. It runs after each read of the catalog, until the shard is complete. If
+// mayWrite is true, it may add to the catalog.
 func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWrite bool) error {
 	schema := n.Checker.Schema
 	names, err := n.tables()
 	if err != nil {
 		return err
 	}
-	// A shard may lack tables or genes for days. It is inspected again only once it has got one.
+	// A shard may lack tables or genes for days, so inspect it again only when that has changed.
 	reached := progress{hasGenes: o.Owned.Len() > 0}
 	for _, t := range schema.Lineage {
 		if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, t.Name+s.Suffix) }) {
@@ -95,7 +96,7 @@ func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWri
 		return err
 	}
 	if mayWrite {
-		// An account that only reads leaves this to another.
+		// An instance with a read-only account leaves this to another instance.
 		n.Jobs.Note(background.Job{Name: "record the tables", Database: s.Name}, n.completeCatalog(ctx, shard))
 	}
 	found := n.factsOf(shard)
@@ -109,8 +110,8 @@ func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWri
 	return nil
 }
 
-// check fails if the shard must not be used. A fault in a table without a model only bars that
-// table, since the program may be the tool that is to repair it.
+// check fails if the shard must not be used. A problem in a table without a model blocks only that table,
+// since this program may be the tool that repairs it.
 func (n *inspection) check(ctx context.Context, shard *check.Shard, o *Ownership) (objections map[string]error, err error) {
 	objections = map[string]error{}
 	if shard.HasGenes {
@@ -123,7 +124,8 @@ func (n *inspection) check(ctx context.Context, shard *check.Shard, o *Ownership
 	for _, f := range findings {
 		objections[f.Table] = cmp.Or[error](objections[f.Table], f.RefusalError)
 	}
-	// A table is recorded only once home was seen not to have its rows. So later starts do not depend on home.
+	// Record a table only after checking that its rows were not left at home. Later starts can then skip that
+	// check, and work while home is down.
 	if slices.ContainsFunc(n.Checker.Schema.Tables(), shard.IsNew) {
 		err = n.home()
 	}
@@ -137,7 +139,7 @@ func (n *inspection) completeCatalog(ctx context.Context, s *check.Shard) (err e
 	db := n.Catalog(n.conn)
 	for _, t := range s.Differences {
 		if t.Recorded == "" {
-			err = errors.Join(err, db.AddTable(ctx, s.Name, t.Name, catalog.WithoutFormats(t.Wanted))) // those are for RecordFormats
+			err = errors.Join(err, db.AddTable(ctx, s.Name, t.Name, catalog.WithoutFormats(t.Wanted))) // RecordFormats adds the formats
 		}
 	}
 	if oldBelow := max(n.Checker.OldBelow, 1); n.Checker.Schema.HasOld() && oldBelow > s.Record.OldBelow {
@@ -146,7 +148,7 @@ func (n *inspection) completeCatalog(ctx context.Context, s *check.Shard) (err e
 	return err
 }
 
-// checkOwners takes a reading that is not published yet, or nil.
+// checkOwners refuses a gene that two shards claim. latest is an Ownership that is not published yet, or nil.
 func (t *Topology) checkOwners(latest *Ownership) error {
 	var records []catalog.Record
 	for _, s := range t.Shards {
@@ -172,7 +174,8 @@ func (t *Topology) checkHome(ctx context.Context, setUp bool) error {
 	return fault.OnShard(pool.HomeName, err)
 }
 
-// checkCluster is for the start, after all shards that answer have been inspected. It skips a home that is down.
+// checkCluster runs the cluster-wide checks at start-up, after all reachable shards have been inspected. It
+// skips home if that is down.
 func (t *Topology) checkCluster(ctx context.Context) error {
 	if !slices.ContainsFunc(t.Shards, func(s *Shard) bool { return s.Ownership().Registered() }) {
 		return nil

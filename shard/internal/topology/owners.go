@@ -13,7 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// Owner returns the shard that says of itself that it owns the gene, and the Ownership in which it does.
+// Owner returns the shard whose own catalog says that it owns the gene, and the Ownership that says so.
 func (v *View) Owner(ctx context.Context, gene int) (*Shard, *Ownership, error) {
 	if v.Closed() {
 		return nil, nil, fault.ErrClosed
@@ -25,8 +25,8 @@ func (v *View) Owner(ctx context.Context, gene int) (*Shard, *Ownership, error) 
 	return v.search(ctx, gene, cmp.Or(v.PresumedOwner(gene), s.Name))
 }
 
-// noteClaims points each of a shard's genes at it. For a moment both shards of a move can seem to claim a gene.
-// The source's claim is then the outdated one, and it is the one that is marked.
+// noteClaims updates lastOwner for the shard's genes. During a move, both shards can briefly seem to claim a
+// gene. The source's claim, which is marked Copying, is then the stale one and is ignored.
 func (t *Topology) noteClaims(s *Shard, o *Ownership) {
 	for gene := range o.Owned.All() {
 		last := t.lastOwner[gene].Load()
@@ -40,8 +40,9 @@ func (t *Topology) noteClaims(s *Shard, o *Ownership) {
 	}
 }
 
-// PresumedOwner guesses from what was last read. It prefers a live claim, then an expired one, then
-// the shard named by one that gave the gene away, then one named by any. It is empty if none is.
+// PresumedOwner guesses a gene's owner from the cached catalogs. It prefers an unexpired claim, then an
+// expired one, then the owner named by a shard that gave the gene away, then the owner named by any shard. It
+// returns "" if no shard names one.
 func (t *Topology) PresumedOwner(gene int) string {
 	var expired, given, named string
 	last := t.lastOwner[gene].Load()
@@ -109,8 +110,9 @@ func (v *View) search(ctx context.Context, gene int, name string) (*Shard, *Owne
 // plainHops is how many shards a search asks before it starts to pause between them.
 const plainHops = 4
 
-// follow reads the catalog of a shard that another has named, since it may have just got the gene.
-// If the mover has handed the gene over but not yet told the target, follow does, so that a dead mover stops no orders.
+// follow rereads the catalog of a shard that another has named as the owner, since it may have just received
+// the gene. If the mover has handed the gene over but not yet activated it on the target, follow activates it,
+// so that a crashed mover does not block the gene.
 func (v *View) follow(ctx context.Context, s *Shard, gene int, previous catalog.Gene) (*Ownership, error) {
 	o, err := v.Reread(ctx, s, time.Now())
 	if err != nil {
@@ -121,13 +123,14 @@ func (v *View) follow(ctx context.Context, s *Shard, gene int, previous catalog.
 		return o, nil
 	}
 	bounded, cancel := context.WithTimeout(ctx, v.Timeout)
-	_ = v.Catalog(s.DB.OwnConn()).Activate(bounded, s.Name, previous.Move) // an account that only reads waits for another
+	_ = v.Catalog(s.DB.OwnConn()).Activate(bounded, s.Name, previous.Move) // a read-only account waits for another instance
 	cancel()
 	s.site.activating.Unlock()
 	return v.Reread(ctx, s, time.Now())
 }
 
-// HandedOver tells that one of the genes, which o shows on their way out, is claimed by its target by now. It does not ask the source.
+// HandedOver reports whether any of the genes that o shows as moving out is now claimed by its target. It does
+// not query the source.
 func (v *View) HandedOver(ctx context.Context, o *Ownership, genes sqlplan.Genes) bool {
 	since := time.Now()
 	return slices.ContainsFunc(o.Marked, func(gene int) bool {
@@ -136,12 +139,13 @@ func (v *View) HandedOver(ctx context.Context, o *Ownership, genes sqlplan.Genes
 		if err != nil || g.State != catalog.Copying || !genes.Has(gene) {
 			return false
 		}
-		theirs, _ := v.Reread(ctx, target, since) // one that does not answer claims nothing
+		theirs, _ := v.Reread(ctx, target, since) // an unreachable shard claims nothing
 		return theirs.Claims(gene)
 	})
 }
 
-// ConfirmedOwner is Owner for a caller whom the guard will not check afterwards. It asks again if the gene is in a move.
+// ConfirmedOwner is like Owner, for callers that the guard does not check afterwards. It rereads the catalog
+// if the gene is moving.
 func (v *View) ConfirmedOwner(ctx context.Context, gene int) (*Shard, error) {
 	s, o, err := v.Owner(ctx, gene)
 	if err != nil || (o.Genes[gene].State == catalog.Steady && o.Fresh()) {
@@ -156,7 +160,7 @@ func (v *View) ConfirmedOwner(ctx context.Context, gene int) (*Shard, error) {
 	return s, err
 }
 
-// SortByOwner sorts genes by their shard, and gives one error for each owner that cannot be used.
+// SortByOwner groups genes by their shard, and returns one error for each owner that cannot be used.
 func (t *Topology) SortByOwner(ctx context.Context, genes []int) (owned map[*Shard][]int, errs []error) {
 	v, owned, failed := View{Topology: t}.AskingOnce(), map[*Shard][]int{}, map[string]bool{}
 	for _, gene := range genes {
@@ -197,8 +201,8 @@ func (v *View) AnyShard(ctx context.Context) (*Shard, error) {
 	return s, err
 }
 
-// Pinned returns the Ownership of a shard that the caller has chosen, and expects to own the sought genes.
-// With all, it must also show every gene that has arrived by a move.
+// Pinned returns the Ownership of a shard that the caller has chosen, and expects to own the sought genes. If
+// all is true, the result also includes every gene that has just arrived by a move.
 func (v *View) Pinned(ctx context.Context, s *Shard, sought []int, all bool) (*Ownership, error) {
 	if v.Closed() {
 		return nil, fault.ErrClosed
@@ -211,7 +215,8 @@ func (v *View) Pinned(ctx context.Context, s *Shard, sought []int, all bool) (*O
 	var asked string
 	for _, gene := range o.Marked {
 		if g := o.Genes[gene]; all && g.State == catalog.Incoming && g.Move != asked {
-			// This finishes a hand-over that the shard has not heard of. A source that is down does not stop the statement.
+			// This finishes a hand-over that the shard has not recorded yet. If the source is down, the statement still
+			// runs.
 			_, _ = v.ConfirmedOwner(ctx, gene)
 			outdated, asked = true, g.Move
 		}

@@ -8,7 +8,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// Ownership is one reading of a shard's catalog. It does not change once it is published. Its own methods accept nil.
+// Ownership is a cached copy of a shard's catalog. It is immutable once published. Its own methods accept a
+// nil receiver.
 type Ownership struct {
 	catalog.Record
 	// Owned holds the shard's genes, and Marked lists those that are part of a move.
@@ -16,13 +17,13 @@ type Ownership struct {
 	Marked  []int
 	Trust   time.Duration
 	Expires time.Time
-	// Version changes with any gene's record. Since is the RefreshSeq at which this Version was first read.
+	// Version changes whenever a gene's record does. Since is the RefreshSeq at which this Version was first read.
 	Version, Since int64
 
 	from *catalog.Snapshot
 }
 
-// NewOwnership returns the Ownership of a reading that began at asked.
+// NewOwnership returns the Ownership for a record whose query was sent at the time asked.
 func NewOwnership(record catalog.Record, asked time.Time) *Ownership {
 	o := &Ownership{Record: record, Trust: catalog.DefaultTrust}
 	if record.Ready {
@@ -42,31 +43,33 @@ func NewOwnership(record catalog.Record, asked time.Time) *Ownership {
 	return o
 }
 
-// renewed returns the Ownership of a later reading that has found no change.
+// renewed returns a copy with a later expiry, after a refresh that found no change.
 func (o *Ownership) renewed(asked time.Time) *Ownership {
 	later := *o
 	later.Expires = asked.Add(o.Trust)
 	return &later
 }
 
-// Registered tells that the shard's set-up is finished.
+// Registered reports whether the shard's set-up is finished.
 func (o *Ownership) Registered() bool { return o != nil && o.Ready }
 
-// Fresh tells that it has not expired. It asks both clocks, since the monotonic one stands still while a machine is suspended.
+// Fresh reports whether o has not expired. It checks the wall clock too, since the monotonic clock stops while
+// a machine is suspended.
 func (o *Ownership) Fresh() bool {
 	now := time.Now()
 	return o != nil && now.Before(o.Expires) && now.UnixNano() < o.Expires.UnixNano()
 }
 
-// likelyFresh costs half as much as Fresh. It is enough for routing, since the guard asks Fresh afterwards.
+// likelyFresh checks only the monotonic clock, at half the cost of Fresh. That is enough for routing, since
+// the guard calls Fresh afterwards.
 func (o *Ownership) likelyFresh() bool { return o != nil && time.Until(o.Expires) > 0 }
 
-// Claims tells that the shard says that it owns the gene.
+// Claims reports whether the shard says that it owns the gene.
 func (o *Ownership) Claims(gene int) bool { return o != nil && o.Owned.Has(gene) }
 
 func (o *Ownership) claimsAny() bool { return o != nil && o.Owned.Len() > 0 }
 
-// ClaimsAll is Claims for each of the genes.
+// ClaimsAll reports whether the shard claims all of the genes.
 func (o *Ownership) ClaimsAll(genes sqlplan.Genes) bool {
 	for gene := range genes.All() {
 		if !o.Claims(gene) {
@@ -84,7 +87,7 @@ func (o *Ownership) Claimed() []int {
 	return slices.Collect(o.Owned.All())
 }
 
-// Moving tells that a mover has yet to hand a gene over to the shard, or from it.
+// Moving reports whether a gene is moving to or from the shard, and has not been handed over yet.
 func (o *Ownership) Moving() bool {
 	return o != nil && slices.ContainsFunc(o.Marked, func(gene int) bool { return o.Genes[gene].State != catalog.Gone })
 }

@@ -21,7 +21,7 @@ type reading struct {
 	twins []*site
 }
 
-// read costs two small queries, unless the catalog has changed.
+// read loads a database's catalog. It costs two small queries, unless the catalog has changed.
 func (t *Topology) read(ctx context.Context, db *site, conn dialect.Conn) (*reading, error) {
 	r := &reading{inspection: t.newInspection(ctx, db, conn), topology: t, asked: time.Now()}
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
@@ -46,8 +46,8 @@ func (t *Topology) read(ctx context.Context, db *site, conn dialect.Conn) (*read
 	return r, err
 }
 
-// ownership holds one shard's catalog and tables against the config.
-// With mayWrite it may complete the catalog, which it must not do in a transaction of the application's.
+// ownership checks one shard's catalog and tables against the config, and returns its Ownership. If mayWrite
+// is true, it may add to the catalog. That must not happen inside an application's transaction.
 func (r *reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Ownership, error) {
 	t, o := r.topology, s.Ownership()
 	unchanged := o != nil && o.from == r.snapshot
@@ -92,7 +92,7 @@ func (r *reading) checkApart(s *Shard) error {
 	return nil
 }
 
-// checkServer refuses a server that cannot hold a shard. It asks each only once.
+// checkServer refuses a server that cannot hold a shard. A server that has passed is not queried again.
 func (t *Topology) checkServer(ctx context.Context, db *site, conn dialect.Conn) error {
 	if db.Server() != nil {
 		return nil
@@ -108,14 +108,14 @@ func (t *Topology) checkServer(ctx context.Context, db *site, conn dialect.Conn)
 	return nil
 }
 
-// identifyHome leaves the identity as it was on failure. Home then at worst
-// counts as a database of its own, which refuses more and risks nothing.
+// identifyHome reads which database home is. On failure it keeps the previous identity. At worst, home then
+// counts as a separate database, which refuses more statements but is safe.
 func (t *Topology) identifyHome(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	conn := t.Home.Pool
 	if t.Home.SQL != nil {
-		conn = t.Home.SQL // under any wrapper that counts or logs the application's queries
+		conn = t.Home.SQL // bypass any wrapper that counts or logs the application's queries
 	}
 	identity, err := t.Dialect.Identity(ctx, conn)
 	if err == nil {

@@ -13,8 +13,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
-// refresh is one reading of a database's catalog, for all its shards and for all who wait.
-// A database has one under way at most. It outlives any caller who gives up on it.
+// refresh is one read of a database's catalog, shared by all its shards and all waiting callers. At most one
+// runs per database. It continues if a caller gives up.
 type refresh struct {
 	began time.Time
 	done  chan struct{}
@@ -22,7 +22,8 @@ type refresh struct {
 	err error
 }
 
-// refreshSince returns a refresh that has begun since that time, or else the one under way, or else begins one.
+// refreshSince returns the refresh in progress, or the last one if it began at or after since. Otherwise it
+// starts a new one.
 func (t *Topology) refreshSince(db *site, since time.Time) (*refresh, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -47,7 +48,7 @@ func (t *Topology) refreshSince(db *site, since time.Time) (*refresh, error) {
 	return r, nil
 }
 
-// await waits for refreshSince.
+// await waits for the refresh that refreshSince returns.
 func (t *Topology) await(ctx context.Context, s *Shard, since time.Time) (*refresh, error) {
 	r, err := t.refreshSince(s.site, since)
 	if err != nil {
@@ -61,7 +62,7 @@ func (t *Topology) await(ctx context.Context, s *Shard, since time.Time) (*refre
 	}
 }
 
-// Refresh returns the shard's Ownership, from a reading that has begun since that time.
+// Refresh returns the shard's Ownership, from a read that began at or after since.
 func (t *Topology) Refresh(ctx context.Context, s *Shard, since time.Time) (*Ownership, error) {
 	for {
 		r, err := t.await(ctx, s, since)
@@ -74,8 +75,8 @@ func (t *Topology) Refresh(ctx context.Context, s *Shard, since time.Time) (*Own
 	}
 }
 
-// RefreshAll reads all catalogs at once, and returns the shards' errors in their order.
-// It reads them whole, and so also finds a gene that was changed by hand without a new version.
+// RefreshAll reads all catalogs concurrently, and returns one error per shard, in the shards' order. It reads
+// them in full, so it also notices a gene that was edited by hand without a new version.
 func (t *Topology) RefreshAll(ctx context.Context) []error {
 	t.mu.Lock()
 	for _, db := range t.sites {
@@ -93,7 +94,8 @@ func (t *Topology) RefreshAll(ctx context.Context) []error {
 	return errs
 }
 
-// KeepFresh refreshes each database in the background until Close. Each has a goroutine of its own, so that one that hangs delays no other.
+// KeepFresh refreshes each database in the background until Close. Each has a goroutine of its own, so that
+// one that hangs delays no other.
 func (t *Topology) KeepFresh() {
 	t.running.Store(true)
 	for _, db := range t.sites {
@@ -114,7 +116,7 @@ func (t *Topology) KeepFresh() {
 	})
 }
 
-// Running tells that the instance has started, since it keeps its readings fresh.
+// Running reports whether start-up is over, that is, whether KeepFresh was called.
 func (t *Topology) Running() bool { return t.running.Load() }
 
 // trust returns the shortest trust period among the database's shards.
@@ -131,7 +133,7 @@ func (d *site) trust() time.Duration {
 	return max(slices.Min(periods), 3*time.Millisecond)
 }
 
-// refreshDatabase publishes each shard's Ownership, or what keeps it from having one.
+// refreshDatabase publishes each shard's Ownership, or the error that prevented it.
 func (t *Topology) refreshDatabase(ctx context.Context, db *site) error {
 	err := db.WithOwnConn(func(conn dialect.Conn) error { return t.publishAll(ctx, db, conn) })
 	for i := 0; i < len(db.shards) && err != nil; i++ {
@@ -147,7 +149,7 @@ func (t *Topology) publishAll(ctx context.Context, db *site, conn dialect.Conn) 
 	}
 	if db.snapshot.Swap(r.snapshot) != r.snapshot {
 		bounded, cancel := context.WithTimeout(ctx, t.Timeout)
-		// An account that only reads cannot do this, and uses the records all the same.
+		// A read-only account cannot repair it, but still uses the records.
 		t.Jobs.Note(background.Job{Name: "repair the catalog's format", Database: db.Name}, t.Catalog(conn).Mend(bounded, r.snapshot))
 		cancel()
 	}

@@ -16,14 +16,14 @@ import (
 type Shard struct {
 	Name, Suffix string
 	DB           *pool.Database
-	// Index is its place in the config.
+	// Index is its position in the config.
 	Index int
-	// Statements and Errors count what was routed to it, and how much of that failed.
+	// Statements counts the statements routed to the shard, and Errors those that failed.
 	Statements, Errors atomic.Int64
 
 	site *site
-	// facts is what the last inspection has found. complete is set once the shard has genes and all
-	// tables, and has passed the checks. Until then, progress is what it had the last time.
+	// facts is the result of the last inspection. complete is set once the shard has genes and all its tables,
+	// and has passed the checks. Until then, progress is what it had at the last inspection.
 	facts    atomic.Pointer[facts]
 	complete atomic.Bool
 	progress atomic.Pointer[progress]
@@ -36,10 +36,10 @@ type Shard struct {
 // Target returns the shard's database under the shard's name.
 func (s *Shard) Target() pool.Target { return pool.Target{Name: s.Name, DB: s.DB} }
 
-// Ownership returns the latest reading of its catalog. It may be expired, or nil.
+// Ownership returns the cached copy of the shard's catalog. It may be expired, or nil.
 func (s *Shard) Ownership() *Ownership { return s.ownership.Load() }
 
-// Up tells that the last refresh succeeded.
+// Up reports whether the last refresh succeeded.
 func (s *Shard) Up() bool { return s.Ownership() != nil && s.problem.Load() == nil }
 
 // Problem returns why the last refresh has failed, or nil.
@@ -50,7 +50,8 @@ func (s *Shard) Problem() error {
 	return nil
 }
 
-// Owns asks the shard's catalog whether it owns all the genes now. With lock, none can be handed over until conn's transaction ends.
+// Owns asks the shard's catalog whether it owns all the genes now. With lock, none can be handed over until
+// conn's transaction ends.
 func (s *Shard) Owns(ctx context.Context, conn dialect.Conn, genes sqlplan.Genes, lock bool) (bool, error) {
 	return catalog.DB{Conn: conn}.Owns(ctx, s.Name, slices.Collect(genes.All()), lock)
 }
@@ -64,7 +65,8 @@ func (s *Shard) Publish(o *Ownership) {
 	s.problem.Store(nil)
 }
 
-// fail keeps the Ownership of a shard that merely does not answer, since that holds until it expires.
+// fail records the error of a refresh. A shard that is only unreachable keeps its Ownership, which is valid
+// until it expires.
 func (s *Shard) fail(err error) {
 	err = s.unanswered(err)
 	s.problem.Store(&err)

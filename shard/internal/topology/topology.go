@@ -1,15 +1,15 @@
-// Package topology knows the shards, their databases and who owns which gene, and keeps that fresh.
+// Package topology tracks the shards, their databases and the owner of each gene.
 //
-// A database is a connection pool. A shard is a database and a suffix for its tables' names; home is
-// the database of the unsharded tables. An [Ownership] is one reading of a shard's catalog. It expires
-// after the catalog's trust period, 15 s by default, and a refresh reads it again three times as often.
-// A refresh serves all shards of a database. A shard claims a gene if its Ownership says that it owns it.
+// A database is a connection pool. A shard is a database and a suffix for its tables' names. Home is the
+// database of the unsharded tables. An [Ownership] is a cached copy of a shard's catalog. It expires after the
+// catalog's trust period, 15 s by default, and is refreshed three times per period. One refresh serves all
+// shards of a database. A shard claims a gene if its Ownership names it as the owner.
 //
 // Three invariants:
 //  1. A gene is routed to a shard only if that shard's own, unexpired Ownership gives it the gene.
 //  2. An Ownership's age counts from before its query was sent. So a mover that has changed a
-//     catalog and waited one trust period knows that no instance still goes by the old one.
-//  3. A refresh never waits for a connection that a caller who waits for that refresh holds.
+//     catalog and waited one trust period knows that no instance still uses the old one.
+//  3. A refresh never needs a connection held by a caller that is waiting for that refresh.
 package topology
 
 import (
@@ -36,9 +36,9 @@ import (
 type Config struct {
 	Layout orderno.Layout
 	Shards []ShardConfig
-	// Genes is the first map of genes to shards, which only seeds the catalog.
+	// Genes assigns genes to shards in a new cluster. It is used only to seed the catalog.
 	Genes map[string][]int
-	// Timeout bounds one reading of a catalog.
+	// Timeout limits one read of a catalog.
 	Timeout time.Duration
 	Logger  *slog.Logger
 }
@@ -65,9 +65,9 @@ type Topology struct {
 
 	sites   []*site
 	cluster catalog.Cluster
-	// lastOwner is where each gene was last found. It only tells where to look first.
+	// lastOwner is where each gene was last found. It is only a hint of where to look first.
 	lastOwner []atomic.Pointer[Shard]
-	// refreshSeq counts the readings of catalogs.
+	// refreshSeq counts the catalog reads.
 	refreshSeq atomic.Int64
 	running    atomic.Bool
 	hasStamps  atomic.Bool
@@ -86,7 +86,7 @@ type site struct {
 	refreshing, readWhole bool
 }
 
-// New opens the shards' pools. It waits for no server.
+// New opens the shards' pools. It does not connect to any server.
 func New(cfg Config) (*Topology, error) {
 	names := make([]string, len(cfg.Shards))
 	for i, s := range cfg.Shards {
@@ -121,12 +121,12 @@ func New(cfg Config) (*Topology, error) {
 	return t, nil
 }
 
-// Attach gives the topology the tables, against which it checks each shard before that is used.
+// Attach sets the schema against which each shard is checked before it is used.
 func (t *Topology) Attach(schema *placement.Schema, oldBelow orderno.ID) {
 	t.Checker = &check.Checker{Schema: schema, OldBelow: int64(oldBelow)}
 }
 
-// ShardsIn returns the shards that a pool serves. Home's serves none.
+// ShardsIn returns the shards that use a pool. Home's pool has none.
 func (t *Topology) ShardsIn(db *pool.Database) []*Shard {
 	return slices.DeleteFunc(slices.Clone(t.Shards), func(s *Shard) bool { return s.DB != db })
 }
@@ -162,10 +162,11 @@ func (t *Topology) AllGenes() []int {
 	return all
 }
 
-// RefreshSeq counts the readings of catalogs so far. It orders them against the start of a transaction.
+// RefreshSeq counts the catalog reads so far. It shows whether a read came before or after the start of a
+// transaction.
 func (t *Topology) RefreshSeq() int64 { return t.refreshSeq.Load() }
 
-// Closed tells that Close was called.
+// Closed reports whether Close was called.
 func (t *Topology) Closed() bool { return t.closed.Load() }
 
 // Close stops the refreshes, and closes the pools that New opened.

@@ -16,11 +16,11 @@ import (
 
 // Held is the connections that a transaction holds.
 type Held interface {
-	// Databases lists where it has one.
+	// Databases lists those in which the transaction has a connection.
 	Databases() []*pool.Database
-	// Uses tells whether the transaction has a connection to the database, and whether it has written there.
+	// Uses reports whether the transaction has a connection to the database, and whether it has written there.
 	Uses(db *pool.Database) (joined, wrote bool)
-	// Ask runs queries on that connection.
+	// Ask runs queries on the transaction's connection to the database.
 	Ask(db *pool.Database, queries func(dialect.Conn) error) error
 }
 
@@ -28,11 +28,12 @@ type Held interface {
 type View struct {
 	*Topology
 	Held Held
-	// began, unless zero, makes any refresh since then recent enough.
+	// If began is not zero, any refresh since that time is recent enough.
 	began time.Time
 }
 
-// AskingOnce returns a view for a walk over all genes. It waits just once for a database that hangs, however many shards that has.
+// AskingOnce returns a view for a loop over all genes. It waits only once for a database that hangs, however
+// many shards are in it.
 func (v View) AskingOnce() *View {
 	v.began = time.Now()
 	return &v
@@ -81,7 +82,7 @@ func (v *View) ask(ctx context.Context, s *Shard, wait func(context.Context) (*O
 			return o, err
 		}
 	}
-	// What the transaction's snapshot shows may be old, so it is not published.
+	// The transaction's snapshot may be stale, so this Ownership is not published.
 	err = v.Held.Ask(s.DB, func(conn dialect.Conn) error {
 		r, err := v.read(ctx, s.site, conn)
 		if err == nil {
@@ -114,9 +115,11 @@ func (v *View) Holding(ctx context.Context, to pool.Target, work func(context.Co
 	return nil
 }
 
-// WatchWait is for a transaction that holds connections, and wants one to the target. Two that hold each other's
-// last connection would wait for ever, so it calls giveUp once the target has served nobody for Timeout. It keeps
-// waiting in a queue that moves, or that cannot be waiting for this transaction. stop returns the error if it has given up.
+// WatchWait detects a pool deadlock for a transaction that holds connections and needs one more, to the
+// target. Two transactions that hold each other's last connection would wait forever, so WatchWait calls
+// giveUp once the target's pool has served nobody for Timeout. It keeps waiting if the queue moves, or if the
+// target's pool is full and none of the held pools is. stop ends the watch, and returns an error if giveUp was
+// called.
 func (t *Topology) WatchWait(to pool.Target, held []*pool.Database, giveUp func()) (stop func() error) {
 	watching, stopWatching := context.WithCancel(context.Background())
 	outcome := make(chan error, 1)

@@ -43,14 +43,15 @@ func (t *Tx) open(ctx context.Context, db *pool.Database) (pool.Tx, error) {
 		xa.Start{Conn: conn, Site: site, ID: t.id, Place: len(t.ledger.participants), Options: t.opts, Timeout: t.view.Timeout})
 }
 
-// wantsHomeFirst tells that home must be joined before the target, to become the commit point.
+// wantsHomeFirst reports whether home must be joined before the target, to become the commit point.
 func (t *Tx) wantsHomeFirst(ctx context.Context, to pool.Target) bool {
 	return t.ledger.Atomic && len(t.ledger.participants) == 0 && !to.DB.SameAs(t.view.Home) &&
 		(route.HintsOf(ctx).CommitAtHome || route.HintsOf(t.ctx).CommitAtHome)
 }
 
-// commitAtomically ends those that only read first, as any commit does. Those that only
-// locked are not prepared, which would release their locks, and end after the writers.
+// commitAtomically commits an atomic transaction. Participants that only read commit first, as in any commit.
+// Those that only hold locks commit after the writers. They are not prepared, since that would release their
+// locks.
 func (t *Tx) commitAtomically() error {
 	var readers, lockers, writers []*participant
 	for _, p := range t.ledger.participants {
@@ -75,7 +76,7 @@ func (t *Tx) commitAtomically() error {
 		p.committed = true
 	}
 	for _, p := range lockers {
-		// Its locks went with its connection, if that is lost.
+		// Ping it: if the connection is lost, so are its locks.
 		if _, err := p.tx.ExecContext(t.ctx, "DO 0"); err != nil {
 			return rolledBack(p, err)
 		}
@@ -88,7 +89,7 @@ func (t *Tx) commitAtomically() error {
 		return err
 	}
 	for _, p := range lockers {
-		p.committed = t.commit(p) == nil // it has nothing to lose
+		p.committed = t.commit(p) == nil // it has written nothing, so a failure does not matter
 	}
 	return nil
 }
@@ -128,18 +129,19 @@ func (t *Tx) commitInTwoPhases(point *participant, writers []*participant) error
 	return err
 }
 
-// prepare does not wait long for a server that hangs, since the others' rows stay locked meanwhile.
+// prepare runs the first phase under a timeout, since a hung server would keep the other participants' rows locked.
 func (t *Tx) prepare(point *participant, branches []*xa.Branch) error {
 	ctx, cancel := context.WithTimeout(t.ctx, t.view.Timeout)
 	defer cancel()
-	// A routine may have ended the transaction unseen, and the decision would then commit by itself.
+	// A stored procedure may have ended the transaction unnoticed. The decision would then be autocommitted.
 	if point.ranRoutine && !t.view.Dialect.InTransaction(ctx, point.tx) {
 		return errors.New("a stored procedure has ended its transaction, and what that committed stays")
 	}
 	return cmp.Or(xa.Prepare(ctx, t.id, point.tx, branches), t.ctx.Err())
 }
 
-// MayDeadlock tells that the statement could wait for a lock while the transaction holds one in another database.
+// MayDeadlock reports whether the statement could wait for a lock while the transaction holds one in another
+// database.
 func (t *Tx) MayDeadlock(ctx context.Context, r *route.Route) bool {
 	locks := r.Writes() || r.Plan.Calls || t.serializable()
 	if !t.ledger.Atomic || !locks || t.Patient(ctx) {
@@ -149,7 +151,7 @@ func (t *Tx) MayDeadlock(ctx context.Context, r *route.Route) bool {
 	return t.locksOutside(first) || slices.ContainsFunc(r.Legs, func(l route.Leg) bool { return !l.Shard.DB.SameAs(first) })
 }
 
-// serializable tells that every read locks its rows.
+// serializable reports whether every read locks its rows.
 func (t *Tx) serializable() bool { return t.opts != nil && t.opts.Isolation == sql.LevelSerializable }
 
 func (t *Tx) locksOutside(db *pool.Database) bool {
@@ -172,9 +174,10 @@ func (t *Tx) watched(p *participant, statements func(dialect.Conn) error) error 
 	return t.ended
 }
 
-// releaseIfEndedLocked frees the locks of an atomic transaction that cannot commit any more, for which others may be waiting.
+// releaseIfEndedLocked rolls back an atomic transaction that can no longer commit, since others may be waiting
+// for its locks.
 func (t *Tx) releaseIfEndedLocked() {
 	if t.ledger.Atomic && t.ended != nil && !t.done {
-		_ = t.rollBackLocked() // the caller has the error that has ended it
+		_ = t.rollBackLocked() // the caller already has the error that ended it
 	}
 }

@@ -11,14 +11,15 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/route"
 )
 
-// A connection's clock is stopped for one statement. The invariant: no connection goes back to its pool like that.
-// database/sql hands one back as soon as its transaction's context ends, so that end must wait for the restart.
+// A connection's clock can be stopped for one statement, so that all shards see the same time. A connection
+// must never return to its pool in that state. database/sql releases it as soon as its transaction's context
+// ends, so that context must not end until the clock is restarted.
 
 const restartTimeout = 5 * time.Second
 
-// clock is the state of a participant's.
+// clock is the state of a participant's session clock.
 type clock struct {
-	// stoppable reports that the participant's context ends only after a restart.
+	// stoppable is true if the participant's context cannot end before the clock is restarted.
 	stoppable bool
 
 	mu             sync.Mutex
@@ -43,7 +44,8 @@ func (t *Tx) lifeOf(p *participant) (context.Context, context.CancelFunc) {
 	}
 }
 
-// StopClocks stops those of a route's databases, which the transaction has joined. restart must be called even after an error.
+// StopClocks stops the clock in each of the route's databases, which the transaction must have joined. Call
+// restart even after an error.
 func (t *Tx) StopClocks(ctx context.Context, r *route.Route, at dialect.Moment) (restart func(), err error) {
 	var stopped []*participant
 	restart = func() {
@@ -78,7 +80,7 @@ func (p *participant) stopClock(ctx context.Context, at dialect.Moment) error {
 	return err
 }
 
-// restartClock does nothing if the clock runs. After last it cannot be stopped again.
+// restartClock restarts the clock if it is stopped. If last is true, it cannot be stopped again.
 func (p *participant) restartClock(last bool) {
 	p.clock.mu.Lock()
 	defer p.clock.mu.Unlock()

@@ -12,8 +12,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
-// checkOpenLocked learns whether a server has ended the transaction, after a statement that failed.
-// Such a server would commit each further statement by itself.
+// checkOpenLocked checks, after a failed statement, whether a server has ended the transaction. That server
+// would autocommit each further statement.
 func (t *Tx) checkOpenLocked(ctx context.Context) error {
 	for _, p := range t.ledger.participants {
 		p.replaceRows(p.rows)
@@ -21,7 +21,7 @@ func (t *Tx) checkOpenLocked(ctx context.Context) error {
 			continue
 		}
 		if err := ctx.Err(); err != nil {
-			return err // the next statement asks
+			return err // the next statement will check
 		}
 		if d := t.view.Dialect; d.EndsTransaction(p.failure) || (!p.committedEarly && !d.InTransaction(ctx, p.forOwnQuery())) {
 			t.ended = cmp.Or(t.ctx.Err(), rolledBack(p, p.failure))
@@ -75,8 +75,8 @@ func (t *Tx) commitInOrder(order []*participant) error {
 	return nil
 }
 
-// commitOrder puts the databases that were only read first: if one of those has
-// lost its connection, no write is committed yet. Writers go by their first write.
+// commitOrder puts the databases that were only read first: if one of those has lost its connection, no write
+// is committed yet. Writers follow in the order of their first write.
 func (t *Tx) commitOrder() []*participant {
 	if len(t.ledger.participants) < 2 {
 		return t.ledger.participants
@@ -91,7 +91,7 @@ func (t *Tx) commitOrder() []*participant {
 	return slices.SortedStableFunc(slices.Values(t.ledger.participants), func(a, b *participant) int { return rank(a) - rank(b) })
 }
 
-// commitError tells what the failure of order[at] has left behind.
+// commitError returns the error for a failed commit of order[at]. It says which shards have committed, if any.
 func (t *Tx) commitError(order []*participant, at int, err error) error {
 	changed := func(participants ...*participant) (shards []string) {
 		for _, p := range participants {
@@ -128,8 +128,8 @@ func (t *Tx) Rollback() error {
 	return t.rollBackLocked()
 }
 
-// rollBackLocked reports no error for a transaction that is gone anyway, since
-// GORM would put it in place of the error that caused the rollback.
+// rollBackLocked rolls back the participants that have not committed. It returns no error for one that is
+// already gone, since GORM would report that instead of the error that caused the rollback.
 func (t *Tx) rollBackLocked() error {
 	var errs []error
 	var waits []func() (bool, error)
@@ -138,7 +138,7 @@ func (t *Tx) rollBackLocked() error {
 		case p.committed:
 			p.release()
 		case t.hasDeadline():
-			// All at once, so that a server that hangs keeps no other's locks held.
+			// Roll back concurrently, so that a hung server does not delay releasing the others' locks.
 			waits = append(waits, t.start(p.rollBack))
 		default:
 			errs = append(errs, p.rollBack())

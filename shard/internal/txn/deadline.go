@@ -8,8 +8,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
-// Drivers take no context for a commit, a rollback or closing rows, so those would wait for ever on a server that
-// hangs. Under a deadline each runs on a goroutine of its own, which is left behind if the deadline comes first.
+// Drivers take no context for a commit, a rollback or closing rows, so those would wait forever on a hung
+// server. If the context has a deadline, each runs in its own goroutine, which is abandoned at the deadline.
 
 func (t *Tx) hasDeadline() bool {
 	_, ok := t.ctx.Deadline()
@@ -48,7 +48,7 @@ func (t *Tx) commit(p *participant) error {
 	return fault.Unavailable(p.Name, fmt.Errorf("its COMMIT was not answered: %w", context.DeadlineExceeded))
 }
 
-// closeRows leaves any error in the rows' Err, or else ends the transaction.
+// closeRows closes the participant's open rows, whose Err then has any error. A timeout ends the transaction.
 func (t *Tx) closeRows(p *participant) {
 	if ended, _ := t.withinDeadline(p.rows.Close); !ended {
 		p.rows, t.ended = nil, context.DeadlineExceeded // Err would wait for that Close

@@ -12,9 +12,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// This is what look-up indexes need of a transaction.
+// This file has what look-up indexes need from a transaction.
 
-// Undoable sets a savepoint in each of the route's databases. end rolls back to them, or else keeps what was done since.
+// Undoable sets a savepoint in each of the route's databases. end(true) rolls back to them, and end(false)
+// keeps the changes.
 func (t *Tx) Undoable(ctx context.Context, r *route.Route) (end func(undo bool) error, err error) {
 	const savepoint = "SAVEPOINT shardgene_statement"
 	var marked []*pool.Database
@@ -40,7 +41,7 @@ func (t *Tx) Undoable(ctx context.Context, r *route.Route) (end func(undo bool) 
 			if undo {
 				err = send(marked[i], "ROLLBACK TO "+savepoint)
 			}
-			// A server lets the next one replace it, which saves a round trip.
+			// On MySQL the next SAVEPOINT replaces this one, so skipping RELEASE saves a round trip.
 			if err == nil && !t.view.Dialect.Networked {
 				err = send(marked[i], "RELEASE "+savepoint)
 			}
@@ -49,7 +50,7 @@ func (t *Tx) Undoable(ctx context.Context, r *route.Route) (end func(undo bool) 
 	}, nil
 }
 
-// HoldsLocks tells that the transaction has written or locked rows in the database.
+// HoldsLocks reports whether the transaction has written or locked rows in the database.
 func (t *Tx) HoldsLocks(db *pool.Database) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -57,47 +58,50 @@ func (t *Tx) HoldsLocks(db *pool.Database) bool {
 	return p != nil && (p.holdsLocks || p.hasEntries || t.serializable())
 }
 
-// NoteEntries has a database that the transaction has joined commit before all others.
+// NoteEntries records that look-up entries were written in a joined database, which must then commit before
+// all others.
 func (t *Tx) NoteEntries(db *pool.Database) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.ledger.serving(db).hasEntries = true
 }
 
-// NoteToken records that entries with the token stand for rows of this transaction.
+// NoteToken records that the look-up entries with this token belong to rows of this transaction.
 func (t *Tx) NoteToken(token int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.ledger.tokens = append(t.ledger.tokens, token)
 }
 
-// HasToken tells that NoteToken was called for it.
+// HasToken reports whether NoteToken was called for it.
 func (t *Tx) HasToken(token int64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Contains(t.ledger.tokens, token)
 }
 
-// Patient tells that the statement or the transaction waits for locks as long as a server does.
+// Patient reports whether the statement or the transaction has the Patient hint, and so waits for locks as
+// long as the server allows.
 func (t *Tx) Patient(ctx context.Context) bool {
 	return route.HintsOf(ctx).Patient || route.HintsOf(t.ctx).Patient
 }
 
-// ValueLock is a lock or a write that has found its rows by values of a look-up column. It has reached only the Genes.
+// ValueLock is a locking read or a write that found its rows by values of a look-up column. Its locks cover
+// only Genes.
 type ValueLock struct {
 	Column *table.Column
 	Values []driver.Value
 	Genes  sqlplan.Genes
 }
 
-// NoteValueLock keeps one until the transaction ends.
+// NoteValueLock remembers the lock until the transaction ends.
 func (t *Tx) NoteValueLock(lock *ValueLock) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.ledger.valueLocks = append(t.ledger.valueLocks, lock)
 }
 
-// ValueLocks returns those by a column.
+// ValueLocks returns the transaction's ValueLocks on a column.
 func (t *Tx) ValueLocks(column *table.Column) []*ValueLock {
 	t.mu.Lock()
 	defer t.mu.Unlock()

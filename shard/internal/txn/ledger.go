@@ -17,23 +17,23 @@ import (
 type Ledger struct {
 	// Atomic allows any number of writers. It must not change once the ledger is in use.
 	Atomic bool
-	// readOnly marks a transaction that was begun so. serverRefusesWrites reports that its databases hold it to that.
+	// readOnly is true for a read-only transaction. serverRefusesWrites is true if its databases enforce that.
 	readOnly, serverRefusesWrites bool
-	// alone has each statement judged as if it had a transaction of its own.
+	// alone makes the one-writer rule apply to each statement separately.
 	alone bool
 
 	participants []*participant
 	// writes lists the shards that were written or locked, in order.
 	writes     []write
 	savepoints []savepoint
-	// pinned is the only participant there may be, once a statement such as SET has changed its connection.
+	// pinned is set once a statement such as SET has changed a connection. No other participant is allowed then.
 	pinned *participant
 	memory memory
 	// stored holds the genes of the old numbers that the transaction has stored.
 	stored map[route.OldNumber]int
-	// valueLocks holds what it has locked by a look-up column that is not unique.
+	// valueLocks holds the locks taken through look-up columns that are not unique.
 	valueLocks []*ValueLock
-	// tokens holds those that it has given to the entries of look-up indexes.
+	// tokens holds the tokens that the transaction has written into look-up entries.
 	tokens []int64
 }
 
@@ -50,18 +50,18 @@ type savepoint struct {
 	hadTokens bool
 }
 
-// Effect is what became of a statement.
+// Effect is the result of running a statement.
 type Effect struct {
 	Err error
 	// Changed counts its rows, and InsertID is the id that it reported. Both are -1 for one that returned rows.
 	Changed, InsertID int64
 }
 
-// Unseen is the Effect of a statement that runs out of sight. It is taken to have succeeded.
+// Unseen returns the Effect of a statement whose result the plugin cannot see. It is assumed to have succeeded.
 func Unseen() Effect { return Effect{Changed: -1, InsertID: -1} }
 
-// AdmitAlone says why a statement outside any transaction must not be sent.
-// tied tells that it is on one connection all the same, as in db.Connection.
+// AdmitAlone refuses a statement that must not be sent outside a transaction. tied is true if the caller still
+// has a fixed connection, as in db.Connection.
 func AdmitAlone(ctx context.Context, r *route.Route, tied, atomic bool) error {
 	switch {
 	case r.Plan.Reach == sqlplan.OneConnection && !tied && !r.Direct:
@@ -98,7 +98,8 @@ func (l *Ledger) databases() (all []*pool.Database) {
 	return all
 }
 
-// Enter gives each of the route's databases a participant without a connection, for a caller who sends nothing itself.
+// Enter gives each of the route's databases a participant without a connection, for a caller who sends nothing
+// itself.
 func (l *Ledger) Enter(r *route.Route) {
 	for to := range r.Targets() {
 		if l.serving(to.DB) == nil {
@@ -107,8 +108,8 @@ func (l *Ledger) Enter(r *route.Route) {
 	}
 }
 
-// Admit says why the statement must not be sent. It returns the route to take, which differs for a
-// statement without a table that asks about a connection.
+// Admit refuses a statement that breaks the transaction's rules, and otherwise returns the route to take. It
+// redirects a statement such as SELECT LAST_INSERT_ID() to the connection that has the value.
 func (l *Ledger) Admit(r *route.Route, nonAtomic bool) (*route.Route, error) {
 	if len(r.Plan.Recalls) > 0 || r.Plan.AsksID {
 		r = l.followRecalls(r)
@@ -132,12 +133,13 @@ func (l *Ledger) checkRules(r *route.Route, nonAtomic bool) error {
 	return l.checkOneWriter(r)
 }
 
-// willFail reports whether a write is left to the server, which refuses it with the error that one database would give.
+// willFail reports whether a write is left to the server, which refuses it with the error that one database
+// would give.
 func (l *Ledger) willFail(r *route.Route) bool {
 	return l.serverRefusesWrites && (r.Plan.Kind == sqlplan.Write || r.Plan.LocksExclusively)
 }
 
-// checkEarlyCommit keeps a statement that commits, such as DDL, from tearing an atomic transaction.
+// checkEarlyCommit refuses an implicit commit, as by DDL, that would commit only part of an atomic transaction.
 func (l *Ledger) checkEarlyCommit(r *route.Route) error {
 	for to := range r.Targets() {
 		own := l.serving(to.DB)
@@ -195,7 +197,7 @@ func (l *Ledger) checkPinned(r *route.Route) error {
 	return nil
 }
 
-// Record enters a statement that was sent. It fails if that has turned out to write a second database.
+// Record records a statement that was sent. It fails if the statement turned out to write a second database.
 func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
 	wrote := r.Writes() && (e.Err == nil || !l.willFail(r))
 	if r.Kind == route.Empty {
@@ -235,7 +237,8 @@ func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
 	return err
 }
 
-// ApplySavepoint enters a statement that sets, releases or rolls back to a savepoint. It returns false if there is none of that name.
+// ApplySavepoint records a statement that sets, releases or rolls back to a savepoint. It returns false if
+// there is no savepoint of that name.
 func (l *Ledger) ApplySavepoint(plan *sqlplan.Plan) bool {
 	at := len(l.savepoints) - 1
 	for at >= 0 && l.savepoints[at].plan.Savepoint != plan.Savepoint {

@@ -8,41 +8,41 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// On one database a transaction has one connection, which remembers things such
-// as user variables and LAST_INSERT_ID(). Here it has several. The rule: a
-// statement that recalls a value must run on the connection that last set it.
+// On one database a transaction has one connection, which holds session state such as user variables and
+// LAST_INSERT_ID(). Here it has several. So a statement that reads ("recalls") such a value must run on the
+// connection that last set it.
 
-// location tells which connection has a value. The zero value means that the transaction has not set it.
+// location says which connection has a value. The zero value means that the transaction has not set it.
 type location struct {
 	on *participant
-	// lost tells that no connection is known to have it.
+	// lost is true if no connection is known to have it.
 	lost bool
 }
 
 func locatedOn(p *participant) location { return location{on: p, lost: p == nil} }
 
-// rivals tells that the value was set before, and perhaps not on p.
+// rivals reports whether the value was set before, and perhaps not on p.
 func (at location) rivals(p *participant) bool { return at.lost || (at.on != nil && at.on != p) }
 
-// memory follows each value from connection to connection.
+// memory tracks which connection holds each piece of session state.
 type memory struct {
 	variables                                    map[string]location
 	insertID, lastStatement, lastRead, lastWrite location
-	// doubtful tells that the last statement that may have set the insertID may also have left
-	// it alone, as an INSERT that brings its own id does. reportedID is the id that it reported.
+	// doubtful is true if the last statement may or may not have set LAST_INSERT_ID(). For example, an INSERT
+	// with an explicit id does not set it. reportedID is the id that the statement reported.
 	doubtful   bool
 	reportedID int64
-	// foundRows, unless nil, is the count for a last read that has spanned databases.
+	// foundRows, if not nil, is the answer to FOUND_ROWS() after a read that spanned databases.
 	foundRows *int64
 }
 
-// note follows a statement that ran on p, or on several shards if p is nil.
+// note records the session state set by a statement that ran on p, or on several shards if p is nil.
 func (m *memory) note(plan *sqlplan.Plan, p *participant, e Effect) {
 	m.lastStatement, m.foundRows = locatedOn(p), nil
 	switch {
 	case plan.Kind == sqlplan.Write:
 		m.lastWrite = locatedOn(p)
-		m.lastRead.lost = m.lastRead.lost || m.lastRead.on != p // some writes replace it
+		m.lastRead.lost = m.lastRead.lost || m.lastRead.on != p // some writes reset FOUND_ROWS()
 	case plan.Kind == sqlplan.Read && e.Err == nil:
 		m.lastRead = locatedOn(p)
 		if p != nil {
@@ -65,7 +65,7 @@ func (m *memory) note(plan *sqlplan.Plan, p *participant, e Effect) {
 	case e.Err != nil:
 	case plan.SetsInsertID || (plan.Inserts && e.InsertID != 0):
 		certain = certain || (plan.AlwaysSetsInsertID && e.Changed != 0)
-		// MySQL reports an id that the row has brought, as a sharded table's do, but does not remember it.
+		// MySQL reports an explicit id, which a sharded table's rows have, but does not store it in LAST_INSERT_ID().
 		m.doubtful = !certain && (m.insertID.rivals(p) || m.doubtful || plan.Table != nil)
 		m.insertID, m.reportedID = locatedOn(p), e.InsertID
 	case plan.Inserts && plan.Table != nil && m.insertID.on == nil:
@@ -99,7 +99,7 @@ func (l *Ledger) locate(recall sqlplan.Recall, r *route.Route) (at location) {
 	default:
 		at = m.lastStatement
 	}
-	// These two do not outlast a query of the plugin's own.
+	// A query of the plugin's own overwrites the state left by the last read or the last statement.
 	at.lost = at.lost || r.Guarded() || (at.on != nil && at.on.disturbed)
 	return at
 }
@@ -121,11 +121,12 @@ func (l *Ledger) followRecalls(r *route.Route) *route.Route {
 	return r.To(route.Destination{Kind: r.Kind, Base: base})
 }
 
-// checkRecalls refuses a statement that would miss what it recalls.
+// checkRecalls refuses a statement that reads session state which its connection does not have.
 func (l *Ledger) checkRecalls(r *route.Route) error {
 	for _, recall := range r.Plan.Recalls {
 		at := l.locate(recall, r)
-		// What the transaction has not set is as on any connection to home, but means nothing on a shard.
+		// A value that the transaction has not set may be read at home, as on any connection, but means nothing on a
+		// shard.
 		unset := at.on == nil && (len(r.Legs) == 0 || r.Direct)
 		if at.lost || len(r.Legs) > 1 || (!unset && (at.on == nil || at.on != l.serving(r.Target().DB))) {
 			return forgotten(r, recall.Name)

@@ -18,33 +18,35 @@ type participant struct {
 	pool.Target
 	// sharedWith holds the other pools that were found to reach the same database.
 	sharedWith []*pool.Database
-	// called tells that a SELECT may have written, through a stored function.
+	// called is true if a SELECT may have written, through a stored function.
 	called bool
-	// modified tells that a write was sent, and holdsLocks that a write or a locking read was. A rollback to a savepoint clears neither.
+	// modified is true if a write was sent, and holdsLocks if a write or a locking read was. A rollback to a
+	// savepoint clears neither.
 	modified, holdsLocks bool
-	// ranRoutine tells that a statement that is not understood, such as CALL, was sent.
+	// ranRoutine is true if a statement that is not understood, such as CALL, was sent.
 	ranRoutine bool
-	// disturbed tells that the last statement on the connection was the plugin's own, and readDisturbed that the last read was.
+	// disturbed is true if the last statement on the connection was the plugin's own, and readDisturbed if the
+	// last read was.
 	disturbed, readDisturbed bool
-	// hasEntries tells that it has written entries of a look-up index, which must commit before their rows.
+	// hasEntries is true if it has written entries of a look-up index, which must commit before their rows.
 	hasEntries bool
-	// committedEarly tells that the caller has committed it with a statement, such as DDL.
+	// committedEarly is true if the caller has committed it with a statement, such as DDL.
 	committedEarly bool
 
-	// The rest is for a Tx.
+	// The remaining fields are used only by a Tx.
 	committed bool
 	tx        pool.Tx
 	release   context.CancelFunc
 	clock     clock
-	// began is the topology's RefreshSeq before the snapshot.
+	// began is the topology's RefreshSeq from before the transaction took its snapshot.
 	began int64
-	// busy is held while one of several goroutines uses the connection, which has room for one open result.
+	// busy makes goroutines take turns on the connection, which allows only one open result.
 	busy sync.Mutex
 	// failure is the error of a statement, until it is known whether that has ended the transaction.
 	failure error
 	// rows is the last result, which may yet fail.
 	rows *sql.Rows
-	// unseen tells that the caller holds a prepared statement, whose failures are not seen.
+	// unseen is true if the caller holds a prepared statement, whose failures are not seen.
 	unseen atomic.Bool
 }
 
@@ -55,7 +57,8 @@ func (p *participant) note(err error) {
 	}
 }
 
-// replaceRows keeps the error of the last result, since a lock is waited for while the rows are read.
+// replaceRows remembers a new result. It first notes the previous one's error, since a lock wait can fail
+// while rows are read.
 func (p *participant) replaceRows(rows *sql.Rows) {
 	if p.rows != nil {
 		p.note(p.rows.Err())
@@ -68,7 +71,8 @@ func (p *participant) forOwnQuery() pool.Tx {
 	return p.tx
 }
 
-// Join returns the connection on which the next statement reaches the target, and begins a participant there if need be.
+// Join returns the connection on which the next statement reaches the target, and begins a participant there
+// if need be.
 func (t *Tx) Join(ctx context.Context, to pool.Target) (pool.Tx, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -111,7 +115,8 @@ func (t *Tx) joinLocked(ctx context.Context, to pool.Target) (*participant, erro
 	return p, nil
 }
 
-// DoWithout lets the transaction commit although it could not begin in the database, whose genes have turned out to be elsewhere.
+// DoWithout forgives a failed BEGIN in a database whose genes turned out to be elsewhere, so the transaction
+// can still commit.
 func (t *Tx) DoWithout(db *pool.Database) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -139,7 +144,7 @@ func (t *Tx) begin(ctx context.Context, to pool.Target) (p *participant, err err
 	return p, nil
 }
 
-// beginBounded gives up when the statement's context ends, although the transaction's own may not.
+// beginBounded begins a participant, and gives up if the statement's context ends before the transaction's does.
 func (t *Tx) beginBounded(ctx context.Context, p *participant, isFirst bool) (err error) {
 	life, release := t.lifeOf(p)
 	defer context.AfterFunc(ctx, release)()
@@ -169,7 +174,7 @@ func (t *Tx) Databases() []*pool.Database {
 	return t.ledger.databases()
 }
 
-// Uses tells whether the transaction has a participant in the database, and whether that has written.
+// Uses reports whether the transaction has a participant in the database, and whether that has written.
 func (t *Tx) Uses(db *pool.Database) (joined, wrote bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -177,8 +182,9 @@ func (t *Tx) Uses(db *pool.Database) (joined, wrote bool) {
 	return p != nil, p != nil && t.ledger.written(p) != nil
 }
 
-// Send runs one leg of a statement, in a database that the transaction has joined. Legs in one database take turns.
-// With mayDeadlock it is watched, and must close its rows.
+// Send runs one leg of a statement, in a database that the transaction has joined. Legs in one database take
+// turns. If mayDeadlock is true, it runs under the deadlock timeout, and statement must close its rows before
+// it returns.
 func (t *Tx) Send(db *pool.Database, mayDeadlock bool, statement func(dialect.Conn) error) error {
 	return t.use(db, false, mayDeadlock, statement)
 }
@@ -224,11 +230,11 @@ func (t *Tx) Owns(ctx context.Context, l *route.Leg, lock bool) (owns bool, err 
 	return owns, err
 }
 
-// Predates tells that the transaction's snapshot may be older than the leg's Ownership.
+// Predates reports whether the transaction's snapshot may be older than the leg's Ownership.
 func (t *Tx) Predates(l *route.Leg) bool {
 	p := t.joined(l.Shard.DB)
 	return p != nil && l.Ownership.Since > p.began
 }
 
-// InTransaction completes guard.Connections.
+// InTransaction implements guard.Connections.
 func (t *Tx) InTransaction() bool { return true }

@@ -42,11 +42,11 @@ type Tx struct {
 	uncheckedWrites Writes
 	// doomed is the error that makes Commit roll back. ended is the error of a part that a server has rolled back.
 	doomed, ended error
-	// doomedBy is the database in which it could not begin, if that is all that dooms it.
+	// doomedBy is the database in which BEGIN failed, if that is the only reason for doomed.
 	doomedBy *pool.Database
 	done     bool
 
-	// first is room for the usual transaction on one shard, which then needs no further memory.
+	// first is inline storage, which saves allocations for the usual transaction on one shard.
 	first struct {
 		participant  participant
 		participants [1]*participant
@@ -64,7 +64,8 @@ func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Top
 	t.ledger.participants, t.ledger.writes = t.first.participants[:0], t.first.writes[:0]
 }
 
-// JudgeStatementsAlone is for a transaction that stands in for several. From now on each statement may write another database.
+// JudgeStatementsAlone applies the one-writer rule to each later statement separately. Use it when this
+// transaction replaces several separate ones.
 func (t *Tx) JudgeStatementsAlone() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -74,8 +75,8 @@ func (t *Tx) JudgeStatementsAlone() {
 // Owners finds the owners of genes through the transaction's own connections, where it has them.
 func (t *Tx) Owners() *topology.View { return &t.view }
 
-// Doom keeps a caller who ignores an error that one database would not have given
-// from committing the rest. It accepts a nil transaction.
+// Doom makes Commit roll back and return err. Use it for an error that one database would not have given, so
+// that a caller who ignores it cannot commit the rest. It accepts a nil transaction.
 func (t *Tx) Doom(err error) {
 	if t != nil {
 		t.mu.Lock()
@@ -91,7 +92,7 @@ func (t *Tx) nonAtomic(ctx context.Context, r *route.Route) bool {
 	return r.Writes() && (route.HintsOf(ctx).NonAtomic || route.HintsOf(t.ctx).NonAtomic)
 }
 
-// Ready fails if the transaction is over. It comes before routing, which may use its connections.
+// Ready fails if the transaction is over. Call it before routing, which may use the transaction's connections.
 func (t *Tx) Ready(ctx context.Context, plan *sqlplan.Plan) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -103,7 +104,7 @@ func (t *Tx) readyLocked(ctx context.Context, plan *sqlplan.Plan) error {
 		return sql.ErrTxDone
 	}
 	if plan.Tableless && plan.Reads(sqlplan.LastStatement) {
-		return t.ended // asking the server would replace what the statement is after
+		return t.ended // a query now would overwrite the value that the statement reads
 	}
 	return t.checkOpenLocked(ctx)
 }
@@ -137,8 +138,8 @@ func (t *Tx) confirmInsertIDLocked(ctx context.Context) {
 	m.insertID.lost, m.doubtful = id == 0 || id != m.reportedID, false
 }
 
-// Record enters a statement that was sent. rows is its result, if that is still open.
-// It returns an error if the statement has broken a rule that Admit could not foresee.
+// Record records a statement that was sent. rows is its result, if that is still open. It returns an error if
+// the statement has broken a rule in a way that Admit could not foresee.
 func (t *Tx) Record(ctx context.Context, r *route.Route, e Effect, rows *sql.Rows) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -165,7 +166,8 @@ func (t *Tx) Record(ctx context.Context, r *route.Route, e Effect, rows *sql.Row
 	return nil
 }
 
-// ForgetLastStatement is for a statement of the caller's in whose place another was run, or none. It accepts a nil transaction.
+// ForgetLastStatement must be called after replacing or skipping a statement, since ROW_COUNT() and the like
+// no longer describe it. It accepts a nil transaction.
 func (t *Tx) ForgetLastStatement() {
 	if t != nil {
 		t.mu.Lock()
@@ -183,7 +185,7 @@ func (t *Tx) NoteFoundRows(count int64) {
 	t.ledger.memory.foundRows = &count
 }
 
-// FoundRows returns that answer, if there is one.
+// FoundRows returns the count from NoteFoundRows, if it still applies.
 func (t *Tx) FoundRows() (count int64, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -193,14 +195,15 @@ func (t *Tx) FoundRows() (count int64, ok bool) {
 	return 0, false
 }
 
-// ChangedSettings tells that the transaction has run a statement such as SET.
+// ChangedSettings reports whether the transaction has run a statement such as SET.
 func (t *Tx) ChangedSettings() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.ledger.pinned != nil
 }
 
-// StoredGene returns the gene of an old number that the transaction has stored, which no other connection can see yet.
+// StoredGene returns the gene of an old number that the transaction has stored, which no other connection can
+// see yet.
 func (t *Tx) StoredGene(number route.OldNumber) (gene int, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -224,7 +227,7 @@ func (t *Tx) Savepoint(ctx context.Context, r *route.Route) error {
 	return nil
 }
 
-// unknownSavepointLocked has a database give the error that one database would.
+// unknownSavepointLocked sends the statement to the route's base, so that the caller gets the database's own error.
 func (t *Tx) unknownSavepointLocked(ctx context.Context, r *route.Route) error {
 	p, err := t.joinLocked(ctx, r.Base)
 	if err == nil {
@@ -238,8 +241,8 @@ func (t *Tx) unknownSavepointLocked(ctx context.Context, r *route.Route) error {
 	return err
 }
 
-// JoinByHand returns the connection for an unsharded statement that the caller prepares, and runs out of the plugin's sight.
-// It counts as sent, and Commit asks the server whether it has ended the transaction.
+// JoinByHand returns the connection for an unsharded statement that the caller prepares and runs itself. The
+// statement counts as sent, and Commit asks the server whether it has ended the transaction.
 func (t *Tx) JoinByHand(ctx context.Context, r *route.Route) (pool.Tx, error) {
 	tx, err := t.Join(ctx, r.Base)
 	if err != nil {

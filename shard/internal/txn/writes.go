@@ -8,10 +8,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/route"
 )
 
-// Writes holds a transaction's unguarded writes, which are unchecked until its commit. It must not be copied once it is used.
+// Writes holds a transaction's unguarded writes, which are unchecked until its commit. It must not be copied
+// once it is used.
 type Writes struct {
 	unchecked []route.Leg
-	// first is room for the usual transaction on one shard.
+	// first is inline storage for the usual transaction on one shard.
 	first [1]route.Leg
 }
 
@@ -36,8 +37,8 @@ func (w *Writes) Note(r *route.Route) {
 	}
 }
 
-// Check fails with fault.ErrMoved if a gene has moved from under one of the writes.
-// owns asks a leg's shard whether it owns the genes, and locks them there.
+// Check fails with fault.ErrMoved if a written gene has since left its shard. owns asks a leg's shard whether
+// it owns the genes, and locks them there.
 func (w *Writes) Check(owns func(*route.Leg) (bool, error)) error {
 	for i := range w.unchecked {
 		l := &w.unchecked[i]

@@ -13,22 +13,23 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// Reach is a program that uses a sharded table, directly or through other programs.
+// Reach is a program (a view, routine or trigger) that uses a sharded table, directly or through other programs.
 type Reach struct {
 	Kind, Name string
 	// Table is that sharded table. It is empty if the program's SQL cannot be read, and so may use any.
 	Table string
-	// Stores tells that it may insert or update rows.
+	// Stores is true if it may insert or update rows.
 	Stores bool
 
-	// A statement uses the program by naming usedBy in its database: its own name, or for a trigger its table's, with the verb.
+	// A statement uses the program if it names usedBy in that database. usedBy is the program's own name. For a
+	// trigger it is the table's name, and the statement must also have the verb, such as INSERT.
 	database, usedBy, verb string
 }
 
-// FullName has the database, unless that is home.
+// FullName returns the program's name, qualified by its database unless that is home.
 func (r Reach) FullName() string { return strings.TrimPrefix(r.database+"."+r.Name, ".") }
 
-// isUsed is for SQL that runs in that database, where "" is home.
+// isUsed reports whether SQL that runs in the given database uses the program. Home's database is "".
 func (r Reach) isUsed(by sqlplan.Mentions, database string) bool {
 	named := slices.Contains(by.Names, r.database+"."+r.usedBy) ||
 		((r.database == database || r.database == "") && slices.Contains(by.Names, r.usedBy))
@@ -39,15 +40,15 @@ func (r Reach) isUsed(by sqlplan.Mentions, database string) bool {
 type Finder struct {
 	Schema *placement.Schema
 
-	// sources saves a query for each program that has not changed since the last search.
+	// sources caches each program's SQL, which saves a query for those that have not changed.
 	sources atomic.Pointer[map[dialect.Program]string]
 }
 
-// programs returns them with their exact SQL.
+// programs returns home's programs with their exact SQL.
 func (f *Finder) programs(ctx context.Context, home dialect.Conn) ([]dialect.Program, error) {
 	programs, err := f.Schema.Dialect.Programs(ctx, home)
-	// A trigger on a sharded table belongs to that shard, and package check sees to it that all have it.
-	// A view under a sharded table's name is never asked, since that name is routed.
+	// A trigger on a sharded table belongs to that shard, and package check ensures that all shards have it. A
+	// view with a sharded table's name is never queried, since that name is routed.
 	programs = slices.DeleteFunc(programs, func(p dialect.Program) bool {
 		return (p.Kind == "trigger" && f.Schema.Named(p.Table) != nil) || (p.Kind == "view" && f.Schema.Named(p.Name) != nil)
 	})
@@ -68,7 +69,8 @@ func (f *Finder) programs(ctx context.Context, home dialect.Conn) ([]dialect.Pro
 	return programs, err
 }
 
-// Find returns those programs. shards has each shard's server, which is the zero value if it has never answered.
+// Find returns home's programs that reach a sharded table. shards has each shard's server, or the zero value
+// for one that has never answered.
 func (f *Finder) Find(ctx context.Context, home dialect.Conn, shards []dialect.Server) ([]Reach, error) {
 	s := f.Schema
 	programs, err := f.programs(ctx, home)
@@ -99,7 +101,7 @@ func (f *Finder) Find(ctx context.Context, home dialect.Conn, shards []dialect.S
 			return nil, err
 		}
 	}
-	// Each round finds those that use one found before, until nothing changes.
+	// Each round adds the programs that use one found earlier, until nothing changes.
 	found := make([]*Reach, len(programs))
 	for changed := true; changed; {
 		changed = false
@@ -130,7 +132,8 @@ func (f *Finder) Find(ctx context.Context, home dialect.Conn, shards []dialect.S
 	return all, nil
 }
 
-// triggersBehindViews gives a view a trigger for each verb, which writes the view's tables. A write through it fires theirs.
+// triggersBehindViews models a write through a view, which fires the triggers of the view's tables. It invents
+// one trigger per view and verb that writes those tables.
 func triggersBehindViews(programs []dialect.Program, backslashes bool) (behind []dialect.Program) {
 	for _, view := range programs {
 		if view.Kind != "view" || view.SQL == "" {
@@ -158,7 +161,8 @@ func reachOf(p dialect.Program, mentions sqlplan.Mentions) Reach {
 	return r
 }
 
-// shardedTablesInReach tells that SQL at home could find one. Where it could not, a program that tries fails by itself.
+// shardedTablesInReach reports whether SQL that runs at home could find a sharded table. If not, a program
+// that tries fails anyway.
 func shardedTablesInReach(ctx context.Context, s *placement.Schema,
 	home dialect.Conn, own dialect.Server, shards []dialect.Server) (bool, error) {
 	tables, err := s.Dialect.Tables(ctx, home)

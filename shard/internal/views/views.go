@@ -21,18 +21,19 @@ import (
 // RefreshEvery is how often an instance calls [Watcher.Refresh].
 const RefreshEvery = 20 * time.Second
 
-// Watcher knows home's programs. It is safe for concurrent use. A nil one refuses nothing.
+// Watcher caches which of home's programs reach a sharded table. It is safe for concurrent use. A nil Watcher
+// refuses nothing.
 type Watcher struct {
 	Topology *topology.Topology
 	Finder
 
 	// reaching is nil until home has answered once.
 	reaching atomic.Pointer[[]Reach]
-	// recheckedAt is when a refusal last had them read again, in Unix milliseconds.
+	// recheckedAt is when a refusal last caused a refresh, in Unix milliseconds.
 	recheckedAt atomic.Int64
 }
 
-// Refresh keeps what it knew if home does not answer.
+// Refresh reads home's programs again. If home does not answer, the cache stays as it is.
 func (w *Watcher) Refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, w.Topology.Timeout)
 	defer cancel()
@@ -47,7 +48,7 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 	return fault.OnShard(pool.HomeName, err)
 }
 
-// Check refuses a statement that uses such a program. It costs one atomic load while home has none.
+// Check refuses a statement that reaches a sharded table through a program. It needs no query while home has none.
 func (w *Watcher) Check(ctx context.Context, plan *sqlplan.Plan) error {
 	if w == nil {
 		return nil
@@ -93,7 +94,8 @@ func (w *Watcher) judge(plan *sqlplan.Plan) error {
 	return nil
 }
 
-// isWhole tells that home has all rows, as while a shop is being adopted, and that the statement stores none past the plugin.
+// isWhole reports whether the program is safe to use: home still holds all rows, as during adoption, and the
+// statement stores no row that bypasses the plugin.
 func (w *Watcher) isWhole(r Reach, statement sqlplan.Mentions) bool {
 	if r.Stores || (r.Kind == "view" && statement.Does("INSERT", "UPDATE")) {
 		return false

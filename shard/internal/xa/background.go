@@ -29,8 +29,9 @@ func (c *Coordinator) startRecovery() {
 	}
 }
 
-// recover fails while the database is not fit, or has a transaction that cannot be finished.
-// It keeps what it last found if the database does not answer.
+// recover runs one round of recovery on a database. It fails while the database is not fit, or has a
+// transaction that cannot be finished. If the database does not answer, the last list of in-doubt transactions
+// is kept.
 func (c *Coordinator) recover(ctx context.Context, m *member, recovery *Recovery) (failure error) {
 	if !m.fit.Load() || m.hasOlderFormat() {
 		failure = c.makeFit(ctx, m)
@@ -71,7 +72,7 @@ func (c *Coordinator) InDoubt() (count int, oldest time.Duration) {
 func (c *Coordinator) Conclude(id ID, branches []*Branch, commitErr error) (committed bool, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), c.topology.Timeout)
 	defer cancel()
-	// The server may not have noticed that the connection is lost, so it is closed from here.
+	// The server may not have noticed the lost connection, so Decision is told to kill it.
 	for wait := time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
 		if committed, err = c.Sites.Decision(ctx, id, true); !errors.Is(err, ErrUndecided) || ctx.Err() != nil {
 			break

@@ -20,15 +20,16 @@ type Branch struct {
 	xid     XID
 	timeout time.Duration
 
-	// life bounds its queries. Ending it closes any open rows, without which the connection could not be given up.
+	// life is cancelled to close any open rows, which would otherwise keep the connection from being released.
 	life    context.Context
 	endLife context.CancelFunc
-	// outliveCaller stops the watch on the caller's context. It returns false if that has ended the branch already.
+	// outliveCaller detaches the branch from the caller's context. It returns false if that context has ended the
+	// branch already.
 	outliveCaller func() bool
-	// mayBePrepared is set before the PREPARE is sent, whose answer can be lost.
+	// mayBePrepared is set before XA PREPARE is sent, since the reply can be lost.
 	mayBePrepared bool
 
-	// mu is held for each call on conn, which database/sql does not let overlap with its closing.
+	// mu is held for each call on conn, since database/sql does not allow a call to overlap with closing it.
 	mu sync.Mutex
 	// conn is nil once it is released. The last rows and all statements must be closed before that.
 	conn       *sql.Conn
@@ -36,19 +37,19 @@ type Branch struct {
 	statements []*sql.Stmt
 }
 
-// Start is what a branch begins with.
+// Start holds the arguments of Begin.
 type Start struct {
 	Conn *sql.Conn
 	Site *Site
 	ID   ID
-	// Place counts the transaction's branches.
+	// Place is the branch's position in the transaction.
 	Place   int
 	Options *sql.TxOptions
-	// Timeout bounds each step that ends the branch regardless of the caller.
+	// Timeout limits the steps that end the branch, which ignore the caller's context.
 	Timeout time.Duration
 }
 
-// Begin takes the connection over. Like a *sql.Tx, the branch is rolled back when ctx ends.
+// Begin starts a branch, which takes ownership of the connection. Like a *sql.Tx, it is rolled back when ctx ends.
 func Begin(ctx context.Context, start Start) (*Branch, error) {
 	b := &Branch{conn: start.Conn, site: start.Site, xid: XID{start.ID, fmt.Sprint(start.Site.ID(), "-", start.Place)}, timeout: start.Timeout}
 	b.life, b.endLife = context.WithCancel(context.Background())
@@ -72,8 +73,8 @@ func (b *Branch) step(ctx context.Context, verb string) error {
 	return err
 }
 
-// release closes a connection that is not clean: its next user's writes would vanish with the branch.
-// The server then rolls the branch back, unless it is prepared.
+// release returns the connection to its pool. If it is not clean, it is discarded instead, since the next
+// user's writes would be lost with the branch. The server then rolls the branch back, unless it is prepared.
 func (b *Branch) release(clean bool) {
 	if !b.closeResults() {
 		return
@@ -90,7 +91,8 @@ func (b *Branch) release(clean bool) {
 	b.conn = nil
 }
 
-// closeResults closes what the caller has left open, as the end of a *sql.Tx does. It returns false if the branch is released.
+// closeResults closes what the caller has left open, as the end of a *sql.Tx does. It returns false if the
+// branch is released.
 func (b *Branch) closeResults() bool {
 	b.endLife()
 	b.mu.Lock()
@@ -105,7 +107,7 @@ func (b *Branch) closeResults() bool {
 	return b.conn != nil
 }
 
-// ExecContext implements gorm.ConnPool.
+// ExecContext implements pool.Conn.
 func (b *Branch) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -115,7 +117,7 @@ func (b *Branch) ExecContext(ctx context.Context, query string, args ...any) (sq
 	return b.conn.ExecContext(ctx, query, args...)
 }
 
-// QueryContext implements gorm.ConnPool.
+// QueryContext implements pool.Conn.
 func (b *Branch) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -131,7 +133,7 @@ func (b *Branch) QueryContext(ctx context.Context, query string, args ...any) (*
 	return rows, err
 }
 
-// QueryRowContext implements gorm.ConnPool.
+// QueryRowContext implements pool.Conn.
 func (b *Branch) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	fetched, err := b.QueryContext(ctx, query, args...) //nolint:rowserrcheck // rows.First does
 	var row *sql.Row
@@ -158,7 +160,7 @@ func (b *Branch) PrepareContext(ctx context.Context, query string) (*sql.Stmt, e
 	return stmt, err
 }
 
-// Commit is for a branch whose outcome no other site's depends on. It needs no decision.
+// Commit commits in one phase, without a decision. Use it only if no other site depends on this branch's outcome.
 func (b *Branch) Commit() error {
 	if !b.outliveCaller() {
 		return sql.ErrTxDone
@@ -172,8 +174,8 @@ func (b *Branch) Commit() error {
 	return err
 }
 
-// Rollback must not be called once the commit point may have committed. It does
-// not fail: what it cannot roll back, the server or else recovery will.
+// Rollback rolls the branch back. It must not be called once the commit point may have committed. It ignores
+// failures, since the server or recovery then does the rollback.
 func (b *Branch) Rollback() error {
 	b.outliveCaller()
 	if !b.closeResults() {

@@ -32,18 +32,18 @@ type Coordinator struct {
 	jobs     *background.Jobs
 }
 
-// member is a database's part in it.
+// member is the coordinator's state for one database.
 type member struct {
 	*Site
 	db     *pool.Database
 	shards []*topology.Shard
-	// checked tells that its server and account will do. fit and lacksTables are what was last found.
+	// checked is true once the server and account have passed Site.Check. fit and lacksTables are set by makeFit.
 	checked, fit, lacksTables atomic.Bool
 	inDoubt                   atomic.Pointer[[]ID]
 }
 
-// NewCoordinator checks each database that answers, and begins to recover. It
-// returns nil where all tables are in one database that has no XA.
+// NewCoordinator checks each reachable database, and starts recovery. It returns nil for a dialect without XA,
+// which requires all tables to be in one database.
 func NewCoordinator(ctx context.Context, t *topology.Topology, deadlockTimeout time.Duration) (*Coordinator, error) {
 	if !t.Dialect.TwoPhase {
 		return nil, checkOneDatabase(t)
@@ -80,7 +80,7 @@ func (c *Coordinator) add(db *pool.Database) error {
 		return fmt.Errorf("%w: AtomicCommit needs a *sql.DB, and the pool of %q hides its own; give it a GetDBConn method",
 			fault.ErrInvalidConfig, db.Name)
 	}
-	// Home and a shard may have been given one pool, of which only one connection is to be kept.
+	// Home and a shard may share one pool. They then share a site, so that only one connection is reserved.
 	pool := db.OpenApart()
 	i := slices.IndexFunc(c.Sites, func(s *Site) bool { return s.Pool == pool })
 	if i < 0 {
@@ -129,7 +129,7 @@ func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
 	return fault.OnShard(m.Name, err)
 }
 
-// hasOlderFormat also holds for a shard whose catalog has not been read.
+// hasOlderFormat reports whether a shard's catalog does not record atomic commit, or has not been read.
 func (m *member) hasOlderFormat() bool {
 	return slices.ContainsFunc(m.shards, func(s *topology.Shard) bool {
 		o := s.Ownership()
@@ -150,13 +150,14 @@ func (c *Coordinator) Migrate(ctx context.Context) error {
 	return errors.Join(c.makeAllFit(ctx)...)
 }
 
-// On tells that new transactions are atomic. They are not until the first migration, and keep to one writer meanwhile.
+// On reports whether new transactions are atomic. Until a migration creates the tables, they may write only
+// one database.
 func (c *Coordinator) On() bool { return c != nil && !c.members[c.topology.Home].lacksTables.Load() }
 
 // Site returns a database's site, which may not be fit.
 func (c *Coordinator) Site(db *pool.Database) *Site { return c.members[db].Site }
 
-// Fit returns a database's site, or why it cannot take part.
+// Fit makes a database fit if needed, and returns its site. The error says why it cannot take part.
 func (c *Coordinator) Fit(ctx context.Context, db *pool.Database) (*Site, error) {
 	// Home's pool may lead to a shard's database, and then serves that shard too.
 	for _, m := range c.members {

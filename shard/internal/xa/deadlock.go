@@ -14,14 +14,15 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// No server sees a deadlock whose two halves lie in different databases, so a wait for a lock has to be given up after a while.
-// The statement carries a comment by which it is found on its server. That costs nothing until the time is up.
+// No server can detect a deadlock that spans two databases, so lock waits need a timeout. Each statement gets
+// a comment that identifies it in the server's process list. That costs nothing until the timeout.
 
-// askTimeout bounds the look at a statement that has run too long, and its end.
+// askTimeout limits the queries that inspect and kill a statement that has run too long.
 const askTimeout = time.Second
 
-// Watch runs statements that could be half of such a deadlock. It gives them up after a random time between half the
-// limit and the limit, so that of two halves one usually survives. The connection is then lost, and its part rolled back.
+// Watch runs statements that could be part of a deadlock between databases. It kills them after a random time
+// between limit/2 and limit, so that one of the two sides usually survives. The connection is then lost, and
+// its part is rolled back.
 func (s *Site) Watch(conn dialect.Conn, limit time.Duration, statements func(dialect.Conn) error) (gaveUp bool, err error) {
 	w := &watch{site: s, conn: conn, tag: "/* " + rand.Text() + " */ ", limit: limit}
 	w.running, w.stop = context.WithCancel(context.Background())
@@ -31,7 +32,7 @@ func (s *Site) Watch(conn dialect.Conn, limit time.Duration, statements func(dia
 	w.mu.Unlock()
 	err = statements(w)
 	w.finished.Store(true)
-	// A check that is under way must end first, or it could close a connection that has gone on to other work.
+	// Wait for a running check, or it could kill a connection that has moved on to other work.
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.timer.Stop()
@@ -68,7 +69,8 @@ func (w *watch) setTimerLocked() {
 	})
 }
 
-// endIfWaiting spares a statement that the server shows to be at work. Whatever fails on the way leaves it counted as waiting.
+// endIfWaiting kills the statement, unless the server shows that it is working rather than waiting. It reports
+// whether to give up. If the check itself fails, the statement counts as waiting.
 func (w *watch) endIfWaiting() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
 	defer cancel()
@@ -91,8 +93,9 @@ func (w *watch) endIfWaiting() bool {
 	return w.gaveUp || (!spared && !w.finished.Load())
 }
 
-// atWork tells that a connection's transaction waits for no row. That takes the PROCESS privilege.
-// It reads the monitor's text, since the table innodb_trx is a cache that stands still while anyone keeps reading it.
+// atWork reports whether a connection's transaction is not waiting for a row lock. It needs the PROCESS
+// privilege. It parses the InnoDB status, since innodb_trx is a cache that is not refreshed while anyone keeps
+// polling it.
 func atWork(ctx context.Context, conn dialect.Conn, connection uint64) bool {
 	var status string
 	if dialect.One(ctx, conn, "SHOW ENGINE INNODB STATUS", new(string), new(string), &status) != nil {

@@ -16,7 +16,8 @@ import (
 const (
 	// Retention is how long a decision is kept at least, so that a caller can ask for it.
 	Retention = 24 * time.Hour
-	// collectAfter is later, so that no decision goes while someone may still take its absence for an answer.
+	// collectAfter exceeds Retention, so that no decision is deleted while its absence could still be read as a
+	// rollback.
 	collectAfter = Retention + time.Hour
 	collectBatch = 1000
 )
@@ -63,7 +64,8 @@ func (sites Sites) CheckDistinct(ctx context.Context, s *Site) error {
 	return nil
 }
 
-// atCommitPoint asks every site with that id, so that a copy cannot pass a decision off as absent.
+// atCommitPoint calls ask on every site that has the commit point's id, so that a copy of the database cannot
+// make a decision seem absent.
 func (sites Sites) atCommitPoint(ctx context.Context, id ID, ask func(primary) (committed bool, err error)) (committed bool, err error) {
 	point, errs := id.commitPoint(), []error{ErrUnknownSite}
 	for _, s := range sites {
@@ -86,7 +88,8 @@ func (sites Sites) atCommitPoint(ctx context.Context, id ID, ask func(primary) (
 	return false, errors.Join(errs...)
 }
 
-// decision reads under a lock, since a row that is inserted and not yet committed must not pass for absent.
+// decision reports whether the decision row exists. It uses a locking read, so that an uncommitted row is not
+// mistaken for an absent one.
 func (p primary) decision(ctx context.Context, id ID) (committed bool, err error) {
 	err = dialect.One(ctx, p, fmt.Sprintf("SELECT TRUE FROM shardgene_decisions WHERE id = '%s' FOR SHARE NOWAIT", id), &committed)
 	if dialect.WouldWait(err) {
@@ -95,8 +98,9 @@ func (p primary) decision(ctx context.Context, id ID) (committed bool, err error
 	return committed, err
 }
 
-// Decision tells whether a transaction whose branches were prepared has committed. With force, it ends a commit point
-// that is still undecided by closing its connection. It returns ErrUndecided all the same, and the next call has the answer.
+// Decision reports whether a transaction whose branches were prepared has committed. If force is true, it
+// kills the connection of a commit point that is still undecided. It still returns ErrUndecided then, and the
+// next call has the answer.
 func (sites Sites) Decision(ctx context.Context, id ID, force bool) (committed bool, err error) {
 	return sites.atCommitPoint(ctx, id, func(p primary) (bool, error) {
 		committed, err := p.decision(ctx, id)
@@ -107,7 +111,8 @@ func (sites Sites) Decision(ctx context.Context, id ID, force bool) (committed b
 	})
 }
 
-// Outcome is Decision for a caller who asks at any later time. Its error is a [*fault.OutcomeUnknownError], unless the id is none.
+// Outcome is like Decision, for a caller who may ask much later. Its error is a [*fault.OutcomeUnknownError],
+// unless text is not a valid id.
 func (sites Sites) Outcome(ctx context.Context, text string) (committed bool, err error) {
 	id, ok := ParseID(text)
 	if !ok {
@@ -151,7 +156,7 @@ func kill(ctx context.Context, conn dialect.Conn, connection uint64) error {
 	return err
 }
 
-// Collect deletes the site's decisions that nothing needs any more. timeout bounds each step.
+// Collect deletes the site's decisions that nothing needs any more. timeout limits each step.
 func (sites Sites) Collect(ctx context.Context, s *Site, timeout time.Duration) error {
 	for after := ID(""); ; {
 		// The decisions are read first. In the other order, one could be committed after a listing that lacks its branches.
@@ -194,7 +199,7 @@ func (sites Sites) listAll(ctx context.Context, timeout time.Duration) (answered
 	answered, pending = map[string]bool{}, map[ID]bool{}
 	for _, s := range sites {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
-		_ = s.onPrimary(bounded, func(p primary) error { // one that fails is not among those that have answered
+		_ = s.onPrimary(bounded, func(p primary) error { // a site that fails is left out of answered
 			branches, err := list(bounded, p, p.id)
 			for _, b := range branches {
 				pending[b.Transaction] = true
@@ -207,7 +212,7 @@ func (sites Sites) listAll(ctx context.Context, timeout time.Duration) (answered
 	return answered, pending
 }
 
-// deleteDecisions locks no gap, in which a new decision would have to wait.
+// deleteDecisions deletes them under READ COMMITTED, since gap locks would block new decisions.
 func (s *Site) deleteDecisions(ctx context.Context, old []decision, timeout time.Duration) error {
 	if len(old) == 0 {
 		return nil

@@ -13,14 +13,14 @@ const (
 	Patience = 10 * time.Second
 )
 
-// Recovery finishes the branches that were left prepared on one site. It is for one goroutine.
+// Recovery finishes the branches that were left prepared on one site. It is not safe for concurrent use.
 type Recovery struct {
 	Site  *Site
 	Sites Sites
-	// Timeout bounds each step.
+	// Timeout limits each step.
 	Timeout time.Duration
 
-	// seen is when each branch was first listed. Going by that needs no agreement between clocks.
+	// seen is when each branch was first listed. Using local time avoids comparing different machines' clocks.
 	seen map[XID]time.Time
 }
 
@@ -66,7 +66,7 @@ func (r *Recovery) Round(ctx context.Context, now time.Time) (results []Result, 
 	return results, nil
 }
 
-// Waiting tells that the last round has seen a branch.
+// Waiting reports whether the last round has seen a branch.
 func (r *Recovery) Waiting() bool { return len(r.seen) > 0 }
 
 func (r *Recovery) finish(ctx context.Context, branch XID, force bool) (committed bool, err error) {

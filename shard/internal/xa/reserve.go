@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// reserve is the connection that a site keeps of a pool that it shares. Its users take turns.
+// reserve is the connection that a site keeps from a pool shared with the application. Its users take turns.
 type reserve struct {
 	once sync.Once
 	// turn holds the connection, or nil, while nobody uses it.

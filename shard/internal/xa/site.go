@@ -16,7 +16,8 @@ import (
 var (
 	// ErrNotSetUp reports a site without its tables, or without its id in them.
 	ErrNotSetUp = errors.New("it lacks the tables for atomic commit")
-	// ErrReadOnly reports a replica. It would take a decision that has not reached it for absent, and let a branch be rolled back.
+	// ErrReadOnly means that the server is a replica. A decision that is not replicated yet would seem absent
+	// there, and its branches would be wrongly rolled back.
 	ErrReadOnly = errors.New("its server is read-only")
 )
 
@@ -26,18 +27,18 @@ type Site struct {
 	Name string
 	// Pool is for recovery and other queries of this package's own.
 	Pool *sql.DB
-	// Shared tells that Pool is the application's too. If it has a limit, the site keeps one of its
-	// connections, since all the others may be waiting for the very locks that recovery has to free.
+	// Shared is true if the application also uses Pool. If that pool has a limit, the site reserves one
+	// connection, since all the others may be waiting for locks that only recovery can free.
 	Shared bool
 
 	identity atomic.Pointer[identity]
 	reserve  reserve
 }
 
-// identity tells which database a site is, and on which server it was last seen.
+// identity is a site's database id, and the server on which it was last seen.
 type identity struct{ id, server string }
 
-// ID is empty until the site has been asked for it.
+// ID returns the site's id, or "" if it has not been read yet.
 func (s *Site) ID() string {
 	if known := s.identity.Load(); known != nil {
 		return known.id
@@ -106,7 +107,7 @@ func (s *Site) Identify(ctx context.Context) error {
 	})
 }
 
-// primary is one connection to a site that has just been seen to be that site, and no replica.
+// primary is a connection to a site whose id was just read, and whose server is not read-only.
 type primary struct {
 	*sql.Conn
 	id string
@@ -114,7 +115,8 @@ type primary struct {
 	now time.Time
 }
 
-// identify hashes the database's name into the id, so that a copy under another name cannot claim the original's branches.
+// identify reads the site's id. The id includes the database's name, so that a copy under another name cannot
+// claim the original's branches.
 func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err error) {
 	var token, name, server string
 	var readOnly bool
@@ -136,7 +138,8 @@ func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err 
 	return p, nil
 }
 
-// onPrimary asks anew each time, since an address can come to lead to another server.
+// onPrimary runs do on the site's primary. It identifies the server each time, since a failover can change
+// where an address leads.
 func (s *Site) onPrimary(ctx context.Context, do func(primary) error) error {
 	return s.withConn(ctx, func(conn *sql.Conn) error {
 		p, err := s.identify(ctx, conn)
@@ -157,7 +160,8 @@ func (s *Site) Prepared(ctx context.Context) (branches []XID, err error) {
 	return branches, err
 }
 
-// list passes over the branches of other databases on the server, and those of other programs.
+// list returns the site's prepared branches. It skips those of other databases on the server, and of other
+// programs.
 func list(ctx context.Context, conn dialect.Conn, site string) (branches []XID, err error) {
 	var idLength int
 	var data string
@@ -172,7 +176,7 @@ func list(ctx context.Context, conn dialect.Conn, site string) (branches []XID, 
 	return branches, err
 }
 
-// finish commits or rolls back a prepared branch. That another has done so first is no error.
+// finish commits or rolls back a prepared branch. It is not an error if someone else has already done so.
 func (s *Site) finish(ctx context.Context, branch XID, commit bool) error {
 	return s.onPrimary(ctx, func(p primary) error {
 		_, err := p.ExecContext(ctx, branch.statement(finishing(commit)))

@@ -10,7 +10,7 @@
 //
 // Four invariants:
 //  1. The decision is inserted before any branch is prepared. So for a prepared branch the row is committed, or locked, or gone for good.
-//  2. A branch is finished only by what the commit point's primary says of that row. Nothing is ever guessed.
+//  2. Only that row, as read on the commit point's primary, decides how a branch ends. Nothing is ever guessed.
 //  3. A decision is deleted only after a later listing has shown that none of its branches is left.
 //  4. A connection goes back to its pool only once it is known to be outside XA.
 package xa
@@ -33,7 +33,8 @@ func DDL() []string {
 	}
 }
 
-// ID names a transaction on all servers, as "sg1-TIME-SITE-RANDOM". The site is its commit point's. It has only letters, digits and "-".
+// ID names a transaction on all servers, as "sg1-TIME-SITE-RANDOM". The site is its commit point's. It has
+// only letters, digits and "-".
 type ID string
 
 const idPrefix = "sg1-"
@@ -43,14 +44,14 @@ var (
 	partForm = regexp.MustCompile(`^([0-9a-f]{16})-\d{1,5}$`)
 )
 
-// NewID returns one that was never used.
+// NewID returns a new, unique transaction id.
 func NewID(commitPoint string, now time.Time) ID {
 	var random [12]byte
 	_, _ = rand.Read(random[:]) // it never fails
 	return ID(fmt.Sprintf("%s-%s-%x", idsFrom(now), commitPoint, random))
 }
 
-// idsFrom sorts before the ids of that time, and after all earlier ones.
+// idsFrom returns a prefix that sorts before the ids of that time, and after all earlier ones.
 func idsFrom(at time.Time) string { return fmt.Sprintf("%s%011x", idPrefix, max(at.UnixMilli(), 0)) }
 
 // ParseID accepts only what NewID returns.
