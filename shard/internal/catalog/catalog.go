@@ -90,11 +90,21 @@ func DDL(d *dialect.Dialect) []string {
 // Create creates the catalog's tables if they are missing.
 func (db DB) Create(ctx context.Context) error {
 	for _, ddl := range DDL(db.Dialect) {
-		if _, err := db.Conn.ExecContext(ctx, ddl); err != nil {
+		if err := db.exec(ctx, ddl); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (db DB) exec(ctx context.Context, query string, args ...any) error {
+	_, err := db.Conn.ExecContext(ctx, query, args...)
+	return err
+}
+
+// scan reads a query's only value into dest. It leaves dest alone if there is no row.
+func (db DB) scan(ctx context.Context, dest any, query string, args ...any) error {
+	return db.each(ctx, query, args, []any{dest}, func() {})
 }
 
 func (db DB) each(ctx context.Context, query string, args, dest []any, visit func()) error {
@@ -129,24 +139,21 @@ func (db DB) Entries(ctx context.Context) ([]Entry, error) {
 
 // AddEntry records a shard, unless it is recorded already.
 func (db DB) AddEntry(ctx context.Context, e Entry) error {
-	return db.insert(ctx, "shardgene_shards", []string{"name", "format", "seed", "layout", "suffix", "ready", "trust_ms", "old_below"},
-		[]any{e.Name, max(e.Format, BaseFormat), e.Seed, e.Layout, e.Suffix,
-			e.Ready, cmp.Or(e.TrustMilli, DefaultTrust.Milliseconds()), e.OldBelow})
+	trust := cmp.Or(e.TrustMilli, DefaultTrust.Milliseconds())
+	return db.insert(ctx, "shardgene_shards", "name, format, seed, layout, suffix, ready, trust_ms, old_below",
+		e.Name, max(e.Format, BaseFormat), e.Seed, e.Layout, e.Suffix, e.Ready, trust, e.OldBelow)
 }
 
-// insert adds rows and leaves existing ones as they are.
-func (db DB) insert(ctx context.Context, table string, columns []string, values []any) error {
-	row := ",(?" + strings.Repeat(",?", len(columns)-1) + ")"
-	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s %s",
-		table, strings.Join(columns, ", "), strings.Repeat(row, len(values)/len(columns))[1:],
-		db.Dialect.KeepExisting(columns[0])), values...)
-	return err
+// insert adds rows and leaves existing ones as they are. columns is a list such as "shard, gene".
+func (db DB) insert(ctx context.Context, table, columns string, values ...any) error {
+	names := strings.Split(columns, ", ")
+	rows := strings.Repeat(",(?"+strings.Repeat(",?", len(names)-1)+")", len(values)/len(names))[1:]
+	return db.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s %s", table, columns, rows, db.Dialect.KeepExisting(names[0])), values...)
 }
 
 // RaiseOldBelow records that the numbers below the boundary carry no gene. It never lowers the boundary.
 func (db DB) RaiseOldBelow(ctx context.Context, shard string, boundary int64) error {
-	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_shards SET old_below = ? WHERE name = ? AND old_below < ?", boundary, shard, boundary)
-	return err
+	return db.exec(ctx, "UPDATE shardgene_shards SET old_below = ? WHERE name = ? AND old_below < ?", boundary, shard, boundary)
 }
 
 func (f Feature) isOff() string { return fmt.Sprintf("((format - 1) & %d) = 0", f) }
@@ -154,15 +161,12 @@ func (f Feature) isOff() string { return fmt.Sprintf("((format - 1) & %d) = 0", 
 // SwitchOn enables the feature for all shards in the database.
 func (db DB) SwitchOn(ctx context.Context, f Feature) error {
 	// The condition on the name is for sql_safe_updates.
-	_, err := db.Conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_shards SET format = format + %d WHERE %s AND name > ''", f, f.isOff()))
-	return err
+	return db.exec(ctx, fmt.Sprintf("UPDATE shardgene_shards SET format = format + %d WHERE %s AND name > ''", f, f.isOff()))
 }
 
 // SwitchOff disables the feature for all shards in the database. Other features stay as they are.
 func (db DB) SwitchOff(ctx context.Context, f Feature) error {
-	_, err := db.Conn.ExecContext(ctx,
-		fmt.Sprintf("UPDATE shardgene_shards SET format = format - %d WHERE NOT (%s) AND name > ''", f, f.isOff()))
-	return err
+	return db.exec(ctx, fmt.Sprintf("UPDATE shardgene_shards SET format = format - %d WHERE NOT (%s) AND name > ''", f, f.isOff()))
 }
 
 // Mend switches on each feature that is off although the database has records of it. That happens if the
@@ -174,8 +178,8 @@ func (db DB) Mend(ctx context.Context, s *Snapshot) error {
 	var hasFormats bool
 	var err error
 	if lacks(Formats) {
-		err = dialect.One(ctx, db.Conn, "SELECT EXISTS (SELECT * FROM shardgene_tables WHERE shard <> '"+
-			wholeCluster+"' AND definition LIKE '%"+beforeFormat+"%')", &hasFormats)
+		err = db.scan(ctx, &hasFormats,
+			"SELECT EXISTS (SELECT * FROM shardgene_tables WHERE shard <> '"+wholeCluster+"' AND definition LIKE '%"+beforeFormat+"%')")
 	}
 	if hasFormats {
 		err = db.SwitchOn(ctx, Formats)

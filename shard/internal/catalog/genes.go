@@ -50,7 +50,7 @@ func (db DB) Owns(ctx context.Context, shard string, genes []int, lock bool) (bo
 		query = "SELECT COUNT(*) FROM shardgene_genes FORCE INDEX (PRIMARY)" + where + " LOCK IN SHARE MODE"
 	}
 	var owned int
-	err := db.each(ctx, query, []any{shard}, []any{&owned}, func() {})
+	err := db.scan(ctx, &owned, query, shard)
 	return owned == len(genes), err
 }
 
@@ -65,10 +65,9 @@ func (db DB) Activate(ctx context.Context, target, move string) error {
 		[]any{&gene}, func() { genes = append(genes, gene) }); err != nil {
 		return err
 	}
-	_, err := db.Conn.ExecContext(ctx,
+	return db.exec(ctx,
 		"UPDATE shardgene_genes FORCE INDEX (PRIMARY) SET owner = shard, state = '', gave = 0, version = version + 1"+
 			incoming+" AND "+OneOf("gene", genes), target, move)
-	return err
 }
 
 // AddOwners records each gene's owner in a shard's catalog. Existing records stay as they are.
@@ -79,7 +78,7 @@ func (db DB) AddOwners(ctx context.Context, shard string, owners []string) error
 		values = append(values, shard, gene, owner)
 	}
 	for chunk := range slices.Chunk(values, 3*rowsPerInsert) {
-		if err := db.insert(ctx, "shardgene_genes", []string{"shard", "gene", "owner"}, chunk); err != nil {
+		if err := db.insert(ctx, "shardgene_genes", "shard, gene, owner", chunk...); err != nil {
 			return err
 		}
 	}

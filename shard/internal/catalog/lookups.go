@@ -71,13 +71,13 @@ func (db DB) withLookups(ctx context.Context, s *Snapshot, changed bool) (*Snaps
 
 // AddLookup records an index, unless it is recorded already, and switches the feature on.
 func (db DB) AddLookup(ctx context.Context, l Lookup) error {
-	_, err := db.Conn.ExecContext(ctx,
+	err := db.exec(ctx,
 		"CREATE TABLE IF NOT EXISTS shardgene_lookups (table_name VARCHAR(64) NOT NULL, column_name VARCHAR(64) NOT NULL, "+
 			"value_type VARCHAR(128) NOT NULL, is_unique INT NOT NULL, state VARCHAR(16) NOT NULL, old_below BIGINT NOT NULL, "+
 			"PRIMARY KEY (table_name, column_name))"+db.Dialect.TableOptions)
 	if err == nil {
-		err = db.insert(ctx, "shardgene_lookups", []string{"table_name", "column_name", "value_type", "is_unique", "state", "old_below"},
-			[]any{l.Table, l.Column, l.Type, l.Unique, l.State, l.OldBelow})
+		err = db.insert(ctx, "shardgene_lookups", "table_name, column_name, value_type, is_unique, state, old_below",
+			l.Table, l.Column, l.Type, l.Unique, l.State, l.OldBelow)
 	}
 	if err != nil {
 		return err
@@ -87,13 +87,11 @@ func (db DB) AddLookup(ctx context.Context, l Lookup) error {
 
 // SetLookupState changes an index's state. One that is Dropping stays so.
 func (db DB) SetLookupState(ctx context.Context, l Lookup, state string) error {
-	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_lookups SET state = ? WHERE table_name = ? AND column_name = ? AND state <> ?",
+	return db.exec(ctx, "UPDATE shardgene_lookups SET state = ? WHERE table_name = ? AND column_name = ? AND state <> ?",
 		state, l.Table, l.Column, Dropping)
-	return err
 }
 
 // RemoveLookup deletes a record.
 func (db DB) RemoveLookup(ctx context.Context, l Lookup) error {
-	_, err := db.Conn.ExecContext(ctx, "DELETE FROM shardgene_lookups WHERE table_name = ? AND column_name = ?", l.Table, l.Column)
-	return err
+	return db.exec(ctx, "DELETE FROM shardgene_lookups WHERE table_name = ? AND column_name = ?", l.Table, l.Column)
 }

@@ -71,8 +71,7 @@ type StoredClaims struct {
 
 // Claims reads the claims on machine ids. The list is empty if none was ever made.
 func (db DB) Claims(ctx context.Context) (stored StoredClaims, err error) {
-	err = db.each(ctx, "SELECT definition FROM shardgene_tables WHERE shard = '"+
-		wholeCluster+"' AND name = '"+claimsRow+"'", nil, []any{&stored.text}, func() {})
+	err = db.scan(ctx, &stored.text, "SELECT definition FROM shardgene_tables WHERE shard = '"+wholeCluster+"' AND name = '"+claimsRow+"'")
 	if err != nil || stored.text == "" {
 		return stored, err
 	}

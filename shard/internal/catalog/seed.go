@@ -76,12 +76,11 @@ func (m Member) claim(ctx context.Context, seed, layout string) (stored string, 
 	if err := m.DB.AddEntry(ctx, Entry{Name: m.Name, Seed: seed, Layout: layout, Suffix: m.Suffix}); err != nil {
 		return "", err
 	}
-	err = m.DB.each(ctx, "SELECT seed FROM shardgene_shards WHERE name = ?", []any{m.Name}, []any{&stored}, func() {})
+	err = m.DB.scan(ctx, &stored, "SELECT seed FROM shardgene_shards WHERE name = ?", m.Name)
 	return stored, err
 }
 
 // MarkReady marks a shard's entry as ready, if it has that seed.
 func (db DB) MarkReady(ctx context.Context, shard, seed string) error {
-	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_shards SET ready = 1 WHERE name = ? AND seed = ?", shard, seed)
-	return err
+	return db.exec(ctx, "UPDATE shardgene_shards SET ready = 1 WHERE name = ? AND seed = ?", shard, seed)
 }

@@ -40,9 +40,9 @@ func (db DB) digest(ctx context.Context, small bool) (digest string, err error) 
 	if small {
 		genes += " UNION ALL SELECT shard, SUM(gene + 1), COUNT(*) FROM shardgene_genes WHERE owner = shard GROUP BY shard"
 	}
-	const entries = "SELECT MIN(name) AS first_name, MAX(suffix) AS last_suffix, " +
-		"COUNT(*) AS shards, format, seed, layout, ready, trust_ms, old_below " +
-		"FROM shardgene_shards GROUP BY format, seed, layout, ready, trust_ms, old_below"
+	const entries = "SELECT MIN(name) AS first_name, MAX(suffix) AS last_suffix, COUNT(*) AS shards, " +
+		"format, seed, layout, ready, trust_ms, old_below FROM shardgene_shards " +
+		"GROUP BY format, seed, layout, ready, trust_ms, old_below"
 	var cells [9]string
 	var dest []any
 	for i := range cells {

@@ -35,7 +35,7 @@ func WithoutFormats(definition string) string {
 
 // AddTable records a sharded table, unless it is recorded already.
 func (db DB) AddTable(ctx context.Context, shard, name, definition string) error {
-	return db.insert(ctx, "shardgene_tables", []string{"shard", "name", "definition"}, []any{shard, name, definition})
+	return db.insert(ctx, "shardgene_tables", "shard, name, definition", shard, name, definition)
 }
 
 // AddFormats records the wanted definition, unless another has been recorded meanwhile.
@@ -43,9 +43,8 @@ func (db DB) AddFormats(ctx context.Context, shard string, d TableDifference) er
 	if d.Recorded == "" {
 		return db.AddTable(ctx, shard, d.Name, d.Wanted)
 	}
-	_, err := db.Conn.ExecContext(ctx, "UPDATE shardgene_tables SET definition = ? WHERE shard = ? AND name = ? AND definition = ?",
+	return db.exec(ctx, "UPDATE shardgene_tables SET definition = ? WHERE shard = ? AND name = ? AND definition = ?",
 		d.Wanted, shard, d.Name, d.Recorded)
-	return err
 }
 
 // TableDifference is a sharded table whose definition differs between a catalog and a config. A definition is

@@ -30,7 +30,7 @@ func (c *Checker) unlistedTables(ctx context.Context, s *Shard) error {
 			continue
 		}
 		atHome, _ := s.HomeTables() // a start must not depend on home
-		if !includes(atHome, d.Name) {
+		if !HasTable(atHome, d.Name) {
 			continue
 		}
 		if found, err := hasRows(ctx, s.Conn, d.Name+s.Suffix); err != nil {

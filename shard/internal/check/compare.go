@@ -63,9 +63,8 @@ const SettingsRemedy = "set it alike in every DSN, or on every server"
 func SettingsDiffer(own []dialect.Setting, other string, theirs []dialect.Setting) (differences []string) {
 	for i, got := range own {
 		if got.Effect != theirs[i].Effect {
-			differences = append(differences,
-				fmt.Sprintf("its %s is %q, but %s has %q, so one statement can act differently on the two",
-					got.Name, got.Value, other, theirs[i].Value))
+			differences = append(differences, fmt.Sprintf("its %s is %q, but %s has %q, so one statement can act differently on the two",
+				got.Name, got.Value, other, theirs[i].Value))
 		}
 	}
 	return differences
@@ -96,8 +95,8 @@ func sameCollations(t, twin *Table) (err error) {
 		if strings.EqualFold(column.Name, t.Declared.Key) {
 			continue // GeneColumns allows only one collation
 		}
-		if theirs := twin.Stored.Column(column.Name); theirs != nil &&
-			column.Collation != "" && theirs.Collation != "" && plain(&column) != plain(theirs) {
+		theirs := twin.Stored.Column(column.Name)
+		if theirs != nil && column.Collation != "" && theirs.Collation != "" && plain(&column) != plain(theirs) {
 			err = errors.Join(err, t.Invalid(
 				fmt.Sprintf("the column %s has the collation %s on shard %q and %s on %q, so a condition on it matches other rows there",
 					column.Name, column.Collation, t.Shard, theirs.Collation, twin.Shard),

@@ -108,7 +108,7 @@ func (c *Checker) LeftAtHome(ctx context.Context, home dialect.Conn, listed func
 	if err != nil {
 		return err
 	}
-	if includes(names, "shardgene_shards") {
+	if HasTable(names, "shardgene_shards") {
 		entries, err := catalog.DB{Conn: home, Dialect: c.Schema.Dialect}.Entries(ctx)
 		if err != nil || slices.ContainsFunc(entries, func(e catalog.Entry) bool { return e.Suffix == "" && listed(e.Name) }) {
 			return err
@@ -120,7 +120,7 @@ func (c *Checker) LeftAtHome(ctx context.Context, home dialect.Conn, listed func
 			"as docs/operate/adopting.md shows; or if those rows were copied already, rename the table at home"
 	}
 	for _, t := range c.Schema.Tables() {
-		if !includes(names, t.Name) {
+		if !HasTable(names, t.Name) {
 			continue
 		}
 		if found, readErr := hasRows(ctx, home, t.Name); readErr != nil {
@@ -141,7 +141,8 @@ func (c *Checker) LeftAtHome(ctx context.Context, home dialect.Conn, listed func
 	return err
 }
 
-func includes(names []string, table string) bool {
+// HasTable reports whether the table is among the names, ignoring case.
+func HasTable(names []string, table string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, table) })
 }
 

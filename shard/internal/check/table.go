@@ -56,8 +56,8 @@ func (t *Table) transactions(context.Context) error {
 	if t.Stored.Engine == "" {
 		return nil
 	}
-	return t.Invalid(fmt.Sprintf("on shard %q it has the engine %s, which keeps the rows of a transaction that is rolled back",
-		t.Shard, t.Stored.Engine),
+	return t.Invalid(
+		fmt.Sprintf("on shard %q it has the engine %s, which keeps the rows of a transaction that is rolled back", t.Shard, t.Stored.Engine),
 		fmt.Sprintf("give ALTER TABLE %s ENGINE=InnoDB to shardgene migrate", dialect.Quote(t.Name)))
 }
 

@@ -172,7 +172,7 @@ func afterWrite(ctx context.Context, r *route.Route, on Connections, changed int
 		return nil
 	case changed == 0:
 		return ErrStale
-	case r.Plan.Insert != nil || len(slices.Collect(l.Genes.All())) == 1:
+	case r.Plan.Insert != nil || l.Genes.Len() == 1:
 		return nil // the fence let it through
 	}
 	err := confirm(ctx, on, l, false)

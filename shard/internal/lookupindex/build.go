@@ -52,8 +52,8 @@ func (c Column) build(ctx context.Context, wait bool, progress func(rows int)) (
 func (c Column) begin(ctx context.Context) (*index, error) {
 	recorded, err := c.records(ctx)
 	if err == nil && recorded.State == catalog.Dropping {
-		err = fault.Refuse(fault.ErrCatalog, c.Table.Name, "the look-up index of "+
-			c.Name+" is being dropped", "drop it again to finish that, then build it")
+		err = fault.Refuse(fault.ErrCatalog, c.Table.Name,
+			"the look-up index of "+c.Name+" is being dropped", "drop it again to finish that, then build it")
 	}
 	if err != nil {
 		return nil, err
@@ -102,7 +102,7 @@ func (x *Indexes) checkNoMove() error {
 }
 
 func (c Column) isReady(ctx context.Context) bool {
-	record, _, _ := ready(ctx, &topology.View{Topology: c.Topology}, c.Table.Lookup(c.Name))
+	record, _, _ := ready(ctx, c.View(nil), c.Table.Lookup(c.Name))
 	return record != nil
 }
 

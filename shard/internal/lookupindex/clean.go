@@ -11,7 +11,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 const (
@@ -26,7 +25,7 @@ const (
 func (x *Indexes) Clean(ctx context.Context) (removed int, err error) {
 	for _, t := range x.Schema.Tables() {
 		for _, column := range t.Lookups {
-			record, _, readErr := ready(ctx, &topology.View{Topology: x.Topology}, column)
+			record, _, readErr := ready(ctx, x.View(nil), column)
 			if record != nil {
 				var n int
 				n, readErr = x.open(*record).cleanNext(ctx)

@@ -78,11 +78,13 @@ func (c Column) define(ctx context.Context, recorded catalog.Lookup) (catalog.Lo
 		case found.Problem != "":
 			return record, unindexable(c.Table, s.Name, c.Name, found.Problem)
 		case !found.Leads:
-			return record,
-				c.Table.Invalid(fmt.Sprintf("on shard %q no index begins with the look-up column %s", s.Name, c.Name), `add one, as with gorm:"index"`)
+			return record, c.Table.Invalid(fmt.Sprintf("on shard %q no index begins with the look-up column %s", s.Name, c.Name),
+				`add one, as with gorm:"index"`)
 		case record.State == "":
-			record, first = catalog.Lookup{Table: c.Table.Name, Column: c.Name, Type: found.Type,
-				Unique: found.Unique, State: catalog.Building, OldBelow: c.OldBelow}, fmt.Sprintf("shard %q", s.Name)
+			record = catalog.Lookup{
+				Table: c.Table.Name, Column: c.Name, Type: found.Type, Unique: found.Unique, State: catalog.Building, OldBelow: c.OldBelow,
+			}
+			first = fmt.Sprintf("shard %q", s.Name)
 		case record.Type != found.Type || record.Unique != found.Unique:
 			return record, c.Table.Invalid(fmt.Sprintf("on shard %q the column %s is %s, but %s has it as %s",
 				s.Name, c.Name, kind(found.Type, found.Unique), first, kind(record.Type, record.Unique)),

@@ -43,7 +43,7 @@ func (w *Write) Explain(ctx context.Context, err error) error {
 
 // uniqueRecord returns nil unless the column has a unique look-up index.
 func (w *Write) uniqueRecord(column *table.Column) *catalog.Lookup {
-	if record := w.Legs[0].Ownership.Lookup(column.Table, column.Name); record != nil && record.Unique {
+	if record := w.routedRecord(column); record != nil && record.Unique {
 		return record
 	}
 	return nil
@@ -92,8 +92,8 @@ func (w *Write) checkCopies(ctx context.Context) error {
 		})
 		for n := 0; n < len(copies) && err == nil; n++ {
 			var live bool
-			if live, err = w.openFor(w.session, *record).probe(ctx, copies[n], "", forever); err == nil &&
-				(!live || (w.Plan.Changes.Tolerant && !w.Plan.Changes.Skips)) {
+			live, err = w.openFor(w.session, *record).probe(ctx, copies[n], "", forever)
+			if err == nil && (!live || (w.Plan.Changes.Tolerant && !w.Plan.Changes.Skips)) {
 				err = w.metCopy()
 			}
 		}

@@ -48,15 +48,12 @@ func (w *Write) asDuplicate(ctx context.Context, column *table.Column, err error
 		key = keys[i]
 	}
 	statement, message := w.Schema.Dialect.RaiseDuplicate(column.Table, column.Name, key.Name, t.value)
-	err = w.session.Tx.Ask(w.Legs[0].Shard.DB, func(conn dialect.Conn) error {
-		_, err := conn.ExecContext(ctx, statement)
-		return err
-	})
+	err = w.session.Tx.Exec(ctx, w.Legs[0].Shard.DB, statement)
 	switch {
 	case err == nil:
 		return fmt.Errorf("%w: the database has not raised a duplicate key for %s.%s", fault.ErrCatalog, column.Table, column.Name)
-	case message != "" && dialect.Duplicate(err) &&
-		!errors.Is(w.Translate(err), w.ErrDuplicate): // a front translates only the driver's own type
+	case message != "" && dialect.Duplicate(err) && !errors.Is(w.Translate(err), w.ErrDuplicate):
+		// An error that the front translates is not wrapped, since it recognizes only the driver's own type.
 		return reworded{message, err}
 	}
 	return err

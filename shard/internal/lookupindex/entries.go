@@ -186,8 +186,9 @@ func (i *index) createTables(ctx context.Context) error {
 	if i.record.Unique {
 		key = "`value`"
 	}
-	_, err := i.write(ctx, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (`value` %s NOT NULL, "+
-		"gene INT NOT NULL, token BIGINT NOT NULL, PRIMARY KEY (%s))%s", i.name(), i.record.Type, key, options))
+	_, err := i.write(ctx, fmt.Sprintf(
+		"CREATE TABLE IF NOT EXISTS %s (`value` %s NOT NULL, gene INT NOT NULL, token BIGINT NOT NULL, PRIMARY KEY (%s))%s",
+		i.name(), i.record.Type, key, options))
 	if err == nil {
 		_, err = i.write(ctx, fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (gene INT NOT NULL PRIMARY KEY, `value` %s, done INT NOT NULL)%s",
 			i.positionsName(), i.record.Type, options))

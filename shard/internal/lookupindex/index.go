@@ -62,7 +62,7 @@ type index struct {
 
 // open returns the index for the plugin's own work.
 func (x *Indexes) open(record catalog.Lookup) *index {
-	return &index{Indexes: x, record: record, table: x.Schema.Named(record.Table), view: &topology.View{Topology: x.Topology}}
+	return &index{Indexes: x, record: record, table: x.Schema.Named(record.Table), view: x.View(nil)}
 }
 
 // openFor returns the index for one of the application's statements.
@@ -85,8 +85,8 @@ func (e Entry) identity() string { return fmt.Sprintf("%d %T %[2]v", e.Gene, e.V
 
 // Find returns the entries of the values, and the index's record. The record is nil if the index cannot be
 // used now.
-func (x *Indexes) Find(ctx context.Context, s *send.Session,
-	column *table.Column, values []driver.Value) ([]Entry, *catalog.Lookup, error) {
+func (x *Indexes) Find(ctx context.Context, s *send.Session, column *table.Column,
+	values []driver.Value) ([]Entry, *catalog.Lookup, error) {
 	record, ownership, err := ready(ctx, s.Owners, column)
 	if record == nil {
 		return nil, nil, err

@@ -23,7 +23,7 @@ import (
 
 // The races are in package shard/lookup, on real servers.
 
-// emptyIndex is on a home of its own. Package fixture imports this one, and so cannot serve.
+// emptyIndex returns an index in a new home. Package fixture cannot be used, since it imports this package.
 func emptyIndex(t *testing.T, unique bool) *index {
 	home, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "home"))
 	require.NoError(t, err)

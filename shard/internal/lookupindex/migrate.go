@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
-	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
@@ -21,7 +21,7 @@ func (x *Indexes) Existing(ctx context.Context) (names []string, err error) {
 	s := x.owners()[0]
 	stored, err := x.Schema.Dialect.Tables(ctx, s.DB.Pool)
 	for _, t := range x.Schema.Lineage {
-		if slices.ContainsFunc(stored, func(name string) bool { return strings.EqualFold(name, t.Name+s.Suffix) }) {
+		if check.HasTable(stored, t.Name+s.Suffix) {
 			names = append(names, t.Name)
 		}
 	}

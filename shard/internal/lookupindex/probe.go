@@ -3,7 +3,6 @@ package lookupindex
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"strings"
 	"time"
@@ -96,10 +95,12 @@ func (i *index) onOwner(ctx context.Context, gene int, read func(*route.Leg) err
 	return fault.Moved("table %q: gene %d moved while a value of %s was looked for", i.record.Table, gene, i.record.Column)
 }
 
+// reader reads rows on a shard. It ends its queries with lock, a locking clause that may be empty.
+type reader func(ctx context.Context, conn dialect.Conn, lock string) error
+
 // beside reads a shard outside any transaction. If lock, a locking clause, is not empty, it waits up to limit
 // for the shard's writers.
-func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit time.Duration,
-	read func(ctx context.Context, conn dialect.Conn, lock string) error) error {
+func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit time.Duration, read reader) error {
 	deadline, bounded := time.Now().Add(limit), ctx
 	if i.Schema.Dialect.RowLocks {
 		var cancel context.CancelFunc
@@ -126,8 +127,7 @@ func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit tim
 
 // locking calls read with the locking clause. On a database without row locks, it waits for the writers first
 // instead.
-func (i *index) locking(ctx context.Context, conn dialect.Conn, s *topology.Shard, lock string,
-	ownConnection bool, read func(context.Context, dialect.Conn, string) error) error {
+func (i *index) locking(ctx context.Context, conn dialect.Conn, s *topology.Shard, lock string, ownConnection bool, read reader) error {
 	if outwait := i.Schema.Dialect.OutwaitWriters(i.table.Name+s.Suffix, ownConnection); lock != "" && outwait != "" {
 		if _, err := conn.ExecContext(ctx, outwait); err != nil {
 			return err
@@ -137,14 +137,12 @@ func (i *index) locking(ctx context.Context, conn dialect.Conn, s *topology.Shar
 	return read(ctx, conn, lock)
 }
 
-func (i *index) withValue(value driver.Value, lock string) sqlplan.Statement {
-	return sqlplan.Statement{SQL: dialect.Quote(i.record.Column) + " = ?" + dialect.NoLimit + lock, Args: []any{value}}
-}
-
-func (i *index) finding(e Entry, l *route.Leg, found *bool) func(context.Context, dialect.Conn, string) error {
+// finding returns a reader that sets found to whether the entry's row is on the leg's shard.
+func (i *index) finding(e Entry, l *route.Leg, found *bool) reader {
 	return func(ctx context.Context, conn dialect.Conn, lock string) error {
 		*found = false
-		return i.rows(ctx, conn, l.Shard, i.withValue(e.Value, lock), func(row Entry) { *found = *found || row.Gene == e.Gene })
+		where := sqlplan.Statement{SQL: dialect.Quote(i.record.Column) + " = ?" + dialect.NoLimit + lock, Args: []any{e.Value}}
+		return i.rows(ctx, conn, l.Shard, where, func(row Entry) { *found = *found || row.Gene == e.Gene })
 	}
 }
 
@@ -168,7 +166,7 @@ func (i *index) probeInside(ctx context.Context, e Entry) (found, ok bool, err e
 }
 
 // inside reads a shard through the transaction, with a lock.
-func (i *index) inside(ctx context.Context, l *route.Leg, read func(ctx context.Context, conn dialect.Conn, lock string) error) error {
+func (i *index) inside(ctx context.Context, l *route.Leg, read reader) error {
 	err := i.tx.AskLocking(l.Shard.DB, func(conn dialect.Conn) error { return i.locking(ctx, conn, l.Shard, shareLock, false, read) })
 	if err != nil {
 		return err

@@ -139,8 +139,8 @@ func (s *scan) page(ctx context.Context, l *route.Leg, at position, size int) (r
 			where.SQL += lock
 			err = s.rows(ctx, conn, l.Shard, where, func(row Entry) {
 				last, n = row.Value, n+1
-				if id := row.identity(); row.Gene >= 0 && l.Genes.Has(row.Gene) &&
-					!seen[id] && s.Schema.HasEntry(s.column, row.Value, s.record.OldBelow) {
+				id := row.identity()
+				if row.Gene >= 0 && l.Genes.Has(row.Gene) && !seen[id] && s.Schema.HasEntry(s.column, row.Value, s.record.OldBelow) {
 					seen[id], rows = true, append(rows, row)
 				}
 			})

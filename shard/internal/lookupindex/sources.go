@@ -127,7 +127,7 @@ func lockOf(plan *sqlplan.Plan) string {
 	case plan.Kind == sqlplan.Write || plan.LocksExclusively:
 		return " FOR UPDATE"
 	case plan.Locks:
-		return " LOCK IN SHARE MODE"
+		return shareLock
 	}
 	return ""
 }

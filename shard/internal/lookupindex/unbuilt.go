@@ -143,9 +143,9 @@ func (i *index) findOnShard(ctx context.Context, l *route.Leg, entries []Entry) 
 	}
 	if i.tx.HoldsLocks(l.Shard.DB) {
 		err = i.inside(ctx, l, read)
-		return found, err
+	} else {
+		err = i.beside(ctx, l, "", forever, read)
 	}
-	err = i.beside(ctx, l, "", forever, read)
 	return found, err
 }
 

@@ -106,15 +106,19 @@ func lost(record catalog.Lookup) error {
 		"check home's DSN, or drop the index and build it again")
 }
 
+// routedRecord returns the record of the column's index in the catalog by which the statement was routed, or nil.
+func (w *Write) routedRecord(column *table.Column) *catalog.Lookup {
+	return w.Legs[0].Ownership.Lookup(column.Table, column.Name)
+}
+
 // recordOf returns the record of the column's index, or nil if it has none. Before returning nil it rereads
 // the catalog: the rows are written by now, and only a build that starts later is sure to find them. again
 // forces that reread.
 func (w *Write) recordOf(ctx context.Context, column *table.Column, again bool) (*catalog.Lookup, error) {
-	l := &w.Legs[0]
-	if record := l.Ownership.Lookup(column.Table, column.Name); record != nil && !again {
+	if record := w.routedRecord(column); record != nil && !again {
 		return record, nil
 	}
-	o, err := w.session.Tx.Owners().Reread(ctx, l.Shard, time.Now())
+	o, err := w.session.Tx.Owners().Reread(ctx, w.Legs[0].Shard, time.Now())
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +179,7 @@ func (w *Write) learnStored(ctx context.Context, changed int64) error {
 }
 
 func (w *Write) isUnique(column *table.Column) bool {
-	record := w.Legs[0].Ownership.Lookup(column.Table, column.Name)
+	record := w.routedRecord(column)
 	return column.UniqueAlone || record == nil || record.Unique || w.needsSearch(column, record)
 }
 

@@ -195,8 +195,8 @@ func (n *Numbering) homeStore(ctx context.Context) (Store, error) {
 	store := n.newStore(pool)
 	if _, err = store.ReadLeases(ctx, "", 0, -1); errors.Is(err, orderno.ErrSetup) {
 		if err = store.Migrate(ctx); dialect.TableDenied(err) {
-			err = fmt.Errorf("%w: its tables are missing: %w; run shardgene migrate, "+
-				"or cluster.DDL(shard.Home), with an account that may create them", orderno.ErrSetup, err)
+			err = fmt.Errorf("%w: its tables are missing: %w; "+
+				"run shardgene migrate, or cluster.DDL(shard.Home), with an account that may create them", orderno.ErrSetup, err)
 		}
 	}
 	if isRefusal(err) {

@@ -114,7 +114,7 @@ func (r *Register) databases() (all []*pool.Database) {
 // arbiter returns the shard that owns gene 0, or nil while it is down.
 func (r *Register) arbiter() *topology.Shard {
 	for _, s := range r.Topology.Shards {
-		if o := s.Ownership(); s.Up() && o.Registered() && o.Owned.Has(0) {
+		if o := s.Ownership(); s.Up() && o.Registered() && o.Claims(0) {
 			return s
 		}
 	}

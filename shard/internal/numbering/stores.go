@@ -42,12 +42,19 @@ func (c *claimant) barred(ctx context.Context) (catalog.Claims, error) {
 	if err != nil {
 		return nil, err
 	}
-	overlapping := slices.DeleteFunc(slices.Clone(all), func(held catalog.Claim) bool { return !held.Overlaps(wanted) })
-	barred := slices.DeleteFunc(slices.Clone(overlapping), func(held catalog.Claim) bool {
-		return held.Store == wanted.Store && !held.Releasing
-	})
+	var barred catalog.Claims
+	ownsSome := false
+	for _, held := range all {
+		switch {
+		case !held.Overlaps(wanted):
+		case held.Store == wanted.Store && !held.Releasing:
+			ownsSome = true
+		default:
+			barred = append(barred, held)
+		}
+	}
 	switch {
-	case len(barred) == 0 || len(barred) < len(overlapping):
+	case len(barred) == 0 || ownsSome:
 		return barred, nil
 	case barred[0].Releasing:
 		return nil, fmt.Errorf("%w: %w: the cluster is taking %s from %s; let shardgene machines release %[4]s finish",

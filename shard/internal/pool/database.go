@@ -14,7 +14,7 @@ import (
 // Database is a connection pool. Shards with the same DSN, or the same Conn, share it.
 type Database struct {
 	Opened
-	// Name is that of its first shard, of a replica, or HomeName.
+	// Name is the name of its first shard or of the replica, or HomeName.
 	Name string
 
 	side   side
@@ -53,6 +53,12 @@ func newDatabase(name string, opened Opened) *Database {
 
 // Target returns the database under its own name.
 func (d *Database) Target() Target { return Target{d.Name, d} }
+
+// wrapped reports whether Pool is something other than a plain *sql.DB.
+func (d *Database) wrapped() bool {
+	_, plain := d.Pool.(*sql.DB)
+	return !plain
+}
 
 // SameSource reports whether the two were opened from the same DSN, or were given the same pool.
 func (d *Database) SameSource(other *Database) bool { return d.Key != nil && d.Key == other.Key }

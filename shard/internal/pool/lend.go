@@ -2,7 +2,6 @@ package pool
 
 import (
 	"context"
-	"database/sql"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -13,7 +12,7 @@ const maxCursors = 16
 // ReserveCursor asks for permission to hold a connection while the application streams its rows. Streams get
 // at most half of the pool, so that the application's other statements can still run.
 func (d *Database) ReserveCursor() (release func(), ok bool) {
-	if _, plain := d.Pool.(*sql.DB); !plain {
+	if d.wrapped() {
 		return nil, false // a dedicated connection would bypass the wrapper
 	}
 	allowed := maxCursors
@@ -31,7 +30,7 @@ func (d *Database) ReserveCursor() (release func(), ok bool) {
 // WithConn runs queries on one of the application's connections, outside any transaction if it can.
 func (d *Database) WithConn(ctx context.Context, queries func(dialect.Conn) error) error {
 	defer d.NoteServed(ctx)
-	if _, plain := d.Pool.(*sql.DB); !plain {
+	if d.wrapped() {
 		tx, err := d.Begin(ctx, nil)
 		if err != nil {
 			return err

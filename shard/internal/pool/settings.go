@@ -133,7 +133,7 @@ func (p followingPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.T
 
 // Spread records a SET statement that just ran at home, so that shards and replicas replay it.
 func (s *Set) Spread(statement sqlplan.Statement) error {
-	if slices.ContainsFunc(slices.Concat(s.databases, s.replicas), func(db *Database) bool { _, plain := db.Pool.(*sql.DB); return !plain }) {
+	if slices.ContainsFunc(slices.Concat(s.databases, s.replicas), (*Database).wrapped) {
 		return fault.Refuse(fault.ErrUnsupported, "",
 			"the setting has reached only home, since a shard's or a replica's Conn is not a *sql.DB", "put it in the DSNs")
 	}

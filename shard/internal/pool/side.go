@@ -1,6 +1,9 @@
 package pool
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
 // homeSideConnections limits home's side pool. A shard's side pool is unlimited: its reads wait for
 // transactions that may themselves need a side connection to finish. Each transaction uses at most one.
@@ -32,10 +35,7 @@ func (s *Set) Side(db *Database) *Database {
 		db.side.db = newDatabase(db.Name, Opened{Pool: pool, SQL: pool})
 		db.side.db.owned = true
 	})
-	if db.side.db == nil {
-		return db
-	}
-	return db.side.db
+	return cmp.Or(db.side.db, db)
 }
 
 // Apart returns Side's pool for the plugin's own queries. It bypasses any wrapper that counts or logs the

@@ -34,7 +34,7 @@ type health struct {
 	err error
 }
 
-// lag returns the replica's lag at most. It checks the wall clock too, since the monotonic clock stops while a
+// lag returns an upper bound on the lag. It checks the wall clock too, since the monotonic clock stops while a
 // machine is suspended.
 func (h *health) lag(now time.Time) time.Duration {
 	return max(now.Sub(h.asOf.At), now.Round(0).Sub(h.asOf.At))

@@ -10,7 +10,7 @@ import (
 // Moment is a time just before a sample was taken.
 type Moment struct {
 	At time.Time
-	// RefreshSeq is the topology's at that time, which orders it against the readings of catalogs.
+	// RefreshSeq is Topology.RefreshSeq at that time. It shows which catalog reads came before the sample.
 	RefreshSeq int64
 }
 
@@ -27,14 +27,13 @@ type history []sample
 func (h *history) add(s sample) {
 	var kept history
 	for i, old := range *h {
-		if i == 0 || i == len(*h)-1 {
-			kept = append(kept, old)
-			continue
+		if i > 0 && i < len(*h)-1 {
+			before, after := kept[len(kept)-1].At, (*h)[i+1].At
+			if after.Sub(before) <= s.At.Sub(after)/8 {
+				continue
+			}
 		}
-		before, after := kept[len(kept)-1].At, (*h)[i+1].At
-		if after.Sub(before) > s.At.Sub(after)/8 {
-			kept = append(kept, old)
-		}
+		kept = append(kept, old)
 	}
 	kept = append(kept, s)
 	*h = kept

@@ -17,7 +17,7 @@ import (
 	"github.com/shardgene/shardgene/shard/doctor"
 )
 
-// findings returns the doctor's on replicas, a line each.
+// findings returns the doctor's findings on replicas, one per line.
 func (s *shop) findings() string {
 	var lines []string
 	for _, f := range doctor.Run(s.t.Context(), s.file("app"), doctor.Options{SkipRows: true}) {
@@ -69,7 +69,7 @@ func TestAServerThatIsNoReplicaIsRefused(t *testing.T) {
 	dsn := stranger.DSN(s.database(shard.Home))
 	s.requireRefused(shard.Home, dsn, "it has none of its primary's transactions")
 
-	// One that is down at the start is found out when it answers.
+	// A wrong replica that is down at the start is detected once it answers.
 	stranger.Kill()
 	a, err := s.open("app", withLimit(400*time.Millisecond))
 	require.NoError(t, err)

@@ -295,7 +295,7 @@ func TestAFullPoolOnThePrimaryHoldsNoReplicaBack(t *testing.T) {
 	})
 	require.Equal(t, 1, a.usage("db0/replica0").Pool.MaxOpenConnections)
 
-	// Each transaction holds one pool and wants the other. Reads from replicas must not pass for a queue that moves.
+	// Each transaction holds one pool and wants the other. Reads from replicas must not count as the pool's progress.
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	transactions, outcomes := []*gorm.DB{a.WithContext(ctx).Begin(), a.WithContext(ctx).Begin()}, make(chan error, 2)

@@ -68,7 +68,7 @@ const patience, poll = time.Minute, 10 * time.Millisecond
 type shop struct {
 	*testserver.Replicated
 	t testing.TB
-	// dsns holds root's on the primary, and replicas those of each database's replicas, both by name.
+	// dsns holds root's DSNs on the primary, and replicas the DSNs of each database's replicas, both by name.
 	dsns     map[string]string
 	replicas map[string][]string
 	suffixed bool
@@ -207,7 +207,7 @@ func (s *shop) database(name string) string {
 	return cfg.DBName
 }
 
-// instance returns one whose replicas are all healthy.
+// instance returns an instance whose replicas are all healthy.
 func (s *shop) instance(options ...option) *app {
 	s.t.Helper()
 	a, err := s.open("app", options...)
@@ -268,7 +268,7 @@ func (a *app) usage(name string) shard.ReplicaUsage {
 	return all[slices.IndexFunc(all, func(u shard.ReplicaUsage) bool { return u.Name == name })]
 }
 
-// metrics returns a replica's, all of which the manual must list.
+// metrics returns a replica's metrics, all of which the manual must list.
 func (a *app) metrics(replica string) map[string]float64 {
 	registry := prometheus.NewPedanticRegistry()
 	require.NoError(a.t, registry.Register(metrics.New(metrics.Config{Cluster: a.cluster})))
@@ -347,7 +347,7 @@ func selecting(query string) read {
 	return finding(func(db *gorm.DB, into *table) *gorm.DB { return db.Raw(query).Scan(into) })
 }
 
-// plainReads has one for each way in which a read is sent.
+// plainReads has one read for each way in which a read is sent.
 func plainReads() map[string]read {
 	return map[string]read{
 		"keyed": finding(func(db *gorm.DB, o *Order) *gorm.DB { return db.First(o, "user_id = ?", 5) }),

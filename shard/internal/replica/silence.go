@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
@@ -25,10 +26,8 @@ func (m *member) watched(ctx context.Context, queries func(context.Context, *poo
 	defer cancel(nil)
 	timer := time.AfterFunc(patience(ctx, pingAfter), func() {
 		for m.answers(ctx) {
-			select {
-			case <-ctx.Done():
+			if background.Pause(ctx, patience(ctx, pingAfter)) != nil {
 				return
-			case <-time.After(patience(ctx, pingAfter)):
 			}
 		}
 		cancel(errSilent)

@@ -25,8 +25,9 @@ func (r *Request) checkUnderstood() error {
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement is on a connection that is tied to one database",
 			"use db.Transaction in place of db.Connection, and call db.Use before making sessions or adding plugins that swap connections")
 	case plan.GeneLostAt != nil:
-		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the INSERT ... SELECT does not fill "+
-			plan.GeneLostAt.Name+" from a gene column of the rows that it copies, so a new row may belong on another shard",
+		return fault.Refuse(fault.ErrUnsupported, r.Table(),
+			"the INSERT ... SELECT does not fill "+plan.GeneLostAt.Name+" from a gene column of the rows that it copies, "+
+				"so a new row may belong on another shard",
 			"select the key into the key and numbers into numbers, as plain columns of tied tables; or read the rows, and Create the new ones")
 	case plan.Problem != "" && !plan.NeedsColumns:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the SQL is not understood: it has "+plan.Problem,

@@ -73,12 +73,12 @@ func (r *Request) storedAs(l *Leg, column *table.Column, v sqlplan.Value, args [
 	if record := l.Ownership.Lookup(column.Table, column.Name); record != nil {
 		oldBelow = record.OldBelow
 	}
-	if arg, ok := placement.ArgumentOf(v, args); ok && column.Role != table.Plain && !r.schema.HasEntry(column, arg, oldBelow) {
+	arg, ok := placement.ArgumentOf(v, args)
+	if ok && column.Role != table.Plain && !r.schema.HasEntry(column, arg, oldBelow) {
 		return nil, true
 	}
 	stored, server := l.Shard.Stored(column), l.Shard.DB.Server()
 	if server == nil { // a Reporter's shard has no stored columns, so use the model
-		arg, ok := placement.ArgumentOf(v, args)
 		return arg, ok || v.Kind == sqlplan.Default
 	}
 	if stored == nil {
@@ -153,8 +153,8 @@ func (r *Request) checkCopiesNoLookup(changes *sqlplan.Changes) error {
 	for _, column := range changes.Tables[0].Lookups {
 		name := dialect.Fold(column.Name)
 		for i := 0; i < len(r.Legs) && r.Kind != Empty; i++ {
-			if _, sure := r.storedAs(&r.Legs[i], column, sqlplan.Value{Kind: sqlplan.Default}, nil); !sure ||
-				changes.Named[name] || changes.Set[name] {
+			_, sure := r.storedAs(&r.Legs[i], column, sqlplan.Value{Kind: sqlplan.Default}, nil)
+			if !sure || changes.Named[name] || changes.Set[name] {
 				return r.cannotIndex("the INSERT ... SELECT fills "+column.Name+" with values that are not seen",
 					"read the rows, and Create the new ones")
 			}

@@ -25,8 +25,8 @@ func (r *Request) compareAsNumbers() error {
 	}
 	exact, mixed := r.Plan.CompareAsNumbers(r.Args, placement.Spelling{Args: r.Args})
 	if mixed != nil {
-		return fault.Refuse(fault.ErrUnsupported, mixed.Table, "one comparison holds "+
-			mixed.Name+" against both an integer and text", "pass only integers, or only strings")
+		return fault.Refuse(fault.ErrUnsupported, mixed.Table,
+			"one comparison holds "+mixed.Name+" against both an integer and text", "pass only integers, or only strings")
 	}
 	if exact.SQL != "" {
 		r.Plan, r.Args = r.schema.Plans().Plan(exact.SQL), exact.Args

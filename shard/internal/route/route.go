@@ -140,8 +140,10 @@ func (l *Leg) StillValid() bool {
 // InShardOrder returns the legs in the order of the config. Transactions that take their
 // connections and locks in one order seldom wait for each other.
 func InShardOrder(legs []Leg) []Leg {
-	return slices.SortedFunc(slices.Values(legs), func(a, b Leg) int { return a.Shard.Index - b.Shard.Index })
+	return slices.SortedFunc(slices.Values(legs), byShardIndex)
 }
+
+func byShardIndex(a, b Leg) int { return a.Shard.Index - b.Shard.Index }
 
 // String gives the kind, and each shard with its genes, as in "several db1[1 5] db2[2]".
 func (d *Destination) String() string {

@@ -50,7 +50,7 @@ func (r *Request) checkSplit() error {
 	plan, several := r.Plan, len(r.Legs) > 1
 	if several && plan.Insert == nil {
 		// One order for all statements, so that two transactions lock their rows alike.
-		slices.SortFunc(r.Legs, func(a, b Leg) int { return a.Shard.Index - b.Shard.Index })
+		slices.SortFunc(r.Legs, byShardIndex)
 	}
 	switch {
 	case !several && !r.joinsHome():

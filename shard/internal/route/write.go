@@ -35,9 +35,9 @@ func (r *Request) insert(ctx context.Context, pin *Pin) error {
 				return err
 			}
 			genes.Add(gene)
-		}
-		if !known && legOf != nil {
-			legOf[gene] = leg
+			if legOf != nil {
+				legOf[gene] = leg
+			}
 		}
 		r.addRow(n, &r.Legs[leg])
 		for i, column := range insert.Table.Carriers {
@@ -126,8 +126,8 @@ func (r *Request) checkUpsert(t *table.Table) error {
 	}
 	return fault.Refuse(fault.ErrKeyChange, t.Name,
 		"the upsert overwrites a gene column, and could meet another owner's row through a unique key that has no gene",
-		"name the columns to update with clause.AssignmentColumns and leave out the key, "+
-			"numbers and parents; or Omit the association that GORM is saving")
+		"name the columns to update with clause.AssignmentColumns and leave out the key, numbers and parents; "+
+			"or Omit the association that GORM is saving")
 }
 
 // checkAssignments lets a gene column change only to a value of the gene that

@@ -64,8 +64,8 @@ func (t *Topology) checkOwnersAreRegistered(ctx context.Context) error {
 			continue
 		}
 		o, err := t.Refresh(ctx, s, since)
-		if err == nil &&
-			!slices.ContainsFunc(o.from.Entries, func(e catalog.Entry) bool { return e.Name == s.Name && e.Seed == t.cluster.Seed() }) {
+		isOwn := func(e catalog.Entry) bool { return e.Name == s.Name && e.Seed == t.cluster.Seed() }
+		if err == nil && !slices.ContainsFunc(o.from.Entries, isOwn) {
 			return fault.Mismatch(s.Name,
 				"the other shards say that it owns genes, but its database has no record of that; check its DSN, or restore it")
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/shardgene/shardgene/shard/internal/background"
@@ -76,7 +75,7 @@ func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWri
 	// A shard may lack tables or genes for days, so inspect it again only when that has changed.
 	reached := progress{hasGenes: o.Owned.Len() > 0}
 	for _, t := range schema.Lineage {
-		if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, t.Name+s.Suffix) }) {
+		if check.HasTable(names, t.Name+s.Suffix) {
 			reached.tables++
 		}
 	}

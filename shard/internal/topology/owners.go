@@ -103,8 +103,8 @@ func (v *View) search(ctx context.Context, gene int, name string) (*Shard, *Owne
 			}
 		}
 	}
-	return nil, nil,
-		fmt.Errorf("%w: no shard says that it owns gene %d; see shardgene move status, and run the move again", fault.ErrCatalog, gene)
+	return nil, nil, fmt.Errorf("%w: no shard says that it owns gene %d; see shardgene move status, and run the move again",
+		fault.ErrCatalog, gene)
 }
 
 // plainHops is how many shards a search asks before it starts to pause between them.

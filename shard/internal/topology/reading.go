@@ -13,17 +13,16 @@ import (
 
 // reading is a database's catalog as one connection has just seen it.
 type reading struct {
-	inspection *inspection
-	topology   *Topology
-	snapshot   *catalog.Snapshot
-	asked      time.Time
+	*inspection
+	snapshot *catalog.Snapshot
+	asked    time.Time
 	// twins are the pools that reach this database, its own included.
 	twins []*site
 }
 
 // read loads a database's catalog. It costs two small queries, unless the catalog has changed.
 func (t *Topology) read(ctx context.Context, db *site, conn dialect.Conn) (*reading, error) {
-	r := &reading{inspection: t.newInspection(ctx, db, conn), topology: t, asked: time.Now()}
+	r := &reading{inspection: t.newInspection(ctx, db, conn), asked: time.Now()}
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
 	if err := t.checkServer(bounded, db, conn); err != nil {
@@ -49,7 +48,7 @@ func (t *Topology) read(ctx context.Context, db *site, conn dialect.Conn) (*read
 // ownership checks one shard's catalog and tables against the config, and returns its Ownership. If mayWrite
 // is true, it may add to the catalog. That must not happen inside an application's transaction.
 func (r *reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Ownership, error) {
-	t, o := r.topology, s.Ownership()
+	t, o := r.Topology, s.Ownership()
 	unchanged := o != nil && o.from == r.snapshot
 	if !unchanged || len(r.twins) > 1 {
 		if err := r.checkApart(s); err != nil {
@@ -75,7 +74,7 @@ func (r *reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Owne
 	}
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	return o, r.inspection.inspect(bounded, s, o, mayWrite)
+	return o, r.inspect(bounded, s, o, mayWrite)
 }
 
 // checkApart refuses two shards that are the same tables.

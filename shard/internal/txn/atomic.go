@@ -81,11 +81,13 @@ func (t *Tx) commitAtomically() error {
 			return rolledBack(p, err)
 		}
 	}
+	var err error
 	if twoPhase {
-		if err := t.commitInTwoPhases(point, writers); err != nil {
-			return err
-		}
-	} else if err := t.commitInOrder(writers); err != nil {
+		err = t.commitInTwoPhases(point, writers)
+	} else {
+		err = t.commitInOrder(writers)
+	}
+	if err != nil {
 		return err
 	}
 	for _, p := range lockers {

@@ -104,8 +104,9 @@ func (t *Tx) commitError(order []*participant, at int, err error) error {
 		return shards
 	}
 	p := order[at]
-	partial := &fault.PartialCommitError{Committed: changed(order[:at]...), Failed: changed(p),
-		RolledBack: changed(order[at+1:]...), Err: fault.OnShard(p.Name, err)}
+	partial := &fault.PartialCommitError{
+		Committed: changed(order[:at]...), Failed: changed(p), RolledBack: changed(order[at+1:]...), Err: fault.OnShard(p.Name, err),
+	}
 	switch wrote := t.ledger.written(p) != nil; {
 	case partial.Committed != nil || (wrote && partial.RolledBack != nil):
 		return partial

@@ -5,7 +5,6 @@ import (
 	"database/sql/driver"
 	"slices"
 
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -19,18 +18,12 @@ import (
 func (t *Tx) Undoable(ctx context.Context, r *route.Route) (end func(undo bool) error, err error) {
 	const savepoint = "SAVEPOINT shardgene_statement"
 	var marked []*pool.Database
-	send := func(db *pool.Database, statement string) error {
-		return t.Ask(db, func(conn dialect.Conn) error {
-			_, err := conn.ExecContext(ctx, statement)
-			return err
-		})
-	}
 	for _, l := range route.InShardOrder(r.Legs) {
 		if _, err := t.Join(ctx, l.Shard.Target()); err != nil {
 			return nil, err
 		}
 		if db := t.joined(l.Shard.DB).DB; !slices.Contains(marked, db) {
-			if err := send(db, savepoint); err != nil {
+			if err := t.Exec(ctx, db, savepoint); err != nil {
 				return nil, err
 			}
 			marked = append(marked, db)
@@ -39,11 +32,11 @@ func (t *Tx) Undoable(ctx context.Context, r *route.Route) (end func(undo bool) 
 	return func(undo bool) (err error) {
 		for i := 0; i < len(marked) && err == nil; i++ {
 			if undo {
-				err = send(marked[i], "ROLLBACK TO "+savepoint)
+				err = t.Exec(ctx, marked[i], "ROLLBACK TO "+savepoint)
 			}
 			// On MySQL the next SAVEPOINT replaces this one, so skipping RELEASE saves a round trip.
 			if err == nil && !t.view.Dialect.Networked {
-				err = send(marked[i], "RELEASE "+savepoint)
+				err = t.Exec(ctx, marked[i], "RELEASE "+savepoint)
 			}
 		}
 		return err

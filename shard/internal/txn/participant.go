@@ -194,6 +194,14 @@ func (t *Tx) Ask(db *pool.Database, queries func(dialect.Conn) error) error {
 	return t.use(db, true, false, queries)
 }
 
+// Exec is Ask for a single statement that returns no rows.
+func (t *Tx) Exec(ctx context.Context, db *pool.Database, statement string) error {
+	return t.Ask(db, func(conn dialect.Conn) error {
+		_, err := conn.ExecContext(ctx, statement)
+		return err
+	})
+}
+
 // AskLocking is Ask for queries that lock the application's rows.
 func (t *Tx) AskLocking(db *pool.Database, queries func(dialect.Conn) error) error {
 	t.mu.Lock()

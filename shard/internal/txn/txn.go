@@ -172,9 +172,8 @@ func (t *Tx) ForgetLastStatement() {
 	if t != nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		m := &t.ledger.memory
-		m.lastStatement, m.lastRead, m.lastWrite = locatedOn(nil), locatedOn(nil), locatedOn(nil)
-		m.foundRows = nil
+		m, lost := &t.ledger.memory, locatedOn(nil)
+		m.lastStatement, m.lastRead, m.lastWrite, m.foundRows = lost, lost, lost, nil
 	}
 }
 

@@ -153,8 +153,10 @@ func triggersBehindViews(programs []dialect.Program, backslashes bool) (behind [
 }
 
 func reachOf(p dialect.Program, mentions sqlplan.Mentions) Reach {
-	r := Reach{Kind: p.Kind, Name: p.Name, Stores: mentions.Does("INSERT", "UPDATE"),
-		database: dialect.Fold(p.Database), usedBy: dialect.Fold(p.Name)}
+	r := Reach{
+		Kind: p.Kind, Name: p.Name, Stores: mentions.Does("INSERT", "UPDATE"),
+		database: dialect.Fold(p.Database), usedBy: dialect.Fold(p.Name),
+	}
 	if p.Verb != "" {
 		r.usedBy, r.verb = dialect.Fold(p.Table), p.Verb
 	}

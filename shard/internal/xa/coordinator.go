@@ -67,9 +67,8 @@ func NewCoordinator(ctx context.Context, t *topology.Topology, deadlockTimeout t
 func checkOneDatabase(t *topology.Topology) error {
 	for _, s := range t.Shards {
 		if !s.DB.SameAs(t.Home) {
-			return fmt.Errorf("%w: AtomicCommit on %s holds only within one file, "+
-				"and shard %q is not in home's; give all shards home's file, each with a Suffix of its own",
-				fault.ErrInvalidConfig, t.Dialect.Name, s.Name)
+			return fmt.Errorf("%w: AtomicCommit on %s holds only within one file, and shard %q is not in home's; "+
+				"give all shards home's file, each with a Suffix of its own", fault.ErrInvalidConfig, t.Dialect.Name, s.Name)
 		}
 	}
 	return nil

@@ -32,7 +32,7 @@ var (
 // Sites are all databases of a cluster.
 type Sites []*Site
 
-// CommitPoint returns nil if no site is known to have that id.
+// CommitPoint returns the transaction's commit point, or nil if no known site has its id.
 func (sites Sites) CommitPoint(id ID) *Site {
 	point := id.commitPoint()
 	if i := slices.IndexFunc(sites, func(s *Site) bool { return s.ID() == point }); i >= 0 {

@@ -121,8 +121,9 @@ func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err 
 	var token, name, server string
 	var readOnly bool
 	var now int64
-	err = dialect.One(ctx, conn, "SELECT token, DATABASE(), @@server_uuid, @@read_only, "+
-		"UNIX_TIMESTAMP() FROM shardgene_database WHERE format = 1", &token, &name, &server, &readOnly, &now)
+	err = dialect.One(ctx, conn,
+		"SELECT token, DATABASE(), @@server_uuid, @@read_only, UNIX_TIMESTAMP() FROM shardgene_database WHERE format = 1",
+		&token, &name, &server, &readOnly, &now)
 	switch {
 	case dialect.NoSuchTable(err) || (err == nil && token == ""):
 		return p, ErrNotSetUp

@@ -28,8 +28,8 @@ func DDL() []string {
 	const options = " ENGINE=InnoDB CHARACTER SET ascii COLLATE ascii_bin"
 	return []string{
 		"CREATE TABLE IF NOT EXISTS shardgene_database (format INT NOT NULL PRIMARY KEY, token VARCHAR(64) NOT NULL)" + options,
-		"CREATE TABLE IF NOT EXISTS shardgene_decisions (id VARCHAR(64) NOT NULL PRIMARY KEY, " +
-			"branches TEXT NOT NULL, connection_id BIGINT UNSIGNED NOT NULL)" + options,
+		"CREATE TABLE IF NOT EXISTS shardgene_decisions " +
+			"(id VARCHAR(64) NOT NULL PRIMARY KEY, branches TEXT NOT NULL, connection_id BIGINT UNSIGNED NOT NULL)" + options,
 	}
 }
 

@@ -133,7 +133,7 @@ func TestRecoveryNeverGuessesAndTouchesOnlyItsOwn(t *testing.T) {
 	require.Empty(t, recoverAfter(t, staging, staging[1], time.Hour))
 	require.Contains(t, recoverAfter(t, sites[1:], sites[1], time.Hour)[id], xa.ErrUnknownSite.Error())
 
-	// The commit point's address has come to lead to another database.
+	// The commit point's address now leads to another database.
 	pool := sites[0].Pool
 	sites[0].Pool = staging[0].Pool
 	require.Contains(t, recoverAfter(t, sites, sites[1], time.Hour)[id], xa.ErrUnknownSite.Error())
@@ -199,7 +199,7 @@ func TestReplicasAndTheBinaryLog(t *testing.T) {
 	}
 	id, point := prepare(t, sites, time.Now())
 
-	// The log has the branch's row before any decision, and a snapshot such as a backup's has not.
+	// The log has the branch's row before any decision, and a snapshot, such as a backup's, does not.
 	var events, event string
 	require.NoError(t, dialect.Each(t.Context(), sites[0].Pool, "SHOW BINLOG EVENTS",
 		nil, []any{new(string), new(int), &event, new(int), new(int), new(string)},
@@ -220,7 +220,7 @@ func TestReplicasAndTheBinaryLog(t *testing.T) {
 	_, err := (&xa.Recovery{Site: copies[1], Sites: sites, Timeout: time.Minute}).Round(t.Context(), time.Now())
 	require.ErrorIs(t, err, xa.ErrReadOnly)
 
-	// Promoted as it is, it would tear the transaction. That is why a failover must lose nothing.
+	// If promoted now, it would commit half the transaction. That is why a failover must lose nothing.
 	replica.Exec(t, "SET GLOBAL read_only = 0")
 	committed, err := copies.Decision(t.Context(), id, false)
 	require.NoError(t, err)
