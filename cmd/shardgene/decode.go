@@ -16,8 +16,8 @@ func (c *cli) decodeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "decode [NUMBER...]",
 		Short: "Show the time, machine, gene and sequence of order numbers",
-		Long: "Show the fields of order numbers, with their bits. It asks no database, " +
-			"and needs no config\nunless they are in one of its formats.",
+		Long: "Show the fields of order numbers, with their bits. It asks no database, and needs no config\n" +
+			"unless they are in one of its formats.",
 		Example: `  shardgene decode ` + sampleNumber + `
   shardgene decode --gene-bits 6 --json --file refunds.csv --column "Order No"`,
 	}

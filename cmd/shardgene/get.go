@@ -60,12 +60,12 @@ func (c *cli) get(ctx context.Context, file *config.File, cluster *shard.Cluster
 	})
 }
 
-// findRows passes visit each shard that has a row with the number. It fails if none has.
+// findRows calls visit for each shard that has a row with the number. It fails if none has.
 func findRows(ctx context.Context, file *config.File, cluster *shard.Cluster,
 	number string, visit func(shard.Place, []family.Row) error) error {
 	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
-	asked, found, spellings := "any shard", false, []string{number, "#" + number} // an old number may be stored with its sign
+	asked, found, spellings := "any shard", false, []string{number, "#" + number} // an old number may be stored with its #
 	look := func(_ context.Context, place shard.Place) error {
 		rows, err := family.OfNumber(place, file, spellings)
 		if err != nil || len(rows) == 0 {

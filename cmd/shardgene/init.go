@@ -25,7 +25,7 @@ var starterConfig []byte
 
 const (
 	starterData = "shardgene-data"
-	// sampleNumber is an order of sampleUser from before any set-up, so that the manual can name it.
+	// sampleNumber is an order of sampleUser. It is fixed, and older than any set-up, so that the manual can use it.
 	sampleNumber = "2006924430236012544"
 	sampleUser   = 37
 	sampleUsers  = 40
@@ -95,7 +95,7 @@ func (c *cli) showStarter(path string) error {
 	})
 }
 
-// writeNew fails if the file exists.
+// writeNew creates a file, and fails if it exists.
 func writeNew(path string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
@@ -111,7 +111,7 @@ func writeNew(path string, text []byte) error {
 	return err
 }
 
-// writeStarter leaves nothing of its own behind if it fails.
+// writeStarter writes the config and its SQLite databases. If it fails, it removes what it has created.
 func (c *cli) writeStarter(ctx context.Context, path string) (err error) {
 	if err := writeNew(path, starterConfig); err != nil {
 		return err

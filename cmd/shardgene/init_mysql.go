@@ -27,7 +27,7 @@ type initializedMySQL struct {
 	Databases []string `json:"databases"`
 }
 
-// initMySQL creates home and two shards on one server, and their config. It leaves nothing of its own behind if it fails.
+// initMySQL creates home and two shards on one server, and their config. If it fails, it removes what it has created.
 func (c *cli) initMySQL(ctx context.Context, path, dsn string) error {
 	server, err := parseServer(dsn)
 	if err != nil {
@@ -60,11 +60,11 @@ func (c *cli) initMySQL(ctx context.Context, path, dsn string) error {
 	})
 }
 
-// parseServer never quotes the DSN, as the driver's errors would.
+// parseServer parses the DSN of --mysql. Unlike the driver's errors, its errors never quote the DSN.
 func parseServer(dsn string) (server *driver.Config, err error) {
 	malformed := errors.New("--mysql: write the DSN as user@tcp(host:3306)/shop, and put the password in $" + passwordVariable)
 	defer func() {
-		if recover() != nil { // the driver panics on a parameter that it has dropped
+		if recover() != nil { // the driver panics on a parameter that it no longer supports
 			err = malformed
 		}
 	}()
@@ -78,7 +78,8 @@ func parseServer(dsn string) (server *driver.Config, err error) {
 	return server, nil
 }
 
-// createDatabases takes the first, which is home, as it is if it exists. A shard that exists may be another cluster's.
+// createDatabases creates the databases. The first, home, may exist already. An existing shard is an error,
+// since it may belong to another cluster.
 func createDatabases(ctx context.Context, server driver.Config, names []string) error {
 	const databaseExists = 1007
 	server.DBName = ""

@@ -30,9 +30,9 @@ type layoutChoice struct {
 	LastDay    string `json:"last_day"`
 	NumberSQL  string `json:"gene_of_number_sql"`
 	KeySQL     string `json:"gene_of_key_sql"`
-	// Config is the layout as the config file spells it.
+	// Config is the layout as a line of the config file.
 	Config string `json:"config"`
-	// FitsBrowsers tells that its numbers have at most 53 bits.
+	// FitsBrowsers is true if the layout's numbers have at most 53 bits.
 	FitsBrowsers bool `json:"fits_browsers"`
 	Current      bool `json:"current"`
 	Suggested    bool `json:"suggested"`
@@ -105,7 +105,8 @@ func layoutChoices(current orderno.Layout, shards, machines int) (choices []layo
 		}
 		choice := describeLayout(l, shards, machines)
 		choice.Current = l == current
-		// The first with room to grow, but never fewer genes than the default, which costs nothing.
+		// Suggest the first layout with room to grow, but never one with fewer genes than the default, whose genes
+		// cost nothing.
 		settled := best >= 0 && choices[best].Growth >= roomToGrow && choices[best].GeneBits >= orderno.DefaultLayout().GeneBits
 		if choice.OnSegments == 0 && !settled && (isPreset || !choice.Current) && !choice.FitsBrowsers {
 			best = len(choices)

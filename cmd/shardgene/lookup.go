@@ -56,7 +56,7 @@ func (c *cli) lookupCommand() *cobra.Command {
 	return cmd
 }
 
-// announce tells of a wait before it begins.
+// announce explains a long wait before it begins, if standard error is a terminal.
 func (c *cli) announce(message string) {
 	if isTerminal(c.stderr) {
 		c.complain(message)
@@ -72,7 +72,8 @@ func lookupNames(file *config.File) (names []string) {
 	return names
 }
 
-// openLookups opens all that the file lists, if none is named. A column that only one table lists needs no table.
+// openLookups opens the named indexes, or all that the config lists if names is empty. A name is TABLE.COLUMN,
+// or just COLUMN if only one table lists it.
 func (c *cli) openLookups(names []string) (*config.File, []namedIndex, error) {
 	file, err := c.config()
 	if err != nil {
@@ -91,9 +92,8 @@ func (c *cli) openLookups(names []string) (*config.File, []namedIndex, error) {
 	}
 	var indexes []namedIndex
 	for _, name := range names {
-		if meant := slices.DeleteFunc(slices.Clone(listed), func(full string) bool {
-			return !strings.HasSuffix(full, "."+name)
-		}); len(meant) == 1 {
+		meant := slices.DeleteFunc(slices.Clone(listed), func(full string) bool { return !strings.HasSuffix(full, "."+name) })
+		if len(meant) == 1 {
 			name = meant[0]
 		}
 		table, column, ok := strings.Cut(name, ".")
@@ -120,7 +120,7 @@ func (c *cli) buildLookup(ctx context.Context, index namedIndex) error {
 	return errors.Join(c.showLookup(ctx, index, &report), err)
 }
 
-// showLookup takes a nil report if nothing was built.
+// showLookup writes an index's status. report is nil if nothing was built.
 func (c *cli) showLookup(ctx context.Context, index namedIndex, report *lookup.Report) error {
 	status, err := index.Status(ctx)
 	if err != nil {

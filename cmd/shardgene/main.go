@@ -32,9 +32,9 @@ type cli struct {
 	stdin  io.Reader
 	stdout *bufio.Writer
 	stderr io.Writer
-	// showsResults tells that standard output is a terminal, where results are their own progress.
+	// showsResults is true if standard output is a terminal. The results then show the progress, and no bar is needed.
 	showsResults bool
-	// closers end what a command has opened.
+	// closers close what a command has opened.
 	closers []func() error
 }
 

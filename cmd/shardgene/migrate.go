@@ -25,8 +25,8 @@ func (c *cli) migrateCommand() *cobra.Command {
 			"Given a folder or files of SQL, first apply those in the order of their versions: a statement on a sharded table to\n" +
 			"every shard, under its suffix, and any other at home. The folder may be one of goose, golang-migrate, dbmate, Flyway\n" +
 			"or Prisma. What was applied is recorded, so run it again after a failure, or with every deploy.",
-		Example: "  shardgene migrate\n  shardgene migrate --dry-run migrations\n  shardgene " +
-			"migrate migrations\n  shardgene migrate --abandon migrations/007_unique_ref.sql",
+		Example: "  shardgene migrate\n  shardgene migrate --dry-run migrations\n  shardgene migrate migrations\n" +
+			"  shardgene migrate --abandon migrations/007_unique_ref.sql",
 	}
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "show each shard's statements, and write nothing")
 	cmd.Flags().StringArrayVar(&opts.Skip, "skip", nil, "record `FILE[:LINE[:SHARD]]` without running it, since it was done by other means")
@@ -129,6 +129,6 @@ func (c *cli) showStep(step migration.Step) {
 	case step.State == migration.StatePending || step.State == migration.StateRunning || step.State == migration.StateUndone:
 		line += "  " + strings.ReplaceAll(step.SQL, "\n", " ")
 	}
-	_ = emit(c, step, func() { c.printf("%s\n", escape(line)) }) // a Step can be written as JSON
-	_ = c.stdout.Flush()                                         // the next may take hours; run reports a failure
+	_ = emit(c, step, func() { c.printf("%s\n", escape(line)) }) // marshalling a Step cannot fail
+	_ = c.stdout.Flush()                                         // the next step may take hours; run reports a failure
 }

@@ -81,7 +81,7 @@ func isTerminal[Stream any](stream Stream) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// progress shows nothing unless standard error is a terminal. A total of -1 is unknown.
+// progress returns a bar, which is visible only if standard error is a terminal. A total of -1 means unknown.
 func (c *cli) progress(description string, total int64, bytes bool) *progressbar.ProgressBar {
 	return progressbar.NewOptions64(total,
 		progressbar.OptionSetVisibility(isTerminal(c.stderr)), progressbar.OptionSetWriter(c.stderr),

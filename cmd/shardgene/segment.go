@@ -66,7 +66,8 @@ func (c *cli) withCounters(do func(context.Context, *config.StoreSet, []string) 
 	}
 }
 
-// readCounters returns what it could read of one tag, or of all, beside the errors of stripes that are down.
+// readCounters reads the counter with the tag only, or all counters if that is empty. It returns what it could
+// read, and the errors of the stripes that are down.
 func readCounters(ctx context.Context, stores *config.StoreSet, only string) (rows []counterRow, failures error) {
 	for stripe, store := range stores.SQL {
 		tags, err := store.Tags(ctx)

@@ -18,7 +18,8 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 )
 
-// tokenVariable is no flag, since any user of the machine can read a process's arguments.
+// tokenVariable holds the bearer token. It is not a flag, since any user of the machine can read a process's
+// arguments.
 const tokenVariable = "SHARDGENE_TOKEN"
 
 func (c *cli) serveCommand() *cobra.Command {
@@ -95,7 +96,8 @@ func (c *cli) openForServer(cmd *cobra.Command, cfg *server.Config) (err error) 
 	return nil
 }
 
-// tagsOf gives each stripe its share of the time, so that one that hangs does not hide the others.
+// tagsOf lists the counters of all stripes. Each stripe has its own timeout, so that one that hangs does not
+// hide the others.
 func tagsOf(ctx context.Context, stores *config.StoreSet) (all []string, failures error) {
 	for _, store := range stores.SQL {
 		bounded, cancel := context.WithTimeout(ctx, 3*time.Second/time.Duration(len(stores.SQL)))

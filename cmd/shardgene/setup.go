@@ -43,7 +43,7 @@ func (c *cli) optionalConfig() (*config.File, error) {
 	return file, err
 }
 
-// layoutFlags describe a layout in place of the config's.
+// layoutFlags describe a layout to use instead of the config's.
 type layoutFlags struct {
 	config.Layout
 	set *pflag.FlagSet
@@ -64,7 +64,7 @@ func addLayoutFlags(cmd *cobra.Command) *layoutFlags {
 	return l
 }
 
-// layout returns that of the flags if any is given, else the config's, else the default. The file may be nil.
+// layout returns the layout of the flags if any is given, else the config's, else the default. The file may be nil.
 func (c *cli) layout(flags *layoutFlags) (orderno.Layout, *config.File, error) {
 	given := false
 	flags.set.VisitAll(func(f *pflag.Flag) { given = given || f.Changed })
@@ -133,7 +133,7 @@ func addMachineFlag(cmd *cobra.Command) {
 	cmd.Flags().Int("machine", 0, "a fixed machine `id`, for a config without a store (default one that is leased from home)")
 }
 
-// generator is for a command with that flag. It returns a running generator, and the cluster that it has joined.
+// generator returns a running generator, and the cluster that it has joined. cmd must have the --machine flag.
 func (c *cli) generator(cmd *cobra.Command, file *config.File, stores *config.StoreSet,
 	logger *slog.Logger) (*orderno.Generator, *shard.Cluster, error) {
 	cfg := stores.GeneratorConfig()

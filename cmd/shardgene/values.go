@@ -26,7 +26,7 @@ const messagesShown = 20
 type source struct {
 	input.Options
 	file, encoding string
-	// quiet tells that nothing is written meanwhile, so progress can be shown.
+	// quiet is true if the command writes nothing while it reads, so that a progress bar can be shown.
 	quiet bool
 
 	warnings, failures int
@@ -51,7 +51,7 @@ func (s *source) addTextFlag(cmd *cobra.Command) {
 }
 
 func (s *source) wantNumbers(file *config.File, layout orderno.Layout) {
-	// No shop takes orders in the first hour of its epoch, and a count of rows decodes to that.
+	// A small number, such as a row count, decodes to the epoch's first hour. No real order is that early.
 	first, _ := layout.Decode(1)
 	least, _ := layout.Encode(orderno.Parts{Time: first.Time.Add(time.Hour)})
 	s.Least, s.MayBeOld = int64(least), file != nil && file.HasOld()

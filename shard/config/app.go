@@ -19,9 +19,9 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
-// ClusterConfig returns the config for shard.New, without a Generator. Each
-// model is bound to the table that db's naming gives it; a model without a
-// table, or a table without a model, is an error. Without any model, all tables go by their names.
+// ClusterConfig returns the config for shard.New, without a Generator. Each model is matched to a table by db's
+// naming strategy; a model without a table, or a table without a model, is an error. If no model is passed, all
+// tables are declared by name.
 func (f *File) ClusterConfig(db *gorm.DB, models ...any) (shard.Config, error) {
 	cfg := shard.Config{
 		Layout: orderno.Layout(f.Layout), Genes: f.genes(), OldBelow: f.OldBelow, AtomicCommit: f.AtomicCommit,
@@ -63,7 +63,7 @@ func (f *File) bind(db *gorm.DB, model any, tables []shard.Table) error {
 			ErrInvalidConfig, model, stmt.Table)
 	}
 	for _, column := range append(f.Tables[i].GeneColumns(), f.Tables[i].Lookups...) {
-		// With old numbers, the plugin tells how to add a missing key.
+		// With old numbers, a missing key is left for the plugin, whose error explains how to add it.
 		if stmt.Schema.FieldsByDBName[column] == nil && (column != f.Tables[i].Key || !f.HasOld()) {
 			return fmt.Errorf("%w: %T has no column %q; in the file, use one of %q", ErrInvalidConfig, model, column, stmt.Schema.DBNames)
 		}
@@ -78,16 +78,17 @@ type Options struct {
 	Models []any
 	// GORM configures the home database's handle.
 	GORM *gorm.Config
-	// Migrate creates the stores' tables, the sharded tables and the catalog, which takes DDL rights.
+	// Migrate creates the stores' tables, the sharded tables and the catalog, which needs DDL privileges.
 	Migrate bool
 	// Machine gives the machine id if the file has no store. Without either, one is leased from home.
 	Machine orderno.MachineSource
-	// IsOld is as in shard.Config, for a rule that the file's old_pattern cannot state. The two add up.
+	// IsOld is as in shard.Config, for a rule that the file's old_pattern cannot express. A number is old if
+	// either says so.
 	IsOld func(orderno.ID) bool
 	// FindOld and Trace are as in shard.Config.
 	Trace   func(context.Context, shard.Event)
 	FindOld func(ctx context.Context, table, column string, numbers []string) (keys map[string]string, err error)
-	// Logger is for the cluster, the generator and the counters. The default is slog.Default().
+	// Logger is used by the cluster, the generator and the counters. The default is slog.Default().
 	Logger *slog.Logger
 }
 
@@ -153,7 +154,7 @@ func (a *App) openNumbers(ctx context.Context, f *File, opts Options) error {
 }
 
 func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error) {
-	// GORM keeps its plugins in the config that it is given.
+	// Copy the config, since GORM stores its plugins in it.
 	gormConfig := *cmp.Or(opts.GORM, &gorm.Config{})
 	if a.DB, err = gorm.Open(f.Dialector(f.Home), &gormConfig); err != nil {
 		return fmt.Errorf("config: opening home: %w", dialect.WithRemedy(err))

@@ -2,7 +2,7 @@
 // command share, and opens what it describes.
 //
 // It links github.com/glebarez/sqlite, which registers the driver "sqlite". So does modernc.org/sqlite, and a
-// program with both panics at start. Build that with -tags shardgene_nosqlite, which leaves this package only MySQL.
+// program with both panics at start. Build such a program with -tags shardgene_nosqlite, to support only MySQL.
 package config
 
 import (
@@ -44,13 +44,13 @@ type File struct {
 	MaxFanOut      int           `yaml:"max_fan_out"`
 	MaxMergeRows   int           `yaml:"max_merge_rows"`
 	ConnectTimeout time.Duration `yaml:"connect_timeout"`
-	// OldBelow is as in shard.Config. The file may give a time, for the lowest number of that time.
+	// OldBelow is as in shard.Config. The file may give a time instead, which means the lowest number of that time.
 	OldBelow orderno.ID `yaml:"old_below"`
-	// OldPattern matches the whole of the numbers that are old although they are not below OldBelow.
+	// OldPattern matches further old numbers, which are not below OldBelow. It must match the whole number.
 	OldPattern *regexp.Regexp `yaml:"old_pattern"`
 }
 
-// Layout is an orderno.Layout as the file spells it. GeneBits alone stands for orderno.LayoutFor.
+// Layout is an orderno.Layout in YAML. If GeneBits is the only width given, orderno.LayoutFor chooses the others.
 type Layout struct {
 	TimeBits       int       `yaml:"time_bits"`
 	DatacenterBits int       `yaml:"datacenter_bits"`
@@ -79,7 +79,7 @@ func (l Layout) Resolve() (layout orderno.Layout, err error) {
 	return layout, layout.Validate()
 }
 
-// Shard is a shard.Shard, with its part of the first gene map.
+// Shard is a shard.Shard, with the genes that it owns when the cluster is first set up.
 type Shard struct {
 	Name     string `yaml:"name"`
 	DSN      DSN    `yaml:"dsn"`
@@ -119,7 +119,7 @@ type ZooKeeper struct {
 	Root    string   `yaml:"root"`
 }
 
-// Table is a shard.Table. Its columns go by their names in the database.
+// Table is a shard.Table. It uses column names, not Go field names.
 type Table struct {
 	Name       string            `yaml:"name"`
 	Key        string            `yaml:"key"`
@@ -138,7 +138,7 @@ func (t Table) GeneColumns() []string { return t.declared().GeneColumns() }
 // largestFile has room for thousands of shards with their replicas.
 const largestFile = 4 << 20
 
-// Load reads a file. A relative SQLite path in it counts from the file's folder.
+// Load reads and checks a file. A relative SQLite path in it is relative to the file's folder.
 func Load(path string) (*File, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -252,7 +252,7 @@ func (f *File) checkDSNs(d *decoder, kind driverKind, dir string) (err error) {
 	return err
 }
 
-// Router returns the file's own gene map, which only seeds the catalog.
+// Router returns the file's own gene map. That map is used only to initialize the catalog.
 func (f *File) Router() (*router.Router, error) {
 	cfg := router.Config{Layout: orderno.Layout(f.Layout), Genes: f.genes()}
 	for _, s := range f.Shards {

@@ -24,15 +24,15 @@ import (
 type decoder struct {
 	path  string
 	lines map[string]int // by a value's place, such as shards[0].dsn
-	// boundary is old_below given as a time, which becomes a number once the layout is known.
+	// boundary is old_below if it was given as a time. It is converted to a number once the layout is known.
 	boundary time.Time
-	// values counts those that were read. Through aliases, a small file can have any number.
+	// values counts the values read so far. It is limited, since aliases let a small file expand without bound.
 	values int
 }
 
 const mostValues = 500_000
 
-// errorAt gives the line of the value, or of the nearest one around it.
+// errorAt returns an error with the line of the value, or of the nearest value that encloses it.
 func (d *decoder) errorAt(at, problem string) error {
 	known := at
 	for d.lines[known] == 0 && known != "" {
@@ -98,7 +98,7 @@ func (d *decoder) value(at string, node *yaml.Node, into reflect.Value) error {
 	return nil
 }
 
-// list takes a single value as a list of one.
+// list decodes a sequence. A single value counts as a list of one.
 func (d *decoder) list(at string, node *yaml.Node, into reflect.Value) error {
 	items := []*yaml.Node{node}
 	if node.Kind == yaml.SequenceNode {
@@ -238,7 +238,7 @@ func scalar(text string, into reflect.Value) (problem string) {
 	return problem
 }
 
-// expand runs after parsing, so that a variable's value is never read as YAML.
+// expand replaces each ${NAME} by that environment variable. It runs after parsing, so a value is never read as YAML.
 func expand(text string) (expanded, problem string) {
 	expanded = variable.ReplaceAllStringFunc(text, func(reference string) string {
 		parts := variable.FindStringSubmatch(reference)

@@ -13,7 +13,7 @@ import (
 
 const dialTimeout = 5 * time.Second
 
-// driverKind is how one driver is given a DSN. It is here and not in package dialect, which links no driver.
+// driverKind checks and opens the DSNs of one driver. It cannot be in package dialect, which links no driver.
 type driverKind struct {
 	// prepare checks a DSN and completes it. dir is the folder of the file.
 	prepare func(dsn, dir string) (prepared, problem string)

@@ -14,9 +14,9 @@ import (
 
 var passwordParameter = regexp.MustCompile(`(?i)(^|[?&;\s])(password|passwd|pwd)\s*=`)
 
-// DSN is a database's address. It prints as "(hidden)", since it may hold a password. Two with the same text are equal.
+// DSN is a database's address. It prints as "(hidden)", since it may hold a password. DSNs can be compared with ==.
 type DSN struct {
-	// A handle is equal for equal texts, and even fmt's reflection shows only an address.
+	// Handles of equal texts are equal, and even fmt's reflection shows only an address.
 	text unique.Handle[string]
 }
 
@@ -30,9 +30,9 @@ func (d DSN) reveal() string {
 	return d.text.Value()
 }
 
-// prepare checks the DSN without quoting it, as the driver's errors would.
+// prepare checks and completes the DSN. Unlike the driver's errors, problem never quotes it.
 func (d *DSN) prepare(kind driverKind, dir string) (problem string) {
-	// The MySQL driver panics on a parameter that it has dropped.
+	// The MySQL driver panics on a parameter that it no longer supports.
 	defer func() {
 		if recover() != nil {
 			problem = "has a parameter that the driver no longer has, such as strict; remove it"
@@ -43,7 +43,7 @@ func (d *DSN) prepare(kind driverKind, dir string) (problem string) {
 	case text == "":
 		return "is missing; give a DSN"
 	case passwordParameter.MatchString(text):
-		// It would come back in the server's or the file system's error.
+		// The server's or the file system's error would reveal the password.
 		return "has its password as a parameter; write it as user:password@tcp(host:3306)/database, with driver mysql"
 	}
 	text, problem = kind.prepare(text, dir)

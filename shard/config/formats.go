@@ -5,7 +5,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Format is an orderno.Format as the file spells it.
+// Format is an orderno.Format in YAML.
 type Format struct {
 	Prefix     string `yaml:"prefix"`
 	Dated      bool   `yaml:"dated"`

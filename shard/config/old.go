@@ -2,10 +2,10 @@ package config
 
 import "github.com/shardgene/shardgene/shard/internal/table"
 
-// HasOld tells that some numbers carry no gene.
+// HasOld reports whether the file declares old numbers, which carry no gene.
 func (f *File) HasOld() bool { return f.OldBelow > 0 || f.OldPattern != nil }
 
-// IsOld tells that a number, as text, carries no gene.
+// IsOld reports whether a number, given as text, is old and so carries no gene.
 func (f *File) IsOld(number string) bool {
 	if !f.HasOld() {
 		return false
@@ -14,8 +14,8 @@ func (f *File) IsOld(number string) bool {
 	return err != nil || id < f.OldBelow || (f.OldPattern != nil && f.OldPattern.MatchString(id.String()))
 }
 
-// Parent returns the table and the number that a child's parent column holds,
-// by its references or else by its name.
+// Parent returns the table and the number column that a child's parent column refers to. It uses the child's
+// references, or else the column's name.
 func (f *File) Parent(child Table, column string) (table Table, number string, ok bool) {
 	parent, ok := f.lineage().Parent(child.declared(), column)
 	for _, t := range f.Tables {

@@ -35,7 +35,7 @@ func (f *File) checkReplicas(d *decoder) error {
 	return err
 }
 
-// replicas returns nil if there are none.
+// replicas returns the value of shard.Config.Replicas, or nil if there are none.
 func (f *File) replicas() (listed map[string][]gorm.Dialector) {
 	add := func(of string, dsns []DSN) {
 		for _, dsn := range dsns {

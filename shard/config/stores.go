@@ -23,7 +23,7 @@ const (
 type StoreSet struct {
 	// Leases is nil if the file has no store.
 	Leases orderno.LeaseStore
-	// SQL is parallel to the file's list.
+	// SQL has one store for each DSN in stores.sql, in the same order.
 	SQL []*sqlstore.Store
 
 	file *File
@@ -31,7 +31,7 @@ type StoreSet struct {
 	zk   *zk.Conn
 }
 
-// OpenStores waits for no server.
+// OpenStores opens the file's stores. It does not wait for any server.
 func (f *File) OpenStores() (*StoreSet, error) {
 	s := &StoreSet{file: f}
 	if err := s.open(); err != nil {

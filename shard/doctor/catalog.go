@@ -20,7 +20,7 @@ func (c *checker) checkCatalogs(ctx context.Context, shards []*shardState) {
 	named := map[string]bool{}
 	for i, p := range registered {
 		if i == 0 || p.database != registered[i-1].database {
-			snapshot, _ := p.snapshot() // it has given the record
+			snapshot, _ := p.snapshot() // it was read without an error before
 			snapshot.NoteOwners(named)
 		}
 	}
@@ -41,7 +41,7 @@ func (c *checker) checkCatalogs(ctx context.Context, shards []*shardState) {
 	}
 }
 
-// readCatalog sets p.record if the shard's own records agree with the config.
+// readCatalog sets p.record if the shard's catalog agrees with the config. absent is true if the shard is not set up.
 func (c *checker) readCatalog(ctx context.Context, p *shardState) (absent bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -88,8 +88,9 @@ func (p *shardState) genes() (n int) {
 	return n
 }
 
-// checkTables passes over a table or a format that is not recorded yet, since the next instance to start records it.
-// One that is recorded otherwise stops the start, so checkStart reports it.
+// checkTables reports whether the catalog's tables agree with the config. A table or a format that is not
+// recorded yet is fine, since the next instance to start records it. One that is recorded differently stops the
+// start, so checkStart reports it.
 func checkTables(t topic, differences []catalog.TableDifference) (agree bool) {
 	agree = true
 	for _, d := range differences {
@@ -111,7 +112,7 @@ func (c *checker) compareCatalogs(registered []*shardState) {
 		}
 	}
 	for gene := range c.layout.Capacity().Genes {
-		var claims, named []string // checkStart reports two claims
+		var claims, named []string // checkStart reports a gene that two shards claim
 		for _, p := range registered {
 			if owner := p.record.Owner(gene); owner == p.Name {
 				claims = append(claims, owner)

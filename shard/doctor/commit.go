@@ -15,7 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard/recovery"
 )
 
-// checkCommits looks at what atomic commit needs, and at what weakens it. Home is nil if it is down.
+// checkCommits checks what atomic commit needs, and warns of settings that weaken it. home is nil if it is down.
 func (c *checker) checkCommits(ctx context.Context, home *database, shards []*shardState) {
 	switchedOn := slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Has(catalog.AtomicCommit) })
 	switch {
@@ -62,7 +62,7 @@ func (c *checker) checkOneFile(ctx context.Context, home *database, shards []*sh
 	}
 }
 
-// checkSite returns the sites that were checked before, and this one.
+// checkSite checks one database for atomic commit. It appends it to sites, those checked so far, if it is usable.
 func (c *checker) checkSite(ctx context.Context, t topic, d *database, sites xa.Sites) xa.Sites {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

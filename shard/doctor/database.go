@@ -9,10 +9,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// database is one pool. All shards in it share its answer to each of these questions.
+// database is one connection pool. Its functions cache their results, which all shards in the database share.
 type database struct {
 	pool *sql.DB
-	// unreachable is why it did not answer.
+	// unreachable is the error of the first query, or nil if the database is up.
 	unreachable error
 	server      func() (dialect.Server, error)
 	settings    func() ([]dialect.Setting, error)
@@ -20,7 +20,7 @@ type database struct {
 	identity    func() (string, error)
 }
 
-// sameAs tells that two pools are known to reach one database.
+// sameAs reports whether two pools are known to reach the same database.
 func (d *database) sameAs(other *database) bool {
 	own, _ := d.identity()
 	theirs, _ := other.identity()
@@ -45,7 +45,7 @@ func (c *checker) open(ctx context.Context, conn *sql.DB) *database {
 	return d
 }
 
-// reach returns nil for a database that does not answer.
+// reach records whether a database is up and writable. It returns nil if it is down.
 func (c *checker) reach(ctx context.Context, subject string, conn *sql.DB) *database {
 	d, t := c.open(ctx, conn), c.on("reach", subject)
 	if d.unreachable != nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/tool"
 )
 
-// timeout bounds each look at a database, except the scan of its rows.
+// timeout limits each check of a database, except the scan of its rows.
 const timeout = 10 * time.Second
 
 // Level is how serious a finding is.
@@ -37,8 +37,8 @@ type Finding struct {
 	// Check is one of reach, server, settings, catalog, schema, placement, views, parents, rows,
 	// lookups, commit, replicas, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
-	// Subject is a shard's name, "home", a replica's name such as "db0/replica1", "store
-	// N", "zookeeper", the kind of a generator's own store, or "cluster".
+	// Subject is a shard's name, "home", a replica's name such as "db0/replica1", "store N", "zookeeper", the kind
+	// of a generator's own store, or "cluster".
 	Subject string `json:"subject"`
 	Message string `json:"message"`
 	// Remedy is empty only at LevelOK.
@@ -49,11 +49,11 @@ type Finding struct {
 type Options struct {
 	// SkipRows leaves out the scan of every row's gene columns, the one costly check.
 	SkipRows bool
-	// Mend gives the rows that a look-up index lacks their entries, and deletes the entries that have no row.
+	// Mend adds the missing entries to the look-up indexes, and deletes the entries that have no row.
 	Mend bool
-	// IsOld is the application's shard.Config.IsOld, if the file's old_pattern cannot say the same.
+	// IsOld is the application's shard.Config.IsOld, for a rule that the file's old_pattern cannot express.
 	IsOld func(orderno.ID) bool
-	// Progress, if set, is told now and then how many more rows were scanned.
+	// Progress, if set, is called now and then with the number of rows scanned since the last call.
 	Progress func(rows int)
 }
 
@@ -68,19 +68,19 @@ type checker struct {
 	databases map[*sql.DB]*database
 }
 
-// shardState is what is known of a shard that answers.
+// shardState is what is known about a shard that is up.
 type shardState struct {
 	Name, Suffix string
 	*database
-	// record is Ready only if its catalog is in order.
+	// record is Ready only if the shard's catalog exists and agrees with the config.
 	record catalog.Record
 	// differences is how its recorded tables differ from the config's.
 	differences []catalog.TableDifference
-	// scannable tells which tables have all their gene columns.
+	// scannable is true for the tables that have all their gene columns.
 	scannable map[string]bool
 }
 
-// Run makes all checks. A database that is down is a finding, and does not stop the others.
+// Run runs all checks. A database that is down is a finding, and does not stop the other checks.
 func Run(ctx context.Context, file *config.File, opts Options) []Finding {
 	cluster, err := tool.Open(file, tool.Options{Replicas: true, IsOld: opts.IsOld})
 	return examine(ctx, cluster, err, file, opts)
@@ -93,7 +93,7 @@ func Examine(ctx context.Context, cluster *shard.Cluster, opts Options) []Findin
 	return examine(ctx, of, err, nil, opts)
 }
 
-// examine takes the cluster, or why there is none. file may be nil.
+// examine runs the checks, or reports err, the failure to get the cluster. file may be nil.
 func examine(ctx context.Context, cluster *tool.Cluster, err error, file *config.File, opts Options) []Finding {
 	c := &checker{Options: opts, cluster: cluster, databases: map[*sql.DB]*database{}}
 	if err != nil {
@@ -127,7 +127,7 @@ func examine(ctx context.Context, cluster *tool.Cluster, err error, file *config
 	return c.findings
 }
 
-// topic is a check on a subject, about which findings are made.
+// topic records the findings of one check on one subject.
 type topic struct {
 	checker        *checker
 	check, subject string
@@ -141,7 +141,7 @@ func (t topic) note(level Level, remedy, format string, args ...any) {
 
 func (t topic) ok(format string, args ...any) { t.note(LevelOK, "", format, args...) }
 
-// failed notes an error, and tells whether there was one.
+// failed records err as a finding, and reports whether there was an error.
 func (t topic) failed(err error) bool {
 	if mismatch, ok := errors.AsType[*catalog.Mismatch](err); ok {
 		t.note(LevelFailure, mismatch.Remedy, "%s", mismatch.Problem)

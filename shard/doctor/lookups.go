@@ -13,7 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/lookupindex"
 )
 
-// checkLookups holds the look-up indexes against the config, and against the rows.
+// checkLookups compares the look-up indexes with the config and with the rows.
 func (c *checker) checkLookups(ctx context.Context, home *database, shards []*shardState) {
 	t := c.on("lookups", "cluster")
 	var unlisted []catalog.Lookup
@@ -29,7 +29,7 @@ func (c *checker) checkLookups(ctx context.Context, home *database, shards []*sh
 	if !c.schema.HasLookups {
 		return
 	}
-	// Reading the catalogs as an instance does would complete a catalog that is not in order.
+	// Bootstrap would fill in an incomplete catalog, and the doctor must not write to it.
 	if home == nil || len(shards) < len(c.cluster.Topology.Shards) ||
 		slices.ContainsFunc(shards, func(p *shardState) bool { return !p.record.Ready && len(c.cluster.Config.Genes[p.Name]) > 0 }) ||
 		!slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Ready }) {
@@ -61,8 +61,9 @@ func (c *checker) checkLookup(ctx context.Context, t topic, index lookupindex.Co
 		t.note(LevelWarning, "run shardgene lookup drop "+name, "the look-up index of %s is half dropped", name)
 		return nil
 	case status.State != catalog.Ready:
-		t.note(LevelWarning, "run shardgene lookup build "+name, "the look-up index of %s is %s, "+
-			"so statements by it, and writes of a unique value, ask all shards", name, cmp.Or(status.State, "absent"))
+		t.note(LevelWarning, "run shardgene lookup build "+name,
+			"the look-up index of %s is %s, so statements by it, and writes of a unique value, ask all shards",
+			name, cmp.Or(status.State, "absent"))
 		return nil
 	case c.SkipRows:
 		t.ok("the look-up index of %s is ready", name)

@@ -17,7 +17,8 @@ import (
 
 const orphansPerQuery = 500
 
-// checkParents holds each child's key against its parent's. An old number has no gene that would tell.
+// checkParents compares each child row's key with its parent's. An old number has no gene, so only the keys can
+// show that the two belong on one shard.
 func (c *checker) checkParents(ctx context.Context, shards []*shardState, child table.Declared) {
 	for _, column := range child.Parents {
 		held, known := c.schema.Lineage.Parent(child, column)
@@ -101,6 +102,7 @@ func (f *parentCheck) scan(ctx context.Context, p *shardState) error {
 	return f.lookElsewhere(ctx)
 }
 
+// lookElsewhere looks for the orphans' parents on the other shards, and then empties f.orphans.
 func (f *parentCheck) lookElsewhere(ctx context.Context) error {
 	defer clear(f.orphans)
 	var numbers []driver.Value
@@ -140,7 +142,7 @@ func (f *parentCheck) compare(number, key, parentKey string) {
 	}
 }
 
-// addKey tells how a table's old rows get their key.
+// addKey returns the remedy for a table whose old rows lack their key.
 func (c *checker) addKey(ctx context.Context, p *shardState, table table.Declared) (remedy string) {
 	text := false
 	var own []dialect.Column

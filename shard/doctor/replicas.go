@@ -65,7 +65,8 @@ func (c *checker) checkReplica(ctx context.Context, t topic, primary, d *databas
 	return 0, false
 }
 
-// measureLag waits for the replica to have any sample. How long that takes is its lag.
+// measureLag waits until the replica has applied a sample of the primary's GTIDs, and returns that sample's
+// age. It gives up after patience.
 func measureLag(ctx context.Context, m *replica.Monitor, patience time.Duration) (time.Duration, error) {
 	for {
 		asOf, err := m.Check(ctx, replica.Moment{At: time.Now()})

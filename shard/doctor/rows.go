@@ -17,7 +17,7 @@ import (
 const (
 	examplesShown = 3
 	progressEvery = 10_000
-	// A shard is lopsided if it has this much more than its genes' share, of enough rows to tell.
+	// A shard is lopsided if it has 1.5 times the rows that its share of the genes predicts, and at least 1,000.
 	lopsided, enoughRows = 1.5, 1000
 )
 
@@ -45,8 +45,8 @@ func (c *checker) checkRows(ctx context.Context, shards []*shardState) {
 		}
 		c.on("rows", "cluster").ok("%s: %s", table.Name, strings.Join(counts, ", "))
 		for _, p := range scanned {
-			if share := float64(total) * float64(p.genes()) / float64(genes); rows[p] >= enoughRows &&
-				share > 0 && float64(rows[p]) > lopsided*share {
+			share := float64(total) * float64(p.genes()) / float64(genes)
+			if rows[p] >= enoughRows && share > 0 && float64(rows[p]) > lopsided*share {
 				c.on("rows", p.Name).note(LevelWarning, "run shardgene skew on the keys to see which genes are heavy",
 					"it has %.1f times its genes' share of %s", float64(rows[p])/share, table.Name)
 			}
@@ -123,7 +123,8 @@ func (c *checker) scan(ctx context.Context, p *shardState, table table.Declared)
 	return count
 }
 
-// ownNumber identifies a row that was made after the boundary, and yet was given an old number. It is empty for any other.
+// ownNumber describes a row that has both a new and an old number, which suggests that the application still
+// makes one itself. It returns "" for any other row.
 func (c *checker) ownNumber(table table.Declared, names []string, values []sql.NullString) string {
 	var hasOld, hasNew bool
 	for i := 0; i < len(names) && len(table.Numbers) > 1 && c.schema.HasOld(); i++ {
@@ -149,7 +150,7 @@ func identify(names []string, values []sql.NullString) string {
 	return "(" + strings.Join(cells, ", ") + ")"
 }
 
-// misplacement says why some of a row's columns would not lead to the shard.
+// misplacement returns why a row does not belong on the shard, or "" if it does.
 func (p *shardState) misplacement(row placement.StoredPlacement) string {
 	switch invalid := cmp.Or(row.Unreadable, row.Lacking); {
 	case invalid != nil:

@@ -11,8 +11,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// finishMigration leads the remedies for tables that differ. None names
-// AutoMigrate, which would strip from a live table what its model lacks.
+// finishMigration is the first remedy for tables that differ. No remedy suggests AutoMigrate, which would strip
+// from a live table what its model lacks.
 const finishMigration = "run shardgene migrate again with the file that it did not finish"
 
 func (c *checker) describe(ctx context.Context, p *shardState, table string) ([]dialect.Part, error) {
@@ -21,7 +21,7 @@ func (c *checker) describe(ctx context.Context, p *shardState, table string) ([]
 	return c.dialect.Shape(ctx, p.pool, table)
 }
 
-// checkSchema holds each shard's table against the shape that most shards have.
+// checkSchema compares each shard's table with the shape that most shards have.
 func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table table.Declared) {
 	before := len(c.findings)
 	shapes, votes := map[*shardState][]dialect.Part{}, map[string]int{}
@@ -48,9 +48,9 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table t
 		c.checkReadyForFormats(ctx, p, table)
 		c.checkNumbersAreIndexed(ctx, p, table)
 		votes[fmt.Sprint(shape)]++
-		// In a tie the fuller table is likelier to be the one that was migrated.
-		if lead := votes[fmt.Sprint(shape)] - votes[fmt.Sprint(shapes[usual])]; usual == nil ||
-			lead > 0 || (lead == 0 && len(shape) > len(shapes[usual])) {
+		// In a tie, the table with more columns and keys is more likely the one that was migrated.
+		lead := votes[fmt.Sprint(shape)] - votes[fmt.Sprint(shapes[usual])]
+		if usual == nil || lead > 0 || (lead == 0 && len(shape) > len(shapes[usual])) {
 			usual = p
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/check"
 )
 
-// checkServers returns the shards whose servers can hold one.
+// checkServers reports unsuitable servers, and returns the shards on the others.
 func (c *checker) checkServers(answering []*shardState) []*shardState {
 	return slices.DeleteFunc(slices.Clone(answering), func(p *shardState) bool {
 		t := c.on("server", p.Name)
@@ -19,7 +19,7 @@ func (c *checker) checkServers(answering []*shardState) []*shardState {
 	})
 }
 
-// usualFirst puts a shard first that has the most common settings.
+// usualFirst sorts the shards so that those with the most common settings come first.
 func usualFirst(shards []*shardState) []*shardState {
 	votes := map[string]int{}
 	effects := func(p *shardState) (all string) {
@@ -35,7 +35,8 @@ func usualFirst(shards []*shardState) []*shardState {
 	return slices.SortedStableFunc(slices.Values(shards), func(a, b *shardState) int { return votes[effects(b)] - votes[effects(a)] })
 }
 
-// checkHomeSettings only warns, since a statement that uses both home and a shard is refused if they differ.
+// checkHomeSettings compares home's settings with the shards'. A difference is only a warning: it causes no
+// wrong result, since statements that use both home and a shard are then refused.
 func (c *checker) checkHomeSettings(home *database, shards []*shardState) {
 	if len(shards) == 0 {
 		return

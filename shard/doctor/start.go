@@ -12,7 +12,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/views"
 )
 
-// checkStart makes the very checks that stop an instance's start. Home is nil if it is down.
+// checkStart runs the same checks that an instance runs at start-up. home is nil if it is down.
 func (c *checker) checkStart(ctx context.Context, home *database, shards []*shardState) {
 	list := &check.Checker{Schema: c.schema, OldBelow: int64(c.cluster.Config.OldBelow)}
 	read := map[*database]*check.Database{}
@@ -23,7 +23,7 @@ func (c *checker) checkStart(ctx context.Context, home *database, shards []*shar
 		}
 		return c.dialect.Tables(ctx, home.pool)
 	})
-	// Each is compared with the first, which should not be the odd one.
+	// Each shard is compared with the first, so the first should be a typical one.
 	for _, p := range usualFirst(shards) {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
 		s := &check.Shard{Name: p.Name, Suffix: p.Suffix, Conn: p.pool, Record: p.record, Differences: p.differences, HasGenes: p.genes() > 0}

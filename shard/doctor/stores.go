@@ -21,7 +21,7 @@ const (
 	leaseHold      = time.Minute + clockTolerance
 )
 
-// checkStores takes the file's stores, or without a file the generator's own.
+// checkStores checks the file's stores or, without a file, the generator's lease store.
 func (c *checker) checkStores(ctx context.Context, file *config.File, home *database) {
 	if file == nil {
 		if leases := c.cluster.Numbering.Leases(); leases != nil {
@@ -86,14 +86,14 @@ func (c *checker) checkLeases(ctx context.Context, subject string, store orderno
 		t.note(LevelFailure, "correct the config's layout or space", "the space %q has the layout %q, not %q", c.space(), layout, c.layout)
 		return
 	}
-	first, ids := spec.Datacenter<<c.layout.MachineBits|spec.FirstMachine, cmp.Or(spec.Machines,
-		c.layout.Capacity().Machines-spec.FirstMachine)
+	first := spec.Datacenter<<c.layout.MachineBits | spec.FirstMachine
+	ids := cmp.Or(spec.Machines, c.layout.Capacity().Machines-spec.FirstMachine)
 	sent := time.Now()
 	seen, err := store.ReadLeases(ctx, c.space(), first, first+ids-1)
 	if t.failed(err) {
 		return
 	}
-	if subject != "store 0" { // that one's is read with its counters
+	if subject != "store 0" { // checkCounters checks that store's clock
 		c.checkClock(subject, sent, seen.Now)
 	}
 	var held, spoiled []int

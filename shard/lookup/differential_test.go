@@ -20,7 +20,7 @@ type call struct {
 	run  func(*gorm.DB) *gorm.DB
 }
 
-// randomCall draws from few users, ids and values, so that calls often meet.
+// randomCall draws from few users, ids and values, so that calls often conflict.
 func randomCall(r *rand.Rand, driver string) call {
 	payment := func() Payment {
 		user := []int64{1, 17, 5, 2, 3}[r.IntN(5)]

@@ -101,7 +101,7 @@ func TestOfTwoWhoLockAnAbsentValueOnlyOneInsertsIt(t *testing.T) {
 		}
 	}
 
-	// A transaction that meets nobody may store the value as often as it likes.
+	// A transaction that conflicts with no other may store the value as often as it likes.
 	require.NoError(t, instances[0].Transaction(func(tx *gorm.DB) error {
 		_, err := find(tx, 99)
 		return errors.Join(err, tx.Create(&Payment{UserID: 1, Phone: new(int64(99))}).Error,

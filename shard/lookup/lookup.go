@@ -1,8 +1,8 @@
 // Package lookup builds, checks and drops look-up indexes.
 //
-// A look-up index is a table at home that leads from the values of one column to their shards. List the column in
-// shard.Table.Lookups, and the plugin keeps the index and routes by it. On an empty table AutoMigrate makes it
-// ready; this package is for tables that have rows. Everything here may run while the shop takes orders.
+// A look-up index is a table at home that maps the values of one column to their shards. List the column in
+// shard.Table.Lookups, and the plugin maintains the index and routes by it. On an empty table AutoMigrate makes
+// it ready; this package is for tables that have rows. Everything here may run while the application is live.
 package lookup
 
 import (
@@ -24,7 +24,7 @@ import (
 // ErrDuplicates ends a build that has found one value of a unique column on two shards. The [Report] lists them.
 var ErrDuplicates = lookupindex.ErrDuplicates
 
-// State tells how far an index has got.
+// State is the stage of an index's life cycle.
 type State string
 
 // The states. Only a ready index is read; in any other state a statement by its column asks all shards.
@@ -38,7 +38,7 @@ const (
 // Status describes an index.
 type Status struct {
 	State State `json:"state"`
-	// Unique tells that it keeps a second row with a value out of all shards.
+	// Unique reports whether duplicates are rejected across shards.
 	Unique bool `json:"unique"`
 }
 
@@ -46,11 +46,11 @@ type Status struct {
 type Report struct {
 	// Rows counts the rows with a value. Those of one gene with the same value count once.
 	Rows int `json:"rows"`
-	// Missing counts those that had no entry. Build and Mend have given them one.
+	// Missing counts the rows that had no entry. Build and Mend add those entries.
 	Missing int `json:"missing"`
 	// Orphans counts the entries without a row that Mend has deleted.
 	Orphans int `json:"orphans"`
-	// Duplicated counts the rows whose unique value another shard's row has. Duplicates lists the first 100.
+	// Duplicated counts the rows whose unique value also occurs on another shard. Duplicates lists the first 100.
 	Duplicated int         `json:"duplicated"`
 	Duplicates []Duplicate `json:"duplicates,omitempty"`
 }
@@ -63,7 +63,7 @@ type Duplicate struct {
 
 // Options tune a pass over the rows.
 type Options struct {
-	// Progress, if set, is told now and then how many more rows were scanned.
+	// Progress, if set, is called now and then with the number of rows scanned since the last call.
 	Progress func(rows int)
 }
 
@@ -73,8 +73,9 @@ type Index struct {
 	column  lookupindex.Column
 }
 
-// Open returns a column's index, whether it exists yet or not. db has the cluster installed, and the names
-// are those in the database. Only Status and Drop serve a column that the config does not list in Lookups.
+// Open returns a column's index, whether it exists yet or not. db must have the cluster installed, and the
+// names are those in the database. For a column that the config does not list in Lookups, only Status and Drop
+// work.
 func Open(db *gorm.DB, table, column string) (*Index, error) {
 	c, installed := db.Plugins[new(shard.Cluster).Name()].(*shard.Cluster)
 	if !installed {
@@ -98,24 +99,27 @@ func (i *Index) checkListed() error {
 	return nil
 }
 
-// Status asks all shards.
+// Status reads the index's state from all shards.
 func (i *Index) Status(ctx context.Context) (Status, error) {
 	record, err := i.column.Record(ctx)
 	return Status{State(cmp.Or(record.State, string(StateAbsent))), record.Unique}, err
 }
 
-// Build gives every row its entry, and makes the index ready. It first waits about 17 s, until every instance keeps the index or
-// is shut out. After a failure, or after [ErrDuplicates], call it again: it goes on where it stopped. On a ready index it does nothing.
+// Build adds an entry for every row, and makes the index ready. It first waits about 17 s, until every instance
+// either maintains the index or has its writes refused. After a failure, or after [ErrDuplicates], call it
+// again to resume. On a ready index it does nothing.
 func (i *Index) Build(ctx context.Context, opts Options) (Report, error) {
 	return i.pass(func() (lookupindex.Report, error) { return i.column.Build(ctx, opts.Progress) })
 }
 
-// Check holds a ready index against all rows, and changes nothing. It finds the rows that were written past the plugin.
+// Check compares a ready index with all rows, and changes nothing. It finds rows that were written without the
+// plugin.
 func (i *Index) Check(ctx context.Context, opts Options) (Report, error) {
 	return i.pass(func() (lookupindex.Report, error) { return i.column.Check(ctx, false, opts.Progress) })
 }
 
-// Mend is Check that adds the missing entries, and deletes those without a row. Duplicates are left to the caller.
+// Mend is like Check, but adds the missing entries and deletes those without a row. Duplicates are left to the
+// caller.
 func (i *Index) Mend(ctx context.Context, opts Options) (Report, error) {
 	return i.pass(func() (lookupindex.Report, error) { return i.column.Check(ctx, true, opts.Progress) })
 }

@@ -70,7 +70,7 @@ func (r racer) write() error {
 	})
 }
 
-// expected tells the errors that a shop answers or retries.
+// expected reports whether the error is one that an application would handle or retry.
 func expected(err error) bool {
 	for _, sentinel := range []error{errUndo, gorm.ErrDuplicatedKey, shard.ErrDeadlock,
 		shard.ErrRolledBack, shard.ErrUnavailable, shard.ErrMoved, shard.ErrMoving} {

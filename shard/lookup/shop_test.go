@@ -185,7 +185,7 @@ func (s *shop) start(lookups string, change ...func(*shard.Config, *gorm.DB)) *a
 	return s.instance(lookups, change...)
 }
 
-// onShard writes past the plugin.
+// onShard writes to a shard directly, without the plugin.
 func (s *shop) onShard(i int, query string) {
 	s.t.Helper()
 	require.NoError(s.t, s.open(s.dsns[i]).Exec(query).Error)
@@ -232,7 +232,7 @@ func (a *app) clean(ctx context.Context) (int, error) {
 	return engine.Of(a.Plugins["shardgene"].(*shard.Cluster)).Indexes.Clean(ctx)
 }
 
-// requireIndexed holds what all shards have against what each value finds. It returns the number of rows.
+// requireIndexed compares the rows on all shards with those that each value finds. It returns the number of rows.
 func (a *app) requireIndexed() int {
 	a.t.Helper()
 	var all []Payment

@@ -25,14 +25,14 @@ func New(cfg Config) prometheus.Collector { return collector{cfg} }
 
 type collector struct{ Config }
 
-// sink gets one value, with its label's name and value if it has one.
+// sink receives one value. label is empty, or one label's name and value.
 type sink func(kind prometheus.ValueType, name, help string, value float64, label ...string)
 
 func describe(name, help string, label []string) *prometheus.Desc {
 	return prometheus.NewDesc("shardgene_"+name, help, label[:len(label)/2], nil)
 }
 
-// Describe goes through empty snapshots, since a counter's tag may be first used later.
+// Describe uses empty snapshots, since a counter's tag may not have been used yet.
 func (c collector) Describe(out chan<- *prometheus.Desc) {
 	emit := func(_ prometheus.ValueType, name, help string, _ float64, label ...string) {
 		out <- describe(name, help, label)

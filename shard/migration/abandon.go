@@ -12,17 +12,19 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// A leftover is the journal's note that a shard keeps an abandoned statement. It has the checksum of that statement, and
-// that of the table's definition before it. So the next statement on the table can be recognized as its undoing, or as itself again.
+// A leftover is a journal entry which records that a shard still has the change of an abandoned statement. It
+// holds the checksums of that statement, and of the table's definition before it. With those, the next
+// statement on the table can be recognized as undoing the change, or as repeating it.
 
-// leftoverPrefix and a table's name stand for the script in a leftover's place. No script can have such a name.
+// leftoverPrefix plus the table's name is the script name in a leftover's key. No real script can have such a name.
 const leftoverPrefix = "/abandoned/"
 
-// A leftover that no definition can show has one of these in the place of the definition's checksum.
+// If the table's definition cannot show the change, a leftover has one of these instead of the definition's checksum.
 const (
+	// unseen means that the user must say which shards the next such statement is for.
 	unseen = ""
-	// overtaken follows the caller's answer that a later change was meant for all
-	// shards. Only the abandoned statement itself then needs asking.
+	// overtaken replaces unseen once the user has said that a later statement is for all shards. From then on, the
+	// user is asked only if the abandoned statement itself comes again.
 	overtaken = "-"
 )
 
@@ -32,9 +34,10 @@ func (s *statement) leftoverOn(shard string) place {
 
 // Abandon gives up the script's statement that has reached only some shards, so that it may be changed or removed, and others can run.
 //
-// If it has only added an index, that is dropped again. Any other change stays where it was made, which Progress reports as
-// [StateKept]. If the next statement on that table puts it back as it was on those shards, that statement is skipped on the others.
-// Where no definition could show that, as after an UPDATE, Apply asks.
+// If the statement only added an index, the index is dropped. Any other change stays where it was made, and
+// Progress reports it as [StateKept]. If the next statement on that table restores it on those shards, that
+// statement is skipped on the others. If the table's definition cannot show that, as after an UPDATE, Apply
+// asks.
 func Abandon(ctx context.Context, file *config.File, opts Options, abandoned Script) error {
 	return ofFile(file).Abandon(ctx, opts, abandoned)
 }
@@ -134,12 +137,12 @@ func (r *run) inverseOf(s *statement) *statement {
 	if name < 0 {
 		return nil
 	}
-	return r.read(Script{Name: "undo", SQL: "DROP INDEX " + dialect.Quote(s.words[name].Name) + " ON " + dialect.Quote(s.tableName())}).
-		statements[0]
+	undo := "DROP INDEX " + dialect.Quote(s.words[name].Name) + " ON " + dialect.Quote(s.tableName())
+	return r.read(Script{Name: "undo", SQL: undo}).statements[0]
 }
 
-// leftovers returns the shards that keep an abandoned change of the statement's
-// table, and the others. It forgets any that was undone by hand.
+// leftovers splits the statement's targets into those that still have an abandoned change of its table, and the
+// others. It deletes any leftover whose change was undone by hand.
 func (r *run) leftovers(ctx context.Context, s *statement) (keeping, others []*topology.Shard, err error) {
 	for _, target := range r.targets(s) {
 		_, keeps := r.journal.entries[s.leftoverOn(target.Name)]
@@ -160,13 +163,13 @@ func (r *run) leftovers(ctx context.Context, s *statement) (keeping, others []*t
 	return keeping, others, nil
 }
 
-// checkIsFor stops and asks where no definition could show whether a statement
-// undoes an abandoned one, replaces it, or has nothing to do with it.
-func (r *run) checkIsFor(s *statement, keeping []*topology.Shard) error {
+// checkTargetsAreClear asks for Skip or Redo if the table's definition cannot show whether the statement undoes
+// an abandoned one, replaces it, or is unrelated.
+func (r *run) checkTargetsAreClear(s *statement, keeping []*topology.Shard) error {
 	var names []string
 	for _, target := range keeping {
-		if left := r.journal.entries[s.leftoverOn(target.Name)]; (left.before == unseen && left.checksum != s.checksum()) ||
-			(left.before == overtaken && left.checksum == s.checksum()) {
+		left := r.journal.entries[s.leftoverOn(target.Name)]
+		if (left.before == unseen && left.checksum != s.checksum()) || (left.before == overtaken && left.checksum == s.checksum()) {
 			names = append(names, target.Name)
 		}
 	}
@@ -178,7 +181,8 @@ func (r *run) checkIsFor(s *statement, keeping []*topology.Shard) error {
 		fmt.Sprintf("add --skip %s:SHARD for each shard that it is not for, or --redo %[1]s if it is for all", s.name()))
 }
 
-// settleLeftovers follows a statement that has reached all shards. It keeps an unseen leftover that the statement has not dealt with.
+// settleLeftovers deletes the table's leftovers after a statement has reached all shards. It keeps an unseen or
+// overtaken leftover that the statement has not dealt with.
 func (r *run) settleLeftovers(ctx context.Context, s *statement) (err error) {
 	for _, target := range r.targets(s) {
 		at := s.leftoverOn(target.Name)
@@ -194,13 +198,13 @@ func (r *run) settleLeftovers(ctx context.Context, s *statement) (err error) {
 	return err
 }
 
-// differs reports whether a shard's table is not as it was before its leftover.
+// differs reports whether a shard's table differs from its definition before the abandoned change.
 func (r *run) differs(ctx context.Context, s *statement, target *topology.Shard) (bool, error) {
 	definition, err := r.definition(ctx, s, target)
 	return checksumOf(definition) != r.journal.entries[s.leftoverOn(target.Name)].before, err
 }
 
-// hasUndone reports whether the statement has put all those shards back as they were.
+// hasUndone reports whether the statement has undone the abandoned change on all shards that had it.
 func (r *run) hasUndone(ctx context.Context, s *statement, keeping []*topology.Shard) (bool, error) {
 	for _, target := range keeping {
 		if differs, err := r.differs(ctx, s, target); differs || err != nil {

@@ -10,7 +10,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// check finds the statement's table. It refuses what would not do on shards what it does on one database.
+// check finds the statement's table. It refuses a statement that would act differently on shards than on one
+// database.
 func (r *run) check(s *statement) error {
 	r.completeDropIndex(s)
 	if s.tableAt = s.findTable(); s.tableAt < 0 {
@@ -61,7 +62,8 @@ func (r *run) completeDropIndex(s *statement) {
 	}
 }
 
-// findTable returns -1 for any other kind of statement.
+// findTable returns the index of the table's name in a CREATE, ALTER or DROP of one table or index. It returns
+// -1 for any other statement.
 func (s *statement) findTable() (at int) {
 	switch {
 	case s.is(0, "CREATE", "TABLE", "IF", "NOT", "EXISTS"):
@@ -79,7 +81,7 @@ func (s *statement) findTable() (at int) {
 	return at
 }
 
-// losesGeneColumn tells that the word is a gene column that is dropped, or gets another name.
+// losesGeneColumn reports whether word i is a gene column that the statement drops or renames.
 func (s *statement) losesGeneColumn(i int) bool {
 	verb := i - 1
 	if s.is(verb, "COLUMN") {
@@ -96,8 +98,8 @@ func isOneOf(w sqlplan.Word, names []string) bool {
 	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, w.Name) })
 }
 
-// keyColumns returns the columns whose whole value is part of a clause's unique
-// key. For one that is declared with its column, that is all its words.
+// keyColumns returns the columns of a clause's unique key, except those with a prefix length or in an
+// expression. If the key is part of a column's definition, it returns the whole clause.
 func keyColumns(clause []sqlplan.Word) (columns []sqlplan.Word) {
 	at := slices.IndexFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "UNIQUE" || w.Sym == "PRIMARY" })
 	open := at + slices.IndexFunc(clause[at:], func(w sqlplan.Word) bool { return w.Sym == "(" })
@@ -118,14 +120,14 @@ func (s *statement) isOnIndex() bool {
 	return s.is(0, "DROP", "INDEX") || (s.is(0, "CREATE") && (s.is(1, "INDEX") || s.is(2, "INDEX")))
 }
 
-// namesTable tells that the word is a table's name.
+// namesTable reports whether word i is a table's name.
 func (s *statement) namesTable(i int) bool {
 	like := s.is(0, "CREATE", "TABLE") && s.is(i-1, "LIKE") && i <= s.tableAt+3
 	qualifies := s.traceless && s.is(i+1, ".") && strings.EqualFold(s.words[i].Name, s.tableName())
 	return s.words[i].Name != "" && (i == s.tableAt || qualifies || like || s.is(i-1, "REFERENCES"))
 }
 
-// sharded returns nil for a table at home.
+// sharded returns the sharded table of that name, or nil for a table at home.
 func (r *run) sharded(name string) *table.Declared {
 	if i := slices.IndexFunc(r.cluster.Schema.Lineage, func(t table.Declared) bool { return strings.EqualFold(t.Name, name) }); i >= 0 {
 		return &r.cluster.Schema.Lineage[i]
@@ -137,7 +139,7 @@ func (r *run) isSuffixed(name string) bool {
 	return r.sharded(name) == nil && r.cluster.Schema.Named(name) != nil
 }
 
-// checkUniqueKeys refuses a new one that each shard would enforce only among its own rows.
+// checkUniqueKeys refuses a new unique key that each shard would enforce only among its own rows.
 func (s *statement) checkUniqueKeys() error {
 	for _, clause := range s.clauses() {
 		unique := slices.ContainsFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "UNIQUE" || w.Sym == "PRIMARY" })

@@ -15,7 +15,7 @@ import (
 )
 
 // ApplyFolder is [Apply] for all scripts in a folder, such as one of goose, golang-migrate, dbmate, Flyway or Prisma.
-// Beside scripts that have a version, a file without one is left out, as those tools do.
+// If any script has a version, files without one are ignored, as those tools do.
 func ApplyFolder(ctx context.Context, file *config.File, opts Options, folder fs.FS) error {
 	return ofFile(file).ApplyFolder(ctx, opts, folder)
 }
@@ -55,7 +55,8 @@ func (m Migrator) ApplyFolder(ctx context.Context, opts Options, folder fs.FS) e
 	return m.apply(ctx, opts, scripts, true)
 }
 
-// isScript takes from subfolders only what Prisma or Flyway would. goose's migrations in Go count, so that none is passed over unseen.
+// isScript reports whether a path is a migration. In subfolders, only Prisma's and Flyway's names count.
+// goose's Go migrations count too, so that they are refused instead of silently skipped.
 func isScript(at string) bool {
 	name := NameOf(at)
 	switch extension := strings.ToLower(path.Ext(name)); {
@@ -68,8 +69,8 @@ func isScript(at string) bool {
 	}
 }
 
-// ReadScript reads a file in UTF-8, or in UTF-16 with a byte-order mark. Of one
-// that is too large, it reads just enough for Apply to refuse it.
+// ReadScript reads a file in UTF-8, or in UTF-16 with a byte-order mark. If the file is too large, it reads
+// just enough for Apply to refuse it.
 func ReadScript(folder fs.FS, slashPath string) (Script, error) {
 	file, err := folder.Open(slashPath)
 	if err != nil {

@@ -14,14 +14,16 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// A shop's folder has scripts that another tool has applied. That tool's table at home tells which, and those are not run again.
+// A folder may have scripts that another migration tool has applied. That tool's history table at home lists
+// them, and they are not run again.
 
 // otherTool is another program that applies scripts.
 type otherTool struct {
 	name string
-	// owns reports whether a script is written for it.
+	// owns reports whether a script is written for this tool.
 	owns func(Script) bool
-	// query selects, oldest first: a script's version, name or checksum, whether it also stands for all earlier ones, and its outcome.
+	// query reads the tool's history, oldest first. Its columns are a script's version, name or checksum; whether
+	// the row also covers all earlier versions; and the outcome.
 	query string
 }
 
@@ -53,8 +55,8 @@ func tools() []otherTool {
 			"SELECT checksum, 0, success FROM flyway_schema_history WHERE installed_rank IN " +
 				"(SELECT MAX(installed_rank) FROM flyway_schema_history WHERE version IS NULL GROUP BY description)"},
 		{"Prisma", func(s Script) bool { return isForPrisma(s.Name) },
-			"SELECT migration_name, 0, CASE WHEN rolled_back_at IS NOT NULL THEN 0 WHEN " +
-				"finished_at IS NULL THEN 2 ELSE 1 END FROM _prisma_migrations ORDER BY started_at"},
+			"SELECT migration_name, 0, CASE WHEN rolled_back_at IS NOT NULL THEN 0 WHEN finished_at IS NULL THEN 2 ELSE 1 END " +
+				"FROM _prisma_migrations ORDER BY started_at"},
 	}
 }
 
@@ -133,11 +135,12 @@ func (r *run) readHistories(ctx context.Context, scripts []*script) error {
 	return nil
 }
 
-// mayBeForeign reports whether a history goes beyond the scripts, or covers one before
-// s that was applied here. The shop may then have begun to count anew.
+// mayBeForeign reports whether the tool's history may be about other files, as when the numbering was
+// restarted. The signs are a version after the last script's, or one up to s that this package has applied
+// itself.
 func mayBeForeign(s *script, records []record, last *script, ranHere map[string]bool) bool {
 	if isRepeatable(s.Name) || isForPrisma(s.Name) {
-		return false // those are not known by a version
+		return false // those are not identified by a version
 	}
 	for name, ran := range ranHere {
 		if ran && versionOf(name).compare(versionOf(s.Name)) <= 0 && outcomeOf(Script{Name: name}, records) == applied {
@@ -149,7 +152,8 @@ func mayBeForeign(s *script, records []record, last *script, ranHere map[string]
 	})
 }
 
-// checkToolReachedAll refuses to go by a history if the shards differ in a table that it has changed. The tool may have run on one alone.
+// checkToolReachedAll refuses to trust another tool's history if a table that it has changed has different
+// columns on different shards. The tool may have run on only one of them.
 func (r *run) checkToolReachedAll(ctx context.Context, scripts []*script) error {
 	checked := map[*table.Declared]bool{nil: true}
 	for _, script := range slices.Backward(scripts) {

@@ -9,19 +9,22 @@ import (
 )
 
 const (
-	// journalFormat is the highest. Only an entry with the number 0 has it: a leftover, or one for a skipped script that cannot be read.
+	// journalFormat is the newest format that this release reads. Only entries with the number 0 are written in
+	// it: leftovers, and skipped scripts that cannot be parsed. All others have format 1.
 	journalFormat = 2
-	// everyShard stands for a shard's name once a statement has reached all, so that it is not run on one that is added later.
+	// everyShard is the shard name in the entry of a statement that has reached all shards. That entry keeps the
+	// statement from running on a shard that is added later.
 	everyShard = "*"
 )
 
-// journal is the table shardgene_migrations at home, and a copy of it.
+// journal is the table shardgene_migrations at home, with a copy in memory.
 type journal struct {
 	conn    dialect.Conn
 	dryRun  bool
 	entries map[place]entry
 }
 
+// place is the key of a journal entry: a statement of a script, on one shard.
 type place struct {
 	script string
 	number int
@@ -29,14 +32,14 @@ type place struct {
 }
 
 type entry struct {
-	// checksum is the statement's, and before that of the table's definition when the step began.
+	// checksum is the statement's checksum. before is the checksum of the table's definition when the step began.
 	checksum, before string
 	done             bool
 }
 
 func (s *statement) placeOn(shard string) place { return place{s.script, s.number, shard} }
 
-// skipped is the place of a script that was passed over, and whose statements cannot be read.
+// skipped returns the journal key of a script that was skipped and cannot be parsed.
 func (s *script) skipped() place { return place{s.Name, 0, everyShard} }
 
 func (j *journal) load(ctx context.Context, d *dialect.Dialect) error {
@@ -101,7 +104,7 @@ func (j *journal) rename(ctx context.Context, from, to string) error {
 	return j.exec(ctx, "UPDATE shardgene_migrations SET script = ? WHERE script = ?", to, from)
 }
 
-// passOver records all of a script as done, or none of it.
+// passOver records a whole script as done, in one transaction.
 func (j *journal) passOver(ctx context.Context, s *script) error {
 	err := j.exec(ctx, "BEGIN")
 	if err == nil && s.statements == nil {
@@ -116,13 +119,14 @@ func (j *journal) passOver(ctx context.Context, s *script) error {
 	return j.exec(ctx, "COMMIT")
 }
 
-// forget lets a script run again.
+// forget deletes a script's entries, so that it can run again.
 func (j *journal) forget(ctx context.Context, name string) error {
 	maps.DeleteFunc(j.entries, func(at place, _ entry) bool { return at.script == name })
 	return j.exec(ctx, "DELETE FROM shardgene_migrations WHERE script = ?", name)
 }
 
-// scripts returns the names of those that have an entry. It is true for one of which a step was taken here.
+// scripts returns the names of the scripts that have an entry. The value is true if a step of the script was
+// begun, and false if it was only recorded as a whole.
 func (j *journal) scripts() map[string]bool {
 	all := map[string]bool{}
 	for at := range j.entries {
@@ -131,7 +135,8 @@ func (j *journal) scripts() map[string]bool {
 	return all
 }
 
-// checksums returns those of each script's statements that were begun, in their order. One that cannot be read has that of its text.
+// checksums returns, for each script, the checksums of the statements that were begun, in order. A script that
+// cannot be parsed has one checksum, of its whole text.
 func (j *journal) checksums() map[string][]string {
 	all := map[string][]string{}
 	for at, e := range j.entries {
@@ -157,7 +162,7 @@ func (j *journal) isOpen(s *statement) bool {
 	return false
 }
 
-// hasOpen reports whether one of a script's statements is open, whatever it says now.
+// hasOpen reports whether the journal has an open statement of the script, whatever the file says now.
 func (j *journal) hasOpen(name string) bool {
 	for at := range j.entries {
 		if at.script == name && at.number > 0 && !j.entries[place{name, at.number, everyShard}].done {
@@ -167,13 +172,13 @@ func (j *journal) hasOpen(name string) bool {
 	return false
 }
 
-// checkUnchanged refuses a script that differs from what has run of it.
+// checkUnchanged refuses a script in which a statement was changed or removed after it began to be applied.
 func (j *journal) checkUnchanged(script *script) error {
 	const remedy = "put it back as it was, and add a statement at the end or a script of another name"
 	for at, e := range j.entries {
 		switch {
 		case at.script != script.Name || at.number == 0:
-		case at.number > len(script.statements) && !script.hasUndoPart: // such a part ran in releases that did not know its mark
+		case at.number > len(script.statements) && !script.hasUndoPart: // older releases ran the undo part too
 			return refuse(script.Name, 0, "it has lost a statement that was applied", remedy)
 		case at.number <= len(script.statements) && script.statements[at.number-1].checksum() != e.checksum:
 			return script.statements[at.number-1].refuse("the statement has changed since it began to be applied", remedy)
@@ -182,8 +187,8 @@ func (j *journal) checkUnchanged(script *script) error {
 	return nil
 }
 
-// checkNoneOpen lets no statement run before one that was begun has reached all
-// shards. It would change the table by which an interrupted step is judged.
+// checkNoneOpen refuses to run next while another statement has reached only some shards. next could change the
+// definition that shows whether an interrupted step ran.
 func (j *journal) checkNoneOpen(next *statement) error {
 	for at := range j.entries {
 		if at.number > 0 && !j.entries[place{at.script, at.number, everyShard}].done && next.placeOn(at.shard) != at {

@@ -5,19 +5,20 @@ import (
 	"strings"
 )
 
-// This file finds the parts of a script that undo it.
+// This file finds the "down" parts of a script, which undo it.
 
 var (
 	// The marks of goose, sql-migrate, dbmate, MyBatis, Play and tern.
 	toolUp   = regexp.MustCompile(`(?im)^[ \t]*(--|#)[ \t-]*(\+goose|\+migrate|migrate:|!)[ \t]*ups?\b`)
 	toolDown = regexp.MustCompile(
 		`(?i)^[ \t]*(--|#)[ \t-]*((\+goose|\+migrate|migrate:|!)[ \t]*downs?\b|//[ \t]*@undo\b|create above / drop below)`)
-	// A plain word on a line of its own, with any ornament.
+	// "Up" or "Down" alone in a comment line, with any punctuation around it.
 	plainUp   = regexp.MustCompile(`(?im)^[ \t]*(--|#|/\*)[[:punct:] \t]*up([ \t]+migration)?[[:punct:] \t\r]*$`)
 	plainDown = regexp.MustCompile(`(?i)^[ \t]*(--|#|/\*)[[:punct:] \t]*down([ \t]+migration)?[[:punct:]\s]*$`)
-	// recipe matches a heading whose statements are comments too: a block that stays open, or a comment that ends like a statement.
+	// recipe matches a heading whose statements are commented out: a /* that stays open, or comment lines that end
+	// in a semicolon. Such a heading only documents how to undo the script.
 	recipe = regexp.MustCompile(`^[ \t]*(/\*[^/\n]*\n|.*\n(\s*(--|#).*\n)*?\s*(--|#).*;[ \t]*(\n|$))`)
-	// doubtfulDown may begin such a part, or be a mere remark.
+	// doubtfulDown matches a comment that may begin a down part, or may just be a remark.
 	doubtfulDown = regexp.MustCompile(`(?i)^[ \t]*(--|#|/\*)[[:punct:] \t]*(down|undo|roll ?back|revert)\b`)
 )
 
@@ -25,15 +26,15 @@ const longestRecipe = 4096
 
 func hasUpMark(text string) bool { return toolUp.MatchString(text) || plainUp.MatchString(text) }
 
-// marked is a script's text without the parts that undo it. Lines keep their numbers.
+// marked is a script's text with its down parts blanked out, so that lines keep their numbers.
 type marked struct {
 	text  string
 	found bool
-	// doubts lists the lines that may begin a further part.
+	// doubts lists the lines that match doubtfulDown.
 	doubts []int
 }
 
-// withoutUndoParts goes only by a tool's own marks where the script has those.
+// withoutUndoParts blanks out the down parts. If the script has a tool's own marks, plain comments are ignored.
 func withoutUndoParts(text string) (m marked) {
 	var kept strings.Builder
 	plain, undoes, number := !toolUp.MatchString(text), false, 0

@@ -5,10 +5,10 @@
 //
 // Three invariants:
 //  1. All that is still to run is checked before any step runs.
-//  2. A step is entered in the journal before it runs, with a checksum of its table's definition. After a crash
+//  2. A step is recorded in the journal before it runs, with a checksum of its table's definition. After a crash
 //     that table shows whether it ran, since no other statement begins before this one has reached all shards.
-//     Where the table cannot tell, the run stops and asks.
-//  3. A step runs under its shard's lock, so never during a move, nor while an earlier try is still at work on the server.
+//     If the definition cannot show that, the run stops and asks for Skip or Redo.
+//  3. A step runs under its shard's lock, so never during a move, nor while an earlier try is still running on the server.
 package migration
 
 import (
@@ -25,11 +25,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/tool"
 )
 
-// ErrRefused reports a script that is not run, or not now. The message gives the cause and the remedy.
+// ErrRefused reports a script that cannot be run, or not yet. The message gives the cause and the remedy.
 var ErrRefused = errors.New("migration: refused")
 
-// SetUp creates what is missing of the stores' tables and of the plugin's own,
-// such as the catalog. It changes none of the application's tables.
+// SetUp creates any missing tables of the stores and of the plugin, such as the catalog. It changes none of the
+// application's tables.
 func SetUp(ctx context.Context, file *config.File) error {
 	stores, err := file.OpenStores()
 	if err != nil {
@@ -57,13 +57,13 @@ func SetUp(ctx context.Context, file *config.File) error {
 	return errors.Join(err, c.Close())
 }
 
-// Migrator runs scripts on a cluster. Its methods are the functions of the same names.
+// Migrator runs scripts on a cluster. Its methods work like the package's functions of the same names.
 type Migrator struct {
 	open func(Options) (*tool.Cluster, error)
 }
 
-// Of returns the migrator of a cluster that was passed to db.Use, even if that failed. In place of
-// [SetUp], call the cluster's MigrateCatalog.
+// Of returns the migrator of a cluster that was passed to db.Use, even if that failed. Instead of [SetUp], call
+// the cluster's MigrateCatalog.
 func Of(cluster *shard.Cluster) Migrator {
 	return Migrator{func(Options) (*tool.Cluster, error) { return tool.Of(cluster) }}
 }
@@ -74,50 +74,52 @@ func ofFile(file *config.File) Migrator {
 
 // Script is a file of SQL.
 type Script struct {
-	// Name is how the journal knows it, and must differ from every other script's. A number at its start, or after a V, is its version.
+	// Name identifies the script in the journal, and must be unique. A number at its start, or after a V, is its
+	// version.
 	Name string
 	SQL  string
 }
 
-// State is what has become of a step.
+// State is the status of a step.
 type State string
 
 // The states.
 const (
-	// StatePending is only for a dry run.
+	// StatePending is a step that a dry run would have run.
 	StatePending State = "pending"
 	// StateRunning is followed by StateApplied, or by an error.
 	StateRunning State = "running"
 	StateApplied State = "applied"
-	// StateAppliedBefore is for a step of an earlier run.
+	// StateAppliedBefore is a step that an earlier run has applied.
 	StateAppliedBefore State = "applied before"
-	// StateSkipped is for Options.Skip, and for a shard that owns no gene and lacks the table. A move will copy the table there.
+	// StateSkipped is a step named in Options.Skip, or one on a shard that owns no gene and lacks the table. A
+	// move will copy the table there.
 	StateSkipped State = "skipped"
-	// StateAppliedByTool is for a whole script that goose, golang-migrate, dbmate, Flyway or Prisma has applied.
+	// StateAppliedByTool is a whole script that goose, golang-migrate, dbmate, Flyway or Prisma has applied.
 	StateAppliedByTool State = "applied by its own tool"
-	// StateLeftOut is for a whole file in a folder.
+	// StateLeftOut is a file that [ApplyFolder] ignores.
 	StateLeftOut State = "left out, since it has no version"
-	// StateUndone and StateKept are for [Abandon].
+	// StateUndone and StateKept are the results of [Abandon].
 	StateUndone State = "undone"
 	StateKept   State = "kept"
 )
 
-// Step is one statement on one shard, or at home. One that stands for a whole script has only Script and State.
+// Step is one statement on one shard, or at home. In a report on a whole script, only Script and State are set.
 type Step struct {
 	Script string `json:"script"`
 	Line   int    `json:"line"`
-	// Shard is a shard's name, or shard.Home. SQL has its suffix.
+	// Shard is a shard's name, or shard.Home. SQL is the statement with that shard's table suffix.
 	Shard string `json:"shard"`
 	SQL   string `json:"sql"`
 	State State  `json:"state"`
-	// Number counts from 1 to Total, through the statements that had not reached all shards before this run.
+	// Number counts from 1 to Total, over the steps of the statements that had not reached all shards before this run.
 	Number int `json:"number"`
 	Total  int `json:"total"`
 }
 
 // Options tune [Apply].
 type Options struct {
-	// DryRun checks the scripts and tells of the steps, but writes nothing.
+	// DryRun checks the scripts and reports the steps, but writes nothing.
 	DryRun bool
 	// Skip names steps that were done by other means, as "007_add_note.sql:1:db1": the script, the line, and
 	// the shard or shard.Home. They are recorded without being run. "007_add_note.sql:1" is a statement on
@@ -125,13 +127,14 @@ type Options struct {
 	Skip []string
 	// Redo answers a run that has stopped to ask. It names steps that did not happen, or scripts and statements that are to run.
 	Redo []string
-	// Progress, if set, is told of each step.
+	// Progress, if set, is called for each step.
 	Progress func(Step)
 }
 
-// Apply runs the steps that have not run yet: the scripts in the order of their versions, statement by statement, and each on one
-// shard after another. It leaves out the files and the parts that undo a script.
-// It stops at the first failure. Run it again to go on; a statement that has reached no shard may be corrected first.
+// Apply runs the steps that have not run yet: the scripts in the order of their versions, statement by
+// statement, and each on one shard after another. It ignores down migrations, whether they are files or parts
+// of a file. It stops at the first failure. Run it again to resume; a statement that has reached no shard may
+// be corrected first.
 func Apply(ctx context.Context, file *config.File, opts Options, scripts ...Script) error {
 	return ofFile(file).Apply(ctx, opts, scripts...)
 }
@@ -141,7 +144,7 @@ func (m Migrator) Apply(ctx context.Context, opts Options, scripts ...Script) er
 	return m.apply(ctx, opts, scripts, false)
 }
 
-// apply is complete if the scripts are all that the shop has.
+// apply runs the scripts. complete is true if they are all of the application's scripts, as in a folder.
 func (m Migrator) apply(ctx context.Context, opts Options, given []Script, complete bool) error {
 	r, err := m.newRun(opts)
 	if err != nil {
@@ -156,7 +159,7 @@ func (m Migrator) apply(ctx context.Context, opts Options, given []Script, compl
 		return err
 	}
 	if err := r.begin(ctx); err != nil {
-		_, problem := r.unfinished(scripts) // without the journal, all count as that
+		_, problem := r.unfinished(scripts) // without the journal, every statement counts as unfinished
 		return errors.Join(problem, err)
 	}
 	err = r.findWhatRan(ctx, scripts, complete)
@@ -201,7 +204,8 @@ func (r *run) findWhatRan(ctx context.Context, scripts []*script, complete bool)
 	return r.checkInOrder(scripts)
 }
 
-// runsAnew reports whether a repeatable script has changed, or was left unfinished between two statements.
+// runsAnew reports whether a repeatable script must run again from its start: it has changed, or it stopped
+// between two statements.
 func (r *run) runsAnew(s *script) bool {
 	if !isRepeatable(s.Name) || s.problem != nil || r.journal.hasOpen(s.Name) {
 		return false
@@ -209,7 +213,7 @@ func (r *run) runsAnew(s *script) bool {
 	return r.journal.checkUnchanged(s) != nil || slices.ContainsFunc(s.statements, func(own *statement) bool { return !r.journal.isDone(own) })
 }
 
-// passesOver reports whether a whole script is not to run.
+// passesOver reports whether a whole script is skipped, or was applied by another tool.
 func (r *run) passesOver(s *script) bool {
 	return s.appliedBy != "" || slices.Contains(r.Skip, s.Name) || r.journal.entries[s.skipped()].done
 }

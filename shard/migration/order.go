@@ -9,22 +9,24 @@ import (
 	"strings"
 )
 
-// This file knows what a script's name says: its version, and whether it undoes another.
+// This file reads a script's name: its version, and whether it is a down migration.
 
 var (
 	// versioned matches 007_x.sql, 20260101120000_x/migration.sql and V1.2__x.sql. Its group is the version.
 	versioned = regexp.MustCompile(`^[VU]?(\d+(?:[._-]\d+)*)`)
 	digitRun  = regexp.MustCompile(`\d+`)
-	// datedFolder matches Prisma's scripts that begin with a date. It sorts those as text, so the time of day may be missing.
+	// datedFolder matches Prisma's scripts that begin with a date. Prisma sorts them as text, so the time of day
+	// may be missing.
 	datedFolder = regexp.MustCompile(`^\d{8}.*/migration\.sql$`)
 	// flyway matches the names of Flyway's versioned, undo and repeatable scripts.
 	flyway = regexp.MustCompile(`^([VU]\d[\d._]*|R)__`)
-	// undoing matches the names that only a script which undoes another has, and mayUndo those that another could have too.
+	// undoing matches names that always mean a down migration. mayUndo matches names that may mean one.
 	undoing = regexp.MustCompile(`(?i)(^|[./])down\.sql$|^U\d[\d._]*__|^\d+\.undo\.`)
 	mayUndo = regexp.MustCompile(`(?i)(^|[._/-])(down|undo|rollback|revert)\.sql$`)
 )
 
-// version holds its numbers without leading zeros, since they may be too long for an integer. It is nil for a name that has none.
+// version is the numbers in a script's name, without leading zeros. They are text, since they may overflow an
+// integer. It is nil for a name without a version.
 type version []string
 
 func versionOf(name string) (v version) {
@@ -48,7 +50,7 @@ func isForPrisma(name string) bool { return strings.HasSuffix(name, "/migration.
 // isRepeatable reports whether a script runs again whenever it has changed, as Flyway's R__ scripts do.
 func isRepeatable(name string) bool { return strings.HasPrefix(name, "R__") }
 
-// NameOf returns the name that a file has as a [Script]. That is its base name, with its folder's for Prisma's migration.sql.
+// NameOf returns a file's name as a [Script]: its base name, or folder/migration.sql for Prisma.
 func NameOf(slashPath string) string {
 	folder, base := path.Split(slashPath)
 	if (base == "migration.sql" || base == "down.sql") && folder != "" {
@@ -57,8 +59,8 @@ func NameOf(slashPath string) string {
 	return base
 }
 
-// inOrder leaves out the scripts that undo another, and sorts those that have a
-// version. Any other keeps its place, and repeatable ones come last.
+// inOrder drops the down migrations, and sorts the scripts that have a version. Other scripts keep their
+// positions, except that repeatable ones come last.
 func inOrder(scripts []Script) (ordered []Script, err error) {
 	var repeatable, sorted []Script
 	for _, s := range scripts {
@@ -93,7 +95,8 @@ func inOrder(scripts []Script) (ordered []Script, err error) {
 	return append(ordered, repeatable...), nil
 }
 
-// undoesAnother goes by the name. One like 7_rollback.sql counts only beside another of its version, since it may be a change of its own.
+// undoesAnother reports whether the name marks a down migration. A name like 7_rollback.sql does so only if
+// another script has its version, since it may be an ordinary migration.
 func undoesAnother(s Script, all []Script) (bool, error) {
 	isPartner := func(other Script) bool {
 		return !mayUndo.MatchString(other.Name) && versionOf(s.Name) != nil && versionOf(other.Name).compare(versionOf(s.Name)) == 0
@@ -105,13 +108,14 @@ func undoesAnother(s Script, all []Script) (bool, error) {
 		return false, nil
 	case slices.ContainsFunc(all, isPartner):
 		return true, nil
-	case strings.HasSuffix(strings.ToLower(s.Name), "revert.sql"): // which is a usual name for a change of its own
+	case strings.HasSuffix(strings.ToLower(s.Name), "revert.sql"): // a common name for an ordinary migration
 		return false, nil
 	}
 	return false, refuse(s.Name, 0, "by its name it may undo another script", "leave it out, or rename it if it is to run")
 }
 
-// checkInOrder refuses a script that has come after one of a later version was applied, where its tool would not run it either.
+// checkInOrder refuses a new script whose version is below one that was already applied. Prisma and dbmate
+// allow that, so their scripts are exempt.
 func (r *run) checkInOrder(scripts []*script) error {
 	known, later := r.journal.scripts(), ""
 	for _, s := range slices.Backward(scripts) {

@@ -7,10 +7,11 @@ import (
 	"slices"
 )
 
-// The journal knows a script by its name. One with a new name that begins with the very
-// statements of another, which is no longer there, may have been renamed.
+// The journal identifies a script by its name. A script with a new name may be a renamed one, if it begins with
+// the same statements as a script that is no longer there.
 
-// followRenames gives such a script the journal's entries. complete reports that the scripts are all that there are, as in a folder.
+// followRenames moves a renamed script's journal entries to its new name. complete is true if the scripts are
+// all that exist, as in a folder.
 func (r *run) followRenames(ctx context.Context, scripts []*script, complete bool) error {
 	gone, known := r.journal.checksums(), r.journal.scripts()
 	for _, s := range scripts {
@@ -39,13 +40,14 @@ func (r *run) followRenames(ctx context.Context, scripts []*script, complete boo
 	return nil
 }
 
-// isAnswered reports whether the caller has said what is to become of a script.
+// isAnswered reports whether Redo or Skip names the script, or Skip names its first statement.
 func (r *run) isAnswered(s *script) bool {
 	return slices.Contains(r.Redo, s.Name) || slices.Contains(r.Skip, s.Name) ||
 		(s.statements != nil && slices.Contains(r.Skip, s.statements[0].name()))
 }
 
-// formerName returns the script whose statements s begins with, or "". One of its own version comes first, and then the longest.
+// formerName returns the name of the script whose statements s begins with, or "". It prefers a script of the
+// same version, and otherwise the longest.
 func (s *script) formerName(among map[string][]string) (best string) {
 	whole := []string{checksumOf(s.SQL)}
 	for _, name := range slices.Sorted(maps.Keys(among)) {

@@ -8,16 +8,17 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// A routine has semicolons of its own. This file finds where one ends.
+// The body of a trigger, procedure, function or event contains semicolons. This file finds where such a routine ends.
 
 var (
 	delimiter = regexp.MustCompile(`(?i)^[ \t]*DELIMITER[ \t]+(\S+)\s*((--|#).*\s*)?$`)
-	// gooseBlock is goose's way to say the same.
+	// gooseBlock matches StatementBegin and StatementEnd, which goose uses instead of DELIMITER.
 	gooseBlock = regexp.MustCompile(`(?i)^[ \t]*--[ \t]*\+goose[ \t]+Statement(Begin|End)`)
 	endOfLine  = regexp.MustCompile(`^\s*((--\s|#).*\s*)?$`)
 )
 
-// withSemicolons undoes the mysql client's DELIMITER. It also returns the stretches of text that another delimiter has ended.
+// withSemicolons removes the mysql client's DELIMITER lines, and replaces custom delimiters by semicolons. It
+// also returns the spans of text that a custom delimiter or a goose block has ended.
 func withSemicolons(text string) (_ string, delimited []sqlplan.Span) {
 	var kept strings.Builder
 	end, start := ";", 0
@@ -69,7 +70,7 @@ func extent(pieces [][]sqlplan.Word, delimited []sqlplan.Span) int {
 	return 0
 }
 
-// blocksOpened counts each BEGIN less each END. Both words may also name a column.
+// blocksOpened returns the number of BEGINs minus the number of ENDs. It skips those words where they name a column.
 func (s *statement) blocksOpened() (open int) {
 	isAny := func(i int, symbols ...string) bool {
 		return slices.ContainsFunc(symbols, func(symbol string) bool { return s.is(i, symbol) })

@@ -8,10 +8,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// This file checks the statements that leave no trace in one table's definition: changes of rows, views and routines.
+// This file checks the statements that change no table's definition: those on rows, views and routines.
 
-// findChangedTable returns the word that names the table of a TRUNCATE, or of an
-// UPDATE or DELETE of one table. It is -1 for any other statement.
+// findChangedTable returns the index of the table's name in a TRUNCATE, or in an UPDATE or DELETE of one table.
+// It returns -1 for any other statement.
 func (s *statement) findChangedTable() (at int) {
 	switch {
 	case s.is(0, "TRUNCATE") && (len(s.words) == 2 || (len(s.words) == 3 && s.is(1, "TABLE"))):
@@ -36,10 +36,11 @@ func (s *statement) findChangedTable() (at int) {
 	return -1
 }
 
-// checkOther accepts such a statement if it stays at home, or if each shard can run it on its own rows.
+// checkOther checks a statement that is not DDL on one table. It must run only at home, or else each shard must
+// be able to run it on its own rows.
 func (r *run) checkOther(s *statement) error {
 	s.traceless = true
-	if err := s.checkNeedsNoMemory(); err != nil {
+	if err := s.checkNeedsNoSession(); err != nil {
 		return err
 	}
 	if at := s.findChangedTable(); at >= 0 && r.sharded(s.words[at].Name) != nil {
@@ -55,8 +56,8 @@ func (r *run) checkOther(s *statement) error {
 	case (!changesRows && !defines) || len(s.words) < 2 || (s.is(1, "TABLE") && len(s.words) == 2) || s.is(0, "DROP", "INDEX"):
 		return s.refuse(fmt.Sprintf("%.40q is not a statement that changes a table, a view, a routine or rows", s.sql()),
 			"leave it out, and write DROP INDEX name ON table")
-	case changesRows && r.cluster.Schema.Plans().Plan(s.sql()).Table == nil, s.queryOfView() != "" &&
-		r.cluster.Schema.Plans().Plan(s.queryOfView()).Table == nil:
+	case changesRows && r.cluster.Schema.Plans().Plan(s.sql()).Table == nil,
+		s.queryOfView() != "" && r.cluster.Schema.Plans().Plan(s.queryOfView()).Table == nil:
 		return nil
 	}
 	for _, word := range s.words {
@@ -68,7 +69,8 @@ func (r *run) checkOther(s *statement) error {
 	return nil
 }
 
-// queryOfView is empty unless the statement creates one. A view's columns may well have a sharded table's name.
+// queryOfView returns the query of a CREATE VIEW, or "" for any other statement. Only that part is checked,
+// since one of the view's columns may have the same name as a sharded table.
 func (s *statement) queryOfView() string {
 	view := slices.IndexFunc(s.words, func(w sqlplan.Word) bool { return w.Sym == "VIEW" })
 	as := slices.IndexFunc(s.words, func(w sqlplan.Word) bool { return w.Sym == "AS" })
@@ -78,8 +80,9 @@ func (s *statement) queryOfView() string {
 	return s.source(as+1, len(s.words)-1)
 }
 
-// checkNeedsNoMemory refuses what depends on an earlier statement's connection, since each step has its own.
-func (s *statement) checkNeedsNoMemory() error {
+// checkNeedsNoSession refuses a statement that uses session state from another, such as LAST_INSERT_ID(). Each
+// step runs on a connection of its own.
+func (s *statement) checkNeedsNoSession() error {
 	computed := slices.ContainsFunc(s.settings, func(setting string) bool { return strings.Contains(setting, "(") })
 	for i := 0; i < len(s.words) && !s.definesRoutine(); i++ {
 		variable := strings.HasPrefix(s.source(i, i), "@") && !s.startsWith("CREATE", "ALTER")
@@ -108,13 +111,15 @@ func (s *statement) checkChangesOwnRows() error {
 	return nil
 }
 
-// mayLeaveNoTrace reports whether the statement can have run although its table's definition is as it was, and must not run twice.
+// mayLeaveNoTrace reports whether the statement can run without changing its table's definition, and yet must
+// not run twice. Examples are an UPDATE, and an ALTER that swaps two columns' names.
 func (s *statement) mayLeaveNoTrace() bool {
 	reverses := func(w sqlplan.Word) bool { return w.Sym == "RENAME" || w.Sym == "CHANGE" || w.Sym == "DROP" }
 	return s.traceless || (s.is(0, "ALTER") && len(s.clauses()) > 1 && slices.ContainsFunc(s.words, reverses))
 }
 
-// checkKeepsRows asks before a script drops or empties a table whose copying, or making anew, is skipped.
+// checkKeepsRows refuses to drop or empty a table if another statement of the script, which copies or recreates
+// that table, is skipped. Naming the statement in Skip or Redo overrides that.
 func (r *run) checkKeepsRows(script *script, s *statement) error {
 	table := s.tableName()
 	if at := s.findChangedTable(); at >= 0 && at < len(s.words) {

@@ -17,21 +17,21 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// run is one call of Apply.
+// run is the state of one call of Apply or Abandon.
 type run struct {
 	Options
 	cluster *tool.Cluster
 	dialect *dialect.Dialect
-	// snapshots has the last reading of each catalog.
+	// snapshots holds each database's catalog as last read.
 	snapshots map[*pool.Database]*catalog.Snapshot
 	journal   journal
-	// held is the journal's connection, which has the lock that keeps other runs out.
+	// held is the journal's connection. It holds the lock that keeps other runs out.
 	held *sql.Conn
-	// indexed has the table of each index that a script creates.
+	// indexed maps each index that a script creates to its table.
 	indexed map[string]string
-	// moment is the time for all steps of the statement that is being applied.
+	// moment is the value of NOW() on all shards for the statement that is being applied.
 	moment dialect.Moment
-	// setUp tells that some shard has a catalog, so that one without it owns no gene.
+	// setUp is true if some shard has a catalog. A shard without one then owns no gene.
 	setUp       bool
 	done, total int
 }
@@ -52,7 +52,7 @@ func (r *run) close() {
 	_ = r.cluster.Close() // all was committed
 }
 
-// drop ends a connection, with its settings and its lock.
+// drop closes a connection instead of returning it to the pool, which discards its settings and its lock.
 func drop(conn *sql.Conn) { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
 
 func (r *run) connect(ctx context.Context, db *pool.Database) (*sql.Conn, error) {
@@ -96,7 +96,8 @@ func (r *run) targets(s *statement) []*topology.Shard {
 	return r.cluster.Topology.Shards
 }
 
-// checkShards keeps a statement from beginning that some shard could not take, or that would miss one.
+// checkShards counts the steps. If any is on a sharded table, it checks that every shard is up and in no move,
+// and that the config lists the owners of all genes.
 func (r *run) checkShards(ctx context.Context, statements []*statement) error {
 	for _, s := range statements {
 		r.total += len(r.targets(s))
@@ -123,11 +124,12 @@ func (r *run) checkShards(ctx context.Context, statements []*statement) error {
 	return nil
 }
 
-// ownership fails unless the database is the shard, or has no catalog yet, and is in no move.
+// ownership reads a shard's catalog. It fails if that contradicts the config, or if the shard is in a move. A
+// database without a catalog is accepted.
 func (r *run) ownership(ctx context.Context, conn *sql.Conn, s *topology.Shard) (_ *topology.Ownership, err error) {
 	layout := r.cluster.Schema.Layout
-	if r.snapshots[s.DB], err = (catalog.DB{Conn: conn, Dialect: r.dialect}).
-		Read(ctx, layout.Capacity().Genes, r.snapshots[s.DB]); err != nil {
+	db := catalog.DB{Conn: conn, Dialect: r.dialect}
+	if r.snapshots[s.DB], err = db.Read(ctx, layout.Capacity().Genes, r.snapshots[s.DB]); err != nil {
 		return nil, err
 	}
 	record, err := r.snapshots[s.DB].Record(catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: layout})

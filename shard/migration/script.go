@@ -18,33 +18,34 @@ const (
 	largestScript = 4 << 20
 )
 
-// script is a Script that was read.
+// script is a parsed Script.
 type script struct {
 	Script
 	statements []*statement
-	// problem, unless nil, keeps it from running. appliedBy names another tool that has applied it.
+	// problem, if set, is why the script cannot run. appliedBy names another tool that has applied it.
 	problem   error
 	appliedBy string
-	// hasUndoPart reports that some of its text was left out.
+	// hasUndoPart is true if a down part was removed from its text.
 	hasUndoPart bool
 }
 
-// statement is one of a script's that changes something.
+// statement is a statement of a script, other than a SET or a BEGIN and the like.
 type statement struct {
 	script string
 	// number counts a script's statements from 1, without its settings.
 	number, line int
-	// text is the whole script's, into which words point.
+	// text is the whole script. The offsets in words refer to it.
 	text  string
 	words []sqlplan.Word
 	// settings are the SET statements before it.
 	settings []string
-	// tableAt is the word that names its table, or -1 if it has no single one. table is nil if it runs at home.
+	// tableAt is the index in words of the table's name, or -1 if there is no single table. table is nil if the
+	// statement runs at home.
 	tableAt int
 	table   *table.Declared
-	// traceless reports that no table's definition shows whether it has run.
+	// traceless is true if no table's definition shows whether the statement has run.
 	traceless bool
-	// problem, unless nil, keeps it from running.
+	// problem, if set, is why the statement cannot run.
 	problem error
 }
 
@@ -59,7 +60,7 @@ func (s *statement) refuse(cause, remedy string) error {
 	return refuse(s.script, s.line, cause, remedy)
 }
 
-// is tells that the words from i on are the keywords.
+// is reports whether the words from i on are the keywords, in that order.
 func (s *statement) is(i int, keywords ...string) bool {
 	return i >= 0 && i+len(keywords) <= len(s.words) &&
 		slices.EqualFunc(s.words[i:i+len(keywords)], keywords, func(w sqlplan.Word, keyword string) bool { return w.Sym == keyword })
@@ -73,7 +74,7 @@ func (s *statement) startsWith(keywords ...string) bool {
 	return slices.Contains(keywords, s.words[0].Sym)
 }
 
-// tableName is empty if it has no single table.
+// tableName returns the statement's table, or "" if it has no single one.
 func (s *statement) tableName() string {
 	if s.tableAt < 0 {
 		return ""
@@ -81,7 +82,7 @@ func (s *statement) tableName() string {
 	return s.words[s.tableAt].Name
 }
 
-// checksum ignores comments and layout.
+// checksum hashes the statement's words, so comments and white space do not affect it.
 func (s *statement) checksum() string {
 	sum := sha256.New()
 	for i := range s.words {
@@ -113,7 +114,8 @@ func (r *run) readAll(given []Script) (scripts []*script, err error) {
 	return scripts, err
 }
 
-// read leaves what it refuses in the script's problem, or in a statement's. That counts only if they are still to run.
+// read parses a script. A refusal is stored as the script's or a statement's problem, since it matters only if
+// they have yet to run.
 func (r *run) read(given Script) *script {
 	s := &script{Script: given}
 	switch {
@@ -175,7 +177,8 @@ func (r *run) readStatements(script *script) error {
 	return nil
 }
 
-// checkIsMeant refuses a statement that may not be meant to run as it stands. doubts are the lines that may begin an undoing.
+// checkIsMeant refuses a statement that has a Flyway placeholder, or that may be in a down part. doubts are the
+// lines that may begin such a part.
 func (script *script) checkIsMeant(s *statement, doubts []int) error {
 	if at := strings.Index(s.sql(), "${"); at >= 0 && flyway.MatchString(script.Name) {
 		return s.refuse(fmt.Sprintf("it has a placeholder of Flyway's, at %.20q", s.sql()[at:]), "write the value in its place")
@@ -189,8 +192,8 @@ func (script *script) checkIsMeant(s *statement, doubts []int) error {
 	return nil
 }
 
-// isNeedless knows what only frames other statements. mysqldump would also keep
-// its tables from the replicas, and set its own server's GTIDs.
+// isNeedless reports whether the statement is dropped: BEGIN, COMMIT, LOCK and the like, and some SETs of
+// mysqldump. Those would keep the tables from the replicas, or set the GTIDs of the server that was dumped.
 func (s *statement) isNeedless() bool {
 	text := dialect.Fold(s.sql())
 	ofDump := s.is(0, "SET") && strings.Contains(s.text, "@OLD_SQL_MODE=@@SQL_MODE") &&
@@ -199,7 +202,7 @@ func (s *statement) isNeedless() bool {
 	return ofDump || s.startsWith("BEGIN", "COMMIT", "LOCK", "UNLOCK") || s.is(0, "START", "TRANSACTION")
 }
 
-// isSetting knows the statements that change only their connection, and so can run again before each step.
+// isSetting reports whether the statement changes only its own connection, and so can be repeated before each step.
 func (s *statement) isSetting() bool {
 	lasts := func(i int) bool {
 		text := dialect.Fold(s.source(i, i))

@@ -12,7 +12,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// stepOn is how Options.Skip names a step.
+// stepOn returns the step's name, as in Options.Skip.
 func (s *statement) stepOn(shard string) string {
 	return fmt.Sprintf("%s:%d:%s", s.script, s.line, shard)
 }
@@ -49,11 +49,12 @@ func (r *run) checkNames(scripts []*script) error {
 	return nil
 }
 
-// apply takes a statement to all its targets. Those that keep an abandoned change come first, since it may only undo that.
+// apply runs a statement on all its targets. Shards that have an abandoned change come first: if the statement
+// just undoes that change, the others skip it.
 func (r *run) apply(ctx context.Context, s *statement) error {
 	keeping, others, err := r.leftovers(ctx, s)
 	if err == nil {
-		err = r.checkIsFor(s, keeping)
+		err = r.checkTargetsAreClear(s, keeping)
 	}
 	if err == nil && s.table != nil && r.dialect.StopsClock {
 		r.moment, err = r.dialect.Now(ctx, r.held)
@@ -116,7 +117,7 @@ func (r *run) step(ctx context.Context, s *statement, target *topology.Shard, ne
 	case left.checksum == e.checksum && left.before != overtaken:
 		state, e.before = StateAppliedBefore, left.before
 	case begun && earlier.before != e.before && !s.traceless:
-		state, e.before = StateAppliedBefore, earlier.before // the run that began it has died
+		state, e.before = StateAppliedBefore, earlier.before // an earlier run sent it, and then died
 	case begun && s.mayLeaveNoTrace() && !slices.Contains(r.Redo, s.stepOn(target.Name)):
 		return s.cannotTell(target.Name)
 	case idle && definition == "":
@@ -136,7 +137,8 @@ func (r *run) step(ctx context.Context, s *statement, target *topology.Shard, ne
 	return nil
 }
 
-// prepare readies the connection. It returns the table's definition, and tells whether the shard owns no gene.
+// prepare takes the shard's lock and applies the script's settings. It returns the table's definition; idle is
+// true if the shard owns no gene.
 func (r *run) prepare(ctx context.Context, conn *sql.Conn, s *statement, target *topology.Shard) (definition string, idle bool, err error) {
 	if err := r.lock(ctx, conn, target.Name); err != nil {
 		return "", false, err

@@ -12,7 +12,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// These checks hold a statement against what the databases have before any step has run.
+// These checks compare a statement with the databases, before any step has run.
 
 // checkIsNew refuses the CREATE TABLE of a table that exists. Its script is then most likely part of a history
 // that another tool has applied, and running that again could drop tables or columns that are in use.
@@ -26,8 +26,8 @@ func (r *run) checkIsNew(ctx context.Context, s *statement, before []*statement)
 		return nil
 	}
 	for _, target := range r.targets(s) {
-		if _, begun := r.journal.entries[s.placeOn(target.Name)]; begun ||
-			r.skips(s, target.Name) || r.journal.entries[s.leftoverOn(target.Name)].checksum != "" {
+		_, begun := r.journal.entries[s.placeOn(target.Name)]
+		if begun || r.skips(s, target.Name) || r.journal.entries[s.leftoverOn(target.Name)].checksum != "" {
 			continue
 		}
 		table := s.tableName() + target.Suffix
@@ -82,7 +82,8 @@ func (r *run) columns(ctx context.Context, target *topology.Shard, table string)
 	return columns, cmp.Or(err, rows.Err())
 }
 
-// checkIsAtHome refuses a statement that would miss the shards, since the config lacks its table. It asks a shard that shares home's DSN.
+// checkIsAtHome refuses a statement that would run only at home because the config does not list its sharded
+// table. It finds that out from the catalog of a shard that shares home's DSN, if there is one.
 func (r *run) checkIsAtHome(ctx context.Context, s *statement) error {
 	i := slices.IndexFunc(r.cluster.Topology.Shards, func(own *topology.Shard) bool {
 		return own.DB.SameSource(r.cluster.Topology.Home) && own.Suffix == ""

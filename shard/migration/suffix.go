@@ -7,8 +7,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// on returns the statement for a shard with the suffix, whose table has that definition now.
-// Besides the tables, the names that must be unique in a whole database get the suffix, as they do from AutoMigrate.
+// on returns the statement's SQL for a shard with the suffix. definition is the table's current one there.
+// Tables get the suffix, and so do names that must be unique in a whole database, as with AutoMigrate.
 func (s *statement) on(d *dialect.Dialect, suffix, definition string) string {
 	last := len(s.words) - 1
 	if s.is(0, "TRUNCATE") && s.table != nil && !d.Networked {
@@ -38,7 +38,7 @@ func (s *statement) storedName(d *dialect.Dialect, i int, suffix, definition str
 		return name + suffix
 	case s.traceless:
 	case !d.GlobalIndexNames && s.namesExistingIndex(i):
-		// The server names a foreign key's index after that.
+		// MySQL names a foreign key's index after the key, so the index may have the suffix too.
 		if !hasName(d, definition, name) && hasName(d, definition, name+suffix) {
 			return name + suffix
 		}
@@ -53,7 +53,8 @@ func (s *statement) storedName(d *dialect.Dialect, i int, suffix, definition str
 	if s.is(0, "CREATE", "TABLE") || s.is(i-2, "ADD", "CONSTRAINT") {
 		return name + suffix
 	}
-	// One that exists may be from before the shard had the cluster, or have a name that the server made from the table's.
+	// An existing name may date from before the database was a shard, or the server may have derived it from the
+	// table's name.
 	table := s.words[s.tableAt].Name
 	for _, stored := range []string{name + suffix, name, strings.Replace(name, table, table+suffix, 1)} {
 		if hasName(d, definition, stored) {
@@ -67,10 +68,11 @@ func (s *statement) namesExistingIndex(i int) bool {
 	return (s.is(i-2, "DROP") || s.is(i-2, "RENAME") || s.is(i-2, "ALTER")) && (s.is(i-1, "INDEX") || s.is(i-1, "KEY"))
 }
 
-// namesConstraint tells that the word names a foreign key or a check. A unique key's name is that of its index.
+// namesConstraint reports whether word i names a foreign key or a check. A unique key counts as an index instead.
 func (s *statement) namesConstraint(i int) bool {
-	for _, before := range [][]string{{"DROP", "FOREIGN", "KEY"}, {"DROP", "CHECK"},
-		{"DROP", "CONSTRAINT"}, {"ALTER", "CHECK"}, {"ALTER", "CONSTRAINT"}} {
+	for _, before := range [][]string{
+		{"DROP", "FOREIGN", "KEY"}, {"DROP", "CHECK"}, {"DROP", "CONSTRAINT"}, {"ALTER", "CHECK"}, {"ALTER", "CONSTRAINT"},
+	} {
 		if s.is(i-len(before), before...) {
 			return true
 		}
@@ -78,11 +80,11 @@ func (s *statement) namesConstraint(i int) bool {
 	return s.is(i-1, "CONSTRAINT") && (s.is(i+1, "FOREIGN") || s.is(i+1, "CHECK"))
 }
 
-// hasName tells that a table's definition gives the name to an index or a constraint.
+// hasName reports whether a table's definition has an index or a constraint of that name.
 func hasName(d *dialect.Dialect, definition, name string) bool {
 	syntax := d.Syntax
 	syntax.DoubleQuotedStrings = false
-	// The marks of executable comments are taken off, and what is in them is read too.
+	// Remove the marks of /*! executable comments */, so that their contents are read too.
 	statements, _, _ := sqlplan.Split(syntax, strings.NewReplacer("/*!", " ", "*/", " ").Replace(definition))
 	for _, words := range statements {
 		for i := 1; i < len(words); i++ {

@@ -12,10 +12,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
-// outwaitBranches returns once the source has none of the prepared branches that it had when the mover locked it.
+// outwaitBranches waits until every XA branch that was prepared when the mover locked the source has ended.
 //
-// A writer holds a shared lock on its gene's catalog row, for which the fence waits. A prepared branch loses that lock when
-// its server restarts, and could then commit after the hand-over. A restart also ends the mover's own lock, so later branches keep theirs.
+// A writer holds a shared lock on its gene's catalog row, and the fence waits for that lock. A prepared branch
+// loses the lock when its server restarts, and could then commit after the hand-over. Later branches are safe,
+// because a restart also ends the mover's own lock.
 func (j *job) outwaitBranches(ctx context.Context) error {
 	site := &xa.Site{Pool: j.source.pool}
 	waiting, err := site.Prepared(ctx)
@@ -34,13 +35,14 @@ func (j *job) outwaitBranches(ctx context.Context) error {
 	case errors.Is(err, xa.ErrNotSetUp), err != nil && !j.source.entry.Has(catalog.AtomicCommit):
 		return nil // no branch has ever begun there
 	case dialect.Denied(err):
-		return refuse(
-			"the account for shard %q may not run XA RECOVER, so a move could overtake a commit; run GRANT XA_RECOVER_ADMIN ON *.* for it", j.From)
+		return refuse("the account for shard %q may not run XA RECOVER, so a move could overtake a commit; "+
+			"run GRANT XA_RECOVER_ADMIN ON *.* for it", j.From)
 	}
 	return j.source.wrap(err)
 }
 
-// prepareTargetForCommits lets the moved genes take part in atomic transactions from the hand-over on.
+// prepareTargetForCommits sets up atomic commit on the target if the source uses it, so that it works for the
+// moved genes right after the hand-over.
 func (j *job) prepareTargetForCommits(ctx context.Context) error {
 	if !j.source.entry.Has(catalog.AtomicCommit) {
 		return nil

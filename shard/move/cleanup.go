@@ -9,8 +9,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
-// Abort undoes every move that has not been handed over, and returns them. It
-// frees each source that is up even if its target is not; run it again for that target.
+// Abort undoes every move that has not been handed over, and returns those moves. A source is released even if
+// its target is down; run Abort again once that target is back.
 func (m *Mover) Abort(ctx context.Context) (aborted []Move, err error) {
 	errs := []error{m.read(ctx, m.shards...)}
 	for _, p := range m.pending() {
@@ -33,7 +33,7 @@ func (m *Mover) Abort(ctx context.Context) (aborted []Move, err error) {
 	return aborted, errors.Join(errs...)
 }
 
-// withShard locks one shard, and reads its catalog.
+// withShard takes one shard's mover lock, reads its catalog, and calls do.
 func (m *Mover) withShard(ctx context.Context, name string, do func(*session) error) error {
 	held, err := m.lock(ctx, name)
 	if err != nil {
@@ -46,7 +46,8 @@ func (m *Mover) withShard(ctx context.Context, name string, do func(*session) er
 	return do(held)
 }
 
-// releaseSource competes with the hand-over for the same catalog rows, so only one of them happens.
+// releaseSource removes a move's marks and change log from the source. It locks the same catalog rows as the
+// hand-over, so only one of the two can happen.
 func (m *Mover) releaseSource(ctx context.Context, p Pending) error {
 	return m.withShard(ctx, p.From, func(s *session) error {
 		if p.Phase == PhaseInProgress {
@@ -61,7 +62,8 @@ func (m *Mover) releaseSource(ctx context.Context, p Pending) error {
 	})
 }
 
-// clearTarget deletes the copy of a move that is abandoned, as seen under both locks.
+// clearTarget deletes an abandoned move's rows and marks from the target. It first checks, now that both shards
+// are locked, that the move is still abandoned.
 func (j *job) clearTarget(ctx context.Context, p Pending) error {
 	if !slices.ContainsFunc(j.own(), func(now Pending) bool { return now.id == p.id && now.Phase == PhaseAbandoned }) {
 		return refuse("the move of the genes %v has gone on meanwhile; see shardgene move status", p.Genes)
@@ -75,8 +77,8 @@ func (j *job) clearTarget(ctx context.Context, p Pending) error {
 	return j.dropIdleTriggers(ctx, j.target.shardState)
 }
 
-// Prune deletes the old rows of finished moves, and returns those moves. It
-// first has another shard confirm that it owns each gene. It also brings the triggers that an earlier release has left up to date.
+// Prune deletes the source's old rows of finished moves, and returns those moves. It first checks that another
+// shard owns each gene. It also updates the triggers that an earlier release has left.
 func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
 	if err := m.read(ctx, m.shards...); err != nil {
 		return nil, err
@@ -89,7 +91,8 @@ func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
 			return pruned, err
 		}
 		pruned = append(pruned, p.Move)
-		// If the mover died after the hand-over, an instance has told the target, and the mover's own tidying is left to do.
+		// If the mover died after the hand-over, an instance has updated the target's catalog, but the target's
+		// triggers are still there.
 		if target, err := m.shardNamed(p.To); err == nil {
 			if err := m.withShard(ctx, p.To, func(*session) error { return m.dropIdleTriggers(ctx, target) }); err != nil {
 				return pruned, err

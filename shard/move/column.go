@@ -17,15 +17,16 @@ type column struct {
 	nullable, generated                      bool
 }
 
-// readKey is a primary key column's value as bytes. The prefix, such as "NEW.", goes before its name.
+// readKey returns the SQL for a primary key column's value as bytes. The prefix, such as "NEW.", goes before
+// its name.
 func (c column) readKey(prefix string) string {
 	return "CAST(" + prefix + dialect.Quote(c.name) + " AS BINARY)"
 }
 
-// read returns the expressions that together tell the column's value exactly.
+// read returns the expressions to select so that the column's value can be copied exactly.
 func (c column) read() []string { return carry.Read(c.kind, dialect.Quote(c.name)) }
 
-// width is the number of those expressions.
+// width is the number of expressions that read returns.
 func (c column) width() int {
 	if c.kind == "json" {
 		return 2
@@ -53,7 +54,7 @@ func (c column) write(read row) (sql string, args row, err error) {
 	return "?", row{value}, nil
 }
 
-// timestampLiteral names its offset, so that it means one moment in any session's time zone.
+// timestampLiteral writes a Unix time with an explicit UTC offset, so that the session's time zone does not matter.
 func timestampLiteral(unix string) (string, error) {
 	if carry.IsZeroTimestamp(unix) {
 		return "'0000-00-00 00:00:00'", nil
@@ -63,7 +64,8 @@ func timestampLiteral(unix string) (string, error) {
 	return fmt.Sprintf("'%s.%s+00:00'", time.Unix(seconds, 0).UTC().Format(time.DateTime), cmp.Or(fraction, "0")), err
 }
 
-// match is the placeholder that compares those bytes as the primary key does. It is empty for a type that cannot.
+// match returns the placeholder that compares a value from readKey with the column, in the primary key's order.
+// It is empty for a type that is not supported in a primary key.
 func (c column) match() string {
 	switch {
 	case strings.HasSuffix(c.kind, "int") && c.kind != "point" && strings.Contains(c.declared, "unsigned"):

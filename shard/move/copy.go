@@ -20,10 +20,11 @@ const (
 	maxClashes                = 50
 )
 
-// transfer copies the source's rows that the query's tail selects, and returns
-// their count and the last one's key. Rows that clash go to clashed, if that is set.
-func (j *job) transfer(ctx context.Context, t *storedTable, tail string,
-	args []any, clashed func(keys []row) error) (count int, last row, err error) {
+// transfer copies the genes' rows that tail, the end of a WHERE clause, selects on the source. It returns their
+// count and the last primary key. If an INSERT hits a duplicate key, its rows' keys are passed to clashed; if
+// that is nil, transfer fails with ErrClash.
+func (j *job) transfer(ctx context.Context, t *storedTable, tail string, args []any,
+	clashed func(keys []row) error) (count int, last row, err error) {
 	stored := t.stored()
 	var keys []row
 	var tuples []string
@@ -71,7 +72,8 @@ func (j *job) transfer(ctx context.Context, t *storedTable, tail string,
 	return count, last, err
 }
 
-// copyRows goes on from the target's last row: whatever lies before that was copied or is in the log.
+// copyRows copies the genes' rows in primary key order. It resumes after the target's last row: every earlier
+// row was either copied or is in the change log.
 func (j *job) copyRows(ctx context.Context) error {
 	pace := j.pace(j.Move, StageCopying)
 	for _, t := range j.tables {
@@ -84,8 +86,8 @@ func (j *job) copyRows(ctx context.Context) error {
 		for count := j.cfg.ChunkRows; count == j.cfg.ChunkRows; {
 			after, args := t.after(cursor)
 			var err error
-			// Chunks are read at different moments, so a unique value that has passed from one row to
-			// another can clash. The replay reads one snapshot, and so meets only true clashes.
+			// Chunks are read at different times, so a unique value that has moved from one row to another can look like
+			// a duplicate. Such rows are left to the replay, which reads one snapshot and so sees only real duplicates.
 			count, cursor, err = j.transfer(ctx, t, fmt.Sprintf("%s ORDER BY %s LIMIT %d", after, names(t.key, ""), j.cfg.ChunkRows), args,
 				func(keys []row) error { return j.logKeys(ctx, t, keys) })
 			if err == nil {
@@ -99,6 +101,7 @@ func (j *job) copyRows(ctx context.Context) error {
 	return nil
 }
 
+// logKeys adds rows to the change log, so that the replay copies them.
 func (j *job) logKeys(ctx context.Context, t *storedTable, keys []row) error {
 	for chunk := range slices.Chunk(keys, changesPerBatch) {
 		var args []any
@@ -117,7 +120,8 @@ func (j *job) logKeys(ctx context.Context, t *storedTable, keys []row) error {
 	return nil
 }
 
-// eachChange goes through the log as the source's session sees it.
+// eachChange reads the change log in batches, on the source's session. For each batch it calls visit with each
+// table's keys, and then done with the entries' ids.
 func (j *job) eachChange(ctx context.Context, visit func(*storedTable, []row) error, done func(ids []int64) error) error {
 	for cursor := int64(0); ; {
 		var ids []int64
@@ -151,8 +155,9 @@ func (j *job) eachChange(ctx context.Context, visit func(*storedTable, []row) er
 	}
 }
 
-// replay makes the target equal to the source as the session sees it, which
-// must not change meanwhile. All stale rows go before any new one comes, so a clash is a true one.
+// replay copies the logged rows again, and with forget deletes their log entries. The session's view of the
+// source must not change meanwhile. All stale rows are deleted before any is inserted, so a duplicate key is a
+// real one.
 func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) {
 	remove := func(t *storedTable, keys []row) error { return t.remove(ctx, j.target, j.Genes, keys) }
 	if err := j.eachChange(ctx, remove, func(ids []int64) error { changes += len(ids); return nil }); err != nil {
@@ -171,7 +176,8 @@ func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) 
 		}
 		return j.verify(ctx, t, among, args) // these rows may have come after the whole copy was verified
 	}, func(ids []int64) (err error) {
-		// Delete exactly these entries, since one with a lower id may yet commit. With IN, MySQL may scan and wait for that one.
+		// Delete exactly these entries, since one with a lower id may not have committed yet. With IN, MySQL might
+		// scan the table and wait for that entry's lock.
 		if forget {
 			_, err = j.source.pool.ExecContext(ctx,
 				"DELETE /*+ SET_VAR(sql_safe_updates = 0) */ c FROM JSON_TABLE(?, '$[*]' COLUMNS (id BIGINT PATH '$')) AS replayed "+
@@ -181,11 +187,13 @@ func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) 
 	})
 }
 
-// catchUp replays the log as of one snapshot, and can then compare the two sides exactly, without a fence.
+// catchUp replays the change log as of one snapshot. With verify, it then compares the target with that
+// snapshot, which is exact and needs no fence.
 func (j *job) catchUp(ctx context.Context, verify bool) (changes int, err error) {
 	for tries := 1; ; tries++ {
 		changes, err = j.catchUpOnce(ctx, verify)
-		// A value that is unique across shards may have passed to a row of the target's since the snapshot.
+		// Since the snapshot, a value that is unique across shards may have moved to one of the target's own rows. A
+		// newer snapshot resolves that clash.
 		if !errors.Is(err, ErrClash) || !j.hasLookups || tries == maxClashes {
 			return changes, err
 		}
@@ -196,8 +204,10 @@ func (j *job) catchUp(ctx context.Context, verify bool) (changes int, err error)
 }
 
 func (j *job) catchUpOnce(ctx context.Context, verify bool) (changes int, err error) {
-	for _, statement := range [...]string{"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
-		"START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"} {
+	for _, statement := range [...]string{
+		"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+		"START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+	} {
 		if err := j.source.exec(ctx, statement); err != nil {
 			return 0, j.source.wrap(err)
 		}

@@ -9,7 +9,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// ddlSettings make SHOW CREATE TABLE give one form whatever the server's sql_mode, and let the target accept all that it says.
+// ddlSettings make the output of SHOW CREATE TABLE independent of the server's sql_mode, and make the target
+// accept it.
 const ddlSettings = "SET NAMES utf8mb4, sql_mode = 'NO_ENGINE_SUBSTITUTION,ALLOW_INVALID_DATES', sql_quote_show_create = 1, " +
 	"explicit_defaults_for_timestamp = 1, foreign_key_checks = 0"
 
@@ -40,18 +41,19 @@ func (j *job) createLike(ctx context.Context, t *storedTable) error {
 	return j.target.withDDLSettings(ctx, func(s *session) error { return s.exec(ctx, "CREATE TABLE "+t.on(s.shardState)+" (\n"+body) })
 }
 
-// unfinishedScript asks the journal of package migration. A move needs neither that nor home, so a failure counts as none.
+// unfinishedScript returns a script that package migration has applied to only some shards, or "". Errors are
+// ignored, since a move must work without the journal and while home is down.
 func (j *job) unfinishedScript(ctx context.Context) (script string) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	_ = dialect.One(ctx, j.cluster.Pool(j.cluster.Topology.Home),
-		"SELECT script FROM shardgene_migrations WHERE shard = '*' OR table_before <> '' GROUP BY script, "+
-			"number HAVING SUM(shard = '*') = 0 LIMIT 1", &script)
+		"SELECT script FROM shardgene_migrations WHERE shard = '*' OR table_before <> '' "+
+			"GROUP BY script, number HAVING SUM(shard = '*') = 0 LIMIT 1", &script)
 	return script
 }
 
-// resuffix gives a name the target's suffix: a constraint's must be unique in a database that several shards may share.
-// A server may have lowered the case of the source's.
+// resuffix replaces the source's suffix in a name by the target's, since a constraint's name must be unique in
+// a database that several shards may share. It ignores case, which a server may have lowered.
 func resuffix(name, from, to string) string {
 	for at := len(name) - len(from); at >= 0; at-- {
 		if strings.EqualFold(name[at:at+len(from)], from) {

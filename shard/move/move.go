@@ -4,11 +4,11 @@
 // read the gene's catalog row under a shared lock before any of its rows changes. They log the keys of
 // the changed rows, and refuse rows of genes that the shard does not own. A move:
 //
-//  1. marks the genes in both catalogs, and waits until every instance's older reading of those has expired;
+//  1. marks the genes in both catalogs, and waits until every instance's cached catalog has expired;
 //  2. copies the rows, replays the log, and verifies the copy;
 //  3. locks the genes' catalog rows, which is the fence: their writers wait. It replays the rest of the log,
 //     and commits the hand-over, the change of the source's catalog that names the target as the owner;
-//  4. tells the target, which any instance can also do.
+//  4. records the new owner in the target's catalog, which any instance can also do.
 //
 // The fence is only a lock, so a mover that dies lifts it. Every step can be repeated.
 package move
@@ -39,9 +39,9 @@ var (
 	ErrInvalidConfig = errors.New("move: invalid config")
 	// ErrRefused reports a move that is not safe or not possible as asked.
 	ErrRefused = errors.New("move: refused")
-	// ErrBusy reports another mover at work on one of the shards.
+	// ErrBusy reports that another mover is working on one of the shards.
 	ErrBusy = errors.New("move: another mover is at work")
-	// ErrClash reports a row that a unique key on the target does not admit. The source still owns it.
+	// ErrClash reports a row that violates a unique key on the target. The source still owns the row.
 	ErrClash = errors.New("move: unique key clash")
 	// ErrMismatch reports a copy that differs from its source, which still owns the genes.
 	ErrMismatch = errors.New("move: the copy differs")
@@ -71,12 +71,12 @@ const (
 	StageDeleting   Stage = "deleting"
 )
 
-// Move takes genes from one shard to another, all at one moment.
+// Move is a set of genes that go from one shard to another, in one hand-over.
 type Move struct {
 	Genes []int  `json:"genes"`
 	From  string `json:"from"`
 	To    string `json:"to"`
-	// Rows counts their rows in all tables. Only Plan sets it.
+	// Rows is the number of the genes' rows in all tables. Only Plan sets it.
 	Rows int64 `json:"rows"`
 }
 
@@ -97,15 +97,14 @@ type Config struct {
 	ChunkRows int
 	// RowsPerSecond throttles that work. Zero means no limit.
 	RowsPerSecond int
-	// FenceWait is how long writers may queue while the mover waits for a long
-	// transaction or for one statement on the target, before it lets go and tries again.
-	// The default is 100 ms.
+	// FenceWait is how long writers may be blocked while the mover waits for a long transaction, or for one
+	// statement on the target. The mover then releases them and tries again. The default is 100 ms.
 	FenceWait time.Duration
 	// Progress, if set, is called on the mover's goroutine.
 	Progress func(Progress)
 }
 
-// Mover plans and runs moves. It is for one goroutine.
+// Mover plans and runs moves. It is not safe for concurrent use.
 type Mover struct {
 	cfg     Config
 	dialect *dialect.Dialect
@@ -115,7 +114,7 @@ type Mover struct {
 	schema  *placement.Schema
 }
 
-// shardState is a shard, with what its catalog last said.
+// shardState is a shard, with its catalog as last read.
 type shardState struct {
 	Name, Suffix string
 	pool         *sql.DB
@@ -123,7 +122,7 @@ type shardState struct {
 	// server is set once the shard was locked.
 	server dialect.Server
 	entry  catalog.Entry
-	// genes has those that the shard owns, or has had a part in moving.
+	// genes holds the genes that the shard owns, or has sent or received in a move.
 	genes map[int]catalog.Gene
 }
 
@@ -140,7 +139,7 @@ func (s *shardState) wrap(err error) error {
 	return fmt.Errorf("shard %q: %w", s.Name, err)
 }
 
-// New waits for no server.
+// New returns a Mover. It does not wait for any server.
 func New(cfg Config) (*Mover, error) {
 	if (cfg.File == nil) == (cfg.Cluster == nil) || cfg.ChunkRows < 0 || cfg.RowsPerSecond < 0 || cfg.FenceWait < 0 {
 		return nil, fmt.Errorf("%w: it needs a File or else a Cluster, and no negative setting", ErrInvalidConfig)
@@ -182,7 +181,8 @@ func (m *Mover) report(move Move, stage Stage, handled int64) {
 	}
 }
 
-// read refreshes what the shards' catalogs say, and holds it against the config. It goes on past a shard that fails.
+// read reloads the shards' catalogs, and checks them against the config. If one shard fails, the others are
+// still read.
 func (m *Mover) read(ctx context.Context, shards ...*shardState) error {
 	var cluster catalog.Cluster
 	var errs []error
@@ -205,6 +205,7 @@ func (m *Mover) read(ctx context.Context, shards ...*shardState) error {
 	return errors.Join(errs...)
 }
 
+// take checks a shard's record in the snapshot, and stores it in s.
 func (m *Mover) take(s *shardState, snapshot *catalog.Snapshot, cluster *catalog.Cluster) error {
 	record, err := snapshot.Record(catalog.Expected{Name: s.Name, Suffix: s.Suffix, Layout: m.layout})
 	if err == nil && record.Ready {

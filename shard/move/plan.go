@@ -13,7 +13,7 @@ import (
 type Goal struct {
 	// Drain names shards that should own nothing. Only their genes move.
 	Drain []string
-	// Genes, with To, moves just these.
+	// Genes and To, if set, move just those genes to that shard.
 	Genes []int
 	To    string
 }

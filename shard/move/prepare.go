@@ -10,7 +10,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
-// definitions has no formats, since a row's gene does not depend on them.
+// definitions returns the tables' catalog definitions without their formats, which do not affect a row's gene.
 func (m *Mover) definitions() map[string]string {
 	definitions := catalog.Definitions(m.schema.Lineage)
 	for name, definition := range definitions {
@@ -19,7 +19,7 @@ func (m *Mover) definitions() map[string]string {
 	return definitions
 }
 
-// tables describes a shard's sharded tables, and refuses those whose rows a move could not follow.
+// tables describes a shard's sharded tables, and refuses any that cannot be moved safely.
 func (m *Mover) tables(ctx context.Context, s *shardState) ([]*storedTable, error) {
 	differences, err := s.catalog.CompareTables(ctx, s.Name, m.definitions())
 	if err != nil {
@@ -50,12 +50,12 @@ func (m *Mover) tables(ctx context.Context, s *shardState) ([]*storedTable, erro
 
 func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *storedTable) error {
 	for _, check := range [...]struct{ query, problem string }{
-		{"SELECT constraint_name FROM information_schema.referential_constraints WHERE " +
-			"constraint_schema = DATABASE() AND ? IN (table_name, referenced_table_name) " +
+		{"SELECT constraint_name FROM information_schema.referential_constraints " +
+			"WHERE constraint_schema = DATABASE() AND ? IN (table_name, referenced_table_name) " +
 			"AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION') OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))",
 			"the cascading foreign key %q, whose changes no trigger sees; drop it for the move"},
-		{"SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema " +
-			"= DATABASE() AND event_object_table = ? AND trigger_name NOT LIKE 'shardgene%'",
+		{"SELECT trigger_name FROM information_schema.triggers " +
+			"WHERE trigger_schema = DATABASE() AND event_object_table = ? AND trigger_name NOT LIKE 'shardgene%'",
 			"the trigger %q, which the copy would fire again; drop it for the move"},
 		{"SELECT engine FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ? AND engine <> 'InnoDB'",
 			"the engine %q; convert it to InnoDB"},
@@ -71,7 +71,8 @@ func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *storedTa
 	return nil
 }
 
-// prepareTarget gives the target the source's tables and a catalog, and checks what it had already.
+// prepareTarget creates the missing tables and the catalog on the target, and checks that its tables match the
+// source's.
 func (j *job) prepareTarget(ctx context.Context) error {
 	source, target := j.source.shardState, j.target
 	for _, t := range j.tables {
@@ -138,7 +139,7 @@ func (j *job) copyDefinitions(ctx context.Context) error {
 	return j.target.catalog.SwitchOn(ctx, catalog.Formats)
 }
 
-// copyOwners gives a new target the source's records of who owns each gene.
+// copyOwners copies the source's list of gene owners to a new target.
 func (j *job) copyOwners(ctx context.Context) error {
 	genes := j.layout.Capacity().Genes
 	known, err := j.target.catalog.Owners(ctx, genes, j.target.Name)
@@ -156,7 +157,8 @@ func (j *job) copyOwners(ctx context.Context) error {
 	return j.target.catalog.AddOwners(ctx, j.target.Name, owners)
 }
 
-// copyLookups has the target's writers keep the look-up indexes. Their entries name genes, so those stay as they are.
+// copyLookups records the look-up indexes in the target's catalog, so that its writers maintain them. The index
+// entries need no change, since they point to genes and not to shards.
 func (j *job) copyLookups(ctx context.Context) error {
 	lookups, err := j.source.catalog.Lookups(ctx)
 	if err != nil {
@@ -185,8 +187,8 @@ func (j *job) checkTargetIsEmpty(ctx context.Context) error {
 	return nil
 }
 
-// checkUnchanged runs in the fence's transaction, which from here on keeps DDL off the source's tables.
-// The copy and the log would know nothing of a new column, or of a table that was swapped in.
+// checkUnchanged refuses the hand-over if a source table was altered or replaced, which the copy and the change
+// log would have missed. It runs in the fence's transaction, whose metadata locks then block further DDL.
 func (j *job) checkUnchanged(ctx context.Context) error {
 	source := j.source.shardState
 	for _, t := range j.tables {

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// The fence is tried once a round of catching up replays fewer changes than this.
+	// fewChanges is the backlog below which the mover stops catching up and tries the fence.
 	fewChanges = 200
-	// maxFencedChanges bounds what writers wait for: with more, the fence is lifted again.
+	// maxFencedChanges is the most changes that are replayed while writers wait. With more, the fence is lifted.
 	maxFencedChanges = 2 * changesPerBatch
 )
 
@@ -23,12 +23,12 @@ type job struct {
 	Move
 	source, target *session
 	tables         []*storedTable
-	// id is in both catalogs and in the log.
+	// id identifies the move in both catalogs and in the change log.
 	id         string
 	hasLookups bool
 }
 
-// withJob locks the move's shards, and reads their catalogs.
+// withJob takes the mover lock on both shards, reads their catalogs, and calls do.
 func (m *Mover) withJob(ctx context.Context, move Move, do func(*job) error) error {
 	if move.From == move.To {
 		return refuse("the source and the target are both %q", move.From)
@@ -53,9 +53,8 @@ func (m *Mover) withJob(ctx context.Context, move Move, do func(*job) error) err
 	return do(j)
 }
 
-// Run carries out moves one after another. It goes on with one that was
-// interrupted, and passes over one that is done. If it fails or ctx ends
-// before a hand-over, the source still owns the genes.
+// Run carries out moves one after another. It resumes a move that was interrupted, and skips one that is done.
+// If it fails or ctx ends before a hand-over, the source still owns the genes.
 func (m *Mover) Run(ctx context.Context, moves ...Move) error {
 	for _, move := range moves {
 		if err := m.withJob(ctx, move, func(j *job) error { return j.run(ctx) }); err != nil {
@@ -102,11 +101,11 @@ func (j *job) run(ctx context.Context) (err error) {
 		return err
 	}
 	j.report(j.Move, StageWaiting, 0)
-	// A tenth more, for clocks that run at different speeds.
+	// Wait until every cached catalog has expired, plus a tenth for clock drift.
 	trust := time.Duration(max(j.source.entry.TrustMilli, j.target.entry.TrustMilli)) * time.Millisecond
 	for _, step := range []func(context.Context) error{
 		func(ctx context.Context) error { return background.Pause(ctx, trust+trust/10) },
-		j.copyLookups, // again, for a build that began just before the marks were set
+		j.copyLookups, // again, in case an index build began just before the marks were set
 		j.copyRows, j.converge, j.handOver,
 		func(ctx context.Context) error { return j.announce(ctx, j.id) },
 	} {
@@ -118,7 +117,8 @@ func (j *job) run(ctx context.Context) (err error) {
 	return nil
 }
 
-// start checks everything, and marks the genes unless an earlier run has.
+// start runs all checks, prepares the target, and installs the triggers. It then marks the genes in both
+// catalogs, unless the move is being resumed.
 func (j *job) start(ctx context.Context) (err error) {
 	resumed := j.id != ""
 	if !resumed && !j.all(func(gene int) bool { return j.source.owns(gene) && j.source.genes[gene].State == catalog.Steady }) {
@@ -167,7 +167,7 @@ func (j *job) start(ctx context.Context) (err error) {
 	return j.mark(ctx, j.source, j.Genes, "state = 'copying', peer = ?, move = ?", "state = '' AND owner = shard", j.To, j.id)
 }
 
-// converge catches up until little is left, and verifies the copy once on the way.
+// converge replays the change log until little is left, and then verifies the whole copy once.
 func (j *job) converge(ctx context.Context) error {
 	j.report(j.Move, StageCatchingUp, 0)
 	if err := j.shrinkLog(ctx); err != nil {
@@ -178,6 +178,7 @@ func (j *job) converge(ctx context.Context) error {
 	return err
 }
 
+// shrinkLog replays the change log until a round has fewer than fewChanges.
 func (j *job) shrinkLog(ctx context.Context) error {
 	for {
 		if changes, err := j.catchUp(ctx, false); err != nil || changes < fewChanges {
@@ -199,7 +200,7 @@ func (j *job) handOver(ctx context.Context) error {
 			if err != nil || len(backlog) > 0 {
 				return err
 			}
-			// A transaction on the target may hold a lock that is in the way.
+			// Writers are waiting, so do not wait long for a row lock on the target.
 			j.target.writeTimeout = j.cfg.FenceWait
 			_, err = j.replay(ctx, false)
 			j.target.writeTimeout = 0
@@ -224,7 +225,7 @@ func (j *job) handOver(ctx context.Context) error {
 	}
 }
 
-// announce tells the target that the genes are its own, and tidies up.
+// announce records in the target's catalog that it owns the genes, and removes the change log and idle triggers.
 func (j *job) announce(ctx context.Context, id string) error {
 	if err := j.target.catalog.Activate(ctx, j.To, id); err != nil {
 		return j.target.wrap(err)

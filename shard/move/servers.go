@@ -7,7 +7,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// checkServer refuses a server that a mover cannot work on.
+// checkServer refuses a server whose version or settings do not allow a move.
 func (m *Mover) checkServer(ctx context.Context, s *shardState) (err error) {
 	if s.server, err = m.dialect.Server(ctx, s.pool); err != nil {
 		return s.wrap(err)
@@ -23,7 +23,8 @@ func (m *Mover) checkServer(ctx context.Context, s *shardState) (err error) {
 	return nil
 }
 
-// checkSettings refuses to move a table whose values would mean something else on the target, or to the mover.
+// checkSettings refuses the move if the servers' settings would give a value another meaning on the target, or
+// make the server compute another gene than the application.
 func (j *job) checkSettings(ctx context.Context) error {
 	var settings [2][]dialect.Setting
 	for i, s := range [...]*session{j.source, j.target} {
@@ -51,7 +52,8 @@ func (j *job) checkSettings(ctx context.Context) error {
 	return nil
 }
 
-// checkEvents refuses scheduled SQL that only one of the two shards runs, as instances would after the hand-over.
+// checkEvents refuses the move if a scheduled event uses a table on only one of the two shards. Instances would
+// refuse that after the hand-over.
 func (j *job) checkEvents(ctx context.Context) error {
 	var events [2][]dialect.Program
 	for i, s := range [...]*session{j.source, j.target} {

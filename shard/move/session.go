@@ -33,20 +33,20 @@ func isError(err error, numbers ...uint16) bool {
 	return ok && slices.Contains(numbers, failure.Number)
 }
 
-// texts returns a query's one column.
+// texts returns the values of a query that selects one column.
 func texts(ctx context.Context, conn dialect.Conn, query string, args ...any) (all []string, err error) {
 	var text string
 	err = dialect.Each(ctx, conn, query, args, []any{&text}, func() error { all = append(all, text); return nil })
 	return all, err
 }
 
-// session is the connection that holds a shard's mover lock. All changes of
-// rows and marks go through it, so a mover that has lost the lock can make none.
+// session is a dedicated connection to a shard. The one from [Mover.lock] holds the shard's mover lock. All
+// changes of rows and marks use that one, so a mover that has lost the lock can make none.
 type session struct {
 	*shardState
 	conn *sql.Conn
 	id   int64
-	// writeTimeout, unless zero, is how long a write may take.
+	// writeTimeout is how long a write may take. Zero means no limit.
 	writeTimeout time.Duration
 }
 
@@ -63,18 +63,20 @@ func (s *shardState) connect(ctx context.Context) (*session, error) {
 	return own, nil
 }
 
-// exactMode lets no value be cut or numbered anew. It keeps the flags that decide what a generated column or index holds.
+// exactMode is a sql_mode under which no value is truncated, and a zero id is not replaced by AUTO_INCREMENT.
+// It keeps the server's flags that affect the contents of a generated column or an index.
 const exactMode = "sql_mode = CONCAT_WS(',', 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', " +
 	"IF(FIND_IN_SET('NO_UNSIGNED_SUBTRACTION', @@sql_mode), 'NO_UNSIGNED_SUBTRACTION', NULL), " +
 	"IF(FIND_IN_SET('TIME_TRUNCATE_FRACTIONAL', @@sql_mode), 'TIME_TRUNCATE_FRACTIONAL', NULL))"
 
-// moverSettings pass values as raw bytes, and lift the limits on a statement. The time zone stays the
-// application's, since an index such as (DATE(paid_at)) depends on it. The variable lets the connection past the fence.
+// moverSettings pass values as raw bytes, and remove the limits on a statement. They keep the application's
+// time zone, since an index such as (DATE(paid_at)) depends on it. The triggers ignore a connection that has
+// @shardgene_mover set.
 const moverSettings = "SET NAMES binary, " + exactMode + ", foreign_key_checks = 0, transaction_isolation = 'READ-COMMITTED', " +
 	"max_execution_time = 0, sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 9223372036854775807, " +
 	"@shardgene_mover = 1"
 
-// lock fails with ErrBusy if another mover holds the shard.
+// lock opens a session that holds the shard's mover lock. It fails with ErrBusy if another mover has that lock.
 func (m *Mover) lock(ctx context.Context, name string) (*session, error) {
 	s, err := m.shardNamed(name)
 	if err != nil {
@@ -110,12 +112,13 @@ func (s *session) exec(ctx context.Context, query string, args ...any) error {
 	return err
 }
 
-// interrupt ends the session's running statement. Should that fail, a lock timeout does.
+// interrupt kills the session's running statement. If the KILL fails, the lock timeout ends the statement later.
 func (s *session) interrupt(ctx context.Context) {
 	_, _ = s.pool.ExecContext(ctx, fmt.Sprint("KILL QUERY ", s.id))
 }
 
-// write changes rows outside any transaction. It waits for the application's locks, but no longer than writeTimeout.
+// write runs a statement in autocommit mode. Without a writeTimeout it retries after a deadlock or a lock
+// timeout. With one, it kills the statement when the time is up.
 func (s *session) write(ctx context.Context, query string, args ...any) error {
 	if s.writeTimeout == 0 {
 		for {
@@ -133,11 +136,12 @@ func (s *session) write(ctx context.Context, query string, args ...any) error {
 	return err
 }
 
-// tryLocked runs do in a transaction that holds the genes' catalog rows, for which writers
-// then wait. first runs in that transaction before the rows are locked. It gives up, with ok false, if the rows cannot be had within wait.
+// tryLocked runs do in a transaction that locks the genes' catalog rows, which blocks their writers. first, if
+// set, runs in that transaction before the rows are locked. ok is false if they cannot be locked within wait.
 func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration,
 	first, do func(context.Context) error) (ok bool, err error) {
-	// Should the mover hang, between statements or in the middle of one, the server soon closes the connection and so lifts the fence.
+	// If the mover hangs, between statements or within one, the server soon closes the connection, which lifts the
+	// fence.
 	if err := s.exec(ctx, "SET wait_timeout = 5, net_write_timeout = 5, net_read_timeout = 5"); err != nil {
 		return false, err
 	}
@@ -168,10 +172,10 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 	return ok && err == nil, err
 }
 
-// retryPause leaves writers most of the time while a long transaction is in the way.
+// retryPause is the time between tries while a long transaction is in the way. Writers run freely during it.
 const retryPause = 500 * time.Millisecond
 
-// change sets the genes' catalog rows, all of which must satisfy the condition.
+// change updates the genes' catalog rows. It fails unless all of them meet the condition.
 func (s *session) change(ctx context.Context, genes []int, set, condition string, args ...any) error {
 	result, err := s.conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_genes SET %s, version = version + 1 WHERE %s AND %s AND shard = ?",
 		set, condition, catalog.OneOf("gene", genes)), append(args, s.Name)...)
@@ -184,7 +188,7 @@ func (s *session) change(ctx context.Context, genes []int, set, condition string
 	return nil
 }
 
-// mark is change, tried until no long transaction is in the way.
+// mark runs change under the lock on those rows, and retries while a long transaction is in the way.
 func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, condition string, args ...any) error {
 	for {
 		ok, err := s.tryLocked(ctx, genes, m.cfg.FenceWait, nil, func(ctx context.Context) error {
@@ -199,8 +203,8 @@ func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, conditio
 	}
 }
 
-// tryDDL runs a statement that must wait for the table's open transactions,
-// and stalls all others meanwhile. It kills it after FenceWait of that.
+// tryDDL runs a statement that needs a table's metadata lock. While it waits for open transactions, it blocks
+// all other statements on the table. So it is killed after FenceWait of waiting, and ok is then false.
 func (m *Mover) tryDDL(ctx context.Context, s *shardState, statement string) (ok bool, err error) {
 	own, err := s.connect(ctx)
 	if err != nil {

@@ -270,7 +270,7 @@ func (c *clerk) countSeeded(ctx context.Context) error {
 }
 
 // traffic runs clerks on three instances. The function that it returns stops
-// them, and holds the cluster against what was acknowledged.
+// them, and compares the cluster with what was acknowledged.
 func (s *shop) traffic(t *testing.T) (finish func()) {
 	var stop atomic.Bool
 	var steps, retries atomic.Int64

@@ -8,22 +8,22 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
-// Phase is how far an unfinished move has come.
+// Phase is how far an unfinished move has got.
 type Phase string
 
 // The phases.
 const (
-	// PhaseInProgress can be run to its end, or aborted.
+	// PhaseInProgress is a move before its hand-over. It can be resumed or aborted.
 	PhaseInProgress Phase = "copying"
-	// PhaseAbandoned has left a mark or rows on the target alone. Run and Abort both clear that.
+	// PhaseAbandoned is a move that has left a mark or rows only on the target. Run and Abort both remove those.
 	PhaseAbandoned Phase = "abandoned"
-	// PhaseUnannounced was handed over, and the target has yet to be told.
+	// PhaseUnannounced is a move that was handed over, but the target's catalog does not say so yet.
 	PhaseUnannounced Phase = "handed over"
-	// PhaseUnpruned is complete, but for the source's old rows.
+	// PhaseUnpruned is a complete move whose old rows are still on the source.
 	PhaseUnpruned Phase = "unpruned"
 )
 
-// Pending is a move that has left something to do.
+// Pending is a move with work left to do.
 type Pending struct {
 	Move
 	Phase Phase `json:"phase"`
@@ -31,14 +31,14 @@ type Pending struct {
 	id string
 }
 
-// Status is the catalog's present state.
+// Status is the current state of the catalogs.
 type Status struct {
-	// Owners gives each gene's shard.
+	// Owners is the name of each gene's shard, indexed by gene.
 	Owners  []string  `json:"owners"`
 	Pending []Pending `json:"pending"`
 }
 
-// Status needs every shard to be up.
+// Status returns each gene's owner and the unfinished moves. Every shard must be up.
 func (m *Mover) Status(ctx context.Context) (Status, error) {
 	if err := m.read(ctx, m.shards...); err != nil {
 		return Status{}, err
@@ -64,7 +64,8 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 	return status, nil
 }
 
-// pending goes by what was last read. It leaves out what only an unread shard could tell.
+// pending lists the unfinished moves from the catalogs as last read. It omits any move that can only be
+// recognized from a shard that was not read.
 func (m *Mover) pending() (all []Pending) {
 	for _, s := range m.shards {
 		for _, gene := range slices.Sorted(maps.Keys(s.genes)) {

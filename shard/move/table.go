@@ -29,7 +29,7 @@ func (m *Mover) geneSQL(t *storedTable, prefix string) string {
 	})
 }
 
-// describe returns a table without columns if it does not exist.
+// describe reads a table's columns and unique keys from a shard. If the table does not exist, it has no columns.
 func (m *Mover) describe(ctx context.Context, s *shardState, spec table.Declared) (*storedTable, error) {
 	t, name := &storedTable{Declared: spec}, spec.Name+s.Suffix
 	const ours = " WHERE table_schema = DATABASE() AND table_name = ?"
@@ -58,6 +58,7 @@ func (m *Mover) describe(ctx context.Context, s *shardState, spec table.Declared
 	return t, s.wrap(err)
 }
 
+// on returns the table's quoted name on a shard.
 func (t *storedTable) on(s *shardState) string { return dialect.Quote(t.Name + s.Suffix) }
 
 // stored returns the columns that an INSERT sets.
@@ -88,7 +89,7 @@ func (t *storedTable) readKey() string {
 	return join(t.key, ", ", func(c column) string { return c.readKey("") })
 }
 
-// tuple returns one row of an INSERT into the columns, from what reads gave for them.
+// tuple turns the values that were selected with reads(columns) into one VALUES row and its arguments.
 func (t *storedTable) tuple(columns []column, read row) (sql string, args row, err error) {
 	parts := make([]string, len(columns))
 	for i, c := range columns {
@@ -115,7 +116,7 @@ func arguments(rows ...row) (args []any) {
 	return args
 }
 
-// among is the condition for the rows with these primary keys.
+// among returns the condition for the rows with these primary keys.
 func (t *storedTable) among(keys []row) (string, []any) {
 	if len(t.key) == 1 {
 		return fmt.Sprintf("%s IN (%s)", names(t.key, ""), repeat(t.key[0].match(), ",", len(keys))), arguments(keys...)
@@ -124,7 +125,8 @@ func (t *storedTable) among(keys []row) (string, []any) {
 	return "(" + repeat(one, " OR ", len(keys)) + ")", arguments(keys...)
 }
 
-// after is the condition for the rows past a primary key, spelled so that MySQL seeks to it.
+// after returns the condition for the rows after a primary key. It is written as a > ? OR a = ? AND b > ?, so
+// that MySQL can seek in the index.
 func (t *storedTable) after(key row) (string, []any) {
 	if key == nil {
 		return "TRUE", nil
@@ -148,14 +150,15 @@ func scanRows(ctx context.Context, conn dialect.Conn, width int, query string, a
 	return dialect.Each(ctx, conn, query, args, dest, func() error { return visit(slices.Clone(values)) })
 }
 
-// keys returns the primary keys that a query's tail, from WHERE on, selects.
+// keys returns the primary keys of the selected rows. tail is the part of the query after WHERE.
 func (t *storedTable) keys(ctx context.Context, s *session, tail string, args []any) (keys []row, err error) {
 	err = scanRows(ctx, s.conn, len(t.key), fmt.Sprintf("SELECT %s FROM %s WHERE %s", t.readKey(), t.on(s.shardState), tail), args,
 		func(key row) error { keys = append(keys, key); return nil })
 	return keys, s.wrap(err)
 }
 
-// remove deletes the rows of the genes that have these keys. Another gene's row with such a key stays, and clashes.
+// remove deletes the genes' rows that have these primary keys. Another gene's row with such a key is kept, so
+// copying over it fails with a duplicate key.
 func (t *storedTable) remove(ctx context.Context, s *session, genes []int, keys []row) error {
 	among, args := t.among(keys)
 	return s.wrap(s.write(ctx,

@@ -8,8 +8,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// checkRowsCanLeave refuses what works only while everything is in one database,
-// as in a shop that has just been adopted.
+// checkRowsCanLeave refuses the move if rows or foreign keys depend on all tables being in one database. That
+// is common just after an existing database has become the first shard.
 func (j *job) checkRowsCanLeave(ctx context.Context) error {
 	source := j.source.shardState
 	var stored []string
@@ -27,6 +27,7 @@ func (j *job) checkRowsCanLeave(ctx context.Context) error {
 		source.Name, keys[0].Name, keys[0].Table, keys[0].Referenced, keys[0].Drop())
 }
 
+// checkKeys refuses rows that have no gene and, with old numbers, rows whose gene differs from their parent's.
 func (j *job) checkKeys(ctx context.Context, t *storedTable) error {
 	source := j.source.shardState
 	none := func(query, problem string) error {

@@ -16,7 +16,8 @@ import (
 const changesDDL = "CREATE TABLE IF NOT EXISTS shardgene_changes (id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY, " +
 	"move VARBINARY(32) NOT NULL, table_name VARBINARY(256) NOT NULL, row_key BLOB NOT NULL, KEY (move, id)) ENGINE=InnoDB"
 
-// trigger is named after its table and its text, so that an outdated one is never taken for it.
+// trigger is one of the mover's triggers. Its name has hashes of its table and its text, so an outdated trigger
+// is never mistaken for the current one.
 type trigger struct{ name, table, ddl string }
 
 func triggerPrefix(table string) string { return "shardgene_" + shortHash(table) + "_" }
@@ -25,7 +26,8 @@ func (m *Mover) triggers(s *shardState, t *storedTable) []trigger {
 	return []trigger{m.trigger(s, t, "insert", "NEW."), m.trigger(s, t, "update", "OLD.", "NEW."), m.trigger(s, t, "delete", "OLD.")}
 }
 
-// trigger checks and logs each image of a changed row: an update may change its primary key.
+// trigger builds the trigger for one event. It checks and logs each row image (OLD. and NEW.), since an UPDATE
+// may change the primary key. Any change to the text of steps, even to its spaces, changes the name.
 func (m *Mover) trigger(s *shardState, t *storedTable, event string, images ...string) trigger {
 	var steps string
 	for _, image := range images {
@@ -49,23 +51,23 @@ func (m *Mover) trigger(s *shardState, t *storedTable, event string, images ...s
 END`, name, event, t.on(s), steps)}
 }
 
-// triggersOn returns the table of each of our triggers in the shard's database.
+// triggersOn maps the name of each of the mover's triggers in the shard's database to its table.
 func triggersOn(ctx context.Context, s *shardState) (map[string]string, error) {
 	tables := map[string]string{}
 	var name, table string
-	err := dialect.Each(ctx, s.pool, "SELECT trigger_name, "+
-		"event_object_table FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'"+
-		dialect.NoLimit,
-		nil, []any{&name, &table}, func() error { tables[name] = table; return nil })
+	const query = "SELECT trigger_name, event_object_table FROM information_schema.triggers " +
+		"WHERE trigger_schema = DATABASE() AND trigger_name LIKE 'shardgene%'" + dialect.NoLimit
+	err := dialect.Each(ctx, s.pool, query, nil, []any{&name, &table}, func() error { tables[name] = table; return nil })
 	return tables, err
 }
 
-// triggerDDL returns what leaves the table with its triggers and no others, and never without a fence.
+// triggerDDL returns the statements that create the table's missing triggers and then drop its outdated ones.
+// In that order, the table is never without a fence.
 func (m *Mover) triggerDDL(s *shardState, t *storedTable, present map[string]string) (statements []string) {
 	wanted := m.triggers(s, t)
 	for _, want := range wanted {
 		if !want.among(present) {
-			// A table that is renamed takes its triggers along.
+			// The name may still be in use, since a renamed table keeps its triggers.
 			statements = append(statements, "DROP TRIGGER IF EXISTS "+want.name, want.ddl)
 		}
 	}
@@ -82,7 +84,8 @@ func (t trigger) among(present map[string]string) bool {
 	return strings.EqualFold(present[t.name], t.table)
 }
 
-// installTriggers returns once every open transaction that could have missed them has ended.
+// installTriggers creates the change log and the triggers. CREATE TRIGGER waits for open transactions, so none
+// that could have missed the triggers is still running when it returns.
 func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*storedTable) error {
 	present, err := triggersOn(ctx, s)
 	if err == nil {
@@ -108,7 +111,8 @@ func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*st
 	return s.wrap(err)
 }
 
-// renewTriggers replaces the triggers that an earlier release has left on tables without a key. Those find no gene in a formatted number.
+// renewTriggers replaces the triggers that an earlier release left on tables without a key column. Those
+// triggers cannot read the gene from a formatted number.
 func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 	present, err := triggersOn(ctx, s)
 	if err != nil {
@@ -132,15 +136,15 @@ func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 		return nil
 	}
 	return m.withShard(ctx, s.Name, func(*session) error {
-		if _, err := m.tables(ctx, s); err != nil { // a wrong config must not make the fence
+		if _, err := m.tables(ctx, s); err != nil { // never build triggers from a wrong config
 			return err
 		}
 		return m.installTriggers(ctx, s, outdated)
 	})
 }
 
-// dropIdleTriggers frees a shard that is in no move and has given no gene away.
-// Triggers that a long transaction keeps in place only cost time, so it does not insist.
+// dropIdleTriggers drops the triggers of a shard that is in no move and has never given a gene away. If a long
+// transaction blocks that, it gives up after three tries: leftover triggers only slow down writes.
 func (m *Mover) dropIdleTriggers(ctx context.Context, s *shardState) error {
 	if err := m.read(ctx, s); err != nil ||
 		slices.ContainsFunc(slices.Collect(maps.Values(s.genes)), func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {

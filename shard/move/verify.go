@@ -9,10 +9,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
-// digest sums up some rows.
+// digest is the count and the checksum of a set of rows.
 type digest struct{ rows, checksum string }
 
-// digests reads the columns of the genes' rows that meet the condition, on the source and on the target.
+// digests returns the source's and the target's digest of the columns, over the genes' rows that meet the condition.
 func (j *job) digests(ctx context.Context, t *storedTable, columns []column, condition string, args []any) (both [2]digest, err error) {
 	var values []string
 	for _, value := range reads(columns) {
@@ -29,7 +29,7 @@ func (j *job) digests(ctx context.Context, t *storedTable, columns []column, con
 	return both, nil
 }
 
-// verify compares the rows that meet the condition. The source's must not change meanwhile.
+// verify compares the rows that meet the condition on both shards. The source's rows must not change meanwhile.
 func (j *job) verify(ctx context.Context, t *storedTable, condition string, args []any) error {
 	all, err := j.digests(ctx, t, t.columns, condition, args)
 	switch {
@@ -49,7 +49,7 @@ func (j *job) verify(ctx context.Context, t *storedTable, condition string, args
 			differing = append(differing, c.name)
 		}
 	}
-	return fmt.Errorf(
-		"%w: table %q has other values in the columns %q on %q than on %q; abort the move, and look for a write past the triggers, "+
-			"or a setting that shardgene doctor finds different", ErrMismatch, t.Name, differing, j.To, j.From)
+	return fmt.Errorf("%w: table %q has other values in the columns %q on %q than on %q; "+
+		"abort the move, and look for a write past the triggers, or a setting that shardgene doctor finds different",
+		ErrMismatch, t.Name, differing, j.To, j.From)
 }

@@ -1,7 +1,7 @@
 // Package recovery shows and finishes the atomic transactions that are in doubt: those
 // whose commit was interrupted, and whose rows stay locked until someone finishes it.
 //
-// Every running instance does that by itself. This package is for tools, and for when none runs.
+// Every running instance does that by itself. This package is for tools, and for times when no instance is running.
 package recovery
 
 import (
@@ -22,10 +22,10 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
-// timeout bounds each look at a database.
+// timeout limits each request to a database.
 const timeout = 5 * time.Second
 
-// Outcome is what a transaction's commit point says of it.
+// Outcome is a transaction's result, as recorded at its commit point.
 type Outcome string
 
 // The outcomes.
@@ -46,16 +46,16 @@ type Transaction struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// Databases are those of one cluster. They are for one goroutine.
+// Databases are the databases of one cluster. They are not safe for concurrent use.
 type Databases struct {
 	cluster *tool.Cluster
 	sites   xa.Sites
 }
 
-// Open returns those of a config file. It waits for no server.
+// Open returns the databases of a config file. It does not wait for any server.
 func Open(file *config.File) (*Databases, error) { return databasesOf(tool.Open(file, tool.Options{})) }
 
-// Of returns those of a cluster that was passed to db.Use, even if that failed.
+// Of returns the databases of a cluster that was passed to db.Use, even if that failed.
 func Of(cluster *shard.Cluster) (*Databases, error) { return databasesOf(tool.Of(cluster)) }
 
 func databasesOf(c *tool.Cluster, err error) (*Databases, error) {
@@ -94,7 +94,7 @@ func (t *Transaction) note(committed bool, err error) {
 	}
 }
 
-// found collects transactions from their branches.
+// found groups prepared branches by their transaction.
 type found map[xa.ID]*Transaction
 
 func (f found) add(id xa.ID, s *xa.Site) *Transaction {
@@ -148,8 +148,9 @@ func (d *Databases) InDoubt(ctx context.Context) ([]Transaction, error) {
 	return all.oldestFirst(), errors.Join(errs...)
 }
 
-// Finish does what an instance does: it commits or rolls back each transaction in doubt as its commit point says, and returns
-// them. It takes up to about 12 s if a frozen process has to be cut off. It never guesses: one that it cannot finish has a Problem.
+// Finish commits or rolls back each transaction in doubt, as its commit point says, and returns them. Running
+// instances do the same. It takes up to about 12 s if a frozen process has to be disconnected. It never
+// guesses: a transaction that it cannot finish has a Problem.
 func (d *Databases) Finish(ctx context.Context) ([]Transaction, error) {
 	all, errs := found{}, make([]error, len(d.sites))
 	var recoveries []*xa.Recovery
@@ -177,7 +178,7 @@ func (d *Databases) Finish(ctx context.Context) ([]Transaction, error) {
 	}
 }
 
-// Outcome is Cluster.Committed for a tool. It fails only for text that is no id.
+// Outcome looks up one transaction, like Cluster.Committed. It returns an error only if id is malformed.
 func (d *Databases) Outcome(ctx context.Context, id string) (Transaction, error) {
 	parsed, ok := xa.ParseID(id)
 	if !ok {

@@ -1,7 +1,7 @@
 // Package shardtest gives an application's own tests a cluster on SQLite, with no server to start.
 //
 // Statements are routed and refused as in production, but SQLite runs them, so SQL that only MySQL has needs MySQL.
-// The package links github.com/glebarez/sqlite, and so cannot stand beside modernc.org/sqlite.
+// The package links github.com/glebarez/sqlite, and so cannot be linked together with modernc.org/sqlite.
 package shardtest
 
 import (
@@ -31,10 +31,11 @@ type App struct {
 	Generator *orderno.Generator
 }
 
-// Open returns a cluster of the config's tables, with those and the models at home migrated. It is gone when the test ends.
+// Open returns a cluster with the config's tables and the homeModels migrated. It is removed when the test ends.
 //
-// The config may be the application's own. Its shards keep their names, and get a new file each; without any there are four, db0 to db3.
-// Under AtomicCommit they are suffixes in home's file. Replicas are left out, and there is a generator unless the config has one.
+// The config may be the application's own. Its shards keep their names, and each gets a new file; if it has
+// none, there are four, db0 to db3. With AtomicCommit they are table suffixes in home's file instead. Replicas
+// are ignored, and a generator is created unless the config has one.
 func Open(t testing.TB, cfg shard.Config, homeModels ...any) *App {
 	t.Helper()
 	check := func(err error) {

@@ -22,18 +22,18 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
-// Reporter is safe for concurrent use once Install has returned.
+// Reporter collects the findings. It is safe for concurrent use once Install has returned.
 type Reporter struct {
 	cfg    engine.Config
 	owners *shardPerGene
-	// transactions holds what the latest ones have done. Their ends are not seen.
+	// transactions holds the histories of the latest transactions. It is an LRU cache, since their ends are not seen.
 	transactions *lru.Cache[gorm.ConnPool, *history]
 
 	// Set by Install.
 	root   *gorm.DB
 	home   *pool.Database
 	schema *placement.Schema
-	// cluster is nil unless it runs beside one.
+	// cluster is nil unless the Reporter runs alongside a cluster.
 	cluster *engine.Engine
 
 	mu       sync.Mutex
@@ -51,17 +51,18 @@ type Finding struct {
 	SQL     string
 }
 
-// New reads only the config's Layout, Tables, IsOld, Timeout, AtomicCommit and AutoScatter.
+// New returns a Reporter. It uses only the config's Layout, Tables, IsOld, Timeout, AtomicCommit and AutoScatter.
 func New(cfg engine.Config) (r *Reporter, err error) {
 	r = &Reporter{cfg: cfg, owners: newShardPerGene(cfg.Layout.Capacity().Genes), findings: map[findingKey]*Finding{}}
 	r.transactions, err = lru.New[gorm.ConnPool, *history](watchedTransactions)
 	return r, err
 }
 
-// Install is for a caller within db.Use. Beside a cluster it wraps no callback, since the cluster calls Beside.
+// Install attaches the Reporter to db, and must be called within db.Use. With a cluster it wraps no callback,
+// since the cluster calls Beside.
 func (r *Reporter) Install(db *gorm.DB, cluster *engine.Engine) error {
 	at := callsite.OfUse()
-	// dbresolver opens its replicas with home's plugins, which leads here a second time.
+	// dbresolver opens its replicas with home's plugins, which calls Install a second time.
 	besideResolver := fault.Refuse(fault.ErrUnsupported, "",
 		"a cluster serves one *gorm.DB, and cannot stand beside dbresolver", models.InsteadOfResolver)
 	if r.root != nil {
@@ -101,7 +102,8 @@ func (r *Reporter) Findings() (all []Finding) {
 	return all
 }
 
-// checkTables leaves what cannot be read now for the Cluster to find.
+// checkTables records the findings about the stored tables. It skips what cannot be read now; a Cluster checks
+// that again when it starts.
 func (r *Reporter) checkTables(at callsite.Site) {
 	ctx, cancel := context.WithTimeout(context.Background(), r.cfg.Timeout)
 	defer cancel()
@@ -148,7 +150,7 @@ func (r *Reporter) record(ctx context.Context, err error, warning bool, sql stri
 	case known:
 	case !warning:
 		r.root.Logger.Warn(ctx, "shardgene would refuse %v: %v", at, refusal)
-	case r.cluster == nil || sql == "": // a Cluster logs those of statements itself
+	case r.cluster == nil || sql == "": // a Cluster logs warnings about statements itself
 		r.root.Logger.Warn(ctx, "shardgene: %v: table %q: %s; %s", at, refusal.Table, refusal.Cause, refusal.Remedy)
 	}
 }

@@ -19,12 +19,12 @@ import (
 
 const watchedTransactions = 4096
 
-// history is what a transaction has done so far. The ledger judges it, as in a Cluster.
+// history is what a transaction has done so far. Its ledger applies the same rules as in a Cluster.
 type history struct {
 	mu         sync.Mutex
 	ledger     txn.Ledger
 	firstWrite callsite.Site
-	// guessed is the gene that someShard is taken to have been.
+	// guessed is the gene's shard that someShard is assumed to be.
 	guessed *topology.Shard
 	refused bool
 }
@@ -40,8 +40,8 @@ func (r *Reporter) historyOf(tx gorm.ConnPool) *history {
 	return h
 }
 
-// add returns the refusal that the statement would meet. After one the
-// transaction would be over, so each further statement is judged by itself.
+// add records a statement, and returns the refusal that a Cluster would give. A refusal would end the
+// transaction, so later statements are checked each on its own.
 func (h *history) add(ctx context.Context, r *route.Route) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -70,8 +70,8 @@ func (h *history) add(ctx context.Context, r *route.Route) error {
 	return h.ledger.Record(r, txn.Unseen(), nonAtomic)
 }
 
-// guessShard gives the transaction the benefit of the doubt: a row that was
-// not found lies on the same shard as the gene that is written before or after it.
+// guessShard avoids false findings: it assumes that a row which was not found is on the same shard as the gene
+// that the transaction writes before or after it.
 func (h *history) guessShard(r *route.Route) *route.Route {
 	if len(r.Legs) == 0 {
 		return r

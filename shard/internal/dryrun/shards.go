@@ -21,8 +21,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
-// A Reporter has no shards to ask. What stands in for their answers is here:
-// each gene is a shard of its own, and rows are looked up in the one database.
+// A Reporter has no shards, so this file simulates them: each gene is a shard of its own, and rows are looked
+// up in the one database.
 
 // someShard stands for the shard of a row that could not be found.
 const someShard = "a shard"
@@ -37,9 +37,9 @@ func newShardPerGene(count int) *shardPerGene {
 	owners := &shardPerGene{some: &topology.Shard{Name: someShard, DB: &pool.Database{}}}
 	for gene := range count {
 		s := &topology.Shard{Name: fmt.Sprint("gene ", gene), DB: &pool.Database{}, Index: gene}
+		record := catalog.Record{Entry: catalog.Entry{Name: s.Name}, Genes: map[int]catalog.Gene{gene: {Owner: s.Name}}}
 		// Routing does not ask for an Ownership's age.
-		s.Publish(topology.NewOwnership(catalog.Record{Entry: catalog.Entry{Name: s.Name}, Genes: map[int]catalog.Gene{gene: {Owner: s.Name}}},
-			time.Time{}))
+		s.Publish(topology.NewOwnership(record, time.Time{}))
 		owners.shards = append(owners.shards, s)
 	}
 	return owners
@@ -51,14 +51,15 @@ func (o *shardPerGene) Owner(_ context.Context, gene int) (*topology.Shard, *top
 
 func (o *shardPerGene) AnyShard(context.Context) (*topology.Shard, error) { return o.some, nil }
 
-// Named knows none of the application's shards, so a pinned statement is not judged.
+// Named always fails, since the application's shards are unknown. So a pinned statement is not checked.
 func (o *shardPerGene) Named(string) (*topology.Shard, error) { return nil, fault.ErrUnknownShard }
 
 func (o *shardPerGene) Pinned(_ context.Context, s *topology.Shard, _ []int, _ bool) (*topology.Ownership, error) {
 	return s.Ownership(), nil
 }
 
-// probe reads beside a statement on that pool. It does nothing where that would leave a trace on the application's transaction.
+// probe runs an extra read for a statement on pool. With row locks it uses a second connection, so that the
+// application's transaction is not affected, and skips the read if none is free.
 func (r *Reporter) probe(ctx context.Context, pool dialect.Conn, read func(context.Context, dialect.Conn)) {
 	if !r.schema.Dialect.RowLocks {
 		read(ctx, pool)
@@ -68,7 +69,7 @@ func (r *Reporter) probe(ctx context.Context, pool dialect.Conn, read func(conte
 	db.Beside(ctx, func(ctx context.Context, on dialect.Conn) { read(ctx, suffixed{on, r.schema, suffix}) })
 }
 
-// rows returns where the sharded tables are. Beside a cluster with several shards, it sees those of only one.
+// rows returns the database and the suffix of the sharded tables. With a cluster, that is only the shard of gene 0.
 func (r *Reporter) rows(ctx context.Context) (db *pool.Database, suffix string) {
 	if r.cluster != nil {
 		if s, _, err := r.cluster.View(nil).Owner(ctx, 0); err == nil {
@@ -90,7 +91,7 @@ func (s suffixed) QueryContext(ctx context.Context, query string, args ...any) (
 	return s.Conn.QueryContext(ctx, stmt.SQL, stmt.Args...)
 }
 
-// findKeys looks old numbers up beside a statement on that pool. What it cannot read stays unknown.
+// findKeys returns a function that looks up old numbers for a statement on pool. What it cannot read stays unknown.
 func (r *Reporter) findKeys(pool dialect.Conn) lookupindex.FindFunc {
 	return func(ctx context.Context, table, column string, numbers []string) (map[string]string, error) {
 		keys, t := map[string]string{}, r.schema.Named(table)
@@ -109,7 +110,8 @@ func (r *Reporter) findKeys(pool dialect.Conn) lookupindex.FindFunc {
 	}
 }
 
-// alreadySaved tells an upsert of loaded associations that a Cluster would turn into a read. In doubt it is one.
+// alreadySaved reports whether the statement is an upsert of loaded associations that a Cluster would turn into
+// a read. If the rows cannot be counted, it assumes that they are all stored.
 func (r *Reporter) alreadySaved(db *gorm.DB) bool {
 	count, all := models.CountOfSaved(r.schema, db)
 	if count == nil {
@@ -122,8 +124,8 @@ func (r *Reporter) alreadySaved(db *gorm.DB) bool {
 	return found == all
 }
 
-// findValues looks up the values of a look-up column beside a statement on that pool. It does so
-// only for a write, since a read is right whatever its genes are.
+// findValues returns a function that finds the genes of a look-up column's values, for a statement on conn. It
+// does so only for a write, since a read is correct whatever its genes are.
 func (r *Reporter) findValues(conn dialect.Conn) lookupindex.ValuesFunc {
 	return func(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) (genes sqlplan.Genes) {
 		if !plan.Writes() {

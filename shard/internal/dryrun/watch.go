@@ -18,11 +18,11 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// watcher is the pool of one statement. It judges the statement, and passes it on as it is.
+// watcher wraps the pool of one statement. It checks the statement, and passes it on unchanged.
 type watcher struct {
 	gorm.ConnPool
 	reporter *Reporter
-	// handle is the pool that the application has used, which tells its transaction.
+	// handle is the pool that the application has used, which identifies its transaction.
 	handle gorm.ConnPool
 	// creating is set for a Create, whose numbers a Cluster would fill in.
 	creating *gorm.Statement
@@ -45,7 +45,7 @@ func (r *Reporter) watched(original func(*gorm.DB), creates bool) func(*gorm.DB)
 	}
 }
 
-// Beside runs one of GORM's callbacks within a cluster's own, where the numbers are filled in already.
+// Beside runs one of GORM's callbacks from within a cluster's own callback, where the numbers are already filled in.
 func (r *Reporter) Beside(db *gorm.DB, handle gorm.ConnPool, routed route.Caller, original func(*gorm.DB)) {
 	(&watcher{reporter: r, handle: handle, routed: routed}).around(db, original)
 }
@@ -72,7 +72,7 @@ func (w *watcher) QueryRowContext(ctx context.Context, query string, args ...any
 	return w.ConnPool.QueryRowContext(ctx, query, args...)
 }
 
-// unprepared returns what lies under GORM's statement cache.
+// unprepared returns the pool or transaction that GORM's statement cache wraps.
 func unprepared(pool gorm.ConnPool) gorm.ConnPool {
 	switch p := pool.(type) {
 	case *gorm.PreparedStmtTX:
@@ -109,7 +109,7 @@ func (w *watcher) judge(ctx context.Context, query string, args []any) {
 	}
 }
 
-// route also fills in the statement's record.
+// route routes the statement, and fills in its record.
 func (w *watcher) route(ctx context.Context, on gorm.ConnPool, tied bool,
 	record *observe.Record, query string, args []any) (r *route.Route, err error) {
 	tables, owners := w.reporter.schema, w.reporter.owners

@@ -14,14 +14,15 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// Whenever GORM saves a model it also upserts the loaded associations, such as
-// an order's User. That would be a write to a second database. But if those rows
-// are there already the upsert changes nothing, so a read can take its place.
+// Whenever GORM saves a model, it also upserts the loaded associations, such as an order's User. That would be
+// a write to a second database. But if those rows already exist, the upsert changes nothing, so a read can
+// replace it.
 
-// savingLoadedKey marks the statements that save associations across the line between home and shards.
+// savingLoadedKey marks the statements that save the associations of a model with a refusable relation.
 const savingLoadedKey = "shardgene:saving_loaded"
 
-// markingLoaded wraps GORM's association callbacks, which copy their settings to the statements that they run.
+// markingLoaded sets savingLoadedKey around one of GORM's association callbacks, which copies its settings to
+// the statements that it runs.
 func markingLoaded(tables *placement.Schema, original func(*gorm.DB)) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		if model := db.Statement.Schema; model != nil && len(model.Relationships.Relations) > 0 && hasRefusableRelation(tables, model) {
@@ -33,7 +34,8 @@ func markingLoaded(tables *placement.Schema, original func(*gorm.DB)) func(*gorm
 	}
 }
 
-// hasRefusableRelation finds a relation whose upsert could be refused.
+// hasRefusableRelation reports whether saving one of the model's associations could be refused: it links home
+// and a shard, or its table has a PerShard key.
 func hasRefusableRelation(tables *placement.Schema, model *gormschema.Schema) bool {
 	sharded := tables.Named(model.Table) != nil
 	refusable := func(r *gormschema.Relationship) bool {
@@ -45,14 +47,14 @@ func hasRefusableRelation(tables *placement.Schema, model *gormschema.Schema) bo
 		slices.ContainsFunc(r.HasMany, refusable) || slices.ContainsFunc(r.Many2Many, refusable)
 }
 
-// AlreadySaved tells that the statement is such an upsert, and would change nothing.
+// AlreadySaved reports whether the statement is an upsert of loaded associations that would change nothing.
 func AlreadySaved(tables *placement.Schema, db *gorm.DB) bool {
 	fields := loadedFields(tables, db.Statement)
 	return fields != nil && allStored(db, fields)
 }
 
-// CountOfSaved is AlreadySaved for a dry run. For such an upsert it builds, and does not send, the
-// query that counts its stored rows, and returns how many there should be. Otherwise it returns nil.
+// CountOfSaved is AlreadySaved for a dry run. It builds, but does not send, the query that counts the upsert's
+// stored rows, and returns the count at which all are stored. For any other statement it returns nil.
 func CountOfSaved(tables *placement.Schema, db *gorm.DB) (count *gorm.Statement, all int64) {
 	fields := loadedFields(tables, db.Statement)
 	keys := loadedKeys(db.Statement, fields)
@@ -63,7 +65,8 @@ func CountOfSaved(tables *placement.Schema, db *gorm.DB) (count *gorm.Statement,
 		int64(len(keys))
 }
 
-// loadedFields returns the fields that such an upsert matches or sets, or nil for any other statement.
+// loadedFields returns the fields that an upsert of loaded associations matches or sets, or nil for any other
+// statement.
 func loadedFields(tables *placement.Schema, stmt *gorm.Statement) []*gormschema.Field {
 	onConflict, upsert := stmt.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
 	if !upsert || onConflict.UpdateAll || stmt.Schema == nil || len(stmt.Schema.PrimaryFields) == 0 {
@@ -117,7 +120,8 @@ func loadedKey(stmt *gorm.Statement, fields []*gormschema.Field, row record) []a
 	return key
 }
 
-// matchingKeys returns the query for the stored rows that have the keys. It stands in for a write, so no replica may answer it.
+// matchingKeys returns the query for the stored rows that have the keys. It replaces a write, so it must use
+// the primary.
 func matchingKeys(db *gorm.DB, fields []*gormschema.Field, keys [][]any) *gorm.DB {
 	names := make([]string, len(fields))
 	for i, field := range fields {
@@ -128,7 +132,8 @@ func matchingKeys(db *gorm.DB, fields []*gormschema.Field, keys [][]any) *gorm.D
 		Table(db.Statement.Table).Where(clause.IN{Column: column, Values: values})
 }
 
-// allStored tells whether each of the statement's rows is in the table, with its values for the fields.
+// allStored reports whether all of the statement's rows are stored, with the same values in the fields. If the
+// query fails, it adds the error to db and returns true.
 func allStored(db *gorm.DB, fields []*gormschema.Field) bool {
 	keys := loadedKeys(db.Statement, fields)
 	if keys == nil {
@@ -138,9 +143,9 @@ func allStored(db *gorm.DB, fields []*gormschema.Field) bool {
 	return db.AddError(matchingKeys(db, fields, keys).Count(&found).Error) != nil || found == int64(len(keys))
 }
 
-// LeaveOutStored narrows such an upsert to the rows that are not stored yet, so that it can become
-// a plain INSERT. Children that were rolled back, or added beside loaded ones, are saved that way.
-// It does nothing if a stored row would change.
+// LeaveOutStored removes the stored rows from an upsert of loaded associations, so that it can become a plain
+// INSERT. That is how children are saved after a rollback, or when they were added to loaded ones. It does
+// nothing if a stored row would change.
 func LeaveOutStored(tables *placement.Schema, db *gorm.DB, t *table.Table) (allNew bool, restore func()) {
 	stmt, restore := db.Statement, func() {}
 	fields, rows := loadedFields(tables, stmt), stmt.ReflectValue
@@ -168,8 +173,8 @@ func LeaveOutStored(tables *placement.Schema, db *gorm.DB, t *table.Table) (allN
 	return true, func() { stmt.ReflectValue, stmt.Dest = rows, dest }
 }
 
-// storedElsewhere tells that a row with the same primary key exists, under whichever parent.
-// A key without a gene column cannot be looked for; the INSERT then reports the duplicate.
+// storedElsewhere reports whether a row with the same primary key exists, under any parent. A primary key
+// without a gene column cannot be looked up; the INSERT then reports the duplicate.
 func storedElsewhere(db *gorm.DB, t *table.Table, fields []*gormschema.Field, row record) bool {
 	primary := fields[:len(db.Statement.Schema.PrimaryFields)]
 	return slices.ContainsFunc(primary, carriedBy(t)) && isStored(db, primary, row)

@@ -10,8 +10,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/placement"
 )
 
-// WrapCallbacks wraps the callbacks that execute SQL. Only there are hooks done
-// and the statement complete; no position before or after them would do.
+// WrapCallbacks wraps GORM's callbacks that execute SQL. Only inside them have the hooks run and the statement
+// been built, so a callback registered before or after them would not work.
 func WrapCallbacks(db *gorm.DB, tables *placement.Schema, around func(original func(*gorm.DB), creates bool) func(*gorm.DB)) error {
 	type processor interface {
 		Get(name string) func(*gorm.DB)
@@ -44,8 +44,8 @@ func WrapCallbacks(db *gorm.DB, tables *placement.Schema, around func(original f
 }
 
 // InsteadOfResolver is the remedy for a program that uses dbresolver.
-const InsteadOfResolver = "in dbresolver's place, " +
-	"list the replicas in Config.Replicas and read under shard.Replica(ctx), as docs/use/replicas.md shows"
+const InsteadOfResolver = "in dbresolver's place, list the replicas in Config.Replicas and read under shard.Replica(ctx), " +
+	"as docs/use/replicas.md shows"
 
 // HasResolver reports whether dbresolver is installed.
 func HasResolver(db *gorm.DB) bool { return db.Plugins["gorm:db_resolver"] != nil }

@@ -22,7 +22,7 @@ import (
 type Issued struct {
 	engine.Number
 	row record
-	// nth is its row's place among those of the call.
+	// nth is the row's index among the rows of the call.
 	nth    int
 	column *table.Column
 }
@@ -50,9 +50,9 @@ func writeNumbers(issued []Issued) error {
 	return nil
 }
 
-// KeepNumbers has the numbers inserted whatever Select and Omit say, as an
-// auto-increment id would be; and like one, a primary key that they leave out is
-// issued anew. It returns the function that undoes the change to the statement.
+// KeepNumbers makes the INSERT include the number columns whatever Select and Omit say, like an auto-increment
+// id. Also like one, an auto-increment column that they exclude gets a new number. restore undoes the change to
+// the statement.
 func KeepNumbers(stmt *gorm.Statement, t *table.Table) (restore func()) {
 	selects, omits := stmt.Selects, stmt.Omits
 	selected, restricted := stmt.SelectAndOmitColumns(true, false)
@@ -76,7 +76,7 @@ func KeepNumbers(stmt *gorm.Statement, t *table.Table) (restore func()) {
 }
 
 // IssueNumbers fills in each number that a Create's rows leave blank, and appends it to issued.
-// fresh is true if no row has brought a number of its own.
+// fresh is true if all of the rows' numbers were issued here.
 func IssueNumbers(stmt *gorm.Statement, e *engine.Engine, t *table.Table, issued []Issued) (_ []Issued, fresh bool, err error) {
 	// Room for the usual single row.
 	records, values, given := appendRecords(make([]record, 0, 1), stmt), make([]placement.Scalar, 0, 4), false
@@ -105,7 +105,7 @@ func IssueNumbers(stmt *gorm.Statement, e *engine.Engine, t *table.Table, issued
 	return issued, !given && len(issued) > 0, writeNumbers(issued)
 }
 
-// geneAndTag finds what a row's new numbers must carry. That its columns agree is checked on the finished SQL.
+// geneAndTag returns the gene and the tag for a row's new numbers. Routing checks later that its gene columns agree.
 func geneAndTag(rules *placement.Rules, t *table.Table, row record, values []placement.Scalar) (gene, tag int, err error) {
 	gene, err = rules.GeneForNumbers(t, values)
 	switch {
@@ -121,8 +121,8 @@ func geneAndTag(rules *placement.Rules, t *table.Table, row record, values []pla
 	return gene, int(own.N), nil
 }
 
-// FinishCreate follows GORM's create callback, and leaves the rows with the numbers that they are
-// stored under. tx and result may be nil.
+// FinishCreate runs after GORM's create callback, and leaves the rows with the numbers that they are stored
+// under. tx and result may be nil.
 func FinishCreate(db *gorm.DB, e *engine.Engine, tx *txn.Tx, t *table.Table, issued []Issued, result sql.Result) {
 	if len(issued) > 0 && issued[0].row.values != nil {
 		_ = db.AddError(writeNumbers(issued)) // GORM overwrites a map's primary key with its own guess
@@ -142,14 +142,15 @@ func FinishCreate(db *gorm.DB, e *engine.Engine, tx *txn.Tx, t *table.Table, iss
 	}
 }
 
-// storedNothing is false where the rows may be stored despite the error. Their numbers are then the way to find out.
+// storedNothing reports whether the error proves that no row was stored. Otherwise the rows keep their numbers,
+// so that the caller can look them up.
 func storedNothing(err error) bool {
 	return fault.IsRefusal(err) || errors.Is(err, gorm.ErrDuplicatedKey) ||
 		errors.Is(err, gorm.ErrForeignKeyViolated) || dialect.RejectsRow(err)
 }
 
-// RehearseCreate stands in for IssueNumbers where a statement is only judged, and so is issued no number.
-// It returns the plan to route in the place of the Create's own, and whether all its numbers would be fresh.
+// RehearseCreate replaces IssueNumbers in a dry run, where no number is issued. It returns a plan with sample
+// numbers to route instead of the Create's own, and whether all numbers would be newly issued.
 func RehearseCreate(tables *placement.Schema, stmt *gorm.Statement,
 	plan *sqlplan.Plan, args []any) (_ *sqlplan.Plan, fresh bool, err error) {
 	if plan.Insert == nil || plan.Problem != "" {

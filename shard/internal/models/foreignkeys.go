@@ -14,15 +14,16 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/placement"
 )
 
-// A foreign key holds on shards only if it ties gene columns of two sharded tables, since its two rows then lie on one shard.
+// A foreign key works on shards only if it links gene columns of two sharded tables, since both rows are then
+// on one shard.
 
-// foreignKey is one that GORM would create for a relation.
+// foreignKey is a foreign key that GORM would create for a relation.
 type foreignKey struct {
 	*gormschema.Constraint
 	relation *gormschema.Relationship
 }
 
-// foreignKeyOf returns false if the relation gets none.
+// foreignKeyOf returns the relation's foreign key, or false if it gets none.
 func foreignKeyOf(relation *gormschema.Relationship) (foreignKey, bool) {
 	if relation.JoinTable != nil || relation.Field.IgnoreMigration {
 		return foreignKey{}, false
@@ -31,7 +32,7 @@ func foreignKeyOf(relation *gormschema.Relationship) (foreignKey, bool) {
 	return foreignKey{constraint, relation}, constraint != nil && constraint.Schema != nil && relation.Polymorphic == nil
 }
 
-// keysOf returns all that a relation gets. A many-to-many has one from its join table to each side.
+// keysOf returns all foreign keys of a relation. A many-to-many has one from its join table to each side.
 func keysOf(relation *gormschema.Relationship) (keys []foreignKey) {
 	if relation.JoinTable == nil || relation.Field.IgnoreMigration {
 		if key, ok := foreignKeyOf(relation); ok {
@@ -75,8 +76,9 @@ func (k foreignKey) refusal(table string) error {
 			`or all keys with DisableForeignKeyConstraintWhenMigrating`)
 }
 
-// CheckForeignKeys refuses the keys of the sharded models that cannot hold, if creates tells that one of their two tables is
-// about to be created. A key with an action is refused in any case, since the application relies on it.
+// CheckForeignKeys refuses a foreign key of a sharded model that cannot work on shards, if creates is true for
+// either of its tables. A key with ON DELETE or ON UPDATE is always refused, since the application relies on
+// that action.
 func CheckForeignKeys(home *gorm.DB, tables *placement.Schema, creates func(table string) bool) error {
 	if home.DisableForeignKeyConstraintWhenMigrating || home.IgnoreRelationshipsWhenMigrating {
 		return nil
@@ -98,7 +100,8 @@ func CheckForeignKeys(home *gorm.DB, tables *placement.Schema, creates func(tabl
 	return err
 }
 
-// adoptJoinKeys gives the private copy of each sharded join table's model the relations of GORM's own stand-in for that table.
+// adoptJoinKeys copies the relations of GORM's generated join table to the private copy of that sharded table's
+// model.
 func adoptJoinKeys(models []*gormschema.Schema) {
 	for _, owner := range models {
 		for _, relation := range owner.Relationships.Many2Many {
@@ -115,11 +118,12 @@ func adoptJoinKeys(models []*gormschema.Schema) {
 	}
 }
 
-// keepForeignKeys removes the relations of private copies of the models, except those whose keys are to be created.
-// A table that mustStay gets no key without an action, since nobody has asked for that one.
+// keepForeignKeys removes all relations from the private copies of the models, except those whose foreign keys
+// are to be created. If mustStay is true for a table, adding a key would rebuild it, so it gets only the keys
+// that have an action: nobody has explicitly asked for the others.
 func (m Migrator) keepForeignKeys(models []*gormschema.Schema, mustStay func(table string) bool) {
 	adoptJoinKeys(models)
-	// All are judged before any is removed, since GORM gives a pair of relations one key by looking at both.
+	// Decide for all before removing any, since GORM looks at both relations of a pair to give them one key.
 	var removals []func()
 	for _, model := range models {
 		for name, relation := range model.Relationships.Relations {

@@ -34,7 +34,8 @@ func RoundedInBrowsers(layout orderno.Layout, t *table.Table, model *gormschema.
 	return errs
 }
 
-// writesAsNumber tries it, since tags, embedded structs and MarshalJSON all have a say.
+// writesAsNumber reports whether the field appears in JSON as a number. It marshals a sample row, since tags,
+// embedded structs and MarshalJSON all affect that.
 func writesAsNumber(field *gormschema.Field, id orderno.ID) bool {
 	defer func() { _ = recover() }() // the model's own MarshalJSON may not expect a row this empty
 	row := reflect.New(field.Schema.ModelType)

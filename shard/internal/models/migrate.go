@@ -30,7 +30,7 @@ type Migrator struct {
 	Schema   *placement.Schema
 	// Home is the application's handle, whose naming, logger and options apply.
 	Home *gorm.DB
-	// Dialectors has each shard's, whose options shape its DDL.
+	// Dialectors has each shard's dialector, whose options affect its DDL.
 	Dialectors []gorm.Dialector
 }
 
@@ -74,8 +74,8 @@ func (m Migrator) Run(ctx context.Context, tables bool) error {
 	return m.Topology.Register(ctx, true)
 }
 
-// isNew returns a function that tells whether a sharded table is yet to be
-// created. It asks the shard of gene 0, or the first of a new cluster.
+// isNew returns a function that reports whether a sharded table does not exist yet. It asks the shard of gene
+// 0, or the first shard of a new cluster.
 func (m Migrator) isNew(ctx context.Context) func(table string) bool {
 	s, err := m.Topology.Named(m.Topology.PresumedOwner(0))
 	if err != nil {
@@ -90,9 +90,9 @@ func (m Migrator) isNew(ctx context.Context) func(table string) bool {
 	}
 }
 
-// database is what a run does once for all shards in one database.
+// database caches what a run needs only once for all shards in one database.
 type database struct {
-	// failed tells that it has not answered, so its other shards do not wait for it again.
+	// failed is true if the database did not answer, so that its other shards do not wait for it again.
 	failed      bool
 	foreignKeys []dialect.ForeignKey
 	// rebuilt lists the tables that a new foreign key would rebuild.
@@ -124,7 +124,7 @@ func (m Migrator) migrate(ctx context.Context, s *topology.Shard, db *database, 
 	return err
 }
 
-// frozenPool is a shard in a move, whose schema may be read but not changed.
+// frozenPool is the pool of a shard in a move. It allows queries, but refuses DDL.
 type frozenPool struct {
 	gorm.ConnPool
 	shard string
@@ -179,7 +179,7 @@ func (m Migrator) DDL(s *topology.Shard) ([]string, error) {
 	return slices.Concat(recorder.statements, catalog.DDL(m.Schema.Dialect)), nil
 }
 
-// ddlRecorder is a pool that writes down what CreateTable executes. CreateTable reads nothing.
+// ddlRecorder is a pool that records CreateTable's statements instead of running them. CreateTable sends no query.
 type ddlRecorder struct {
 	gorm.ConnPool
 	dialector  gorm.Dialector

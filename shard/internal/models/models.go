@@ -21,7 +21,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// NewSchema describes the declared tables by their models, as db names them.
+// NewSchema describes the declared tables from their models, with db's naming strategy.
 func NewSchema(db *gorm.DB, d *dialect.Dialect, cfg engine.Config) (*placement.Schema, error) {
 	parsed, err := Parse(db, cfg.Tables)
 	if err != nil {
@@ -124,8 +124,8 @@ func shapeOf(model *gormschema.Schema) *table.Shape {
 	return shape
 }
 
-// addAssociations records where one sharded table's column refers to another's. For a parent
-// without a declared reference, that becomes its reference.
+// addAssociations records which columns of sharded tables refer to each other through the model's associations.
+// A parent column without a declared reference gets the association's.
 func addAssociations(model *gormschema.Schema, declared table.Lineage, shapes []*table.Shape) {
 	indexOf := func(field *gormschema.Field) int {
 		return slices.IndexFunc(declared, func(t table.Declared) bool { return strings.EqualFold(t.Name, field.Schema.Table) })

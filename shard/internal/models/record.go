@@ -84,7 +84,7 @@ func (r *record) mapKey(column *table.Column) string {
 	return column.Name
 }
 
-// get reads a column. As everywhere in GORM, a struct's zero key is a missing one.
+// get reads a column. As everywhere in GORM, a zero key in a struct counts as missing.
 func (r *record) get(column *table.Column) placement.Scalar {
 	if r.values != nil {
 		return placement.ScalarOf(r.values[r.mapKey(column)]).TypedFor(column)
@@ -112,7 +112,7 @@ func (r *record) appendValues(values []placement.Scalar, t *table.Table) []place
 	return values
 }
 
-// set takes the number's text too, if the column is text.
+// set stores a number in a column: text in a text column, and otherwise id.
 func (r *record) set(column *table.Column, id orderno.ID, text string) error {
 	value := func() any {
 		if column.Text {

@@ -25,7 +25,7 @@ func Source(dialector gorm.Dialector) pool.Source {
 		return pool.Source{}
 	}
 	return pool.Source{Kind: dialector.Name(), Open: func() (pool.Opened, error) {
-		// This comes first, since only opening makes a dialector fill in its defaults.
+		// Open it before reading its settings, since a dialector fills in its defaults only when it is opened.
 		db, err := Open(dialector)
 		if err != nil {
 			return pool.Opened{}, err
@@ -81,7 +81,7 @@ func opened(dialector gorm.Dialector, db *gorm.DB) pool.Opened {
 	return o
 }
 
-// Open returns a handle without a logger. It waits for no server.
+// Open returns a handle without a logger. It does not wait for the server.
 func Open(dialector gorm.Dialector) (*gorm.DB, error) {
 	// The MySQL dialector asks for the server's version with no deadline.
 	if skip := dialectorField(dialector, "SkipInitializeWithVersion"); skip.CanSet() && skip.Kind() == reflect.Bool && !skip.Bool() {
@@ -125,11 +125,11 @@ func givenPool(dialector gorm.Dialector) pool.Conn {
 type poolCatcher struct{ gorm.Dialector }
 
 func (p poolCatcher) Initialize(db *gorm.DB) error {
-	_ = p.Dialector.Initialize(db) // the first look at the catalog reports a server that is down
+	_ = p.Dialector.Initialize(db) // the first read of the catalog reports a server that is down
 	return nil
 }
 
-// Attach gives an engine db as its home, and the tables as db names them.
+// Attach makes db the engine's home, and describes the engine's tables with db's naming strategy.
 func Attach(e *engine.Engine, db *gorm.DB) error {
 	schema, err := NewSchema(db, e.Topology.Dialect, e.Config)
 	if err != nil {
@@ -150,7 +150,7 @@ func Attach(e *engine.Engine, db *gorm.DB) error {
 	return nil
 }
 
-// Existing keeps a dialector from creating a SQLite file. If that is missing, every query fails instead.
+// Existing returns a dialector that does not create a SQLite file. If the file is missing, every query fails instead.
 func Existing(dialector gorm.Dialector) gorm.Dialector {
 	if err := dialect.CheckFileExists(dialector.Name(), dialectorField(dialector, "DSN").String()); err != nil {
 		return openDialector{dialector, rows.Refusing(err)}

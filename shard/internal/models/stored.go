@@ -87,7 +87,7 @@ func (m Migrator) storeField(field *gormschema.Field, column *table.Column, suff
 type indexNamer struct {
 	gormschema.Namer
 	suffix string
-	// global is set where index names must differ between tables. The suffix then goes last.
+	// global is true if index names must be unique in the whole database. The suffix then goes at the end.
 	global bool
 }
 

@@ -21,13 +21,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
-// Create issues a row's numbers before its INSERT. If that is an upsert and meets a stored row, no row has those numbers.
-// The model then gets the stored row's, as it would get an auto-increment id. If the row is only left out, they are zero again.
+// Create issues a row's numbers before its INSERT. If an upsert then conflicts with a stored row, those numbers
+// are never stored. So the model gets the stored row's numbers, as it would get an auto-increment id. If the
+// row was skipped instead of updated, its numbers are reset to zero.
 
-// rowsPerLook bounds the rows that one query looks for.
+// rowsPerLook is the most rows that one query looks up.
 const rowsPerLook = 200
 
-// upsert is a Create that may have met stored rows.
+// upsert is a Create that may have conflicted with stored rows.
 type upsert struct {
 	topology *topology.Topology
 	// tx is nil outside a transaction.
@@ -40,24 +41,25 @@ type upsert struct {
 	// keys are the table's unique keys, and rows those that were issued a number.
 	keys []dialect.UniqueIndex
 	rows []*upserted
-	// rounds has values looked for as their columns would store them.
+	// rounds is true if values are rounded to their column's type for the look-up.
 	rounds bool
-	// doubts has rows looked for again that are settled.
+	// doubts is true if rows that are already settled are looked up again.
 	doubts bool
 }
 
+// upserted is a row of the upsert that was issued numbers.
 type upserted struct {
 	numbers []Issued
 	// values is its part of the VALUES clause.
 	values []any
-	// settled reports that the model has its final numbers, and lost that those are zero.
+	// settled is true once the model has its final numbers. lost is true if they were reset to zero.
 	settled, lost bool
-	// found reports that the current look has found its stored row, whose first number is number.
+	// found is true if the current pass has found the stored row. number is that row's first number.
 	found  bool
 	number string
 }
 
-// correctNumbers follows a Create that has succeeded. result may be nil.
+// correctNumbers gives the models the numbers that are really stored, after a successful Create. result may be nil.
 func correctNumbers(db *gorm.DB, shards *topology.Topology, tx *txn.Tx, t *table.Table, numbers []Issued, result sql.Result) error {
 	conflict, isUpsert := db.Statement.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
 	insert, _ := db.Statement.Clauses["INSERT"].Expression.(clause.Insert)
@@ -70,8 +72,8 @@ func correctNumbers(db *gorm.DB, shards *topology.Topology, tx *txn.Tx, t *table
 	if done, err := u.settleByCount(result); done || err != nil {
 		return err
 	}
-	// Two keys may lead to two rows. SQLite changes that of the key which the
-	// statement names. MySQL does not say which, so all keys are tried.
+	// Two unique keys may conflict with two different rows. SQLite updates the row of the key that the statement
+	// names. MySQL does not say which row it updated, so all keys are tried.
 	u.doubts = u.topology.Dialect.Networked && !u.skips()
 	u.keys = slices.SortedStableFunc(slices.Values(u.keys), func(a, b dialect.UniqueIndex) int { return u.named(b) - u.named(a) })
 	for _, key := range u.keys {
@@ -80,11 +82,13 @@ func correctNumbers(db *gorm.DB, shards *topology.Topology, tx *txn.Tx, t *table
 		}
 	}
 	u.doubts = false
-	// A key over an expression or a generated column cannot be looked for. The number still tells whether the row is new.
+	// A key on an expression or a generated column cannot be looked up. The issued number still shows whether the
+	// row is new.
 	if err := u.settleBy(func(row *upserted) []string { return []string{row.numbers[0].column.Name} }); err != nil {
 		return err
 	}
-	// What is left may have met its row through a value that the server has rounded, such as a time in a DATE.
+	// The remaining rows may have conflicted through a value that the server has rounded, such as a time in a DATE
+	// column.
 	u.rounds = u.topology.Dialect.Networked
 	for _, key := range u.keys {
 		if u.rounds && slices.ContainsFunc(key.Columns, func(name string) bool { return u.valueFor(name) != "?" }) {
@@ -96,7 +100,7 @@ func correctNumbers(db *gorm.DB, shards *topology.Topology, tx *txn.Tx, t *table
 	return u.forgetUnsettled()
 }
 
-// named is 1 for the key that the statement gives as its conflict's, and otherwise 0.
+// named returns 1 for the key that the ON CONFLICT clause names, and otherwise 0.
 func (u *upsert) named(key dialect.UniqueIndex) int {
 	lacks := func(c clause.Column) bool { return !slices.Contains(key.Columns, c.Name) }
 	if len(key.Columns) != len(u.conflict.Columns) || slices.ContainsFunc(u.conflict.Columns, lacks) {
@@ -122,7 +126,8 @@ func (u *upsert) columnAt(name string) int {
 	return slices.IndexFunc(u.values.Columns, func(c clause.Column) bool { return strings.EqualFold(c.Name, name) })
 }
 
-// findRows goes by the numbers, since the statement may have only some of the caller's rows.
+// findRows matches the rows of the VALUES clause to the models. It does so by their numbers, since the
+// statement may have only some of the caller's rows.
 func (u *upsert) findRows(numbers []Issued) {
 	issued := map[string]*upserted{}
 	var row *upserted
@@ -143,7 +148,7 @@ func (u *upsert) findRows(numbers []Issued) {
 	}
 }
 
-// mayMeet reports whether the row can clash on the key. It cannot if the key has a number that was just issued, or a NULL.
+// mayMeet reports whether the row can conflict on the key. It cannot if the key has a newly issued number or a NULL.
 func (u *upsert) mayMeet(key dialect.UniqueIndex, row *upserted) bool {
 	return !slices.ContainsFunc(key.Columns, func(name string) bool {
 		at := u.columnAt(name)
@@ -152,13 +157,14 @@ func (u *upsert) mayMeet(key dialect.UniqueIndex, row *upserted) bool {
 	})
 }
 
-// usable returns the columns by which to find the row that the key leads to, or nil if the statement does not give their values.
+// usable returns the columns by which to look up the row that conflicts on the key, or nil if the statement
+// does not give their values.
 func (u *upsert) usable(key dialect.UniqueIndex, row *upserted) []string {
 	columns := key.Columns
 	carries := func(c *table.Column) bool {
 		return slices.ContainsFunc(columns, func(name string) bool { return strings.EqualFold(name, c.Name) })
 	}
-	if !slices.ContainsFunc(u.table.Carriers, carries) { // which keeps the query on the row's shard
+	if !slices.ContainsFunc(u.table.Carriers, carries) { // a gene column keeps the query on the row's shard
 		columns = append(slices.Clip(columns), u.table.Carriers[0].Name)
 	}
 	for _, name := range columns {
@@ -178,16 +184,17 @@ func (u *upsert) skips() bool {
 	return u.conflict.DoNothing || !slices.ContainsFunc(u.conflict.DoUpdates, func(a clause.Assignment) bool { return a.Value != a.Column })
 }
 
-// mayChange reports whether a row that is met through the key can differ afterwards.
+// mayChange reports whether a conflict on the key can change the stored row.
 func (u *upsert) mayChange(key dialect.UniqueIndex) bool {
 	return !u.skips() && slices.ContainsFunc(u.conflict.DoUpdates, func(a clause.Assignment) bool {
-		// Other text may change its case.
+		// Only a gene column is compared exactly. Other text may match in another case, and the update then changes it.
 		exact := slices.ContainsFunc(u.table.Carriers, func(c *table.Column) bool { return c.Name == a.Column.Name })
 		return a.Value != clause.Column{Table: "excluded", Name: a.Column.Name} || !slices.Contains(key.Columns, a.Column.Name) || !exact
 	})
 }
 
-// settleByCount spares the usual cases a query. MySQL counts 1 for a new row, 2 for one that is changed, and 0 for any other.
+// settleByCount settles the usual cases from the affected-rows count, without a query. MySQL counts 1 for an
+// inserted row, 2 for an updated one, and 0 for an unchanged one.
 func (u *upsert) settleByCount(result sql.Result) (done bool, _ error) {
 	met := slices.DeleteFunc(slices.Clone(u.keys), func(key dialect.UniqueIndex) bool {
 		return !slices.ContainsFunc(u.rows, func(row *upserted) bool { return u.mayMeet(key, row) })
@@ -208,14 +215,14 @@ func (u *upsert) settleByCount(result sql.Result) (done bool, _ error) {
 	return false, nil
 }
 
-// settleBy looks for the stored row of each one that is not settled, by the columns that by gives for it.
+// settleBy looks up the stored row for each unsettled row, by the columns that by returns for it.
 func (u *upsert) settleBy(by func(*upserted) []string) error {
 	left := slices.DeleteFunc(slices.Clone(u.rows), func(row *upserted) bool {
 		row.found = false
 		return row.lost || (row.settled && !u.doubts) || by(row) == nil
 	})
 	for batch := range slices.Chunk(left, rowsPerLook) {
-		// A stored row names only the first of the rows that lead to it, so the others are asked for again.
+		// If several rows match one stored row, the query reports only the first. So repeat it for the others.
 		for before := 0; len(batch) > 0 && len(batch) != before; {
 			before = len(batch)
 			if err := u.look(batch, by); err != nil {
@@ -227,7 +234,8 @@ func (u *upsert) settleBy(by func(*upserted) []string) error {
 	return nil
 }
 
-// look sends one query. In a transaction that locks, since a row that was committed after the snapshot may be the one that was met.
+// look sends one look-up query. In a transaction it is a locking read, since the conflicting row may have been
+// committed after the snapshot.
 func (u *upsert) look(rows []*upserted, by func(*upserted) []string) error {
 	var conditions, cases []string
 	var args []any
@@ -266,7 +274,8 @@ func (u *upsert) look(rows []*upserted, by func(*upserted) []string) error {
 	return found.Err()
 }
 
-// settle takes the gene columns of the stored row.
+// settle copies the stored row's numbers into the model. stored holds that row's gene columns. The numbers are
+// reset instead if the row was skipped, or matches two different stored rows.
 func (u *upsert) settle(row *upserted, stored []sql.NullString) error {
 	of := func(b Issued) string { return stored[slices.Index(u.table.Carriers, b.column)].String }
 	row.found = true
@@ -289,7 +298,8 @@ func (row *upserted) forget() {
 	unsetNumbers(row.numbers)
 }
 
-// forgetUnsettled ends the work. It refuses to go on to the children of a row without a number, which would point to nothing.
+// forgetUnsettled resets the numbers of the rows that were not found. It returns a refusal if a row without
+// numbers has children to save, since those would have no parent.
 func (u *upsert) forgetUnsettled() (err error) {
 	allCounted := u.db.RowsAffected == int64(len(u.values.Values))
 	for _, row := range u.rows {

@@ -23,12 +23,12 @@ type Cluster struct {
 	*engine.Engine
 	// Public is the cluster as the application has it.
 	Public *shard.Cluster
-	// Start is db.Use, for a cluster from Open.
+	// Start calls db.Use. It is set only for a cluster from Open.
 	Start   func() error
 	closers []func() error
 }
 
-// leastConnections is how many a tool holds at once in one database.
+// leastConnections is how many connections to one database a tool may need at once.
 const leastConnections = 4
 
 // Of returns the application's cluster.
@@ -55,13 +55,13 @@ func Of(cluster *shard.Cluster) (*Cluster, error) {
 type Options struct {
 	// Create creates missing SQLite files. Otherwise every query to one fails.
 	Create bool
-	// Replicas opens those too.
+	// Replicas opens the file's replicas too.
 	Replicas bool
 	// IsOld, if set, is added to the file's own rule.
 	IsOld func(orderno.ID) bool
 }
 
-// Open waits for no server.
+// Open returns the cluster of a config file. It does not wait for any server.
 func Open(file *config.File, opts Options) (*Cluster, error) {
 	if file.Dialector(file.Home) == nil {
 		return nil, fmt.Errorf("%w: the driver is %s; use MySQL or SQLite", config.ErrInvalidConfig, file.Driver)
@@ -103,8 +103,8 @@ func (c *Cluster) Databases() []*pool.Database {
 	return append([]*pool.Database{home}, slices.DeleteFunc(slices.Clone(c.Topology.Databases()), home.SameSource)...)
 }
 
-// Pool returns the tools' connections to a database. They are apart from the application's where
-// that is possible, so that a mover gets one while all of those wait at its fence.
+// Pool returns the tools' connection pool for a database. Where possible it is separate from the application's,
+// so that a mover can still get a connection while all of the application's wait at its fence.
 func (c *Cluster) Pool(db *pool.Database) *sql.DB { return c.Topology.Side(db).SQL }
 
 // Close closes what Open has opened. The application's own cluster stays open.

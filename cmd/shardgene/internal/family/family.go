@@ -68,7 +68,8 @@ func (r Row) value(column string) (string, bool) {
 // held is a number in a table's column.
 type held struct{ table, column, number string }
 
-// OfNumber returns the rows that have the number as their own, then those that descend from them. It is given in each of its formats.
+// OfNumber returns the rows that have the number as their own, and then their descendants. spellings lists the
+// number in each of its formats.
 func OfNumber(place shard.Place, file *config.File, spellings []string) ([]Row, error) {
 	return descend(place, file, spellings[0], func(table config.Table) ([]Row, error) {
 		wanted := map[string][]string{}
@@ -89,10 +90,10 @@ func OfValue(place shard.Place, file *config.File, table, column, value string) 
 	})
 }
 
-// descend begins with the rows that first finds in each table.
+// descend returns the rows that first finds in each table, and then their descendants, level by level.
 func descend(place shard.Place, file *config.File, sought string, first func(config.Table) ([]Row, error)) ([]Row, error) {
 	var family []Row
-	// Each number leads to its children once, and a row is known by its own numbers, even in a cycle.
+	// A row is identified by its own numbers and followed only once, so a cycle ends.
 	followed := map[held]bool{}
 	for read := first; read != nil; {
 		var next []held
@@ -127,7 +128,8 @@ func descend(place shard.Place, file *config.File, sought string, first func(con
 	return family, nil
 }
 
-// childOf returns the numbers to look for in each of the table's parent columns. An old one is unique only in its own column.
+// childOf returns the numbers to look for in each of the table's parent columns. An old number is unique only
+// in its own column, so it is looked for only in columns that refer to that one.
 func childOf(file *config.File, table config.Table, parents []held) map[string][]string {
 	wanted := map[string][]string{}
 	for _, column := range table.Parents {
@@ -141,7 +143,7 @@ func childOf(file *config.File, table config.Table, parents []held) map[string][
 	return wanted
 }
 
-// having leaves out the rows that match only because the database has taken text for a number.
+// having is like matching, but drops the rows that match only because the database has converted text to a number.
 func having(place shard.Place, table config.Table, wanted map[string][]string) ([]Row, error) {
 	rows, err := matching(place, table, wanted)
 	return slices.DeleteFunc(rows, func(row Row) bool {
@@ -162,7 +164,8 @@ func matching(place shard.Place, table config.Table, wanted map[string][]string)
 	}
 	query := place.DB.Table("?", clause.Table{Name: place.Tables[table.Name]}).Limit(maxRows + 1)
 	for _, column := range columns {
-		// As text, which an integer column converts exactly. A text column would compare an integer as a float.
+		// Pass the values as text, which an integer column converts exactly. A text column would compare an integer
+		// as a float.
 		query = query.Or("? IN ?", clause.Column{Name: column}, wanted[column])
 	}
 	for _, column := range table.GeneColumns() {

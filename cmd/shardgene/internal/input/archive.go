@@ -24,11 +24,12 @@ const (
 
 var errTooLarge = errors.New("the workbook unpacks into too much")
 
-// checkArchive also finds a damaged sheet, which the library would read only up to the damage.
+// checkArchive refuses a workbook that would need too much memory. It also finds a damaged sheet, which the
+// library would silently read only up to the damage.
 func checkArchive(packed []byte) error {
 	archive, err := zip.NewReader(bytes.NewReader(packed), int64(len(packed)))
 	if err != nil {
-		return nil //nolint:nilerr // the library says what it is not
+		return nil //nolint:nilerr // the library reports this with a better message
 	}
 	var held, all uint64
 	for _, part := range archive.File {
@@ -59,7 +60,7 @@ func checkArchive(packed []byte) error {
 	return nil
 }
 
-// extremes has the cells of the widest row, and the size of the longest shared string.
+// extremes holds the number of cells in the widest row, and the size of the longest shared string.
 type extremes struct{ cells, stringBytes int64 }
 
 func (most *extremes) measure(part *zip.File) error {
@@ -68,7 +69,7 @@ func (most *extremes) measure(part *zip.File) error {
 		return err
 	}
 	defer text.Close()
-	// The allowance is renewed at each token outside a row or a shared string.
+	// The limit is reset at each token outside a row or a shared string.
 	allowed := &io.LimitedReader{R: text, N: largestElement}
 	decoder := xml.NewDecoder(allowed)
 	var cells, start int64

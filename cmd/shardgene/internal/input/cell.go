@@ -21,7 +21,7 @@ var (
 	zeroFraction = regexp.MustCompile(`^(\d+)[.,](0|00|0000+)$`)
 )
 
-// readings returns what the bytes of a cell may say. Spreadsheets save in the system's code page.
+// readings returns the possible decodings of a cell. Spreadsheets save in the system's code page.
 func readings(cell string) []string {
 	if utf8.ValidString(cell) {
 		return []string{cell}
@@ -55,12 +55,12 @@ func unwrap(cell string) string {
 
 func legible(cell string) string { return unwrap(readings(cell)[0]) }
 
-// isNull knows how MySQL's client, its dumps and the usual tools write a NULL.
+// isNull reports whether the cell is a NULL, as MySQL's client, its dumps and the usual tools write it.
 func isNull(cell string) bool {
 	return slices.Contains([]string{"NULL", "null", `\N`, "(NULL)", "(Null)", "<null>", "[NULL]"}, unwrap(cell))
 }
 
-// plain spells a cell in ASCII where it can.
+// plain unwraps a cell, and converts its full-width characters and spaces to ASCII.
 func plain(cell string) string {
 	return unwrap(strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) {
@@ -114,7 +114,7 @@ func integer(cell string) (int64, error) {
 	return n, nil
 }
 
-// LooksRounded tells that n has only zeros after the 15 digits that a spreadsheet keeps.
+// LooksRounded reports whether n has only zeros after the 15 digits that a spreadsheet keeps.
 func LooksRounded(n int64) bool {
 	if n < 1e15 {
 		return false
@@ -128,7 +128,7 @@ var (
 	word = regexp.MustCompile(`\pL\pL|\p{Han}|^\pL$`)
 )
 
-// isHeading tells a title or a header from a value, even a mistyped one.
+// isHeading reports whether a cell is a title or a header, as opposed to a value, even a mistyped one.
 func isHeading(cell string) bool {
 	text := plain(cell)
 	return word.MatchString(text) && (!longDigits.MatchString(text) || len(strings.Fields(text)) > 2)

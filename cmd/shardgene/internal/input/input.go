@@ -22,32 +22,32 @@ import (
 type Options struct {
 	// Column is a column's name, or its position from 1.
 	Column string
-	// Usual are the names to look for without Column, best first.
+	// Usual lists the column names to look for if Column is empty, best first.
 	Usual []string
 	// Text takes values as strings, and not as integers.
 	Text bool
-	// OrText takes as a string only what is no integer, or has leading zeros.
+	// OrText takes a value as a string only if it is not an integer, or has leading zeros.
 	OrText bool
-	// Least, unless zero, says that the values are order numbers, and that none but an old one is lower.
+	// Least, if not zero, means that the values are order numbers, and that only an old one can be lower than Least.
 	Least    int64
 	MayBeOld bool
-	// Formatted, unless nil, reads what is no integer as an order number in some format.
+	// Formatted, if set, parses a value that is not an integer as a formatted order number.
 	Formatted func(string) (orderno.ID, error)
-	// Encoding, unless nil, is that of a text without a byte-order mark. Sheet names a workbook's.
+	// Encoding, if set, is used for a text without a byte-order mark. Sheet names the sheet to read in a workbook.
 	Encoding encoding.Encoding
 	Sheet    string
-	// Typed values are one to a line, so that each is answered before the next is read.
+	// Typed is true for interactive input: one value per line, each yielded before the next is read.
 	Typed bool
-	// Note is told of each line that is passed over although it has text.
+	// Note is called for each line that is skipped although it has text.
 	Note func(message string)
 }
 
-// Value is one id, or the reason why a cell is none.
+// Value is one id, or the reason why a cell is not a valid one.
 type Value struct {
 	// Line counts from 1. It is zero for an argument.
 	Line int
 	N    int64
-	// Text is set in place of N under Options.Text and OrText, and beside it for a formatted number.
+	// Text is set instead of N under Options.Text and OrText. For a formatted number, both are set.
 	Text string
 	Err  error
 }
@@ -75,7 +75,7 @@ func (opts Options) withoutNumberSign(cell string) string {
 	return cell
 }
 
-// parse reads a cell. alone tells that no delimiter or header says where it ends.
+// parse reads a cell. alone is true if it is a whole line or argument, so that a comma in it is ambiguous.
 func parse(cell string, line int, opts Options, alone bool) Value {
 	v, cell := Value{Line: line}, opts.withoutNumberSign(cell)
 	switch {
@@ -103,7 +103,7 @@ func parse(cell string, line int, opts Options, alone bool) Value {
 			v = Value{Line: line, N: int64(id), Text: strings.ToUpper(text)}
 		}
 	}
-	// Another reading of its bytes would be another key.
+	// Do not guess the encoding of a key, since a wrong guess would give a different key.
 	if beyondASCII := utf8.RuneCountInString(v.Text) < len(v.Text); beyondASCII && strings.ContainsRune(cell, utf8.RuneError) {
 		return Value{Line: line, Err: fmt.Errorf("%s%.40q %w", v.Where(), cell, errEncoding)}
 	}
@@ -163,16 +163,17 @@ func read(r io.Reader, opts Options, yield func(Value) bool) error {
 	return err
 }
 
-// table judges a file's rows, one after another.
+// table picks the values out of a file's rows, one row at a time.
 type table struct {
 	Options
 	shape
 	footers footers
-	// isSheet tells that no delimiter can have shifted a cell. begun tells that the headings are over.
+	// isSheet is true for a workbook, where a stray delimiter cannot shift cells. begun is true once the headings
+	// are over.
 	isSheet, begun bool
 }
 
-// valueIn returns false for a row that is passed over.
+// valueIn returns a row's value, or false if the row is skipped.
 func (t *table) valueIn(cells []string, line int) (Value, bool) {
 	if t.width > 0 && len(cells) > t.width {
 		cells = joinMarked(cells, t.delimiter, t.width)
@@ -212,7 +213,7 @@ func (t *table) valueIn(cells []string, line int) (Value, bool) {
 	return v, true
 }
 
-// asDecimal lets a formatted number show that its row is no footer.
+// asDecimal converts a formatted number to decimal, so that its row is not mistaken for a footer.
 func (t *table) asDecimal(cell string) string {
 	if t.Formatted != nil {
 		if id, err := t.Formatted(plain(cell)); err == nil {

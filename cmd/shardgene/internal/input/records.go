@@ -40,7 +40,7 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	}
 }
 
-// scan never yields the part of a line that came before an error.
+// scan advances to the next line. It never yields a partial line that an error has cut off.
 func (l *lines) scan() bool {
 	return l.scanner.Err() == nil && l.scanner.Scan() && l.scanner.Err() == nil
 }
@@ -137,7 +137,8 @@ func closingQuote(text string) int {
 // marker is what payment providers put before each cell of a bill, so that a spreadsheet keeps it as text.
 const marker = "`"
 
-// joinMarked mends a row of a bill in which a cell has a delimiter. Such a bill has no quotes, but each cell begins with the marker.
+// joinMarked repairs a row of such a bill if a cell contains the delimiter. The bill has no quotes, but each
+// cell begins with the marker.
 func joinMarked(cells []string, delimiter byte, width int) []string {
 	joined := strings.Split(strings.Join(cells, string(delimiter)), string(delimiter)+marker)
 	if len(joined) != width || !strings.HasPrefix(cells[0], marker) {

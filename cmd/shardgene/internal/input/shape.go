@@ -7,10 +7,10 @@ import (
 	"strings"
 )
 
-// sampleLines is how far a header is looked for.
+// sampleLines is how many lines are searched for a header.
 const sampleLines = 50
 
-// shape is where a file's values are.
+// shape describes where a file's values are.
 type shape struct {
 	// delimiter is zero for one value per line.
 	delimiter byte
@@ -115,7 +115,7 @@ func findShape(sample []string, opts Options, isSheet bool) (shape, error) {
 	return s, nil
 }
 
-// usualWidth is the commonest number of cells, or the least of several.
+// usualWidth returns the most common number of cells in a row. In a tie it returns the smallest.
 func usualWidth(rows [][]string) (width int) {
 	counts := map[int]int{}
 	for _, row := range rows {
@@ -129,7 +129,8 @@ func usualWidth(rows [][]string) (width int) {
 	return width
 }
 
-// findHeader looks for the names in their order. Of a title and a header that both have one, it takes the wider.
+// findHeader looks for a column with one of the names, best first. If both a title line and the header have the
+// name, it takes the line with more cells.
 func (s *shape) findHeader(rows [][]string, names []string) (bool, error) {
 	for _, name := range names {
 		most := 0

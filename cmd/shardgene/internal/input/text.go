@@ -18,7 +18,7 @@ func peeking(r io.Reader) (_ io.Reader, start []byte) {
 	return buffered, start
 }
 
-// textOf unpacks a file and decodes it. That of a workbook is its sheet as CSV.
+// textOf unpacks and decodes a file. For a workbook, it returns one sheet as CSV.
 func textOf(r io.Reader, opts Options) (text io.ReadCloser, isSheet bool, err error) {
 	var decoder transform.Transformer = transform.Nop
 	if opts.Encoding != nil {
@@ -34,7 +34,7 @@ func textOf(r io.Reader, opts Options) (text io.ReadCloser, isSheet bool, err er
 		}
 		r, start = peeking(unpacking{r})
 	}
-	// Without a byte-order mark, UTF-16 shows by the zero half of each digit and line end.
+	// Without a byte-order mark, UTF-16 is recognized by the zero byte in each digit and line end.
 	var zeros [2]int
 	for i, b := range start {
 		if b == 0 {
@@ -63,7 +63,7 @@ func damaged(err error) error {
 	return fmt.Errorf("the .gz file is damaged or cut short (%w); get it again", err)
 }
 
-// unpacking names the cause of gzip's errors.
+// unpacking adds a cause and a remedy to gzip's errors.
 type unpacking struct{ io.Reader }
 
 func (u unpacking) Read(into []byte) (int, error) {

@@ -15,7 +15,7 @@ import (
 	"github.com/xuri/excelize/v2"
 )
 
-// A workbook is held in memory as it is packed, and its larger parts are unpacked into temporary files.
+// A workbook is held in memory in its compressed form, and its larger parts are unpacked into temporary files.
 const (
 	largestWorkbook = 100 << 20
 	largestUnpacked = 2 << 30
@@ -96,7 +96,7 @@ func isEmpty(book *excelize.File, name string) bool {
 // javaDouble matches a number as programs in Java store it in a cell: 37.0, or 1.2345678E7.
 var javaDouble = regexp.MustCompile(`^[1-9](\d*\.0|\.\d+E\d+)$`)
 
-// asShown gives such a number its plain digits, if it is whole and cannot have been rounded.
+// asShown converts a javaDouble to plain digits, if it is a whole number and cannot have been rounded.
 func asShown(cell string) string {
 	if !javaDouble.MatchString(cell) {
 		return cell

@@ -34,7 +34,7 @@ type Report struct {
 	// Modulo is nil for string ids.
 	Modulo *Spread `json:"modulo"`
 	Hash   *Spread `json:"hash"`
-	// Choice is "modulo", "hash", or empty if the ids do not tell.
+	// Choice is "modulo", "hash", or empty if the ids are inconclusive.
 	Choice string `json:"choice"`
 	Advice string `json:"advice"`
 }
@@ -75,7 +75,7 @@ func (t *Tally) AddText(id string) error {
 	return err
 }
 
-// Report needs at least one id.
+// Report returns the histograms and the advice. At least one id must have been added.
 func (t *Tally) Report(shards []string, destinations []router.Destination) Report {
 	r := Report{IDs: t.ids, ShardNames: shards, Hash: t.spread(t.hash, len(shards), destinations)}
 	if t.texts > 0 {
@@ -93,8 +93,8 @@ func (t *Tally) Report(shards []string, destinations []router.Destination) Repor
 		r.Choice, r.Advice = "modulo",
 			"Modulo spreads these ids evenly, so hash_keys is not needed, unless later ids will be Snowflake ids or strings."
 	default:
-		r.Advice = "Neither rule is even, so a few ids occur very often. List " +
-			"each user once to judge the rule; heavy users need shards with fewer genes."
+		r.Advice = "Neither rule is even, so a few ids occur very often. " +
+			"List each user once to judge the rule; heavy users need shards with fewer genes."
 	}
 	return r
 }
