@@ -28,7 +28,10 @@ func (c *cli) decodeCommand() *cobra.Command {
 			return err
 		}
 		src.wantNumbers(file, layout)
-		return src.eachNumber(cmd.Context(), c, args, layout, func(v input.Value, _ orderno.Parts) error {
+		return src.each(cmd.Context(), c, args, func(v input.Value) error {
+			if _, err := src.decode(c, layout, v); err != nil {
+				return err
+			}
 			d, err := numbers.Decode(layout, file, orderno.ID(v.N))
 			if err != nil {
 				return err

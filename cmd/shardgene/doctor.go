@@ -37,20 +37,18 @@ func (c *cli) doctorCommand() *cobra.Command {
 		if err := cmd.Context().Err(); err != nil {
 			return err
 		}
+		if err := emitAll(c, findings, c.showFinding); err != nil {
+			return err
+		}
 		counts := map[doctor.Level]int{}
 		for _, f := range findings {
 			counts[f.Level]++
-			if err := emit(c, f, func() { c.showFinding(f) }); err != nil {
-				return err
-			}
 		}
 		summary := fmt.Sprintf("failures: %d, warnings: %d", counts[doctor.LevelFailure], counts[doctor.LevelWarning])
 		if counts[doctor.LevelFailure] > 0 || (strict && counts[doctor.LevelWarning] > 0) {
 			return errors.New(summary)
 		}
-		if !c.json {
-			c.printf("%s\n", summary)
-		}
+		c.remark(summary)
 		return nil
 	}
 	return cmd

@@ -42,22 +42,21 @@ func (c *cli) getCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		src.wantNumbers(file, orderno.Layout(file.Layout))
-		ctx := cmd.Context()
-		get := func(number string) error { return c.get(ctx, file, cluster, number) }
+		ctx, layout := cmd.Context(), orderno.Layout(file.Layout)
+		src.wantNumbers(file, layout)
 		src.OrText = file.HasOld()
-		if src.OrText {
-			return src.each(ctx, c, args, func(v input.Value) error { return get(v.String()) })
-		}
-		return src.eachNumber(ctx, c, args, orderno.Layout(file.Layout), func(v input.Value, _ orderno.Parts) error { return get(v.String()) })
+		return src.each(ctx, c, args, func(v input.Value) error {
+			if !src.OrText {
+				if _, err := src.decode(c, layout, v); err != nil {
+					return err
+				}
+			}
+			return findRows(ctx, file, cluster, v.String(), func(place shard.Place, rows []family.Row) error {
+				return emit(c, fetched{v.String(), place.Shard, rows}, func() { c.showRows(place.Shard, rows) })
+			})
+		})
 	}
 	return cmd
-}
-
-func (c *cli) get(ctx context.Context, file *config.File, cluster *shard.Cluster, number string) error {
-	return findRows(ctx, file, cluster, number, func(place shard.Place, rows []family.Row) error {
-		return emit(c, fetched{number, place.Shard, rows}, func() { c.showRows(place.Shard, rows) })
-	})
 }
 
 // findRows calls visit for each shard that has a row with the number. It fails if none has.

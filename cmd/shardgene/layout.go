@@ -68,12 +68,7 @@ func (c *cli) layoutCommand() *cobra.Command {
 			c.showLayouts(choices, shards, machines)
 			return nil
 		}
-		for _, choice := range choices {
-			if err := emit(c, choice, nil); err != nil {
-				return err
-			}
-		}
-		return nil
+		return emitAll(c, choices, nil)
 	}
 	return cmd
 }

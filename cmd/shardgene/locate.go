@@ -46,10 +46,6 @@ func (c *cli) locateCommand() *cobra.Command {
 		ctx, layout := cmd.Context(), orderno.Layout(file.Layout)
 		if !users {
 			src.wantNumbers(file, layout)
-			byGene := func(v input.Value, parts orderno.Parts) error {
-				place, err := cluster.ByNumber(ctx, orderno.ID(v.N))
-				return show(numbers.Located{Number: v.String(), Gene: parts.Gene}, place, err)
-			}
 			src.OrText = file.HasOld()
 			return src.each(ctx, c, args, func(v input.Value) error {
 				if !file.IsOld(v.String()) {
@@ -57,7 +53,12 @@ func (c *cli) locateCommand() *cobra.Command {
 					if v.N = int64(id); err != nil {
 						return err
 					}
-					return src.decoded(c, layout, v, byGene)
+					parts, err := src.decode(c, layout, v)
+					if err != nil {
+						return err
+					}
+					place, err := cluster.ByNumber(ctx, id)
+					return show(numbers.Located{Number: v.String(), Gene: parts.Gene}, place, err)
 				}
 				return findRows(ctx, file, cluster, v.String(), func(place shard.Place, rows []family.Row) error {
 					shown := map[int]bool{} // a number may be one row's id and another's text

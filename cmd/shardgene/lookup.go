@@ -28,7 +28,7 @@ func (c *cli) lookupCommand() *cobra.Command {
 		Long:    "Build, show and drop the indexes of the columns under lookups in the config. All of it may run while the shop takes orders.",
 		Example: "  shardgene lookup build payments.provider_ref\n  shardgene lookup status",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE:    showHelp,
 	}
 	add := func(use, short, example string, args cobra.PositionalArgs, do func(context.Context, namedIndex) error) {
 		cmd.AddCommand(&cobra.Command{Use: use, Short: short, Example: example, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
@@ -86,7 +86,7 @@ func (c *cli) openLookups(names []string) (*config.File, []namedIndex, error) {
 	if len(names) == 0 {
 		return nil, nil, errors.New("the config has no look-up columns; list them under a table's lookups")
 	}
-	db, _, err := c.openCluster(file)
+	db, _, err := c.openCluster(file, nil)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -15,7 +15,7 @@ func (c *cli) machinesCommand() *cobra.Command {
 		Short:   "Show which store has which machine ids, and release those of a retired store",
 		Example: "  shardgene machines list\n  shardgene machines release home-K3TQ7A",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE:    showHelp,
 	}
 	cmd.AddCommand(&cobra.Command{
 		Use: "list", Short: "Show each range of machine ids with its store", Example: "  shardgene machines list --json", Args: cobra.NoArgs,
@@ -46,8 +46,8 @@ func (c *cli) machinesCommand() *cobra.Command {
 }
 
 func (c *cli) showMachines(ranges []shard.MachineRange, err error) error {
-	if len(ranges) == 0 && err == nil && !c.json {
-		c.printf("No store has claimed a machine id.\n")
+	if len(ranges) == 0 && err == nil {
+		c.remark("No store has claimed a machine id.")
 	}
 	for _, r := range ranges {
 		err = errors.Join(err, emit(c, r, func() {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -55,8 +56,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return err
 	}
 	cmd, err := root.ExecuteContextC(ctx)
-	for i := len(c.closers) - 1; i >= 0; i-- {
-		if closeErr := c.closers[i](); closeErr != nil {
+	for _, closePart := range slices.Backward(c.closers) {
+		if closeErr := closePart(); closeErr != nil {
 			c.warn(closeErr.Error())
 		}
 	}
@@ -98,3 +99,6 @@ func (c *cli) root() *cobra.Command {
 		c.machinesCommand(), c.serveCommand())
 	return root
 }
+
+// showHelp runs a command that only groups subcommands.
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }

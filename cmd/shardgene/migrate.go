@@ -53,8 +53,8 @@ func (c *cli) migrateCommand() *cobra.Command {
 		if !opts.DryRun {
 			outcome, err = "The stores' tables and the catalog are in place.", migration.SetUp(cmd.Context(), file)
 		}
-		if err == nil && !c.json {
-			c.printf("%s\n", outcome)
+		if err == nil {
+			c.remark(outcome)
 		}
 		return err
 	}
@@ -79,8 +79,8 @@ func (c *cli) applyScripts(ctx context.Context, file *config.File, opts migratio
 		}
 		err = migration.Apply(ctx, file, opts, scripts...)
 	}
-	if err == nil && steps == 0 && !c.json {
-		c.printf("Every statement was applied before.\n")
+	if err == nil && steps == 0 {
+		c.remark("Every statement was applied before.")
 	}
 	return err
 }

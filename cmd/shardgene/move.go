@@ -29,7 +29,7 @@ func (c *cli) moveCommand() *cobra.Command {
 		Long:    "Move genes between MySQL shards while orders keep flowing. First deploy a config that lists the new shards.",
 		Example: "  shardgene move plan\n  shardgene move run\n  shardgene move prune",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE:    showHelp,
 	}
 	add := func(use, short, example string, do func(context.Context, *move.Mover) error) *cobra.Command {
 		sub := &cobra.Command{Use: use, Short: short, Example: example, Args: cobra.NoArgs, RunE: m.with(do)}
@@ -108,15 +108,10 @@ func describeMove(m move.Move) string {
 
 func (m *moveCommands) list(moves []move.Move, describe func(move.Move) string) error {
 	m.endBar()
-	if len(moves) == 0 && !m.json {
-		m.printf("There is nothing to do.\n")
+	if len(moves) == 0 {
+		m.remark("There is nothing to do.")
 	}
-	for _, one := range moves {
-		if err := emit(m.cli, one, func() { m.printf("%s\n", describe(one)) }); err != nil {
-			return err
-		}
-	}
-	return nil
+	return emitAll(m.cli, moves, func(one move.Move) { m.printf("%s\n", describe(one)) })
 }
 
 func withRows(one move.Move) string { return fmt.Sprintf("%s: %d rows", describeMove(one), one.Rows) }

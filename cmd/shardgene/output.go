@@ -33,6 +33,13 @@ func escape(text string) string {
 
 func (c *cli) printf(format string, args ...any) { fmt.Fprintf(c.stdout, format, args...) }
 
+// remark writes a line for people, which --json leaves out.
+func (c *cli) remark(line string) {
+	if !c.json {
+		c.printf("%s\n", line)
+	}
+}
+
 func (c *cli) complain(message string) {
 	_ = c.stdout.Flush() // keeps the two streams in order; run reports a failure
 	fmt.Fprintln(c.stderr, "shardgene:", escape(message))
@@ -61,6 +68,16 @@ func emit[T any](c *cli, result T, text func()) error {
 		}
 	}
 	return c.stdout.WriteByte('\n')
+}
+
+// emitAll is emit for each of several results.
+func emitAll[T any](c *cli, results []T, text func(T)) error {
+	for _, result := range results {
+		if err := emit(c, result, func() { text(result) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // table writes rows in aligned columns.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,17 +88,14 @@ func readCounters(ctx context.Context, stores *config.StoreSet, only string) (ro
 
 func (c *cli) listCounters(ctx context.Context, stores *config.StoreSet, only string) error {
 	rows, failures := readCounters(ctx, stores, only)
+	if c.json {
+		return cmp.Or(emitAll(c, rows, nil), failures)
+	}
 	lines := [][]string{{"tag", "stripe", "max_id", "step"}}
 	for _, row := range rows {
-		if err := emit(c, row, func() {
-			lines = append(lines, []string{row.Tag, fmt.Sprint(row.Stripe), fmt.Sprint(row.MaxID), fmt.Sprint(row.Step)})
-		}); err != nil {
-			return err
-		}
+		lines = append(lines, []string{row.Tag, fmt.Sprint(row.Stripe), fmt.Sprint(row.MaxID), fmt.Sprint(row.Step)})
 	}
-	if !c.json {
-		c.table("", lines...)
-	}
+	c.table("", lines...)
 	return failures
 }
 

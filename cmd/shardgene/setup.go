@@ -87,15 +87,12 @@ func (c *cli) cluster() (*config.File, *shard.Cluster, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	_, cluster, err := c.openCluster(file)
+	_, cluster, err := c.openCluster(file, nil)
 	return file, cluster, err
 }
 
-func (c *cli) openCluster(file *config.File) (*gorm.DB, *shard.Cluster, error) {
-	return c.openClusterWith(file, nil)
-}
-
-func (c *cli) openClusterWith(file *config.File, gen *orderno.Generator) (*gorm.DB, *shard.Cluster, error) {
+// openCluster opens home and the shards. gen may be nil.
+func (c *cli) openCluster(file *config.File, gen *orderno.Generator) (*gorm.DB, *shard.Cluster, error) {
 	home, err := file.Connect(file.Home)
 	if err != nil {
 		return nil, nil, err
@@ -147,7 +144,7 @@ func (c *cli) generator(cmd *cobra.Command, file *config.File, stores *config.St
 		cfg.Machine = machines.Home{}
 	default:
 		// The catalog must refuse a wrong layout before the store records it.
-		_, cluster, err := c.openCluster(file)
+		_, cluster, err := c.openCluster(file, nil)
 		if err == nil {
 			err = cluster.Close()
 		}
@@ -161,7 +158,7 @@ func (c *cli) generator(cmd *cobra.Command, file *config.File, stores *config.St
 		return nil, nil, err
 	}
 	c.closers = append(c.closers, gen.Close)
-	_, cluster, err := c.openClusterWith(file, gen)
+	_, cluster, err := c.openCluster(file, gen)
 	if stats := gen.Stats(); err == nil && stats.Mode == orderno.ModeStopped {
 		err = stats.Err
 	}

@@ -20,7 +20,7 @@ func (c *cli) transactionsCommand() *cobra.Command {
 		Long:    "Show and finish the atomic transactions whose commit was interrupted. Running instances finish them by themselves.",
 		Example: "  shardgene transactions list\n  shardgene transactions finish",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		RunE:    showHelp,
 	}
 	type step func(context.Context, *recovery.Databases, []string) ([]recovery.Transaction, error)
 	add := func(use, short, example string, args cobra.PositionalArgs, do step) {
@@ -30,10 +30,10 @@ func (c *cli) transactionsCommand() *cobra.Command {
 				return err
 			}
 			found, err := do(cmd.Context(), databases, args)
-			if len(found) == 0 && err == nil && !c.json {
-				c.printf("No transaction is in doubt.\n")
+			if len(found) == 0 && err == nil {
+				c.remark("No transaction is in doubt.")
 			}
-			return errors.Join(c.showTransactions(found), err)
+			return errors.Join(emitAll(c, found, c.showTransaction), err)
 		}})
 	}
 	add("list", "Show those in doubt, and what became of each; change nothing", "  shardgene transactions list --json", cobra.NoArgs,
@@ -70,8 +70,8 @@ func (c *cli) switchAtomicCommitOff(ctx context.Context) error {
 	case file.AtomicCommit:
 		return errors.New("the config has atomic_commit, so the next instance would switch it on again; deploy without it first")
 	}
-	if err = databases.SwitchOff(ctx); err == nil && !c.json {
-		c.printf("Atomic commit is off.\n")
+	if err = databases.SwitchOff(ctx); err == nil {
+		c.remark("Atomic commit is off.")
 	}
 	return err
 }
@@ -95,21 +95,13 @@ func requireKnown(all ...recovery.Transaction) error {
 	return nil
 }
 
-func (c *cli) showTransactions(all []recovery.Transaction) error {
-	for _, t := range all {
-		err := emit(c, t, func() {
-			c.printf("%s  began %s  %s", t.ID, t.Began.Format(time.DateTime), t.Outcome)
-			if t.Prepared != nil {
-				c.printf("  prepared on %s", escape(strings.Join(t.Prepared, ", ")))
-			}
-			if t.Problem != "" {
-				c.printf(": %s", escape(t.Problem))
-			}
-			c.printf("\n")
-		})
-		if err != nil {
-			return err
-		}
+func (c *cli) showTransaction(t recovery.Transaction) {
+	c.printf("%s  began %s  %s", t.ID, t.Began.Format(time.DateTime), t.Outcome)
+	if t.Prepared != nil {
+		c.printf("  prepared on %s", escape(strings.Join(t.Prepared, ", ")))
 	}
-	return nil
+	if t.Problem != "" {
+		c.printf(": %s", escape(t.Problem))
+	}
+	c.printf("\n")
 }

@@ -179,22 +179,14 @@ func (s *source) each(ctx context.Context, c *cli, args []string, use func(input
 	return nil
 }
 
-// eachNumber is each for order numbers, which it also decodes.
-func (s *source) eachNumber(ctx context.Context, c *cli, args []string,
-	layout orderno.Layout, use func(input.Value, orderno.Parts) error) error {
-	return s.each(ctx, c, args, func(v input.Value) error { return s.decoded(c, layout, v, use) })
-}
-
-func (s *source) decoded(c *cli, layout orderno.Layout, v input.Value, use func(input.Value, orderno.Parts) error) error {
+// decode splits an order number into its parts, and warns if it is dated in the future.
+func (s *source) decode(c *cli, layout orderno.Layout, v input.Value) (orderno.Parts, error) {
 	parts, err := layout.Decode(orderno.ID(v.N))
-	if err != nil {
-		return err
-	}
-	if time.Until(parts.Time) > time.Minute {
+	if err == nil && time.Until(parts.Time) > time.Minute {
 		s.warn(c, fmt.Sprintf("%s%d is dated %s, in the future; check it for a typing error, and check the layout",
 			v.Where(), v.N, parts.Time.Format(time.DateOnly)))
 	}
-	return use(v, parts)
+	return parts, err
 }
 
 // user returns a user id as text, and its gene.

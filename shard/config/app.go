@@ -137,14 +137,10 @@ func (a *App) openNumbers(ctx context.Context, f *File, opts Options) error {
 		a.closers = append(a.closers, a.Counters.Close)
 	}
 	cfg := stores.GeneratorConfig()
-	switch {
-	case cfg.Machine != nil && opts.Machine != nil:
+	if cfg.Machine != nil && opts.Machine != nil {
 		return fmt.Errorf("%w: the file's store leases the machine ids; leave Options.Machine unset", ErrInvalidConfig)
-	case cfg.Machine == nil && opts.Machine == nil:
-		cfg.Machine = machines.Home{}
-	case cfg.Machine == nil:
-		cfg.Machine = opts.Machine
 	}
+	cfg.Machine = cmp.Or[orderno.MachineSource](cfg.Machine, opts.Machine, machines.Home{})
 	cfg.Logger = opts.Logger
 	if a.Generator, err = orderno.New(ctx, cfg); err != nil {
 		return err

@@ -224,7 +224,7 @@ func (f *File) checkStores(d *decoder) error {
 		return d.errorAt("stores.machines", fmt.Sprintf("goes past the layout's last machine id, %d; narrow the range", room.Machines-1))
 	}
 	for i, dsn := range s.SQL {
-		if slices.IndexFunc(s.SQL, func(other DSN) bool { return other.reveal() == dsn.reveal() }) < i {
+		if slices.Index(s.SQL, dsn) < i {
 			return d.errorAt(fmt.Sprintf("stores.sql[%d]", i), "is listed twice; give each stripe a database of its own")
 		}
 	}

@@ -15,9 +15,7 @@ import (
 	"github.com/shardgene/shardgene/orderno/zkstore"
 )
 
-const (
-	storeConnections = 4
-)
+const storeConnections = 4
 
 // StoreSet holds the file's stores, each on connections of its own.
 type StoreSet struct {

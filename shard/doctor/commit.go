@@ -29,9 +29,12 @@ func (c *checker) checkCommits(ctx context.Context, home *database, shards []*sh
 			"atomic commit was switched on, but instances with this config neither use it nor recover for others")
 	}
 	var sites xa.Sites
-	before, checked := len(c.findings), map[*database]bool{nil: true}
-	for _, p := range append([]*shardState{{database: home, record: catalog.Record{Entry: catalog.Entry{Name: shard.Home, Ready: true}}}},
-		shards...) {
+	before, checked := len(c.findings), map[*database]bool{}
+	if home != nil {
+		checked[home] = true
+		sites = c.checkSite(ctx, c.on("commit", shard.Home), home, sites)
+	}
+	for _, p := range shards {
 		if !checked[p.database] && p.record.Ready {
 			checked[p.database] = true
 			sites = c.checkSite(ctx, c.on("commit", p.record.Name), p.database, sites)
@@ -39,7 +42,7 @@ func (c *checker) checkCommits(ctx context.Context, home *database, shards []*sh
 	}
 	c.checkInDoubt(ctx)
 	if len(c.findings) == before {
-		c.on("commit", "cluster").ok("%d databases can commit atomically, and no transaction is in doubt", len(checked)-1)
+		c.on("commit", "cluster").ok("%d databases can commit atomically, and no transaction is in doubt", len(checked))
 	}
 }
 
@@ -66,8 +69,7 @@ func (c *checker) checkOneFile(ctx context.Context, home *database, shards []*sh
 func (c *checker) checkSite(ctx context.Context, t topic, d *database, sites xa.Sites) xa.Sites {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	pool := d.pool
-	site := &xa.Site{Name: t.subject, Pool: pool}
+	site := &xa.Site{Name: t.subject, Pool: d.pool}
 	problem, remedy, err := site.Check(ctx)
 	if problem != "" {
 		t.note(LevelFailure, remedy, "%s", problem)
@@ -82,7 +84,7 @@ func (c *checker) checkSite(ctx context.Context, t topic, d *database, sites xa.
 		problem, remedy, _ := strings.Cut(err.Error(), "; ")
 		t.note(LevelFailure, cmp.Or(remedy, "run this again"), "%s", problem)
 	}
-	c.checkDurability(ctx, t, pool)
+	c.checkDurability(ctx, t, d.pool)
 	return append(sites, site)
 }
 

@@ -65,7 +65,8 @@ func (c *checker) scan(ctx context.Context, p *shardState, table table.Declared)
 	for i, name := range names {
 		selected[i], targets[i] = dialect.Quote(name), &values[i]
 	}
-	rows, err := p.pool.QueryContext(ctx, "SELECT "+strings.Join(selected, ", ")+" FROM "+dialect.Quote(table.Name+p.Suffix))
+	stored := table.Name + p.Suffix
+	rows, err := p.pool.QueryContext(ctx, "SELECT "+strings.Join(selected, ", ")+" FROM "+dialect.Quote(stored))
 	if t.failed(err) {
 		return 0
 	}
@@ -104,21 +105,21 @@ func (c *checker) scan(ctx context.Context, p *shardState, table table.Declared)
 	t.failed(rows.Err())
 	if empty != "" {
 		t.note(LevelWarning, "set it to NULL, or give those rows a number",
-			"%s has an empty %s, which a join matches only to the parentless rows of its own shard", table.Name+p.Suffix, empty)
+			"%s has an empty %s, which a join matches only to the parentless rows of its own shard", stored, empty)
 	}
 	if ownNumber != "" {
 		t.note(LevelWarning, "if the application still makes that number itself, leave it empty for Create to fill in, or take it from gen.Next",
 			"%s has a row with both a new and an old number, and each statement by the old one must first look it up: %s",
-			table.Name+p.Suffix, ownNumber)
+			stored, ownNumber)
 	}
 	if keyless > 0 {
 		t.note(LevelFailure, c.addKey(ctx, p, table), "%s has %d rows without a %s: %s",
-			table.Name+p.Suffix, keyless, table.Key, strings.Join(keylessExamples, "; "))
+			stored, keyless, table.Key, strings.Join(keylessExamples, "; "))
 	}
 	if misplaced > 0 {
 		t.note(LevelFailure, "first check the config's layout and old_below; "+
 			"then copy each row to the shard of its gene before you delete it here, and find what wrote it without the plugin",
-			"%s has %d misplaced of %d rows: %s", table.Name+p.Suffix, misplaced, count, strings.Join(examples, "; "))
+			"%s has %d misplaced of %d rows: %s", stored, misplaced, count, strings.Join(examples, "; "))
 	}
 	return count
 }

@@ -15,12 +15,6 @@ import (
 // from a live table what its model lacks.
 const finishMigration = "run shardgene migrate again with the file that it did not finish"
 
-func (c *checker) describe(ctx context.Context, p *shardState, table string) ([]dialect.Part, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	return c.dialect.Shape(ctx, p.pool, table)
-}
-
 // checkSchema compares each shard's table with the shape that most shards have.
 func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table table.Declared) {
 	before := len(c.findings)
@@ -31,7 +25,9 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table t
 			continue
 		}
 		t := c.on("schema", p.Name)
-		shape, err := c.describe(ctx, p, table.Name+p.Suffix)
+		bounded, cancel := context.WithTimeout(ctx, timeout)
+		shape, err := c.dialect.Shape(bounded, p.pool, table.Name+p.Suffix)
+		cancel()
 		if t.failed(err) {
 			continue
 		}
@@ -93,13 +89,13 @@ func (c *checker) checkReadyForFormats(ctx context.Context, p *shardState, table
 	if len(c.schema.Formats.All) == 0 {
 		return
 	}
-	t := c.on("schema", p.Name)
-	columns, err := c.dialect.Columns(ctx, p.pool, table.Name+p.Suffix)
+	t, stored := c.on("schema", p.Name), table.Name+p.Suffix
+	columns, err := c.dialect.Columns(ctx, p.pool, stored)
 	t.failed(err)
 	geneInText := table.Key == "" &&
 		slices.ContainsFunc(columns, func(c dialect.Column) bool { return c.Length > 0 && slices.Contains(table.GeneColumns(), c.Name) })
-	if geneInText && check.HasOutdatedTriggers(ctx, c.dialect, p.pool, table.Name+p.Suffix) {
-		t.note(LevelFailure, check.RenewTriggers, "%s: %s", table.Name+p.Suffix, check.OutdatedTriggers)
+	if geneInText && check.HasOutdatedTriggers(ctx, c.dialect, p.pool, stored) {
+		t.note(LevelFailure, check.RenewTriggers, "%s: %s", stored, check.OutdatedTriggers)
 	}
 }
 

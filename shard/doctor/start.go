@@ -23,11 +23,12 @@ func (c *checker) checkStart(ctx context.Context, home *database, shards []*shar
 		}
 		return c.dialect.Tables(ctx, home.pool)
 	})
+	isHome := func(p *shardState) bool { return p.Suffix == "" && home != nil && p.sameAs(home) }
 	// Each shard is compared with the first, so the first should be a typical one.
 	for _, p := range usualFirst(shards) {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
 		s := &check.Shard{Name: p.Name, Suffix: p.Suffix, Conn: p.pool, Record: p.record, Differences: p.differences, HasGenes: p.genes() > 0}
-		s.IsHome, s.HomeTables, records = p.Suffix == "" && home != nil && p.sameAs(home), homeTables, append(records, p.record)
+		s.IsHome, s.HomeTables, records = isHome(p), homeTables, append(records, p.record)
 		if read[p.database] == nil {
 			var err error
 			read[p.database], err = check.Read(bounded, c.schema, s.Conn, suffixesIn(p.database, shards)...)
@@ -46,7 +47,7 @@ func (c *checker) checkStart(ctx context.Context, home *database, shards []*shar
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if !slices.ContainsFunc(shards, func(p *shardState) bool { return p.Suffix == "" && p.sameAs(home) }) {
+	if !slices.ContainsFunc(shards, isHome) {
 		setUp := slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Ready })
 		c.noteErrors("placement", "home", list.LeftAtHome(ctx, home.pool, c.cluster.Topology.Lists, setUp))
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -70,7 +69,7 @@ func (m Migrator) Abandon(ctx context.Context, opts Options, abandoned Script) e
 	for _, target := range r.targets(s) {
 		r.done++
 		if err := r.abandonStep(ctx, s, target); err != nil {
-			return fmt.Errorf("migration: %s:%d on %s: %w", s.script, s.line, target.Name, err)
+			return fmt.Errorf("migration: %s on %s: %w", s.name(), target.Name, err)
 		}
 	}
 	return nil
@@ -122,15 +121,14 @@ func (r *run) abandonStep(ctx context.Context, s *statement, target *topology.Sh
 // inverseOf returns the statement that drops the one index that s adds, or nil. Dropping anything else could lose data.
 func (r *run) inverseOf(s *statement) *statement {
 	name := -1
-	switch i := slices.IndexFunc(s.words, func(w sqlplan.Word) bool { return w.Sym == "(" }); {
+	switch i := slices.IndexFunc(s.words, keyword("(")); {
 	case s.is(0, "CREATE") && s.isOnIndex() && !s.is(s.tableAt-3, "EXISTS"):
 		name = s.tableAt - 2
 	case !s.is(0, "ALTER") || !s.is(s.tableAt+1, "ADD") || len(s.clauses()) > 1 || i < 0:
 	case s.is(s.tableAt+2, "CONSTRAINT") && s.is(s.tableAt+4, "UNIQUE", "("):
 		name = s.tableAt + 3
 	case i == s.tableAt+4 || i == s.tableAt+5:
-		if slices.Contains([]string{"INDEX", "KEY", "UNIQUE"}, s.words[i-2].Sym) &&
-			!slices.Contains([]string{"INDEX", "KEY"}, s.words[i-1].Sym) && !s.is(i-3, "FOREIGN") {
+		if s.isAny(i-2, "INDEX", "KEY", "UNIQUE") && !s.isAny(i-1, "INDEX", "KEY") && !s.is(i-3, "FOREIGN") {
 			name = i - 1
 		}
 	}

@@ -18,7 +18,7 @@ func (r *run) check(s *statement) error {
 		return r.checkOther(s)
 	}
 	s.table = r.sharded(s.tableName())
-	copies := slices.ContainsFunc(s.words[s.tableAt+1:], func(w sqlplan.Word) bool { return w.Sym == "SELECT" || w.Sym == "TABLE" })
+	copies := slices.ContainsFunc(s.words[s.tableAt+1:], keyword("SELECT", "TABLE"))
 	if copies && s.table == nil {
 		s.tableAt = -1
 		return r.checkOther(s)
@@ -28,7 +28,7 @@ func (r *run) check(s *statement) error {
 		switch {
 		case copies:
 			return s.refuse("it copies rows", "do that through the application")
-		case s.table != nil && s.is(i, "RENAME") && !s.is(i+1, "COLUMN") && !s.is(i+1, "INDEX") && !s.is(i+1, "KEY"):
+		case s.table != nil && s.is(i, "RENAME") && !s.isAny(i+1, "COLUMN", "INDEX", "KEY"):
 			return s.refuse("it renames a sharded table, which the catalog knows by its name", "keep the name")
 		case s.table != nil && s.losesGeneColumn(i):
 			return s.refuse(fmt.Sprintf("it renames or drops %s, by which rows are routed", word.Name), "keep that column")
@@ -52,7 +52,7 @@ func (r *run) check(s *statement) error {
 
 // completeDropIndex adds the ON that SQLite's DROP INDEX lacks, if an earlier statement has created the index.
 func (r *run) completeDropIndex(s *statement) {
-	on := slices.IndexFunc(s.words, func(w sqlplan.Word) bool { return w.Sym == "ON" })
+	on := slices.IndexFunc(s.words, keyword("ON"))
 	last := s.words[len(s.words)-1]
 	switch table := r.indexed[dialect.Fold(last.Name)]; {
 	case s.is(0, "CREATE") && s.isOnIndex() && on > 0 && on+1 < len(s.words):
@@ -73,7 +73,7 @@ func (s *statement) findTable() (at int) {
 	case s.is(0, "CREATE", "TABLE"), s.is(0, "ALTER", "TABLE"), s.is(0, "DROP", "TABLE"):
 		at = 2
 	case s.isOnIndex():
-		at = slices.IndexFunc(s.words, func(w sqlplan.Word) bool { return w.Sym == "ON" }) + 1
+		at = slices.IndexFunc(s.words, keyword("ON")) + 1
 	}
 	if at == 0 || at >= len(s.words) || s.words[at].Name == "" || (s.is(0, "DROP") && s.is(at+1, ",")) {
 		return -1
@@ -91,7 +91,7 @@ func (s *statement) losesGeneColumn(i int) bool {
 		return false
 	}
 	keepsName := i+1 < len(s.words) && strings.EqualFold(s.words[i+1].Name, s.words[i].Name)
-	return s.is(verb, "DROP") || s.is(verb, "RENAME") || (s.is(verb, "CHANGE") && !keepsName)
+	return s.isAny(verb, "DROP", "RENAME") || (s.is(verb, "CHANGE") && !keepsName)
 }
 
 func isOneOf(w sqlplan.Word, names []string) bool {
@@ -101,11 +101,9 @@ func isOneOf(w sqlplan.Word, names []string) bool {
 // keyColumns returns the columns of a clause's unique key, except those with a prefix length or in an
 // expression. If the key is part of a column's definition, it returns the whole clause.
 func keyColumns(clause []sqlplan.Word) (columns []sqlplan.Word) {
-	at := slices.IndexFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "UNIQUE" || w.Sym == "PRIMARY" })
-	open := at + slices.IndexFunc(clause[at:], func(w sqlplan.Word) bool { return w.Sym == "(" })
-	if open < at || slices.ContainsFunc(clause[at:open], func(w sqlplan.Word) bool {
-		return w.Sym == "CHECK" || w.Sym == "REFERENCES" || w.Sym == "DEFAULT"
-	}) {
+	at := slices.IndexFunc(clause, keyword("UNIQUE", "PRIMARY"))
+	open := at + slices.IndexFunc(clause[at:], keyword("("))
+	if open < at || slices.ContainsFunc(clause[at:open], keyword("CHECK", "REFERENCES", "DEFAULT")) {
 		return clause
 	}
 	for i := open + 1; i+1 < len(clause); i++ {
@@ -142,16 +140,14 @@ func (r *run) isSuffixed(name string) bool {
 // checkUniqueKeys refuses a new unique key that each shard would enforce only among its own rows.
 func (s *statement) checkUniqueKeys() error {
 	for _, clause := range s.clauses() {
-		unique := slices.ContainsFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "UNIQUE" || w.Sym == "PRIMARY" })
-		if !unique || slices.ContainsFunc(clause[:min(len(clause), 1)], func(w sqlplan.Word) bool { return w.Sym == "DROP" }) {
+		if !slices.ContainsFunc(clause, keyword("UNIQUE", "PRIMARY")) || clause[0].Sym == "DROP" {
 			continue
 		}
-		names := func(words []sqlplan.Word, wanted []string) bool {
-			return slices.ContainsFunc(words, func(w sqlplan.Word) bool { return isOneOf(w, wanted) })
-		}
 		columns := keyColumns(clause)
-		oneColumn := !slices.ContainsFunc(clause, func(w sqlplan.Word) bool { return w.Sym == "," })
-		if !names(columns, s.table.GeneColumns()) && !names(clause, s.table.PerShard) && (!oneColumn || !names(columns, s.table.Lookups)) {
+		hasGene := slices.ContainsFunc(columns, identifier(s.table.GeneColumns()...))
+		perShard := slices.ContainsFunc(clause, identifier(s.table.PerShard...))
+		isLookup := !slices.ContainsFunc(clause, keyword(",")) && slices.ContainsFunc(columns, identifier(s.table.Lookups...))
+		if !hasGene && !perShard && !isLookup {
 			return s.refuse(fmt.Sprintf("%.60q has no gene column, so other shards could repeat its values",
 				s.text[clause[0].Start:clause[len(clause)-1].End]),
 				"add the key to it, list its only column in the table's lookups, or list it in per_shard")

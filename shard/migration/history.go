@@ -39,14 +39,12 @@ func tools() []otherTool {
 		pattern := regexp.MustCompile(`(?i)--\s*` + mark + `\s*up\b`)
 		return func(s Script) bool { return pattern.MatchString(s.SQL) }
 	}
-	ends := func(suffix string) func(Script) bool {
-		return func(s Script) bool { return strings.HasSuffix(s.Name, suffix) }
-	}
 	forGoose := has(`\+goose`)
 	return []otherTool{
-		{"goose", func(s Script) bool { return forGoose(s) || ends(".go")(s) },
+		{"goose", func(s Script) bool { return forGoose(s) || strings.HasSuffix(s.Name, ".go") },
 			"SELECT version_id, 0, is_applied FROM goose_db_version ORDER BY id"},
-		{"golang-migrate", ends(".up.sql"), "SELECT version, 1, 1 + dirty FROM schema_migrations"},
+		{"golang-migrate", func(s Script) bool { return strings.HasSuffix(s.Name, ".up.sql") },
+			"SELECT version, 1, 1 + dirty FROM schema_migrations"},
 		{"dbmate", has("migrate:"), "SELECT version, 0, 1 FROM schema_migrations"},
 		{"Flyway", func(s Script) bool { return flyway.MatchString(s.Name) && !isRepeatable(s.Name) },
 			"SELECT version, type LIKE '%BASELINE%', CASE WHEN NOT success THEN 2 WHEN type LIKE 'UNDO%' OR type = 'DELETE' THEN 0 ELSE 1 END " +
@@ -143,12 +141,12 @@ func mayBeForeign(s *script, records []record, last *script, ranHere map[string]
 		return false // those are not identified by a version
 	}
 	for name, ran := range ranHere {
-		if ran && versionOf(name).compare(versionOf(s.Name)) <= 0 && outcomeOf(Script{Name: name}, records) == applied {
+		if ran && compareVersions(name, s.Name) <= 0 && outcomeOf(Script{Name: name}, records) == applied {
 			return true
 		}
 	}
 	return slices.ContainsFunc(records, func(r record) bool {
-		return r.outcome == applied && versionOf(r.name.String).compare(versionOf(last.Name)) > 0
+		return r.outcome == applied && compareVersions(r.name.String, last.Name) > 0
 	})
 }
 

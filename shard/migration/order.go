@@ -45,6 +45,12 @@ func (v version) compare(other version) int {
 	return slices.CompareFunc(v, other, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
 }
 
+// compareVersions orders two script names by their versions.
+func compareVersions(a, b string) int { return versionOf(a).compare(versionOf(b)) }
+
+// sameVersion reports whether two script names have a version, and the same one.
+func sameVersion(a, b string) bool { return versionOf(a) != nil && compareVersions(a, b) == 0 }
+
 func isForPrisma(name string) bool { return strings.HasSuffix(name, "/migration.sql") }
 
 // isRepeatable reports whether a script runs again whenever it has changed, as Flyway's R__ scripts do.
@@ -85,7 +91,7 @@ func inOrder(scripts []Script) (ordered []Script, err error) {
 		if datedFolder.MatchString(a.Name) && datedFolder.MatchString(b.Name) {
 			return strings.Compare(a.Name, b.Name)
 		}
-		return versionOf(a.Name).compare(versionOf(b.Name))
+		return compareVersions(a.Name, b.Name)
 	})
 	for i := range ordered {
 		if versionOf(ordered[i].Name) != nil {
@@ -98,9 +104,7 @@ func inOrder(scripts []Script) (ordered []Script, err error) {
 // undoesAnother reports whether the name marks a down migration. A name like 7_rollback.sql does so only if
 // another script has its version, since it may be an ordinary migration.
 func undoesAnother(s Script, all []Script) (bool, error) {
-	isPartner := func(other Script) bool {
-		return !mayUndo.MatchString(other.Name) && versionOf(s.Name) != nil && versionOf(other.Name).compare(versionOf(s.Name)) == 0
-	}
+	isPartner := func(other Script) bool { return !mayUndo.MatchString(other.Name) && sameVersion(s.Name, other.Name) }
 	switch {
 	case undoing.MatchString(s.Name):
 		return true, nil
@@ -124,7 +128,7 @@ func (r *run) checkInOrder(scripts []*script) error {
 		case versionOf(s.Name) == nil || s.problem != nil || s.statements == nil:
 		case isKnown || s.appliedBy != "":
 			later = s.Name
-		case later == "" || r.isAnswered(s) || versionOf(s.Name).compare(versionOf(later)) == 0 ||
+		case later == "" || r.isAnswered(s) || sameVersion(s.Name, later) ||
 			isForPrisma(s.Name) || strings.Contains(s.SQL, "migrate:up"):
 		default:
 			return refuse(s.Name, 0, later+" has a later version, and was applied already",

@@ -21,11 +21,9 @@ func (r *run) followRenames(ctx context.Context, scripts []*script, complete boo
 		if _, isKnown := known[s.Name]; isKnown || s.appliedBy != "" || r.isAnswered(s) {
 			continue
 		}
-		old := s.formerName(gone)
-		sameVersion := versionOf(old) != nil && versionOf(old).compare(versionOf(s.Name)) == 0
-		switch {
+		switch old := s.formerName(gone); {
 		case old == "":
-		case !sameVersion && (!complete || len(gone[old]) < len(s.statements)):
+		case !sameVersion(old, s.Name) && (!complete || len(gone[old]) < len(s.statements)):
 			return refuse(s.Name, 0,
 				fmt.Sprintf("it begins with the statements of %s, which was applied, and whether it is that file renamed cannot be told", old),
 				fmt.Sprintf("add --skip %s if all of it was applied, --skip %[1]s:LINE for each statement that was, or --redo %[1]s to run them again",
@@ -57,7 +55,7 @@ func (s *script) formerName(among map[string][]string) (best string) {
 		if !begins && !slices.Equal(sums, whole) {
 			continue
 		}
-		if versionOf(name) != nil && versionOf(name).compare(versionOf(s.Name)) == 0 {
+		if sameVersion(name, s.Name) {
 			return name
 		}
 		if len(sums) > len(among[best]) {

@@ -44,8 +44,8 @@ func withSemicolons(text string) (_ string, delimited []sqlplan.Span) {
 }
 
 func (s *statement) definesRoutine() bool {
-	for i := 1; i < len(s.words) && s.is(0, "CREATE") && !slices.Contains([]string{"TABLE", "VIEW", "INDEX"}, s.words[i].Sym); i++ {
-		if slices.Contains([]string{"TRIGGER", "PROCEDURE", "FUNCTION", "EVENT"}, s.words[i].Sym) {
+	for i := 1; i < len(s.words) && s.is(0, "CREATE") && !s.isAny(i, "TABLE", "VIEW", "INDEX"); i++ {
+		if s.isAny(i, "TRIGGER", "PROCEDURE", "FUNCTION", "EVENT") {
 			return true
 		}
 	}
@@ -72,15 +72,12 @@ func extent(pieces [][]sqlplan.Word, delimited []sqlplan.Span) int {
 
 // blocksOpened returns the number of BEGINs minus the number of ENDs. It skips those words where they name a column.
 func (s *statement) blocksOpened() (open int) {
-	isAny := func(i int, symbols ...string) bool {
-		return slices.ContainsFunc(symbols, func(symbol string) bool { return s.is(i, symbol) })
-	}
 	for i, word := range s.words {
 		switch {
 		case word.Sym == "BEGIN" && word.Depth == 0 &&
-			!isAny(i-1, ".", ",", "=", "SELECT", "WHERE", "AND", "OR", "BY") && !isAny(i+1, "=", ",", "FROM"):
+			!s.isAny(i-1, ".", ",", "=", "SELECT", "WHERE", "AND", "OR", "BY") && !s.isAny(i+1, "=", ",", "FROM"):
 			open++
-		case word.Sym == "END" && (i == 0 || s.is(i-1, "BEGIN")) && !isAny(i+1, "IF", "LOOP", "WHILE", "REPEAT", "CASE"):
+		case word.Sym == "END" && (i == 0 || s.is(i-1, "BEGIN")) && !s.isAny(i+1, "IF", "LOOP", "WHILE", "REPEAT", "CASE"):
 			open--
 		}
 	}

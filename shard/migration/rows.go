@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // This file checks the statements that change no table's definition: those on rows, views and routines.
@@ -27,10 +25,10 @@ func (s *statement) findChangedTable() (at int) {
 	if s.is(end, "AS") {
 		end++
 	}
-	if end < len(s.words) && s.words[end].Name != "" && !s.is(end, "SET") && !s.is(end, "WHERE") {
+	if end < len(s.words) && s.words[end].Name != "" && !s.isAny(end, "SET", "WHERE") {
 		end++
 	}
-	if end == len(s.words) || s.is(end, "SET") || s.is(end, "WHERE") {
+	if end == len(s.words) || s.isAny(end, "SET", "WHERE") {
 		return at
 	}
 	return -1
@@ -49,9 +47,7 @@ func (r *run) checkOther(s *statement) error {
 	}
 	changesRows := s.startsWith("INSERT", "REPLACE", "UPDATE", "DELETE", "SELECT", "WITH")
 	defines := s.startsWith("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "ANALYZE", "OPTIMIZE") &&
-		!slices.ContainsFunc(s.words[:min(len(s.words), 2)], func(w sqlplan.Word) bool {
-			return slices.Contains([]string{"DATABASE", "SCHEMA", "TEMPORARY", "TEMP", "USER"}, w.Sym)
-		})
+		!s.isAny(1, "DATABASE", "SCHEMA", "TEMPORARY", "TEMP", "USER")
 	switch {
 	case (!changesRows && !defines) || len(s.words) < 2 || (s.is(1, "TABLE") && len(s.words) == 2) || s.is(0, "DROP", "INDEX"):
 		return s.refuse(fmt.Sprintf("%.40q is not a statement that changes a table, a view, a routine or rows", s.sql()),
@@ -72,8 +68,8 @@ func (r *run) checkOther(s *statement) error {
 // queryOfView returns the query of a CREATE VIEW, or "" for any other statement. Only that part is checked,
 // since one of the view's columns may have the same name as a sharded table.
 func (s *statement) queryOfView() string {
-	view := slices.IndexFunc(s.words, func(w sqlplan.Word) bool { return w.Sym == "VIEW" })
-	as := slices.IndexFunc(s.words, func(w sqlplan.Word) bool { return w.Sym == "AS" })
+	view := slices.IndexFunc(s.words, keyword("VIEW"))
+	as := slices.IndexFunc(s.words, keyword("AS"))
 	if !s.is(0, "CREATE") || s.definesRoutine() || view < 0 || as < view || as+1 == len(s.words) {
 		return ""
 	}
@@ -86,7 +82,7 @@ func (s *statement) checkNeedsNoSession() error {
 	computed := slices.ContainsFunc(s.settings, func(setting string) bool { return strings.Contains(setting, "(") })
 	for i := 0; i < len(s.words) && !s.definesRoutine(); i++ {
 		variable := strings.HasPrefix(s.source(i, i), "@") && !s.startsWith("CREATE", "ALTER")
-		if slices.Contains([]string{"LAST_INSERT_ID", "LAST_INSERT_ROWID", "ROW_COUNT", ":="}, s.words[i].Sym) ||
+		if s.isAny(i, "LAST_INSERT_ID", "LAST_INSERT_ROWID", "ROW_COUNT", ":=") ||
 			(variable && (computed || s.is(i-1, "INTO"))) {
 			return s.refuse("it passes a value from one statement to another, and each runs on a connection of its own",
 				"write the value, or a subquery, in its place")
@@ -103,8 +99,8 @@ func (s *statement) checkChangesOwnRows() error {
 		switch {
 		case word.Sym == "SELECT" || word.Sym == "LIMIT" || (word.Sym == "TABLE" && i > 1) || (word.Sym == "FROM" && i > 1 && word.Depth == 0):
 			return s.refuse("it has a subquery, a join or a LIMIT, which each shard would take for its own rows", "run it through the application")
-		case assigns && isOneOf(word, guarded) && s.is(i+1, "=") && (s.is(i-1, "SET") || s.is(i-1, ",") || s.is(i-1, ".")) && word.Depth == 0,
-			assigns && word.Sym == "(" && word.Depth == 0 && (s.is(i-1, "SET") || s.is(i-1, ",")):
+		case assigns && isOneOf(word, guarded) && s.is(i+1, "=") && s.isAny(i-1, "SET", ",", ".") && word.Depth == 0,
+			assigns && word.Sym == "(" && word.Depth == 0 && s.isAny(i-1, "SET", ","):
 			return s.refuse("it may set a column by which rows are found", "run it through the application")
 		}
 	}
@@ -114,8 +110,7 @@ func (s *statement) checkChangesOwnRows() error {
 // mayLeaveNoTrace reports whether the statement can run without changing its table's definition, and yet must
 // not run twice. Examples are an UPDATE, and an ALTER that swaps two columns' names.
 func (s *statement) mayLeaveNoTrace() bool {
-	reverses := func(w sqlplan.Word) bool { return w.Sym == "RENAME" || w.Sym == "CHANGE" || w.Sym == "DROP" }
-	return s.traceless || (s.is(0, "ALTER") && len(s.clauses()) > 1 && slices.ContainsFunc(s.words, reverses))
+	return s.traceless || (s.is(0, "ALTER") && len(s.clauses()) > 1 && slices.ContainsFunc(s.words, keyword("RENAME", "CHANGE", "DROP")))
 }
 
 // checkKeepsRows refuses to drop or empty a table if another statement of the script, which copies or recreates
@@ -132,8 +127,7 @@ func (r *run) checkKeepsRows(script *script, s *statement) error {
 	for _, other := range script.statements {
 		copies := other.startsWith("INSERT", "REPLACE", "RENAME") || other.is(0, "CREATE", "TABLE") ||
 			(other.is(0, "ALTER") && other.is(other.tableAt+1, "RENAME"))
-		if copies && r.skipsAny(other) &&
-			slices.ContainsFunc(other.words, func(w sqlplan.Word) bool { return strings.EqualFold(w.Name, table) }) {
+		if copies && r.skipsAny(other) && slices.ContainsFunc(other.words, identifier(table)) {
 			return s.refuse(fmt.Sprintf("it removes the rows of %s, and line %d, which uses that table, is skipped", table, other.line),
 				fmt.Sprintf("skip this statement too, or add --redo %s if those rows are safe", s.name()))
 		}

@@ -70,8 +70,21 @@ func (s *statement) source(from, to int) string { return s.text[s.words[from].St
 
 func (s *statement) sql() string { return s.source(0, len(s.words)-1) }
 
-func (s *statement) startsWith(keywords ...string) bool {
-	return slices.Contains(keywords, s.words[0].Sym)
+// isAny reports whether word i is one of the keywords.
+func (s *statement) isAny(i int, keywords ...string) bool {
+	return i >= 0 && i < len(s.words) && slices.Contains(keywords, s.words[i].Sym)
+}
+
+func (s *statement) startsWith(keywords ...string) bool { return s.isAny(0, keywords...) }
+
+// keyword returns a test for a word that is one of the keywords or symbols.
+func keyword(keywords ...string) func(sqlplan.Word) bool {
+	return func(w sqlplan.Word) bool { return slices.Contains(keywords, w.Sym) }
+}
+
+// identifier returns a test for a word that is one of the names, in any case.
+func identifier(names ...string) func(sqlplan.Word) bool {
+	return func(w sqlplan.Word) bool { return isOneOf(w, names) }
 }
 
 // tableName returns the statement's table, or "" if it has no single one.
@@ -204,12 +217,9 @@ func (s *statement) isNeedless() bool {
 
 // isSetting reports whether the statement changes only its own connection, and so can be repeated before each step.
 func (s *statement) isSetting() bool {
-	lasts := func(i int) bool {
-		text := dialect.Fold(s.source(i, i))
-		return strings.Contains(text, "global") || strings.Contains(text, "persist") || text == "password" || text == "select"
-	}
 	for i := range s.words {
-		if lasts(i) {
+		text := dialect.Fold(s.source(i, i))
+		if strings.Contains(text, "global") || strings.Contains(text, "persist") || text == "password" || text == "select" {
 			return false
 		}
 	}

@@ -13,9 +13,7 @@ import (
 )
 
 // stepOn returns the step's name, as in Options.Skip.
-func (s *statement) stepOn(shard string) string {
-	return fmt.Sprintf("%s:%d:%s", s.script, s.line, shard)
-}
+func (s *statement) stepOn(shard string) string { return s.name() + ":" + shard }
 
 // skips reports whether Options.Skip names the step, or its whole statement.
 func (r *run) skips(s *statement, shard string) bool {
@@ -72,7 +70,7 @@ func (r *run) apply(ctx context.Context, s *statement) error {
 			err = r.step(ctx, s, target, needless)
 		}
 		if err != nil {
-			return fmt.Errorf("migration: %s:%d on %s: %w", s.script, s.line, target.Name, err)
+			return fmt.Errorf("migration: %s on %s: %w", s.name(), target.Name, err)
 		}
 	}
 	if err := r.settleLeftovers(ctx, s); err != nil {

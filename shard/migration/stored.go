@@ -8,7 +8,6 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -94,8 +93,8 @@ func (r *run) checkIsAtHome(ctx context.Context, s *statement) error {
 	// Before the first set-up there is no catalog to ask.
 	recorded, _ := catalog.DB{Conn: r.held}.CompareTables(ctx, r.cluster.Topology.Shards[i].Name, nil)
 	if slices.ContainsFunc(recorded, func(t catalog.TableDifference) bool {
-		names := func(w sqlplan.Word) bool { return strings.EqualFold(w.Name, t.Name) }
-		return strings.EqualFold(t.Name, s.tableName()) || (s.tableAt < 0 && r.sharded(t.Name) == nil && slices.ContainsFunc(s.words, names))
+		return strings.EqualFold(t.Name, s.tableName()) ||
+			(s.tableAt < 0 && r.sharded(t.Name) == nil && slices.ContainsFunc(s.words, identifier(t.Name)))
 	}) {
 		return s.refuse("its table is sharded, but the config does not list it", "add it to the config's tables")
 	}

@@ -65,7 +65,7 @@ func (s *statement) storedName(d *dialect.Dialect, i int, suffix, definition str
 }
 
 func (s *statement) namesExistingIndex(i int) bool {
-	return (s.is(i-2, "DROP") || s.is(i-2, "RENAME") || s.is(i-2, "ALTER")) && (s.is(i-1, "INDEX") || s.is(i-1, "KEY"))
+	return s.isAny(i-2, "DROP", "RENAME", "ALTER") && s.isAny(i-1, "INDEX", "KEY")
 }
 
 // namesConstraint reports whether word i names a foreign key or a check. A unique key counts as an index instead.
@@ -77,7 +77,7 @@ func (s *statement) namesConstraint(i int) bool {
 			return true
 		}
 	}
-	return s.is(i-1, "CONSTRAINT") && (s.is(i+1, "FOREIGN") || s.is(i+1, "CHECK"))
+	return s.is(i-1, "CONSTRAINT") && s.isAny(i+1, "FOREIGN", "CHECK")
 }
 
 // hasName reports whether a table's definition has an index or a constraint of that name.

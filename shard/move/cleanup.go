@@ -99,9 +99,9 @@ func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
 			}
 		}
 	}
-	for i := 0; i < len(m.shards) && err == nil; i++ {
-		if m.shards[i].hasGiven() {
-			err = m.renewTriggers(ctx, m.shards[i])
+	for _, s := range m.shards {
+		if err == nil && s.anyGene(func(g catalog.Gene) bool { return g.Gave }) {
+			err = m.renewTriggers(ctx, s)
 		}
 	}
 	return pruned, err
@@ -125,7 +125,7 @@ func (m *Mover) prune(ctx context.Context, s *session, p Pending) error {
 }
 
 func (m *Mover) deleteRows(ctx context.Context, s *session, move Move) error {
-	pace := m.pace(move, StageDeleting)
+	did := m.pace(ctx, move, StageDeleting)
 	for _, spec := range m.schema.Lineage {
 		t, err := m.describe(ctx, s.shardState, spec)
 		if err != nil {
@@ -141,7 +141,7 @@ func (m *Mover) deleteRows(ctx context.Context, s *session, move Move) error {
 			if len(keys) == 0 {
 				break
 			}
-			if err := errors.Join(t.remove(ctx, s, move.Genes, keys), pace.did(ctx, len(keys))); err != nil {
+			if err := errors.Join(t.remove(ctx, s, move.Genes, keys), did(len(keys))); err != nil {
 				return err
 			}
 			cursor = keys[len(keys)-1]

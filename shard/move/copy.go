@@ -35,11 +35,11 @@ func (j *job) transfer(ctx context.Context, t *storedTable, tail string, args []
 			return nil
 		}
 		err := j.target.write(ctx, fmt.Sprintf("INSERT INTO %s (%s) VALUES %s",
-			t.on(j.target.shardState), names(stored, ""), strings.Join(tuples, ",")), arguments(values)...)
+			j.target.nameOf(t), names(stored, ""), strings.Join(tuples, ",")), arguments(values)...)
 		switch {
-		case isError(err, duplicateKey) && clashed != nil:
+		case dialect.Duplicate(err) && clashed != nil:
 			err = clashed(keys)
-		case isError(err, duplicateKey):
+		case dialect.Duplicate(err):
 			err = fmt.Errorf("%w: table %q on %q: %w; change or delete one of the two rows, "+
 				"or prune one that an earlier move has left, and run the move again, or abort it", ErrClash, t.Name, j.To, err)
 		default:
@@ -50,7 +50,7 @@ func (j *job) transfer(ctx context.Context, t *storedTable, tail string, args []
 	}
 	read := reads(stored)
 	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND %s", t.readKey(),
-		strings.Join(read, ", "), t.on(j.source.shardState), catalog.OneOf(t.gene, j.Genes), tail)
+		strings.Join(read, ", "), j.source.nameOf(t), catalog.OneOf(t.gene, j.Genes), tail)
 	err = scanRows(ctx, j.source.conn, len(t.key)+len(read), query, args, func(r row) error {
 		tuple, own, err := t.tuple(stored, r[len(t.key):])
 		if err != nil {
@@ -75,7 +75,7 @@ func (j *job) transfer(ctx context.Context, t *storedTable, tail string, args []
 // copyRows copies the genes' rows in primary key order. It resumes after the target's last row: every earlier
 // row was either copied or is in the change log.
 func (j *job) copyRows(ctx context.Context) error {
-	pace := j.pace(j.Move, StageCopying)
+	did := j.pace(ctx, j.Move, StageCopying)
 	for _, t := range j.tables {
 		var cursor row
 		if last, err := t.keys(ctx, j.target, catalog.OneOf(t.gene, j.Genes)+" ORDER BY "+names(t.key, " DESC")+" LIMIT 1", nil); err != nil {
@@ -91,7 +91,7 @@ func (j *job) copyRows(ctx context.Context) error {
 			count, cursor, err = j.transfer(ctx, t, fmt.Sprintf("%s ORDER BY %s LIMIT %d", after, names(t.key, ""), j.cfg.ChunkRows), args,
 				func(keys []row) error { return j.logKeys(ctx, t, keys) })
 			if err == nil {
-				err = pace.did(ctx, count)
+				err = did(count)
 			}
 			if err != nil {
 				return err

@@ -25,7 +25,7 @@ func (j *job) createLike(ctx context.Context, t *storedTable) error {
 	}
 	var ddl string
 	if err := j.source.withDDLSettings(ctx, func(s *session) error {
-		return s.conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+t.on(s.shardState)).Scan(new(string), &ddl)
+		return s.conn.QueryRowContext(ctx, "SHOW CREATE TABLE "+s.nameOf(t)).Scan(new(string), &ddl)
 	}); err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (j *job) createLike(ctx context.Context, t *storedTable) error {
 		}
 		return line
 	})
-	return j.target.withDDLSettings(ctx, func(s *session) error { return s.exec(ctx, "CREATE TABLE "+t.on(s.shardState)+" (\n"+body) })
+	return j.target.withDDLSettings(ctx, func(s *session) error { return s.exec(ctx, "CREATE TABLE "+s.nameOf(t)+" (\n"+body) })
 }
 
 // unfinishedScript returns a script that package migration has applied to only some shards, or "". Errors are

@@ -128,8 +128,8 @@ type shardState struct {
 
 func (s *shardState) owns(gene int) bool { return s.genes[gene].Owner == s.Name }
 
-func (s *shardState) hasGiven() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(s.genes)), func(g catalog.Gene) bool { return g.Gave })
+func (s *shardState) anyGene(is func(catalog.Gene) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(s.genes)), is)
 }
 
 func (s *shardState) wrap(err error) error {
@@ -221,25 +221,17 @@ func (m *Mover) take(s *shardState, snapshot *catalog.Snapshot, cluster *catalog
 	return nil
 }
 
-// pace throttles one run of chunks, and reports it.
-type pace struct {
-	mover   *Mover
-	move    Move
-	stage   Stage
-	began   time.Time
-	handled int64
-}
-
-func (m *Mover) pace(move Move, stage Stage) *pace {
+// pace reports the start of a stage. Call did after each chunk: it reports the progress, and sleeps as long as
+// RowsPerSecond requires.
+func (m *Mover) pace(ctx context.Context, move Move, stage Stage) (did func(rows int) error) {
 	m.report(move, stage, 0)
-	return &pace{mover: m, move: move, stage: stage, began: time.Now()}
-}
-
-func (p *pace) did(ctx context.Context, rows int) error {
-	p.handled += int64(rows)
-	p.mover.report(p.move, p.stage, p.handled)
-	if rate := p.mover.cfg.RowsPerSecond; rate > 0 {
-		return background.Pause(ctx, time.Duration(float64(p.handled)/float64(rate)*float64(time.Second))-time.Since(p.began))
+	began, handled := time.Now(), int64(0)
+	return func(rows int) error {
+		handled += int64(rows)
+		m.report(move, stage, handled)
+		if rate := m.cfg.RowsPerSecond; rate > 0 {
+			return background.Pause(ctx, time.Duration(float64(handled)/float64(rate)*float64(time.Second))-time.Since(began))
+		}
+		return ctx.Err()
 	}
-	return ctx.Err()
 }

@@ -130,7 +130,7 @@ func (m *Mover) countRows(ctx context.Context, owners []string) ([]int64, error)
 			}
 			var gene int
 			var n int64
-			err = dialect.Each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", stored.gene, stored.on(s)),
+			err = dialect.Each(ctx, s.pool, fmt.Sprintf("SELECT COALESCE(%s, -1), COUNT(*) FROM %s GROUP BY 1", stored.gene, s.nameOf(stored)),
 				nil, []any{&gene, &n}, func() error {
 					if gene >= 0 && owners[gene] == s.Name {
 						counts[gene] += n

@@ -38,7 +38,7 @@ func (m *Mover) tables(ctx context.Context, s *shardState) ([]*storedTable, erro
 		}
 		if len(t.key) == 0 || slices.ContainsFunc(t.key, func(c column) bool { return c.match() == "" }) {
 			return nil, refuse("on shard %q the table %s is missing, or has no primary key of integers, decimals, strings and dates; give it one",
-				s.Name, t.on(s))
+				s.Name, s.nameOf(t))
 		}
 		if err := m.checkSideEffects(ctx, s, t); err != nil {
 			return nil, err
@@ -65,7 +65,7 @@ func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *storedTa
 			return s.wrap(err)
 		}
 		if len(found) > 0 {
-			return refuse("on shard %q the table %s has %s", s.Name, t.on(s), fmt.Sprintf(check.problem, found[0]))
+			return refuse("on shard %q the table %s has %s", s.Name, s.nameOf(t), fmt.Sprintf(check.problem, found[0]))
 		}
 	}
 	return nil
@@ -101,10 +101,7 @@ func (j *job) prepareTarget(ctx context.Context) error {
 
 func (j *job) registerTarget(ctx context.Context) error {
 	db, name := j.target.catalog, j.target.Name
-	if err := db.Create(ctx); err != nil {
-		return err
-	}
-	if err := j.prepareTargetForCommits(ctx); err != nil {
+	if err := inOrder(ctx, db.Create, j.prepareTargetForCommits); err != nil {
 		return err
 	}
 	if err := errors.Join(j.copyDefinitions(ctx), j.copyOwners(ctx), j.copyLookups(ctx)); err != nil {
@@ -181,7 +178,7 @@ func (j *job) checkTargetIsEmpty(ctx context.Context) error {
 		}
 		if len(keys) > 0 {
 			return refuse("%s on %q already has rows of the genes %v; run shardgene move prune if they were moved away, or else shardgene doctor",
-				t.on(j.target.shardState), j.To, j.Genes)
+				j.target.nameOf(t), j.To, j.Genes)
 		}
 	}
 	return nil
@@ -192,7 +189,7 @@ func (j *job) checkTargetIsEmpty(ctx context.Context) error {
 func (j *job) checkUnchanged(ctx context.Context) error {
 	source := j.source.shardState
 	for _, t := range j.tables {
-		if _, err := texts(ctx, j.source.conn, "SELECT 1 FROM "+t.on(source)+" LIMIT 0"); err != nil {
+		if _, err := texts(ctx, j.source.conn, "SELECT 1 FROM "+source.nameOf(t)+" LIMIT 0"); err != nil {
 			return source.wrap(err)
 		}
 	}
@@ -207,7 +204,7 @@ func (j *job) checkUnchanged(ctx context.Context) error {
 	for i, t := range j.tables {
 		if !t.sameShape(now[i]) || slices.ContainsFunc(j.triggers(source, t), func(want trigger) bool { return !want.among(present) }) {
 			return refuse("the table %s on %q was altered or replaced during the move; abort the move, make the schemas equal, and start again",
-				t.on(source), source.Name)
+				source.nameOf(t), source.Name)
 		}
 	}
 	return nil

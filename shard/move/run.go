@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 const (
@@ -103,17 +104,25 @@ func (j *job) run(ctx context.Context) (err error) {
 	j.report(j.Move, StageWaiting, 0)
 	// Wait until every cached catalog has expired, plus a tenth for clock drift.
 	trust := time.Duration(max(j.source.entry.TrustMilli, j.target.entry.TrustMilli)) * time.Millisecond
-	for _, step := range []func(context.Context) error{
+	err = inOrder(ctx,
 		func(ctx context.Context) error { return background.Pause(ctx, trust+trust/10) },
 		j.copyLookups, // again, in case an index build began just before the marks were set
 		j.copyRows, j.converge, j.handOver,
 		func(ctx context.Context) error { return j.announce(ctx, j.id) },
-	} {
+	)
+	if err == nil {
+		j.report(j.Move, StageDone, 0)
+	}
+	return err
+}
+
+// inOrder runs the steps until one fails.
+func inOrder(ctx context.Context, steps ...func(context.Context) error) error {
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	j.report(j.Move, StageDone, 0)
 	return nil
 }
 
@@ -136,13 +145,7 @@ func (j *job) start(ctx context.Context) (err error) {
 	if j.tables, err = j.Mover.tables(ctx, j.source.shardState); err != nil {
 		return err
 	}
-	if err := j.checkSettings(ctx); err != nil {
-		return err
-	}
-	if err := j.checkRowsCanLeave(ctx); err != nil {
-		return err
-	}
-	if err := j.prepareTarget(ctx); err != nil {
+	if err := inOrder(ctx, j.checkSettings, j.checkRowsCanLeave, j.prepareTarget); err != nil {
 		return err
 	}
 	if !resumed {
@@ -187,14 +190,15 @@ func (j *job) shrinkLog(ctx context.Context) error {
 	}
 }
 
+// handOver fences the writers, replays the rest of the change log, and makes the target the owner. If the log is
+// too long or a lock is in the way, it lifts the fence and tries again.
 func (j *job) handOver(ctx context.Context) error {
-	for {
+	return retry(ctx, func() (handed bool, err error) {
 		j.report(j.Move, StageFencing, 0)
 		if err := j.shrinkLog(ctx); err != nil {
-			return err
+			return false, err
 		}
-		handed := false
-		_, err := j.source.tryLocked(ctx, j.Genes, j.cfg.FenceWait, j.checkUnchanged, func(ctx context.Context) error {
+		_, err = j.source.tryLocked(ctx, j.Genes, j.cfg.FenceWait, j.checkUnchanged, func(ctx context.Context) error {
 			j.report(j.Move, StageFenced, 0)
 			backlog, err := texts(ctx, j.source.conn, "SELECT id FROM shardgene_changes WHERE move = ? LIMIT 1 OFFSET ?", j.id, maxFencedChanges)
 			if err != nil || len(backlog) > 0 {
@@ -204,7 +208,7 @@ func (j *job) handOver(ctx context.Context) error {
 			j.target.writeTimeout = j.cfg.FenceWait
 			_, err = j.replay(ctx, false)
 			j.target.writeTimeout = 0
-			if isError(err, interrupted, deadlock, lockWaitTimeout) {
+			if isError(err, interrupted) || dialect.Contended(err) {
 				return nil
 			} else if err != nil {
 				return err
@@ -212,17 +216,11 @@ func (j *job) handOver(ctx context.Context) error {
 			handed = true
 			return j.source.change(ctx, j.Genes, "state = 'gone', owner = peer, gave = 1", "state = 'copying' AND move = ?", j.id)
 		})
-		if err != nil {
-			return err
-		}
-		if handed {
+		if handed && err == nil {
 			j.report(j.Move, StageHandedOver, 0)
-			return nil
 		}
-		if err := background.Pause(ctx, retryPause); err != nil {
-			return err
-		}
-	}
+		return handed, err
+	})
 }
 
 // announce records in the target's catalog that it owns the genes, and removes the change log and idle triggers.

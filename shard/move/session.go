@@ -7,7 +7,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -17,21 +16,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// MySQL's error numbers.
+// The MySQL error numbers that only the mover handles. Package dialect recognizes the others.
 const (
-	duplicateKey     = 1062
-	accessDenied     = 1142
-	lockWaitTimeout  = 1205
-	deadlock         = 1213
 	interrupted      = 1317
 	needsSuper       = 1419
 	executionTimeout = 3024
 )
 
-func isError(err error, numbers ...uint16) bool {
-	failure, ok := errors.AsType[*mysql.MySQLError](err)
-	return ok && slices.Contains(numbers, failure.Number)
-}
+func isError(err error, number uint16) bool { return errors.Is(err, &mysql.MySQLError{Number: number}) }
 
 // texts returns the values of a query that selects one column.
 func texts(ctx context.Context, conn dialect.Conn, query string, args ...any) (all []string, err error) {
@@ -122,7 +114,7 @@ func (s *session) interrupt(ctx context.Context) {
 func (s *session) write(ctx context.Context, query string, args ...any) error {
 	if s.writeTimeout == 0 {
 		for {
-			if err := s.exec(ctx, query, args...); !isError(err, lockWaitTimeout, deadlock) {
+			if err := s.exec(ctx, query, args...); !dialect.Contended(err) {
 				return err
 			}
 		}
@@ -157,7 +149,7 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 				wait.Milliseconds(), catalog.OneOf("gene", genes)), s.Name)
 	}
 	switch {
-	case isError(err, executionTimeout, deadlock, lockWaitTimeout):
+	case isError(err, executionTimeout) || dialect.Contended(err):
 		err = nil
 	case err == nil:
 		err = do(ctx)
@@ -175,6 +167,18 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 // retryPause is the time between tries while a long transaction is in the way. Writers run freely during it.
 const retryPause = 500 * time.Millisecond
 
+// retry calls try, with a retryPause in between, until it is done or fails.
+func retry(ctx context.Context, try func() (done bool, err error)) error {
+	for {
+		if done, err := try(); done || err != nil {
+			return err
+		}
+		if err := background.Pause(ctx, retryPause); err != nil {
+			return err
+		}
+	}
+}
+
 // change updates the genes' catalog rows. It fails unless all of them meet the condition.
 func (s *session) change(ctx context.Context, genes []int, set, condition string, args ...any) error {
 	result, err := s.conn.ExecContext(ctx, fmt.Sprintf("UPDATE shardgene_genes SET %s, version = version + 1 WHERE %s AND %s AND shard = ?",
@@ -190,17 +194,8 @@ func (s *session) change(ctx context.Context, genes []int, set, condition string
 
 // mark runs change under the lock on those rows, and retries while a long transaction is in the way.
 func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, condition string, args ...any) error {
-	for {
-		ok, err := s.tryLocked(ctx, genes, m.cfg.FenceWait, nil, func(ctx context.Context) error {
-			return s.change(ctx, genes, set, condition, args...)
-		})
-		if err == nil && !ok {
-			err = background.Pause(ctx, retryPause)
-		}
-		if ok || err != nil {
-			return s.wrap(err)
-		}
-	}
+	change := func(ctx context.Context) error { return s.change(ctx, genes, set, condition, args...) }
+	return s.wrap(retry(ctx, func() (bool, error) { return s.tryLocked(ctx, genes, m.cfg.FenceWait, nil, change) }))
 }
 
 // tryDDL runs a statement that needs a table's metadata lock. While it waits for open transactions, it blocks
@@ -220,7 +215,7 @@ func (m *Mover) tryDDL(ctx context.Context, s *shardState, statement string) (ok
 	for {
 		select {
 		case err := <-done:
-			if isError(err, interrupted, lockWaitTimeout, deadlock) {
+			if isError(err, interrupted) || dialect.Contended(err) {
 				return false, nil
 			}
 			return err == nil, err

@@ -58,8 +58,8 @@ func (m *Mover) describe(ctx context.Context, s *shardState, spec table.Declared
 	return t, s.wrap(err)
 }
 
-// on returns the table's quoted name on a shard.
-func (t *storedTable) on(s *shardState) string { return dialect.Quote(t.Name + s.Suffix) }
+// nameOf returns the table's quoted name on the shard.
+func (s *shardState) nameOf(t *storedTable) string { return dialect.Quote(t.Name + s.Suffix) }
 
 // stored returns the columns that an INSERT sets.
 func (t *storedTable) stored() []column {
@@ -152,7 +152,7 @@ func scanRows(ctx context.Context, conn dialect.Conn, width int, query string, a
 
 // keys returns the primary keys of the selected rows. tail is the part of the query after WHERE.
 func (t *storedTable) keys(ctx context.Context, s *session, tail string, args []any) (keys []row, err error) {
-	err = scanRows(ctx, s.conn, len(t.key), fmt.Sprintf("SELECT %s FROM %s WHERE %s", t.readKey(), t.on(s.shardState), tail), args,
+	err = scanRows(ctx, s.conn, len(t.key), fmt.Sprintf("SELECT %s FROM %s WHERE %s", t.readKey(), s.nameOf(t), tail), args,
 		func(key row) error { keys = append(keys, key); return nil })
 	return keys, s.wrap(err)
 }
@@ -162,7 +162,7 @@ func (t *storedTable) keys(ctx context.Context, s *session, tail string, args []
 func (t *storedTable) remove(ctx context.Context, s *session, genes []int, keys []row) error {
 	among, args := t.among(keys)
 	return s.wrap(s.write(ctx,
-		fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", t.on(s.shardState), among, catalog.OneOf(t.gene, genes)), args...))
+		fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", s.nameOf(t), among, catalog.OneOf(t.gene, genes)), args...))
 }
 
 func (t *storedTable) sameShape(other *storedTable) bool {

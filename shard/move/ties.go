@@ -35,9 +35,9 @@ func (j *job) checkKeys(ctx context.Context, t *storedTable) error {
 		if err != nil || len(found) == 0 {
 			return source.wrap(err)
 		}
-		return refuse("on shard %q the table %s has rows %s; shardgene doctor lists them", source.Name, t.on(source), problem)
+		return refuse("on shard %q the table %s has rows %s; shardgene doctor lists them", source.Name, source.nameOf(t), problem)
 	}
-	if err := none(fmt.Sprintf("SELECT 1 FROM %s WHERE COALESCE(%s, -1) < 0", t.on(source), t.gene),
+	if err := none(fmt.Sprintf("SELECT 1 FROM %s WHERE COALESCE(%s, -1) < 0", source.nameOf(t), t.gene),
 		"without a key, which would be left behind"); err != nil || !j.schema.HasOld() {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/table"
@@ -48,7 +47,7 @@ func (m *Mover) trigger(s *shardState, t *storedTable, event string, images ...s
 	DECLARE v_state, v_move VARBINARY(32);
 	IF @shardgene_mover IS NULL THEN%s
 	END IF;
-END`, name, event, t.on(s), steps)}
+END`, name, event, s.nameOf(t), steps)}
 }
 
 // triggersOn maps the name of each of the mover's triggers in the shard's database to its table.
@@ -93,11 +92,8 @@ func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*st
 	}
 	for _, t := range tables {
 		for _, statement := range m.triggerDDL(s, t, present) {
-			for done := false; !done && err == nil; {
-				done, err = m.tryDDL(ctx, s, statement)
-				if !done && err == nil {
-					err = background.Pause(ctx, retryPause)
-				}
+			if err == nil {
+				err = retry(ctx, func() (bool, error) { return m.tryDDL(ctx, s, statement) })
 			}
 		}
 	}
@@ -105,7 +101,7 @@ func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*st
 	case isError(err, needsSuper):
 		return refuse("shard %q logs binary changes, so this account may not create triggers; SET GLOBAL log_bin_trust_function_creators = 1",
 			s.Name)
-	case isError(err, accessDenied):
+	case dialect.TableDenied(err):
 		return refuse("shard %q: %v; grant the mover's account SELECT, INSERT, UPDATE, DELETE, CREATE, REFERENCES and TRIGGER", s.Name, err)
 	}
 	return s.wrap(err)
@@ -146,8 +142,7 @@ func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 // dropIdleTriggers drops the triggers of a shard that is in no move and has never given a gene away. If a long
 // transaction blocks that, it gives up after three tries: leftover triggers only slow down writes.
 func (m *Mover) dropIdleTriggers(ctx context.Context, s *shardState) error {
-	if err := m.read(ctx, s); err != nil ||
-		slices.ContainsFunc(slices.Collect(maps.Values(s.genes)), func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {
+	if err := m.read(ctx, s); err != nil || s.anyGene(func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {
 		return err
 	}
 	present, err := triggersOn(ctx, s)

@@ -21,7 +21,7 @@ func (j *job) digests(ctx context.Context, t *storedTable, columns []column, con
 	for i, s := range [...]*session{j.source, j.target} {
 		query := fmt.Sprintf(
 			"SELECT COUNT(*), COALESCE(SUM(CAST(CONV(LEFT(SHA2(CONCAT_WS(',', %s), 256), 15), 16, 10) AS UNSIGNED)), 0) FROM %s WHERE %s AND %s",
-			strings.Join(values, ", "), t.on(s.shardState), catalog.OneOf(t.gene, j.Genes), condition)
+			strings.Join(values, ", "), s.nameOf(t), catalog.OneOf(t.gene, j.Genes), condition)
 		if err := s.conn.QueryRowContext(ctx, query, args...).Scan(&both[i].rows, &both[i].checksum); err != nil {
 			return both, s.wrap(err)
 		}

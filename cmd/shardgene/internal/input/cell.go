@@ -116,10 +116,7 @@ func integer(cell string) (int64, error) {
 
 // LooksRounded reports whether n has only zeros after the 15 digits that a spreadsheet keeps.
 func LooksRounded(n int64) bool {
-	if n < 1e15 {
-		return false
-	}
-	return strings.Trim(strconv.FormatInt(n, 10)[15:], "0") == ""
+	return n >= 1e15 && strings.Trim(strconv.FormatInt(n, 10)[15:], "0") == ""
 }
 
 var (
