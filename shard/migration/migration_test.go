@@ -115,8 +115,8 @@ func (s *shop) requireApplies(name, sql, want string) {
 }
 
 const createTables = `CREATE TABLE users (id BIGINT PRIMARY KEY);
-CREATE TABLE orders (id BIGINT PRIMARY KEY, user_id BIGINT NOT NULL, cents INT,
-  CONSTRAINT sane CHECK (cents >= 0)); -- a comment; with a semicolon
+CREATE TABLE orders (id BIGINT PRIMARY KEY, user_id BIGINT NOT NULL, cents INT, ` +
+	`CONSTRAINT sane CHECK (cents >= 0)); -- a comment; with a semicolon
 CREATE TABLE IF NOT EXISTS items (
 	id BIGINT, user_id BIGINT, order_id BIGINT, note VARCHAR(20) DEFAULT 'orders; it''s',
 	PRIMARY KEY (id), CONSTRAINT of_order FOREIGN KEY (order_id) REFERENCES orders (id));;
@@ -245,8 +245,8 @@ func TestAStepWhoseOutcomeWasLostIsNotAppliedTwice(t *testing.T) {
 		s.requireApplies(name, script, c.want)
 		var indexes int
 		require.NoError(t,
-			s.direct(1).Raw("SELECT COUNT(*) FROM information_schema.statistics WHERE table_schema "+
-				"= DATABASE() AND table_name = 'orders_1' AND column_name = 'cents'").Scan(&indexes).Error)
+			s.direct(1).Raw("SELECT COUNT(*) FROM information_schema.statistics "+
+				"WHERE table_schema = DATABASE() AND table_name = 'orders_1' AND column_name = 'cents'").Scan(&indexes).Error)
 		require.Equal(t, i+1, indexes)
 	}
 }
