@@ -70,7 +70,6 @@ func TestAnyOtherAbandonedChangeIsUndoneByTheNextStatement(t *testing.T) {
 }
 
 func TestAStepWhoseOutcomeCannotBeToldStopsAndAsks(t *testing.T) {
-	t.Parallel()
 	s, wire := newShop(t, "mysql").build(), testserver.NewWire()
 	_, err := s.apply(migration.Options{}, "2.sql", "ALTER TABLE orders ADD a INT, ADD b INT")
 	require.NoError(t, err)

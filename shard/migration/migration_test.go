@@ -223,7 +223,6 @@ func TestARunGoesOnAfterAFailure(t *testing.T) {
 }
 
 func TestAStepWhoseOutcomeWasLostIsNotAppliedTwice(t *testing.T) {
-	t.Parallel()
 	s, wire := newShop(t, "mysql").build(), testserver.NewWire()
 	for i, dsn := range s.dsns {
 		s.dsns[i] = wire.DSN(dsn)

@@ -15,10 +15,11 @@ import (
 // Existing names the sharded tables that other instances can be writing: those that are there
 // already, in a cluster that is set up.
 func (x *Indexes) Existing(ctx context.Context) (names []string, err error) {
-	if !x.Schema.HasLookups || len(x.owners()) == 0 {
+	owners := x.owners()
+	if !x.Schema.HasLookups || len(owners) == 0 {
 		return nil, nil
 	}
-	s := x.owners()[0]
+	s := owners[0]
 	stored, err := x.Schema.Dialect.Tables(ctx, s.DB.Pool)
 	for _, t := range x.Schema.Lineage {
 		if check.HasTable(stored, t.Name+s.Suffix) {

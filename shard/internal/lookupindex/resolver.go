@@ -24,7 +24,7 @@ type ValuesFunc func(ctx context.Context, plan *sqlplan.Plan, column *table.Colu
 //
 // A row with an old number is placed by its key, so a look-up finds that key. It tries these sources in order:
 // what the transaction has stored, Config.FindOld, and then an index or all shards. A value counts as absent
-// only if a complete index lacks it, or the shards have answered forevery gene.
+// only if a complete index lacks it, or the shards have answered for every gene.
 type Resolver struct {
 	Schema *placement.Schema
 	Owners route.Owners

@@ -144,7 +144,9 @@ func (r *Request) empty(ctx context.Context) error {
 	// A row with an old number may still be inserted, so use the shard that the newly assigned key leads to.
 	if r.found.Old != nil {
 		for gene := range r.assigned.All() {
-			s, _, err = r.caller.Owners.Owner(ctx, gene)
+			if s, _, err = r.caller.Owners.Owner(ctx, gene); err != nil {
+				return err
+			}
 		}
 	}
 	r.Kind, r.Legs = Empty, append(r.Legs, Leg{Shard: s})

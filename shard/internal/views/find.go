@@ -55,6 +55,7 @@ func (f *Finder) programs(ctx context.Context, home dialect.Conn) ([]dialect.Pro
 	sources := map[dialect.Program]string{}
 	if last := f.sources.Load(); last != nil {
 		sources = maps.Clone(*last)
+		maps.DeleteFunc(sources, func(p dialect.Program, _ string) bool { return !slices.Contains(programs, p) })
 	}
 	for i := 0; i < len(programs) && err == nil; i++ {
 		source, known := sources[programs[i]]
