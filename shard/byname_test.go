@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
@@ -164,4 +165,47 @@ func TestOldNumbersLookUpsAndShardIDsWorkWithoutModels(t *testing.T) {
 		requireRefused(t, w.db.Exec("INSERT INTO stubs VALUES (1, 2, 7)").Error, shard.ErrGeneMismatch, "stubs")
 		requireRefused(t, scatter(w.db).Exec("SELECT * FROM stubs WHERE id = 1").Error, shard.ErrNoShardKey, "stubs")
 	})
+}
+
+func TestAnUpsertWithoutAModelTakesNoOtherColumnForItsNumber(t *testing.T) {
+	t.Parallel()
+	declared := tickets
+	declared.PerShard = []string{"seq"}
+	w := namedWorld(t, onMySQL, declared)
+	w.onEachShard(t, "CREATE TABLE tickets%s (no BIGINT PRIMARY KEY, seq BIGINT NOT NULL AUTO_INCREMENT UNIQUE, "+
+		"user_id BIGINT NOT NULL, seat INT, n INT, UNIQUE KEY (user_id, seat))")
+	first, second := map[string]any{"user_id": 1, "seat": 1, "n": 1}, map[string]any{"user_id": 1, "seat": 1, "n": 2}
+	require.NoError(t, w.db.Table("tickets").Create(first).Error)
+	require.NoError(t, w.db.Table("tickets").Clauses(clause.OnConflict{DoUpdates: clause.AssignmentColumns([]string{"n"})}).Create(second).Error)
+	require.EqualValues(t, first["no"], second["no"])
+}
+
+func TestFormatsAreRecordedInsideTheFirstTransactionThatWrites(t *testing.T) {
+	t.Parallel()
+	eachEngine(t, func(t *testing.T, e engine) {
+		formatted := tickets
+		formatted.Formats = map[string]orderno.Format{"no": {Prefix: "T", CheckDigit: true}}
+		w := namedWorld(t, e, formatted)
+		w.onEachShard(t, "CREATE TABLE tickets%s (no VARCHAR(32) PRIMARY KEY, user_id BIGINT NOT NULL, seat INT)")
+		for i := range w.cfg.Shards {
+			w.cfg.Shards[i].Pool.MaxOpen = 1
+		}
+		require.NoError(t, w.install(t))
+		require.NoError(t, w.db.Transaction(func(tx *gorm.DB) error {
+			run(t, tx, "UPDATE tickets SET seat = 2 WHERE user_id = 1")
+			return tx.Table("tickets").Create(map[string]any{"user_id": 1}).Error
+		}))
+	})
+}
+
+func TestAModelMayHoldThePerShardIDOfATableWithoutOne(t *testing.T) {
+	t.Parallel()
+	type Memo struct{ ID, UserID, StubSeq int64 }
+	w := planWorld(t, onSQLite, true)
+	w.onEachShard(t, "CREATE TABLE stubs%s (seq INTEGER PRIMARY KEY, user_id BIGINT NOT NULL)")
+	w.cfg.Tables = []shard.Table{
+		{Model: &Memo{}, Key: "user_id", Numbers: []string{"id"}}, {Name: "stubs", Key: "user_id", PerShard: []string{"seq"}},
+	}
+	w.start(t)
+	requireRefused(t, scatter(w.db).Find(&[]Memo{}, "stub_seq = 1").Error, shard.ErrNoShardKey, "memos")
 }

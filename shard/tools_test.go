@@ -1,6 +1,7 @@
 package shard_test
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
@@ -111,4 +112,31 @@ func TestAToolSaysWhyItCannotUseACluster(t *testing.T) {
 	requireAllFail(cluster, `needs 4 connections of a *sql.DB to "db0"`)
 	require.NoError(t, cluster.Close())
 	requireAllFail(cluster, "closed")
+}
+
+func TestAStartThatIsTriedAgainInspectsTheShardsAgain(t *testing.T) {
+	t.Parallel()
+	w := namedWorld(t, onMySQL, tickets)
+	w.onEachShard(t, "CREATE TABLE tickets%s (no BIGINT PRIMARY KEY, user_id INT NOT NULL)")
+	require.NoError(t, w.db.Table("tickets").Create(map[string]any{"user_id": 1}).Error)
+	home := w.plain(t, w.homeDSN, gorm.Config{})
+	run(t, home, "CREATE TABLE tickets (no BIGINT PRIMARY KEY)", "INSERT INTO tickets VALUES (1)")
+	require.Error(t, w.install(t))
+	run(t, home, "DROP TABLE tickets")
+	require.NoError(t, w.db.Use(w.cluster))
+	require.NoError(t, w.db.Table("tickets").Create(map[string]any{"user_id": 1}).Error)
+	lax := w.db.Exec("INSERT IGNORE INTO tickets (no, user_id) VALUES (1048576, ?)", 1<<32).Error
+	requireRefused(t, lax, shard.ErrNoShardKey, "tickets")
+	require.ErrorContains(t, lax, "changes its gene")
+}
+
+func TestAMigrationSparesADatabaseInMemory(t *testing.T) {
+	t.Parallel()
+	e := onSQLite
+	e.newDSN = func(*testing.T) string { return "file:" + rand.Text() + "?mode=memory&cache=shared" }
+	w := newWorld(t, e)
+	w.order(t, 1)
+	script := migration.Script{Name: "1.sql", SQL: "ALTER TABLE orders ADD COLUMN note TEXT"}
+	require.ErrorIs(t, migration.Of(w.cluster).Apply(t.Context(), migration.Options{}, script), migration.ErrRefused)
+	require.Equal(t, 1, value[int](t, w.db, "SELECT COUNT(*) FROM orders WHERE user_id = 1"))
 }

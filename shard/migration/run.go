@@ -41,6 +41,9 @@ func (m Migrator) newRun(opts Options) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
+	if slices.ContainsFunc(c.Databases(), func(db *pool.Database) bool { return db.InMemory }) {
+		return nil, errors.Join(fmt.Errorf("%w: a database in memory would go with the migration's connection; use files", ErrRefused), c.Close())
+	}
 	return &run{Options: opts, cluster: c, dialect: c.Topology.Dialect,
 		snapshots: map[*pool.Database]*catalog.Snapshot{}, indexed: map[string]string{}}, nil
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // A table without a model gets its columns from the first shard that is inspected, usually at the start. A program
-// with only such tables may be a read-only tool, so it writes nothing of its own until its first INSERT.
+// with only such tables may be a read-only tool, so it writes nothing of its own until its first write.
 
 // Described returns the table with its columns. If it was not there at the start, it asks a shard again.
 // Only a Place.DB may go on with a table that is still not described.
@@ -51,24 +51,25 @@ func (e *Engine) Describing(ctx context.Context, s *send.Session, plan *sqlplan.
 	return plan, nil
 }
 
-// beginInserts records the formats before the first INSERT. An instance with models does that at its start.
-func (e *Engine) beginInserts(ctx context.Context) error {
-	if e.inserts.Load() {
+// beginWriting records the formats before the first write, which on SQLite would lock the catalog's file. An
+// instance with models does that at its start.
+func (e *Engine) beginWriting(ctx context.Context) error {
+	if e.writes.Load() {
 		return nil
 	}
 	err := e.Topology.RecordFormats(ctx)
-	e.inserts.CompareAndSwap(false, err == nil)
+	e.writes.CompareAndSwap(false, err == nil)
 	return err
 }
 
 func (e *Engine) recordFormats(ctx context.Context) error {
-	return e.onceInserting(e.Topology.RecordFormats)(ctx)
+	return e.onceWriting(e.Topology.RecordFormats)(ctx)
 }
 
-// onceInserting wraps background work that writes, so that it is skipped until the instance has inserted a row.
-func (e *Engine) onceInserting(work func(context.Context) error) func(context.Context) error {
+// onceWriting wraps background work that writes, so that it is skipped until the instance writes rows.
+func (e *Engine) onceWriting(work func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
-		if !e.inserts.Load() {
+		if !e.writes.Load() {
 			return nil
 		}
 		return work(ctx)

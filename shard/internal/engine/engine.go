@@ -76,8 +76,8 @@ type Engine struct {
 	// memory turns merged rows into *sql.Rows.
 	memory     rows.DB
 	statements sync.Pool // of zero *statement
-	// inserts is true once this instance is known to create rows; see beginInserts.
-	inserts atomic.Bool
+	// writes is true once this instance is known to write rows; see beginWriting.
+	writes atomic.Bool
 	// countedOnShards is true once SQL_CALC_FOUND_ROWS was used on a sharded table outside a transaction.
 	countedOnShards atomic.Bool
 }
@@ -112,7 +112,7 @@ func (e *Engine) Attach(front Front) {
 	e.Observer.ScattersByTable = map[string]*atomic.Int64{}
 	for _, t := range e.Schema.Tables() {
 		e.Observer.ScattersByTable[t.Name] = new(atomic.Int64)
-		e.inserts.CompareAndSwap(false, !t.ByName())
+		e.writes.CompareAndSwap(false, !t.ByName())
 	}
 }
 
@@ -157,10 +157,10 @@ func (e *Engine) StartJobs() {
 		jobs.Every(numbering.RefreshEvery, background.Job{Name: "read the claims on machine ids"}, e.Numbering.Refresh)
 	}
 	if len(e.Schema.Formats.All) > 0 {
-		jobs.Every(catalog.DefaultTrust/3, background.Job{Name: "record formats"}, e.onceInserting(e.Topology.FinishFormats))
+		jobs.Every(catalog.DefaultTrust/3, background.Job{Name: "record formats"}, e.onceWriting(e.Topology.FinishFormats))
 	}
 	if e.Schema.HasLookups {
-		jobs.Every(lookupindex.CleanEvery, background.Job{Name: "clean the look-up indexes"}, e.onceInserting(func(ctx context.Context) error {
+		jobs.Every(lookupindex.CleanEvery, background.Job{Name: "clean the look-up indexes"}, e.onceWriting(func(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
 			_, err := e.Indexes.Clean(ctx)

@@ -69,6 +69,7 @@ func (e *Engine) attempt(ctx context.Context, st *statement) (Outcome, error) {
 	if st.want == send.RouteOnly {
 		return Outcome{}, nil
 	}
+	// All its shards must see the same NOW(). Reports and savepoints leave the pipeline here.
 	if s, r, err = e.AtOneMoment(ctx, s, r); err != nil {
 		return Outcome{}, err
 	}
@@ -161,7 +162,8 @@ func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error
 	if err == nil || st.route == nil {
 		return out, err
 	}
-	// Only the shards can show that a merge will not do. Steps do not repeat the sort keys, and so need fewer placeholders.
+	// Two failures show only after sending: Go cannot sort the returned values, or the added sort keys need too
+	// many placeholders. Steps avoid both.
 	if errors.Is(err, merge.ErrUnsortable) || (dialect.TooManyArguments(err) && st.route.Merges()) {
 		out, err = e.inSteps(ctx, st, st.session)
 	}
@@ -192,8 +194,8 @@ func (e *Engine) plan(ctx context.Context, st *statement) (err error) {
 	s := st.session
 	if st.record.Plan.ByName != nil {
 		st.record.Plan, err = e.Describing(ctx, s, st.record.Plan)
-		if err == nil && st.record.Plan.Inserts && s.Direct == nil && st.want != send.RouteOnly {
-			err = e.beginInserts(ctx)
+		if err == nil && st.record.Plan.Kind == sqlplan.Write && s.Direct == nil && st.want != send.RouteOnly {
+			err = e.beginWriting(ctx)
 		}
 		if err != nil {
 			return err
@@ -212,12 +214,13 @@ func (e *Engine) resolver(s *send.Session) lookupindex.Resolver {
 	return lookupindex.Resolver{Schema: e.Schema, Owners: s.Owners, FindOld: e.Config.FindOld, Indexes: e.Indexes, Session: s}
 }
 
-// admit checks all that can refuse a routed statement. It returns the route as the guard and the transaction have completed it.
+// admit checks a routed statement against old numbers, home's views, the move guard and the transaction's rules.
+// It may return a changed copy of the route.
 func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*route.Route, error) {
 	s := st.session
 	var err error
 	if len(r.Old.Claims) > 0 {
-		err = e.resolver(s).CheckClaims(ctx, r)
+		err = e.resolver(s).CheckClaims(ctx, r) // another gene's row may have an old number that it stores
 	}
 	if err == nil && s.Direct == nil && s.Step == nil {
 		err = e.Views.Check(ctx, st.record.Plan)

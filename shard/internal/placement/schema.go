@@ -96,7 +96,7 @@ func New(d *dialect.Dialect, rules Rules, declared table.Lineage, shapes []*tabl
 		s.Formats.Add(t.Declared.Formats)
 		tables, s.HasLookups = append(tables, t), s.HasLookups || len(t.Lookups) > 0
 	}
-	s.publish(tables, tables)
+	s.publish(tables)
 	return s, nil
 }
 
@@ -110,7 +110,7 @@ func (s *Schema) Describe(stored map[string]*dialect.Stored, suffix string) (obj
 	s.describing.Lock()
 	defer s.describing.Unlock()
 	objections = map[string]error{}
-	tables, fresh := slices.Clone(s.Tables()), []*table.Table(nil)
+	tables := slices.Clone(s.Tables())
 	for i, t := range tables {
 		found := stored[t.Name+suffix]
 		if t.Described() || found == nil {
@@ -123,11 +123,11 @@ func (s *Schema) Describe(stored map[string]*dialect.Stored, suffix string) (obj
 		if err != nil {
 			objections[t.Name] = err
 		} else {
-			tables[i], fresh = described, append(fresh, described)
+			tables[i] = described
 		}
 	}
-	if fresh != nil {
-		s.publish(tables, fresh)
+	if !slices.Equal(tables, s.Tables()) {
+		s.publish(tables)
 	}
 	return objections
 }
@@ -148,9 +148,9 @@ func (s *Schema) Objections(t *table.Table, stored []dialect.Column) []error {
 // LacksKey reports whether the table needs a key for its old rows, and has none.
 func (s *Schema) LacksKey(t *table.Table) bool { return s.HasOld() && t.Described() && !t.HasKey() }
 
-// publish makes tables the current set. No statement has used those in fresh yet.
-func (s *Schema) publish(tables, fresh []*table.Table) {
-	for _, t := range fresh {
+// publish makes tables the current set.
+func (s *Schema) publish(tables []*table.Table) {
+	for _, t := range tables {
 		t.MarkShardIDs(tables)
 	}
 	byName := map[string]*table.Table{}

@@ -128,6 +128,9 @@ func (s *Set) share(name string, opened Opened, known []*Database, list *[]*Data
 // SetHome records the database that the application has opened. If cacheSize is not zero, it limits each
 // database's prepared statements.
 func (s *Set) SetHome(home Opened, cacheSize int) {
+	if s.Home != nil {
+		_ = s.Home.close() // a start has failed, and is tried again
+	}
 	s.Home = newDatabase(HomeName, home)
 	for _, db := range s.all() {
 		db.statements.size = cacheSize

@@ -12,7 +12,7 @@ import (
 
 // noteShardIDs sets the plan's NamesShardID, PicksByShardID and GroupsByShardID.
 func (p *parser) noteShardIDs() {
-	if !p.hasColumn(func(c *table.Column) bool { return c.PerShardID }) {
+	if !p.hasColumn(func(c *table.Column) bool { return c.PerShardID() }) {
 		return
 	}
 	p.plan.NamesShardID = p.namesShardID()
@@ -48,7 +48,7 @@ func (p *parser) onlyShardID(b *block, keys []part) (found bool) {
 		if c != nil && c.Role != table.Plain {
 			return false
 		}
-		found = found || (c != nil && c.PerShardID && !p.starts(key, "MIN", "MAX"))
+		found = found || (c != nil && c.PerShardID() && !p.starts(key, "MIN", "MAX"))
 	}
 	return found
 }
@@ -90,7 +90,7 @@ func (p *parser) namesShardID() bool {
 	for _, b := range p.blocks {
 		for _, ref := range b.refs {
 			for name, column := range ref.columns {
-				if column != nil && column.PerShardID {
+				if column != nil && column.PerShardID() {
 					aliases[name] = append(aliases[name], dialect.Fold(ref.alias))
 				}
 			}

@@ -97,7 +97,7 @@ func (p *parser) pagesByShardID(b *block) bool {
 		return false
 	}
 	c := p.sortColumn(b, b.clauses["ORDER"])
-	return c.Column != nil && c.PerShardID
+	return c.Column != nil && c.PerShardID()
 }
 
 // picksByLimitedSubquery detects "WHERE x IN (SELECT ... LIMIT n)", which limits a write on a database

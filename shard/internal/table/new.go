@@ -3,6 +3,7 @@ package table
 import (
 	"fmt"
 	"regexp"
+	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -129,8 +130,9 @@ func (t *Table) addGeneColumn(name string, role Role, rules Rules) error {
 		t.object(fmt.Sprintf("the column %q is too narrow for a number", name),
 			"in "+t.source()+", use orderno.ID, int64, or a string of size 19 or more")
 	}
-	// A shard's table has lost its AUTO_INCREMENT, so there an integer primary key counts as one.
-	if role == Number && (column.AutoIncrement || (t.ByName() && column.Primary && !column.Text)) {
+	// A shard's table has lost its AUTO_INCREMENT, so there an integer primary key counts as one, unless another column is.
+	lostIt := t.ByName() && column.Primary && !column.Text && !slices.ContainsFunc(t.InOrder, func(c *Column) bool { return c.AutoIncrement })
+	if role == Number && (column.AutoIncrement || lostIt) {
 		t.AutoID = column
 	}
 	if role == Parent {

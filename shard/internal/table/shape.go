@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -38,7 +39,7 @@ var declaredLength = regexp.MustCompile(`^\w+\((\d+)\)`)
 // NewColumn takes a SQL type such as varchar(20), or one of GORM's: string, bytes, bool, int,
 // uint, float or time. size is the length of a string or of bytes, or zero for no limit.
 func NewColumn(name, typeName string, size int) *Column {
-	c := &Column{Name: name, Type: dialect.Fold(typeName)}
+	c := &Column{Name: name, Type: dialect.Fold(typeName), perShardID: new(atomic.Bool)}
 	sized := c.Type == "string" || c.Type == "bytes"
 	c.Text = sized || c.TypeHas("char", "text", "binary", "blob")
 	c.Temporal = c.TypeHas("date", "time")

@@ -10,6 +10,7 @@ package table
 
 import (
 	"strings"
+	"sync/atomic"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
@@ -74,8 +75,8 @@ type Column struct {
 	UniqueAlone bool
 	// Refers lists the columns that this one refers to, according to the model's associations.
 	Refers []Ref
-	// PerShardID marks a primary key whose values repeat on other shards, or a column that holds one.
-	PerShardID bool
+	// perShardID may be set while the column is in use, when a table without a model is first described.
+	perShardID *atomic.Bool
 	// Lookup marks one of its table's Lookups.
 	Lookup bool
 

@@ -25,7 +25,9 @@ func (t *Table) addUniqueKeys(keys []UniqueKey) error {
 		case alone && len(key.Columns) == 1 && !key.Partial && first.Lookup:
 		case slices.ContainsFunc(t.Declared.PerShard, names):
 			t.PerShard = append(t.PerShard, key)
-			first.PerShardID = first.PerShardID || key.Name == PrimaryKey
+			if key.Name == PrimaryKey && first.Name != "" {
+				first.perShardID.Store(true)
+			}
 		case alone && first.AutoIncrement:
 			t.object(fmt.Sprintf("the auto-increment column %q would repeat its values on every shard", first.Name),
 				"list it in Numbers, or in PerShard if repeats do no harm")
@@ -66,18 +68,21 @@ func (t *Table) anchor(key UniqueKey) bool {
 	return optional != nil
 }
 
+// PerShardID reports whether the column is a primary key whose values repeat on other shards, or holds one.
+func (c *Column) PerShardID() bool { return c.perShardID != nil && c.perShardID.Load() }
+
 // MarkShardIDs finds the columns that hold another table's PerShard id, by an association or by a
 // name such as order_id.
 func (t *Table) MarkShardIDs(all []*Table) {
 	for _, parent := range all {
-		ids := slices.DeleteFunc(slices.Clone(parent.InOrder), func(c *Column) bool { return !c.PerShardID })
+		ids := slices.DeleteFunc(slices.Clone(parent.InOrder), func(c *Column) bool { return !c.PerShardID() })
 		if !parent.Described() && KeyOn(PrimaryKey, "id").Names(parent.Declared.PerShard) {
 			ids = []*Column{{Table: parent.Name, Name: "id"}}
 		}
 		for _, id := range ids {
 			for _, column := range t.InOrder {
 				holds := slices.Contains(column.Refers, id.Ref()) || strings.EqualFold(column.Name, NameFor(parent.Name, id.Name))
-				column.PerShardID = column.PerShardID || (holds && column.Role == Plain)
+				column.perShardID.CompareAndSwap(false, holds && column.Role == Plain)
 			}
 		}
 	}

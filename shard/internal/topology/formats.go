@@ -18,7 +18,7 @@ import (
 // their names. If two instances have different formats, only the one that wins on the first shard continues.
 
 // RecordFormats adds the config's formats to the catalogs that lack them. An instance with a read-only account
-// leaves that to another instance.
+// leaves that to another instance. It uses the side pools, since its caller may be in a transaction.
 func (t *Topology) RecordFormats(ctx context.Context) error {
 	if len(t.Checker.Schema.Formats.All) == 0 {
 		return nil
@@ -82,9 +82,9 @@ func (t *Topology) FinishFormats(ctx context.Context) error {
 func (t *Topology) addedFormats(ctx context.Context, s *Shard) ([]catalog.TableDifference, error) {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	shard := t.describe(s, s.DB.Pool)
+	shard := t.describe(s, t.Apart(s.DB))
 	var err error
-	if shard.Differences, err = t.Catalog(s.DB.Pool).CompareTables(ctx, s.Name, catalog.Definitions(t.Checker.Schema.Lineage)); err != nil {
+	if shard.Differences, err = t.Catalog(t.Apart(s.DB)).CompareTables(ctx, s.Name, catalog.Definitions(t.Checker.Schema.Lineage)); err != nil {
 		return nil, err
 	}
 	if err := t.Checker.Definitions(shard); err != nil {
@@ -100,7 +100,7 @@ func (t *Topology) addedFormats(ctx context.Context, s *Shard) ([]catalog.TableD
 func (t *Topology) checkReadyForFormats(ctx context.Context, s *Shard) error {
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	tables, err := check.ReadTables(ctx, t.Checker.Schema, s.DB.Pool, s.Name, s.Suffix)
+	tables, err := check.ReadTables(ctx, t.Checker.Schema, t.Apart(s.DB), s.Name, s.Suffix)
 	if err != nil {
 		return fault.OnShard(s.Name, err)
 	}
@@ -113,7 +113,7 @@ func (t *Topology) checkReadyForFormats(ctx context.Context, s *Shard) error {
 			return fault.OnShard(s.Name, err)
 		}
 		geneInText := !tbl.HasKey() && slices.ContainsFunc(tbl.Carriers, func(c *table.Column) bool { return c.Text })
-		if geneInText && check.HasOutdatedTriggers(ctx, t.Dialect, s.DB.Pool, tbl.Name+s.Suffix) {
+		if geneInText && check.HasOutdatedTriggers(ctx, t.Dialect, t.Apart(s.DB), tbl.Name+s.Suffix) {
 			return tbl.Invalid(fmt.Sprintf("on shard %q %s", s.Name, check.OutdatedTriggers), check.RenewTriggers)
 		}
 	}
@@ -125,7 +125,7 @@ func (t *Topology) checkReadyForFormats(ctx context.Context, s *Shard) error {
 func (t *Topology) recordFormatsOn(ctx context.Context, s *Shard) error {
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	db := t.Catalog(s.DB.Pool)
+	db := t.Catalog(t.Apart(s.DB))
 	added, err := t.addedFormats(ctx, s)
 	if err == nil {
 		err = db.SwitchOn(bounded, catalog.Formats)

@@ -124,6 +124,9 @@ func New(cfg Config) (*Topology, error) {
 // Attach sets the schema against which each shard is checked before it is used.
 func (t *Topology) Attach(schema *placement.Schema, oldBelow orderno.ID) {
 	t.Checker = &check.Checker{Schema: schema, OldBelow: int64(oldBelow)}
+	for _, s := range t.Shards { // what a failed start has found is about its own schema
+		s.InspectAgain()
+	}
 }
 
 // ShardsIn returns the shards that use a pool. Home's pool has none.
