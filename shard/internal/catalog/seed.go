@@ -49,8 +49,11 @@ func Seed(ctx context.Context, members []Member, layout string, owners []string)
 	}
 	seed := rand.Text() + fingerprint
 	for i, m := range members {
-		stored, err := m.claim(ctx, seed, layout)
-		if err != nil {
+		if err := m.DB.AddEntry(ctx, Entry{Name: m.Name, Seed: seed, Layout: layout, Suffix: m.Suffix}); err != nil {
+			return err
+		}
+		var stored string // it differs from seed if the member was recorded already
+		if err := m.DB.scan(ctx, &stored, "SELECT seed FROM shardgene_shards WHERE name = ?", m.Name); err != nil {
 			return err
 		}
 		if i == 0 && strings.HasSuffix(stored, fingerprint) {
@@ -69,15 +72,6 @@ func Seed(ctx context.Context, members []Member, layout string, owners []string)
 		}
 	}
 	return nil
-}
-
-// claim records the member unless it is recorded already, and returns its stored seed.
-func (m Member) claim(ctx context.Context, seed, layout string) (stored string, err error) {
-	if err := m.DB.AddEntry(ctx, Entry{Name: m.Name, Seed: seed, Layout: layout, Suffix: m.Suffix}); err != nil {
-		return "", err
-	}
-	err = m.DB.scan(ctx, &stored, "SELECT seed FROM shardgene_shards WHERE name = ?", m.Name)
-	return stored, err
 }
 
 // MarkReady marks a shard's entry as ready, if it has that seed.

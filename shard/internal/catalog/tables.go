@@ -71,10 +71,10 @@ func (db DB) CompareTables(ctx context.Context, shard string, wanted map[string]
 		[]any{&name, &definition}, func() { recorded[name] = definition }); err != nil {
 		return nil, err
 	}
-	names := slices.AppendSeq(slices.Collect(maps.Keys(recorded)), maps.Keys(wanted))
-	slices.Sort(names)
+	either := maps.Clone(recorded)
+	maps.Copy(either, wanted)
 	var differences []TableDifference
-	for _, name := range slices.Compact(names) {
+	for _, name := range slices.Sorted(maps.Keys(either)) {
 		if recorded[name] != wanted[name] {
 			differences = append(differences, TableDifference{name, recorded[name], wanted[name]})
 		}

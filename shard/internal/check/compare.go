@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // subject is what two shards are compared on: their settings, their events or one table.
@@ -81,7 +81,7 @@ func (c *Checker) sameTables(ctx context.Context, s *Shard) (err error) {
 				return nil
 			}
 			twin := &Table{Table: t.Table, Schema: c.Schema, Shard: other.Name, Suffix: other.Suffix, Stored: theirs}
-			return errors.Join(sameCollations(t, twin), sameTriggers(t, twin), sameKeysToOthers(t, twin))
+			return errors.Join(sameCollations(t, twin), sameTriggers(t, twin), cmp.Or(keyOnlyOn(t, twin), keyOnlyOn(twin, t)))
 		}))
 	}
 	return err
@@ -126,16 +126,15 @@ func (t *Table) triggers() map[string]string {
 	return own
 }
 
-// sameKeysToOthers refuses a foreign key to or from an unsharded table that holds for only some of the rows.
-func sameKeysToOthers(t, twin *Table) error {
-	for _, pair := range [][2]*Table{{t, twin}, {twin, t}} {
-		theirs := pair[1].keysToOthers()
-		for other, key := range pair[0].keysToOthers() {
-			if _, both := theirs[other]; !both {
-				return t.Invalid(fmt.Sprintf("the foreign key %q ties it to %q on shard %q but not on %q, so it holds for only some rows",
-					key.Name, other, pair[0].Shard, pair[1].Shard),
-					fmt.Sprintf("do that work in the application, and on %q run %s", pair[0].Shard, key.Drop()))
-			}
+// keyOnlyOn refuses a foreign key to or from an unsharded table that t has and twin lacks, since it holds for only
+// some of the rows.
+func keyOnlyOn(t, twin *Table) error {
+	theirs := twin.keysToOthers()
+	for other, key := range t.keysToOthers() {
+		if _, both := theirs[other]; !both {
+			return t.Invalid(fmt.Sprintf("the foreign key %q ties it to %q on shard %q but not on %q, so it holds for only some rows",
+				key.Name, other, t.Shard, twin.Shard),
+				fmt.Sprintf("do that work in the application, and on %q run %s", t.Shard, key.Drop()))
 		}
 	}
 	return nil
@@ -161,28 +160,19 @@ func (c *Checker) sameEvents(ctx context.Context, s *Shard) error {
 		return nil
 	}
 	return c.compare(ctx, subject{kind: "events"}, s, func(other *Shard) error {
-		for _, pair := range [][2]*Shard{{s, other}, {other, s}} {
-			theirs := c.eventsByTable(pair[1])
-			for t, event := range c.eventsByTable(pair[0]) {
-				if theirs[t] == "" {
-					return t.Invalid(fmt.Sprintf("the event %q uses it on shard %q, and none does on %q, so it reaches only some rows",
-						event, pair[0].Name, pair[1].Name),
-						"create the event on every shard, or drop it and run its SQL from the application")
-				}
-			}
-		}
-		return nil
+		return cmp.Or(c.eventOnlyOn(s, other), c.eventOnlyOn(other, s))
 	})
 }
 
-func (c *Checker) eventsByTable(s *Shard) map[*table.Table]string {
-	events := map[*table.Table]string{}
+func (c *Checker) eventOnlyOn(s, other *Shard) error {
 	for _, t := range c.Schema.Tables() {
-		if event := EventOn(s.Events, t.Name+s.Suffix); event != "" {
-			events[t] = event
+		if event := EventOn(s.Events, t.Name+s.Suffix); event != "" && EventOn(other.Events, t.Name+other.Suffix) == "" {
+			return t.Invalid(fmt.Sprintf("the event %q uses it on shard %q, and none does on %q, so it reaches only some rows",
+				event, s.Name, other.Name),
+				"create the event on every shard, or drop it and run its SQL from the application")
 		}
 	}
-	return events
+	return nil
 }
 
 // EventOn returns the name of one of MySQL's events that uses the table, or "".

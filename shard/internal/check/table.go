@@ -40,8 +40,9 @@ func (t *Table) GeneColumns(ctx context.Context) error {
 			c.Formatted = int64(format.Len())
 		}
 		if _, ownFormat := t.Declared.Formats[column.Name]; !t.Described() {
-			c.Binary = strings.Contains(stored.Type, "binary") || strings.Contains(stored.Type, "blob")
-			c.Text = ownFormat || c.Binary || strings.Contains(stored.Type, "char") || strings.Contains(stored.Type, "text")
+			typed := table.Column{Type: stored.Type}
+			c.Binary = typed.TypeHas("binary", "blob")
+			c.Text = ownFormat || c.Binary || typed.TypeHas("char", "text")
 		}
 		columns = append(columns, c)
 	}

@@ -49,15 +49,14 @@ func hasRefusableRelation(tables *placement.Schema, model *gormschema.Schema) bo
 
 // AlreadySaved reports whether the statement is an upsert of loaded associations that would change nothing.
 func AlreadySaved(tables *placement.Schema, db *gorm.DB) bool {
-	fields := loadedFields(tables, db.Statement)
-	return fields != nil && allStored(db, fields)
+	fields, keys := loadedKeys(tables, db.Statement)
+	return keys != nil && countStored(db, fields, keys...) == int64(len(keys))
 }
 
 // CountOfSaved is AlreadySaved for a dry run. It builds, but does not send, the query that counts the upsert's
 // stored rows, and returns the count at which all are stored. For any other statement it returns nil.
 func CountOfSaved(tables *placement.Schema, db *gorm.DB) (count *gorm.Statement, all int64) {
-	fields := loadedFields(tables, db.Statement)
-	keys := loadedKeys(db.Statement, fields)
+	fields, keys := loadedKeys(tables, db.Statement)
 	if keys == nil {
 		return nil, 0
 	}
@@ -90,19 +89,19 @@ func loadedFields(tables *placement.Schema, stmt *gorm.Statement) []*gormschema.
 	return fields
 }
 
-// loadedKeys returns each row's values for the fields, or nil if one is zero.
-func loadedKeys(stmt *gorm.Statement, fields []*gormschema.Field) (keys [][]any) {
-	if len(fields) == 0 {
-		return nil
+// loadedKeys returns the loadedFields, and each row's values for them. keys is nil if a value is zero.
+func loadedKeys(tables *placement.Schema, stmt *gorm.Statement) (fields []*gormschema.Field, keys [][]any) {
+	if fields = loadedFields(tables, stmt); fields == nil {
+		return nil, nil
 	}
 	for _, row := range recordsOf(stmt) {
 		key := loadedKey(stmt, fields, row)
 		if key == nil {
-			return nil
+			return nil, nil
 		}
 		keys = append(keys, key)
 	}
-	return keys
+	return fields, keys
 }
 
 func loadedKey(stmt *gorm.Statement, fields []*gormschema.Field, row record) []any {
@@ -132,15 +131,13 @@ func matchingKeys(db *gorm.DB, fields []*gormschema.Field, keys [][]any) *gorm.D
 		Table(db.Statement.Table).Where(clause.IN{Column: column, Values: values})
 }
 
-// allStored reports whether all of the statement's rows are stored, with the same values in the fields. If the
-// query fails, it adds the error to db and returns true.
-func allStored(db *gorm.DB, fields []*gormschema.Field) bool {
-	keys := loadedKeys(db.Statement, fields)
-	if keys == nil {
-		return false
+// countStored counts the stored rows that have the keys. If the query fails, it adds the error to db and counts
+// them all.
+func countStored(db *gorm.DB, fields []*gormschema.Field, keys ...[]any) (found int64) {
+	if db.AddError(matchingKeys(db, fields, keys).Count(&found).Error) != nil {
+		return int64(len(keys))
 	}
-	var found int64
-	return db.AddError(matchingKeys(db, fields, keys).Count(&found).Error) != nil || found == int64(len(keys))
+	return found
 }
 
 // LeaveOutStored removes the stored rows from an upsert of loaded associations, so that it can become a plain
@@ -182,8 +179,7 @@ func storedElsewhere(db *gorm.DB, t *table.Table, fields []*gormschema.Field, ro
 
 func isStored(db *gorm.DB, fields []*gormschema.Field, row record) bool {
 	key := loadedKey(db.Statement, fields, row)
-	var found int64
-	return key != nil && (db.AddError(matchingKeys(db, fields, [][]any{key}).Count(&found).Error) != nil || found > 0)
+	return key != nil && countStored(db, fields, key) > 0
 }
 
 func carriedBy(t *table.Table) func(*gormschema.Field) bool {

@@ -18,25 +18,24 @@ func WrapCallbacks(db *gorm.DB, tables *placement.Schema, around func(original f
 		Replace(name string, callback func(*gorm.DB)) error
 	}
 	var errs []error
-	wrap := func(p processor, name string, wrapper func(func(*gorm.DB)) func(*gorm.DB)) {
+	wrap := func(p processor, name string) {
 		if original := p.Get(name); original == nil {
 			errs = append(errs, fmt.Errorf("%w: the callback %s was removed; install the cluster first", fault.ErrInvalidConfig, name))
 		} else {
-			errs = append(errs, p.Replace(name, wrapper(original)))
+			errs = append(errs, p.Replace(name, around(original, name == "gorm:create")))
 		}
 	}
-	executing := func(original func(*gorm.DB)) func(*gorm.DB) { return around(original, false) }
 	callbacks := db.Callback()
-	wrap(callbacks.Create(), "gorm:create", func(original func(*gorm.DB)) func(*gorm.DB) { return around(original, true) })
-	wrap(callbacks.Query(), "gorm:query", executing)
-	wrap(callbacks.Update(), "gorm:update", executing)
-	wrap(callbacks.Delete(), "gorm:delete", executing)
-	wrap(callbacks.Row(), "gorm:row", executing)
-	wrap(callbacks.Raw(), "gorm:raw", executing)
+	wrap(callbacks.Create(), "gorm:create")
+	wrap(callbacks.Query(), "gorm:query")
+	wrap(callbacks.Update(), "gorm:update")
+	wrap(callbacks.Delete(), "gorm:delete")
+	wrap(callbacks.Row(), "gorm:row")
+	wrap(callbacks.Raw(), "gorm:raw")
 	for _, p := range []processor{callbacks.Create(), callbacks.Update()} {
 		for _, name := range []string{"gorm:save_before_associations", "gorm:save_after_associations"} {
-			if p.Get(name) != nil {
-				wrap(p, name, func(original func(*gorm.DB)) func(*gorm.DB) { return markingLoaded(tables, original) })
+			if original := p.Get(name); original != nil {
+				errs = append(errs, p.Replace(name, markingLoaded(tables, original)))
 			}
 		}
 	}

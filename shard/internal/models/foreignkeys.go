@@ -34,13 +34,10 @@ func foreignKeyOf(relation *gormschema.Relationship) (foreignKey, bool) {
 
 // keysOf returns all foreign keys of a relation. A many-to-many has one from its join table to each side.
 func keysOf(relation *gormschema.Relationship) (keys []foreignKey) {
-	if relation.JoinTable == nil || relation.Field.IgnoreMigration {
-		if key, ok := foreignKeyOf(relation); ok {
-			keys = append(keys, key)
-		}
-		return keys
+	sides := map[string]*gormschema.Relationship{relation.Name: relation}
+	if relation.JoinTable != nil && !relation.Field.IgnoreMigration {
+		sides = relation.JoinTable.Relationships.Relations
 	}
-	sides := relation.JoinTable.Relationships.Relations
 	for _, name := range slices.Sorted(maps.Keys(sides)) {
 		if key, ok := foreignKeyOf(sides[name]); ok {
 			keys = append(keys, foreignKey{key.Constraint, relation})

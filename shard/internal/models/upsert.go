@@ -91,7 +91,7 @@ func correctNumbers(db *gorm.DB, shards *topology.Topology, tx *txn.Tx, t *table
 	// column.
 	u.rounds = u.topology.Dialect.Networked
 	for _, key := range u.keys {
-		if u.rounds && slices.ContainsFunc(key.Columns, func(name string) bool { return u.valueFor(name) != "?" }) {
+		if slices.ContainsFunc(key.Columns, func(name string) bool { return u.valueFor(name) != "?" }) {
 			if err := u.settleBy(func(row *upserted) []string { return u.usable(key, row) }); err != nil {
 				return err
 			}
@@ -152,8 +152,7 @@ func (u *upsert) findRows(numbers []Issued) {
 func (u *upsert) mayMeet(key dialect.UniqueIndex, row *upserted) bool {
 	return !slices.ContainsFunc(key.Columns, func(name string) bool {
 		at := u.columnAt(name)
-		return slices.ContainsFunc(row.numbers, func(b Issued) bool { return strings.EqualFold(b.column.Name, name) }) ||
-			(at >= 0 && placement.ScalarOf(row.values[at]).Kind == sqlplan.Null)
+		return row.wasIssued(name) || (at >= 0 && placement.ScalarOf(row.values[at]).Kind == sqlplan.Null)
 	})
 }
 
@@ -161,10 +160,7 @@ func (u *upsert) mayMeet(key dialect.UniqueIndex, row *upserted) bool {
 // does not give their values.
 func (u *upsert) usable(key dialect.UniqueIndex, row *upserted) []string {
 	columns := key.Columns
-	carries := func(c *table.Column) bool {
-		return slices.ContainsFunc(columns, func(name string) bool { return strings.EqualFold(name, c.Name) })
-	}
-	if !slices.ContainsFunc(u.table.Carriers, carries) { // a gene column keeps the query on the row's shard
+	if !slices.ContainsFunc(columns, u.table.Carries) { // a gene column keeps the query on the row's shard
 		columns = append(slices.Clip(columns), u.table.Carriers[0].Name)
 	}
 	for _, name := range columns {
@@ -293,6 +289,11 @@ func (u *upsert) settle(row *upserted, stored []sql.NullString) error {
 	return nil
 }
 
+// wasIssued reports whether the row's number in the column is a new one.
+func (row *upserted) wasIssued(column string) bool {
+	return slices.ContainsFunc(row.numbers, func(b Issued) bool { return strings.EqualFold(b.column.Name, column) })
+}
+
 func (row *upserted) forget() {
 	row.settled, row.lost = true, true
 	unsetNumbers(row.numbers)
@@ -312,7 +313,7 @@ func (u *upsert) forgetUnsettled() (err error) {
 		if allCounted && u.topology.Dialect.Returning {
 			u.db.RowsAffected-- // GORM counts each model that has its id, whether or not RETURNING had its row
 		}
-		if relation := row.loadedChildren(u.table); relation != "" {
+		if relation := row.loadedChildren(); relation != "" {
 			err = fault.Refuse(fault.ErrKeyChange, u.table.Name,
 				"the upsert has left a row out, or met two, so its new "+relation+" would have no parent",
 				"load the existing row first, as FirstOrCreate does, and add the children to that")
@@ -322,7 +323,7 @@ func (u *upsert) forgetUnsettled() (err error) {
 }
 
 // loadedChildren names an association that GORM would go on to save with one of the row's issued numbers.
-func (row *upserted) loadedChildren(t *table.Table) string {
+func (row *upserted) loadedChildren() string {
 	r := row.numbers[0].row
 	if r.values != nil {
 		return ""
@@ -330,8 +331,7 @@ func (row *upserted) loadedChildren(t *table.Table) string {
 	relations := &r.stmt.Schema.Relationships
 	for _, relation := range slices.Concat(relations.HasOne, relations.HasMany, relations.Many2Many) {
 		for _, ref := range relation.References {
-			issued := ref.OwnPrimaryKey &&
-				slices.ContainsFunc(row.numbers, func(b Issued) bool { return b.column == t.Column(ref.PrimaryKey.DBName) })
+			issued := ref.OwnPrimaryKey && row.wasIssued(ref.PrimaryKey.DBName)
 			if issued && !relation.Field.ReflectValueOf(r.stmt.Context, r.value).IsZero() {
 				return relation.Name
 			}
