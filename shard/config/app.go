@@ -155,11 +155,11 @@ func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error
 	if a.DB, err = gorm.Open(f.Dialector(f.Home), &gormConfig); err != nil {
 		return fmt.Errorf("config: opening home: %w", dialect.WithRemedy(err))
 	}
-	a.closers = append(a.closers, func() error { return closeDB(a.DB) })
 	conn, err := a.DB.DB()
 	if err != nil {
 		return err
 	}
+	a.closers = append(a.closers, conn.Close)
 	if d, err := dialect.Named(f.Driver); err == nil && d.Networked {
 		conn.SetMaxIdleConns(pool.IdlePerServer)
 		conn.SetConnMaxIdleTime(pool.IdleTime)

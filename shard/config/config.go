@@ -6,6 +6,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -183,10 +184,7 @@ func (f *File) check(d *decoder, dir string) error {
 			return d.errorAt("old_below", err.Error())
 		}
 	}
-	if err := f.checkDSNs(d, kind, dir); err != nil {
-		return err
-	}
-	if err := f.checkReplicas(d); err != nil {
+	if err := cmp.Or(f.checkDSNs(d, kind, dir), f.checkReplicas(d)); err != nil {
 		return err
 	}
 	if _, err := f.Router(); err != nil {

@@ -17,14 +17,13 @@ const dialTimeout = 5 * time.Second
 type driverKind struct {
 	// prepare checks a DSN and completes it. dir is the folder of the file.
 	prepare func(dsn, dir string) (prepared, problem string)
-	// openLazily is open without waiting for a server.
-	open, openLazily func(dsn string) gorm.Dialector
+	open    func(dsn string) gorm.Dialector
 }
 
 func driverNamed(name string) (kind driverKind, known bool) {
 	switch name {
 	case "mysql":
-		return driverKind{prepareMySQL, mysql.Open, openMySQLLazily}, true
+		return driverKind{prepareMySQL, mysql.Open}, true
 	case "sqlite":
 		return sqliteKind()
 	}
@@ -39,8 +38,4 @@ func prepareMySQL(dsn, _ string) (prepared, problem string) {
 	}
 	cfg.ParseTime, cfg.Timeout = true, cmp.Or(cfg.Timeout, dialTimeout)
 	return cfg.FormatDSN(), ""
-}
-
-func openMySQLLazily(dsn string) gorm.Dialector {
-	return mysql.New(mysql.Config{DSN: dsn, SkipInitializeWithVersion: true})
 }

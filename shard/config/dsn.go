@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"unique"
 
+	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
@@ -70,17 +71,12 @@ func (f *File) Connect(dsn DSN) (*gorm.DB, error) {
 }
 
 func (f *File) connect(dsn DSN) (*gorm.DB, error) {
-	kind, known := driverNamed(f.Driver)
-	if !known {
+	dialector := f.Dialector(dsn)
+	if dialector == nil {
 		return nil, fmt.Errorf("%w: the driver %s", ErrInvalidConfig, driverChoice)
 	}
-	return gorm.Open(kind.openLazily(dsn.reveal()), &gorm.Config{Logger: logger.Discard, DisableAutomaticPing: true})
-}
-
-func closeDB(db *gorm.DB) error {
-	pool, err := db.DB()
-	if err != nil {
-		return err
+	if server, ok := dialector.(*mysql.Dialector); ok {
+		server.SkipInitializeWithVersion = true // asking for the version would wait for the server
 	}
-	return pool.Close()
+	return gorm.Open(dialector, &gorm.Config{Logger: logger.Discard, DisableAutomaticPing: true})
 }

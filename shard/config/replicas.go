@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -29,8 +30,8 @@ func (f *File) checkReplicas(d *decoder) error {
 		return nil
 	}
 	err = check("home_replicas", f.Home, f.HomeReplicas)
-	for i := 0; i < len(f.Shards) && err == nil; i++ {
-		err = check(fmt.Sprintf("shards[%d].replicas", i), f.Shards[i].DSN, f.Shards[i].Replicas)
+	for i, s := range f.Shards {
+		err = cmp.Or(err, check(fmt.Sprintf("shards[%d].replicas", i), s.DSN, s.Replicas))
 	}
 	return err
 }

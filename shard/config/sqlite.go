@@ -12,7 +12,7 @@ import (
 const driverChoice = "must be mysql or sqlite"
 
 func sqliteKind() (driverKind, bool) {
-	return driverKind{prepareSQLite, sqlite.Open, sqlite.Open}, true
+	return driverKind{prepareSQLite, sqlite.Open}, true
 }
 
 func prepareSQLite(dsn, dir string) (prepared, problem string) {

@@ -2,11 +2,11 @@ package config
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 
 	"github.com/go-zookeeper/zk"
-	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/internal/zkconn"
 	"github.com/shardgene/shardgene/orderno"
@@ -24,9 +24,9 @@ type StoreSet struct {
 	// SQL has one store for each DSN in stores.sql, in the same order.
 	SQL []*sqlstore.Store
 
-	file *File
-	dbs  []*gorm.DB
-	zk   *zk.Conn
+	file  *File
+	pools []*sql.DB
+	zk    *zk.Conn
 }
 
 // OpenStores opens the file's stores. It does not wait for any server.
@@ -45,8 +45,8 @@ func (s *StoreSet) open() (err error) {
 		if err != nil {
 			return err
 		}
-		s.dbs = append(s.dbs, db)
 		if pool, err := db.DB(); err == nil {
+			s.pools = append(s.pools, pool)
 			pool.SetMaxOpenConns(storeConnections)
 		}
 		store := sqlstore.New(db)
@@ -100,8 +100,8 @@ func (s *StoreSet) Close() error {
 		s.zk.Close()
 	}
 	var errs []error
-	for _, db := range s.dbs {
-		errs = append(errs, closeDB(db))
+	for _, pool := range s.pools {
+		errs = append(errs, pool.Close())
 	}
 	return errors.Join(errs...)
 }

@@ -38,7 +38,7 @@ func (s *statement) leftoverOn(shard string) place {
 // statement is skipped on the others. If the table's definition cannot show that, as after an UPDATE, Apply
 // asks.
 func Abandon(ctx context.Context, file *config.File, opts Options, abandoned Script) error {
-	return ofFile(file).Abandon(ctx, opts, abandoned)
+	return Migrator{file: file}.Abandon(ctx, opts, abandoned)
 }
 
 // Abandon is [Abandon] on the cluster.
@@ -100,8 +100,8 @@ func (r *run) abandonStep(ctx context.Context, s *statement, target *topology.Sh
 		if err == nil {
 			r.tell(step, state)
 		}
-	case !e.done && checksumOf(definition) == e.before && !slices.Contains(r.Skip, s.stepOn(target.Name)):
-		if !slices.Contains(r.Redo, s.stepOn(target.Name)) {
+	case !e.done && checksumOf(definition) == e.before && !r.inSkip(s.stepOn(target.Name)):
+		if !r.inRedo(s.stepOn(target.Name)) {
 			err = s.cannotTell(target.Name)
 		}
 	default:
@@ -121,7 +121,7 @@ func (r *run) abandonStep(ctx context.Context, s *statement, target *topology.Sh
 // inverseOf returns the statement that drops the one index that s adds, or nil. Dropping anything else could lose data.
 func (r *run) inverseOf(s *statement) *statement {
 	name := -1
-	switch i := slices.IndexFunc(s.words, keyword("(")); {
+	switch i := s.find("("); {
 	case s.is(0, "CREATE") && s.isOnIndex() && !s.is(s.tableAt-3, "EXISTS"):
 		name = s.tableAt - 2
 	case !s.is(0, "ALTER") || !s.is(s.tableAt+1, "ADD") || len(s.clauses()) > 1 || i < 0:
@@ -171,7 +171,7 @@ func (r *run) checkTargetsAreClear(s *statement, keeping []*topology.Shard) erro
 			names = append(names, target.Name)
 		}
 	}
-	if names == nil || slices.Contains(r.Redo, s.name()) || r.skipsAny(s) || !s.mayLeaveNoTrace() {
+	if names == nil || r.inRedo(s.name()) || r.skipsAny(s) || !s.mayLeaveNoTrace() {
 		return nil
 	}
 	return s.refuse(fmt.Sprintf("only %s had an abandoned change of its table, so which shards it is meant for cannot be told",

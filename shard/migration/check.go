@@ -52,7 +52,7 @@ func (r *run) check(s *statement) error {
 
 // completeDropIndex adds the ON that SQLite's DROP INDEX lacks, if an earlier statement has created the index.
 func (r *run) completeDropIndex(s *statement) {
-	on := slices.IndexFunc(s.words, keyword("ON"))
+	on := s.find("ON")
 	last := s.words[len(s.words)-1]
 	switch table := r.indexed[dialect.Fold(last.Name)]; {
 	case s.is(0, "CREATE") && s.isOnIndex() && on > 0 && on+1 < len(s.words):
@@ -73,7 +73,7 @@ func (s *statement) findTable() (at int) {
 	case s.is(0, "CREATE", "TABLE"), s.is(0, "ALTER", "TABLE"), s.is(0, "DROP", "TABLE"):
 		at = 2
 	case s.isOnIndex():
-		at = slices.IndexFunc(s.words, keyword("ON")) + 1
+		at = s.find("ON") + 1
 	}
 	if at == 0 || at >= len(s.words) || s.words[at].Name == "" || (s.is(0, "DROP") && s.is(at+1, ",")) {
 		return -1
@@ -87,15 +87,11 @@ func (s *statement) losesGeneColumn(i int) bool {
 	if s.is(verb, "COLUMN") {
 		verb--
 	}
-	if !s.is(0, "ALTER") || !isOneOf(s.words[i], s.table.GeneColumns()) {
+	if !s.is(0, "ALTER") || !identifier(s.table.GeneColumns()...)(s.words[i]) {
 		return false
 	}
 	keepsName := i+1 < len(s.words) && strings.EqualFold(s.words[i+1].Name, s.words[i].Name)
 	return s.isAny(verb, "DROP", "RENAME") || (s.is(verb, "CHANGE") && !keepsName)
-}
-
-func isOneOf(w sqlplan.Word, names []string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, w.Name) })
 }
 
 // keyColumns returns the columns of a clause's unique key, except those with a prefix length or in an

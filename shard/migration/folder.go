@@ -17,7 +17,7 @@ import (
 // ApplyFolder is [Apply] for all scripts in a folder, such as one of goose, golang-migrate, dbmate, Flyway or Prisma.
 // If any script has a version, files without one are ignored, as those tools do.
 func ApplyFolder(ctx context.Context, file *config.File, opts Options, folder fs.FS) error {
-	return ofFile(file).ApplyFolder(ctx, opts, folder)
+	return Migrator{file: file}.ApplyFolder(ctx, opts, folder)
 }
 
 // ApplyFolder is [ApplyFolder] on the cluster.

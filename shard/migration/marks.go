@@ -26,16 +26,9 @@ const longestRecipe = 4096
 
 func hasUpMark(text string) bool { return toolUp.MatchString(text) || plainUp.MatchString(text) }
 
-// marked is a script's text with its down parts blanked out, so that lines keep their numbers.
-type marked struct {
-	text  string
-	found bool
-	// doubts lists the lines that match doubtfulDown.
-	doubts []int
-}
-
-// withoutUndoParts blanks out the down parts. If the script has a tool's own marks, plain comments are ignored.
-func withoutUndoParts(text string) (m marked) {
+// withoutUndoParts blanks out the down parts, so that lines keep their numbers, and reports whether it found any. If
+// the script has a tool's own marks, plain comments are ignored. doubts lists the lines that match doubtfulDown.
+func withoutUndoParts(text string) (_ string, found bool, doubts []int) {
 	var kept strings.Builder
 	plain, undoes, number := !toolUp.MatchString(text), false, 0
 	for line := range strings.Lines(text) {
@@ -44,14 +37,13 @@ func withoutUndoParts(text string) (m marked) {
 			(plain && plainDown.MatchString(line) && !recipe.MatchString(text[:min(len(text), longestRecipe)]))
 		text = text[len(line):]
 		undoes = begins || (undoes && !toolUp.MatchString(line) && (!plain || !plainUp.MatchString(line)))
-		switch m.found = m.found || undoes; {
+		switch found = found || undoes; {
 		case undoes:
 			line = "\n"
 		case plain && doubtfulDown.MatchString(line):
-			m.doubts = append(m.doubts, number)
+			doubts = append(doubts, number)
 		}
 		kept.WriteString(line)
 	}
-	m.text = kept.String()
-	return m
+	return kept.String(), found, doubts
 }

@@ -59,18 +59,14 @@ func SetUp(ctx context.Context, file *config.File) error {
 
 // Migrator runs scripts on a cluster. Its methods work like the package's functions of the same names.
 type Migrator struct {
-	open func(Options) (*tool.Cluster, error)
+	// One of the two is set.
+	file    *config.File
+	cluster *shard.Cluster
 }
 
 // Of returns the migrator of a cluster that was passed to db.Use, even if that failed. Instead of [SetUp], call
 // the cluster's MigrateCatalog.
-func Of(cluster *shard.Cluster) Migrator {
-	return Migrator{func(Options) (*tool.Cluster, error) { return tool.Of(cluster) }}
-}
-
-func ofFile(file *config.File) Migrator {
-	return Migrator{func(opts Options) (*tool.Cluster, error) { return tool.Open(file, tool.Options{Create: !opts.DryRun}) }}
-}
+func Of(cluster *shard.Cluster) Migrator { return Migrator{cluster: cluster} }
 
 // Script is a file of SQL.
 type Script struct {
@@ -136,7 +132,7 @@ type Options struct {
 // of a file. It stops at the first failure. Run it again to resume; a statement that has reached no shard may
 // be corrected first.
 func Apply(ctx context.Context, file *config.File, opts Options, scripts ...Script) error {
-	return ofFile(file).Apply(ctx, opts, scripts...)
+	return Migrator{file: file}.Apply(ctx, opts, scripts...)
 }
 
 // Apply is [Apply] on the cluster.
@@ -215,7 +211,7 @@ func (r *run) runsAnew(s *script) bool {
 
 // passesOver reports whether a whole script is skipped, or was applied by another tool.
 func (r *run) passesOver(s *script) bool {
-	return s.appliedBy != "" || slices.Contains(r.Skip, s.Name) || r.journal.entries[s.skipped()].done
+	return s.appliedBy != "" || r.inSkip(s.Name) || r.journal.entries[s.skipped()].done
 }
 
 // unfinished returns the statements that have not reached all shards, or the first reason why they cannot run.
@@ -232,7 +228,7 @@ func (r *run) unfinished(scripts []*script) (left []*statement, err error) {
 			return nil, err
 		}
 		for _, s := range slices.DeleteFunc(slices.Clone(script.statements), r.journal.isDone) {
-			if s.problem != nil && !slices.Contains(r.Skip, s.name()) {
+			if s.problem != nil && !r.inSkip(s.name()) {
 				return nil, fmt.Errorf("%w; or add --skip %s", s.problem, s.name())
 			}
 			if err := r.checkKeepsRows(script, s); err != nil {

@@ -40,8 +40,7 @@ func (r *run) followRenames(ctx context.Context, scripts []*script, complete boo
 
 // isAnswered reports whether Redo or Skip names the script, or Skip names its first statement.
 func (r *run) isAnswered(s *script) bool {
-	return slices.Contains(r.Redo, s.Name) || slices.Contains(r.Skip, s.Name) ||
-		(s.statements != nil && slices.Contains(r.Skip, s.statements[0].name()))
+	return r.inRedo(s.Name) || r.inSkip(s.Name) || (s.statements != nil && r.inSkip(s.statements[0].name()))
 }
 
 // formerName returns the name of the script whose statements s begins with, or "". It prefers a script of the

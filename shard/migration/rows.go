@@ -68,8 +68,8 @@ func (r *run) checkOther(s *statement) error {
 // queryOfView returns the query of a CREATE VIEW, or "" for any other statement. Only that part is checked,
 // since one of the view's columns may have the same name as a sharded table.
 func (s *statement) queryOfView() string {
-	view := slices.IndexFunc(s.words, keyword("VIEW"))
-	as := slices.IndexFunc(s.words, keyword("AS"))
+	view := s.find("VIEW")
+	as := s.find("AS")
 	if !s.is(0, "CREATE") || s.definesRoutine() || view < 0 || as < view || as+1 == len(s.words) {
 		return ""
 	}
@@ -92,14 +92,14 @@ func (s *statement) checkNeedsNoSession() error {
 }
 
 func (s *statement) checkChangesOwnRows() error {
-	guarded := slices.Concat(s.table.GeneColumns(), s.table.Lookups)
+	isGuarded := identifier(slices.Concat(s.table.GeneColumns(), s.table.Lookups)...)
 	assigns := s.is(0, "UPDATE")
 	for i, word := range s.words {
 		assigns = assigns && (word.Sym != "WHERE" || word.Depth > 0)
 		switch {
 		case word.Sym == "SELECT" || word.Sym == "LIMIT" || (word.Sym == "TABLE" && i > 1) || (word.Sym == "FROM" && i > 1 && word.Depth == 0):
 			return s.refuse("it has a subquery, a join or a LIMIT, which each shard would take for its own rows", "run it through the application")
-		case assigns && isOneOf(word, guarded) && s.is(i+1, "=") && s.isAny(i-1, "SET", ",", ".") && word.Depth == 0,
+		case assigns && isGuarded(word) && s.is(i+1, "=") && s.isAny(i-1, "SET", ",", ".") && word.Depth == 0,
 			assigns && word.Sym == "(" && word.Depth == 0 && s.isAny(i-1, "SET", ","):
 			return s.refuse("it may set a column by which rows are found", "run it through the application")
 		}
@@ -120,8 +120,7 @@ func (r *run) checkKeepsRows(script *script, s *statement) error {
 	if at := s.findChangedTable(); at >= 0 && at < len(s.words) {
 		table = s.words[at].Name
 	}
-	if (!s.is(0, "DROP", "TABLE") && !s.startsWith("DELETE", "TRUNCATE")) || table == "" ||
-		slices.Contains(r.Skip, s.name()) || slices.Contains(r.Redo, s.name()) {
+	if (!s.is(0, "DROP", "TABLE") && !s.startsWith("DELETE", "TRUNCATE")) || table == "" || r.inSkip(s.name()) || r.inRedo(s.name()) {
 		return nil
 	}
 	for _, other := range script.statements {

@@ -37,7 +37,10 @@ type run struct {
 }
 
 func (m Migrator) newRun(opts Options) (*run, error) {
-	c, err := m.open(opts)
+	c, err := tool.Of(m.cluster)
+	if m.file != nil {
+		c, err = tool.Open(m.file, tool.Options{Create: !opts.DryRun})
+	}
 	if err != nil {
 		return nil, err
 	}

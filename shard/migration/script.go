@@ -77,6 +77,9 @@ func (s *statement) isAny(i int, keywords ...string) bool {
 
 func (s *statement) startsWith(keywords ...string) bool { return s.isAny(0, keywords...) }
 
+// find returns the index of the first word that is the keyword or symbol, or -1.
+func (s *statement) find(sym string) int { return slices.IndexFunc(s.words, keyword(sym)) }
+
 // keyword returns a test for a word that is one of the keywords or symbols.
 func keyword(keywords ...string) func(sqlplan.Word) bool {
 	return func(w sqlplan.Word) bool { return slices.Contains(keywords, w.Sym) }
@@ -84,7 +87,9 @@ func keyword(keywords ...string) func(sqlplan.Word) bool {
 
 // identifier returns a test for a word that is one of the names, in any case.
 func identifier(names ...string) func(sqlplan.Word) bool {
-	return func(w sqlplan.Word) bool { return isOneOf(w, names) }
+	return func(w sqlplan.Word) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, w.Name) })
+	}
 }
 
 // tableName returns the statement's table, or "" if it has no single one.
@@ -152,12 +157,12 @@ func (r *run) readStatements(script *script) error {
 	if at := strings.IndexFunc(text, func(c rune) bool { return c == utf8.RuneError || c == 0 }); at >= 0 {
 		return refuse(script.Name, lineAt(at), "it is not UTF-8", "save it as that")
 	}
-	marks := withoutUndoParts(text)
-	if marks.doubts != nil && slices.ContainsFunc(tools(), func(t otherTool) bool { return t.owns(script.Script) }) {
-		marks.doubts = nil // its tool would run it whole
+	text, undoes, doubts := withoutUndoParts(text)
+	if doubts != nil && slices.ContainsFunc(tools(), func(t otherTool) bool { return t.owns(script.Script) }) {
+		doubts = nil // its tool would run it whole
 	}
-	text, delimited := withSemicolons(marks.text)
-	text, script.hasUndoPart = sqlplan.Unwrap(r.dialect.Syntax, text), marks.found
+	text, delimited := withSemicolons(text)
+	text, script.hasUndoPart = sqlplan.Unwrap(r.dialect.Syntax, text), undoes
 	split, at, err := sqlplan.Split(r.dialect.Syntax, text)
 	if err != nil {
 		return refuse(script.Name, lineAt(at), "it has "+err.Error(), "write plain statements, each ended by a semicolon")
@@ -176,13 +181,13 @@ func (r *run) readStatements(script *script) error {
 		case s.isSetting():
 			settings = append(slices.Clip(settings), s.sql())
 		default:
-			s.problem = cmp.Or(r.check(s), script.checkIsMeant(s, marks.doubts))
+			s.problem = cmp.Or(r.check(s), script.checkIsMeant(s, doubts))
 			script.statements = append(script.statements, s)
 		}
 	}
 	switch {
 	case script.statements != nil:
-	case marks.found && !hasUpMark(script.SQL):
+	case undoes && !hasUpMark(script.SQL):
 		return refuse(script.Name, 0, "all of it follows a mark that begins its undoing", "leave it out, or reword that comment if it is to run")
 	case versionOf(script.Name) == nil:
 		return refuse(script.Name, 0, "it changes no table", "give it an ALTER TABLE or the like, or leave it out")

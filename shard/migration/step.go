@@ -15,9 +15,13 @@ import (
 // stepOn returns the step's name, as in Options.Skip.
 func (s *statement) stepOn(shard string) string { return s.name() + ":" + shard }
 
+// inSkip and inRedo report whether that option names a script, a statement or a step.
+func (r *run) inSkip(name string) bool { return slices.Contains(r.Skip, name) }
+func (r *run) inRedo(name string) bool { return slices.Contains(r.Redo, name) }
+
 // skips reports whether Options.Skip names the step, or its whole statement.
 func (r *run) skips(s *statement, shard string) bool {
-	return slices.Contains(r.Skip, s.stepOn(shard)) || slices.Contains(r.Skip, s.name())
+	return r.inSkip(s.stepOn(shard)) || r.inSkip(s.name())
 }
 
 func (r *run) skipsAny(s *statement) bool {
@@ -116,7 +120,7 @@ func (r *run) step(ctx context.Context, s *statement, target *topology.Shard, ne
 		state, e.before = StateAppliedBefore, left.before
 	case begun && earlier.before != e.before && !s.traceless:
 		state, e.before = StateAppliedBefore, earlier.before // an earlier run sent it, and then died
-	case begun && s.mayLeaveNoTrace() && !slices.Contains(r.Redo, s.stepOn(target.Name)):
+	case begun && s.mayLeaveNoTrace() && !r.inRedo(s.stepOn(target.Name)):
 		return s.cannotTell(target.Name)
 	case idle && definition == "":
 		state = StateSkipped

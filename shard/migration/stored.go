@@ -21,7 +21,7 @@ func (r *run) checkIsNew(ctx context.Context, s *statement, before []*statement)
 			len(b.words) > 2 && strings.EqualFold(b.words[2].Name, s.tableName())
 	}
 	if !s.is(0, "CREATE", "TABLE") || s.tableAt < 0 || slices.ContainsFunc(before, renamesIt) ||
-		(isRepeatable(s.script) && s.is(2, "IF")) || slices.Contains(r.Redo, s.name()) {
+		(isRepeatable(s.script) && s.is(2, "IF")) || r.inRedo(s.name()) {
 		return nil
 	}
 	for _, target := range r.targets(s) {
@@ -43,12 +43,8 @@ func (r *run) checkIsNew(ctx context.Context, s *statement, before []*statement)
 }
 
 func (r *run) definition(ctx context.Context, s *statement, target *topology.Shard) (string, error) {
-	conn, err := r.connect(ctx, target.DB)
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
-	return r.dialect.Definition(ctx, conn, s.tableName()+target.Suffix)
+	definition, err := r.dialect.Definition(ctx, r.cluster.Pool(target.DB), s.tableName()+target.Suffix)
+	return definition, dialect.WithRemedy(err)
 }
 
 // haveSameColumns compares the statement's table on the shards that have it.
@@ -67,14 +63,9 @@ func (r *run) haveSameColumns(ctx context.Context, s *statement) (bool, error) {
 }
 
 func (r *run) columns(ctx context.Context, target *topology.Shard, table string) ([]string, error) {
-	conn, err := r.connect(ctx, target.DB)
+	rows, err := r.cluster.Pool(target.DB).QueryContext(ctx, "SELECT * FROM "+dialect.Quote(table)+" LIMIT 0") //nolint:gosec // it is quoted
 	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	rows, err := conn.QueryContext(ctx, "SELECT * FROM "+dialect.Quote(table)+" LIMIT 0") //nolint:gosec // the name is quoted
-	if err != nil {
-		return nil, err
+		return nil, dialect.WithRemedy(err)
 	}
 	defer rows.Close()
 	columns, err := rows.Columns()

@@ -70,14 +70,8 @@ func (s *statement) namesExistingIndex(i int) bool {
 
 // namesConstraint reports whether word i names a foreign key or a check. A unique key counts as an index instead.
 func (s *statement) namesConstraint(i int) bool {
-	for _, before := range [][]string{
-		{"DROP", "FOREIGN", "KEY"}, {"DROP", "CHECK"}, {"DROP", "CONSTRAINT"}, {"ALTER", "CHECK"}, {"ALTER", "CONSTRAINT"},
-	} {
-		if s.is(i-len(before), before...) {
-			return true
-		}
-	}
-	return s.is(i-1, "CONSTRAINT") && s.isAny(i+1, "FOREIGN", "CHECK")
+	existing := s.is(i-3, "DROP", "FOREIGN", "KEY") || (s.isAny(i-2, "DROP", "ALTER") && s.isAny(i-1, "CHECK", "CONSTRAINT"))
+	return existing || (s.is(i-1, "CONSTRAINT") && s.isAny(i+1, "FOREIGN", "CHECK"))
 }
 
 // hasName reports whether a table's definition has an index or a constraint of that name.
@@ -87,8 +81,9 @@ func hasName(d *dialect.Dialect, definition, name string) bool {
 	// Remove the marks of /*! executable comments */, so that their contents are read too.
 	statements, _, _ := sqlplan.Split(syntax, strings.NewReplacer("/*!", " ", "*/", " ").Replace(definition))
 	for _, words := range statements {
+		isKind := keyword("CONSTRAINT", "KEY", "INDEX")
 		for i := 1; i < len(words); i++ {
-			if before := words[i-1].Sym; strings.EqualFold(words[i].Name, name) && (before == "CONSTRAINT" || before == "KEY" || before == "INDEX") {
+			if isKind(words[i-1]) && strings.EqualFold(words[i].Name, name) {
 				return true
 			}
 		}

@@ -52,10 +52,10 @@ func (j *job) prepareTargetForCommits(ctx context.Context) error {
 	if problem != "" {
 		return refuse("%s; %s", problem, remedy)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = site.Create(ctx)
 	}
-	if err := site.Create(ctx); err != nil {
+	if err != nil {
 		return err
 	}
 	return errors.Join(site.Identify(ctx), j.target.catalog.SwitchOn(ctx, catalog.AtomicCommit))

@@ -67,10 +67,10 @@ func timestampLiteral(unix string) (string, error) {
 // match returns the placeholder that compares a value from readKey with the column, in the primary key's order.
 // It is empty for a type that is not supported in a primary key.
 func (c column) match() string {
-	switch {
-	case strings.HasSuffix(c.kind, "int") && c.kind != "point" && strings.Contains(c.declared, "unsigned"):
+	switch integer := strings.HasSuffix(c.kind, "int") && c.kind != "point"; {
+	case integer && strings.Contains(c.declared, "unsigned"):
 		return "CAST(? AS UNSIGNED)"
-	case strings.HasSuffix(c.kind, "int") && c.kind != "point":
+	case integer:
 		return "CAST(? AS SIGNED)"
 	case c.kind == "decimal":
 		return "CAST(? AS " + strings.Fields(c.declared)[0] + ")"

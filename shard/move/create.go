@@ -64,14 +64,10 @@ func resuffix(name, from, to string) string {
 }
 
 func (s *shardState) withDDLSettings(ctx context.Context, do func(*session) error) error {
-	own, err := s.connect(ctx)
+	own, err := s.connect(ctx, ddlSettings)
 	if err != nil {
 		return s.wrap(err)
 	}
 	defer own.close()
-	err = own.exec(ctx, ddlSettings)
-	if err == nil {
-		err = do(own)
-	}
-	return s.wrap(err)
+	return s.wrap(do(own))
 }

@@ -80,6 +80,13 @@ type Move struct {
 	Rows int64 `json:"rows"`
 }
 
+// applyTo makes the target the owner of the genes. owners is indexed by gene.
+func (m Move) applyTo(owners []string) {
+	for _, gene := range m.Genes {
+		owners[gene] = m.To
+	}
+}
+
 // Progress is a report on a running step.
 type Progress struct {
 	Move
@@ -112,6 +119,8 @@ type Mover struct {
 	shards  []*shardState
 	cluster *tool.Cluster
 	schema  *placement.Schema
+	// geneCount is the number of genes in the layout.
+	geneCount int
 }
 
 // shardState is a shard, with its catalog as last read.
@@ -157,7 +166,7 @@ func New(cfg Config) (*Mover, error) {
 			d.Name), c.Close())
 	}
 	cfg.ChunkRows, cfg.FenceWait = cmp.Or(cfg.ChunkRows, 1000), max(cmp.Or(cfg.FenceWait, 100*time.Millisecond), time.Millisecond)
-	m := &Mover{cfg: cfg, dialect: d, layout: c.Schema.Layout, cluster: c, schema: c.Schema}
+	m := &Mover{cfg: cfg, dialect: d, layout: c.Schema.Layout, cluster: c, schema: c.Schema, geneCount: c.Schema.Layout.Capacity().Genes}
 	for _, s := range c.Topology.Shards {
 		pool := c.Pool(s.DB)
 		m.shards = append(m.shards, &shardState{Name: s.Name, Suffix: s.Suffix, pool: pool, catalog: c.Topology.Catalog(pool)})
@@ -192,7 +201,7 @@ func (m *Mover) read(ctx context.Context, shards ...*shardState) error {
 		snapshot, asked := snapshots[s.pool]
 		if !asked {
 			var err error
-			snapshot, err = s.catalog.Read(ctx, m.layout.Capacity().Genes, nil)
+			snapshot, err = s.catalog.Read(ctx, m.geneCount, nil)
 			if err != nil {
 				snapshot, errs = nil, append(errs, s.wrap(err))
 			}

@@ -25,7 +25,7 @@ func (m *Mover) Plan(ctx context.Context, goal Goal) ([]Move, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.checkGoal(goal, len(status.Owners)); err != nil {
+	if err := m.checkGoal(goal); err != nil {
 		return nil, err
 	}
 	rows, err := m.countRows(ctx, status.Owners)
@@ -37,22 +37,21 @@ func (m *Mover) Plan(ctx context.Context, goal Goal) ([]Move, error) {
 	for _, p := range status.Pending {
 		if p.Phase == PhaseInProgress || p.Phase == PhaseUnannounced {
 			moves = append(moves, p.Move)
-			for _, gene := range p.Genes {
-				owners[gene] = p.To
-			}
+			p.applyTo(owners)
 		}
 	}
-	unfinished := len(moves)
+	var fresh []Move
 	for gene, to := range m.assign(goal, owners, rows) {
 		if to == owners[gene] {
 			continue
 		}
-		i := slices.IndexFunc(moves[unfinished:], func(other Move) bool { return other.From == owners[gene] && other.To == to })
+		i := slices.IndexFunc(fresh, func(other Move) bool { return other.From == owners[gene] && other.To == to })
 		if i < 0 {
-			i, moves = len(moves)-unfinished, append(moves, Move{From: owners[gene], To: to})
+			i, fresh = len(fresh), append(fresh, Move{From: owners[gene], To: to})
 		}
-		moves[unfinished+i].Genes = append(moves[unfinished+i].Genes, gene)
+		fresh[i].Genes = append(fresh[i].Genes, gene)
 	}
+	moves = append(moves, fresh...)
 	for i, move := range moves {
 		for _, gene := range move.Genes {
 			moves[i].Rows += rows[gene]
@@ -61,13 +60,13 @@ func (m *Mover) Plan(ctx context.Context, goal Goal) ([]Move, error) {
 	return moves, nil
 }
 
-func (m *Mover) checkGoal(goal Goal, genes int) error {
+func (m *Mover) checkGoal(goal Goal) error {
 	named := goal.Drain
 	switch {
 	case (len(goal.Genes) > 0) != (goal.To != "") || (goal.To != "" && len(goal.Drain) > 0):
 		return refuse("name either shards to drain, or genes together with their target")
-	case slices.ContainsFunc(goal.Genes, func(gene int) bool { return gene < 0 || gene >= genes }):
-		return refuse("the layout has the genes 0 to %d, not all of %v", genes-1, goal.Genes)
+	case slices.ContainsFunc(goal.Genes, func(gene int) bool { return gene < 0 || gene >= m.geneCount }):
+		return refuse("the layout has the genes 0 to %d, not all of %v", m.geneCount-1, goal.Genes)
 	case !slices.ContainsFunc(m.shards, func(s *shardState) bool { return !slices.Contains(goal.Drain, s.Name) }):
 		return refuse("no shard would be left; add one to the config")
 	case goal.To != "":
@@ -85,9 +84,7 @@ func (m *Mover) checkGoal(goal Goal, genes int) error {
 func (m *Mover) assign(goal Goal, owners []string, rows []int64) []string {
 	wanted, held := slices.Clone(owners), map[string][]int{}
 	if goal.To != "" {
-		for _, gene := range goal.Genes {
-			wanted[gene] = goal.To
-		}
+		Move{Genes: goal.Genes, To: goal.To}.applyTo(wanted)
 		return wanted
 	}
 	for gene, owner := range owners {

@@ -10,22 +10,14 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 )
 
-// definitions returns the tables' catalog definitions without their formats, which do not affect a row's gene.
-func (m *Mover) definitions() map[string]string {
-	definitions := catalog.Definitions(m.schema.Lineage)
-	for name, definition := range definitions {
-		definitions[name] = catalog.WithoutFormats(definition)
-	}
-	return definitions
-}
-
 // tables describes a shard's sharded tables, and refuses any that cannot be moved safely.
 func (m *Mover) tables(ctx context.Context, s *shardState) ([]*storedTable, error) {
-	differences, err := s.catalog.CompareTables(ctx, s.Name, m.definitions())
+	differences, err := s.catalog.CompareTables(ctx, s.Name, catalog.Definitions(m.schema.Lineage))
 	if err != nil {
 		return nil, s.wrap(err)
 	}
 	for _, d := range differences {
+		// Formats do not affect a row's gene.
 		if catalog.WithoutFormats(d.Recorded) != catalog.WithoutFormats(d.Wanted) && d.Recorded != "" {
 			return nil, refuse("shard %q has the sharded table %q as %q, and the config does not; correct the config", s.Name, d.Name, d.Recorded)
 		}
@@ -74,25 +66,22 @@ func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *storedTa
 // prepareTarget creates the missing tables and the catalog on the target, and checks that its tables match the
 // source's.
 func (j *job) prepareTarget(ctx context.Context) error {
-	source, target := j.source.shardState, j.target
+	target := j.target.shardState
 	for _, t := range j.tables {
-		theirs, err := j.describe(ctx, target.shardState, t.Declared)
+		theirs, err := j.describe(ctx, target, t.Declared)
+		if err == nil && len(theirs.columns) == 0 {
+			if err = j.createLike(ctx, t); err == nil {
+				theirs, err = j.describe(ctx, target, t.Declared)
+			}
+		}
 		if err != nil {
 			return err
 		}
-		if len(theirs.columns) == 0 {
-			if err := j.createLike(ctx, t); err != nil {
-				return err
-			}
-			if theirs, err = j.describe(ctx, target.shardState, t.Declared); err != nil {
-				return err
-			}
-		}
 		if !t.sameShape(theirs) {
 			return refuse("the table %q has other columns or unique keys on %q than on %q; make them equal, as shardgene doctor tells",
-				t.Name, target.Name, source.Name)
+				t.Name, j.To, j.From)
 		}
-		if err := j.checkSideEffects(ctx, target.shardState, t); err != nil {
+		if err := j.checkSideEffects(ctx, target, t); err != nil {
 			return err
 		}
 	}
@@ -100,7 +89,7 @@ func (j *job) prepareTarget(ctx context.Context) error {
 }
 
 func (j *job) registerTarget(ctx context.Context) error {
-	db, name := j.target.catalog, j.target.Name
+	db := j.target.catalog
 	if err := inOrder(ctx, db.Create, j.prepareTargetForCommits); err != nil {
 		return err
 	}
@@ -108,7 +97,7 @@ func (j *job) registerTarget(ctx context.Context) error {
 		return err
 	}
 	entry := j.source.entry
-	entry.Name, entry.Suffix = name, j.target.Suffix
+	entry.Name, entry.Suffix = j.To, j.target.Suffix
 	if err := db.AddEntry(ctx, entry); err != nil {
 		return err
 	}
@@ -117,16 +106,16 @@ func (j *job) registerTarget(ctx context.Context) error {
 
 // copyDefinitions records the tables on the target, with the formats that the source has.
 func (j *job) copyDefinitions(ctx context.Context) error {
-	definitions := j.definitions()
-	differences, err := j.source.catalog.CompareTables(ctx, j.source.Name, definitions)
+	definitions := catalog.Definitions(j.schema.Lineage)
+	differences, err := j.source.catalog.CompareTables(ctx, j.From, definitions)
 	if err != nil {
 		return j.source.wrap(err)
 	}
 	for _, d := range differences {
-		definitions[d.Name] = cmp.Or(d.Recorded, d.Wanted)
+		definitions[d.Name] = cmp.Or(d.Recorded, catalog.WithoutFormats(d.Wanted))
 	}
 	for name, definition := range definitions {
-		if err := j.target.catalog.AddTable(ctx, j.target.Name, name, definition); err != nil {
+		if err := j.target.catalog.AddTable(ctx, j.To, name, definition); err != nil {
 			return err
 		}
 	}
@@ -138,20 +127,19 @@ func (j *job) copyDefinitions(ctx context.Context) error {
 
 // copyOwners copies the source's list of gene owners to a new target.
 func (j *job) copyOwners(ctx context.Context) error {
-	genes := j.layout.Capacity().Genes
-	known, err := j.target.catalog.Owners(ctx, genes, j.target.Name)
-	if err != nil || (j.target.entry.Ready && known[0] != "" && known[genes-1] != "") {
+	known, err := j.target.catalog.Owners(ctx, j.geneCount, j.To)
+	if err != nil || (j.target.entry.Ready && known[0] != "" && known[j.geneCount-1] != "") {
 		return err
 	}
-	owners, err := j.source.catalog.Owners(ctx, genes, j.source.Name)
+	owners, err := j.source.catalog.Owners(ctx, j.geneCount, j.From)
 	if err != nil {
 		return err
 	}
 	// Copying such a record would make an empty database the owner of rows that it does not have.
-	if gene := slices.Index(owners, j.target.Name); gene >= 0 {
+	if gene := slices.Index(owners, j.To); gene >= 0 {
 		return refuse("the source says that it owns gene %d, but its database has no record of that; check its DSN", gene)
 	}
-	return j.target.catalog.AddOwners(ctx, j.target.Name, owners)
+	return j.target.catalog.AddOwners(ctx, j.To, owners)
 }
 
 // copyLookups records the look-up indexes in the target's catalog, so that its writers maintain them. The index

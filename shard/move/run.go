@@ -34,21 +34,22 @@ func (m *Mover) withJob(ctx context.Context, move Move, do func(*job) error) err
 	if move.From == move.To {
 		return refuse("the source and the target are both %q", move.From)
 	}
-	var sessions []*session
-	for _, name := range [...]string{move.From, move.To} {
-		held, err := m.lock(ctx, name)
-		if err != nil {
-			return err
-		}
-		defer held.close()
-		sessions = append(sessions, held)
-	}
-	j := &job{Mover: m, Move: move, source: sessions[0], target: sessions[1]}
-	j.Genes = slices.Compact(slices.Sorted(slices.Values(move.Genes)))
-	if err := m.read(ctx, j.source.shardState, j.target.shardState); err != nil {
+	source, err := m.lock(ctx, move.From)
+	if err != nil {
 		return err
 	}
-	if len(j.Genes) == 0 || j.Genes[0] < 0 || j.Genes[len(j.Genes)-1] >= m.layout.Capacity().Genes || !j.source.entry.Ready {
+	defer source.close()
+	target, err := m.lock(ctx, move.To)
+	if err != nil {
+		return err
+	}
+	defer target.close()
+	j := &job{Mover: m, Move: move, source: source, target: target}
+	j.Genes = slices.Compact(slices.Sorted(slices.Values(move.Genes)))
+	if err := m.read(ctx, source.shardState, target.shardState); err != nil {
+		return err
+	}
+	if len(j.Genes) == 0 || j.Genes[0] < 0 || j.Genes[len(j.Genes)-1] >= m.geneCount || !j.source.entry.Ready {
 		return refuse("shard %q has no record of the genes %v; make a new plan", j.From, j.Genes)
 	}
 	return do(j)

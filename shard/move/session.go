@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"database/sql"
@@ -42,13 +43,17 @@ type session struct {
 	writeTimeout time.Duration
 }
 
-func (s *shardState) connect(ctx context.Context) (*session, error) {
+// connect opens a session, and runs the SET statement on it.
+func (s *shardState) connect(ctx context.Context, settings string) (*session, error) {
 	conn, err := s.pool.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	own := &session{shardState: s, conn: conn}
-	if err := conn.QueryRowContext(ctx, "SELECT CONNECTION_ID()").Scan(&own.id); err != nil {
+	if err = conn.QueryRowContext(ctx, "SELECT CONNECTION_ID()").Scan(&own.id); err == nil {
+		err = own.exec(ctx, settings)
+	}
+	if err != nil {
 		own.close()
 		return nil, err
 	}
@@ -77,15 +82,11 @@ func (m *Mover) lock(ctx context.Context, name string) (*session, error) {
 	if err := m.checkServer(ctx, s); err != nil {
 		return nil, err
 	}
-	held, err := s.connect(ctx)
+	held, err := s.connect(ctx, moverSettings)
 	if err != nil {
 		return nil, s.wrap(err)
 	}
-	err = held.exec(ctx, moverSettings)
-	got := false
-	if err == nil {
-		got, err = catalog.DB{Conn: held.conn}.Lock(ctx, s.Name)
-	}
+	got, err := catalog.DB{Conn: held.conn}.Lock(ctx, s.Name)
 	if err == nil && !got {
 		err = fmt.Errorf("%w; wait for it, or stop it and run this again", ErrBusy)
 	}
@@ -157,10 +158,8 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 			ok, end = true, "COMMIT"
 		}
 	}
-	if endErr := errors.Join(s.exec(ctx, end),
-		s.exec(ctx, "SET wait_timeout = DEFAULT, net_write_timeout = DEFAULT, net_read_timeout = DEFAULT")); err == nil {
-		err = endErr
-	}
+	err = cmp.Or(err, errors.Join(s.exec(ctx, end),
+		s.exec(ctx, "SET wait_timeout = DEFAULT, net_write_timeout = DEFAULT, net_read_timeout = DEFAULT")))
 	return ok && err == nil, err
 }
 
@@ -201,15 +200,12 @@ func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, conditio
 // tryDDL runs a statement that needs a table's metadata lock. While it waits for open transactions, it blocks
 // all other statements on the table. So it is killed after FenceWait of waiting, and ok is then false.
 func (m *Mover) tryDDL(ctx context.Context, s *shardState, statement string) (ok bool, err error) {
-	own, err := s.connect(ctx)
+	// A trigger keeps the sql_mode that it was made under.
+	own, err := s.connect(ctx, "SET lock_wait_timeout = 1, "+exactMode)
 	if err != nil {
 		return false, err
 	}
 	defer own.close()
-	// A trigger keeps the sql_mode that it was made under.
-	if err := own.exec(ctx, "SET lock_wait_timeout = 1, "+exactMode); err != nil {
-		return false, err
-	}
 	done := make(chan error, 1)
 	go func() { done <- own.exec(ctx, statement) }()
 	for {

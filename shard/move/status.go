@@ -43,7 +43,7 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 	if err := m.read(ctx, m.shards...); err != nil {
 		return Status{}, err
 	}
-	status := Status{Owners: make([]string, m.layout.Capacity().Genes), Pending: m.pending()}
+	status := Status{Owners: make([]string, m.geneCount), Pending: m.pending()}
 	for _, s := range m.shards {
 		for gene := range s.genes {
 			if s.owns(gene) {
@@ -51,15 +51,13 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 			}
 		}
 	}
-	for gene := range status.Owners {
-		for _, p := range status.Pending {
-			if p.Phase == PhaseUnannounced && slices.Contains(p.Genes, gene) {
-				status.Owners[gene] = p.To
-			}
+	for _, p := range status.Pending {
+		if p.Phase == PhaseUnannounced {
+			p.applyTo(status.Owners)
 		}
-		if status.Owners[gene] == "" {
-			return status, refuse("no listed shard owns gene %d; list every shard in the config, and run shardgene doctor", gene)
-		}
+	}
+	if gene := slices.Index(status.Owners, ""); gene >= 0 {
+		return status, refuse("no listed shard owns gene %d; list every shard in the config, and run shardgene doctor", gene)
 	}
 	return status, nil
 }

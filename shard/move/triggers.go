@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
@@ -116,8 +117,7 @@ func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 	}
 	var outdated []*storedTable
 	for _, spec := range m.schema.Lineage {
-		if spec.Key != "" ||
-			!slices.ContainsFunc(slices.Collect(maps.Values(present)), func(on string) bool { return strings.EqualFold(on, spec.Name+s.Suffix) }) {
+		if spec.Key != "" || !check.HasTable(slices.Collect(maps.Values(present)), spec.Name+s.Suffix) {
 			continue
 		}
 		t, err := m.describe(ctx, s, spec)
