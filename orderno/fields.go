@@ -1,6 +1,7 @@
 package orderno
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -121,25 +122,10 @@ func (l Layout) Encode(p Parts) (ID, error) {
 	}
 	f := l.fields()
 	milli := p.Time.UnixMilli() - f.epochMilli
-	if err := f.checkTime(milli); err != nil {
+	if err := cmp.Or(f.checkTime(milli), f.datacenter.check("datacenter", p.Datacenter), f.machine.check("machine", p.Machine),
+		f.gene.check("gene", p.Gene), f.sequence.check("sequence", p.Sequence), f.tag.check("tag", p.Tag)); err != nil {
 		return 0, err
 	}
-	id := f.time.place(milli)
-	for _, part := range [...]struct {
-		name  string
-		field field
-		value int
-	}{
-		{"datacenter", f.datacenter, p.Datacenter},
-		{"machine", f.machine, p.Machine},
-		{"gene", f.gene, p.Gene},
-		{"sequence", f.sequence, p.Sequence},
-		{"tag", f.tag, p.Tag},
-	} {
-		if err := part.field.check(part.name, part.value); err != nil {
-			return 0, err
-		}
-		id |= part.field.place(int64(part.value))
-	}
-	return ID(id), nil
+	return ID(f.time.place(milli) | f.origin(p.Datacenter, p.Machine) |
+		f.gene.place(int64(p.Gene)) | f.sequence.place(int64(p.Sequence)) | f.tag.place(int64(p.Tag))), nil
 }

@@ -31,11 +31,11 @@ func (l Layout) KeyGene(key int64) (int, error) {
 // StringKeyGene returns the gene of an owner's id given as text. A decimal
 // string has the gene of its integer; any other needs HashKeys.
 func (l Layout) StringKeyGene(key string) (int, error) {
-	if l.HashKeys && key != "" {
-		return int(checksum(key) & l.geneMask()), nil
-	}
 	if key == "" {
 		return 0, fmt.Errorf("%w: it is empty; pass the owner's id", ErrInvalidKey)
+	}
+	if l.HashKeys {
+		return int(checksum(key) & l.geneMask()), nil
 	}
 	n, problem := parseDecimal(key)
 	if problem != "" {

@@ -33,10 +33,8 @@ type issuer struct {
 	mode          atomic.Int32
 	from, through atomic.Int64
 
-	closed    atomic.Bool
-	closeOnce sync.Once
-	closeErr  error
-	stop      context.CancelFunc
+	closed atomic.Bool
+	stop   context.CancelFunc
 }
 
 // newIssuer takes a config whose defaults are not yet filled in.
@@ -117,21 +115,13 @@ func (g *issuer) replaceSpan(s *span) {
 	}
 }
 
-// closeWithin frees the machine id, within Config.StoreTimeout.
+// closeWithin frees the machine id, within Config.StoreTimeout. It is called once, by whoever has taken the issuer out of use.
 func (g *issuer) closeWithin(ctx context.Context) error {
-	g.closeOnce.Do(func() {
-		g.closed.Store(true)
-		g.clock.forgetCheck()
-		ctx, cancel := context.WithTimeout(ctx, g.cfg.StoreTimeout)
-		defer cancel()
-		if err := g.shutDown(ctx); err != nil {
-			g.closeErr = fmt.Errorf("orderno: closed, but not cleanly: %w", err)
-		}
-	})
-	return g.closeErr
-}
+	g.closed.Store(true)
+	g.clock.forgetCheck()
+	ctx, cancel := context.WithTimeout(ctx, g.cfg.StoreTimeout)
+	defer cancel()
 
-func (g *issuer) shutDown(ctx context.Context) error {
 	await := func(done <-chan struct{}) error {
 		select {
 		case <-done:
@@ -158,15 +148,12 @@ func (g *issuer) shutDown(ctx context.Context) error {
 	}
 	if g.renewer != nil && err == nil {
 		// On a goroutine of its own, because SQLite's wait for a lock ignores the context.
-		var releaseErr error
-		released := make(chan struct{})
-		go func() {
-			defer close(released)
-			releaseErr = g.renewer.release(ctx, unused)
-		}()
-		err = await(released)
-		if err == nil {
-			err = releaseErr
+		released := make(chan error, 1)
+		go func() { released <- g.renewer.release(ctx, unused) }()
+		select {
+		case err = <-released:
+		case <-ctx.Done():
+			err = ctx.Err()
 		}
 	}
 	// After a small step back, numbers were issued ahead of the clock. A successor with the
@@ -179,5 +166,8 @@ func (g *issuer) shutDown(ctx context.Context) error {
 	if fetched != nil && err == nil {
 		err = await(fetched)
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("orderno: closed, but not cleanly: %w", err)
+	}
+	return nil
 }

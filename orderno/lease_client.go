@@ -44,10 +44,11 @@ type grant struct {
 }
 
 func storeDown(err error) *trouble {
+	reason := ReasonStoreDown
 	if errors.Is(err, ErrSetup) {
-		return &trouble{ReasonSetup, fmt.Errorf("orderno: lease store: %w", err)}
+		reason = ReasonSetup
 	}
-	return &trouble{ReasonStoreDown, fmt.Errorf("orderno: lease store: %w", err)}
+	return &trouble{reason, fmt.Errorf("orderno: lease store: %w", err)}
 }
 
 func (c *leaseClient) milli(t time.Time) int64 { return t.UnixMilli() - c.g.fields.epochMilli }

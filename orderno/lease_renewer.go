@@ -111,10 +111,8 @@ func (r *leaseRenewer) round(ctx context.Context) *trouble {
 
 // sleep returns false if ctx ends first.
 func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 	case <-wake:
 	case <-ctx.Done():
 	}

@@ -1,6 +1,9 @@
 package orderno
 
-import "context"
+import (
+	"cmp"
+	"context"
+)
 
 // Next returns a new number that carries the gene of key, the owner's id.
 func (g *Generator) Next(ctx context.Context, key int64) (ID, error) {
@@ -31,10 +34,7 @@ func (g *Generator) NextString(ctx context.Context, key string) (ID, error) {
 // NextTagged is Next with a code for the layout's tag bits.
 func (g *Generator) NextTagged(ctx context.Context, key int64, tag int) (ID, error) {
 	gene, err := g.layout.KeyGene(key)
-	if err != nil {
-		return 0, err
-	}
-	if err := g.fields.tag.check("tag", tag); err != nil {
+	if err := cmp.Or(err, g.fields.tag.check("tag", tag)); err != nil {
 		return 0, err
 	}
 	return g.one(ctx, gene, tag)
@@ -62,31 +62,19 @@ func (g *Generator) NextBatch(ctx context.Context, key int64, ids []ID) error {
 // Fill is the general form of the Next methods: it fills ids with new numbers
 // of one gene and one tag. On error it zeroes them all.
 func (g *Generator) Fill(ctx context.Context, gene, tag int, ids []ID) error {
-	err := g.fill(ctx, gene, tag, ids)
+	err := cmp.Or(g.fields.gene.check("gene", gene), g.fields.tag.check("tag", tag))
+	for left := ids; len(left) > 0 && err == nil; {
+		var r run
+		r, err = g.claim(ctx, gene, int64(len(left)))
+		for i := range r.count {
+			left[i] = g.compose(r.first+i*r.stride, r.origin, gene, tag)
+		}
+		left = left[r.count:]
+	}
 	if err != nil {
 		clear(ids)
 	}
 	return err
-}
-
-func (g *Generator) fill(ctx context.Context, gene, tag int, ids []ID) error {
-	if err := g.fields.gene.check("gene", gene); err != nil {
-		return err
-	}
-	if err := g.fields.tag.check("tag", tag); err != nil {
-		return err
-	}
-	for len(ids) > 0 {
-		r, err := g.claim(ctx, gene, int64(len(ids)))
-		if err != nil {
-			return err
-		}
-		for i := range r.count {
-			ids[i] = g.compose(r.first+i*r.stride, r.origin, gene, tag)
-		}
-		ids = ids[r.count:]
-	}
-	return nil
 }
 
 func (g *Generator) one(ctx context.Context, gene, tag int) (ID, error) {

@@ -47,7 +47,7 @@ func (s *Store) SwapCounter(ctx context.Context, seen segment.Row, newMax int64)
 			return false, err
 		}
 	}
-	swapped, err := s.exec(ctx, "UPDATE "+table+" SET max_id = ? WHERE biz_tag = ? AND max_id = ? AND "+s.running()+" = ?",
+	swapped, err := s.exec(ctx, "UPDATE "+table+" SET max_id = ? WHERE biz_tag = ? AND max_id = ? AND "+s.running+" = ?",
 		newMax, seen.Tag, seen.Max, seen.Server)
 	if swapped && seen.MissedFailovers > 0 {
 		err = s.noteSkip(ctx, table, seen)
@@ -62,7 +62,7 @@ func (s *Store) noteSkip(ctx context.Context, table string, seen segment.Row) er
 		return err
 	}
 	_, err := s.exec(ctx, "UPDATE shardgene_skips SET failovers = (SELECT failovers "+
-		"FROM shardgene_store) WHERE source = ? AND biz_tag = ? AND "+s.running()+" = ?",
+		"FROM shardgene_store) WHERE source = ? AND biz_tag = ? AND "+s.running+" = ?",
 		table, seen.Tag, seen.Server)
 	return err
 }

@@ -43,7 +43,7 @@ func (s *Store) SwapLease(ctx context.Context, space string, seen orderno.LeaseS
 		}
 	}
 	return s.exec(ctx, "UPDATE shardgene_leases SET owner = ?, reserved_until = ?, version = version + 1 "+
-		"WHERE space = ? AND machine = ? AND version = ? AND "+s.running()+" = ?",
+		"WHERE space = ? AND machine = ? AND version = ? AND "+s.running+" = ?",
 		lease.Owner, lease.ReservedUntil.UnixMilli(), space, lease.Machine, lease.Version, seen.Server)
 }
 

@@ -29,7 +29,9 @@ type dialect struct {
 	name                    string
 	server, now, autocommit string
 	// boot differs after each start of the server, and lossy is true if a crash can lose commits.
-	boot, lossy  string
+	boot, lossy string
+	// running is the SQL for state.server. Every swap compares it, so none can land on a server or a boot that is not noted.
+	running      string
 	tableOptions string
 	// keepExisting makes an INSERT leave a row with the same key alone. INSERT IGNORE would also hide other errors.
 	keepExisting string
@@ -65,12 +67,14 @@ func New(db *gorm.DB) *Store {
 			tableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
 			keepExisting: " ON DUPLICATE KEY UPDATE {key} = {key}",
 		}
+		s.running = "CONCAT(" + s.server + ", '/', " + s.boot + ")"
 	case "sqlite":
 		s.dialect = dialect{
 			name: name, server: "'sqlite'", autocommit: "1", boot: "0", lossy: "0",
 			now:          "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
 			keepExisting: " ON CONFLICT DO NOTHING",
 		}
+		s.running = s.server
 	default:
 		s.unusable = setup.Wrong("sqlstore works on MySQL and SQLite, not on %s", name)
 	}
@@ -169,16 +173,17 @@ func (s *Store) query(ctx context.Context, query string, args, dest []any, visit
 
 // describe knows a wrong set-up by its text, since this package imports no driver.
 func describe(err error) error {
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case strings.HasPrefix(err.Error(), "Error 1193") && strings.Contains(err.Error(), "server_uuid"):
+	}
+	switch text := err.Error(); {
+	case strings.HasPrefix(text, "Error 1193") && strings.Contains(text, "server_uuid"):
 		return setup.Wrong(
 			"the server is MariaDB or a MySQL before 5.6, which has no server_uuid to tell a failover by; keep the store on MySQL 5.7 or later")
-	case strings.HasPrefix(err.Error(), "Error 1049"):
+	case strings.HasPrefix(text, "Error 1049"):
 		return fmt.Errorf("sqlstore: %w; create it with CREATE DATABASE, or correct the store's DSN", err)
-	case strings.HasPrefix(err.Error(), "Error 1146") ||
-		strings.HasPrefix(strings.TrimPrefix(err.Error(), "SQL logic error: "), "no such table"):
+	case strings.HasPrefix(text, "Error 1146") ||
+		strings.HasPrefix(strings.TrimPrefix(text, "SQL logic error: "), "no such table"):
 		return fmt.Errorf("%w: %w; run shardgene migrate, the store's Migrate, or its DDL", setup.ErrWrong, err)
 	}
 	return fmt.Errorf("sqlstore: %w", err)

@@ -21,14 +21,6 @@ type state struct {
 // maxServerChanges is how often in a row another server may answer than the one just noted. A failover explains a few.
 const maxServerChanges = 8
 
-// running is the SQL for state.server. Every swap compares it, so none can land on a server or a boot that is not noted.
-func (s *Store) running() string {
-	if s.name == "sqlite" {
-		return s.server
-	}
-	return "CONCAT(" + s.server + ", '/', " + s.boot + ")"
-}
-
 // bootRecord is the SQL for the record "boot": twice the boot's number, plus 1 if it can lose commits.
 func (s *Store) bootRecord() string { return "(2 * " + s.boot + " + " + s.lossy + ")" }
 
@@ -36,7 +28,7 @@ func (s *Store) bootRecord() string { return "(2 * " + s.boot + " + " + s.lossy 
 func (s *Store) state(ctx context.Context) (state, error) {
 	query := fmt.Sprintf("SELECT format, server = %s, failovers, failover_at, longest_window, %s, %s, %s, %s, "+
 		"COALESCE((SELECT value FROM shardgene_records WHERE name = 'boot'), '0') FROM shardgene_store",
-		s.server, s.running(), s.now, s.autocommit, s.bootRecord())
+		s.server, s.running, s.now, s.autocommit, s.bootRecord())
 	for range maxServerChanges {
 		var st state
 		var found, now, failoverAt, longest, boot, notedBoot int64

@@ -47,7 +47,11 @@ type Config struct {
 }
 
 // Store is an orderno.LeaseStore. It is safe for concurrent use.
-type Store struct{ cfg Config }
+type Store struct {
+	conn *zk.Conn
+	root string
+	acl  []zk.ACL
+}
 
 // New checks the config, and fails with [orderno.ErrInvalidConfig]. Nodes are made on first use.
 func New(cfg Config) (*Store, error) {
@@ -61,7 +65,7 @@ func New(cfg Config) (*Store, error) {
 	if !path.IsAbs(cfg.Root) || path.Clean(cfg.Root) != cfg.Root || cfg.Root == "/" {
 		return nil, fmt.Errorf("%w: zkstore's Root is %q; use a path such as /shardgene", orderno.ErrInvalidConfig, cfg.Root)
 	}
-	return &Store{cfg}, nil
+	return &Store{cfg.Conn, cfg.Root, cfg.ACL}, nil
 }
 
 // SourceName returns "zookeeper".
@@ -69,41 +73,40 @@ func (*Store) SourceName() string { return "zookeeper" }
 
 // await gives the client's calls a context. One that is given up on ends when
 // the client next hears from, or loses, its server.
-func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
+func await[T any](ctx context.Context, call func() (T, error)) (value T, err error) {
 	type outcome struct {
 		value T
 		err   error
 	}
-	var result outcome
-	result.err = ctx.Err()
-	if result.err == nil {
-		done := make(chan outcome, 1)
+	done := make(chan outcome, 1)
+	if ctx.Err() == nil {
 		go func() {
 			value, err := call()
 			done <- outcome{value, err}
 		}()
-		select {
-		case result = <-done:
-		case <-ctx.Done():
-			result.err = ctx.Err()
-		}
 	}
-	switch err := result.err; {
+	select {
+	case result := <-done:
+		value, err = result.value, result.err
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	switch {
 	case errors.Is(err, zk.ErrNoAuth) || errors.Is(err, zk.ErrInvalidACL) || errors.Is(err, zk.ErrInvalidPath):
-		result.err = fmt.Errorf("%w: %w; check zkstore's Root and ACL, and the connection's credentials", setup.ErrWrong, err)
+		err = fmt.Errorf("%w: %w; check zkstore's Root and ACL, and the connection's credentials", setup.ErrWrong, err)
 	case err != nil:
-		result.err = fmt.Errorf("zkstore: %w", err)
+		err = fmt.Errorf("zkstore: %w", err)
 	}
-	return result.value, result.err
+	return value, err
 }
 
 // create makes a node and its parents, and tells whether it was this call that made the node.
 func (s *Store) create(node string, data []byte) (bool, error) {
-	_, err := s.cfg.Conn.Create(node, data, zk.FlagPersistent, s.cfg.ACL)
+	_, err := s.conn.Create(node, data, zk.FlagPersistent, s.acl)
 	if errors.Is(err, zk.ErrNoNode) && path.Dir(node) != "/" {
 		_, err = s.create(path.Dir(node), nil)
 		if err == nil {
-			_, err = s.cfg.Conn.Create(node, data, zk.FlagPersistent, s.cfg.ACL)
+			_, err = s.conn.Create(node, data, zk.FlagPersistent, s.acl)
 		}
 	}
 	if errors.Is(err, zk.ErrNodeExists) {
@@ -118,7 +121,7 @@ func (s *Store) writeOnce(node, value string) (string, error) {
 			return "", err
 		}
 	}
-	data, _, err := s.cfg.Conn.Get(node)
+	data, _, err := s.conn.Get(node)
 	if errors.Is(err, zk.ErrNoNode) && value == "" {
 		return "", nil
 	}
@@ -129,14 +132,14 @@ func (s *Store) writeOnce(node, value string) (string, error) {
 // value. With an empty value it only reads.
 func (s *Store) Record(ctx context.Context, key, value string) (string, error) {
 	return await(ctx, func() (string, error) {
-		found, err := s.writeOnce(s.cfg.Root+"/format", format)
+		found, err := s.writeOnce(s.root+"/format", format)
 		if err != nil {
 			return "", err
 		}
 		if found != format {
-			return "", setup.Wrong("the nodes under %s have format %.20q and this release reads %s; upgrade shardgene", s.cfg.Root, found, format)
+			return "", setup.Wrong("the nodes under %s have format %.20q and this release reads %s; upgrade shardgene", s.root, found, format)
 		}
-		return s.writeOnce(s.cfg.Root+"/records/"+url.PathEscape(key), value)
+		return s.writeOnce(s.root+"/records/"+url.PathEscape(key), value)
 	})
 }
 
@@ -145,16 +148,16 @@ type leaseNode struct {
 	ReservedUntil int64  `json:"reserved_until"`
 }
 
-func (s *Store) leases(space string) string { return s.cfg.Root + "/leases/" + url.PathEscape(space) }
+func (s *Store) leases(space string) string { return s.root + "/leases/" + url.PathEscape(space) }
 
 // now is a write, so the reads that follow it in this session are no older.
 func (s *Store) now() (time.Time, error) {
-	clock := s.cfg.Root + "/clock"
-	stat, err := s.cfg.Conn.Set(clock, nil, -1)
+	clock := s.root + "/clock"
+	stat, err := s.conn.Set(clock, nil, -1)
 	if errors.Is(err, zk.ErrNoNode) {
 		_, err = s.create(clock, nil)
 		if err == nil {
-			stat, err = s.cfg.Conn.Set(clock, nil, -1)
+			stat, err = s.conn.Set(clock, nil, -1)
 		}
 	}
 	if err != nil {
@@ -169,7 +172,7 @@ func (s *Store) ReadLeases(ctx context.Context, space string, first, last int) (
 		if snapshot.Now, err = s.now(); err != nil {
 			return snapshot, err
 		}
-		names, _, err := s.cfg.Conn.Children(s.leases(space))
+		names, _, err := s.conn.Children(s.leases(space))
 		if err != nil && !errors.Is(err, zk.ErrNoNode) {
 			return snapshot, err
 		}
@@ -198,7 +201,7 @@ func (s *Store) ReadLeases(ctx context.Context, space string, first, last int) (
 
 func (s *Store) readLease(space string, machine int) (orderno.Lease, error) {
 	node := s.leases(space) + "/" + strconv.Itoa(machine)
-	data, stat, err := s.cfg.Conn.Get(node)
+	data, stat, err := s.conn.Get(node)
 	if err != nil {
 		return orderno.Lease{}, err
 	}
@@ -221,7 +224,7 @@ func (s *Store) SwapLease(ctx context.Context, space string, _ orderno.LeaseSnap
 		if lease.Version == 0 {
 			return s.create(node, data)
 		}
-		_, err = s.cfg.Conn.Set(node, data, int32(lease.Version-1))
+		_, err = s.conn.Set(node, data, int32(lease.Version-1))
 		if errors.Is(err, zk.ErrBadVersion) || errors.Is(err, zk.ErrNoNode) {
 			return false, nil
 		}

@@ -186,9 +186,7 @@ func (b *Buffer) takeLocked(lane int, want int64) (Range, bool) {
 func (b *Buffer) awaitLocked(ctx context.Context, a *attempt, want int64, patience Patience) error {
 	var expired <-chan time.Time
 	if patience.For > 0 {
-		timer := time.NewTimer(patience.For - time.Since(a.began))
-		defer timer.Stop()
-		expired = timer.C
+		expired = time.After(patience.For - time.Since(a.began))
 	}
 	news := a.news
 	b.waiting += want

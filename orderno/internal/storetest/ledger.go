@@ -61,7 +61,5 @@ func (l *Ledger) Check(t *testing.T) {
 
 // Repeats counts the values that equal an earlier one.
 func Repeats[T ~int64](values []T) int {
-	sorted := slices.Clone(values)
-	slices.Sort(sorted)
-	return len(values) - len(slices.Compact(sorted))
+	return len(values) - len(slices.Compact(slices.Sorted(slices.Values(values))))
 }
