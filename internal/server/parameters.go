@@ -40,13 +40,10 @@ func readParameters(w http.ResponseWriter, r *http.Request) error {
 		return failure(http.StatusRequestEntityTooLarge,
 			fmt.Sprintf("the body is larger than %d bytes; send only the route's parameters", largestRequest))
 	}
-	if _, own := errors.AsType[*statusError](err); own {
+	if _, own := errors.AsType[*statusError](err); own || err == nil {
 		return err
 	}
-	if err != nil {
-		return badRequest("the parameters cannot be read; send them URL-encoded, or as one JSON object of strings and whole numbers")
-	}
-	return nil
+	return badRequest("the parameters cannot be read; send them URL-encoded, or as one JSON object of strings and whole numbers")
 }
 
 // addJSON reads token by token, since a map would hide a name that is given twice.
