@@ -116,20 +116,16 @@ func (c *cli) writeStarter(ctx context.Context, path string) (err error) {
 	if err := writeNew(path, starterConfig); err != nil {
 		return err
 	}
-	made := []string{path}
-	defer func() {
-		for _, name := range made {
-			if err != nil {
-				_ = os.RemoveAll(name)
-			}
-		}
-	}()
 	data := filepath.Join(filepath.Dir(path), starterData)
-	if err = os.Mkdir(data, 0o755); err != nil {
-		return err
+	if err = os.Mkdir(data, 0o755); err == nil {
+		if err = c.fillStarter(ctx, path); err != nil {
+			_ = os.RemoveAll(data)
+		}
 	}
-	made = append(made, data)
-	return c.fillStarter(ctx, path)
+	if err != nil {
+		_ = os.Remove(path)
+	}
+	return err
 }
 
 func (c *cli) fillStarter(ctx context.Context, path string) error {

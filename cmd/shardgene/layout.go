@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -76,15 +77,15 @@ func (c *cli) layoutCommand() *cobra.Command {
 // layoutChoices returns the presets, and the current layout, that have enough genes.
 func layoutChoices(current orderno.Layout, shards, machines int) (choices []layoutChoice) {
 	var layouts []orderno.Layout
-	isPreset := false
 	for bits := 1; ; bits++ {
 		l, err := orderno.LayoutFor(bits)
 		if err != nil {
 			break
 		}
 		l.Epoch, l.GeneLast, l.HashKeys = current.Epoch, current.GeneLast, current.HashKeys
-		layouts, isPreset = append(layouts, l), isPreset || l == current
+		layouts = append(layouts, l)
 	}
+	isPreset := slices.Contains(layouts, current)
 	if !isPreset {
 		layouts = append(layouts, current)
 	}
@@ -116,9 +117,12 @@ func layoutChoices(current orderno.Layout, shards, machines int) (choices []layo
 
 func describeLayout(l orderno.Layout, shards, machines int) layoutChoice {
 	room := l.Capacity()
-	var bits []string
+	var bits, keys []string
+	width := 0
 	for _, f := range fieldsOf(l, numbers.Decoded{}) {
 		bits = append(bits, fmt.Sprint(f.bits, " ", f.name))
+		keys = append(keys, fmt.Sprintf("%s_bits: %d", f.name, f.bits))
+		width += f.bits
 	}
 	choice := layoutChoice{
 		GeneBits: l.GeneBits, Bits: strings.Join(bits, ", "), MostShards: room.Genes, Machines: room.Machines,
@@ -126,34 +130,21 @@ func describeLayout(l orderno.Layout, shards, machines int) layoutChoice {
 		Imbalance:  float64((room.Genes+shards-1)/shards*shards) / float64(room.Genes),
 		OnSegments: max(machines-room.Machines*room.Datacenters, 0), LastDay: l.LastTime().Format(time.DateOnly),
 		NumberSQL: fmt.Sprintf("(order_no >> %d) & %d", l.SequenceBits+l.TagBits, room.Genes-1),
-		KeySQL:    fmt.Sprintf("user_id %% %d", room.Genes),
-	}
-	choice.FitsBrowsers = l.TimeBits+l.DatacenterBits+l.MachineBits+l.GeneBits+l.SequenceBits+l.TagBits <= 53
-	choice.Config = configOf(l)
-	if l.GeneLast {
-		choice.NumberSQL = fmt.Sprintf("order_no %% %d", room.Genes)
-	}
-	if l.HashKeys {
-		choice.KeySQL = fmt.Sprintf("CRC32(user_id) %% %d", room.Genes)
-	}
-	return choice
-}
-
-func configOf(l orderno.Layout) string {
-	var keys []string
-	for _, f := range fieldsOf(l, numbers.Decoded{}) {
-		keys = append(keys, fmt.Sprintf("%s_bits: %d", f.name, f.bits))
+		KeySQL:    fmt.Sprintf("user_id %% %d", room.Genes), FitsBrowsers: width <= 53,
 	}
 	if !l.Epoch.IsZero() {
 		keys = append(keys, "epoch: "+l.Epoch.Format(time.RFC3339Nano))
 	}
 	if l.GeneLast {
 		keys = append(keys, "gene_last: true")
+		choice.NumberSQL = fmt.Sprintf("order_no %% %d", room.Genes)
 	}
 	if l.HashKeys {
 		keys = append(keys, "hash_keys: true")
+		choice.KeySQL = fmt.Sprintf("CRC32(user_id) %% %d", room.Genes)
 	}
-	return "layout: {" + strings.Join(keys, ", ") + "}"
+	choice.Config = "layout: {" + strings.Join(keys, ", ") + "}"
+	return choice
 }
 
 func (c *cli) showLayouts(choices []layoutChoice, shards, machines int) {

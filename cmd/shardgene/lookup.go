@@ -30,30 +30,33 @@ func (c *cli) lookupCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    showHelp,
 	}
-	add := func(use, short, example string, args cobra.PositionalArgs, do func(context.Context, namedIndex) error) {
-		cmd.AddCommand(&cobra.Command{Use: use, Short: short, Example: example, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
-			_, indexes, err := c.openLookups(args)
-			for i := 0; i < len(indexes) && err == nil; i++ {
-				err = do(cmd.Context(), indexes[i])
-			}
-			return err
-		}})
-	}
-	add("build [TABLE.COLUMN...]", "Index the rows that are there, or go on with that; by default for all look-up columns",
-		"  shardgene lookup build payments.provider_ref", cobra.ArbitraryArgs, c.buildLookup)
-	add("status [TABLE.COLUMN...]", "Tell whether each index is absent, building, ready or dropping",
-		"  shardgene lookup status --json", cobra.ArbitraryArgs,
-		func(ctx context.Context, index namedIndex) error { return c.showLookup(ctx, index, nil) })
-	add("drop TABLE.COLUMN...", "Remove an index; once the column is out of lookups too, its values are unique only within each shard",
-		"  shardgene lookup drop payments.phone", cobra.MinimumNArgs(1),
-		func(ctx context.Context, index namedIndex) error {
-			c.announce("dropping " + index.String() + ", once no instance reads it any more")
-			if err := index.Drop(ctx); err != nil {
-				return err
-			}
-			return c.showLookup(ctx, index, nil)
-		})
+	addSubcommand(cmd, "build [TABLE.COLUMN...]", "Index the rows that are there, or go on with that; by default for all look-up columns",
+		"  shardgene lookup build payments.provider_ref", cobra.ArbitraryArgs, c.runLookup)
+	addSubcommand(cmd, "status [TABLE.COLUMN...]", "Tell whether each index is absent, building, ready or dropping",
+		"  shardgene lookup status --json", cobra.ArbitraryArgs, c.runLookup)
+	addSubcommand(cmd, "drop TABLE.COLUMN...",
+		"Remove an index; once the column is out of lookups too, its values are unique only within each shard",
+		"  shardgene lookup drop payments.phone", cobra.MinimumNArgs(1), c.runLookup)
 	return cmd
+}
+
+// runLookup runs a subcommand on each of the named indexes, until one fails.
+func (c *cli) runLookup(cmd *cobra.Command, names []string) error {
+	_, indexes, err := c.openLookups(names)
+	for i := 0; i < len(indexes) && err == nil; i++ {
+		switch ctx, index := cmd.Context(), indexes[i]; cmd.Name() {
+		case "build":
+			err = c.buildLookup(ctx, index)
+		case "status":
+			err = c.showLookup(ctx, index, nil)
+		case "drop":
+			c.announce("dropping " + index.String() + ", once no instance reads it any more")
+			if err = index.Drop(ctx); err == nil {
+				err = c.showLookup(ctx, index, nil)
+			}
+		}
+	}
+	return err
 }
 
 // announce explains a long wait before it begins, if standard error is a terminal.

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,9 @@ type cli struct {
 	closers []func() error
 }
 
+// atExit has run close something once the command has ended.
+func (c *cli) atExit(closePart func() error) { c.closers = append(c.closers, closePart) }
+
 // errReported ends a command that has already said what is wrong.
 var errReported = errors.New("reported")
 
@@ -61,10 +65,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 			c.warn(closeErr.Error())
 		}
 	}
-	if flushErr := c.stdout.Flush(); err == nil {
-		err = flushErr
-	}
-	if err == nil {
+	if err = cmp.Or(err, c.stdout.Flush()); err == nil {
 		return 0
 	}
 	if !errors.Is(err, errReported) {
@@ -98,6 +99,14 @@ func (c *cli) root() *cobra.Command {
 		c.migrateCommand(), c.moveCommand(), c.lookupCommand(), c.transactionsCommand(),
 		c.machinesCommand(), c.serveCommand())
 	return root
+}
+
+// addSubcommand adds a command to a group, and returns it.
+func addSubcommand(group *cobra.Command, use, short, example string, args cobra.PositionalArgs,
+	run func(*cobra.Command, []string) error) *cobra.Command {
+	sub := &cobra.Command{Use: use, Short: short, Example: example, Args: args, RunE: run}
+	group.AddCommand(sub)
+	return sub
 }
 
 // showHelp runs a command that only groups subcommands.

@@ -31,18 +31,16 @@ func (c *cli) moveCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    showHelp,
 	}
-	add := func(use, short, example string, do func(context.Context, *move.Mover) error) *cobra.Command {
-		sub := &cobra.Command{Use: use, Short: short, Example: example, Args: cobra.NoArgs, RunE: m.with(do)}
-		cmd.AddCommand(sub)
-		return sub
+	add := func(use, short, example string) *cobra.Command {
+		return addSubcommand(cmd, use, short, example, cobra.NoArgs, m.run)
 	}
 	plan := add("plan", "Show the fewest moves that balance the shards; change nothing",
-		"  shardgene move plan\n  shardgene move plan --drain db3\n  shardgene move plan --gene 5 --to db2", m.plan)
+		"  shardgene move plan\n  shardgene move plan --drain db3\n  shardgene move plan --gene 5 --to db2")
 	run := add("run", "Carry out that plan, or go on with one that was interrupted",
-		"  shardgene move run\n  shardgene move run --drain db3 --rows-per-second 5000", m.run)
-	add("status", "Show who owns each gene, and what is unfinished", "  shardgene move status --json", m.status)
-	abort := add("abort", "Undo the moves that are not handed over yet", "  shardgene move abort", m.finishing("aborted", (*move.Mover).Abort))
-	prune := add("prune", "Delete the old rows of finished moves", "  shardgene move prune", m.finishing("pruned", (*move.Mover).Prune))
+		"  shardgene move run\n  shardgene move run --drain db3 --rows-per-second 5000")
+	add("status", "Show who owns each gene, and what is unfinished", "  shardgene move status --json")
+	abort := add("abort", "Undo the moves that are not handed over yet", "  shardgene move abort")
+	prune := add("prune", "Delete the old rows of finished moves", "  shardgene move prune")
 	for _, sub := range []*cobra.Command{plan, run} {
 		sub.Flags().StringSliceVar(&m.goal.Drain, "drain", nil, "move all genes off these `shards`")
 		sub.Flags().IntSliceVar(&m.goal.Genes, "gene", nil, "move just these `genes`; needs --to")
@@ -58,20 +56,41 @@ func (c *cli) moveCommand() *cobra.Command {
 	return cmd
 }
 
-func (m *moveCommands) with(do func(context.Context, *move.Mover) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, _ []string) (err error) {
-		if m.cfg.File, err = m.config(); err != nil {
-			return err
-		}
-		m.cfg.Progress = m.show
-		mover, err := move.New(m.cfg)
-		if err != nil {
-			return err
-		}
-		m.closers = append(m.closers, mover.Close)
-		defer m.endBar()
-		return do(cmd.Context(), mover)
+// run runs one of the subcommands.
+func (m *moveCommands) run(cmd *cobra.Command, _ []string) (err error) {
+	if m.cfg.File, err = m.config(); err != nil {
+		return err
 	}
+	m.cfg.Progress = m.show
+	mover, err := move.New(m.cfg)
+	if err != nil {
+		return err
+	}
+	m.atExit(mover.Close)
+	defer m.endBar()
+	ctx := cmd.Context()
+	switch cmd.Name() {
+	case "status":
+		return m.status(ctx, mover)
+	case "abort":
+		return m.finish(ctx, "aborted", mover.Abort)
+	case "prune":
+		return m.finish(ctx, "pruned", mover.Prune)
+	}
+
+	moves, err := mover.Plan(ctx, m.goal)
+	if err != nil {
+		return err
+	}
+	if cmd.Name() == "plan" {
+		return m.list(moves, withRows)
+	}
+	if err := mover.Run(ctx, moves...); err != nil {
+		return fmt.Errorf("%w\nshardgene move status tells what is unfinished; run this again to go on", err)
+	}
+	return m.list(moves, func(one move.Move) string {
+		return "moved " + withRows(one) + ", which shardgene move prune deletes from the source"
+	})
 }
 
 func (m *moveCommands) endBar() {
@@ -116,38 +135,12 @@ func (m *moveCommands) list(moves []move.Move, describe func(move.Move) string) 
 
 func withRows(one move.Move) string { return fmt.Sprintf("%s: %d rows", describeMove(one), one.Rows) }
 
-func (m *moveCommands) plan(ctx context.Context, mover *move.Mover) error {
-	moves, err := mover.Plan(ctx, m.goal)
-	if err != nil {
+func (m *moveCommands) finish(ctx context.Context, done string, step func(context.Context) ([]move.Move, error)) error {
+	moves, err := step(ctx)
+	if len(moves) == 0 && err != nil {
 		return err
 	}
-	return m.list(moves, withRows)
-}
-
-func (m *moveCommands) run(ctx context.Context, mover *move.Mover) error {
-	moves, err := mover.Plan(ctx, m.goal)
-	if err != nil {
-		return err
-	}
-	if err := mover.Run(ctx, moves...); err != nil {
-		return fmt.Errorf("%w\nshardgene move status tells what is unfinished; run this again to go on", err)
-	}
-	return m.list(moves, func(one move.Move) string {
-		return "moved " + withRows(one) + ", which shardgene move prune deletes from the source"
-	})
-}
-
-func (m *moveCommands) finishing(done string,
-	step func(*move.Mover, context.Context) ([]move.Move, error)) func(context.Context, *move.Mover) error {
-	return func(ctx context.Context, mover *move.Mover) error {
-		moves, err := step(mover, ctx)
-		if len(moves) > 0 || err == nil {
-			if err := m.list(moves, func(one move.Move) string { return done + " " + describeMove(one) }); err != nil {
-				return err
-			}
-		}
-		return err
-	}
+	return cmp.Or(m.list(moves, func(one move.Move) string { return done + " " + describeMove(one) }), err)
 }
 
 func (m *moveCommands) status(ctx context.Context, mover *move.Mover) error {

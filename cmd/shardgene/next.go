@@ -9,6 +9,7 @@ import (
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
 	"github.com/shardgene/shardgene/internal/numbers"
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/config"
 )
 
 type issued struct {
@@ -36,7 +37,7 @@ func (c *cli) nextCommand() *cobra.Command {
 	src := addSourceFlags(cmd, true)
 	src.addTextFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		file, stores, err := c.stores()
+		file, stores, err := openOnConfig(c, (*config.File).OpenStores)
 		if err != nil {
 			return err
 		}

@@ -22,17 +22,13 @@ type counterRow struct {
 }
 
 func (c *cli) segmentCommand() *cobra.Command {
-	list := c.withCounters(func(ctx context.Context, stores *config.StoreSet, _ []string) error {
-		return c.listCounters(ctx, stores, "")
-	})
 	cmd := &cobra.Command{
 		Use:     "segment",
 		Short:   "List the segment counters, or skip one ahead",
 		Example: "  shardgene segment list\n  shardgene segment skip short_url 1000000",
 		Args:    cobra.NoArgs,
-		RunE:    list,
+		RunE:    c.runSegment,
 	}
-	var create bool
 	skip := &cobra.Command{
 		Use:   "skip TAG N",
 		Short: "Move a counter ahead by N, as is needed after restoring a backup",
@@ -40,31 +36,31 @@ func (c *cli) segmentCommand() *cobra.Command {
 			"Running processes first use up the ids that they have buffered.",
 		Example: "  shardgene segment skip short_url 1000000",
 		Args:    cobra.ExactArgs(2),
-		RunE: c.withCounters(func(ctx context.Context, stores *config.StoreSet, args []string) error {
-			return c.skipCounter(ctx, stores, args[0], args[1], create)
-		}),
+		RunE:    c.runSegment,
 	}
-	skip.Flags().BoolVar(&create, "create", false, "make the counter if it does not exist")
-	cmd.AddCommand(skip, &cobra.Command{
-		Use: "list", Short: "List the counters with their max_id and step",
-		Example: "  shardgene segment list --json", Args: cobra.NoArgs, RunE: list,
-	})
+	skip.Flags().Bool("create", false, "make the counter if it does not exist")
+	cmd.AddCommand(skip)
+	addSubcommand(cmd, "list", "List the counters with their max_id and step",
+		"  shardgene segment list --json", cobra.NoArgs, c.runSegment)
 	return cmd
 }
 
-func (c *cli) withCounters(do func(context.Context, *config.StoreSet, []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		_, stores, err := c.stores()
-		if err != nil {
-			return err
-		}
-		if len(stores.SQL) == 0 {
-			return errors.New("the config has no store for counters; add stores.sql")
-		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), databaseTimeout)
-		defer cancel()
-		return do(ctx, stores, args)
+// runSegment skips the counter that args names, or else lists all counters.
+func (c *cli) runSegment(cmd *cobra.Command, args []string) error {
+	_, stores, err := openOnConfig(c, (*config.File).OpenStores)
+	if err != nil {
+		return err
 	}
+	if len(stores.SQL) == 0 {
+		return errors.New("the config has no store for counters; add stores.sql")
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), databaseTimeout)
+	defer cancel()
+	if len(args) == 0 {
+		return c.listCounters(ctx, stores, "")
+	}
+	create, _ := cmd.Flags().GetBool("create")
+	return c.skipCounter(ctx, stores, args[0], args[1], create)
 }
 
 // readCounters reads the counter with the tag only, or all counters if that is empty. It returns what it could

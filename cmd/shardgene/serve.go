@@ -80,7 +80,7 @@ func listen(address string, hasToken bool) (net.Listener, error) {
 
 func (c *cli) openForServer(cmd *cobra.Command, cfg *server.Config) (err error) {
 	var stores *config.StoreSet
-	if cfg.File, stores, err = c.stores(); err != nil {
+	if cfg.File, stores, err = openOnConfig(c, (*config.File).OpenStores); err != nil {
 		return err
 	}
 	if cfg.Generator, cfg.Cluster, err = c.generator(cmd, cfg.File, stores, cfg.Logger); err != nil || len(stores.SQL) == 0 {
@@ -91,7 +91,7 @@ func (c *cli) openForServer(cmd *cobra.Command, cfg *server.Config) (err error) 
 	if cfg.Counters, err = segment.New(counters); err != nil {
 		return err
 	}
-	c.closers = append(c.closers, cfg.Counters.Close)
+	c.atExit(cfg.Counters.Close)
 	cfg.Tags = func(ctx context.Context) ([]string, error) { return tagsOf(ctx, stores) }
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -34,15 +35,6 @@ func (c *cli) config() (*config.File, error) {
 	return file, err
 }
 
-// optionalConfig returns nil if no file is named and the default one does not exist.
-func (c *cli) optionalConfig() (*config.File, error) {
-	file, err := c.config()
-	if errors.Is(err, fs.ErrNotExist) && c.namedConfig() == "" {
-		return nil, nil
-	}
-	return file, err
-}
-
 // layoutFlags describe a layout to use instead of the config's.
 type layoutFlags struct {
 	config.Layout
@@ -69,12 +61,13 @@ func (c *cli) layout(flags *layoutFlags) (orderno.Layout, *config.File, error) {
 	given := false
 	flags.set.VisitAll(func(f *pflag.Flag) { given = given || f.Changed })
 	if !given {
-		file, err := c.optionalConfig()
-		if err != nil {
-			return orderno.Layout{}, nil, err
-		}
-		if file != nil {
+		file, err := c.config()
+		if err == nil {
 			return orderno.Layout(file.Layout), file, nil
+		}
+		// Only the default file may be missing.
+		if !errors.Is(err, fs.ErrNotExist) || c.namedConfig() != "" {
+			return orderno.Layout{}, nil, err
 		}
 	}
 	layout, err := flags.Resolve()
@@ -98,7 +91,7 @@ func (c *cli) openCluster(file *config.File, gen *orderno.Generator) (*gorm.DB, 
 		return nil, nil, err
 	}
 	if pool, err := home.DB(); err == nil {
-		c.closers = append(c.closers, pool.Close)
+		c.atExit(pool.Close)
 	}
 	cfg, err := file.ClusterConfig(home)
 	if err != nil {
@@ -110,20 +103,19 @@ func (c *cli) openCluster(file *config.File, gen *orderno.Generator) (*gorm.DB, 
 	if err != nil {
 		return nil, nil, err
 	}
-	c.closers = append(c.closers, cluster.Close)
+	c.atExit(cluster.Close)
 	return home, cluster, home.Use(cluster)
 }
 
-func (c *cli) stores() (*config.File, *config.StoreSet, error) {
-	file, err := c.config()
-	if err != nil {
-		return nil, nil, err
+// openOnConfig loads the config, and opens something of it until the command ends.
+func openOnConfig[T io.Closer](c *cli, open func(*config.File) (T, error)) (file *config.File, opened T, err error) {
+	if file, err = c.config(); err != nil {
+		return nil, opened, err
 	}
-	stores, err := file.OpenStores()
-	if err == nil {
-		c.closers = append(c.closers, stores.Close)
+	if opened, err = open(file); err == nil {
+		c.atExit(opened.Close)
 	}
-	return file, stores, err
+	return file, opened, err
 }
 
 func addMachineFlag(cmd *cobra.Command) {
@@ -157,7 +149,7 @@ func (c *cli) generator(cmd *cobra.Command, file *config.File, stores *config.St
 	if err != nil {
 		return nil, nil, err
 	}
-	c.closers = append(c.closers, gen.Close)
+	c.atExit(gen.Close)
 	_, cluster, err := c.openCluster(file, gen)
 	if stats := gen.Stats(); err == nil && stats.Mode == orderno.ModeStopped {
 		err = stats.Err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -96,7 +97,7 @@ func (c *cli) showSkew(r skew.Report) {
 		genes, shards = append(genes, s.Genes), append(shards, s.Shards)
 	}
 	c.printf("%d ids\n\n", r.IDs)
-	c.histogram("gene", titles, genes, func(i int) string { return fmt.Sprint(i) })
+	c.histogram("gene", titles, genes, strconv.Itoa)
 	c.histogram("shard", titles, shards, func(i int) string { return r.ShardNames[i] })
 	for i, s := range spreads {
 		c.printf("By %s the busiest gene has %.2f times the mean, and the busiest shard %.2f.\n", titles[i], s.BusiestGene, s.BusiestShard)

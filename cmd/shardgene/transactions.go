@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -9,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/recovery"
 )
 
@@ -22,70 +20,54 @@ func (c *cli) transactionsCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    showHelp,
 	}
-	type step func(context.Context, *recovery.Databases, []string) ([]recovery.Transaction, error)
-	add := func(use, short, example string, args cobra.PositionalArgs, do step) {
-		cmd.AddCommand(&cobra.Command{Use: use, Short: short, Example: example, Args: args, RunE: func(cmd *cobra.Command, args []string) error {
-			_, databases, err := c.openRecovery()
-			if err != nil {
-				return err
-			}
-			found, err := do(cmd.Context(), databases, args)
-			if len(found) == 0 && err == nil {
-				c.remark("No transaction is in doubt.")
-			}
-			return errors.Join(emitAll(c, found, c.showTransaction), err)
-		}})
-	}
-	add("list", "Show those in doubt, and what became of each; change nothing", "  shardgene transactions list --json", cobra.NoArgs,
-		func(ctx context.Context, d *recovery.Databases, _ []string) ([]recovery.Transaction, error) {
-			return d.InDoubt(ctx)
-		})
-	add("finish", "Commit or roll back each as was decided", "  shardgene transactions finish", cobra.NoArgs,
-		func(ctx context.Context, d *recovery.Databases, _ []string) ([]recovery.Transaction, error) {
-			found, err := d.Finish(ctx)
-			return found, errors.Join(err, requireKnown(found...))
-		})
-	add("outcome ID", "Tell whether the transaction that an error names has committed",
-		"  shardgene transactions outcome sg1-1a2f0c9e5d0-…", cobra.ExactArgs(1),
-		func(ctx context.Context, d *recovery.Databases, args []string) ([]recovery.Transaction, error) {
-			one, err := d.Outcome(ctx, strings.TrimSpace(args[0]))
-			if err != nil {
-				return nil, err
-			}
-			return []recovery.Transaction{one}, requireKnown(one)
-		})
-	cmd.AddCommand(&cobra.Command{
-		Use: "off", Short: "Finish those in doubt, and switch atomic commit off in the catalogs",
-		Example: "  shardgene transactions off", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return c.switchAtomicCommitOff(cmd.Context()) },
-	})
+	addSubcommand(cmd, "list", "Show those in doubt, and what became of each; change nothing",
+		"  shardgene transactions list --json", cobra.NoArgs, c.runTransactions)
+	addSubcommand(cmd, "finish", "Commit or roll back each as was decided",
+		"  shardgene transactions finish", cobra.NoArgs, c.runTransactions)
+	addSubcommand(cmd, "outcome ID", "Tell whether the transaction that an error names has committed",
+		"  shardgene transactions outcome sg1-1a2f0c9e5d0-…", cobra.ExactArgs(1), c.runTransactions)
+	addSubcommand(cmd, "off", "Finish those in doubt, and switch atomic commit off in the catalogs",
+		"  shardgene transactions off", cobra.NoArgs, c.switchAtomicCommitOff)
 	return cmd
 }
 
-func (c *cli) switchAtomicCommitOff(ctx context.Context) error {
-	file, databases, err := c.openRecovery()
+// runTransactions runs the subcommands that show transactions.
+func (c *cli) runTransactions(cmd *cobra.Command, args []string) error {
+	_, databases, err := openOnConfig(c, recovery.Open)
+	if err != nil {
+		return err
+	}
+	var found []recovery.Transaction
+	switch ctx := cmd.Context(); cmd.Name() {
+	case "list":
+		found, err = databases.InDoubt(ctx)
+	case "finish":
+		found, err = databases.Finish(ctx)
+		err = errors.Join(err, requireKnown(found...))
+	case "outcome":
+		var one recovery.Transaction
+		if one, err = databases.Outcome(ctx, strings.TrimSpace(args[0])); err == nil {
+			found, err = append(found, one), requireKnown(one)
+		}
+	}
+	if len(found) == 0 && err == nil {
+		c.remark("No transaction is in doubt.")
+	}
+	return errors.Join(emitAll(c, found, c.showTransaction), err)
+}
+
+func (c *cli) switchAtomicCommitOff(cmd *cobra.Command, _ []string) error {
+	file, databases, err := openOnConfig(c, recovery.Open)
 	switch {
 	case err != nil:
 		return err
 	case file.AtomicCommit:
 		return errors.New("the config has atomic_commit, so the next instance would switch it on again; deploy without it first")
 	}
-	if err = databases.SwitchOff(ctx); err == nil {
+	if err = databases.SwitchOff(cmd.Context()); err == nil {
 		c.remark("Atomic commit is off.")
 	}
 	return err
-}
-
-func (c *cli) openRecovery() (*config.File, *recovery.Databases, error) {
-	file, err := c.config()
-	if err != nil {
-		return nil, nil, err
-	}
-	databases, err := recovery.Open(file)
-	if err == nil {
-		c.closers = append(c.closers, databases.Close)
-	}
-	return file, databases, err
 }
 
 func requireKnown(all ...recovery.Transaction) error {

@@ -101,7 +101,7 @@ func (s *source) open(ctx context.Context, c *cli, args []string) (iter.Seq2[inp
 		if err != nil {
 			return nil, err
 		}
-		c.closers = append(c.closers, file.Close)
+		c.atExit(file.Close)
 		if info, err := file.Stat(); err == nil && info.Size() > 0 {
 			size = info.Size()
 		}
@@ -124,7 +124,7 @@ func interruptible(ctx context.Context, c *cli, r io.Reader) io.Reader {
 		in.CloseWithError(err)
 	}()
 	context.AfterFunc(ctx, func() { in.CloseWithError(ctx.Err()) })
-	c.closers = append(c.closers, out.Close)
+	c.atExit(out.Close)
 	return out
 }
 

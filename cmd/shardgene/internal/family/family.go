@@ -50,10 +50,7 @@ func (r Row) MarshalJSON() ([]byte, error) {
 			values[cell.Name] = new(cell.String())
 		}
 	}
-	return json.Marshal(struct {
-		Table  string             `json:"table"`
-		Values map[string]*string `json:"values"`
-	}{r.Table, values})
+	return json.Marshal(map[string]any{"table": r.Table, "values": values})
 }
 
 func (r Row) value(column string) (string, bool) {

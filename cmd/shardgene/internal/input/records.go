@@ -3,6 +3,7 @@ package input
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -61,10 +62,8 @@ func (l *lines) next() (line string, err error) {
 		line = l.scanner.Text()
 	case errors.Is(l.scanner.Err(), bufio.ErrTooLong):
 		return "", fmt.Errorf("line %d is longer than 1 MiB; give one value or one row per line", l.number+1)
-	case l.scanner.Err() != nil:
-		return "", l.scanner.Err()
 	default:
-		return "", io.EOF
+		return "", cmp.Or(l.scanner.Err(), io.EOF)
 	}
 	l.number++
 	return line, nil
