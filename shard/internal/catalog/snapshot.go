@@ -13,7 +13,7 @@ import (
 
 // Snapshot is what one database's catalog says about all its shards. It is immutable.
 //
-// Every shard stores a row forevery gene, which makes a million rows on 1,024 shards. Most of them only
+// Every shard stores a row for every gene, which makes a million rows on 1,024 shards. Most of them only
 // repeat the gene's first owner. So a Snapshot holds each shard's own and changed genes, and just one copy of
 // the rest.
 type Snapshot struct {
