@@ -35,15 +35,13 @@ func labelsOf(columns []*sql.ColumnType) (labels []label, counts map[string]int)
 }
 
 // layoutOf returns the union of the parts' columns, or nil if all parts have the same columns.
-func layoutOf(parts []rows.Cursor) (*layout, error) {
+func layoutOf(parts [][]*sql.ColumnType) (*layout, error) {
 	sameName := func(a, b *sql.ColumnType) bool { return a.Name() == b.Name() }
-	differs := func(part rows.Cursor) bool { return !slices.EqualFunc(parts[0].Columns(), part.Columns(), sameName) }
-	if !slices.ContainsFunc(parts, differs) {
+	if !slices.ContainsFunc(parts, func(part []*sql.ColumnType) bool { return !slices.EqualFunc(parts[0], part, sameName) }) {
 		return nil, nil
 	}
 	l, known := &layout{}, map[string]int{}
-	for _, part := range parts {
-		columns := part.Columns()
+	for _, columns := range parts {
 		labels, counts := labelsOf(columns)
 		next := 0
 		for i, own := range labels {
@@ -59,31 +57,55 @@ func layoutOf(parts []rows.Cursor) (*layout, error) {
 			next = at + 1
 		}
 	}
-	if !slices.ContainsFunc(parts, func(part rows.Cursor) bool { return len(part.Columns()) == len(l.labels) }) {
+	if !slices.ContainsFunc(parts, func(part []*sql.ColumnType) bool { return len(part) == len(l.labels) }) {
 		return nil, errors.New("no shard has all the columns, as while one is being renamed")
 	}
 	return l, nil
 }
 
-// fit returns a cursor over a part's rows, with the columns in the layout's order.
-func (l *layout) fit(part rows.Cursor) rows.Cursor {
-	own := part.Columns()
+// fit returns a part's column types in the layout's order, and a function that rearranges its rows to match.
+func (l *layout) fit(own []*sql.ColumnType) ([]*sql.ColumnType, func([]driver.Value) []driver.Value) {
 	labels, _ := labelsOf(own)
 	columns, places := slices.Clone(l.columns), make([]int, len(own))
 	for i := range own {
 		places[i] = slices.Index(l.labels, labels[i])
 		columns[places[i]] = own[i]
 	}
-	return &aligned{part, columns, places}
+	return columns, func(row []driver.Value) []driver.Value {
+		fitted := make([]driver.Value, len(columns))
+		for i, at := range places {
+			fitted[at] = row[i]
+		}
+		return fitted
+	}
+}
+
+func alignResults(parts []rows.Result) error {
+	columns := make([][]*sql.ColumnType, len(parts))
+	for i, part := range parts {
+		columns[i] = part.Columns
+	}
+	l, err := layoutOf(columns)
+	for i := 0; i < len(parts) && l != nil; i++ {
+		fitted, fit := l.fit(columns[i])
+		parts[i].Columns = fitted
+		for n, row := range parts[i].Rows {
+			parts[i].Rows[n] = fit(row)
+		}
+	}
+	return err
 }
 
 // Align gives all cursors the same columns, by replacing them if need be.
 func Align(cursors []rows.Cursor) error {
-	l, err := layoutOf(cursors)
-	if l != nil {
-		for i, c := range cursors {
-			cursors[i] = l.fit(c)
-		}
+	columns := make([][]*sql.ColumnType, len(cursors))
+	for i, c := range cursors {
+		columns[i] = c.Columns()
+	}
+	l, err := layoutOf(columns)
+	for i := 0; i < len(cursors) && l != nil; i++ {
+		fitted, fit := l.fit(columns[i])
+		cursors[i] = &aligned{cursors[i], fitted, fit}
 	}
 	return err
 }
@@ -91,8 +113,7 @@ func Align(cursors []rows.Cursor) error {
 type aligned struct {
 	rows.Cursor
 	columns []*sql.ColumnType
-	// places has the index in columns of each of the part's own.
-	places []int
+	fit     func([]driver.Value) []driver.Value
 }
 
 func (a *aligned) Columns() []*sql.ColumnType { return a.columns }
@@ -102,9 +123,5 @@ func (a *aligned) Next() ([]driver.Value, error) {
 	if row == nil {
 		return nil, err
 	}
-	fitted := make([]driver.Value, len(a.columns))
-	for i, at := range a.places {
-		fitted[at] = row[i]
-	}
-	return fitted, nil
+	return a.fit(row), nil
 }

@@ -80,9 +80,7 @@ func keyReader(d *dialect.Dialect, hidden []*sql.ColumnType, key sqlplan.SortKey
 	case order == dialect.ByCalendar && key.Timed:
 		at, read = at+2, readNumber
 	case order == dialect.ByValue:
-		if read = textReader(d, key.Column); read == nil {
-			read = readUnlessText
-		}
+		read = valueReader(textReader(d, key.Column))
 	case order == dialect.ByCollation:
 		read = textReader(d, key.Column)
 	default:
@@ -108,12 +106,17 @@ func textReader(d *dialect.Dialect, column *table.Column) readFunc {
 	return nil
 }
 
-// readUnlessText reads a value of any type but text.
-func readUnlessText(v driver.Value) (sortable, error) {
-	if _, isText := v.(string); isText {
-		return sortable{}, errText
+// valueReader returns a reader for values of any type. It fails on text if readText is nil.
+func valueReader(readText readFunc) readFunc {
+	if readText != nil {
+		return readText
 	}
-	return readPlain(v)
+	return func(v driver.Value) (sortable, error) {
+		if _, isText := v.(string); isText {
+			return sortable{}, errText
+		}
+		return readPlain(v)
+	}
 }
 
 // readNumberText accepts digits and capitals, which collations sort as their bytes. An old or a formatted

@@ -24,22 +24,18 @@ import (
 
 // Combine merges at least one part, each read with sqlplan's RenderMerge.
 func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []rows.Result) (rows.Result, error) {
-	cursors := make([]rows.Cursor, len(parts))
-	for i, part := range parts {
-		cursors[i] = part.Cursor()
-	}
-	err := Align(cursors)
-	if err != nil {
+	if err := alignResults(parts); err != nil {
 		return rows.Result{}, err
 	}
-	columns := cursors[0].Columns()
+	columns := parts[0].Columns
 	m := merger{dialect: d, plan: plan, parts: parts, visible: len(columns) - plan.Hidden()}
-	var fetched [][]driver.Value
+	combine := m.sorted
 	if plan.Aggregates != nil {
-		fetched, err = m.aggregated()
-	} else {
-		fetched, err = m.sorted(cursors)
+		combine = m.aggregated
+	} else if len(plan.Order) == 0 {
+		combine = m.concatenated
 	}
+	fetched, err := combine()
 	if err != nil {
 		return rows.Result{}, err
 	}
@@ -72,17 +68,42 @@ func (m merger) compareRows(a, b keyedRow) int {
 	return 0
 }
 
-// sorted returns all rows in order. Equal rows stay in the order of the shards, as all do without an ORDER BY.
-func (m merger) sorted(cursors []rows.Cursor) ([][]driver.Value, error) {
-	var all []keyedRow
-	for _, c := range cursors {
-		h, err := m.headOf(c)
-		for err == nil && h.row != nil {
-			all = append(all, keyedRow{slices.Clone(h.keys), h.row})
-			err = m.advance(h, unchanged)
+func (m merger) rowCount() (n int) {
+	for _, part := range m.parts {
+		n += len(part.Rows)
+	}
+	return n
+}
+
+func (m merger) concatenated() ([][]driver.Value, error) {
+	rows := make([][]driver.Value, 0, m.rowCount())
+	for _, part := range m.parts {
+		rows = append(rows, part.Rows...)
+	}
+	return rows, nil
+}
+
+func (m merger) sorted() ([][]driver.Value, error) {
+	all := make([]keyedRow, 0, m.rowCount())
+	keys := make([]sortable, cap(all)*len(m.plan.Order))
+	for _, part := range m.parts {
+		start := len(all)
+		for _, row := range part.Rows {
+			all = append(all, keyedRow{keys: keys[len(all)*len(m.plan.Order):], row: row})
 		}
-		if err != nil {
-			return nil, err
+		for i, key := range m.plan.Order {
+			read, err := keyReader(m.dialect, part.Columns[m.visible:], key)
+			if err != nil {
+				return nil, err
+			}
+			for _, r := range all[start:] {
+				if r.keys[i], err = read(r.row[m.visible:]); err != nil {
+					return nil, err
+				}
+			}
+		}
+		if !slices.IsSortedFunc(all[start:], m.compareRows) {
+			return nil, errOtherRule
 		}
 	}
 	slices.SortStableFunc(all, m.compareRows)
@@ -105,7 +126,7 @@ func (m merger) aggregated() ([][]driver.Value, error) {
 		if aggregate.Additive {
 			row[i], err = m.sum(i)
 		} else {
-			row[i], err = m.extreme(i, aggregate.Key)
+			row[i], err = m.extreme(i, aggregate)
 		}
 		if err != nil {
 			return nil, err
@@ -114,8 +135,10 @@ func (m merger) aggregated() ([][]driver.Value, error) {
 	return [][]driver.Value{row}, nil
 }
 
-func (m merger) sum(column int) (total driver.Value, err error) {
+func (m merger) sum(column int) (driver.Value, error) {
+	var total driver.Value
 	for _, part := range m.parts {
+		var err error
 		if total, err = add(total, part.Rows[0][column]); err != nil {
 			return nil, err
 		}
@@ -125,28 +148,27 @@ func (m merger) sum(column int) (total driver.Value, err error) {
 
 // extreme combines a MIN or MAX. It compares the hidden column, since the visible one may
 // have a default instead of NULL.
-func (m merger) extreme(column int, key sqlplan.SortKey) (driver.Value, error) {
+func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, error) {
 	winner := m.parts[0].Rows[0][column]
 	var best sortable
 	var repeated []sortable
 	for _, part := range m.parts {
-		columns, hidden := part.Columns[m.visible:], part.Rows[0][m.visible:]
-		read, err := keyReader(m.dialect, columns, key)
+		read, err := keyReader(m.dialect, part.Columns[m.visible:], aggregate.Key)
 		if err != nil {
 			return nil, err
 		}
-		candidate, err := read(hidden)
+		candidate, err := read(part.Rows[0][m.visible:])
 		if err != nil {
 			return nil, err
 		}
-		if candidate.class != null && (best.class == null || compare(candidate, best, key) < 0) {
+		if candidate.class != null && (best.class == null || compare(candidate, best, aggregate.Key) < 0) {
 			best, winner = candidate, part.Rows[0][column]
 		}
-		if m.nearRepeatedHour(columns, hidden, key) {
+		if m.nearRepeatedHour(part.Columns[m.visible:], part.Rows[0][m.visible:], aggregate.Key) {
 			repeated = append(repeated, candidate)
 		}
 	}
-	isBest := func(candidate sortable) bool { return compare(candidate, best, key) == 0 }
+	isBest := func(candidate sortable) bool { return compare(candidate, best, aggregate.Key) == 0 }
 	if len(repeated) > 1 && slices.ContainsFunc(repeated, isBest) {
 		return nil, errors.New("its times fall in the hour that the clocks repeat, " +
 			"where MIN and MAX depend on MySQL's choice of index; use ORDER BY with LIMIT 1")

@@ -31,16 +31,27 @@ func Stream(d *dialect.Dialect, plan *sqlplan.Merge, cursors []rows.Cursor, refu
 	if len(plan.Order) == 0 {
 		return &inTurn{parts: all}, nil
 	}
-	m := &interleaved{parts: all, merger: merger{dialect: d, plan: plan, visible: len(all.Columns())}, refuse: refuse}
+	m := &interleaved{
+		parts: all, merger: merger{dialect: d, plan: plan, visible: len(all.Columns())},
+		refuse: func(err error) error { return err },
+	}
 	for _, c := range cursors {
-		h, err := m.headOf(c)
-		if err != nil {
+		h := &head{cursor: c, spare: make([]sortable, len(plan.Order))}
+		for _, key := range plan.Order {
+			read, err := keyReader(d, c.Columns()[m.visible:], key)
+			if err != nil {
+				return nil, err
+			}
+			h.readers = append(h.readers, read)
+		}
+		if err := m.advance(h); err != nil {
 			return nil, err
 		}
 		if h.row != nil {
 			heap.Push(m, h)
 		}
 	}
+	m.refuse = refuse
 	return m, nil
 }
 
@@ -67,7 +78,6 @@ type interleaved struct {
 	refuse func(error) error
 }
 
-// head is a shard's next row, which is nil at the end.
 type head struct {
 	keyedRow
 	cursor  rows.Cursor
@@ -87,23 +97,7 @@ func (m *interleaved) Pop() any {
 	return nil
 }
 
-// headOf reads a cursor's first row.
-func (m merger) headOf(c rows.Cursor) (*head, error) {
-	h := &head{cursor: c, spare: make([]sortable, len(m.plan.Order))}
-	for _, key := range m.plan.Order {
-		read, err := keyReader(m.dialect, c.Columns()[m.visible:], key)
-		if err != nil {
-			return nil, err
-		}
-		h.readers = append(h.readers, read)
-	}
-	return h, m.advance(h, unchanged)
-}
-
-func unchanged(err error) error { return err }
-
-// advance reads the next row and its keys. If they cannot be merged, it returns an error that refuse has wrapped.
-func (m merger) advance(h *head, refuse func(error) error) (err error) {
+func (m *interleaved) advance(h *head) (err error) {
 	before := h.keyedRow
 	if h.row, err = h.cursor.Next(); h.row == nil {
 		h.cursor.Close()
@@ -115,11 +109,11 @@ func (m merger) advance(h *head, refuse func(error) error) (err error) {
 	}
 	for i, read := range h.readers {
 		if h.keys[i], err = read(h.row[m.visible:]); err != nil {
-			return refuse(err)
+			return m.refuse(err)
 		}
 	}
 	if before.row != nil && m.compareRows(before, h.keyedRow) > 0 {
-		return refuse(errOtherRule)
+		return m.refuse(errOtherRule)
 	}
 	return nil
 }
@@ -130,7 +124,7 @@ func (m *interleaved) Next() ([]driver.Value, error) {
 	}
 	h := m.heads[0]
 	row := h.row
-	if err := m.advance(h, m.refuse); err != nil {
+	if err := m.advance(h); err != nil {
 		return nil, err
 	}
 	if h.row == nil {

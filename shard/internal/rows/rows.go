@@ -22,22 +22,38 @@ type Result struct {
 
 // Read buffers rows and closes them. It calls admit for each row, and stops at its first error.
 func Read(rows *sql.Rows, admit func(row []driver.Value) error) (Result, error) {
-	c, err := CursorOf(rows)
+	defer rows.Close()
+	columns, err := rows.ColumnTypes()
 	if err != nil {
 		return Result{}, err
 	}
-	defer c.Close()
-	result := Result{Columns: c.Columns()}
-	for {
-		row, err := c.Next()
-		if row == nil {
-			return result, err
+	result := Result{Columns: columns}
+	// Allocate rows in growing blocks, to reduce garbage collection.
+	var block []driver.Value
+	for rows.Next() {
+		if len(block) == 0 {
+			block = make([]driver.Value, len(columns)*min(len(result.Rows)/2+1, 256))
+		}
+		row := block[:len(columns):len(columns)]
+		block = block[len(columns):]
+		if err := scan(rows, row); err != nil {
+			return Result{}, err
 		}
 		if err := admit(row); err != nil {
 			return result, err
 		}
 		result.Rows = append(result.Rows, row)
 	}
+	return result, rows.Err()
+}
+
+// scan copies the current row as the driver gave it.
+func scan(rows *sql.Rows, row []driver.Value) error {
+	targets := make([]any, 0, 16)
+	for i := range row {
+		targets = append(targets, (*any)(&row[i]))
+	}
+	return rows.Scan(targets...)
 }
 
 // DB replays results. It is safe for concurrent use.
@@ -87,10 +103,10 @@ func First(ctx context.Context, rows *sql.Rows) (*sql.Row, error) {
 		}
 		return nil
 	})
-	if errors.Is(err, enough) {
-		err = rows.Err() // that of closing them early
+	if err != nil && !errors.Is(err, enough) {
+		return nil, err
 	}
-	if err != nil {
+	if err := rows.Err(); err != nil {
 		return nil, err
 	}
 	db := Open()
