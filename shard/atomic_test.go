@@ -83,9 +83,9 @@ func (w *atomicWorld) verbs(work func()) (verbs []string) {
 	for _, statement := range w.wire.During(work) {
 		words := strings.Fields(statement)
 		switch {
-		case strings.HasPrefix(statement, "INSERT INTO shardgene_decisions") && verbs[len(verbs)-1] == "XA END":
+		case strings.HasPrefix(statement, "INSERT INTO shardgene_decisions SELECT") && verbs[len(verbs)-1] == "XA END":
 			verbs = slices.Insert(verbs, len(verbs)-1, "decide") // the two are sent at once
-		case strings.HasPrefix(statement, "INSERT INTO shardgene_decisions"):
+		case strings.HasPrefix(statement, "INSERT INTO shardgene_decisions SELECT"):
 			verbs = append(verbs, "decide")
 		case words[0] == "XA" && words[1] != "RECOVER":
 			verbs = append(verbs, "XA "+words[1])
@@ -140,7 +140,7 @@ func TestASavepointSpansTheDatabases(t *testing.T) {
 	require.Equal(t, []int{1, 0, 1}, w.added(t))
 }
 
-func TestOnlyASecondDatabaseBringsXA(t *testing.T) {
+func TestWhichPartsAreBranches(t *testing.T) {
 	w := newAtomicWorld(t, nil)
 	const lockDB1 = "SELECT * FROM orders WHERE user_id = 1 FOR UPDATE"
 	for _, c := range []struct {
@@ -148,7 +148,10 @@ func TestOnlyASecondDatabaseBringsXA(t *testing.T) {
 		statements []string
 		want       string
 	}{
-		{w.db, []string{addOnDB1, addOnDB1}, "START, COMMIT"},
+		{w.db, []string{addAtHome, addAtHome}, "START, COMMIT"},
+		{w.db, []string{addOnDB1, addOnDB1}, "XA START, XA END, XA COMMIT"},
+		{w.db, []string{addOnDB1, addAtHome}, "XA START, START, decide, XA END, XA PREPARE, COMMIT, XA COMMIT"},
+		{w.db, []string{addOnDB1, addOnDB2}, "XA START, XA START, decide, XA END, XA PREPARE, XA END, XA COMMIT, XA COMMIT"},
 		{nonAtomic(w.db), []string{addAtHome, addOnDB1}, "START, START, COMMIT, COMMIT"},
 		{w.db, []string{"SELECT * FROM users", addOnDB1}, "START, XA START, COMMIT, XA END, XA COMMIT"},
 		{w.db, []string{addAtHome, addOnDB1}, "START, XA START, decide, XA END, XA PREPARE, COMMIT, XA COMMIT"},
@@ -223,7 +226,7 @@ func TestAnOutcomeThatCannotBeLearntCanBeAskedForLater(t *testing.T) {
 	}
 }
 
-func TestWithHomeAsTheCommitPointADeadShardLocksNothingThere(t *testing.T) {
+func TestWithHomeAsTheCommitPointADeadShardLocksNothingOnAnother(t *testing.T) {
 	for _, hinted := range []bool{false, true} {
 		var proxy *testserver.Proxy
 		var own string
@@ -235,15 +238,15 @@ func TestWithHomeAsTheCommitPointADeadShardLocksNothingThere(t *testing.T) {
 		if hinted {
 			ctx = shard.CommitAtHome(ctx)
 		}
-		w.wire.Set(testserver.Trap{Statement: "COMMIT", Do: proxy.Kill})
-		err := inOne(w.db.WithContext(ctx), addOnDB1, addAtHome)
-		require.Equal(t, !hinted, w.isLocked(shard.Home, "users"))
+		w.wire.Set(testserver.Trap{Statement: map[bool]string{true: "COMMIT", false: "XA COMMIT"}[hinted], Do: proxy.Kill})
+		err := inOne(w.db.WithContext(ctx), addOnDB1, addOnDB2)
+		require.Equal(t, !hinted, w.isLocked("db2", "orders"))
 		require.Equal(t, !hinted, errors.Is(err, shard.ErrOutcomeUnknown), err)
 
 		w.dsns[1] = own
 		require.NoError(t, w.install(t))
 		want := map[bool]int{true: 1}[hinted]
-		require.Equal(t, []int{want, want, 0}, w.added(t))
+		require.Equal(t, []int{0, want, want}, w.added(t))
 	}
 }
 
@@ -290,7 +293,7 @@ func TestWhatWouldEndOnePartEarlyCommitsNoOther(t *testing.T) {
 	for _, statements := range [][]string{{addOnDB1, ddl}, {addAtHome, addOnDB1, ddl}, {ddl, addOnDB1}, {addAtHome, addOnDB1, "COMMIT"}} {
 		require.ErrorIs(t, inOne(w.db, statements...), shard.ErrUnsupported, statements)
 	}
-	require.ErrorIs(t, inOne(w.db, addOnDB1, "CREATE TEMPORARY TABLE scratch (id INT)"), mysqlError(4091))
+	require.NoError(t, inOne(w.db, "SELECT * FROM orders WHERE user_id = 1", "CREATE TEMPORARY TABLE scratch (id INT)"), "home is no branch")
 	require.NoError(t, inOne(w.db, ddl))
 	run(t, w.db, "CREATE PROCEDURE give_up() ROLLBACK")
 	require.ErrorIs(t, inOne(w.db, addAtHome, addOnDB1, "CALL give_up()"), shard.ErrRolledBack)
@@ -300,12 +303,12 @@ func TestWhatWouldEndOnePartEarlyCommitsNoOther(t *testing.T) {
 	stmt, err := home.Prepare(addAtHome)
 	require.NoError(t, err)
 	defer stmt.Close()
+	require.Equal(t, []int{0, 0, 0}, w.added(t))
 	tx := w.db.Begin()
 	run(t, tx, addOnDB1)
 	_, err = tx.Statement.ConnPool.(gorm.Tx).StmtContext(t.Context(), stmt).Exec()
-	require.ErrorContains(t, err, "closed", "it would run outside the branch")
-	require.ErrorIs(t, tx.Commit().Error, shard.ErrUnsupported)
-	require.Equal(t, []int{0, 0, 0}, w.added(t))
+	require.NoError(t, errors.Join(err, tx.Commit().Error))
+	require.Equal(t, []int{1, 1, 0}, w.added(t))
 }
 
 func TestAnIgnoredDeadlockCommitsNothingInAnyPart(t *testing.T) {
@@ -344,9 +347,11 @@ func TestADeadlockBetweenDatabasesIsEnded(t *testing.T) {
 
 func TestASlowStatementThatThenWaitsIsGivenUp(t *testing.T) {
 	w := newAtomicWorld(t, func(w *world) { w.cfg.DeadlockTimeout = 300 * time.Millisecond })
-	holder := w.bare["db1"].Begin()
+	holder, tx := w.db.WithContext(shard.Patient(t.Context())).Begin(), w.db.Begin()
 	defer holder.Rollback()
 	run(t, holder, fmt.Sprint("UPDATE orders SET amount = 1 WHERE order_no = ", w.order(t, 5).OrderNo))
+	run(t, tx, addAtHome)
+	go holder.Exec(addAtHome)
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	var monitor sync.WaitGroup
 	defer monitor.Wait()
@@ -357,8 +362,7 @@ func TestASlowStatementThatThenWaitsIsGivenUp(t *testing.T) {
 			w.bare["db2"].Exec("SELECT COUNT(*) FROM information_schema.innodb_trx")
 		}
 	})
-	require.ErrorIs(t, inOne(w.db.WithContext(ctx), addAtHome, "UPDATE orders SET amount = 2 + SLEEP(0.4) WHERE user_id IN (1, 5)"),
-		shard.ErrDeadlock)
+	require.ErrorIs(t, tx.WithContext(ctx).Exec("UPDATE orders SET amount = 2 + SLEEP(0.4) WHERE user_id IN (1, 5)").Error, shard.ErrDeadlock)
 }
 
 // account returns a DSN for an account that has only the given privileges on the server.
@@ -369,15 +373,18 @@ func account(t *testing.T, dsn, name, privileges string) string {
 	return name + strings.TrimPrefix(dsn, "root")
 }
 
-func TestASlowStatementHasAWayThrough(t *testing.T) {
-	const slow = addOnDB1 + " AND SLEEP(0.6) = 0"
-	for privileges, want := range map[string]error{"XA_RECOVER_ADMIN, PROCESS": nil, "XA_RECOVER_ADMIN": shard.ErrDeadlock} {
+func TestASlowStatementIsNoDeadlock(t *testing.T) {
+	const slow = addOnDB1 + " AND SLEEP(0.8) = 0"
+	for i, privileges := range []string{"XA_RECOVER_ADMIN", "XA_RECOVER_ADMIN, PROCESS"} {
 		w := newAtomicWorld(t, func(w *world) {
-			w.cfg.DeadlockTimeout, w.dsns[1] = 300*time.Millisecond, account(t, w.dsns[1], fmt.Sprint("slow", len(privileges)), privileges)
+			w.cfg.DeadlockTimeout, w.dsns[1] = 300*time.Millisecond, account(t, w.dsns[1], fmt.Sprint("slow", i), privileges)
 		})
-		require.ErrorIs(t, inOne(w.db, addAtHome, slow), want)
-		require.NoError(t, inOne(w.db.WithContext(shard.Patient(t.Context())), addAtHome, slow))
-		require.NoError(t, inOne(w.db, slow, addAtHome), "the first to lock is not timed")
+		tx, other, othersDone := w.db.Begin(), w.db.Begin(), make(chan error, 1)
+		run(t, tx, addAtHome)
+		run(t, other, "UPDATE items SET qty = 0 WHERE order_no = "+w.order(t, 5).OrderNo.String())
+		// With PROCESS, it is not even taken for one while another transaction waits for it in the opposite direction.
+		go func() { othersDone <- other.Exec([]string{"DO 0", addAtHome}[i]).Commit().Error }()
+		require.NoError(t, errors.Join(tx.Exec(slow).Error, tx.Commit().Error, <-othersDone))
 	}
 }
 

@@ -3,6 +3,7 @@ package shard_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"strings"
 	"sync"
 	"testing"
@@ -35,24 +36,23 @@ func TestRecoveryDoesNotQueueBehindThoseWhoWaitForIt(t *testing.T) {
 	w := newAtomicWorld(t, func(w *world) {
 		proxy = sharedMySQL.Get(t).Proxy(t, w.dsns[1])
 		w.dsns[1], w.cfg.ConnectTimeout = proxy.DSN, time.Second
-		w.passAsConn(t, w.homeDSN, 4)
+		w.passAsConn(t, w.dsns[2], 4)
 	})
-	w.wire.Set(testserver.Trap{Statement: "COMMIT", After: true, Cut: true, Do: func() { proxy.Freeze(true) }})
-	require.ErrorIs(t, inOne(w.db, addOnDB1, addAtHome), shard.ErrOutcomeUnknown)
+	w.wire.Set(testserver.Trap{Statement: "XA COMMIT", After: true, Cut: true, Do: func() { proxy.Freeze(true) }})
+	require.ErrorIs(t, inOne(w.db, addOnDB1, addOnDB2), shard.ErrOutcomeUnknown)
 	var callers sync.WaitGroup
 	defer callers.Wait()
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
-	home, err := w.db.DB()
-	require.NoError(t, err)
-	waits := home.Stats().WaitCount
+	waitCount := func() int64 { return w.cluster.Stats().Shards[2].Pool.WaitCount }
+	waits := waitCount()
 	for range 5 {
-		callers.Go(func() { assert.NoError(t, w.db.WithContext(ctx).Exec(addAtHome).Error) })
+		callers.Go(func() { assert.NoError(t, w.db.WithContext(ctx).Exec(addOnDB2).Error) })
 	}
-	require.Eventually(t, func() bool { return home.Stats().WaitCount > waits }, 20*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { return waitCount() > waits }, 20*time.Second, time.Millisecond)
 	proxy.Freeze(false)
 	callers.Wait()
-	require.Equal(t, []int{6, 1, 0}, w.added(t))
+	require.Equal(t, []int{0, 1, 6}, w.added(t))
 }
 
 func TestAStatementThatIsGivenUpKeepsNoLockEvenInAFullPool(t *testing.T) {
@@ -60,22 +60,20 @@ func TestAStatementThatIsGivenUpKeepsNoLockEvenInAFullPool(t *testing.T) {
 		w.cfg.DeadlockTimeout = 200 * time.Millisecond
 		w.passAsConn(t, w.dsns[1], 3)
 	})
-	holder, idle := w.bare["db1"].Begin(), w.db.Begin()
-	defer holder.Rollback()
-	defer idle.Rollback()
-	run(t, holder, addOnDB1)
-	run(t, idle, "SELECT * FROM orders WHERE user_id = 1")
-	number := value[string](t, holder, "SELECT order_no FROM orders")
-	tx := w.db.Begin()
+	holder, tx := w.db.WithContext(shard.Patient(t.Context())).Begin(), w.db.Begin()
 	defer tx.Rollback()
+	run(t, holder, addOnDB1)
+	number := value[string](t, holder, "SELECT order_no FROM orders WHERE user_id = 1")
 	run(t, tx, addAtHome, "UPDATE items SET qty = 0 WHERE order_no = "+number)
+	var others sync.WaitGroup
+	defer others.Wait()
 	// This one takes any connection that is left, or else waits for one.
-	var last sync.WaitGroup
-	defer last.Wait()
-	last.Go(func() { assert.NoError(t, w.db.Exec(addOnDB1).Error) })
+	others.Go(func() { assert.NoError(t, w.db.Exec(addOnDB1).Error) })
+	holdersWait := make(chan error)
+	go func() { holdersWait <- holder.Exec(addAtHome).Error }()
 	assert.ErrorIs(t, tx.Exec(addOnDB1).Error, shard.ErrDeadlock)
 	assert.Eventually(t, func() bool { return !w.isLocked("db1", "items") }, 10*time.Second, 10*time.Millisecond)
-	holder.Rollback()
+	assert.NoError(t, errors.Join(<-holdersWait, holder.Rollback().Error))
 }
 
 func TestAQueueThatMovesIsNoDeadlock(t *testing.T) {

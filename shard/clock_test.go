@@ -134,7 +134,7 @@ func TestATransactionThatIsCancelledLeavesNoClockStopped(t *testing.T) {
 	}()
 	for waiting := int64(0); waiting == 0; {
 		require.NoError(t,
-			holder.Raw("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'UPDATE orders SET amount = 77%'").
+			holder.Raw("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE '%SET amount = 77'").
 				Scan(&waiting).Error)
 	}
 	cancel()

@@ -49,9 +49,8 @@ type Config struct {
 
 	// AtomicCommit lets a transaction or a statement write several databases, all or nothing.
 	AtomicCommit bool
-	// DeadlockTimeout is the longest that an atomic transaction waits for a lock in one
-	// database while it holds locks in another, and that any write waits for another shard's
-	// writer of the same look-up value; see [ErrDeadlock]. The default is 4 s.
+	// DeadlockTimeout is the time within which a deadlock between databases is ended; see [ErrDeadlock]. A wait that
+	// is no deadlock is not limited by it. The default is 4 s.
 	DeadlockTimeout time.Duration
 
 	// AutoScatter is for code that passes no context. It sends a statement without a key to every shard, as under
@@ -71,7 +70,8 @@ type Config struct {
 	// shards together. The default is 100,000.
 	MaxMergeRows int
 	// ConnectTimeout limits a read of a shard's catalog. It also limits how long a transaction that holds one
-	// connection waits for another from a full pool that is making no progress. The default is 5 s.
+	// connection waits for another from a full pool that is making no progress. A database that answers nothing
+	// for this long, and at least for 5 s, counts as hung. The default is 5 s.
 	ConnectTimeout time.Duration
 	// Trace, if set, is called after each statement, on the caller's goroutine.
 	Trace func(context.Context, Event)
@@ -94,7 +94,7 @@ type Shard struct {
 
 // Pool limits the connections to a shard's database. Shards with the same DSN or Conn
 // share one pool, with the widest of their limits. By default it keeps up to 64 idle
-// connections per server for a minute, and has no other limit.
+// connections per server for a minute, renews each after 3 minutes, and has no other limit.
 type Pool struct {
 	MaxOpen, MaxIdle         int
 	MaxLifetime, MaxIdleTime time.Duration

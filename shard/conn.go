@@ -41,9 +41,12 @@ func (c *Cluster) borrowConn(db *gorm.DB) *conn {
 	stmt := db.Statement
 	via.session, via.log, via.result = c.sessionOf(stmt.ConnPool), &stmt.SQL, nil
 	via.serveMigrator(db)
-	// An indexed write needs no savepoint if GORM has begun the transaction for it alone.
-	if c.engine.Schema.HasLookups && via.session.Tx != nil {
+	if tx := via.session.Tx; tx != nil && (c.engine.Schema.HasLookups || c.cfg.AtomicCommit) {
+		// An indexed write needs no savepoint if GORM has begun the transaction for it alone.
 		_, via.session.RollsBack = db.InstanceGet("gorm:started_transaction")
+		if via.session.RollsBack && c.cfg.AtomicCommit && !c.mayGoOnToHome(stmt) {
+			tx.StayOnShards()
+		}
 	}
 	// Rows and Scan may stream a result that is too large to merge in memory.
 	if c.cfg.AutoScatter {

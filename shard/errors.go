@@ -43,8 +43,8 @@ var (
 	// deadlock or a lost connection. Its later statements and its Commit return this
 	// beside the cause. Nothing of it was committed, so it is safe to retry from its start.
 	ErrRolledBack = fault.ErrRolledBack
-	// ErrDeadlock reports that an atomic transaction has given up waiting for a lock, since no server
-	// sees a deadlock between databases. The error also matches [ErrRolledBack], and is as safe to retry.
+	// ErrDeadlock reports that a transaction was ended because it and others waited for each other in different
+	// databases, which no server can see. The error also matches [ErrRolledBack], and is as safe to retry.
 	ErrDeadlock = fault.ErrDeadlock
 	// ErrOutcomeUnknown is matched by an [*OutcomeUnknownError].
 	ErrOutcomeUnknown = fault.ErrOutcomeUnknown

@@ -51,6 +51,14 @@ func Replica(ctx context.Context) context.Context {
 // the Replica context to the primary.
 func Primary(ctx context.Context) context.Context { return route.Primary(ctx) }
 
+// Consistent makes a read, or a transaction that begins with it, see all databases at one moment. A read-only
+// transaction does that by itself. Commits over several databases pause while the snapshots are taken.
+func Consistent(ctx context.Context) context.Context {
+	h := route.HintsOf(ctx)
+	h.Consistent = true
+	return h.In(ctx)
+}
+
 // NonAtomicWrites lets a statement or a transaction write to several
 // databases. They commit one after another, so a failure or a crash can leave
 // some committed and others not; see [PartialCommitError].
@@ -60,16 +68,16 @@ func NonAtomicWrites(ctx context.Context) context.Context {
 	return h.In(ctx)
 }
 
-// CommitAtHome makes home the commit point of an atomic transaction, in the place of the first
-// database that it uses. A shard that dies during the commit then keeps none of home's rows locked.
+// CommitAtHome makes home the commit point of an atomic transaction between shards, which does not use home
+// otherwise. A shard that dies during the commit then keeps no rows locked on the others.
 func CommitAtHome(ctx context.Context) context.Context {
 	h := route.HintsOf(ctx)
 	h.CommitAtHome = true
 	return h.In(ctx)
 }
 
-// Patient exempts statements from Config.DeadlockTimeout. It is for one that is slow
-// by itself. In a real deadlock it waits until the other side or the server gives up.
+// Patient keeps a transaction from being chosen to end a deadlock between databases. Another one gives way. If
+// all are patient, they wait until a server gives up.
 func Patient(ctx context.Context) context.Context {
 	h := route.HintsOf(ctx)
 	h.Patient = true

@@ -2,7 +2,6 @@ package shard
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -50,7 +49,8 @@ func (c *Cluster) Initialize(db *gorm.DB) error {
 		err = keepCallsTogether(db)
 	}
 	if err != nil {
-		return errors.Join(err, c.engine.Coordinator.Close())
+		c.engine.Coordinator.Close()
+		return err
 	}
 	cache, cached := db.ConnPool.(*gorm.PreparedStmtDB)
 	c.root = db

@@ -125,6 +125,15 @@ func startMySQL(program string, kind flavor, options []string) (*MySQL, error) {
 	return server, nil
 }
 
+// Restart shuts the server down cleanly, and starts it with further options.
+func (m *MySQL) Restart(t testing.TB, options ...string) {
+	t.Helper()
+	m.Exec(t, "SET GLOBAL innodb_fast_shutdown = 0", "SHUTDOWN")
+	<-m.ended
+	m.argv = append(m.argv, options...)
+	require.NoError(t, m.Start())
+}
+
 // DSN returns root's DSN for a database.
 func (m *MySQL) DSN(database string) string {
 	return fmt.Sprintf("root@tcp(%s)/%s?parseTime=true", m.Addr, database)

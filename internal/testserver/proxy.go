@@ -1,6 +1,8 @@
 package testserver
 
 import (
+	"bufio"
+	"encoding/binary"
 	"io"
 	"net"
 	"strings"
@@ -21,6 +23,8 @@ type Proxy struct {
 	frozen   bool
 	dead     bool
 	conns    []net.Conn
+	target   string
+	onQuery  func(statement string)
 }
 
 // Proxy returns one for a DSN of this server.
@@ -28,7 +32,7 @@ func (m *MySQL) Proxy(t testing.TB, dsn string) *Proxy {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	p := &Proxy{DSN: strings.Replace(dsn, m.Addr, listener.Addr().String(), 1), listener: listener}
+	p := &Proxy{DSN: strings.Replace(dsn, m.Addr, listener.Addr().String(), 1), listener: listener, target: m.Addr}
 	p.thawed = sync.NewCond(&p.mu)
 	t.Cleanup(p.Kill)
 	go func() {
@@ -37,12 +41,15 @@ func (m *MySQL) Proxy(t testing.TB, dsn string) *Proxy {
 			if err != nil {
 				return
 			}
-			server, err := net.Dial("tcp", m.Addr)
+			p.mu.Lock()
+			target := p.target
+			p.mu.Unlock()
+			server, err := net.Dial("tcp", target)
 			if err != nil || !p.keep(client, server) {
 				_ = client.Close()
 				continue
 			}
-			go p.forward(server, client)
+			go p.forwardRequests(server, client)
 			go p.forward(client, server)
 		}
 	}()
@@ -62,6 +69,44 @@ func (p *Proxy) keep(client, server net.Conn) bool {
 func (p *Proxy) forward(to, from net.Conn) {
 	defer to.Close()
 	_, _ = io.Copy(gate{p, to}, from)
+}
+
+func (p *Proxy) forwardRequests(to, from net.Conn) {
+	defer to.Close()
+	const header, query = 4, 3
+	for requests := bufio.NewReader(from); ; {
+		start, err := requests.Peek(header)
+		if err != nil {
+			return
+		}
+		packet := make([]byte, header+int(binary.LittleEndian.Uint32(start)&0xffffff))
+		if _, err := io.ReadFull(requests, packet); err != nil {
+			return
+		}
+		p.mu.Lock()
+		onQuery := p.onQuery
+		p.mu.Unlock()
+		if onQuery != nil && len(packet) > header && packet[header-1] == 0 && packet[header] == query {
+			onQuery(string(packet[header+1:]))
+		}
+		if _, err := (gate{p, to}).Write(packet); err != nil {
+			return
+		}
+	}
+}
+
+// OnQuery sets a function that sees each statement sent as text, before the server does. It may delay it.
+func (p *Proxy) OnQuery(do func(statement string)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.onQuery = do
+}
+
+// Redirect leads new connections to another server, as a change of DNS would.
+func (p *Proxy) Redirect(to *MySQL) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = to.Addr
 }
 
 // gate holds writes back while the proxy is frozen.

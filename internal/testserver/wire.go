@@ -146,7 +146,7 @@ func (c *wired) Close() error {
 
 // CommitSteps returns a trap before and after each statement of an atomic commit.
 func CommitSteps() (steps []Trap) {
-	for _, statement := range []string{"INSERT INTO shardgene_decisions", "XA END", "XA PREPARE", "COMMIT", "XA COMMIT"} {
+	for _, statement := range []string{"INSERT INTO shardgene_decisions SELECT", "XA END", "XA PREPARE", "COMMIT", "XA COMMIT"} {
 		steps = append(steps, Trap{Statement: statement}, Trap{Statement: statement, After: true})
 	}
 	return steps

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/internal/machines"
@@ -15,6 +16,8 @@ import (
 	"github.com/shardgene/shardgene/orderno/segment"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/engine"
+	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
@@ -152,7 +155,7 @@ func (a *App) openNumbers(ctx context.Context, f *File, opts Options) error {
 func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error) {
 	// Copy the config, since GORM stores its plugins in it.
 	gormConfig := *cmp.Or(opts.GORM, &gorm.Config{})
-	if a.DB, err = gorm.Open(f.Dialector(f.Home), &gormConfig); err != nil {
+	if a.DB, err = f.openHome(ctx, &gormConfig); err != nil {
 		return fmt.Errorf("config: opening home: %w", dialect.WithRemedy(err))
 	}
 	conn, err := a.DB.DB()
@@ -174,10 +177,35 @@ func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error
 		return err
 	}
 	a.closers = append(a.closers, a.Cluster.Close)
-	if err := a.DB.Use(a.Cluster); err != nil || !opts.Migrate {
+	if err := a.DB.Use(a.Cluster); err != nil {
 		return err
 	}
+	if engine.Of(a.Cluster).Topology.Home.Adopt(conn); !opts.Migrate {
+		return nil
+	}
 	return a.Cluster.AutoMigrate(ctx)
+}
+
+// openHome does without the server's version if home is down or hangs, so that the instance can still serve the shards.
+func (f *File) openHome(ctx context.Context, cfg *gorm.Config) (*gorm.DB, error) {
+	dialector := f.Dialector(f.Home)
+	if server, ok := dialector.(*mysql.Dialector); ok && f.isDown(ctx, f.Home) {
+		server.SkipInitializeWithVersion, cfg.DisableAutomaticPing = true, true
+	}
+	return gorm.Open(dialector, cfg)
+}
+
+// isDown is false for a server that answers with an error, as for a wrong password.
+func (f *File) isDown(ctx context.Context, dsn DSN) bool {
+	db, err := f.connect(dsn)
+	if err != nil {
+		return false
+	}
+	defer models.Home(db).SQL.Close()
+	bounded, cancel := context.WithTimeout(ctx, cmp.Or(f.ConnectTimeout, dialTimeout))
+	defer cancel()
+	err = db.WithContext(bounded).Exec("DO 0").Error
+	return ctx.Err() == nil && err != nil && (dialect.Unreachable(err) || bounded.Err() != nil)
 }
 
 // Close closes everything, and frees the machine id.

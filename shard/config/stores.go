@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
@@ -13,9 +14,14 @@ import (
 	"github.com/shardgene/shardgene/orderno/segment"
 	"github.com/shardgene/shardgene/orderno/sqlstore"
 	"github.com/shardgene/shardgene/orderno/zkstore"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-const storeConnections = 4
+const (
+	storeConnections = 4
+	// storeLifetime lets a store follow a failover well before a lease runs out.
+	storeLifetime = 10 * time.Second
+)
 
 // StoreSet holds the file's stores, each on connections of its own.
 type StoreSet struct {
@@ -48,6 +54,9 @@ func (s *StoreSet) open() (err error) {
 		if pool, err := db.DB(); err == nil {
 			s.pools = append(s.pools, pool)
 			pool.SetMaxOpenConns(storeConnections)
+			if d, err := dialect.Named(s.file.Driver); err == nil && d.Networked {
+				pool.SetConnMaxLifetime(storeLifetime)
+			}
 		}
 		store := sqlstore.New(db)
 		if spec.Leaf {

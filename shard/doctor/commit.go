@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/deadlock"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 	"github.com/shardgene/shardgene/shard/recovery"
@@ -85,6 +86,10 @@ func (c *checker) checkSite(ctx context.Context, t topic, d *database, sites xa.
 		t.note(LevelFailure, cmp.Or(remedy, "run this again"), "%s", problem)
 	}
 	c.checkDurability(ctx, t, d.pool)
+	if err := deadlock.CheckExact(ctx, d.pool); err != nil {
+		t.note(LevelWarning, "turn the performance schema on, and grant the account PROCESS, and SELECT on performance_schema.data_lock_waits",
+			"its lock waits cannot be read, so long waits in opposite directions count as a deadlock: %v", err)
+	}
 	return append(sites, site)
 }
 

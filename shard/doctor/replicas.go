@@ -41,6 +41,7 @@ func (c *checker) checkReplica(ctx context.Context, t topic, primary, d *databas
 		t.note(LevelWarning, "start it, or correct its DSN", "does not answer, "+passedOver+": %v", d.unreachable)
 		return 0, false
 	}
+	c.checkFilters(ctx, t, d)
 	limit := c.cluster.Config.MaxReplicaLag
 	patience := min(limit, timeout/2)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -63,6 +64,23 @@ func (c *checker) checkReplica(ctx context.Context, t topic, primary, d *databas
 		return lag, true
 	}
 	return 0, false
+}
+
+// checkFilters looks for a limit of XA: a replica stops at a branch of which its filters have left nothing.
+func (c *checker) checkFilters(ctx context.Context, t topic, d *database) {
+	if !c.cluster.Config.AtomicCommit {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	switch filters, err := dialect.Filters(ctx, d.pool); {
+	case err != nil:
+		t.note(LevelWarning, "run GRANT REPLICATION CLIENT ON *.* for its account",
+			"may have replication filters, which atomic commit does not allow: %v", err)
+	case filters != nil:
+		t.note(LevelFailure, "remove them, and copy what the replica lacks",
+			"has the replication filters %q, so it stops at an atomic transaction that they leave empty", filters)
+	}
 }
 
 // measureLag waits until the replica has applied a sample of the primary's GTIDs, and returns that sample's

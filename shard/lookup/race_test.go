@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -213,7 +214,10 @@ func TestAClaimWaitsForTheWriterOfTheSameValue(t *testing.T) {
 			removed, err := a.clean(t.Context())
 			require.NoError(t, err)
 			require.Zero(t, removed, "the entry of an open transaction is no orphan")
-			require.ErrorIs(t, a.Create(&Payment{UserID: 2, Ref: ref}).Error, shard.ErrDeadlock)
+			brief, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			want := map[string]error{"mysql": context.DeadlineExceeded, "sqlite": shard.ErrDeadlock}[driver] // only MySQL shows who waits
+			require.ErrorIs(t, a.WithContext(brief).Create(&Payment{UserID: 2, Ref: ref}).Error, want)
+			cancel()
 
 			second := make(chan error)
 			go func() {

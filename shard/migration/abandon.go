@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -85,7 +86,7 @@ func (r *run) abandonStep(ctx context.Context, s *statement, target *topology.Sh
 	if err != nil {
 		return err
 	}
-	defer drop(conn)
+	defer pool.Discard(conn)
 	definition, _, err := r.prepare(ctx, conn, s, target)
 	step, inverse := r.stepOf(s, target), r.inverseOf(s)
 	switch {

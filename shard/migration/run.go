@@ -3,7 +3,6 @@ package migration
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,13 +52,10 @@ func (m Migrator) newRun(opts Options) (*run, error) {
 
 func (r *run) close() {
 	if r.held != nil {
-		drop(r.held)
+		pool.Discard(r.held)
 	}
 	_ = r.cluster.Close() // all was committed
 }
-
-// drop closes a connection instead of returning it to the pool, which discards its settings and its lock.
-func drop(conn *sql.Conn) { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
 
 func (r *run) connect(ctx context.Context, db *pool.Database) (*sql.Conn, error) {
 	conn, err := r.cluster.Pool(db).Conn(ctx)

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -106,7 +107,7 @@ func (r *run) step(ctx context.Context, s *statement, target *topology.Shard, ne
 	if err != nil {
 		return err
 	}
-	defer drop(conn)
+	defer pool.Discard(conn)
 	definition, idle, err := r.prepare(ctx, conn, s, target)
 	if err != nil {
 		return err

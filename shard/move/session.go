@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // The MySQL error numbers that only the mover handles. Package dialect recognizes the others.
@@ -98,7 +98,7 @@ func (m *Mover) lock(ctx context.Context, name string) (*session, error) {
 }
 
 // close drops the connection, with its settings, its lock and any open transaction.
-func (s *session) close() { _ = s.conn.Raw(func(any) error { return driver.ErrBadConn }) }
+func (s *session) close() { pool.Discard(s.conn) }
 
 func (s *session) exec(ctx context.Context, query string, args ...any) error {
 	_, err := s.conn.ExecContext(ctx, query, args...)

@@ -131,16 +131,16 @@ func (d *Databases) InDoubt(ctx context.Context) ([]Transaction, error) {
 		}
 	}
 	// A commit point that does not answer is waited for only once.
-	failed := map[*xa.Site]error{}
+	failed := map[string]error{}
 	for id, t := range all {
-		point := d.sites.CommitPoint(id)
+		point := id.Point()
 		committed, err := false, failed[point]
 		if err == nil {
 			bounded, cancel := context.WithTimeout(ctx, timeout)
 			committed, err = d.sites.Decision(bounded, id, false)
 			cancel()
 		}
-		if !errors.Is(err, xa.ErrUndecided) {
+		if errors.Is(err, context.DeadlineExceeded) {
 			failed[point] = err
 		}
 		t.note(committed, err)

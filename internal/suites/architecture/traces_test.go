@@ -65,8 +65,9 @@ func (r *recorder) note(database, sql string) {
 	var stack []string
 	for _, function := range slices.Backward(functions) {
 		switch name := frameOfOurs.FindStringSubmatch(function); {
-		case strings.Contains(function, "/background."):
+		case strings.Contains(function, "/background.") || strings.HasSuffix(function, "Database).probe"):
 			return
+		case strings.Contains(function, "/pool.(*Watched)") || strings.Contains(function, "/deadlock.(*watch)"):
 		case name == nil || (stack != nil && stack[len(stack)-1] == name[1]):
 		case closure.MatchString(function) && slices.Contains(stack, name[1]):
 			for stack[len(stack)-1] != name[1] {

@@ -31,7 +31,10 @@ import (
 	"github.com/shardgene/shardgene/shard/move"
 )
 
-var kills = flag.Int("kills", 30, "how many worker processes to kill, at least")
+var (
+	kills     = flag.Int("kills", 30, "how many worker processes to kill, at least")
+	oldWorker = flag.String("old-worker", "", "this test's program as built from the last release, which is then every third worker")
+)
 
 // shop is home and two shards on three servers, with one instance that is never killed.
 type shop struct {
@@ -92,6 +95,9 @@ func (s *shop) work(fault string, step int, frozen func()) {
 	j.Seed, j.Fault, j.Step = s.seeds.Add(1), fault, step
 	spec, err := json.Marshal(j)
 	self, selfErr := os.Executable()
+	if *oldWorker != "" && j.Seed%3 == 0 {
+		self = *oldWorker
+	}
 	cmd := testserver.Command(self)
 	cmd.Env, cmd.Stderr = append(os.Environ(), workerEnv+"="+string(spec), "GORACE=halt_on_error=1 atexit_sleep_ms=0"), os.Stderr
 	out, pipeErr := cmd.StdoutPipe()

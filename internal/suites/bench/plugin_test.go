@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"fmt"
 	"net"
@@ -32,7 +33,7 @@ type Order struct {
 func install(t testing.TB, options gorm.Config, shards ...gorm.Dialector) (*gorm.DB, *shard.Cluster) {
 	cfg := shard.Config{Generator: newGenerator(t), Tables: []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}}}}
 	for i, dialector := range shards {
-		cfg.Shards = append(cfg.Shards, shard.Shard{Name: fmt.Sprint("db", i), Dialector: dialector})
+		cfg.Shards = append(cfg.Shards, shard.Shard{Name: fmt.Sprint("db", i), Dialector: dialector, Pool: shard.Pool{MaxIdle: 64}})
 	}
 	cluster, err := shard.New(cfg)
 	require.NoError(t, err)
@@ -68,15 +69,19 @@ type way struct {
 	number func(user int64) (orderno.ID, error)
 }
 
+// newRivals passes each database as a DSN, or as the pool that wrap returns.
 func newRivals(t testing.TB, shards int, options gorm.Config, wrap func(*sql.DB) gorm.ConnPool) *rivals {
-	r := &rivals{}
+	r, network := &rivals{}, "counted"+rand.Text()
+	driver.RegisterDialContext(network, func(ctx context.Context, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+		tcp, _ := conn.(*net.TCPConn)
+		return countingConn{tcp, &r.sent}, err
+	})
 	database := func() gorm.Dialector {
 		cfg, err := driver.ParseDSN(sharedMySQL.Get(t).NewDatabase(t))
 		require.NoError(t, err)
-		cfg.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-			tcp, _ := conn.(*net.TCPConn)
-			return countingConn{tcp, &r.sent}, err
+		if cfg.Net = network; wrap == nil {
+			return mysql.Open(cfg.FormatDSN())
 		}
 		connector, err := driver.NewConnector(cfg)
 		require.NoError(t, err)
@@ -90,6 +95,9 @@ func newRivals(t testing.TB, shards int, options gorm.Config, wrap func(*sql.DB)
 	for i := range shards {
 		dialectors, plain = append(dialectors, database()), append(plain, openWith(t, database(), options))
 		require.NoError(t, plain[i].AutoMigrate(&Order{}))
+		if pool, _ := plain[i].DB(); wrap == nil {
+			pool.SetMaxIdleConns(64)
+		}
 	}
 	db, _ := install(t, options, dialectors...)
 	for user := range r.known {
@@ -175,14 +183,15 @@ func unwrapped(pool *sql.DB) gorm.ConnPool { return pool }
 func BenchmarkPluginOnMySQL(b *testing.B) {
 	for _, shards := range []int{1, 4} {
 		b.Run(fmt.Sprint("shards=", shards), func(b *testing.B) {
-			newRivals(b, shards, gorm.Config{}, unwrapped).race(b, 32)
+			newRivals(b, shards, gorm.Config{}, nil).race(b, 32)
 		})
 	}
 	b.Run("prepared", func(b *testing.B) {
-		newRivals(b, 4, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, unwrapped).race(b, 32)
+		newRivals(b, 4, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, nil).race(b, 32)
 	})
+	b.Run("Conn", func(b *testing.B) { newRivals(b, 4, gorm.Config{}, unwrapped).race(b, 32) })
 	b.Run("clients=64", func(b *testing.B) {
-		r := newRivals(b, 4, gorm.Config{}, unwrapped)
+		r := newRivals(b, 4, gorm.Config{}, nil)
 		for _, c := range r.calls() {
 			by := func(w way) func(int) error { return byClients(64, func() error { return c.run(w, 8) }) }
 			b.Run(c.name, func(b *testing.B) { sideBySide(b, 64, contender{"ours", by(r.ours)}, contender{"plain", by(r.plain)}) })
@@ -191,7 +200,7 @@ func BenchmarkPluginOnMySQL(b *testing.B) {
 }
 
 func TestThePluginAddsAtMostFourAllocations(t *testing.T) {
-	r := newRivalsWithoutIO(t)
+	r := newRivals(t, 1, gorm.Config{}, nil)
 	for _, c := range r.calls() {
 		require.LessOrEqual(t, r.cost(t, c, r.ours).allocations, r.cost(t, c, r.plain).allocations+4, c.name)
 	}

@@ -28,6 +28,7 @@ import (
 const surroundings = `package p
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"log"
 	"net/http"
@@ -44,8 +45,10 @@ import (
 	"github.com/shardgene/shardgene/shard/shardtest"
 	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
 )
-type Order struct{ OrderNo orderno.ID; UserID int64 }
+type Order struct{ OrderNo orderno.ID; UserID, ProductID int64 }
+type Product struct{}
 type Item struct{}
 type User struct{}
 var (

@@ -122,9 +122,9 @@ func (s *shop) idle(databases int) (bytes, rows int) {
 	queries, bytes, rows = queries-queriesBefore, bytes-bytesBefore, rows-rowsBefore
 	connections := s.status("Threads_connected") - 1
 	s.Logf("idle, every 5 s: %d queries, %d bytes, %d rows read, on %d connections", queries, bytes, rows, connections)
-	require.Equal(s, databases+2, connections, "one for each database, and two for home")
+	require.Equal(s, databases+3, connections, "one for each database, and three for home")
 	require.Positive(s, queries)
-	require.LessOrEqual(s, queries, 2*(2*databases+2), "a slow machine may see two rounds")
+	require.LessOrEqual(s, queries, 2*(2*databases+2)+9*(databases+1), "a slow machine may see two rounds, and nine probes")
 	return bytes, rows
 }
 

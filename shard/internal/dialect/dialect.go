@@ -86,6 +86,8 @@ type Behavior struct {
 	// LoadSchema, unless empty, is SQL that makes a connection notice a table change made by another
 	// connection. Until then the driver reports the old column names.
 	LoadSchema string
+	// TakeSnapshot fixes what a transaction that has just begun will read, without naming a table.
+	TakeSnapshot string
 	// InsertIDQuery reads the connection's last insert id. It is empty if the result of
 	// an INSERT always has that same id.
 	InsertIDQuery string

@@ -26,12 +26,15 @@ const (
 	deadlock               = 1213
 	accountLimit           = 1226
 	privilegeNeeded        = 1227
+	optionPrevents         = 1290
 	tooManyPlaceholders    = 1390
 	xaUnknown              = 1397
 	xaFailed               = 1401
 	xaRolledBack           = 1402
 	tooManyStatements      = 1461
 	signalled              = 1644
+	readOnlyMode           = 1836
+	executionTimeout       = 3024
 	lockNoWait             = 3572
 	jsonTableValue         = 3669
 	checkViolated          = 3819
@@ -73,13 +76,16 @@ func Signalled(err error, message string) bool {
 	return anyCause(err, func(text string) bool { return strings.HasPrefix(text, start) }) || says(err, sqliteConstraint, message)
 }
 
-// Unreachable reports whether a connection broke, or the server refused it.
+// ErrHangs reports a server that keeps its connections open, and answers nothing.
+var ErrHangs = errors.New("it has stopped answering")
+
+// Unreachable reports whether a connection broke, or the server refused it or hangs.
 func Unreachable(err error) bool {
 	if err == nil {
 		return false
 	}
 	_, network := errors.AsType[*net.OpError](err)
-	return network || errors.Is(err, driver.ErrBadConn) || err.Error() == "invalid connection" ||
+	return network || errors.Is(err, driver.ErrBadConn) || errors.Is(err, ErrHangs) || err.Error() == "invalid connection" ||
 		TooManyConnections(err) || hasNumber(err, shuttingDown, hostBlocked, idleTooLong)
 }
 
@@ -139,9 +145,6 @@ func TooManyArguments(err error) bool {
 	return hasNumber(err, tooManyPlaceholders) || says(err, sqliteError, "too many SQL variables")
 }
 
-// NoSuchConnection reports whether a KILL named a connection that has already ended.
-func NoSuchConnection(err error) bool { return hasNumber(err, unknownThread) }
-
 // WouldWait reports whether a read with NOWAIT found a row locked.
 func WouldWait(err error) bool { return hasNumber(err, lockNoWait) }
 
@@ -164,3 +167,12 @@ func BranchIsGone(err error) bool { return hasNumber(err, xaUnknown, xaRolledBac
 
 // Unloadable reports whether a shipped value does not fit the type of its own column.
 func Unloadable(err error) bool { return hasNumber(err, jsonTableValue) }
+
+// ReadOnlyServer reports whether a server has refused a write because it takes none.
+func ReadOnlyServer(err error) bool { return hasNumber(err, optionPrevents, readOnlyMode) }
+
+// WaitedTooLong reports whether a statement has run into the server's lock wait timeout.
+func WaitedTooLong(err error) bool { return hasNumber(err, lockWaitTimeout) }
+
+// Interrupted reports whether a read has run into its MAX_EXECUTION_TIME.
+func Interrupted(err error) bool { return hasNumber(err, executionTimeout) }

@@ -20,6 +20,7 @@ func MySQL() *Dialect {
 		Behavior: Behavior{
 			DDLCommits: true, HiddenDigits: true, TypedResults: true, CutsNames: true,
 			LosesConditions: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()",
+			TakeSnapshot: "START TRANSACTION WITH CONSISTENT SNAPSHOT",
 			BeforePauses: "SET @shardgene_timeout = @@net_write_timeout, net_write_timeout = 86400",
 			AfterPauses:  "SET net_write_timeout = @shardgene_timeout, @shardgene_timeout = NULL",
 		},
@@ -83,7 +84,7 @@ func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
 	var autocommit bool
 	var completion, mode, client, connection string
 	err = One(ctx, conn, "SELECT CONCAT(@@hostname, ':', @@port), COALESCE(DATABASE(), ''), VERSION(), "+
-		"@@read_only, @@log_bin AND @@binlog_format = 'STATEMENT', "+
+		isReadOnly+", @@log_bin AND @@binlog_format = 'STATEMENT', "+
 		"@@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
 		&s.Address, &s.Database, &s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
 	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)

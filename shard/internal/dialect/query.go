@@ -3,6 +3,7 @@ package dialect
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"strings"
 )
 
@@ -52,3 +53,12 @@ const NoLimit = " LIMIT 9223372036854775807"
 
 // Quote returns a name as an identifier, in the form that every dialect accepts.
 func Quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
+
+// Kill ends a connection to MySQL, unless it has ended already.
+func Kill(ctx context.Context, conn Conn, connection uint64) error {
+	_, err := conn.ExecContext(ctx, fmt.Sprint("KILL ", connection))
+	if hasNumber(err, unknownThread) {
+		return nil
+	}
+	return err
+}

@@ -2,6 +2,8 @@ package dialect
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -24,7 +26,7 @@ type Position struct {
 func PositionOf(ctx context.Context, conn Conn) (p Position, err error) {
 	var executed string
 	err = One(ctx, conn,
-		"SELECT @@server_uuid, COALESCE(DATABASE(), ''), @@read_only, @@log_bin AND @@gtid_mode = 'ON', @@GLOBAL.gtid_executed",
+		"SELECT @@server_uuid, COALESCE(DATABASE(), ''), "+isReadOnly+", @@log_bin AND @@gtid_mode = 'ON', @@GLOBAL.gtid_executed",
 		&p.Server, &p.Database, &p.ReadOnly, &p.GivesGTIDs, &executed)
 	p.Executed = ParseGTIDs(executed)
 	return p, err
@@ -111,4 +113,43 @@ func ReordersCommits(ctx context.Context, conn Conn) (bool, error) {
 			return nil
 		})
 	return parallel && !inOrder, err
+}
+
+// isReadOnly is SQL for whether the server takes no writes. A reader of Aurora sets only the second variable.
+const isReadOnly = "(@@read_only OR @@innodb_read_only)"
+
+// Role is which server an address leads to, and whether that takes writes.
+type Role struct {
+	Address  string
+	ReadOnly bool
+}
+
+// RoleOf reads it with a query that waits for no lock.
+func RoleOf(ctx context.Context, conn Conn) (r Role, err error) {
+	err = One(ctx, conn, "SELECT CONCAT(@@hostname, ':', @@port), "+isReadOnly, &r.Address, &r.ReadOnly)
+	return r, err
+}
+
+// Filters lists a replica's replication filters, each as its kind and its rule. The account needs REPLICATION CLIENT.
+func Filters(ctx context.Context, conn Conn) (filters []string, err error) {
+	status, err := conn.QueryContext(ctx, "SHOW REPLICA STATUS")
+	if err != nil {
+		return nil, err
+	}
+	defer status.Close()
+	names, err := status.Columns()
+	values, dest := make([]sql.NullString, len(names)), make([]any, len(names))
+	for i := range dest {
+		dest[i] = &values[i]
+	}
+	for err == nil && status.Next() {
+		err = status.Scan(dest...)
+		for i, name := range names {
+			isFilter := strings.HasPrefix(name, "Replicate_") && (strings.Contains(name, "_Do_") || strings.Contains(name, "_Ignore_"))
+			if isFilter && name != "Replicate_Ignore_Server_Ids" && values[i].String != "" {
+				filters = append(filters, strings.ToUpper(name)+" "+values[i].String)
+			}
+		}
+	}
+	return filters, errors.Join(err, status.Err())
 }

@@ -14,7 +14,7 @@ func SQLite() *Dialect {
 		Syntax: Syntax{BracketNames: true, SkipsBOM: true, FullJoin: true, InTable: true, FoldsAliases: true, AlwaysRecursive: true},
 		Behavior: Behavior{
 			AlwaysSetsInsertID: true, TimesAreText: true, NegativeLimit: true,
-			LoadSchema: "SELECT 1 FROM sqlite_master LIMIT 1",
+			LoadSchema: "SELECT 1 FROM sqlite_master LIMIT 1", TakeSnapshot: "SELECT 1 FROM sqlite_master LIMIT 1",
 		},
 		DDL:         DDL{GlobalIndexNames: true, RebuildsForKeys: true, BytesType: "BLOB"},
 		Abilities:   Abilities{Returning: true},

@@ -21,6 +21,8 @@ type Outcome struct {
 	cursors []rows.Cursor
 }
 
+func (o Outcome) discard() { (&send.Answer{Rows: o.Rows, Row: o.Row, Cursors: o.cursors}).Discard() }
+
 // combine makes one result of the databases' answer. A single database's own rows pass through untouched.
 func (e *Engine) combine(ctx context.Context, r *route.Route, answer send.Answer, want send.Shape) (Outcome, error) {
 	var result rows.Result

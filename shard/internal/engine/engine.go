@@ -15,6 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/check"
+	"github.com/shardgene/shardgene/shard/internal/deadlock"
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/lookupindex"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
@@ -93,7 +94,8 @@ func New(cfg Config) (*Engine, error) {
 		return nil, errors.Join(err, shards.Close())
 	}
 	sender := &send.Sender{Topology: shards, Replicas: replicas,
-		Observer: &observe.Observer{}, MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
+		Deadlocks: deadlock.New(shards.Set, cfg.DeadlockTimeout),
+		Observer:  &observe.Observer{}, MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
 	return &Engine{Sender: sender, Config: cfg, memory: rows.Open()}, nil
 }
 
@@ -119,9 +121,10 @@ func (e *Engine) Attach(front Front) {
 // Check checks the tables, and the catalog of each shard and the set-up of each replica that
 // answers. A database that is down is no error.
 func (e *Engine) Check(ctx context.Context) error {
+	e.Topology.KeepProbing(e.Topology.Jobs, e.Config.Timeout) // so that the start waits only once for a database that hangs
 	bounded, cancel := context.WithTimeout(ctx, e.Config.Timeout)
 	defer cancel()
-	if err := errors.Join(check.Objections(bounded, e.Schema, e.Topology.Home.Pool)...); err != nil {
+	if err := errors.Join(check.Objections(bounded, e.Schema, e.Topology.Home.ForApplication())...); err != nil {
 		return err
 	}
 	if err := e.Topology.Bootstrap(ctx); err != nil {
@@ -134,7 +137,7 @@ func (e *Engine) Check(ctx context.Context) error {
 // Start follows Check, and does what cannot be undone. [Engine.StartJobs] must follow.
 func (e *Engine) Start(ctx context.Context) (err error) {
 	if e.Config.AtomicCommit {
-		if e.Coordinator, err = xa.NewCoordinator(ctx, e.Topology, e.Config.DeadlockTimeout); err != nil {
+		if e.Coordinator, err = xa.NewCoordinator(ctx, e.Topology); err != nil {
 			return err
 		}
 	}
@@ -142,9 +145,9 @@ func (e *Engine) Start(ctx context.Context) (err error) {
 		err = e.recordFormats(ctx)
 	}
 	if err != nil {
-		return errors.Join(err, e.Coordinator.Close())
+		e.Coordinator.Close()
 	}
-	return nil
+	return err
 }
 
 // StartJobs begins the background work, which lasts until Close.
@@ -152,6 +155,9 @@ func (e *Engine) StartJobs() {
 	jobs := e.Topology.Jobs
 	e.Topology.KeepFresh()
 	e.Replicas.KeepChecking()
+	if e.Deadlocks != nil {
+		jobs.Every(e.Deadlocks.Period, background.Job{Name: "look for deadlocks"}, e.Deadlocks.Look)
+	}
 	jobs.Every(views.RefreshEvery, background.Job{Name: "read views and routines", Database: pool.HomeName}, e.Views.Refresh)
 	if e.Numbering != nil {
 		jobs.Every(numbering.RefreshEvery, background.Job{Name: "read the claims on machine ids"}, e.Numbering.Refresh)
@@ -198,7 +204,8 @@ func (e *Engine) NewSession(direct *route.Pin) send.Session {
 // Close stops the background work, and closes the pools that New has opened.
 func (e *Engine) Close() error {
 	e.Numbering.Leave()
-	return errors.Join(e.Coordinator.Close(), e.Topology.Close(), e.Replicas.Close(), e.memory.Close())
+	e.Coordinator.Close()
+	return errors.Join(e.Topology.Close(), e.Replicas.Close(), e.memory.Close())
 }
 
 // Handle is embedded in a public type, so that the tools can reach its engine. It exports nothing.

@@ -69,12 +69,22 @@ func (e *Engine) attempt(ctx context.Context, st *statement) (Outcome, error) {
 	if st.want == send.RouteOnly {
 		return Outcome{}, nil
 	}
-	// All its shards must see the same NOW(). Reports and savepoints leave the pipeline here.
-	if s, r, err = e.AtOneMoment(ctx, s, r); err != nil {
+	// An aggregate, and a Consistent read, must not show half of another transaction.
+	if st.mustBeWhole(ctx) {
+		return e.readWhole(ctx, st)
+	}
+	return e.execute(ctx, st, s)
+}
+
+// execute is the second half of the pipeline, for a statement that is admitted.
+func (e *Engine) execute(ctx context.Context, st *statement, caller *send.Session) (Outcome, error) {
+	// All its shards must see the same NOW().
+	s, r, err := e.AtOneMoment(ctx, caller, st.route)
+	if err != nil {
 		return Outcome{}, err
 	}
 	switch st.route = r; {
-	case r.InSteps:
+	case r.InSteps || e.locksPage(s, r):
 		return e.inSteps(ctx, st, s)
 	case s.Tx != nil && r.Plan.Kind >= sqlplan.Savepoint:
 		return e.savepoint(ctx, s, r, st.want)
@@ -95,16 +105,23 @@ func (e *Engine) attempt(ctx context.Context, st *statement) (Outcome, error) {
 	if err == nil {
 		err = e.afterWrite(ctx, s, r, &answer)
 	}
-	if s.Tx != st.session.Tx {
+	if s.Tx != caller.Tx {
 		err = endOwnTransaction(s.Tx, err)
-	}
-	if err != nil {
-		answer.Discard()
-		return Outcome{}, err
 	}
 
 	// Combine: make one result of the shards' rows.
-	return e.combine(ctx, r, answer, st.want)
+	var out Outcome
+	if err == nil {
+		out, err = e.combine(ctx, r, answer, st.want)
+	} else {
+		answer.Discard()
+	}
+	// Two failures show only after sending: Go cannot sort the returned values, or the added sort keys need too
+	// many placeholders. Steps avoid both.
+	if err != nil && (errors.Is(err, merge.ErrUnsortable) || (dialect.TooManyArguments(err) && r.Merges())) {
+		return e.inSteps(ctx, st, s)
+	}
+	return out, err
 }
 
 // Run runs a statement, and reports it to the observer.
@@ -162,17 +179,11 @@ func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error
 	if err == nil || st.route == nil {
 		return out, err
 	}
-	// Two failures show only after sending: Go cannot sort the returned values, or the added sort keys need too
-	// many placeholders. Steps avoid both.
-	if errors.Is(err, merge.ErrUnsortable) || (dialect.TooManyArguments(err) && st.route.Merges()) {
-		out, err = e.inSteps(ctx, st, st.session)
-	}
 	switch {
-	case err == nil:
 	case len(reached.Legs) > 1 && (st.route.Plan.Kind != sqlplan.Read || fault.IsRefusal(err)):
 		tx.Doom(err) // some shards may have done their part
-	case len(reached.Legs) == 1 && dialect.Unreachable(err):
-		err = fault.OnShard(reached.Legs[0].Shard.Name, err)
+	case len(reached.Legs) < 2 && dialect.Unreachable(err):
+		err = fault.OnShard(reached.Target().Name, err)
 	}
 	return out, err
 }

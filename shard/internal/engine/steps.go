@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -89,7 +90,9 @@ func (e *Engine) inSteps(ctx context.Context, st *statement, s *send.Session) (o
 		err = pushdown.Write(job)
 		out = run.written
 	case r.Plan.Kind == sqlplan.Write:
-		out, err = run.writeLimited(job)
+		out, err = run.writeLimited(job, r)
+	case e.locksPage(s, r):
+		out, err = run.lockPage(job, r)
 	default:
 		out, err = run.answer(job)
 	}
@@ -122,14 +125,35 @@ func (s *steps) answer(job pushdown.Job) (Outcome, error) {
 	return s.engine.deliver(s.ctx, result, s.want)
 }
 
+// locksPage reports whether the statement would lock a whole page on each of several shards, and keep those locks.
+func (e *Engine) locksPage(s *send.Session, r *route.Route) bool {
+	return r.Plan.LocksPage && len(r.Legs) > 1 && s.Tx != nil && !s.LocksAsIs && e.Schema.Dialect.RowLocks
+}
+
+func (s *steps) lockPage(job pushdown.Job, r *route.Route) (Outcome, error) {
+	s.session.LocksAsIs = true
+	tx := s.session.Tx
+	result, err := pushdown.Lock(job, pushdown.Locks{
+		Changed: slices.ContainsFunc(r.Databases(), tx.HasChanged),
+		Try:     func() (func() error, func(), error) { return tx.TryLocks(s.ctx) },
+	})
+	if errors.Is(err, pushdown.ErrLockAsIs) || errors.Is(err, topology.ErrNoSpare) {
+		return s.take(pushdown.Step{Statement: sqlplan.Statement{SQL: r.Plan.SQL, Args: r.Args}}, s.want)
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	return s.engine.deliver(s.ctx, result, s.want)
+}
+
 // writeLimited needs a transaction, so that the rows stay as they were when they were chosen.
-func (s *steps) writeLimited(job pushdown.Job) (Outcome, error) {
+func (s *steps) writeLimited(job pushdown.Job, r *route.Route) (Outcome, error) {
 	want, own := s.want, s.session.Tx == nil
 	if want != send.AResult {
 		s.want = send.InMemory
 	}
 	if own {
-		s.engine.beginOwnTransaction(s.ctx, &s.session)
+		s.engine.beginOwnTransaction(s.ctx, &s.session, r)
 	}
 	err := pushdown.Write(job)
 	if own {
@@ -145,6 +169,9 @@ func (s *steps) take(step pushdown.Step, want send.Shape) (Outcome, error) {
 	session := s.session
 	session.Step = s.stepOf(step, s.first)
 	session.Prepared = false // their texts would crowd the caller's out of the cache
+	if step.Sees != pushdown.Own {
+		session.Tx, session.Beside, session.Dirty = nil, session.Tx, step.Sees == pushdown.Uncommitted
+	}
 	st := s.engine.newStatement(&session, step.Statement, want)
 	out, err := s.engine.run(s.ctx, st)
 	s.add(step, &st.record)

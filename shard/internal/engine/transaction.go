@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
@@ -22,14 +23,17 @@ func (e *Engine) inTransactionIfNeeded(ctx context.Context, s *send.Session, r *
 		return s, nil
 	}
 	own := *s
-	e.beginOwnTransaction(ctx, &own)
+	e.beginOwnTransaction(ctx, &own, r)
 	_, err := own.Tx.Admit(ctx, r)
 	return &own, err
 }
 
-func (e *Engine) beginOwnTransaction(ctx context.Context, s *send.Session) {
+func (e *Engine) beginOwnTransaction(ctx context.Context, s *send.Session, r *route.Route) {
 	s.RollsBack = true
 	e.Begin(ctx, nil, s, new(txn.Tx))
+	if !slices.ContainsFunc(r.Legs, func(l route.Leg) bool { return l.Shard.DB.SameAs(e.Topology.Home) }) {
+		s.Tx.StayOnShards()
+	}
 }
 
 // endOwnTransaction commits, unless the statement has failed. If a gene has moved, the statement can be tried again.

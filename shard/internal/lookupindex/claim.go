@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
@@ -46,6 +47,15 @@ func (i *index) claim(ctx context.Context, entries []Entry, likelyNew bool) erro
 	return nil
 }
 
+// areCommitted reports whether each entry has a committed row already. A write that leaves its values alone can so do
+// without home. A ready index has those entries, and a probe that could lead to removing one would wait for this write.
+func (i *index) areCommitted(ctx context.Context, entries []Entry) bool {
+	return i.record.State == catalog.Ready && !slices.ContainsFunc(entries, func(e Entry) bool {
+		found, err := i.probe(ctx, e, "", i.Topology.Timeout)
+		return !found || err != nil
+	})
+}
+
 func (i *index) claimUnique(ctx context.Context, e Entry, token int64) error {
 	for range maxRaces {
 		duplicate := i.insert(ctx, []Entry{e}, token, "")
@@ -78,8 +88,9 @@ func (i *index) claimUnique(ctx context.Context, e Entry, token int64) error {
 
 // isTaken reports whether the row of another gene's entry exists.
 func (i *index) isTaken(ctx context.Context, held Entry) (bool, error) {
-	limit := i.DeadlockTimeout/2 + rand.N(i.DeadlockTimeout/2+1) // random, so that one side of a deadlock usually survives
-	if i.tx.Patient(ctx) {
+	// SQLite does not show who waits. The limit is random, so that one side of a deadlock usually survives.
+	limit := i.DeadlockTimeout/2 + rand.N(i.DeadlockTimeout/2+1)
+	if i.Deadlocks != nil || i.tx.Patient(ctx) {
 		limit = forever
 	}
 	taken, inside, err := i.probeInside(ctx, held)

@@ -53,13 +53,13 @@ func (i *index) atHome(ctx context.Context, query string, send func(context.Cont
 		err = i.tx.Ask(home.DB, func(conn dialect.Conn) error { return send(ctx, conn) })
 	} else {
 		err = i.aside(ctx, home, func(ctx context.Context, db *pool.Database) error {
-			if err := i.checkHome(ctx, db.Pool); err != nil {
+			if err := i.checkHome(ctx, db.Watch(db.Pool)); err != nil {
 				return err
 			}
 			if i.prepared {
 				return send(ctx, db.Prepared())
 			}
-			return send(ctx, db.Pool)
+			return send(ctx, db.Watch(db.Pool))
 		})
 	}
 	if !dialect.Duplicate(err) {

@@ -7,7 +7,7 @@
 //
 // Four invariants:
 //  1. A row is written first, then its value is claimed, and then it commits. So every committed row has its entry.
-//  2. Every claim gives the entry a new token, even if the gene stays the same.
+//  2. Every claim gives the entry a new token, even if the gene stays the same, unless a committed row has the value.
 //  3. An entry is taken from its gene, or deleted, only after a probe that has waited for that gene's writers has found
 //     no row, and only if it still has the token from before that probe.
 //  4. A value does not change its gene within one transaction, since a rollback would not bring the entry back.

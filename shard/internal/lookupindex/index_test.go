@@ -28,7 +28,7 @@ func emptyIndex(t *testing.T, unique bool) *index {
 	home, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "home"))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, home.Close()) })
-	shards := &topology.Topology{Set: &pool.Set{}}
+	shards := &topology.Topology{Set: &pool.Set{Dialect: dialect.SQLite()}}
 	shards.SetHome(pool.Opened{Pool: home, SQL: home}, 0)
 	schema, err := placement.New(dialect.SQLite(), placement.NewRules(orderno.DefaultLayout(), nil), nil, nil, nil)
 	require.NoError(t, err)

@@ -25,7 +25,7 @@ const (
 	shareLock = " LOCK IN SHARE MODE"
 	// maxMoves limits the tries of a read whose gene keeps moving.
 	maxMoves = 5
-	// forever is the limit of a wait that only the context ends.
+	// forever is the limit of a wait that only the context ends, or for a writer, the server or a deadlock.
 	forever = 1000 * time.Hour
 )
 
@@ -109,13 +109,23 @@ func (i *index) beside(ctx context.Context, l *route.Leg, lock string, limit tim
 	}
 	for {
 		err := i.aside(bounded, l.Shard.Target(), func(ctx context.Context, db *pool.Database) error {
-			if err := i.locking(ctx, db.Pool, l.Shard, lock, db != l.Shard.DB, read); err != nil {
+			conn := db.Watch(db.Pool)
+			probe := func(conn dialect.Conn) error { return i.locking(ctx, conn, l.Shard, lock, db != l.Shard.DB, read) }
+			var err error
+			if i.tx != nil && lock != "" {
+				err = i.tx.Watch(ctx, l.Shard.Target(), conn, probe)
+			} else {
+				err = probe(conn)
+			}
+			if err != nil {
 				return err
 			}
-			return i.Guard.AfterSearch(ctx, l, guard.OneConnection(db.Pool), false)
+			return i.Guard.AfterSearch(ctx, l, guard.OneConnection(conn), false)
 		})
 		switch {
-		case err == nil || errors.Is(err, guard.ErrStale):
+		case err == nil || errors.Is(err, guard.ErrStale) || errors.Is(err, fault.ErrDeadlock):
+			return err
+		case limit == forever && i.tx != nil && dialect.WaitedTooLong(err):
 			return err
 		case ctx.Err() == nil && (dialect.Contended(err) || bounded.Err() != nil) && !time.Now().Before(deadline):
 			return errStillLocked
@@ -167,7 +177,7 @@ func (i *index) probeInside(ctx context.Context, e Entry) (found, ok bool, err e
 
 // inside reads a shard through the transaction, with a lock.
 func (i *index) inside(ctx context.Context, l *route.Leg, read reader) error {
-	err := i.tx.AskLocking(l.Shard.DB, func(conn dialect.Conn) error { return i.locking(ctx, conn, l.Shard, shareLock, false, read) })
+	err := i.tx.AskLocking(ctx, l.Shard.DB, func(conn dialect.Conn) error { return i.locking(ctx, conn, l.Shard, shareLock, false, read) })
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql/driver"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -75,7 +76,10 @@ func (w *Write) meetsStranger(through string) error {
 func (w *Write) claimColumn(ctx context.Context, column *table.Column) error {
 	record, err := w.recordOf(ctx, column, false)
 	if record != nil {
-		err = w.openFor(w.session, *record).claim(ctx, w.entries(column, record), w.Plan.Changes.Inserts)
+		i, entries := w.openFor(w.session, *record), w.entries(column, record)
+		if err = i.claim(ctx, entries, w.Plan.Changes.Inserts); errors.Is(err, fault.ErrUnavailable) && i.areCommitted(ctx, entries) {
+			err = nil
+		}
 	}
 	if dialect.NoSuchTable(err) {
 		if record, err = w.recordOf(ctx, column, true); record != nil && record.State != catalog.Dropping {
@@ -196,7 +200,7 @@ func (w *Write) readAgain(ctx context.Context, conditions []sqlplan.Statement, v
 		}
 		for i := range w.Legs {
 			l := &w.Legs[i]
-			err := w.session.Tx.AskLocking(l.Shard.DB, func(conn dialect.Conn) error {
+			err := w.session.Tx.AskLocking(ctx, l.Shard.DB, func(conn dialect.Conn) error {
 				return rows.Read(ctx, conn, rows.Query(l.Shard.Suffix, where), func(values []any, p placement.Placement) { visit(l, values, p) })
 			})
 			if err != nil {

@@ -3,6 +3,7 @@ package models
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"fmt"
 	"reflect"
 	"strings"
@@ -69,6 +70,12 @@ func opened(dialector gorm.Dialector, db *gorm.DB) pool.Opened {
 	}
 	if !reflect.ValueOf(o.Key).Comparable() {
 		o.Key = nil
+	}
+	// Only of GORM's own dialector is it known that it does nothing but sql.Open.
+	if given == nil && o.SQL != nil && reflect.Indirect(reflect.ValueOf(dialector)).Type().PkgPath() == "gorm.io/driver/mysql" {
+		if opener, ok := o.SQL.Driver().(driver.DriverContext); ok {
+			o.Connector, _ = opener.OpenConnector(dsn.String()) // sql.Open has accepted the DSN
+		}
 	}
 	if given == nil {
 		o.Reopen = func() (again *sql.DB) {

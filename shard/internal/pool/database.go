@@ -17,11 +17,15 @@ type Database struct {
 	// Name is the name of its first shard or of the replica, or HomeName.
 	Name string
 
-	side   side
-	limits Limits
-	// owned is true if the pool was opened here, and so is closed here.
-	owned bool
-	// control is a small separate pool for reading the catalog. It is nil if no second pool can be opened.
+	side    side
+	reserve reserve
+	// health is nil for a replica, and where there is no server. watchedSQL is SQL as Watch returns it.
+	health     *health
+	watchedSQL Watched
+	limits     Limits
+	// owned is true if the pool was opened here, and so is closed here. tracked is true if a hang closes its sockets.
+	owned, tracked bool
+	// control is a small separate pool for probes and for reading the catalog. It is nil if no second pool can be opened.
 	control *sql.DB
 	// controlRefused is true if the server last refused the control pool with "too many connections".
 	controlRefused atomic.Bool
@@ -47,7 +51,8 @@ func newDatabase(name string, opened Opened) *Database {
 	cancelled, cancel := context.WithCancel(context.Background())
 	cancel()
 	db := &Database{Opened: opened, Name: name, cancelled: cancelled}
-	db.statements = newStatements(db)
+	db.statements, db.watchedSQL, db.reserve.turn = newStatements(db), Watched{Conn: opened.SQL, DB: db}, make(chan *sql.Conn, 1)
+	db.reserve.turn <- nil
 	return db
 }
 
@@ -64,20 +69,32 @@ func (d *Database) wrapped() bool {
 func (d *Database) SameSource(other *Database) bool { return d.Key != nil && d.Key == other.Key }
 
 // apartConnections is the size of a separate pool for the engine's own queries, some of which may wait for a lock.
-const apartConnections = 4
+const apartConnections = 8
 
 // openAgain opens another small pool to the same database. It returns nil if it cannot.
 func (d *Database) openAgain() *sql.DB {
 	if d.Reopen == nil {
 		return nil
 	}
-	pool := d.Reopen()
+	return d.limitApart(d.Reopen())
+}
+
+// openTracked opens a pool whose sockets are closed at a hang. It returns nil if it cannot.
+func (d *Database) openTracked() *sql.DB {
+	if d.Connector == nil || d.health == nil {
+		return nil
+	}
+	return sql.OpenDB(tracking{d.Connector, d})
+}
+
+func (d *Database) limitApart(pool *sql.DB) *sql.DB {
 	if pool == nil || pool == d.SQL {
 		return nil
 	}
 	pool.SetMaxOpenConns(apartConnections)
 	pool.SetMaxIdleConns(1)
 	pool.SetConnMaxLifetime(d.limits.MaxLifetime)
+	d.Adopt(pool)
 	return pool
 }
 
@@ -86,6 +103,8 @@ func (d *Database) OpenApart() *sql.DB { return cmp.Or(d.openAgain(), d.SQL) }
 
 // Connect takes one of the application's connections, for a transaction that database/sql does not manage.
 func (d *Database) Connect(ctx context.Context) (*sql.Conn, error) {
+	ctx, release := d.watchedSQL.bind(ctx)
+	defer end(release)
 	if d.FollowsSettings() {
 		return followingPool{d.SQL, d.settings}.connect(ctx)
 	}
@@ -98,9 +117,16 @@ func (d *Database) ReadsCatalogApart() bool { return d.control != nil && !d.cont
 // OwnConn returns the pool for the plugin's small queries: the control pool if there is one, or else the main pool.
 func (d *Database) OwnConn() dialect.Conn {
 	if d.control != nil {
+		return d.watchControl()
+	}
+	return d.Watch(d.Pool)
+}
+
+func (d *Database) watchControl() Conn {
+	if d.health == nil {
 		return d.control
 	}
-	return d.Pool
+	return &Watched{Conn: d.control, DB: d, untracked: true} // the probes must get through during a hang
 }
 
 // WithOwnConn runs queries on OwnConn. If the server has too many connections, it retries on the main pool. If
@@ -113,7 +139,7 @@ func (d *Database) WithOwnConn(queries func(dialect.Conn) error) error {
 		}
 		switch {
 		case apart && dialect.TooManyConnections(err):
-			conn, apart = d.Pool, false
+			conn, apart = d.Watch(d.Pool), false
 		case d.control != nil || !errors.Is(err, context.DeadlineExceeded) || !d.Full():
 			return err
 		}
@@ -125,6 +151,9 @@ func (d *Database) Identify(identity string) (changed bool) {
 	before := d.identity.Swap(&identity)
 	return before == nil || *before != identity
 }
+
+// Identity returns what Identify has recorded, or "".
+func (d *Database) Identity() string { return *cmp.Or(d.identity.Load(), new(string)) }
 
 // Served counts the calls of NoteServed.
 func (d *Database) Served() int64 { return d.served.Load() }
@@ -171,7 +200,9 @@ func (d *Database) IsCalled(kind *dialect.Dialect, name string) bool {
 func (d *Database) FollowsSettings() bool { return d.settings != nil && d.settings.latest.Load() > 0 }
 
 // ForApplication returns the pool for the application's statements.
-func (d *Database) ForApplication() Conn {
+func (d *Database) ForApplication() Conn { return d.Watch(d.following()) }
+
+func (d *Database) following() Conn {
 	if d.FollowsSettings() {
 		return followingPool{d.SQL, d.settings}
 	}
@@ -185,9 +216,9 @@ func (d *Database) Prepared() Conn {
 	case d.FollowsSettings():
 		return d.ForApplication() // a cached statement could run on a connection that lacks the settings
 	case d.Cached != nil:
-		return d.Cached
+		return d.Watch(d.Cached)
 	}
-	return d.statements
+	return d.Watch(d.statements)
 }
 
 // besideTimeout limits a read on a second connection during a transaction. The read may queue behind DDL that
@@ -202,20 +233,35 @@ func (d *Database) Beside(ctx context.Context, read func(context.Context, dialec
 	}
 	ctx, cancel := context.WithTimeout(ctx, besideTimeout)
 	defer cancel()
-	read(ctx, d.SQL)
+	read(ctx, d.Watch(d.SQL))
 	return ctx.Err() == nil
 }
 
-// Begin begins a transaction for the application.
-func (d *Database) Begin(ctx context.Context, opts *sql.TxOptions) (Tx, error) {
+// Begin begins a transaction for the application, and gives up if the database hangs. The transaction is not watched,
+// and lasts until ctx ends. Call end once it is over.
+func (d *Database) Begin(ctx context.Context, opts *sql.TxOptions) (tx Tx, end func(), err error) {
+	awake, life, end := d.Awake(), ctx, func() {}
+	if d.NeedsWatching() {
+		life, end = context.WithCancel(ctx)
+		defer context.AfterFunc(awake, end)()
+	}
 	type beginner interface {
 		BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
 	}
-	if pool, plain := d.ForApplication().(beginner); plain {
-		return pool.BeginTx(ctx, opts)
+	if pool, plain := d.following().(beginner); plain {
+		tx, err = pool.BeginTx(life, opts)
+	} else {
+		tx, err = d.BeginWrapped(life, opts)
 	}
-	return d.BeginWrapped(ctx, opts)
+	if err = cmp.Or(context.Cause(awake), err); err != nil {
+		end()
+		return nil, nil, err
+	}
+	return tx, end, nil
 }
+
+// Limited reports whether its pool may make a caller wait for a connection.
+func (d *Database) Limited() bool { return d.SQL != nil && d.SQL.Stats().MaxOpenConnections > 0 }
 
 // CheckOpen fails if the pool was closed. It takes no connection, because
 // database/sql looks first at whether it is closed, and then at the context.
@@ -230,7 +276,11 @@ func (d *Database) CheckOpen() error {
 }
 
 func (d *Database) close() error {
+	if d.health != nil {
+		d.health.closed.Store(true)
+	}
 	d.statements.close()
+	d.reserve.release()
 	errs := []error{d.side.close()}
 	if d.control != nil {
 		errs = append(errs, d.control.Close())

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"database/sql"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
@@ -31,17 +32,23 @@ func (d *Database) ReserveCursor() (release func(), ok bool) {
 func (d *Database) WithConn(ctx context.Context, queries func(dialect.Conn) error) error {
 	defer d.NoteServed(ctx)
 	if d.wrapped() {
-		tx, err := d.Begin(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback() //nolint:errcheck // it has only read
-		return queries(tx)
+		return d.WithTx(ctx, nil, queries)
 	}
 	conn, err := d.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	return queries(conn)
+	return queries(d.Watch(conn))
+}
+
+// WithTx runs reads in a transaction of their own.
+func (d *Database) WithTx(ctx context.Context, opts *sql.TxOptions, reads func(dialect.Conn) error) error {
+	tx, end, err := d.Begin(ctx, opts)
+	if err != nil {
+		return err
+	}
+	defer end()
+	defer tx.Rollback() //nolint:errcheck // it has only read
+	return reads(d.Watch(tx))
 }

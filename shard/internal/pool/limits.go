@@ -30,6 +30,8 @@ func (l *Limits) widen(other Limits) {
 	l.MaxLifetime, l.MaxIdleTime = wider(l.MaxLifetime, other.MaxLifetime), wider(l.MaxIdleTime, other.MaxIdleTime)
 }
 
+func (l *Limits) lifetime() time.Duration { return cmp.Or(l.MaxLifetime, Lifetime) }
+
 func wider[N int | time.Duration](a, b N) N {
 	if min(a, b) < 0 {
 		return min(a, b)
@@ -46,10 +48,11 @@ func (d *Database) ApplyLimits() {
 	limits := d.limits
 	if d.owned {
 		limits.MaxIdle = cmp.Or(limits.MaxIdle, d.idleShare())
+		d.Adopt(d.SQL)
 	}
 	if d.control != nil {
-		limits.MaxIdleTime = cmp.Or(limits.MaxIdleTime, IdleTime)
-		d.control.SetConnMaxLifetime(limits.MaxLifetime) // so that it follows a DNS change like the main pool
+		limits.MaxIdleTime, limits.MaxLifetime = cmp.Or(limits.MaxIdleTime, IdleTime), limits.lifetime()
+		d.control.SetConnMaxLifetime(limits.MaxLifetime)
 	}
 	if limits.MaxOpen != 0 {
 		d.SQL.SetMaxOpenConns(limits.MaxOpen)

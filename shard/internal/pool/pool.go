@@ -2,13 +2,14 @@
 // statements, the engine's own queries and the operator's tools.
 //
 // A database whose DSN is known also has two small pools, so that a full main pool cannot block the work that
-// would free it. The control pool reads the catalog. The side pool serves the tools, and the queries that a
+// would free it. The control pool probes the database, and reads the catalog. The side pool serves the tools, and the queries that a
 // transaction waits for.
 package pool
 
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"slices"
@@ -55,6 +56,8 @@ type Opened struct {
 	BeginWrapped func(context.Context, *sql.TxOptions) (Tx, error)
 	// Reopen opens another pool to the same database, or returns nil. It is nil if the application supplied the pool.
 	Reopen func() *sql.DB
+	// Connector, if not nil, opens the same connections as the pools of Reopen.
+	Connector driver.Connector
 	// Key, if not nil, is equal for two sources that can share a pool.
 	Key any
 	// InMemory is true if another pool might reach a different database.
@@ -118,6 +121,13 @@ func (s *Set) share(name string, opened Opened, known []*Database, list *[]*Data
 		}
 		return known[i]
 	}
+	if s.Dialect.Networked && list == &s.databases {
+		db.health = newHealth()
+		if tracked := db.openTracked(); tracked != nil {
+			_ = db.SQL.Close() // it was never used
+			db.SQL, db.Pool, db.statements.Conn, db.watchedSQL.Conn, db.tracked = tracked, tracked, tracked, tracked, true
+		}
+	}
 	if db.owned && s.Dialect.Networked {
 		db.control = db.openAgain()
 	}
@@ -131,7 +141,10 @@ func (s *Set) SetHome(home Opened, cacheSize int) {
 	if s.Home != nil {
 		_ = s.Home.close() // a start has failed, and is tried again
 	}
-	s.Home = newDatabase(HomeName, home)
+	if s.Home = newDatabase(HomeName, home); s.Dialect.Networked {
+		s.Home.health = newHealth()
+		s.Home.control = s.Home.openAgain()
+	}
 	for _, db := range s.all() {
 		db.statements.size = cacheSize
 	}
@@ -147,6 +160,16 @@ func (s *Set) all() []*Database {
 
 // Databases returns each of the shards' databases once.
 func (s *Set) Databases() []*Database { return s.databases }
+
+// Distinct returns one pool for each database.
+func Distinct(dbs ...*Database) (all []*Database) {
+	for _, db := range dbs {
+		if !slices.ContainsFunc(all, db.SameAs) {
+			all = append(all, db)
+		}
+	}
+	return all
+}
 
 // CountsOnlyChanges reports whether an upsert's affected-row count is sure to exclude rows that matched but
 // did not change.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -29,6 +30,8 @@ const (
 type settings struct {
 	// latest is the number of the newest setting, or 0 if there is none.
 	latest atomic.Int64
+	// isolation is true if one of them may have changed the isolation level.
+	isolation atomic.Bool
 
 	mu   sync.Mutex
 	list []setting
@@ -54,6 +57,7 @@ func (s *settings) add(statement sqlplan.Statement) (err error) {
 	if s.applied == nil {
 		s.applied, err = lru.New[any, int64](knownConnections)
 	}
+	s.isolation.CompareAndSwap(false, strings.Contains(dialect.Fold(statement.SQL), "isolation"))
 	statement.Args = slices.Clone(statement.Args)
 	s.list = slices.Concat(others, []setting{{statement, s.latest.Add(1)}})
 	return err
@@ -148,3 +152,6 @@ func (s *Set) Following(conn dialect.Conn) dialect.Conn {
 	}
 	return conn
 }
+
+// SetsIsolation reports whether the application may have changed its connections' isolation level with a SET.
+func (s *Set) SetsIsolation() bool { return s.settings.isolation.Load() }

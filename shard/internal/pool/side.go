@@ -22,18 +22,23 @@ func (s *Set) Side(db *Database) *Database {
 		if db.InMemory {
 			return
 		}
-		pool := db.openAgain()
+		pool := db.limitApart(db.openTracked())
+		tracked := pool != nil
+		if !tracked {
+			pool = db.openAgain()
+		}
 		if pool == nil {
 			return
 		}
 		pool.SetMaxOpenConns(0)
 		pool.SetConnMaxIdleTime(IdleTime)
+		pool.SetMaxIdleConns(leastIdle)
 		if db == s.Home {
 			pool.SetMaxOpenConns(homeSideConnections)
 			pool.SetMaxIdleConns(homeSideConnections)
 		}
 		db.side.db = newDatabase(db.Name, Opened{Pool: pool, SQL: pool})
-		db.side.db.owned = true
+		db.side.db.owned, db.side.db.tracked, db.side.db.health, db.side.db.settings = true, tracked, db.health, db.settings
 	})
 	return cmp.Or(db.side.db, db)
 }
@@ -42,9 +47,9 @@ func (s *Set) Side(db *Database) *Database {
 // application's queries.
 func (s *Set) Apart(db *Database) Conn {
 	if side := s.Side(db); side.SQL != nil {
-		return side.SQL
+		return side.Watch(side.SQL)
 	}
-	return db.Pool
+	return db.Watch(db.Pool)
 }
 
 func (s *side) close() error {

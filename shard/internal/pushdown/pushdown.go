@@ -42,10 +42,22 @@ const (
 	Probe
 )
 
+// Sight is which changes a step sees.
+type Sight int
+
+// The sights. The last two are from outside the caller's transaction, so they neither use nor fix its snapshot.
+const (
+	Own Sight = iota
+	Committed
+	// Uncommitted applies only in the databases that the transaction has changed.
+	Uncommitted
+)
+
 // Step is one of the statements that run instead of the caller's. It is routed and guarded like any other.
 type Step struct {
 	sqlplan.Statement
 	Mode Mode
+	Sees Sight
 	// Shipped is true if the rows are sent on to the finish, so their total size is limited.
 	Shipped bool
 	// Chosen, unless nil, is a condition that matches every row that the write can

@@ -48,7 +48,7 @@ type Pin struct {
 
 // Hints travel in the context, the one thing that reaches hooks, preloads and the generics API.
 type Hints struct {
-	Scatter, NoScatter, NonAtomic, CommitAtHome, Patient, Stream bool
+	Scatter, NoScatter, NonAtomic, CommitAtHome, Patient, Stream, Consistent bool
 	// If Pinned is true, statements go to Shard. Genes, if not nil, limits them to those genes.
 	Pinned bool
 	Shard  string

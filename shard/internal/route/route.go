@@ -137,8 +137,21 @@ func (l *Leg) StillValid() bool {
 	return latest.Fresh() && latest.Version == l.Ownership.Version
 }
 
+// ByLockOrder sorts legs by their shards' names, which is the same order in every instance. Statements that take their
+// locks in one order cannot deadlock between shards.
+func ByLockOrder(a, b Leg) int { return strings.Compare(a.Shard.Name, b.Shard.Name) }
+
+// Databases returns the databases of the legs, each once.
+func (d *Destination) Databases() []*pool.Database {
+	dbs := make([]*pool.Database, len(d.Legs))
+	for i := range d.Legs {
+		dbs[i] = d.Legs[i].Shard.DB
+	}
+	return pool.Distinct(dbs...)
+}
+
 // InShardOrder returns the legs in the order of the config. Transactions that take their
-// connections and locks in one order seldom wait for each other.
+// connections in one order seldom wait for each other.
 func InShardOrder(legs []Leg) []Leg {
 	return slices.SortedFunc(slices.Values(legs), byShardIndex)
 }

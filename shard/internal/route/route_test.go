@@ -81,9 +81,9 @@ func TestEachShardGetsOnlyItsPartOfALongList(t *testing.T) {
 		Args: []any{"before", 1, 5, 9, 13, 17, 21, 25, 29, 33, 37, nil, "after"},
 	}, r.StatementOf(&r.Legs[1]))
 	r = shards.Route(t, "DELETE FROM orders WHERE user_id IN ("+literals[2:]+") AND user_id IN (1, 2)")
-	require.Equal(t, "DELETE FROM orders WHERE user_id IN (2,18,34) AND user_id IN (1, 2)", r.StatementOf(&r.Legs[1]).SQL)
+	require.Equal(t, "DELETE FROM orders WHERE user_id IN (2,18,34) AND user_id IN (2)", r.StatementOf(&r.Legs[1]).SQL)
 	r = shards.Route(t, "DELETE FROM orders WHERE (cents, user_id) IN ("+tuples[1:]+") AND user_id IN (1, 2)")
-	require.Equal(t, "DELETE FROM orders WHERE (cents, user_id) IN ((7, 2),(7, 18),(7, 34)) AND user_id IN (1, 2)",
+	require.Equal(t, "DELETE FROM orders WHERE (cents, user_id) IN ((7, 2),(7, 18),(7, 34)) AND user_id IN (2)",
 		r.StatementOf(&r.Legs[1]).SQL)
 }
 

@@ -49,7 +49,6 @@ func (r *Request) joinsHome() bool { return r.Plan.HomeTable != "" && !r.Direct 
 func (r *Request) checkSplit() error {
 	plan, several := r.Plan, len(r.Legs) > 1
 	if several && plan.Insert == nil {
-		// One order for all statements, so that two transactions lock their rows alike.
 		slices.SortFunc(r.Legs, byShardIndex)
 	}
 	switch {

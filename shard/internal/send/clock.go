@@ -27,7 +27,7 @@ func (e *Sender) AtOneMoment(ctx context.Context, s *Session, r *route.Route) (*
 	}
 	own := *s
 	own.Moment, own.Prepared = new(dialect.Moment), false // the SQL never recurs
-	err := e.aside(ctx, s, first, false, func(ctx context.Context, conn dialect.Conn) (err error) {
+	err := e.aside(ctx, s, first, nil, func(ctx context.Context, conn dialect.Conn) (err error) {
 		*own.Moment, err = e.Schema.Dialect.Now(ctx, conn)
 		return err
 	})

@@ -2,6 +2,7 @@ package send
 
 import (
 	"context"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -38,10 +39,9 @@ func (e *Sender) inTurn(ctx context.Context, s *Session, r *route.Route,
 	if err := joinAll(ctx, s, r.Legs); err != nil {
 		return err
 	}
-	mayDeadlock := s.Tx.MayDeadlock(ctx, r)
 	for i := range legs {
 		l := &legs[i]
-		if err := s.Tx.Send(l.Shard.DB, mayDeadlock, func(conn dialect.Conn) error { return run(conn, r.StatementOf(l)) }); err != nil {
+		if err := s.Tx.Send(ctx, l.Shard.DB, r, func(conn dialect.Conn) error { return run(conn, r.StatementOf(l)) }); err != nil {
 			return e.onDatabase(l.Shard.Name, err)
 		}
 	}
@@ -50,15 +50,16 @@ func (e *Sender) inTurn(ctx context.Context, s *Session, r *route.Route,
 
 func (e *Sender) execAcross(ctx context.Context, s *Session, r *route.Route) (Answer, error) {
 	var total Affected
-	err := e.inTurn(ctx, s, r, r.Legs, func(conn dialect.Conn, stmt sqlplan.Statement) error {
-		result, err := conn.ExecContext(ctx, stmt.SQL, stmt.Args...)
-		if err != nil {
+	err := e.inTurn(ctx, s, r, slices.SortedFunc(slices.Values(r.Legs), route.ByLockOrder),
+		func(conn dialect.Conn, stmt sqlplan.Statement) error {
+			result, err := conn.ExecContext(ctx, stmt.SQL, stmt.Args...)
+			if err != nil {
+				return err
+			}
+			n, err := result.RowsAffected()
+			total += Affected(n)
 			return err
-		}
-		n, err := result.RowsAffected()
-		total += Affected(n)
-		return err
-	})
+		})
 	return Answer{Result: total}, err
 }
 
@@ -96,13 +97,16 @@ func (e *Sender) loadSchema(ctx context.Context, conn dialect.Conn) (err error) 
 
 // onPrimary runs a leg's read outside a transaction.
 func (e *Sender) onPrimary(ctx context.Context, s *Session, l *route.Leg, read func(context.Context, dialect.Conn) error) error {
+	if s.Beside != nil {
+		return beside(ctx, s, l.Shard.Target(), read)
+	}
 	if e.Schema.Dialect.LoadSchema == "" {
 		return read(ctx, poolOf(s, l.Shard.DB))
 	}
 	return l.Shard.DB.WithConn(ctx, func(conn dialect.Conn) error { return read(ctx, conn) })
 }
 
-// readAcross asks the shards at once.
+// readAcross asks the shards at once, as far as it may.
 func (e *Sender) readAcross(ctx context.Context, s *Session, r *route.Route) (Answer, error) {
 	statement, page, err := e.readOf(r)
 	if err != nil {
@@ -116,9 +120,8 @@ func (e *Sender) readAcross(ctx context.Context, s *Session, r *route.Route) (An
 		return Answer{}, err
 	}
 	group.SetLimit(e.MaxFanOut)
-	mayDeadlock := s.Tx != nil && s.Tx.MayDeadlock(ctx, r)
 	parts, buffer := make([]rows.Result, len(r.Legs)), e.newBuffer(s, r, "")
-	for i := range r.Legs {
+	readLeg := func(i int) error {
 		l := &r.Legs[i]
 		read := func(ctx context.Context, conn dialect.Conn) (err error) {
 			if err = e.loadSchema(ctx, conn); err == nil {
@@ -126,17 +129,45 @@ func (e *Sender) readAcross(ctx context.Context, s *Session, r *route.Route) (An
 			}
 			return err
 		}
-		group.Go(func() error {
-			if s.Tx != nil {
-				return e.onDatabase(l.Shard.Name, s.Tx.Send(l.Shard.DB, mayDeadlock, func(conn dialect.Conn) error { return read(readCtx, conn) }))
+		if s.Tx != nil {
+			return s.Tx.Send(ctx, l.Shard.DB, r, func(conn dialect.Conn) error { return read(readCtx, conn) })
+		}
+		if answered, err := tryLeg(readCtx, s, l, read); answered {
+			return err
+		}
+		return e.onPrimary(readCtx, s, l, read)
+	}
+	for _, queue := range queuesOf(s, r) {
+		group.Go(func() (err error) {
+			for n := 0; n < len(queue) && err == nil; n++ {
+				err = e.onDatabase(r.Legs[queue[n]].Shard.Name, readLeg(queue[n]))
 			}
-			answered, err := tryLeg(readCtx, s, l, read)
-			if !answered {
-				err = e.onPrimary(readCtx, s, l, read)
-			}
-			return e.onDatabase(l.Shard.Name, err)
+			return err
 		})
 	}
 	err = group.Wait()
 	return Answer{Parts: parts, Page: page}, err
+}
+
+// queuesOf groups the indexes of the legs that must run one after another. A transaction has one connection to each
+// database, and takes all locks that it may wait for in one order.
+func queuesOf(s *Session, r *route.Route) (queues [][]int) {
+	waits := s.Tx != nil && s.Tx.TakesLocks(r) && !r.Plan.SkipsLocks
+	order := make([]int, len(r.Legs))
+	for i := range order {
+		order[i] = i
+	}
+	if waits {
+		slices.SortFunc(order, func(a, b int) int { return route.ByLockOrder(r.Legs[a], r.Legs[b]) })
+		return [][]int{order}
+	}
+	for i := range order {
+		at := slices.IndexFunc(queues, func(queue []int) bool { return s.Tx != nil && r.Legs[queue[0]].Shard.DB == r.Legs[i].Shard.DB })
+		if at < 0 {
+			queues = append(queues, order[i:i+1:i+1])
+		} else {
+			queues[at] = append(queues[at], i)
+		}
+	}
+	return queues
 }

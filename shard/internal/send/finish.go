@@ -26,12 +26,16 @@ const (
 	maxLargeFinishes = 4
 )
 
-// aside runs queries that read no sharded table, on the session's connection to the target. calls is true if they
-// may call a stored function.
+// aside runs queries that read no sharded table, on the session's connection to the target. They serve the plan, which
+// is nil if they read no table at all.
 func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target,
-	calls bool, queries func(context.Context, dialect.Conn) error) error {
-	r := route.AtBase(to, &sqlplan.Plan{Kind: sqlplan.Read, State: sqlplan.State{Calls: calls}})
+	serves *sqlplan.Plan, queries func(context.Context, dialect.Conn) error) error {
+	r := route.AtBase(to,
+		&sqlplan.Plan{Kind: sqlplan.Read, Tableless: serves == nil, State: sqlplan.State{Calls: serves != nil && serves.Calls}})
 	e.noteWrite(ctx, s, r)
+	if s.Beside != nil {
+		return e.onDatabase(to.Name, beside(ctx, s, to, queries))
+	}
 	if s.Tx == nil {
 		alone := func(ctx context.Context, db *pool.Database) error {
 			return db.WithConn(ctx, func(conn dialect.Conn) error { return queries(ctx, conn) })
@@ -44,10 +48,13 @@ func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target,
 	}
 	_, err := s.Tx.Admit(ctx, r)
 	if err == nil {
+		err = s.Tx.BeforeSending(ctx, r)
+	}
+	if err == nil {
 		_, err = s.Tx.Join(ctx, to)
 	}
 	if err == nil {
-		err = s.Tx.Send(to.DB, s.Tx.MayDeadlock(ctx, r), func(conn dialect.Conn) error { return queries(ctx, conn) })
+		err = s.Tx.Send(ctx, to.DB, r, func(conn dialect.Conn) error { return queries(ctx, conn) })
 		_ = s.Tx.Record(ctx, r, txn.Effect{Err: err, Changed: -1, InsertID: -1}, nil) // it refuses only writes
 	}
 	return e.onDatabase(to.Name, err)
@@ -57,7 +64,7 @@ func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target,
 func (e *Sender) Describe(ctx context.Context, s *Session, plan *sqlplan.Plan,
 	to pool.Target, suffix string, tables []string) (d pushdown.Description, err error) {
 	d = pushdown.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
-	err = e.aside(ctx, s, to, plan.Calls, func(ctx context.Context, conn dialect.Conn) (err error) {
+	err = e.aside(ctx, s, to, plan, func(ctx context.Context, conn dialect.Conn) (err error) {
 		d.Session, err = e.Schema.Dialect.Session(ctx, conn)
 		for i := 0; i < len(tables) && err == nil; i++ {
 			d.Tables[tables[i]], err = e.Schema.Dialect.Fields(ctx, conn, tables[i]+suffix)
@@ -79,7 +86,7 @@ func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
 	if size > dialect.MaxShipped {
 		return result, tooManyBytes(plan.Table.Name)
 	}
-	err = e.aside(ctx, s, to, plan.Calls, func(ctx context.Context, conn dialect.Conn) (err error) {
+	err = e.aside(ctx, s, to, plan, func(ctx context.Context, conn dialect.Conn) (err error) {
 		if err := e.prove(ctx, plan, conn, finish.On); err != nil {
 			return err
 		}

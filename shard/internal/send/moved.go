@@ -47,7 +47,8 @@ func (e *Sender) StaleIfMoved(ctx context.Context, s *Session, r *route.Route, e
 			joined, _ := s.Tx.Uses(l.Shard.DB)
 			harmless = !joined
 		}
-		if harmless && (!isNamed || named.Shard == l.Shard.Name) && e.View(s.Tx).HandedOver(ctx, l.Ownership, l.Genes) {
+		if harmless && (!isNamed || named.Shard == l.Shard.Name || named.Shard == l.Shard.DB.Name) &&
+			e.View(s.Tx).HandedOver(ctx, l.Ownership, l.Genes) {
 			if s.Tx != nil {
 				s.Tx.DoWithout(l.Shard.DB)
 			}

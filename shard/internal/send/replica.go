@@ -7,7 +7,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
@@ -18,7 +17,7 @@ func (e *Sender) ForReplicas(ctx context.Context, s *Session, plan *sqlplan.Plan
 		return s
 	}
 	hints := route.HintsOf(ctx)
-	if !hints.Replica || !plan.PlainRead() {
+	if !hints.Replica || hints.Consistent || !plan.PlainRead() {
 		return s
 	}
 	own := *s
@@ -70,19 +69,7 @@ func (e *Sender) fromReplica(ctx context.Context, s *Session, r *route.Route, wa
 		since = neededBy(&route.Leg{Shard: s.Direct.Shard, Guarded: s.Direct.Shard.Ownership().Moving()})
 	}
 	answered, err = s.Hinted.Try(ctx, r.Target().DB, since, func(watched context.Context, db *pool.Database) (err error) {
-		conn, stmt := poolOf(s, db), r.Statement()
-		if want == InMemory {
-			out, err = whole(e.newBuffer(s, r, "").read(watched, conn, stmt))
-			return err
-		}
-		fetched, err := conn.QueryContext(watched, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // package rows does
-		if err != nil {
-			return err
-		}
-		kept, err := rows.Keep(fetched)
-		if err == nil {
-			out.Cursors = []rows.Cursor{kept}
-		}
+		out, err = e.readToEnd(watched, s, r, poolOf(s, db), want)
 		return err
 	})
 	return out, answered, err

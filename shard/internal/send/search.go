@@ -88,8 +88,14 @@ func (e *Sender) searchOnce(ctx context.Context, tx *txn.Tx, plan *sqlplan.Plan,
 func (e *Sender) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l *route.Leg, search Search) (err error) {
 	db, stmt := l.Shard.DB, r.StatementOf(l)
 	stmt.SQL += dialect.NoLimit
+	read := func(ctx context.Context, conn dialect.Conn) error {
+		if err := tx.Settle(ctx, db, conn); err != nil {
+			return err
+		}
+		return search.Read(ctx, conn, stmt)
+	}
 	outside := func(ctx context.Context, conn dialect.Conn) error {
-		if err := search.Read(ctx, conn, stmt); err != nil {
+		if err := read(ctx, conn); err != nil {
 			return err
 		}
 		return e.Guard.AfterSearch(ctx, l, guard.OneConnection(conn), false)
@@ -101,18 +107,20 @@ func (e *Sender) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l *r
 	if !joined {
 		return e.View(tx).Holding(ctx, l.Shard.Target(), func(ctx context.Context) error {
 			defer db.NoteServed(ctx)
-			return outside(ctx, db.Pool)
+			return outside(ctx, db.Watch(db.Pool))
 		})
 	}
-	ask, locks := tx.Ask, search.Lock != "" && e.Schema.Dialect.RowLocks
-	if locks {
-		if !search.Inside && db.Beside(ctx, func(ctx context.Context, conn dialect.Conn) { err = outside(ctx, conn) }) {
-			return err
-		}
-		ask = tx.AskLocking
+	locks := search.Lock != "" && e.Schema.Dialect.RowLocks
+	switch {
+	case !locks:
+		err = tx.Ask(db, func(conn dialect.Conn) error { return read(ctx, conn) })
+	case !search.Inside && db.Beside(ctx, func(ctx context.Context, conn dialect.Conn) { err = outside(ctx, conn) }):
+		return err
+	default:
 		stmt.SQL += search.Lock // a locking read takes no snapshot either
+		err = tx.AskLocking(ctx, db, func(conn dialect.Conn) error { return search.Read(ctx, conn, stmt) })
 	}
-	if err := ask(db, func(conn dialect.Conn) error { return search.Read(ctx, conn, stmt) }); err != nil {
+	if err != nil {
 		return err
 	}
 	return e.Guard.AfterSearch(ctx, l, tx, locks)

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/shardgene/shardgene/shard/internal/deadlock"
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/merge"
 	"github.com/shardgene/shardgene/shard/internal/observe"
@@ -43,6 +44,8 @@ type Sender struct {
 	// Coordinator is nil without atomic commit, and Replicas is nil if there are none.
 	Coordinator *xa.Coordinator
 	Replicas    *replica.Replicas
+	// Deadlocks is nil for databases without row locks.
+	Deadlocks *deadlock.Detector
 
 	MaxFanOut, MaxMergeRows int
 	// Translate turns a driver's error into the front's own, such as ErrDuplicate. A front does that
@@ -158,7 +161,13 @@ func (e *Sender) Send(ctx context.Context, s *Session, r *route.Route, want Shap
 func (e *Sender) guarded(ctx context.Context, s *Session, r *route.Route, want Shape) (answer Answer, err error) {
 	e.noteWrite(ctx, s, r)
 	on := guard.Of(e.Topology, s.Tx)
-	if err = e.Guard.Before(ctx, r, on); err == nil {
+	if s.Tx != nil {
+		err = s.Tx.BeforeSending(ctx, r)
+	}
+	if err == nil {
+		err = e.Guard.Before(ctx, r, on)
+	}
+	if err == nil {
 		answer, err = e.sendAtMoment(ctx, s, r, want)
 	}
 	if err == nil {
@@ -177,9 +186,11 @@ func (e *Sender) guarded(ctx context.Context, s *Session, r *route.Route, want S
 // send picks the way that suits the route.
 func (e *Sender) send(ctx context.Context, s *Session, r *route.Route, want Shape) (Answer, error) {
 	switch {
+	case s.Beside != nil && len(r.Legs) > 0:
+		return e.readAcross(ctx, s, r)
 	case e.streams(ctx, s, r, want):
 		return e.stream(ctx, s, r)
-	case len(r.Legs) < 2 && s.Tx != nil && s.Tx.MayDeadlock(ctx, r):
+	case len(r.Legs) < 2 && s.Tx != nil && s.Tx.MayDeadlock(r):
 		return e.sendWatched(ctx, s, r, want)
 	case len(r.Legs) < 2:
 		return e.sendToOne(ctx, s, r, want)

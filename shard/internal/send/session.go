@@ -37,13 +37,24 @@ type Session struct {
 	OnlyReads bool
 	// Moment, unless nil, is the time of one statement that spans databases, and of its steps.
 	Moment *dialect.Moment
+	// Beside, unless nil, is the transaction that a step serves from outside, to see more than its snapshot. If Dirty is
+	// true, the step also sees what is not committed, and so that transaction's own changes.
+	Beside *txn.Tx
+	Dirty  bool
+	// LocksAsIs is true for the steps that lock a page's rows, which must not be taken apart again.
+	LocksAsIs bool
+
 	// txWrites records writes for the context in which Tx began. It may be nil.
 	txWrites *replica.Writes
 }
 
 // Begin makes the session one of a new transaction, which lives in tx.
 func (e *Sender) Begin(ctx context.Context, opts *sql.TxOptions, s *Session, tx *txn.Tx) {
-	tx.Init(ctx, opts, e.Topology, e.Coordinator)
+	tx.Init(ctx, opts, e.Topology, e.Coordinator, e.Deadlocks)
+	if s.Direct != nil {
+		tx.StayOnShards()
+		tx.LimitMoment()
+	}
 	s.Tx, s.Owners = tx, tx.Owners()
 	if e.Replicas != nil {
 		s.txWrites = route.HintsOf(ctx).Writes
@@ -54,13 +65,13 @@ func (e *Sender) Begin(ctx context.Context, opts *sql.TxOptions, s *Session, tx 
 func (e *Sender) pool(ctx context.Context, s *Session, to pool.Target, prepared bool) (pool.Conn, error) {
 	switch {
 	case s.Tied:
-		return s.Conn, nil
+		return to.DB.Watch(s.Conn), nil
 	case s.Tx != nil:
 		return s.Tx.Join(ctx, to)
 	case !prepared:
 		return to.DB.ForApplication(), nil
 	case s.HomeCache != nil && to.DB == e.Topology.Home:
-		return s.HomeCache, nil
+		return to.DB.Watch(s.HomeCache), nil
 	}
 	return to.DB.Prepared(), nil
 }
@@ -105,4 +116,18 @@ func (e *Sender) Bind(ctx context.Context, s *Session, stmt *sql.Stmt) *sql.Stmt
 	}
 	s.Tx.Doom(err)
 	return rows.FailingStatement()
+}
+
+// beside runs the reads of a session that is Beside a transaction.
+func beside(ctx context.Context, s *Session, to pool.Target, reads func(context.Context, dialect.Conn) error) error {
+	var opts *sql.TxOptions
+	if s.Dirty && s.Beside.HasChanged(to.DB) {
+		opts = &sql.TxOptions{Isolation: sql.LevelReadUncommitted}
+	}
+	return s.Beside.Owners().Beside(ctx, to, opts, func(ctx context.Context, conn dialect.Conn) error {
+		if err := s.Beside.Settle(ctx, to.DB, conn); err != nil {
+			return err
+		}
+		return reads(ctx, conn)
+	})
 }

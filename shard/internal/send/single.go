@@ -44,24 +44,37 @@ func (e *Sender) sendToOne(ctx context.Context, s *Session, r *route.Route, want
 	return out, err
 }
 
-// sendWatched sends a statement that may deadlock between databases. It reads all rows at once, since the server
-// may wait for a lock up to the last row.
+// sendWatched sends a statement that may deadlock between databases. It reads all rows at once, into a file if they
+// are many, since the server may wait for a lock up to the last row.
 func (e *Sender) sendWatched(ctx context.Context, s *Session, r *route.Route, want Shape) (out Answer, err error) {
 	if _, err := s.Tx.Join(ctx, r.Target()); err != nil {
 		return out, err
 	}
-	var result rows.Result
-	stmt, buffer := r.Statement(), e.newBuffer(s, r, "lock them in pages, or use shard.Patient(ctx)")
-	err = s.Tx.Send(r.Target().DB, true, func(conn dialect.Conn) (err error) {
+	stmt := r.Statement()
+	err = s.Tx.Send(ctx, r.Target().DB, r, func(conn dialect.Conn) (err error) {
 		if want == AResult {
 			out.Result, err = conn.ExecContext(ctx, stmt.SQL, stmt.Args...)
 		} else {
-			result, err = buffer.read(ctx, conn, stmt)
+			out, err = e.readToEnd(ctx, s, r, conn, want)
 		}
 		return err
 	})
-	if err != nil || want == AResult {
-		return out, err
+	return out, err
+}
+
+// readToEnd reads all rows of a statement for one database, so that its connection is free again.
+func (e *Sender) readToEnd(ctx context.Context, s *Session, r *route.Route, conn dialect.Conn, want Shape) (Answer, error) {
+	stmt := r.Statement()
+	if want == InMemory {
+		return whole(e.newBuffer(s, r, "").read(ctx, conn, stmt))
 	}
-	return whole(result, nil)
+	fetched, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // package rows does
+	if err != nil {
+		return Answer{}, err
+	}
+	kept, err := rows.Keep(fetched)
+	if err != nil {
+		return Answer{}, err
+	}
+	return Answer{Cursors: []rows.Cursor{kept}}, nil
 }

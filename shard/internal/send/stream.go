@@ -3,6 +3,7 @@ package send
 import (
 	"context"
 	"database/sql/driver"
+	"slices"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -39,7 +40,10 @@ func (e *Sender) stream(ctx context.Context, s *Session, r *route.Route) (Answer
 	var spool rows.Spool
 	defer spool.Close()
 	cursors := make([]rows.Cursor, len(r.Legs))
-	for i := 0; i < len(r.Legs) && err == nil; i++ {
+	for _, i := range slices.Concat(queuesOf(s, r)...) {
+		if err != nil {
+			break
+		}
 		l := &r.Legs[i]
 		// A leg cannot stay live in a step, since later steps need connections, or in a transaction, whose connection
 		// allows only one open result.
@@ -66,7 +70,7 @@ func (e *Sender) openLeg(ctx context.Context, s *Session, r *route.Route, l *rou
 		}
 	}
 	if s.Tx != nil {
-		err = s.Tx.Send(l.Shard.DB, s.Tx.MayDeadlock(ctx, r), func(conn dialect.Conn) error { return drain(ctx, conn) })
+		err = s.Tx.Send(ctx, l.Shard.DB, r, func(conn dialect.Conn) error { return drain(ctx, conn) })
 	} else {
 		err = e.onPrimary(ctx, s, l, drain)
 	}
@@ -109,10 +113,10 @@ func (e *Sender) openLive(ctx context.Context, l *route.Leg, stmt sqlplan.Statem
 		release()
 	}
 	if d.BeforePauses != "" {
-		_, err = conn.ExecContext(ctx, d.BeforePauses)
+		_, err = shard.DB.Watch(conn).ExecContext(ctx, d.BeforePauses)
 	}
 	if err == nil {
-		live.Cursor, err = e.openCursor(reading, conn, stmt)
+		live.Cursor, err = e.openCursor(reading, shard.DB.Watch(conn), stmt)
 	}
 	if err != nil {
 		live.Close()

@@ -136,6 +136,7 @@ func (p *parser) statement(r part) {
 		return
 	}
 	p.checkStrayNames()
+	p.noteIsolation()
 	if p.plan.Table != nil || p.plan.foundRows != nil {
 		p.noteUnnamed()
 		p.noteDatabases()

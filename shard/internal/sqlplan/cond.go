@@ -21,7 +21,7 @@ type Cond struct {
 	column   column
 	other    column
 	values   []Value
-	// list is set if values has at least LongList items.
+	// list is set if values are to be divided among the shards.
 	list *List
 }
 

@@ -30,7 +30,11 @@ func (l *List) Value(i int) Value {
 
 // withList attaches the items of a long IN list to the condition that was made from them. c may be nil.
 func (p *parser) withList(c *Cond, items []part) *Cond {
-	if c == nil || !c.column.carriesGene() || len(items)+c.values[0].More < LongList {
+	shortest := LongList
+	if p.plan.Writes() {
+		shortest = 2 // a shard would lock the gap where another shard's value would be
+	}
+	if c == nil || !c.column.carriesGene() || len(items)+c.values[0].More < shortest {
 		return c
 	}
 	c.list = &List{Column: c.column.Column, values: c.values, span: p.span(part{items[0].from, items[len(items)-1].to})}

@@ -135,6 +135,14 @@ type Plan struct {
 	Kind Kind
 	// Locks is true for a locking read, and LocksExclusively for FOR UPDATE.
 	Locks, LocksExclusively bool
+	// LocksAll is true if a locking read reads nothing without locking it. SkipsLocks marks SKIP LOCKED and NOWAIT.
+	LocksAll, SkipsLocks bool
+	// LocksPage marks a locking read of one SELECT with a LIMIT.
+	LocksPage bool
+	// OnlyValues marks an INSERT that reads no table.
+	OnlyValues bool
+	// Aggregates marks a read of sharded tables that groups rows or has a window function.
+	Aggregates bool
 	// Tableless marks a read of no table, such as SELECT LAST_INSERT_ID().
 	Tableless bool
 	State
@@ -192,6 +200,7 @@ type Plan struct {
 
 	params         []param
 	args           int
+	shardedTables  int
 	renames        []rename
 	points         []filterPoint
 	unrestrictable bool
@@ -217,6 +226,12 @@ func (p *Plan) PlainRead() bool {
 	usesConnection := len(p.Recalls)+len(p.Assigns) > 0 || p.SetsInsertID || p.NamedLock || p.AsksID || p.CountsRows
 	return p.Kind == Read && p.Problem == "" && !p.Locks && !p.Calls && !p.Tableless && !p.AsksServer && !usesConnection
 }
+
+// ReadsSnapshot reports whether the statement reads a table without locks.
+func (p *Plan) ReadsSnapshot() bool { return p.Kind == Read && !p.Tableless && !p.LocksAll }
+
+// ShardedTables counts the times that the statement names a sharded table.
+func (p *Plan) ShardedTables() int { return p.shardedTables }
 
 // Text returns a part of the SQL.
 func (p *Plan) Text(span Span) string { return p.SQL[span.Start:span.End] }

@@ -116,7 +116,7 @@ func (t *Topology) identifyHome(ctx context.Context) error {
 	if t.Home.SQL != nil {
 		conn = t.Home.SQL // bypass any wrapper that counts or logs the application's queries
 	}
-	identity, err := t.Dialect.Identity(ctx, conn)
+	identity, err := t.Dialect.Identity(ctx, t.Home.Watch(conn))
 	if err == nil {
 		t.Home.Identify(identity)
 	}

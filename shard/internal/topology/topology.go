@@ -134,6 +134,16 @@ func (t *Topology) ShardsIn(db *pool.Database) []*Shard {
 	return slices.DeleteFunc(slices.Clone(t.Shards), func(s *Shard) bool { return s.DB != db })
 }
 
+// InUse returns the shards' databases, except those that are known to own no gene.
+func (t *Topology) InUse() (dbs []*pool.Database) {
+	for _, db := range t.sites {
+		if slices.ContainsFunc(db.shards, func(s *Shard) bool { o := s.Ownership(); return o == nil || o.claimsAny() || o.Moving() }) {
+			dbs = append(dbs, db.Database)
+		}
+	}
+	return dbs
+}
+
 // Named returns the shard of that name.
 func (t *Topology) Named(name string) (*Shard, error) {
 	if i := slices.IndexFunc(t.Shards, func(s *Shard) bool { return s.Name == name }); i >= 0 {

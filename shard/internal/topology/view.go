@@ -3,6 +3,7 @@ package topology
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -107,7 +108,7 @@ func (v *View) Holding(ctx context.Context, to pool.Target, work func(context.Co
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stop := v.WatchWait(to, held, cancel)
+	stop := v.WatchWait(to, held, nil, cancel)
 	err := work(ctx)
 	if stuck := stop(); err != nil {
 		return cmp.Or(stuck, err)
@@ -115,22 +116,49 @@ func (v *View) Holding(ctx context.Context, to pool.Target, work func(context.Co
 	return nil
 }
 
+// ErrNoSpare means that a read needs a second connection to a database, and the application's pool has none.
+var ErrNoSpare = errors.New("its pool has no second connection for a transaction; raise the pool's limit")
+
+// Beside runs reads outside the caller's transaction, on a connection that it cannot be waiting for. With opts, they get
+// a transaction of their own.
+func (v *View) Beside(ctx context.Context, to pool.Target, opts *sql.TxOptions, reads func(context.Context, dialect.Conn) error) error {
+	db := to.DB
+	if db.Limited() {
+		db = v.Side(db)
+	}
+	run := func(ctx context.Context) error {
+		read := func(conn dialect.Conn) error { return reads(ctx, conn) }
+		if opts != nil {
+			return db.WithTx(ctx, opts, read)
+		}
+		return db.WithConn(ctx, read)
+	}
+	switch joined, _ := v.uses(to.DB); {
+	case db != to.DB || !db.Limited():
+		return run(ctx)
+	case joined && db.Full():
+		return fault.Unavailable(to.Name, ErrNoSpare)
+	}
+	return v.Holding(ctx, to, run)
+}
+
+// looksPerTimeout is how often WatchWait looks at the pool's queue.
+const looksPerTimeout = 5
+
 // WatchWait detects a pool deadlock for a transaction that holds connections and needs one more, to the
-// target. Two transactions that hold each other's last connection would wait forever, so WatchWait calls
-// giveUp once the target's pool has served nobody for Timeout. It keeps waiting if the queue moves, or if the
-// target's pool is full and none of the held pools is. stop ends the watch, and returns an error if giveUp was
-// called.
-func (t *Topology) WatchWait(to pool.Target, held []*pool.Database, giveUp func()) (stop func() error) {
+// target. It calls giveUp once the target's pool has served nobody for Timeout. If that pool is full, it does so only
+// if its users may be waiting for this transaction: a held pool is full too, or tied says so. stop ends the watch, and
+// returns an error if giveUp was called.
+func (t *Topology) WatchWait(to pool.Target, held []*pool.Database, tied func(*pool.Database) bool, giveUp func()) (stop func() error) {
 	watching, stopWatching := context.WithCancel(context.Background())
 	outcome := make(chan error, 1)
 	go func() {
 		defer close(outcome)
-		for {
-			served := to.DB.Served()
-			if background.Pause(watching, t.Timeout) != nil {
-				return
+		for served, stalled := to.DB.Served(), 0; background.Pause(watching, t.Timeout/looksPerTimeout) == nil; {
+			if stalled++; served != to.DB.Served() {
+				served, stalled = to.DB.Served(), 0
 			}
-			if served == to.DB.Served() && (!to.DB.Full() || slices.ContainsFunc(held, (*pool.Database).Full)) {
+			if stalled >= looksPerTimeout && (!to.DB.Full() || slices.ContainsFunc(held, (*pool.Database).Full) || (tied != nil && tied(to.DB))) {
 				giveUp()
 				outcome <- fault.Unavailable(to.Name, fmt.Errorf(
 					"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.Timeout))

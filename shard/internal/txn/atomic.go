@@ -5,32 +5,57 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
-// In an atomic transaction the first participant is the commit point, and each
-// later one is a branch, even for a read: a plain transaction cannot become one later.
+// In an atomic transaction, home's part is a plain transaction and the commit point. So a dead shard never keeps home's
+// rows locked. A shard's part is a branch, even for a read or as the first, since a plain transaction cannot become one
+// later. Without home, the first participant is the commit point.
 
-// open begins a participant's transaction in its database.
-func (t *Tx) open(ctx context.Context, db *pool.Database) (pool.Tx, error) {
-	if !t.ledger.Atomic || len(t.ledger.participants) == 0 {
-		return db.Begin(ctx, t.opts)
+// beginsPlainly reports whether the next participant, in that database, needs no branch.
+func (t *Tx) beginsPlainly(db *pool.Database) bool {
+	switch home := t.view.Home; {
+	case !t.ledger.Atomic:
+		return true
+	case len(t.ledger.participants) > 0:
+		return t.awaitsHome && db.SameAs(home)
+	default:
+		// Home cannot decide unless the branch's id names it.
+		t.awaitsHome = !db.SameAs(home) && !t.staysOnShards && t.coordinator.IsFit(db) && t.coordinator.IsFit(home)
+		return !t.awaitsHome
 	}
-	if t.id == "" {
-		point, err := t.coordinator.Fit(ctx, t.ledger.participants[0].DB)
-		if err != nil {
-			return nil, err
-		}
-		t.id = xa.NewID(point.ID(), time.Now())
+}
+
+// name gives the transaction its id before its first branch, which begins in next.
+func (t *Tx) name(ctx context.Context, next *pool.Database, plain bool) error {
+	first, home := next, t.view.Home
+	if len(t.ledger.participants) > 0 {
+		first = t.ledger.participants[0].DB
+	} else {
+		t.id = "" // an earlier first participant has failed
 	}
+	if plain || t.id != "" {
+		return nil
+	}
+	site, err := t.coordinator.Fit(ctx, first)
+	if err != nil {
+		return err
+	}
+	point := site.ID()
+	if t.awaitsHome || (!first.SameAs(home) && !next.SameAs(home) && t.coordinator.IsFit(home)) {
+		point = xa.Joint(t.coordinator.Site(home).ID(), point)
+	}
+	t.id = xa.NewID(point, time.Now())
+	return nil
+}
+
+func (t *Tx) beginBranch(ctx context.Context, db *pool.Database) (pool.Tx, error) {
 	site, err := t.coordinator.Fit(ctx, db)
 	if err != nil {
 		return nil, err
@@ -39,8 +64,21 @@ func (t *Tx) open(ctx context.Context, db *pool.Database) (pool.Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return xa.Begin(ctx,
-		xa.Start{Conn: conn, Site: site, ID: t.id, Place: len(t.ledger.participants), Options: t.opts, Timeout: t.view.Timeout})
+	t.branches++
+	branch, err := xa.Begin(ctx, xa.Start{Conn: conn, Site: site, ID: t.id, Place: t.branches, Options: t.opts, Timeout: t.view.Timeout})
+	if err != nil {
+		return nil, err
+	}
+	return branch, nil
+}
+
+func (t *Tx) commitPoint() *participant {
+	if home := t.ledger.serving(t.view.Home); home != nil {
+		if _, isBranch := home.tx.(*xa.Branch); !isBranch {
+			return home
+		}
+	}
+	return t.ledger.participants[0]
 }
 
 // wantsHomeFirst reports whether home must be joined before the target, to become the commit point.
@@ -60,11 +98,11 @@ func (t *Tx) commitAtomically() error {
 			writers = append(writers, p)
 		case p.holdsLocks:
 			lockers = append(lockers, p)
-		default:
+		case !p.unused:
 			readers = append(readers, p)
 		}
 	}
-	point, twoPhase := t.ledger.participants[0], len(writers) > 1
+	point, twoPhase := t.commitPoint(), len(writers) > 1
 	if twoPhase {
 		isPoint := func(p *participant) bool { return p == point }
 		readers, lockers, writers = slices.DeleteFunc(readers, isPoint), slices.DeleteFunc(lockers, isPoint), slices.DeleteFunc(writers, isPoint)
@@ -77,7 +115,7 @@ func (t *Tx) commitAtomically() error {
 	}
 	for _, p := range lockers {
 		// Ping it: if the connection is lost, so are its locks.
-		if _, err := p.tx.ExecContext(t.ctx, "DO 0"); err != nil {
+		if _, err := p.conn.ExecContext(t.ctx, "DO 0"); err != nil {
 			return rolledBack(p, err)
 		}
 	}
@@ -101,7 +139,7 @@ func (t *Tx) commitInTwoPhases(point *participant, writers []*participant) error
 	for i, p := range writers {
 		branches[i], _ = p.tx.(*xa.Branch)
 	}
-	if err := t.prepare(point, branches); err != nil {
+	if err := t.prepare(point, writers, branches); err != nil {
 		return rolledBack(point, err)
 	}
 	commitErr := t.commit(point)
@@ -114,12 +152,12 @@ func (t *Tx) commitInTwoPhases(point *participant, writers []*participant) error
 		p.committed = true
 	}
 	if commitErr == nil {
-		_, _ = t.withinDeadline(func() error { xa.Finish(branches, true); return nil })
+		_, _ = t.await(nil, func() error { xa.Finish(branches, true); return nil })
 		return nil
 	}
 	commitErr = fault.OnShard(point.Name, commitErr)
-	ended, err := t.withinDeadline(func() error {
-		committed, err := t.coordinator.Conclude(t.id, branches, commitErr)
+	ended, err := t.await(nil, func() error {
+		committed, err := t.coordinator.Conclude(t.id, t.coordinator.Site(point.DB), branches, commitErr)
 		if err == nil && !committed {
 			return rolledBack(point, commitErr)
 		}
@@ -132,54 +170,36 @@ func (t *Tx) commitInTwoPhases(point *participant, writers []*participant) error
 }
 
 // prepare runs the first phase under a timeout, since a hung server would keep the other participants' rows locked.
-func (t *Tx) prepare(point *participant, branches []*xa.Branch) error {
+func (t *Tx) prepare(point *participant, writers []*participant, branches []*xa.Branch) error {
 	ctx, cancel := context.WithTimeout(t.ctx, t.view.Timeout)
 	defer cancel()
 	// A stored procedure may have ended the transaction unnoticed. The decision would then be autocommitted.
-	if point.ranRoutine && !t.view.Dialect.InTransaction(ctx, point.tx) {
+	if point.ranRoutine && !t.view.Dialect.InTransaction(ctx, &point.conn) {
 		return errors.New("a stored procedure has ended its transaction, and what that committed stays")
 	}
-	return cmp.Or(xa.Prepare(ctx, t.id, point.tx, branches), t.ctx.Err())
-}
-
-// MayDeadlock reports whether the statement could wait for a lock while the transaction holds one in another
-// database.
-func (t *Tx) MayDeadlock(ctx context.Context, r *route.Route) bool {
-	locks := r.Writes() || r.Plan.Calls || t.serializable()
-	if !t.ledger.Atomic || !locks || t.Patient(ctx) {
-		return false
-	}
-	first := r.Target().DB
-	return t.locksOutside(first) || slices.ContainsFunc(r.Legs, func(l route.Leg) bool { return !l.Shard.DB.SameAs(first) })
-}
-
-// serializable reports whether every read locks its rows.
-func (t *Tx) serializable() bool { return t.opts != nil && t.opts.Isolation == sql.LevelSerializable }
-
-func (t *Tx) locksOutside(db *pool.Database) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	own := t.ledger.serving(db)
-	return slices.ContainsFunc(t.ledger.participants, func(p *participant) bool { return p != own && (p.holdsLocks || t.serializable()) })
-}
-
-func (t *Tx) watched(p *participant, statements func(dialect.Conn) error) error {
-	gaveUp, err := t.coordinator.Site(p.DB).Watch(p.tx, t.coordinator.DeadlockTimeout, statements)
-	if !gaveUp {
+	if err := xa.Mark(ctx, t.id, t.toMark(point, writers)); err != nil {
 		return err
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.ended = cmp.Or(t.ended,
-		fmt.Errorf("%w: %w: a statement on %q has waited for a lock while the transaction held others elsewhere; nothing of it is committed, "+
-			"so retry it from its start; if the statement is merely slow, use shard.Patient(ctx)", fault.ErrDeadlock, fault.ErrRolledBack, p.Name))
-	return t.ended
+	return cmp.Or(xa.Prepare(ctx, t.id, &point.conn, branches), t.ctx.Err())
 }
 
-// releaseIfEndedLocked rolls back an atomic transaction that can no longer commit, since others may be waiting
+// toMark returns the parts of a transfer. A checkout has none, since home's gate can pause it.
+func (t *Tx) toMark(point *participant, writers []*participant) (parts []xa.Part) {
+	for _, p := range append([]*participant{point}, writers...) {
+		if p.changedShard || ((p.modified || p.called) && !point.DB.SameAs(t.view.Home)) {
+			parts = append(parts, xa.Part{Site: t.coordinator.Site(p.DB), Conn: &p.conn})
+		}
+	}
+	if len(parts) < 2 {
+		return nil
+	}
+	return parts
+}
+
+// releaseIfEndedLocked rolls back an atomic or deadlocked transaction that can no longer commit, since others may be waiting
 // for its locks.
 func (t *Tx) releaseIfEndedLocked() {
-	if t.ledger.Atomic && t.ended != nil && !t.done {
+	if t.ended != nil && !t.done && (t.ledger.Atomic || errors.Is(t.ended, fault.ErrDeadlock)) {
 		_ = t.rollBackLocked() // the caller already has the error that ended it
 	}
 }

@@ -23,7 +23,8 @@ func (t *Tx) checkOpenLocked(ctx context.Context) error {
 		if err := ctx.Err(); err != nil {
 			return err // the next statement will check
 		}
-		if d := t.view.Dialect; d.EndsTransaction(p.failure) || (!p.committedEarly && !d.InTransaction(ctx, p.forOwnQuery())) {
+		if d := t.view.Dialect; d.EndsTransaction(p.failure) || errors.Is(p.failure, fault.ErrUnavailable) ||
+			(!p.committedEarly && !d.InTransaction(ctx, p.forOwnQuery())) {
 			t.ended = cmp.Or(t.ctx.Err(), rolledBack(p, p.failure))
 		}
 		p.failure, p.rows = nil, nil
@@ -59,6 +60,12 @@ func (t *Tx) Commit() error {
 	if err := t.checkWritesLocked(t.ctx); err != nil {
 		return err
 	}
+	// A COMMIT that is sent to a hung server has no known outcome.
+	for _, p := range t.ledger.participants {
+		if hang := context.Cause(p.DB.Awake()); hang != nil && !p.unused {
+			return rolledBack(p, hang)
+		}
+	}
 	if t.ledger.Atomic && len(t.ledger.participants) > 1 {
 		return t.commitAtomically()
 	}
@@ -88,7 +95,7 @@ func (t *Tx) commitOrder() []*participant {
 		}
 		return first
 	}
-	return slices.SortedStableFunc(slices.Values(t.ledger.participants), func(a, b *participant) int { return rank(a) - rank(b) })
+	return slices.SortedStableFunc(slices.Values(t.ledger.used()), func(a, b *participant) int { return rank(a) - rank(b) })
 }
 
 // commitError returns the error for a failed commit of order[at]. It says which shards have committed, if any.
@@ -112,7 +119,7 @@ func (t *Tx) commitError(order []*participant, at int, err error) error {
 		return partial
 	case !wrote && len(order) > 1:
 		return rolledBack(p, err)
-	case dialect.Unreachable(err) && p.DB != t.view.Home:
+	case dialect.Unreachable(err):
 		return partial.Err
 	}
 	return err
@@ -138,16 +145,17 @@ func (t *Tx) rollBackLocked() error {
 		switch {
 		case p.committed:
 			p.release()
-		case t.hasDeadline():
+		case t.mayGiveUp(p.DB) || (len(t.ledger.participants) > 1 && t.view.Dialect.Networked):
 			// Roll back concurrently, so that a hung server does not delay releasing the others' locks.
-			waits = append(waits, t.start(p.rollBack))
+			waits = append(waits, t.start(p.DB, p.rollBack))
 		default:
 			errs = append(errs, p.rollBack())
 		}
 	}
 	for _, wait := range waits {
-		_, err := wait()
-		errs = append(errs, err)
+		if ended, err := wait(); ended {
+			errs = append(errs, err)
+		}
 	}
 	return errors.Join(errs...)
 }

@@ -56,7 +56,7 @@ func commit(t *testing.T, failing string, steps ...step) (string, error) {
 	}
 	var tx txn.Tx
 	ctx := route.Hints{NonAtomic: true}.In(t.Context())
-	tx.Init(ctx, nil, &topology.Topology{Set: &pool.Set{Dialect: dialect.MySQL()}, Timeout: time.Minute}, nil)
+	tx.Init(ctx, nil, &topology.Topology{Set: &pool.Set{Dialect: dialect.MySQL()}, Timeout: time.Minute}, nil, nil)
 	for _, s := range steps {
 		r := shards.Route(t, s.statement)
 		require.NoError(t, tx.Ready(ctx, r.Plan))

@@ -1,56 +1,61 @@
 package txn
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 // Drivers take no context for a commit, a rollback or closing rows, so those would wait forever on a hung
-// server. If the context has a deadline, each runs in its own goroutine, which is abandoned at the deadline.
+// server. Each runs in its own goroutine, which is abandoned at the context's deadline, or when its database hangs.
 
-func (t *Tx) hasDeadline() bool {
-	_, ok := t.ctx.Deadline()
-	return ok
+// mayGiveUp accepts a nil database.
+func (t *Tx) mayGiveUp(db *pool.Database) bool {
+	_, hasDeadline := t.ctx.Deadline()
+	return hasDeadline || db.NeedsWatching()
 }
 
-// start begins a step. wait returns when it has ended, or at the deadline.
-func (t *Tx) start(step func() error) (wait func() (ended bool, err error)) {
-	outcome := make(chan error, 1)
+// start begins a step. wait returns when it has ended, or with the reason for giving up.
+func (t *Tx) start(db *pool.Database, step func() error) (wait func() (ended bool, err error)) {
+	outcome, awake := make(chan error, 1), db.Awake()
 	go func() { outcome <- step() }()
 	return func() (bool, error) {
-		deadline, _ := t.ctx.Deadline()
+		var late <-chan time.Time
+		if deadline, ok := t.ctx.Deadline(); ok {
+			late = time.After(time.Until(deadline))
+		}
 		select {
 		case err := <-outcome:
 			return true, err
-		case <-time.After(time.Until(deadline)):
-			return false, nil
+		case <-late:
+		case <-awake.Done():
 		}
+		return false, cmp.Or(context.Cause(awake), context.DeadlineExceeded)
 	}
 }
 
-func (t *Tx) withinDeadline(step func() error) (ended bool, err error) {
-	if !t.hasDeadline() {
+func (t *Tx) await(db *pool.Database, step func() error) (ended bool, err error) {
+	if !t.mayGiveUp(db) {
 		return true, step()
 	}
-	return t.start(step)()
+	return t.start(db, step)()
 }
 
 func (t *Tx) commit(p *participant) error {
-	if !t.hasDeadline() {
-		return p.tx.Commit()
+	ended, err := t.await(p.DB, p.tx.Commit)
+	if !ended {
+		return fault.Unavailable(p.Name, fmt.Errorf("its COMMIT was not answered: %w", err))
 	}
-	if ended, err := t.start(p.tx.Commit)(); ended {
-		return err
-	}
-	return fault.Unavailable(p.Name, fmt.Errorf("its COMMIT was not answered: %w", context.DeadlineExceeded))
+	return err
 }
 
-// closeRows closes the participant's open rows, whose Err then has any error. A timeout ends the transaction.
+// closeRows closes the participant's open rows, whose Err then has any error. Giving up ends the transaction.
 func (t *Tx) closeRows(p *participant) {
-	if ended, _ := t.withinDeadline(p.rows.Close); !ended {
-		p.rows, t.ended = nil, context.DeadlineExceeded // Err would wait for that Close
+	if ended, err := t.await(p.DB, p.rows.Close); !ended {
+		p.rows, t.ended = nil, err // Err would wait for that Close
 	}
 }

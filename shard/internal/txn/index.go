@@ -73,8 +73,7 @@ func (t *Tx) HasToken(token int64) bool {
 	return slices.Contains(t.ledger.tokens, token)
 }
 
-// Patient reports whether the statement or the transaction has the Patient hint, and so waits for locks as
-// long as the server allows.
+// Patient reports whether the statement or the transaction has the Patient hint.
 func (t *Tx) Patient(ctx context.Context) bool {
 	return route.HintsOf(ctx).Patient || route.HintsOf(t.ctx).Patient
 }

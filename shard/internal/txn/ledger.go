@@ -91,6 +91,11 @@ func (l *Ledger) serving(db *pool.Database) *participant {
 	return nil
 }
 
+// used leaves out the participants that have only taken a snapshot.
+func (l *Ledger) used() []*participant {
+	return slices.DeleteFunc(slices.Clone(l.participants), func(p *participant) bool { return p.unused })
+}
+
 func (l *Ledger) databases() (all []*pool.Database) {
 	for _, p := range l.participants {
 		all = append(all, p.DB)
@@ -143,7 +148,9 @@ func (l *Ledger) willFail(r *route.Route) bool {
 func (l *Ledger) checkEarlyCommit(r *route.Route) error {
 	for to := range r.Targets() {
 		own := l.serving(to.DB)
-		tears := func(p *participant) bool { return p != own && (r.Plan.Commits || (p.committedEarly && r.Writes())) }
+		tears := func(p *participant) bool {
+			return p != own && !p.unused && (r.Plan.Commits || (p.committedEarly && r.Writes()))
+		}
 		if slices.ContainsFunc(l.participants, tears) {
 			return fault.Refuse(fault.ErrUnsupported, r.Table(),
 				"the transaction has a statement such as DDL, which commits just one of its databases",
@@ -188,7 +195,7 @@ func (l *Ledger) checkPinned(r *route.Route) error {
 	}
 	for to := range r.Targets() {
 		p := l.serving(to.DB)
-		if slices.ContainsFunc(l.participants, func(other *participant) bool { return other != p }) {
+		if slices.ContainsFunc(l.participants, func(other *participant) bool { return other != p && !other.unused }) {
 			return fault.Refuse(fault.ErrUnsupported, r.Table(),
 				"the transaction has a statement such as SET, which would reach only one of its databases",
 				"put the setting in the DSNs, or run the transaction on a Place.DB")
@@ -219,6 +226,7 @@ func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
 		p.holdsLocks, p.modified = p.holdsLocks || wrote || r.Plan.Calls, p.modified || (wrote && r.Plan.Kind == sqlplan.Write)
 		p.ranRoutine = p.ranRoutine || (r.Plan.Problem != "" && r.Plan.Kind == sqlplan.Write)
 		p.called = p.called || (r.Plan.Calls && r.Plan.Kind == sqlplan.Read)
+		p.changedShard = p.changedShard || (r.Plan.MayWrite() && len(r.Legs) > 0)
 		p.committedEarly = p.committedEarly || r.Plan.Commits
 	}
 	if r.Plan.Kind == sqlplan.Session {

@@ -76,8 +76,9 @@ func (m *memory) note(plan *sqlplan.Plan, p *participant, e Effect) {
 // locate returns the connection that has a value.
 func (l *Ledger) locate(recall sqlplan.Recall, r *route.Route) (at location) {
 	var only location
-	if len(l.participants) == 1 {
-		only.on = l.participants[0]
+	used := l.used()
+	if len(used) == 1 {
+		only.on = used[0]
 	}
 	switch m := &l.memory; recall.Memory {
 	case sqlplan.Variable:
@@ -91,7 +92,7 @@ func (l *Ledger) locate(recall sqlplan.Recall, r *route.Route) (at location) {
 	case sqlplan.LastWrite:
 		return m.lastWrite
 	case sqlplan.Counters:
-		only.lost = len(l.participants) > 1
+		only.lost = len(used) > 1
 		return only
 	case sqlplan.LastRead:
 		at = m.lastRead

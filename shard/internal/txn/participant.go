@@ -23,6 +23,8 @@ type participant struct {
 	// modified is true if a write was sent, and holdsLocks if a write or a locking read was. A rollback to a
 	// savepoint clears neither.
 	modified, holdsLocks bool
+	// changedShard is true if a sharded table may have been written.
+	changedShard bool
 	// ranRoutine is true if a statement that is not understood, such as CALL, was sent.
 	ranRoutine bool
 	// disturbed is true if the last statement on the connection was the plugin's own, and readDisturbed if the
@@ -35,9 +37,14 @@ type participant struct {
 
 	// The remaining fields are used only by a Tx.
 	committed bool
-	tx        pool.Tx
-	release   context.CancelFunc
-	clock     clock
+	// conn is tx for statements, which fail if the database hangs.
+	tx      pool.Tx
+	conn    pool.Watched
+	release func()
+	// lockedAt is Tx.locks when it last took a lock, and settledAt when it last waited for others' commits.
+	lockedAt, settledAt int
+	snapshot
+	clock clock
 	// began is the topology's RefreshSeq from before the transaction took its snapshot.
 	began int64
 	// busy makes goroutines take turns on the connection, which allows only one open result.
@@ -66,14 +73,14 @@ func (p *participant) replaceRows(rows *sql.Rows) {
 	p.rows = rows
 }
 
-func (p *participant) forOwnQuery() pool.Tx {
+func (p *participant) forOwnQuery() pool.Conn {
 	p.disturbed, p.readDisturbed = true, true
-	return p.tx
+	return &p.conn
 }
 
 // Join returns the connection on which the next statement reaches the target, and begins a participant there
 // if need be.
-func (t *Tx) Join(ctx context.Context, to pool.Target) (pool.Tx, error) {
+func (t *Tx) Join(ctx context.Context, to pool.Target) (pool.Conn, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.done {
@@ -83,8 +90,8 @@ func (t *Tx) Join(ctx context.Context, to pool.Target) (pool.Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.disturbed = false
-	return p.tx, nil
+	p.disturbed, p.unused = false, false
+	return &p.conn, nil
 }
 
 func (t *Tx) joinLocked(ctx context.Context, to pool.Target) (*participant, error) {
@@ -107,7 +114,7 @@ func (t *Tx) joinLocked(ctx context.Context, to pool.Target) (*participant, erro
 	to.DB.NoteServed(ctx)
 	t.ledger.participants = append(t.ledger.participants, p)
 	for _, savepoint := range t.ledger.savepoints {
-		if _, err := p.tx.ExecContext(ctx, savepoint.plan.SQL); err != nil {
+		if _, err := p.conn.ExecContext(ctx, savepoint.plan.SQL); err != nil {
 			t.doomLocked(err)
 			return nil, err
 		}
@@ -128,34 +135,39 @@ func (t *Tx) DoWithout(db *pool.Database) {
 func (t *Tx) begin(ctx context.Context, to pool.Target) (p *participant, err error) {
 	isFirst := len(t.ledger.participants) == 0
 	p = &t.first.participant
-	if !isFirst {
+	if !isFirst || p.DB != nil {
 		p = &participant{}
 	}
 	p.Target, p.began = to, t.view.RefreshSeq()
-	if endless := t.ctx.Done() == nil; isFirst && ctx.Done() == t.ctx.Done() && (endless || !t.view.HasStamps()) {
-		p.release, p.clock.stoppable = func() {}, endless
-		p.tx, err = to.DB.Begin(t.ctx, t.opts)
+	endless, plain := t.ctx.Done() == nil, t.beginsPlainly(to.DB)
+	if isFirst && plain && ctx.Done() == t.ctx.Done() && (endless || !t.view.HasStamps()) {
+		p.clock.stoppable = endless
+		p.tx, p.release, err = to.DB.Begin(t.ctx, t.opts)
 	} else {
-		err = t.beginBounded(ctx, p, isFirst)
+		err = t.beginBounded(ctx, p, isFirst, plain)
 	}
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
+	p.conn = pool.Watched{Conn: p.tx, DB: to.DB}
 	return p, nil
 }
 
 // beginBounded begins a participant, and gives up if the statement's context ends before the transaction's does.
-func (t *Tx) beginBounded(ctx context.Context, p *participant, isFirst bool) (err error) {
+func (t *Tx) beginBounded(ctx context.Context, p *participant, isFirst, plain bool) (err error) {
 	life, release := t.lifeOf(p)
 	defer context.AfterFunc(ctx, release)()
 	stopWatching := func() error { return nil }
 	if !isFirst {
-		stopWatching = t.view.WatchWait(p.Target, t.ledger.databases(), release)
+		stopWatching = t.view.WatchWait(p.Target, t.ledger.databases(), t.deadlocks.Ties, release)
 	}
 	p.release = release
-	p.tx, err = t.open(life, p.DB)
-	err = cmp.Or(stopWatching(), err)
-	if err != nil {
+	if err = t.name(life, p.DB, plain); err == nil && plain {
+		p.tx, _, err = p.DB.Begin(life, t.opts) // release ends it
+	} else if err == nil {
+		p.tx, err = t.beginBranch(life, p.DB)
+	}
+	if err = cmp.Or(stopWatching(), err); err != nil {
 		release()
 	}
 	return err
@@ -183,15 +195,17 @@ func (t *Tx) Uses(db *pool.Database) (joined, wrote bool) {
 }
 
 // Send runs one leg of a statement, in a database that the transaction has joined. Legs in one database take
-// turns. If mayDeadlock is true, it runs under the deadlock timeout, and statement must close its rows before
-// it returns.
-func (t *Tx) Send(db *pool.Database, mayDeadlock bool, statement func(dialect.Conn) error) error {
-	return t.use(db, false, mayDeadlock, statement)
+// turns. If the statement locks rows, it is watched for deadlocks, and must close its rows before it returns.
+func (t *Tx) Send(ctx context.Context, db *pool.Database, r *route.Route, statement func(dialect.Conn) error) error {
+	if t.TakesLocks(r) {
+		statement = t.locking(ctx, db, statement)
+	}
+	return t.use(db, false, statement)
 }
 
 // Ask is Send for the plugin's own queries.
 func (t *Tx) Ask(db *pool.Database, queries func(dialect.Conn) error) error {
-	return t.use(db, true, false, queries)
+	return t.use(db, true, queries)
 }
 
 // Exec is Ask for a single statement that returns no rows.
@@ -203,21 +217,14 @@ func (t *Tx) Exec(ctx context.Context, db *pool.Database, statement string) erro
 }
 
 // AskLocking is Ask for queries that lock the application's rows.
-func (t *Tx) AskLocking(db *pool.Database, queries func(dialect.Conn) error) error {
-	t.mu.Lock()
-	t.ledger.serving(db).holdsLocks = true
-	t.mu.Unlock()
-	return t.use(db, true, t.ledger.Atomic && t.locksOutside(db), queries)
+func (t *Tx) AskLocking(ctx context.Context, db *pool.Database, queries func(dialect.Conn) error) error {
+	return t.use(db, true, t.locking(ctx, db, queries))
 }
 
-func (t *Tx) use(db *pool.Database, own, watched bool, do func(dialect.Conn) error) (err error) {
+func (t *Tx) use(db *pool.Database, own bool, do func(dialect.Conn) error) error {
 	p := t.joined(db)
 	p.busy.Lock()
-	if watched {
-		err = t.watched(p, do)
-	} else {
-		err = do(p.tx)
-	}
+	err := do(&p.conn)
 	p.busy.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -19,6 +19,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/shardgene/shardgene/shard/internal/deadlock"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/pool"
@@ -33,13 +34,21 @@ type Tx struct {
 	ctx  context.Context
 	opts *sql.TxOptions
 	view topology.View
-	// coordinator is nil without atomic commit. id is set with the first branch.
+	// coordinator is nil without atomic commit, and deadlocks without row locks. id is set with the first branch.
 	coordinator *xa.Coordinator
+	deadlocks   *deadlock.Detector
 	id          xa.ID
+	branches    int
+	// staysOnShards is true if the caller does not expect to reach home. awaitsHome is true if it has begun with a
+	// branch, so that home can still become its commit point.
+	staysOnShards, awaitsHome bool
 
 	mu              sync.Mutex
 	ledger          Ledger
 	uncheckedWrites Writes
+	moment          moment
+	// locks counts the times that it has taken locks.
+	locks int
 	// doomed is the error that makes Commit roll back. ended is the error of a part that a server has rolled back.
 	doomed, ended error
 	// doomedBy is the database in which BEGIN failed, if that is the only reason for doomed.
@@ -55,13 +64,27 @@ type Tx struct {
 }
 
 // Init readies a zero Tx. It begins nothing yet.
-func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Topology, c *xa.Coordinator) {
-	t.coordinator = c
+func (t *Tx) Init(ctx context.Context, opts *sql.TxOptions, shards *topology.Topology, c *xa.Coordinator, d *deadlock.Detector) {
+	t.coordinator, t.deadlocks = c, d
 	t.ledger.readOnly = opts != nil && opts.ReadOnly
 	t.ledger.serverRefusesWrites = t.ledger.readOnly && shards.Dialect.Networked
 	t.ledger.Atomic = c.On() && !route.HintsOf(ctx).NonAtomic && !t.ledger.readOnly
 	t.ctx, t.opts, t.view = ctx, opts, topology.View{Topology: shards, Held: t}
 	t.ledger.participants, t.ledger.writes = t.first.participants[:0], t.first.writes[:0]
+	// Below REPEATABLE READ each statement has a moment of its own, and above it each read takes locks.
+	level := t.isolation()
+	if route.HintsOf(ctx).Consistent && level != sql.LevelSerializable ||
+		t.ledger.serverRefusesWrites && (level == sql.LevelDefault || level == sql.LevelRepeatableRead) {
+		t.wantMoment()
+	}
+}
+
+// StayOnShards says that the transaction is not expected to reach home. That saves a round trip on its first shard.
+// If it does reach home, that shard is the commit point.
+func (t *Tx) StayOnShards() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.staysOnShards = true
 }
 
 // JudgeStatementsAlone applies the one-writer rule to each later statement separately. Use it when this
@@ -151,6 +174,9 @@ func (t *Tx) Record(ctx context.Context, r *route.Route, e Effect, rows *sql.Row
 			sent = false
 			continue
 		}
+		if r.Writes() || r.Plan.Calls || r.Plan.NamedLock {
+			t.noteLockLocked(p)
+		}
 		p.replaceRows(rows)
 		if len(r.Legs) < 2 {
 			p.note(e.Err) // with several, Send has noted each leg's own
@@ -218,7 +244,7 @@ func (t *Tx) Savepoint(ctx context.Context, r *route.Route) error {
 		return t.unknownSavepointLocked(ctx, r)
 	}
 	for _, p := range t.ledger.participants {
-		if _, err := p.tx.ExecContext(ctx, r.Plan.SQL); err != nil {
+		if _, err := p.conn.ExecContext(ctx, r.Plan.SQL); err != nil {
 			t.doomLocked(err) // the SQLite dialector drops this error
 			return err
 		}
@@ -230,7 +256,7 @@ func (t *Tx) Savepoint(ctx context.Context, r *route.Route) error {
 func (t *Tx) unknownSavepointLocked(ctx context.Context, r *route.Route) error {
 	p, err := t.joinLocked(ctx, r.Base)
 	if err == nil {
-		_, err = p.tx.ExecContext(ctx, r.Plan.SQL)
+		_, err = p.conn.ExecContext(ctx, r.Plan.SQL)
 	}
 	if err == nil {
 		err = fault.Refuse(fault.ErrUnsupported, "",
@@ -243,14 +269,17 @@ func (t *Tx) unknownSavepointLocked(ctx context.Context, r *route.Route) error {
 // JoinByHand returns the connection for an unsharded statement that the caller prepares and runs itself. The
 // statement counts as sent, and Commit asks the server whether it has ended the transaction.
 func (t *Tx) JoinByHand(ctx context.Context, r *route.Route) (pool.Tx, error) {
-	tx, err := t.Join(ctx, r.Base)
-	if err != nil {
+	if err := t.BeforeSending(ctx, r); err != nil {
+		return nil, err
+	}
+	if _, err := t.Join(ctx, r.Base); err != nil {
 		return nil, err
 	}
 	if err := t.Record(ctx, r, Unseen(), nil); err != nil {
 		return nil, err
 	}
 	t.ForgetLastStatement()
-	t.joined(r.Base.DB).unseen.Store(true)
-	return tx, nil
+	p := t.joined(r.Base.DB)
+	p.unseen.Store(true)
+	return p.tx, nil
 }

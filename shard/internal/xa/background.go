@@ -24,7 +24,7 @@ func (c *Coordinator) startRecovery() {
 			return c.recover(ctx, m, recovery)
 		})
 		c.jobs.Every(collectEvery, background.Job{Name: "delete old commit records", Database: m.db.Name}, func(ctx context.Context) error {
-			return c.Sites.Collect(ctx, m.Site, c.topology.Timeout)
+			return errors.Join(c.Sites.Collect(ctx, m.Site, c.topology.Timeout), m.sweep(ctx, c.topology.Timeout))
 		})
 	}
 }
@@ -35,6 +35,9 @@ func (c *Coordinator) startRecovery() {
 func (c *Coordinator) recover(ctx context.Context, m *member, recovery *Recovery) (failure error) {
 	if !m.fit.Load() || m.hasOlderFormat() {
 		failure = c.makeFit(ctx, m)
+	}
+	if m.marked.Load() >= sweepAfter {
+		failure = cmp.Or(failure, m.sweep(ctx, c.topology.Timeout))
 	}
 	results, err := recovery.Round(ctx, time.Now())
 	if err != nil {
@@ -69,12 +72,12 @@ func (c *Coordinator) InDoubt() (count int, oldest time.Duration) {
 
 // Conclude finishes the branches of a transaction whose COMMIT has failed, and so may or may not have happened.
 // It returns a [*fault.OutcomeUnknownError] if it cannot learn which, and leaves the branches to recovery.
-func (c *Coordinator) Conclude(id ID, branches []*Branch, commitErr error) (committed bool, err error) {
+func (c *Coordinator) Conclude(id ID, point *Site, branches []*Branch, commitErr error) (committed bool, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), c.topology.Timeout)
 	defer cancel()
 	// The server may not have noticed the lost connection, so Decision is told to kill it.
 	for wait := time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
-		if committed, err = c.Sites.Decision(ctx, id, true); !errors.Is(err, ErrUndecided) || ctx.Err() != nil {
+		if committed, err = c.Sites.decisionIn(ctx, []string{point.ID()}, id, true); !errors.Is(err, ErrUndecided) || ctx.Err() != nil {
 			break
 		}
 		time.Sleep(wait)

@@ -4,17 +4,18 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"fmt"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 )
 
-// Branch is a transaction's part in a site other than its commit point. It stands in for a *sql.Tx.
+// Branch is a transaction's part in a site. It stands in for a *sql.Tx. The first shard's branch becomes the
+// commit point if home does not take part, and is then never prepared.
 type Branch struct {
 	site    *Site
 	xid     XID
@@ -55,7 +56,7 @@ func Begin(ctx context.Context, start Start) (*Branch, error) {
 	b.life, b.endLife = context.WithCancel(context.Background())
 	var err error
 	if opts := start.Options; opts != nil && opts.Isolation != sql.LevelDefault {
-		_, err = b.ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL "+strings.ToUpper(opts.Isolation.String()))
+		_, err = b.site.db.Watch(b).ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL "+strings.ToUpper(opts.Isolation.String()))
 	}
 	if err == nil {
 		err = b.step(ctx, "START")
@@ -69,7 +70,7 @@ func Begin(ctx context.Context, start Start) (*Branch, error) {
 }
 
 func (b *Branch) step(ctx context.Context, verb string) error {
-	_, err := b.ExecContext(ctx, b.xid.statement(verb))
+	_, err := b.site.db.Watch(b).ExecContext(ctx, b.xid.statement(verb))
 	return err
 }
 
@@ -86,7 +87,7 @@ func (b *Branch) release(clean bool) {
 	case clean:
 		_ = b.conn.Close()
 	default:
-		_ = b.conn.Raw(func(any) error { return driver.ErrBadConn })
+		pool.Discard(b.conn)
 	}
 	b.conn = nil
 }
@@ -160,7 +161,7 @@ func (b *Branch) PrepareContext(ctx context.Context, query string) (*sql.Stmt, e
 	return stmt, err
 }
 
-// Commit commits in one phase, without a decision. Use it only if no other site depends on this branch's outcome.
+// Commit commits in one phase. Use it only for the commit point, or if no other site depends on this branch's outcome.
 func (b *Branch) Commit() error {
 	if !b.outliveCaller() {
 		return sql.ErrTxDone
@@ -168,7 +169,7 @@ func (b *Branch) Commit() error {
 	ctx := context.Background()
 	err := b.step(ctx, "END")
 	if err == nil {
-		_, err = b.ExecContext(ctx, b.xid.statement("COMMIT")+" ONE PHASE")
+		_, err = b.site.db.Watch(b).ExecContext(ctx, b.xid.statement("COMMIT")+" ONE PHASE")
 	}
 	b.release(err == nil)
 	return err

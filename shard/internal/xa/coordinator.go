@@ -23,13 +23,12 @@ import (
 // catalogs record atomic commit. No branch begins in a database that is not fit, nor with a commit
 // point that is not.
 type Coordinator struct {
-	// DeadlockTimeout is the limit for Site.Watch.
-	DeadlockTimeout time.Duration
-	Sites           Sites
+	Sites Sites
 
 	topology *topology.Topology
 	members  map[*pool.Database]*member
 	jobs     *background.Jobs
+	pauses   pauses
 }
 
 // member is the coordinator's state for one database.
@@ -44,21 +43,21 @@ type member struct {
 
 // NewCoordinator checks each reachable database, and starts recovery. It returns nil for a dialect without XA,
 // which requires all tables to be in one database.
-func NewCoordinator(ctx context.Context, t *topology.Topology, deadlockTimeout time.Duration) (*Coordinator, error) {
+func NewCoordinator(ctx context.Context, t *topology.Topology) (*Coordinator, error) {
 	if !t.Dialect.TwoPhase {
 		return nil, checkOneDatabase(t)
 	}
-	c := &Coordinator{DeadlockTimeout: deadlockTimeout, topology: t,
-		members: map[*pool.Database]*member{}, jobs: background.New(t.Jobs.Logger)}
+	c := &Coordinator{topology: t, members: map[*pool.Database]*member{}, jobs: background.New(t.Jobs.Logger)}
+	c.pauses.stuckUntil = map[*Site]time.Time{}
 	err := c.add(t.Home)
 	for _, db := range t.Databases() {
 		err = errors.Join(err, c.add(db))
 	}
 	if err != nil {
-		return nil, errors.Join(err, c.Close())
+		return nil, err
 	}
 	if errs := slices.DeleteFunc(c.makeAllFit(ctx), func(err error) bool { return !errors.Is(err, fault.ErrInvalidConfig) }); len(errs) > 0 {
-		return nil, errors.Join(append(errs, c.Close())...)
+		return nil, errors.Join(errs...)
 	}
 	c.startRecovery()
 	return c, nil
@@ -79,11 +78,12 @@ func (c *Coordinator) add(db *pool.Database) error {
 		return fmt.Errorf("%w: AtomicCommit needs a *sql.DB, and the pool of %q hides its own; give it a GetDBConn method",
 			fault.ErrInvalidConfig, db.Name)
 	}
-	// Home and a shard may share one pool. They then share a site, so that only one connection is reserved.
-	pool := db.OpenApart()
-	i := slices.IndexFunc(c.Sites, func(s *Site) bool { return s.Pool == pool })
+	// Home and a shard may share the application's pool. They then share a site.
+	own := c.topology.Side(db).SQL
+	i := slices.IndexFunc(c.Sites, func(s *Site) bool { return s.Pool == own })
 	if i < 0 {
-		i, c.Sites = len(c.Sites), append(c.Sites, &Site{Name: db.Name, Pool: pool, Shared: pool == db.SQL})
+		db.NeedSpare() // all other connections may be waiting for locks that only recovery can free
+		i, c.Sites = len(c.Sites), append(c.Sites, &Site{Name: db.Name, Pool: own, db: db, spare: c.topology.WithSpare})
 	}
 	c.members[db] = &member{Site: c.Sites[i], db: db, shards: c.topology.ShardsIn(db)}
 	return nil
@@ -121,8 +121,11 @@ func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
 	if err == nil {
 		err = c.Sites.CheckDistinct(ctx, m.Site)
 	}
+	if err == nil {
+		m.endMarks(ctx)
+	}
 	if err == nil && m.hasOlderFormat() {
-		err = catalog.DB{Conn: m.Pool}.SwitchOn(ctx, catalog.AtomicCommit)
+		err = catalog.DB{Conn: m.db.Watch(m.Pool)}.SwitchOn(ctx, catalog.AtomicCommit)
 	}
 	m.fit.Store(err == nil)
 	return fault.OnShard(m.Name, err)
@@ -156,6 +159,9 @@ func (c *Coordinator) On() bool { return c != nil && !c.members[c.topology.Home]
 // Site returns a database's site, which may not be fit.
 func (c *Coordinator) Site(db *pool.Database) *Site { return c.members[db].Site }
 
+// IsFit reports whether a database is known to be fit, without a query.
+func (c *Coordinator) IsFit(db *pool.Database) bool { return c.members[db].fit.Load() }
+
 // Fit makes a database fit if needed, and returns its site. The error says why it cannot take part.
 func (c *Coordinator) Fit(ctx context.Context, db *pool.Database) (*Site, error) {
 	// Home's pool may lead to a shard's database, and then serves that shard too.
@@ -171,17 +177,8 @@ func (c *Coordinator) Fit(ctx context.Context, db *pool.Database) (*Site, error)
 }
 
 // Close stops the recovery.
-func (c *Coordinator) Close() error {
-	if c == nil {
-		return nil
+func (c *Coordinator) Close() {
+	if c != nil {
+		c.jobs.Stop()
 	}
-	c.jobs.Stop()
-	var errs []error
-	for _, s := range c.Sites {
-		s.Release()
-		if !s.Shared {
-			errs = append(errs, s.Pool.Close())
-		}
-	}
-	return errors.Join(errs...)
 }

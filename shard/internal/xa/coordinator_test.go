@@ -17,7 +17,7 @@ import (
 )
 
 func TestWithoutXAAllTablesMustBeInOneDatabase(t *testing.T) {
-	c, err := xa.NewCoordinator(t.Context(), fixture.MigratedCluster(t, false).Topology, time.Second)
+	c, err := xa.NewCoordinator(t.Context(), fixture.MigratedCluster(t, false).Topology)
 	require.ErrorIs(t, err, fault.ErrInvalidConfig)
 	require.False(t, c.On())
 }
@@ -35,7 +35,7 @@ func TestADatabaseIsFitOnceItAnswersAndHasItsTables(t *testing.T) {
 	db := shards.Shards[0].DB
 
 	proxy.Freeze(true)
-	c, err := xa.NewCoordinator(t.Context(), shards, time.Second)
+	c, err := xa.NewCoordinator(t.Context(), shards)
 	require.NoError(t, err, "a shard that is down does not stop the start")
 	defer c.Close()
 	require.False(t, c.On())

@@ -29,16 +29,20 @@ var (
 	ErrDecisionGone = errors.New("it is over a day old, so its decision may have been deleted")
 )
 
-// Sites are all databases of a cluster.
+// Sites are all databases of a cluster, with home first.
 type Sites []*Site
 
-// CommitPoint returns the transaction's commit point, or nil if no known site has its id.
-func (sites Sites) CommitPoint(id ID) *Site {
-	point := id.commitPoint()
-	if i := slices.IndexFunc(sites, func(s *Site) bool { return s.ID() == point }); i >= 0 {
-		return sites[i]
+func (sites Sites) has(id string) bool {
+	return slices.ContainsFunc(sites, func(s *Site) bool { return s.ID() == id })
+}
+
+// points returns the ids of the sites that may hold the transaction's decision, with home's first.
+func (sites Sites) points(id ID) []string {
+	point, home := id.Point(), sites[0].ID()
+	if sites.has(point) || home == "" {
+		return []string{point}
 	}
-	return nil
+	return []string{home, Joint(home, point)}
 }
 
 // CheckDistinct refuses a site whose database is a copy of another's under the
@@ -64,26 +68,30 @@ func (sites Sites) CheckDistinct(ctx context.Context, s *Site) error {
 	return nil
 }
 
-// atCommitPoint calls ask on every site that has the commit point's id, so that a copy of the database cannot
-// make a decision seem absent.
-func (sites Sites) atCommitPoint(ctx context.Context, id ID, ask func(primary) (committed bool, err error)) (committed bool, err error) {
-	point, errs := id.commitPoint(), []error{ErrUnknownSite}
-	for _, s := range sites {
-		if s.ID() != point {
-			continue
+// ask calls read on every site that has one of the ids, so that a copy of a database cannot make a decision seem
+// absent. One site can show that a transaction has committed. Only all together can show that it has not.
+func (sites Sites) ask(ctx context.Context, points []string, read func(primary) (committed bool, err error)) (committed bool, err error) {
+	var errs []error
+	for _, point := range points {
+		if !sites.has(point) {
+			errs = append(errs, ErrUnknownSite)
 		}
-		err := s.onPrimary(ctx, func(p primary) (err error) {
-			if p.id != point {
-				return ErrUnknownSite
+		for _, s := range sites {
+			if s.ID() != point {
+				continue
 			}
-			committed, err = ask(p)
-			return err
-		})
-		if committed && err == nil {
-			return true, nil
+			err := s.onPrimary(ctx, func(p primary) (err error) {
+				if p.id != point {
+					return ErrUnknownSite
+				}
+				committed, err = read(p)
+				return err
+			})
+			if committed && err == nil {
+				return true, nil
+			}
+			errs = append(errs, fault.OnShard(s.Name, err))
 		}
-		errs[0] = nil
-		errs = append(errs, fault.OnShard(s.Name, err))
 	}
 	return false, errors.Join(errs...)
 }
@@ -92,17 +100,29 @@ func (sites Sites) atCommitPoint(ctx context.Context, id ID, ask func(primary) (
 // mistaken for an absent one.
 func (p primary) decision(ctx context.Context, id ID) (committed bool, err error) {
 	err = dialect.One(ctx, p, fmt.Sprintf("SELECT TRUE FROM shardgene_decisions WHERE id = '%s' FOR SHARE NOWAIT", id), &committed)
-	if dialect.WouldWait(err) {
+	switch {
+	case dialect.WouldWait(err):
 		return false, ErrUndecided
+	case committed || err != nil:
+		return committed, err
 	}
-	return committed, err
+	// Only a server that takes writes is sure to have all decisions, whatever its variables say. This write finds no
+	// row. An account that may not write has to go by the variables.
+	if _, err = p.ExecContext(ctx, "UPDATE shardgene_database SET token = token WHERE format = 0"); dialect.TableDenied(err) {
+		err = nil
+	}
+	return false, err
 }
 
 // Decision reports whether a transaction whose branches were prepared has committed. If force is true, it
 // kills the connection of a commit point that is still undecided. It still returns ErrUndecided then, and the
 // next call has the answer.
 func (sites Sites) Decision(ctx context.Context, id ID, force bool) (committed bool, err error) {
-	return sites.atCommitPoint(ctx, id, func(p primary) (bool, error) {
+	return sites.decisionIn(ctx, sites.points(id), id, force)
+}
+
+func (sites Sites) decisionIn(ctx context.Context, points []string, id ID, force bool) (committed bool, err error) {
+	return sites.ask(ctx, points, func(p primary) (bool, error) {
 		committed, err := p.decision(ctx, id)
 		if force && errors.Is(err, ErrUndecided) {
 			return false, errors.Join(err, p.killDecider(ctx, id))
@@ -119,10 +139,10 @@ func (sites Sites) Outcome(ctx context.Context, text string) (committed bool, er
 		return false, fault.Refuse(fault.ErrUnsupported, "", fmt.Sprintf("%.80q is no transaction's id", text),
 			"pass the ID of an OutcomeUnknownError, which starts with "+idPrefix)
 	}
-	if sites.CommitPoint(id) == nil {
+	if points := sites.points(id); !sites.has(points[len(points)-1]) {
 		sites.listAll(ctx, time.Second) // it may have been down so far
 	}
-	committed, err = sites.atCommitPoint(ctx, id, func(p primary) (bool, error) {
+	committed, err = sites.ask(ctx, sites.points(id), func(p primary) (bool, error) {
 		committed, err := p.decision(ctx, id)
 		if err == nil && !committed && p.now.Sub(id.Began()) > Retention {
 			return false, ErrDecisionGone
@@ -136,29 +156,21 @@ func (sites Sites) Outcome(ctx context.Context, text string) (committed bool, er
 }
 
 func (p primary) killDecider(ctx context.Context, id ID) error {
-	tx, err := p.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadUncommitted})
-	if err != nil {
+	// The level holds for the next statement alone.
+	if _, err := p.ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"); err != nil {
 		return err
 	}
 	var connection uint64
-	err = dialect.One(ctx, tx, fmt.Sprintf("SELECT connection_id FROM shardgene_decisions WHERE id = '%s'", id), &connection)
-	if err := errors.Join(err, tx.Rollback()); err != nil || connection == 0 {
+	err := dialect.One(ctx, p, fmt.Sprintf("SELECT connection_id FROM shardgene_decisions WHERE id = '%s'", id), &connection)
+	if err != nil || connection == 0 {
 		return err
 	}
-	return kill(ctx, p, connection)
-}
-
-func kill(ctx context.Context, conn dialect.Conn, connection uint64) error {
-	_, err := conn.ExecContext(ctx, fmt.Sprint("KILL ", connection))
-	if dialect.NoSuchConnection(err) {
-		return nil
-	}
-	return err
+	return dialect.Kill(ctx, p, connection)
 }
 
 // Collect deletes the site's decisions that nothing needs any more. timeout limits each step.
 func (sites Sites) Collect(ctx context.Context, s *Site, timeout time.Duration) error {
-	for after := ID(""); ; {
+	for after := ID(idPrefix); ; {
 		// The decisions are read first. In the other order, one could be committed after a listing that lacks its branches.
 		old, err := s.oldDecisions(ctx, after, timeout)
 		if err != nil || len(old) == 0 {
@@ -228,9 +240,7 @@ func (s *Site) deleteDecisions(ctx context.Context, old []decision, timeout time
 	for i, d := range old {
 		ids[i] = string(d.id)
 	}
-	// Without the hint, MySQL may scan a small table, and wait for a decision that is not committed yet.
-	query := "DELETE d FROM shardgene_decisions d FORCE INDEX (PRIMARY) WHERE id IN (" + strings.Repeat(",?", len(ids))[1:] + ")"
-	if _, err := tx.ExecContext(ctx, query, ids...); err != nil {
+	if _, err := tx.ExecContext(ctx, deleting(len(ids)), ids...); err != nil {
 		return err
 	}
 	return tx.Commit()

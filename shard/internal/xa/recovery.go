@@ -52,12 +52,12 @@ func (r *Recovery) Round(ctx context.Context, now time.Time) (results []Result, 
 		if now.Sub(since) < Grace {
 			continue
 		}
-		point := branch.Transaction.commitPoint()
+		point := branch.Transaction.Point()
 		result := Result{XID: branch, Err: failed[point]}
 		if result.Err == nil {
 			result.Committed, result.Err = r.finish(ctx, branch, now.Sub(since) >= Patience)
 		}
-		if !errors.Is(result.Err, ErrUndecided) {
+		if errors.Is(result.Err, context.DeadlineExceeded) {
 			failed[point] = result.Err
 		}
 		results = append(results, result)

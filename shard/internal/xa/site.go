@@ -11,29 +11,49 @@ import (
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
 var (
 	// ErrNotSetUp reports a site without its tables, or without its id in them.
 	ErrNotSetUp = errors.New("it lacks the tables for atomic commit")
-	// ErrReadOnly means that the server is a replica. A decision that is not replicated yet would seem absent
-	// there, and its branches would be wrongly rolled back.
-	ErrReadOnly = errors.New("its server is read-only")
+	// ErrReadOnly reports a replica. A decision that is not replicated yet would seem absent there, and its
+	// branches would be wrongly rolled back.
+	ErrReadOnly = pool.ErrReadOnly
 )
 
 // Site is one database. It is safe for concurrent use.
 type Site struct {
 	// Name is home's, or that of its first shard.
 	Name string
-	// Pool is for recovery and other queries of this package's own.
+	// Pool is for this package's own queries.
 	Pool *sql.DB
-	// Shared is true if the application also uses Pool. If that pool has a limit, the site reserves one
-	// connection, since all the others may be waiting for locks that only recovery can free.
-	Shared bool
+
+	// db and spare are set for the site of a running instance, whose queries must not queue behind the application's.
+	db    *pool.Database
+	spare func(context.Context, *pool.Database, func(pool.Conn) error) error
 
 	identity atomic.Pointer[identity]
-	reserve  reserve
+	// repeatable is true if its transactions have REPEATABLE READ by default.
+	repeatable atomic.Bool
+	// marked counts the marks that this instance has left there since it last swept them.
+	marked atomic.Int64
 }
+
+func (s *Site) withConn(ctx context.Context, do func(pool.Conn) error) error {
+	if s.spare != nil {
+		return s.spare(ctx, s.db, do)
+	}
+	conn, err := s.Pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return do(conn)
+}
+
+// Repeatable reports whether the site's default isolation level is known to be REPEATABLE READ.
+func (s *Site) Repeatable() bool { return s.repeatable.Load() }
 
 // identity is a site's database id, and the server on which it was last seen.
 type identity struct{ id, server string }
@@ -48,14 +68,14 @@ func (s *Site) ID() string {
 
 // Check says why the site's server or account cannot take part. The problem is empty if they can.
 func (s *Site) Check(ctx context.Context) (problem, remedy string, err error) {
-	err = s.withConn(ctx, func(conn *sql.Conn) (err error) {
-		problem, remedy, err = check(ctx, conn)
+	err = s.withConn(ctx, func(conn pool.Conn) (err error) {
+		problem, remedy, err = s.check(ctx, conn)
 		return err
 	})
 	return problem, remedy, err
 }
 
-func check(ctx context.Context, conn dialect.Conn) (problem, remedy string, err error) {
+func (s *Site) check(ctx context.Context, conn dialect.Conn) (problem, remedy string, err error) {
 	server, err := dialect.MySQL().Server(ctx, conn)
 	switch {
 	case err != nil:
@@ -68,11 +88,12 @@ func check(ctx context.Context, conn dialect.Conn) (problem, remedy string, err 
 	case server.LogsStatements:
 		return "binlog_format is STATEMENT, in which XA transactions do not replicate safely", "set it to ROW", nil
 	}
-	var detaches bool
-	if err := dialect.One(ctx, conn, "SELECT @@xa_detach_on_prepare", &detaches); err != nil {
+	var detaches, repeatable bool
+	err = dialect.One(ctx, conn, "SELECT @@xa_detach_on_prepare, @@transaction_isolation = 'REPEATABLE-READ'", &detaches, &repeatable)
+	if err != nil {
 		return "", "", err
 	}
-	if !detaches {
+	if s.repeatable.Store(repeatable); !detaches {
 		return "xa_detach_on_prepare is off, so no other instance could finish the transaction of a frozen one", "set it to ON", nil
 	}
 	if _, err = list(ctx, conn, ""); dialect.Denied(err) {
@@ -94,7 +115,7 @@ func (s *Site) Create(ctx context.Context) error {
 
 // Identify learns the site's id, and gives it one if its tables are new.
 func (s *Site) Identify(ctx context.Context) error {
-	return s.withConn(ctx, func(conn *sql.Conn) error {
+	return s.withConn(ctx, func(conn pool.Conn) error {
 		_, err := s.identify(ctx, conn)
 		if !errors.Is(err, ErrNotSetUp) {
 			return err
@@ -109,7 +130,7 @@ func (s *Site) Identify(ctx context.Context) error {
 
 // primary is a connection to a site whose id was just read, and whose server is not read-only.
 type primary struct {
-	*sql.Conn
+	pool.Conn
 	id string
 	// now is the server's time.
 	now time.Time
@@ -122,7 +143,7 @@ func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err 
 	var readOnly bool
 	var now int64
 	err = dialect.One(ctx, conn,
-		"SELECT token, DATABASE(), @@server_uuid, @@read_only, UNIX_TIMESTAMP() FROM shardgene_database WHERE format = 1",
+		"SELECT token, DATABASE(), @@server_uuid, @@read_only OR @@innodb_read_only, UNIX_TIMESTAMP() FROM shardgene_database WHERE format = 1",
 		&token, &name, &server, &readOnly, &now)
 	switch {
 	case dialect.NoSuchTable(err) || (err == nil && token == ""):
@@ -142,7 +163,7 @@ func (s *Site) identify(ctx context.Context, conn dialect.Conn) (p primary, err 
 // onPrimary runs do on the site's primary. It identifies the server each time, since a failover can change
 // where an address leads.
 func (s *Site) onPrimary(ctx context.Context, do func(primary) error) error {
-	return s.withConn(ctx, func(conn *sql.Conn) error {
+	return s.withConn(ctx, func(conn pool.Conn) error {
 		p, err := s.identify(ctx, conn)
 		if err != nil {
 			return err

@@ -252,3 +252,40 @@ func TestFormat1IsRead(t *testing.T) {
 	require.NoError(t, err)
 	require.True(t, committed)
 }
+
+// Version 1 made the first database the commit point, so home may hold a branch.
+func TestABranchOfVersion1IsFinishedAtHome(t *testing.T) {
+	sites := twoSites(t)
+	for _, commits := range []bool{true, false} {
+		id := fmt.Sprintf("sg1-%011x-%s-%024x", time.Now().UnixMilli(), sites[1].ID(), time.Now().UnixNano())
+		xid := fmt.Sprintf("'%s', '%s-1'", id, sites[0].ID())
+		conn, err := sites[0].Pool.Conn(t.Context())
+		require.NoError(t, err)
+		run(t, conn, "XA START "+xid, "INSERT INTO marks VALUES ('"+id+"')", "XA END "+xid, "XA PREPARE "+xid)
+		require.NoError(t, conn.Close())
+		if commits {
+			run(t, sites[1].Pool, fmt.Sprintf("INSERT INTO shardgene_decisions VALUES ('%s', '%s', 7)", id, sites[0].ID()))
+		}
+		require.Equal(t, map[xa.ID]string{xa.ID(id): fmt.Sprint(commits, nil)}, recoverAfter(t, sites, sites[0], xa.Grace))
+	}
+	require.Equal(t, 1, count(t, sites[0], "marks"))
+}
+
+func TestAJointIDIsDecidedByHomeOrItsShard(t *testing.T) {
+	require.Equal(t, "ffffffffffffff0e", xa.Joint("0123456789abcdef", "fedcba98765432e1"), "a stored format")
+	sites, otherHome := twoSites(t), twoSites(t)[0]
+	for i, decider := range append(sites, nil) {
+		id := xa.NewID(xa.Joint(sites[0].ID(), sites[1].ID()), time.Now())
+		if decider != nil {
+			run(t, decider.Pool, fmt.Sprintf("INSERT INTO shardgene_decisions VALUES ('%s', '', 7)", id))
+		}
+		committed, err := sites.Decision(t.Context(), id, false)
+		require.NoError(t, err)
+		require.Equal(t, decider != nil, committed)
+
+		committed, err = sites[:1].Decision(t.Context(), id, false)
+		require.Equal(t, []bool{i == 0, i == 0}, []bool{committed, err == nil}, "home alone can only show a commit")
+		_, err = xa.Sites{otherHome, sites[1]}.Decision(t.Context(), id, false)
+		require.ErrorIs(t, err, xa.ErrUnknownSite)
+	}
+}

@@ -1,0 +1,83 @@
+package pool
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"sync/atomic"
+)
+
+// ErrReadOnly reports a server that takes no writes, such as a replica or a demoted primary.
+var ErrReadOnly = errors.New("its server is read-only")
+
+// largePool is the size from which a pool that the application has supplied can spare a connection for probes.
+const largePool = 8
+
+// reserve is the connection that is kept from a limited pool that the application has supplied. Its users take turns.
+type reserve struct {
+	// turn holds the connection, or nil, while nobody uses it.
+	turn chan *sql.Conn
+	// needed makes a small pool spare one too. held is true while there is one.
+	needed, held atomic.Bool
+}
+
+// NeedSpare reserves a connection even of a small pool, for work that its other connections may be waiting for.
+func (d *Database) NeedSpare() { d.reserve.needed.Store(true) }
+
+// WithSpare runs short queries on a connection that does not queue behind the application's statements. The
+// connection is closed if they return ErrReadOnly, since the next one may reach the new primary.
+func (s *Set) WithSpare(ctx context.Context, db *Database, queries func(Conn) error) error {
+	var own *sql.DB
+	if side := s.Side(db); side != db {
+		own = side.SQL
+	}
+	bound, release := bind(ctx, db.Awake())
+	defer end(release)
+	return db.onSpare(bound, own, func(conn *sql.Conn) error { return queries(db.Watch(conn)) })
+}
+
+// onSpare takes a connection of own, or if that is nil, of the application's pool.
+func (d *Database) onSpare(ctx context.Context, own *sql.DB, do func(*sql.Conn) error) (err error) {
+	var conn *sql.Conn
+	keep := false
+	if own == nil {
+		// A pool without a limit always has room, and one with a single connection can spare none.
+		size := d.SQL.Stats().MaxOpenConnections
+		own, keep = d.SQL, size >= largePool || (size > 1 && d.reserve.needed.Load())
+	}
+	if keep {
+		select {
+		case conn = <-d.reserve.turn:
+			defer func() {
+				d.reserve.held.Store(conn != nil)
+				d.reserve.turn <- conn
+			}()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	if conn == nil {
+		if conn, err = own.Conn(ctx); err != nil {
+			return err
+		}
+	}
+	if err = do(conn); errors.Is(err, ErrReadOnly) {
+		Discard(conn)
+	}
+	if !keep || (err != nil && conn.PingContext(ctx) != nil) {
+		_ = conn.Close()
+		conn = nil
+	}
+	return err
+}
+
+// Discard closes a connection instead of returning it to its pool. The server then drops its settings and its locks.
+func Discard(conn *sql.Conn) { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
+
+func (r *reserve) release() {
+	if conn := <-r.turn; conn != nil {
+		_ = conn.Close()
+	}
+	r.turn <- nil
+}

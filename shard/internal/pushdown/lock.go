@@ -1,0 +1,201 @@
+package pushdown
+
+import (
+	"cmp"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/rows"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// A locking read with a LIMIT would lock a whole page on each shard. So its candidates, the primary keys of its first
+// rows, are read without locks. The caller's statement then runs on those alone, with its conditions, so that it leaves
+// out any that no longer match.
+
+const (
+	// mostCandidates keeps a statement's placeholders within MySQL's limit.
+	mostCandidates = 60_000
+	// lockRounds limits the tries to get a full page.
+	lockRounds = 64
+	// ownChanges is how far to look past the rows that the transaction has changed itself.
+	ownChanges = 1000
+)
+
+// ErrLockAsIs means that the caller's statement must run on every shard as it is.
+var ErrLockAsIs = errors.New("shard: no candidates")
+
+// Locks is what Lock needs of the caller's transaction.
+type Locks struct {
+	// Changed is true if it has changed rows on the statement's shards.
+	Changed bool
+	// Try is txn.Tx.TryLocks.
+	Try func() (release func() error, end func(), err error)
+}
+
+type locker struct {
+	*planner
+	Locks
+	// want counts the rows to lock, with those before the OFFSET. most is the longest list of candidates.
+	want, most int
+	names      []text
+	order      text
+}
+
+type candidate = []driver.Value
+
+// Lock answers a read whose plan is LocksPage, and locks only the rows that it takes.
+func Lock(job Job, locks Locks) (result rows.Result, err error) {
+	l := &locker{planner: &planner{Job: job, Outline: job.Schema.Plans().Outline(job.Plan), dialect: job.Schema.Dialect}, Locks: locks}
+	s := l.Top
+	source := s.Sources[0]
+	if source.Table == nil || source.Nullable || l.Volatile(s.Span) || l.Has(source.Span, "PARTITION") || l.Plan.Merge == nil {
+		return result, ErrLockAsIs
+	}
+	for _, c := range identity(source.Table) {
+		l.names = append(l.names, columnOf(source, c.Name))
+	}
+	page, pageErr := l.pageOf(s)
+	l.order, err = l.writeOrder()
+	l.most = min((mostCandidates-len(l.Args))/max(len(l.names), 1), l.MaxRows/4)
+	if l.names == nil || pageErr != nil || err != nil || page.Limit == 0 || page.End() > int64(l.most) {
+		return result, ErrLockAsIs
+	}
+	if l.want = int(page.End()); l.Has(s.Lock, "SKIP") {
+		result, err = l.skipping()
+	} else {
+		result, err = l.waiting()
+	}
+	result.Rows = page.Cut(result.Rows)
+	return result, err
+}
+
+// candidates reads the first n.
+func (l *locker) candidates(n int, sees Sight) ([]candidate, error) {
+	s := l.Top
+	query := fill("%s SELECT %s %s %s LIMIT %s", l.original(sqlplan.Span{End: s.Start}), join(", ", l.names...),
+		l.original(sqlplan.Span{Start: s.From.Start, End: s.Where.End}), l.order, placeholders(int64(min(n, l.most))))
+	found, err := l.Databases.Read(Step{Statement: query, Sees: sees})
+	for _, row := range found.Rows {
+		for i := range l.names {
+			row[i] = l.dialect.AsArgument(found.Columns[i], row[i])
+		}
+	}
+	return found.Rows, err
+}
+
+// lock runs the caller's statement on the candidates. It goes by the primary key, since a scan of any other index
+// would lock the rows that it passes.
+func (l *locker) lock(among []candidate) (rows.Result, error) {
+	s, source := l.Top, l.Top.Sources[0]
+	condition := sql("TRUE")
+	if !s.Where.Empty() {
+		condition = l.original(sqlplan.Span{Start: s.Where.Start + len("WHERE"), End: s.Where.End})
+	}
+	if len(among) == 0 {
+		among = []candidate{make(candidate, len(l.names))}
+	}
+	table := sql(fmt.Sprintf(" %s AS %s FORCE INDEX (PRIMARY) ", dialect.Quote(source.Table.Name), dialect.Quote(source.Alias)))
+	return l.Databases.Read(Step{Statement: fill("%s%s%s WHERE (%s) AND (%s) IN (%s) %s LIMIT %s %s",
+		l.original(sqlplan.Span{End: source.Start}), table, l.original(sqlplan.Span{Start: source.End, End: s.Where.Start}),
+		condition, join(", ", l.names...), listOf(among, len(l.names)),
+		l.original(sqlplan.Span{Start: s.Where.End, End: s.Limit.Start}), placeholders(int64(l.want)), l.original(l.restFrom(s.Limit.End)))})
+}
+
+func keyOf(c candidate) string { return fmt.Sprintf("%#v", c) }
+
+func keysOf(list []candidate) map[string]bool {
+	keys := make(map[string]bool, len(list))
+	for _, c := range list {
+		keys[keyOf(c)] = true
+	}
+	return keys
+}
+
+// skipping goes on down the list for the rows that SKIP LOCKED has left out.
+func (l *locker) skipping() (result rows.Result, err error) {
+	// held has the candidates of the rounds that got a row. tried has those of all rounds.
+	var held, untried []candidate
+	tried, asked, more := map[string]bool{}, l.want+4, true
+	for round := range lockRounds {
+		missing := l.want - len(result.Rows)
+		for len(untried) < missing && more {
+			if asked >= l.most && round > 0 {
+				return result, ErrLockAsIs
+			}
+			asked *= 4 // room for other workers' batches
+			if untried, err = l.candidates(asked, Uncommitted); err != nil {
+				return result, err
+			}
+			more = len(untried) == min(asked, l.most)
+			untried = slices.DeleteFunc(untried, func(c candidate) bool { return tried[keyOf(c)] })
+		}
+		next := untried[:min(missing, len(untried))]
+		if len(next) == 0 && round > 0 {
+			return result, nil
+		}
+		if len(held)+len(next) > l.most {
+			break
+		}
+		had := len(result.Rows)
+		if result, err = l.lock(slices.Concat(held, next)); err != nil {
+			return result, err
+		}
+		if len(result.Rows) > had {
+			held = append(held, next...)
+		}
+		maps.Copy(tried, keysOf(next))
+		untried = untried[len(next):]
+	}
+	return result, ErrLockAsIs
+}
+
+// waiting locks the first rows, and checks that they are still the first after the wait. If not, it releases them
+// before the next try, which would otherwise take its locks out of order. A page that is not full is left to the
+// statement as it is, which also locks the gaps where further rows would go.
+func (l *locker) waiting() (result rows.Result, err error) {
+	first, err := l.candidates(l.want, Uncommitted)
+	if err != nil || len(first) < l.want {
+		return result, cmp.Or(err, ErrLockAsIs)
+	}
+	release, end, err := l.Try()
+	defer end()
+	for round := 0; err == nil && len(first) == l.want && round < lockRounds; round++ {
+		var among []candidate
+		if among, err = l.withDisputed(first); err == nil {
+			result, err = l.lock(among)
+		}
+		locked := keysOf(first)
+		if err == nil {
+			first, err = l.candidates(l.want, Uncommitted)
+		}
+		if err == nil && len(result.Rows) == l.want && maps.Equal(locked, keysOf(first)) {
+			return result, nil
+		}
+		if err == nil {
+			err = release()
+		}
+	}
+	return result, cmp.Or(err, ErrLockAsIs)
+}
+
+// withDisputed adds the earlier rows that match as they are committed, but not as someone has changed them. One
+// database would wait for those, since the change may be rolled back.
+func (l *locker) withDisputed(first []candidate) ([]candidate, error) {
+	if !l.Changed {
+		return first, nil // they were read as they are committed
+	}
+	committed, err := l.candidates(l.want+ownChanges, Committed)
+	keys, last := keysOf(first), -1
+	for i, c := range committed {
+		if keys[keyOf(c)] {
+			last = i
+		}
+	}
+	disputed := slices.DeleteFunc(committed[:last+1], func(c candidate) bool { return keys[keyOf(c)] })
+	return slices.Concat(first, disputed[:min(len(disputed), l.most-len(first))]), err
+}
