@@ -53,12 +53,10 @@ func main() {
 	demo.Check(errors.Join(cluster.AutoMigrate(ctx), db.AutoMigrate(&Product{})))
 	demo.Check(db.Create(&Product{ID: 1, Stock: 2}).Error)
 
-	// With this hint, a shard that dies in the middle of a commit cannot keep the product locked.
-	shop := db.WithContext(shard.CommitAtHome(ctx))
 	for user := int64(1); user <= 3; user++ {
-		err := checkout(shop, user, 1)
+		err := checkout(db, user, 1)
 		if errors.Is(err, shard.ErrRolledBack) { // as after a deadlock: nothing was stored
-			err = checkout(shop, user, 1)
+			err = checkout(db, user, 1)
 		}
 		if unknown, ok := errors.AsType[*shard.OutcomeUnknownError](err); ok {
 			fmt.Println("do not repeat it; ask cluster.Committed later about", unknown.ID)
