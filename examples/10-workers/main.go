@@ -36,7 +36,7 @@ func closeBatch(db *gorm.DB, now time.Time) (int, error) {
 	err := db.Transaction(func(tx *gorm.DB) error {
 		// SKIP LOCKED passes over the other workers' batches, and any order that is being paid right now.
 		err := tx.Clauses(clause.Locking{Strength: "UPDATE", Options: "SKIP LOCKED"}).
-			Where("status = ? AND pay_by < ?", "unpaid", now).Order("pay_by").Limit(10).Find(&batch).Error
+			Where("status = ? AND pay_by < ?", "unpaid", now).Order("pay_by").Limit(50).Find(&batch).Error
 		if err != nil || len(batch) == 0 {
 			return err
 		}
@@ -66,9 +66,9 @@ func main() {
 	defer cluster.Close()
 	demo.Check(db.Use(cluster))
 	demo.Check(errors.Join(cluster.AutoMigrate(ctx), db.AutoMigrate(&Product{}), db.Create([]Product{{ID: 1}, {ID: 2}}).Error))
-	now, orders := time.Now().UTC(), make([]Order, 100)
-	for i := range orders { // the last 25 still have time
-		orders[i] = Order{UserID: int64(i + 1), ProductID: int64(1 + i%2), Status: "unpaid", PayBy: now.Add(time.Duration(i-75) * time.Minute)}
+	now, orders := time.Now().UTC(), make([]Order, 400)
+	for i := range orders { // the last 100 still have time
+		orders[i] = Order{UserID: int64(i + 1), ProductID: int64(1 + i%2), Status: "unpaid", PayBy: now.Add(time.Duration(i-300) * time.Minute)}
 	}
 	demo.Check(db.Create(&orders).Error)
 

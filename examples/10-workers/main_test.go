@@ -2,5 +2,5 @@ package main
 
 func Example() {
 	main()
-	// Output: 75 orders closed, and 75 back in stock
+	// Output: 300 orders closed, and 300 back in stock
 }

@@ -155,6 +155,8 @@ func (s *shop) isSerial(pair [2]play, instances [2]*gorm.DB, outside *gorm.DB, o
 			outcomes["committed"]++
 		case errors.Is(err, shard.ErrDeadlock) || errors.Is(err, mysqlError(1213)):
 			outcomes["deadlocked"]++
+		case errors.Is(err, shard.ErrCannotMerge): // a sweep of the marks looks like a transfer
+			outcomes["refused"]++
 		default:
 			require.ErrorIs(s, err, errRolledBack, pair)
 		}
@@ -193,6 +195,7 @@ func TestRandomPairsOfTransactionsAreSerial(t *testing.T) {
 	}
 	t.Log(outcomes)
 	require.Greater(t, outcomes["committed"], *pairs*3/2)
+	require.Less(t, outcomes["refused"], 2+*pairs/100)
 
 	// The same check fails for a read that the lock does not protect.
 	s.slowCommits(200 * time.Millisecond)

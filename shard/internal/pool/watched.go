@@ -5,6 +5,8 @@ import (
 	"context"
 	"database/sql"
 	"runtime"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Watched is a Conn whose statements fail with ErrUnavailable while its database hangs, also those in flight.
@@ -87,10 +89,15 @@ func releaseWith[T sql.Rows | sql.Row](result *T, release func()) {
 	}
 }
 
-func (w *Watched) note(err error) {
+// note returns the error of a statement, or the hang for which its socket was closed.
+func (w *Watched) note(err error) error {
 	if w.DB.health != nil {
 		w.DB.health.note(err)
 	}
+	if dialect.Unreachable(err) {
+		return cmp.Or(context.Cause(w.DB.Awake()), err)
+	}
+	return err
 }
 
 // ExecContext implements Conn, as do the methods below.
@@ -98,24 +105,22 @@ func (w *Watched) ExecContext(ctx context.Context, query string, args ...any) (s
 	ctx, release := w.bind(ctx)
 	defer end(release)
 	result, err := w.Conn.ExecContext(ctx, query, args...)
-	w.note(err)
-	return result, err
+	return result, w.note(err)
 }
 
 // QueryContext returns rows that also fail when the database hangs.
 func (w *Watched) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	ctx, release := w.bind(ctx)
 	rows, err := w.Conn.QueryContext(ctx, query, args...)
-	w.note(err)
 	releaseWith(rows, release)
-	return rows, err
+	return rows, w.note(err)
 }
 
 // QueryRowContext is QueryContext for one row.
 func (w *Watched) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	ctx, release := w.bind(ctx)
 	row := w.Conn.QueryRowContext(ctx, query, args...)
-	w.note(row.Err())
+	_ = w.note(row.Err()) // the row keeps its own
 	releaseWith(row, release)
 	return row
 }
