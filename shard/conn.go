@@ -23,6 +23,8 @@ type conn struct {
 	// log and result are set only on a borrowed conn. log is the SQL that GORM will log, and result is the last write's.
 	log    *strings.Builder
 	result sql.Result
+	// from is the From of the last rows.
+	from string
 }
 
 // newConn returns a conn outside any transaction. direct, unless nil, is the shard of a Place.
@@ -39,7 +41,7 @@ func (c *Cluster) borrowConn(db *gorm.DB) *conn {
 		via = &conn{cluster: c}
 	}
 	stmt := db.Statement
-	via.session, via.log, via.result = c.sessionOf(stmt.ConnPool), &stmt.SQL, nil
+	via.session, via.log, via.result, via.from = c.sessionOf(stmt.ConnPool), &stmt.SQL, nil, ""
 	via.serveMigrator(db)
 	if tx := via.session.Tx; tx != nil && (c.engine.Schema.HasLookups || c.cfg.AtomicCommit) {
 		// An indexed write needs no savepoint if GORM has begun the transaction for it alone.
@@ -73,6 +75,9 @@ func (c *conn) ExecContext(ctx context.Context, query string, args ...any) (sql.
 
 func (c *conn) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	out, err := c.send(ctx, query, args, send.Rows)
+	if c.log != nil {
+		c.from = out.From
+	}
 	return out.Rows, err
 }
 

@@ -8,6 +8,8 @@ import (
 	"gorm.io/gorm"
 	gormschema "gorm.io/gorm/schema"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/observe"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -132,6 +134,9 @@ func (c *conn) run(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB)) {
 		c.cluster.reporter.Beside(db, handle, c.session.Caller, original)
 	} else {
 		original(db)
+	}
+	if c.from != "" && dialect.Unreachable(db.Error) { // while GORM was reading the rows
+		db.Error = fault.OnShard(c.from, db.Error)
 	}
 }
 

@@ -163,3 +163,17 @@ func TestRoundTrips(t *testing.T) {
 	require.Len(t, s.sent(func() { require.NoError(t, s.db.Create(&Order{UserID: 1}).Error) }), 3)
 	require.Len(t, s.sent(func() { s.number(s.scatter(), total) }), 3*shards, "an aggregate takes two more rounds")
 }
+
+func TestALockProtectsReadsAlsoWhereHomeWasABranch(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	require.NoError(t, s.db.Callback().Create().After("gorm:create").Before("gorm:after_create").Register("another plugin", func(db *gorm.DB) {
+		_ = db.AddError(db.Session(&gorm.Session{NewDB: true}).Exec(take(1)).Error)
+	}))
+	reached, release := s.holdAt(2, "XA COMMIT")
+	done := later(func() error { return s.db.Create([]Balance{{101, 5}, {102, 5}}).Error })
+	<-reached
+	require.EqualValues(t, 5, s.number(s.begin(s.db, take(1)), total+" WHERE user_id = 102"))
+	release()
+	require.NoError(t, <-done)
+}

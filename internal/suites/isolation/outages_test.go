@@ -4,13 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
-	"slices"
+	"runtime"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
+	"weak"
 
+	driver "github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -83,6 +88,7 @@ func TestAShardThatHangsFailsFast(t *testing.T) {
 			// None of these calls has a deadline.
 			committing, slow := s.begin(s.db, pay(5, 1)),
 				later(func() error { return s.db.Exec("SELECT SLEEP(6) FROM balances WHERE user_id = 2").Error })
+			reading := s.begin(s.db, total+" WHERE user_id = 1")
 			s.proxies[1].Freeze(true)
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
@@ -93,6 +99,7 @@ func TestAShardThatHangsFailsFast(t *testing.T) {
 				func() error { return s.scatter().Exec(total).Error },
 				func() error { return s.db.Create(&Order{UserID: 1}).Error },
 				func() error { return committing.Commit().Error },
+				func() error { return reading.Find(&[]Order{}, "user_id = 1").Error },
 			}
 			for i, err := range atOnce(len(calls), func(i int) error { return calls[i]() }) {
 				require.ErrorIs(t, err, shard.ErrUnavailable, i)
@@ -140,7 +147,11 @@ func TestTheShardsServeWithoutHome(t *testing.T) {
 		"it hangs": func(p *testserver.Proxy) { p.Freeze(true) }} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newShop(t)
+			s := planShop(t)
+			for i := range s.dsns { // a write must not take its own row for a committed one
+				s.dsns[i] += "&transaction_isolation=%27READ-UNCOMMITTED%27"
+			}
+			s.start()
 			order := Order{UserID: 1, Ref: new("paid")}
 			require.NoError(t, s.db.Create(&order).Error)
 			lose(s.proxies[home])
@@ -175,76 +186,77 @@ func TestTheShardsServeWithoutHome(t *testing.T) {
 	}
 }
 
-// copyOf creates the database's tables and rows on another server, under the same name.
-func (s *shop) copyOf(database int, to *testserver.MySQL) *gorm.DB {
-	from := s.bare[database]
-	name := from.Migrator().CurrentDatabase()
-	to.Exec(s, "CREATE DATABASE "+name)
-	copied := s.open(to.DSN(name))
-	tables, err := from.Migrator().GetTables()
-	require.NoError(s, err)
-	for _, table := range tables {
-		var ddl string
-		var rows []map[string]any
-		require.NoError(s, errors.Join(from.Raw("SHOW CREATE TABLE "+table).Row().Scan(new(string), &ddl), from.Table(table).Find(&rows).Error))
-		if s.exec(copied, ddl); rows != nil {
-			require.NoError(s, copied.Table(table).Create(rows).Error)
+func TestAPartitionIsAHangEvenIfDialsFailAtOnce(t *testing.T) {
+	t.Parallel()
+	s := planShop(t)
+	var parted atomic.Bool
+	driver.RegisterDialContext("parting", func(ctx context.Context, addr string) (net.Conn, error) {
+		if parted.Load() {
+			return nil, &net.OpError{Op: "dial", Err: syscall.EHOSTUNREACH}
 		}
-	}
-	return copied
+		return new(net.Dialer).DialContext(ctx, "tcp", addr)
+	})
+	s.dsns[1] = strings.Replace(s.dsns[1], "@tcp(", "@parting(", 1)
+	tx := s.start().begin(s.db, take(1), pay(1, 1))
+	parted.Store(true)
+	s.proxies[1].Freeze(true)
+	defer s.proxies[1].Kill()
+	err := tx.SavePoint("undo_here").Error
+	require.ErrorIs(t, err, shard.ErrUnavailable)
+	require.ErrorContains(t, err, `"db1"`)
 }
 
-func TestAReadersWordIsNoDecision(t *testing.T) {
+func TestOneLostProbeIsNoHang(t *testing.T) {
 	t.Parallel()
-	s, reader := newShop(t), testserver.StartMySQL(t)
-	name := s.copyOf(home, reader).Migrator().CurrentDatabase()
-	for _, becomeReadOnly := range []func(){
-		func() { reader.Exec(t, "ALTER DATABASE "+name+" READ ONLY = 1") }, // no variable shows this
-		func() { reader.Restart(t, "--innodb-read-only=1", "--event-scheduler=OFF") },
-	} {
-		becomeReadOnly()
-		require.Equal(t, "0", reader.Value(t, "SELECT @@read_only"))
-		stray := *s
-		stray.dsns, stray.cfg.Layout = append(slices.Clone(s.dsns[:home]), reader.DSN(name)), s.cluster.Generator().Layout()
-		_, cluster := stray.instance()
-
-		before := s.number(s.db, total+" WHERE user_id = 1")
-		reached, release := s.holdAt(home, "COMMIT")
-		done := later(func() error { return inOne(s.db, take(1), pay(1, 1)) })
+	s := planShop(t).withOwnPools(20).start()
+	require.NoError(t, errors.Join(atOnce(shards, func(i int) error {
+		reached, _ := s.holdAt(i, "SELECT CONCAT(@@hostname, ':', @@port), (")
 		<-reached
-		s.eventually(func() bool { return cluster.Stats().InDoubt == 1 }, "the stray instance has decided")
-		release()
-		require.NoError(t, errors.Join(<-done, cluster.Close()))
-		require.Equal(t, before-1, s.number(s.db, total+" WHERE user_id = 1"))
-	}
+		return s.db.Exec("SELECT SLEEP(6) FROM balances WHERE user_id = ?", shards+i).Error
+	})...))
 }
 
-func TestEveryPoolLeavesADemotedPrimary(t *testing.T) {
+func TestAConnectionThatIsLostDuringAFindNamesItsShard(t *testing.T) {
 	t.Parallel()
-	old, promoted := testserver.StartMySQL(t), testserver.StartMySQL(t)
-	s := planShop(t, old).start()
-	require.NoError(t, s.cluster.Close())
-	app := s.openFile()
-	var refs atomic.Int64
-	work := func() error {
-		return errors.Join(atOnce(8, func(i int) error {
-			return errors.Join(inOne(app.DB, take(1), pay(i+1, 1)),
-				app.DB.Create(&Order{UserID: int64(i + 1), Ref: new(fmt.Sprint(refs.Add(1)))}).Error,
-				app.DB.Transaction(func(tx *gorm.DB) error { return tx.Exec(total + " WHERE user_id = 1").Error }, readOnly))
-		})...)
+	s := newShop(t)
+	// The first rows are large, so that the server sends them before it sleeps.
+	time.AfterFunc(500*time.Millisecond, s.proxies[1].Kill)
+	err := s.db.Select("user_id, REPEAT('x', 100000), SLEEP(user_id > 5) * SLEEP(5 * (user_id > 5))").
+		Find(&[]Balance{}, "user_id IN (1, 5, 9)").Error
+	require.ErrorIs(t, err, shard.ErrUnavailable)
+}
+
+func TestATransferIsFinishedByAnInstanceThatNeverReachedHome(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	server := sharedMySQL.Get(t)
+	lost := s.dsns[2]
+	s.dsns[2] = strings.Replace(lost, addressOf(lost), server.Addr, 1)
+	s.proxies[2].OnQuery(func(statement string) {
+		if strings.HasPrefix(statement, "XA COMMIT") {
+			s.proxies[2].Kill()
+		}
+	})
+	require.NoError(t, inOne(s.db, pay(1, 7), pay(2, -7)))
+	s.proxies[home].Kill()
+	db, _ := s.instance()
+	require.EqualValues(t, opening+7, s.number(db, "SELECT cents FROM balances WHERE user_id = 2 FOR UPDATE"))
+}
+
+func TestWatchingAStatementKeepsNoMemory(t *testing.T) {
+	type key struct{}
+	s := newShop(t)
+	var kept []weak.Pointer[[64]byte]
+	within := func(ctx context.Context) context.Context {
+		marker := new([64]byte)
+		kept = append(kept, weak.Make(marker))
+		return context.WithValue(ctx, marker, true)
 	}
-	require.NoError(t, work())
-	old.Exec(t, "SET GLOBAL super_read_only = ON")
-	for i, proxy := range s.proxies {
-		s.copyOf(i, promoted)
-		proxy.Redirect(promoted)
-	}
-	for _, db := range s.bare {
-		pool, _ := db.DB()
-		require.NoError(t, pool.Close())
-	}
-	pool, _ := s.db.DB()
-	require.NoError(t, pool.Close())
-	s.eventually(func() bool { return old.Value(t, "SELECT COUNT(db) FROM information_schema.processlist") == "0" }, "a connection stays")
-	require.NoError(t, work())
+	require.NoError(t, s.db.WithContext(t.Context()).Transaction(func(tx *gorm.DB) error {
+		return tx.WithContext(within(context.WithValue(t.Context(), key{}, tx))).Take(&Product{}).Error
+	}))
+	open := s.begin(s.db, pay(1, 1))
+	require.NoError(t,
+		errors.Join(open.WithContext(within(t.Context())).Take(&Balance{UserID: 1}).Error, open.Take(&Balance{UserID: 1}).Error))
+	s.eventually(func() bool { runtime.GC(); return kept[0].Value() == nil && kept[1].Value() == nil }, "a context is kept")
 }

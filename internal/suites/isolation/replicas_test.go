@@ -44,6 +44,7 @@ func TestReplicasOfAnAtomicCluster(t *testing.T) {
 		return all
 	}
 
+	replica.Exec(t, "STOP REPLICA", "CHANGE REPLICATION FILTER REPLICATE_IGNORE_TABLE = (mysql.heartbeat)", "START REPLICA")
 	startAs("root")
 	require.NotContains(t, findings(), "filters")
 	s.eventually(func() bool { s.number(s.under(shard.Replica), total); return s.cluster.Stats().Replicas[0].Reads > 0 },

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // MySQL's error numbers.
@@ -176,3 +177,8 @@ func WaitedTooLong(err error) bool { return hasNumber(err, lockWaitTimeout) }
 
 // Interrupted reports whether a read has run into its MAX_EXECUTION_TIME.
 func Interrupted(err error) bool { return hasNumber(err, executionTimeout) }
+
+// Answered reports whether an error came from a server, or from a host on which none is running. Neither hangs.
+func Answered(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || anyCause(err, func(text string) bool { return strings.HasPrefix(text, "Error ") })
+}

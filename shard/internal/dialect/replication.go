@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -130,6 +131,9 @@ func RoleOf(ctx context.Context, conn Conn) (r Role, err error) {
 	return r, err
 }
 
+// ofServer matches a rule about the server's own databases, which managed replicas leave out.
+var ofServer = regexp.MustCompile(`^(mysql|sys|performance_schema|innodb_memcache)(\.|$)`)
+
 // Filters lists a replica's replication filters, each as its kind and its rule. The account needs REPLICATION CLIENT.
 func Filters(ctx context.Context, conn Conn) (filters []string, err error) {
 	status, err := conn.QueryContext(ctx, "SHOW REPLICA STATUS")
@@ -145,9 +149,12 @@ func Filters(ctx context.Context, conn Conn) (filters []string, err error) {
 	for err == nil && status.Next() {
 		err = status.Scan(dest...)
 		for i, name := range names {
-			isFilter := strings.HasPrefix(name, "Replicate_") && (strings.Contains(name, "_Do_") || strings.Contains(name, "_Ignore_"))
-			if isFilter && name != "Replicate_Ignore_Server_Ids" && values[i].String != "" {
-				filters = append(filters, strings.ToUpper(name)+" "+values[i].String)
+			isFilter := strings.HasPrefix(name, "Replicate_") && (strings.Contains(name, "_Do_") || strings.Contains(name, "_Ignore_")) &&
+				!strings.HasSuffix(name, "_Ids")
+			for rule := range strings.SplitSeq(values[i].String, ",") {
+				if isFilter && rule != "" && (strings.Contains(name, "_Do_") || !ofServer.MatchString(rule)) {
+					filters = append(filters, strings.ToUpper(name)+" "+rule)
+				}
 			}
 		}
 	}

@@ -16,6 +16,8 @@ type Outcome struct {
 	Result sql.Result
 	Rows   *sql.Rows
 	Row    *sql.Row
+	// From names the database, if Rows are its driver's own. They do not name it when they fail.
+	From string
 
 	whole   rows.Result
 	cursors []rows.Cursor
@@ -31,7 +33,7 @@ func (e *Engine) combine(ctx context.Context, r *route.Route, answer send.Answer
 	case answer.Cursors != nil:
 		return e.combineCursors(ctx, r, answer, want)
 	case answer.Parts == nil:
-		return Outcome{Result: answer.Result, Rows: answer.Rows, Row: answer.Row}, nil
+		return Outcome{Result: answer.Result, Rows: answer.Rows, Row: answer.Row, From: r.Target().Name}, nil
 	case len(answer.Parts) == 1:
 		result = answer.Parts[0]
 	case r.Apart:

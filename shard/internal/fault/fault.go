@@ -90,6 +90,9 @@ func (e *DatabaseError) Is(target error) bool { return e.unavailable && target =
 
 // Unavailable returns an [ErrUnavailable] about a shard, whatever err is.
 func Unavailable(shard string, err error) error {
+	if same, ok := err.(*DatabaseError); ok && same.unavailable { //nolint:errorlint // only a direct repeat is dropped
+		err = same.Err
+	}
 	return &DatabaseError{Shard: shard, Err: err, unavailable: true}
 }
 

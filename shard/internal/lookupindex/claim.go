@@ -1,7 +1,9 @@
 package lookupindex
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -11,6 +13,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/guard"
+	"github.com/shardgene/shardgene/shard/internal/route"
 )
 
 // maxRaces limits the retries of a claim whose entry others keep changing.
@@ -50,8 +54,14 @@ func (i *index) claim(ctx context.Context, entries []Entry, likelyNew bool) erro
 // areCommitted reports whether each entry has a committed row already. A write that leaves its values alone can so do
 // without home. A ready index has those entries, and a probe that could lead to removing one would wait for this write.
 func (i *index) areCommitted(ctx context.Context, entries []Entry) bool {
+	committed := &sql.TxOptions{Isolation: sql.LevelReadCommitted} // a lower default would show this write's own rows
 	return i.record.State == catalog.Ready && !slices.ContainsFunc(entries, func(e Entry) bool {
-		found, err := i.probe(ctx, e, "", i.Topology.Timeout)
+		var found bool
+		err := i.onOwner(ctx, e.Gene, func(l *route.Leg) error {
+			return i.view.Beside(ctx, l.Shard.Target(), committed, func(ctx context.Context, conn dialect.Conn) error {
+				return cmp.Or(i.finding(e, l, &found)(ctx, conn, ""), i.Guard.AfterSearch(ctx, l, guard.OneConnection(conn), false))
+			})
+		})
 		return !found || err != nil
 	})
 }

@@ -33,8 +33,10 @@ type health struct {
 	awake atomic.Pointer[span]
 	// answered is set by each answer, and cleared at each tick.
 	answered atomic.Bool
-	probing  sync.Once
-	closed   atomic.Bool
+	// probes counts those in flight.
+	probes  atomic.Int32
+	probing sync.Once
+	closed  atomic.Bool
 	// findsSockets is true once the driver is known to show them.
 	findsSockets atomic.Bool
 
@@ -107,8 +109,7 @@ func (d *Database) keepProbing(ctx context.Context, jobs *background.Jobs, tick 
 			silent++
 		}
 		if silent >= ticksPerHang-1 {
-			h.awake.Load().end(fault.Unavailable(d.Name, dialect.ErrHangs))
-			h.closeSocketsLocked()
+			d.cutLocked()
 		}
 		h.renewLocked(d.limits.lifetime(), tick)
 		h.mu.Unlock()
@@ -119,33 +120,48 @@ func (d *Database) keepProbing(ctx context.Context, jobs *background.Jobs, tick 
 func (d *Database) probe(ctx context.Context, tick time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, (ticksPerHang-1)*tick)
 	defer cancel()
+	h, own := d.health, d.control
+	defer h.probes.Add(-1)
+	if h.probes.Add(1) > 1 && own == nil && !d.Full() {
+		own = d.SQL // an earlier probe may be stuck on the reserved connection
+	}
 	var role dialect.Role
-	began := time.Now()
-	err := d.onSpare(ctx, d.control, func(conn *sql.Conn) (err error) {
+	err := d.onSpare(ctx, own, func(conn *sql.Conn) (err error) {
 		if role, err = dialect.RoleOf(ctx, conn); err == nil && role.ReadOnly {
 			return ErrReadOnly
 		}
 		return err
 	})
 	known := err == nil || errors.Is(err, ErrReadOnly)
-	// A prompt error, such as a refused connection, is no hang. Statements then fail at once by themselves.
-	if !known && time.Since(began) >= tick {
+	if !known && !dialect.Answered(err) {
 		return
 	}
-	h := d.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.answered.Store(true)
+	moved := known && h.last.Address != "" && role != h.last
+	if moved && role.Address != h.last.Address && h.probes.Load() > 1 {
+		d.cutLocked() // the former server has left a probe unanswered
+	}
 	if d.Awake().Err() != nil {
 		h.wake()
 		h.movedAt = time.Now() // the idle connections may lead to a server that is gone
 	}
+	if moved && !role.ReadOnly {
+		h.movedAt = time.Now()
+	}
 	if known {
-		if !role.ReadOnly && role != h.last && h.last.Address != "" {
-			h.movedAt = time.Now()
-		}
 		h.last = role
 	}
+}
+
+// cutLocked fails the statements in flight, and all further ones until the next wake.
+func (d *Database) cutLocked() {
+	d.health.awake.Load().end(fault.Unavailable(d.Name, dialect.ErrHangs))
+	for socket := range d.health.sockets {
+		_ = (*socket).Close()
+	}
+	clear(d.health.sockets)
 }
 
 // note takes the outcome of a statement.

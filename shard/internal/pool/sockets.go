@@ -61,13 +61,6 @@ func (h *health) forget(socket *net.Conn) {
 	delete(h.sockets, socket)
 }
 
-func (h *health) closeSocketsLocked() {
-	for socket := range h.sockets {
-		_ = (*socket).Close()
-	}
-	clear(h.sockets)
-}
-
 // NeedsWatching reports whether a call on its pool could outlast a hang, unless the caller watches Awake. It accepts a
 // nil Database.
 func (d *Database) NeedsWatching() bool {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"runtime"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -74,11 +75,13 @@ func bind(ctx, awake context.Context) (_ context.Context, release func()) {
 	default:
 		both, cancel := context.WithCancel(ctx)
 		stop := context.AfterFunc(awake, cancel)
-		return &bound{both, ctx, awake}, func() { stop(); cancel() }
+		stopStopping := context.AfterFunc(both, func() { stop() }) // release may never come; see releaseWith
+		return &bound{both, ctx, awake}, func() { stopStopping(); stop(); cancel() }
 	}
 }
 
 // releaseWith frees a context once nobody holds the result that uses it. Rows do not tell when they are closed.
+// If the context's own values hold the result, it is freed only by its end.
 func releaseWith[T sql.Rows | sql.Row](result *T, release func()) {
 	switch {
 	case release == nil:
@@ -89,12 +92,12 @@ func releaseWith[T sql.Rows | sql.Row](result *T, release func()) {
 	}
 }
 
-// note returns the error of a statement, or the hang for which its socket was closed.
+// note returns the error of a statement, or the hang that has ended it.
 func (w *Watched) note(err error) error {
 	if w.DB.health != nil {
 		w.DB.health.note(err)
 	}
-	if dialect.Unreachable(err) {
+	if dialect.Unreachable(err) || errors.Is(err, context.Canceled) {
 		return cmp.Or(context.Cause(w.DB.Awake()), err)
 	}
 	return err

@@ -72,15 +72,6 @@ func (t *Tx) beginBranch(ctx context.Context, db *pool.Database) (pool.Tx, error
 	return branch, nil
 }
 
-func (t *Tx) commitPoint() *participant {
-	if home := t.ledger.serving(t.view.Home); home != nil {
-		if _, isBranch := home.tx.(*xa.Branch); !isBranch {
-			return home
-		}
-	}
-	return t.ledger.participants[0]
-}
-
 // wantsHomeFirst reports whether home must be joined before the target, to become the commit point.
 func (t *Tx) wantsHomeFirst(ctx context.Context, to pool.Target) bool {
 	return t.ledger.Atomic && len(t.ledger.participants) == 0 && !to.DB.SameAs(t.view.Home) &&
@@ -102,7 +93,7 @@ func (t *Tx) commitAtomically() error {
 			readers = append(readers, p)
 		}
 	}
-	point, twoPhase := t.commitPoint(), len(writers) > 1
+	point, twoPhase := t.point, len(writers) > 1
 	if twoPhase {
 		isPoint := func(p *participant) bool { return p == point }
 		readers, lockers, writers = slices.DeleteFunc(readers, isPoint), slices.DeleteFunc(lockers, isPoint), slices.DeleteFunc(writers, isPoint)

@@ -76,11 +76,12 @@ func (p *participant) stopClock(ctx context.Context, at dialect.Moment) error {
 		return nil
 	}
 	p.clock.stopped = true
-	_, err := p.tx.ExecContext(ctx, at.StopClock())
+	_, err := p.conn.ExecContext(ctx, at.StopClock())
 	return err
 }
 
-// restartClock restarts the clock if it is stopped. If last is true, it cannot be stopped again.
+// restartClock restarts the clock if it is stopped. If last is true, it cannot be stopped again. It also tries during a hang,
+// so that its timeout closes the connection.
 func (p *participant) restartClock(last bool) {
 	p.clock.mu.Lock()
 	defer p.clock.mu.Unlock()

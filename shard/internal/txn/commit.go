@@ -157,6 +157,9 @@ func (t *Tx) rollBackLocked() error {
 			errs = append(errs, err)
 		}
 	}
+	for _, p := range t.ledger.participants {
+		p.rows = nil // their context may hold the transaction, and lives as long as they do
+	}
 	return errors.Join(errs...)
 }
 

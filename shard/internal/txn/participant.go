@@ -73,6 +73,14 @@ func (p *participant) replaceRows(rows *sql.Rows) {
 	p.rows = rows
 }
 
+// named adds its name to the error of a lost connection. Any other is left as one database would return it.
+func (p *participant) named(err error) error {
+	if dialect.Unreachable(err) {
+		return fault.OnShard(p.Name, err)
+	}
+	return err
+}
+
 func (p *participant) forOwnQuery() pool.Conn {
 	p.disturbed, p.readDisturbed = true, true
 	return &p.conn
@@ -115,6 +123,7 @@ func (t *Tx) joinLocked(ctx context.Context, to pool.Target) (*participant, erro
 	t.ledger.participants = append(t.ledger.participants, p)
 	for _, savepoint := range t.ledger.savepoints {
 		if _, err := p.conn.ExecContext(ctx, savepoint.plan.SQL); err != nil {
+			err = p.named(err)
 			t.doomLocked(err)
 			return nil, err
 		}
@@ -150,6 +159,9 @@ func (t *Tx) begin(ctx context.Context, to pool.Target) (p *participant, err err
 		return nil, cmp.Or(ctx.Err(), err)
 	}
 	p.conn = pool.Watched{Conn: p.tx, DB: to.DB}
+	if isFirst || plain {
+		t.point, t.awaitsHome = p, t.awaitsHome && !plain
+	}
 	return p, nil
 }
 

@@ -38,7 +38,9 @@ type Tx struct {
 	coordinator *xa.Coordinator
 	deadlocks   *deadlock.Detector
 	id          xa.ID
-	branches    int
+	// point is the commit point so far.
+	point    *participant
+	branches int
 	// staysOnShards is true if the caller does not expect to reach home. awaitsHome is true if it has begun with a
 	// branch, so that home can still become its commit point.
 	staysOnShards, awaitsHome bool
@@ -245,6 +247,7 @@ func (t *Tx) Savepoint(ctx context.Context, r *route.Route) error {
 	}
 	for _, p := range t.ledger.participants {
 		if _, err := p.conn.ExecContext(ctx, r.Plan.SQL); err != nil {
+			err = p.named(err)
 			t.doomLocked(err) // the SQLite dialector drops this error
 			return err
 		}

@@ -36,6 +36,8 @@ type Branch struct {
 	conn       *sql.Conn
 	rows       *sql.Rows
 	statements []*sql.Stmt
+	// releaseRows frees the context of the last rows.
+	releaseRows func()
 }
 
 // Start holds the arguments of Begin.
@@ -54,6 +56,7 @@ type Start struct {
 func Begin(ctx context.Context, start Start) (*Branch, error) {
 	b := &Branch{conn: start.Conn, site: start.Site, xid: XID{start.ID, fmt.Sprint(start.Site.ID(), "-", start.Place)}, timeout: start.Timeout}
 	b.life, b.endLife = context.WithCancel(context.Background())
+	b.releaseRows = func() {}
 	var err error
 	if opts := start.Options; opts != nil && opts.Isolation != sql.LevelDefault {
 		_, err = b.site.db.Watch(b).ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL "+strings.ToUpper(opts.Isolation.String()))
@@ -126,11 +129,14 @@ func (b *Branch) QueryContext(ctx context.Context, query string, args ...any) (*
 		return nil, cmp.Or(ctx.Err(), sql.ErrTxDone)
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	context.AfterFunc(b.life, cancel)
+	stop := context.AfterFunc(b.life, cancel)
+	release := func() { stop(); cancel() }
 	rows, err := b.conn.QueryContext(ctx, query, args...)
 	if err == nil {
-		b.rows = rows
+		// The earlier rows are closed, or the connection would have been busy.
+		b.rows, b.releaseRows, release = rows, release, b.releaseRows
 	}
+	release()
 	return rows, err
 }
 

@@ -39,10 +39,20 @@ func (sites Sites) has(id string) bool {
 // points returns the ids of the sites that may hold the transaction's decision, with home's first.
 func (sites Sites) points(id ID) []string {
 	point, home := id.Point(), sites[0].ID()
-	if sites.has(point) || home == "" {
+	switch {
+	case sites.has(point):
 		return []string{point}
+	case home != "":
+		return []string{home, Joint(home, point)}
 	}
-	return []string{home, Joint(home, point)}
+	// Without home's id, any site may be the other half. One that has the decision is proof enough.
+	var all []string
+	for _, s := range sites {
+		if s.ID() != "" {
+			all = append(all, s.ID())
+		}
+	}
+	return append(all, point)
 }
 
 // CheckDistinct refuses a site whose database is a copy of another's under the

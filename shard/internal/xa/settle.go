@@ -53,12 +53,15 @@ func (c *Coordinator) finishIfCommitted(ctx context.Context, site *Site, conn di
 	bounded, cancel := context.WithTimeout(ctx, c.topology.Timeout)
 	defer cancel()
 	points := c.Sites.points(branch.Transaction)
-	if onlyHome && len(points) > 1 && c.Sites.has(points[1]) {
-		points = points[:1] // had it used home, home would have decided
-	}
 	committed, err := c.Sites.decisionIn(bounded, points, branch.Transaction, false)
+	if err != nil && onlyHome && len(points) == 2 && points[0] == c.Sites[0].ID() && c.Sites.has(points[1]) {
+		// Its shard is down, and that must not stop the checkouts. Had it used home, home would have decided.
+		again, cancel := context.WithTimeout(ctx, c.topology.Timeout)
+		defer cancel()
+		committed, err = c.Sites.decisionIn(again, points[:1], branch.Transaction, false)
+	}
 	if committed {
-		err = site.finish(bounded, branch, true)
+		err = site.finish(ctx, branch, true)
 	}
 	if err == nil || errors.Is(err, ErrUndecided) || ctx.Err() != nil {
 		return ctx.Err()
