@@ -161,3 +161,17 @@ func TestACycleThroughAFullPoolEnds(t *testing.T) {
 	require.ErrorIs(t, stockFirst.Exec(pay(1, 1)).Error, shard.ErrUnavailable)
 	require.NoError(t, errors.Join(stockFirst.Rollback().Error, <-others[0], <-others[1]))
 }
+
+func TestACycleThroughAStatementPreparedByHandEnds(t *testing.T) {
+	t.Parallel()
+	s := planShop(t).withShortLimit().start()
+	other, byHand := s.begin(s.db, take(1)), s.begin(s.db)
+	stmt, err := byHand.Statement.ConnPool.PrepareContext(t.Context(), take(1))
+	require.NoError(t, err)
+	defer stmt.Close()
+	s.exec(byHand, pay(1, 1))
+	victim := later(func() error { return other.Exec(pay(1, 1)).Error })
+	_, err = stmt.ExecContext(t.Context())
+	require.NoError(t, errors.Join(err, byHand.Commit().Error))
+	require.ErrorIs(t, <-victim, shard.ErrDeadlock)
+}

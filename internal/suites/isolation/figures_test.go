@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 )
 
@@ -73,14 +74,17 @@ func TestASumShowsEachTransferWhole(t *testing.T) {
 			"streamed": alone("SELECT SUM(cents) OVER () FROM balances", shard.Stream),
 			"of two fetches": alone("SELECT (SELECT SUM(cents) FROM balances WHERE user_id < 9) + " +
 				"(SELECT SUM(cents) FROM balances WHERE user_id >= 9)"),
-			"with home":            alone(total + " JOIN products ON products.id = 1"),
+			"with home": alone(total + " JOIN products ON products.id = 1"),
+			"after a write, under READ COMMITTED": func() int64 {
+				tx := s.scatter().Begin(&sql.TxOptions{Isolation: sql.LevelReadCommitted})
+				defer tx.Rollback()
+				require.NoError(s, tx.Create(&Order{UserID: 1}).Error)
+				return s.number(tx, total)
+			},
 			"read-only":            inTx(readOnly),
 			"in a transaction":     inTx(nil),
 			"under READ COMMITTED": inTx(&sql.TxOptions{Isolation: sql.LevelReadCommitted}),
 		} {
-			if name == "under READ COMMITTED" && s.cfg.Shards[0].Pool.MaxOpen > 0 {
-				continue // it may be refused there
-			}
 			for range 8 {
 				require.EqualValues(s, users*opening, sum(), name)
 			}
@@ -202,6 +206,14 @@ func TestWithoutAtomicCommitSnapshotsAreTakenTogether(t *testing.T) {
 	require.EqualValues(t, 2*opening, s.number(tx, "SELECT stock FROM products WHERE id = 1")+s.number(tx, total+" WHERE user_id = 2"))
 	require.ErrorIs(t, tx.Exec(take(1)).Error, mysqlError(1792))
 
+	for _, first := range []string{"SAVEPOINT nested", take(2)} {
+		stock, tx := s.number(s.db, "SELECT stock FROM products WHERE id = 1"),
+			s.begin(s.under(shard.Consistent), first, total+" WHERE user_id = 1")
+		s.exec(s.db, take(1))
+		require.Equal(t, stock, s.number(tx, "SELECT stock FROM products WHERE id = 1"), first)
+		tx.Rollback()
+	}
+
 	// Shards in one database can share a transaction.
 	s.traffic(s.db, func(*rand.Rand) []string { return []string{pay(1, 7), pay(3, -7)} })
 	for range 40 {
@@ -272,4 +284,57 @@ func TestMarksAreSweptAway(t *testing.T) {
 		require.NoError(t, inOne(s.db, pay(1, 1), pay(2, -1)))
 	}
 	s.eventually(func() bool { return s.number(s.bare[2], "SELECT COUNT(*) FROM shardgene_decisions") < 10 }, "marks pile up")
+}
+
+func TestReadersMayTakeEveryConnectionOfTheApplicationsPools(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	s.traffic(s.db, transfer)
+	db, _ := s.withOwnPools(3).instance()
+	db = db.WithContext(shard.Scatter(t.Context()))
+	sums := make([]int64, 16)
+	require.NoError(t, errors.Join(atOnce(len(sums), func(i int) error {
+		sum := func(db *gorm.DB) error { return db.Raw(total).Scan(&sums[i]).Error }
+		if i%2 == 0 {
+			return sum(db)
+		}
+		return db.Transaction(sum, readOnly)
+	})...))
+	require.Equal(t, slices.Repeat([]int64{users * opening}, len(sums)), sums)
+
+	single, _ := s.withOwnPools(1).instance()
+	require.NoError(t, single.Transaction(func(tx *gorm.DB) error { return execAll(tx, "SELECT * FROM products") }, readOnly))
+	err := single.WithContext(shard.Scatter(t.Context())).Transaction(func(tx *gorm.DB) error { return execAll(tx, total) }, readOnly)
+	require.ErrorIs(t, err, shard.ErrUnavailable)
+}
+
+// oldShop has the old numbers 101 to 103, of the users 1 to 3.
+func oldShop(t *testing.T) *shop {
+	s := planShop(t)
+	s.cfg.OldBelow = 1_000_000
+	s.start()
+	for user := range int64(3) {
+		require.NoError(t, s.db.Create(&Order{OrderNo: orderno.ID(101 + user), UserID: 1 + user}).Error)
+	}
+	return s
+}
+
+func TestTheSearchForAnOldNumberTearsNoSum(t *testing.T) {
+	t.Parallel()
+	s := oldShop(t)
+	const write, search = "UPDATE orders SET worker = 1 WHERE user_id = 1", "SELECT * FROM orders WHERE order_no = 102"
+	tx := s.begin(s.scatter(), write, search)
+	require.NoError(t, inOne(s.db, pay(1, 7), pay(3, -7)))
+	require.ErrorIs(t, tx.Exec(total+" WHERE user_id IN (1, 3)").Error, shard.ErrCannotMerge)
+	tx.Rollback()
+
+	second, _ := s.instance()
+	tx = s.begin(second.WithContext(shard.Consistent(shard.Scatter(t.Context()))), write)
+	reached, release := s.holdAt(home, "SET @shardgene_wait")
+	searched := later(func() error { return tx.Exec(search).Error })
+	<-reached
+	require.NoError(t, inOne(s.db, pay(5, 7), pay(2, -7)))
+	release()
+	require.NoError(t, <-searched)
+	require.EqualValues(t, users*opening, s.number(tx, total))
 }

@@ -177,3 +177,33 @@ func TestALockProtectsReadsAlsoWhereHomeWasABranch(t *testing.T) {
 	release()
 	require.NoError(t, <-done)
 }
+
+func TestNoQueryOfThePluginFixesASnapshotBeforeALock(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	s.due(12)
+	for _, lock := range []string{
+		"SELECT * FROM orders WHERE user_id IN (1, 4) ORDER BY status FOR UPDATE",
+		"SELECT * FROM orders ORDER BY status, product_id LIMIT 5 FOR UPDATE",
+		"UPDATE orders SET worker = worker + 1 ORDER BY status, product_id LIMIT 5",
+		"SELECT * FROM orders WHERE user_id = 1 FOR UPDATE OF orders",
+		"INSERT INTO balances VALUES (101, 0)",
+	} {
+		for _, db := range []*gorm.DB{s.scatter(), s.under(shard.Consistent)} {
+			tx := s.begin(db, lock)
+			// Whatever commits before its first plain read must show.
+			s.exec(s.db, pay(4, 1))
+			require.Equal(t, s.number(s.db, total+" WHERE user_id = 4"), s.number(tx, total+" WHERE user_id = 4"), lock)
+			tx.Rollback()
+		}
+	}
+}
+
+func TestALockProtectsReadsThroughAChainOfHolders(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	defer s.halfTransferred()()
+	require.NoError(t, inOne(s.db, "SELECT * FROM balances WHERE user_id = 1 FOR UPDATE", take(1)))
+	tx := s.begin(s.db, take(1))
+	require.EqualValues(t, opening+7, s.number(tx, total+" WHERE user_id = 2"))
+}

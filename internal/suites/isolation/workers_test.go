@@ -218,3 +218,73 @@ func TestAWorkerWithoutASecondConnectionStillGetsItsRows(t *testing.T) {
 	require.Equal(t, all[:3], s.numbers(tx, oldestDue+"LIMIT 3 FOR UPDATE"))
 	require.NoError(t, tx.Commit().Error)
 }
+
+func TestALimitSeesTheOldNumbersOfItsOwnTransaction(t *testing.T) {
+	t.Parallel()
+	s := oldShop(t)
+	const firstTwo = " WHERE order_no IN (100, 101, 102, 103) ORDER BY order_no LIMIT 2 "
+	tx := s.begin(s.scatter(), "INSERT INTO orders (order_no, user_id) VALUES (100, 4)", "UPDATE orders SET worker = 1"+firstTwo)
+	require.Equal(t, []int64{100, 101}, s.numbers(tx, "SELECT order_no FROM orders WHERE worker = 1 ORDER BY order_no"))
+	require.Equal(t, []int64{100, 101}, s.numbers(tx, "SELECT order_no FROM orders"+firstTwo+"FOR UPDATE SKIP LOCKED"))
+}
+
+func TestLimitsOfOtherShapesLockTheRightRows(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	for _, db := range s.bare[:shards] {
+		s.exec(db, "ALTER TABLE orders ADD FULLTEXT (status)")
+	}
+	all := s.due(2 * users)
+	check := func(query string, want ...int64) {
+		tx := s.begin(s.scatter())
+		defer tx.Rollback()
+		require.Equal(t, want, s.numbers(tx, query), query)
+	}
+	const page = " ORDER BY product_id LIMIT 2 FOR UPDATE"
+	check("SELECT order_no FROM orders WHERE MATCH (status) AGAINST ('+due' IN BOOLEAN MODE)"+page, all[:2]...)
+	check("SELECT order_no FROM orders o WHERE EXISTS (SELECT 1 FROM balances b WHERE b.user_id = o.user_id FOR UPDATE)"+page, all[:2]...)
+
+	tx := s.begin(s.scatter())
+	var last []Order
+	require.NoError(t, tx.Raw("SELECT order_no, 1 AS k FROM orders ORDER BY k, product_id DESC LIMIT 1 FOR UPDATE").Scan(&last).Error)
+	require.EqualValues(t, all[len(all)-1], last[0].OrderNo)
+	require.ErrorIs(t, tx.Exec("SELECT (SELECT MAX(worker) FROM orders) LIMIT 1 FOR UPDATE").Error, shard.ErrCannotMerge)
+	tx.Rollback()
+
+	holder := s.begin(s.db, pay(8, 1)) // the owner of the second order
+	check("SELECT order_no FROM balances JOIN orders USING (user_id)"+page+" SKIP LOCKED", all[0], all[2])
+	holder.Rollback()
+
+	s.exec(s.bare[1], "ALTER TABLE orders DROP PRIMARY KEY")
+	check("SELECT order_no FROM orders"+page, all[:2]...)
+}
+
+func TestALimitDoesNotQueueBehindDDLThatWaitsForIt(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	s.due(12)
+	tx := s.begin(s.scatter(), "UPDATE orders SET worker = 1 WHERE user_id = 1")
+	altered := later(func() error { return s.bare[1].Exec("ALTER TABLE orders ADD COLUMN extra INT").Error })
+	s.eventually(func() bool {
+		return s.number(s.bare[1], "SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE '%metadata%'") > 0
+	}, "the ALTER waits")
+	require.EqualValues(t, 3, tx.Exec("UPDATE orders SET worker = 2 ORDER BY order_no LIMIT 3").RowsAffected)
+	require.NoError(t, errors.Join(tx.Commit().Error, <-altered))
+}
+
+func TestAPageOfOwnChangesWaitsForARowThatMayComeBack(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	all := s.due(8)
+	set := func(i int, to string) string {
+		return fmt.Sprint("UPDATE orders SET ", to, " WHERE order_no = ", all[i])
+	}
+	s.exec(s.scatter(), "UPDATE orders SET worker = 1 WHERE product_id > 0")
+	holder, tx := s.begin(s.db, set(0, "worker = 1")), s.begin(s.scatter(), set(4, "worker = 0"))
+	s.onQuery(func(_ int, statement string) {
+		if strings.Contains(statement, "FORCE INDEX (PRIMARY)") && strings.Contains(statement, "orders") {
+			holder.Statement.ConnPool.(gorm.TxCommitter).Rollback() //nolint:errcheck // only the first call counts
+		}
+	})
+	require.Equal(t, all[:1], s.numbers(tx, oldestDue+"LIMIT 1 FOR UPDATE"))
+}

@@ -2,6 +2,7 @@ package deadlock
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"hash/crc32"
 	"regexp"
@@ -42,6 +43,16 @@ func tagOf(w *watch) string {
 		}
 	}
 	return tagStart + strings.Join(words, " ") + " */ "
+}
+
+// TagByHand returns the tag for a statement that the application will run unseen, in a transaction that may hold locks
+// in the others by then. No instance can end that wait, so another member of its cycle must give way.
+func TagByHand(others []*pool.Database) string {
+	w := &watch{id: rand.Text(), Wait: Wait{Patient: true}}
+	for _, db := range others {
+		w.Held = append(w.Held, Held{DB: db, Locks: true})
+	}
+	return tagOf(w)
 }
 
 func (d *Detector) ask(ctx context.Context, db *pool.Database, queries func(context.Context, dialect.Conn) error) error {

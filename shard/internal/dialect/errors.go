@@ -22,6 +22,7 @@ const (
 	hostBlocked            = 1129
 	tableDenied            = 1142
 	noSuchTable            = 1146
+	noSuchIndex            = 1176
 	tooManyUserConnections = 1203
 	lockWaitTimeout        = 1205
 	deadlock               = 1213
@@ -97,6 +98,9 @@ func TooManyConnections(err error) bool {
 
 // TooManyStatements reports whether the server has reached max_prepared_stmt_count.
 func TooManyStatements(err error) bool { return hasNumber(err, tooManyStatements) }
+
+// NoSuchIndex reports whether an index hint names an index that its table lacks.
+func NoSuchIndex(err error) bool { return hasNumber(err, noSuchIndex) }
 
 // NoSuchTable reports whether the database lacks a table.
 func NoSuchTable(err error) bool {

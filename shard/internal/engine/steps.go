@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,6 +22,10 @@ import (
 
 // This file has the engine's one recursion. Package pushdown takes a statement apart, and calls
 // back here for each step. A step is itself a statement, and goes through the whole pipeline.
+
+// candidatesTimeout limits a read beside a transaction. It may queue behind DDL that waits for that transaction, which
+// is a deadlock that the server cannot see.
+const candidatesTimeout = 2 * time.Second
 
 // steps is the pushdown.Databases of one statement.
 type steps struct {
@@ -169,11 +174,18 @@ func (s *steps) take(step pushdown.Step, want send.Shape) (Outcome, error) {
 	session := s.session
 	session.Step = s.stepOf(step, s.first)
 	session.Prepared = false // their texts would crowd the caller's out of the cache
+	ctx := s.ctx
 	if step.Sees != pushdown.Own {
 		session.Tx, session.Beside, session.Dirty = nil, session.Tx, step.Sees == pushdown.Uncommitted
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, candidatesTimeout, pushdown.ErrLockAsIs)
+		defer cancel()
 	}
 	st := s.engine.newStatement(&session, step.Statement, want)
-	out, err := s.engine.run(s.ctx, st)
+	out, err := s.engine.run(ctx, st)
+	if err != nil && errors.Is(context.Cause(ctx), pushdown.ErrLockAsIs) {
+		err = pushdown.ErrLockAsIs
+	}
 	s.add(step, &st.record)
 	return out, err
 }

@@ -12,15 +12,13 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/send"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
 // The legs of a read reach their shards at different times, and a transaction commits in its databases at different
 // times. So a sum could count one half of a transfer. There are two remedies. The cheap one checks around the read that no
 // transfer was under way. The other runs the read on snapshots that were taken together.
-
-// wholeTries limits the reads of a transaction that has no snapshots, and cannot be served from outside.
-const wholeTries = 3
 
 // mustBeWhole reports whether an admitted statement needs readWhole. A step is covered by its statement.
 func (st *statement) mustBeWhole(ctx context.Context) bool {
@@ -98,8 +96,9 @@ func (e *Engine) readWholeOn(ctx context.Context, st *statement, dbs []*pool.Dat
 		return e.execute(ctx, st, s)
 	case s.Tx != nil && e.mustStayInside(s.Tx, r, dbs):
 		out, err = read(s)
-		for try := 1; errors.Is(err, errTorn) && try < wholeTries && r.Plan.PlainRead(); try++ {
-			out, err = read(s)
+		if (errors.Is(err, errTorn) || errors.Is(err, topology.ErrNoSpare)) && r.Plan.PlainRead() {
+			st.route = r
+			out, err = e.readDuringPause(ctx, st, dbs)
 		}
 		if errors.Is(err, errTorn) {
 			return st.refuse(tornBy(r, "was committing during the read"))
@@ -146,6 +145,17 @@ func (e *Engine) readAndCheck(ctx context.Context, st *statement, s *send.Sessio
 		return Outcome{}, cmp.Or(err, errTorn)
 	}
 	return out, nil
+}
+
+// readDuringPause runs the whole read during a pause, for a transaction whose statements each take new snapshots. It
+// returns errTorn if the read outlasts the pause.
+func (e *Engine) readDuringPause(ctx context.Context, st *statement, dbs []*pool.Database) (out Outcome, err error) {
+	missed, stopped := e.Coordinator.Paused(ctx, dbs, false, func() { out, err = e.executeToEnd(ctx, st, st.session) })
+	if err == nil && (stopped != nil || len(missed) > 0) {
+		out.discard()
+		return Outcome{}, cmp.Or(stopped, errTorn)
+	}
+	return out, err
 }
 
 // readPaused runs the read on snapshots that are taken during a pause.

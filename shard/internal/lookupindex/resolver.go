@@ -73,8 +73,8 @@ func (r Resolver) sources(inside bool) (all []source) {
 	if r.Indexes == nil {
 		return []source{application(r.FindOld)}
 	}
-	if r.Session.Tx != nil && !inside {
-		all = append(all, transaction(r.Session.Tx))
+	if tx := cmp.Or(r.Session.Tx, r.Session.Beside); tx != nil && !inside {
+		all = append(all, transaction(tx))
 	}
 	return append(all, application(r.FindOld), indexOrShards(r.Indexes, r.Session, inside))
 }

@@ -75,7 +75,7 @@ func (w *Write) futureRecord(ctx context.Context, column *table.Column) (*catalo
 	}
 	s := w.Legs[0].Shard
 	var found dialect.Indexable
-	err := w.session.Tx.Ask(s.DB, func(conn dialect.Conn) (err error) {
+	err := w.session.Tx.Inquire(ctx, s.Target(), func(ctx context.Context, conn dialect.Conn) (err error) {
 		found, err = w.Schema.Dialect.Indexable(ctx, conn, column.Table+s.Suffix, column.Name)
 		return err
 	})

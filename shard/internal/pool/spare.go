@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"sync/atomic"
+	"time"
 )
 
 // ErrReadOnly reports a server that takes no writes, such as a replica or a demoted primary.
@@ -37,9 +38,20 @@ func (s *Set) WithSpare(ctx context.Context, db *Database, queries func(Conn) er
 	return db.onSpare(bound, own, func(conn *sql.Conn) error { return queries(db.Watch(conn)) })
 }
 
-// onSpare takes a connection of own, or if that is nil, of the application's pool.
-func (d *Database) onSpare(ctx context.Context, own *sql.DB, do func(*sql.Conn) error) (err error) {
-	var conn *sql.Conn
+func (d *Database) onSpare(ctx context.Context, own *sql.DB, do func(*sql.Conn) error) error {
+	conn, done, err := d.takeSpare(ctx, own)
+	if err != nil {
+		return err
+	}
+	if err = do(conn); errors.Is(err, ErrReadOnly) {
+		Discard(conn)
+	}
+	done(err)
+	return err
+}
+
+// takeSpare returns the connection, and the function that takes it back with the outcome of its use.
+func (d *Database) takeSpare(ctx context.Context, own *sql.DB) (conn *sql.Conn, done func(error), err error) {
 	keep := false
 	if own == nil {
 		// A pool without a limit always has room, and one with a single connection can spare none.
@@ -49,27 +61,50 @@ func (d *Database) onSpare(ctx context.Context, own *sql.DB, do func(*sql.Conn) 
 	if keep {
 		select {
 		case conn = <-d.reserve.turn:
-			defer func() {
-				d.reserve.held.Store(conn != nil)
-				d.reserve.turn <- conn
-			}()
 		case <-ctx.Done():
-			return ctx.Err()
+			return nil, nil, ctx.Err()
+		}
+	}
+	done = func(err error) {
+		if conn != nil && (!keep || (err != nil && conn.PingContext(ctx) != nil)) {
+			_ = conn.Close()
+			conn = nil
+		}
+		if keep {
+			d.reserve.held.Store(conn != nil)
+			d.reserve.turn <- conn
 		}
 	}
 	if conn == nil {
 		if conn, err = own.Conn(ctx); err != nil {
-			return err
+			done(err)
+			return nil, nil, err
 		}
 	}
-	if err = do(conn); errors.Is(err, ErrReadOnly) {
-		Discard(conn)
+	return conn, done, nil
+}
+
+// poolWait is how long Borrow waits for the application's pool before it takes the reserve, which others need too.
+const poolWait = 20 * time.Millisecond
+
+// Borrow returns a connection for work that the holders of all the main pool's connections may be waiting for. done takes
+// it back, with the outcome of its use.
+func (s *Set) Borrow(ctx context.Context, db *Database) (conn *sql.Conn, done func(error), err error) {
+	side, wait := s.Side(db), ctx
+	mayFill := side == db && db.Limited()
+	if mayFill {
+		var cancel context.CancelFunc
+		wait, cancel = context.WithTimeout(ctx, poolWait)
+		defer cancel()
 	}
-	if !keep || (err != nil && conn.PingContext(ctx) != nil) {
-		_ = conn.Close()
-		conn = nil
+	conn, err = side.Connect(wait)
+	switch {
+	case err == nil || !mayFill:
+		return conn, func(error) { _ = conn.Close() }, err
+	case db.SQL.Stats().MaxOpenConnections == 1:
+		return nil, nil, errors.New("its pool has a single connection; raise the limit")
 	}
-	return err
+	return db.takeSpare(ctx, nil)
 }
 
 // Discard closes a connection instead of returning it to its pool. The server then drops its settings and its locks.

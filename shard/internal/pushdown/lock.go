@@ -51,11 +51,10 @@ type candidate = []driver.Value
 // Lock answers a read whose plan is LocksPage, and locks only the rows that it takes.
 func Lock(job Job, locks Locks) (result rows.Result, err error) {
 	l := &locker{planner: &planner{Job: job, Outline: job.Schema.Plans().Outline(job.Plan), dialect: job.Schema.Dialect}, Locks: locks}
-	s := l.Top
-	source := s.Sources[0]
-	if source.Table == nil || source.Nullable || l.Volatile(s.Span) || l.Has(source.Span, "PARTITION") || l.Plan.Merge == nil {
+	if !l.hasCandidates() {
 		return result, ErrLockAsIs
 	}
+	s, source := l.Top, l.Top.Sources[0]
 	for _, c := range identity(source.Table) {
 		l.names = append(l.names, columnOf(source, c.Name))
 	}
@@ -70,8 +69,24 @@ func Lock(job Job, locks Locks) (result rows.Result, err error) {
 	} else {
 		result, err = l.waiting()
 	}
+	if dialect.NoSuchIndex(err) {
+		err = ErrLockAsIs // only the model has a primary key
+	}
 	result.Rows = page.Cut(result.Rows)
 	return result, err
+}
+
+// hasCandidates reports whether a second connection can find the page, and the first table's primary key can fetch it.
+func (l *locker) hasCandidates() bool {
+	s := l.Top
+	if s == nil || len(s.Sources) == 0 || l.Plan.Merge == nil || l.Volatile(s.Span) || l.Has(s.Span, "MATCH") {
+		return false
+	}
+	first := s.Sources[0]
+	locksInside := slices.ContainsFunc(l.Selects, func(inner *sqlplan.Select) bool { return inner != s && !inner.Lock.Empty() })
+	// With several rows for one candidate, a later one would take the place of a row that is skipped.
+	multiplies := slices.ContainsFunc(s.Sources[1:], func(other *sqlplan.Source) bool { return other.DeterminedBy == nil })
+	return first.Table != nil && !first.Nullable && !l.Has(first.Span, "PARTITION") && !locksInside && (!multiplies || !l.Has(s.Lock, "SKIP"))
 }
 
 // candidates reads the first n.
@@ -196,6 +211,14 @@ func (l *locker) withDisputed(first []candidate) ([]candidate, error) {
 			last = i
 		}
 	}
-	disputed := slices.DeleteFunc(committed[:last+1], func(c candidate) bool { return keys[keyOf(c)] })
+	disputed := slices.Clone(committed[:last+1])
+	if err == nil && (last < 0 || keyOf(committed[last]) != keyOf(first[len(first)-1])) {
+		// The page ends with a row of the transaction's own, whose place among the committed ones is not known.
+		var changed []candidate
+		changed, err = l.candidates(l.want+2*ownChanges, Uncommitted)
+		matching := keysOf(changed)
+		disputed = append(disputed, slices.DeleteFunc(committed[last+1:], func(c candidate) bool { return matching[keyOf(c)] })...)
+	}
+	disputed = slices.DeleteFunc(disputed, func(c candidate) bool { return keys[keyOf(c)] })
 	return slices.Concat(first, disputed[:min(len(disputed), l.most-len(first))]), err
 }

@@ -118,6 +118,8 @@ func (p *planner) writeOrder() (text, error) {
 			return text{}, p.refuse("its LIMIT depends on the select list, in "+p.quote(key.Span), "sort by the table's own columns")
 		}
 	}
+	// A selected constant sorts nothing, and as a key it would be taken for a position.
+	keys = slices.DeleteFunc(keys, func(key sqlplan.SortTerm) bool { return len(p.NamesIn(key.Span)) == 0 && !p.Volatile(key.Span) })
 	return clause("ORDER BY", ", ", p.orderBy(keys)), nil
 }
 

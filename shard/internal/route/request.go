@@ -62,7 +62,7 @@ func (r *Request) Begin(ctx context.Context, s *placement.Schema, caller Caller,
 	}
 	r.Args = placement.Retype(r.Plan, r.Args)
 	if step := caller.Step; step != nil && step.Probe != nil {
-		r.Kind, r.Legs, r.settled = Empty, append(r.Legs, Leg{Shard: step.Probe}), true
+		r.Kind, r.Legs, r.Probe, r.settled = Empty, append(r.Legs, Leg{Shard: step.Probe}), true, true
 		return nil
 	}
 	r.Apart = caller.Step != nil && caller.Step.Apart

@@ -60,11 +60,21 @@ func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target,
 	return e.onDatabase(to.Name, err)
 }
 
+// inquire is aside for queries that any connection can answer. If the plan only locks or writes, they leave the
+// transaction's snapshot to its first plain read.
+func (e *Sender) inquire(ctx context.Context, s *Session, to pool.Target,
+	serves *sqlplan.Plan, queries func(context.Context, dialect.Conn) error) error {
+	if s.Tx == nil || serves.ReadsSnapshot() || !e.Schema.Dialect.RowLocks {
+		return e.aside(ctx, s, to, serves, queries)
+	}
+	return e.onDatabase(to.Name, s.Tx.Inquire(ctx, to, queries))
+}
+
 // Describe asks a database for its settings and the columns of some tables, on behalf of a statement in steps.
 func (e *Sender) Describe(ctx context.Context, s *Session, plan *sqlplan.Plan,
 	to pool.Target, suffix string, tables []string) (d pushdown.Description, err error) {
 	d = pushdown.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
-	err = e.aside(ctx, s, to, plan, func(ctx context.Context, conn dialect.Conn) (err error) {
+	err = e.inquire(ctx, s, to, plan, func(ctx context.Context, conn dialect.Conn) (err error) {
 		d.Session, err = e.Schema.Dialect.Session(ctx, conn)
 		for i := 0; i < len(tables) && err == nil; i++ {
 			d.Tables[tables[i]], err = e.Schema.Dialect.Fields(ctx, conn, tables[i]+suffix)
@@ -86,7 +96,11 @@ func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
 	if size > dialect.MaxShipped {
 		return result, tooManyBytes(plan.Table.Name)
 	}
-	err = e.aside(ctx, s, to, plan, func(ctx context.Context, conn dialect.Conn) (err error) {
+	run := e.inquire
+	if plan.HomeTable != "" || plan.Calls || plan.UsesConnection() {
+		run = e.aside
+	}
+	err = run(ctx, s, to, plan, func(ctx context.Context, conn dialect.Conn) (err error) {
 		if err := e.prove(ctx, plan, conn, finish.On); err != nil {
 			return err
 		}

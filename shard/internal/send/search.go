@@ -34,6 +34,11 @@ type Search struct {
 // Search asks the owners of all genes. tx may be nil.
 func (e *Sender) Search(ctx context.Context, tx *txn.Tx, search Search) error {
 	plan := e.Schema.Plans().Plan(search.SQL)
+	if tx != nil && search.Lock == "" {
+		if err := tx.TakeMoment(ctx); err != nil {
+			return err
+		}
+	}
 	for retries := 0; ; retries++ {
 		began := e.Observer.Start()
 		legs, err := e.searchOnce(ctx, tx, plan, search)
@@ -113,7 +118,7 @@ func (e *Sender) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l *r
 	locks := search.Lock != "" && e.Schema.Dialect.RowLocks
 	switch {
 	case !locks:
-		err = tx.Ask(db, func(conn dialect.Conn) error { return read(ctx, conn) })
+		err = tx.Read(db, func(conn dialect.Conn) error { return read(ctx, conn) })
 	case !search.Inside && db.Beside(ctx, func(ctx context.Context, conn dialect.Conn) { err = outside(ctx, conn) }):
 		return err
 	default:

@@ -87,7 +87,9 @@ func poolOf(s *Session, db *pool.Database) dialect.Conn {
 // Prepare prepares an admitted statement without a sharded table, for a caller who runs it by hand.
 func (e *Sender) Prepare(ctx context.Context, s *Session, r *route.Route) (_ *sql.Stmt, err error) {
 	var conn pool.Conn
+	query := r.Plan.SQL
 	if s.Tx != nil {
+		query = s.Tx.TagByHand(r) + query
 		conn, err = s.Tx.JoinByHand(ctx, r)
 	} else {
 		conn, err = e.pool(ctx, s, r.Base, false)
@@ -96,7 +98,7 @@ func (e *Sender) Prepare(ctx context.Context, s *Session, r *route.Route) (_ *sq
 		return nil, err
 	}
 	e.noteWrite(ctx, s, r)
-	return conn.PrepareContext(ctx, r.Plan.SQL)
+	return conn.PrepareContext(ctx, query)
 }
 
 // Bind makes a statement that was prepared at home part of the session's transaction. Its text is not known, so it counts as a write.

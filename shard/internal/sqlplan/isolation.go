@@ -1,5 +1,7 @@
 package sqlplan
 
+import "slices"
+
 // noteIsolation records how the statement meets other transactions' changes.
 func (p *parser) noteIsolation() {
 	plan, top := p.plan, p.top
@@ -13,8 +15,14 @@ func (p *parser) noteIsolation() {
 			}
 		}
 	}
+	plan.LocksAll = plan.Kind == Read && plan.Problem == "" && plan.Locks && !slices.ContainsFunc(p.blocks, p.readsUnlocked)
 	if plan.Kind == Read && plan.Problem == "" && top != nil && (top.has("FOR") || top.has("LOCK")) {
-		plan.LocksAll = len(p.blocks) == 1 && !p.has(top.clauses["FOR"], "OF")
 		plan.LocksPage = top.has("LIMIT") && !top.groupsRows() && !top.distinct && !top.windowed && !top.has("HAVING")
 	}
+}
+
+// readsUnlocked reports whether the block may read a table without locks.
+func (p *parser) readsUnlocked(b *block) bool {
+	locks := b.has("FOR") || b.has("LOCK")
+	return len(b.refs) > 0 && (!locks || (len(b.refs) > 1 && p.has(b.clauses["FOR"], "OF")))
 }

@@ -223,8 +223,12 @@ func (p *Plan) MayWrite() bool { return p.Kind == Write || p.Calls }
 
 // PlainRead reports whether the statement only reads the application's tables, so that a replica can answer it.
 func (p *Plan) PlainRead() bool {
-	usesConnection := len(p.Recalls)+len(p.Assigns) > 0 || p.SetsInsertID || p.NamedLock || p.AsksID || p.CountsRows
-	return p.Kind == Read && p.Problem == "" && !p.Locks && !p.Calls && !p.Tableless && !p.AsksServer && !usesConnection
+	return p.Kind == Read && p.Problem == "" && !p.Locks && !p.Calls && !p.Tableless && !p.AsksServer && !p.UsesConnection()
+}
+
+// UsesConnection reports whether the statement reads or changes the state of its connection.
+func (p *Plan) UsesConnection() bool {
+	return len(p.Recalls)+len(p.Assigns) > 0 || p.SetsInsertID || p.NamedLock || p.AsksID || p.CountsRows
 }
 
 // ReadsSnapshot reports whether the statement reads a table without locks.

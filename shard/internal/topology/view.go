@@ -21,8 +21,8 @@ type Held interface {
 	Databases() []*pool.Database
 	// Uses reports whether the transaction has a connection to the database, and whether it has written there.
 	Uses(db *pool.Database) (joined, wrote bool)
-	// Ask runs queries on the transaction's connection to the database.
-	Ask(db *pool.Database, queries func(dialect.Conn) error) error
+	// Read runs queries on the transaction's connection to the database.
+	Read(db *pool.Database, queries func(dialect.Conn) error) error
 }
 
 // View is the topology for one caller. Held is nil outside a transaction.
@@ -84,7 +84,7 @@ func (v *View) ask(ctx context.Context, s *Shard, wait func(context.Context) (*O
 		}
 	}
 	// The transaction's snapshot may be stale, so this Ownership is not published.
-	err = v.Held.Ask(s.DB, func(conn dialect.Conn) error {
+	err = v.Held.Read(s.DB, func(conn dialect.Conn) error {
 		r, err := v.read(ctx, s.site, conn)
 		if err == nil {
 			o, err = r.ownership(ctx, s, false)

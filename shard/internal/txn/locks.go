@@ -39,6 +39,14 @@ func (t *Tx) MayDeadlock(r *route.Route) bool {
 	return t.TakesLocks(r) && t.heldOutside(r.Target().DB) != nil
 }
 
+// TagByHand returns what must precede a statement that the caller prepares itself, for the deadlock detectors to see it.
+func (t *Tx) TagByHand(r *route.Route) string {
+	if t.deadlocks == nil || !t.ledger.Atomic || !t.TakesLocks(r) {
+		return ""
+	}
+	return deadlock.TagByHand(slices.DeleteFunc(slices.Clone(t.view.InUse()), r.Base.DB.SameAs))
+}
+
 // heldOutside lists the transaction's locks in other databases, and its connections of limited pools.
 func (t *Tx) heldOutside(db *pool.Database) (held []deadlock.Held) {
 	t.mu.Lock()

@@ -66,18 +66,30 @@ func (t *Tx) enterMoment(ctx context.Context, r *route.Route) error {
 	if !t.moment.wanted {
 		return nil
 	}
-	if !t.moment.tried {
-		t.moment.tried = true
-		dbs := t.moment.within
-		if dbs == nil {
-			dbs = pool.Distinct(append([]*pool.Database{t.view.Home}, t.view.InUse()...)...)
-		}
-		missed, err := t.takeSnapshots(ctx, dbs, true)
-		if t.moment.missed = missed; err != nil {
-			return err
-		}
+	if err := t.takeMomentLocked(ctx); err != nil {
+		return err
 	}
 	return t.checkInMoment(r)
+}
+
+// TakeMoment takes the moment if that is due. It comes before the queries that route a plain read.
+func (t *Tx) TakeMoment(ctx context.Context) error {
+	t.moment.mu.Lock()
+	defer t.moment.mu.Unlock()
+	return t.takeMomentLocked(ctx)
+}
+
+func (t *Tx) takeMomentLocked(ctx context.Context) (err error) {
+	if !t.moment.wanted || t.moment.tried {
+		return nil
+	}
+	t.moment.tried = true
+	dbs := t.moment.within
+	if dbs == nil {
+		dbs = pool.Distinct(append([]*pool.Database{t.view.Home}, t.view.InUse()...)...)
+	}
+	t.moment.missed, err = t.takeSnapshots(ctx, dbs, true)
+	return err
 }
 
 func (t *Tx) checkInMoment(r *route.Route) error {
@@ -136,6 +148,9 @@ func (t *Tx) takeSnapshots(ctx context.Context, dbs []*pool.Database, all bool) 
 	defer t.mu.Unlock()
 	together := &alignment{}
 	for i, p := range joined {
+		if p.taken {
+			errs[i] = fault.Unavailable(p.Name, errors.New("its pool had no second connection, so it was read before the transaction's moment"))
+		}
 		if why := cmp.Or(err, fault.OnShard(p.Name, errs[i]), unpaused[p.DB]); why != nil {
 			missed[p.DB] = why
 		} else {
@@ -172,8 +187,8 @@ func (t *Tx) takeSnapshot(ctx context.Context, p *participant) error {
 	case t.coordinator.On():
 		query = "SELECT 1 FROM shardgene_database"
 	case p.DB != t.view.Home:
-	case !p.unused || len(t.ledger.savepoints) > 0:
-		return nil // the statement below would commit them
+	case t.view.Dialect.RowLocks && (!p.unused || len(t.ledger.savepoints) > 0):
+		query = "SELECT COUNT(*) FROM information_schema.schemata" // the statement below would commit the transaction
 	default:
 		if query = t.view.Dialect.TakeSnapshot; t.ledger.serverRefusesWrites {
 			query += ", READ ONLY"

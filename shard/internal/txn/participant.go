@@ -250,7 +250,11 @@ func (t *Tx) Owns(ctx context.Context, l *route.Leg, lock bool) (owns bool, err 
 	if _, err := t.Join(ctx, l.Shard.Target()); err != nil {
 		return false, err
 	}
-	err = t.Ask(l.Shard.DB, func(conn dialect.Conn) (err error) {
+	ask := t.Read
+	if lock {
+		ask = t.Ask
+	}
+	err = ask(l.Shard.DB, func(conn dialect.Conn) (err error) {
 		owns, err = l.Shard.Owns(ctx, conn, l.Genes, lock)
 		return err
 	})

@@ -3,12 +3,14 @@ package txn
 import (
 	"context"
 	"database/sql"
+	"errors"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // On one database, whoever gets a lock sees all that its last holder has written. Here that holder's part in another
@@ -16,7 +18,7 @@ import (
 
 // BeforeSending readies the route's databases for an admitted statement.
 func (t *Tx) BeforeSending(ctx context.Context, r *route.Route) error {
-	plain := r.Plan.ReadsSnapshot() && !t.serializable()
+	plain := r.Plan.ReadsSnapshot() && !t.serializable() && !r.Probe
 	if plain {
 		if err := t.enterMoment(ctx, r); err != nil {
 			t.Doom(err)
@@ -43,6 +45,28 @@ func (t *Tx) BeforeSending(ctx context.Context, r *route.Route) error {
 		t.noteRead(to.DB, plain)
 	}
 	return nil
+}
+
+// Read is Ask for queries that read a table without locks, and so fix the database's snapshot.
+func (t *Tx) Read(db *pool.Database, queries func(dialect.Conn) error) error {
+	t.mu.Lock()
+	t.ledger.serving(db).taken = true
+	t.mu.Unlock()
+	return t.Ask(db, queries)
+}
+
+// Inquire runs queries that need nothing of the transaction. It runs them beside it if it can: a snapshot that was fixed
+// now would lack what the holders of its later locks are writing.
+func (t *Tx) Inquire(ctx context.Context, to pool.Target, queries func(context.Context, dialect.Conn) error) error {
+	if t.view.Dialect.RowLocks && !t.ChangedSettings() {
+		if err := t.view.Beside(ctx, to, nil, queries); !errors.Is(err, topology.ErrNoSpare) {
+			return err
+		}
+	}
+	if _, err := t.Join(ctx, to); err != nil {
+		return err
+	}
+	return t.Read(to.DB, func(conn dialect.Conn) error { return queries(ctx, conn) })
 }
 
 func (t *Tx) noteRead(db *pool.Database, plain bool) {

@@ -66,7 +66,8 @@ type pause struct {
 // gate is a pause's connection to one database.
 type gate struct {
 	*Site
-	conn *sql.Conn
+	conn     *sql.Conn
+	giveBack func(error)
 	// err is why the pause does not cover the database. busy is true if a further try may succeed.
 	err  error
 	busy bool
@@ -168,8 +169,8 @@ func (c *Coordinator) connect(gates []*gate) {
 	var all sync.WaitGroup
 	for _, g := range gates {
 		all.Go(func() {
-			conn, err := c.topology.Side(g.db).Connect(ctx)
-			if g.conn, g.err, g.busy = conn, nil, false; err != nil {
+			conn, giveBack, err := c.topology.Borrow(ctx, g.db)
+			if g.conn, g.giveBack, g.err, g.busy = conn, giveBack, nil, false; err != nil {
 				g.err = fault.Unavailable(g.Name, fmt.Errorf("no second connection for a pause of the commits: %w", err))
 			}
 		})
@@ -265,5 +266,5 @@ func (g *gate) reopen() {
 	if g.fail(err); err != nil {
 		pool.Discard(g.conn)
 	}
-	_ = g.conn.Close()
+	g.giveBack(err)
 }
