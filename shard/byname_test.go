@@ -176,7 +176,8 @@ func TestAnUpsertWithoutAModelTakesNoOtherColumnForItsNumber(t *testing.T) {
 		"user_id BIGINT NOT NULL, seat INT, n INT, UNIQUE KEY (user_id, seat))")
 	first, second := map[string]any{"user_id": 1, "seat": 1, "n": 1}, map[string]any{"user_id": 1, "seat": 1, "n": 2}
 	require.NoError(t, w.db.Table("tickets").Create(first).Error)
-	require.NoError(t, w.db.Table("tickets").Clauses(clause.OnConflict{DoUpdates: clause.AssignmentColumns([]string{"n"})}).Create(second).Error)
+	upsert := clause.OnConflict{DoUpdates: clause.AssignmentColumns([]string{"n"})}
+	require.NoError(t, w.db.Table("tickets").Clauses(upsert).Create(second).Error)
 	require.EqualValues(t, first["no"], second["no"])
 }
 

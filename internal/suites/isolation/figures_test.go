@@ -74,13 +74,7 @@ func TestASumShowsEachTransferWhole(t *testing.T) {
 			"streamed": alone("SELECT SUM(cents) OVER () FROM balances", shard.Stream),
 			"of two fetches": alone("SELECT (SELECT SUM(cents) FROM balances WHERE user_id < 9) + " +
 				"(SELECT SUM(cents) FROM balances WHERE user_id >= 9)"),
-			"with home": alone(total + " JOIN products ON products.id = 1"),
-			"after a write, under READ COMMITTED": func() int64 {
-				tx := s.scatter().Begin(&sql.TxOptions{Isolation: sql.LevelReadCommitted})
-				defer tx.Rollback()
-				require.NoError(s, tx.Create(&Order{UserID: 1}).Error)
-				return s.number(tx, total)
-			},
+			"with home":            alone(total + " JOIN products ON products.id = 1"),
 			"read-only":            inTx(readOnly),
 			"in a transaction":     inTx(nil),
 			"under READ COMMITTED": inTx(&sql.TxOptions{Isolation: sql.LevelReadCommitted}),
@@ -337,4 +331,24 @@ func TestTheSearchForAnOldNumberTearsNoSum(t *testing.T) {
 	release()
 	require.NoError(t, <-searched)
 	require.EqualValues(t, users*opening, s.number(tx, total))
+}
+
+func TestUnderReadCommittedASumIsWholeOrRefused(t *testing.T) {
+	t.Parallel()
+	eachLayout(t, func(s *shop) {
+		second, _ := s.instance()
+		s.traffic(second, transfer)
+		begin := func() *gorm.DB { return s.scatter().Begin(&sql.TxOptions{Isolation: sql.LevelReadCommitted}) }
+		for range 30 {
+			tx := begin()
+			require.EqualValues(s, users*opening, s.number(tx, total))
+			require.NoError(s, tx.Create(&Order{UserID: 1}).Error)
+			if s.cfg.Shards[0].Suffix == "" {
+				require.EqualValues(s, users*opening, s.number(tx, total))
+			} else {
+				require.ErrorIs(s, tx.Exec(total).Error, shard.ErrCannotMerge)
+			}
+			tx.Rollback()
+		}
+	})
 }

@@ -51,11 +51,13 @@ type trail struct {
 	within        *sqlplan.Genes
 	reached       []route.Leg
 	autoScattered bool
+	// settled is route.Step.Settled.
+	settled bool
 }
 
 // stepOf returns what routing needs to know of a step. first is the shard for probes.
 func (t *trail) stepOf(step pushdown.Step, first *topology.Shard) *route.Step {
-	s := &route.Step{Within: t.within, Apart: step.Mode == pushdown.Apart, Shipped: step.Shipped, Chosen: step.Chosen}
+	s := &route.Step{Within: t.within, Settled: t.settled, Apart: step.Mode == pushdown.Apart, Shipped: step.Shipped, Chosen: step.Chosen}
 	if step.Mode == pushdown.Probe {
 		s.Probe = first
 	}
@@ -138,6 +140,11 @@ func (e *Engine) locksPage(s *send.Session, r *route.Route) bool {
 func (s *steps) lockPage(job pushdown.Job, r *route.Route) (Outcome, error) {
 	s.session.LocksAsIs = true
 	tx := s.session.Tx
+	if s.settled = r.Plan.SkipsLocks; s.settled {
+		if err := tx.BeforeSending(s.ctx, r); err != nil {
+			return Outcome{}, err
+		}
+	}
 	result, err := pushdown.Lock(job, pushdown.Locks{
 		Changed: slices.ContainsFunc(r.Databases(), tx.HasChanged),
 		Try:     func() (func() error, func(), error) { return tx.TryLocks(s.ctx) },

@@ -75,9 +75,11 @@ func (e *Engine) readConsistently(ctx context.Context, st *statement, dbs []*poo
 func (e *Engine) readWholeOn(ctx context.Context, st *statement, dbs []*pool.Database) (out Outcome, err error) {
 	s, r := st.session, st.route
 	spans := e.Coordinator.On() && len(dbs) > 1
-	// Two queries in one database could show half of a transaction there. What a function writes must be undone for a repeat.
-	needsSnapshots := s.Hinted == nil && len(dbs) > 0 &&
-		(len(dbs) < len(r.Legs) || (r.InSteps && r.Plan.ShardedTables() > 1) || (spans && !r.Plan.PlainRead()))
+	// Two queries in one database could show half of a transaction there, which leaves no mark.
+	twice := len(dbs) > 0 && (len(dbs) < len(r.Legs) || (r.InSteps && r.Plan.ShardedTables() > 1))
+	// What a function writes must be undone for a repeat.
+	needsSnapshots := s.Hinted == nil && (twice || (spans && !r.Plan.PlainRead()))
+	hasSnapshots := s.Tx != nil && !slices.ContainsFunc(dbs, func(db *pool.Database) bool { return !s.Tx.Repeatable(db) })
 	read := func(via *send.Session) (Outcome, error) {
 		if st.route = r; !spans {
 			return e.executeToEnd(ctx, st, via)
@@ -87,14 +89,21 @@ func (e *Engine) readWholeOn(ctx context.Context, st *statement, dbs []*pool.Dat
 	switch {
 	case s.Tx == nil && needsSnapshots:
 		out, err = e.inOwnSnapshots(ctx, st, nil, read)
+	case s.Tx != nil && twice && !hasSnapshots && e.Coordinator.On():
+		if e.mustStayInside(s.Tx, r, dbs, (*pool.Database).Full) {
+			return st.refuse(tornBy(r, "may commit between its queries to one database, since this transaction has no snapshot"))
+		}
+		if err = e.Settle(ctx, e.withHome(r, dbs)); err == nil {
+			out, err = e.inOwnSnapshots(ctx, st, nil, read)
+		}
 	case !spans:
 		return e.execute(ctx, st, s)
-	case s.Tx != nil && !slices.ContainsFunc(dbs, func(db *pool.Database) bool { return !s.Tx.Repeatable(db) }):
+	case hasSnapshots:
 		if aligned, err := s.Tx.Align(ctx, dbs); !aligned {
 			return st.refuse(cmp.Or(err, tornBy(r, "has committed since this transaction first read one of them")))
 		}
 		return e.execute(ctx, st, s)
-	case s.Tx != nil && e.mustStayInside(s.Tx, r, dbs):
+	case s.Tx != nil && e.mustStayInside(s.Tx, r, dbs, (*pool.Database).Limited):
 		out, err = read(s)
 		if (errors.Is(err, errTorn) || errors.Is(err, topology.ErrNoSpare)) && r.Plan.PlainRead() {
 			st.route = r
@@ -113,13 +122,17 @@ func (e *Engine) readWholeOn(ctx context.Context, st *statement, dbs []*pool.Dat
 	return out, err
 }
 
-// mustStayInside reports whether a transaction without snapshots cannot have its read repeated on other connections:
-// those would not show its changes, or might not be free.
-func (e *Engine) mustStayInside(tx *txn.Tx, r *route.Route, dbs []*pool.Database) bool {
-	if r.Plan.HomeTable != "" {
-		dbs = append([]*pool.Database{e.Topology.Home}, dbs...)
+func (e *Engine) mustStayInside(tx *txn.Tx, r *route.Route, dbs []*pool.Database, scarce func(*pool.Database) bool) bool {
+	return !r.Plan.PlainRead() || tx.ChangedSettings() ||
+		slices.ContainsFunc(e.withHome(r, dbs), func(db *pool.Database) bool { return tx.HasChanged(db) || scarce(db) })
+}
+
+// withHome adds home if the statement reads a table there.
+func (e *Engine) withHome(r *route.Route, dbs []*pool.Database) []*pool.Database {
+	if r.Plan.HomeTable == "" {
+		return dbs
 	}
-	return !r.Plan.PlainRead() || slices.ContainsFunc(dbs, func(db *pool.Database) bool { return tx.HasChanged(db) || db.Limited() })
+	return append([]*pool.Database{e.Topology.Home}, dbs...)
 }
 
 func tornBy(r *route.Route, when string) error {

@@ -131,13 +131,11 @@ func keysOf(list []candidate) map[string]bool {
 	return keys
 }
 
-// skipping goes on down the list for the rows that SKIP LOCKED has left out.
 func (l *locker) skipping() (result rows.Result, err error) {
 	// held has the candidates of the rounds that got a row. tried has those of all rounds.
 	var held, untried []candidate
-	tried, asked, more := map[string]bool{}, l.want+4, true
+	tried, asked, more, missing := map[string]bool{}, l.want+4, true, l.want
 	for round := range lockRounds {
-		missing := l.want - len(result.Rows)
 		for len(untried) < missing && more {
 			if asked >= l.most && round > 0 {
 				return result, ErrLockAsIs
@@ -150,17 +148,18 @@ func (l *locker) skipping() (result rows.Result, err error) {
 			untried = slices.DeleteFunc(untried, func(c candidate) bool { return tried[keyOf(c)] })
 		}
 		next := untried[:min(missing, len(untried))]
-		if len(next) == 0 && round > 0 {
+		switch {
+		case len(next) == 0 && round > 0 && len(result.Rows) == l.want-missing:
 			return result, nil
+		case len(next) == 0 && round > 0:
+			return l.lock(held) // the rows of several rounds, in one result
+		case len(held)+len(next) > l.most:
+			return result, ErrLockAsIs
 		}
-		if len(held)+len(next) > l.most {
-			break
-		}
-		had := len(result.Rows)
-		if result, err = l.lock(slices.Concat(held, next)); err != nil {
+		if result, err = l.lock(next); err != nil {
 			return result, err
 		}
-		if len(result.Rows) > had {
+		if missing -= len(result.Rows); len(result.Rows) > 0 {
 			held = append(held, next...)
 		}
 		maps.Copy(tried, keysOf(next))

@@ -65,7 +65,9 @@ func (r *Request) Begin(ctx context.Context, s *placement.Schema, caller Caller,
 		r.Kind, r.Legs, r.Probe, r.settled = Empty, append(r.Legs, Leg{Shard: step.Probe}), true, true
 		return nil
 	}
-	r.Apart = caller.Step != nil && caller.Step.Apart
+	if step := caller.Step; step != nil {
+		r.Apart, r.Settled = step.Apart, step.Settled
+	}
 	r.pin, err = r.chosenShard(ctx)
 	return err
 }

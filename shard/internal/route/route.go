@@ -72,8 +72,8 @@ type Route struct {
 	// InSteps is true if package pushdown must take it apart. Each step then gets a route of its
 	// own. It has no legs if only the steps can tell where it goes.
 	InSteps bool
-	// Apart marks a step whose legs' rows are not merged, and Probe one that reads no row.
-	Apart, Probe bool
+	// Apart marks a step whose legs' rows are not merged, and Probe one that reads no row. Settled is as in Step.
+	Apart, Probe, Settled bool
 	// Steps is what its steps inherit, should it run in steps.
 	Steps Steps
 	// Old is what it does with old numbers.

@@ -26,6 +26,8 @@ type Step struct {
 	Within *sqlplan.Genes
 	// Probe, if not nil, is the shard that the step goes to, whatever its conditions.
 	Probe *topology.Shard
+	// Settled is true if the parent has waited for other transactions' commits on the step's behalf.
+	Settled bool
 	// These are as in pushdown.Step.
 	Apart, Shipped bool
 	Chosen         *sqlplan.Statement

@@ -84,7 +84,8 @@ func (t *Topology) addedFormats(ctx context.Context, s *Shard) ([]catalog.TableD
 	defer cancel()
 	shard := t.describe(s, t.Apart(s.DB))
 	var err error
-	if shard.Differences, err = t.Catalog(t.Apart(s.DB)).CompareTables(ctx, s.Name, catalog.Definitions(t.Checker.Schema.Lineage)); err != nil {
+	declared := catalog.Definitions(t.Checker.Schema.Lineage)
+	if shard.Differences, err = t.Catalog(t.Apart(s.DB)).CompareTables(ctx, s.Name, declared); err != nil {
 		return nil, err
 	}
 	if err := t.Checker.Definitions(shard); err != nil {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,7 +26,7 @@ type database struct {
 	pool.Conn
 	name    string
 	failure error
-	log     *[]string
+	log     chan<- string
 }
 
 func (d *database) begin(context.Context, *sql.TxOptions) (pool.Tx, error) { return d, nil }
@@ -33,7 +34,7 @@ func (d *database) Rollback() error                                        { ret
 func (d *database) Commit() error                                          { return d.note("commit", d.failure) }
 
 func (d *database) note(step string, err error) error {
-	*d.log = append(*d.log, step+" "+d.name)
+	d.log <- step + " " + d.name
 	return err
 }
 
@@ -45,10 +46,10 @@ type step struct {
 // commit runs a transaction in which the commit of the named shard fails.
 func commit(t *testing.T, failing string, steps ...step) (string, error) {
 	t.Helper()
-	var log []string
+	log := make(chan string, 16)
 	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), false))
 	for _, s := range shards.All {
-		db := &database{name: s.Name, log: &log}
+		db := &database{name: s.Name, log: log}
 		if s.Name == failing {
 			db.failure = driver.ErrBadConn
 		}
@@ -67,7 +68,14 @@ func commit(t *testing.T, failing string, steps ...step) (string, error) {
 	}
 	err := tx.Commit()
 	require.ErrorIs(t, tx.Rollback(), sql.ErrTxDone)
-	return strings.Join(log, ", "), err
+	var ends []string
+	for len(log) > 0 {
+		ends = append(ends, <-log)
+	}
+	if first := slices.IndexFunc(ends, func(end string) bool { return strings.HasPrefix(end, "rollback") }); first >= 0 {
+		slices.Sort(ends[first:]) // the rollbacks are sent at once
+	}
+	return strings.Join(ends, ", "), err
 }
 
 func TestReadersCommitBeforeTheWriter(t *testing.T) {

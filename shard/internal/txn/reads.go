@@ -28,7 +28,7 @@ func (t *Tx) BeforeSending(ctx context.Context, r *route.Route) error {
 	for to := range r.Targets() {
 		// Below REPEATABLE READ, a write also reads without waiting for the rows' writers.
 		loose := t.coordinator != nil && r.Plan.Kind == sqlplan.Write && !r.Plan.OnlyValues && !t.Repeatable(to.DB)
-		settles := (plain || loose || r.Plan.SkipsLocks) && t.unsettled(to.DB)
+		settles := (plain || loose || (r.Plan.SkipsLocks && !r.Settled)) && t.unsettled(to.DB)
 		if !plain && !settles {
 			continue
 		}
