@@ -208,7 +208,7 @@ func (s *shop) sent(work func()) (fewest []string) {
 		defer mu.Unlock()
 		statements = append(statements, statement)
 	})
-	for try := range 7 {
+	for try := range 30 {
 		mu.Lock()
 		statements = nil
 		mu.Unlock()
