@@ -48,7 +48,7 @@ func (c *cli) complain(message string) {
 func (c *cli) warn(message string) { c.complain("warning: " + message) }
 
 // emit writes one result: as a line of JSON, or by calling text.
-func emit(c *cli, result any, text func()) error {
+func emit[T any](c *cli, result T, text func()) error {
 	if !c.json {
 		text()
 		return nil
@@ -93,8 +93,8 @@ func (c *cli) table(indent string, rows ...[]string) {
 	_ = w.Flush() // run reports a failure to write
 }
 
-func isTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
+func isTerminal[Stream any](stream Stream) bool {
+	file, ok := any(stream).(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/shardgene/shardgene/orderno/segment"
 )
@@ -13,10 +14,31 @@ import (
 // mostCounters bounds those that requests can create, since each takes memory, a row and a series of metrics.
 const mostCounters = 1000
 
+// knownCounters are those that a request may draw on.
+type knownCounters struct {
+	mu    sync.RWMutex
+	byTag map[string]*segment.Counter
+}
+
+func (k *knownCounters) get(tag string) *segment.Counter {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	return k.byTag[tag]
+}
+
+func (k *knownCounters) put(tag string, counter *segment.Counter) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.byTag == nil {
+		k.byTag = map[string]*segment.Counter{}
+	}
+	k.byTag[tag] = counter
+}
+
 // counter asks the stores about a new tag. The library would create its row, and a mistyped tag would then count from 1.
 func (s *Server) counter(ctx context.Context, tag string) (*segment.Counter, error) {
-	if _, known := s.known.Load(tag); known {
-		return s.Counters.Counter(tag)
+	if counter := s.known.get(tag); counter != nil {
+		return counter, nil
 	}
 	if s.Counters == nil {
 		return nil, failure(http.StatusNotFound, "the config has no store for counters; add stores.sql")
@@ -34,7 +56,7 @@ func (s *Server) counter(ctx context.Context, tag string) (*segment.Counter, err
 	}
 	counter, err := s.Counters.Counter(tag)
 	if err == nil {
-		s.known.Store(tag, true)
+		s.known.put(tag, counter)
 	}
 	return counter, err
 }

@@ -15,11 +15,7 @@ type healthReport struct {
 }
 
 // health asks no database. It needs no token, so that a load balancer can call it, and therefore names no server and no counter.
-func (s *Server) health(w http.ResponseWriter, r *http.Request) {
-	if err := s.checkLocal(r); err != nil {
-		writeError(w, err)
-		return
-	}
+func (s *Server) health(w http.ResponseWriter, _ *http.Request) {
 	generator := s.Generator.Stats()
 	report, status := healthReport{"ok", generator.Mode.String(), []string{}}, http.StatusOK
 	if generator.Degraded || generator.Mode == orderno.ModeStopped {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"net/http"
 	"strconv"
 
@@ -10,13 +11,19 @@ import (
 // Leaf answers with the bare digits, and fails with an error status.
 
 // leafSnowflake ignores the key, as Leaf does. That names no owner, so the number has gene 0.
-func (s *Server) leafSnowflake(r *http.Request) (any, error) {
+func (s *Server) leafSnowflake(ctx context.Context, w http.ResponseWriter, _ *http.Request) error {
 	var id [1]orderno.ID
-	err := s.Generator.Fill(r.Context(), 0, 0, id[:])
-	return id[0].String(), err
+	err := s.Generator.Fill(ctx, 0, 0, id[:])
+	if err == nil {
+		writeText(w, id[0].String())
+	}
+	return err
 }
 
-func (s *Server) leafSegment(r *http.Request) (any, error) {
-	ids, err := s.draw(r.Context(), r.PathValue("tag"), 1)
-	return strconv.FormatInt(ids[0], 10), err
+func (s *Server) leafSegment(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
+	ids, err := s.draw(ctx, r.PathValue("tag"), 1)
+	if err == nil {
+		writeText(w, strconv.FormatInt(ids[0], 10))
+	}
+	return err
 }

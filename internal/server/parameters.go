@@ -40,10 +40,13 @@ func readParameters(w http.ResponseWriter, r *http.Request) error {
 		return failure(http.StatusRequestEntityTooLarge,
 			fmt.Sprintf("the body is larger than %d bytes; send only the route's parameters", largestRequest))
 	}
-	if _, own := errors.AsType[*statusError](err); own || err == nil {
+	if _, own := errors.AsType[*statusError](err); own {
 		return err
 	}
-	return badRequest("the parameters cannot be read; send them URL-encoded, or as one JSON object of strings and whole numbers")
+	if err != nil {
+		return badRequest("the parameters cannot be read; send them URL-encoded, or as one JSON object of strings and whole numbers")
+	}
+	return nil
 }
 
 // addJSON reads token by token, since a map would hide a name that is given twice.

@@ -13,17 +13,16 @@ import (
 	"github.com/shardgene/shardgene/shard"
 )
 
-func (s *Server) issue(r *http.Request) (any, error) {
+func (s *Server) issue(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
 	if err := only(r.Form, "user", "like", "count", "tag", "format"); err != nil {
-		return nil, err
+		return err
 	}
 	gene, tag, ownerErr := s.geneAndTag(r.Form)
 	count, countErr := whole(r.Form, "count", 1, largestBatch)
 	format, formatErr := s.formats.Named(cmp.Or(r.Form.Get("format"), numbers.Decimal))
 	if err := cmp.Or(ownerErr, countErr, formatErr); err != nil {
-		return nil, err
+		return err
 	}
-	ctx := r.Context()
 	// The generator itself bounds the wait for one number, which saves the usual request a timer.
 	if count > 1 {
 		var cancel context.CancelFunc
@@ -35,8 +34,11 @@ func (s *Server) issue(r *http.Request) (any, error) {
 	for i := 0; i < count && err == nil; i++ {
 		texts[i], err = format.Text(ids[i])
 	}
-	// Digits and capitals need no escaping.
-	return encodedJSON(`{"numbers":["` + strings.Join(texts, `","`) + `"],"gene":` + strconv.Itoa(gene) + "}\n"), err
+	if err == nil {
+		// Digits and capitals need no escaping.
+		writeAs(w, "application/json", `{"numbers":["`+strings.Join(texts, `","`)+`"],"gene":`+strconv.Itoa(gene)+"}\n")
+	}
+	return err
 }
 
 func (s *Server) geneAndTag(form url.Values) (gene, tag int, err error) {
@@ -65,13 +67,16 @@ func (s *Server) decoded(number string) (numbers.Decoded, error) {
 	return numbers.Decode(s.Generator.Layout(), s.File, id)
 }
 
-func (s *Server) decode(r *http.Request) (any, error) {
+func (s *Server) decode(_ context.Context, w http.ResponseWriter, r *http.Request) error {
 	d, err := s.decoded(r.Form.Get("number"))
-	return d, cmp.Or(only(r.Form, "number"), err)
+	if err = cmp.Or(only(r.Form, "number"), err); err == nil {
+		writeJSON(w, http.StatusOK, d)
+	}
+	return err
 }
 
-func (s *Server) locate(r *http.Request) (any, error) {
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
+func (s *Server) locate(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	l := numbers.Located{Number: strings.ToUpper(r.Form.Get("number")), User: r.Form.Get("user")}
 	var place shard.Place
@@ -91,18 +96,24 @@ func (s *Server) locate(r *http.Request) (any, error) {
 			place, err = s.Cluster.ByNumber(ctx, d.Number)
 		}
 	}
-	return l.At(place, s.File), err
+	if err == nil {
+		writeJSON(w, http.StatusOK, l.At(place, s.File))
+	}
+	return err
 }
 
 type counted struct {
 	IDs []string `json:"ids"`
 }
 
-func (s *Server) count(r *http.Request) (any, error) {
+func (s *Server) count(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
 	count, err := whole(r.Form, "count", 1, largestBatch)
 	if err := cmp.Or(only(r.Form, "count"), err); err != nil {
-		return nil, err
+		return err
 	}
-	ids, err := s.draw(r.Context(), r.PathValue("tag"), count)
-	return counted{decimals(ids)}, err
+	ids, err := s.draw(ctx, r.PathValue("tag"), count)
+	if err == nil {
+		writeJSON(w, http.StatusOK, counted{decimals(ids)})
+	}
+	return err
 }

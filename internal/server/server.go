@@ -14,7 +14,6 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -56,8 +55,7 @@ type Server struct {
 	Config
 	http.ServeMux
 	formats numbers.Formats
-	// known has the tags of the counters that a request may draw on.
-	known sync.Map
+	known   knownCounters
 	// listing is held by the request that asks the stores for their tags.
 	listing chan struct{}
 }
@@ -77,8 +75,17 @@ func New(cfg Config) *Server {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics.New(metrics.Config{Generator: cfg.Generator, Counters: cfg.Counters, Cluster: cfg.Cluster}))
 	scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-	s.route("/metrics", func(*http.Request) (any, error) { return scrape, nil }, writeError)
-	s.HandleFunc("/health", s.health)
+	s.route("/metrics", func(_ context.Context, w http.ResponseWriter, r *http.Request) error {
+		scrape.ServeHTTP(w, r)
+		return nil
+	}, writeError)
+	s.HandleFunc("/health", func(w http.ResponseWriter, r *http.Request) {
+		if err := s.checkLocal(r); err != nil {
+			writeError(w, err)
+			return
+		}
+		s.health(w, r)
+	})
 	s.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		writeError(w, failure(http.StatusNotFound, "there is no such route; shardgene serve --help lists them"))
 	})
@@ -103,39 +110,24 @@ func (s *Server) Run(ctx context.Context, listener net.Listener) error {
 	return errors.Join(server.Shutdown(grace), server.Close())
 }
 
-// handler returns a route's answer: a string for plain text, an encodedJSON, an http.Handler that writes it, or else a
-// value to encode as JSON. After an error the answer is dropped.
-type handler func(*http.Request) (answer any, err error)
-
-// encodedJSON is an answer that is JSON already.
-type encodedJSON string
+// handler writes nothing if it returns an error.
+type handler func(context.Context, http.ResponseWriter, *http.Request) error
 
 func (s *Server) route(pattern string, handle handler, fail func(http.ResponseWriter, error)) {
 	s.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		// An answer from a cache would be a number issued twice.
 		w.Header().Set("Cache-Control", "no-store")
-		var answer any
 		err := s.admit(w, r)
 		if err == nil {
-			answer, err = handle(r)
+			err = handle(r.Context(), w, r)
 		}
-		if err != nil {
-			if statusOf(err) >= http.StatusInternalServerError && r.Context().Err() == nil {
-				s.Logger.Warn("a request failed", "route", pattern, "error", err) // not its URL, which may hold the token
-			}
-			fail(w, err)
+		if err == nil {
 			return
 		}
-		switch answer := answer.(type) {
-		case string:
-			writeText(w, answer)
-		case encodedJSON:
-			writeAs(w, "application/json", string(answer))
-		case http.Handler:
-			answer.ServeHTTP(w, r)
-		default:
-			writeJSON(w, http.StatusOK, answer)
+		if statusOf(err) >= http.StatusInternalServerError && r.Context().Err() == nil {
+			s.Logger.Warn("a request failed", "route", pattern, "error", err) // not its URL, which may hold the token
 		}
+		fail(w, err)
 	})
 }
 
@@ -206,7 +198,7 @@ func writeError(w http.ResponseWriter, err error) {
 	}{err.Error(), errors.Is(err, orderno.ErrTypo)})
 }
 
-func writeJSON(w http.ResponseWriter, status int, answer any) {
+func writeJSON[T any](w http.ResponseWriter, status int, answer T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(answer) // fails only if the client has gone

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"math"
 	"net/http"
 	"strings"
@@ -22,7 +23,7 @@ type tinyAnswer struct {
 }
 
 // drawForTinyID cuts a batch down to the limit, as TinyID does.
-func (s *Server) drawForTinyID(r *http.Request) ([]int64, error) {
+func (s *Server) drawForTinyID(ctx context.Context, r *http.Request) ([]int64, error) {
 	if r.Form.Get("batchSize") == "" {
 		r.Form.Del("batchSize")
 	}
@@ -30,17 +31,23 @@ func (s *Server) drawForTinyID(r *http.Request) ([]int64, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.draw(r.Context(), r.Form.Get("bizType"), min(count, largestBatch))
+	return s.draw(ctx, r.Form.Get("bizType"), min(count, largestBatch))
 }
 
-func (s *Server) tinyID(r *http.Request) (any, error) {
-	ids, err := s.drawForTinyID(r)
-	return tinyAnswer{Data: ids, Code: tinyOK}, err
+func (s *Server) tinyID(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
+	ids, err := s.drawForTinyID(ctx, r)
+	if err == nil {
+		writeJSON(w, http.StatusOK, tinyAnswer{Data: ids, Code: tinyOK})
+	}
+	return err
 }
 
-func (s *Server) tinyIDSimple(r *http.Request) (any, error) {
-	ids, err := s.drawForTinyID(r)
-	return strings.Join(decimals(ids), ","), err
+func (s *Server) tinyIDSimple(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
+	ids, err := s.drawForTinyID(ctx, r)
+	if err == nil {
+		writeText(w, strings.Join(decimals(ids), ","))
+	}
+	return err
 }
 
 func writeTinyIDError(w http.ResponseWriter, err error) {

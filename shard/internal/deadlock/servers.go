@@ -66,7 +66,7 @@ func (d *Detector) ask(ctx context.Context, db *pool.Database, queries func(cont
 
 // askAll asks each database once, and all at the same time.
 func (d *Detector) askAll(ctx context.Context, queries func(ctx context.Context, key string, conn dialect.Conn) error) error {
-	dbs := pool.Distinct(append([]*pool.Database{d.pools.Home}, d.pools.Databases()...)...)
+	dbs := d.pools.WithHome(d.pools.Databases())
 	errs := make([]error, len(dbs))
 	var all sync.WaitGroup
 	for i, db := range dbs {

@@ -58,7 +58,7 @@ func (e *Engine) readConsistently(ctx context.Context, st *statement, dbs []*poo
 		dbs = e.Topology.InUse()
 	}
 	if r.Plan.HomeTable != "" || len(dbs) == 0 {
-		dbs = pool.Distinct(append([]*pool.Database{e.Topology.Home}, dbs...)...)
+		dbs = e.Topology.WithHome(dbs)
 	}
 	if len(dbs) == 1 && e.Coordinator.On() {
 		if err := e.Settle(ctx, dbs); err != nil {

@@ -161,6 +161,11 @@ func (s *Set) all() []*Database {
 // Databases returns each of the shards' databases once.
 func (s *Set) Databases() []*Database { return s.databases }
 
+// WithHome returns one pool for home, and for each of the other databases.
+func (s *Set) WithHome(dbs []*Database) []*Database {
+	return Distinct(append([]*Database{s.Home}, dbs...)...)
+}
+
 // Distinct returns one pool for each database.
 func Distinct(dbs ...*Database) (all []*Database) {
 	for _, db := range dbs {

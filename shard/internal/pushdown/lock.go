@@ -107,17 +107,13 @@ func (l *locker) candidates(n int, sees Sight) ([]candidate, error) {
 // would lock the rows that it passes.
 func (l *locker) lock(among []candidate) (rows.Result, error) {
 	s, source := l.Top, l.Top.Sources[0]
-	condition := sql("TRUE")
-	if !s.Where.Empty() {
-		condition = l.original(sqlplan.Span{Start: s.Where.Start + len("WHERE"), End: s.Where.End})
-	}
 	if len(among) == 0 {
 		among = []candidate{make(candidate, len(l.names))}
 	}
 	table := sql(fmt.Sprintf(" %s AS %s FORCE INDEX (PRIMARY) ", dialect.Quote(source.Table.Name), dialect.Quote(source.Alias)))
 	return l.Databases.Read(Step{Statement: fill("%s%s%s WHERE (%s) AND (%s) IN (%s) %s LIMIT %s %s",
 		l.original(sqlplan.Span{End: source.Start}), table, l.original(sqlplan.Span{Start: source.End, End: s.Where.Start}),
-		condition, join(", ", l.names...), listOf(among, len(l.names)),
+		l.recheck(), join(", ", l.names...), listOf(among, len(l.names)),
 		l.original(sqlplan.Span{Start: s.Where.End, End: s.Limit.Start}), placeholders(int64(l.want)), l.original(l.restFrom(s.Limit.End)))})
 }
 

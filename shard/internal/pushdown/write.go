@@ -92,10 +92,7 @@ func (p *planner) writeLimited() error {
 	if err != nil {
 		return err
 	}
-	condition := sql("TRUE")
-	if !s.Where.Empty() && !p.Volatile(s.Where) {
-		condition = p.original(sqlplan.Span{Start: s.Where.Start + len("WHERE"), End: s.Where.End})
-	}
+	condition := p.recheck()
 	before, after := sqlplan.Span{End: s.Where.Start}, p.restFrom(s.Limit.End)
 	between := sqlplan.Span{Start: s.Where.End, End: s.Limit.Start}
 	if s.Limit.Empty() {
@@ -107,6 +104,15 @@ func (p *planner) writeLimited() error {
 			join(", ", names...), listOf(batch, len(names)), p.original(between), p.original(after))
 		return Step{Statement: write, Chosen: &rows}
 	})
+}
+
+// recheck returns the statement's condition, for rows that were chosen by it. One that is volatile is not checked again.
+func (p *planner) recheck() text {
+	where := p.Top.Where
+	if where.Empty() || p.Volatile(where) {
+		return sql("TRUE")
+	}
+	return p.original(sqlplan.Span{Start: where.Start + len("WHERE"), End: where.End})
 }
 
 // writeOrder returns the ORDER BY without reference to the select list of an INSERT ... SELECT.

@@ -86,7 +86,7 @@ func (t *Tx) takeMomentLocked(ctx context.Context) (err error) {
 	t.moment.tried = true
 	dbs := t.moment.within
 	if dbs == nil {
-		dbs = pool.Distinct(append([]*pool.Database{t.view.Home}, t.view.InUse()...)...)
+		dbs = t.view.WithHome(t.view.InUse())
 	}
 	t.moment.missed, err = t.takeSnapshots(ctx, dbs, true)
 	return err

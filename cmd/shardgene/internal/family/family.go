@@ -50,7 +50,10 @@ func (r Row) MarshalJSON() ([]byte, error) {
 			values[cell.Name] = new(cell.String())
 		}
 	}
-	return json.Marshal(map[string]any{"table": r.Table, "values": values})
+	return json.Marshal(struct {
+		Table  string             `json:"table"`
+		Values map[string]*string `json:"values"`
+	}{r.Table, values})
 }
 
 func (r Row) value(column string) (string, bool) {
