@@ -136,12 +136,12 @@ func (c *Cluster) migrator() models.Migrator {
 }
 
 // Ping checks that every shard answers and that its catalog agrees with the
-// config. The error names each shard that fails.
+// config, and that no database has gone back in time. The error names each one that fails.
 func (c *Cluster) Ping(ctx context.Context) error {
 	if err := c.usable(); err != nil {
 		return err
 	}
-	if err := errors.Join(c.engine.Topology.RefreshAll(ctx)...); err != nil {
+	if err := errors.Join(append(c.engine.Topology.RefreshAll(ctx), c.engine.Topology.HomeProblem())...); err != nil {
 		return err
 	}
 	_, errs := c.engine.Topology.SortByOwner(ctx, c.engine.Topology.AllGenes())

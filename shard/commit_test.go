@@ -111,7 +111,7 @@ type switchable struct {
 
 func (s switchable) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	if s.switched.Load() && strings.Contains(query, "pragma_database_list") {
-		query = "SELECT 'another'"
+		query = strings.Replace(query, "SELECT file", "SELECT 'another'", 1)
 	}
 	return s.DB.QueryContext(ctx, query, args...)
 }

@@ -36,6 +36,9 @@ var (
 	// ErrUnavailable reports a shard that cannot be reached; the error is a
 	// [*DatabaseError]. As on one database, a write whose connection broke may have happened.
 	ErrUnavailable = fault.ErrUnavailable
+	// ErrRewound reports a database that has lost history, as by a restore. It is refused until an operator has run
+	// shardgene backup accept. The error also matches [ErrUnavailable].
+	ErrRewound = fault.ErrRewound
 	// ErrMoved reports that a gene moved under a transaction or a pinned
 	// statement. Nothing of it was written, so it is safe to retry from its start.
 	ErrMoved = fault.ErrMoved

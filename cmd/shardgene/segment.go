@@ -31,7 +31,7 @@ func (c *cli) segmentCommand() *cobra.Command {
 	}
 	skip := &cobra.Command{
 		Use:   "skip TAG N",
-		Short: "Move a counter ahead by N, as is needed after restoring a backup",
+		Short: "Move a counter ahead by N",
 		Long: "Move a counter ahead by N on every stripe. This cannot be undone.\n" +
 			"Running processes first use up the ids that they have buffered.",
 		Example: "  shardgene segment skip short_url 1000000",

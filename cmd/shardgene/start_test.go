@@ -16,8 +16,8 @@ import (
 )
 
 // follow runs a page's blocks of shell commands from the given one on, with this test binary as shardgene.
-// A block of Go or SQL whose first line is a comment with a file's name is saved under that name.
-func follow(t *testing.T, page, from string, replace *strings.Replacer) string {
+// A block of Go or SQL whose first line is a comment with a file's name is saved under that name. before has commands to run first.
+func follow(t *testing.T, page, from string, replace *strings.Replacer, before ...string) string {
 	t.Helper()
 	clone, err := filepath.Abs("../..")
 	require.NoError(t, err)
@@ -28,6 +28,7 @@ func follow(t *testing.T, page, from string, replace *strings.Replacer) string {
 	// The modules of this one are in the cache, so tidying needs no network. -e passes over those that only others' tests need.
 	script := fmt.Sprintf("shardgene() { %s=1 %q \"$@\"; }\ngo() { if [ \"$2\" = tidy ]; "+
 		"then cp %q/go.sum . && command go mod tidy -e; else command go \"$@\"; fi; }\n", asCommand, self, clone)
+	script += strings.Join(before, "\n") + "\n"
 	_, rest, _ := strings.Cut(string(text), from)
 	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(.*?)```").FindAllStringSubmatch(rest, -1) {
 		body := strings.ReplaceAll(replace.Replace(block[2]), "/path/to/clone", clone)
@@ -37,7 +38,7 @@ func follow(t *testing.T, page, from string, replace *strings.Replacer) string {
 			script += body
 		}
 	}
-	cmd := exec.CommandContext(t.Context(), "bash", "-eu", "-c", script)
+	cmd := exec.CommandContext(t.Context(), "bash", "-euo", "pipefail", "-c", script)
 	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), "SHARDGENE_CONFIG=", "GOPROXY=off", "GONOSUMDB=*", "GOWORK=off")
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)

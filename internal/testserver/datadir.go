@@ -8,6 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // copyEmptyData fills a server's data folder. Initializing one takes seconds, so that
@@ -54,3 +57,20 @@ func initialize(empty, program string, options []string) error {
 	}
 	return nil
 }
+
+// CopyData copies the server's data folder, as a snapshot of its disk would. putBack kills the server, and starts it on that copy.
+func (p *Process) CopyData(t testing.TB) (putBack func()) {
+	t.Helper()
+	data, saved := filepath.Join(p.dir, "data"), t.TempDir()
+	thaw := p.Freeze(t)
+	defer thaw()
+	require.NoError(t, os.CopyFS(saved, os.DirFS(data)))
+	return func() {
+		t.Helper()
+		p.Kill()
+		require.NoError(t, errors.Join(os.RemoveAll(data), os.CopyFS(data, os.DirFS(saved)), p.Start()))
+	}
+}
+
+// InData returns the path of a file in the server's data folder, such as a binary log.
+func (p *Process) InData(name string) string { return filepath.Join(p.dir, "data", name) }

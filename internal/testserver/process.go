@@ -122,3 +122,11 @@ func NeedCurl(t testing.TB) {
 	t.Helper()
 	find(t, "curl", "install it, as with apt-get install curl")
 }
+
+// NeedClients does the same for MySQL's client programs.
+func NeedClients(t testing.TB) {
+	t.Helper()
+	for _, program := range []string{"mysql", "mysqldump", "mysqlbinlog"} {
+		find(t, program, "get it with: micromamba create -y -p DIR -c conda-forge mysql-client=8.4, and add DIR/bin to PATH")
+	}
+}

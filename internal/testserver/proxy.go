@@ -73,7 +73,7 @@ func (p *Proxy) forward(to, from net.Conn) {
 
 func (p *Proxy) forwardRequests(to, from net.Conn) {
 	defer to.Close()
-	const header, query = 4, 3
+	const header, query, askForTLS = 4, 3, 32
 	for requests := bufio.NewReader(from); ; {
 		start, err := requests.Peek(header)
 		if err != nil {
@@ -90,6 +90,10 @@ func (p *Proxy) forwardRequests(to, from net.Conn) {
 			onQuery(string(packet[header+1:]))
 		}
 		if _, err := (gate{p, to}).Write(packet); err != nil {
+			return
+		}
+		if len(packet) == header+askForTLS && packet[header-1] == 1 {
+			_, _ = io.Copy(gate{p, to}, requests) // no more packets can be told apart
 			return
 		}
 	}

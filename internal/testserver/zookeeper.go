@@ -33,7 +33,8 @@ func StartZooKeeper(t testing.TB) *Process {
 
 	config := filepath.Join(p.dir, "zoo.cfg")
 	require.NoError(t, os.WriteFile(config, fmt.Appendf(nil,
-		"dataDir=%s\nclientPort=%d\nclientPortAddress=127.0.0.1\nmaxClientCnxns=0\nadmin.enableServer=false\nforceSync=no\n", p.dir, p.port),
+		"dataDir=%s\nclientPort=%d\nclientPortAddress=127.0.0.1\nmaxClientCnxns=0\nadmin.enableServer=false\nforceSync=no\n",
+		p.InData(""), p.port),
 		0o600))
 	p.argv = []string{
 		java, "-Xmx128m", "-XX:TieredStopAtLevel=1", "-Dzookeeper.jmx.log4j.disable=true", "-Dzookeeper.preAllocSize=1024",

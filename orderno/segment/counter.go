@@ -58,8 +58,7 @@ func (c *Counter) wrap(err error) error {
 	return fmt.Errorf("segment: tag %q: %w", c.tag, err)
 }
 
-// Skip moves the counter ahead by n on every stripe, as an operator must after
-// restoring a backup. It drops this process's buffered ids, but not those of others.
+// Skip moves the counter ahead by n on every stripe. It drops this process's buffered ids, but not those of others.
 func (c *Counter) Skip(ctx context.Context, n int64) error {
 	if n < 1 {
 		return fmt.Errorf("%w: cannot skip by %d; a counter only moves ahead", ErrInvalidConfig, n)
@@ -109,6 +108,9 @@ func (c *Counter) advance(ctx context.Context, stripe int, size func(Row) int64)
 		}
 		low = max(row.Max, seen, 0)
 		extra := siblingMargin(row, cfg.FailoverSkip)
+		if row.MissedFailovers > 0 {
+			extra += row.Lost
+		}
 		if room := ceiling - low - extra; skips > room/cfg.FailoverSkip || size(row) > room-skips*cfg.FailoverSkip {
 			return 0, 0, setup.Wrong("the counter is at %d and would pass 63 bits; use a new tag", low)
 		}

@@ -41,4 +41,6 @@ type Row struct {
 	FailoverAt time.Time
 	// MissedFailovers counts the changes of server since the row was last swapped.
 	MissedFailovers int64
+	// Lost is the most by which a restore can have lowered Max. It matters only with MissedFailovers.
+	Lost int64
 }

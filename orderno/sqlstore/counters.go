@@ -31,7 +31,7 @@ func (s *Store) ReadCounter(ctx context.Context, tag string) (segment.Row, error
 		"FROM shardgene_store LEFT JOIN "+table+" c ON c.biz_tag = ?", []any{table, tag, tag}, []any{&maxID, &step, &skipped}, nil)
 	return segment.Row{
 		Tag: tag, Max: maxID.Int64, Step: step.Int64, Shared: table == leafTable,
-		Now: st.now, Server: st.server, FailoverAt: st.failoverAt, MissedFailovers: max(st.failovers-skipped.Int64, 0),
+		Now: st.now, Server: st.server, FailoverAt: st.failoverAt, MissedFailovers: max(st.failovers-skipped.Int64, 0), Lost: st.lost,
 	}, err
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/internal/setup"
 	"github.com/shardgene/shardgene/orderno/segment"
@@ -30,6 +31,8 @@ type dialect struct {
 	server, now, autocommit string
 	// boot differs after each start of the server, and lossy is true if a crash can lose commits.
 	boot, lossy string
+	// created differs once a dump was loaded.
+	created string
 	// running is the SQL for state.server. Every swap compares it, so none can land on a server or a boot that is not noted.
 	running      string
 	tableOptions string
@@ -39,12 +42,16 @@ type dialect struct {
 
 // Store is an orderno.LeaseStore and a segment.Store. It is safe for concurrent use.
 type Store struct {
+	handle
 	pool gorm.ConnPool
 	dialect
 	leaf bool
 	// unusable is what every call returns if New was given no database that it knows.
 	unusable error
 }
+
+// handle lets a cluster watch the store for a restore.
+type handle = history.Handle
 
 // New returns a store on db's pool, which it uses directly: no callback, logger
 // or transaction of db applies. Give it a small pool of its own, so that a
@@ -61,7 +68,9 @@ func New(db *gorm.DB) *Store {
 	case "mysql":
 		s.dialect = dialect{
 			name: name, server: "@@server_uuid", autocommit: "@@autocommit",
-			now:          "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
+			now: history.MySQLNow,
+			created: "(SELECT COALESCE(UNIX_TIMESTAMP(MAX(create_time)), 0) FROM information_schema.tables WHERE table_schema = DATABASE() " +
+				"AND table_name IN ('id_segment', 'shardgene_leases', 'shardgene_store'))",
 			boot:         "(UUID_SHORT() >> 24)", // its upper bits are the server's id and the second of its start
 			lossy:        "(@@innodb_flush_log_at_trx_commit <> 1 OR (@@log_bin AND @@sync_binlog <> 1))",
 			tableOptions: " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
@@ -70,8 +79,7 @@ func New(db *gorm.DB) *Store {
 		s.running = "CONCAT(" + s.server + ", '/', " + s.boot + ")"
 	case "sqlite":
 		s.dialect = dialect{
-			name: name, server: "'sqlite'", autocommit: "1", boot: "0", lossy: "0",
-			now:          "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)",
+			name: name, server: "'sqlite'", autocommit: "1", boot: "0", lossy: "0", created: "0", now: history.SQLiteNow,
 			keepExisting: " ON CONFLICT DO NOTHING",
 		}
 		s.running = s.server
@@ -80,6 +88,9 @@ func New(db *gorm.DB) *Store {
 	}
 	if _, inTransaction := s.pool.(gorm.TxCommitter); inTransaction {
 		s.unusable = setup.Wrong("sqlstore.New got a transaction, whose rollback would undo grants; pass a pool")
+	}
+	if s.unusable == nil {
+		s.handle = history.NewHandle(newWatched(s))
 	}
 	return s
 }
@@ -110,7 +121,7 @@ func (s *Store) DDL() []string {
 		tables[i] = "CREATE TABLE IF NOT EXISTS " + table + s.tableOptions
 	}
 	// The boot of a store that is older than its record is not known, so only a new store gets one here.
-	return append(tables,
+	return append(tables, history.DDL(s.name == "mysql"),
 		fmt.Sprintf("INSERT INTO shardgene_records (name, value) SELECT 'boot', "+
 			"%s FROM (SELECT 1) one WHERE NOT EXISTS (SELECT * FROM shardgene_store)", s.bootRecord())+
 			s.unlessPresent("name"),

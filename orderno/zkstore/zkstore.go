@@ -5,6 +5,8 @@
 //
 //	ROOT/format                the version of this layout, "1"
 //	ROOT/clock                 written to read the ensemble's time from its mtime
+//	ROOT/history               the beats by which a cluster notices a restore
+//	ROOT/restored              when that last happened
 //	ROOT/records/KEY           a fact that is written once
 //	ROOT/leases/SPACE/MACHINE  {"owner": token, "reserved_until": Unix milliseconds}
 package zkstore
@@ -24,6 +26,7 @@ import (
 	"github.com/go-zookeeper/zk"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/internal/setup"
 )
@@ -48,10 +51,14 @@ type Config struct {
 
 // Store is an orderno.LeaseStore. It is safe for concurrent use.
 type Store struct {
+	handle
 	conn *zk.Conn
 	root string
 	acl  []zk.ACL
 }
+
+// handle lets a cluster watch the store for a restore.
+type handle = history.Handle
 
 // New checks the config, and fails with [orderno.ErrInvalidConfig]. Nodes are made on first use.
 func New(cfg Config) (*Store, error) {
@@ -65,7 +72,9 @@ func New(cfg Config) (*Store, error) {
 	if !path.IsAbs(cfg.Root) || path.Clean(cfg.Root) != cfg.Root || cfg.Root == "/" {
 		return nil, fmt.Errorf("%w: zkstore's Root is %q; use a path such as /shardgene", orderno.ErrInvalidConfig, cfg.Root)
 	}
-	return &Store{cfg.Conn, cfg.Root, cfg.ACL}, nil
+	s := &Store{conn: cfg.Conn, root: cfg.Root, acl: cfg.ACL}
+	s.handle = history.NewHandle(watched{s})
+	return s, nil
 }
 
 // SourceName returns "zookeeper".
@@ -172,6 +181,9 @@ func (s *Store) ReadLeases(ctx context.Context, space string, first, last int) (
 		if snapshot.Now, err = s.now(); err != nil {
 			return snapshot, err
 		}
+		if snapshot.FailoverAt, err = s.restoredAt(ctx); err != nil {
+			return snapshot, err
+		}
 		names, _, err := s.conn.Children(s.leases(space))
 		if err != nil && !errors.Is(err, zk.ErrNoNode) {
 			return snapshot, err
@@ -221,13 +233,18 @@ func (s *Store) SwapLease(ctx context.Context, space string, _ orderno.LeaseSnap
 		if err != nil {
 			return false, err
 		}
-		if lease.Version == 0 {
-			return s.create(node, data)
-		}
-		_, err = s.conn.Set(node, data, int32(lease.Version-1))
-		if errors.Is(err, zk.ErrBadVersion) || errors.Is(err, zk.ErrNoNode) {
-			return false, nil
-		}
-		return err == nil, err
+		return s.swap(node, data, lease.Version)
 	})
+}
+
+// swap sets a node, unless it has changed. version is one more than the node's, or zero for a node that does not exist.
+func (s *Store) swap(node string, data []byte, version int64) (bool, error) {
+	if version == 0 {
+		return s.create(node, data)
+	}
+	_, err := s.conn.Set(node, data, int32(version-1))
+	if errors.Is(err, zk.ErrBadVersion) || errors.Is(err, zk.ErrNoNode) {
+		return false, nil
+	}
+	return err == nil, err
 }

@@ -28,7 +28,7 @@ func (c *checker) checkCatalogs(ctx context.Context, shards []*shardState) {
 		t := c.on("catalog", p.Name)
 		switch {
 		case named[p.Name]:
-			t.note(LevelFailure, "correct its DSN, or restore its database",
+			t.note(LevelFailure, "correct its DSN, or restore its database and run shardgene backup accept",
 				"other shards say that it owns genes, but its database has no record of that")
 		case len(registered) > 0:
 			t.note(LevelWarning, "run shardgene migrate; a move then copies the tables there", "it is not set up yet, and owns no gene")
@@ -126,8 +126,7 @@ func (c *checker) compareCatalogs(registered []*shardState) {
 		case len(named) > 0 && !c.cluster.Topology.Lists(named[0]):
 			t.note(LevelFailure, "add that shard to the config", "gene %d belongs to %q, which the config does not list", gene, named[0])
 		case len(registered) == len(c.cluster.Topology.Shards):
-			t.note(LevelFailure, "correct shardgene_genes on the shard that has the gene's rows, raising that row's version",
-				"no shard claims gene %d", gene)
+			t.note(LevelFailure, "run shardgene backup accept with the name of the shard that was restored", "no shard claims gene %d", gene)
 		default:
 			continue // its owner has a finding of its own
 		}

@@ -34,7 +34,7 @@ const (
 // Finding is the result of one check on one subject.
 type Finding struct {
 	Level Level `json:"level"`
-	// Check is one of reach, server, settings, catalog, schema, placement, views, parents, rows,
+	// Check is one of reach, server, settings, catalog, history, schema, placement, views, parents, rows,
 	// lookups, commit, replicas, leases, clock, counters, replication and layout.
 	Check string `json:"check"`
 	// Subject is a shard's name, "home", a replica's name such as "db0/replica1", "store N", "zookeeper", the kind
@@ -111,6 +111,7 @@ func examine(ctx context.Context, cluster *tool.Cluster, err error, file *config
 	}
 	fit := c.checkServers(shards)
 	c.checkCatalogs(ctx, shards)
+	c.checkHistory(ctx, shards)
 	c.checkStart(ctx, home, fit)
 	c.checkHomeSettings(home, fit)
 	for _, table := range c.schema.Lineage {

@@ -164,10 +164,13 @@ func (m Migrator) apply(ctx context.Context, opts Options, given []Script, compl
 		statements, err = r.unfinished(scripts)
 	}
 	if err == nil {
-		err = r.checkShards(ctx, statements)
+		err = cmp.Or(r.checkJournalIsWhole(statements), r.checkShards(ctx, statements))
 	}
 	for i := 0; i < len(statements) && err == nil; i++ {
 		err = errors.Join(r.checkIsNew(ctx, statements[i], statements[:i]), r.checkIsAtHome(ctx, statements[i]))
+	}
+	if err == nil {
+		defer r.noteChange(ctx)
 	}
 	for i := 0; i < len(scripts) && err == nil; i++ {
 		err = r.applyScript(ctx, scripts[i])

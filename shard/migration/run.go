@@ -75,6 +75,9 @@ func (r *run) lock(ctx context.Context, conn *sql.Conn, name string) error {
 }
 
 func (r *run) begin(ctx context.Context) (err error) {
+	if err := r.checkHistory(ctx); err != nil {
+		return err
+	}
 	if r.held, err = r.connect(ctx, r.cluster.Topology.Home); err == nil {
 		err = r.lock(ctx, r.held, "/migrations") // no shard can have that name
 	}

@@ -31,6 +31,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/tool"
+	"github.com/shardgene/shardgene/shard/internal/witness"
 )
 
 // The errors of this package wrap one of these, a database's or the context's.
@@ -58,6 +59,7 @@ type Stage string
 const (
 	StageChecking   Stage = "checking"
 	StageInDoubt    Stage = "waiting for transactions in doubt"
+	StageBackup     Stage = "waiting for a backup"
 	StageMarking    Stage = "marking"
 	StageWaiting    Stage = "waiting for instances"
 	StageCopying    Stage = "copying"
@@ -121,6 +123,8 @@ type Mover struct {
 	schema  *placement.Schema
 	// geneCount is the number of genes in the layout.
 	geneCount int
+	// repairing lets it read the catalog of a shard that has lost history.
+	repairing bool
 }
 
 // shardState is a shard, with its catalog as last read.
@@ -128,6 +132,7 @@ type shardState struct {
 	Name, Suffix string
 	pool         *sql.DB
 	catalog      catalog.DB
+	history      *witness.Member
 	// server is set once the shard was locked.
 	server dialect.Server
 	entry  catalog.Entry
@@ -139,6 +144,11 @@ func (s *shardState) owns(gene int) bool { return s.genes[gene].Owner == s.Name 
 
 func (s *shardState) anyGene(is func(catalog.Gene) bool) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(s.genes)), is)
+}
+
+// needsFence reports whether the shard is in a move, or has given a gene away.
+func (s *shardState) needsFence() bool {
+	return s.anyGene(func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady })
 }
 
 func (s *shardState) wrap(err error) error {
@@ -169,7 +179,9 @@ func New(cfg Config) (*Mover, error) {
 	m := &Mover{cfg: cfg, dialect: d, layout: c.Schema.Layout, cluster: c, schema: c.Schema, geneCount: c.Schema.Layout.Capacity().Genes}
 	for _, s := range c.Topology.Shards {
 		pool := c.Pool(s.DB)
-		m.shards = append(m.shards, &shardState{Name: s.Name, Suffix: s.Suffix, pool: pool, catalog: c.Topology.Catalog(pool)})
+		m.shards = append(m.shards, &shardState{
+			Name: s.Name, Suffix: s.Suffix, pool: pool, catalog: c.Topology.Catalog(pool), history: c.Topology.Member(s.DB),
+		})
 	}
 	return m, nil
 }
@@ -201,9 +213,8 @@ func (m *Mover) read(ctx context.Context, shards ...*shardState) error {
 		snapshot, asked := snapshots[s.pool]
 		if !asked {
 			var err error
-			snapshot, err = s.catalog.Read(ctx, m.geneCount, nil)
-			if err != nil {
-				snapshot, errs = nil, append(errs, s.wrap(err))
+			if snapshot, err = m.readCatalog(ctx, s); err != nil {
+				snapshot, errs = nil, append(errs, err)
 			}
 			snapshots[s.pool] = snapshot
 		}
@@ -212,6 +223,16 @@ func (m *Mover) read(ctx context.Context, shards ...*shardState) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// readCatalog refuses a database that has gone back in time. One without a catalog gets the errors of a wrong DSN instead.
+func (m *Mover) readCatalog(ctx context.Context, s *shardState) (*catalog.Snapshot, error) {
+	snapshot, err := s.catalog.Read(ctx, m.geneCount, nil)
+	if err != nil || m.repairing || len(snapshot.Entries) == 0 {
+		return snapshot, s.wrap(err)
+	}
+	_ = m.cluster.Topology.History.Check(ctx, s.history) // the mover's next statement reports a server that has just gone
+	return snapshot, s.history.Problem()
 }
 
 // take checks a shard's record in the snapshot, and stores it in s.

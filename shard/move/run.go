@@ -1,6 +1,7 @@
 package move
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"slices"
@@ -16,6 +17,8 @@ const (
 	fewChanges = 200
 	// maxFencedChanges is the most changes that are replayed while writers wait. With more, the fence is lifted.
 	maxFencedChanges = 2 * changesPerBatch
+	// stepsOnSource counts the changes of a gene's record there: the mark, the hand-over and the pruning.
+	stepsOnSource = 3
 )
 
 // job is a move with both its shards locked.
@@ -97,7 +100,7 @@ func (j *job) run(ctx context.Context) (err error) {
 		return err
 	}
 	if j.all(j.target.owns) {
-		return j.dropIdleTriggers(ctx, j.target.shardState)
+		return cmp.Or(j.witness(ctx), j.dropIdleTriggers(ctx, j.target.shardState))
 	}
 	if err := j.start(ctx); err != nil {
 		return err
@@ -146,7 +149,7 @@ func (j *job) start(ctx context.Context) (err error) {
 	if j.tables, err = j.Mover.tables(ctx, j.source.shardState); err != nil {
 		return err
 	}
-	if err := inOrder(ctx, j.checkSettings, j.checkRowsCanLeave, j.prepareTarget); err != nil {
+	if err := inOrder(ctx, j.checkSettings, j.checkRowsCanLeave, j.outwaitBackup, j.prepareTarget); err != nil {
 		return err
 	}
 	if !resumed {
@@ -163,12 +166,30 @@ func (j *job) start(ctx context.Context) (err error) {
 		return nil
 	}
 	j.id = rand.Text()
-	if err := j.mark(ctx, j.target, j.Genes, "state = 'incoming', owner = ?, peer = ?, move = ?",
-		"state = '' AND owner <> shard", j.From, j.From, j.id); err != nil {
+	// The target's versions pass all that the source's will reach in this move. So a later owner always has the higher one.
+	var version int64
+	for _, gene := range j.Genes {
+		version = max(version, j.source.genes[gene].Version+stepsOnSource)
+	}
+	if err := j.mark(ctx, j.target, j.Genes, "state = 'incoming', owner = ?, peer = ?, move = ?, version = GREATEST(version, ?)",
+		"state = '' AND owner <> shard", j.From, j.From, j.id, version); err != nil {
 		return err
 	}
 	j.report(j.Move, StageMarking, 0)
 	return j.mark(ctx, j.source, j.Genes, "state = 'copying', peer = ?, move = ?", "state = '' AND owner = shard", j.To, j.id)
+}
+
+// outwaitBackup waits while either shard is being dumped, since new tables and triggers would spoil that backup.
+func (j *job) outwaitBackup(ctx context.Context) error {
+	return retry(ctx, func() (bool, error) {
+		for _, s := range [...]*session{j.source, j.target} {
+			if running, err := s.catalog.InBackup(ctx); running || err != nil {
+				j.report(j.Move, StageBackup, 0)
+				return false, s.wrap(err)
+			}
+		}
+		return true, nil
+	})
 }
 
 // converge replays the change log until little is left, and then verifies the whole copy once.
@@ -226,6 +247,9 @@ func (j *job) handOver(ctx context.Context) error {
 
 // announce records in the target's catalog that it owns the genes, and removes the change log and idle triggers.
 func (j *job) announce(ctx context.Context, id string) error {
+	if err := j.witness(ctx); err != nil {
+		return err
+	}
 	if err := j.target.catalog.Activate(ctx, j.To, id); err != nil {
 		return j.target.wrap(err)
 	}
@@ -233,6 +257,11 @@ func (j *job) announce(ctx context.Context, id string) error {
 		return err
 	}
 	return j.dropIdleTriggers(ctx, j.target.shardState)
+}
+
+// witness has the other databases record the hand-over, so that neither shard can lose it unnoticed.
+func (j *job) witness(ctx context.Context) error {
+	return j.cluster.Topology.History.Milestone(ctx, j.source.history, j.target.history)
 }
 
 func forgetChanges(ctx context.Context, s *session, id string) error {

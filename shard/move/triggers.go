@@ -140,10 +140,13 @@ func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 }
 
 // dropIdleTriggers drops the triggers of a shard that is in no move and has never given a gene away. If a long
-// transaction blocks that, it gives up after three tries: leftover triggers only slow down writes.
+// transaction blocks that, it gives up after three tries, and during a backup at once: leftover triggers only slow down writes.
 func (m *Mover) dropIdleTriggers(ctx context.Context, s *shardState) error {
-	if err := m.read(ctx, s); err != nil || s.anyGene(func(g catalog.Gene) bool { return g.Gave || g.State != catalog.Steady }) {
+	if err := m.read(ctx, s); err != nil || s.needsFence() {
 		return err
+	}
+	if running, err := s.catalog.InBackup(ctx); running || err != nil {
+		return s.wrap(err)
 	}
 	present, err := triggersOn(ctx, s)
 	for name := range present {

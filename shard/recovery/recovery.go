@@ -68,7 +68,7 @@ func databasesOf(c *tool.Cluster, err error) (*Databases, error) {
 	}
 	d := &Databases{cluster: c}
 	for _, db := range c.Databases() {
-		d.sites = append(d.sites, &xa.Site{Name: db.Name, Pool: c.Pool(db)})
+		d.sites = append(d.sites, xa.NewSite(c.Topology, db))
 	}
 	return d, nil
 }

@@ -99,11 +99,11 @@ func TestACommitPointStaysWhatItWasWhenHomeMoves(t *testing.T) {
 	pool, _ := s.db.DB()
 	pool.SetMaxIdleConns(0)
 	s.proxies[home].OnQuery(func(statement string) {
-		if strings.Contains(statement, "@@server_uuid, @@hostname") {
+		if strings.Contains(statement, "@@hostname, @@port, DATABASE()") {
 			identified.Add(1)
 		}
 	})
-	s.eventually(func() bool { return identified.Load() > 2 }, "home is not asked who it is")
+	s.eventually(func() bool { return identified.Load() > 6 }, "home is not asked who it is") // beats ask too
 	require.NoError(t, tx.Commit().Error)
 	require.EqualValues(t, 2*opening, s.number(s.bare[0], total+" WHERE user_id = 4")+s.number(s.bare[1], total+" WHERE user_id = 1"))
 }

@@ -124,7 +124,8 @@ func (s *shop) idle(databases int) (bytes, rows int) {
 	s.Logf("idle, every 5 s: %d queries, %d bytes, %d rows read, on %d connections", queries, bytes, rows, connections)
 	require.Equal(s, databases+3, connections, "one for each database, and three for home")
 	require.Positive(s, queries)
-	require.LessOrEqual(s, queries, 2*(2*databases+2)+9*(databases+1), "a slow machine may see two rounds, and nine probes")
+	require.LessOrEqual(s, queries, 2*(2*databases+2)+9*(databases+1)+4*(databases+2),
+		"a slow machine may see two rounds, nine probes and four beats")
 	return bytes, rows
 }
 

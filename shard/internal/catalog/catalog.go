@@ -21,6 +21,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
@@ -84,6 +85,7 @@ func DDL(d *dialect.Dialect) []string {
 			inline + ")" + options,
 		"CREATE TABLE IF NOT EXISTS shardgene_tables (shard VARCHAR(64) NOT NULL, name VARCHAR(64) NOT NULL, " +
 			"definition TEXT NOT NULL, PRIMARY KEY (shard, name))" + options,
+		history.DDL(d.Networked),
 	}, separate...)
 }
 

@@ -74,8 +74,7 @@ func Owners(records []catalog.Record) error {
 				continue
 			}
 			if other := claims[gene]; other != "" {
-				return mismatch(record.Name,
-					"stop writes, and correct shardgene_genes on the shard that lacks the gene's rows, raising that row's version",
+				return mismatch(record.Name, "run shardgene backup accept with the name of the one that was restored",
 					"it and %q both claim gene %d", other, gene)
 			}
 			claims[gene] = record.Name

@@ -14,6 +14,7 @@ import (
 const (
 	outOfSortMemory        = 1038
 	tooManyConnections     = 1040
+	databaseDenied         = 1044
 	unknownDatabase        = 1049
 	shuttingDown           = 1053
 	noSuchColumn           = 1054
@@ -158,6 +159,9 @@ func Denied(err error) bool { return hasNumber(err, privilegeNeeded, xaFailed) }
 
 // TableDenied reports whether the account lacks a privilege on a table.
 func TableDenied(err error) bool { return hasNumber(err, tableDenied) }
+
+// DatabaseDenied reports whether the account lacks a privilege on the whole database.
+func DatabaseDenied(err error) bool { return hasNumber(err, databaseDenied) }
 
 // WithRemedy adds a remedy to the error for an unknown database. It returns any other error unchanged.
 func WithRemedy(err error) error {

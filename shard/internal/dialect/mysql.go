@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/shardgene/shardgene/internal/history"
 )
 
 // MySQL returns the dialect of MySQL 5.7 and later.
@@ -71,7 +73,7 @@ func (mysql) Order(typeName string) Order {
 }
 
 func (mysql) Identity(ctx context.Context, conn Conn) (identity string, err error) {
-	err = One(ctx, conn, "SELECT CONCAT_WS('/', @@server_uuid, @@hostname, @@port, DATABASE())", &identity)
+	err = One(ctx, conn, "SELECT "+history.MySQLIdentity, &identity)
 	return identity, err
 }
 

@@ -29,6 +29,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/views"
+	"github.com/shardgene/shardgene/shard/internal/witness"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 )
 
@@ -79,6 +80,8 @@ type Engine struct {
 	statements sync.Pool // of zero *statement
 	// writes is true once this instance is known to write rows; see beginWriting.
 	writes atomic.Bool
+	// started is true from Start until Close.
+	started atomic.Bool
 	// countedOnShards is true once SQL_CALC_FOUND_ROWS was used on a sharded table outside a transaction.
 	countedOnShards atomic.Bool
 }
@@ -111,6 +114,7 @@ func (e *Engine) Attach(front Front) {
 	if e.Numbering == nil { // a start may be tried again
 		e.Numbering = numbering.New(e.Topology, e.Config.Generator, front.NewStore)
 	}
+	numbering.WatchHome(e.Topology, front.NewStore)
 	e.Observer.ScattersByTable = map[string]*atomic.Int64{}
 	for _, t := range e.Schema.Tables() {
 		e.Observer.ScattersByTable[t.Name] = new(atomic.Int64)
@@ -146,8 +150,12 @@ func (e *Engine) Start(ctx context.Context) (err error) {
 	}
 	if err != nil {
 		e.Coordinator.Close()
+		return err
 	}
-	return err
+	// A beat now, so that even a short run leaves its trace.
+	e.Topology.Jobs.Note(witness.Job(), e.onceWriting(e.Topology.History.Keep)(ctx))
+	e.started.Store(true)
+	return nil
 }
 
 // StartJobs begins the background work, which lasts until Close.
@@ -155,6 +163,10 @@ func (e *Engine) StartJobs() {
 	jobs := e.Topology.Jobs
 	e.Topology.KeepFresh()
 	e.Replicas.KeepChecking()
+	// On SQLite a second writer makes the application's transactions fail, so there the start and Close must do.
+	if e.Topology.Dialect.RowLocks {
+		e.Topology.History.KeepBeating(jobs, e.writes.Load)
+	}
 	if e.Deadlocks != nil {
 		jobs.Every(e.Deadlocks.Period, background.Job{Name: "look for deadlocks"}, e.Deadlocks.Look)
 	}
@@ -189,6 +201,9 @@ func (e *Engine) FinishMigration(ctx context.Context, tables bool, existing []st
 	if err == nil {
 		err = e.Numbering.Join(ctx)
 	}
+	if err == nil {
+		e.Topology.Jobs.Note(witness.Job(), e.Topology.History.Keep(ctx))
+	}
 	return err
 }
 
@@ -205,6 +220,7 @@ func (e *Engine) NewSession(direct *route.Pin) send.Session {
 func (e *Engine) Close() error {
 	e.Numbering.Leave()
 	e.Coordinator.Close()
+	e.Topology.History.Close(e.started.Swap(false) && e.writes.Load())
 	return errors.Join(e.Topology.Close(), e.Replicas.Close(), e.memory.Close())
 }
 

@@ -230,6 +230,9 @@ func (e *Engine) resolver(s *send.Session) lookupindex.Resolver {
 func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*route.Route, error) {
 	s := st.session
 	var err error
+	if problem := e.Topology.HomeProblem(); problem != nil && usesHome(r) {
+		return r, problem
+	}
 	if len(r.Old.Claims) > 0 {
 		err = e.resolver(s).CheckClaims(ctx, r) // another gene's row may have an old number that it stores
 	}
@@ -246,6 +249,11 @@ func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*rou
 		return s.Tx.Admit(ctx, r)
 	}
 	return r, txn.AdmitAlone(ctx, r, s.Tied, e.Coordinator.On())
+}
+
+// usesHome reports whether a statement reads or writes home's own tables.
+func usesHome(r *route.Route) bool {
+	return r.Kind == route.Unsharded && !r.Direct && r.Plan.Kind <= sqlplan.Write && !r.Plan.Tableless
 }
 
 func (e *Engine) newStatement(s *send.Session, sql sqlplan.Statement, want send.Shape) *statement {

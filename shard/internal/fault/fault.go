@@ -34,6 +34,7 @@ var (
 	ErrCatalog        = errors.New("shard: catalog mismatch")
 	ErrUnknownShard   = errors.New("shard: unknown shard")
 	ErrUnavailable    = errors.New("shard: database unavailable")
+	ErrRewound        = errors.New("shard: a database has gone back in time")
 	ErrMoved          = errors.New("shard: a gene has moved")
 	ErrRolledBack     = errors.New("shard: the server has rolled the transaction back")
 	ErrDeadlock       = errors.New("shard: deadlock between databases")

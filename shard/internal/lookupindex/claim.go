@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
@@ -55,7 +54,7 @@ func (i *index) claim(ctx context.Context, entries []Entry, likelyNew bool) erro
 // without home. A ready index has those entries, and a probe that could lead to removing one would wait for this write.
 func (i *index) areCommitted(ctx context.Context, entries []Entry) bool {
 	committed := &sql.TxOptions{Isolation: sql.LevelReadCommitted} // a lower default would show this write's own rows
-	return i.record.State == catalog.Ready && !slices.ContainsFunc(entries, func(e Entry) bool {
+	return i.isComplete(&i.record) && !slices.ContainsFunc(entries, func(e Entry) bool {
 		var found bool
 		err := i.onOwner(ctx, e.Gene, func(l *route.Leg) error {
 			return i.view.Beside(ctx, l.Shard.Target(), committed, func(ctx context.Context, conn dialect.Conn) error {

@@ -26,7 +26,7 @@ func (x *Indexes) Clean(ctx context.Context) (removed int, err error) {
 	for _, t := range x.Schema.Tables() {
 		for _, column := range t.Lookups {
 			record, _, readErr := ready(ctx, x.View(nil), column)
-			if record != nil {
+			if x.isComplete(record) {
 				var n int
 				n, readErr = x.open(*record).cleanNext(ctx)
 				removed += n

@@ -41,7 +41,8 @@ func (x *Indexes) owners() []*topology.Shard {
 
 // records reads every shard's catalog.
 func (c Column) records(ctx context.Context) (all records, err error) {
-	if err := errors.Join(c.Topology.RefreshAll(ctx)...); err != nil {
+	_ = c.Topology.History.Check(ctx, c.Topology.Member(c.Topology.Home)) // if home is down, its statements say so
+	if err := errors.Join(append(c.Topology.RefreshAll(ctx), c.Topology.HomeProblem())...); err != nil {
 		return all, err
 	}
 	if _, errs := c.Topology.SortByOwner(ctx, c.Topology.AllGenes()); errs != nil {

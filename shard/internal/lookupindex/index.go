@@ -88,7 +88,7 @@ func (e Entry) identity() string { return fmt.Sprintf("%d %T %[2]v", e.Gene, e.V
 func (x *Indexes) Find(ctx context.Context, s *send.Session, column *table.Column,
 	values []driver.Value) ([]Entry, *catalog.Lookup, error) {
 	record, ownership, err := ready(ctx, s.Owners, column)
-	if record == nil {
+	if !x.isComplete(record) {
 		return nil, nil, err
 	}
 	found, err := x.openFor(s, *record).entriesOf(ctx, values)
@@ -99,6 +99,11 @@ func (x *Indexes) Find(ctx context.Context, s *send.Session, column *table.Colum
 		return nil, nil, err
 	}
 	return found, record, nil
+}
+
+// isComplete reports whether every committed row has its entry. After a restore of home, that is no longer so. record may be nil.
+func (x *Indexes) isComplete(record *catalog.Lookup) bool {
+	return record != nil && record.State == catalog.Ready && x.Topology.HomeProblem() == nil
 }
 
 // ready returns the record of a column's index if it is Ready. One shard's catalog is enough to know that.

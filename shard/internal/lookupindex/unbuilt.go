@@ -25,7 +25,7 @@ import (
 // shards. record may be nil.
 func (w *Write) needsSearch(column *table.Column, record *catalog.Lookup) bool {
 	if record != nil && record.Unique {
-		return record.State != catalog.Ready
+		return !w.isComplete(record)
 	}
 	return slices.ContainsFunc(w.Legs, func(l route.Leg) bool {
 		if stored := l.Shard.Stored(column); stored != nil {

@@ -83,7 +83,7 @@ func (w *Write) claimColumn(ctx context.Context, column *table.Column) error {
 	}
 	if dialect.NoSuchTable(err) {
 		if record, err = w.recordOf(ctx, column, true); record != nil && record.State != catalog.Dropping {
-			return lost(*record)
+			return cmp.Or(w.Topology.HomeProblem(), lost(*record))
 		}
 		record = nil
 	}

@@ -159,8 +159,16 @@ func Attach(e *engine.Engine, db *gorm.DB) error {
 
 // Existing returns a dialector that does not create a SQLite file. If the file is missing, every query fails instead.
 func Existing(dialector gorm.Dialector) gorm.Dialector {
-	if err := dialect.CheckFileExists(dialector.Name(), dialectorField(dialector, "DSN").String()); err != nil {
+	if err := CheckExists(dialector); err != nil {
 		return openDialector{dialector, rows.Refusing(err)}
 	}
 	return dialector
 }
+
+// CheckExists fails for a SQLite file that is missing.
+func CheckExists(dialector gorm.Dialector) error {
+	return dialect.CheckFileExists(dialector.Name(), DSN(dialector))
+}
+
+// DSN returns the dialector's address, which may hold a password.
+func DSN(dialector gorm.Dialector) string { return dialectorField(dialector, "DSN").String() }

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/internal/machines"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/orderno/segment"
@@ -108,7 +109,10 @@ func (n *Numbering) adapt(ctx context.Context, cfg orderno.Config) (orderno.Conf
 	if cfg.Fallback != nil {
 		stripes = []segment.Store{cfg.Fallback}
 	}
+	watch := n.register.Topology.History
+	watch.AddStore(history.LinkOf(cfg.Machine), nil)
 	for i, stripe := range stripes {
+		watch.AddStore(history.LinkOf(stripe), nil)
 		stripes[i] = newCounters(&n.register, stripe, cfg, "fallback")
 	}
 	cfg.Fallback, cfg.FallbackStripes = nil, stripes
@@ -186,13 +190,7 @@ func (n *Numbering) homeStore(ctx context.Context) (Store, error) {
 	if server.Problem != "" {
 		at = slices.MinFunc(t.Shards, func(a, b *topology.Shard) int { return cmp.Compare(a.Name, b.Name) }).Target()
 	}
-	// Use the side pool, so that a renewal does not queue behind the application. The exception is SQLite, where
-	// a second writer would make the application's transactions fail.
-	pool := t.Apart(at.DB)
-	if !t.Dialect.RowLocks && at.DB.SQL != nil {
-		pool = at.DB.SQL
-	}
-	store := n.newStore(pool)
+	store := storeIn(t, at.DB, n.newStore)
 	if _, err = store.ReadLeases(ctx, "", 0, -1); errors.Is(err, orderno.ErrSetup) {
 		if err = store.Migrate(ctx); dialect.TableDenied(err) {
 			err = fmt.Errorf("%w: its tables are missing: %w; "+
@@ -203,4 +201,20 @@ func (n *Numbering) homeStore(ctx context.Context) (Store, error) {
 		return nil, fmt.Errorf("a generator without a store leases its machine id from %s: %w", at.Name, err)
 	}
 	return store, fault.OnShard(at.Name, err)
+}
+
+// WatchHome makes any store at home skip ahead after a restore, whoever uses it.
+func WatchHome(t *topology.Topology, newStore func(pool.Conn) Store) { storeIn(t, t.Home, newStore) }
+
+// storeIn returns the store in one of the cluster's databases, and watches it.
+func storeIn(t *topology.Topology, db *pool.Database, newStore func(pool.Conn) Store) Store {
+	// Use the side pool, so that a renewal does not queue behind the application. The exception is SQLite, where
+	// a second writer would make the application's transactions fail.
+	var conn pool.Conn = db.SQL
+	if t.Dialect.RowLocks || db.SQL == nil {
+		conn = t.Apart(db)
+	}
+	store := newStore(conn)
+	t.History.AddStore(history.LinkOf(store), t.Member(db))
+	return store
 }

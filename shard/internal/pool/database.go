@@ -146,6 +146,21 @@ func (d *Database) WithOwnConn(queries func(dialect.Conn) error) error {
 	}
 }
 
+// WithControl runs short queries outside any transaction. They bypass the application's wrappers, and where possible its queue.
+func (d *Database) WithControl(ctx context.Context, queries func(dialect.Conn) error) error {
+	switch {
+	case d.control != nil:
+		return d.WithOwnConn(queries)
+	case d.SQL == nil:
+		return queries(d.Watch(d.Pool))
+	case d.health == nil:
+		return queries(d.SQL)
+	}
+	bound, release := bind(ctx, d.Awake())
+	defer end(release)
+	return d.onSpare(bound, nil, func(conn *sql.Conn) error { return queries(d.Watch(conn)) })
+}
+
 // Identify records what dialect.Identity has returned, and reports whether that has changed.
 func (d *Database) Identify(identity string) (changed bool) {
 	before := d.identity.Swap(&identity)

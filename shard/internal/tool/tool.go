@@ -6,8 +6,10 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
+	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
@@ -88,6 +90,7 @@ func Open(file *config.File, opts Options) (*Cluster, error) {
 	c := &Cluster{closers: []func() error{models.Home(home).SQL.Close}}
 	if c.Public, err = shard.New(cfg); err == nil {
 		c.Engine, c.closers = engine.Of(c.Public), append(c.closers, c.Public.Close)
+		c.Topology.History.Logger = slog.New(slog.DiscardHandler) // a tool returns what it finds
 		err = models.Attach(c.Engine, home)
 	}
 	if err != nil {
@@ -95,6 +98,25 @@ func Open(file *config.File, opts Options) (*Cluster, error) {
 	}
 	c.Start = func() error { return home.Use(c.Public) }
 	return c, nil
+}
+
+// WatchStores opens the file's stores, and adds them to the databases whose history is checked.
+func (c *Cluster) WatchStores(file *config.File) error {
+	existing := *file
+	// Opening a SQLite file would create it.
+	existing.Stores.SQL = slices.DeleteFunc(slices.Clone(file.Stores.SQL), func(dsn config.DSN) bool {
+		return models.CheckExists(file.Dialector(dsn)) != nil
+	})
+	stores, err := existing.OpenStores()
+	if err != nil {
+		return err
+	}
+	c.closers = append(c.closers, stores.Close)
+	c.Topology.History.AddStore(history.LinkOf(stores.Leases), nil)
+	for _, store := range stores.SQL {
+		c.Topology.History.AddStore(history.LinkOf(store), nil)
+	}
+	return nil
 }
 
 // Databases lists home and the shards' databases, each once.

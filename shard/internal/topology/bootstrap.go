@@ -15,7 +15,9 @@ import (
 // Bootstrap reads all shards' catalogs, and writes what is missing from them. It fails only if a database
 // contradicts the config. A shard that is down is tried again later.
 func (t *Topology) Bootstrap(ctx context.Context) error {
-	_ = t.identifyHome(ctx) // a background job tries again
+	if t.History.Look(ctx)[t.home] == nil { // otherwise a background job tries again
+		t.Home.Identify(t.home.Page().Identity)
+	}
 	errs := t.RefreshAll(ctx)
 	if i := slices.IndexFunc(errs, fault.Permanent); i >= 0 {
 		return errs[i]
@@ -66,8 +68,8 @@ func (t *Topology) checkOwnersAreRegistered(ctx context.Context) error {
 		o, err := t.Refresh(ctx, s, since)
 		isOwn := func(e catalog.Entry) bool { return e.Name == s.Name && e.Seed == t.cluster.Seed() }
 		if err == nil && !slices.ContainsFunc(o.from.Entries, isOwn) {
-			return fault.Mismatch(s.Name,
-				"the other shards say that it owns genes, but its database has no record of that; check its DSN, or restore it")
+			return fault.Mismatch(s.Name, "the other shards say that it owns genes, but its database has no record of that; "+
+				"check its DSN, or restore it and run shardgene backup accept %s", s.Name)
 		}
 	}
 	return nil

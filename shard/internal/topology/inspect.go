@@ -90,7 +90,7 @@ func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWri
 	if shard.Differences, err = n.Catalog(n.conn).CompareTables(ctx, s.Name, catalog.Definitions(schema.Lineage)); err != nil {
 		return err
 	}
-	objections, err := n.check(ctx, shard, o)
+	objections, err := n.check(ctx, shard)
 	if err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWri
 
 // check fails if the shard must not be used. A problem in a table without a model blocks only that table,
 // since this program may be the tool that repairs it.
-func (n *inspection) check(ctx context.Context, shard *check.Shard, o *Ownership) (objections map[string]error, err error) {
+func (n *inspection) check(ctx context.Context, shard *check.Shard) (objections map[string]error, err error) {
 	objections = map[string]error{}
 	if shard.HasGenes {
 		objections = n.Checker.Schema.Describe(shard.Tables, shard.Suffix)
@@ -127,9 +127,6 @@ func (n *inspection) check(ctx context.Context, shard *check.Shard, o *Ownership
 	// check, and work while home is down.
 	if slices.ContainsFunc(n.Checker.Schema.Tables(), shard.IsNew) {
 		err = n.home()
-	}
-	if err == nil && n.Running() { // at the start, checkCluster does this once for all shards
-		err = n.checkOwners(o)
 	}
 	return objections, err
 }

@@ -20,18 +20,24 @@ type reading struct {
 	twins []*site
 }
 
-// read loads a database's catalog. It costs two small queries, unless the catalog has changed.
-func (t *Topology) read(ctx context.Context, db *site, conn dialect.Conn) (*reading, error) {
+// read loads a database's catalog. It costs two small queries, unless the catalog has changed. A transaction's
+// snapshot may be old, so if inTransaction is true, the database keeps the verdict on its history.
+func (t *Topology) read(ctx context.Context, db *site, conn dialect.Conn, inTransaction bool) (*reading, error) {
 	r := &reading{inspection: t.newInspection(ctx, db, conn), asked: time.Now()}
 	bounded, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	if err := t.checkServer(bounded, db, conn); err != nil {
-		return nil, err
+	var identity string
+	err := t.checkServer(bounded, db, conn)
+	if err == nil && inTransaction {
+		identity, err = t.Dialect.Identity(bounded, conn)
+	} else if err == nil {
+		identity, err = t.identify(ctx, db.Database, conn)
 	}
-	identity, err := t.Dialect.Identity(bounded, conn)
 	if err != nil {
 		return nil, err
 	}
+	bounded, cancel = context.WithTimeout(ctx, t.Timeout) // identify may have waited for a witness
+	defer cancel()
 	known := db.snapshot.Load()
 	if db.Identify(identity) {
 		known = nil
@@ -42,6 +48,10 @@ func (t *Topology) read(ctx context.Context, db *site, conn dialect.Conn) (*read
 		}
 	}
 	r.snapshot, err = t.Catalog(conn).Read(bounded, len(t.lastOwner), known)
+	// A database without any catalog more likely has a wrong DSN, for which the start has its own error.
+	if m := t.Member(db.Database); m.Problem() != nil && (err != nil || len(r.snapshot.Entries) > 0 || t.Running() || m.Page().Loading) {
+		return nil, m.Problem()
+	}
 	return r, err
 }
 
@@ -67,6 +77,12 @@ func (r *reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Owne
 		}
 		o = NewOwnership(record, r.asked)
 		o.from = r.snapshot
+	}
+	// At the start, checkCluster does this once for all shards.
+	if !unchanged && t.Running() && mayWrite {
+		if err := t.checkOwners(o); err != nil {
+			return nil, err
+		}
 	}
 	o.Since = t.refreshSeq.Add(1)
 	if !o.Ready || s.complete.Load() {
@@ -105,20 +121,4 @@ func (t *Topology) checkServer(ctx context.Context, db *site, conn dialect.Conn)
 	}
 	t.NoteServer(db.Database, server)
 	return nil
-}
-
-// identifyHome reads which database home is. On failure it keeps the previous identity. At worst, home then
-// counts as a separate database, which refuses more statements but is safe.
-func (t *Topology) identifyHome(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
-	defer cancel()
-	conn := t.Home.Pool
-	if t.Home.SQL != nil {
-		conn = t.Home.SQL // bypass any wrapper that counts or logs the application's queries
-	}
-	identity, err := t.Dialect.Identity(ctx, t.Home.Watch(conn))
-	if err == nil {
-		t.Home.Identify(identity)
-	}
-	return err
 }

@@ -139,11 +139,23 @@ func (t *Topology) refreshDatabase(ctx context.Context, db *site) error {
 	for i := 0; i < len(db.shards) && err != nil; i++ {
 		db.shards[i].fail(err)
 	}
+	if err != nil && t.Member(db.Database).Problem() != nil {
+		db.forget()
+	}
 	return err
 }
 
+// forget drops all that is known of a database, which may be another one by now.
+func (d *site) forget() {
+	d.snapshot.Store(nil)
+	for _, s := range d.shards {
+		s.ownership.Store(nil)
+		s.InspectAgain()
+	}
+}
+
 func (t *Topology) publishAll(ctx context.Context, db *site, conn dialect.Conn) error {
-	r, err := t.read(ctx, db, conn)
+	r, err := t.read(ctx, db, conn, false)
 	if err != nil {
 		return err
 	}

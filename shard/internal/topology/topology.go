@@ -30,6 +30,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/witness"
 )
 
 // Config describes the shards.
@@ -60,9 +61,12 @@ type Topology struct {
 	FirstOwners []string
 	// Jobs runs until Close.
 	Jobs *background.Jobs
-	// Checker is set by Attach.
+	// Checker is set by Attach, which also gives History its members.
 	Checker *check.Checker
+	History *witness.Watch
 
+	watched map[*pool.Database]watched
+	home    *witness.Member
 	sites   []*site
 	cluster catalog.Cluster
 	// lastOwner is where each gene was last found. It is only a hint of where to look first.
@@ -98,6 +102,7 @@ func New(cfg Config) (*Topology, error) {
 	}
 	t := &Topology{Layout: cfg.Layout, Timeout: cfg.Timeout, lastOwner: make([]atomic.Pointer[Shard], cfg.Layout.Capacity().Genes)}
 	t.Set, t.Jobs = &pool.Set{}, background.New(cfg.Logger)
+	t.History = witness.New(cfg.Timeout, t.Jobs.Logger)
 	sites := map[*pool.Database]*site{}
 	for i, s := range cfg.Shards {
 		db, err := t.OpenShard(s.Name, s.Source, s.Limits)
@@ -124,6 +129,7 @@ func New(cfg Config) (*Topology, error) {
 // Attach sets the schema against which each shard is checked before it is used.
 func (t *Topology) Attach(schema *placement.Schema, oldBelow orderno.ID) {
 	t.Checker = &check.Checker{Schema: schema, OldBelow: int64(oldBelow)}
+	t.watchHistory()
 	for _, s := range t.Shards { // what a failed start has found is about its own schema
 		s.InspectAgain()
 	}

@@ -85,7 +85,7 @@ func (v *View) ask(ctx context.Context, s *Shard, wait func(context.Context) (*O
 	}
 	// The transaction's snapshot may be stale, so this Ownership is not published.
 	err = v.Held.Read(s.DB, func(conn dialect.Conn) error {
-		r, err := v.read(ctx, s.site, conn)
+		r, err := v.read(ctx, s.site, conn, true)
 		if err == nil {
 			o, err = r.ownership(ctx, s, false)
 		}

@@ -107,6 +107,9 @@ func (t *Tx) joinLocked(ctx context.Context, to pool.Target) (*participant, erro
 		return p, nil
 	}
 	if t.wantsHomeFirst(ctx, to) {
+		if err := t.view.HomeProblem(); err != nil {
+			return nil, err
+		}
 		if _, err := t.joinLocked(ctx, t.view.Home.Target()); err != nil {
 			return nil, fault.OnShard(pool.HomeName, err)
 		}

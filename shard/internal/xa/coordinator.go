@@ -83,7 +83,9 @@ func (c *Coordinator) add(db *pool.Database) error {
 	i := slices.IndexFunc(c.Sites, func(s *Site) bool { return s.Pool == own })
 	if i < 0 {
 		db.NeedSpare() // all other connections may be waiting for locks that only recovery can free
-		i, c.Sites = len(c.Sites), append(c.Sites, &Site{Name: db.Name, Pool: own, db: db, spare: c.topology.WithSpare})
+		site := NewSite(c.topology, db)
+		site.db, site.spare = db, c.topology.WithSpare
+		i, c.Sites = len(c.Sites), append(c.Sites, site)
 	}
 	c.members[db] = &member{Site: c.Sites[i], db: db, shards: c.topology.ShardsIn(db)}
 	return nil
@@ -101,6 +103,9 @@ func (c *Coordinator) makeAllFit(ctx context.Context) []error {
 }
 
 func (c *Coordinator) makeFit(ctx context.Context, m *member) error {
+	if err := m.Member.Problem(); err != nil {
+		return err // it may be in the middle of a restore, so nothing is written there
+	}
 	ctx, cancel := context.WithTimeout(ctx, c.topology.Timeout)
 	defer cancel()
 	if !m.checked.Load() {
@@ -145,6 +150,9 @@ func (c *Coordinator) Migrate(ctx context.Context) error {
 		return nil
 	}
 	for _, s := range slices.Backward(c.Sites) {
+		if err := s.Member.Problem(); err != nil {
+			return err
+		}
 		if err := s.Create(ctx); err != nil {
 			return fault.OnShard(s.Name, err)
 		}
@@ -160,7 +168,9 @@ func (c *Coordinator) On() bool { return c != nil && !c.members[c.topology.Home]
 func (c *Coordinator) Site(db *pool.Database) *Site { return c.members[db].Site }
 
 // IsFit reports whether a database is known to be fit, without a query.
-func (c *Coordinator) IsFit(db *pool.Database) bool { return c.members[db].fit.Load() }
+func (c *Coordinator) IsFit(db *pool.Database) bool {
+	return c.members[db].fit.Load() && c.members[db].Member.Problem() == nil
+}
 
 // Fit makes a database fit if needed, and returns its site. The error says why it cannot take part.
 func (c *Coordinator) Fit(ctx context.Context, db *pool.Database) (*Site, error) {

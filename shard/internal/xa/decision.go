@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -27,6 +28,7 @@ var (
 	ErrUndecided    = errors.New("its process is still committing it, or has frozen")
 	ErrUnknownSite  = errors.New("its commit point is none of the databases that have answered")
 	ErrDecisionGone = errors.New("it is over a day old, so its decision may have been deleted")
+	ErrDecisionLost = errors.New("its commit point was restored from a backup, and may have lost its decision")
 )
 
 // Sites are all databases of a cluster, with home first.
@@ -100,6 +102,9 @@ func (sites Sites) ask(ctx context.Context, points []string, read func(primary) 
 			if committed && err == nil {
 				return true, nil
 			}
+			if err == nil && s.Member != nil {
+				err = s.History.Check(ctx, s.Member) // a database that has gone back may have lost the decision
+			}
 			errs = append(errs, fault.OnShard(s.Name, err))
 		}
 	}
@@ -159,6 +164,11 @@ func (sites Sites) Outcome(ctx context.Context, text string) (committed bool, er
 		}
 		return committed, err
 	})
+	for _, s := range sites {
+		if err == nil && !committed && slices.Contains(sites.points(id), s.ID()) && s.mayHaveLost(id) {
+			err = ErrDecisionLost
+		}
+	}
 	if err != nil {
 		return false, &fault.OutcomeUnknownError{ID: text, Err: err}
 	}
@@ -200,6 +210,20 @@ func (sites Sites) Collect(ctx context.Context, s *Site, timeout time.Duration) 
 type decision struct {
 	id    ID
 	sites []string
+	// at is when it was made, by its process's clock.
+	at time.Time
+}
+
+// parseDecision reads the column branches: the sites' ids, then "@" and the time. Version 2 of the records has no time.
+func parseDecision(id, branches string) decision {
+	list, milli, _ := strings.Cut(branches, ",@")
+	d := decision{id: ID(id), sites: strings.Split(list, ",")}
+	if n, err := strconv.ParseInt(milli, 10, 64); err == nil {
+		d.at = time.UnixMilli(n)
+	} else if _, ours := ParseID(id); ours {
+		d.at = d.id.Began()
+	}
+	return d
 }
 
 func (s *Site) oldDecisions(ctx context.Context, after ID, timeout time.Duration) (old []decision, err error) {
@@ -209,7 +233,7 @@ func (s *Site) oldDecisions(ctx context.Context, after ID, timeout time.Duration
 		var id, sites string
 		return dialect.Each(ctx, p, "SELECT id, branches FROM shardgene_decisions WHERE id > ? AND id < ? ORDER BY id LIMIT ?",
 			[]any{string(after), idsFrom(p.now.Add(-collectAfter)), collectBatch}, []any{&id, &sites}, func() error {
-				old = append(old, decision{ID(id), strings.Split(sites, ",")})
+				old = append(old, parseDecision(id, sites))
 				return nil
 			})
 	})
@@ -226,7 +250,7 @@ func (sites Sites) listAll(ctx context.Context, timeout time.Duration) (answered
 			for _, b := range branches {
 				pending[b.Transaction] = true
 			}
-			answered[p.id] = answered[p.id] || err == nil
+			answered[p.id] = answered[p.id] || (err == nil && s.Member.Problem() == nil) // its decisions tell what it has lost
 			return err
 		})
 		cancel()

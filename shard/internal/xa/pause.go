@@ -28,6 +28,9 @@ import (
 const (
 	fromOwnRow = "FROM shardgene_database WHERE format = 1"
 
+	// AllDecisions is the end of a SELECT that waits for the decisions under way in a database, and keeps out new ones.
+	AllDecisions = fromOwnRow + " FOR UPDATE"
+
 	// longestPause is enforced by the reader. If that freezes, the server closes its connections after a further second.
 	longestPause = time.Second
 	// gateWait is the wait for one gate. stuckWait replaces it where recent pauses have waited in vain.
@@ -201,7 +204,7 @@ func (c *Coordinator) closeGates(ctx context.Context, gates []*gate, all bool) {
 		return
 	}
 	if home != nil {
-		c.closeGate(ctx, home, fromOwnRow+" FOR UPDATE")
+		c.closeGate(ctx, home, AllDecisions)
 	}
 	withHome := home != nil && home.err == nil
 	eachOpen(gates, func(g *gate) {

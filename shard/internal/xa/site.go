@@ -12,6 +12,8 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+	"github.com/shardgene/shardgene/shard/internal/witness"
 )
 
 var (
@@ -28,6 +30,9 @@ type Site struct {
 	Name string
 	// Pool is for this package's own queries.
 	Pool *sql.DB
+	// History and Member, if set, keep a database that has lost decisions from being believed.
+	History *witness.Watch
+	Member  *witness.Member
 
 	// db and spare are set for the site of a running instance, whose queries must not queue behind the application's.
 	db    *pool.Database
@@ -50,6 +55,11 @@ func (s *Site) withConn(ctx context.Context, do func(pool.Conn) error) error {
 	}
 	defer conn.Close()
 	return do(conn)
+}
+
+// NewSite returns the site of one of the topology's databases.
+func NewSite(t *topology.Topology, db *pool.Database) *Site {
+	return &Site{Name: db.Name, Pool: t.Side(db).SQL, History: t.History, Member: t.Member(db)}
 }
 
 // Repeatable reports whether the site's default isolation level is known to be REPEATABLE READ.

@@ -1,0 +1,214 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardgene/shardgene/internal/testserver"
+	"github.com/shardgene/shardgene/shard/backup"
+	"github.com/shardgene/shardgene/shard/config"
+)
+
+func TestTheRunbookOfBackupsWorks(t *testing.T) {
+	testserver.NeedClients(t)
+	server := testserver.StartMySQL(t, "--log-bin=binlog")
+	_, port, _ := strings.Cut(server.Addr, ":")
+	account := "--no-defaults --host=127.0.0.1 --port=" + port + " --user=root"
+	offset := func(file string) string { return `"$(grep -oP '"offset": ?\K\d+' ` + file + `)"` }
+	output := follow(t, "docs/operate/backups.md", "## Back up", strings.NewReplacer(
+		"4711", offset("backups/monday/manifest.json"), "90210", offset("points.jsonl"),
+		"old-logs/binlog.000042", server.InData("binlog.000001"), "--host=db0.internal --user=root", account,
+		"shardgene move abort", `echo "after the replay: $(sql 'SELECT COUNT(*) FROM shop_1.orders')"; shardgene move abort`),
+		`sql() { mysql `+account+` -Ne "$1"; }`,
+		"shardgene init --mysql 'root@tcp("+server.Addr+")/'",
+		"echo 'CREATE TABLE orders (order_no BIGINT PRIMARY KEY, user_id BIGINT)' > 1.sql; shardgene migrate 1.sql",
+		`sql "INSERT INTO shop_1.orders VALUES ($(shardgene next 37), 37)"; later=$(shardgene next 39)`,
+		// Transactions within one database go on during a pause.
+		`echo "mysql `+account+` -e 'INSERT INTO shop_1.orders VALUES ($later, 39)'" > start-snapshots.sh; chmod +x start-snapshots.sh`)
+	for _, want := range []string{
+		"Backed up 3 databases", "Restored all databases", "after the replay: 2", "failures: 0", "db1 has lost what it stored", "db1 serves",
+	} {
+		require.Contains(t, output, want)
+	}
+	require.Equal(t, "1", server.Value(t, "SELECT COUNT(*) FROM shop_1.orders"))
+}
+
+func requireFails(t *testing.T, args, want string) {
+	t.Helper()
+	_, stderr := shardgene(t, 1, "", args)
+	require.Contains(t, stderr, want)
+	require.NotContains(t, stderr, "hunter")
+}
+
+// replaceProgram puts a script on PATH, in front of any program of that name.
+func replaceProgram(t *testing.T, name, script string) {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+script), 0o700))
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+}
+
+func TestABackupOfMySQLIsPrivateWholeOrAbsent(t *testing.T) {
+	testserver.NeedClients(t)
+	server := testserver.StartMySQL(t)
+	const password = `hunter2 "#\n'; x=\`
+	server.Exec(t, `CREATE USER shop IDENTIFIED BY 'hunter2 "#\\n''; x=\\'`, "GRANT ALL ON `shop%`.* TO shop")
+	inEmptyFolder(t)
+	t.Setenv(passwordVariable, password)
+	shardgene(t, 0, "", "init --mysql shop@tcp("+server.Addr+")/")
+	require.NoError(t, os.WriteFile("1.sql", []byte("CREATE TABLE orders (order_no BIGINT PRIMARY KEY, user_id BIGINT)"), 0o600))
+	requireFails(t, "backup run early", "no listed shard owns gene 0")
+	shardgene(t, 0, "", "migrate 1.sql")
+	server.Exec(t, "CREATE TABLE shop.`odd name` (id INT PRIMARY KEY, note TEXT, raw BLOB, at TIMESTAMP)",
+		"INSERT INTO shop.`odd name` VALUES (0, '订单 😀\n\\\\! echo', x'00ff0d0a', '2025-11-02 01:30:00')",
+		"INSERT INTO shop.`odd name` WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 200) "+
+			"SELECT i, '', RANDOM_BYTES(1000), NULL FROM n")
+	const content = "SELECT CONCAT(COUNT(*), SUM(CRC32(CONCAT_WS('/', id, note, raw, at)))) FROM shop.`odd name`"
+	stored := server.Value(t, content)
+	dump, err := exec.LookPath("mysqldump")
+	require.NoError(t, err)
+	load, err := exec.LookPath("mysql")
+	require.NoError(t, err)
+
+	t.Run("no password shows", func(t *testing.T) {
+		replaceProgram(t, "mysqldump", fmt.Sprintf(`echo "$@" >> seen; exec %s "$@"`, dump))
+		manifest := results[backup.Manifest](t, 0, "", "backup run good")[0]
+		require.Contains(t, manifest.NoReplay, "REPLICATION CLIENT")
+		require.NoError(t, filepath.WalkDir("good", func(path string, entry fs.DirEntry, _ error) error {
+			info, err := entry.Info()
+			require.Zero(t, info.Mode().Perm()&0o077, path)
+			return err
+		}))
+		shown, err := exec.Command("sh", "-c", "cat seen good/*.json; gzip -dc good/*.gz").Output()
+		require.NoError(t, err)
+		require.Contains(t, string(shown), "Dump completed")
+		require.NotContains(t, string(shown), "hunter")
+	})
+	requireFails(t, "backup run good", "not empty")
+	requireFails(t, "backup point", "REPLICATION CLIENT")
+	for name, c := range map[string]struct {
+		prepare    func(t *testing.T)
+		args, want string
+	}{
+		"a missing program": {func(t *testing.T) { t.Setenv("PATH", t.TempDir()) }, "", "mysqldump is not on PATH"},
+		"a dump that breaks off": {func(t *testing.T) {
+			replaceProgram(t, "mysqldump", dump+` "$@" | head -c 500; echo Lost connection >&2; exit 3`)
+		}, "", "Lost connection"},
+		"a table without transactions": {func(t *testing.T) {
+			server.Exec(t, "CREATE TABLE shop.old (id INT) ENGINE=MyISAM")
+			t.Cleanup(func() { server.Exec(t, "DROP TABLE shop.old") })
+		}, "", `"old" is not InnoDB`},
+		"a snapshot that fails": {func(*testing.T) {}, "--snapshot false", "snapshot command has failed"},
+		"a slow snapshot":       {func(t *testing.T) { replaceProgram(t, "slow", "exec sleep 30") }, "--snapshot slow --max-pause 1s", "took longer"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.prepare(t)
+			requireFails(t, "backup run failed "+c.args, c.want)
+			require.NoDirExists(t, "failed")
+		})
+	}
+	t.Run("a full disk", func(t *testing.T) {
+		self, err := os.Executable()
+		require.NoError(t, err)
+		output, err := exec.Command("sh", "-c", `ulimit -f 50; `+asCommand+`=1 exec "$0" backup run failed`, self).CombinedOutput()
+		require.Error(t, err)
+		require.Contains(t, string(output), "make room")
+		require.NoDirExists(t, "failed")
+	})
+	t.Run("a table that is altered meanwhile", func(t *testing.T) {
+		replaceProgram(t, "mysqldump", fmt.Sprintf(`%s "$@" || exit; ! mkdir once 2>/dev/null || `+
+			`%s --no-defaults -h127.0.0.1 -P%s -uroot -e 'ALTER TABLE shop_0.orders ADD note INT'`, dump, load, strings.Split(server.Addr, ":")[1]))
+		shardgene(t, 0, "", "backup run altered")
+		text, err := exec.Command("gzip", "-dc", "altered/1-db0.sql.gz").Output()
+		require.NoError(t, err)
+		require.Contains(t, string(text), "`note` int")
+	})
+
+	requireFails(t, "backup restore good", "not empty")
+	require.Equal(t, stored, server.Value(t, content))
+	t.Run("a restore that breaks off", func(t *testing.T) {
+		replaceProgram(t, "mysql", load+` "$@"; echo Lost connection >&2; exit 1`)
+		requireFails(t, "backup restore good --overwrite", "Lost connection")
+		requireFails(t, "get 2136329604186189824", "restore into it has not finished")
+		requireFails(t, "backup accept db0", "restore into it has not finished")
+	})
+	shardgene(t, 0, "", "backup restore good")
+	require.Equal(t, stored, server.Value(t, content))
+	shardgene(t, 0, "", "doctor")
+}
+
+func nextID(t *testing.T) int64 {
+	file, err := config.Load(defaultConfig)
+	require.NoError(t, err)
+	app, err := file.Open(t.Context(), config.Options{})
+	require.NoError(t, err)
+	defer app.Close()
+	id, err := app.Counters.Next(t.Context(), "invoice")
+	require.NoError(t, err)
+	return id
+}
+
+func TestASQLiteClusterIsBackedUpAndRestored(t *testing.T) {
+	inStarter(t)
+	order, _ := shardgene(t, 0, "", "get "+sampleNumber)
+	nextID(t)
+	shardgene(t, 0, "", "backup run good")
+	issued := nextID(t)
+	requireFails(t, "backup restore good", "not empty")
+	requireFails(t, "backup point", "only MySQL")
+	requireFails(t, "backup restore good --only nobody", "has no database")
+	requireFails(t, "backup accept nobody", "has no shard")
+
+	manifest, err := os.ReadFile("good/manifest.json")
+	require.NoError(t, err)
+	copied, err := os.ReadFile("good/2-db1.db")
+	require.NoError(t, err)
+	copied[len(copied)/2]++
+	for want, damage := range map[string]func() error{
+		"2-db1.db is missing":          func() error { return os.Remove("bad/2-db1.db") },
+		"2-db1.db has 100 bytes":       func() error { return os.Truncate("bad/2-db1.db", 100) },
+		"does not have its checksum":   func() error { return os.WriteFile("bad/2-db1.db", copied, 0o600) },
+		"one that did not finish":      func() error { return os.Remove("bad/manifest.json") },
+		"manifest.json cannot be read": func() error { return os.Truncate("bad/manifest.json", 100) },
+		"was changed":                  rewriting(string(manifest), `"db1"`, `"db9"`),
+		"upgrade shardgene":            rewriting(string(manifest), `"format": 1`, `"format": 2`),
+	} {
+		require.NoError(t, errors.Join(os.RemoveAll("bad"), os.CopyFS("bad", os.DirFS("good")), damage()))
+		requireFails(t, "backup restore bad --overwrite", want)
+	}
+	require.Greater(t, nextID(t), issued, "nothing was overwritten")
+
+	// Into a new folder, from a manifest that an editor on Windows has saved.
+	require.NoError(t, os.WriteFile("good/manifest.json", []byte("\ufeff"+strings.ReplaceAll(string(manifest), "\n", "\r\n")), 0o600))
+	text, err := os.ReadFile(defaultConfig)
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(os.Mkdir("new", 0o700), os.WriteFile("new/"+defaultConfig, text, 0o600)))
+	t.Chdir("new")
+	shardgene(t, 0, "", "backup restore ../good")
+	restored, _ := shardgene(t, 0, "", "get "+sampleNumber)
+	require.Equal(t, order, restored)
+	require.Greater(t, nextID(t), issued+100_000)
+	shardgene(t, 0, "", "doctor")
+
+	shardgene(t, 0, "", "backup run later")
+	require.NoError(t, os.WriteFile("data/db1.db", []byte(strings.Repeat("damaged", 1000)), 0o600))
+	shardgene(t, 0, "", "backup restore ../good --only db1 --overwrite")
+	requireFails(t, "locate --user 1", "gone back in time")
+	requireFails(t, "backup run refused", "gone back in time")
+	stdout, _ := shardgene(t, 0, "", "backup accept db1")
+	require.Contains(t, stdout, "db1 has lost what it stored")
+	shardgene(t, 0, "", "doctor")
+}
+
+func rewriting(manifest, old, with string) func() error {
+	return func() error {
+		return os.WriteFile("bad/manifest.json", []byte(strings.Replace(manifest, old, with, 1)), 0o600)
+	}
+}

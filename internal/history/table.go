@@ -1,0 +1,155 @@
+package history
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+)
+
+// A dump loads its tables in the order of their names. With the underscore, the record is among the first, so a database
+// is refused while the rest is still being loaded.
+const (
+	// TableName is the table of a SQL database's record.
+	TableName = "_shardgene_history"
+	// LoadingName is a table that exists only while a restore runs.
+	LoadingName = "_shardgene_loading"
+)
+
+// MySQLIdentity is the SQL for Page.Identity. MariaDB has no server_uuid, and skips that comment.
+const MySQLIdentity = "CONCAT_WS('/', /*!50700 @@server_uuid, */ @@hostname, @@port, DATABASE())"
+
+// MySQLNow and SQLiteNow are the SQL for the server's time in Unix milliseconds.
+const (
+	MySQLNow  = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000"
+	SQLiteNow = "CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
+)
+
+const (
+	ofTable = " FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = "
+	// The upper bits of UUID_SHORT are the second in which the server started. Loading a dump creates the table anew.
+	mysqlPage = "SELECT " + MySQLIdentity + ", COALESCE(DATABASE(), ''), " + MySQLNow + ", UUID_SHORT() >> 24, " +
+		"(SELECT COALESCE(UNIX_TIMESTAMP(create_time), 0)" + ofTable + "'" + TableName + "'), " +
+		"@@read_only OR @@innodb_read_only, @@autocommit, EXISTS (SELECT 1" + ofTable + "'" + LoadingName + "')"
+	sqlitePage = "SELECT (SELECT file FROM pragma_database_list WHERE name = 'main'), '', " + SQLiteNow + ", 0, " +
+		"(SELECT 0 FROM sqlite_master WHERE name = '" + TableName + "'), 0, 1, 0"
+)
+
+// Conn is a pool or a connection, outside any transaction.
+type Conn interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// Table is the [Book] of a SQL database. It is safe for concurrent use.
+type Table struct {
+	// MySQL is false for SQLite.
+	MySQL bool
+	// With lends a connection.
+	With func(context.Context, func(Conn) error) error
+
+	exists atomic.Bool
+}
+
+// DDL returns the statement that creates the table.
+func DDL(mysql bool) string {
+	ddl := "CREATE TABLE IF NOT EXISTS " + TableName + " (id INT NOT NULL PRIMARY KEY, version BIGINT NOT NULL, record MEDIUMTEXT NOT NULL)"
+	if mysql {
+		return ddl + " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+	}
+	return ddl
+}
+
+// Read implements Book.
+func (t *Table) Read(ctx context.Context) (page Page, err error) {
+	err = t.With(ctx, func(conn Conn) (err error) {
+		page, err = t.ReadOn(ctx, conn)
+		return err
+	})
+	return page, err
+}
+
+// ReadOn is Read on the caller's connection. It takes one query, except when the table has just come or gone.
+func (t *Table) ReadOn(ctx context.Context, conn Conn) (Page, error) {
+	if !t.exists.Load() {
+		page, exists, err := t.read(ctx, conn, ", 0, ''")
+		if !exists || err != nil {
+			return page, err
+		}
+	}
+	page, _, err := t.read(ctx, conn, ", COALESCE(version, 0), record FROM (SELECT 1) one LEFT JOIN "+TableName+" ON id = 1")
+	if t.exists.Store(!IsMissing(err)); IsMissing(err) {
+		page, _, err = t.read(ctx, conn, ", 0, ''")
+	}
+	return page, err
+}
+
+// IsMissing reports whether a table does not exist, or is closed to the account. This package imports no driver.
+func IsMissing(err error) bool {
+	if several, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // this is the unwrapping
+		return slices.ContainsFunc(several.Unwrap(), IsMissing)
+	}
+	starts := func(with string) bool {
+		return strings.HasPrefix(strings.TrimPrefix(err.Error(), "SQL logic error: "), with)
+	}
+	return err != nil && (starts("Error 1146") || starts("Error 1142") || starts("no such table") || IsMissing(errors.Unwrap(err)))
+}
+
+func (t *Table) read(ctx context.Context, conn Conn, rest string) (page Page, usable bool, err error) {
+	query := sqlitePage
+	if t.MySQL {
+		query = mysqlPage
+	}
+	rows, err := conn.QueryContext(ctx, query+rest)
+	if err != nil {
+		return page, false, err
+	}
+	defer rows.Close()
+	var boot string
+	var created sql.NullString
+	var autocommit bool
+	var text []byte
+	if rows.Next() {
+		err = rows.Scan(&page.Identity, &page.Database, &page.Now, &boot, &created, &page.ReadOnly, &autocommit, &page.Loading,
+			&page.Version, &text)
+	}
+	if t.MySQL {
+		page.Where = fmt.Sprintf("%s/%s/%s", page.Identity, boot, created.String)
+	}
+	// Without autocommit, a read of the table would begin a transaction that never ends, and a beat would never commit.
+	page.ReadOnly = page.ReadOnly || !autocommit
+	return page, created.Valid && autocommit, errors.Join(err, rows.Err(), page.Decode(text))
+}
+
+// Swap implements Book. It creates the table if that is missing.
+func (t *Table) Swap(ctx context.Context, seen Page, record Record) (swapped bool, err error) {
+	// The values are inlined, since placeholders would cost two more round trips. The hint keeps beats from piling up
+	// behind a dump that locks the table.
+	statements := []string{fmt.Sprintf("UPDATE /*+ SET_VAR(lock_wait_timeout = 1) */ %s SET version = version + 1, record = x'%x' "+
+		"WHERE id = 1 AND version = %d", TableName, record.Encode(), seen.Version)}
+	if seen.Version == 0 {
+		insert := "INSERT OR IGNORE"
+		if t.MySQL {
+			insert = "INSERT IGNORE"
+		}
+		statements = append([]string{insert + " INTO " + TableName + " VALUES (1, 0, '')"}, statements...)
+	}
+	if seen.Version == 0 && !t.exists.Load() {
+		statements = append([]string{DDL(t.MySQL)}, statements...)
+	}
+	err = t.With(ctx, func(conn Conn) error {
+		for _, statement := range statements {
+			result, err := conn.ExecContext(ctx, statement)
+			if err != nil {
+				return err
+			}
+			changed, _ := result.RowsAffected() // both drivers know it
+			swapped = changed > 0
+		}
+		return nil
+	})
+	return swapped && err == nil, err
+}

@@ -1,0 +1,139 @@
+package restores
+
+import (
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardgene/shardgene/internal/history"
+	"github.com/shardgene/shardgene/internal/testserver"
+	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/orderno/segment"
+	"github.com/shardgene/shardgene/orderno/sqlstore"
+	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/config"
+)
+
+func (s *shop) requireWhole(app *config.App) {
+	s.Helper()
+	for user := range int64(2) {
+		s.soonServes(func() error { return transfer(app.DB, user+1, 3) })
+	}
+	s.soonServes(func() error { return app.DB.Take(&Product{}).Error })
+	s.nextBeat("db0")
+	s.requireNoAlarm()
+}
+
+func TestARestartAndAFailoverThatLosesNothingRaiseNoAlarm(t *testing.T) {
+	t.Parallel()
+	primary, replica, stop, promote := replicated(t)
+	s := planShop(t, map[string]*testserver.MySQL{shard.Home: primary, "db0": primary}).start()
+	beat := s.record("db1").Beat.At
+	primary.Exec(t, "SET GLOBAL super_read_only = ON")
+	stop()
+	s.eventually(func() bool { return s.record("db1").Beat.At > beat+5000 }, "the others must go on meanwhile")
+	promote()
+	s.moveTo(shard.Home, replica)
+	s.moveTo("db0", replica)
+	s.requireWhole(s.App)
+
+	replica.Restart(t, "--read-only=OFF", "--skip-replica-start")
+	s.requireWhole(s.App)
+	s.requireWhole(s.instance())
+}
+
+func TestAllDatabasesOfOneMomentRaiseNoAlarm(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartMySQL(t, durable)
+	s := planShop(t, map[string]*testserver.MySQL{shard.Home: server, "db0": server, "db1": server, "db2": server}).start()
+	putBack := server.CopyData(t)
+	s.outlive("db0", s.record("db0").Beat.At)
+	putBack() // the store keeps what it has, and the instance keeps running
+	s.requireWhole(s.App)
+	s.requireWhole(s.instance())
+
+	// A clone for staging, under other names.
+	staging, dir := planShop(t, nil), t.TempDir()
+	s.backUp(dir)
+	staging.restore(dir)
+	staging.App = staging.instance()
+	staging.requireWhole(staging.App)
+	s.requireWhole(s.App)
+}
+
+// The two newest instances write the beats, so the others cost nothing, and take over when those are gone.
+func TestWatchingCostsTheSameForAnyNumberOfInstances(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	var apps []*config.App
+	for range 7 {
+		apps = append(apps, s.instance())
+	}
+	beats := func(n int64) {
+		from := s.record("db0").Beat.At
+		s.eventually(func() bool { return s.record("db0").Beat.At >= from+n*history.Period.Milliseconds() }, "the beats have stopped")
+	}
+	beats(2) // in which the older ones give way
+	var writes atomic.Int64
+	s.proxies["db0"].OnQuery(func(statement string) {
+		if strings.HasPrefix(statement, "UPDATE") && strings.Contains(statement, history.TableName) {
+			writes.Add(1)
+		}
+	})
+	from := s.record("db0").Beat.At
+	beats(2)
+	rounds := (s.record("db0").Beat.At-from)/history.Period.Milliseconds() + 2
+	require.LessOrEqual(t, writes.Load(), 2*2*rounds, "two keepers write a beat and the sightings")
+	require.Len(t, s.record("db0").Keepers, 2)
+
+	for _, app := range apps {
+		require.NoError(t, app.Close())
+	}
+	beats(1)
+	s.requireNoAlarm()
+}
+
+func TestARestoredZooKeeperGrantsNoMachineIDTwice(t *testing.T) {
+	t.Parallel()
+	zooKeeper := testserver.StartZooKeeper(t)
+	s := planShop(t, nil)
+	s.settings = `, zookeeper: {servers: ["` + zooKeeper.Addr + `"]}`
+	s.start()
+	require.NoError(t, s.Close())
+	putBack, beat := zooKeeper.CopyData(t), s.record("db0").Beat.At
+	holder := s.instance()
+	require.Equal(t, orderno.ModeClock, holder.Generator.Stats().Mode)
+	s.outlive("db0", beat+1000)
+	putBack()
+	require.Equal(t, orderno.ModeSegment, s.instance().Generator.Stats().Mode)
+	require.Contains(t, s.log.String(), "a store has lost history")
+}
+
+// No cluster watches this store, so only the age of its tables can tell.
+func TestAStoreAloneNoticesADumpOfItself(t *testing.T) {
+	t.Parallel()
+	s := planShop(t, nil)
+	stores := sqlstore.New(s.bare[store])
+	require.NoError(t, stores.Migrate(t.Context()))
+	next := func() int64 {
+		counters, err := segment.New(segment.Config{Store: stores, Logger: slog.New(slog.DiscardHandler)})
+		require.NoError(t, err)
+		defer counters.Close()
+		id, err := counters.Next(t.Context(), "invoice")
+		require.NoError(t, err)
+		return id
+	}
+	require.EqualValues(t, 1, next())
+	load, second := s.dump(store), s.number(s.bare[store], "SELECT UNIX_TIMESTAMP()")
+	issued := next()
+	require.EqualValues(t, 100_001, issued)
+	s.eventually(func() bool { return s.number(s.bare[store], "SELECT UNIX_TIMESTAMP()") > second }, "the server's clock stands still")
+	load()
+	require.Greater(t, next(), issued+100_000)
+	leases, err := stores.ReadLeases(t.Context(), "default", 0, 0)
+	require.NoError(t, err)
+	require.NotZero(t, leases.FailoverAt, "which holds back all machine ids")
+}

@@ -1,0 +1,249 @@
+package restores
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/internal/testserver"
+	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/backup"
+	"github.com/shardgene/shardgene/shard/move"
+)
+
+var backups = flag.Int("backups", 2, "how many backups to take under traffic and restore")
+
+func (s *shop) backUp(dir string) backup.Manifest {
+	s.Helper()
+	manifest, err := backup.Run(s.Context(), s.file(), dir, backup.Options{})
+	require.NoError(s, err)
+	return manifest
+}
+
+func (s *shop) restore(dir string) {
+	s.Helper()
+	_, err := backup.Restore(s.Context(), s.file(), dir, backup.RestoreOptions{Overwrite: true})
+	require.NoError(s, err)
+}
+
+// traffic is checkouts, refunds that free a reference for another user, transfers, and a gene that moves to and fro.
+type traffic struct {
+	stop func()
+
+	mu sync.Mutex
+	// paid has the references of acknowledged orders that are never refunded.
+	paid          []string
+	moves, failed int
+}
+
+func (t *traffic) acknowledged() (paid []string, moves int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.paid), t.moves
+}
+
+func refund(db *gorm.DB, ref string) error {
+	var order Order
+	if err := db.Take(&order, "ref = ?", ref).Error; err != nil {
+		return err
+	}
+	return db.Transaction(func(tx *gorm.DB) error {
+		return cmp.Or(tx.Exec("UPDATE products SET stock = stock + 1 WHERE id = ?", order.ProductID).Error,
+			pay(tx, order.UserID, -price), tx.Delete(&order).Error)
+	})
+}
+
+func (s *shop) trade() *traffic {
+	ctx, cancel := context.WithCancel(s.Context())
+	var workers sync.WaitGroup
+	t := &traffic{stop: func() { cancel(); workers.Wait() }}
+	s.Cleanup(t.stop)
+	for worker := range 4 {
+		db := []*gorm.DB{s.DB, s.instance().DB}[worker%2]
+		workers.Go(func() {
+			random := rand.New(rand.NewPCG(uint64(worker), 27))
+			for n := 0; ctx.Err() == nil; n++ {
+				var err error
+				user, ref, shared := random.Int64N(users)+1, "", fmt.Sprint("shared", worker)
+				switch n % 4 {
+				case 0:
+					ref = fmt.Sprint(worker, "-", n)
+					err = checkout(db, user, ref)
+				case 1:
+					err = transfer(db, user, random.Int64N(users)+1)
+				case 2:
+					err = checkout(db, user, shared)
+				default:
+					err = refund(db, shared)
+				}
+				t.mu.Lock()
+				if err == nil && ref != "" {
+					t.paid = append(t.paid, ref)
+				} else if errors.Is(err, shard.ErrUnavailable) || errors.Is(err, shard.ErrOutcomeUnknown) {
+					t.failed++
+				}
+				t.mu.Unlock()
+			}
+		})
+	}
+	mover := s.mover()
+	workers.Go(func() {
+		for from, to := "db0", "db1"; ctx.Err() == nil; from, to = to, from {
+			err := mover.Run(ctx, move.Move{Genes: []int{2}, From: from, To: to})
+			if err == nil {
+				_, err = mover.Prune(ctx)
+			}
+			if err != nil && ctx.Err() == nil {
+				s.Errorf("the move has failed: %v", err)
+				return
+			}
+			t.mu.Lock()
+			t.moves++
+			t.mu.Unlock()
+		}
+	})
+	return t
+}
+
+// requireAddsUp checks money, stock and look-ups with a new instance, and that it has the paid orders.
+func (s *shop) requireAddsUp(paid []string) {
+	s.Helper()
+	app := s.instance()
+	defer app.Close()
+	db := app.DB.WithContext(shard.Scatter(s.Context()))
+	var orders []Order
+	require.NoError(s, db.Find(&orders).Error)
+	require.EqualValues(s, users*opening, s.number(db, "SELECT SUM(cents) FROM balances")+price*int64(len(orders)), "money")
+	sold, buyers := map[int64]int64{}, map[string]int64{}
+	for _, order := range orders {
+		require.Zero(s, buyers[order.Ref], "a reference is stored twice")
+		sold[order.ProductID]++
+		buyers[order.Ref] = order.UserID
+	}
+	var stocks []Product
+	require.NoError(s, db.Find(&stocks).Error)
+	require.Len(s, stocks, products)
+	for _, product := range stocks {
+		require.EqualValues(s, opening, product.Stock+sold[product.ID], "stock")
+	}
+	for _, ref := range paid {
+		require.NotZero(s, buyers[ref], "the paid order %s is lost", ref)
+	}
+	require.Empty(s, s.failures(), "which include an order that its look-up would not find")
+	s.requireNoAlarm()
+}
+
+// replay applies each server's binary log to it, from the backup's position to the point's.
+func (s *shop) replay(from, to []backup.Position) {
+	s.Helper()
+	require.Len(s, to, len(from))
+	for i, start := range from {
+		server := s.servers[start.Databases[0]]
+		require.Equal(s, start.File, to[i].File)
+		events := program(s.T, server, nil, "mysqlbinlog", "--idempotent", "--skip-gtids", "--disable-log-bin",
+			fmt.Sprint("--start-position=", start.Offset), fmt.Sprint("--stop-position=", to[i].Offset), server.InData(start.File))
+		program(s.T, server, events, "mysql")
+	}
+}
+
+func onTwoServers(t *testing.T) (*shop, [2]*testserver.MySQL) {
+	a, b := testserver.StartMySQL(t, testserver.WithGTIDs(1)...), testserver.StartMySQL(t, "--log-bin=binlog")
+	servers := map[string]*testserver.MySQL{shard.Home: a, "db0": a, "db1": b, "db2": b, store: b}
+	return planShop(t, servers).start(), [2]*testserver.MySQL{a, b}
+}
+
+// slowCommits keeps branches prepared for a while, so that a dump at any other moment would catch one.
+func (s *shop) slowCommits() {
+	for _, proxy := range s.proxies {
+		proxy.OnQuery(func(statement string) {
+			if strings.HasPrefix(statement, "XA COMMIT") {
+				time.Sleep(5 * time.Millisecond)
+			}
+		})
+	}
+}
+
+func TestBackupsUnderTrafficAddUpWithAndWithoutBinaryLogs(t *testing.T) {
+	s, servers := onTwoServers(t)
+	s.slowCommits()
+	type taken struct {
+		backup.Manifest
+		dir   string
+		point backup.Point
+		// paid and paidByPoint were acknowledged before the backup and the point.
+		paid, paidByPoint []string
+	}
+	all, traffic := make([]taken, *backups), s.trade()
+	someMore := func() []string {
+		before, _ := traffic.acknowledged()
+		s.eventually(func() bool { paid, _ := traffic.acknowledged(); return len(paid) > len(before)+20 }, "the traffic has stopped")
+		paid, _ := traffic.acknowledged()
+		return paid
+	}
+	var pauses []int64
+	for i := range all {
+		b := &all[i]
+		b.dir, b.paid = filepath.Join(t.TempDir(), "backup"), someMore()
+		b.Manifest = s.backUp(b.dir)
+		b.paidByPoint, pauses = someMore(), append(pauses, b.PausedMilli)
+		var err error
+		b.point, err = backup.TakePoint(t.Context(), s.file())
+		require.NoError(t, err)
+		require.NotEmpty(t, b.point.Positions[0].GTIDs)
+	}
+	s.eventually(func() bool { _, moves := traffic.acknowledged(); return moves > 0 }, "no move has ended")
+	require.Zero(t, traffic.failedCalls(), "a pause must only delay calls")
+
+	// The operator's snapshots, taken one after the other.
+	var putBack []func()
+	paid := someMore()
+	_, err := backup.Run(t.Context(), s.file(), t.TempDir(), backup.Options{MaxPause: time.Minute, Snapshot: func(context.Context) error {
+		putBack = []func(){servers[0].CopyData(t), servers[1].CopyData(t)}
+		return nil
+	}})
+	require.NoError(t, err)
+	traffic.stop()
+	s.closeAll()
+	t.Logf("%d orders, %d moves; pauses in ms: %v", len(traffic.paid), traffic.moves, slices.Sorted(slices.Values(pauses)))
+	for _, put := range putBack {
+		put()
+	}
+	s.requireAddsUp(paid)
+
+	for _, b := range all {
+		s.restore(b.dir)
+		s.requireAddsUp(b.paid)
+		s.restore(b.dir)
+		s.replay(b.ReplayFrom, b.point.Positions)
+		s.requireAddsUp(b.paidByPoint)
+	}
+}
+
+func (t *traffic) failedCalls() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.failed
+}
+
+// An ordinary dump would lack the branch, while its binary log went on with the commit.
+func TestABackupWaitsOutABranchThatIsPrepared(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	s.dieInCheckout("paid")
+	dir, restored := t.TempDir(), planShop(t, nil)
+	s.backUp(dir)
+	restored.restore(dir)
+	restored.requireAddsUp([]string{"paid"})
+}

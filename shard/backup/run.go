@@ -1,0 +1,187 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+)
+
+// snapshotPause is the default of Options.MaxPause. A commit that waits for over 5 s fails.
+const snapshotPause = 3 * time.Second
+
+// Options tune [Run].
+type Options struct {
+	// Snapshot, if set, is called in the pause, in place of the dumps. It must have fixed a snapshot of every
+	// database when it returns, and must return when its context ends.
+	Snapshot func(context.Context) error
+	// MaxPause limits the pause in which Snapshot runs. The default is 3 s.
+	MaxPause time.Duration
+	// Progress, if set, is called as bytes are written, by one goroutine at a time.
+	Progress func(Progress)
+}
+
+// Run copies home, all shards and the SQL stores as of one moment into dir, which must be new or empty. The shop keeps
+// running. If it fails, it removes what it has written.
+func Run(ctx context.Context, file *config.File, dir string, opts Options) (m Manifest, err error) {
+	if opts.MaxPause < 0 || (opts.MaxPause > 0 && opts.Snapshot == nil) {
+		return m, refuse("a longest pause goes with a snapshot command, and must be positive")
+	}
+	if file.Driver == "mysql" && opts.Snapshot == nil {
+		if err := findProgram("mysqldump"); err != nil {
+			return m, err
+		}
+	}
+	out, err := createFolder(dir)
+	if err != nil {
+		return m, err
+	}
+	r := &run{Options: opts, out: out, manifest: Manifest{Driver: file.Driver}}
+	if r.cluster, err = openSound(ctx, file); err == nil {
+		defer r.close() //nolint:errcheck // nothing is left to write
+		err = r.copyAll(ctx)
+	}
+	if err == nil {
+		err = out.finish(&r.manifest)
+	}
+	if err != nil {
+		out.removeFrom(0)
+		return m, cmp.Or(ctx.Err(), err)
+	}
+	return r.manifest, nil
+}
+
+// run is the state of one backup.
+type run struct {
+	*cluster
+	Options
+	out      *folder
+	manifest Manifest
+	logs     binaryLogs
+}
+
+func (r *run) copyAll(ctx context.Context) (err error) {
+	for _, db := range r.databases {
+		r.manifest.Databases = append(r.manifest.Databases, Database{Names: db.names})
+	}
+	try := r.copyFiles
+	if r.dialect.Networked {
+		try = r.dump
+		if r.logs, r.manifest.NoReplay, err = r.binaryLogs(ctx); err != nil {
+			return err
+		}
+		for _, db := range r.databases {
+			conn, err := db.pool.Conn(ctx)
+			if err != nil {
+				return db.wrap(err)
+			}
+			defer pool.Discard(conn)
+			if got, err := (catalog.DB{Conn: conn}).LockForBackup(ctx); !got {
+				return db.wrap(cmp.Or(err, refuse("another backup is running there; wait for it")))
+			}
+		}
+	}
+	if r.Snapshot != nil {
+		try = r.snapshot
+	}
+	before := len(r.out.created)
+	return r.retryPause(ctx, func() error {
+		r.out.removeFrom(before)
+		return try(ctx)
+	})
+}
+
+// atOneMoment calls during in a pause, and notes that in the manifest.
+func (r *run) atOneMoment(ctx context.Context, limit time.Duration, during func(context.Context) error) error {
+	took, err := r.pause(ctx, pause{limit: limit, during: during, settled: func(ctx context.Context) (err error) {
+		r.manifest.ReplayFrom, err = r.logs.starts(ctx)
+		return err
+	}})
+	r.manifest.Time, r.manifest.PausedMilli = time.Now().UTC().Truncate(time.Millisecond), took.Milliseconds()
+	return err
+}
+
+func (r *run) snapshot(ctx context.Context) error {
+	limit := cmp.Or(r.MaxPause, snapshotPause)
+	return r.atOneMoment(ctx, limit, func(ctx context.Context) error {
+		switch err := r.Snapshot(ctx); {
+		case ctx.Err() != nil:
+			return fmt.Errorf("backup: the snapshots took longer than the pause of %v, so they may not fit together; "+
+				"delete them, and only start them in the command, or raise --max-pause", limit)
+		case err != nil:
+			return fmt.Errorf("backup: the snapshot command has failed: %w", err)
+		}
+		return nil
+	})
+}
+
+var unusual = regexp.MustCompile(`[^\w-]`)
+
+// createFile creates the file of the database with that index.
+func (r *run) createFile(i int, extension string) (*os.File, error) {
+	stored := &r.manifest.Databases[i]
+	stored.File = fmt.Sprintf("%d-%s%s", i, unusual.ReplaceAllString(stored.Names[0], "_"), extension)
+	return r.out.create(stored.File)
+}
+
+// seal brings a finished file to the disk, and notes its checksum.
+func (r *run) seal(i int) (err error) {
+	stored := &r.manifest.Databases[i]
+	path := filepath.Join(r.out.path, stored.File)
+	if err = syncPath(path); err == nil {
+		stored.Bytes, stored.SHA256, err = digest(path, io.Discard)
+	}
+	return err
+}
+
+// copyFiles is the backup of SQLite.
+func (r *run) copyFiles(ctx context.Context) error {
+	paths := make([]string, len(r.databases))
+	for i := range r.databases {
+		file, err := r.createFile(i, ".db")
+		if err != nil {
+			return err
+		}
+		paths[i], err = filepath.Abs(file.Name())
+		if err = cmp.Or(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	err := r.atOneMoment(ctx, 0, func(ctx context.Context) error {
+		return each(ctx, r.databases, func(ctx context.Context, i int, db *database) error {
+			_, err := db.pool.ExecContext(ctx, "VACUUM INTO ?", paths[i])
+			return err
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return each(ctx, r.databases, func(ctx context.Context, i int, db *database) error {
+		return cmp.Or(markAsCopy(ctx, db, paths[i]), r.seal(i))
+	})
+}
+
+// markAsCopy makes a store in the copy skip ahead once it is used. On MySQL the age of its tables does that.
+func markAsCopy(ctx context.Context, db *database, path string) error {
+	conn, err := db.pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer pool.Discard(conn)
+	if _, err = conn.ExecContext(ctx, "ATTACH ? AS copy", path); err == nil {
+		err = execAll(ctx, conn, "REPLACE INTO copy.shardgene_records (name, value) VALUES ('created', '1')")
+	}
+	if dialect.NoSuchTable(err) {
+		return nil
+	}
+	return err
+}
