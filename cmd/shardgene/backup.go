@@ -172,7 +172,11 @@ func (b *backupCommands) showLoss(loss backup.Loss) {
 		b.printf("These %d atomic transactions have lost their part there:\n", len(loss.Torn))
 		rows := [][]string{{"transaction", "time", "torn", "kept in"}}
 		for _, t := range loss.Torn {
-			rows = append(rows, []string{t.ID, showTime(t.Time), map[bool]string{true: "yes", false: "perhaps"}[t.Certain], strings.Join(t.Kept, ", ")})
+			torn := "perhaps"
+			if t.Certain {
+				torn = "yes"
+			}
+			rows = append(rows, []string{t.ID, showTime(t.Time), torn, strings.Join(t.Kept, ", ")})
 		}
 		b.table("  ", rows...)
 	}

@@ -106,7 +106,8 @@ func TestABackupOfMySQLIsPrivateWholeOrAbsent(t *testing.T) {
 			t.Cleanup(func() { server.Exec(t, "DROP TABLE shop.old") })
 		}, "", `"old" is not InnoDB`},
 		"a snapshot that fails": {func(*testing.T) {}, "--snapshot false", "snapshot command has failed"},
-		"a slow snapshot":       {func(t *testing.T) { replaceProgram(t, "slow", "exec sleep 30") }, "--snapshot slow --max-pause 1s", "took longer"},
+		"a slow snapshot": {func(t *testing.T) { replaceProgram(t, "slow", "exec sleep 30") },
+			"--snapshot slow --max-pause 1s", "took longer"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.prepare(t)
@@ -198,7 +199,7 @@ func TestASQLiteClusterIsBackedUpAndRestored(t *testing.T) {
 	shardgene(t, 0, "", "doctor")
 
 	shardgene(t, 0, "", "backup run later")
-	require.NoError(t, os.WriteFile("data/db1.db", []byte(strings.Repeat("damaged", 1000)), 0o600))
+	require.NoError(t, os.WriteFile("shardgene-data/db1.db", []byte(strings.Repeat("damaged", 1000)), 0o600))
 	shardgene(t, 0, "", "backup restore ../good --only db1 --overwrite")
 	requireFails(t, "locate --user 1", "gone back in time")
 	requireFails(t, "backup run refused", "gone back in time")

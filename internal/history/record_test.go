@@ -52,7 +52,8 @@ func TestCountersSkipNoMoreThanTheHighestOfThem(t *testing.T) {
 }
 
 func TestFormat1StaysReadableAndALaterOneIsRefused(t *testing.T) {
-	const stored = `{"format":1,"id":"A","names":["home"],"place":"p","beat":{"run":7,"at":9000,"time":8000,"counters":{"sum":3,"highest":2}},` +
+	const stored = `{"format":1,"id":"A","names":["home"],"place":"p",` +
+		`"beat":{"run":7,"at":9000,"time":8000,"counters":{"sum":3,"highest":2}},` +
 		`"ends":[{"run":6,"at":10,"time":10}],"accepted":{"at":5,"from":1,"to":5,"until":6,"skip":2},` +
 		`"seen":{"B":{"run":1,"at":4,"time":4,"labels":["db0/shop_0"]}},"keepers":{"k":8000},"migrated":3}`
 	var page Page

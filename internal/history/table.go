@@ -89,7 +89,7 @@ func (t *Table) ReadOn(ctx context.Context, conn Conn) (Page, error) {
 
 // IsMissing reports whether a table does not exist, or is closed to the account. This package imports no driver.
 func IsMissing(err error) bool {
-	if several, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // this is the unwrapping
+	if several, ok := err.(interface{ Unwrap() []error }); ok {
 		return slices.ContainsFunc(several.Unwrap(), IsMissing)
 	}
 	starts := func(with string) bool {

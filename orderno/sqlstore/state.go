@@ -106,7 +106,8 @@ func sameSecond(a, b int64) bool { return a == b || max(a, b)-min(a, b) == 3600 
 func (s *Store) noteServer(ctx context.Context) error {
 	err := s.setRecord(ctx, "created", s.created)
 	if err == nil {
-		_, err = s.exec(ctx, fmt.Sprintf("UPDATE shardgene_store SET server = %s, %s WHERE id = 1 AND server <> %[1]s", s.server, s.countFailover()))
+		_, err = s.exec(ctx,
+			fmt.Sprintf("UPDATE shardgene_store SET server = %s, %s WHERE id = 1 AND server <> %[1]s", s.server, s.countFailover()))
 	}
 	return err
 }

@@ -273,7 +273,7 @@ func (a *acceptance) mendIndexes(ctx context.Context) (err error) {
 		for _, d := range mended.Duplicates {
 			index.Duplicates = append(index.Duplicates, Duplicate(d))
 		}
-		a.Report.Indexes, err = append(a.Report.Indexes, index), cmp.Or(err, mendErr)
+		a.Indexes, err = append(a.Indexes, index), cmp.Or(err, mendErr)
 	}
 	return err
 }

@@ -67,6 +67,9 @@ type database struct {
 	page history.Page
 }
 
+// server is equal for the databases of one server.
+func (d *database) server() string { return strings.TrimSuffix(d.page.Identity, d.page.Database) }
+
 func (d *database) wrap(err error) error { return fault.OnShard(d.names[0], dialect.WithRemedy(err)) }
 
 // open reaches every database. For a restore, targets names those that it will fill. The others may then be down, and

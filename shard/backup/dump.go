@@ -35,7 +35,7 @@ func (r *run) dump(ctx context.Context) error {
 			<-d.done
 		}
 	}()
-	progress := &meter{ctx: ctx, report: r.Options.Progress, Progress: Progress{Total: size}}
+	progress := &meter{ctx: ctx, report: r.Progress, Progress: Progress{Total: size}}
 	for i, db := range r.databases {
 		d, err := r.startDump(ctx, i, progress)
 		if err != nil {

@@ -36,7 +36,7 @@ func TakePoint(ctx context.Context, file *config.File) (point Point, err error) 
 	if err != nil {
 		return point, err
 	}
-	defer c.close() //nolint:errcheck // nothing is left to write
+	defer c.close()
 	if !c.dialect.Networked {
 		return point, refuse("only MySQL has a binary log; use shardgene backup run")
 	}
@@ -73,8 +73,7 @@ func (c *cluster) binaryLogs(ctx context.Context) (logs binaryLogs, without stri
 		if err != nil {
 			return nil, "", db.wrap(err)
 		}
-		id := strings.TrimSuffix(db.page.Identity, db.page.Database)
-		if i := slices.IndexFunc(logs, func(l *binaryLog) bool { return strings.TrimSuffix(l.via.page.Identity, l.via.page.Database) == id }); i >= 0 {
+		if i := slices.IndexFunc(logs, func(l *binaryLog) bool { return l.via.server() == db.server() }); i >= 0 {
 			logs[i].Databases = append(logs[i].Databases, db.names...)
 			continue
 		}

@@ -43,7 +43,9 @@ func Restore(ctx context.Context, file *config.File, dir string, opts RestoreOpt
 	case file.Driver == "mysql" && findProgram("mysql") != nil:
 		return m, findProgram("mysql")
 	}
-	copies := slices.DeleteFunc(slices.Clone(m.Databases), func(d Database) bool { return opts.Only != "" && !slices.Contains(d.Names, opts.Only) })
+	copies := slices.DeleteFunc(slices.Clone(m.Databases), func(d Database) bool {
+		return opts.Only != "" && !slices.Contains(d.Names, opts.Only)
+	})
 	if len(copies) == 0 {
 		return m, refuse("the backup has no database %.80q; see the names in its %s", opts.Only, manifestName)
 	}
@@ -60,7 +62,7 @@ func Restore(ctx context.Context, file *config.File, dir string, opts RestoreOpt
 	if r.cluster, err = open(ctx, file, names); err != nil {
 		return m, err
 	}
-	defer r.close() //nolint:errcheck // nothing is left to write
+	defer r.close()
 	if err := r.findTargets(ctx, m); err != nil {
 		return m, err
 	}

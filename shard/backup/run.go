@@ -47,7 +47,7 @@ func Run(ctx context.Context, file *config.File, dir string, opts Options) (m Ma
 	}
 	r := &run{Options: opts, out: out, manifest: Manifest{Driver: file.Driver}}
 	if r.cluster, err = openSound(ctx, file); err == nil {
-		defer r.close() //nolint:errcheck // nothing is left to write
+		defer r.close()
 		err = r.copyAll(ctx)
 	}
 	if err == nil {

@@ -3,7 +3,7 @@ package restores
 import (
 	"cmp"
 	"context"
-	"strings"
+	"regexp"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -25,19 +25,18 @@ func TestAcceptCanBeRunAgainAfterAKillAtAnyWrite(t *testing.T) {
 	s := newShop(t)
 	require.NoError(t, checkout(s.DB, 2, "before"))
 	load := s.dump("db0")
-	s.move(2, "db0", "db1", true)
+	s.move(2, "db1", true)
 	require.NoError(t, checkout(s.DB, 2, "after"))
 	require.NoError(t, s.Close())
 	load()
 
-	file, kills := s.file(), 0
+	file, kills, isWrite := s.file(), 0, regexp.MustCompile("^(UPDATE|COMMIT|CREATE|DELETE|REPLACE)")
 	for {
 		ctx, kill := context.WithCancel(t.Context())
 		var writes atomic.Int64
 		for _, proxy := range s.proxies {
 			proxy.OnQuery(func(statement string) {
-				if verb, _, _ := strings.Cut(statement, " "); strings.Contains("UPDATE COMMIT CREATE DELETE REPLACE", verb) &&
-					writes.Add(1) == int64(2*kills+1) {
+				if isWrite.MatchString(statement) && writes.Add(1) == int64(2*kills+1) {
 					kill()
 				}
 			})
@@ -86,7 +85,7 @@ func TestALostHandOverIsNoticedHoweverShortTheLoss(t *testing.T) {
 func TestATargetThatIsEmptyAgainIsSetUpAnew(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
-	s.move(2, "db0", "db2", true)
+	s.move(2, "db2", true)
 	s.nextBeat("db2")
 	s.servers["db2"].Exec(t, "DROP DATABASE "+s.schemas["db2"], "CREATE DATABASE "+s.schemas["db2"])
 	s.moveTo("db2", s.servers["db2"])
@@ -201,7 +200,7 @@ func TestARestartedDatabaseWithoutAWitnessWaitsForOneOrForTheOperator(t *testing
 	t.Parallel()
 	s := newShop(t)
 	load := s.dump("db0")
-	s.move(2, "db0", "db1", true)
+	s.move(2, "db1", true)
 	s.outlive("db0", s.record("db0").Beat.At)
 	require.NoError(t, s.Close())
 	load()

@@ -1,6 +1,7 @@
 package restores
 
 import (
+	"flag"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -64,12 +65,14 @@ func TestAllDatabasesOfOneMomentRaiseNoAlarm(t *testing.T) {
 	s.requireWhole(s.App)
 }
 
+var instances = flag.Int("instances", 8, "with how many instances to count the cost of watching")
+
 // The two newest instances write the beats, so the others cost nothing, and take over when those are gone.
 func TestWatchingCostsTheSameForAnyNumberOfInstances(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
 	var apps []*config.App
-	for range 7 {
+	for range *instances - 1 {
 		apps = append(apps, s.instance())
 	}
 	beats := func(n int64) {
@@ -77,16 +80,21 @@ func TestWatchingCostsTheSameForAnyNumberOfInstances(t *testing.T) {
 		s.eventually(func() bool { return s.record("db0").Beat.At >= from+n*history.Period.Milliseconds() }, "the beats have stopped")
 	}
 	beats(2) // in which the older ones give way
-	var writes atomic.Int64
+	var statements atomic.Int64
 	s.proxies["db0"].OnQuery(func(statement string) {
-		if strings.HasPrefix(statement, "UPDATE") && strings.Contains(statement, history.TableName) {
-			writes.Add(1)
+		switch {
+		case strings.Contains(statement, history.TableName):
+			statements.Add(1)
+		case strings.Contains(statement, "AS first_name"):
+			statements.Add(-1) // a reading of the catalog, whose query for the database's identity brings the history along
 		}
 	})
 	from := s.record("db0").Beat.At
 	beats(2)
-	rounds := (s.record("db0").Beat.At-from)/history.Period.Milliseconds() + 2
-	require.LessOrEqual(t, writes.Load(), 2*2*rounds, "two keepers write a beat and the sightings")
+	took, sent := s.record("db0").Beat.At-from, statements.Load()
+	t.Logf("%d statements in %d ms, with %d instances", sent, took, len(apps)+1)
+	require.Positive(t, sent)
+	require.LessOrEqual(t, sent, 2*3*(took/history.Period.Milliseconds()+2), "two keepers each read, beat, and write the sightings")
 	require.Len(t, s.record("db0").Keepers, 2)
 
 	for _, app := range apps {

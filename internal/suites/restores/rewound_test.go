@@ -129,7 +129,7 @@ func TestADatabaseThatHasGoneBackIsNeverBelieved(t *testing.T) {
 }
 
 func sourceOfAMove(s *shop) func(*shop) {
-	s.move(2, "db0", "db1", true)
+	s.move(2, "db1", true)
 	for i := range 3 {
 		require.NoError(s, checkout(s.DB, 2, fmt.Sprint("after", i)))
 	}
@@ -167,8 +167,8 @@ func sourceOfAMove(s *shop) func(*shop) {
 }
 
 func targetOfAMove(s *shop) func(*shop) {
-	s.move(2, "db0", "db1", true)
-	s.move(4, "db0", "db1", false)
+	s.move(2, "db1", true)
+	s.move(4, "db1", false)
 	return func(s *shop) {
 		s.soonRefuses(reads(s.DB, 2))
 		for _, db := range []*gorm.DB{s.DB, s.instance().DB} {
@@ -184,7 +184,7 @@ func targetOfAMove(s *shop) func(*shop) {
 		s.soonServes(func() error { return checkout(s.DB, 2, "again") })
 		s.soonServes(reads(s.DB, 4))
 		require.EqualValues(s, 1, s.number(s.bare["db1"], "SELECT COUNT(*) FROM orders WHERE user_id = 2"))
-		s.move(4, "db0", "db2", true)
+		s.move(4, "db2", true)
 		require.NoError(s, reads(s.instance().DB, 4)())
 	}
 }

@@ -335,10 +335,11 @@ func (s *shop) mover() *move.Mover {
 	return mover
 }
 
-func (s *shop) move(gene int, from, to string, prune bool) {
+// move takes a gene from db0.
+func (s *shop) move(gene int, to string, prune bool) {
 	s.Helper()
 	mover := s.mover()
-	require.NoError(s, mover.Run(s.Context(), move.Move{Genes: []int{gene}, From: from, To: to}))
+	require.NoError(s, mover.Run(s.Context(), move.Move{Genes: []int{gene}, From: "db0", To: to}))
 	if prune {
 		_, err := mover.Prune(s.Context())
 		require.NoError(s, err)

@@ -229,8 +229,8 @@ func (r *round) describe(p *page) (d database) {
 		if !slices.Contains(d.names, m.Name) {
 			d.names = append(d.names, m.Name)
 		}
-		d.ours, d.accepted = d.ours || ours || (r.byTool && p.ID != ""), d.accepted || m == r.accepts
-		d.milestone = d.milestone || slices.Contains(r.milestones, m)
+		d.milestone, d.accepted = d.milestone || slices.Contains(r.milestones, m), d.accepted || m == r.accepts
+		d.ours = d.ours || ours || d.milestone || (r.byTool && p.ID != "")
 	}
 	return d
 }
@@ -238,7 +238,7 @@ func (r *round) describe(p *page) (d database) {
 // beat writes a database's beat, if it may have one.
 func (r *round) beat(ctx context.Context, m *Member) error {
 	p := r.pages[m]
-	d, record, v := r.describe(p), r.record(m, p), r.judge(m, p)
+	d, record, refused := r.describe(p), r.record(m, p), r.judge(m, p).err != nil
 	loss, lostID := r.loss(m, p)
 	// Somebody else's database may be our store. We then only witness its beats.
 	borrowed := m.Name == StoreName && slices.ContainsFunc(record.Names, func(name string) bool { return name != StoreName })
@@ -263,7 +263,7 @@ func (r *round) beat(ctx context.Context, m *Member) error {
 		// Its counters still rise, and a second restore must skip those too.
 		r.sight(m, lostID, history.Sighting{Beat: history.Beat{Counters: counters}})
 		return nil
-	case v.err != nil || !(d.ours || d.milestone) || (record.ID == "" && !r.mayBegin()):
+	case refused || !d.ours || (record.ID == "" && !r.mayBegin()):
 		return nil
 	case borrowed:
 		r.sight(m, record.ID, history.Sighting{Beat: record.Beat})
