@@ -52,7 +52,7 @@ func (c *cli) backupCommand() *cobra.Command {
 	run.Flags().DurationVar(&b.run.MaxPause, "max-pause", 0, "how long commits may wait for that command (default 3s)")
 	restore := add("restore DIR", "Check a backup, and load it into empty databases",
 		"  shardgene backup restore backups/monday\n  shardgene backup restore backups/monday --only db1 --overwrite", 1, b.runRestore)
-	restore.Flags().StringVar(&b.restore.Only, "only", "", "restore just the database of this `shard`, or home")
+	restore.Flags().StringSliceVar(&b.restore.Only, "only", nil, "restore just the databases of these `shards`, or home")
 	restore.Flags().BoolVar(&b.restore.Overwrite, "overwrite", false, "first delete all that is in the databases")
 	add("point", "Print the binary logs' positions at one moment, to recover to later",
 		"  shardgene backup point --json >> points.jsonl", 0, b.runPoint)
@@ -100,6 +100,12 @@ func (b *backupCommands) runBackup(ctx context.Context, file *config.File, args 
 		if manifest.NoReplay != "" {
 			b.printf("It cannot be brought up to a later point, since %s.\n", escape(manifest.NoReplay))
 		}
+		for _, db := range manifest.Databases {
+			if len(db.Rounded) > 0 {
+				b.printf("%s\n", escape(fmt.Sprintf("mysqldump keeps only six digits of the FLOAT columns %s on %s; make them DOUBLE.",
+					strings.Join(db.Rounded, ", "), db.Names[0])))
+			}
+		}
 	})
 }
 
@@ -110,13 +116,19 @@ func (b *backupCommands) runRestore(ctx context.Context, file *config.File, args
 		return err
 	}
 	return emit(b.cli, manifest, func() {
-		b.printf("Restored %s as of %s.\n", escape(cmp.Or(b.restore.Only, "all databases")), showTime(manifest.Time))
+		var names []string
+		for _, db := range manifest.Databases {
+			names = append(names, db.Names...)
+		}
+		b.printf("Restored %s as of %s.\n", escape(strings.Join(names, ", ")), showTime(manifest.Time))
 		if len(manifest.ReplayFrom) > 0 {
 			b.printf("To go on to a later point, replay the binary logs from:\n")
 			b.showPositions(manifest.ReplayFrom)
 		}
-		if only := b.restore.Only; only != "" && !strings.HasPrefix(only, backup.Store+" ") {
-			b.printf("If it lacks later changes, it is refused until you run: shardgene backup accept %s\n", escape(only))
+		for _, db := range manifest.Databases {
+			if len(b.restore.Only) > 0 && !strings.HasPrefix(db.Names[0], backup.Store+" ") {
+				b.printf("Unless it gets its later changes back, it is refused until you run: shardgene backup accept %s\n", escape(db.Names[0]))
+			}
 		}
 	})
 }
@@ -133,9 +145,9 @@ func (b *backupCommands) runPoint(ctx context.Context, file *config.File, _ []st
 }
 
 func (b *backupCommands) showPositions(positions []backup.Position) {
-	rows := [][]string{{"server", "file", "position", "databases", "GTIDs"}}
+	rows := [][]string{{"of", "database", "server", "file", "position", "GTIDs"}}
 	for _, p := range positions {
-		rows = append(rows, []string{p.Server, p.File, fmt.Sprint(p.Offset), strings.Join(p.Databases, ", "), p.GTIDs})
+		rows = append(rows, []string{p.Database, p.Schema, p.Server, p.File, fmt.Sprint(p.Offset), p.GTIDs})
 	}
 	b.table("  ", rows...)
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -22,10 +23,12 @@ func TestTheRunbookOfBackupsWorks(t *testing.T) {
 	server := testserver.StartMySQL(t, "--log-bin=binlog")
 	_, port, _ := strings.Cut(server.Addr, ":")
 	account := "--no-defaults --host=127.0.0.1 --port=" + port + " --user=root"
-	offset := func(file string) string { return `"$(grep -oP '"offset": ?\K\d+' ` + file + `)"` }
+	offset := func(file string) string { return `"$(grep -oP '"offset": ?\K\d+' ` + file + ` | tail -1)"` }
 	output := follow(t, "docs/operate/backups.md", "## Back up", strings.NewReplacer(
 		"4711", offset("backups/monday/manifest.json"), "90210", offset("points.jsonl"),
-		"old-logs/binlog.000042", server.InData("binlog.000001"), "--host=db0.internal --user=root", account,
+		"old-logs/binlog.000042", server.InData("binlog.000001"), "--host=db1.internal --user=root", account,
+		// The page shows the replay of one database, and says to do so for each.
+		"mysqlbinlog --database=shop_1", "for each in shop shop_0 shop_1; do mysqlbinlog --database=$each", `READ-COMMITTED'"`, `READ-COMMITTED'"; done`,
 		"shardgene move abort", `echo "after the replay: $(sql 'SELECT COUNT(*) FROM shop_1.orders')"; shardgene move abort`),
 		`sql() { mysql `+account+` -Ne "$1"; }`,
 		"shardgene init --mysql 'root@tcp("+server.Addr+")/'",
@@ -34,7 +37,7 @@ func TestTheRunbookOfBackupsWorks(t *testing.T) {
 		// Transactions within one database go on during a pause.
 		`echo "mysql `+account+` -e 'INSERT INTO shop_1.orders VALUES ($later, 39)'" > start-snapshots.sh; chmod +x start-snapshots.sh`)
 	for _, want := range []string{
-		"Backed up 3 databases", "Restored all databases", "after the replay: 2", "failures: 0", "db1 has lost what it stored", "db1 serves",
+		"Backed up 3 databases", "Restored home, db0, db1", "after the replay: 2", "failures: 0", "db1 has lost what it stored", "db1 serves",
 	} {
 		require.Contains(t, output, want)
 	}
@@ -71,6 +74,7 @@ func TestABackupOfMySQLIsPrivateWholeOrAbsent(t *testing.T) {
 		"INSERT INTO shop.`odd name` WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 200) "+
 			"SELECT i, '', RANDOM_BYTES(1000), NULL FROM n")
 	const content = "SELECT CONCAT(COUNT(*), SUM(CRC32(CONCAT_WS('/', id, note, raw, at)))) FROM shop.`odd name`"
+	server.Exec(t, "SET GLOBAL sql_select_limit = 50")
 	stored := server.Value(t, content)
 	dump, err := exec.LookPath("mysqldump")
 	require.NoError(t, err)
@@ -132,6 +136,9 @@ func TestABackupOfMySQLIsPrivateWholeOrAbsent(t *testing.T) {
 		require.Contains(t, string(text), "`note` int")
 	})
 
+	server.Exec(t, "SET GLOBAL max_allowed_packet = 100000")
+	requireFails(t, "backup restore good --overwrite", "max_allowed_packet")
+	server.Exec(t, "SET GLOBAL max_allowed_packet = DEFAULT")
 	requireFails(t, "backup restore good", "not empty")
 	require.Equal(t, stored, server.Value(t, content))
 	t.Run("a restore that breaks off", func(t *testing.T) {
@@ -143,6 +150,59 @@ func TestABackupOfMySQLIsPrivateWholeOrAbsent(t *testing.T) {
 	shardgene(t, 0, "", "backup restore good")
 	require.Equal(t, stored, server.Value(t, content))
 	shardgene(t, 0, "", "doctor")
+}
+
+func TestABackupHasAllThatADatabaseDefinesAndARestoreTouchesNoOther(t *testing.T) {
+	testserver.NeedClients(t)
+	server := testserver.StartMySQL(t)
+	inEmptyFolder(t)
+	shardgene(t, 0, "", "init --mysql root@tcp("+server.Addr+")/")
+	require.NoError(t, os.WriteFile("1.sql", []byte("CREATE TABLE orders (order_no BIGINT PRIMARY KEY, user_id BIGINT)"), 0o600))
+	shardgene(t, 0, "", "migrate 1.sql")
+	server.Exec(t, "CREATE USER author", "GRANT ALL ON shop.* TO author", "CREATE TABLE shop.places (id INT PRIMARY KEY, latitude FLOAT)",
+		"CREATE DEFINER = author PROCEDURE shop.tidy() DELETE FROM places", "ALTER DATABASE shop COLLATE utf8mb4_bin",
+		"CREATE USER reader", "GRANT SELECT, SHOW VIEW, EVENT, LOCK TABLES, UPDATE ON `shop%`.* TO reader",
+		"CREATE DATABASE stage", "CREATE DATABASE stage_0", "CREATE DATABASE stage_1")
+	text, err := os.ReadFile(defaultConfig)
+	require.NoError(t, err)
+	for name, change := range map[string]*strings.Replacer{
+		"reader": strings.NewReplacer("root", "reader"), "stage": strings.NewReplacer("/shop", "/stage"),
+		"socket": strings.NewReplacer("tcp("+server.Addr+")", "unix("+server.Value(t, "SELECT @@socket")+")"),
+	} {
+		require.NoError(t, os.WriteFile(name+".yaml", []byte(change.Replace(string(text))), 0o600))
+	}
+	requireFails(t, "backup run plain -c reader.yaml", "grant it TRIGGER")
+	server.Exec(t, "GRANT TRIGGER ON `shop%`.* TO reader")
+	requireFails(t, "backup run plain -c reader.yaml", "grant it SHOW_ROUTINE")
+	server.Exec(t, "GRANT SHOW_ROUTINE ON *.* TO reader")
+	stdout, _ := shardgene(t, 0, "", "backup run plain -c reader.yaml")
+	require.Contains(t, stdout, "FLOAT columns places.latitude")
+
+	const collation = "SELECT default_collation_name FROM information_schema.schemata WHERE schema_name = "
+	server.Exec(t, "ALTER DATABASE shop COLLATE utf8mb4_general_ci", "CREATE PROCEDURE stage.mine() DO 0")
+	requireFails(t, "backup restore plain -c stage.yaml", "PROCEDURE `mine`")
+	shardgene(t, 0, "", "backup restore plain -c stage.yaml --overwrite")
+	require.Equal(t, "utf8mb4_general_ci", server.Value(t, collation+"'shop'"))
+	require.Equal(t, "utf8mb4_bin", server.Value(t, collation+"'stage'"))
+
+	server.Exec(t, "CREATE VIEW shop.all_orders AS SELECT * FROM shop_0.orders UNION ALL SELECT * FROM shop_1.orders")
+	shardgene(t, 0, "", "backup run viewed")
+	requireFails(t, "backup restore viewed -c stage.yaml --overwrite", `names the database "shop_0"`)
+	dead := server.Proxy(t, server.DSN(""))
+	dead.Kill()
+	t.Setenv("MYSQL_HOST", "127.0.0.1")
+	t.Setenv("MYSQL_TCP_PORT", regexp.MustCompile(`:(\d+)\)`).FindStringSubmatch(dead.DSN)[1])
+	shardgene(t, 0, "", "backup restore viewed -c socket.yaml --overwrite")
+	require.Equal(t, "0", server.Value(t, "SELECT COUNT(*) FROM shop.all_orders"))
+
+	server.Exec(t, "DROP USER author")
+	requireFails(t, "backup restore viewed --overwrite", `of the account "author@%"`)
+	require.Equal(t, "0", server.Value(t, "SELECT COUNT(*) FROM shop.all_orders"), "nothing was deleted")
+
+	rewriteConfig(t, "store.yaml", "tables:", "stores: {sql: \"root@tcp("+server.Addr+")/shop\"}\ntables:")
+	server.Exec(t, "CREATE USER author", "GRANT ALL ON shop.* TO author")
+	shardgene(t, 0, "", "backup run shared -c store.yaml")
+	requireFails(t, "backup restore shared -c store.yaml --only home --overwrite", `"store 0" would be overwritten too`)
 }
 
 func nextID(t *testing.T) int64 {
@@ -164,6 +224,7 @@ func TestASQLiteClusterIsBackedUpAndRestored(t *testing.T) {
 	issued := nextID(t)
 	requireFails(t, "backup restore good", "not empty")
 	requireFails(t, "backup point", "only MySQL")
+	requireFails(t, "backup run slow --snapshot true --max-pause 1ns", "took longer")
 	requireFails(t, "backup restore good --only nobody", "has no database")
 	requireFails(t, "backup accept nobody", "has no shard")
 
@@ -190,6 +251,7 @@ func TestASQLiteClusterIsBackedUpAndRestored(t *testing.T) {
 	require.NoError(t, os.WriteFile("good/manifest.json", []byte("\ufeff"+strings.ReplaceAll(string(manifest), "\n", "\r\n")), 0o600))
 	text, err := os.ReadFile(defaultConfig)
 	require.NoError(t, err)
+	text = []byte(strings.Replace(string(text), "shardgene-data/db0.db", "file:my%20data/db0.db", 1))
 	require.NoError(t, errors.Join(os.Mkdir("new", 0o700), os.WriteFile("new/"+defaultConfig, text, 0o600)))
 	t.Chdir("new")
 	shardgene(t, 0, "", "backup restore ../good")

@@ -14,9 +14,11 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -40,6 +42,13 @@ var (
 
 func refuse(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrRefused, fmt.Sprintf(format, args...))
+}
+
+func interrupted(ctx context.Context) error {
+	if ctx.Err() == nil {
+		return nil
+	}
+	return fmt.Errorf("backup: interrupted before its end: %w", ctx.Err())
 }
 
 // Progress reports how many bytes are done. For a dump, Total is an estimate that Done may pass.
@@ -66,9 +75,6 @@ type database struct {
 	own  *pool.Database
 	page history.Page
 }
-
-// server is equal for the databases of one server.
-func (d *database) server() string { return strings.TrimSuffix(d.page.Identity, d.page.Database) }
 
 func (d *database) wrap(err error) error { return fault.OnShard(d.names[0], dialect.WithRemedy(err)) }
 
@@ -198,11 +204,18 @@ func (c *cluster) checkGenes(ctx context.Context) error {
 
 // fileOf returns the path of a SQLite database.
 func fileOf(dsn string) (string, error) {
-	path, _, _ := strings.Cut(strings.TrimPrefix(dsn, "file:"), "?")
-	if linked, err := filepath.EvalSymlinks(path); err == nil {
-		path = linked
+	path, _, _ := strings.Cut(dsn, "?")
+	if !strings.HasPrefix(path, "file:") {
+		return filepath.Abs(path)
 	}
-	return filepath.Abs(path)
+	uri, err := url.Parse(path)
+	if err == nil && uri.Opaque != "" {
+		uri.Path, err = url.PathUnescape(uri.Opaque)
+	}
+	if err != nil {
+		return "", refuse("its DSN is no valid URI; give the file's path")
+	}
+	return filepath.Abs(uri.Path)
 }
 
 // texts returns the values of a query's only column.
@@ -219,4 +232,23 @@ func execAll(ctx context.Context, conn dialect.Conn, statements ...string) error
 		}
 	}
 	return nil
+}
+
+// meter counts the bytes that are written to it, and reports them. It is safe for concurrent use, and fails once its
+// context has ended.
+type meter struct {
+	ctx    context.Context
+	report func(Progress)
+
+	mu sync.Mutex
+	Progress
+}
+
+func (m *meter) Write(data []byte) (int, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.Done += int64(len(data)); m.report != nil {
+		m.report(m.Progress)
+	}
+	return len(data), m.ctx.Err()
 }

@@ -44,8 +44,9 @@ func newClient(ctx context.Context, db *database, program string, arguments ...s
 	arguments = slices.Concat([]string{"--defaults-file=/dev/fd/3", "--default-character-set=utf8mb4", "--max-allowed-packet=1G"},
 		arguments, []string{"--", cfg.DBName})
 	c.Cmd = exec.CommandContext(ctx, program, arguments...)
-	// Even with --defaults-file, the programs would prefer the account in the user's ~/.mylogin.cnf.
-	c.Env, c.Stderr = append(os.Environ(), "MYSQL_TEST_LOGIN_FILE="+os.DevNull), &c.remarks
+	// Even with --defaults-file, a variable such as MYSQL_HOST, or the user's ~/.mylogin.cnf, could lead to another server.
+	environment := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "MYSQL_") })
+	c.Env, c.Stderr = append(environment, "MYSQL_TEST_LOGIN_FILE="+os.DevNull), &c.remarks
 	return c, nil
 }
 
@@ -61,6 +62,7 @@ func optionsOf(cfg *mysql.Config) (string, error) {
 		set("host", host)
 		set("port", port)
 	} else {
+		set("protocol", "socket")
 		set("socket", cfg.Addr)
 	}
 	if cfg.AllowCleartextPasswords {

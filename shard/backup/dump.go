@@ -6,16 +6,22 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"slices"
+	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
+// overlapTries is how many moments are tried for one that can be replayed onto. The backup then does without that.
+const overlapTries = 12
+
+var errChanged = fmt.Errorf("%w: a table or a trigger was changed during the dump", errBusy)
+
 // dump is the mysqldump of one database.
 type dump struct {
 	*client
-	file *os.File
+	// from and to are the positions around its snapshot.
+	from, to Position
 	// done is closed once err is set.
 	done chan struct{}
 	err  error
@@ -23,7 +29,7 @@ type dump struct {
 
 // dump starts a mysqldump for each database, lets all take their snapshots in one pause, and waits for them.
 func (r *run) dump(ctx context.Context) error {
-	before, size, err := r.definitions(ctx)
+	before, err := r.readDefinitions(ctx)
 	if err != nil {
 		return err
 	}
@@ -35,7 +41,10 @@ func (r *run) dump(ctx context.Context) error {
 			<-d.done
 		}
 	}()
-	progress := &meter{ctx: ctx, report: r.Progress, Progress: Progress{Total: size}}
+	progress := &meter{ctx: ctx, report: r.Progress}
+	for i := range before {
+		r.manifest.Databases[i].Contents, progress.Total = before[i].Contents, progress.Total+before[i].bytes
+	}
 	for i, db := range r.databases {
 		d, err := r.startDump(ctx, i, progress)
 		if err != nil {
@@ -43,10 +52,7 @@ func (r *run) dump(ctx context.Context) error {
 		}
 		dumps = append(dumps, d)
 	}
-	err = r.atOneMoment(ctx, usualPause, func(ctx context.Context) error {
-		return each(ctx, r.databases, func(ctx context.Context, i int, _ *database) error { return dumps[i].takeSnapshot(ctx) })
-	})
-	if err != nil {
+	if err := cmp.Or(r.takeSnapshots(ctx, dumps), ctx.Err()); err != nil {
 		return err
 	}
 	err = each(ctx, r.databases, func(ctx context.Context, i int, _ *database) error {
@@ -57,63 +63,108 @@ func (r *run) dump(ctx context.Context) error {
 			return ctx.Err()
 		}
 	})
-	// A dump reads rows as of its snapshot, but definitions as they are when it gets to them.
-	after, _, readErr := r.definitions(ctx)
-	if readErr == nil && !slices.Equal(before, after) {
+	after, readErr := r.readDefinitions(ctx)
+	same := slices.EqualFunc(before, after, func(a, b definitions) bool { return slices.Equal(a.lines, b.lines) })
+	if (readErr == nil && !same) || (err != nil && strings.Contains(err.Error(), "Table definition has changed")) {
 		return errChanged
 	}
 	return cmp.Or(err, readErr)
 }
 
-var errChanged = fmt.Errorf("%w: a table or a trigger was changed during the dump", errBusy)
+func (r *run) readDefinitions(ctx context.Context) ([]definitions, error) {
+	all := make([]definitions, len(r.databases))
+	return all, each(ctx, r.databases, func(ctx context.Context, i int, db *database) (err error) {
+		all[i], err = readDefinitions(ctx, db)
+		return err
+	})
+}
 
-// definitions returns a line for each column and trigger, and the rough size of all rows.
-func (r *run) definitions(ctx context.Context) (lines []string, size int64, err error) {
-	const here = " WHERE table_schema = DATABASE()"
-	for _, db := range r.databases {
-		own, err := texts(ctx, db.pool, "SELECT CONCAT_WS(' ', table_name, column_name, column_type) FROM information_schema.columns"+here+
-			" UNION ALL SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE() ORDER BY 1")
-		var bytes int64
-		var unsafe string
-		if err == nil {
-			err = dialect.One(ctx, db.pool, "SELECT COALESCE(SUM(data_length), 0), "+
-				"COALESCE(MAX(IF(engine NOT IN ('InnoDB', 'MEMORY'), table_name, '')), '') FROM information_schema.tables"+here, &bytes, &unsafe)
+// takeSnapshots lets the dumps begin in a pause, and notes from where they can be replayed onto.
+func (r *run) takeSnapshots(ctx context.Context, dumps []*dump) error {
+	p := pause{limit: usualPause, during: func(ctx context.Context) error {
+		return each(ctx, r.databases, func(ctx context.Context, i int, _ *database) (err error) {
+			if err = dumps[i].takeSnapshot(ctx); err == nil && r.logs != nil {
+				dumps[i].to, err = r.logs[i].position(ctx)
+			}
+			return err
+		})
+	}}
+	if r.logs != nil {
+		p.settled = func(ctx context.Context) error {
+			return each(ctx, r.databases, func(ctx context.Context, i int, _ *database) (err error) {
+				dumps[i].from, err = r.logs[i].start(ctx)
+				return err
+			})
 		}
-		if err == nil && unsafe != "" {
-			err = refuse("the table %q is not InnoDB, so it cannot be dumped as of one moment; convert it", unsafe)
-		}
-		if err != nil {
-			return nil, 0, db.wrap(err)
-		}
-		lines, size = append(append(lines, db.names[0]), own...), size+bytes
 	}
-	return lines, size, nil
+	if err := r.atOneMoment(ctx, p); err != nil {
+		return err
+	}
+	r.manifest.ReplayFrom = nil
+	for i, log := range r.logs {
+		why, err := log.unsafeOverlap(ctx, dumps[i].from, dumps[i].to)
+		switch {
+		case dialect.Denied(err):
+			r.doWithoutReplay(fmt.Sprintf("the account of %q may not read the binary log; grant it REPLICATION SLAVE", log.Database))
+			return nil
+		case err != nil:
+			return r.databases[i].wrap(err)
+		case why == "":
+			r.manifest.ReplayFrom = append(r.manifest.ReplayFrom, dumps[i].from)
+			continue
+		}
+		if r.overlaps++; r.overlaps < overlapTries {
+			return fmt.Errorf("%w: %s", errAgain, why)
+		}
+		r.doWithoutReplay(fmt.Sprintf("at each of %d moments %s; back up at a quieter time, or with --snapshot", overlapTries, why))
+		return nil
+	}
+	return nil
+}
+
+func (r *run) doWithoutReplay(why string) {
+	r.logs, r.manifest.ReplayFrom, r.manifest.NoReplay = nil, nil, why
 }
 
 func (r *run) startDump(ctx context.Context, i int, progress io.Writer) (d *dump, err error) {
-	d = &dump{done: make(chan struct{})}
 	// With GTIDs in it, the dump would take a global lock, and its restore would not reach the replicas.
-	d.client, err = newClient(ctx, r.databases[i], "mysqldump", "--verbose", "--single-transaction", "--routines", "--events", "--hex-blob",
-		"--no-tablespaces", "--loose-set-gtid-purged=OFF", "--loose-column-statistics=0")
-	if err == nil {
-		d.file, err = r.createFile(i, ".sql.gz")
+	arguments := []string{"--verbose", "--single-transaction", "--routines", "--events", "--hex-blob",
+		"--no-tablespaces", "--loose-set-gtid-purged=OFF", "--loose-column-statistics=0"}
+	const noLimit = "18446744073709551615"
+	var limited bool
+	if err := dialect.One(ctx, r.databases[i].pool, "SELECT @@GLOBAL.sql_select_limit < "+noLimit+dialect.NoLimit, &limited); err != nil {
+		return nil, err
+	} else if limited { // a mysqldump that lacks this option fails, rather than leave rows out
+		arguments = append(arguments, "--init-command=SET sql_select_limit = "+noLimit)
 	}
+	d = &dump{done: make(chan struct{})}
+	if d.client, err = newClient(ctx, r.databases[i], "mysqldump", arguments...); err != nil {
+		return nil, err
+	}
+	file, err := r.createFile(i, ".sql.gz")
 	if err != nil {
 		return nil, err
 	}
-	zipped, _ := gzip.NewWriterLevel(d.file, gzip.BestSpeed) // the level is valid
-	d.Stdout = io.MultiWriter(zipped, progress)
-	if err := d.start(); err != nil {
-		return nil, cmp.Or(err, d.file.Close())
+	output, err := d.StdoutPipe()
+	if err == nil {
+		err = d.start()
+	}
+	if err != nil {
+		return nil, cmp.Or(err, file.Close())
+	}
+	var schemas []string
+	for _, db := range r.databases {
+		schemas = append(schemas, db.page.Database)
 	}
 	go func() {
 		defer close(d.done)
-		ended := d.wait()
-		// A full disk also ends the program, which would only report its broken pipe.
-		if err := cmp.Or(zipped.Close(), d.file.Close()); err != nil {
-			ended = fmt.Errorf("%w; make room, or name a folder on another disk", err)
+		zipped, _ := gzip.NewWriterLevel(file, gzip.BestSpeed) // the level is valid
+		err := r.manifest.Databases[i].pass(io.MultiWriter(zipped, progress), output, schemas)
+		_ = output.Close() // which ends the program after a failure
+		d.err = d.wait()
+		if err = cmp.Or(err, zipped.Close(), file.Close()); err != nil {
+			d.err = fmt.Errorf("%w; make room, or name a folder on another disk", err)
 		}
-		d.err = ended
 	}()
 	return d, nil
 }

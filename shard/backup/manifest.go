@@ -2,7 +2,6 @@ package backup
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -11,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -33,8 +31,8 @@ type Manifest struct {
 	// Driver is "mysql" or "sqlite".
 	Driver    string     `json:"driver"`
 	Databases []Database `json:"databases"`
-	// ReplayFrom has the positions from which mysqlbinlog --idempotent brings the copies up to a later [Point]. If it is
-	// empty on MySQL, NoReplay says why.
+	// ReplayFrom has the positions from which mysqlbinlog --idempotent brings the dumps up to a later [Point]. If it is
+	// empty for dumps, NoReplay says why.
 	ReplayFrom []Position `json:"replay_from,omitempty"`
 	NoReplay   string     `json:"no_replay,omitempty"`
 	// Checksum covers the other fields.
@@ -49,6 +47,7 @@ type Database struct {
 	File   string `json:"file,omitempty"`
 	Bytes  int64  `json:"bytes,omitempty"`
 	SHA256 string `json:"sha256,omitempty"`
+	Contents
 }
 
 func (m Manifest) checksum() string {
@@ -173,23 +172,4 @@ func (d Database) verify(dir string, progress io.Writer) error {
 		return damaged("%s does not have its checksum", d.File)
 	}
 	return nil
-}
-
-// meter counts the bytes that are written to it, and reports them. It is safe for concurrent use, and fails once its
-// context has ended.
-type meter struct {
-	ctx    context.Context
-	report func(Progress)
-
-	mu sync.Mutex
-	Progress
-}
-
-func (m *meter) Write(data []byte) (int, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.Done += int64(len(data)); m.report != nil {
-		m.report(m.Progress)
-	}
-	return len(data), m.ctx.Err()
 }

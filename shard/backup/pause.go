@@ -40,11 +40,14 @@ const (
 	leastTries = 3
 )
 
-var errBusy = errors.New("the databases are busy")
+var (
+	errBusy = errors.New("the databases are busy")
+	// errAgain is from a try that counts its own repeats.
+	errAgain = fmt.Errorf("%w", errBusy)
+)
 
 // pause says what to do in one.
 type pause struct {
-	// limit bounds it on MySQL.
 	limit time.Duration
 	// settled, if set, is called once no branch is prepared, and may still write. during is called once all is held.
 	settled, during func(context.Context) error
@@ -73,7 +76,7 @@ func (c *cluster) retryPause(ctx context.Context, try func() error) error {
 		err := try()
 		if !errors.Is(err, errBusy) {
 			return err
-		} else if time.Now().After(giveUp) && tries >= leastTries {
+		} else if time.Now().After(giveUp) && tries >= leastTries && !errors.Is(err, errAgain) {
 			return fmt.Errorf("backup: %d tries have found no moment: %w; see shardgene transactions list, or try again later", tries, err)
 		}
 		for i := 0; i < len(recoveries) && c.atomic; i++ {
@@ -104,11 +107,17 @@ func (c *cluster) pause(ctx context.Context, p pause) (took time.Duration, err e
 	if began = time.Now(); err != nil {
 		return 0, err
 	}
-	if !c.dialect.Networked {
-		return 0, busyIfContended(inOrder(ctx, func(ctx context.Context) error { return onAll(ctx, (*holder).lockFile) }, p.during))
-	}
 	bounded, cancel := context.WithTimeout(ctx, p.limit)
 	defer cancel()
+	if !c.dialect.Networked {
+		// Home comes last, as it does for a writer with a look-up value.
+		for i, h := range slices.Backward(holders) {
+			if err := h.lockFile(ctx); err != nil {
+				return 0, busyIfContended(c.databases[i].wrap(err))
+			}
+		}
+		return 0, p.during(bounded)
+	}
 	err = inOrder(bounded,
 		func(ctx context.Context) error {
 			return onAll(ctx, func(h *holder, ctx context.Context) error { return h.closeGates(ctx, p.limit) })
@@ -124,7 +133,9 @@ func (c *cluster) pause(ctx context.Context, p pause) (took time.Duration, err e
 	if err != nil {
 		return 0, busyIfContended(err)
 	}
-	if err := p.during(bounded); err != nil {
+	if err := p.during(bounded); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		return 0, errBusy
+	} else if err != nil {
 		return 0, err
 	}
 	// A connection that was lost meanwhile has lost its locks too.

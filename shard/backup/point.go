@@ -3,28 +3,29 @@ package backup
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// Position is a place in one server's binary log.
+// Position is one database's place in its server's binary log.
 type Position struct {
-	// Server is its host name and port, and Databases names what the config has on it.
-	Server    string   `json:"server"`
-	Databases []string `json:"databases"`
-	File      string   `json:"file"`
-	Offset    int64    `json:"offset"`
+	// Database is the first of its names in the config, and Schema its name on the server.
+	Database string `json:"database"`
+	Schema   string `json:"schema"`
+	// Server is the server's own host name and port.
+	Server string `json:"server"`
+	File   string `json:"file"`
+	Offset int64  `json:"offset"`
 	// GTIDs is empty without gtid_mode.
 	GTIDs string `json:"gtids,omitempty"`
 }
 
-// Point is one moment of all servers. If each one's binary log is replayed up to its position, no transaction is torn.
+// Point is one moment of all databases. If each one's binary log is replayed up to its position, no transaction is torn.
 type Point struct {
 	Time      time.Time  `json:"time"`
 	Positions []Position `json:"positions"`
@@ -47,56 +48,57 @@ func TakePoint(ctx context.Context, file *config.File) (point Point, err error) 
 		return point, refuse("%s", without)
 	}
 	err = c.retryPause(ctx, func() error {
-		_, err := c.pause(ctx, pause{limit: usualPause, during: func(ctx context.Context) (err error) {
-			point.Time = time.Now().UTC()
-			point.Positions, err = logs.positions(ctx)
-			return err
+		_, err := c.pause(ctx, pause{limit: usualPause, during: func(ctx context.Context) error {
+			point = Point{Time: time.Now().UTC(), Positions: make([]Position, len(logs))}
+			return each(ctx, c.databases, func(ctx context.Context, i int, _ *database) (err error) {
+				point.Positions[i], err = logs[i].position(ctx)
+				return err
+			})
 		}})
 		return err
 	})
 	return point, err
 }
 
-// binaryLog is one server's, as its first database reaches it.
+// binaryLog is a server's, as one of its databases reaches it.
 type binaryLog struct {
 	Position
-	via   *database
+	pool  *sql.DB
 	query string
 }
 
-type binaryLogs []*binaryLog
-
-// binaryLogs returns each server's. If one cannot be used, it returns none, and without says why.
-func (c *cluster) binaryLogs(ctx context.Context) (logs binaryLogs, without string, err error) {
+// binaryLogs returns each database's. If one cannot be used, it returns none, and without says why.
+func (c *cluster) binaryLogs(ctx context.Context) (logs []binaryLog, without string, err error) {
 	for _, db := range c.databases {
 		server, err := c.dialect.Server(ctx, db.pool)
+		var logsRows bool
+		if err == nil {
+			err = dialect.One(ctx, db.pool, "SELECT @@log_bin AND @@GLOBAL.binlog_format = 'ROW' AND @@GLOBAL.binlog_row_image = 'FULL'", &logsRows)
+		}
 		if err != nil {
 			return nil, "", db.wrap(err)
 		}
-		if i := slices.IndexFunc(logs, func(l *binaryLog) bool { return l.via.server() == db.server() }); i >= 0 {
-			logs[i].Databases = append(logs[i].Databases, db.names...)
-			continue
-		}
-		log := &binaryLog{Position{Server: server.Address, Databases: slices.Clone(db.names)}, db, "SHOW MASTER STATUS"}
+		log := binaryLog{Position{Database: db.names[0], Schema: db.page.Database, Server: server.Address}, db.pool, "SHOW MASTER STATUS"}
 		if server.AtLeast(8, 2, 0) && !strings.Contains(server.Version, "MariaDB") {
 			log.query = "SHOW BINARY LOG STATUS"
 		}
-		switch at, err := log.position(ctx); {
+		switch _, err := log.position(ctx); {
 		case dialect.Denied(err):
 			return nil, fmt.Sprintf("the account of %q may not read the binary log's position; grant it REPLICATION CLIENT", db.names[0]), nil
 		case err != nil:
 			return nil, "", db.wrap(err)
-		case at.File == "":
-			return nil, fmt.Sprintf("the server of %q has no binary log; start it with log_bin", db.names[0]), nil
+		case !logsRows:
+			return nil, fmt.Sprintf("the server of %q does not log whole rows; set log_bin, binlog_format=ROW and binlog_row_image=FULL",
+				db.names[0]), nil
 		}
 		logs = append(logs, log)
 	}
 	return logs, "", nil
 }
 
-func (l *binaryLog) position(ctx context.Context) (Position, error) {
+func (l binaryLog) position(ctx context.Context) (Position, error) {
 	at := l.Position
-	rows, err := l.via.pool.QueryContext(ctx, l.query)
+	rows, err := l.pool.QueryContext(ctx, l.query)
 	if err != nil {
 		return at, err
 	}
@@ -107,36 +109,4 @@ func (l *binaryLog) position(ctx context.Context) (Position, error) {
 	}
 	at.GTIDs = strings.ReplaceAll(at.GTIDs, "\n", "")
 	return at, cmp.Or(err, rows.Err())
-}
-
-func (logs binaryLogs) each(ctx context.Context, do func(context.Context, int) error) error {
-	var databases []*database
-	for _, l := range logs {
-		databases = append(databases, l.via)
-	}
-	return each(ctx, databases, func(ctx context.Context, i int, _ *database) error { return do(ctx, i) })
-}
-
-func (logs binaryLogs) positions(ctx context.Context) ([]Position, error) {
-	all := make([]Position, len(logs))
-	return all, logs.each(ctx, func(ctx context.Context, i int) (err error) {
-		all[i], err = logs[i].position(ctx)
-		return err
-	})
-}
-
-// starts returns positions from which to replay onto copies that are taken next. A transaction is logged before it is
-// visible, and a server commits in the log's order. So once a later write has returned, all before the position are visible.
-func (logs binaryLogs) starts(ctx context.Context) ([]Position, error) {
-	all, err := logs.positions(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return all, logs.each(ctx, func(ctx context.Context, i int) error {
-		err := execAll(ctx, logs[i].via.pool, "UPDATE "+history.TableName+" SET version = version + 1 WHERE id = 1")
-		if dialect.NoSuchTable(err) {
-			return nil // a server with only an unused database
-		}
-		return err
-	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -55,7 +56,7 @@ func Run(ctx context.Context, file *config.File, dir string, opts Options) (m Ma
 	}
 	if err != nil {
 		out.removeFrom(0)
-		return m, cmp.Or(ctx.Err(), err)
+		return m, cmp.Or(interrupted(ctx), err)
 	}
 	return r.manifest, nil
 }
@@ -66,7 +67,9 @@ type run struct {
 	Options
 	out      *folder
 	manifest Manifest
-	logs     binaryLogs
+	// logs is nil if the backup cannot be replayed onto. overlaps counts the moments that were given up for that.
+	logs     []binaryLog
+	overlaps int
 }
 
 func (r *run) copyAll(ctx context.Context) (err error) {
@@ -74,12 +77,17 @@ func (r *run) copyAll(ctx context.Context) (err error) {
 		r.manifest.Databases = append(r.manifest.Databases, Database{Names: db.names})
 	}
 	try := r.copyFiles
-	if r.dialect.Networked {
+	if r.Snapshot != nil {
+		try = r.snapshot
+	} else if r.dialect.Networked {
 		try = r.dump
 		if r.logs, r.manifest.NoReplay, err = r.binaryLogs(ctx); err != nil {
 			return err
 		}
 		for _, db := range r.databases {
+			if err := checkSeesAll(ctx, db); err != nil {
+				return db.wrap(err)
+			}
 			conn, err := db.pool.Conn(ctx)
 			if err != nil {
 				return db.wrap(err)
@@ -90,9 +98,6 @@ func (r *run) copyAll(ctx context.Context) (err error) {
 			}
 		}
 	}
-	if r.Snapshot != nil {
-		try = r.snapshot
-	}
 	before := len(r.out.created)
 	return r.retryPause(ctx, func() error {
 		r.out.removeFrom(before)
@@ -100,19 +105,16 @@ func (r *run) copyAll(ctx context.Context) (err error) {
 	})
 }
 
-// atOneMoment calls during in a pause, and notes that in the manifest.
-func (r *run) atOneMoment(ctx context.Context, limit time.Duration, during func(context.Context) error) error {
-	took, err := r.pause(ctx, pause{limit: limit, during: during, settled: func(ctx context.Context) (err error) {
-		r.manifest.ReplayFrom, err = r.logs.starts(ctx)
-		return err
-	}})
+// atOneMoment runs a pause, and notes it in the manifest.
+func (r *run) atOneMoment(ctx context.Context, p pause) error {
+	took, err := r.pause(ctx, p)
 	r.manifest.Time, r.manifest.PausedMilli = time.Now().UTC().Truncate(time.Millisecond), took.Milliseconds()
 	return err
 }
 
 func (r *run) snapshot(ctx context.Context) error {
 	limit := cmp.Or(r.MaxPause, snapshotPause)
-	return r.atOneMoment(ctx, limit, func(ctx context.Context) error {
+	return r.atOneMoment(ctx, pause{limit: limit, during: func(ctx context.Context) error {
 		switch err := r.Snapshot(ctx); {
 		case ctx.Err() != nil:
 			return fmt.Errorf("backup: the snapshots took longer than the pause of %v, so they may not fit together; "+
@@ -121,7 +123,7 @@ func (r *run) snapshot(ctx context.Context) error {
 			return fmt.Errorf("backup: the snapshot command has failed: %w", err)
 		}
 		return nil
-	})
+	}})
 }
 
 var unusual = regexp.MustCompile(`[^\w-]`)
@@ -156,12 +158,12 @@ func (r *run) copyFiles(ctx context.Context) error {
 			return err
 		}
 	}
-	err := r.atOneMoment(ctx, 0, func(ctx context.Context) error {
+	err := r.atOneMoment(ctx, pause{limit: math.MaxInt64, during: func(ctx context.Context) error {
 		return each(ctx, r.databases, func(ctx context.Context, i int, db *database) error {
 			_, err := db.pool.ExecContext(ctx, "VACUUM INTO ?", paths[i])
 			return err
 		})
-	})
+	}})
 	if err != nil {
 		return err
 	}

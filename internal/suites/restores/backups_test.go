@@ -11,9 +11,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
@@ -145,16 +147,16 @@ func (s *shop) requireAddsUp(paid []string) {
 	s.requireNoAlarm()
 }
 
-// replay applies each server's binary log to it, from the backup's position to the point's.
+// replay applies each database's part of its server's binary log to it, from the backup's position to the point's.
 func (s *shop) replay(from, to []backup.Position) {
 	s.Helper()
 	require.Len(s, to, len(from))
 	for i, start := range from {
-		server := s.servers[start.Databases[0]]
+		server := s.servers[strings.TrimSuffix(start.Database, " 0")]
 		require.Equal(s, start.File, to[i].File)
-		events := program(s.T, server, nil, "mysqlbinlog", "--idempotent", "--skip-gtids", "--disable-log-bin",
+		events := program(s.T, server, nil, "mysqlbinlog", "--idempotent", "--skip-gtids", "--disable-log-bin", "--database="+start.Schema,
 			fmt.Sprint("--start-position=", start.Offset), fmt.Sprint("--stop-position=", to[i].Offset), server.InData(start.File))
-		program(s.T, server, events, "mysql")
+		program(s.T, server, events, "mysql", "--init-command=SET transaction_isolation = 'READ-COMMITTED'")
 	}
 }
 
@@ -246,4 +248,57 @@ func TestABackupWaitsOutABranchThatIsPrepared(t *testing.T) {
 	s.backUp(dir)
 	restored.restore(dir)
 	restored.requireAddsUp([]string{"paid"})
+}
+
+// A write goes between the position and the snapshot of the first tries, where a replay would repeat it.
+func TestABackupFindsAMomentThatCanBeReplayedOntoOrSaysThatItHasNone(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartMySQL(t, "--log-bin=binlog")
+	s := planShop(t, map[string]*testserver.MySQL{shard.Home: server, "db0": server, "db1": server, "db2": server, store: server}).start()
+	home := s.bare[shard.Home]
+	for _, ddl := range []string{
+		"CREATE TABLE keyless (n INT)", "CREATE TABLE boxes (id INT PRIMARY KEY)", "CREATE TABLE seats (id INT PRIMARY KEY, place INT UNIQUE)",
+		"CREATE TABLE items (id INT PRIMARY KEY, box INT, FOREIGN KEY (box) REFERENCES boxes (id) ON DELETE CASCADE)",
+		"INSERT INTO items VALUES (1, NULL)", "INSERT INTO seats VALUES (1, 1)",
+	} {
+		require.NoError(t, home.Exec(ddl).Error)
+	}
+	overlaps := [][]string{
+		{"INSERT INTO keyless VALUES (1)"},
+		{"INSERT INTO boxes VALUES (1)", "UPDATE items SET box = 1"},
+		{"INSERT INTO seats VALUES (2, 2)", "DELETE FROM seats WHERE id = 2", "UPDATE seats SET place = 2"},
+		{"UPDATE products SET stock = stock + 1", "UPDATE products SET stock = stock - 1", "INSERT INTO seats VALUES (3, 3)"}, // harmless
+	}
+	var tries atomic.Int64
+	s.proxies[shard.Home].OnQuery(func(statement string) {
+		if strings.HasPrefix(statement, "LOCK TABLES") {
+			if try := int(tries.Add(1)); try <= len(overlaps) {
+				for _, write := range overlaps[try-1] {
+					assert.NoError(t, home.Exec(write).Error)
+				}
+			}
+		}
+	})
+	dir := t.TempDir()
+	manifest := s.backUp(dir)
+	require.GreaterOrEqual(t, int(tries.Load()), len(overlaps))
+	point, err := backup.TakePoint(t.Context(), s.file())
+	require.NoError(t, err)
+
+	s.proxies[shard.Home].OnQuery(func(statement string) {
+		if strings.HasPrefix(statement, "LOCK TABLES") {
+			assert.NoError(t, home.Exec("INSERT INTO keyless VALUES (2)").Error)
+		}
+	})
+	unusable := s.backUp(t.TempDir())
+	require.Empty(t, unusable.ReplayFrom)
+	require.Contains(t, unusable.NoReplay, `"keyless"`)
+
+	s.closeAll()
+	s.restore(dir)
+	s.replay(manifest.ReplayFrom, point.Positions)
+	for table, rows := range map[string]int64{"keyless": 1, "items WHERE box = 1": 1, "seats": 2} {
+		require.Equal(t, rows, s.number(home, "SELECT COUNT(*) FROM "+table), table)
+	}
+	s.requireAddsUp(nil)
 }

@@ -30,6 +30,7 @@ const (
 	accountLimit           = 1226
 	privilegeNeeded        = 1227
 	optionPrevents         = 1290
+	routineDenied          = 1370
 	tooManyPlaceholders    = 1390
 	xaUnknown              = 1397
 	xaFailed               = 1401
@@ -159,6 +160,9 @@ func Denied(err error) bool { return hasNumber(err, privilegeNeeded, xaFailed) }
 
 // TableDenied reports whether the account lacks a privilege on a table.
 func TableDenied(err error) bool { return hasNumber(err, tableDenied) }
+
+// RoutineDenied reports whether the account may not call a routine.
+func RoutineDenied(err error) bool { return hasNumber(err, routineDenied) }
 
 // DatabaseDenied reports whether the account lacks a privilege on the whole database.
 func DatabaseDenied(err error) bool { return hasNumber(err, databaseDenied) }
