@@ -127,7 +127,7 @@ func (b *backupCommands) runRestore(ctx context.Context, file *config.File, args
 		}
 		for _, db := range manifest.Databases {
 			if len(b.restore.Only) > 0 && !strings.HasPrefix(db.Names[0], backup.Store+" ") {
-				b.printf("Unless it gets its later changes back, it is refused until you run: shardgene backup accept %s\n", escape(db.Names[0]))
+				b.printf("It is refused until you run: shardgene backup accept %s\n", escape(db.Names[0]))
 			}
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // ErrFormat reports a record that this release cannot read.
@@ -28,11 +29,16 @@ type Page struct {
 	Identity, Database string
 	// Where changes with every restore and failover, and also with a restart.
 	Where string
-	// ReadOnly is true for a server that takes no writes. It may be a replica, which is rightly behind.
+	// ReadOnly is true for a server that takes no writes.
 	ReadOnly bool
+	// Closed is true if the record cannot be read, for lack of a privilege or of autocommit. Nothing is then known.
+	Closed bool
 	// Loading is true while a restore has not finished.
 	Loading bool
 }
+
+// Server is equal for the databases of one MySQL server. Each SQLite file counts as a server.
+func (p Page) Server() string { return strings.TrimSuffix(p.Identity, p.Database) }
 
 // Decode sets the page's record from its stored text, which may be empty.
 func (p *Page) Decode(text []byte) error {

@@ -40,7 +40,7 @@ type Record struct {
 	Accepted Loss `json:"accepted,omitzero"`
 	// Seen has the sightings of other databases, by their ids.
 	Seen map[string]Sighting `json:"seen,omitempty"`
-	// Keepers has the time of the last beat of each instance that writes them.
+	// Keepers has the time of the last beat of each instance that writes them, by its group and its id.
 	Keepers map[string]int64 `json:"keepers,omitempty"`
 	// Migrated is when a migration last changed any database of the cluster.
 	Migrated int64 `json:"migrated,omitempty"`
@@ -67,6 +67,8 @@ type Sighting struct {
 	Beat
 	// Labels tell which database it was, should that lose its record altogether.
 	Labels []string `json:"labels,omitempty"`
+	// Refused is true once the database was found to lack this beat.
+	Refused bool `json:"refused,omitempty"`
 }
 
 // Loss is history that a database no longer has.
@@ -76,6 +78,8 @@ type Loss struct {
 	// From is the Time of the last beat that it still has, or zero. To is that of the last lost one.
 	From int64 `json:"from"`
 	To   int64 `json:"to"`
+	// Regained is true if the database has got all of it back since it was refused.
+	Regained bool `json:"regained,omitempty"`
 	// Until is when the loss was accepted, or zero.
 	Until int64 `json:"until,omitempty"`
 	// Skip is the most by which any of its counters can have fallen.

@@ -35,7 +35,7 @@ const (
 		"(SELECT COALESCE(UNIX_TIMESTAMP(create_time), 0)" + ofTable + "'" + TableName + "'), " +
 		"@@read_only OR @@innodb_read_only, @@autocommit, EXISTS (SELECT 1" + ofTable + "'" + LoadingName + "')"
 	sqlitePage = "SELECT (SELECT file FROM pragma_database_list WHERE name = 'main'), '', " + SQLiteNow + ", 0, " +
-		"(SELECT 0 FROM sqlite_master WHERE name = '" + TableName + "'), 0, 1, 0"
+		"0, 0, 1, 0"
 )
 
 // Conn is a pool or a connection, outside any transaction.
@@ -72,40 +72,50 @@ func (t *Table) Read(ctx context.Context) (page Page, err error) {
 	return page, err
 }
 
-// ReadOn is Read on the caller's connection. It takes one query, except when the table has just come or gone.
-func (t *Table) ReadOn(ctx context.Context, conn Conn) (Page, error) {
+// ReadOn is Read on the caller's connection. It takes one query, once the table is known to exist.
+func (t *Table) ReadOn(ctx context.Context, conn Conn) (bare Page, err error) {
+	const noRecord = ", 0, ''"
 	if !t.exists.Load() {
-		page, exists, err := t.read(ctx, conn, ", 0, ''")
-		if !exists || err != nil {
-			return page, err
+		if bare, err = t.read(ctx, conn, noRecord); bare.Closed || err != nil {
+			return bare, err
 		}
 	}
-	page, _, err := t.read(ctx, conn, ", COALESCE(version, 0), record FROM (SELECT 1) one LEFT JOIN "+TableName+" ON id = 1")
-	if t.exists.Store(!IsMissing(err)); IsMissing(err) {
-		page, _, err = t.read(ctx, conn, ", 0, ''")
+	page, err := t.read(ctx, conn, ", COALESCE(version, 0), record FROM (SELECT 1) one LEFT JOIN "+TableName+" ON id = 1")
+	if err == nil || !IsMissing(err) {
+		t.exists.CompareAndSwap(false, err == nil)
+		return page, err
 	}
-	return page, err
+	denied := begins(err, deniedError)
+	if err = nil; t.exists.Swap(false) || bare.Now == 0 {
+		bare, err = t.read(ctx, conn, noRecord)
+	}
+	bare.Closed = denied
+	return bare, err
 }
 
-// IsMissing reports whether a table does not exist, or is closed to the account. This package imports no driver.
+const deniedError = "Error 1142"
+
+// IsMissing reports whether a table does not exist, or is closed to the account.
 func IsMissing(err error) bool {
-	if several, ok := err.(interface{ Unwrap() []error }); ok {
-		return slices.ContainsFunc(several.Unwrap(), IsMissing)
-	}
-	starts := func(with string) bool {
-		return strings.HasPrefix(strings.TrimPrefix(err.Error(), "SQL logic error: "), with)
-	}
-	return err != nil && (starts("Error 1146") || starts("Error 1142") || starts("no such table") || IsMissing(errors.Unwrap(err)))
+	return begins(err, "Error 1146") || begins(err, deniedError) || begins(err, "no such table")
 }
 
-func (t *Table) read(ctx context.Context, conn Conn, rest string) (page Page, usable bool, err error) {
+// begins tells an error by its text, since this package imports no driver.
+func begins(err error, with string) bool {
+	if several, ok := err.(interface{ Unwrap() []error }); ok {
+		return slices.ContainsFunc(several.Unwrap(), func(inner error) bool { return begins(inner, with) })
+	}
+	return err != nil && (strings.HasPrefix(strings.TrimPrefix(err.Error(), "SQL logic error: "), with) || begins(errors.Unwrap(err), with))
+}
+
+func (t *Table) read(ctx context.Context, conn Conn, rest string) (page Page, err error) {
 	query := sqlitePage
 	if t.MySQL {
 		query = mysqlPage
 	}
 	rows, err := conn.QueryContext(ctx, query+rest)
 	if err != nil {
-		return page, false, err
+		return page, err
 	}
 	defer rows.Close()
 	var boot string
@@ -120,8 +130,8 @@ func (t *Table) read(ctx context.Context, conn Conn, rest string) (page Page, us
 		page.Where = fmt.Sprintf("%s/%s/%s", page.Identity, boot, created.String)
 	}
 	// Without autocommit, a read of the table would begin a transaction that never ends, and a beat would never commit.
-	page.ReadOnly = page.ReadOnly || !autocommit
-	return page, created.Valid && autocommit, errors.Join(err, rows.Err(), page.Decode(text))
+	page.Closed = !autocommit
+	return page, errors.Join(err, rows.Err(), page.Decode(text))
 }
 
 // Swap implements Book. It creates the table if that is missing.

@@ -91,9 +91,11 @@ func accept(ctx context.Context, c *tool.Cluster, name string, opts AcceptOption
 	switch {
 	case failed[a.member] != nil:
 		return a.Report, failed[a.member]
+	case a.member.Page().ReadOnly && !opts.DryRun:
+		return a.Report, refuse("the server of %q is read-only; let it take writes first", name)
 	case a.member.Page().Loading:
 		return a.Report, a.member.Problem()
-	case a.member.Problem() != nil && a.member.Loss().At == 0 && !opts.DryRun:
+	case a.member.Unwitnessed() && !opts.DryRun:
 		// No witness is up. If one later shows a loss, the database is refused again.
 		a.step("letting it serve without a witness")
 		return a.Report, a.watch.Accept(ctx, a.member)
@@ -232,8 +234,12 @@ func (a *acceptance) copyClaims(ctx context.Context) error {
 
 func (a *acceptance) distrustIndexes(ctx context.Context) error {
 	if a.member.Loss().At == 0 {
-		return nil
+		return nil // mendIndexes checks them instead
 	}
+	return a.distrustAll(ctx)
+}
+
+func (a *acceptance) distrustAll(ctx context.Context) error {
 	records, err := a.lookups(ctx)
 	if err != nil {
 		return err
@@ -262,13 +268,7 @@ func (a *acceptance) mendIndexes(ctx context.Context) (err error) {
 		column := a.indexes[i]
 		name := column.Table.Name + "." + column.Name
 		a.step("mending the look-up index of " + name)
-		record, mendErr := column.Record(ctx)
-		var mended lookupindex.Report
-		if mendErr == nil && record.State == catalog.Ready {
-			mended, mendErr = column.Check(ctx, true, nil)
-		} else if mendErr == nil {
-			mended, mendErr = column.Build(ctx, nil)
-		}
+		mended, mendErr := a.mend(ctx, column)
 		index := Index{Name: name, Added: mended.Missing}
 		for _, d := range mended.Duplicates {
 			index.Duplicates = append(index.Duplicates, Duplicate(d))
@@ -276,4 +276,21 @@ func (a *acceptance) mendIndexes(ctx context.Context) (err error) {
 		a.Indexes, err = append(a.Indexes, index), cmp.Or(err, mendErr)
 	}
 	return err
+}
+
+func (a *acceptance) mend(ctx context.Context, column lookupindex.Column) (lookupindex.Report, error) {
+	record, err := column.Record(ctx)
+	if err == nil && record.State == catalog.Ready {
+		checked, err := column.Check(ctx, true, nil)
+		if err != nil || checked.Duplicated == 0 {
+			return checked, err
+		}
+		// The index can lead to only one of two rows with the same value.
+		if err := a.distrustAll(ctx); err != nil {
+			return checked, err
+		}
+	} else if err != nil {
+		return lookupindex.Report{}, err
+	}
+	return column.Build(ctx, nil)
 }

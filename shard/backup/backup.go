@@ -129,7 +129,9 @@ func (c *cluster) add(ctx context.Context, db *database, forRestore bool) (err e
 	case db.page.Identity == "":
 		return refuse("%q is a database in memory; use files", db.names[0])
 	case db.page.ReadOnly:
-		return refuse("the server of %q is read-only, or has autocommit off; point its DSN at the primary", db.names[0])
+		return refuse("the server of %q is read-only; point its DSN at the primary", db.names[0])
+	case db.page.Closed:
+		return refuse("%q has autocommit off, or its account may not read all tables; correct its DSN or its grants", db.names[0])
 	default:
 		c.databases = append(c.databases, db)
 	}

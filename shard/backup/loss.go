@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/shard/internal/witness"
 	"github.com/shardgene/shardgene/shard/internal/xa"
 	"github.com/shardgene/shardgene/shard/move"
@@ -77,6 +78,9 @@ func (a *acceptance) describeLoss(ctx context.Context) error {
 	}
 	page := a.member.Page()
 	lost := cmp.Or(a.member.Loss(), page.Accepted)
+	if lost.Regained {
+		lost = history.Loss{}
+	}
 	a.From, a.To, a.Accepted = timeOf(lost.From), timeOf(lost.To), timeOf(lost.Until)
 	members, _ := a.watch.Members()
 	latest := slices.MaxFunc(members, func(a, b *witness.Member) int { return cmp.Compare(a.Page().Migrated, b.Page().Migrated) })

@@ -22,12 +22,12 @@ func (c *checker) checkHistory(ctx context.Context, shards []*shardState) {
 		switch t, page := c.on("history", m.Name), m.Page(); {
 		case failed[m] != nil: // it has a finding of its own
 		case m.Loss().At != 0:
-			t.note(LevelFailure, "restore more of it, or run shardgene backup accept "+m.Name, "it has lost %s", witness.Span(m.Loss()))
+			t.note(LevelFailure, "restore all that can be had of it, and run shardgene backup accept "+m.Name, "%s", witness.Describe(m.Loss()))
 		case m.Problem() != nil:
 			t.note(LevelFailure, "follow that advice", "%v", m.Problem())
 		case page.ID == "" && page.Identity != "" && isSetUp(m.Name):
-			t.note(LevelWarning, "run shardgene migrate with an account that may create "+history.TableName,
-				"it has no history yet, so a restore of it would go unnoticed")
+			t.note(LevelWarning, "run shardgene migrate with an account that may create "+history.TableName+", and let all accounts use it",
+				"it has no history that this account can read, so a restore of it would go unnoticed")
 		default:
 			sound++
 		}

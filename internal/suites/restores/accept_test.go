@@ -138,9 +138,14 @@ func TestNoBranchIsRolledBackOnTheWordOfARestoredHome(t *testing.T) {
 	_, err = app.Cluster.Committed(t.Context(), told.Torn[0].ID)
 	require.ErrorIs(t, err, shard.ErrOutcomeUnknown)
 
+	// This order's entry goes with the next restore.
+	require.NoError(t, app.DB.Create(&Order{UserID: 2, Ref: "meanwhile"}).Error)
 	loadAll()
 	s.soonServes(func() error { _, err := buyerOf(app.DB, "paid"); return err })
-	s.soonServes(func() error { return app.DB.Take(&Product{}).Error }) // the history is back, so there is nothing to accept
+	require.ErrorIs(t, s.instance().DB.Take(&Product{}).Error, shard.ErrRewound)
+	require.Zero(t, s.accept(shard.Home).To, "nothing is lost")
+	s.soonServes(func() error { return app.DB.Take(&Product{}).Error })
+	require.ErrorIs(t, s.instance().DB.Create(&Order{UserID: 1, Ref: "meanwhile"}).Error, gorm.ErrDuplicatedKey)
 
 	s.nextBeat(shard.Home)
 	load()
@@ -217,4 +222,35 @@ func TestARestartedDatabaseWithoutAWitnessWaitsForOneOrForTheOperator(t *testing
 	require.ErrorIs(t, reads(s.instance().DB, 4)(), shard.ErrRewound, "its beats since do not hide the loss")
 	_, err = backup.Accept(t.Context(), s.file("db1"), "db0", backup.AcceptOptions{})
 	require.ErrorIs(t, err, shard.ErrUnavailable)
+}
+
+// A dump's first table is the history, so the rest may be far from loaded.
+func TestAShardThatGetsItsHistoryBackStaysRefusedUntilItIsAccepted(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	loadOld := s.dump("db0")
+	s.outlive("db0", s.record("db0").Beat.At)
+	require.NoError(t, s.Close())
+	loadAll := s.dump("db0")
+	loadOld()
+	require.ErrorIs(t, reads(s.instance().DB, 2)(), shard.ErrRewound)
+	loadAll()
+	require.ErrorIs(t, reads(s.instance().DB, 2)(), shard.ErrRewound)
+	require.Zero(t, s.accept("db0").To)
+	require.NoError(t, reads(s.instance().DB, 2)())
+}
+
+func TestAcceptMendsWhatNoWitnessHasSeenAndDoesNotWaitForAStoreThatHangs(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	require.NoError(t, checkout(s.DB, 2, "reused"))
+	table := program(t, s.servers["db0"], nil, "mysqldump", "--single-transaction", s.schemas["db0"], "orders")
+	require.NoError(t, s.DB.Delete(&Order{}, "user_id = 2").Error)
+	require.NoError(t, checkout(s.DB, 1, "reused"))
+	program(t, s.servers["db0"], table, "mysql", s.schemas["db0"])
+	s.proxies[store].Freeze(true)
+	defer s.proxies[store].Freeze(false)
+	_, err := backup.Accept(t.Context(), s.file(), "db0", backup.AcceptOptions{})
+	require.ErrorIs(t, err, lookup.ErrDuplicates)
+	require.EqualValues(t, 2, s.number(s.DB, "SELECT COUNT(*) FROM orders WHERE ref = 'reused'"))
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/shard/internal/fault"
@@ -33,26 +35,58 @@ func (s *survey) twins(p *page) []*Member {
 	return slices.DeleteFunc(slices.Clone(s.members), func(m *Member) bool { return !s.isAt(m, p.Identity) })
 }
 
-// witnesses returns the databases that record the member's beats: home, and those that follow it in the config.
+// witnesses returns the databases that record the member's beats: home, and those that follow it in the config. A snapshot or
+// a failover takes a whole server back, so it first takes one from each further server.
 func (s *survey) witnesses(m *Member, p *page) (all []*Member) {
 	at := max(slices.Index(s.databases, m), 0)
-	for _, other := range slices.Concat(s.databases[:1], s.databases[at:], s.databases[:at]) {
-		isKnown := func(w *Member) bool { return w == other || (s.pages[w] != nil && s.isAt(other, s.pages[w].Identity)) }
-		if len(all) <= neighbours && other != m && !s.isAt(other, p.Identity) && !slices.ContainsFunc(all, isKnown) {
+	ring := slices.Concat(s.databases[at:], s.databases[:at])
+	identities, servers := []string{p.Identity}, []string{p.Server()}
+	add := func(other *Member, onNewServer bool) {
+		theirs := s.pages[other]
+		switch {
+		case len(all) > neighbours || other == m || slices.Contains(all, other):
+		case theirs == nil:
 			all = append(all, other)
+		case !slices.Contains(identities, theirs.Identity) && (!onNewServer || !slices.Contains(servers, theirs.Server())):
+			all, identities, servers = append(all, other), append(identities, theirs.Identity), append(servers, theirs.Server())
+		}
+	}
+	add(s.databases[0], false)
+	for _, onNewServer := range []bool{true, false} {
+		for _, other := range ring {
+			add(other, onNewServer)
 		}
 	}
 	return all
 }
 
-// label names a member without its record. It has the database's name too, since two services may each have a home.
-func label(m *Member, p *page) string { return m.Name + "/" + cmp.Or(p.Database, p.Identity) }
+// label names a member without its record. Home's has its server too, since two services may each have a home.
+func (s *survey) label(m *Member, p *page) string {
+	if m == s.databases[0] || p.Database == "" {
+		return m.Name + "/" + p.Identity
+	}
+	return m.Name + "/" + p.Database
+}
 
-// record returns the page's record. That is empty in a copy of another of the databases, such as a new shard that began so.
+// original returns another database that has the page's id, if the page's is only a copy of that.
+func (s *survey) original(m *Member, p *page) *Member {
+	wasHere := func(p *page) bool { return strings.HasPrefix(p.Place, p.Identity+"/") }
+	for _, other := range s.members {
+		theirs := s.pages[other]
+		if p.ID == "" || theirs == nil || theirs.ID != p.ID || theirs.Identity == p.Identity || theirs.ReadOnly || wasHere(p) {
+			continue
+		}
+		if wasHere(theirs) || slices.Index(s.members, other) < slices.Index(s.members, m) {
+			return other
+		}
+	}
+	return nil
+}
+
+// record returns the page's record. That is empty for a new shard which began as a copy of another.
 func (s *survey) record(m *Member, p *page) history.Record {
 	isNamed := func(other *Member) bool { return slices.Contains(p.Names, other.Name) }
-	isOriginal := func(other *Member) bool { return isNamed(other) && s.pages[other] != nil && s.pages[other].ID == p.ID }
-	if !isNamed(m) && !slices.ContainsFunc(s.twins(p), isNamed) && slices.ContainsFunc(s.databases, isOriginal) {
+	if original := s.original(m, p); original != nil && isNamed(original) && !slices.ContainsFunc(append(s.twins(p), m), isNamed) {
 		return history.Record{}
 	}
 	return p.Record
@@ -60,25 +94,30 @@ func (s *survey) record(m *Member, p *page) history.Record {
 
 // loss returns the greatest loss that any database's sighting proves, and the id under which it was seen.
 func (s *survey) loss(m *Member, p *page) (loss history.Loss, id string) {
-	record := s.record(m, p)
+	if p.Closed {
+		return loss, ""
+	}
+	record, twins := s.record(m, p), append(s.twins(p), m)
+	// A database that has got its history back may still be loading. Home has also lost the look-up entries since its refusal.
+	mustWait := p.Place != p.Where || slices.Contains(twins, s.databases[0])
 	weigh := func(seenID string, seen history.Sighting) {
-		if proved, lost := record.Lacks(seen.Beat); lost && cmp.Or(cmp.Compare(proved.At, loss.At), cmp.Compare(proved.Skip, loss.Skip)) > 0 {
+		proved, lost := record.Lacks(seen.Beat)
+		if !lost && seen.Refused && mustWait && seen.At > record.Accepted.At {
+			proved, lost = history.Loss{At: seen.At, From: record.Beat.Time, To: seen.Time, Regained: true}, true
+		}
+		if lost && cmp.Or(cmp.Compare(proved.At, loss.At), cmp.Compare(proved.Skip, loss.Skip)) > 0 {
 			loss, id = proved, seenID
 		}
-	}
-	var labels []string
-	for _, twin := range append(s.twins(p), m) {
-		labels = append(labels, label(twin, p))
 	}
 	for _, witness := range s.databases {
 		theirs := s.pages[witness]
 		switch {
-		case theirs == nil || witness == m || s.isAt(witness, p.Identity):
+		case theirs == nil || slices.Contains(twins, witness):
 		case record.ID != "":
 			weigh(record.ID, theirs.Seen[record.ID])
 		default:
 			for seenID, seen := range theirs.Seen {
-				if slices.ContainsFunc(labels, func(own string) bool { return slices.Contains(seen.Labels, own) }) {
+				if slices.ContainsFunc(twins, func(twin *Member) bool { return slices.Contains(seen.Labels, s.label(twin, p)) }) {
 					weigh(seenID, seen)
 				}
 			}
@@ -89,28 +128,55 @@ func (s *survey) loss(m *Member, p *page) (loss history.Loss, id string) {
 
 // judge returns the verdict on a member's page.
 func (s *survey) judge(m *Member, p *page) verdict {
-	refuse := func(loss history.Loss, cause error) verdict {
-		return verdict{loss: loss, err: fault.Unavailable(m.Name, cause)}
+	refuse := func(loss history.Loss, format string, args ...any) verdict {
+		return verdict{loss: loss, err: fault.Unavailable(m.Name, fmt.Errorf(format, args...))}
 	}
 	loss, _ := s.loss(m, p)
 	switch {
 	case p.Loading:
-		return refuse(history.Loss{}, errLoading)
-	case loss.At != 0 && (!p.ReadOnly || m.Loss().At != 0):
-		return refuse(loss, fmt.Errorf("%w: it has lost %s; restore more of it, or run shardgene backup accept %s",
-			fault.ErrRewound, Span(loss), m.Name))
+		return refuse(history.Loss{}, "a restore into it has not finished; wait for that, or run shardgene backup restore again")
+	case loss.At != 0 && p.ReadOnly && p.Place == p.Where:
+		v := refuse(history.Loss{}, "its server has become read-only, and another has gone on; point its DSN at the primary")
+		v.demoted = true
+		return v
+	case loss.At != 0:
+		return refuse(loss, "%w: %s; once all that can be had of it is restored, run shardgene backup accept %s",
+			fault.ErrRewound, Describe(loss), m.Name)
 	case s.lacksWitness(m, p):
-		return refuse(history.Loss{}, fmt.Errorf("it was restarted or restored, and no other database is up to tell which; "+
-			"start one, or run shardgene backup accept %s", m.Name))
+		v := refuse(history.Loss{}, "it was restarted or restored, and no other database is up to tell which; "+
+			"start one, or run shardgene backup accept %s", m.Name)
+		v.unwitnessed = true
+		return v
 	}
 	return verdict{}
 }
 
-// lacksWitness reports whether the database may have been restored, while none of its witnesses has ever answered.
-func (s *survey) lacksWitness(m *Member, p *page) bool {
-	if m.Name == StoreName || p.ID == "" || p.ReadOnly || p.Place == p.Where || !p.Stale(p.Now) {
+func (p *page) mayBeRestored() bool { return p.ID != "" && p.Place != p.Where && p.Stale(p.Now) }
+
+// lacksWitness reports whether the database may have been restored, while the only witnesses that could tell have never answered.
+func (s *survey) lacksWitness(m *Member, p *page) (lacks bool) {
+	if m.Name == StoreName || !p.mayBeRestored() {
 		return false
 	}
-	witnesses := s.witnesses(m, p)
-	return len(witnesses) > 0 && !slices.ContainsFunc(witnesses, func(w *Member) bool { return s.pages[w] != nil })
+	for _, w := range s.witnesses(m, p) {
+		switch theirs := s.pages[w]; {
+		case theirs == nil:
+			lacks = true
+		case theirs.Server() != p.Server() || !theirs.mayBeRestored():
+			return false
+		}
+	}
+	return lacks
+}
+
+// Describe says what was lost.
+func Describe(loss history.Loss) string {
+	at := func(milli int64) string { return time.UnixMilli(milli).UTC().Format(time.DateTime) + " UTC" }
+	switch {
+	case loss.Regained:
+		return "it had lost history, and seems to have got that back"
+	case loss.From == 0:
+		return "it has lost everything up to " + at(loss.To) + " or later"
+	}
+	return fmt.Sprintf("it has lost what it stored from %s to %s or later", at(loss.From), at(loss.To))
 }

@@ -4,7 +4,7 @@
 // is no witness, since it is rightly kept when all the others are restored. Neither is this process's memory.
 //
 // Three invariants:
-//  1. A verdict follows from the records alone, so every instance reaches it, and it ends if the history comes back.
+//  1. A verdict follows from the records alone, so every instance reaches it, and none outlives a restore of all.
 //  2. Nothing is written to the record of a database that has lost history, and no sighting of it is replaced, until the
 //     loss is accepted.
 //  3. A database is found behind only by a read that began after its witness had answered.
@@ -13,9 +13,8 @@ package witness
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -55,6 +54,8 @@ type verdict struct {
 	began time.Time
 	loss  history.Loss
 	err   error
+	// demoted and unwitnessed tell two problems that are no loss.
+	demoted, unwitnessed bool
 }
 
 // Watch is one instance's view of all members. It is safe for concurrent use.
@@ -115,6 +116,9 @@ func (m *Member) Problem() error { return m.latest().err }
 // Loss returns what the member has lost and nobody has accepted yet, or zero.
 func (m *Member) Loss() history.Loss { return m.latest().loss }
 
+// Unwitnessed reports whether the member is refused only because none of its witnesses is up.
+func (m *Member) Unwitnessed() bool { return m.latest().unwitnessed }
+
 func (m *Member) latest() verdict {
 	if m != nil {
 		if v := m.verdict.Load(); v != nil {
@@ -149,7 +153,7 @@ func (w *Watch) Check(ctx context.Context, m *Member) error {
 
 // checkStore is Check for a store, which may go on once it has skipped what it lost.
 func (w *Watch) checkStore(ctx context.Context, m *Member) error {
-	if err := w.Check(ctx, m); m.Problem() == nil || m.Page().Loading {
+	if err := w.Check(ctx, m); m.Loss().At == 0 && !m.Unwitnessed() {
 		return err
 	}
 	return m.skipAhead(ctx, m.Loss())
@@ -186,12 +190,12 @@ func (w *Watch) Note(ctx context.Context, m *Member, read history.Page, asked ti
 	if m.latest().began.After(asked) {
 		return nil
 	}
-	return w.look(ctx, w.Timeout, m).errs[m]
+	return w.look(ctx, w.Timeout, nil, m).errs[m]
 }
 
 // Look reads home and the shards' databases, and gives each its verdict. It returns the errors of those that did not answer.
 func (w *Watch) Look(ctx context.Context) (failed map[*Member]error) {
-	return w.look(ctx, w.Timeout).errs
+	return w.look(ctx, w.Timeout, nil).errs
 }
 
 // known returns the databases' last pages.
@@ -204,8 +208,9 @@ func (w *Watch) known() *survey {
 	return s
 }
 
-// look is Look, also for further members. A witness that does not answer counts with its last page.
-func (w *Watch) look(ctx context.Context, timeout time.Duration, further ...*Member) *survey {
+// look is Look, also for further members. A witness that does not answer counts with its last page. Those that
+// have failed before are not asked again.
+func (w *Watch) look(ctx context.Context, timeout time.Duration, failed map[*Member]error, further ...*Member) *survey {
 	began, s := time.Now(), w.known()
 	for _, m := range further {
 		if !slices.Contains(s.members, m) {
@@ -213,7 +218,8 @@ func (w *Watch) look(ctx context.Context, timeout time.Duration, further ...*Mem
 		}
 	}
 	var mu sync.Mutex
-	atOnce(s.members, func(m *Member) {
+	maps.Copy(s.errs, failed)
+	atOnce(s.answered(), func(m *Member) {
 		read, err := m.read(ctx, timeout)
 		mu.Lock()
 		defer mu.Unlock()
@@ -225,7 +231,7 @@ func (w *Watch) look(ctx context.Context, timeout time.Duration, further ...*Mem
 	atOnce(s.answered(), func(m *Member) {
 		read, v := s.pages[m], s.judge(m, s.pages[m])
 		var err error
-		if v.loss.At != 0 { // it may only have answered before a beat that its witness has seen
+		if v.err != nil { // it may only have answered before a beat that its witness has seen
 			if read, err = m.read(ctx, timeout); err == nil {
 				v = s.judge(m, read)
 			}
@@ -260,8 +266,10 @@ func (w *Watch) publish(m *Member, read *page, v verdict, began time.Time) {
 	switch {
 	case v.err == nil:
 		w.Logger.Info("shardgene: a database's history is in order again", "database", m.Name)
+	case v.demoted:
+		w.Logger.Warn("shardgene: a DSN leads to a former primary", "database", m.Name)
 	case m.Name == StoreName:
-		w.Logger.Warn("shardgene: a store has lost history, so its leases and counters skip ahead", "lost", Span(v.loss))
+		w.Logger.Warn("shardgene: a store has lost history, so its leases and counters skip ahead", "loss", Describe(v.loss))
 	default:
 		w.Logger.Error("shardgene: a database is refused", "database", m.Name, "error", v.err)
 	}
@@ -277,15 +285,3 @@ func atOnce(members []*Member, do func(*Member)) {
 	}
 	all.Wait()
 }
-
-// Span describes the time that was lost.
-func Span(loss history.Loss) string {
-	const layout = "2006-01-02 15:04:05 UTC"
-	from, to := time.UnixMilli(loss.From).UTC().Format(layout), time.UnixMilli(loss.To).UTC().Format(layout)
-	if loss.From == 0 {
-		return "everything up to " + to + " or later"
-	}
-	return fmt.Sprintf("what it stored from %s to %s or later", from, to)
-}
-
-var errLoading = errors.New("a restore into it has not finished; wait for that, or run shardgene backup restore again")

@@ -28,7 +28,7 @@ func (s *Site) mayHaveLost(id ID) bool {
 		return false
 	}
 	lost := s.Member.Page().Accepted
-	return id.Began().After(time.UnixMilli(lost.From).Add(-longestTransaction)) && id.Began().Before(time.UnixMilli(lost.Until))
+	return !lost.Regained && id.Began().After(time.UnixMilli(lost.From).Add(-longestTransaction)) && id.Began().Before(time.UnixMilli(lost.Until))
 }
 
 // Torn is a transaction of which one site has lost its part.

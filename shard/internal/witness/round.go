@@ -8,149 +8,16 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/shardgene/shardgene/internal/history"
-	"github.com/shardgene/shardgene/shard/internal/background"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 )
 
-// A round reads all members, gives each sound one a beat, and writes the sightings. Only the two newest instances, the
-// keepers, run rounds. So the cost does not grow with the instances, and the beats go on when one of the two dies.
-// The others learn the verdicts from the pages that come with their catalogs.
-
-const (
-	keepers = 2
-	// seatTime is how long a keeper counts as one after its last beat.
-	seatTime = 2*history.Period + time.Second
-	// tries limits the rounds of a change that must not be lost to a keeper's beat.
-	tries = 20
-)
-
-var errRaced = errors.New("its history keeps changing, or stays locked; try again")
-
-// Job names the rounds in the log.
-func Job() background.Job { return background.Job{Name: "record the databases' history"} }
-
-// newKeeperID sorts after the ids of earlier instances.
-func newKeeperID() string { return fmt.Sprintf("%011x%.5s", time.Now().UnixMilli(), rand.Text()) }
-
-// change is what a round does beside the beats.
-type change struct {
-	// keeps takes a keeper's seat. A round without it gives that up.
-	keeps bool
-	// milestones get a beat whose loss is never tolerated.
-	milestones []*Member
-	// accepts gets a beat even if it has lost history.
-	accepts *Member
-	// migrated, unless zero, is the time of a migration.
-	migrated int64
-	// byTool is true in a tool, which may not have read the catalogs. Every database with a record then counts as the cluster's.
-	byTool bool
-}
-
-// Keep runs a round, and makes this instance a keeper.
-func (w *Watch) Keep(ctx context.Context) error {
-	r := w.round(ctx, history.Period, change{keeps: true})
-	// The other keeper has then written the beat, or a backup holds the table.
-	maps.DeleteFunc(r.failed, func(_ *Member, err error) bool { return errors.Is(err, errRaced) })
-	return r.err()
-}
-
-// KeepBeating runs a round in each period in which this instance is a keeper, or one is lacking. It does so only while
-// mayWrite reports true.
-func (w *Watch) KeepBeating(jobs *background.Jobs, mayWrite func() bool) {
-	jobs.Go(func(ctx context.Context) {
-		for next := time.Now().Add(history.Period); background.Pause(ctx, time.Until(next)) == nil; {
-			if next = time.Now().Add(history.Period); mayWrite() && w.isWanted() && !w.closed.Load() {
-				jobs.Note(Job(), w.Keep(ctx))
-			}
-		}
-	})
-}
-
-func (w *Watch) isWanted() bool {
-	databases, _ := w.Members()
-	return slices.ContainsFunc(databases, func(m *Member) bool {
-		p := m.page.Load()
-		if ours, _ := m.State(); p == nil || p.ReadOnly || !ours || m.Problem() != nil {
-			return false
-		}
-		seats := liveSeats(p.Page)
-		return len(seats) < keepers || seats[w.id] != 0
-	})
-}
-
-func liveSeats(p history.Page) map[string]int64 {
-	seats := map[string]int64{}
-	for id, last := range p.Keepers {
-		if (time.Duration(p.Now-last) * time.Millisecond).Abs() < seatTime {
-			seats[id] = last
-		}
-	}
-	return seats
-}
-
-// Close ends the watch on the stores. With lastBeat it runs a last round, which also gives up this instance's seat.
-func (w *Watch) Close(lastBeat bool) {
-	if w.closed.Store(true); lastBeat {
-		w.round(context.Background(), history.Period/4, change{})
-	}
-	databases, stores := w.Members()
-	for _, m := range slices.Concat(databases, stores) {
-		if link := m.link.Load(); link != nil {
-			link.Leave(&m.watcher)
-		}
-	}
-}
-
-// Milestone records that the members have just stored something that must not be lost unnoticed, such as a hand-over.
-func (w *Watch) Milestone(ctx context.Context, members ...*Member) error {
-	return w.insist(ctx, change{milestones: members}, members)
-}
-
-// Migrated records that a migration has changed the cluster, in each database that is up.
-func (w *Watch) Migrated(ctx context.Context) {
-	_ = w.insist(ctx, change{migrated: time.Now().UnixMilli()}, nil) // it fails only for members that are needed
-}
-
-// Accept lets a member serve again, and makes its store skip ahead.
-func (w *Watch) Accept(ctx context.Context, m *Member) error {
-	return cmp.Or(w.insist(ctx, change{accepts: m}, []*Member{m}), w.Check(ctx, m))
-}
-
-// SkipAhead makes every store skip as after a loss, for a restore that no witness has outlived.
-func (w *Watch) SkipAhead(ctx context.Context) (err error) {
-	databases, stores := w.Members()
-	for _, m := range slices.Concat(databases, stores) {
-		if m.link.Load() == nil {
-			continue
-		}
-		_, skipped, readErr := m.link.Load().Progress(ctx)
-		if !history.IsMissing(readErr) {
-			err = errors.Join(err, fault.OnShard(m.Name, cmp.Or(readErr, w.checkStore(ctx, m))), m.skipAhead(ctx, history.Loss{At: skipped + 1}))
-		}
-	}
-	return err
-}
-
-// insist repeats a round until no keeper has come in its way. It fails only for the members that are needed.
-func (w *Watch) insist(ctx context.Context, c change, needed []*Member) (err error) {
-	c.byTool = true
-	for try := 1; ; try++ {
-		r := w.round(ctx, w.Timeout, c)
-		if try == tries || !errors.Is(r.err(), errRaced) {
-			for _, m := range needed {
-				err = cmp.Or(err, r.errs[m], r.failed[r.leader(m)])
-			}
-			return err
-		}
-	}
-}
-
-// round is the state of one.
+// round is the state of one round: a look, the beats and the sightings.
 type round struct {
 	*Watch
 	*survey
@@ -170,9 +37,9 @@ type sighting struct {
 	history.Sighting
 }
 
-func (w *Watch) round(ctx context.Context, timeout time.Duration, c change) *round {
+func (w *Watch) round(ctx context.Context, timeout time.Duration, c change, silent map[*Member]error) *round {
 	_, stores := w.Members()
-	r := &round{Watch: w, survey: w.look(ctx, timeout, stores...), change: c, timeout: timeout,
+	r := &round{Watch: w, survey: w.look(ctx, timeout, silent, stores...), change: c, timeout: timeout,
 		written: map[*Member]history.Page{}, failed: map[*Member]error{}, sightings: map[*Member]sighting{}}
 	// A database in memory has no identity, and cannot be restored.
 	leaders := slices.DeleteFunc(r.answered(), func(m *Member) bool { return r.leader(m) != m || r.pages[m].Identity == "" })
@@ -221,7 +88,7 @@ func (r *round) describe(p *page) (d database) {
 	for _, m := range r.twins(p) {
 		ours, inUse := m.State()
 		if inUse {
-			d.labels = append(d.labels, label(m, p))
+			d.labels = append(d.labels, r.label(m, p))
 		}
 		if m.link.Load() != nil {
 			d.stores = append(d.stores, m)
@@ -241,11 +108,12 @@ func (r *round) beat(ctx context.Context, m *Member) error {
 	d, record, refused := r.describe(p), r.record(m, p), r.judge(m, p).err != nil
 	loss, lostID := r.loss(m, p)
 	// Somebody else's database may be our store. We then only witness its beats.
-	borrowed := m.Name == StoreName && slices.ContainsFunc(record.Names, func(name string) bool { return name != StoreName })
+	isCopy := r.original(m, p) != nil
+	borrowed := m.Name == StoreName && !isCopy && slices.ContainsFunc(record.Names, func(name string) bool { return name != StoreName })
 	switch {
-	case d.accepted && p.ReadOnly:
-		return errors.New("its server is read-only")
-	case p.Loading || p.ReadOnly:
+	case d.accepted && (p.ReadOnly || p.Closed):
+		return errors.New("its server is read-only, or its account may not use " + history.TableName)
+	case p.Loading || p.ReadOnly || p.Closed:
 		return nil
 	case (loss.At == 0) != (m.Loss().At == 0):
 		return errRaced // a witness was read again after the verdict
@@ -257,11 +125,10 @@ func (r *round) beat(ctx context.Context, m *Member) error {
 	case d.accepted || (m.Name == StoreName && !borrowed && loss.At != 0): // a store needs nobody's consent
 		if loss.At != 0 {
 			loss.Until = p.Now
-			record.Accepted, record.ID = loss, lostID
+			record.Accepted = loss
 		}
 	case loss.At != 0:
-		// Its counters still rise, and a second restore must skip those too.
-		r.sight(m, lostID, history.Sighting{Beat: history.Beat{Counters: counters}})
+		r.sight(m, lostID, history.Sighting{Beat: history.Beat{Counters: counters}, Refused: true})
 		return nil
 	case refused || !d.ours || (record.ID == "" && !r.mayBegin()):
 		return nil
@@ -270,7 +137,10 @@ func (r *round) beat(ctx context.Context, m *Member) error {
 		return nil
 	}
 	record = record.Next(p.Now, d.milestone || r.migrated != 0)
-	record.ID, record.Names, record.Place, record.Beat.Counters = cmp.Or(record.ID, rand.Text()[:16]), d.names, p.Where, counters
+	record.Names, record.Place, record.Beat.Counters = d.names, p.Where, counters
+	if record.ID == "" || isCopy {
+		record.ID = rand.Text()[:16]
+	}
 	record.Keepers = r.seats(p.Page)
 	record.Migrated = max(record.Migrated, r.migrated)
 	if err := r.swap(ctx, m, p.Page, record); err != nil {
@@ -308,12 +178,12 @@ func higher(a, b history.Counters) history.Counters {
 }
 
 func (r *round) seats(p history.Page) map[string]int64 {
-	seats := liveSeats(p)
-	if delete(seats, r.id); r.keeps {
-		seats[r.id] = p.Now
+	seats, group := liveSeats(p), r.group()
+	if maps.DeleteFunc(seats, func(id string, _ int64) bool { return strings.HasSuffix(id, r.id) }); r.keeps {
+		seats[group+r.id] = p.Now
 	}
-	for len(seats) > keepers {
-		delete(seats, slices.Min(slices.Collect(maps.Keys(seats))))
+	for own := seatsOf(seats, group); len(own) > keepers; own = own[1:] {
+		delete(seats, own[0])
 	}
 	return seats
 }
@@ -355,10 +225,11 @@ func (r *round) witness(ctx context.Context, m *Member) error {
 		before, known := record.Seen[seen.id]
 		isThis := func(w *Member) bool { return r.leader(w) == m }
 		switch {
-		case seen.At == 0 && known:
-			before.Counters = higher(before.Counters, seen.Counters)
+		case seen.Refused && known:
+			// Its counters still rise, and a second restore must skip those too.
+			before.Counters, before.Refused = higher(before.Counters, seen.Counters), true
 			seen.Sighting = before
-		case seen.At == 0 || !slices.ContainsFunc(r.witnesses(other, r.pages[other]), isThis):
+		case seen.Refused || !slices.ContainsFunc(r.witnesses(other, r.pages[other]), isThis):
 			continue
 		}
 		record.Seen[seen.id], changed = seen.Sighting, true
