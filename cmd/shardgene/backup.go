@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,6 +24,8 @@ type backupCommands struct {
 	snapshot string
 	restore  backup.RestoreOptions
 	accept   backup.AcceptOptions
+	// from and to are those of replay.
+	from, to string
 
 	bar *progressbar.ProgressBar
 }
@@ -54,6 +57,11 @@ func (c *cli) backupCommand() *cobra.Command {
 		"  shardgene backup restore backups/monday\n  shardgene backup restore backups/monday --only db1 --overwrite", 1, b.runRestore)
 	restore.Flags().StringSliceVar(&b.restore.Only, "only", nil, "restore just the databases of these `shards`, or home")
 	restore.Flags().BoolVar(&b.restore.Overwrite, "overwrite", false, "first delete all that is in the databases")
+	replay := add("replay DIR NAME LOG...", "Bring a database that was just restored up to a point, or to the end of its binary logs",
+		"  shardgene backup replay backups/monday db1 old-logs/binlog.* --to points.jsonl", 3, b.runReplay)
+	replay.Args = cobra.MinimumNArgs(3)
+	replay.Flags().StringVar(&b.to, "to", "", "stop at the last point in this `file`")
+	replay.Flags().StringVar(&b.from, "from", "", "for a snapshot, where its own binary log ends, as `FILE:POSITION`")
 	add("point", "Print the binary logs' positions at one moment, to recover to later",
 		"  shardgene backup point --json >> points.jsonl", 0, b.runPoint)
 	accept := add("accept NAME", "Say what a restored shard or home has lost, repair the cluster, and let it serve",
@@ -121,16 +129,38 @@ func (b *backupCommands) runRestore(ctx context.Context, file *config.File, args
 			names = append(names, db.Names...)
 		}
 		b.printf("Restored %s as of %s.\n", escape(strings.Join(names, ", ")), showTime(manifest.Time))
-		if len(manifest.ReplayFrom) > 0 {
-			b.printf("To go on to a later point, replay the binary logs from:\n")
-			b.showPositions(manifest.ReplayFrom)
-		}
 		for _, db := range manifest.Databases {
 			if len(b.restore.Only) > 0 && !strings.HasPrefix(db.Names[0], backup.Store+" ") {
 				b.printf("It is refused until you run: shardgene backup accept %s\n", escape(db.Names[0]))
 			}
 		}
 	})
+}
+
+func (b *backupCommands) runReplay(ctx context.Context, file *config.File, args []string) error {
+	opts := backup.ReplayOptions{Logs: args[2:], Progress: b.show}
+	if b.to != "" {
+		point, err := backup.ReadPoint(b.to)
+		if err != nil {
+			return err
+		}
+		opts.To = &point
+	}
+	if b.from != "" {
+		name, position, _ := strings.Cut(b.from, ":")
+		offset, err := strconv.ParseInt(position, 10, 64)
+		if err != nil || offset < 0 {
+			return fmt.Errorf("--from is %.80q; write it as binlog.000042:4711", b.from)
+		}
+		opts.From = &backup.Position{File: name, Offset: offset}
+	}
+	err := backup.Replay(ctx, file, args[0], args[1], opts)
+	if b.endBar(); err == nil && opts.To != nil {
+		b.remark(escape(args[1]) + " is now as of " + showTime(opts.To.Time) + ".")
+	} else if err == nil {
+		b.remark(escape(args[1]) + " now has all that is in those logs.")
+	}
+	return err
 }
 
 func (b *backupCommands) runPoint(ctx context.Context, file *config.File, _ []string) error {
@@ -140,16 +170,12 @@ func (b *backupCommands) runPoint(ctx context.Context, file *config.File, _ []st
 	}
 	return emit(b.cli, point, func() {
 		b.printf("At %s:\n", showTime(point.Time))
-		b.showPositions(point.Positions)
+		rows := [][]string{{"of", "database", "server", "file", "position", "GTIDs"}}
+		for _, p := range point.Positions {
+			rows = append(rows, []string{p.Database, p.Schema, p.Server, p.File, fmt.Sprint(p.Offset), p.GTIDs})
+		}
+		b.table("  ", rows...)
 	})
-}
-
-func (b *backupCommands) showPositions(positions []backup.Position) {
-	rows := [][]string{{"of", "database", "server", "file", "position", "GTIDs"}}
-	for _, p := range positions {
-		rows = append(rows, []string{p.Database, p.Schema, p.Server, p.File, fmt.Sprint(p.Offset), p.GTIDs})
-	}
-	b.table("  ", rows...)
 }
 
 func (b *backupCommands) runAccept(ctx context.Context, file *config.File, args []string) error {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -23,12 +25,9 @@ func TestTheRunbookOfBackupsWorks(t *testing.T) {
 	server := testserver.StartMySQL(t, "--log-bin=binlog")
 	_, port, _ := strings.Cut(server.Addr, ":")
 	account := "--no-defaults --host=127.0.0.1 --port=" + port + " --user=root"
-	offset := func(file string) string { return `"$(grep -oP '"offset": ?\K\d+' ` + file + ` | tail -1)"` }
 	output := follow(t, "docs/operate/backups.md", "## Back up", strings.NewReplacer(
-		"4711", offset("backups/monday/manifest.json"), "90210", offset("points.jsonl"),
-		"old-logs/binlog.000042", server.InData("binlog.000001"), "--host=db1.internal --user=root", account,
-		// The page shows the replay of one database, and says to do so for each.
-		"mysqlbinlog --database=shop_1", "for each in shop shop_0 shop_1; do mysqlbinlog --database=$each", `READ-COMMITTED'"`, `READ-COMMITTED'"; done`,
+		// Here all three databases are on one server.
+		"old-logs/home/", server.InData("")+"/", "old-logs/db0/", server.InData("")+"/", "old-logs/db1/", server.InData("")+"/",
 		"shardgene move abort", `echo "after the replay: $(sql 'SELECT COUNT(*) FROM shop_1.orders')"; shardgene move abort`),
 		`sql() { mysql `+account+` -Ne "$1"; }`,
 		"shardgene init --mysql 'root@tcp("+server.Addr+")/'",
@@ -42,6 +41,60 @@ func TestTheRunbookOfBackupsWorks(t *testing.T) {
 		require.Contains(t, output, want)
 	}
 	require.Equal(t, "1", server.Value(t, "SELECT COUNT(*) FROM shop_1.orders"))
+}
+
+func TestAReplayTakesOnlyWholeLogsThatFit(t *testing.T) {
+	testserver.NeedClients(t)
+	server := testserver.StartMySQL(t, "--log-bin=binlog")
+	inEmptyFolder(t)
+	shardgene(t, 0, "", "init --mysql root@tcp("+server.Addr+")/")
+	require.NoError(t, os.WriteFile("1.sql", []byte("CREATE TABLE orders (order_no BIGINT PRIMARY KEY, user_id BIGINT)"), 0o600))
+	shardgene(t, 0, "", "migrate 1.sql")
+	savePoint := func(name string) {
+		point, _ := shardgene(t, 0, "", "backup point --json")
+		require.NoError(t, os.WriteFile(name, []byte(point), 0o600))
+	}
+	savePoint("early")
+	shardgene(t, 0, "", "backup run dumps")
+	var putBack func()
+	file, err := config.Load(defaultConfig)
+	require.NoError(t, err)
+	var end os.FileInfo
+	_, err = backup.Run(t.Context(), file, "snapshots", backup.Options{MaxPause: time.Minute, Snapshot: func(context.Context) (err error) {
+		putBack = server.CopyData(t)
+		end, err = os.Stat(server.InData("binlog.000001"))
+		return err
+	}})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile("2.sql", []byte("CREATE TABLE notes (n INT)"), 0o600))
+	shardgene(t, 0, "", "migrate 1.sql 2.sql")
+	server.Exec(t, "FLUSH BINARY LOGS", "INSERT INTO shop.notes VALUES (1)", "FLUSH BINARY LOGS")
+	savePoint("late")
+	server.Exec(t, "TRUNCATE shop.notes")
+	for _, name := range []string{"binlog.000001", "binlog.000002", "binlog.000003"} {
+		text, err := os.ReadFile(server.InData(name))
+		require.NoError(t, errors.Join(err, os.WriteFile(name, text, 0o600), os.MkdirAll("cut", 0o700)))
+		require.NoError(t, os.WriteFile("cut/"+name, text[:len(text)/2], 0o600))
+	}
+	const logs = " binlog.000001 binlog.000002 binlog.000003"
+	shardgene(t, 0, "", "backup restore dumps --overwrite")
+	requireFails(t, "backup replay dumps home binlog.000001 binlog.000003", `"binlog.000002" is needed`)
+	requireFails(t, "backup replay dumps home binlog.000001 binlog.000002 --to late", `"binlog.000003" is needed`)
+	requireFails(t, "backup replay dumps home binlog.000001 binlog.000002 cut/binlog.000003 --to late", "ends before")
+	requireFails(t, "backup replay dumps home --to early"+logs, "before the backup")
+	requireFails(t, "backup replay dumps home --to 1.sql"+logs, "whole point")
+	requireFails(t, "backup replay snapshots home"+logs, "--from")
+	requireFails(t, "backup replay dumps home binlog.000001 cut/binlog.000002 binlog.000003 --to late", "mysqlbinlog has failed")
+	requireFails(t, "backup replay dumps home"+logs, `"TRUNCATE shop.notes", which ran with another current database`)
+	t.Run("a replay that breaks off", func(t *testing.T) {
+		replaceProgram(t, "mysql", "echo Lost connection >&2; exit 1")
+		requireFails(t, "backup replay dumps home --to late"+logs, "Lost connection")
+	})
+	requireFails(t, "backup replay dumps home --to late"+logs, "restore it first")
+
+	putBack()
+	shardgene(t, 0, "", fmt.Sprint("backup replay snapshots home --to late --from binlog.000001:", end.Size(), logs))
+	require.Equal(t, "1", server.Value(t, "SELECT COUNT(*) FROM shop.notes"))
 }
 
 func requireFails(t *testing.T, args, want string) {

@@ -1,5 +1,5 @@
-// Package backup backs a cluster up as of one moment, restores it, and accepts the loss of a database that has gone back
-// in time.
+// Package backup backs a cluster up as of one moment, restores it, replays binary logs onto it, and accepts the loss of a
+// database that has gone back in time.
 //
 // To find a moment, it pauses the commits that span databases; see pause.go. The copies are made by MySQL's own mysqldump,
 // by SQLite's VACUUM INTO, or by the operator's snapshots.

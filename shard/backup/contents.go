@@ -94,6 +94,11 @@ func checkSeesAll(ctx context.Context, db *database) error {
 	return nil
 }
 
+// mentionOf matches a name that is qualified by the schema.
+func mentionOf(schema string) *regexp.Regexp {
+	return regexp.MustCompile("(^|[^\\w.`$])`?" + regexp.QuoteMeta(schema) + "`?\\.[\\w`]")
+}
+
 // rowsLine matches the lines of a dump that hold rows, and its comments.
 var rowsLine = regexp.MustCompile("^(INSERT INTO `[^`]+` (VALUES |\\(`)|-- )")
 
@@ -102,7 +107,7 @@ var rowsLine = regexp.MustCompile("^(INSERT INTO `[^`]+` (VALUES |\\(`)|-- )")
 func (c *Contents) pass(to io.Writer, dump io.Reader, schemas []string) error {
 	mentions := map[string]*regexp.Regexp{}
 	for _, schema := range schemas {
-		mentions[schema] = regexp.MustCompile("(^|[^\\w.`$])`?" + regexp.QuoteMeta(schema) + "`?\\.[\\w`]")
+		mentions[schema] = mentionOf(schema)
 	}
 	lines, length, isRows := bufio.NewReaderSize(dump, 1<<16), 0, false
 	for {

@@ -17,6 +17,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
+const markLoading = "CREATE TABLE IF NOT EXISTS " + history.LoadingName + " (id INT NOT NULL PRIMARY KEY)"
+
 // loadDumps is the restore of MySQL. Dumps that name other databases come last, since a view needs its tables.
 func (r *restore) loadDumps(ctx context.Context) error {
 	onAll := func(do func(context.Context, int, *database) error) func(context.Context) error {
@@ -33,8 +35,7 @@ func (r *restore) loadDumps(ctx context.Context) error {
 			return r.loadDump(ctx, r.copies[i], db)
 		})
 	}
-	return inOrder(ctx, exec("CREATE TABLE IF NOT EXISTS "+history.LoadingName+" (id INT NOT NULL PRIMARY KEY)"),
-		r.emptyAll, load(false), load(true), exec("DROP TABLE "+history.LoadingName))
+	return inOrder(ctx, exec(markLoading), r.emptyAll, load(false), load(true), exec("DROP TABLE "+history.LoadingName))
 }
 
 // emptyAll takes one database after another, since dropping a view and its table at once can deadlock.

@@ -31,8 +31,7 @@ type Manifest struct {
 	// Driver is "mysql" or "sqlite".
 	Driver    string     `json:"driver"`
 	Databases []Database `json:"databases"`
-	// ReplayFrom has the positions from which mysqlbinlog --idempotent brings the dumps up to a later [Point]. If it is
-	// empty for dumps, NoReplay says why.
+	// ReplayFrom has the positions from which [Replay] goes on. If it is empty for dumps, NoReplay says why.
 	ReplayFrom []Position `json:"replay_from,omitempty"`
 	NoReplay   string     `json:"no_replay,omitempty"`
 	// Checksum covers the other fields.
@@ -43,6 +42,8 @@ type Manifest struct {
 type Database struct {
 	// Names has what the config calls it: "home", the names of its shards, and "store 0" and so on.
 	Names []string `json:"names"`
+	// Beat is the last one in its history.
+	Beat int64 `json:"beat,omitempty"`
 	// File is empty if the copy is a snapshot of the operator's.
 	File   string `json:"file,omitempty"`
 	Bytes  int64  `json:"bytes,omitempty"`

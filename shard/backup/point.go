@@ -4,9 +4,16 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"os"
 	"strings"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -58,6 +65,26 @@ func TakePoint(ctx context.Context, file *config.File) (point Point, err error) 
 		return err
 	})
 	return point, err
+}
+
+// ReadPoint returns the last of the points that a file has as JSON, one after the other.
+func ReadPoint(path string) (point Point, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return point, fmt.Errorf("backup: %w", err)
+	}
+	defer file.Close()
+	points := json.NewDecoder(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	for err == nil {
+		var next Point
+		if err = points.Decode(&next); err == nil {
+			point = next
+		}
+	}
+	if !errors.Is(err, io.EOF) || len(point.Positions) == 0 {
+		return point, refuse("%s does not end with a whole point; give it lines of shardgene backup point --json", path)
+	}
+	return point, nil
 }
 
 // binaryLog is a server's, as one of its databases reaches it.

@@ -77,7 +77,7 @@ func Restore(ctx context.Context, file *config.File, dir string, opts RestoreOpt
 	if err := load(ctx); err != nil {
 		return m, fmt.Errorf("%w; the databases stay unusable until this has been run again", cmp.Or(interrupted(ctx), err))
 	}
-	m.Databases, m.ReplayFrom = copies, slices.DeleteFunc(m.ReplayFrom, func(p Position) bool { return !slices.Contains(names, p.Database) })
+	m.Databases = copies
 	return m, nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -74,7 +75,7 @@ type run struct {
 
 func (r *run) copyAll(ctx context.Context) (err error) {
 	for _, db := range r.databases {
-		r.manifest.Databases = append(r.manifest.Databases, Database{Names: db.names})
+		r.manifest.Databases = append(r.manifest.Databases, Database{Names: db.names, Contents: Contents{Schema: db.page.Database}})
 	}
 	try := r.copyFiles
 	if r.Snapshot != nil {
@@ -107,9 +108,23 @@ func (r *run) copyAll(ctx context.Context) (err error) {
 
 // atOneMoment runs a pause, and notes it in the manifest.
 func (r *run) atOneMoment(ctx context.Context, p pause) error {
+	during := p.during
+	p.during = func(ctx context.Context) error { return inOrder(ctx, r.noteBeats, during) }
 	took, err := r.pause(ctx, p)
 	r.manifest.Time, r.manifest.PausedMilli = time.Now().UTC().Truncate(time.Millisecond), took.Milliseconds()
 	return err
+}
+
+// noteBeats notes what a replay will know the restored databases by.
+func (r *run) noteBeats(ctx context.Context) error {
+	if !r.dialect.Networked {
+		return nil
+	}
+	return each(ctx, r.databases, func(ctx context.Context, i int, db *database) error {
+		page, err := (&history.Table{MySQL: true}).ReadOn(ctx, db.pool)
+		r.manifest.Databases[i].Beat = page.Beat.At
+		return err
+	})
 }
 
 func (r *run) snapshot(ctx context.Context) error {
@@ -172,6 +187,9 @@ func (r *run) copyFiles(ctx context.Context) error {
 	})
 }
 
+// makeStoreSkip gives a store's tables a false age, which it takes for a restore. It needs a prefix for the table's name.
+const makeStoreSkip = "REPLACE INTO %sshardgene_records (name, value) VALUES ('created', '1')"
+
 // markAsCopy makes a store in the copy skip ahead once it is used. On MySQL the age of its tables does that.
 func markAsCopy(ctx context.Context, db *database, path string) error {
 	conn, err := db.pool.Conn(ctx)
@@ -180,7 +198,7 @@ func markAsCopy(ctx context.Context, db *database, path string) error {
 	}
 	defer pool.Discard(conn)
 	if _, err = conn.ExecContext(ctx, "ATTACH ? AS copy", path); err == nil {
-		err = execAll(ctx, conn, "REPLACE INTO copy.shardgene_records (name, value) VALUES ('created', '1')")
+		err = execAll(ctx, conn, fmt.Sprintf(makeStoreSkip, "copy."))
 	}
 	if dialect.NoSuchTable(err) {
 		return nil

@@ -147,16 +147,13 @@ func (s *shop) requireAddsUp(paid []string) {
 	s.requireNoAlarm()
 }
 
-// replay applies each database's part of its server's binary log to it, from the backup's position to the point's.
-func (s *shop) replay(from, to []backup.Position) {
+// replay brings all databases up to the point, from their servers' own binary logs.
+func (s *shop) replay(dir string, to backup.Point) {
 	s.Helper()
-	require.Len(s, to, len(from))
-	for i, start := range from {
-		server := s.servers[strings.TrimSuffix(start.Database, " 0")]
-		require.Equal(s, start.File, to[i].File)
-		events := program(s.T, server, nil, "mysqlbinlog", "--idempotent", "--skip-gtids", "--disable-log-bin", "--database="+start.Schema,
-			fmt.Sprint("--start-position=", start.Offset), fmt.Sprint("--stop-position=", to[i].Offset), server.InData(start.File))
-		program(s.T, server, events, "mysql", "--init-command=SET transaction_isolation = 'READ-COMMITTED'")
+	for _, at := range to.Positions {
+		logs, err := filepath.Glob(s.servers[strings.TrimSuffix(at.Database, " 0")].InData("binlog.*"))
+		require.NoError(s, err)
+		require.NoError(s, backup.Replay(s.Context(), s.file(), dir, at.Database, backup.ReplayOptions{Logs: logs, To: &to}))
 	}
 }
 
@@ -199,6 +196,7 @@ func TestBackupsUnderTrafficAddUpWithAndWithoutBinaryLogs(t *testing.T) {
 		b := &all[i]
 		b.dir, b.paid = filepath.Join(t.TempDir(), "backup"), someMore()
 		b.Manifest = s.backUp(b.dir)
+		servers[i%2].Exec(t, "FLUSH BINARY LOGS")
 		b.paidByPoint, pauses = someMore(), append(pauses, b.PausedMilli)
 		var err error
 		b.point, err = backup.TakePoint(t.Context(), s.file())
@@ -228,7 +226,7 @@ func TestBackupsUnderTrafficAddUpWithAndWithoutBinaryLogs(t *testing.T) {
 		s.restore(b.dir)
 		s.requireAddsUp(b.paid)
 		s.restore(b.dir)
-		s.replay(b.ReplayFrom, b.point.Positions)
+		s.replay(b.dir, b.point)
 		s.requireAddsUp(b.paidByPoint)
 	}
 }
@@ -280,7 +278,7 @@ func TestABackupFindsAMomentThatCanBeReplayedOntoOrSaysThatItHasNone(t *testing.
 		}
 	})
 	dir := t.TempDir()
-	manifest := s.backUp(dir)
+	s.backUp(dir)
 	require.GreaterOrEqual(t, int(tries.Load()), len(overlaps))
 	point, err := backup.TakePoint(t.Context(), s.file())
 	require.NoError(t, err)
@@ -296,9 +294,57 @@ func TestABackupFindsAMomentThatCanBeReplayedOntoOrSaysThatItHasNone(t *testing.
 
 	s.closeAll()
 	s.restore(dir)
-	s.replay(manifest.ReplayFrom, point.Positions)
+	s.replay(dir, point)
 	for table, rows := range map[string]int64{"keyless": 1, "items WHERE box = 1": 1, "seats": 2} {
 		require.Equal(t, rows, s.number(home, "SELECT COUNT(*) FROM "+table), table)
 	}
 	s.requireAddsUp(nil)
+}
+
+func TestOneShardIsReplayedToTheEndOfItsLogWhileTheOthersServe(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartMySQL(t, "--log-bin=binlog")
+	s := planShop(t, map[string]*testserver.MySQL{shard.Home: server, "db0": server, "db1": server, "db2": server, store: server}).start()
+	require.NoError(t, checkout(s.DB, 1, "a"))
+	require.NoError(t, checkout(s.DB, 3, "b"))
+	dir := t.TempDir()
+	s.backUp(dir)
+
+	// One branch is logged while another is prepared, and the log ends with a third that is.
+	require.NoError(t, refund(s.DB, "a"))
+	reached, release := make(chan struct{}), make(chan struct{})
+	var first sync.Once
+	s.proxies["db1"].OnQuery(func(statement string) {
+		hold := false
+		if strings.HasPrefix(statement, "XA COMMIT") {
+			first.Do(func() { hold = true })
+		}
+		if hold {
+			close(reached)
+			<-release
+		}
+	})
+	refunded := make(chan error)
+	go func() { refunded <- refund(s.DB, "b") }()
+	<-reached
+	require.NoError(t, checkout(s.DB, 5, "a"))
+	close(release)
+	require.NoError(t, <-refunded)
+	s.dieInCheckout("last")
+	server.Exec(t, "FLUSH BINARY LOGS")
+
+	app := s.instance()
+	s.soonServes(func() error { _, err := buyerOf(app.DB, "last"); return err }) // which frees the tables for the restore
+	require.NoError(t, checkout(app.DB, 2, "on another shard"))
+	replay := func() error {
+		return backup.Replay(t.Context(), s.file(), dir, "db1", backup.ReplayOptions{Logs: []string{server.InData("binlog.000001")}})
+	}
+	require.ErrorContains(t, replay(), "restore it first")
+	_, err := backup.Restore(t.Context(), s.file(), dir, backup.RestoreOptions{Only: []string{"db1"}, Overwrite: true})
+	require.NoError(t, err)
+	require.NoError(t, replay())
+	s.accept("db1")
+	s.soonServes(func() error { _, err := buyerOf(app.DB, "last"); return err })
+	s.log = &lines{}
+	s.requireAddsUp([]string{"a", "last", "on another shard"})
 }

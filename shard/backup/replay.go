@@ -1,0 +1,135 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shardgene/shardgene/internal/history"
+	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+)
+
+// ReplayOptions say what [Replay] applies.
+type ReplayOptions struct {
+	// Logs are copies of the binary logs of the database's former server, under their own names. Those that are not needed
+	// are passed over.
+	Logs []string
+	// To is where to stop. If it is nil, that is the end of the logs.
+	To *Point
+	// From is for a backup of snapshots: the File and Offset at which the snapshot's own binary log ends.
+	From *Position
+	// Progress, if set, is called as bytes are applied.
+	Progress func(Progress)
+}
+
+// Replay brings a database that was just restored from the backup in dir up to a later time. name is one of its shards,
+// "home", or a store such as "store 0". It uses MySQL's mysqlbinlog and mysql. After a failure, restore the database again.
+func Replay(ctx context.Context, file *config.File, dir, name string, opts ReplayOptions) error {
+	m, err := readManifest(dir)
+	if err != nil {
+		return err
+	}
+	at := slices.IndexFunc(m.Databases, func(d Database) bool { return slices.Contains(d.Names, name) })
+	if at < 0 || m.Driver != "mysql" {
+		return refuse("the backup has no MySQL database %.80q; see the names in its %s", name, manifestName)
+	}
+	stored := m.Databases[at]
+	arguments, size, err := opts.arguments(m, stored)
+	if err = cmp.Or(err, findProgram("mysqlbinlog"), findProgram("mysql")); err != nil {
+		return err
+	}
+	c, err := open(ctx, file, []string{name})
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	at = slices.IndexFunc(c.databases, func(db *database) bool { return slices.Contains(db.names, name) })
+	switch {
+	case at < 0 || c.databases[at].page.Database != stored.Schema:
+		return refuse("the log is of the database %q, and the config does not have that as %q; restore it under that name", stored.Schema, name)
+	case c.databases[at].page.Loading || c.databases[at].page.Beat.At != stored.Beat:
+		return refuse("%q is not as this backup has it, so the log would not fit; restore it first, and start no instance meanwhile", name)
+	}
+	db := c.databases[at]
+	if err := checkStatements(ctx, db, arguments); err != nil {
+		return db.wrap(err)
+	}
+	if err := execAll(ctx, db.pool, markLoading); err != nil {
+		return db.wrap(err)
+	}
+	err = applyLog(ctx, db, arguments, &meter{ctx: ctx, report: opts.Progress, Progress: Progress{Total: size}})
+	if err == nil {
+		// The replay has put older values over any that a store there has issued since the restore.
+		if err = execAll(ctx, db.pool, fmt.Sprintf(makeStoreSkip, "")); dialect.NoSuchTable(err) {
+			err = nil
+		}
+	}
+	if err = cmp.Or(interrupted(ctx), err); err != nil {
+		return fmt.Errorf("%w; remove the cause, restore the database again, and replay once more", db.wrap(err))
+	}
+	return db.wrap(execAll(ctx, db.pool, "DROP TABLE "+history.LoadingName))
+}
+
+// arguments returns those of mysqlbinlog, and roughly how many bytes it will print.
+func (o ReplayOptions) arguments(m Manifest, stored Database) (arguments []string, size int64, err error) {
+	positionIn := func(all []Position) *Position {
+		if i := slices.IndexFunc(all, func(p Position) bool { return slices.Contains(stored.Names, p.Database) }); i >= 0 {
+			return &all[i]
+		}
+		return nil
+	}
+	// The server has had these transactions' ids already, if it is the same one.
+	arguments = []string{"--skip-gtids", "--verify-binlog-checksum"}
+	from, to := o.From, (*Position)(nil)
+	switch {
+	case (stored.File == "") != (from != nil):
+		return nil, 0, refuse("--from goes with a backup of snapshots, which needs it: the file and position at which the snapshot's log ends")
+	case from == nil && positionIn(m.ReplayFrom) == nil:
+		return nil, 0, refuse("this backup cannot be replayed onto, since %s", m.NoReplay)
+	case from == nil:
+		from, arguments = positionIn(m.ReplayFrom), append(arguments, "--idempotent") // for the overlap
+	}
+	if o.To != nil {
+		if to = positionIn(o.To.Positions); to == nil || to.Schema != stored.Schema || o.To.Time.Before(m.Time) {
+			return nil, 0, refuse("the point is from before the backup, or not of its databases; choose a later one")
+		}
+	}
+	var paths []string
+	var end int64
+	for next := from.File; ; next = followingLog(next) {
+		i := slices.IndexFunc(o.Logs, func(path string) bool { return filepath.Base(path) == next })
+		isLater := func(path string) bool { return filepath.Base(path) > next && filepath.Ext(path) != ".index" }
+		if i < 0 && (to != nil || len(paths) == 0 || slices.ContainsFunc(o.Logs, isLater)) {
+			return nil, 0, refuse("the log %q is needed, and is not among those given; add it", next)
+		} else if i < 0 {
+			break
+		}
+		info, err := os.Stat(o.Logs[i])
+		if err != nil {
+			return nil, 0, fmt.Errorf("backup: %w", err)
+		}
+		paths, size, end = append(paths, o.Logs[i]), size+info.Size(), info.Size()
+		if (next == from.File && end < from.Offset) || (to != nil && next == to.File && end < to.Offset) {
+			return nil, 0, refuse("the log %q ends before the position that is needed; copy it again, from that database's server", next)
+		}
+		if to != nil && next == to.File {
+			end = to.Offset
+			break
+		}
+	}
+	arguments = append(arguments, fmt.Sprint("--start-position=", from.Offset), fmt.Sprint("--stop-position=", end), "--")
+	return append(arguments, paths...), 2 * (size - from.Offset), nil
+}
+
+// followingLog returns the name of the next file of a binary log.
+func followingLog(name string) string {
+	digits := strings.TrimPrefix(filepath.Ext(name), ".")
+	n, _ := strconv.Atoi(digits) // another name is simply not found
+	return fmt.Sprintf("%s%0*d", strings.TrimSuffix(name, digits), len(digits), n+1)
+}
