@@ -84,7 +84,7 @@ func TestAReplayTakesOnlyWholeLogsThatFit(t *testing.T) {
 	requireFails(t, "backup replay dumps home --to early"+logs, "before the backup")
 	requireFails(t, "backup replay dumps home --to 1.sql"+logs, "whole point")
 	requireFails(t, "backup replay snapshots home"+logs, "--from")
-	requireFails(t, "backup replay dumps home binlog.000001 cut/binlog.000002 binlog.000003 --to late", "mysqlbinlog has failed")
+	requireFails(t, "backup replay dumps home binlog.000001 cut/binlog.000002 binlog.000003 --to late", "breaks off")
 	requireFails(t, "backup replay dumps home"+logs, `"TRUNCATE shop.notes", which ran with another current database`)
 	t.Run("a replay that breaks off", func(t *testing.T) {
 		replaceProgram(t, "mysql", "echo Lost connection >&2; exit 1")

@@ -41,7 +41,7 @@ func ofDatabase(db *database, arguments []string) []string {
 }
 
 func applyLog(ctx context.Context, db *database, arguments []string, progress io.Writer) error {
-	apply, err := newClient(ctx, db, "mysql", "--binary-mode")
+	apply, err := newClient(ctx, db, "mysql", "--binary-mode", "--skip-comments") // it would send each comment by itself
 	if err != nil {
 		return err
 	}
@@ -112,13 +112,26 @@ func onlyUses(line []byte, own *regexp.Regexp) bool {
 	return program != nil && !own.Match(program[3])
 }
 
+var (
+	logStart = regexp.MustCompile(`^#\d.*\tStart: binlog `)
+	logEnd   = regexp.MustCompile(`^#\d.*\t(Rotate to |Stop)`)
+)
+
+// eachStatementLine also refuses a log that was cut short. Only a crash leaves one without its last event, and then the next
+// says that the server has started.
 func eachStatementLine(ctx context.Context, arguments []string, visit func(line []byte) error) error {
 	return readLog(ctx, append([]string{"--base64-output=DECODE-ROWS"}, arguments...), func(events io.Reader) error {
-		for lines := bufio.NewReader(events); ; {
+		for lines, open := bufio.NewReader(events), false; ; {
 			line, err := lines.ReadBytes('\n')
-			if errors.Is(err, io.EOF) {
+			switch {
+			case errors.Is(err, io.EOF):
 				return nil
-			} else if err == nil && !unrelated.Match(line) {
+			case err != nil:
+			case logStart.Match(line) && open && !bytes.Contains(line, []byte("at startup")):
+				err = refuse("one of the logs breaks off before its end; copy them again")
+			case logStart.Match(line) || logEnd.Match(line):
+				open = logStart.Match(line)
+			case !unrelated.Match(line):
 				err = visit(line)
 			}
 			if err != nil {

@@ -59,9 +59,10 @@ func (f *flattener) take(line []byte) (err error) {
 				_, _ = f.WriteString("XA START " + id + delimiter + rows.String() + "XA END " + id + delimiter + "XA PREPARE " + id + delimiter)
 			}
 		}
-		fallthrough
+		// After a statement in the character set binary, mysql knows its command only in lower case.
+		_, err = f.WriteString("delimiter ;\n") // which also returns an earlier write's error
 	default:
-		_, err = f.Write(line) // which also returns an earlier write's error
+		_, err = f.Write(line)
 	}
 	return err
 }
