@@ -45,8 +45,8 @@ func newClient(ctx context.Context, db *database, program string, arguments ...s
 		arguments, []string{"--", cfg.DBName})
 	c.Cmd = exec.CommandContext(ctx, program, arguments...)
 	// Even with --defaults-file, a variable such as MYSQL_HOST, or the user's ~/.mylogin.cnf, could lead to another server.
-	environment := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "MYSQL_") })
-	c.Env, c.Stderr = append(environment, "MYSQL_TEST_LOGIN_FILE="+os.DevNull), &c.remarks
+	c.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "MYSQL_") })
+	c.Env, c.Stderr = append(c.Env, "MYSQL_TEST_LOGIN_FILE="+os.DevNull), &c.remarks
 	return c, nil
 }
 

@@ -50,7 +50,8 @@ func readDefinitions(ctx context.Context, db *database) (d definitions, err erro
 	var unsafe string
 	err = dialect.One(ctx, db.pool, "SELECT DATABASE(), @@collation_database, COUNT(*), COALESCE(SUM(data_length), 0), "+
 		"EXISTS (SELECT 1"+triggers+") OR EXISTS (SELECT 1"+routines+" AND routine_type = 'FUNCTION'), "+
-		"COALESCE(MAX(IF(engine NOT IN ('InnoDB', 'MEMORY'), table_name, '')), '') FROM information_schema.tables WHERE table_schema = DATABASE()",
+		"COALESCE(MAX(IF(engine NOT IN ('InnoDB', 'MEMORY'), table_name, '')), '') "+
+		"FROM information_schema.tables WHERE table_schema = DATABASE()",
 		&d.Schema, &d.Collation, &d.Tables, &d.bytes, &d.Triggers, &unsafe)
 	if err == nil && unsafe != "" {
 		err = refuse("the table %q is not InnoDB, so it cannot be dumped as of one moment; convert it", unsafe)

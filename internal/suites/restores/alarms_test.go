@@ -92,7 +92,7 @@ func TestWatchingCostsTheSameForAnyNumberOfInstances(t *testing.T) {
 	from := s.record("db0").Beat.At
 	beats(2)
 	took, sent := s.record("db0").Beat.At-from, statements.Load()
-	t.Logf("%d statements in %d ms, with %d instances", sent, took, len(apps)+1)
+	t.Logf("%d statements in %d ms, with %d instances; the record has %d bytes", sent, took, len(apps)+1, len(s.record("db0").Encode()))
 	require.Positive(t, sent)
 	require.LessOrEqual(t, sent, 2*3*(took/history.Period.Milliseconds()+2), "two keepers each read, beat, and write the sightings")
 	require.Len(t, s.record("db0").Keepers, 2)

@@ -18,8 +18,8 @@ import (
 )
 
 // A round reads all members, gives each sound one a beat, and writes the sightings. Only the two newest instances, the
-// keepers, run rounds; instances with other stores have keepers of their own. So the cost does not grow with the instances, and the beats go on when one of the two dies.
-// The others learn the verdicts from the pages that come with their catalogs.
+// keepers, run rounds. So the cost does not grow with the instances, and the beats go on when one of the two dies. The others
+// learn the verdicts from the pages that come with their catalogs. Instances with other stores have keepers of their own.
 
 const (
 	keepers = 2

@@ -105,7 +105,7 @@ func (r *round) describe(p *page) (d database) {
 // beat writes a database's beat, if it may have one.
 func (r *round) beat(ctx context.Context, m *Member) error {
 	p := r.pages[m]
-	d, record, refused := r.describe(p), r.record(m, p), r.judge(m, p).err != nil
+	d, record := r.describe(p), r.record(m, p)
 	loss, lostID := r.loss(m, p)
 	// Somebody else's database may be our store. We then only witness its beats.
 	isCopy := r.original(m, p) != nil
@@ -130,7 +130,7 @@ func (r *round) beat(ctx context.Context, m *Member) error {
 	case loss.At != 0:
 		r.sight(m, lostID, history.Sighting{Beat: history.Beat{Counters: counters}, Refused: true})
 		return nil
-	case refused || !d.ours || (record.ID == "" && !r.mayBegin()):
+	case r.lacksWitness(m, p) || !d.ours || (record.ID == "" && !r.mayBegin()):
 		return nil
 	case borrowed:
 		r.sight(m, record.ID, history.Sighting{Beat: record.Beat})

@@ -28,7 +28,8 @@ func (s *Site) mayHaveLost(id ID) bool {
 		return false
 	}
 	lost := s.Member.Page().Accepted
-	return !lost.Regained && id.Began().After(time.UnixMilli(lost.From).Add(-longestTransaction)) && id.Began().Before(time.UnixMilli(lost.Until))
+	earliest := time.UnixMilli(lost.From).Add(-longestTransaction)
+	return !lost.Regained && id.Began().After(earliest) && id.Began().Before(time.UnixMilli(lost.Until))
 }
 
 // Torn is a transaction of which one site has lost its part.
