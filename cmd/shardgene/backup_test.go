@@ -68,6 +68,8 @@ func TestAReplayTakesOnlyWholeLogsThatFit(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile("2.sql", []byte("CREATE TABLE notes (n INT)"), 0o600))
 	shardgene(t, 0, "", "migrate 1.sql 2.sql")
+	active, err := os.ReadFile(server.InData("binlog.000001"))
+	require.NoError(t, errors.Join(err, os.Mkdir("active", 0o700), os.WriteFile("active/binlog.000001", active, 0o600)))
 	server.Exec(t, "FLUSH BINARY LOGS", "INSERT INTO shop.notes VALUES (1)", "FLUSH BINARY LOGS")
 	savePoint("late")
 	server.Exec(t, "TRUNCATE shop.notes")
@@ -81,6 +83,8 @@ func TestAReplayTakesOnlyWholeLogsThatFit(t *testing.T) {
 	requireFails(t, "backup replay dumps home binlog.000001 binlog.000003", `"binlog.000002" is needed`)
 	requireFails(t, "backup replay dumps home binlog.000001 binlog.000002 --to late", `"binlog.000003" is needed`)
 	requireFails(t, "backup replay dumps home binlog.000001 binlog.000002 cut/binlog.000003 --to late", "ends before")
+	requireFails(t, "backup replay dumps home --to late cut/binlog.000002"+logs, "2 times")
+	requireFails(t, "backup replay dumps home --to late active/binlog.000001 binlog.000002 binlog.000003", "still wrote it")
 	requireFails(t, "backup replay dumps home --to early"+logs, "before the backup")
 	requireFails(t, "backup replay dumps home --to 1.sql"+logs, "whole point")
 	requireFails(t, "backup replay snapshots home"+logs, "--from")
@@ -93,8 +97,19 @@ func TestAReplayTakesOnlyWholeLogsThatFit(t *testing.T) {
 	requireFails(t, "backup replay dumps home --to late"+logs, "restore it first")
 
 	putBack()
-	shardgene(t, 0, "", fmt.Sprint("backup replay snapshots home --to late --from binlog.000001:", end.Size(), logs))
+	for _, name := range []string{"home", "db0", "db1"} {
+		shardgene(t, 0, "", fmt.Sprint("backup replay snapshots ", name, " --to late --from binlog.000001:", end.Size(), logs))
+	}
 	require.Equal(t, "1", server.Value(t, "SELECT COUNT(*) FROM shop.notes"))
+
+	// The server's own logs go on with the restore, which must not be replayed.
+	shardgene(t, 0, "", "backup run again")
+	server.Exec(t, "INSERT INTO shop.notes VALUES (2)")
+	shardgene(t, 0, "", "backup restore again --only home --overwrite")
+	own, err := filepath.Glob(server.InData("binlog.*"))
+	require.NoError(t, err)
+	shardgene(t, 0, "", "backup replay again home "+strings.Join(own, " "))
+	require.Equal(t, "2", server.Value(t, "SELECT COUNT(*) FROM shop.notes"))
 }
 
 func requireFails(t *testing.T, args, want string) {
@@ -214,7 +229,8 @@ func TestABackupHasAllThatADatabaseDefinesAndARestoreTouchesNoOther(t *testing.T
 	shardgene(t, 0, "", "migrate 1.sql")
 	server.Exec(t, "CREATE USER author", "GRANT ALL ON shop.* TO author", "CREATE TABLE shop.places (id INT PRIMARY KEY, latitude FLOAT)",
 		"CREATE DEFINER = author PROCEDURE shop.tidy() DELETE FROM places", "ALTER DATABASE shop COLLATE utf8mb4_bin",
-		"CREATE USER reader", "GRANT SELECT, SHOW VIEW, EVENT, LOCK TABLES, UPDATE ON `shop%`.* TO reader",
+		"CREATE TABLE shop.shop (id INT PRIMARY KEY)", "CREATE VIEW shop.shops AS SELECT id FROM shop.shop", "CREATE USER reader",
+		"GRANT SELECT, SHOW VIEW, EVENT, LOCK TABLES, UPDATE ON `shop%`.* TO reader",
 		"CREATE DATABASE stage", "CREATE DATABASE stage_0", "CREATE DATABASE stage_1")
 	text, err := os.ReadFile(defaultConfig)
 	require.NoError(t, err)
@@ -238,7 +254,8 @@ func TestABackupHasAllThatADatabaseDefinesAndARestoreTouchesNoOther(t *testing.T
 	require.Equal(t, "utf8mb4_general_ci", server.Value(t, collation+"'shop'"))
 	require.Equal(t, "utf8mb4_bin", server.Value(t, collation+"'stage'"))
 
-	server.Exec(t, "CREATE VIEW shop.all_orders AS SELECT * FROM shop_0.orders UNION ALL SELECT * FROM shop_1.orders")
+	server.Exec(t, "CREATE VIEW shop.all_orders AS SELECT * FROM shop_0.orders UNION ALL SELECT * FROM shop_1.orders",
+		"CREATE VIEW shop_1.places AS SELECT * FROM shop.places")
 	shardgene(t, 0, "", "backup run viewed")
 	requireFails(t, "backup restore viewed -c stage.yaml --overwrite", `names the database "shop_0"`)
 	dead := server.Proxy(t, server.DSN(""))

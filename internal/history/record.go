@@ -104,6 +104,9 @@ func (r Record) Lacks(seen Beat) (loss Loss, lost bool) {
 	return Loss{At: seen.At, From: last.Time, To: seen.Time, Skip: int64(max(skip, 0))}, true
 }
 
+// Passed reports whether the database has had further beats since that one, more than a witness may have missed.
+func (r Record) Passed(seen Beat) bool { return r.Beat.At > seen.At+tolerance }
+
 // Stale reports whether the beats had stopped by that time of the server's.
 func (r Record) Stale(now int64) bool { return now-r.Beat.Time > tolerance }
 

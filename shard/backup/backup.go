@@ -10,10 +10,12 @@
 package backup
 
 import (
+	"bufio"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"path/filepath"
 	"slices"
@@ -74,6 +76,12 @@ type database struct {
 	// own is nil for a database that is only a store.
 	own  *pool.Database
 	page history.Page
+}
+
+// beat returns the last one in the history of a MySQL database.
+func (d *database) beat(ctx context.Context) (int64, error) {
+	page, err := (&history.Table{MySQL: true}).ReadOn(ctx, d.pool)
+	return page.Beat.At, err
 }
 
 func (d *database) wrap(err error) error { return fault.OnShard(d.names[0], dialect.WithRemedy(err)) }
@@ -253,4 +261,16 @@ func (m *meter) Write(data []byte) (int, error) {
 		m.report(m.Progress)
 	}
 	return len(data), m.ctx.Err()
+}
+
+// eachLine calls visit with each line and its end, however long it is.
+func eachLine(text io.Reader, visit func(line []byte) error) error {
+	for lines := bufio.NewReaderSize(text, 1<<16); ; {
+		line, readErr := lines.ReadBytes('\n')
+		if err := visit(line); err != nil || errors.Is(readErr, io.EOF) {
+			return err
+		} else if readErr != nil {
+			return readErr
+		}
+	}
 }

@@ -1,11 +1,9 @@
 package backup
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -13,6 +11,9 @@ import (
 	"slices"
 	"strings"
 )
+
+// delimiter ends each statement that mysqlbinlog prints.
+const delimiter = "/*!*/;\n"
 
 // readLog runs mysqlbinlog, and passes its output to read.
 func readLog(ctx context.Context, arguments []string, read func(io.Reader) error) error {
@@ -28,11 +29,38 @@ func readLog(ctx context.Context, arguments []string, read func(io.Reader) error
 	}
 	err = read(events)
 	_ = events.Close() // which ends the program after a failure
-	// It reports some damage, such as a log that breaks off, without failing.
+	// It reports some damage without failing.
 	if ended := program.Wait(); err == nil && (ended != nil || strings.Contains(complaints.String(), "ERROR")) {
 		return fmt.Errorf("mysqlbinlog has failed: %.500s", strings.TrimSpace(complaints.String()))
 	}
 	return err
+}
+
+// eachStatement passes on mysqlbinlog's output: its own lines of comment, and the statements between, without their delimiter.
+func eachStatement(output io.Reader, comment, visit func([]byte) error) error {
+	var statement []byte
+	ended := false
+	return eachLine(output, func(line []byte) error {
+		switch {
+		case len(statement) > 0:
+		case ended || string(line) == "DELIMITER ;\n":
+			ended = true // the rest only puts the session's settings back
+			return nil
+		case bytes.HasPrefix(line, []byte("#")):
+			return comment(line)
+		case bytes.HasPrefix(line, []byte("DELIMITER ")) || len(bytes.TrimSpace(line)) == 0:
+			return nil
+		case bytes.HasPrefix(line, []byte("/*!")) && bytes.HasSuffix(line, []byte("*/;\n")) && !bytes.HasSuffix(line, []byte(delimiter)):
+			return visit(bytes.TrimSuffix(line, []byte(";\n"))) // a setting from before the delimiter is set
+		}
+		statement = append(statement, line...)
+		whole, ends := bytes.CutSuffix(statement, []byte(delimiter))
+		if !ends {
+			return nil
+		}
+		statement = nil
+		return visit(bytes.TrimSpace(whole))
+	})
 }
 
 // ofDatabase adds the argument that leaves out the server's other databases.
@@ -41,75 +69,70 @@ func ofDatabase(db *database, arguments []string) []string {
 }
 
 func applyLog(ctx context.Context, db *database, arguments []string, progress io.Writer) error {
-	apply, err := newClient(ctx, db, "mysql", "--binary-mode", "--skip-comments") // it would send each comment by itself
-	if err != nil {
-		return err
-	}
-	statements, err := apply.StdinPipe()
-	if err == nil {
-		err = apply.start()
-	}
-	if err != nil {
-		return err
-	}
-	apply.connect()
-	err = readLog(ctx, ofDatabase(db, arguments), func(events io.Reader) error { return flatten(statements, io.TeeReader(events, progress)) })
-	_ = statements.Close() // wait reports what matters
-	return cmp.Or(apply.wait(), err)
+	return feed(ctx, db, "--comments", func(to io.Writer) error {
+		return readLog(ctx, ofDatabase(db, arguments), func(events io.Reader) error { return flatten(to, io.TeeReader(events, progress)) })
+	})
 }
 
 var (
-	destructive = regexp.MustCompile(`(?i)^\s*(DROP|TRUNCATE|ALTER|RENAME)\b`)
-	// unrelated matches the lines that may name a database without changing it.
-	unrelated = regexp.MustCompile(`(?i)^\s*(#|/\*!\d+ SET |SET |GRANT |REVOKE |ANALYZE |OPTIMIZE |FLUSH )`)
+	quotedOrComment = regexp.MustCompile("(?s)`[^`]*`" + `|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|/\*[^!].*?\*/|(?:#|-- )[^\n]*`)
+	onAccounts      = regexp.MustCompile(`(?i)^\s*((CREATE|ALTER|DROP|RENAME)\s+(USER|ROLE)|GRANT|REVOKE|FLUSH|SET\s+(PASSWORD|DEFAULT\s+ROLE))\b`)
+	changesTables   = regexp.MustCompile(`(?i)^\s*(/\*!\d*\s*)?(CREATE|ALTER|DROP|RENAME|TRUNCATE)\b`)
+	// programsName matches up to the name of a view or a routine. The tables that follow are only used.
+	programsName = regexp.MustCompile(`(?is)^[^(]*?\s(VIEW|TRIGGER|PROCEDURE|FUNCTION|EVENT)\s+(IF\s+(NOT\s+)?EXISTS\s+)?[^\s(]+`)
+	usedTable    = regexp.MustCompile(`(?i)\b(REFERENCES|LIKE)\s+[^\s(]+`)
 )
+
+// bare returns a statement without its comments and strings.
+func bare(statement []byte) []byte {
+	return quotedOrComment.ReplaceAllFunc(statement, func(part []byte) []byte {
+		if part[0] == '`' {
+			return part
+		}
+		return []byte(" ")
+	})
+}
+
+// changedSchemas returns what qualifies the names that a statement changes.
+func changedSchemas(statement []byte) (schemas []string) {
+	text := bare(statement)
+	if !changesTables.Match(text) || onAccounts.Match(text) {
+		return nil
+	}
+	for _, name := range qualified.FindAllStringSubmatch(cmp.Or(string(programsName.Find(text)), usedTable.ReplaceAllString(string(text), "")), -1) {
+		schemas = append(schemas, strings.Trim(name[1], "`"))
+	}
+	return schemas
+}
 
 // checkStatements reads the logs through, before anything is changed. The log files a statement such as ALTER TABLE under
 // its connection's current database, whatever table it names. So one that names another could be missed, or hit that other.
 func checkStatements(ctx context.Context, db *database, arguments []string) error {
-	schemas, err := texts(ctx, db.pool, "SELECT schema_name FROM information_schema.schemata WHERE schema_name <> DATABASE()")
+	others, err := texts(ctx, db.pool, "SELECT schema_name FROM information_schema.schemata WHERE schema_name <> DATABASE()")
 	if err != nil {
 		return err
 	}
-	var others []*regexp.Regexp
-	for _, schema := range schemas {
-		others = append(others, mentionOf(schema))
-	}
-	// filed counts the lines that name this database, and are filed under it.
-	own, filed := mentionOf(db.page.Database), map[string]int{}
-	refusal := func(line []byte) error {
+	refusal := func(statement []byte) error {
 		return refuse("the log has %.120q, which ran with another current database than it names, and so cannot be replayed for one alone; "+
-			"stop at an earlier point, or use a later backup", bytes.TrimSpace(line))
+			"stop at an earlier point, or use a later backup", statement)
 	}
-	err = eachStatementLine(ctx, ofDatabase(db, arguments), func(line []byte) error {
-		if own.Match(line) {
-			filed[string(line)]++
-		}
-		if destructive.Match(line) && slices.ContainsFunc(others, func(other *regexp.Regexp) bool { return other.Match(line) }) {
-			return refusal(line)
+	// filed counts the statements that are filed under this database.
+	filed := map[string]int{}
+	err = survey(ctx, ofDatabase(db, arguments), func(statement []byte, schemas []string) error {
+		if filed[string(statement)]++; slices.ContainsFunc(schemas, func(schema string) bool { return slices.Contains(others, schema) }) {
+			return refusal(statement)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return eachStatementLine(ctx, arguments, func(line []byte) error {
-		if !own.Match(line) {
-			return nil
-		}
-		if filed[string(line)]--; filed[string(line)] < 0 && !onlyUses(line, own) {
-			return refusal(line)
+	return survey(ctx, arguments, func(statement []byte, schemas []string) error {
+		if filed[string(statement)]--; filed[string(statement)] < 0 && slices.Contains(schemas, db.page.Database) {
+			return refusal(statement)
 		}
 		return nil
 	})
-}
-
-var definesProgram = regexp.MustCompile(`(?i)^\s*CREATE\b.*?\b(VIEW|TRIGGER|PROCEDURE|FUNCTION|EVENT)\s+(IF NOT EXISTS\s+)?(\S+)`)
-
-// onlyUses reports whether the line defines another database's view or routine, which only uses this one's tables.
-func onlyUses(line []byte, own *regexp.Regexp) bool {
-	program := definesProgram.FindSubmatch(line)
-	return program != nil && !own.Match(program[3])
 }
 
 var (
@@ -117,26 +140,23 @@ var (
 	logEnd   = regexp.MustCompile(`^#\d.*\t(Rotate to |Stop)`)
 )
 
-// eachStatementLine also refuses a log that was cut short. Only a crash leaves one without its last event, and then the next
-// says that the server has started.
-func eachStatementLine(ctx context.Context, arguments []string, visit func(line []byte) error) error {
-	return readLog(ctx, append([]string{"--base64-output=DECODE-ROWS"}, arguments...), func(events io.Reader) error {
-		for lines, open := bufio.NewReader(events), false; ; {
-			line, err := lines.ReadBytes('\n')
-			switch {
-			case errors.Is(err, io.EOF):
-				return nil
-			case err != nil:
-			case logStart.Match(line) && open && !bytes.Contains(line, []byte("at startup")):
-				err = refuse("one of the logs breaks off before its end; copy them again")
-			case logStart.Match(line) || logEnd.Match(line):
-				open = logStart.Match(line)
-			case !unrelated.Match(line):
-				err = visit(line)
-			}
-			if err != nil {
-				return err
-			}
+// survey calls visit with each statement that changes something under a qualified name. It refuses a log that was cut short.
+// Only a crash leaves one without its last event, and then the next says that the server has started.
+func survey(ctx context.Context, arguments []string, visit func(statement []byte, schemas []string) error) error {
+	open := false
+	comment := func(line []byte) error {
+		if logStart.Match(line) && open && !bytes.Contains(line, []byte("at startup")) {
+			return refuse("one of the logs breaks off before its end; copy them again")
 		}
+		open = logStart.Match(line) || (open && !logEnd.Match(line))
+		return nil
+	}
+	return readLog(ctx, append([]string{"--base64-output=DECODE-ROWS"}, arguments...), func(events io.Reader) error {
+		return eachStatement(events, comment, func(statement []byte) error {
+			if schemas := changedSchemas(statement); schemas != nil {
+				return visit(statement, schemas)
+			}
+			return nil
+		})
 	})
 }

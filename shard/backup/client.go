@@ -2,9 +2,11 @@ package backup
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -15,7 +17,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 )
 
-// client is a run of mysqldump or mysql on one database. It reads its account from a pipe, so the password is in no
+// client is a run of one of MySQL's programs on one database's server. It reads its account from a pipe, so the password is in no
 // command line, environment or file. It waits for that pipe before it connects, so it can be started ahead of a pause.
 type client struct {
 	*exec.Cmd
@@ -31,7 +33,12 @@ func findProgram(name string) error {
 	return nil
 }
 
-// newClient prepares a run. The database's name follows the arguments.
+// onDatabase ends the arguments of mysqldump and mysql.
+func onDatabase(db *database, arguments ...string) []string {
+	return append(arguments, "--default-character-set=utf8mb4", "--max-allowed-packet=1G", "--", db.page.Database)
+}
+
+// newClient prepares a run.
 func newClient(ctx context.Context, db *database, program string, arguments ...string) (*client, error) {
 	cfg, err := mysql.ParseDSN(db.dsn)
 	if err != nil {
@@ -41,9 +48,7 @@ func newClient(ctx context.Context, db *database, program string, arguments ...s
 	if c.options, err = optionsOf(cfg); err != nil {
 		return nil, err
 	}
-	arguments = slices.Concat([]string{"--defaults-file=/dev/fd/3", "--default-character-set=utf8mb4", "--max-allowed-packet=1G"},
-		arguments, []string{"--", cfg.DBName})
-	c.Cmd = exec.CommandContext(ctx, program, arguments...)
+	c.Cmd = exec.CommandContext(ctx, program, append([]string{"--defaults-file=/dev/fd/3"}, arguments...)...)
 	// Even with --defaults-file, a variable such as MYSQL_HOST, or the user's ~/.mylogin.cnf, could lead to another server.
 	c.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "MYSQL_") })
 	c.Env, c.Stderr = append(c.Env, "MYSQL_TEST_LOGIN_FILE="+os.DevNull), &c.remarks
@@ -120,6 +125,25 @@ func (c *client) wait() error {
 		return fmt.Errorf("%s has failed (%w): %.500s", c.Args[0], err, strings.TrimSpace(c.remarks.complaints.String()))
 	}
 	return nil
+}
+
+// feed runs mysql on the statements that write produces. In binary mode, none of them can run a command of the program's, such as a shell.
+func feed(ctx context.Context, db *database, comments string, write func(io.Writer) error) error {
+	c, err := newClient(ctx, db, "mysql", onDatabase(db, "--binary-mode", comments)...)
+	if err != nil {
+		return err
+	}
+	input, err := c.StdinPipe()
+	if err == nil {
+		err = c.start()
+	}
+	if err != nil {
+		return err
+	}
+	c.connect()
+	err = write(input)
+	_ = input.Close() // wait reports what matters
+	return cmp.Or(c.wait(), err)
 }
 
 // remarks is a program's standard error. With --verbose, mysqldump announces each step there before it takes it.

@@ -1,11 +1,9 @@
 package backup
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"regexp"
 	"slices"
@@ -36,9 +34,9 @@ type Contents struct {
 // definitions is what a dump reads as it is when it gets there, and not as of its snapshot.
 type definitions struct {
 	Contents
-	// lines has one for each column and trigger. bytes is the rough size of the rows.
-	lines []string
-	bytes int64
+	// lines describe all of them. names are those of its tables, views and routines. bytes is the rough size of the rows.
+	lines, names []string
+	bytes        int64
 }
 
 func readDefinitions(ctx context.Context, db *database) (d definitions, err error) {
@@ -57,7 +55,12 @@ func readDefinitions(ctx context.Context, db *database) (d definitions, err erro
 		err = refuse("the table %q is not InnoDB, so it cannot be dumped as of one moment; convert it", unsafe)
 	}
 	for list, query := range map[*[]string]string{
-		&d.lines:   "SELECT CONCAT_WS(' ', table_name, column_name, column_type)" + columns + " UNION ALL SELECT trigger_name" + triggers,
+		&d.lines: "SELECT CONCAT_WS(' ', table_name, column_name, column_type)" + columns + " UNION ALL SELECT trigger_name" + triggers +
+			" UNION ALL SELECT CONCAT_WS(' ', routine_name, last_altered)" + routines +
+			" UNION ALL SELECT event_name FROM information_schema.events WHERE event_schema = DATABASE()" +
+			" UNION ALL SELECT CONCAT_WS(' ', table_name, index_name) FROM information_schema.statistics WHERE table_schema = DATABASE()" +
+			" UNION ALL SELECT constraint_name FROM information_schema.table_constraints WHERE table_schema = DATABASE()",
+		&d.names:   "SELECT LOWER(table_name)" + columns + " UNION SELECT LOWER(routine_name)" + routines,
 		&d.Rounded: "SELECT CONCAT(table_name, '.', column_name)" + columns + " AND column_type LIKE 'float%' AND numeric_scale IS NULL",
 		&d.Definers: "SELECT definer" + triggers + " UNION SELECT definer" + routines +
 			" UNION SELECT definer FROM information_schema.views WHERE table_schema = DATABASE()" +
@@ -95,44 +98,33 @@ func checkSeesAll(ctx context.Context, db *database) error {
 	return nil
 }
 
-// mentionOf matches a name that is qualified by the schema.
-func mentionOf(schema string) *regexp.Regexp {
-	return regexp.MustCompile("(^|[^\\w.`$])`?" + regexp.QuoteMeta(schema) + "`?\\.[\\w`]")
-}
+// qualified matches a name in a schema, or a column of a table.
+var qualified = regexp.MustCompile("(`[^`]+`|[\\pL\\d_$]+)\\s*\\.\\s*(`[^`]+`|[\\pL\\d_$]+)")
 
 // rowsLine matches the lines of a dump that hold rows, and its comments.
 var rowsLine = regexp.MustCompile("^(INSERT INTO `[^`]+` (VALUES |\\(`)|-- )")
 
-// pass copies a dump, and notes what it needs. schemas are all of the cluster's. It takes the database's name out of
-// mysqldump's ALTER DATABASE, by which a clone's restore would change the original.
-func (c *Contents) pass(to io.Writer, dump io.Reader, schemas []string) error {
-	mentions := map[string]*regexp.Regexp{}
-	for _, schema := range schemas {
-		mentions[schema] = mentionOf(schema)
-	}
-	lines, length, isRows := bufio.NewReaderSize(dump, 1<<16), 0, false
-	for {
-		part, readErr := lines.ReadSlice('\n')
-		if length == 0 {
-			isRows = rowsLine.Match(part)
-			if rest, alters := bytes.CutPrefix(part, []byte("ALTER DATABASE "+dialect.Quote(c.Schema))); alters {
-				part = append([]byte("ALTER DATABASE"), rest...)
-			}
+// pass copies a dump, and notes what it needs. all has the definitions of the whole cluster. It takes the database's name
+// out of mysqldump's ALTER DATABASE, by which a clone's restore would change the original.
+func (c *Contents) pass(to io.Writer, dump io.Reader, all []definitions) error {
+	return eachLine(dump, func(line []byte) error {
+		if rest, alters := bytes.CutPrefix(line, []byte("ALTER DATABASE "+dialect.Quote(c.Schema))); alters {
+			line = append([]byte("ALTER DATABASE"), rest...)
 		}
-		for i := 0; i < len(schemas) && !isRows; i++ {
-			if mentions[schemas[i]].Match(part) && !slices.Contains(c.Mentions, schemas[i]) {
-				c.Mentions = append(c.Mentions, schemas[i])
-			}
+		if c.LongestLine = max(c.LongestLine, len(line)); !rowsLine.Match(line) {
+			c.noteMentions(string(line), all)
 		}
-		length += len(part)
-		c.LongestLine = max(c.LongestLine, length)
-		switch _, err := to.Write(part); {
-		case err != nil || errors.Is(readErr, io.EOF):
-			return err
-		case readErr == nil:
-			length = 0
-		case !errors.Is(readErr, bufio.ErrBufferFull):
-			return readErr
+		_, err := to.Write(line)
+		return err
+	})
+}
+
+func (c *Contents) noteMentions(line string, all []definitions) {
+	for _, name := range qualified.FindAllStringSubmatch(line, -1) {
+		schema, object := strings.Trim(name[1], "`"), strings.ToLower(strings.Trim(name[2], "`"))
+		isThere := func(d definitions) bool { return d.Schema == schema && slices.Contains(d.names, object) }
+		if slices.ContainsFunc(all, isThere) && !slices.Contains(c.Mentions, schema) {
+			c.Mentions = append(c.Mentions, schema)
 		}
 	}
 }

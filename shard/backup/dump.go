@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"compress/gzip"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -22,6 +23,8 @@ type dump struct {
 	*client
 	// from and to are the positions around its snapshot.
 	from, to Position
+	// inDoubt is true if another program's branch was prepared on its server at from.
+	inDoubt bool
 	// done is closed once err is set.
 	done chan struct{}
 	err  error
@@ -46,7 +49,7 @@ func (r *run) dump(ctx context.Context) error {
 		r.manifest.Databases[i].Contents, progress.Total = before[i].Contents, progress.Total+before[i].bytes
 	}
 	for i, db := range r.databases {
-		d, err := r.startDump(ctx, i, progress)
+		d, err := r.startDump(ctx, i, before, progress)
 		if err != nil {
 			return db.wrap(err)
 		}
@@ -92,7 +95,7 @@ func (r *run) takeSnapshots(ctx context.Context, dumps []*dump) error {
 	if r.logs != nil {
 		p.settled = func(ctx context.Context) error {
 			return each(ctx, r.databases, func(ctx context.Context, i int, _ *database) (err error) {
-				dumps[i].from, err = r.logs[i].start(ctx)
+				dumps[i].from, dumps[i].inDoubt, err = r.logs[i].start(ctx)
 				return err
 			})
 		}
@@ -102,10 +105,10 @@ func (r *run) takeSnapshots(ctx context.Context, dumps []*dump) error {
 	}
 	r.manifest.ReplayFrom = nil
 	for i, log := range r.logs {
-		why, err := log.unsafeOverlap(ctx, dumps[i].from, dumps[i].to)
+		why, err := unsafeOverlap(ctx, r.databases[i], dumps[i])
 		switch {
-		case dialect.Denied(err):
-			r.doWithoutReplay(fmt.Sprintf("the account of %q may not read the binary log; grant it REPLICATION SLAVE", log.Database))
+		case errors.Is(err, errNoReplay):
+			r.doWithoutReplay(fmt.Sprintf("on %q %v", log.Database, err))
 			return nil
 		case err != nil:
 			return r.databases[i].wrap(err)
@@ -126,7 +129,7 @@ func (r *run) doWithoutReplay(why string) {
 	r.logs, r.manifest.ReplayFrom, r.manifest.NoReplay = nil, nil, why
 }
 
-func (r *run) startDump(ctx context.Context, i int, progress io.Writer) (d *dump, err error) {
+func (r *run) startDump(ctx context.Context, i int, all []definitions, progress io.Writer) (d *dump, err error) {
 	// With GTIDs in it, the dump would take a global lock, and its restore would not reach the replicas.
 	arguments := []string{"--verbose", "--single-transaction", "--routines", "--events", "--hex-blob",
 		"--no-tablespaces", "--loose-set-gtid-purged=OFF", "--loose-column-statistics=0"}
@@ -138,7 +141,7 @@ func (r *run) startDump(ctx context.Context, i int, progress io.Writer) (d *dump
 		arguments = append(arguments, "--init-command=SET sql_select_limit = "+noLimit)
 	}
 	d = &dump{done: make(chan struct{})}
-	if d.client, err = newClient(ctx, r.databases[i], "mysqldump", arguments...); err != nil {
+	if d.client, err = newClient(ctx, r.databases[i], "mysqldump", onDatabase(r.databases[i], arguments...)...); err != nil {
 		return nil, err
 	}
 	file, err := r.createFile(i, ".sql.gz")
@@ -152,14 +155,10 @@ func (r *run) startDump(ctx context.Context, i int, progress io.Writer) (d *dump
 	if err != nil {
 		return nil, cmp.Or(err, file.Close())
 	}
-	var schemas []string
-	for _, db := range r.databases {
-		schemas = append(schemas, db.page.Database)
-	}
 	go func() {
 		defer close(d.done)
 		zipped, _ := gzip.NewWriterLevel(file, gzip.BestSpeed) // the level is valid
-		err := r.manifest.Databases[i].pass(io.MultiWriter(zipped, progress), output, schemas)
+		err := r.manifest.Databases[i].pass(io.MultiWriter(zipped, progress), output, all)
 		_ = output.Close() // which ends the program after a failure
 		d.err = d.wait()
 		if err = cmp.Or(err, zipped.Close(), file.Close()); err != nil {

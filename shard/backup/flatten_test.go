@@ -16,10 +16,27 @@ func TestEachBranchIsReplayedWhereItCommits(t *testing.T) {
 		"BEGIN\n" + delimiter + rows("plain") + "COMMIT" + delimiter +
 		xa("START", "dd") + setting + rows("single") + xa("END", "dd") + "XA COMMIT X'dd',X'31',1 ONE PHASE\n" + delimiter +
 		xa("START", "ee") + xa("END", "ee") + xa("PREPARE", "ee") + // another database's
-		xa("ROLLBACK", "bb") + xa("COMMIT", "aa") + xa("COMMIT", "ee") + xa("START", "ff") + rows("cut off") + "DELIMITER ;\n"
+		xa("ROLLBACK", "bb") + xa("COMMIT", "aa") + xa("COMMIT", "ee") + "# at 4\nGRANT ALL ON *.* TO somebody\n" + delimiter +
+		xa("START", "ff") + rows("cut off") + "DELIMITER ;\n"
 	var flat strings.Builder
 	require.NoError(t, flatten(&flat, strings.NewReader(log)))
-	short := strings.NewReplacer("DO 0\n"+delimiter, "", "BINLOG '\n", "", "\n'"+delimiter, " ", "\n"+delimiter, " ", delimiter, " ")
-	require.Equal(t, "BEGIN plain COMMIT SET @@session.sql_mode=0 BEGIN single COMMIT BEGIN late COMMIT "+
-		"XA START X'cc',X'31',1 doubtful XA END X'cc',X'31',1 XA PREPARE X'cc',X'31',1 delimiter ;\n", short.Replace(flat.String()))
+	short := strings.NewReplacer("BINLOG '\n", "", "\n'"+delimiter, " ", "\n"+delimiter, " ", delimiter, " ")
+	require.Equal(t, "DELIMITER  BEGIN plain COMMIT SET @@session.sql_mode=0 BEGIN single COMMIT BEGIN late COMMIT "+
+		"XA START X'cc',X'31',1 doubtful XA END X'cc',X'31',1 XA PREPARE X'cc',X'31',1 ", short.Replace(flat.String()))
+}
+
+func TestAStatementChangesOnlyWhatItNamesAsItsTarget(t *testing.T) {
+	for statement, want := range map[string][]string{
+		"/* ApplicationName=a tool */ TRUNCATE TABLE\n crm.a":                        {"crm"},
+		"RENAME TABLE `shop`.`a` TO `old shop` . a":                                  {"shop", "old shop"},
+		"CREATE TABLE crm.b LIKE shop.a":                                             {"crm"},
+		"ALTER TABLE orders ADD buyer INT COMMENT 'see shop.users' -- and shop.x":    nil,
+		"ALTER TABLE orders ADD FOREIGN KEY (buyer) REFERENCES shop.users (id)":      nil,
+		"CREATE DEFINER=`a`@`%` VIEW `all` AS\nSELECT o.id\nFROM shop_1.orders AS o": nil,
+		"CREATE DEFINER=`a`@`%` PROCEDURE `crm`.`tidy`() DELETE FROM shop.a":         {"crm"},
+		"GRANT ALL ON shop.orders TO a":                                              nil,
+		"ANALYZE TABLE shop.orders":                                                  nil,
+	} {
+		require.Equal(t, want, changedSchemas([]byte(statement)), statement)
+	}
 }

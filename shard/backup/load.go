@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"cmp"
 	"compress/gzip"
 	"context"
@@ -10,7 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"regexp"
 
 	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -19,7 +20,7 @@ import (
 
 const markLoading = "CREATE TABLE IF NOT EXISTS " + history.LoadingName + " (id INT NOT NULL PRIMARY KEY)"
 
-// loadDumps is the restore of MySQL. Dumps that name other databases come last, since a view needs its tables.
+// loadDumps is the restore of MySQL. The views come last, since they may need another database's tables.
 func (r *restore) loadDumps(ctx context.Context) error {
 	onAll := func(do func(context.Context, int, *database) error) func(context.Context) error {
 		return func(ctx context.Context) error { return each(ctx, r.targets, do) }
@@ -27,15 +28,20 @@ func (r *restore) loadDumps(ctx context.Context) error {
 	exec := func(statement string) func(context.Context) error {
 		return onAll(func(ctx context.Context, _ int, db *database) error { return execAll(ctx, db.pool, statement) })
 	}
-	load := func(namingOthers bool) func(context.Context) error {
-		return onAll(func(ctx context.Context, i int, db *database) error {
-			if slices.ContainsFunc(r.copies[i].Mentions, func(schema string) bool { return schema != r.copies[i].Schema }) != namingOthers {
-				return nil
+	views := make([][]byte, len(r.targets))
+	loadTables := onAll(func(ctx context.Context, i int, db *database) (err error) {
+		views[i], err = r.loadTables(ctx, r.copies[i], db)
+		return err
+	})
+	loadViews := func(ctx context.Context) error {
+		for i, db := range r.targets {
+			if err := feed(ctx, db, "--comments", func(to io.Writer) error { _, err := to.Write(views[i]); return err }); err != nil {
+				return db.wrap(err)
 			}
-			return r.loadDump(ctx, r.copies[i], db)
-		})
+		}
+		return nil
 	}
-	return inOrder(ctx, exec(markLoading), r.emptyAll, load(false), load(true), exec("DROP TABLE "+history.LoadingName))
+	return inOrder(ctx, exec(markLoading), r.emptyAll, loadTables, loadViews, exec("DROP TABLE "+history.LoadingName))
 }
 
 // emptyAll takes one database after another, since dropping a view and its table at once can deadlock.
@@ -62,33 +68,42 @@ func (r *restore) emptyAll(ctx context.Context) error {
 	return nil
 }
 
-func (r *restore) loadDump(ctx context.Context, stored Database, db *database) error {
+// loadTables loads a dump up to the definitions of its views, for which it has stand-ins until then. It returns the rest.
+func (r *restore) loadTables(ctx context.Context, stored Database, db *database) (views []byte, err error) {
 	file, err := os.Open(filepath.Join(r.dir, stored.File))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer file.Close()
-	// In binary mode, nothing in a dump can run a command of the client's, such as a shell.
-	load, err := newClient(ctx, db, "mysql", "--binary-mode", "--comments")
-	if err == nil {
-		load.Stdin, err = gzip.NewReader(io.TeeReader(file, r.meter))
-	}
-	if err == nil {
-		err = load.start()
-	}
+	dump, err := gzip.NewReader(io.TeeReader(file, r.meter))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	load.connect()
-	if err := load.wait(); err != nil {
-		return err
+	inViews := false
+	err = feed(ctx, db, "--comments", func(to io.Writer) error {
+		return eachLine(dump, func(line []byte) (err error) {
+			inViews = inViews || bytes.HasPrefix(line, []byte("-- Final view structure for view "))
+			// The dump's end puts back the settings that its start has saved.
+			if inViews || savesSetting.Match(line) {
+				views = append(views, line...)
+			}
+			if !inViews {
+				_, err = to.Write(line)
+			}
+			return err
+		})
+	})
+	if err != nil {
+		return nil, err
 	}
 	tables, err := r.dialect.Tables(ctx, db.pool)
 	if err == nil && len(tables)-1 < stored.Tables { // one is the restore's mark
 		err = fmt.Errorf("mysql has loaded %d of %d tables", len(tables)-1, stored.Tables)
 	}
-	return err
+	return views, err
 }
+
+var savesSetting = regexp.MustCompile(`^/\*!\d+ SET @OLD_`)
 
 // loadFiles is the restore of SQLite. It writes into the old files, so that they keep their owners and permissions. All are
 // emptied first, so that an interrupted restore leaves no mix of old and new.

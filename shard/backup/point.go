@@ -24,12 +24,15 @@ type Position struct {
 	// Database is the first of its names in the config, and Schema its name on the server.
 	Database string `json:"database"`
 	Schema   string `json:"schema"`
-	// Server is the server's own host name and port.
-	Server string `json:"server"`
-	File   string `json:"file"`
-	Offset int64  `json:"offset"`
+	// Server is the server's own host name and port, and ServerID its server_id.
+	Server   string `json:"server"`
+	ServerID uint32 `json:"server_id"`
+	File     string `json:"file"`
+	Offset   int64  `json:"offset"`
 	// GTIDs is empty without gtid_mode.
 	GTIDs string `json:"gtids,omitempty"`
+	// Beat is the last one in the database's history. Only a point has it.
+	Beat int64 `json:"beat,omitempty"`
 }
 
 // Point is one moment of all databases. If each one's binary log is replayed up to its position, no transaction is torn.
@@ -57,8 +60,10 @@ func TakePoint(ctx context.Context, file *config.File) (point Point, err error) 
 	err = c.retryPause(ctx, func() error {
 		_, err := c.pause(ctx, pause{limit: usualPause, during: func(ctx context.Context) error {
 			point = Point{Time: time.Now().UTC(), Positions: make([]Position, len(logs))}
-			return each(ctx, c.databases, func(ctx context.Context, i int, _ *database) (err error) {
-				point.Positions[i], err = logs[i].position(ctx)
+			return each(ctx, c.databases, func(ctx context.Context, i int, db *database) (err error) {
+				if point.Positions[i], err = logs[i].position(ctx); err == nil {
+					point.Positions[i].Beat, err = db.beat(ctx)
+				}
 				return err
 			})
 		}})
@@ -99,13 +104,16 @@ func (c *cluster) binaryLogs(ctx context.Context) (logs []binaryLog, without str
 	for _, db := range c.databases {
 		server, err := c.dialect.Server(ctx, db.pool)
 		var logsRows bool
+		var id uint32
 		if err == nil {
-			err = dialect.One(ctx, db.pool, "SELECT @@log_bin AND @@GLOBAL.binlog_format = 'ROW' AND @@GLOBAL.binlog_row_image = 'FULL'", &logsRows)
+			err = dialect.One(ctx, db.pool, "SELECT @@server_id, @@log_bin AND @@GLOBAL.binlog_format = 'ROW' AND @@GLOBAL.binlog_row_image = 'FULL'",
+				&id, &logsRows)
 		}
 		if err != nil {
 			return nil, "", db.wrap(err)
 		}
-		log := binaryLog{Position{Database: db.names[0], Schema: db.page.Database, Server: server.Address}, db.pool, "SHOW MASTER STATUS"}
+		log := binaryLog{pool: db.pool, query: "SHOW MASTER STATUS"}
+		log.Position = Position{Database: db.names[0], Schema: db.page.Database, Server: server.Address, ServerID: id}
 		if server.AtLeast(8, 2, 0) && !strings.Contains(server.Version, "MariaDB") {
 			log.query = "SHOW BINARY LOG STATUS"
 		}

@@ -3,7 +3,10 @@ package backup
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -40,7 +43,7 @@ func Replay(ctx context.Context, file *config.File, dir, name string, opts Repla
 		return refuse("the backup has no MySQL database %.80q; see the names in its %s", name, manifestName)
 	}
 	stored := m.Databases[at]
-	arguments, size, err := opts.arguments(m, stored)
+	arguments, size, to, err := opts.arguments(m, stored)
 	if err = cmp.Or(err, findProgram("mysqlbinlog"), findProgram("mysql")); err != nil {
 		return err
 	}
@@ -64,6 +67,9 @@ func Replay(ctx context.Context, file *config.File, dir, name string, opts Repla
 		return db.wrap(err)
 	}
 	err = applyLog(ctx, db, arguments, &meter{ctx: ctx, report: opts.Progress, Progress: Progress{Total: size}})
+	if err == nil && to != nil {
+		err = checkReached(ctx, db, to)
+	}
 	if err == nil {
 		// The replay has put older values over any that a store there has issued since the restore.
 		if err = execAll(ctx, db.pool, fmt.Sprintf(makeStoreSkip, "")); dialect.NoSuchTable(err) {
@@ -76,8 +82,17 @@ func Replay(ctx context.Context, file *config.File, dir, name string, opts Repla
 	return db.wrap(execAll(ctx, db.pool, "DROP TABLE "+history.LoadingName))
 }
 
-// arguments returns those of mysqlbinlog, and roughly how many bytes it will print.
-func (o ReplayOptions) arguments(m Manifest, stored Database) (arguments []string, size int64, err error) {
+// checkReached catches the logs of another server, which have nothing of this database.
+func checkReached(ctx context.Context, db *database, to *Position) error {
+	beat, err := db.beat(ctx)
+	if err == nil && beat != to.Beat {
+		return errors.New("these logs do not lead to that point; use those of the database's own server, without a restore in between")
+	}
+	return err
+}
+
+// arguments returns those of mysqlbinlog, and roughly how many bytes it will print. to is nil for the end of the logs.
+func (o ReplayOptions) arguments(m Manifest, stored Database) (arguments []string, size int64, to *Position, err error) {
 	positionIn := func(all []Position) *Position {
 		if i := slices.IndexFunc(all, func(p Position) bool { return slices.Contains(stored.Names, p.Database) }); i >= 0 {
 			return &all[i]
@@ -85,46 +100,88 @@ func (o ReplayOptions) arguments(m Manifest, stored Database) (arguments []strin
 		return nil
 	}
 	// The server has had these transactions' ids already, if it is the same one.
-	arguments = []string{"--skip-gtids", "--verify-binlog-checksum"}
-	from, to := o.From, (*Position)(nil)
+	from, arguments := o.From, []string{"--skip-gtids", "--verify-binlog-checksum"}
 	switch {
 	case (stored.File == "") != (from != nil):
-		return nil, 0, refuse("--from goes with a backup of snapshots, which needs it: the file and position at which the snapshot's log ends")
+		return nil, 0, nil, refuse("--from goes with a backup of snapshots, which needs it: the file and position at which the snapshot's log ends")
 	case from == nil && positionIn(m.ReplayFrom) == nil:
-		return nil, 0, refuse("this backup cannot be replayed onto, since %s", m.NoReplay)
+		return nil, 0, nil, refuse("this backup cannot be replayed onto, since %s", m.NoReplay)
 	case from == nil:
 		from, arguments = positionIn(m.ReplayFrom), append(arguments, "--idempotent") // for the overlap
 	}
 	if o.To != nil {
 		if to = positionIn(o.To.Positions); to == nil || to.Schema != stored.Schema || o.To.Time.Before(m.Time) {
-			return nil, 0, refuse("the point is from before the backup, or not of its databases; choose a later one")
+			return nil, 0, nil, refuse("the point is from before the backup, or not of its databases; choose a later one")
 		}
 	}
-	var paths []string
-	var end int64
-	for next := from.File; ; next = followingLog(next) {
-		i := slices.IndexFunc(o.Logs, func(path string) bool { return filepath.Base(path) == next })
-		isLater := func(path string) bool { return filepath.Base(path) > next && filepath.Ext(path) != ".index" }
-		if i < 0 && (to != nil || len(paths) == 0 || slices.ContainsFunc(o.Logs, isLater)) {
-			return nil, 0, refuse("the log %q is needed, and is not among those given; add it", next)
-		} else if i < 0 {
-			break
-		}
-		info, err := os.Stat(o.Logs[i])
-		if err != nil {
-			return nil, 0, fmt.Errorf("backup: %w", err)
-		}
-		paths, size, end = append(paths, o.Logs[i]), size+info.Size(), info.Size()
-		if (next == from.File && end < from.Offset) || (to != nil && next == to.File && end < to.Offset) {
-			return nil, 0, refuse("the log %q ends before the position that is needed; copy it again, from that database's server", next)
-		}
-		if to != nil && next == to.File {
-			end = to.Offset
-			break
-		}
+	logs, err := chooseLogs(o.Logs, from, to)
+	if err != nil {
+		return nil, 0, nil, err
+	}
+	end := logs[len(logs)-1].size
+	if to != nil {
+		end = to.Offset
 	}
 	arguments = append(arguments, fmt.Sprint("--start-position=", from.Offset), fmt.Sprint("--stop-position=", end), "--")
-	return append(arguments, paths...), 2 * (size - from.Offset), nil
+	for _, log := range logs {
+		arguments, size = append(arguments, log.path), size+log.size
+	}
+	return arguments, 2 * (size - from.Offset), to, nil
+}
+
+// logFile is one file of a binary log.
+type logFile struct {
+	path     string
+	size     int64
+	serverID uint32
+	// inUse is true if its server was still writing it.
+	inUse bool
+}
+
+func readLogFile(path string) (log logFile, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return log, fmt.Errorf("backup: %w", err)
+	}
+	defer file.Close()
+	var start struct {
+		Magic          [4]byte
+		Time           uint32
+		Kind           uint8
+		ServerID, _, _ uint32
+		Flags          uint16
+	}
+	if err := binary.Read(file, binary.LittleEndian, &start); err != nil || string(start.Magic[:]) != "\xfebin" {
+		return log, refuse("%s is no binary log, or is encrypted; copy it with mysqlbinlog --read-from-remote-server --raw", path)
+	}
+	size, err := file.Seek(0, io.SeekEnd)
+	return logFile{path, size, start.ServerID, start.Flags&1 != 0}, err
+}
+
+// chooseLogs returns the files from one position to the other, or to the last file if to is nil.
+func chooseLogs(paths []string, from, to *Position) (logs []logFile, err error) {
+	for next := from.File; len(logs) == 0 || to == nil || filepath.Base(logs[len(logs)-1].path) != to.File; next = followingLog(next) {
+		named := slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return filepath.Base(path) != next })
+		isLater := func(path string) bool { return filepath.Base(path) > next && filepath.Ext(path) != ".index" }
+		if len(named) == 0 && to == nil && len(logs) > 0 && !slices.ContainsFunc(paths, isLater) {
+			break
+		} else if len(named) != 1 {
+			return nil, refuse("the log %q is needed, and is among those given %d times; name it once", next, len(named))
+		}
+		log, err := readLogFile(named[0])
+		switch {
+		case err != nil:
+			return nil, err
+		case from.ServerID != 0 && log.serverID != from.ServerID:
+			return nil, refuse("%s is of the server with the id %d, and the backup of %d; use that one's logs", log.path, log.serverID, from.ServerID)
+		case len(logs) > 0 && logs[len(logs)-1].inUse:
+			return nil, refuse("%s was copied while its server still wrote it; copy it again", logs[len(logs)-1].path)
+		case (next == from.File && log.size < from.Offset) || (to != nil && next == to.File && log.size < to.Offset):
+			return nil, refuse("the log %q ends before the position that is needed; copy it again, from that database's server", next)
+		}
+		logs = append(logs, log)
+	}
+	return logs, nil
 }
 
 // followingLog returns the name of the next file of a binary log.

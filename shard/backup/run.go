@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/shardgene/shardgene/internal/history"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -120,9 +119,8 @@ func (r *run) noteBeats(ctx context.Context) error {
 	if !r.dialect.Networked {
 		return nil
 	}
-	return each(ctx, r.databases, func(ctx context.Context, i int, db *database) error {
-		page, err := (&history.Table{MySQL: true}).ReadOn(ctx, db.pool)
-		r.manifest.Databases[i].Beat = page.Beat.At
+	return each(ctx, r.databases, func(ctx context.Context, i int, db *database) (err error) {
+		r.manifest.Databases[i].Beat, err = db.beat(ctx)
 		return err
 	})
 }

@@ -251,7 +251,7 @@ func TestABackupWaitsOutABranchThatIsPrepared(t *testing.T) {
 // A write goes between the position and the snapshot of the first tries, where a replay would repeat it.
 func TestABackupFindsAMomentThatCanBeReplayedOntoOrSaysThatItHasNone(t *testing.T) {
 	t.Parallel()
-	server := testserver.StartMySQL(t, "--log-bin=binlog")
+	server := testserver.StartMySQL(t, "--log-bin=binlog", "--max-allowed-packet=4M")
 	s := planShop(t, map[string]*testserver.MySQL{shard.Home: server, "db0": server, "db1": server, "db2": server, store: server}).start()
 	home := s.bare[shard.Home]
 	for _, ddl := range []string{
@@ -265,7 +265,7 @@ func TestABackupFindsAMomentThatCanBeReplayedOntoOrSaysThatItHasNone(t *testing.
 		{"INSERT INTO keyless VALUES (1)"},
 		{"INSERT INTO boxes VALUES (1)", "UPDATE items SET box = 1"},
 		{"INSERT INTO seats VALUES (2, 2)", "DELETE FROM seats WHERE id = 2", "UPDATE seats SET place = 2"},
-		{"UPDATE products SET stock = stock + 1", "UPDATE products SET stock = stock - 1", "INSERT INTO seats VALUES (3, 3)"}, // harmless
+		{"INSERT INTO products VALUES (9, 0)", "UPDATE products SET stock = 1 WHERE id = 9", "DELETE FROM products WHERE id = 9"}, // harmless
 	}
 	var tries atomic.Int64
 	s.proxies[shard.Home].OnQuery(func(statement string) {
@@ -280,6 +280,12 @@ func TestABackupFindsAMomentThatCanBeReplayedOntoOrSaysThatItHasNone(t *testing.
 	dir := t.TempDir()
 	s.backUp(dir)
 	require.GreaterOrEqual(t, int(tries.Load()), len(overlaps))
+	// One statement's rows, which are more than a packet holds.
+	require.NoError(t, home.Exec("CREATE TABLE notes (id INT AUTO_INCREMENT PRIMARY KEY, note TEXT) SELECT REPEAT('x', 1000) AS note").Error)
+	for range 12 {
+		require.NoError(t, home.Exec("INSERT INTO notes (note) SELECT note FROM notes").Error)
+	}
+	require.NoError(t, home.Exec("UPDATE notes SET note = CONCAT(note, 'y')").Error)
 	point, err := backup.TakePoint(t.Context(), s.file())
 	require.NoError(t, err)
 
@@ -295,7 +301,7 @@ func TestABackupFindsAMomentThatCanBeReplayedOntoOrSaysThatItHasNone(t *testing.
 	s.closeAll()
 	s.restore(dir)
 	s.replay(dir, point)
-	for table, rows := range map[string]int64{"keyless": 1, "items WHERE box = 1": 1, "seats": 2} {
+	for table, rows := range map[string]int64{"keyless": 1, "items WHERE box = 1": 1, "seats": 1, "notes WHERE LENGTH(note) = 1001": 4096} {
 		require.Equal(t, rows, s.number(home, "SELECT COUNT(*) FROM "+table), table)
 	}
 	s.requireAddsUp(nil)

@@ -87,6 +87,9 @@ func (i *index) aside(ctx context.Context, to pool.Target, work func(context.Con
 const maxDeadlocks = 10
 
 func (i *index) write(ctx context.Context, query string, args ...any) (changed int64, err error) {
+	if home := i.Topology.Member(i.Topology.Home); home.Superseded() {
+		return 0, home.Problem() // the other instances would never see the entry
+	}
 	if i.insideTx() {
 		i.tx.NoteEntries(i.Topology.Home)
 	}

@@ -128,7 +128,9 @@ func (r *round) beat(ctx context.Context, m *Member) error {
 			record.Accepted = loss
 		}
 	case loss.At != 0:
-		r.sight(m, lostID, history.Sighting{Beat: history.Beat{Counters: counters}, Refused: true})
+		if r.keeps && r.isProvedNow(m, p) {
+			r.sight(m, lostID, history.Sighting{Beat: history.Beat{Counters: counters}, Refused: true})
+		}
 		return nil
 	case r.lacksWitness(m, p) || !d.ours || (record.ID == "" && !r.mayBegin()):
 		return nil
@@ -148,6 +150,15 @@ func (r *round) beat(ctx context.Context, m *Member) error {
 	}
 	r.sight(m, record.ID, history.Sighting{Beat: record.Beat, Labels: d.labels})
 	return nil
+}
+
+// isProvedNow reports whether a witness has shown the loss in this round. One that is down may be going back too.
+func (r *round) isProvedNow(m *Member, p *page) bool {
+	now := *r.survey
+	now.pages = maps.Clone(r.pages)
+	maps.DeleteFunc(now.pages, func(other *Member, _ *page) bool { return r.errs[other] != nil })
+	loss, _ := now.loss(m, p)
+	return loss.At != 0
 }
 
 // mayBegin reports whether a database without a record is surely new. A witness that is down might know better.

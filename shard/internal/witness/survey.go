@@ -99,10 +99,11 @@ func (s *survey) loss(m *Member, p *page) (loss history.Loss, id string) {
 	}
 	record, twins := s.record(m, p), append(s.twins(p), m)
 	// A database that has got its history back may still be loading. Home has also lost the look-up entries since its refusal.
-	mustWait := p.Place != p.Where || slices.Contains(twins, s.databases[0])
+	// But if its beats have gone on, then it was only a copy that someone has refused.
+	mustWait := p.Place != p.Where || (slices.Contains(twins, s.databases[0]) && p.Stale(p.Now))
 	weigh := func(seenID string, seen history.Sighting) {
 		proved, lost := record.Lacks(seen.Beat)
-		if !lost && seen.Refused && mustWait && seen.At > record.Accepted.At {
+		if !lost && seen.Refused && mustWait && seen.At > record.Accepted.At && !record.Passed(seen.Beat) {
 			proved, lost = history.Loss{At: seen.At, From: record.Beat.Time, To: seen.Time, Regained: true}, true
 		}
 		if lost && cmp.Or(cmp.Compare(proved.At, loss.At), cmp.Compare(proved.Skip, loss.Skip)) > 0 {

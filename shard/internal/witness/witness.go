@@ -27,6 +27,9 @@ import (
 // StoreName is the name of every store that is not also home or a shard's database.
 const StoreName = "store"
 
+// supersededFor outlasts two readings of a member.
+const supersededFor = 15 * time.Second
+
 // Member is a pool to a database, or a store. Several members, called twins, may reach the same database.
 type Member struct {
 	// Name is home's, that of the pool's first shard, or StoreName.
@@ -56,6 +59,8 @@ type verdict struct {
 	err   error
 	// demoted and unwitnessed tell two problems that are no loss.
 	demoted, unwitnessed bool
+	// grewAt is when the loss last grew, which shows that another server gets the database's beats.
+	grewAt time.Time
 }
 
 // Watch is one instance's view of all members. It is safe for concurrent use.
@@ -119,6 +124,9 @@ func (m *Member) Loss() history.Loss { return m.latest().loss }
 // Unwitnessed reports whether the member is refused only because none of its witnesses is up.
 func (m *Member) Unwitnessed() bool { return m.latest().unwitnessed }
 
+// Superseded reports whether the member is an old copy of a database that others still use.
+func (m *Member) Superseded() bool { return time.Since(m.latest().grewAt) < supersededFor }
+
 func (m *Member) latest() verdict {
 	if m != nil {
 		if v := m.verdict.Load(); v != nil {
@@ -176,7 +184,7 @@ func (w *Watch) Note(ctx context.Context, m *Member, read history.Page, asked ti
 		return nil
 	}
 	if v := m.verdict.Load(); v != nil && before.Where == now.Where && before.ReadOnly == now.ReadOnly && before.Beat.At <= now.Beat.At {
-		if (w.known().judge(m, now).err == nil) == (v.err == nil) {
+		if again := w.known().judge(m, now); (again.err == nil) == (v.err == nil) && again.loss.At <= v.loss.At {
 			m.page.CompareAndSwap(before, now)
 			return nil
 		}
@@ -256,7 +264,11 @@ func (w *Watch) publish(m *Member, read *page, v verdict, began time.Time) {
 		w.mu.Unlock()
 		return
 	}
-	v.began = began
+	if v.began = began; before.loss.At != 0 && v.loss.At > before.loss.At {
+		v.grewAt = began
+	} else if v.loss.At != 0 {
+		v.grewAt = before.grewAt
+	}
 	m.page.Store(read)
 	m.verdict.Store(&v)
 	w.mu.Unlock()

@@ -223,3 +223,37 @@ func TestADatabaseThatCannotHaveTheTableMakesNoFurtherKeepers(t *testing.T) {
 	w.run(5, instances...)
 	require.Equal(t, 5*keepers*2, w.book("b/0").writes-before)
 }
+
+func TestAnInstanceOnAnOldCopyOfHomeHarmsNoOther(t *testing.T) {
+	w := newWorld(t)
+	running := w.start("a/shop", "b/0")
+	w.book("old/shop").stored = w.book("a/shop").stored
+	w.run(3, running)
+	stray := w.start("old/shop", "b/0")
+	w.run(3, stray, running)
+	databases, _ := stray.Members()
+	require.ErrorIs(t, databases[0].Problem(), fault.ErrRewound)
+	require.True(t, databases[0].Superseded())
+	require.Empty(t, refused(running))
+	w.run(1, running)
+	w.save("a/shop")() // a plain restart
+	require.Empty(t, refused(w.start("a/shop", "b/0")))
+}
+
+func TestServersThatComeBackOneByOneFromOneMomentAreNotHeld(t *testing.T) {
+	w, all := newWorld(t), []string{"a/shop", "b/0", "c/1", "d/2", "e/3", "f/4", "g/5"}
+	running := w.start(all...)
+	w.run(1, running)
+	putBack := w.save(all...)
+	w.run(5, running)
+	putBack()
+	for _, place := range all {
+		w.book(place).down = true
+	}
+	for _, place := range all {
+		w.book(place).down = false
+		w.run(2, running)
+	}
+	require.Empty(t, refused(running))
+	require.Empty(t, refused(w.start(all...)))
+}
