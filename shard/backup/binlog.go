@@ -76,8 +76,9 @@ func applyLog(ctx context.Context, db *database, arguments []string, progress io
 
 var (
 	quotedOrComment = regexp.MustCompile("(?s)`[^`]*`" + `|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|/\*[^!].*?\*/|(?:#|-- )[^\n]*`)
-	onAccounts      = regexp.MustCompile(`(?i)^\s*((CREATE|ALTER|DROP|RENAME)\s+(USER|ROLE)|GRANT|REVOKE|FLUSH|SET\s+(PASSWORD|DEFAULT\s+ROLE))\b`)
-	changesTables   = regexp.MustCompile(`(?i)^\s*(/\*!\d*\s*)?(CREATE|ALTER|DROP|RENAME|TRUNCATE)\b`)
+	onAccounts      = regexp.MustCompile(
+		`(?i)^\s*((CREATE|ALTER|DROP|RENAME)\s+(USER|ROLE)|GRANT|REVOKE|FLUSH|SET\s+(PASSWORD|DEFAULT\s+ROLE))\b`)
+	changesTables = regexp.MustCompile(`(?i)^\s*(/\*!\d*\s*)?(CREATE|ALTER|DROP|RENAME|TRUNCATE)\b`)
 	// programsName matches up to the name of a view or a routine. The tables that follow are only used.
 	programsName = regexp.MustCompile(`(?is)^[^(]*?\s(VIEW|TRIGGER|PROCEDURE|FUNCTION|EVENT)\s+(IF\s+(NOT\s+)?EXISTS\s+)?[^\s(]+`)
 	usedTable    = regexp.MustCompile(`(?i)\b(REFERENCES|LIKE)\s+[^\s(]+`)
@@ -99,7 +100,8 @@ func changedSchemas(statement []byte) (schemas []string) {
 	if !changesTables.Match(text) || onAccounts.Match(text) {
 		return nil
 	}
-	for _, name := range qualified.FindAllStringSubmatch(cmp.Or(string(programsName.Find(text)), usedTable.ReplaceAllString(string(text), "")), -1) {
+	targets := cmp.Or(string(programsName.Find(text)), usedTable.ReplaceAllString(string(text), ""))
+	for _, name := range qualified.FindAllStringSubmatch(targets, -1) {
 		schemas = append(schemas, strings.Trim(name[1], "`"))
 	}
 	return schemas

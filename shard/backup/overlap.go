@@ -114,7 +114,8 @@ func unsafeOverlap(ctx context.Context, db *database, d *dump) (why string, err 
 		}
 	}
 	if len(rounded) > 0 {
-		return "", fmt.Errorf("%w: it finds the rows of %q by a FLOAT, which the dump rounds; give that table another key", errNoReplay, rounded[0])
+		return "", fmt.Errorf("%w: it finds the rows of %q by a FLOAT, which the dump rounds; give that table another key",
+			errNoReplay, rounded[0])
 	}
 	read, err := newClient(ctx, db, "mysqlbinlog", "--read-from-remote-server", "--verbose", "--base64-output=DECODE-ROWS",
 		"--database="+db.page.Database, fmt.Sprint("--start-position=", d.from.Offset), fmt.Sprint("--stop-position=", d.to.Offset), d.from.File)

@@ -43,7 +43,7 @@ const (
 var (
 	errBusy = errors.New("the databases are busy")
 	// errAgain is from a try that counts its own repeats.
-	errAgain = fmt.Errorf("%w", errBusy)
+	errAgain = errors.New("another moment is needed")
 )
 
 // pause says what to do in one.
@@ -73,10 +73,12 @@ func (c *cluster) retryPause(ctx context.Context, try func() error) error {
 		recoveries = append(recoveries, &xa.Recovery{Site: s, Sites: sites, Timeout: c.Topology.Timeout})
 	}
 	for giveUp, tries := time.Now().Add(patience), 1; ; tries++ {
-		err := try()
-		if !errors.Is(err, errBusy) {
+		switch err := try(); {
+		case errors.Is(err, errAgain):
+			giveUp = time.Now().Add(patience)
+		case !errors.Is(err, errBusy):
 			return err
-		} else if time.Now().After(giveUp) && tries >= leastTries && !errors.Is(err, errAgain) {
+		case time.Now().After(giveUp) && tries >= leastTries:
 			return fmt.Errorf("backup: %d tries have found no moment: %w; see shardgene transactions list, or try again later", tries, err)
 		}
 		for i := 0; i < len(recoveries) && c.atomic; i++ {

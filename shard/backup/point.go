@@ -106,8 +106,8 @@ func (c *cluster) binaryLogs(ctx context.Context) (logs []binaryLog, without str
 		var logsRows bool
 		var id uint32
 		if err == nil {
-			err = dialect.One(ctx, db.pool, "SELECT @@server_id, @@log_bin AND @@GLOBAL.binlog_format = 'ROW' AND @@GLOBAL.binlog_row_image = 'FULL'",
-				&id, &logsRows)
+			err = dialect.One(ctx, db.pool,
+				"SELECT @@server_id, @@log_bin AND @@GLOBAL.binlog_format = 'ROW' AND @@GLOBAL.binlog_row_image = 'FULL'", &id, &logsRows)
 		}
 		if err != nil {
 			return nil, "", db.wrap(err)

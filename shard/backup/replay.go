@@ -103,7 +103,7 @@ func (o ReplayOptions) arguments(m Manifest, stored Database) (arguments []strin
 	from, arguments := o.From, []string{"--skip-gtids", "--verify-binlog-checksum"}
 	switch {
 	case (stored.File == "") != (from != nil):
-		return nil, 0, nil, refuse("--from goes with a backup of snapshots, which needs it: the file and position at which the snapshot's log ends")
+		return nil, 0, nil, refuse("--from goes with a backup of snapshots, which needs it: it says where the snapshot's own log ends")
 	case from == nil && positionIn(m.ReplayFrom) == nil:
 		return nil, 0, nil, refuse("this backup cannot be replayed onto, since %s", m.NoReplay)
 	case from == nil:
@@ -173,7 +173,8 @@ func chooseLogs(paths []string, from, to *Position) (logs []logFile, err error) 
 		case err != nil:
 			return nil, err
 		case from.ServerID != 0 && log.serverID != from.ServerID:
-			return nil, refuse("%s is of the server with the id %d, and the backup of %d; use that one's logs", log.path, log.serverID, from.ServerID)
+			return nil, refuse("%s is of the server with the id %d, and the backup of %d; use that one's logs",
+				log.path, log.serverID, from.ServerID)
 		case len(logs) > 0 && logs[len(logs)-1].inUse:
 			return nil, refuse("%s was copied while its server still wrote it; copy it again", logs[len(logs)-1].path)
 		case (next == from.File && log.size < from.Offset) || (to != nil && next == to.File && log.size < to.Offset):

@@ -162,7 +162,7 @@ func TestATransactionInTheMiddleOfTheLossIsCertainlyTorn(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
 	load, beat := s.dump("db1"), s.record("db1").Beat
-	s.eventually(func() bool { return time.Since(time.UnixMilli(beat.Time)) > 4*time.Second }, "")
+	s.eventually(func() bool { return time.Since(time.UnixMilli(beat.Time)) > 6*time.Second }, "the clock stands still")
 	require.NoError(t, transfer(s.DB, 1, 2))
 	require.NoError(t, s.DB.Transaction(func(tx *gorm.DB) error { return cmp.Or(pay(tx, 2, 1), pay(tx, 1, -1)) }))
 	s.nextBeat("db1")

@@ -117,7 +117,7 @@ func TestARestoredZooKeeperGrantsNoMachineIDTwice(t *testing.T) {
 	s.outlive("db0", beat+1000)
 	putBack()
 	require.Equal(t, orderno.ModeSegment, s.instance().Generator.Stats().Mode)
-	require.Contains(t, s.log.String(), "a store has lost history")
+	s.eventually(func() bool { return strings.Contains(s.log.String(), "a store has lost history") }, "nobody has noticed")
 }
 
 // No cluster watches this store, so only the age of its tables can tell.

@@ -117,7 +117,9 @@ func TestADatabaseThatHasGoneBackIsNeverBelieved(t *testing.T) {
 			goBack()
 			for i, m := range all {
 				t.Run(m.name, func(t *testing.T) {
-					t.Parallel()
+					if m.victim != store { // whose machine ids are held back for only a minute
+						t.Parallel()
+					}
 					s := *shops[i]
 					s.T = t
 					checks[i](&s)
