@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 )
 
 // A dump loads its tables in the order of their names. With the underscore, the record is among the first, so a database
@@ -150,7 +152,7 @@ func (t *Table) Swap(ctx context.Context, seen Page, record Record) (swapped boo
 	if seen.Version == 0 && !t.exists.Load() {
 		statements = append([]string{DDL(t.MySQL)}, statements...)
 	}
-	err = t.With(ctx, func(conn Conn) error {
+	write := func(conn Conn) error {
 		for _, statement := range statements {
 			result, err := conn.ExecContext(ctx, statement)
 			if err != nil {
@@ -160,6 +162,37 @@ func (t *Table) Swap(ctx context.Context, seen Page, record Record) (swapped boo
 			swapped = changed > 0
 		}
 		return nil
+	}
+	err = t.With(ctx, func(conn Conn) error {
+		if pool, ok := conn.(*sql.DB); ok && !t.MySQL {
+			return untilDeadline(ctx, pool, write)
+		}
+		return write(conn)
 	})
 	return swapped && err == nil, err
+}
+
+// untilDeadline ends SQLite's wait for the file's lock at the context's deadline, which the driver does not do.
+func untilDeadline(ctx context.Context, pool *sql.DB, write func(Conn) error) (err error) {
+	conn, err := pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	var usual int64
+	if err := conn.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&usual); err != nil {
+		return err
+	}
+	setWait := func(milliseconds int64) error {
+		_, err := conn.ExecContext(context.WithoutCancel(ctx), fmt.Sprint("PRAGMA busy_timeout = ", milliseconds))
+		return err
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		// Half of the time, so that the error says that the file is locked.
+		if err := setWait(min(usual, time.Until(deadline).Milliseconds()/2)); err != nil {
+			return err
+		}
+		defer func() { err = cmp.Or(err, setWait(usual)) }() // the pool may be the application's
+	}
+	return write(conn)
 }
