@@ -169,6 +169,25 @@ func TestRacingWritersWhileAGeneMoves(t *testing.T) {
 	require.NoError(t, <-moved)
 }
 
+// The instance learns of the move only in the middle of the claim, when its own row is already on the gene's new shard.
+func TestAClaimDoesNotWaitForItsOwnRowAfterAMove(t *testing.T) {
+	t.Parallel()
+	s := planShop(t, "mysql")
+	a, mover := s.start(bothLookups), s.mover()
+	from, to := 1, 2
+	for round := range 3 {
+		ref := fmt.Sprint(round)
+		require.NoError(t, a.Unscoped().Delete(a.pay(1, ref)).Error) // its entry stays
+		require.NoError(t, mover.Run(t.Context(), move.Move{From: fmt.Sprint("db", from), To: fmt.Sprint("db", to), Genes: []int{1}}))
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		err := a.WithContext(ctx).Create(&Payment{UserID: int64(to + 4), Ref: &ref}).Error
+		cancel()
+		require.NoError(t, err)
+		require.NoError(t, prune(t, mover))
+		from, to = to, from
+	}
+}
+
 func TestACopyThatAMoveHasLeftIsNoRow(t *testing.T) {
 	t.Parallel()
 	s := planShop(t, "mysql")

@@ -102,16 +102,10 @@ func (i *index) isTaken(ctx context.Context, held Entry) (bool, error) {
 	if i.Deadlocks != nil || i.tx.Patient(ctx) {
 		limit = forever
 	}
-	taken, inside, err := i.probeInside(ctx, held)
-	switch {
-	case taken || err != nil:
-	case inside:
+	// A row that is committed needs no wait, even if someone has it locked.
+	taken, inside, err := i.probeAsWriter(ctx, held, limit, "", shareLock)
+	if inside && !taken && err == nil {
 		err = i.checkNotFreedHere(ctx, held, limit)
-	default:
-		// A row that is committed needs no wait, even if someone has it locked.
-		if taken, err = i.probe(ctx, held, "", limit); !taken && err == nil {
-			taken, err = i.probe(ctx, held, shareLock, limit)
-		}
 	}
 	if errors.Is(err, errStillLocked) {
 		err = i.deadlock("a transaction on another shard keeps the same value locked")

@@ -72,10 +72,7 @@ func (w *Write) checkOtherShards(ctx context.Context, column *table.Column) erro
 			if e.Gene < w.stored[column][0].Gene {
 				limit /= 20
 			}
-			found, inside, err := i.probeInside(ctx, e)
-			if !inside && err == nil {
-				found, err = i.probe(ctx, e, shareLock, limit)
-			}
+			found, _, err := i.probeAsWriter(ctx, e, limit, shareLock)
 			if found || errors.Is(err, errStillLocked) {
 				return metPhantom(column)
 			}

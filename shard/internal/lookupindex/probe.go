@@ -162,17 +162,23 @@ func (i *index) probe(ctx context.Context, e Entry, lock string, limit time.Dura
 	return found, err
 }
 
-// probeInside probes through the transaction, so it waits for other writers and sees the transaction's own
-// changes. That is needed where the transaction holds locks, which would block another connection. Elsewhere
-// it does nothing, and ok is false.
-func (i *index) probeInside(ctx context.Context, e Entry) (found, ok bool, err error) {
+// probeAsWriter reports whether the entry's row exists once its writers have ended. Where the transaction holds locks, it
+// probes through the transaction, and inside is true: another connection would wait for those locks. That choice is made
+// anew when the gene has moved. Elsewhere it tries the locking clauses in turn, until one finds the row.
+func (i *index) probeAsWriter(ctx context.Context, e Entry, limit time.Duration, locks ...string) (found, inside bool, err error) {
 	err = i.onOwner(ctx, e.Gene, func(l *route.Leg) error {
-		if ok = i.tx.HoldsLocks(l.Shard.DB); !ok {
-			return nil
+		read := i.finding(e, l, &found)
+		if inside = i.tx.HoldsLocks(l.Shard.DB); inside {
+			return i.inside(ctx, l, read)
 		}
-		return i.inside(ctx, l, i.finding(e, l, &found))
+		for _, lock := range locks {
+			if err := i.beside(ctx, l, lock, limit, read); found || err != nil {
+				return err
+			}
+		}
+		return nil
 	})
-	return found, ok, err
+	return found, inside, err
 }
 
 // inside reads a shard through the transaction, with a lock.
