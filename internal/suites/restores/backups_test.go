@@ -248,9 +248,9 @@ func TestABackupWaitsOutABranchThatIsPrepared(t *testing.T) {
 	restored.requireAddsUp([]string{"paid"})
 }
 
-// A write goes between the position and the snapshot of the first tries, where a replay would repeat it.
+// A write goes between the position and the snapshot of the first tries, where a replay would repeat it. It needs 16 pauses
+// in which five dumps begin, so it does not share the cores with the other tests.
 func TestABackupFindsAMomentThatCanBeReplayedOntoOrSaysThatItHasNone(t *testing.T) {
-	t.Parallel()
 	server := testserver.StartMySQL(t, "--log-bin=binlog", "--max-allowed-packet=4M")
 	s := planShop(t, map[string]*testserver.MySQL{shard.Home: server, "db0": server, "db1": server, "db2": server, store: server}).start()
 	home := s.bare[shard.Home]
