@@ -31,7 +31,8 @@ type dialect struct {
 	server, now, autocommit string
 	// boot differs after each start of the server, and lossy is true if a crash can lose commits.
 	boot, lossy string
-	// created differs once a dump was loaded.
+	// created differs after each table that a dump has loaded, even within one second. So a failover that was counted in
+	// the middle of a load, and overwritten by the rest, is counted again.
 	created string
 	// running is the SQL for state.server. Every swap compares it, so none can land on a server or a boot that is not noted.
 	running      string
@@ -69,7 +70,7 @@ func New(db *gorm.DB) *Store {
 		s.dialect = dialect{
 			name: name, server: "@@server_uuid", autocommit: "@@autocommit",
 			now: history.MySQLNow,
-			created: "(SELECT COALESCE(UNIX_TIMESTAMP(MAX(create_time)), 0) FROM information_schema.tables WHERE table_schema = DATABASE() " +
+			created: "(SELECT COALESCE(SUM(UNIX_TIMESTAMP(create_time)), 0) FROM information_schema.tables WHERE table_schema = DATABASE() " +
 				"AND table_name IN ('id_segment', 'shardgene_leases', 'shardgene_store'))",
 			boot:         "(UUID_SHORT() >> 24)", // its upper bits are the server's id and the second of its start
 			lossy:        "(@@innodb_flush_log_at_trx_commit <> 1 OR (@@log_bin AND @@sync_binlog <> 1))",

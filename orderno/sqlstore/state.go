@@ -17,7 +17,7 @@ type state struct {
 	failovers     int64
 	failoverAt    time.Time
 	longestWindow time.Duration
-	// created is when the tables were, and lost is the most by which a restore can have lowered a counter.
+	// created is the sum of the tables' times of creation, and lost is the most by which a restore can have lowered a counter.
 	created, lost int64
 }
 
@@ -67,9 +67,9 @@ func (s *Store) readState(ctx context.Context) (state, error) {
 			err = setup.Wrong("autocommit is off, so a grant could be rolled back; add autocommit=1 to the store's DSN")
 		case !sameServer:
 			err = s.noteServer(ctx)
-		case notedCreated >= 0 && !sameSecond(st.created, notedCreated):
+		case notedCreated >= 0 && !sameCreation(st.created, notedCreated):
 			if err = s.countFailoverAfter(ctx, st.failovers); err == nil {
-				err = s.setRecord(ctx, "created", s.created)
+				err = s.setRecord(ctx, "created", fmt.Sprint(st.created)) // not as of now, since the load may have gone on
 			}
 		case boot%2+notedBoot%2 > 0 && (boot/2 != notedBoot/2 || boot > notedBoot):
 			err = s.noteBoot(ctx, notedBoot, boot, st.failovers)
@@ -99,8 +99,8 @@ func (s *Store) countFailoverAfter(ctx context.Context, seen int64) error {
 	return err
 }
 
-// sameSecond allows for the hour that daylight saving repeats, which connections in different zones read differently.
-func sameSecond(a, b int64) bool { return a == b || max(a, b)-min(a, b) == 3600 }
+// sameCreation allows each of three tables the hour that daylight saving repeats, which different zones read differently.
+func sameCreation(a, b int64) bool { return (a-b)%3600 == 0 && max(a, b)-min(a, b) <= 3*3600 }
 
 // noteServer counts a change of server. Its tables have their own time of creation, which must not count a second time.
 func (s *Store) noteServer(ctx context.Context) error {

@@ -36,11 +36,15 @@ func (w watched) SkipAhead(ctx context.Context, loss history.Loss) error {
 	if err != nil || skipped >= loss.At {
 		return err
 	}
-	if err = s.setRecord(ctx, "lost", fmt.Sprint(lost+loss.Skip)); err == nil {
+	noteLost := func() error { return s.setRecord(ctx, "lost", fmt.Sprint(lost+loss.Skip)) }
+	if err = noteLost(); err == nil {
 		_, err = s.exec(ctx, "UPDATE shardgene_store SET "+s.countFailover()+" WHERE id = 1")
+	}
+	if err == nil {
+		err = s.setRecord(ctx, "skipped", fmt.Sprint(loss.At))
 	}
 	if err != nil {
 		return err
 	}
-	return s.setRecord(ctx, "skipped", fmt.Sprint(loss.At))
+	return noteLost() // a dump that is still loading may have replaced the records in between
 }

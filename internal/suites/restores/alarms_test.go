@@ -1,8 +1,10 @@
 package restores
 
 import (
+	"bytes"
 	"flag"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -144,4 +146,33 @@ func TestAStoreAloneNoticesADumpOfItself(t *testing.T) {
 	leases, err := stores.ReadLeases(t.Context(), "default", 0, 0)
 	require.NoError(t, err)
 	require.NotZero(t, leases.FailoverAt, "which holds back all machine ids")
+}
+
+// What a store notes in the middle of the load is overwritten by the rest of the dump.
+func TestAStoreThatIsUsedWhileItsDumpLoadsStillSkips(t *testing.T) {
+	t.Parallel()
+	for _, table := range []string{"shardgene_leases", "shardgene_records", "shardgene_skips", "shardgene_store"} {
+		t.Run(table, func(t *testing.T) {
+			t.Parallel()
+			s := planShop(t, nil)
+			stores := sqlstore.New(s.bare[store])
+			require.NoError(t, stores.Migrate(t.Context()))
+			heldBack := func() bool {
+				leases, err := stores.ReadLeases(t.Context(), "default", 0, 0)
+				require.NoError(t, err)
+				return !leases.FailoverAt.IsZero()
+			}
+			require.False(t, heldBack())
+			server, schema := s.servers[store], s.schemas[store]
+			text := program(t, server, nil, "mysqldump", "--single-transaction", "--set-gtid-purged=OFF", schema)
+			header, _, _ := bytes.Cut(text, []byte("DROP TABLE"))
+			middle := bytes.Index(text, []byte("DROP TABLE IF EXISTS `"+table))
+			second := s.number(s.bare[store], "SELECT UNIX_TIMESTAMP()")
+			s.eventually(func() bool { return s.number(s.bare[store], "SELECT UNIX_TIMESTAMP()") > second }, "the server's clock stands still")
+			program(t, server, text[:middle], "mysql", schema)
+			require.True(t, heldBack())
+			program(t, server, slices.Concat(header, text[middle:]), "mysql", schema)
+			require.True(t, heldBack())
+		})
+	}
 }

@@ -159,12 +159,13 @@ func (w *Watch) Check(ctx context.Context, m *Member) error {
 	return cmp.Or(w.Note(ctx, m, read.Page, read.asked), m.Problem())
 }
 
-// checkStore is Check for a store, which may go on once it has skipped what it lost.
+// checkStore is Check for a store, which may go on once it has skipped what it lost. An accepted loss counts too: if the
+// store skipped it while a dump was loading, the rest of the dump has undone that.
 func (w *Watch) checkStore(ctx context.Context, m *Member) error {
-	if err := w.Check(ctx, m); m.Loss().At == 0 && !m.Unwitnessed() {
+	if err := w.Check(ctx, m); err != nil && m.Loss().At == 0 && !m.Unwitnessed() {
 		return err
 	}
-	return m.skipAhead(ctx, m.Loss())
+	return m.skipAhead(ctx, cmp.Or(m.Loss(), m.Page().Accepted))
 }
 
 func (m *Member) skipAhead(ctx context.Context, loss history.Loss) error {
