@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -116,6 +117,40 @@ func TestAShardThatHangsFailsFast(t *testing.T) {
 			s.proxies[1].Freeze(false)
 			s.eventually(func() bool { return calls[0]() == nil }, "it is used again")
 			require.EqualValues(t, opening-2, s.number(s.db, "SELECT stock FROM products WHERE id = 1"))
+		})
+	}
+}
+
+// Without atomic commit such a pool has no connection reserved.
+func TestAHangIsToldFromSlowStatementsOnAFullPool(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{1, 3} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			t.Parallel()
+			s := planShop(t).withOwnPools(size)
+			s.cfg.AtomicCommit = false
+			s.start()
+			sleep := func(user, seconds int) []error {
+				return atOnce(size, func(int) error {
+					return s.db.Exec("SELECT SLEEP(?) FROM balances WHERE user_id = ?", seconds, user).Error
+				})
+			}
+			slow := later(func() error { return errors.Join(sleep(2, 7)...) })
+			var sent atomic.Int64
+			s.proxies[1].OnQuery(func(statement string) {
+				if strings.Contains(statement, "SLEEP") && sent.Add(1) == int64(size) {
+					s.proxies[1].Freeze(true)
+				}
+			})
+			for _, err := range sleep(1, 600) {
+				require.ErrorIs(t, err, shard.ErrUnavailable)
+			}
+			require.NoError(t, <-slow)
+			s.proxies[1].Freeze(false)
+			s.eventually(func() bool { return inOne(s.db, pay(1, 1)) == nil }, "it is used again")
+			s.eventually(func() bool {
+				return !slices.ContainsFunc(s.cluster.Stats().Shards, func(u shard.Usage) bool { return u.Pool.MaxOpenConnections != size })
+			}, "the application's limits are back")
 		})
 	}
 }

@@ -95,18 +95,16 @@ func (d *Database) keepProbing(ctx context.Context, jobs *background.Jobs, tick 
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	for !h.closed.Load() {
-		canAsk := d.control != nil || d.reserve.held.Load() || !d.Full()
-		if canAsk {
-			probes.Go(func() { d.probe(ctx, tick) })
+		// A full pool is left alone for as long as its statements are answered.
+		if suspect := silent > 0; suspect || d.control != nil || d.reserve.held.Load() || !d.Full() {
+			probes.Go(func() { d.probe(ctx, tick, suspect) })
 		}
 		if background.Pause(ctx, tick) != nil {
 			return
 		}
 		h.mu.Lock()
-		if h.answered.Swap(false) {
+		if silent++; h.answered.Swap(false) {
 			silent = 0
-		} else if canAsk {
-			silent++
 		}
 		if silent >= ticksPerHang-1 {
 			d.cutLocked()
@@ -117,13 +115,16 @@ func (d *Database) keepProbing(ctx context.Context, jobs *background.Jobs, tick 
 	}
 }
 
-func (d *Database) probe(ctx context.Context, tick time.Duration) {
+func (d *Database) probe(ctx context.Context, tick time.Duration, suspect bool) {
 	ctx, cancel := context.WithTimeout(ctx, (ticksPerHang-1)*tick)
 	defer cancel()
-	h, own := d.health, d.control
+	h, own := d.health, connector(nil)
 	defer h.probes.Add(-1)
-	if h.probes.Add(1) > 1 && own == nil && !d.Full() {
-		own = d.SQL // an earlier probe may be stuck on the reserved connection
+	switch overlaps := h.probes.Add(1) > 1; {
+	case d.control != nil:
+		own = d.control.Conn
+	case suspect || overlaps: // the reserved connection may be stuck, or lost
+		own = d.connectPastQueue
 	}
 	var role dialect.Role
 	err := d.onSpare(ctx, own, func(conn *sql.Conn) (err error) {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -21,7 +22,12 @@ type reserve struct {
 	turn chan *sql.Conn
 	// needed makes a small pool spare one too. held is true while there is one.
 	needed, held atomic.Bool
+	// raising is locked while the pool's limit is not the application's own.
+	raising sync.Mutex
 }
+
+// connector takes a connection from some pool.
+type connector func(context.Context) (*sql.Conn, error)
 
 // NeedSpare reserves a connection even of a small pool, for work that its other connections may be waiting for.
 func (d *Database) NeedSpare() { d.reserve.needed.Store(true) }
@@ -29,16 +35,16 @@ func (d *Database) NeedSpare() { d.reserve.needed.Store(true) }
 // WithSpare runs short queries on a connection that does not queue behind the application's statements. The
 // connection is closed if they return ErrReadOnly, since the next one may reach the new primary.
 func (s *Set) WithSpare(ctx context.Context, db *Database, queries func(Conn) error) error {
-	var own *sql.DB
+	var own connector
 	if side := s.Side(db); side != db {
-		own = side.SQL
+		own = side.SQL.Conn
 	}
 	bound, release := bind(ctx, db.Awake())
 	defer end(release)
 	return db.onSpare(bound, own, func(conn *sql.Conn) error { return queries(db.Watch(conn)) })
 }
 
-func (d *Database) onSpare(ctx context.Context, own *sql.DB, do func(*sql.Conn) error) error {
+func (d *Database) onSpare(ctx context.Context, own connector, do func(*sql.Conn) error) error {
 	conn, done, err := d.takeSpare(ctx, own)
 	if err != nil {
 		return err
@@ -51,12 +57,14 @@ func (d *Database) onSpare(ctx context.Context, own *sql.DB, do func(*sql.Conn) 
 }
 
 // takeSpare returns the connection, and the function that takes it back with the outcome of its use.
-func (d *Database) takeSpare(ctx context.Context, own *sql.DB) (conn *sql.Conn, done func(error), err error) {
+func (d *Database) takeSpare(ctx context.Context, own connector) (conn *sql.Conn, done func(error), err error) {
 	keep := false
 	if own == nil {
 		// A pool without a limit always has room, and one with a single connection can spare none.
+		d.reserve.raising.Lock()
 		size := d.SQL.Stats().MaxOpenConnections
-		own, keep = d.SQL, size >= largePool || (size > 1 && d.reserve.needed.Load())
+		d.reserve.raising.Unlock()
+		own, keep = d.SQL.Conn, size >= largePool || (size > 1 && d.reserve.needed.Load())
 	}
 	if keep {
 		select {
@@ -76,12 +84,35 @@ func (d *Database) takeSpare(ctx context.Context, own *sql.DB) (conn *sql.Conn, 
 		}
 	}
 	if conn == nil {
-		if conn, err = own.Conn(ctx); err != nil {
+		if conn, err = own(ctx); err != nil {
 			done(err)
 			return nil, nil, err
 		}
 	}
 	return conn, done, nil
+}
+
+// connectPastQueue takes a connection of the main pool, and goes beyond its limit if it is full. That is the only way
+// to tell slow statements from a hang on a pool that the application has supplied. The limit is raised only until the
+// dial has begun, and database/sql closes the next connection that comes back.
+func (d *Database) connectPastQueue(ctx context.Context) (*sql.Conn, error) {
+	if !d.Full() {
+		return d.SQL.Conn(ctx)
+	}
+	d.reserve.raising.Lock()
+	before := d.SQL.Stats()
+	extra := max(before.OpenConnections-before.MaxOpenConnections, 0) + 1
+	d.SQL.SetMaxOpenConns(before.MaxOpenConnections + extra)
+	lower := sync.OnceFunc(func() {
+		defer d.reserve.raising.Unlock()
+		// It subtracts, since another cluster may be doing the same with this pool.
+		if raised := d.SQL.Stats().MaxOpenConnections; raised > extra {
+			d.SQL.SetMaxOpenConns(raised - extra)
+		}
+	})
+	defer lower()
+	defer time.AfterFunc(poolWait, lower).Stop()
+	return d.SQL.Conn(ctx)
 }
 
 // poolWait is how long Borrow waits for the application's pool before it takes the reserve, which others need too.
