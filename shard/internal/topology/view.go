@@ -154,11 +154,19 @@ func (t *Topology) WatchWait(to pool.Target, held []*pool.Database, tied func(*p
 	outcome := make(chan error, 1)
 	go func() {
 		defer close(outcome)
-		for served, stalled := to.DB.Served(), 0; background.Pause(watching, t.Timeout/looksPerTimeout) == nil; {
-			if stalled++; served != to.DB.Served() {
-				served, stalled = to.DB.Served(), 0
+		// Both count looks in a row at which nobody was served. At the idle ones the pool also had room.
+		served, stalled, idle := to.DB.Served(), 0, 0
+		for background.Pause(watching, t.Timeout/looksPerTimeout) == nil {
+			stalled, idle = stalled+1, idle+1
+			if now := to.DB.Served(); now != served {
+				served, stalled, idle = now, 0, 0
 			}
-			if stalled >= looksPerTimeout && (!to.DB.Full() || slices.ContainsFunc(held, (*pool.Database).Full) || (tied != nil && tied(to.DB))) {
+			full := to.DB.Full()
+			if full {
+				idle = 0
+			}
+			mayBeAwaited := func() bool { return slices.ContainsFunc(held, (*pool.Database).Full) || (tied != nil && tied(to.DB)) }
+			if idle >= looksPerTimeout || (full && stalled >= looksPerTimeout && mayBeAwaited()) {
 				giveUp()
 				outcome <- fault.Unavailable(to.Name, fmt.Errorf(
 					"no connection within %v for a transaction that holds another; retry it, or raise Pool.MaxOpen", t.Timeout))
