@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -186,6 +187,31 @@ func TestAClaimDoesNotWaitForItsOwnRowAfterAMove(t *testing.T) {
 		require.NoError(t, prune(t, mover))
 		from, to = to, from
 	}
+}
+
+// Without its index a value is sought on one shard after the other, and here it is on each when that is asked.
+func TestAWriteFollowsAUniqueValueThatChangesItsOwnerDuringTheSearch(t *testing.T) {
+	t.Parallel()
+	s := planShop(t, "mysql")
+	last := sharedMySQL.Get(t).Proxy(t, s.dsns[3]+"&interpolateParams=true")
+	s.dsns[3] = last.DSN
+	a := s.start(bothLookups, func(cfg *shard.Config, _ *gorm.DB) { cfg.MaxFanOut = 1 })
+	a.pay(1, "passed")
+	a.pay(3, "other")
+	tables, err := s.open(s.home).Migrator().GetTables()
+	require.NoError(t, err)
+	require.NoError(t, s.open(s.home).Migrator().DropTable(tables[slices.IndexFunc(tables, regexp.MustCompile("_ref_[0-9a-f]{8}$").MatchString)]))
+	var passed atomic.Bool
+	last.OnQuery(func(statement string) {
+		if strings.Contains(statement, "passed") && !passed.Swap(true) {
+			s.onShard(1, "DELETE FROM payments")
+			s.onShard(3, "UPDATE payments SET ref = 'passed'")
+		}
+	})
+	deleted := a.Unscoped().Delete(&Payment{}, "ref = 'passed'")
+	require.NoError(t, deleted.Error)
+	require.True(t, passed.Load())
+	require.EqualValues(t, 1, deleted.RowsAffected)
 }
 
 func TestACopyThatAMoveHasLeftIsNoRow(t *testing.T) {

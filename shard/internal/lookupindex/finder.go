@@ -70,12 +70,22 @@ func (r Resolver) byIndex(ctx context.Context, plan *sqlplan.Plan,
 	case err != nil:
 		return genes, err
 	case record == nil && plan.Writes():
-		return r.search(ctx, plan, column, values, nil)
+		return r.searchAll(ctx, plan, column, values)
 	case genes.Len() > 1 && plan.Writes():
 		return r.search(ctx, plan, column, values, &genes)
 	}
 	genes.Any = record == nil
 	return genes, nil
+}
+
+// searchAll stands in for the index. The shards answer at different moments, so a unique value that changes its owner
+// meanwhile is found twice. A write would be refused for that, so those shards are asked again.
+func (r Resolver) searchAll(ctx context.Context, plan *sqlplan.Plan, column *table.Column, values []driver.Value) (sqlplan.Genes, error) {
+	genes, err := r.search(ctx, plan, column, values, nil)
+	for retries := 0; err == nil && column.UniqueAlone && genes.Len() > len(values) && retries < send.MaxRetries; retries++ {
+		genes, err = r.search(ctx, plan, column, values, new(genes))
+	}
+	return genes, err
 }
 
 func (r Resolver) search(ctx context.Context, plan *sqlplan.Plan, column *table.Column,
