@@ -50,8 +50,7 @@ func (tables Lineage) Parent(child Declared, column string) (parent NumberOf, ok
 	var found []NumberOf
 	for _, t := range tables {
 		for _, number := range t.Numbers {
-			named := strings.EqualFold(column, number) || strings.EqualFold(column, NameFor(t.Name, number))
-			if (isDeclared && declared == t.Name+"."+number) || (!isDeclared && named) {
+			if (isDeclared && declared == t.Name+"."+number) || (!isDeclared && isNamedAfter(column, t.Name, number)) {
 				found = append(found, NumberOf{t, number})
 			}
 		}
@@ -60,6 +59,12 @@ func (tables Lineage) Parent(child Declared, column string) (parent NumberOf, ok
 		return NumberOf{}, false
 	}
 	return found[0], true
+}
+
+// isNamedAfter looks at the column's ending first, since NameFor is slow.
+func isNamedAfter(column, table, number string) bool {
+	return strings.EqualFold(column, number) ||
+		(strings.HasSuffix(strings.ToLower(column), "_"+strings.ToLower(number)) && strings.EqualFold(column, NameFor(table, number)))
 }
 
 // NameFor returns the usual name of a foreign key column: order_id for orders.id.
