@@ -52,7 +52,7 @@ func (c *cli) backupCommand() *cobra.Command {
 	run := add("run DIR", "Copy all databases as of one moment into a new folder, while orders keep flowing",
 		"  shardgene backup run backups/monday\n  shardgene backup run backups/monday --snapshot ./start-snapshots.sh", 1, b.runBackup)
 	run.Flags().StringVar(&b.snapshot, "snapshot", "", "hold the moment while this shell `command` takes snapshots, and dump nothing")
-	run.Flags().DurationVar(&b.run.MaxPause, "max-pause", 0, "how long commits may wait for that command (default 3s)")
+	run.Flags().DurationVar(&b.run.MaxPause, "max-pause", 0, "how long commits may wait (default 900ms, or 3s with --snapshot)")
 	restore := add("restore DIR", "Check a backup, and load it into empty databases",
 		"  shardgene backup restore backups/monday\n  shardgene backup restore backups/monday --only db1 --overwrite", 1, b.runRestore)
 	restore.Flags().StringSliceVar(&b.restore.Only, "only", nil, "restore just the databases of these `shards`, or home")

@@ -163,6 +163,10 @@ func TestABackupOfMySQLIsPrivateWholeOrAbsent(t *testing.T) {
 		require.Contains(t, string(shown), "Dump completed")
 		require.NotContains(t, string(shown), "hunter")
 	})
+	t.Run("dumps that are slow to begin", func(t *testing.T) {
+		replaceProgram(t, "mysqldump", `{ `+dump+` "$@" 2>&1 >&4 | { read -r first; sleep 1.5; echo "$first"; cat; } >&2; } 4>&1`)
+		require.Greater(t, results[backup.Manifest](t, 0, "", "backup run patient --max-pause 1m")[0].PausedMilli, int64(900))
+	})
 	requireFails(t, "backup run good", "not empty")
 	requireFails(t, "backup point", "REPLICATION CLIENT")
 	for name, c := range map[string]struct {

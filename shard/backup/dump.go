@@ -84,7 +84,7 @@ func (r *run) readDefinitions(ctx context.Context) ([]definitions, error) {
 
 // takeSnapshots lets the dumps begin in a pause, and notes from where they can be replayed onto.
 func (r *run) takeSnapshots(ctx context.Context, dumps []*dump) error {
-	p := pause{limit: usualPause, during: func(ctx context.Context) error {
+	p := pause{limit: cmp.Or(r.MaxPause, usualPause), during: func(ctx context.Context) error {
 		return each(ctx, r.databases, func(ctx context.Context, i int, _ *database) (err error) {
 			if err = dumps[i].takeSnapshot(ctx); err == nil && r.logs != nil {
 				dumps[i].to, err = r.logs[i].position(ctx)
@@ -175,7 +175,7 @@ func (d *dump) takeSnapshot(ctx context.Context) error {
 	case <-d.remarks.inSnapshot:
 		return nil
 	case <-ctx.Done():
-		return fmt.Errorf("%w: mysqldump has not begun within the pause of %v", errBusy, usualPause)
+		return errTooShort
 	case <-d.done:
 	}
 	select {

@@ -30,7 +30,7 @@ import (
 // servers withhold, and waits for every running statement. On SQLite a pause simply takes each file's write lock.
 
 const (
-	// usualPause is the longest pause, unless the operator's own command runs in it.
+	// usualPause is the default for the longest pause, unless the operator's own command runs in it.
 	usualPause = 900 * time.Millisecond
 	// lockWait is the part of a pause that may go to waiting for a lock or a prepared branch.
 	lockWait = 400 * time.Millisecond
@@ -42,6 +42,8 @@ const (
 
 var (
 	errBusy = errors.New("the databases are busy")
+	// errTooShort is from a pause that has run out.
+	errTooShort = fmt.Errorf("%w or slow, and the pause has run out", errBusy)
 	// errAgain is from a try that counts its own repeats.
 	errAgain = errors.New("another moment is needed")
 )
@@ -79,7 +81,11 @@ func (c *cluster) retryPause(ctx context.Context, try func() error) error {
 		case !errors.Is(err, errBusy):
 			return err
 		case time.Now().After(giveUp) && tries >= leastTries:
-			return fmt.Errorf("backup: %d tries have found no moment: %w; see shardgene transactions list, or try again later", tries, err)
+			remedy := "see shardgene transactions list"
+			if errors.Is(err, errTooShort) {
+				remedy = "give backup run a longer --max-pause"
+			}
+			return fmt.Errorf("backup: %d tries have found no moment: %w; %s, or try again later", tries, err, remedy)
 		}
 		for i := 0; i < len(recoveries) && c.atomic; i++ {
 			_, _ = recoveries[i].Round(ctx, time.Now()) // the next try reports what is left
@@ -130,13 +136,13 @@ func (c *cluster) pause(ctx context.Context, p pause) (took time.Duration, err e
 		p.settled,
 		func(ctx context.Context) error { return onAll(ctx, (*holder).lockTables) })
 	if err != nil && ctx.Err() == nil && bounded.Err() != nil {
-		err = errBusy
+		err = errTooShort
 	}
 	if err != nil {
 		return 0, busyIfContended(err)
 	}
 	if err := p.during(bounded); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		return 0, errBusy
+		return 0, errTooShort
 	} else if err != nil {
 		return 0, err
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 )
 
-// snapshotPause is the default of Options.MaxPause. A commit that waits for over 5 s fails.
+// snapshotPause is the default of Options.MaxPause with a Snapshot. A commit that waits for over 5 s fails.
 const snapshotPause = 3 * time.Second
 
 // Options tune [Run].
@@ -25,7 +25,7 @@ type Options struct {
 	// Snapshot, if set, is called in the pause, in place of the dumps. It must have fixed a snapshot of every
 	// database when it returns, and must return when its context ends.
 	Snapshot func(context.Context) error
-	// MaxPause limits the pause in which Snapshot runs. The default is 3 s.
+	// MaxPause limits the pause in which the dumps begin, or Snapshot runs. The defaults are 0.9 s and 3 s.
 	MaxPause time.Duration
 	// Progress, if set, is called as bytes are written, by one goroutine at a time.
 	Progress func(Progress)
@@ -34,8 +34,8 @@ type Options struct {
 // Run copies home, all shards and the SQL stores as of one moment into dir, which must be new or empty. The shop keeps
 // running. If it fails, it removes what it has written.
 func Run(ctx context.Context, file *config.File, dir string, opts Options) (m Manifest, err error) {
-	if opts.MaxPause < 0 || (opts.MaxPause > 0 && opts.Snapshot == nil) {
-		return m, refuse("a longest pause goes with a snapshot command, and must be positive")
+	if opts.MaxPause < 0 {
+		return m, refuse("the longest pause must be positive")
 	}
 	if file.Driver == "mysql" && opts.Snapshot == nil {
 		if err := findProgram("mysqldump"); err != nil {

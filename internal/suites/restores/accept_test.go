@@ -34,9 +34,10 @@ func TestAcceptCanBeRunAgainAfterAKillAtAnyWrite(t *testing.T) {
 	for {
 		ctx, kill := context.WithCancel(t.Context())
 		var writes atomic.Int64
+		fatal := int64(2*kills + 1)
 		for _, proxy := range s.proxies {
 			proxy.OnQuery(func(statement string) {
-				if isWrite.MatchString(statement) && writes.Add(1) == int64(2*kills+1) {
+				if isWrite.MatchString(statement) && writes.Add(1) == fatal {
 					kill()
 				}
 			})

@@ -27,9 +27,10 @@ import (
 
 var backups = flag.Int("backups", 2, "how many backups to take under traffic and restore")
 
+// backUp allows a long pause, since many tests share the cores.
 func (s *shop) backUp(dir string) backup.Manifest {
 	s.Helper()
-	manifest, err := backup.Run(s.Context(), s.file(), dir, backup.Options{})
+	manifest, err := backup.Run(s.Context(), s.file(), dir, backup.Options{MaxPause: time.Minute})
 	require.NoError(s, err)
 	return manifest
 }
@@ -195,10 +196,11 @@ func TestBackupsUnderTrafficAddUpWithAndWithoutBinaryLogs(t *testing.T) {
 	for i := range all {
 		b := &all[i]
 		b.dir, b.paid = filepath.Join(t.TempDir(), "backup"), someMore()
-		b.Manifest = s.backUp(b.dir)
+		var err error
+		b.Manifest, err = backup.Run(t.Context(), s.file(), b.dir, backup.Options{})
+		require.NoError(t, err)
 		servers[i%2].Exec(t, "FLUSH BINARY LOGS")
 		b.paidByPoint, pauses = someMore(), append(pauses, b.PausedMilli)
-		var err error
 		b.point, err = backup.TakePoint(t.Context(), s.file())
 		require.NoError(t, err)
 		require.NotEmpty(t, b.point.Positions[0].GTIDs)
