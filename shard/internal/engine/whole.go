@@ -93,7 +93,7 @@ func (e *Engine) readWholeOn(ctx context.Context, st *statement, dbs []*pool.Dat
 		if e.mustStayInside(s.Tx, r, dbs, (*pool.Database).Full) {
 			return st.refuse(tornBy(r, "may commit between its queries to one database, since this transaction has no snapshot"))
 		}
-		if err = e.Settle(ctx, e.withHome(r, dbs)); err == nil {
+		if err = e.Settle(ctx, e.readBy(r, dbs)); err == nil {
 			out, err = e.inOwnSnapshots(ctx, st, nil, read)
 		}
 	case !spans:
@@ -122,17 +122,19 @@ func (e *Engine) readWholeOn(ctx context.Context, st *statement, dbs []*pool.Dat
 	return out, err
 }
 
+// mustStayInside reports whether a read needs its transaction's own connections: others would not see what it has changed,
+// or are scarce.
 func (e *Engine) mustStayInside(tx *txn.Tx, r *route.Route, dbs []*pool.Database, scarce func(*pool.Database) bool) bool {
 	return !r.Plan.PlainRead() || tx.ChangedSettings() ||
-		slices.ContainsFunc(e.withHome(r, dbs), func(db *pool.Database) bool { return tx.HasChanged(db) || scarce(db) })
+		slices.ContainsFunc(e.readBy(r, dbs), func(db *pool.Database) bool { return tx.HasChanged(db) || scarce(db) })
 }
 
-// withHome adds home if the statement reads a table there.
-func (e *Engine) withHome(r *route.Route, dbs []*pool.Database) []*pool.Database {
+// readBy adds home to the shards' databases if the statement reads a table there.
+func (e *Engine) readBy(r *route.Route, dbs []*pool.Database) []*pool.Database {
 	if r.Plan.HomeTable == "" {
 		return dbs
 	}
-	return append([]*pool.Database{e.Topology.Home}, dbs...)
+	return e.Topology.WithHome(dbs)
 }
 
 func tornBy(r *route.Route, when string) error {
