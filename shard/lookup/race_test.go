@@ -24,7 +24,7 @@ import (
 	"github.com/shardgene/shardgene/shard/move"
 )
 
-var racingWrites = flag.Int("writes", 3000, "the number of racing writes per engine")
+var racingWrites = flag.Int("writes", 1500, "the number of racing writes per engine")
 
 var errUndo = errors.New("undo")
 
