@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,8 @@ type Database struct {
 
 	side    side
 	reserve reserve
+	// raising is locked while the limit of SQL is raised. Home shares it with a shard that has the same pool.
+	raising *sync.Mutex
 	// health is nil for a replica, and where there is no server. watchedSQL is SQL as Watch returns it.
 	health     *health
 	watchedSQL Watched
@@ -50,7 +53,7 @@ type Database struct {
 func newDatabase(name string, opened Opened) *Database {
 	cancelled, cancel := context.WithCancel(context.Background())
 	cancel()
-	db := &Database{Opened: opened, Name: name, cancelled: cancelled}
+	db := &Database{Opened: opened, Name: name, cancelled: cancelled, raising: new(sync.Mutex)}
 	db.statements, db.watchedSQL, db.reserve.turn = newStatements(db), Watched{Conn: opened.SQL, DB: db}, make(chan *sql.Conn, 1)
 	db.reserve.turn <- nil
 	return db
@@ -174,11 +177,9 @@ func (d *Database) Identity() string { return *cmp.Or(d.identity.Load(), new(str
 func (d *Database) Served() int64 { return d.served.Load() }
 
 // Full reports whether a caller would have to wait for a connection.
-func (d *Database) Full() bool {
-	if d.SQL == nil {
-		return false
-	}
-	pool := d.SQL.Stats()
+func (d *Database) Full() bool { return d.SQL != nil && isFull(d.SQL.Stats()) }
+
+func isFull(pool sql.DBStats) bool {
 	return pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections
 }
 

@@ -17,7 +17,7 @@ func (d *Database) ReserveCursor() (release func(), ok bool) {
 		return nil, false // a dedicated connection would bypass the wrapper
 	}
 	allowed := maxCursors
-	if size := d.SQL.Stats().MaxOpenConnections; size > 0 {
+	if size := d.Limit(); size > 0 {
 		allowed = min(allowed, size/2)
 	}
 	release = func() { d.cursors.Add(-1) }

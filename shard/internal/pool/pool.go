@@ -147,6 +147,9 @@ func (s *Set) SetHome(home Opened, cacheSize int) {
 	}
 	for _, db := range s.all() {
 		db.statements.size = cacheSize
+		if db.SQL == home.SQL {
+			s.Home.raising = db.raising
+		}
 	}
 }
 

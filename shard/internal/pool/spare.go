@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -22,8 +21,6 @@ type reserve struct {
 	turn chan *sql.Conn
 	// needed makes a small pool spare one too. held is true while there is one.
 	needed, held atomic.Bool
-	// raising is locked while the pool's limit is not the application's own.
-	raising sync.Mutex
 }
 
 // connector takes a connection from some pool.
@@ -58,15 +55,14 @@ func (d *Database) onSpare(ctx context.Context, own connector, do func(*sql.Conn
 
 // takeSpare returns the connection, and the function that takes it back with the outcome of its use.
 func (d *Database) takeSpare(ctx context.Context, own connector) (conn *sql.Conn, done func(error), err error) {
-	keep := false
+	var keep, reserved bool
 	if own == nil {
 		// A pool without a limit always has room, and one with a single connection can spare none.
-		d.reserve.raising.Lock()
-		size := d.SQL.Stats().MaxOpenConnections
-		d.reserve.raising.Unlock()
+		size := d.Limit()
 		own, keep = d.SQL.Conn, size >= largePool || (size > 1 && d.reserve.needed.Load())
+		reserved = keep || d.reserve.held.Load() // if the pool has shrunk, its connection is given back after this use
 	}
-	if keep {
+	if reserved {
 		select {
 		case conn = <-d.reserve.turn:
 		case <-ctx.Done():
@@ -78,7 +74,7 @@ func (d *Database) takeSpare(ctx context.Context, own connector) (conn *sql.Conn
 			_ = conn.Close()
 			conn = nil
 		}
-		if keep {
+		if reserved {
 			d.reserve.held.Store(conn != nil)
 			d.reserve.turn <- conn
 		}
@@ -90,29 +86,6 @@ func (d *Database) takeSpare(ctx context.Context, own connector) (conn *sql.Conn
 		}
 	}
 	return conn, done, nil
-}
-
-// connectPastQueue takes a connection of the main pool, and goes beyond its limit if it is full. That is the only way
-// to tell slow statements from a hang on a pool that the application has supplied. The limit is raised only until the
-// dial has begun, and database/sql closes the next connection that comes back.
-func (d *Database) connectPastQueue(ctx context.Context) (*sql.Conn, error) {
-	if !d.Full() {
-		return d.SQL.Conn(ctx)
-	}
-	d.reserve.raising.Lock()
-	before := d.SQL.Stats()
-	extra := max(before.OpenConnections-before.MaxOpenConnections, 0) + 1
-	d.SQL.SetMaxOpenConns(before.MaxOpenConnections + extra)
-	lower := sync.OnceFunc(func() {
-		defer d.reserve.raising.Unlock()
-		// It subtracts, since another cluster may be doing the same with this pool.
-		if raised := d.SQL.Stats().MaxOpenConnections; raised > extra {
-			d.SQL.SetMaxOpenConns(raised - extra)
-		}
-	})
-	defer lower()
-	defer time.AfterFunc(poolWait, lower).Stop()
-	return d.SQL.Conn(ctx)
 }
 
 // poolWait is how long Borrow waits for the application's pool before it takes the reserve, which others need too.
@@ -132,7 +105,7 @@ func (s *Set) Borrow(ctx context.Context, db *Database) (conn *sql.Conn, done fu
 	switch {
 	case err == nil || !mayFill:
 		return conn, func(error) { _ = conn.Close() }, err
-	case db.SQL.Stats().MaxOpenConnections == 1:
+	case db.Limit() == 1:
 		return nil, nil, errors.New("its pool has a single connection; raise the limit")
 	}
 	return db.takeSpare(ctx, nil)
