@@ -298,6 +298,7 @@ func TestASQLiteClusterIsBackedUpAndRestored(t *testing.T) {
 	issued := nextID(t)
 	requireFails(t, "backup restore good", "not empty")
 	requireFails(t, "backup point", "only MySQL")
+	requireFails(t, "backup run slow --max-pause 1s", "leave out --max-pause")
 	requireFails(t, "backup run slow --snapshot true --max-pause 1ns", "took longer")
 	requireFails(t, "backup restore good --only nobody", "has no database")
 	requireFails(t, "backup accept nobody", "has no shard")

@@ -21,6 +21,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -65,6 +66,8 @@ type cluster struct {
 	closers   []func() error
 	// atomic is true if the catalogs record atomic commit.
 	atomic bool
+	// lastPause is how long the latest pause took.
+	lastPause time.Duration
 }
 
 // database is home, a shard's database or a store, or several of those.

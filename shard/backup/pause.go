@@ -42,7 +42,7 @@ const (
 
 var (
 	errBusy = errors.New("the databases are busy")
-	// errTooShort is from a pause that has run out.
+	// errTooShort is from a pause that has run out after it had all its locks.
 	errTooShort = fmt.Errorf("%w or slow, and the pause has run out", errBusy)
 	// errAgain is from a try that counts its own repeats.
 	errAgain = errors.New("another moment is needed")
@@ -81,16 +81,12 @@ func (c *cluster) retryPause(ctx context.Context, try func() error) error {
 		case !errors.Is(err, errBusy):
 			return err
 		case time.Now().After(giveUp) && tries >= leastTries:
-			remedy := "see shardgene transactions list"
-			if errors.Is(err, errTooShort) {
-				remedy = "give backup run a longer --max-pause"
-			}
-			return fmt.Errorf("backup: %d tries have found no moment: %w; %s, or try again later", tries, err, remedy)
+			return fmt.Errorf("backup: %d tries have found no moment: %w; see shardgene transactions list, or try again later", tries, err)
 		}
 		for i := 0; i < len(recoveries) && c.atomic; i++ {
 			_, _ = recoveries[i].Round(ctx, time.Now()) // the next try reports what is left
 		}
-		if err := background.Pause(ctx, usualPause); err != nil { // writers get at least half of the time
+		if err := background.Pause(ctx, max(usualPause, c.lastPause)); err != nil { // writers get at least half of the time
 			return err
 		}
 	}
@@ -105,6 +101,7 @@ func (c *cluster) pause(ctx context.Context, p pause) (took time.Duration, err e
 			h.release()
 		}
 		took = time.Since(began)
+		c.lastPause = took
 	}()
 	onAll := func(ctx context.Context, step func(*holder, context.Context) error) error {
 		return each(ctx, c.databases, func(ctx context.Context, i int, _ *database) error { return step(&holders[i], ctx) })
@@ -136,7 +133,7 @@ func (c *cluster) pause(ctx context.Context, p pause) (took time.Duration, err e
 		p.settled,
 		func(ctx context.Context) error { return onAll(ctx, (*holder).lockTables) })
 	if err != nil && ctx.Err() == nil && bounded.Err() != nil {
-		err = errTooShort
+		err = errBusy
 	}
 	if err != nil {
 		return 0, busyIfContended(err)

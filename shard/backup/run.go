@@ -3,6 +3,7 @@ package backup
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -36,6 +37,9 @@ type Options struct {
 func Run(ctx context.Context, file *config.File, dir string, opts Options) (m Manifest, err error) {
 	if opts.MaxPause < 0 {
 		return m, refuse("the longest pause must be positive")
+	}
+	if opts.MaxPause > 0 && opts.Snapshot == nil && file.Driver != "mysql" {
+		return m, refuse("on SQLite the pause lasts until the files are copied; leave out --max-pause")
 	}
 	if file.Driver == "mysql" && opts.Snapshot == nil {
 		if err := findProgram("mysqldump"); err != nil {
@@ -99,10 +103,14 @@ func (r *run) copyAll(ctx context.Context) (err error) {
 		}
 	}
 	before := len(r.out.created)
-	return r.retryPause(ctx, func() error {
+	err = r.retryPause(ctx, func() error {
 		r.out.removeFrom(before)
 		return try(ctx)
 	})
+	if errors.Is(err, errTooShort) {
+		return fmt.Errorf("%w; on a slow machine, raise --max-pause", err)
+	}
+	return err
 }
 
 // atOneMoment runs a pause, and notes it in the manifest.
