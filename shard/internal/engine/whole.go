@@ -129,12 +129,13 @@ func (e *Engine) mustStayInside(tx *txn.Tx, r *route.Route, dbs []*pool.Database
 		slices.ContainsFunc(e.readBy(r, dbs), func(db *pool.Database) bool { return tx.HasChanged(db) || scarce(db) })
 }
 
-// readBy adds home to the shards' databases if the statement reads a table there.
+// readBy adds home to the shards' databases if the statement reads a table there. It keeps two pools to one
+// database apart, since either may be full.
 func (e *Engine) readBy(r *route.Route, dbs []*pool.Database) []*pool.Database {
 	if r.Plan.HomeTable == "" {
 		return dbs
 	}
-	return e.Topology.WithHome(dbs)
+	return append([]*pool.Database{e.Topology.Home}, dbs...)
 }
 
 func tornBy(r *route.Route, when string) error {
