@@ -227,7 +227,7 @@ func TestARollbackOfTheApplicationUndoesNoGrant(t *testing.T) {
 	require.Equal(t, []int64{1, 100_001}, ids)
 }
 
-func TestFormat1IsRead(t *testing.T) {
+func TestAStoreOfFormat1IsRead(t *testing.T) {
 	t.Parallel()
 	db := open(t, sqlite.Open(filepath.Join(t.TempDir(), "db")))
 	dump, err := os.ReadFile("testdata/format1.sql")

@@ -198,9 +198,10 @@ func TestAWriteFollowsAUniqueValueThatChangesItsOwnerDuringTheSearch(t *testing.
 	a := s.start(bothLookups, func(cfg *shard.Config, _ *gorm.DB) { cfg.MaxFanOut = 1 })
 	a.pay(1, "passed")
 	a.pay(3, "other")
-	tables, err := s.open(s.home).Migrator().GetTables()
+	home := s.open(s.home).Migrator()
+	tables, err := home.GetTables()
 	require.NoError(t, err)
-	require.NoError(t, s.open(s.home).Migrator().DropTable(tables[slices.IndexFunc(tables, regexp.MustCompile("_ref_[0-9a-f]{8}$").MatchString)]))
+	require.NoError(t, home.DropTable(tables[slices.IndexFunc(tables, regexp.MustCompile("_ref_[0-9a-f]{8}$").MatchString)]))
 	var passed atomic.Bool
 	last.OnQuery(func(statement string) {
 		if strings.Contains(statement, "passed") && !passed.Swap(true) {
