@@ -2,6 +2,7 @@ package restores
 
 import (
 	"bytes"
+	"errors"
 	"flag"
 	"log/slog"
 	"slices"
@@ -55,6 +56,9 @@ func TestAllDatabasesOfOneMomentRaiseNoAlarm(t *testing.T) {
 	putBack := server.CopyData(t)
 	s.outlive("db0", s.record("db0").Beat.At)
 	putBack() // the store keeps what it has, and the instance keeps running
+	// It refuses a database that it reaches before any of its witnesses, and must take that back by itself.
+	s.soonServes(func() error { return errors.Join(s.DB.Take(&Product{}).Error, reads(s.DB, 1)(), reads(s.DB, 2)()) })
+	s.eventually(s.log.forgetWithdrawnRefusals, "a refusal stands")
 	s.requireWhole(s.App)
 	s.requireWhole(s.instance())
 

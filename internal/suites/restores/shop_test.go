@@ -100,6 +100,18 @@ func (l *lines) String() string {
 	return l.text.String()
 }
 
+// forgetWithdrawnRefusals removes the refusals of databases, and returns true, if each was followed by its end.
+func (l *lines) forgetWithdrawnRefusals() bool {
+	l.Lock()
+	defer l.Unlock()
+	text := l.text.String()
+	if strings.Count(text, "is refused") != strings.Count(text, "history is in order again") {
+		return false
+	}
+	l.text = *bytes.NewBufferString(strings.ReplaceAll(text, "is refused", "was refused"))
+	return true
+}
+
 // planShop makes the databases on the shared server, or on those given.
 func planShop(t *testing.T, servers map[string]*testserver.MySQL) *shop {
 	testserver.NeedClients(t)
