@@ -298,16 +298,21 @@ func TestAFullPoolOnThePrimaryHoldsNoReplicaBack(t *testing.T) {
 	// Each transaction holds one pool and wants the other. Reads from replicas must not count as the pool's progress.
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	transactions, outcomes := []*gorm.DB{a.WithContext(ctx).Begin(), a.WithContext(ctx).Begin()}, make(chan error, 2)
-	for i, tx := range transactions {
-		centsOf(t, tx, int64(4+i))
+	// On a busy machine the replica may lag for a whole round, which then proves nothing.
+	for reads := int64(0); reads <= 20; {
+		require.NoError(t, ctx.Err(), "the replica serves no reads")
+		before := a.usage("db0/replica0").Reads
+		transactions, outcomes := []*gorm.DB{a.WithContext(ctx).Begin(), a.WithContext(ctx).Begin()}, make(chan error, 2)
+		for i, tx := range transactions {
+			centsOf(t, tx, int64(4+i))
+		}
+		for i, tx := range transactions {
+			go func() { outcomes <- errors.Join(tx.First(&Order{}, "user_id = ?", 5-i).Error, tx.Rollback().Error) }()
+		}
+		for len(outcomes) < 2 {
+			require.Equal(t, 4+5, centsOf(t, a.hinted(), 4)+centsOf(t, a.hinted(), 5))
+		}
+		require.ErrorIs(t, errors.Join(<-outcomes, <-outcomes), shard.ErrUnavailable)
+		reads = a.usage("db0/replica0").Reads - before
 	}
-	for i, tx := range transactions {
-		go func() { outcomes <- errors.Join(tx.First(&Order{}, "user_id = ?", 5-i).Error, tx.Rollback().Error) }()
-	}
-	for len(outcomes) < 2 {
-		require.Equal(t, 4+5, centsOf(t, a.hinted(), 4)+centsOf(t, a.hinted(), 5))
-	}
-	require.ErrorIs(t, errors.Join(<-outcomes, <-outcomes), shard.ErrUnavailable)
-	require.Greater(t, a.usage("db0/replica0").Reads, int64(20))
 }
