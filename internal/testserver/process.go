@@ -44,6 +44,9 @@ type Process struct {
 	ready func(context.Context) error
 	cmd   *exec.Cmd
 	ended chan struct{}
+	// placeholder is a connection on the port. The server can still listen there, but the system gives the port to
+	// nobody else, such as another test's server while this one is down.
+	placeholder [2]net.Conn
 }
 
 func newProcess() (*Process, error) {
@@ -53,9 +56,17 @@ func newProcess() (*Process, error) {
 	}
 	defer listener.Close()
 	addr, _ := listener.Addr().(*net.TCPAddr)
+	client, err := net.Dial("tcp", addr.String())
+	if err != nil {
+		return nil, err
+	}
+	accepted, err := listener.Accept()
+	if err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
 	// Not t.TempDir: a socket's path must be short.
 	dir, err := os.MkdirTemp("", "shardgene-")
-	return &Process{Addr: addr.String(), port: addr.Port, dir: dir}, err
+	return &Process{Addr: addr.String(), port: addr.Port, dir: dir, placeholder: [2]net.Conn{client, accepted}}, err
 }
 
 // Start runs the server and waits until it answers.
@@ -107,6 +118,7 @@ func (p *Process) Kill() {
 
 func (p *Process) remove() {
 	p.Kill()
+	_, _ = p.placeholder[0].Close(), p.placeholder[1].Close()
 	_ = os.RemoveAll(p.dir)
 }
 
