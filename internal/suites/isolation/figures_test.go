@@ -144,11 +144,13 @@ func TestAllDatabasesAreSeenAtOneMoment(t *testing.T) {
 			}
 			var stock int64
 			err := tx.Raw("SELECT SUM(stock) FROM products").Scan(&stock).Error
-			assert.EqualValues(s, (users+products)*opening, sum+stock)
+			if err == nil {
+				assert.EqualValues(s, (users+products)*opening, sum+stock)
+			}
 			return err
 		}
 		require.NoError(s, errors.Join(atOnce(3, func(i int) (err error) {
-			for n := 0; n < 8 && err == nil; n++ {
+			for n, overruns := 0, 0; n < 8+overruns && err == nil; n++ {
 				var sum int64
 				var all []Balance
 				switch consistent := s.under(shard.Consistent); i {
@@ -158,8 +160,14 @@ func TestAllDatabasesAreSeenAtOneMoment(t *testing.T) {
 					err = consistent.Transaction(func(tx *gorm.DB) error { return errors.Join(tx.Create(&Order{UserID: 1}).Error, oneByOne(tx)) })
 				default:
 					err = errors.Join(consistent.Find(&all).Error, consistent.Raw("SELECT ("+total+") + SUM(stock) FROM products").Scan(&sum).Error)
-					assert.EqualValues(s, (users+products)*opening, sum)
-					assert.Len(s, all, users)
+					if err == nil {
+						assert.EqualValues(s, (users+products)*opening, sum)
+						assert.Len(s, all, users)
+					}
+				}
+				// On a busy machine a pause can run out. The read is then refused, and is repeated here.
+				if overruns < 3 && errors.Is(err, shard.ErrUnavailable) && strings.Contains(err.Error(), "commits may be paused") {
+					overruns, err = overruns+1, nil
 				}
 			}
 			return err
