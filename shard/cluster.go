@@ -128,7 +128,7 @@ func (c *Cluster) DDL(shard string) ([]string, error) {
 }
 
 func (c *Cluster) migrator() models.Migrator {
-	m := models.Migrator{Topology: c.engine.Topology, Schema: c.engine.Schema, Home: c.root}
+	m := models.Migrator{Topology: c.engine.Topology, Schema: c.engine.Schema, Home: c.root, AtOnce: c.engine.MaxFanOut}
 	for _, s := range c.cfg.Shards {
 		m.Dialectors = append(m.Dialectors, s.Dialector)
 	}

@@ -1,11 +1,8 @@
 package move
 
 import (
-	"cmp"
 	"fmt"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/carry"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -44,7 +41,7 @@ func (c column) write(read row) (sql string, args row, err error) {
 		d, err := carry.ParseDocument(value, read[1])
 		return d.SQL("CONVERT(? USING utf8mb4)", func(i int) string { return carry.Literal(d.Patches[i].Text) }), row{d.Text}, err
 	case c.kind == "timestamp":
-		sql, err = timestampLiteral(string(value))
+		sql, err = carry.TimestampLiteral(string(value))
 		return sql, nil, err
 	case c.kind == "enum" && string(value) == "0":
 		return "'00000'", nil, nil // the empty value that a lax sql_mode stores; a strict one accepts its position only as text
@@ -52,16 +49,6 @@ func (c column) write(read row) (sql string, args row, err error) {
 		return "CAST(? AS UNSIGNED)", row{value}, nil
 	}
 	return "?", row{value}, nil
-}
-
-// timestampLiteral writes a Unix time with an explicit UTC offset, so that the session's time zone does not matter.
-func timestampLiteral(unix string) (string, error) {
-	if carry.IsZeroTimestamp(unix) {
-		return "'0000-00-00 00:00:00'", nil
-	}
-	whole, fraction, _ := strings.Cut(unix, ".")
-	seconds, err := strconv.ParseInt(whole, 10, 64)
-	return fmt.Sprintf("'%s.%s+00:00'", time.Unix(seconds, 0).UTC().Format(time.DateTime), cmp.Or(fraction, "0")), err
 }
 
 // match returns the placeholder that compares a value from readKey with the column, in the primary key's order.

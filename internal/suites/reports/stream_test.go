@@ -86,7 +86,7 @@ func TestStreamsLeaveRoomInSmallPools(t *testing.T) {
 
 func TestAStreamThatEndsEarlyLeavesNothingBehind(t *testing.T) {
 	eachEngine(t, func(t *testing.T, how setup) {
-		how.suffixes, how.pool = true, 2 // so that one leg is live, and one in a file
+		how.suffixes, how.pool = true, 2 // so that only one cursor of a database is live
 		s, folder := newShop(t, how), t.TempDir()
 		t.Setenv("TMPDIR", folder)
 		inUse := func() (n int) {
@@ -96,13 +96,15 @@ func TestAStreamThatEndsEarlyLeavesNothingBehind(t *testing.T) {
 			return n
 		}
 		idle := inUse()
-		rows, err := streamed(t.Context(), s.db).Rows()
-		require.NoError(t, err)
-		require.True(t, rows.Next())
-		require.Greater(t, inUse(), idle)
-		require.NoError(t, rows.Close())
-		require.NoError(t, rows.Err())
-		require.Equal(t, idle, inUse())
+		for i, query := range []*gorm.DB{s.db.WithContext(shard.Stream(shard.Scatter(t.Context()))).Table("orders"), streamed(t.Context(), s.db)} {
+			rows, err := query.Rows()
+			require.NoError(t, err)
+			require.True(t, rows.Next())
+			require.True(t, inUse() > idle || i > 0, "rows in no order need no file")
+			require.NoError(t, rows.Close())
+			require.NoError(t, rows.Err())
+			require.Equal(t, idle, inUse())
+		}
 		left, err := os.ReadDir(folder)
 		require.NoError(t, err)
 		require.Empty(t, left)

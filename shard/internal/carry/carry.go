@@ -4,7 +4,13 @@
 // The invariant: the form does not depend on the connection's time zone, or on how a driver decodes a type.
 package carry
 
-import "strings"
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
 
 // Read returns the expressions that together read a value exactly. dataType is as in
 // information_schema, such as "datetime".
@@ -34,3 +40,13 @@ func ByNumber(dataType string) bool {
 
 // IsZeroTimestamp reports whether a TIMESTAMP that was read with Read is '0000-00-00 00:00:00'.
 func IsZeroTimestamp(unix string) bool { return strings.Trim(unix, "0.") == "" }
+
+// TimestampLiteral writes a Unix time with an explicit UTC offset, so that the session's time zone does not matter.
+func TimestampLiteral(unix string) (string, error) {
+	if IsZeroTimestamp(unix) {
+		return "'0000-00-00 00:00:00'", nil
+	}
+	whole, fraction, _ := strings.Cut(unix, ".")
+	seconds, err := strconv.ParseInt(whole, 10, 64)
+	return fmt.Sprintf("'%s.%s+00:00'", time.Unix(seconds, 0).UTC().Format(time.DateTime), cmp.Or(fraction, "0")), err
+}

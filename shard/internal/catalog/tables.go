@@ -65,13 +65,37 @@ func extends(longer, shorter string) bool {
 
 // CompareTables compares the shard's recorded tables with the wanted definitions, which are keyed by table name.
 func (db DB) CompareTables(ctx context.Context, shard string, wanted map[string]string) ([]TableDifference, error) {
-	recorded := map[string]string{}
-	var name, definition string
-	if err := db.each(ctx, "SELECT name, definition FROM shardgene_tables WHERE shard = ?"+dialect.NoLimit, []any{shard},
-		[]any{&name, &definition}, func() { recorded[name] = definition }); err != nil {
+	recorded, err := db.readTables(ctx, " WHERE shard = ?", shard)
+	if err != nil {
 		return nil, err
 	}
-	either := maps.Clone(recorded)
+	return recorded.Compare(shard, wanted), nil
+}
+
+// Tables holds the recorded definitions of a database, by shard and then by table.
+type Tables map[string]map[string]string
+
+// AllTables reads the recorded tables of all the database's shards.
+func (db DB) AllTables(ctx context.Context) (Tables, error) { return db.readTables(ctx, "") }
+
+func (db DB) readTables(ctx context.Context, where string, args ...any) (Tables, error) {
+	all := Tables{}
+	var shard, name, definition string
+	err := db.each(ctx, "SELECT shard, name, definition FROM shardgene_tables"+where+dialect.NoLimit, args,
+		[]any{&shard, &name, &definition}, func() {
+			if all[shard] == nil {
+				all[shard] = map[string]string{}
+			}
+			all[shard][name] = definition
+		})
+	return all, err
+}
+
+// Compare is CompareTables for tables that were read already.
+func (t Tables) Compare(shard string, wanted map[string]string) []TableDifference {
+	recorded := t[shard]
+	either := map[string]string{}
+	maps.Copy(either, recorded)
 	maps.Copy(either, wanted)
 	var differences []TableDifference
 	for _, name := range slices.Sorted(maps.Keys(either)) {
@@ -79,5 +103,5 @@ func (db DB) CompareTables(ctx context.Context, shard string, wanted map[string]
 			differences = append(differences, TableDifference{name, recorded[name], wanted[name]})
 		}
 	}
-	return differences, nil
+	return differences
 }

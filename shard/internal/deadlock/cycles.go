@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // This file finds the cycles among the waiters. It does no I/O.
@@ -49,7 +50,8 @@ func age(now, last map[string]*waiter) {
 
 // mayWaitFor reports whether w may be waiting for a lock that the other's transaction holds.
 func (w *waiter) mayWaitFor(other *waiter) bool {
-	if w.working || !slices.Contains(other.holds, w.in) {
+	of, _, _ := strings.Cut(w.id, ".")
+	if w.working || (of != "" && strings.HasPrefix(other.id, of+".")) || !slices.Contains(other.holds, w.in) {
 		return false
 	}
 	holder := other.holders[w.in]

@@ -44,6 +44,8 @@ func New(pools *pool.Set, limit time.Duration) *Detector {
 
 // Wait describes statements in one database, and what their transaction holds in others.
 type Wait struct {
+	// Of, unless empty, is equal for the waits that one transaction has at the same time. They do not wait for each other.
+	Of   string
 	In   *pool.Database
 	Held []Held
 	// Patient is true if another member of its cycle must give way.
@@ -76,7 +78,7 @@ type watch struct {
 // Watch runs statements on conn, which must close their rows before they return. If they are the victim of a deadlock,
 // their connection is killed.
 func (d *Detector) Watch(conn dialect.Conn, wait Wait, statements func(dialect.Conn) error) (killed bool, err error) {
-	w := &watch{Wait: wait, id: rand.Text(), began: time.Now(), conn: conn}
+	w := &watch{Wait: wait, id: wait.Of + "." + rand.Text(), began: time.Now(), conn: conn}
 	w.tag = tagOf(w)
 	w.running, w.stop = context.WithCancel(context.Background())
 	defer w.stop()

@@ -76,6 +76,8 @@ type Behavior struct {
 	// LosesConditions is true if IN (SELECT ...) may ignore its WHERE, if its only table is a subquery with a
 	// LIMIT. MySQL 8.4.2 does.
 	LosesConditions bool
+	// AssignsInTurn is true if an assignment of an UPDATE sees the values of those before it.
+	AssignsInTurn bool
 	// NegativeLimit lets a LIMIT below zero mean none.
 	NegativeLimit bool
 	// AlwaysSetsInsertID is true if a row with an explicit id still sets the connection's last insert id.

@@ -18,8 +18,12 @@ const (
 	unknownDatabase        = 1049
 	shuttingDown           = 1053
 	noSuchColumn           = 1054
+	duplicateColumn        = 1060
 	duplicateKey           = 1062
+	syntaxError            = 1064
 	unknownThread          = 1094
+	tooManyColumns         = 1117
+	rowTooLarge            = 1118
 	hostBlocked            = 1129
 	tableDenied            = 1142
 	noSuchTable            = 1146
@@ -27,9 +31,16 @@ const (
 	tooManyUserConnections = 1203
 	lockWaitTimeout        = 1205
 	deadlock               = 1213
+	misusedClause          = 1221
+	unequalBranches        = 1222
 	accountLimit           = 1226
 	privilegeNeeded        = 1227
+	misplacedOption        = 1234
+	mixedCollations        = 1267
+	mixedCollations3       = 1270
+	mixedCollationsN       = 1271
 	optionPrevents         = 1290
+	killed                 = 1317
 	routineDenied          = 1370
 	tooManyPlaceholders    = 1390
 	xaUnknown              = 1397
@@ -37,6 +48,7 @@ const (
 	xaRolledBack           = 1402
 	tooManyStatements      = 1461
 	signalled              = 1644
+	outOfRange             = 1690
 	readOnlyMode           = 1836
 	executionTimeout       = 3024
 	lockNoWait             = 3572
@@ -152,6 +164,18 @@ func TooManyArguments(err error) bool {
 	return hasNumber(err, tooManyPlaceholders) || says(err, sqliteError, "too many SQL variables")
 }
 
+// FailsUnited reports whether the server may have refused a UNION only because its branches differ, or are too many. It
+// has then read nothing yet.
+func FailsUnited(err error) bool {
+	return hasNumber(err, noSuchColumn, noSuchTable, noSuchIndex, tableDenied, tooManyPlaceholders, outOfRange, duplicateColumn, syntaxError,
+		tooManyColumns, rowTooLarge, misusedClause, unequalBranches, misplacedOption, mixedCollations, mixedCollations3, mixedCollationsN)
+}
+
+// Refused reports whether a server has rejected a statement, for another reason than a lock, a timeout or an outage.
+func Refused(err error) bool {
+	return Answered(err) && !Unreachable(err) && !hasNumber(err, deadlock, lockWaitTimeout, lockNoWait, executionTimeout, killed)
+}
+
 // WouldWait reports whether a read with NOWAIT found a row locked.
 func WouldWait(err error) bool { return hasNumber(err, lockNoWait) }
 
@@ -180,6 +204,11 @@ func BranchIsGone(err error) bool { return hasNumber(err, xaUnknown, xaRolledBac
 
 // Unloadable reports whether a shipped value does not fit the type of its own column.
 func Unloadable(err error) bool { return hasNumber(err, jsonTableValue) }
+
+// InRepeatedHour reports whether a Stored shipment has a TIMESTAMP that its local time does not identify.
+func InRepeatedHour(err error) bool {
+	return hasNumber(err, outOfRange) && strings.Contains(err.Error(), repeatedHour)
+}
 
 // ReadOnlyServer reports whether a server has refused a write because it takes none.
 func ReadOnlyServer(err error) bool { return hasNumber(err, optionPrevents, readOnlyMode) }

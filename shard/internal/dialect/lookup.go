@@ -119,7 +119,7 @@ func (mysql) RaiseDuplicate(table, _, index string, value driver.Value) (stateme
 func (mysql) OutwaitWriters(string, bool) string { return "" }
 
 func (s sqlite) Indexable(ctx context.Context, conn Conn, table, column string) (found Indexable, err error) {
-	fields, err := s.Fields(ctx, conn, table)
+	fields, err := s.fields(ctx, conn, table)
 	i := slices.IndexFunc(fields, func(f Field) bool { return strings.EqualFold(f.Name, column) })
 	if i < 0 {
 		return Indexable{Problem: missingColumn}, err

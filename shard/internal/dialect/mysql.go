@@ -21,7 +21,7 @@ func MySQL() *Dialect {
 		},
 		Behavior: Behavior{
 			DDLCommits: true, HiddenDigits: true, TypedResults: true, CutsNames: true,
-			LosesConditions: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()",
+			LosesConditions: true, AssignsInTurn: true, TimeZones: true, InsertIDQuery: "SELECT LAST_INSERT_ID()",
 			TakeSnapshot: "START TRANSACTION WITH CONSISTENT SNAPSHOT",
 			BeforePauses: "SET @shardgene_timeout = @@net_write_timeout, net_write_timeout = 86400",
 			AfterPauses:  "SET net_write_timeout = @shardgene_timeout, @shardgene_timeout = NULL",
@@ -36,11 +36,13 @@ func MySQL() *Dialect {
 		Abilities: Abilities{RowLocks: true, Fence: true, TwoPhase: true, Networked: true, Replicas: true, StopsClock: true},
 		Aggregation: Aggregation{
 			Sample: "ANY_VALUE(%s)", AsCount: "CAST(COALESCE(%s, 0) AS SIGNED)", AsWeight: "CAST(%s AS DECIMAL(20, 0))", AverageSum: "SUM",
-			Unrounded: "(%s) + 0.000000000000000000000000000000", Never: "CONNECTION_ID() < 0",
+			Unrounded: unrounded, Never: "CONNECTION_ID() < 0",
 		},
 		engine: mysql{},
 	}
 }
+
+const unrounded = "(%s) + 0.000000000000000000000000000000"
 
 type mysql struct{}
 

@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"encoding/base64"
@@ -81,13 +82,16 @@ func (mysql) Load(_ context.Context, _ Conn, _ string, s Shipment) (Loaded, erro
 	}
 	// The LIMIT makes MySQL materialize the subquery. Otherwise joins are slow, and GROUP
 	// BY mistakes an alias for a column.
-	query := fmt.Sprintf("(SELECT %s FROM JSON_TABLE(?, '$[*]' COLUMNS (%s)) AS shipped%s)",
-		strings.Join(items, ", "), strings.Join(columns, ", "), NoLimit)
+	query := fmt.Sprintf("(SELECT %s FROM JSON_TABLE(?, '$[*]' COLUMNS (%s)) AS shipped WHERE %s%s)",
+		strings.Join(items, ", "), strings.Join(columns, ", "), cmp.Or(s.Check, "TRUE"), NoLimit)
 	return Loaded{SQL: query, Args: []any{rows}}, err
 }
 
 // cell names JSON_TABLE's column for one part of a field's value. Most values have only one.
 func cell(field, part int) string { return fmt.Sprintf("c%d_%d", field, part) }
+
+// repeatedHour marks the overflow with which a Stored shipment fails.
+const repeatedHour = "shardgene_repeated_hour"
 
 // decoder returns the expression for a field's value, and the types of its cells.
 func (l *loader) decoder(i int) (value string, cells []string) {
@@ -112,7 +116,11 @@ func (l *loader) decoder(i int) (value string, cells []string) {
 		if size > 0 {
 			unix = fmt.Sprintf("DECIMAL(%d, %d)", 12+size, size)
 		}
-		return fmt.Sprintf("IF(%s = 0, %s, FROM_UNIXTIME(%[1]s))", first, cell(i, 1)), []string{unix, fmt.Sprintf("DATETIME(%d)", size)}
+		local := fmt.Sprintf("IF(%s = 0, %s, FROM_UNIXTIME(%[1]s))", first, cell(i, 1))
+		if l.Stored { // in an hour that the clocks repeat, the local time may stand for another moment
+			local = fmt.Sprintf("IF(EXP(LENGTH('%s') * 1000 * (%s <> UNIX_TIMESTAMP(FROM_UNIXTIME(%[2]s)))), %s, NULL)", repeatedHour, first, local)
+		}
+		return local, []string{unix, fmt.Sprintf("DATETIME(%d)", size)}
 	case JSON:
 		return choose(cell(i, 1), 0, append([]string{parsedCell(i)}, l.recipes[i].sql...)),
 			[]string{"LONGTEXT CHARACTER SET utf8mb4", "INT", "JSON"}

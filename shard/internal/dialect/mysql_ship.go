@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/carry"
 )
 
 // This file reads the session settings and the column types for shipping. mysql_load.go does the shipping.
@@ -24,9 +26,9 @@ func (mysql) Session(ctx context.Context, conn Conn) (s Session, err error) {
 		// Winter and summer of 2010, 2024 and 2030.
 		"CONCAT(FROM_UNIXTIME(1263000000), FROM_UNIXTIME(1279000000), FROM_UNIXTIME(1705000000), "+
 		"FROM_UNIXTIME(1721000000), FROM_UNIXTIME(1894000000), FROM_UNIXTIME(1910000000)), "+
-		"@@"+strings.Join(names, ", @@")+NoLimit,
+		"@@"+strings.Join(names, ", @@")+", "+settingsChecksum+", "+modeChecksum+NoLimit,
 		&winter, &summer, &server.Version, &s.MaxPacket, &s.Setup, &zone, &zoneEffect,
-		&values[0], &values[1], &values[2], &values[3], &values[4])
+		&values[0], &values[1], &values[2], &values[3], &values[4], &s.Checksums[AllButMode], &s.Checksums[AllSettings])
 	if strings.Contains(server.Version, "MariaDB") || !server.AtLeast(8, 0, 22) {
 		s.Problem = fmt.Sprintf("its server is %s, and that needs MySQL 8.0.22 or later", server.Version)
 	}
@@ -40,23 +42,64 @@ func (mysql) Session(ctx context.Context, conn Conn) (s Session, err error) {
 	modes := slices.DeleteFunc(strings.Split(values[0], ","), func(mode string) bool { return mode == "ONLY_FULL_GROUP_BY" || mode == "ANSI" })
 	digits, _ := strconv.Atoi(values[2])
 	s.GroupingHint = "SET_VAR(sql_mode = '" + strings.Join(modes, ",") + "')"
+	s.Unicode = strings.HasSuffix(s.Setup, "utf8mb4 utf8mb4") && strings.HasPrefix(values[1], "utf8mb4")
 	s.Setup = fmt.Sprint(s.Setup, " ", server.Version, s.Settings)
 	s.ExactShifts, s.GarblesRollups = digits >= 4, !server.AtLeast(8, 4, 0)
 	return s, err
 }
 
-func (mysql) Fields(ctx context.Context, conn Conn, table string) (fields []Field, err error) {
+// These are the SQL for Definition.Checksum, for one column, and for Session.Checksums.
+const (
+	columnChecksum = "CRC32(CONCAT_WS(' ', table_name, ordinal_position, column_name, column_type, collation_name, " +
+		"is_nullable, column_key, extra))"
+	settingsChecksum = "CRC32(CONCAT_WS(' ', VERSION(), @@max_allowed_packet, @@explicit_defaults_for_timestamp, @@character_set_client, " +
+		"@@character_set_results, @@time_zone, FROM_UNIXTIME(1721000000), @@GLOBAL.sql_mode, @@collation_connection, " +
+		"@@div_precision_increment, @@lc_time_names, @@default_week_format))"
+	modeChecksum = settingsChecksum + " ^ CRC32(@@sql_mode)"
+)
+
+// columnsOf returns the end of a query for the tables' columns. It has no placeholders, which may cost a round trip.
+func columnsOf(tables []string) string {
+	names := make([]string, len(tables))
+	for i, name := range tables {
+		if names[i] = "'" + name + "'"; strings.ContainsFunc(name, func(r rune) bool { return r < '0' || r > 'z' || r == '\\' || r == '?' }) {
+			names[i] = carry.Literal(name)
+		}
+	}
+	return " FROM information_schema.columns" + inDatabase + " AND table_name IN (" + strings.Join(names, ",") + ")"
+}
+
+func (mysql) Definitions(ctx context.Context, conn Conn, tables []string) ([]Definition, error) {
+	all := make([]Definition, len(tables))
+	if len(tables) == 0 {
+		return all, nil
+	}
 	var f Field
-	var name, collation string
-	err = Each(ctx, conn,
-		`SELECT column_name, data_type, column_type, COALESCE(collation_name, ''), extra LIKE '%INVISIBLE%', column_key = 'PRI'
-		FROM information_schema.columns`+ofTable+" ORDER BY ordinal_position"+NoLimit, []any{table},
-		[]any{&f.Name, &name, &f.Declared, &collation, &f.Invisible, &f.Primary}, func() error {
+	var table, name, collation string
+	var folds bool
+	var checksum uint32
+	err := Each(ctx, conn, "SELECT table_name, @@lower_case_table_names > 0, column_name, data_type, column_type, COALESCE(collation_name, ''), "+
+		"extra LIKE '%INVISIBLE%', column_key = 'PRI', is_nullable = 'YES', "+columnChecksum+columnsOf(tables)+" ORDER BY ordinal_position"+NoLimit,
+		nil, []any{&table, &folds, &f.Name, &name, &f.Declared, &collation, &f.Invisible, &f.Primary, &f.Nullable, &checksum}, func() error {
 			f.Type, f.Unlisted = mysqlType(name, f.Declared, collation), f.Invisible
-			fields = append(fields, f)
+			for i := range tables {
+				if tables[i] == table || (folds && strings.EqualFold(tables[i], table)) {
+					all[i].Fields, all[i].Checksum, checksum = append(all[i].Fields, f), all[i].Checksum^checksum, 0
+				}
+			}
 			return nil
 		})
-	return fields, err
+	return all, err
+}
+
+// Unchanged fails with an overflow. The server evaluates a constant condition while it plans the statement, and by then
+// holds the locks that keep DDL out.
+func (mysql) Unchanged(tables []string, settings Settings, checksum uint32) string {
+	actual := [...]string{NoSettings: "0", AllButMode: settingsChecksum, AllSettings: modeChecksum}[settings]
+	if len(tables) > 0 {
+		actual += " ^ (SELECT BIT_XOR(" + columnChecksum + ")" + columnsOf(tables) + ")"
+	}
+	return fmt.Sprintf("EXP(1000 * (%s <> %d))", actual, checksum)
 }
 
 func mysqlType(name, declared, collation string) Type {

@@ -46,6 +46,9 @@ func (s Server) AtLeast(major, minor, patch int) bool {
 	return slices.Compare(own[:], []int{major, minor, patch}) >= 0
 }
 
+// Unites reports whether the reads of several tables may be sent to it as one UNION. It accepts nil.
+func (s *Server) Unites() bool { return s != nil && s.Address != "" && s.AtLeast(8, 0, 22) }
+
 // Setting is a setting of a connection.
 type Setting struct {
 	Name, Value string

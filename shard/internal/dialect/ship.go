@@ -53,6 +53,9 @@ func (t Type) Numeric() bool { return t.Kind == Integer || t.Kind == Decimal || 
 // Padded reports whether the type is ZEROFILL. Shipping loses the leading zeros.
 func (t Type) Padded() bool { return t.Numeric() && strings.HasSuffix(t.Declared, " zerofill") }
 
+// Unitable reports whether values of the type come out of a UNION as they went in.
+func (t Type) Unitable() bool { return !t.Padded() && t.Kind != Unshippable }
+
 // Field is a column with its type.
 type Field struct {
 	Name string
@@ -60,8 +63,25 @@ type Field struct {
 	// Invisible keeps it out of SELECT *, and Unlisted out of an INSERT without a column list.
 	Invisible, Unlisted bool
 	// Primary marks a column of the primary key.
-	Primary bool
+	Primary  bool
+	Nullable bool
 }
+
+// Definition is a table's columns.
+type Definition struct {
+	Fields   []Field
+	Checksum uint32
+}
+
+// Settings says which settings of a connection a checksum covers.
+type Settings int
+
+// The choices. A statement with the GroupingHint cannot see its connection's own sql_mode.
+const (
+	NoSettings Settings = iota
+	AllButMode
+	AllSettings
+)
 
 // Bulky reports whether its values can be too long to sort by.
 func (t Type) Bulky() bool {
@@ -75,6 +95,10 @@ type Shipment struct {
 	// UnixTimes maps the name of an Instant field to the name of an extra column with its UNIX_TIMESTAMP. The
 	// field itself arrives as a local time, which is ambiguous for an hour when daylight saving time ends.
 	UnixTimes map[string]string
+	// Stored is true if the values may be stored. One that would not come back exactly then fails with ErrUnshippable.
+	Stored bool
+	// Check, unless empty, is a condition from Unchanged that comes with the rows.
+	Check string
 }
 
 // Size estimates a row's size in bytes when it is shipped.
@@ -137,6 +161,10 @@ type Session struct {
 	// GarblesRollups is true if a DISTINCT aggregate or a GROUP_CONCAT of a ROLLUP's own key may be wrong.
 	// MySQL 8.0.30 has that bug, and 8.4 does not.
 	GarblesRollups bool
+	// Unicode is true if an argument may have any character.
+	Unicode bool
+	// Checksums has the one for each choice of Settings.
+	Checksums [AllSettings + 1]uint32
 }
 
 // Aggregation holds the SQL for splitting aggregates among shards. Except for AverageSum
@@ -158,8 +186,11 @@ type Aggregation struct {
 // shipper is the part of an engine that ships rows.
 type shipper interface {
 	Session(ctx context.Context, conn Conn) (Session, error)
-	// Fields describes a table. It returns nothing if the table does not exist.
-	Fields(ctx context.Context, conn Conn, table string) ([]Field, error)
+	// Definitions describes the tables, in their order. One that does not exist has no fields.
+	Definitions(ctx context.Context, conn Conn, tables []string) ([]Definition, error)
+	// Unchanged returns a condition that is true while the tables have the checksum, and otherwise fails its statement.
+	// That is the XOR of each Definition's, and of the Session's for the settings. It is empty unless the dialect is Networked.
+	Unchanged(tables []string, settings Settings, checksum uint32) string
 	// TypeProbe returns a select list from whose result ProbedType finds an expression's
 	// type. Each %s stands for the expression.
 	TypeProbe(aggregate bool) []string
@@ -173,6 +204,10 @@ type shipper interface {
 	// Prove ships a sample of each type to the connection, and reads it back. It returns the first type that
 	// has changed, if any.
 	Prove(ctx context.Context, conn Conn) (changed string, err error)
+	// ForColumn returns the formats of a select list that reads a value for a column of the type. From that list's result,
+	// ToColumn makes the SQL that stores the same as the value itself would. session is that of the shards.
+	ForColumn(t Type) []string
+	ToColumn(t Type, session Session, columns []*sql.ColumnType, read []driver.Value) (sql string, args []any, err error)
 	// Number returns SQL and an argument for a number that was read with Unrounded. ok is false for any other value.
 	Number(v driver.Value) (sql string, arg driver.Value, ok bool)
 }
@@ -204,6 +239,14 @@ func (d *Dialect) AsArgument(t *sql.ColumnType, v driver.Value) driver.Value {
 		return string(raw)
 	}
 	return v
+}
+
+// MatchesByValue reports whether a column of one type equals a column of the other just if it equals that one's value, passed
+// as an argument.
+func MatchesByValue(a, b Type) bool {
+	_, x, _ := strings.Cut(a.Declared, " COLLATE ")
+	_, y, _ := strings.Cut(b.Declared, " COLLATE ")
+	return a.Kind == b.Kind && (a.Kind == Integer || (a.Kind == Text && x == y))
 }
 
 // NameOf returns the result column's name for a selected expression without an alias.

@@ -17,7 +17,17 @@ var collateClause = regexp.MustCompile(`(?i)\bCOLLATE\W+(\w+)`)
 
 func (sqlite) Session(context.Context, Conn) (Session, error) { return Session{ExactShifts: true}, nil }
 
-func (sqlite) Fields(ctx context.Context, conn Conn, table string) ([]Field, error) {
+func (s sqlite) Definitions(ctx context.Context, conn Conn, tables []string) (all []Definition, err error) {
+	all = make([]Definition, len(tables))
+	for i := 0; i < len(tables) && err == nil; i++ {
+		all[i].Fields, err = s.fields(ctx, conn, tables[i])
+	}
+	return all, err
+}
+
+func (sqlite) Unchanged([]string, Settings, uint32) string { return "" }
+
+func (sqlite) fields(ctx context.Context, conn Conn, table string) ([]Field, error) {
 	var definition string
 	fields, err := all(ctx, conn,
 		`SELECT name, type, hidden = 1, hidden > 0, pk > 0, COALESCE((SELECT sql FROM sqlite_master WHERE name = ? COLLATE NOCASE), '')
@@ -56,6 +66,15 @@ func (sqlite) ProbedType(columns []*sql.ColumnType, _ []driver.Value) Type {
 func (sqlite) Carrier(Type, bool) string { return "+(%s)" }
 
 func (sqlite) Identical(Type) []string { return []string{"%s COLLATE BINARY", "typeof(%s)"} }
+
+func (sqlite) ForColumn(Type) []string { return []string{"+(%s)"} }
+
+func (sqlite) ToColumn(_ Type, _ Session, _ []*sql.ColumnType, read []driver.Value) (string, []any, error) {
+	if raw, ok := read[0].([]byte); ok && len(raw) == 0 {
+		return "x''", nil, nil // a driver may bind it as NULL
+	}
+	return "?", []any{read[0]}, nil
+}
 
 // Prove has nothing to test, since values are bound exactly as they were read.
 func (sqlite) Prove(context.Context, Conn) (string, error) { return "", nil }

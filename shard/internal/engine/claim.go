@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -31,7 +32,7 @@ func (e *Engine) prepareClaims(ctx context.Context, s *send.Session, r *route.Ro
 	c.tx = s.Tx
 	if c.Write, err = e.Indexes.Begin(ctx, s, r); err != nil {
 		s.Tx.Doom(err)
-	} else if !s.RollsBack || c.MaySkip() {
+	} else if !s.RollsBack || c.MayMeetStranger() {
 		c.end, err = s.Tx.Undoable(ctx, r)
 	}
 	return c, e.StaleIfMoved(ctx, s, r, err)
@@ -49,7 +50,8 @@ func (c claims) claim(ctx context.Context, answer *send.Answer, err error) error
 		dooms = fault.IsRefusal(err)
 	} else {
 		skipped, err = c.Claim(ctx, answer.Changed())
-		undo = c.end != nil && (skipped || (dialect.Duplicate(err) && !fault.IsRefusal(err)))
+		_, met := errors.AsType[*lookupindex.Stranger](err)
+		undo = c.end != nil && (skipped || met || (dialect.Duplicate(err) && !fault.IsRefusal(err)))
 		dooms = err != nil && !undo
 	}
 	if dooms {

@@ -6,10 +6,13 @@ package engine
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/background"
@@ -76,7 +79,9 @@ type Engine struct {
 	NewStore  func(pool.Conn) numbering.Store
 
 	// memory turns merged rows into *sql.Rows.
-	memory     rows.DB
+	memory rows.DB
+	// probes holds the results of the latest probes, by a hash of all that decides them.
+	probes     *lru.Cache[[sha256.Size]byte, rows.Result]
 	statements sync.Pool // of zero *statement
 	// writes is true once this instance is known to write rows; see beginWriting.
 	writes atomic.Bool
@@ -85,6 +90,8 @@ type Engine struct {
 	// countedOnShards is true once SQL_CALC_FOUND_ROWS was used on a sharded table outside a transaction.
 	countedOnShards atomic.Bool
 }
+
+const probesKept = 512
 
 // New opens the pools of the shards and the replicas. It waits for no server.
 func New(cfg Config) (*Engine, error) {
@@ -99,7 +106,8 @@ func New(cfg Config) (*Engine, error) {
 	sender := &send.Sender{Topology: shards, Replicas: replicas,
 		Deadlocks: deadlock.New(shards.Set, cfg.DeadlockTimeout),
 		Observer:  &observe.Observer{}, MaxFanOut: cfg.MaxFanOut, MaxMergeRows: cfg.MaxMergeRows}
-	return &Engine{Sender: sender, Config: cfg, memory: rows.Open()}, nil
+	probes, _ := lru.New[[sha256.Size]byte, rows.Result](probesKept) // it fails only for a size of 0
+	return &Engine{Sender: sender, Config: cfg, memory: rows.Open(), probes: probes}, nil
 }
 
 // Attach gives the engine home and the tables. It asks no database. From here on the tools can

@@ -72,7 +72,7 @@ func (h *Rehearsal) Rehearse(ctx context.Context, r *route.Route, record *observ
 		}
 		switch trail.add(step, &reached); {
 		case err != nil || inner.InSteps:
-		case (r.Plan.Limited || r.Steps.ChooseFirst) && inner.Plan.Kind == sqlplan.Write:
+		case (r.Plan.Limited || r.Steps.ChooseFirst || r.Steps.ReadsFirst) && inner.Plan.Kind == sqlplan.Write:
 			h.Steps = append(h.Steps, Step{step.SQL, r.Names()}) // no row was chosen, so any of them may have one
 		default:
 			h.Steps = append(h.Steps, Step{step.SQL, inner.Names()})

@@ -102,6 +102,9 @@ func (e *Engine) execute(ctx context.Context, st *statement, caller *send.Sessio
 		// Claim: give the look-up values that it has stored their index entries.
 		err = claims.claim(ctx, &answer, err)
 	}
+	if met, ok := errors.AsType[*lookupindex.Stranger](err); ok {
+		answer, err = e.meetStranger(ctx, s, r, st.want, met)
+	}
 	if err == nil {
 		err = e.afterWrite(ctx, s, r, &answer)
 	}
@@ -180,6 +183,7 @@ func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error
 		return out, err
 	}
 	switch {
+	case st.route.Steps.ReadsFirst: // its steps have doomed the transaction if they had to
 	case len(reached.Legs) > 1 && (st.route.Plan.Kind != sqlplan.Read || fault.IsRefusal(err)):
 		tx.Doom(err) // some shards may have done their part
 	case len(reached.Legs) < 2 && dialect.Unreachable(err):
@@ -243,7 +247,7 @@ func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*rou
 		r, err = e.Guard.Prepare(r, guard.Of(e.Topology, s.Tx), st.guardAll)
 	}
 	switch {
-	case err != nil || (r.InSteps && r.Plan.NeedsColumns):
+	case err != nil || (r.InSteps && (r.Plan.NeedsColumns || r.Steps.ReadsFirst)): // its steps are admitted by themselves
 		return r, err
 	case s.Tx != nil:
 		return s.Tx.Admit(ctx, r)

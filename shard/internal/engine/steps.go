@@ -1,15 +1,16 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
+	"github.com/shardgene/shardgene/shard/internal/lookupindex"
 	"github.com/shardgene/shardgene/shard/internal/observe"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pushdown"
@@ -36,14 +37,15 @@ type steps struct {
 	trail
 	// first is the shard that is described and probed, and that finishes.
 	first *topology.Shard
-	// described counts the reached shards that are known to agree with the first.
-	described int
+	described
 
 	// want is the shape of a write's result, and written is what its steps have returned so far.
 	want     send.Shape
 	written  Outcome
 	affected send.Affected
 	wrote    bool
+	// finished is the result of a write that home has run as the finish.
+	finished sql.Result
 }
 
 // trail records where a statement's steps may go, and where they have gone.
@@ -53,11 +55,13 @@ type trail struct {
 	autoScattered bool
 	// settled is route.Step.Settled.
 	settled bool
+	locking *sqlplan.Locking
 }
 
 // stepOf returns what routing needs to know of a step. first is the shard for probes.
 func (t *trail) stepOf(step pushdown.Step, first *topology.Shard) *route.Step {
-	s := &route.Step{Within: t.within, Settled: t.settled, Apart: step.Mode == pushdown.Apart, Shipped: step.Shipped, Chosen: step.Chosen}
+	s := &route.Step{Within: t.within, Settled: t.settled, Apart: step.Mode == pushdown.Apart, Shipped: step.Shipped,
+		Typed: step.Typed, Chosen: step.Chosen, Regroup: step.Regroup, Locking: t.locking}
 	if step.Mode == pushdown.Probe {
 		s.Probe = first
 	}
@@ -75,33 +79,49 @@ func (t *trail) add(step pushdown.Step, record *observe.Record) {
 
 func jobOf(ctx context.Context, schema *placement.Schema, r *route.Route, maxRows int) pushdown.Job {
 	return pushdown.Job{
-		Schema: schema, Plan: r.Plan, Args: r.Args, MaxRows: maxRows,
+		Schema: schema, Plan: cmp.Or(r.Steps.Plan, r.Plan), ReadsFirst: r.Steps.ReadsFirst, Args: r.Args, MaxRows: maxRows,
 		Keyed: r.Steps.Keyed, Scatters: r.Steps.MayScatter || route.HintsOf(ctx).Scatter, ChooseFirst: r.Steps.ChooseFirst,
+		Shards: len(r.Legs), Unites: len(r.Databases()) < len(r.Legs) && send.Unites(r),
 	}
+}
+
+// newSteps prepares the steps of a routed statement.
+func (e *Engine) newSteps(ctx context.Context, s *send.Session, r *route.Route, want send.Shape) (_ *steps, _ pushdown.Job, err error) {
+	job := jobOf(ctx, e.Schema, r, e.MaxMergeRows)
+	run := &steps{engine: e, ctx: ctx, session: *s, plan: job.Plan, trail: trail{within: r.Within()}, want: want}
+	job.Databases, run.session.OnlyReads = run, !r.Plan.MayWrite()
+	if s.Step != nil && s.Step.Locking != nil {
+		run.Lock(s.Step.Locking)
+		job.Locked = true
+	}
+	if s.Definitions == nil {
+		run.session.Definitions = e.Definitions.NewView(r.Plan.PlainRead() && e.Schema.Dialect.Networked)
+	}
+	if len(r.Legs) > 0 {
+		run.first = r.Legs[0].Shard
+	} else {
+		run.first, err = s.Owners.AnyShard(ctx)
+	}
+	return run, job, err
 }
 
 // inSteps runs a routed statement that no shard can answer by itself.
 func (e *Engine) inSteps(ctx context.Context, st *statement, s *send.Session) (out Outcome, err error) {
 	r := st.route
-	run := &steps{engine: e, ctx: ctx, session: *s, plan: r.Plan, trail: trail{within: r.Within()}, want: st.want}
-	run.session.OnlyReads = !r.Plan.MayWrite()
-	if len(r.Legs) > 0 {
-		run.first = r.Legs[0].Shard
-	} else if run.first, err = s.Owners.AnyShard(ctx); err != nil {
+	run, job, err := e.newSteps(ctx, s, r, st.want)
+	if err != nil {
 		return out, err
 	}
-	job := jobOf(ctx, e.Schema, r, e.MaxMergeRows)
-	job.Databases = run
 	switch {
 	case r.Plan.NeedsColumns:
 		err = pushdown.Write(job)
 		out = run.written
 	case r.Plan.Kind == sqlplan.Write:
-		out, err = run.writeLimited(job, r)
+		out, err = run.write(r, func() error { return pushdown.Write(job) })
 	case e.locksPage(s, r):
 		out, err = run.lockPage(job, r)
 	default:
-		out, err = run.answer(job)
+		out, err = run.answerAsDefined(job, s.Definitions != nil)
 	}
 	if dialect.TooManyArguments(err) && !fault.IsRefusal(err) && r.Plan.Kind == sqlplan.Read {
 		err = fault.Refuse(fault.ErrTooManyRows, r.Table(),
@@ -158,8 +178,30 @@ func (s *steps) lockPage(job pushdown.Job, r *route.Route) (Outcome, error) {
 	return s.engine.deliver(s.ctx, result, s.want)
 }
 
-// writeLimited needs a transaction, so that the rows stay as they were when they were chosen.
-func (s *steps) writeLimited(job pushdown.Job, r *route.Route) (Outcome, error) {
+// meetStranger runs an INSERT again that was undone, since it has met another owner's row.
+func (e *Engine) meetStranger(ctx context.Context, s *send.Session, r *route.Route, want send.Shape,
+	met *lookupindex.Stranger) (answer send.Answer, err error) {
+	if want != send.AResult {
+		want = send.InMemory
+	}
+	run, job, err := e.newSteps(ctx, s, r, want)
+	if run.within = nil; err == nil {
+		err = pushdown.MeetStranger(job, met.Column, met.Value)
+	}
+	if errors.Is(err, pushdown.ErrStranger) {
+		err = met.Refusal
+	}
+	if s.Tx.ForgetLastStatement(); fault.IsRefusal(err) {
+		s.Tx.Doom(err)
+	}
+	if want == send.AResult {
+		return send.Answer{Result: run.affected}, err
+	}
+	return send.Answer{Parts: []rows.Result{run.written.whole}}, err
+}
+
+// write needs a transaction, so that the rows stay as they were when they were read.
+func (s *steps) write(r *route.Route, take func() error) (Outcome, error) {
 	want, own := s.want, s.session.Tx == nil
 	if want != send.AResult {
 		s.want = send.InMemory
@@ -167,12 +209,12 @@ func (s *steps) writeLimited(job pushdown.Job, r *route.Route) (Outcome, error) 
 	if own {
 		s.engine.beginOwnTransaction(s.ctx, &s.session, r)
 	}
-	err := pushdown.Write(job)
+	err := take()
 	if own {
 		err = endOwnTransaction(s.session.Tx, err)
 	}
 	if err != nil || want == send.AResult {
-		return Outcome{Result: s.affected}, err
+		return Outcome{Result: cmp.Or[sql.Result](s.finished, s.affected)}, err
 	}
 	return s.engine.deliver(s.ctx, s.written.whole, want)
 }
@@ -194,11 +236,15 @@ func (s *steps) take(step pushdown.Step, want send.Shape) (Outcome, error) {
 		err = pushdown.ErrLockAsIs
 	}
 	s.add(step, &st.record)
+	s.missedFirst = s.missedFirst || (step.Typed && !slices.ContainsFunc(st.record.Legs, func(l route.Leg) bool { return l.Shard == s.first }))
 	return out, err
 }
 
 // Read implements pushdown.Databases, as do the methods below.
 func (s *steps) Read(step pushdown.Step) (rows.Result, error) {
+	if step.Mode == pushdown.Probe && s.session.Definitions.Cached {
+		return s.probe(step)
+	}
 	out, err := s.take(step, send.InMemory)
 	return out.whole, err
 }
@@ -224,39 +270,23 @@ func (s *steps) Write(step pushdown.Step) error {
 	return err
 }
 
-func (s *steps) Describe(home bool, tables []string) (pushdown.Description, error) {
-	if home {
-		return s.engine.Describe(s.ctx, &s.session, s.plan, s.session.Base, "", tables)
-	}
-	return s.describeShard(s.first, tables)
-}
-
-func (s *steps) describeShard(shard *topology.Shard, tables []string) (pushdown.Description, error) {
-	return s.engine.Describe(s.ctx, &s.session, s.plan, shard.Target(), shard.Suffix, tables)
-}
-
-func (s *steps) DescribeOthers(tables []string) ([]pushdown.Description, error) {
-	others := slices.DeleteFunc(slices.Clone(s.reached[s.described:]), func(l route.Leg) bool { return l.Shard == s.first })
-	s.described = len(s.reached)
-	all := make([]pushdown.Description, len(others))
-	var group errgroup.Group
-	group.SetLimit(s.engine.MaxFanOut)
-	if s.session.Tx != nil {
-		group.SetLimit(1)
-	}
-	for i, l := range others {
-		group.Go(func() (err error) {
-			all[i], err = s.describeShard(l.Shard, tables)
-			return err
-		})
-	}
-	return all, group.Wait()
-}
-
 func (s *steps) Finish(finish pushdown.Finish) (rows.Result, error) {
 	to := s.first.Target()
 	if finish.AtHome {
 		to = s.session.Base
 	}
-	return s.engine.Finish(s.ctx, &s.session, s.plan, to, finish)
+	for i := range finish.Shipments {
+		finish.Shipments[i].Check, finish.Shipments[i].Stored = s.checkForFinish(finish.AtHome), s.locking != nil
+	}
+	want := send.InMemory
+	if s.plan.Kind == sqlplan.Write {
+		want = s.want
+	}
+	answer, err := s.engine.Finish(s.ctx, &s.session, s.plan, to, finish, s.locking, want)
+	if s.finished = answer.Result; answer.Parts != nil {
+		s.written.whole = answer.Parts[0]
+	}
+	return s.written.whole, err
 }
+
+func (s *steps) Lock(how *sqlplan.Locking) { s.locking, s.session.LocksAsIs = how, true }

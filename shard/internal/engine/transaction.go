@@ -31,7 +31,7 @@ func (e *Engine) inTransactionIfNeeded(ctx context.Context, s *send.Session, r *
 func (e *Engine) beginOwnTransaction(ctx context.Context, s *send.Session, r *route.Route) {
 	s.RollsBack = true
 	e.Begin(ctx, nil, s, new(txn.Tx))
-	if !slices.ContainsFunc(r.Legs, func(l route.Leg) bool { return l.Shard.DB.SameAs(e.Topology.Home) }) {
+	if r.Plan.HomeTable == "" && !slices.ContainsFunc(r.Legs, func(l route.Leg) bool { return l.Shard.DB.SameAs(e.Topology.Home) }) {
 		s.Tx.StayOnShards()
 	}
 }

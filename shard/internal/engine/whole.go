@@ -71,15 +71,29 @@ func (e *Engine) readConsistently(ctx context.Context, st *statement, dbs []*poo
 	return e.readPaused(ctx, st, dbs)
 }
 
-// readWholeOn checks around the read first, where it can be repeated.
-func (e *Engine) readWholeOn(ctx context.Context, st *statement, dbs []*pool.Database) (out Outcome, err error) {
+// readWholeOn tries with one query in each database, if that may do. Two could show half of a transaction there, which leaves no mark.
+func (e *Engine) readWholeOn(ctx context.Context, st *statement, dbs []*pool.Database) (Outcome, error) {
+	r := st.route
+	twice := len(dbs) > 0 && ((len(dbs) < len(r.Legs) && !send.Unites(r)) || (r.InSteps && r.Plan.ShardedTables() > 1))
+	out, err := e.readChecked(ctx, st, dbs, twice)
+	if errors.Is(err, send.ErrSeveralQueries) {
+		st.route = r
+		return e.readChecked(ctx, st, dbs, true)
+	}
+	return out, err
+}
+
+// readChecked checks around the read first, where it can be repeated. twice is true if it may query a database more than once.
+func (e *Engine) readChecked(ctx context.Context, st *statement, dbs []*pool.Database, twice bool) (out Outcome, err error) {
 	s, r := st.session, st.route
 	spans := e.Coordinator.On() && len(dbs) > 1
-	// Two queries in one database could show half of a transaction there, which leaves no mark.
-	twice := len(dbs) > 0 && (len(dbs) < len(r.Legs) || (r.InSteps && r.Plan.ShardedTables() > 1))
 	// What a function writes must be undone for a repeat.
 	needsSnapshots := s.Hinted == nil && (twice || (spans && !r.Plan.PlainRead()))
 	hasSnapshots := s.Tx != nil && !slices.ContainsFunc(dbs, func(db *pool.Database) bool { return !s.Tx.Repeatable(db) })
+	if !twice && !needsSnapshots && s.Hinted == nil && (s.Tx == nil || (e.Coordinator.On() && !hasSnapshots)) {
+		once := *s
+		once.OneQueryEach, s = true, &once
+	}
 	read := func(via *send.Session) (Outcome, error) {
 		if st.route = r; !spans {
 			return e.executeToEnd(ctx, st, via)

@@ -34,8 +34,25 @@ func (x *Indexes) Begin(ctx context.Context, s *send.Session, r *route.Route) (*
 	return w, w.lockOwnShards(ctx)
 }
 
-// MaySkip reports whether the statement does nothing if its only row is a duplicate.
-func (w *Write) MaySkip() bool { return w.Plan.Changes.Skips && w.Plan.Insert.Len == 1 }
+// MayMeetStranger reports whether the statement is an INSERT that goes on if another owner's row has one of its values.
+func (w *Write) MayMeetStranger() bool {
+	insert, changes := w.Plan.Insert, w.Plan.Changes
+	return insert != nil && (changes.Skips || (!insert.Upsert.Empty() && !insert.Rewrites)) &&
+		slices.ContainsFunc(w.Indexed.Table.Lookups, func(c *table.Column) bool { return changes.Tolerates(c) && w.isUnique(c) })
+}
+
+// Stranger reports such an INSERT. The caller must undo it, and then apply it to that row.
+type Stranger struct {
+	Column *table.Column
+	Value  driver.Value
+	// Refusal is the error if that cannot be done.
+	Refusal error
+}
+
+func (s *Stranger) Error() string { return s.Refusal.Error() }
+
+// updatedByUpsert is MySQL's count for a row that an upsert has changed, and not inserted.
+const updatedByUpsert = 2
 
 // Claim writes entries for the values that the statement has stored. changed is its affected-row count, or -1.
 // After a duplicate, the caller must undo the statement. skipped is true if the statement ignores that
@@ -59,10 +76,18 @@ func (w *Write) Claim(ctx context.Context, changed int64) (skipped bool, err err
 		case err == nil:
 		case !isTakenError(err) || !w.Plan.Changes.Tolerates(column):
 			return false, w.asDuplicate(ctx, column, err)
-		case w.MaySkip():
+		case w.Plan.Changes.Skips && w.Plan.Insert.Len == 1:
 			return true, nil
+		case w.MayMeetStranger() && w.Plan.Insert.Len == 1 && changed == updatedByUpsert:
+			return false, w.asDuplicate(ctx, column, err)
 		default:
-			return false, fmt.Errorf("%w: %w", w.meetsStranger(column.Name), w.Translate(w.asDuplicate(ctx, column, err)))
+			refusal := fmt.Errorf("%w: %w", w.meetsStranger(column.Name), w.Translate(w.asDuplicate(ctx, column, err)))
+			// Where an upsert counts an update like an insert, it may have given the value to a row of its own.
+			unclear := w.Schema.Dialect.Returning && !w.Plan.Changes.Selective() && w.Plan.Changes.Set[dialect.Fold(column.Name)]
+			if met, _ := errors.AsType[*taken](err); w.MayMeetStranger() && !unclear {
+				return false, &Stranger{column, met.value, refusal}
+			}
+			return false, refusal
 		}
 	}
 	return false, nil
@@ -70,7 +95,7 @@ func (w *Write) Claim(ctx context.Context, changed int64) (skipped bool, err err
 
 func (w *Write) meetsStranger(through string) error {
 	return fault.Refuse(fault.ErrKeyChange, w.Table(), "the upsert, IGNORE or REPLACE meets another owner's row through "+through,
-		"find that row by the value and update it, or insert the rows one by one")
+		"leave the keys out of the upsert, or find that row by the value and update it")
 }
 
 func (w *Write) claimColumn(ctx context.Context, column *table.Column) error {

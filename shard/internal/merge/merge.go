@@ -22,7 +22,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
-// Combine merges at least one part, each read with sqlplan's RenderMerge.
+// Combine merges at least one part, each read with its hidden columns.
 func Combine(d *dialect.Dialect, plan *sqlplan.Merge, page Page, parts []rows.Result) (rows.Result, error) {
 	if err := alignResults(parts); err != nil {
 		return rows.Result{}, err

@@ -27,7 +27,7 @@ func merged(t *testing.T, query string, shards ...string) (string, error) {
 	for _, values := range shards {
 		db := fixture.SQLite(t)
 		require.NoError(t, db.Exec("CREATE TABLE orders (order_no, user_id, cents); INSERT INTO orders (order_no, cents) VALUES "+values).Error)
-		stmt := plan.RenderMerge(sqlplan.Share{}, page.PerShard(plan.Merge), true)
+		stmt := plan.RenderRead(sqlplan.Share{}, sqlplan.Variant{Paged: true, Limit: page.PerShard(plan.Merge), Hidden: true})
 		fetched, err := db.ConnPool.QueryContext(t.Context(), stmt.SQL, stmt.Args...)
 		require.NoError(t, err)
 		part, err := rows.Read(fetched, func([]driver.Value) error { return nil })

@@ -31,12 +31,22 @@ func Stream(d *dialect.Dialect, plan *sqlplan.Merge, cursors []rows.Cursor, refu
 	if len(plan.Order) == 0 {
 		return &inTurn{parts: all}, nil
 	}
+	m, err := interleave(d, plan, cursors)
+	if err != nil {
+		return nil, err
+	}
+	m.refuse = refuse
+	return m, nil
+}
+
+func interleave(d *dialect.Dialect, plan *sqlplan.Merge, cursors []rows.Cursor) (*interleaved, error) {
+	all := parts{cursors, plan.Hidden()}
 	m := &interleaved{
 		parts: all, merger: merger{dialect: d, plan: plan, visible: len(all.Columns())},
 		refuse: func(err error) error { return err },
 	}
-	for _, c := range cursors {
-		h := &head{cursor: c, spare: make([]sortable, len(plan.Order))}
+	for i, c := range cursors {
+		h := &head{part: i, cursor: c, spare: make([]sortable, len(plan.Order))}
 		for _, key := range plan.Order {
 			read, err := keyReader(d, c.Columns()[m.visible:], key)
 			if err != nil {
@@ -51,7 +61,6 @@ func Stream(d *dialect.Dialect, plan *sqlplan.Merge, cursors []rows.Cursor, refu
 			heap.Push(m, h)
 		}
 	}
-	m.refuse = refuse
 	return m, nil
 }
 
@@ -80,6 +89,7 @@ type interleaved struct {
 
 type head struct {
 	keyedRow
+	part    int
 	cursor  rows.Cursor
 	readers []func([]driver.Value) (sortable, error)
 	spare   []sortable

@@ -7,7 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"gorm.io/gorm"
 
@@ -32,6 +35,8 @@ type Migrator struct {
 	Home *gorm.DB
 	// Dialectors has each shard's dialector, whose options affect its DDL.
 	Dialectors []gorm.Dialector
+	// AtOnce is how many databases are migrated at a time.
+	AtOnce int
 }
 
 // Run creates the catalog on every shard and, with tables, migrates the sharded tables too.
@@ -55,15 +60,11 @@ func (m Migrator) Run(ctx context.Context, tables bool) error {
 	}
 	var errs []error
 	databases := map[*pool.Database]*database{}
-	for _, s := range slices.Concat(moving, steady) {
-		if databases[s.DB] == nil {
-			databases[s.DB] = &database{}
+	for _, shards := range [][]*topology.Shard{moving, steady} {
+		errs = append(errs, m.migrateAll(ctx, shards, databases, tables)...)
+		if i := slices.IndexFunc(errs, stopsMigration); i >= 0 {
+			return errs[i]
 		}
-		err := m.migrate(ctx, s, databases[s.DB], tables)
-		if fault.Permanent(err) || errors.Is(err, fault.ErrMoving) {
-			return err
-		}
-		errs = append(errs, fault.OnShard(s.Name, err))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
@@ -72,6 +73,42 @@ func (m Migrator) Run(ctx context.Context, tables bool) error {
 		return err
 	}
 	return m.Topology.Register(ctx, true)
+}
+
+func stopsMigration(err error) bool { return fault.Permanent(err) || errors.Is(err, fault.ErrMoving) }
+
+// migrateAll migrates the databases at once, and the shards of each in turn. It returns each shard's error.
+func (m Migrator) migrateAll(ctx context.Context, shards []*topology.Shard, databases map[*pool.Database]*database, tables bool) []error {
+	var queues [][]int
+	for i, s := range shards {
+		if databases[s.DB] == nil {
+			databases[s.DB] = &database{}
+		}
+		if at := slices.IndexFunc(queues, func(queue []int) bool { return shards[queue[0]].DB.SameAs(s.DB) }); at >= 0 {
+			queues[at] = append(queues[at], i)
+		} else {
+			queues = append(queues, []int{i})
+		}
+	}
+	errs := make([]error, len(shards))
+	var stopped atomic.Bool
+	var group errgroup.Group
+	group.SetLimit(max(m.AtOnce, 1))
+	for _, queue := range queues {
+		group.Go(func() error {
+			for n := 0; n < len(queue) && !stopped.Load(); n++ {
+				i, s := queue[n], shards[queue[n]]
+				if errs[i] = m.migrate(ctx, s, databases[s.DB], tables); stopsMigration(errs[i]) {
+					stopped.Store(true)
+				} else {
+					errs[i] = fault.OnShard(s.Name, errs[i])
+				}
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // each error is kept apart
+	return errs
 }
 
 // isNew returns a function that reports whether a sharded table does not exist yet. It asks the shard of gene

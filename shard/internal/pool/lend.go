@@ -10,23 +10,25 @@ import (
 // maxCursors limits the connections that streams hold in a pool of any size.
 const maxCursors = 16
 
-// ReserveCursor asks for permission to hold a connection while the application streams its rows. Streams get
+// ReserveCursors asks for permission to hold n connections while the application streams their rows. Streams get
 // at most half of the pool, so that the application's other statements can still run.
-func (d *Database) ReserveCursor() (release func(), ok bool) {
+func (d *Database) ReserveCursors(n int) bool {
 	if d.wrapped() {
-		return nil, false // a dedicated connection would bypass the wrapper
+		return false // a dedicated connection would bypass the wrapper
 	}
 	allowed := maxCursors
 	if size := d.Limit(); size > 0 {
 		allowed = min(allowed, size/2)
 	}
-	release = func() { d.cursors.Add(-1) }
-	if d.cursors.Add(1) > int64(allowed) {
-		release()
-		return nil, false
+	if d.cursors.Add(int64(n)) > int64(allowed) {
+		d.cursors.Add(-int64(n))
+		return false
 	}
-	return release, true
+	return true
 }
+
+// ReleaseCursor gives the permission for one of them back.
+func (d *Database) ReleaseCursor() { d.cursors.Add(-1) }
 
 // WithConn runs queries on one of the application's connections, outside any transaction if it can.
 func (d *Database) WithConn(ctx context.Context, queries func(dialect.Conn) error) error {

@@ -37,8 +37,10 @@ func (p *planner) mentioned(f *fetch, spans ...sqlplan.Span) (columns []*column)
 }
 
 // compute adds a column that the shards compute, and returns its name. If t is nil, probeTypes finds the type later.
-func (p *planner) compute(f *fetch, expr text, t *dialect.Type, aggregate bool) string {
-	c := &column{Field: dialect.Field{Name: p.hiddenName()}, owner: f.first(), expr: expr, typed: t != nil, aggregate: aggregate}
+// function is empty unless it is an aggregate.
+func (p *planner) compute(f *fetch, expr text, t *dialect.Type, function string) string {
+	c := &column{Field: dialect.Field{Name: p.hiddenName()}, owner: f.first(), expr: expr, typed: t != nil,
+		aggregate: function != "", function: function}
 	if t != nil {
 		c.Type = *t
 	}
@@ -54,7 +56,7 @@ func (p *planner) computeSubqueries(f *fetch) {
 	}
 	for _, span := range f.of.Scalars {
 		if !p.isPushed(span) && !p.over(span) && !p.Volatile(span) && p.canEvaluate(f, span) {
-			p.push(span, p.compute(f, p.original(span), nil, false))
+			p.push(span, p.compute(f, p.original(span), nil, ""))
 		}
 	}
 }
@@ -64,7 +66,7 @@ func (p *planner) computeSubqueries(f *fetch) {
 func (p *planner) completeColumns(f *fetch, spans ...sqlplan.Span) error {
 	f.columns = append(p.mentioned(f, spans...), f.columns...)
 	if len(f.columns) == 0 {
-		p.compute(f, sql("1"), new(countType()), false)
+		p.compute(f, sql("1"), new(countType()), "")
 	}
 	if err := p.probeTypes(f); err != nil {
 		return err

@@ -25,12 +25,15 @@ type fetch struct {
 	rowNames []string
 
 	grouped bool
-	groupBy []text
+	// selectedKeys has each key of groupBy as it would be selected.
+	groupBy, selectedKeys []text
 	// limit is above 0 if only the first rows by orderBy are needed. If grows is set, the finish may drop
 	// some of them, and the limit is raised until the page is full.
 	orderBy []text
 	limit   int64
 	grows   bool
+	// offset counts the rows that are skipped before those.
+	offset int64
 
 	rows [][]driver.Value
 }
@@ -42,6 +45,8 @@ type column struct {
 	expr  text
 	// stored is true for a real column of the table. typed is true if the type is known without a probe.
 	stored, typed, aggregate bool
+	// function is the aggregate that makes one value of several shards' values.
+	function string
 }
 
 func (f *fetch) first() *sqlplan.Source { return f.sources[0] }
@@ -115,6 +120,8 @@ func (p *planner) takeConditions(f *fetch, withSubqueries bool) {
 	for _, term := range conditionsOf(f) {
 		if !f.taken[term.Span] && fits(term) {
 			f.where, f.taken[term.Span] = append(f.where, p.parenthesized(term)), true
+		} else if implied, ok := p.implied(term, f.sources); ok && withSubqueries && !f.taken[term.Span] {
+			f.where = append(f.where, implied)
 		}
 	}
 	// On an outer-joined table, a WHERE comparison can filter the fetch too. But the finish must keep it, to
@@ -160,15 +167,18 @@ func (p *planner) carriers(f *fetch) (items []text) {
 		if f.grouped && !c.aggregate {
 			item = fill(p.dialect.Sample, item)
 		}
-		items = append(items, fill("%s AS shardgene_value"+strconv.Itoa(i), item))
+		items = append(items, fill("%s AS "+valueName(i), item))
 	}
 	return items
 }
 
+func valueName(column int) string { return "shardgene_value" + strconv.Itoa(column) }
+
 // step returns the fetch's statement. Its LIMIT stops the shards just past MaxRows, where
 // the statement is refused anyway.
 func (p *planner) step(f *fetch) Step {
-	parts, limit := []text{f.query(p, p.carriers(f)), clause("GROUP BY", ", ", f.groupBy)}, int64(p.MaxRows)+1
+	keys, regroup := p.regroup(f)
+	parts, limit := []text{f.query(p, append(p.carriers(f), keys...)), clause("GROUP BY", ", ", f.groupBy)}, int64(p.MaxRows)+1
 	// Without a count, MySQL 9 may test a subquery on only the first row of each group.
 	hasSubquery := slices.ContainsFunc(f.where, func(term text) bool { return strings.Contains(dialect.Fold(term.SQL), "select") })
 	if f.grouped && (f.groupBy == nil || hasSubquery) {
@@ -178,8 +188,11 @@ func (p *planner) step(f *fetch) Step {
 		limit = min(limit, f.limit)
 	}
 	parts = append(parts, clause("ORDER BY", ", ", f.orderBy), fill(" LIMIT %s", placeholders(limit)))
-	step := Step{Statement: join("", parts...), Mode: Apart, Shipped: true}
-	if f.grows {
+	if f.offset > 0 {
+		parts = append(parts, fill(" OFFSET %s", placeholders(f.offset)))
+	}
+	step := Step{Statement: join("", parts...), Mode: Apart, Shipped: true, Typed: true, Regroup: regroup}
+	if f.limit > 0 {
 		step.Mode = Whole
 	}
 	return step
@@ -240,14 +253,7 @@ func (p *planner) replaceSources(f *fetch) {
 			p.push(source.Join, "ON TRUE")
 		}
 	}
-	if len(f.sources) == 1 {
-		return
+	if len(f.sources) > 1 {
+		p.added[f.of] = append(p.added[f.of], p.numberRows(f)...)
 	}
-	equalities, where := join(" AND ", p.numberRows(f)...), f.of.Where
-	if where.Empty() {
-		p.edit(f.of.From, func(w *writer) { w.add(w.edited(f.of.From), fill(" WHERE %s ", equalities)) })
-		return
-	}
-	condition := sqlplan.Span{Start: where.Start + len("WHERE"), End: where.End}
-	p.edit(where, func(w *writer) { w.add(fill("WHERE (%s) AND %s ", w.edited(condition), equalities)) })
 }

@@ -1,7 +1,9 @@
 package pushdown
 
 import (
+	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -31,8 +33,8 @@ func (p *planner) group(f *fetch) bool {
 		for _, call := range s.Aggregates {
 			if call.Distinct && !p.Volatile(call.Span) {
 				keys = append(keys, call.Arguments...)
-			} else if !p.canPush(f, call) {
-				constant = append(constant, call.Span)
+			} else if !p.canPush(f, call) && p.Volatile(call.Span) {
+				return false
 			}
 		}
 	} else {
@@ -43,15 +45,13 @@ func (p *planner) group(f *fetch) bool {
 	}
 	for _, key := range keys {
 		if p.canGroupBy(f, key) {
-			f.addGroupKey(p.original(key))
+			f.addGroupKey(p.original(key), p.keyAgain(key))
 		} else {
 			constant = append(constant, key)
 		}
 	}
-	for _, c := range p.mentioned(f, p.withAliases(s, constant)...) {
-		for _, format := range p.dialect.Identical(c.Type) {
-			f.addGroupKey(fill(format, c.expr))
-		}
+	for _, span := range constant {
+		p.keepConstant(f, span)
 	}
 	f.grouped = true
 	weight := p.weight(f)
@@ -59,15 +59,92 @@ func (p *planner) group(f *fetch) bool {
 		if p.canPush(f, call) {
 			p.pushAggregate(f, call)
 		} else if !call.Distinct {
-			p.weighAggregate(call, weight)
+			p.weighAggregate(f, call, weight)
 		}
 	}
 	return true
 }
 
-func (f *fetch) addGroupKey(key text) {
+// keepConstant makes the groups so fine that an expression has one value in each. Of a condition on the fetch's own
+// columns only the outcome matters.
+func (p *planner) keepConstant(f *fetch, span sqlplan.Span) {
+	formula := p.FormulaOf(span)
+	if formula.Form == sqlplan.Atom {
+		for _, c := range p.mentioned(f, p.withAliases(f.of, []sqlplan.Span{span})...) {
+			for _, format := range p.dialect.Identical(c.Type) {
+				f.addGroupKey(fill(format, c.expr), fill(p.dialect.Sample, fill(format, c.expr)))
+			}
+		}
+		return
+	}
+	if formula.Form == sqlplan.AnyOf || formula.Form == sqlplan.AllOf {
+		formula.Conditions, formula.Operands = formula.Operands, nil
+	}
+	p.keepOutcomes(f, formula.Conditions)
+	for _, operand := range slices.Concat(formula.Operands, formula.Others) {
+		p.keepConstant(f, operand)
+	}
+}
+
+func (p *planner) keepOutcomes(f *fetch, conditions []sqlplan.Span) {
+	for _, condition := range conditions {
+		if p.isOwn(f, condition) {
+			outcome := fill("(NOT (%s))", p.original(condition))
+			f.addGroupKey(outcome, fill(p.dialect.Sample, outcome))
+		} else {
+			p.keepConstant(f, condition)
+		}
+	}
+}
+
+// isOwn reports whether an expression is a plain function of the fetch's columns, which no outer join fills with NULLs.
+func (p *planner) isOwn(f *fetch, span sqlplan.Span) bool {
+	return !f.first().Nullable && !p.over(span) && p.over(span, f.sources...) && !p.Has(span, "SELECT", "MATCH") &&
+		!slices.ContainsFunc(f.of.Aggregates, func(call sqlplan.Call) bool { return span.Contains(call.Span) })
+}
+
+// keyAgain returns the selected form of a key, which is equal only for rows of one group.
+func (p *planner) keyAgain(key sqlplan.Span) text {
+	if _, field := p.columnAt(key); field != nil {
+		return fill(p.dialect.Sample, fill(p.dialect.Identical(field.Type)[0], p.original(key)))
+	}
+	return fill(p.dialect.Sample, p.original(key))
+}
+
+// regroup returns the further items with which one database can combine the groups of its shards, and the query for that.
+func (p *planner) regroup(f *fetch) (keys []text, _ *sqlplan.Regroup) {
+	if !f.grouped || !p.Unites {
+		return nil, nil
+	}
+	var items, by []string
+	for i, c := range f.columns {
+		name, item := valueName(i), c.function+"(%s)"
+		switch {
+		case c.function == "SUM" && c.Kind == dialect.Integer:
+			item = fmt.Sprintf(p.dialect.AsCount, item)
+		case c.function == "SUM" && c.Numeric():
+		case c.aggregate && (c.Numeric() || c.Kind == dialect.Instant):
+		case c.aggregate: // as they are carried, these values do not sort
+			item, by = "%s", append(by, "shardgene_groups."+name)
+		default:
+			item = p.dialect.Sample
+		}
+		items = append(items, fmt.Sprintf(item+" AS %[1]s", name))
+	}
+	for i, key := range f.selectedKeys {
+		name := "shardgene_key" + strconv.Itoa(i)
+		keys, items, by = append(keys, fill("%s AS "+name, key)), append(items, "NULL AS "+name), append(by, "shardgene_groups."+name)
+	}
+	rest := "HAVING COUNT(*) > 0"
+	if by != nil {
+		rest = "GROUP BY " + strings.Join(by, ", ")
+	}
+	return keys, &sqlplan.Regroup{Items: strings.Join(items, ", "), Rest: rest}
+}
+
+func (f *fetch) addGroupKey(key, selected text) {
 	if len(key.Args) > 0 || !slices.ContainsFunc(f.groupBy, func(other text) bool { return other.SQL == key.SQL }) {
-		f.groupBy = append(f.groupBy, key)
+		f.groupBy, f.selectedKeys = append(f.groupBy, key), append(f.selectedKeys, selected)
 	}
 }
 
@@ -175,7 +252,11 @@ func (p *planner) pushAggregate(f *fetch, call sqlplan.Call) {
 	if !p.dialect.TypedResults {
 		t = &dialect.Type{}
 	}
-	share := func(expr text, t *dialect.Type) text { return sql(p.compute(f, expr, t, true)) }
+	function := "SUM"
+	if isExtreme(call) {
+		function = call.Function
+	}
+	share := func(expr text, t *dialect.Type) text { return sql(p.compute(f, expr, t, function)) }
 	var combined text
 	switch call.Function {
 	case "COUNT":
@@ -192,42 +273,6 @@ func (p *planner) pushAggregate(f *fetch, call sqlplan.Call) {
 		combined = fill(call.Function+"(%s)", share(p.original(call.Span), t))
 	}
 	p.push(call.Span, combined.SQL)
-}
-
-// weight returns a function for the number of rows that a fetched row stands for. It adds
-// that column when it is first needed.
-func (p *planner) weight(f *fetch) func() text {
-	var name string
-	return func() text {
-		if name == "" {
-			name = p.compute(f, sql("COUNT(*)"), new(countType()), true)
-		}
-		return fill(p.dialect.AsWeight, sql("COALESCE("+name+", 1)"))
-	}
-}
-
-// weighAggregate rewrites an aggregate to count each fetched row as many times as the rows that it stands
-// for. MIN and MAX need no change.
-func (p *planner) weighAggregate(call sqlplan.Call, weight func() text) {
-	if isExtreme(call) {
-		return
-	}
-	n := weight()
-	p.edit(call.Span, func(w *writer) {
-		argument := sql("1")
-		if len(call.Arguments) > 0 {
-			argument = w.edited(call.Arguments[0])
-		}
-		count, product := fill("SUM(CASE WHEN (%s) IS NOT NULL THEN %s END)", argument, n), fill("((%s) * %s)", argument, n)
-		switch call.Function {
-		case "COUNT":
-			w.add(sql(" "), fill(p.dialect.AsCount, count))
-		case "AVG":
-			w.add(fill("("+p.dialect.AverageSum+"%s / %s)", product, count))
-		default:
-			w.add(sql(" "+call.Function), product)
-		}
-	})
 }
 
 // checkAggregates refuses the aggregates whose result on a single MySQL server is unreliable, or depends on

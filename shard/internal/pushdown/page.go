@@ -3,6 +3,7 @@ package pushdown
 import (
 	"slices"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/merge"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
@@ -22,11 +23,38 @@ func (p *planner) page(f *fetch) bool {
 	} else if s.Limit.Empty() {
 		return false
 	}
-	if !ok || err != nil || (!p.keepsRows(f) && s != p.Top) {
+	if !ok || err != nil || (!p.keepsRows(f) && (s != p.Top || p.Plan.Kind != sqlplan.Read)) {
 		return false
 	}
 	f.orderBy, f.limit, f.grows = p.orderBy(keys), max(page.End(), 1), !p.keepsRows(f)
 	return true
+}
+
+// skipOnShards leaves the statement's OFFSET to its fetch, if each fetched row gives exactly one row of the result.
+func (p *planner) skipOnShards(f *fetch) bool {
+	page, _ := p.pageOf(f.of) // page has checked the LIMIT already
+	multiplies := func(source *sqlplan.Source) bool { return !f.has(source) && !p.joinsOneRow(source) }
+	if f.limit == 0 || f.grows || page.Offset == 0 || f.of.Reversed || slices.ContainsFunc(f.of.Sources, multiplies) {
+		return false
+	}
+	f.offset, f.limit = page.Offset, max(page.Limit, 1)
+	p.replace(f.of.Limit, fill(" LIMIT %s ", placeholders(page.Limit)))
+	return true
+}
+
+// joinsOneRow reports whether a table at home is joined by its whole primary key, which is of integers.
+func (p *planner) joinsOneRow(source *sqlplan.Source) bool {
+	key := slices.DeleteFunc(slices.Clone(p.fields(source)), func(f dialect.Field) bool { return !f.Primary })
+	return len(key) > 0 && !slices.ContainsFunc(key, func(part dialect.Field) bool {
+		return part.Kind != dialect.Integer || !slices.ContainsFunc(source.On, func(term sqlplan.Term) bool {
+			a, x := p.columnAt(term.Left)
+			b, y := p.columnAt(term.Right)
+			if b == source {
+				a, x, b, y = b, y, a, x
+			}
+			return term.Op == "=" && a == source && *x == part && b != nil && b != source && y.Kind == dialect.Integer
+		})
+	})
 }
 
 func (p *planner) pageOf(s *sqlplan.Select) (merge.Page, error) {

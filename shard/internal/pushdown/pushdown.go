@@ -60,6 +60,12 @@ type Step struct {
 	Sees Sight
 	// Shipped is true if the rows are sent on to the finish, so their total size is limited.
 	Shipped bool
+	// Typed is true if its rows are read as the columns were described, so that it must fail if those have changed.
+	Typed bool
+	// Regroup, unless nil, combines the groups of the shards in one database.
+	Regroup *sqlplan.Regroup
+	// Shape, for a probe, is equal for two that give the same types on the same tables.
+	Shape string
 	// Chosen, unless nil, is a condition that matches every row that the write can
 	// change, both before and after the write.
 	Chosen *sqlplan.Statement
@@ -95,6 +101,8 @@ type Databases interface {
 	Finish(finish Finish) (rows.Result, error)
 	// Write sends a statement that does the caller's write, or a part of it.
 	Write(step Step) error
+	// Lock makes the later reads lock their rows, and the finish refuse a value that could not be stored exactly.
+	Lock(how *sqlplan.Locking)
 }
 
 // Job is one statement to run in steps.
@@ -108,8 +116,13 @@ type Job struct {
 	Keyed, Scatters bool
 	// ChooseFirst makes an UPDATE select its rows first, as one with a LIMIT does.
 	ChooseFirst bool
+	// ReadsFirst is as in route.Steps. Locked is true for a step of such a write.
+	ReadsFirst, Locked bool
 	// MaxRows bounds the rows of one step.
 	MaxRows int
+	// Shards is how many it may reach. Unites is true if several of them may be read by one query.
+	Shards int
+	Unites bool
 }
 
 // planner plans and runs the steps of one Job.
@@ -122,6 +135,13 @@ type planner struct {
 	others []Description
 	// spellsOutStars is true if the fetches list the columns instead of using *.
 	spellsOutStars bool
+
+	// given is the planner of the caller's own text, if this one has a rewritten form of it.
+	given *planner
+	// relied lists further stored columns that all shards must agree on.
+	relied []*column
+	// added holds the conditions that the finish has beyond the caller's.
+	added map[*sqlplan.Select][]text
 
 	fetches []*fetch
 	edits   []edit
@@ -141,7 +161,7 @@ type planner struct {
 func newPlanner(job Job) (p *planner, err error) {
 	p = &planner{
 		Job: job, Outline: job.Schema.Plans().Outline(job.Plan), dialect: job.Schema.Dialect,
-		gone: map[int]bool{}, unixTimes: map[storedColumn]string{},
+		gone: map[int]bool{}, unixTimes: map[storedColumn]string{}, added: map[*sqlplan.Select][]text{},
 	}
 	sharded, atHome := p.tables()
 	if p.shard, err = job.Databases.Describe(false, sharded); err != nil || job.Plan.HomeTable == "" {
@@ -181,7 +201,7 @@ func (p *planner) tables() (sharded, atHome []string) {
 		sharded = []string{p.Target.Name}
 	}
 	for _, source := range p.Sources {
-		if source.Table != nil {
+		if source.Table != nil && source.Inner == nil {
 			sharded = append(sharded, source.Table.Name)
 		} else if source.Home != "" {
 			atHome = append(atHome, source.Home)
@@ -220,13 +240,16 @@ func (p *planner) checkAgreement(other Description) error {
 				"give it one value in all DSNs")
 		}
 	}
+	columns := slices.Clip(p.relied)
 	for _, f := range p.fetches {
-		for _, c := range f.columns {
-			table := c.owner.Table.Name
-			if stored, described := other.Tables[table]; described && c.stored && !slices.Contains(stored, c.Field) {
-				return p.refuse(fmt.Sprintf("the column %s.%s differs between %q and %q", table, c.Name, p.shard.Name, other.Name),
-					"finish the migration; shardgene doctor lists the differences")
-			}
+		columns = append(columns, f.columns...)
+	}
+	for _, c := range columns {
+		table := c.owner.Table.Name
+		same := func(f dialect.Field) bool { f.Nullable = c.Nullable; return f == c.Field }
+		if stored, described := other.Tables[table]; described && c.stored && !slices.ContainsFunc(stored, same) {
+			return p.refuse(fmt.Sprintf("the column %s.%s differs between %q and %q", table, c.Name, p.shard.Name, other.Name),
+				"finish the migration; shardgene doctor lists the differences")
 		}
 	}
 	return nil

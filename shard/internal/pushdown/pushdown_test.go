@@ -56,7 +56,9 @@ func TestShardsReduceTheirRows(t *testing.T) {
 
 func TestAFetchAsksForThePageOrOneRowPastTheLimit(t *testing.T) {
 	const join = "SELECT u.name FROM orders o LEFT JOIN users u ON u.id = o.user_id ORDER BY "
-	require.Equal(t, []any{int64(25)}, sketch(t, join+"o.cents LIMIT ? OFFSET ?", 5, 20)[0].Args)
+	require.Equal(t, []any{int64(5), int64(20)}, sketch(t, join+"o.cents LIMIT ? OFFSET ?", 5, 20)[0].Args)
+	several := strings.Replace(join, "u.id", "u.level", 1)
+	require.Equal(t, []any{int64(25)}, sketch(t, several+"o.cents, o.order_no LIMIT ? OFFSET ?", 5, 20)[0].Args)
 	require.Equal(t, []any{int64(1000)}, sketch(t, join+"u.name LIMIT 5")[0].Args)
 }
 

@@ -11,13 +11,40 @@ import (
 func Read(job Job) (rows.Result, error) { return despiteUnevenColumns(job, (*planner).answer) }
 
 func (p *planner) answer() (rows.Result, error) {
-	if s, ok := p.asSort(); ok {
+	if s, ok := p.asSort(); ok && p.isDeep(p.Shards) {
+		return p.collect(s.stream())
+	} else if ok {
 		return s.read()
 	}
 	if err := p.plan(); err != nil {
 		return rows.Result{}, err
 	}
+	if f := p.streamable(); f != nil && !p.skipOnShards(f) && p.isDeep(1) {
+		return p.collect(p.streamBatches(f))
+	}
 	return p.read()
+}
+
+// isDeep reports whether the rows up to the end of the statement's page are too many to hold, if each of that many parts
+// may have them all.
+func (p *planner) isDeep(parts int) bool {
+	page, err := p.pageOf(p.Top)
+	return err == nil && page.Limit <= int64(p.MaxRows) && page.End() > int64(2*p.batchRows()/max(parts, 1))
+}
+
+// collect reads the page that a stream has cut.
+func (p *planner) collect(page rows.Cursor, err error) (result rows.Result, _ error) {
+	if err != nil {
+		return result, err
+	}
+	defer page.Close()
+	for result.Columns = page.Columns(); ; {
+		row, err := page.Next()
+		if row == nil {
+			return result, err
+		}
+		result.Rows = append(result.Rows, row)
+	}
 }
 
 func startRead(job Job) (*planner, error) {
@@ -33,21 +60,30 @@ func startRead(job Job) (*planner, error) {
 
 // plan makes the fetches, and the edits that turn the caller's statement into the finish.
 func (p *planner) plan() error {
-	if p.Plan.Locks {
+	if p.Plan.Locks && !p.Locked {
 		return p.refuse("it locks rows that only a later step would choose", "read the rows' numbers first, and then lock the rows by those")
 	}
+	p.rewrite()
 	p.spellsOutStars, p.strayAggregate = true, p.hasStrayAggregate()
+	if err := p.adoptSubqueries(); err != nil {
+		return err
+	}
 	for _, s := range p.Selects {
 		if err := p.planSelect(s); err != nil {
 			return err
 		}
 	}
 	p.protectConditions()
+	p.writeAdded()
 	for _, s := range p.Selects {
 		p.keepInstants(s)
 	}
 	for _, f := range p.fetches {
-		if err := p.completeColumns(f, f.of.Span); err != nil {
+		spans := []sqlplan.Span{f.of.Span}
+		if f.of == p.Top {
+			spans = append(spans, p.Write.Tail) // an upsert may read them too
+		}
+		if err := p.completeColumns(f, spans...); err != nil {
 			return err
 		}
 	}
@@ -86,6 +122,23 @@ func (p *planner) planSelect(s *sqlplan.Select) error {
 	p.expandStars(s)
 	p.fetches = append(p.fetches, fetches...)
 	return nil
+}
+
+// writeAdded joins the added conditions to the WHERE of their SELECTs.
+func (p *planner) writeAdded() {
+	for s, terms := range p.added {
+		all := join(" AND ", terms...)
+		if !s.Where.Empty() {
+			condition := sqlplan.Span{Start: s.Where.Start + len("WHERE"), End: s.Where.End}
+			p.edit(s.Where, func(w *writer) { w.add(fill("WHERE (%s) AND %s ", w.edited(condition), all)) })
+			continue
+		}
+		before := s.From
+		if before.End != s.Where.Start { // an UPDATE
+			before = sqlplan.Span{Start: s.Sources[0].Start, End: s.Where.Start}
+		}
+		p.edit(before, func(w *writer) { w.add(w.edited(before), fill(" WHERE %s ", all)) })
+	}
 }
 
 // protectConditions works around the MySQL bug described at dialect's LosesConditions, by joining a one-row

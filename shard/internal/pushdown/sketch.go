@@ -86,4 +86,6 @@ func (s sketch) Finish(finish Finish) (rows.Result, error) {
 	return rows.Result{}, nil
 }
 
+func (sketch) Lock(*sqlplan.Locking) {}
+
 func (s sketch) Write(step Step) error { return s.visit(step) }

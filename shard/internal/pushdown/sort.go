@@ -66,7 +66,7 @@ func (s *sorter) step(limit int64) (Step, error) {
 	}
 	query := fill("%s, %s %s LIMIT %s %s", s.original(sqlplan.Span{Start: top.Start, End: top.From.Start}), join(", ", s.carriers(s.fetch)...),
 		s.original(end), placeholders(min(limit, s.page.End())), s.original(top.Lock))
-	return Step{Statement: query, Mode: Apart}, nil
+	return Step{Statement: query, Mode: Apart, Typed: true}, nil
 }
 
 // order returns the rows' indexes in sorted order. The sort is stable.

@@ -22,15 +22,23 @@ func (p *planner) stream() (rows.Cursor, error) {
 	if err := p.plan(); err != nil {
 		return nil, err
 	}
-	if len(p.fetches) == 1 && p.fetches[0].of == p.Top {
-		_, err := p.pageOf(p.Top)
-		if keys, ok := p.sortKeys(p.fetches[0]); ok && err == nil {
-			p.fetches[0].orderBy = p.orderBy(keys)
-			return p.streamBatches(p.fetches[0])
-		}
+	if f := p.streamable(); f != nil {
+		return p.streamBatches(f)
 	}
 	result, err := p.read()
 	return result.Cursor(), err
+}
+
+// streamable returns the only fetch, if each row of the result comes from one of its rows, and in their order.
+func (p *planner) streamable() *fetch {
+	if len(p.fetches) != 1 || p.fetches[0].of != p.Top {
+		return nil
+	}
+	_, err := p.pageOf(p.Top)
+	if _, ok := p.sortKeys(p.fetches[0]); !ok || err != nil {
+		return nil
+	}
+	return p.fetches[0]
 }
 
 // batchRows is how many rows one finish takes.
@@ -62,11 +70,12 @@ func (p *planner) streamBatches(f *fetch) (rows.Cursor, error) {
 	if !p.Top.Limit.Empty() {
 		p.replace(p.Top.Limit, sql(" "))
 	}
-	query := join("", f.query(p, p.carriers(f)), clause("ORDER BY", ", ", f.orderBy))
+	keys, _ := p.sortKeys(f)
+	query := join("", f.query(p, p.carriers(f)), clause("ORDER BY", ", ", p.orderBy(keys)))
 	if f.limit > 0 && !f.grows {
 		query = fill("%s LIMIT %s", query, placeholders(f.limit))
 	}
-	parts, err := p.Databases.Stream(Step{Statement: query})
+	parts, err := p.Databases.Stream(Step{Statement: query, Typed: true})
 	if err != nil {
 		return nil, err
 	}

@@ -143,3 +143,11 @@ func (w *writer) edited(span sqlplan.Span) text {
 	w.parts = before
 	return written
 }
+
+// elsewhere is edited for a span that lies outside the edit that is being written.
+func (w *writer) elsewhere(span sqlplan.Span) text {
+	outer := w.next
+	w.next = 0
+	defer func() { w.next = outer }()
+	return w.edited(span)
+}

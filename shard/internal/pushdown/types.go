@@ -2,6 +2,8 @@ package pushdown
 
 import (
 	stdsql "database/sql"
+	"database/sql/driver"
+	"fmt"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/rows"
@@ -14,7 +16,38 @@ import (
 func (p *planner) probe(f *fetch, items []text) (rows.Result, error) {
 	empty := *f
 	empty.where = []text{sql(p.dialect.Never)}
-	return p.Databases.Read(Step{Statement: empty.query(p, items), Mode: Probe})
+	query := empty.query(p, items)
+	return p.Databases.Read(Step{Statement: query, Mode: Probe, Shape: shapeOf(query.SQL, query.Args)})
+}
+
+// shapeOf returns a Step.Shape. An argument may decide a type, as the digits in ROUND(x, ?) do.
+func shapeOf(query string, args []any) string {
+	for _, arg := range args {
+		value, _ := driver.DefaultParameterConverter.ConvertValue(arg)
+		if value == nil {
+			value = arg // one that only its driver can convert
+		}
+		query += fmt.Sprintf("\x00%#v", value)
+	}
+	return query
+}
+
+// selectedArgs returns the arguments within select lists and tables. Those of a condition or a LIMIT change no column's type.
+func (p *planner) selectedArgs() (args []any) {
+	for _, s := range p.Selects {
+		for _, it := range s.Items {
+			args = append(args, p.original(it.Span).Args...)
+		}
+	}
+	for _, source := range p.Sources {
+		if source.Inner == nil {
+			args = append(args, p.original(source.Span).Args...)
+		}
+	}
+	if p.Has(p.restFrom(0), "VALUES") {
+		return p.Args
+	}
+	return args
 }
 
 // resultTypes holds the types that the probe has found for the result's columns, if any.
@@ -26,6 +59,9 @@ func (p *planner) resultTypes() (resultTypes, error) {
 	if !p.dialect.TypedResults {
 		return nil, nil
 	}
+	if p.given != nil {
+		return p.given.resultTypes()
+	}
 	plan := p.Plan
 	if plan.HomeTable != "" {
 		if plan = p.Schema.Plans().Plan(p.withoutHome()); plan.Problem != "" || plan.HomeTable != "" {
@@ -33,7 +69,7 @@ func (p *planner) resultTypes() (resultTypes, error) {
 		}
 	}
 	empty, _ := plan.Restrict(func(*table.Table, string) string { return p.dialect.Never })
-	result, err := p.Databases.Read(Step{Statement: text{SQL: empty, Args: p.Args}, Mode: Probe})
+	result, err := p.Databases.Read(Step{Statement: text{SQL: empty, Args: p.Args}, Mode: Probe, Shape: shapeOf(empty, p.selectedArgs())})
 	if plan != p.Plan {
 		err = nil // the stand-in tables may have caused it, and the finish reports any real error
 	}

@@ -42,7 +42,7 @@ func despiteUnevenColumns[T any](job Job, answer func(*planner) (T, error)) (res
 // starred lists the sharded tables that a * covers.
 func (p *planner) starred() (tables []*table.Table) {
 	for _, source := range p.Sources {
-		if source.Table != nil && !itemsUnused(source.Select) && p.isStarred(source) {
+		if source.Table != nil && source.Inner == nil && !itemsUnused(source.Select) && p.isStarred(source) {
 			tables = append(tables, source.Table)
 		}
 	}

@@ -14,9 +14,12 @@ import (
 // keysPerWrite keeps a statement's placeholders within every database's limit.
 const keysPerWrite = 5000
 
-// Write runs a write whose plan is NeedsColumns or Limited, or whose job is ChooseFirst.
-// The last two must be in a transaction.
+// Write runs a write whose plan is NeedsColumns or Limited, or whose job is ChooseFirst or ReadsFirst.
+// All but the first must be in a transaction.
 func Write(job Job) error {
+	if job.ReadsFirst {
+		return readFirst(job)
+	}
 	if job.Plan.NeedsColumns {
 		p, err := newPlanner(job)
 		if err != nil {

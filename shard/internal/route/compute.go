@@ -24,20 +24,15 @@ func (r *Request) checkUnderstood() error {
 	case r.caller.Tied:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement is on a connection that is tied to one database",
 			"use db.Transaction in place of db.Connection, and call db.Use before making sessions or adding plugins that swap connections")
-	case plan.GeneLostAt != nil:
-		return fault.Refuse(fault.ErrUnsupported, r.Table(),
-			"the INSERT ... SELECT does not fill "+plan.GeneLostAt.Name+" from a gene column of the rows that it copies, "+
-				"so a new row may belong on another shard",
-			"select the key into the key and numbers into numbers, as plain columns of tied tables; or read the rows, and Create the new ones")
 	case plan.Problem != "" && !plan.NeedsColumns:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the SQL is not understood: it has "+plan.Problem,
 			"rewrite it with placeholders for values, use shardgene migrate for the schema and for TRUNCATE, or run it on each shard's Place.DB")
 	case plan.Suffix != "" && (!r.Direct || plan.Suffix != dialect.Fold(r.caller.Direct.Shard.Suffix)):
 		return fault.Refuse(fault.ErrUnsupported, r.Table(), "the statement names it with the suffix "+plan.Suffix,
 			"leave the suffix out, or use that shard's Place.DB")
-	case r.joinsHome() && (plan.Kind != sqlplan.Read || plan.Locks):
+	case r.joinsHome() && plan.Kind == sqlplan.Read && plan.Locks && r.locking() == nil:
 		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(),
-			fmt.Sprintf("the statement writes or locks, and also names %q, which is in the home database", plan.HomeTable),
+			fmt.Sprintf("the statement locks rows, and also names %q, which is in the home database", plan.HomeTable),
 			"read what it needs first, and pass that as arguments")
 	case plan.Params() != len(r.Args) || slices.ContainsFunc(r.Args, isNamedArg):
 		return fault.Refuse(fault.ErrUnsupported, r.Table(),

@@ -62,7 +62,8 @@ func (r *Request) noteIndexed() error {
 	case !changes.Inserts || len(changes.Tables[0].Lookups) == 0:
 		return nil
 	case r.Plan.Insert == nil:
-		return r.checkCopiesNoLookup(changes)
+		r.noteCopied(changes)
+		return nil
 	}
 	return r.noteInserted(changes)
 }
@@ -149,18 +150,17 @@ func identifying(carriers []*table.Column, values []placement.Scalar) int {
 	return best
 }
 
-func (r *Request) checkCopiesNoLookup(changes *sqlplan.Changes) error {
+// noteCopied makes an INSERT ... SELECT read its rows first, if they have values for a look-up column.
+func (r *Request) noteCopied(changes *sqlplan.Changes) {
 	for _, column := range changes.Tables[0].Lookups {
 		name := dialect.Fold(column.Name)
 		for i := 0; i < len(r.Legs) && r.Kind != Empty; i++ {
 			_, sure := r.storedAs(&r.Legs[i], column, sqlplan.Value{Kind: sqlplan.Default}, nil)
 			if !sure || changes.Named[name] || changes.Set[name] {
-				return r.cannotIndex("the INSERT ... SELECT fills "+column.Name+" with values that are not seen",
-					"read the rows, and Create the new ones")
+				r.readFirst()
 			}
 		}
 	}
-	return nil
 }
 
 // noteUpdated is noteIndexed for an UPDATE. The values are known if they are constants and the rows have one
@@ -191,10 +191,12 @@ func (r *Request) noteUpdated(changes *sqlplan.Changes) error {
 	case len(indexed.Values) == 0:
 		return nil
 	case known:
-	case changes.Joins || slices.ContainsFunc(indexed.Table.InOrder, setsID):
-		return r.cannotIndex(
-			"the UPDATE sets a look-up column for several genes or by an expression, and also joins tables or sets the primary key",
+	case slices.ContainsFunc(indexed.Table.InOrder, setsID):
+		return r.cannotIndex("the UPDATE sets a look-up column for several genes or by an expression, and also sets the primary key",
 			"update that column in a statement of its own")
+	case changes.Joins:
+		r.readFirst()
+		return nil
 	case step != nil && step.Chosen != nil:
 		indexed.Values, indexed.Rows = nil, []sqlplan.Statement{*step.Chosen}
 	default:

@@ -46,7 +46,7 @@ func (r *Request) Begin(ctx context.Context, s *placement.Schema, caller Caller,
 	r.Kind, r.Plan, r.Args, r.Base, r.Direct = Unsharded, plan, args, caller.Base, caller.Direct != nil
 	r.dropDatabase()
 	// A Place.DB also accepts SQL that is not understood, such as DDL.
-	if r.settled = r.Plan.Table == nil || (r.Direct && r.Plan.Problem != ""); r.settled {
+	if r.settled = r.Plan.Table == nil || (r.Direct && (r.Plan.Problem != "" || r.Plan.MovesRows)); r.settled {
 		return nil
 	}
 	r.Legs = r.firstLeg[:0]
@@ -75,10 +75,16 @@ func (r *Request) Begin(ctx context.Context, s *placement.Schema, caller Caller,
 // Route chooses the shards. The result points into the request.
 func (r *Request) Route(ctx context.Context, found Found) (*Route, error) {
 	if r.settled {
+		r.lockForWrite()
 		return &r.route, nil
 	}
 	r.takeIn(found)
 	var err error
+	if r.Plan.Insert != nil && r.joinsHome() {
+		r.Kind, r.Steps.MayScatter = Several, r.caller.AutoScatter && !HintsOf(ctx).NoScatter
+		r.readFirst() // a subquery may give a row its key
+		return &r.route, nil
+	}
 	if r.Plan.Insert != nil {
 		err = r.insert(ctx, r.pin)
 	} else {
@@ -104,6 +110,7 @@ func (r *Request) Route(ctx context.Context, found Found) (*Route, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.lockForWrite()
 	r.Steps.MayScatter = r.Steps.MayScatter || r.Kind == Pinned
 	r.Steps.Keyed = len(r.Legs) > 0 && r.Kind != Pinned && (r.Kind != Scatter || r.confined)
 	return &r.route, nil

@@ -12,6 +12,7 @@
 package route
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -74,6 +75,8 @@ type Route struct {
 	InSteps bool
 	// Apart marks a step whose legs' rows are not merged, and Probe one that reads no row. Settled is as in Step.
 	Apart, Probe, Settled bool
+	// Shares marks a read that locks its rows only for the sake of a write elsewhere. It does not count as one.
+	Shares bool
 	// Steps is what its steps inherit, should it run in steps.
 	Steps Steps
 	// Old is what it does with old numbers.
@@ -137,9 +140,11 @@ func (l *Leg) StillValid() bool {
 	return latest.Fresh() && latest.Version == l.Ownership.Version
 }
 
-// ByLockOrder sorts legs by their shards' names, which is the same order in every instance. Statements that take their
+// ByLockOrder sorts legs by their databases and then by their shards' names, which is the same order in every instance. Statements that take their
 // locks in one order cannot deadlock between shards.
-func ByLockOrder(a, b Leg) int { return strings.Compare(a.Shard.Name, b.Shard.Name) }
+func ByLockOrder(a, b Leg) int {
+	return cmp.Or(strings.Compare(a.Shard.LockGroup(), b.Shard.LockGroup()), strings.Compare(a.Shard.Name, b.Shard.Name))
+}
 
 // Databases returns the databases of the legs, each once.
 func (d *Destination) Databases() []*pool.Database {

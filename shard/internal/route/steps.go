@@ -1,7 +1,6 @@
 package route
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
@@ -17,6 +16,10 @@ type Steps struct {
 	MayScatter bool
 	// ChooseFirst marks an UPDATE that runs in steps so that its rows can be read again.
 	ChooseFirst bool
+	// ReadsFirst marks a write that reads in other databases than it writes, or whose values must be seen before it does.
+	ReadsFirst bool
+	// Plan, unless nil, is the route's plan without the locks that were added to it.
+	Plan *sqlplan.Plan
 }
 
 // Step is what routing needs to know of a statement that is a step of another.
@@ -28,9 +31,12 @@ type Step struct {
 	Probe *topology.Shard
 	// Settled is true if the parent has waited for other transactions' commits on the step's behalf.
 	Settled bool
+	// Locking, unless nil, is set for the steps of a write that ReadsFirst, and for their steps.
+	Locking *sqlplan.Locking
 	// These are as in pushdown.Step.
-	Apart, Shipped bool
-	Chosen         *sqlplan.Statement
+	Apart, Shipped, Typed bool
+	Chosen                *sqlplan.Statement
+	Regroup               *sqlplan.Regroup
 }
 
 // Within returns the genes to which the route's keys limit its steps, or nil if there is no such limit.
@@ -54,7 +60,7 @@ func (r *Request) checkSplit() error {
 		slices.SortFunc(r.Legs, byShardIndex)
 	}
 	switch {
-	case !several && !r.joinsHome():
+	case !several && !r.joinsHome() && !plan.MovesRows:
 		return nil
 	case plan.Indivisible != "":
 		return r.CannotMerge(plan.Indivisible)
@@ -67,17 +73,43 @@ func (r *Request) checkSplit() error {
 	}
 	r.restateAcross()
 	switch plan = r.Plan; {
+	case plan.MovesRows || (plan.Kind == sqlplan.Write && r.joinsHome()):
+		r.readFirst()
 	case plan.Insert != nil && len(plan.Groups) == 0 && plan.Unsplittable == "":
 	case r.Apart && len(plan.Groups) == 1, !r.joinsHome() && plan.Unsplittable == "" && (plan.Merge == nil || !plan.Merge.SortsText()):
 		r.divideLists()
 	case plan.Kind == sqlplan.Read && !r.Apart, plan.Limited:
 		r.InSteps = true
-	case len(plan.Groups) > 1:
-		return fault.Refuse(fault.ErrCrossShardJoin, r.Table(),
-			fmt.Sprintf("it writes by way of tables that are not tied by gene columns, and lie on the shards %q", r.Names()),
-			"join them on the key or a number, or read the rows' numbers first")
+	case plan.Kind == sqlplan.Write:
+		r.readFirst()
 	default:
 		return r.CannotMerge(plan.Unsplittable)
 	}
 	return nil
+}
+
+func (r *Request) readFirst() { r.InSteps, r.Steps.ReadsFirst = true, true }
+
+func (r *Request) locking() *sqlplan.Locking {
+	if r.caller.Step == nil {
+		return nil
+	}
+	return r.caller.Step.Locking
+}
+
+// lockForWrite makes a read that serves a write lock its rows.
+func (r *Request) lockForWrite() {
+	if r.locking() == nil || r.Plan.Kind != sqlplan.Read || r.InSteps || r.Probe {
+		return
+	}
+	r.Shares = true
+	if plan := r.schema.Plans().Plan(r.schema.Plans().Locked(r.Plan.SQL, r.locking())); plan != r.Plan {
+		r.Steps.Plan, r.Plan = r.Plan, plan
+		for i := range r.Legs {
+			r.Legs[i].kept = nil
+		}
+		if len(r.Legs) > 1 {
+			r.divideLists() // a read that locks has more of them
+		}
+	}
 }

@@ -56,7 +56,7 @@ func (r *Request) insert(ctx context.Context, pin *Pin) error {
 		return err
 	}
 	autoIncrement := func(key table.UniqueKey) bool { return t.FirstColumn(key).AutoIncrement }
-	if len(r.Legs) > 1 && !r.schema.Dialect.Returning && slices.ContainsFunc(t.PerShard, autoIncrement) {
+	if len(r.Legs) > 1 && !r.schema.Dialect.Returning && r.locking() == nil && slices.ContainsFunc(t.PerShard, autoIncrement) {
 		return r.CannotMerge("their auto-increment ids cannot all be returned")
 	}
 	for i := range r.Legs {

@@ -15,11 +15,19 @@ type Cursor interface {
 	Close()
 }
 
+// Repeatable is a cursor whose rows are kept until it is closed.
+type Repeatable interface {
+	Cursor
+	// Again returns another cursor, which begins at the first row.
+	Again() Cursor
+}
+
 // Cursor returns a cursor over the result.
-func (r Result) Cursor() Cursor { return &resultCursor{r} }
+func (r Result) Cursor() Repeatable { return &resultCursor{r, r} }
 
-type resultCursor struct{ left Result }
+type resultCursor struct{ whole, left Result }
 
+func (c *resultCursor) Again() Cursor              { return c.whole.Cursor() }
 func (c *resultCursor) Columns() []*sql.ColumnType { return c.left.Columns }
 func (c *resultCursor) Close()                     {}
 
@@ -101,9 +109,9 @@ func (c *rowsCursor) Next() ([]driver.Value, error) {
 }
 
 // CloseAll closes each cursor that is not nil.
-func CloseAll(cursors []Cursor) {
+func CloseAll[C Cursor](cursors []C) {
 	for _, c := range cursors {
-		if c != nil {
+		if Cursor(c) != nil {
 			c.Close()
 		}
 	}

@@ -26,7 +26,7 @@ type Spool struct {
 }
 
 // Drain reads a cursor to its end and closes it. It returns a cursor over the same rows. Calls must not overlap.
-func (s *Spool) Drain(c Cursor) (_ Cursor, err error) {
+func (s *Spool) Drain(c Cursor) (_ Repeatable, err error) {
 	defer c.Close()
 	if s.file == nil {
 		if s.file, err = os.CreateTemp("", "shardgene-rows-"); err != nil {
@@ -53,8 +53,13 @@ func (s *Spool) Drain(c Cursor) (_ Cursor, err error) {
 			s.size, out = s.size+int64(len(out)), out[:0]
 		}
 	}
+	return s.open(c.Columns(), start, s.size-start, rows-1), nil
+}
+
+func (s *Spool) open(columns []*sql.ColumnType, start, size, rows int64) Repeatable {
 	s.cursors.Add(1)
-	return &spooled{spool: s, columns: c.Columns(), left: rows - 1, in: bufio.NewReader(io.NewSectionReader(s.file, start, s.size-start))}, nil
+	return &spooled{spool: s, columns: columns, start: start, size: size, rows: rows, left: rows,
+		in: bufio.NewReader(io.NewSectionReader(s.file, start, size))}
 }
 
 func spoolError(err error) error {
@@ -133,10 +138,14 @@ type spooled struct {
 	spool   *Spool
 	columns []*sql.ColumnType
 	in      *bufio.Reader
-	left    int64
-	closed  bool
-	err     error
+	// start and size are its part of the file.
+	start, size, rows, left int64
+	closed                  bool
+	err                     error
 }
+
+// Again implements Repeatable.
+func (c *spooled) Again() Cursor { return c.spool.open(c.columns, c.start, c.size, c.rows) }
 
 func (c *spooled) Columns() []*sql.ColumnType { return c.columns }
 

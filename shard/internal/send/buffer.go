@@ -32,20 +32,52 @@ func (e *Sender) newBuffer(s *Session, r *route.Route, remedy string) *buffer {
 	switch {
 	case b.shipped:
 		b.remedy = "one database must finish it from those, so narrow it with conditions on the sharded table, or group by fewer values"
+	case s.Step != nil && s.Step.Locking != nil:
+		b.remedy = "a write across databases holds its rows in memory, so write them in parts, by a range or with a LIMIT"
 	case s.Step != nil:
 		b.remedy = ""
 	}
 	return b
 }
 
-// read runs a query. If the server runs out of sort memory, it tries again with more, since the plugin may have
-// added that sort to break a page's ties.
-func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (rows.Result, error) {
-	result, err := b.readOnce(ctx, conn, stmt)
-	if dialect.OutOfSortMemory(err) {
-		stmt.SQL = sqlplan.WithHint(b.dialect.Syntax, stmt.SQL, dialect.LargerSorts)
-		return b.readOnce(ctx, conn, stmt)
+// into returns the sink that puts each leg's rows in its place among the parts.
+func (b *buffer) into(parts []rows.Result) sink {
+	return func(ctx context.Context, conn dialect.Conn, q query) error {
+		for _, leg := range q.legs {
+			b.rows.Add(-int64(len(parts[leg].Rows))) // they are read again
+			parts[leg] = rows.Result{}
+		}
+		result, err := b.read(ctx, conn, q.Statement)
+		if err != nil || len(q.legs) == 1 {
+			parts[q.legs[0]] = result
+			return err
+		}
+		return q.eachLeg(result.Cursor(), func(leg int, own rows.Cursor) error {
+			parts[leg].Columns = own.Columns()
+			for row, _ := own.Next(); row != nil; row, _ = own.Next() { // rows in memory cannot fail
+				parts[leg].Rows = append(parts[leg].Rows, row)
+			}
+			return nil
+		})
 	}
+}
+
+// withRoomToSort runs a query. If the server runs out of sort memory, it tries again with more, since the plugin may have
+// added that sort to break a page's ties.
+func withRoomToSort(d *dialect.Dialect, stmt sqlplan.Statement, run func(sqlplan.Statement) error) error {
+	err := run(stmt)
+	if dialect.OutOfSortMemory(err) {
+		stmt.SQL = sqlplan.WithHint(d.Syntax, stmt.SQL, dialect.LargerSorts)
+		return run(stmt)
+	}
+	return err
+}
+
+func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (result rows.Result, err error) {
+	err = withRoomToSort(b.dialect, stmt, func(stmt sqlplan.Statement) error {
+		result, err = b.readOnce(ctx, conn, stmt)
+		return err
+	})
 	return result, err
 }
 
@@ -78,7 +110,11 @@ func (b *buffer) admit(row []driver.Value) error {
 	if b.rows.Add(1) <= int64(b.limit) {
 		return nil
 	}
+	return b.tooManyRows()
+}
+
+func (b *buffer) tooManyRows() error {
 	return fault.Refuse(fault.ErrTooManyRows, b.table, fmt.Sprintf("the shards returned more than %d rows", b.limit),
-		cmp.Or(b.remedy, "add a LIMIT, page by the last row's sort key in place of OFFSET, read them under shard.Stream(ctx)")+
+		cmp.Or(b.remedy, "add a LIMIT, read them under shard.Stream(ctx)")+
 			", or raise Config.MaxMergeRows")
 }

@@ -50,7 +50,7 @@ func (e *Sender) sendAtMoment(ctx context.Context, s *Session, r *route.Route, w
 	if s.Moment == nil || s.Tx == nil || !stampsRows(r) {
 		return e.send(ctx, s, r, want)
 	}
-	if err := joinAll(ctx, s, r.Legs); err != nil {
+	if err := joinAll(ctx, s, r); err != nil {
 		return Answer{}, err
 	}
 	restart, err := s.Tx.StopClocks(ctx, r, *s.Moment)

@@ -12,7 +12,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/pushdown"
 	"github.com/shardgene/shardgene/shard/internal/route"
-	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
@@ -30,8 +29,13 @@ const (
 // is nil if they read no table at all.
 func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target,
 	serves *sqlplan.Plan, queries func(context.Context, dialect.Conn) error) error {
-	r := route.AtBase(to,
-		&sqlplan.Plan{Kind: sqlplan.Read, Tableless: serves == nil, State: sqlplan.State{Calls: serves != nil && serves.Calls}})
+	plan := &sqlplan.Plan{Kind: sqlplan.Read, Tableless: serves == nil, State: sqlplan.State{Calls: serves != nil && serves.Calls}}
+	return e.asideAs(ctx, s, route.AtBase(to, plan), queries)
+}
+
+// asideAs is aside for queries that do what the route's plan does.
+func (e *Sender) asideAs(ctx context.Context, s *Session, r *route.Route, queries func(context.Context, dialect.Conn) error) error {
+	to := r.Base
 	e.noteWrite(ctx, s, r)
 	if s.Beside != nil {
 		return e.onDatabase(to.Name, beside(ctx, s, to, queries))
@@ -55,7 +59,7 @@ func (e *Sender) aside(ctx context.Context, s *Session, to pool.Target,
 	}
 	if err == nil {
 		err = s.Tx.Send(ctx, to.DB, r, func(conn dialect.Conn) error { return queries(ctx, conn) })
-		_ = s.Tx.Record(ctx, r, txn.Effect{Err: err, Changed: -1, InsertID: -1}, nil) // it refuses only writes
+		_ = s.Tx.Record(ctx, r, txn.Effect{Err: err, Changed: -1, InsertID: -1}, nil) // it refuses nothing that Admit has not
 	}
 	return e.onDatabase(to.Name, err)
 }
@@ -70,23 +74,9 @@ func (e *Sender) inquire(ctx context.Context, s *Session, to pool.Target,
 	return e.onDatabase(to.Name, s.Tx.Inquire(ctx, to, queries))
 }
 
-// Describe asks a database for its settings and the columns of some tables, on behalf of a statement in steps.
-func (e *Sender) Describe(ctx context.Context, s *Session, plan *sqlplan.Plan,
-	to pool.Target, suffix string, tables []string) (d pushdown.Description, err error) {
-	d = pushdown.Description{Name: to.Name, Tables: map[string][]dialect.Field{}}
-	err = e.inquire(ctx, s, to, plan, func(ctx context.Context, conn dialect.Conn) (err error) {
-		d.Session, err = e.Schema.Dialect.Session(ctx, conn)
-		for i := 0; i < len(tables) && err == nil; i++ {
-			d.Tables[tables[i]], err = e.Schema.Dialect.Fields(ctx, conn, tables[i]+suffix)
-		}
-		return err
-	})
-	return d, err
-}
-
-// Finish runs the last step of a statement.
+// Finish runs the last step of a statement. locking is as in route.Step. Only a write can be asked for AResult.
 func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
-	to pool.Target, finish pushdown.Finish) (result rows.Result, err error) {
+	to pool.Target, finish pushdown.Finish, locking *sqlplan.Locking, want Shape) (answer Answer, err error) {
 	size := 0
 	for _, shipment := range finish.Shipments {
 		for _, row := range shipment.Rows {
@@ -94,13 +84,9 @@ func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
 		}
 	}
 	if size > dialect.MaxShipped {
-		return result, tooManyBytes(plan.Table.Name)
+		return answer, tooManyBytes(plan.Table.Name)
 	}
-	run := e.inquire
-	if plan.HomeTable != "" || plan.Calls || plan.UsesConnection() {
-		run = e.aside
-	}
-	err = run(ctx, s, to, plan, func(ctx context.Context, conn dialect.Conn) (err error) {
+	queries := func(ctx context.Context, conn dialect.Conn) (err error) {
 		if err := e.prove(ctx, plan, conn, finish.On); err != nil {
 			return err
 		}
@@ -112,13 +98,36 @@ func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
 			}
 			defer e.large.Release(1)
 		}
-		result, err = e.finishOn(ctx, plan, conn, finish)
+		answer, err = e.finishOn(ctx, plan, conn, finish, want)
 		return err
-	})
+	}
+	switch {
+	case plan.Kind == sqlplan.Write:
+		err = e.asideAs(ctx, s, route.AtBase(to, &sqlplan.Plan{Kind: sqlplan.Write, State: plan.State, HomeTable: plan.HomeTable}), queries)
+	case locking != nil && plan.HomeTable != "":
+		unlocked, r := finish.Statement, route.AtBase(to, &sqlplan.Plan{Locks: true, LocksAll: true, State: sqlplan.State{Calls: plan.Calls}})
+		finish.Statement = func(tables []sqlplan.Statement) sqlplan.Statement {
+			stmt := unlocked(tables)
+			return sqlplan.Statement{SQL: e.Schema.Plans().Locked(stmt.SQL, locking), Args: stmt.Args}
+		}
+		r.Shares = true
+		err = e.asideAs(ctx, s, r, queries)
+	case plan.HomeTable != "" || plan.Calls || plan.UsesConnection():
+		err = e.aside(ctx, s, to, plan, queries)
+	case locking != nil && e.Schema.Dialect.RowLocks:
+		err = e.inquire(ctx, s, to, &sqlplan.Plan{LocksAll: true}, queries)
+	default:
+		err = e.inquire(ctx, s, to, plan, queries)
+	}
+	if dialect.InRepeatedHour(err) {
+		err = fault.Refuse(fault.ErrCannotMerge, plan.Table.Name,
+			"the write spans databases, and reads a TIMESTAMP in the hour that the clocks repeat, which would be stored as the other one",
+			"run it through DSNs with time_zone='+00:00'")
+	}
 	if dialect.Unloadable(err) {
 		err = fmt.Errorf("a value that its own column would not accept, such as a zero date, %w (%s)", dialect.ErrUnshippable, err.Error())
 	}
-	return result, err
+	return answer, err
 }
 
 // prove sends a server sample values, and refuses the statement if one comes back changed. Each server is tested
@@ -140,7 +149,7 @@ func (e *Sender) prove(ctx context.Context, plan *sqlplan.Plan, conn dialect.Con
 		"upgrade that server, or limit the statement to one database")
 }
 
-func (e *Sender) finishOn(ctx context.Context, plan *sqlplan.Plan, conn dialect.Conn, finish pushdown.Finish) (rows.Result, error) {
+func (e *Sender) finishOn(ctx context.Context, plan *sqlplan.Plan, conn dialect.Conn, finish pushdown.Finish, want Shape) (Answer, error) {
 	var tables []sqlplan.Statement
 	for _, shipment := range finish.Shipments {
 		loaded, err := e.Schema.Dialect.Load(ctx, conn, "shardgene_"+rand.Text(), shipment)
@@ -149,19 +158,23 @@ func (e *Sender) finishOn(ctx context.Context, plan *sqlplan.Plan, conn dialect.
 			defer conn.ExecContext(context.WithoutCancel(ctx), loaded.Drop) //nolint:errcheck // see above
 		}
 		if err != nil {
-			return rows.Result{}, err
+			return Answer{}, err
 		}
 		tables = append(tables, sqlplan.Statement{SQL: loaded.SQL, Args: loaded.Args})
 	}
 	stmt := finish.Statement(tables)
 	// The server would close the connection, and so end any transaction.
 	if limit := finish.On.MaxPacket; limit > 0 && dialect.PacketSize(stmt.SQL, stmt.Args) > limit {
-		return rows.Result{}, fault.Refuse(fault.ErrTooManyRows, plan.Table.Name,
+		return Answer{}, fault.Refuse(fault.ErrTooManyRows, plan.Table.Name,
 			fmt.Sprintf("the rows that %q must finish it from are more than its max_allowed_packet of %d bytes", finish.On.Name, limit),
 			"select fewer columns in place of *, narrow it with conditions, or raise that setting")
 	}
+	if want == AResult {
+		result, err := conn.ExecContext(ctx, stmt.SQL, stmt.Args...)
+		return Answer{Result: result}, err
+	}
 	buffer := buffer{dialect: e.Schema.Dialect, table: plan.Table.Name, limit: e.MaxMergeRows}
-	return buffer.read(ctx, conn, stmt)
+	return whole(buffer.read(ctx, conn, stmt))
 }
 
 func tooManyBytes(table string) error {

@@ -17,10 +17,13 @@ import (
 func (e *Sender) WatchTransfers(ctx context.Context, s *Session, dbs []*pool.Database, last bool) (untouched func() (bool, error),
 	err error) {
 	seen, same := make([]xa.Marks, len(dbs)), make([]bool, len(dbs))
-	// A transaction takes its connections in one order.
-	for i := 0; i < len(dbs) && s.Tx != nil; i++ {
-		if _, err := s.Tx.Join(ctx, dbs[i].Target()); err != nil {
-			return nil, e.onDatabase(dbs[i].Name, err)
+	if s.Tx != nil {
+		targets := make([]pool.Target, len(dbs))
+		for i, db := range dbs {
+			targets[i] = db.Target()
+		}
+		if err := s.Tx.JoinAll(ctx, targets); err != nil {
+			return nil, err
 		}
 	}
 	// The marks are read where the rows will be, which may be a replica.

@@ -50,12 +50,18 @@ func neededBy(l *route.Leg) (since int64) {
 	return ownership.Since
 }
 
-// tryLeg runs a leg's query on a replica. If answered is false, the caller must run it on the primary.
-func tryLeg(ctx context.Context, s *Session, l *route.Leg, read func(context.Context, dialect.Conn) error) (answered bool, err error) {
-	if s.Hinted == nil {
+// tryReplica runs a query's read on a replica. If answered is false, the caller must run it on the primary.
+func (rd *reading) tryReplica(ctx context.Context, q query, read func(context.Context, dialect.Conn) error) (answered bool, err error) {
+	if rd.s.Hinted == nil {
 		return false, nil
 	}
-	return s.Hinted.Try(ctx, l.Shard.DB, neededBy(l), func(ctx context.Context, db *pool.Database) error { return read(ctx, poolOf(s, db)) })
+	var since int64
+	for _, leg := range q.legs {
+		since = max(since, neededBy(&rd.r.Legs[leg]))
+	}
+	return rd.s.Hinted.Try(ctx, rd.shardOf(q).DB, since, func(ctx context.Context, db *pool.Database) error {
+		return read(ctx, rd.poolFor(q, db))
+	})
 }
 
 // fromReplica is sendToOne on a replica. It reads all rows first, into a file if they are many, so that the

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/shardgene/shardgene/shard/internal/deadlock"
+	"github.com/shardgene/shardgene/shard/internal/definitions"
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/merge"
 	"github.com/shardgene/shardgene/shard/internal/observe"
@@ -52,6 +53,8 @@ type Sender struct {
 	// itself, but only to an error that is not wrapped.
 	Translate    func(error) error
 	ErrDuplicate error
+
+	Definitions definitions.Cache
 
 	largeOnce sync.Once
 	large     *semaphore.Weighted
@@ -186,10 +189,14 @@ func (e *Sender) guarded(ctx context.Context, s *Session, r *route.Route, want S
 // send picks the way that suits the route.
 func (e *Sender) send(ctx context.Context, s *Session, r *route.Route, want Shape) (Answer, error) {
 	switch {
+	case e.pages(ctx, s, r, want):
+		return e.readPage(ctx, s, r)
 	case s.Beside != nil && len(r.Legs) > 0:
 		return e.readAcross(ctx, s, r)
 	case e.streams(ctx, s, r, want):
 		return e.stream(ctx, s, r)
+	case checksTypes(s, r):
+		return e.readAcross(ctx, s, r)
 	case len(r.Legs) < 2 && s.Tx != nil && s.Tx.MayDeadlock(r):
 		return e.sendWatched(ctx, s, r, want)
 	case len(r.Legs) < 2:

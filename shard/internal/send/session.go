@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 
+	"github.com/shardgene/shardgene/shard/internal/definitions"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/pool"
@@ -41,6 +42,10 @@ type Session struct {
 	// true, the step also sees what is not committed, and so that transaction's own changes.
 	Beside *txn.Tx
 	Dirty  bool
+	// Definitions is set for the steps of a statement.
+	Definitions *definitions.View
+	// OneQueryEach is true for a read that needs one snapshot of each database, and has no transaction to give it that.
+	OneQueryEach bool
 	// LocksAsIs is true for the steps that lock a page's rows, which must not be taken apart again.
 	LocksAsIs bool
 

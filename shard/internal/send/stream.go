@@ -1,13 +1,19 @@
 package send
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"database/sql/driver"
-	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/merge"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -32,98 +38,141 @@ func (e *Sender) streams(ctx context.Context, s *Session, r *route.Route, want S
 	return err == nil && page.PerShard(r.Plan.Merge) > int64(min(e.MaxMergeRows/len(r.Legs), 1000))
 }
 
-func (e *Sender) stream(ctx context.Context, s *Session, r *route.Route) (Answer, error) {
-	statement, page, err := e.readOf(r)
-	if err == nil && s.Tx != nil {
-		err = joinAll(ctx, s, r.Legs)
-	}
-	var spool rows.Spool
-	defer spool.Close()
-	cursors := make([]rows.Cursor, len(r.Legs))
-	for _, i := range slices.Concat(queuesOf(s, r)...) {
-		if err != nil {
-			break
-		}
-		l := &r.Legs[i]
-		// A leg cannot stay live in a step, since later steps need connections, or in a transaction, whose connection
-		// allows only one open result.
-		cursors[i], err = e.openLeg(ctx, s, r, l, statement(l), &spool, s.Tx == nil && s.Step == nil)
-		err = e.onDatabase(l.Shard.Name, err)
-	}
-	return Answer{Cursors: cursors, Page: page}, err
+// streamer opens the cursors of one stream.
+type streamer struct {
+	*reading
+	// live and spooled are indexed by leg. The cursor of a united query that is live has all its legs' rows.
+	live    []rows.Cursor
+	spooled []rows.Repeatable
+	// open counts the live cursors. The last to close waits until all connections are restored.
+	open      atomic.Int64
+	mu        sync.Mutex
+	restoring sync.WaitGroup
 }
 
-func (e *Sender) openLeg(ctx context.Context, s *Session, r *route.Route, l *route.Leg,
-	stmt sqlplan.Statement, spool *rows.Spool, mayLive bool) (c rows.Cursor, err error) {
-	drain := func(ctx context.Context, conn dialect.Conn) (err error) {
-		if c, err = e.openCursor(ctx, conn, stmt); err == nil {
-			c, err = spool.Drain(c)
+func (e *Sender) stream(ctx context.Context, s *Session, r *route.Route) (Answer, error) {
+	rd, err := e.beginReading(ctx, s, r)
+	if err != nil {
+		return Answer{}, err
+	}
+	st := &streamer{reading: rd, live: make([]rows.Cursor, len(r.Legs)), spooled: make([]rows.Repeatable, len(r.Legs))}
+	err = st.openAll(ctx)
+	answer := Answer{Page: rd.page}
+	for i, c := range st.live {
+		if c != nil {
+			answer.Cursors = append(answer.Cursors, c)
+		} else if st.spooled[i] != nil {
+			answer.Cursors = append(answer.Cursors, st.spooled[i])
 		}
+	}
+	return answer, err
+}
+
+func (st *streamer) openAll(ctx context.Context) error {
+	queries, err := st.queriesOf(ctx, st.allLegs(), st.asUsual)
+	if err != nil {
 		return err
 	}
-	if answered, err := tryLeg(ctx, s, l, drain); answered {
-		return c, err
-	}
-	if mayLive {
-		if release, ok := l.Shard.DB.ReserveCursor(); ok {
-			return e.openLive(ctx, l, stmt, release)
+	files := st.newFiles()
+	defer files.close()
+	spool := files.into(st.spooled)
+	// A leg cannot stay live in a step, since later steps need connections, or in a transaction, whose connection
+	// allows only one open result.
+	mayLive := st.s.Tx == nil && st.s.Step == nil
+	var opening errgroup.Group
+	err = st.eachQuery(ctx, queries, func(readCtx context.Context, q query) error {
+		if !mayLive {
+			return st.ask(readCtx, q, spool)
 		}
-	}
-	if s.Tx != nil {
-		err = s.Tx.Send(ctx, l.Shard.DB, r, func(conn dialect.Conn) error { return drain(ctx, conn) })
-	} else {
-		err = e.onPrimary(ctx, s, l, drain)
-	}
-	return c, err
+		if answered, err := st.tryReplica(readCtx, q, func(ctx context.Context, conn dialect.Conn) error {
+			return st.askOn(ctx, conn, q, spool)
+		}); answered {
+			return err
+		}
+		parts := st.partsOf(q)
+		if !st.shardOf(q).DB.ReserveCursors(len(parts)) {
+			return st.askPrimary(readCtx, q, spool)
+		}
+		// They will all be open at once anyway.
+		for _, part := range parts {
+			opening.Go(func() error { return st.onDatabase(st.shardOf(part).Name, st.openLive(ctx, part, spool)) })
+		}
+		return nil
+	})
+	return cmp.Or(err, opening.Wait())
 }
 
-func (e *Sender) openCursor(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) (rows.Cursor, error) {
-	if err := e.loadSchema(ctx, conn); err != nil {
-		return nil, err
+// partsOf returns the queries for live cursors. Sorted rows are needed from all legs at once, so each then needs its own.
+func (st *streamer) partsOf(q query) (parts []query) {
+	if len(q.legs) == 1 || len(st.r.Plan.Merge.Order) == 0 || st.s.OneQueryEach {
+		return []query{q}
 	}
-	fetched, err := conn.QueryContext(ctx, stmt.SQL, stmt.Args...) //nolint:rowserrcheck // the cursor does
-	if err != nil {
-		return nil, err
+	for _, leg := range q.legs {
+		parts = append(parts, st.queryOf([]int{leg}, q.variant, q.known))
 	}
-	return rows.CursorOf(fetched)
+	return parts
 }
 
-// openLive returns a cursor on a connection of its own. The server lets its reader pause, and closing it early
-// does not read the remaining rows.
-func (e *Sender) openLive(ctx context.Context, l *route.Leg, stmt sqlplan.Statement, release func()) (rows.Cursor, error) {
-	conn, err := l.Shard.DB.Connect(ctx)
+// openLive opens a cursor on a connection of its own, which is reserved. The server lets its reader pause, and closing it
+// early does not read the remaining rows. A query that cannot be live goes to spool.
+func (st *streamer) openLive(ctx context.Context, q query, spool sink) error {
+	d, shard := st.Schema.Dialect, st.shardOf(q)
+	conn, err := shard.DB.Connect(ctx)
 	if err != nil {
-		release()
-		return nil, err
+		shard.DB.ReleaseCursor()
+		return err
 	}
-	d, shard := e.Schema.Dialect, l.Shard
 	reading, stop := context.WithCancel(ctx)
-	live := &watchedCursor{translate: func(err error) error { return e.onDatabase(shard.Name, err) }}
+	live := &watchedCursor{translate: func(err error) error { return st.onDatabase(shard.Name, err) }}
+	st.open.Add(1)
 	live.close = func() {
-		stop()
-		if live.Cursor != nil {
+		if stop(); live.Cursor != nil {
 			live.Cursor.Close()
 		}
-		if d.AfterPauses != "" {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), restoreTimeout)
-			defer cancel()
-			_, _ = conn.ExecContext(ctx, d.AfterPauses) // it fails on a connection that is gone
-		}
-		_ = conn.Close()
-		release()
+		st.restore(ctx, shard.DB, conn)
 	}
 	if d.BeforePauses != "" {
 		_, err = shard.DB.Watch(conn).ExecContext(ctx, d.BeforePauses)
 	}
 	if err == nil {
-		live.Cursor, err = e.openCursor(reading, shard.DB.Watch(conn), stmt)
+		err = st.askOn(reading, shard.DB.Watch(conn), q, func(ctx context.Context, conn dialect.Conn, sent query) error {
+			if len(sent.legs) < len(q.legs) || (len(sent.legs) > 1 && len(st.r.Plan.Merge.Order) > 0) {
+				return spool(ctx, conn, sent)
+			}
+			all, err := openCursor(ctx, conn, sent.Statement)
+			if err == nil && sent.marked {
+				all = &branch{Cursor: all, marked: true}
+			}
+			if err == nil {
+				live.Cursor = rows.Ahead(all)
+			}
+			return err
+		})
 	}
-	if err != nil {
+	if live.Cursor == nil {
 		live.Close()
-		return nil, err
+	} else {
+		st.live[q.legs[0]] = live
 	}
-	live.Cursor = rows.Ahead(live.Cursor)
-	return live, nil
+	return err
+}
+
+// restore readies a live cursor's connection for its pool again, while the other cursors are read.
+func (st *streamer) restore(ctx context.Context, db *pool.Database, conn *sql.Conn) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.restoring.Go(func() {
+		if after := st.Schema.Dialect.AfterPauses; after != "" {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), restoreTimeout)
+			defer cancel()
+			_, _ = conn.ExecContext(ctx, after) // it fails on a connection that is gone
+		}
+		_ = conn.Close()
+		db.ReleaseCursor()
+	})
+	if st.open.Add(-1) == 0 {
+		st.restoring.Wait()
+	}
 }
 
 // watchedCursor translates the errors of a cursor, and closes it in its own way.

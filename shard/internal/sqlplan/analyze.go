@@ -35,11 +35,15 @@ type parser struct {
 	ctes       []cte
 	compounds  []compound
 	references int
+	// withs holds each WITH clause, and cteUses counts the references to their names.
+	withs   []part
+	cteUses int
 	// homeOnly says why a statement that is understood still cannot go to a shard.
 	homeOnly string
 	// target and columnsAt become Outline.Target and Outline.ColumnsAt.
 	target    *table.Table
 	columnsAt int
+	write     written
 	// across holds the edits for Plan.Across, except those to ORDER BY. homeKey is the argument of
 	// Cache.Settle, or nil.
 	across  []replacement
@@ -154,6 +158,7 @@ func (p *parser) statement(r part) {
 	p.noteNumberTests()
 	p.noteClockReads()
 	p.labelItems()
+	p.noteOuterSelect()
 	p.planSplit(p.top)
 	p.planAcross()
 	p.findLists()

@@ -9,12 +9,12 @@ import (
 // Copied is a gene column that INSERT ... SELECT fills from a gene column of the SELECT.
 type Copied struct{ To, From *table.Column }
 
-// insertSelect accepts an INSERT ... SELECT if each new row has the gene of its source rows. It is then
+// insertSelect finds out whether each new row of an INSERT ... SELECT has the gene of its source rows. It is then
 // routed like an UPDATE, to the SELECT's shards.
 func (p *parser) insertSelect(insert *Insert, columns []part, b *block) {
 	switch {
-	case b == nil:
-		p.fail("an INSERT ... SELECT that combines queries, in place of one INSERT for each")
+	case b == nil || (b.firstStar() >= 0 && slices.ContainsFunc(b.refs, func(r *ref) bool { return r.table == nil || r.derived })):
+		p.plan.MovesRows = true
 		return
 	case b.firstStar() >= 0:
 		p.needColumns()
@@ -33,15 +33,13 @@ func (p *parser) insertSelect(insert *Insert, columns []part, b *block) {
 			from = p.resolve(b.scope(), b.items[at].expr)
 		}
 		if !from.canFill(to) || (shown != nil && from.ref.group != shown) || (b.groupsRows() && !p.groupsWithinGenes(b)) {
-			p.plan.GeneLostAt = to
-			p.fail("an INSERT ... SELECT that may not keep each row's gene")
+			p.plan.MovesRows, p.plan.Copies = true, nil
 			return
 		}
 		shown, p.plan.Copies = from.ref.group, append(p.plan.Copies, Copied{To: to, From: from.Column})
 	}
 	if !slices.ContainsFunc(p.plan.Copies, func(c Copied) bool { return !c.To.MayBeZero }) {
-		p.plan.GeneLostAt = insert.Table.Carriers[0]
-		p.fail("an INSERT ... SELECT whose rows may have no gene")
+		p.plan.MovesRows, p.plan.Copies = true, nil
 	}
 }
 

@@ -23,6 +23,8 @@ type ref struct {
 	alias           string
 	// home is the name of an unsharded table.
 	home string
+	// stored is true for any table or view of a database.
+	stored bool
 	// table is nil unless the rows have a gene.
 	table   *table.Table
 	columns map[string]*table.Column
@@ -36,6 +38,9 @@ type ref struct {
 	source *block
 	// renamed holds an explicit column list, as in "AS t (a, b)". source is then nil.
 	renamed []string
+	// query and body are as in cte, for a subquery or a WITH table.
+	query part
+	body  *block
 	// determinedBy is an earlier table whose rows each join at most one row of this table.
 	determinedBy *ref
 	nest         *nest
@@ -107,6 +112,7 @@ func (p *parser) reference(b *block, r part, join joinKind, scope int) {
 	switch {
 	case p.starts(r, "("):
 		derived, ref.source = p.derivedQuery(r.from, b.outer)
+		ref.query, ref.body = part{r.from, p.after(r.from)}, derived
 		p.derived[r.from], r.from = true, p.after(r.from)
 	case r.size() > 2 && p.at(r.from).isName() && p.is(r.from+1, "(") && !p.starts(r, "LATERAL"):
 		ref.alias = p.at(r.from).text // a table function
@@ -170,8 +176,10 @@ func (p *parser) tableName(ref *ref, r part) (int, part) {
 	p.named[name] = true
 	switch table := p.shardedAt(name); {
 	case table != nil:
-		ref.table, ref.columns = table, table.Columns
-		p.plan.Table = cmp.Or(p.plan.Table, table)
+		ref.table, ref.columns, ref.stored = table, table.Columns, true
+		if p.plan.Table = cmp.Or(p.plan.Table, table); !slices.Contains(p.plan.Tables, table) {
+			p.plan.Tables = append(p.plan.Tables, table)
+		}
 		if suffix := p.suffixAt(name); suffix != "" {
 			p.plan.Suffix = cmp.Or(p.plan.Suffix, suffix)
 			if suffix != p.plan.Suffix {
@@ -188,9 +196,11 @@ func (p *parser) tableName(ref *ref, r part) (int, part) {
 			p.fail("the name of another database than home before a sharded table")
 		}
 	case name == r.from && p.cteNamed(ref.alias) != nil:
-		ref.source, ref.renamed = p.cteNamed(ref.alias).source, p.cteNamed(ref.alias).renamed
+		defined := p.cteNamed(ref.alias)
+		ref.source, ref.renamed, ref.query, ref.body = defined.source, defined.renamed, defined.query, defined.body
+		p.cteUses++
 	default:
-		p.plan.HomeTable = cmp.Or(p.plan.HomeTable, ref.alias)
+		p.plan.HomeTable, ref.stored = cmp.Or(p.plan.HomeTable, ref.alias), true
 		if name == r.from {
 			ref.home = ref.alias
 		}

@@ -117,6 +117,14 @@ func (r *ref) noteDetermined(terms []*Cond, reversed bool) {
 	}
 }
 
+// isDeterminedBy reports whether each row of other is joined to at most one row of r.
+func (r *ref) isDeterminedBy(other *ref) bool {
+	for steps := 0; r != nil && r != other && steps < MaxTables; steps++ {
+		r = r.determinedBy
+	}
+	return r == other
+}
+
 // isLocalTie reports whether c ties two tables of its own block.
 func (c *Cond) isLocalTie() bool { return c.op == opTie && !c.column.outer && !c.other.outer }
 

@@ -9,6 +9,7 @@ import (
 
 // insert reads an INSERT or a REPLACE. It returns the block of its SELECT, if it has one.
 func (p *parser) insert(r part) (selected *block) {
+	verb := r.from
 	target, replaces := &ref{}, p.has(part{r.from, p.dropWriteModifiers(r).from}, "REPLACE")
 	name, r := p.tableName(target, p.drop(p.dropWriteModifiers(r), "INTO"))
 	end := p.find(r, "RETURNING")
@@ -21,9 +22,12 @@ func (p *parser) insert(r part) (selected *block) {
 		columns, source.from = p.split(p.inside(source.from), ","), p.after(source.from)
 	}
 	selects := p.starts(p.unwrapQuery(source), "SELECT", "WITH")
-	if selects {
-		selected = p.query(p.unwrapQuery(source), nil)
+	p.write = written{head: part{verb, name + 1}, home: target.home, columns: columns, tail: tail}
+	if selects = selects || p.opensQuery(source.from); selects {
+		p.write.query = p.unwrapQuery(source)
+		selected = p.query(p.write.query, nil)
 	} else {
+		p.write.values = source
 		p.scan(&block{}, source)
 	}
 	if target.table == nil {
@@ -63,7 +67,7 @@ func (p *parser) insert(r part) (selected *block) {
 	p.plan.Changes.Named = insert.Named
 	switch {
 	case selects && insert.Rewrites:
-		p.fail("an INSERT ... SELECT whose upsert overwrites a gene column")
+		p.plan.MovesRows, p.plan.Copies, p.plan.Assignments = true, nil, nil
 	case !selects && p.plan.Problem == "":
 		p.plan.Insert = insert
 	}

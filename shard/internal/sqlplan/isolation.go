@@ -15,6 +15,9 @@ func (p *parser) noteIsolation() {
 			}
 		}
 	}
+	if p.cteUses > 1 {
+		plan.shardedTables++ // each use may be read by itself
+	}
 	plan.LocksAll = plan.Kind == Read && plan.Problem == "" && plan.Locks && !slices.ContainsFunc(p.blocks, p.readsUnlocked)
 	if plan.Kind == Read && plan.Problem == "" && top != nil && (top.has("FOR") || top.has("LOCK")) {
 		plan.LocksPage = top.has("LIMIT") && !top.groupsRows() && !top.distinct && !top.windowed && !top.has("HAVING")

@@ -10,7 +10,8 @@ import (
 
 // item is one entry of a select list.
 type item struct {
-	expr part
+	// entry includes the alias, and expr does not.
+	entry, expr part
 	// name is the result column's lower-case name, if it is a plain column or has an alias.
 	name    string
 	aliased bool

@@ -76,6 +76,9 @@ func (b *builder) copyItems(list *List, kept []int32) {
 	if len(kept) == 0 {
 		kept = []int32{0}
 	}
+	if len(kept) == 1 && b.locksInOrder {
+		kept = []int32{kept[0], kept[0]}
+	}
 	if first := list.values[0]; first.More > 0 {
 		b.sql.WriteString(strings.Repeat(",?", len(kept))[1:])
 		b.args = slices.Grow(b.args, len(kept)+1)

@@ -9,9 +9,9 @@ import (
 
 // Name is a place where a statement may name a column.
 type Name struct {
-	// Span includes the Qualifier. Column is lower-case.
+	// Span includes the Qualifier. Column is Written in lower case.
 	Span
-	Qualifier, Column string
+	Qualifier, Column, Written string
 	// Doubtful is true if the word is more likely a keyword, an alias or a string.
 	Doubtful bool
 	// In is the innermost Select around it, if any.
@@ -38,7 +38,7 @@ func (p *parser) names(selects []*Select) (names []Name) {
 		}
 		keyword := t.kind == word && precedesOperand(t.sym)
 		if (t.isName() || (t.kind == opaque && t.text != "")) && !p.named[i] && !p.is(i+1, ".", "(") {
-			name := Name{Span: t.Span, Column: dialect.Fold(t.text), Doubtful: keyword || afterOperand || p.isNoColumn(i)}
+			name := Name{Span: t.Span, Column: dialect.Fold(t.text), Written: t.text, Doubtful: keyword || afterOperand || p.isNoColumn(i)}
 			if p.is(i-1, ".") {
 				name.Start, name.Qualifier = p.at(i-2).Start, p.at(i-2).text
 			}

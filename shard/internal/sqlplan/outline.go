@@ -24,8 +24,13 @@ type Outline struct {
 	// the offset for one; otherwise it is 0.
 	Target    *table.Table
 	ColumnsAt int
+	// Write is zero for a read.
+	Write Writing
+	// With holds each WITH clause.
+	With []Span
 
 	tokens tokens
+	parser *parser
 }
 
 // Use is how much of a SELECT's result matters to the query around it.
@@ -73,8 +78,9 @@ func (s *Select) Groups() bool { return len(s.GroupBy) > 0 || len(s.Aggregates) 
 
 // Item is an entry of a select list.
 type Item struct {
-	// Span does not include the alias.
+	// Span does not include the alias, and Entry does.
 	Span
+	Entry Span
 	// Name is the lower-case alias, or the column's name if the item is a plain column.
 	Name          string
 	Aliased, Star bool
@@ -102,6 +108,13 @@ type Source struct {
 	SettledAfter int
 	// DeterminedBy is an earlier source whose rows each join at most one row of this source. It may be nil.
 	DeterminedBy *Source
+	// Query is set for a subquery or a WITH table: its text, with the parentheses. Inner is that query if it is a single SELECT.
+	// Renamed holds any column list.
+	Query   Span
+	Inner   *Select
+	Renamed []string
+	// Local is true for a subquery that each shard can answer for its own genes.
+	Local bool
 
 	group *group
 }
@@ -140,13 +153,22 @@ type Call struct {
 // Outline returns the structure of a planned statement.
 func (c *Cache) Outline(plan *Plan) *Outline {
 	p := c.analyzer.parse(plan.SQL)
-	o := &Outline{tokens: p.tokens, Target: p.target, ColumnsAt: p.columnsAt}
+	o := &Outline{tokens: p.tokens, parser: p, Target: p.target, ColumnsAt: p.columnsAt}
 	slices.SortFunc(p.blocks, func(a, b *block) int { return a.text.from - b.text.from })
 	selects := map[*block]*Select{}
 	for _, b := range p.blocks {
 		selects[b] = p.outlineOf(b, selects[b.outer])
 		o.Selects, o.Sources = append(o.Selects, selects[b]), append(o.Sources, selects[b].Sources...)
 	}
+	for _, b := range p.blocks {
+		for i, r := range b.refs {
+			selects[b].Sources[i].Inner = selects[r.body]
+		}
+	}
+	for _, clause := range p.withs {
+		o.With = append(o.With, p.span(clause))
+	}
+	o.Write = p.writing(selects[p.top])
 	o.Top, o.Names = selects[p.top], p.names(o.Selects)
 	first := p.find(part{0, len(p.tokens)}, "SELECT")
 	if !p.is(0, "WITH") || first == len(p.tokens) {
@@ -170,7 +192,7 @@ func (p *parser) outlineOf(b *block, outer *Select) *Select {
 		s.Where = p.placeForWhere(b)
 	}
 	for _, it := range b.items {
-		item := Item{Span: p.span(it.expr), Name: it.name, Aliased: it.aliased, Star: it.star}
+		item := Item{Span: p.span(it.expr), Entry: p.span(it.entry), Name: it.name, Aliased: it.aliased, Star: it.star}
 		if it.star && it.expr.size() > 2 {
 			item.Qualifier = p.at(it.expr.to - 3).text
 		}
@@ -241,6 +263,7 @@ func (p *parser) sourceOf(r *ref, s *Select) *Source {
 	source := &Source{
 		Span: p.span(r.text), Join: p.span(r.condition), Select: s, Alias: r.alias, Home: r.home,
 		Left: r.join == leftJoin, Nullable: r.nullable, On: p.terms(r.on), Using: r.using, group: r.group,
+		Query: p.span(r.query), Renamed: r.renamed, Local: r.derived && !r.selfRouted,
 	}
 	if !r.derived {
 		source.Table = r.table

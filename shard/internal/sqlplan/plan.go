@@ -159,9 +159,8 @@ type Plan struct {
 	HomeTable string
 	// NeedsColumns is true if the Problem is only an INSERT's missing column list, or its SELECT *.
 	NeedsColumns bool
-	// GeneLostAt is the gene column that an INSERT ... SELECT does not fill from a matching gene column, if
-	// that is the Problem.
-	GeneLostAt *table.Column
+	// MovesRows marks an INSERT ... SELECT whose new rows may not have the genes of the rows that they come from.
+	MovesRows bool
 	// Problem says what was not understood. If it is set, the fields below are not valid.
 	Problem string
 
@@ -198,6 +197,10 @@ type Plan struct {
 	// Lists holds the long lists of gene values, in the order of the text.
 	Lists []*List
 
+	// Tables lists each sharded table that it names, once.
+	Tables []*table.Table
+
+	outer          *outerSelect
 	params         []param
 	args           int
 	shardedTables  int

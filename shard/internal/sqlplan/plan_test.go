@@ -125,10 +125,10 @@ func TestReadings(t *testing.T) {
 func TestValuesStayBound(t *testing.T) {
 	plan := analyzer(dialect.MySQL()).Plan("SELECT x FROM orders WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT ? OFFSET ?")
 	require.Equal(t, Statement{
-		"SELECT x, (ABS(x - ?)) AS shardgene_0 , (UNIX_TIMESTAMP(ABS(x - ?))) AS shardgene_1 , ((ABS(x - ?)) + 0) AS shardgene_2 " +
-			" FROM `orders_7` AS `orders` WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT  ? ",
-		[]any{"'c", "'c", "'c", "a", "b", "'c", int64(30)},
-	}, plan.RenderMerge(Share{Suffix: "_7", Args: []any{"a", "b", "'c", 10, 20}}, 30, true))
+		"SELECT x, (ABS(x - ?)) AS shardgene_0, (UNIX_TIMESTAMP(ABS(x - ?))) AS shardgene_1, ((ABS(x - ?)) + 0) AS shardgene_2 " +
+			" FROM `orders_7` AS `orders` WHERE u IN (?, ?) ORDER BY ABS(x - ?) DESC LIMIT  30 ",
+		[]any{"'c", "'c", "'c", "a", "b", "'c"},
+	}, plan.RenderRead(Share{Suffix: "_7", Args: []any{"a", "b", "'c", 10, 20}}, Variant{Paged: true, Limit: 30, Hidden: true}))
 
 	plan = analyzer(dialect.MySQL()).Plan("INSERT INTO orders (u, no) VALUES (?, 1), (?, ?) ON DUPLICATE KEY UPDATE x = orders.x + ?")
 	require.Equal(t, Statement{"INSERT INTO `orders_7` (u, no) VALUES (?, ?) ON DUPLICATE KEY UPDATE x = `orders_7`.x + ?", []any{2, 3, 4}},
@@ -215,7 +215,8 @@ func FuzzPlan(f *testing.F) {
 			}
 			statements := []Statement{plan.Render(share)}
 			if plan.Merge != nil {
-				statements = append(statements, plan.RenderMerge(share, 1, true))
+				statements = append(statements, plan.RenderRead(share, Variant{Paged: true, Limit: 1, Hidden: true}),
+					plan.RenderRead(share, Variant{Hidden: true, Check: "1", Branch: 2, Marked: true}))
 			}
 			if plan.Insert != nil {
 				statements = append(statements, plan.RenderInsert(share, []int{plan.Insert.Len - 1}, false))

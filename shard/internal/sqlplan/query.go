@@ -40,6 +40,10 @@ type cte struct {
 	single bool
 	// renamed holds an explicit column list, as in "WITH t (a, b)".
 	renamed []string
+	// query is the definition with its parentheses, and body its block if it is a single SELECT. Both are missing within
+	// the definition itself.
+	query part
+	body  *block
 }
 
 // with reads common table expressions and returns the statement after them.
@@ -60,13 +64,14 @@ func (p *parser) with(r part) part {
 			p.ctes = append(p.ctes, defined)
 		}
 		single, first := p.derivedQuery(body.from, nil)
-		if !p.is(entry.from+1, "(") { // no column list
+		if defined.query, defined.body = body, single; !p.is(entry.from+1, "(") { // no column list
 			defined.source, defined.single = first, single != nil
 		} else {
 			defined.renamed = p.namesIn(entry.from + 1)
 		}
 		p.ctes = append(p.ctes, defined)
 	}
+	p.withs = append(p.withs, part{r.from, end})
 	return part{end, r.to}
 }
 
@@ -164,7 +169,9 @@ func (p *parser) selectBlock(r part, outer *block) *block {
 		"SQL_SMALL_RESULT", "SQL_BIG_RESULT", "SQL_BUFFER_RESULT", "SQL_NO_CACHE", "SQL_CALC_FOUND_ROWS")
 	b.distinct = p.has(part{head.from, list.from}, "DISTINCT", "DISTINCTROW")
 	for _, entry := range p.split(list, ",") {
-		b.items = append(b.items, p.item(entry))
+		it := p.item(entry)
+		it.entry = entry
+		b.items = append(b.items, it)
 	}
 	p.plan.Locks = p.plan.Locks || b.has("FOR") || b.has("LOCK")
 	p.plan.LocksExclusively = p.plan.LocksExclusively || p.starts(b.clauses["FOR"], "UPDATE")

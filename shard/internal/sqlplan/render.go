@@ -116,8 +116,11 @@ type builder struct {
 	Share
 	// repeating is true while an expression is copied into another expression, where it must not get an alias.
 	repeating bool
-	sql       strings.Builder
-	args      []any
+	// locksInOrder writes a single item of a list twice. MySQL would lock that row while it plans the statement, and so
+	// before the rows of earlier branches.
+	locksInOrder bool
+	sql          strings.Builder
+	args         []any
 }
 
 // argsBefore counts the placeholders before an offset, which must not lie within a folded run.

@@ -16,10 +16,12 @@ type Merge struct {
 	// Limit and Offset are of kind Null when the statement has none.
 	Limit, Offset Value
 
-	hidden   []hiddenColumn
-	hiddenAt int
-	limit    Span // the LIMIT clause, without its keyword
-	leading  *leadingRows
+	// Identity holds the indexes in Order of some keys whose values select one row of the result. It is nil if there are
+	// none, or if the rows have little more than their keys.
+	Identity []int
+
+	hidden  []hiddenColumn
+	leading bool
 }
 
 // hiddenColumn is an expression of the statement, with text around it, that is added to the select list.
@@ -29,7 +31,7 @@ type hiddenColumn struct {
 	after  string
 }
 
-// Hidden returns the number of columns that RenderMerge adds.
+// Hidden returns the number of columns that RenderRead adds.
 func (m *Merge) Hidden() int { return len(m.hidden) }
 
 // SortsText reports whether, according to the models, a sort key is text in a collation,
@@ -51,6 +53,8 @@ type SortKey struct {
 	// Timed is true if two more hidden columns follow: the value as Unix time, and as the number
 	// YYYYMMDDhhmmss. They are needed because daylight saving time repeats or skips an hour of local time.
 	Timed bool
+
+	ref *ref
 }
 
 // Aggregate says how one result column is combined: it is added up, or taken from the shard that
@@ -108,7 +112,7 @@ func (p *parser) picksByLimitedSubquery(top *block) bool {
 }
 
 func (p *parser) planMerge(b *block) {
-	m := &Merge{hiddenAt: p.at(b.clauses["FROM"].from - 2).End, limit: p.span(b.clauses["LIMIT"])}
+	m := &Merge{}
 	if m.Limit, m.Offset = p.page(b); m.Limit.Kind == Unknown {
 		p.unsplittable("its LIMIT is an expression")
 	}
@@ -121,9 +125,14 @@ func (p *parser) planMerge(b *block) {
 		p.unsplittable("DISTINCT spans shards, since no selected column carries the gene")
 	case b.has("ORDER"):
 		p.planOrder(m, b)
-		m.leading = p.planLeadingRows(m, b)
+		if m.leading = p.hasLeadingRows(m, b); !m.leading {
+			m.Identity = p.identityOf(m, b)
+		}
 	case p.sortedSource(b) != nil:
 		p.unsplittable("its order is that of a subquery")
+	}
+	if p.plan.outer == nil {
+		p.unsplittable("its select list is not understood")
 	}
 	if p.plan.Unsplittable == "" {
 		p.plan.Merge = m
@@ -212,7 +221,7 @@ func (p *parser) planOrder(m *Merge, b *block) {
 		if b.distinct && !named && (c.Column == nil || (!inStar(c) && !byColumn[c])) {
 			p.unsplittable("DISTINCT is ordered by something that is not selected")
 		}
-		key.Column = c.Column
+		key.Column, key.ref = c.Column, c.ref
 		m.Order = append(m.Order, p.hide(m, b, key, expr))
 		size += p.span(expr).End - p.span(expr).Start
 		if c.solid() && !c.outer {
@@ -222,6 +231,31 @@ func (p *parser) planOrder(m *Merge, b *block) {
 	if size > 4*len(p.plan.SQL) {
 		p.unsplittable("ORDER BY repeats a long expression")
 	}
+}
+
+// identityOf returns Merge.Identity.
+func (p *parser) identityOf(m *Merge, b *block) (keys []int) {
+	if len(m.Order) == 0 || b.groupsRows() || b.distinct || b.has("HAVING") || (b.firstStar() < 0 && len(b.items) <= len(m.Order)+1) {
+		return nil
+	}
+	last := m.Order[len(m.Order)-1]
+	if last.ref == nil || !slices.Contains(b.refs, last.ref) || last.ref.derived || !(column{Column: last.Column, ref: last.ref}).solid() ||
+		slices.ContainsFunc(b.refs, func(r *ref) bool { return !r.isDeterminedBy(last.ref) }) {
+		return nil
+	}
+	if last.Column.UniqueAlone {
+		return []int{len(m.Order) - 1}
+	}
+	for _, c := range rowKey(last.ref.table) {
+		at := slices.IndexFunc(m.Order, func(key SortKey) bool { return key.Column == c && key.ref == last.ref })
+		if at < 0 || !(c.Primary || c.Role != table.Plain) {
+			return nil
+		}
+		if !m.Order[at].Timed { // a local time can mean two moments
+			keys = append(keys, at)
+		}
+	}
+	return keys
 }
 
 // hasOperand reports whether an expression has more than numbers and operators.
@@ -301,27 +335,4 @@ func (p *parser) planAggregates(m *Merge, b *block) {
 		}
 		m.Aggregates = append(m.Aggregates, aggregate)
 	}
-}
-
-// RenderMerge returns the query for one of several shards. limit replaces the LIMIT and OFFSET, if the
-// statement has them. If hidden is true, the hidden columns are added.
-func (p *Plan) RenderMerge(share Share, limit int64, hidden bool) Statement {
-	m := p.Merge
-	b := builder{plan: p, Share: share}
-	b.copy(0, m.hiddenAt)
-	b.repeating = true
-	for i := 0; hidden && i < len(m.hidden); i++ {
-		column := m.hidden[i]
-		b.sql.WriteString(", " + column.before)
-		b.copy(column.expr.Start, column.expr.End)
-		b.sql.WriteString(column.after + " AS shardgene_" + strconv.Itoa(i) + " ")
-	}
-	b.repeating = false
-	if m.limit.End == 0 {
-		return b.finish(m.hiddenAt)
-	}
-	b.copy(m.leading.render(&b, m, limit), m.limit.Start)
-	b.sql.WriteString(" ? ")
-	b.args = append(b.args, limit)
-	return b.finish(m.limit.End)
 }

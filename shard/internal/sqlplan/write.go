@@ -17,8 +17,10 @@ func (p *parser) dropWriteModifiers(r part) part {
 
 func (p *parser) update(r part) *block {
 	b := &block{text: r}
-	p.from(b, p.cutClauses(b, p.dropWriteModifiers(r), "SET", "FROM", "WHERE", "RETURNING", "ORDER", "LIMIT"))
+	tables := p.cutClauses(b, p.dropWriteModifiers(r), "SET", "FROM", "WHERE", "RETURNING", "ORDER", "LIMIT")
+	p.from(b, tables)
 	targets := slices.Clone(b.refs)
+	p.write = written{head: part{r.from, tables.from}, tables: tables, targets: targets}
 	if b.has("FROM") {
 		p.from(b, b.clauses["FROM"])
 	}
@@ -67,6 +69,13 @@ func (p *parser) delete(r part) *block {
 	// The names before FROM only say which of the tables after it are deleted from.
 	targets := p.cutClauses(b, p.dropWriteModifiers(r), "FROM", "WHERE", "RETURNING", "ORDER", "LIMIT")
 	p.from(b, b.clauses["FROM"])
+	p.write = written{head: part{r.from, targets.from}}
+	for i, ref := range b.refs {
+		isNamed := func(name part) bool { return p.sameAlias(ref.alias, p.at(name.from).text) }
+		if (targets.empty() && i == 0) || (!targets.empty() && slices.ContainsFunc(p.split(targets, ","), isNamed)) {
+			p.write.targets = append(p.write.targets, ref)
+		}
+	}
 	p.finish(b)
 	p.renameQualifiers(b.clauses["RETURNING"], b.refs)
 	if p.Dialect.DeleteWithoutAlias && targets.empty() && len(b.refs) == 1 && b.refs[0].table != nil {

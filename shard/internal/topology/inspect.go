@@ -25,6 +25,7 @@ type inspection struct {
 	// Each of these runs its queries at most once.
 	tables, homeTables func() ([]string, error)
 	database           func() (*check.Database, error)
+	recorded           func() (catalog.Tables, error)
 	home               func() error
 }
 
@@ -41,6 +42,7 @@ func (t *Topology) newInspection(ctx context.Context, db *site, conn dialect.Con
 		tables:     check.Once(ctx, t.Timeout, func(ctx context.Context) ([]string, error) { return t.Dialect.Tables(ctx, conn) }),
 		homeTables: check.Once(ctx, t.Timeout, func(ctx context.Context) ([]string, error) { return t.Dialect.Tables(ctx, t.Apart(t.Home)) }),
 		database:   check.Once(ctx, t.Timeout, func(ctx context.Context) (*check.Database, error) { return t.survey(ctx, db, conn) }),
+		recorded:   check.Once(ctx, t.Timeout, t.Catalog(conn).AllTables),
 		home:       sync.OnceValue(func() error { return t.checkHome(ctx, true) }),
 	}
 }
@@ -87,9 +89,11 @@ func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWri
 	if shard.Database, err = n.database(); err != nil {
 		return err
 	}
-	if shard.Differences, err = n.Catalog(n.conn).CompareTables(ctx, s.Name, catalog.Definitions(schema.Lineage)); err != nil {
+	recorded, err := n.recorded()
+	if err != nil {
 		return err
 	}
+	shard.Differences = recorded.Compare(s.Name, catalog.Definitions(schema.Lineage))
 	objections, err := n.check(ctx, shard)
 	if err != nil {
 		return err

@@ -36,6 +36,17 @@ type Shard struct {
 // Target returns the shard's database under the shard's name.
 func (s *Shard) Target() pool.Target { return pool.Target{Name: s.Name, DB: s.DB} }
 
+// Neighbours returns the shards that share its pool, itself included.
+func (s *Shard) Neighbours() []*Shard { return s.site.shards }
+
+// LockGroup is the least name among its Neighbours. It is the same in instances that list the shards in different orders.
+func (s *Shard) LockGroup() string {
+	if s.site == nil {
+		return s.Name
+	}
+	return s.site.leastName
+}
+
 // Ownership returns the cached copy of the shard's catalog. It may be expired, or nil.
 func (s *Shard) Ownership() *Ownership { return s.ownership.Load() }
 

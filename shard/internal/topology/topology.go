@@ -83,6 +83,7 @@ type Topology struct {
 type site struct {
 	*pool.Database
 	shards     []*Shard
+	leastName  string
 	snapshot   atomic.Pointer[catalog.Snapshot]
 	activating sync.Mutex
 	// These are guarded by the topology's mutex.
@@ -110,11 +111,12 @@ func New(cfg Config) (*Topology, error) {
 			return nil, errors.Join(err, t.Close())
 		}
 		if sites[db] == nil {
-			sites[db] = &site{Database: db}
+			sites[db] = &site{Database: db, leastName: s.Name}
 			t.sites = append(t.sites, sites[db])
 		}
 		added := &Shard{Name: s.Name, Suffix: s.Suffix, DB: db, Index: i, site: sites[db]}
 		t.Shards, added.site.shards = append(t.Shards, added), append(added.site.shards, added)
+		added.site.leastName = min(added.site.leastName, s.Name)
 	}
 	for _, db := range t.sites {
 		db.ApplyLimits()

@@ -55,17 +55,16 @@ func (t *Tx) name(ctx context.Context, next *pool.Database, plain bool) error {
 	return nil
 }
 
-func (t *Tx) beginBranch(ctx context.Context, db *pool.Database) (pool.Tx, error) {
-	site, err := t.coordinator.Fit(ctx, db)
+func (t *Tx) beginBranch(ctx context.Context, p *participant) (pool.Tx, error) {
+	site, err := t.coordinator.Fit(ctx, p.DB)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := db.Connect(ctx)
+	conn, err := p.DB.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t.branches++
-	branch, err := xa.Begin(ctx, xa.Start{Conn: conn, Site: site, ID: t.id, Place: t.branches, Options: t.opts, Timeout: t.view.Timeout})
+	branch, err := xa.Begin(ctx, xa.Start{Conn: conn, Site: site, ID: t.id, Place: p.place, Options: t.opts, Timeout: t.view.Timeout})
 	if err != nil {
 		return nil, err
 	}

@@ -13,30 +13,39 @@ import (
 
 // This file has what look-up indexes need from a transaction.
 
+const statementSavepoint = "SAVEPOINT shardgene_statement"
+
 // Undoable sets a savepoint in each of the route's databases. end(true) rolls back to them, and end(false)
 // keeps the changes.
 func (t *Tx) Undoable(ctx context.Context, r *route.Route) (end func(undo bool) error, err error) {
-	const savepoint = "SAVEPOINT shardgene_statement"
 	var marked []*pool.Database
 	for _, l := range route.InShardOrder(r.Legs) {
 		if _, err := t.Join(ctx, l.Shard.Target()); err != nil {
 			return nil, err
 		}
 		if db := t.joined(l.Shard.DB).DB; !slices.Contains(marked, db) {
-			if err := t.Exec(ctx, db, savepoint); err != nil {
+			if err := t.Exec(ctx, db, statementSavepoint); err != nil {
 				return nil, err
 			}
-			marked = append(marked, db)
+			marked, t.joined(db).undoable = append(marked, db), true
 		}
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	writes, hadTokens := len(t.ledger.writes), t.ledger.tokens != nil
 	return func(undo bool) (err error) {
+		if undo {
+			t.mu.Lock()
+			t.ledger.rollBackTo(savepoint{writes: min(writes, len(t.ledger.writes)), stored: t.ledger.stored, hadTokens: hadTokens})
+			t.mu.Unlock()
+		}
 		for i := 0; i < len(marked) && err == nil; i++ {
 			if undo {
-				err = t.Exec(ctx, marked[i], "ROLLBACK TO "+savepoint)
+				err = t.Exec(ctx, marked[i], "ROLLBACK TO "+statementSavepoint)
 			}
 			// On MySQL the next SAVEPOINT replaces this one, so skipping RELEASE saves a round trip.
 			if err == nil && !t.view.Dialect.Networked {
-				err = t.Exec(ctx, marked[i], "RELEASE "+savepoint)
+				err = t.Exec(ctx, marked[i], "RELEASE "+statementSavepoint)
 			}
 		}
 		return err

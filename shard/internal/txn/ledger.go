@@ -132,7 +132,7 @@ func (l *Ledger) checkRules(r *route.Route, nonAtomic bool) error {
 	if l.Atomic {
 		return l.checkEarlyCommit(r)
 	}
-	if !r.Writes() || r.Kind == route.Empty || nonAtomic || l.willFail(r) {
+	if !r.Writes() || r.Shares || r.Kind == route.Empty || nonAtomic || l.willFail(r) {
 		return nil
 	}
 	return l.checkOneWriter(r)
@@ -206,7 +206,7 @@ func (l *Ledger) checkPinned(r *route.Route) error {
 
 // Record records a statement that was sent. It fails if the statement turned out to write a second database.
 func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
-	wrote := r.Writes() && (e.Err == nil || !l.willFail(r))
+	wrote := r.Writes() && !r.Shares && (e.Err == nil || !l.willFail(r))
 	if r.Kind == route.Empty {
 		// An old number that no row had may have been inserted since it was looked up.
 		wrote = r.Plan.Kind == sqlplan.Write && r.Old.LookedUp && e.Changed != 0
@@ -223,7 +223,7 @@ func (l *Ledger) Record(r *route.Route, e Effect, nonAtomic bool) (err error) {
 		if w := (write{p, to.Name}); wrote && !slices.Contains(l.writes, w) {
 			l.writes = append(l.writes, w)
 		}
-		p.holdsLocks, p.modified = p.holdsLocks || wrote || r.Plan.Calls, p.modified || (wrote && r.Plan.Kind == sqlplan.Write)
+		p.holdsLocks, p.modified = p.holdsLocks || wrote || r.Plan.Calls || r.Shares, p.modified || (wrote && r.Plan.Kind == sqlplan.Write)
 		p.ranRoutine = p.ranRoutine || (r.Plan.Problem != "" && r.Plan.Kind == sqlplan.Write)
 		p.called = p.called || (r.Plan.Calls && r.Plan.Kind == sqlplan.Read)
 		p.changedShard = p.changedShard || (r.Plan.MayWrite() && len(r.Legs) > 0)
@@ -259,15 +259,19 @@ func (l *Ledger) ApplySavepoint(plan *sqlplan.Plan) bool {
 		return false
 	case plan.Kind == sqlplan.RollbackTo:
 		l.savepoints = l.savepoints[:at+1]
-		l.writes, l.stored = l.writes[:l.savepoints[at].writes], maps.Clone(l.savepoints[at].stored)
-		// A later token may have replaced an earlier one, whose row is still there.
-		if !l.savepoints[at].hadTokens {
-			l.tokens = nil
-		}
+		l.rollBackTo(l.savepoints[at])
 	default:
 		l.savepoints = l.savepoints[:at]
 	}
 	return true
+}
+
+func (l *Ledger) rollBackTo(s savepoint) {
+	l.writes, l.stored = l.writes[:s.writes], maps.Clone(s.stored)
+	// A later token may have replaced an earlier one, whose row is still there.
+	if !s.hadTokens {
+		l.tokens = nil
+	}
 }
 
 // LastWrite returns the shard that the transaction began to write last. Its DB is nil if there is none.

@@ -53,7 +53,7 @@ func (t *Tx) heldOutside(db *pool.Database) (held []deadlock.Held) {
 	defer t.mu.Unlock()
 	own := t.ledger.serving(db)
 	for _, p := range t.ledger.participants {
-		if locks := p.holdsLocks || t.serializable(); p != own && t.deadlocks != nil && (locks || p.DB.Limited()) {
+		if locks := p.holdsLocks || t.serializable(); p != own && !p.yieldsTo(own) && t.deadlocks != nil && (locks || p.DB.Limited()) {
 			held = append(held, deadlock.Held{DB: p.DB, Locks: locks, Exec: func(statement string) { t.execIfIdle(p, statement) }})
 		}
 	}
@@ -95,7 +95,7 @@ func (t *Tx) Watch(ctx context.Context, in pool.Target, conn dialect.Conn, state
 	if held == nil {
 		return statements(conn)
 	}
-	killed, err := t.deadlocks.Watch(conn, deadlock.Wait{In: in.DB, Held: held, Patient: t.Patient(ctx)}, statements)
+	killed, err := t.deadlocks.Watch(conn, deadlock.Wait{Of: t.waiter(), In: in.DB, Held: held, Patient: t.Patient(ctx)}, statements)
 	if !killed {
 		return err
 	}

@@ -1,7 +1,6 @@
 package txn
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"sync"
@@ -43,6 +42,13 @@ type participant struct {
 	release func()
 	// lockedAt is Tx.locks when it last took a lock, and settledAt when it last waited for others' commits.
 	lockedAt, settledAt int
+	// plain is true if it is no branch. place is a branch's position in the transaction.
+	plain bool
+	place int
+	// turn is its place in a write to several databases at once, from 1, if it can still give its locks up.
+	turn int
+	// undoable is true once it has had the savepoint of a statement.
+	undoable bool
 	snapshot
 	clock clock
 	// began is the topology's RefreshSeq from before the transaction took its snapshot.
@@ -84,108 +90,6 @@ func (p *participant) named(err error) error {
 func (p *participant) forOwnQuery() pool.Conn {
 	p.disturbed, p.readDisturbed = true, true
 	return &p.conn
-}
-
-// Join returns the connection on which the next statement reaches the target, and begins a participant there
-// if need be.
-func (t *Tx) Join(ctx context.Context, to pool.Target) (pool.Conn, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.done {
-		return nil, sql.ErrTxDone
-	}
-	p, err := t.joinLocked(ctx, to)
-	if err != nil {
-		return nil, err
-	}
-	p.disturbed, p.unused = false, false
-	return &p.conn, nil
-}
-
-func (t *Tx) joinLocked(ctx context.Context, to pool.Target) (*participant, error) {
-	if p := t.ledger.serving(to.DB); p != nil {
-		return p, nil
-	}
-	if t.wantsHomeFirst(ctx, to) {
-		if err := t.view.HomeProblem(); err != nil {
-			return nil, err
-		}
-		if _, err := t.joinLocked(ctx, t.view.Home.Target()); err != nil {
-			return nil, fault.OnShard(pool.HomeName, err)
-		}
-	}
-	p, err := t.begin(ctx, to)
-	if err != nil {
-		// On one database, Begin would have failed.
-		if t.doomed == nil {
-			t.doomed, t.doomedBy = err, to.DB
-		}
-		return nil, err
-	}
-	to.DB.NoteServed(ctx)
-	t.ledger.participants = append(t.ledger.participants, p)
-	for _, savepoint := range t.ledger.savepoints {
-		if _, err := p.conn.ExecContext(ctx, savepoint.plan.SQL); err != nil {
-			err = p.named(err)
-			t.doomLocked(err)
-			return nil, err
-		}
-	}
-	return p, nil
-}
-
-// DoWithout forgives a failed BEGIN in a database whose genes turned out to be elsewhere, so the transaction
-// can still commit.
-func (t *Tx) DoWithout(db *pool.Database) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.doomedBy == db {
-		t.doomed, t.doomedBy = nil, nil
-	}
-}
-
-func (t *Tx) begin(ctx context.Context, to pool.Target) (p *participant, err error) {
-	isFirst := len(t.ledger.participants) == 0
-	p = &t.first.participant
-	if !isFirst || p.DB != nil {
-		p = &participant{}
-	}
-	p.Target, p.began = to, t.view.RefreshSeq()
-	endless, plain := t.ctx.Done() == nil, t.beginsPlainly(to.DB)
-	if isFirst && plain && ctx.Done() == t.ctx.Done() && (endless || !t.view.HasStamps()) {
-		p.clock.stoppable = endless
-		p.tx, p.release, err = to.DB.Begin(t.ctx, t.opts)
-	} else {
-		err = t.beginBounded(ctx, p, isFirst, plain)
-	}
-	if err != nil {
-		return nil, cmp.Or(ctx.Err(), err)
-	}
-	p.conn = pool.Watched{Conn: p.tx, DB: to.DB}
-	if isFirst || plain {
-		t.point, t.awaitsHome = p, t.awaitsHome && !plain
-	}
-	return p, nil
-}
-
-// beginBounded begins a participant, and gives up if the statement's context ends before the transaction's does.
-func (t *Tx) beginBounded(ctx context.Context, p *participant, isFirst, plain bool) (err error) {
-	life, release := t.lifeOf(p)
-	defer context.AfterFunc(ctx, release)()
-	stopWatching := func() error { return nil }
-	if !isFirst {
-		stopWatching = t.view.WatchWait(p.Target, t.ledger.databases(), t.deadlocks.Ties, release)
-	}
-	p.release = release
-	if err = t.name(life, p.DB, plain); err == nil && plain {
-		p.tx, _, err = p.DB.Begin(life, t.opts) // release ends it
-	} else if err == nil {
-		p.tx, err = t.beginBranch(life, p.DB)
-	}
-	if err = cmp.Or(stopWatching(), err); err != nil {
-		release()
-	}
-	return err
 }
 
 func (t *Tx) joined(db *pool.Database) *participant {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
@@ -22,6 +23,11 @@ func (t *Tx) BeforeSending(ctx context.Context, r *route.Route) error {
 	if plain {
 		if err := t.enterMoment(ctx, r); err != nil {
 			t.Doom(err)
+			return err
+		}
+	}
+	if plain && len(r.Legs) > 1 {
+		if err := t.JoinAll(ctx, slices.Collect(r.Targets())); err != nil {
 			return err
 		}
 	}

@@ -49,6 +49,8 @@ type Tx struct {
 	ledger          Ledger
 	uncheckedWrites Writes
 	moment          moment
+	// waiterID is empty until it writes to several databases at once.
+	waiterID string
 	// locks counts the times that it has taken locks.
 	locks int
 	// doomed is the error that makes Commit roll back. ended is the error of a part that a server has rolled back.

@@ -57,19 +57,32 @@ func Begin(ctx context.Context, start Start) (*Branch, error) {
 	b := &Branch{conn: start.Conn, site: start.Site, xid: XID{start.ID, fmt.Sprint(start.Site.ID(), "-", start.Place)}, timeout: start.Timeout}
 	b.life, b.endLife = context.WithCancel(context.Background())
 	b.releaseRows = func() {}
-	var err error
-	if opts := start.Options; opts != nil && opts.Isolation != sql.LevelDefault {
-		_, err = b.site.db.Watch(b).ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL "+strings.ToUpper(opts.Isolation.String()))
-	}
-	if err == nil {
-		err = b.step(ctx, "START")
-	}
-	if err != nil {
+	if err := b.start(ctx, start.Options); err != nil {
 		b.release(false)
 		return nil, err
 	}
 	b.outliveCaller = context.AfterFunc(ctx, func() { b.release(false) })
 	return b, nil
+}
+
+func (b *Branch) start(ctx context.Context, opts *sql.TxOptions) error {
+	if opts != nil && opts.Isolation != sql.LevelDefault {
+		level := strings.ToUpper(opts.Isolation.String())
+		if _, err := b.site.db.Watch(b).ExecContext(ctx, "SET TRANSACTION ISOLATION LEVEL "+level); err != nil {
+			return err
+		}
+	}
+	return b.step(ctx, "START")
+}
+
+// Restart rolls the branch back, and starts it again on its connection.
+func (b *Branch) Restart(ctx context.Context, opts *sql.TxOptions) error {
+	for _, verb := range []string{"END", "ROLLBACK"} {
+		if err := b.step(ctx, verb); err != nil {
+			return err
+		}
+	}
+	return b.start(ctx, opts)
 }
 
 func (b *Branch) step(ctx context.Context, verb string) error {

@@ -1,0 +1,73 @@
+package send
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardgene/shardgene/shard/internal/definitions"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
+)
+
+// Describe returns a database's settings and the definitions of some tables, on behalf of a statement with the plan.
+func (e *Sender) Describe(ctx context.Context, s *Session, view *definitions.View, plan *sqlplan.Plan,
+	to pool.Target, tables []string) (known *definitions.Database, err error) {
+	if known = view.Known(to.DB, tables); known != nil {
+		return known, nil
+	}
+	err = e.inquire(ctx, s, to, plan, func(ctx context.Context, conn dialect.Conn) (err error) {
+		known, err = definitions.Read(ctx, e.Schema.Dialect, conn, tables)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return view.Learn(to.DB, known), nil
+}
+
+// DescribeShards is Describe for each shard's database. A server is asked about all its shards' tables in one query.
+func (e *Sender) DescribeShards(ctx context.Context, s *Session, view *definitions.View, plan *sqlplan.Plan,
+	shards []*topology.Shard, tables []*table.Table) ([]*definitions.Database, error) {
+	known := make([]*definitions.Database, len(shards))
+	var group errgroup.Group
+	if group.SetLimit(e.MaxFanOut); s.Tx != nil {
+		group.SetLimit(1)
+	}
+	together := e.Schema.Dialect.Networked
+	first := map[*pool.Database]int{}
+	for i, shard := range shards {
+		if _, asked := first[shard.DB]; asked && together {
+			continue
+		}
+		first[shard.DB] = i
+		names := storedNames([]*topology.Shard{shard}, tables)
+		if together {
+			names = storedNames(shard.Neighbours(), tables)
+		}
+		if known[i] = view.Known(shard.DB, names); known[i] == nil {
+			group.Go(func() (err error) {
+				known[i], err = e.Describe(ctx, s, view, plan, shard.Target(), names)
+				return err
+			})
+		}
+	}
+	err := group.Wait()
+	for i := 0; i < len(shards) && together; i++ {
+		known[i] = known[first[shards[i].DB]]
+	}
+	return known, err
+}
+
+func storedNames(shards []*topology.Shard, tables []*table.Table) []string {
+	names := make([]string, 0, len(shards)*len(tables))
+	for _, shard := range shards {
+		for _, t := range tables {
+			names = append(names, t.Name+shard.Suffix)
+		}
+	}
+	return names
+}
