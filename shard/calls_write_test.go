@@ -160,7 +160,11 @@ func writeCalls() map[string]call {
 		"generics Update": func(db q) (any, error) { return gorm.G[Order](db).Where("user_id = 3").Update(ctx, "status", "x") },
 		"generics Delete": func(db q) (any, error) { return gorm.G[Order](db).Where("order_no = ?", no(3, 0)).Delete(ctx) },
 
-		"non-atomic batch": asked(nonAtomic, create(newOrders(1, 2, 5, 3, 2))),
+		"non-atomic batch":       asked(nonAtomic, create(newOrders(1, 2, 5, 3, 2))),
+		"a write by way of home": exec("UPDATE orders SET amount = 1 WHERE user_id = 1 AND user_id IN (SELECT id FROM users)"),
+		"a write by way of another shard": exec(
+			"DELETE FROM items WHERE order_no = ? AND qty NOT IN (SELECT amount FROM orders WHERE user_id = 2)", no(1, 1)),
+		"INSERT into home": exec("INSERT INTO reviews (order_id) SELECT MAX(order_no) FROM orders WHERE user_id IN (1, 2)"),
 		"non-atomic upsert": asked(nonAtomic,
 			create(func() []Order { return []Order{existing(), {UserID: 3}} }, clause.OnConflict{UpdateAll: true})),
 		"non-atomic Update": asked(nonAtomic, write(func(db q) q { return db.Model(&Order{}).Where("user_id IN (1, 2)").Update("status", "x") })),

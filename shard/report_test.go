@@ -69,9 +69,9 @@ func TestTheReportNamesEachCallSiteOnce(t *testing.T) {
 				_, err := gorm.G[Sale](db).Where("status = ?", "paid").Find(t.Context())
 				_, _, line, _ := runtime.Caller(0)
 				want[line-1] = shard.ErrNoShardKey
-				const joinsHome = "UPDATE sales SET cents = 1 WHERE buyer_id = 1 AND buyer_id IN (SELECT id FROM buyers)"
+				const untied = "UPDATE sales SET cents = 1 WHERE buyer_id = 1 AND cents IN (SELECT MAX(cents) FROM (SELECT cents FROM sales LIMIT 9) t)"
 				require.NoError(t, errors.Join(err,
-					refused(shard.ErrCrossShardJoin, db.Exec(joinsHome).Error),
+					refused(shard.ErrCrossShardJoin, db.Exec(untied).Error),
 					refused(shard.ErrNoShardKey, db.Joins("JOIN buyers ON buyers.id = buyer_id").Find(&[]Sale{}).Error),
 					refused(shard.ErrNoShardKey, db.Create(&Line{SaleID: 1}).Error),
 					refused(shard.ErrNoShardKey, db.Exec("INSERT INTO refunds (buyer_id, against) VALUES (2, ?)", saleNo(1)).Error),

@@ -187,3 +187,14 @@ func TestAConnThatCannotBeCompared(t *testing.T) {
 	require.NoError(t, w.start(t).db.Create(&Sale{BuyerID: 1}).Error)
 	require.ErrorIs(t, w.db.Exec("SET time_zone = '+08:00'").Error, shard.ErrUnsupported, "its connections are out of reach")
 }
+
+func TestArgumentsAreNeverInterpolatedInAnUnsafeCharacterSet(t *testing.T) {
+	t.Parallel()
+	const unsafe = "character_set_client=gbk"
+	requireUnfit(t, planWorld(t, onMySQL.withDSN("interpolateParams=true&"+unsafe), false).install(t), "interpolateParams=false")
+	require.NoError(t, planWorld(t, onMySQL.withDSN(unsafe), false).install(t))
+
+	w := newWorld(t, onMySQL.withDSN("interpolateParams=true"))
+	require.ErrorIs(t, w.db.Exec("SET NAMES gbk").Error, shard.ErrUnsupported)
+	require.NoError(t, w.db.Exec("SET NAMES utf8mb4").Error)
+}

@@ -140,3 +140,11 @@ func TestAMigrationSparesADatabaseInMemory(t *testing.T) {
 	require.ErrorIs(t, migration.Of(w.cluster).Apply(t.Context(), migration.Options{}, script), migration.ErrRefused)
 	require.Equal(t, 1, value[int](t, w.db, "SELECT COUNT(*) FROM orders WHERE user_id = 1"))
 }
+
+func TestTheDoctorAdvisesInterpolationWhereItIsSafe(t *testing.T) {
+	t.Parallel()
+	for options, advises := range map[string]bool{"interpolateParams=false": true, "interpolateParams=true": false, "charset=gbk": false} {
+		warnings := fmt.Sprint(findings(t, newWorld(t, onMySQL.withDSN(options)).cluster, doctor.LevelWarning))
+		require.Equal(t, advises, strings.Contains(warnings, "round trips db3"), "%s: %s", options, warnings)
+	}
+}

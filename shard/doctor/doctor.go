@@ -110,6 +110,7 @@ func examine(ctx context.Context, cluster *tool.Cluster, err error, file *config
 		}
 	}
 	fit := c.checkServers(shards)
+	c.checkRoundTrips(ctx, home, fit)
 	c.checkCatalogs(ctx, shards)
 	c.checkHistory(ctx, shards)
 	c.checkStart(ctx, home, fit)

@@ -53,6 +53,21 @@ func randomCall(r *rand.Rand, driver string) call {
 		{"upsert by ref", func(db *gorm.DB) *gorm.DB {
 			return db.Clauses(clause.OnConflict{Columns: onRef, DoUpdates: clause.AssignmentColumns([]string{"phone", "cents"})}).Create(fresh(p))
 		}},
+		{"ignore strangers", func(db *gorm.DB) *gorm.DB {
+			return db.Clauses(clause.OnConflict{DoNothing: true}).Create(&[]Payment{p, stranger, q})
+		}},
+		{"upsert strangers by ref", func(db *gorm.DB) *gorm.DB {
+			return db.Clauses(clause.OnConflict{Columns: onRef, DoUpdates: clause.AssignmentColumns([]string{"phone", "cents"})}).
+				Create(&[]Payment{p, stranger})
+		}},
+		{"copy", func(db *gorm.DB) *gorm.DB {
+			return db.Exec("INSERT INTO payments (id, user_id, ref, cents) SELECT ?, ?, "+appended+", cents FROM payments WHERE id = ?",
+				p.ID, p.UserID, stranger.ID)
+		}},
+		{"update from a stranger", func(db *gorm.DB) *gorm.DB {
+			return db.Exec("UPDATE payments SET ref = (SELECT "+appended+" FROM (SELECT MAX(ref) AS ref FROM payments WHERE id = ?) t) WHERE id = ?",
+				stranger.ID, p.ID)
+		}},
 		{"upsert a constant", func(db *gorm.DB) *gorm.DB {
 			return db.Clauses(clause.OnConflict{Columns: []clause.Column{{Name: "id"}}, DoUpdates: clause.Assignments(map[string]any{"ref": ref})}).
 				Create(fresh(p))
@@ -195,4 +210,34 @@ func compareWithOneDatabase(t *testing.T, s *shop, rounds int) {
 	t.Logf("%d of %d answered, %d of them with a duplicate", answered, rounds, duplicates)
 	require.Greater(t, answered, rounds*2/3)
 	require.Greater(t, duplicates, rounds/20)
+}
+
+func TestAnUpsertMeetsAnotherOwnersRow(t *testing.T) {
+	t.Parallel()
+	eachEngine(t, func(t *testing.T, driver string) {
+		a := planShop(t, driver).start(bothLookups)
+		first := a.pay(1, "a")
+		byRef := clause.OnConflict{Columns: []clause.Column{{Name: "ref"}}, DoUpdates: clause.AssignmentColumns([]string{"cents"})}
+		centsOf := func(ref string) (found Payment) {
+			require.NoError(t, a.Take(&found, "ref = ?", ref).Error)
+			return found
+		}
+		again := &Payment{UserID: 2, Ref: new("a"), Cents: 77}
+		require.NoError(t, a.Clauses(byRef).Create(again).Error)
+		require.Equal(t, first.ID, again.ID)
+		require.Equal(t, []any{first.ID, int64(1), 77}, []any{centsOf("a").ID, centsOf("a").UserID, centsOf("a").Cents})
+
+		batch := func(cents int) *[]Payment {
+			return &[]Payment{{UserID: 3, Ref: new("b"), Cents: cents}, {UserID: 2, Ref: new("a"), Cents: cents}, {UserID: 2, Ref: new("b"), Cents: cents + 1}}
+		}
+		db := a.WithContext(shard.NonAtomicWrites(t.Context()))
+		ignored := db.Clauses(clause.OnConflict{DoNothing: true}).Create(batch(5))
+		require.NoError(t, ignored.Error)
+		require.Equal(t, []int{1, 77, 5}, []int{int(ignored.RowsAffected), centsOf("a").Cents, centsOf("b").Cents})
+		require.NoError(t, db.Clauses(byRef).Create(batch(8)).Error)
+		require.Equal(t, []int{8, 9}, []int{centsOf("a").Cents, centsOf("b").Cents})
+		require.Equal(t, []int64{3}, a.users("ref = 'b'"))
+		require.Empty(t, a.users("user_id = 2"))
+		a.requireIndexed()
+	})
 }

@@ -93,7 +93,7 @@ func TestADuplicateFailsAsOnOneDatabase(t *testing.T) {
 		ignored := a.Clauses(clause.OnConflict{DoNothing: true}).Create(&Payment{UserID: 3, Ref: new("a")})
 		require.NoError(t, ignored.Error)
 		require.Zero(t, ignored.RowsAffected)
-		err := a.Clauses(clause.OnConflict{Columns: []clause.Column{{Name: "ref"}}, DoUpdates: clause.AssignmentColumns([]string{"cents"})}).
+		err := a.Clauses(clause.OnConflict{Columns: []clause.Column{{Name: "ref"}}, DoUpdates: clause.AssignmentColumns([]string{"user_id"})}).
 			Create(&Payment{UserID: 3, Ref: new("a")}).Error
 		requireRefused(t, err, shard.ErrKeyChange, "another owner's row")
 		require.ErrorIs(t, err, gorm.ErrDuplicatedKey)
@@ -181,10 +181,8 @@ func TestWhatCannotBeIndexedIsRefused(t *testing.T) {
 	a := planShop(t, "mysql").start(bothLookups)
 	p := a.pay(1, "a")
 	for query, cause := range map[string]string{
-		"INSERT INTO payments (id, user_id, ref) SELECT id, user_id, CONCAT(ref, 'x') FROM payments WHERE id = ?":   "INSERT ... SELECT",
 		"INSERT INTO payments (id, user_id, ref) VALUES (?, 1, 'a') ON DUPLICATE KEY UPDATE ref = CONCAT(ref, 'x')": "only the database can tell",
 		"INSERT INTO payments (id, user_id, ref) VALUES (?, 1, UUID()) ON DUPLICATE KEY UPDATE ref = VALUES(ref)":   "convert, cut or compute",
-		"UPDATE payments p JOIN refunds r ON r.payment_id = p.id SET p.ref = r.id WHERE p.id = ?":                   "joins tables",
 	} {
 		requireRefused(t, a.Exec(query, p.ID).Error, shard.ErrUnsupported, cause)
 	}

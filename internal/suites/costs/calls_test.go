@@ -22,6 +22,8 @@ type call struct {
 	undo func(on side) error
 	// background is true if all statements count, also those on the catalog.
 	background bool
+	// atOnce is true if most of its round trips must go to all databases at once.
+	atOnce bool
 }
 
 const kib = 1 << 10
@@ -179,6 +181,7 @@ func (s *shop) startCalls() []call {
 				stop, err = on.start()
 				return "", err
 			}},
-		{name: "AutoMigrate with nothing to do", background: true, run: func(on side) (string, error) { return "", on.migrate() }},
+		{name: "AutoMigrate with nothing to do", background: true, atOnce: true,
+			run: func(on side) (string, error) { return "", on.migrate() }},
 	}
 }

@@ -24,9 +24,10 @@ func (c cost) String() string {
 	return fmt.Sprintf("%d/%d, %d rows, %.0f KiB", c.trips, c.depth, c.rows, float64(c.bytes)/kib)
 }
 
-func (c cost) within(most cost) bool {
+func (c call) allows(spent cost) bool {
 	under := func(n, limit int) bool { return limit == 0 || n <= limit }
-	return under(c.trips, most.trips) && under(c.depth, most.depth) && under(c.rows, most.rows) && under(c.bytes, most.bytes)
+	return under(spent.trips, c.most.trips) && under(spent.depth, c.most.depth) && under(spent.rows, c.most.rows) &&
+		under(spent.bytes, c.most.bytes) && (!c.atOnce || spent.depth*(databases-1) < spent.trips)
 }
 
 // once makes the call and undoes it.
@@ -44,7 +45,7 @@ func (c call) once(t testing.TB, on side, quiet time.Duration) (result string, s
 
 // The first call fills the caches. Later ones give a late goroutine more and more time to join its round.
 func TestCallsStayWithinTheirCosts(t *testing.T) {
-	sizes := [][2]int{{32, 20_000}}
+	sizes := [][2]int{{16, 20_000}}
 	if *allSizes {
 		sizes = [][2]int{{4, 20_000}, {16, 20_000}, {256, 20_000}, {4, 200_000}, {16, 200_000}, {256, 200_000}}
 	}
@@ -56,7 +57,7 @@ func TestCallsStayWithinTheirCosts(t *testing.T) {
 					want, plain, _ := c.once(t, s.plain, 0)
 					got, ours, sent := c.once(t, s.ours, 0)
 					require.Equal(t, want, got)
-					for try, quiet := 0, 2*time.Millisecond; try == 0 || (try < 4 && !ours.within(c.most)); try, quiet = try+1, quiet*4 {
+					for try, quiet := 0, 2*time.Millisecond; try == 0 || (try < 4 && !c.allows(ours)); try, quiet = try+1, quiet*4 {
 						got, ours, sent = c.once(t, s.ours, quiet)
 						require.Equal(t, want, got)
 					}
@@ -64,7 +65,7 @@ func TestCallsStayWithinTheirCosts(t *testing.T) {
 					if *show {
 						t.Log(strings.Join(sent, "\n"))
 					}
-					require.True(t, ours.within(c.most), "it costs %v, and may cost %v", ours, c.most)
+					require.True(t, c.allows(ours), "it costs %v, and may cost %v", ours, c.most)
 				})
 			}
 		})

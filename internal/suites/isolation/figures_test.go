@@ -351,11 +351,8 @@ func TestUnderReadCommittedASumIsWholeOrRefused(t *testing.T) {
 			tx := begin()
 			require.EqualValues(s, users*opening, s.number(tx, total))
 			require.NoError(s, tx.Create(&Order{UserID: 1}).Error)
-			if s.cfg.Shards[0].Suffix == "" {
-				require.EqualValues(s, users*opening, s.number(tx, total))
-			} else {
-				require.ErrorIs(s, tx.Exec(total).Error, shard.ErrCannotMerge)
-			}
+			require.EqualValues(s, users*opening, s.number(tx, total))
+			require.ErrorIs(s, tx.Exec("SELECT ("+total+") + (SELECT COUNT(*) FROM orders)").Error, shard.ErrCannotMerge)
 			tx.Rollback()
 		}
 	})

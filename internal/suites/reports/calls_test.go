@@ -183,14 +183,13 @@ func TestACopyMustKeepEachRowsGene(t *testing.T) {
 		for _, rest := range []string{
 			"order_no, shop_id, 1, 'new' FROM orders",
 			"order_no + 4096, user_id, 1, 'new' FROM orders",
-			"user_id, order_no, 1, 'new' FROM orders",
 			"o.order_no, i.user_id, 1, 'new' FROM orders o JOIN items i ON i.qty = o.shop_id",
 			"order_no, 3, 1, 'new' FROM orders WHERE user_id = 2",
-			"MAX(order_no), MIN(user_id), 1, 'new' FROM orders",
+			"MAX(order_no), MAX(order_no) + 1, 1, 'new' FROM orders",
 			"order_no, user_id, 1, 'new' FROM orders WHERE user_id = 2 UNION SELECT 4096, 2, 1, 'new'",
 			"id, id, 1, 'new' FROM users",
 		} {
-			require.ErrorAs(t, db.Exec(into+rest).Error, new(*shard.RefusalError), rest)
+			require.ErrorIs(t, db.Exec(into+rest).Error, shard.ErrGeneMismatch, rest)
 		}
 		s.requireSame(t, "SELECT COUNT(*) FROM old_orders")
 		const archive = "INSERT INTO old_orders SELECT * FROM orders WHERE user_id = ?"

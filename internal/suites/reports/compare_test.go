@@ -25,7 +25,7 @@ import (
 )
 
 var (
-	statements = flag.Int("statements", 800, "the number of random statements per engine")
+	statements = flag.Int("statements", 900, "the number of random statements per engine")
 	firstSeed  = flag.Uint64("seed", 1, "the seed of the first of them")
 )
 
@@ -125,7 +125,10 @@ func (s *shop) ask(ctx context.Context, db *gorm.DB, stmt statement) (a answer, 
 		}
 		result := tx.Exec(stmt.sql, stmt.args...)
 		a.columns, err = []string{fmt.Sprint(result.RowsAffected)}, result.Error
-		for _, table := range []string{"orders", "old_orders", "items"} {
+		for _, table := range []string{"orders", "old_orders", "items", "users", "products", "dailies", "home_orders"} {
+			if !strings.Contains(stmt.sql, table) {
+				continue
+			}
 			stored, readErr := read(tx, statement{sql: "SELECT * FROM " + table, spelled: true})
 			a.rows, err = append(a.rows, stored.rows...), cmp.Or(err, readErr)
 		}
@@ -220,6 +223,7 @@ func TestRandomStatementsAreAnsweredAsByOneDatabase(t *testing.T) {
 			{name: "plain"},
 			{name: "suffixes, prepared, in a transaction", suffixes: true, prepared: true, inTransaction: true},
 			{name: "streamed, old numbers, one connection", streams: true, oldNumbers: true, pool: 1},
+			{name: "crowded", suffixes: true, crowded: true},
 		},
 		"mysql": {
 			{name: "few privileges", mysql: true, restricted: true},
@@ -227,6 +231,8 @@ func TestRandomStatementsAreAnsweredAsByOneDatabase(t *testing.T) {
 				suffixes: true, prepared: true, inTransaction: true, pool: 1},
 			{name: "streamed, old numbers, New York", mysql: true, streams: true, oldNumbers: true, options: newYork},
 			{name: "genes moving", mysql: true, moving: true},
+			{name: "crowded, genes moving", mysql: true, suffixes: true, crowded: true, moving: true},
+			{name: "crowded, old numbers, New York", mysql: true, suffixes: true, crowded: true, oldNumbers: true, options: newYork},
 		},
 	} {
 		t.Run(engine, func(t *testing.T) {

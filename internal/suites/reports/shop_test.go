@@ -77,6 +77,16 @@ type Product struct {
 	Price    float64 `gorm:"type:decimal(8,2)"`
 }
 
+// Daily is a roll-up at home, and HomeOrder an archive there.
+type Daily struct {
+	ShopID int32  `gorm:"primaryKey;autoIncrement:false"`
+	Status status `gorm:"primaryKey"`
+	Orders int64
+	Total  *float64 `gorm:"type:decimal(14,2)"`
+}
+
+type HomeOrder Order
+
 type Order struct {
 	OrderNo   int64 `gorm:"primaryKey;autoIncrement:false"`
 	UserID    int64 `gorm:"index"`
@@ -178,7 +188,9 @@ type setup struct {
 	suffixes, prepared, inTransaction, streams, oldNumbers, restricted, moving bool
 	// pool is the size of each pool, and orders their number, unless zero.
 	pool, orders int
-	adjust       func(*shard.Config)
+	// crowded has 16 shards in two databases, and so little memory that pages are found by shares and by keys.
+	crowded bool
+	adjust  func(*shard.Config)
 }
 
 // shop has the same rows on four shards and on one database.
@@ -244,6 +256,9 @@ func (s *shop) start(t *testing.T, account string) {
 	if s.oldNumbers {
 		cfg.OldBelow = 1 << 30
 	}
+	if s.crowded {
+		cfg.MaxMergeRows = 3000
+	}
 	if s.adjust != nil {
 		s.adjust(&cfg)
 	}
@@ -270,10 +285,13 @@ func newShop(t *testing.T, how setup) *shop {
 	if how.suffixes {
 		copy(s.dsns[2:], s.dsns)
 	}
+	if how.crowded {
+		s.dsns = slices.Repeat(s.dsns, 4)
+	}
 	s.start(t, "root")
 	require.NoError(t, s.cluster.AutoMigrate(t.Context()))
-	require.NoError(t, s.db.AutoMigrate(&User{}, &Product{}))
-	require.NoError(t, s.one.AutoMigrate(&User{}, &Product{}, &Order{}, &OldOrder{}, &Item{}))
+	require.NoError(t, s.db.AutoMigrate(&User{}, &Product{}, &Daily{}, &HomeOrder{}))
+	require.NoError(t, s.one.AutoMigrate(&User{}, &Product{}, &Daily{}, &HomeOrder{}, &Order{}, &OldOrder{}, &Item{}))
 	r := seed(max(how.orders, 150), how.oldNumbers)
 	for _, db := range []*gorm.DB{s.one, s.db.WithContext(shard.NonAtomicWrites(t.Context()))} {
 		for _, table := range []any{slices.Clone(r.users), slices.Clone(r.products), slices.Clone(r.orders), slices.Clone(r.items)} {

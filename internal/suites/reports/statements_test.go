@@ -21,7 +21,7 @@ func (g *generator) statement() statement {
 	kinds := []func() statement{
 		g.grouped, g.grouped, g.grouped, g.grouped, g.totals, g.page, g.page, g.page,
 		g.distinct, g.union, g.derived, g.window, g.fromHome, g.exists, g.write,
-		g.loosePages, g.upsert,
+		g.loosePages, g.upsert, g.deepPage, g.deepPage, g.mixed, g.nested, g.narrowed, g.writeAcross, g.writeAcross,
 	}
 	s := pick(g, kinds...)()
 	s.sql, s.args = g.bind(s.sql)

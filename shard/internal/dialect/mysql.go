@@ -93,7 +93,12 @@ func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
 		&s.Address, &s.Database, &s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
 	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)
 	s.LongestRune, s.ManualCommit = min(longestRune(client), longestRune(connection)), !autocommit
+	if s.UnsafeCharset = NamesUnsafeCharset(client); s.UnsafeCharset && err == nil {
+		s.Injectable, err = interpolates(ctx, conn)
+	}
 	switch {
+	case s.Injectable:
+		s.Problem = "its connections use " + client + ", in which the driver cannot escape text; add interpolateParams=false to its DSN"
 	case strings.Contains(s.Version, "MariaDB") || !s.AtLeast(5, 6, 0):
 		s.Problem = fmt.Sprintf("its server is %s, and shards need MySQL 5.7 or later, not MariaDB; move the shard to MySQL", s.Version)
 	case !autocommit:

@@ -50,8 +50,9 @@ func (mysql) Session(ctx context.Context, conn Conn) (s Session, err error) {
 
 // These are the SQL for Definition.Checksum, for one column, and for Session.Checksums.
 const (
-	columnChecksum = "CRC32(CONCAT_WS(' ', table_name, ordinal_position, column_name, column_type, collation_name, " +
-		"is_nullable, column_key, extra))"
+	// Not a CRC, in whose XOR the same change of two tables would cancel out.
+	columnChecksum = "CAST(CONV(LEFT(SHA2(CONCAT_WS(' ', table_name, ordinal_position, column_name, column_type, collation_name, " +
+		"is_nullable, column_key, extra), 256), 15), 16, 10) AS UNSIGNED)"
 	settingsChecksum = "CRC32(CONCAT_WS(' ', VERSION(), @@max_allowed_packet, @@explicit_defaults_for_timestamp, @@character_set_client, " +
 		"@@character_set_results, @@time_zone, FROM_UNIXTIME(1721000000), @@GLOBAL.sql_mode, @@collation_connection, " +
 		"@@div_precision_increment, @@lc_time_names, @@default_week_format))"
@@ -77,7 +78,7 @@ func (mysql) Definitions(ctx context.Context, conn Conn, tables []string) ([]Def
 	var f Field
 	var table, name, collation string
 	var folds bool
-	var checksum uint32
+	var checksum uint64
 	err := Each(ctx, conn, "SELECT table_name, @@lower_case_table_names > 0, column_name, data_type, column_type, COALESCE(collation_name, ''), "+
 		"extra LIKE '%INVISIBLE%', column_key = 'PRI', is_nullable = 'YES', "+columnChecksum+columnsOf(tables)+" ORDER BY ordinal_position"+NoLimit,
 		nil, []any{&table, &folds, &f.Name, &name, &f.Declared, &collation, &f.Invisible, &f.Primary, &f.Nullable, &checksum}, func() error {
@@ -94,7 +95,7 @@ func (mysql) Definitions(ctx context.Context, conn Conn, tables []string) ([]Def
 
 // Unchanged fails with an overflow. The server evaluates a constant condition while it plans the statement, and by then
 // holds the locks that keep DDL out.
-func (mysql) Unchanged(tables []string, settings Settings, checksum uint32) string {
+func (mysql) Unchanged(tables []string, settings Settings, checksum uint64) string {
 	actual := [...]string{NoSettings: "0", AllButMode: settingsChecksum, AllSettings: modeChecksum}[settings]
 	if len(tables) > 0 {
 		actual += " ^ (SELECT BIT_XOR(" + columnChecksum + ")" + columnsOf(tables) + ")"

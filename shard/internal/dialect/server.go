@@ -29,6 +29,8 @@ type Server struct {
 	FoldsNames bool
 	// LongestRune is the most bytes of UTF-8 that a connection passes as one character: 4, 3 or 1.
 	LongestRune int
+	// UnsafeCharset is true if the driver must not interpolate arguments, and Injectable if it does all the same.
+	UnsafeCharset, Injectable bool
 	// ExactText is true if text can be compared byte for byte, as a hashed key must be.
 	ExactText bool
 }

@@ -70,7 +70,7 @@ type Field struct {
 // Definition is a table's columns.
 type Definition struct {
 	Fields   []Field
-	Checksum uint32
+	Checksum uint64
 }
 
 // Settings says which settings of a connection a checksum covers.
@@ -164,7 +164,7 @@ type Session struct {
 	// Unicode is true if an argument may have any character.
 	Unicode bool
 	// Checksums has the one for each choice of Settings.
-	Checksums [AllSettings + 1]uint32
+	Checksums [AllSettings + 1]uint64
 }
 
 // Aggregation holds the SQL for splitting aggregates among shards. Except for AverageSum
@@ -190,7 +190,7 @@ type shipper interface {
 	Definitions(ctx context.Context, conn Conn, tables []string) ([]Definition, error)
 	// Unchanged returns a condition that is true while the tables have the checksum, and otherwise fails its statement.
 	// That is the XOR of each Definition's, and of the Session's for the settings. It is empty unless the dialect is Networked.
-	Unchanged(tables []string, settings Settings, checksum uint32) string
+	Unchanged(tables []string, settings Settings, checksum uint64) string
 	// TypeProbe returns a select list from whose result ProbedType finds an expression's
 	// type. Each %s stands for the expression.
 	TypeProbe(aggregate bool) []string

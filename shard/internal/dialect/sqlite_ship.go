@@ -25,7 +25,7 @@ func (s sqlite) Definitions(ctx context.Context, conn Conn, tables []string) (al
 	return all, err
 }
 
-func (sqlite) Unchanged([]string, Settings, uint32) string { return "" }
+func (sqlite) Unchanged([]string, Settings, uint64) string { return "" }
 
 func (sqlite) fields(ctx context.Context, conn Conn, table string) ([]Field, error) {
 	var definition string

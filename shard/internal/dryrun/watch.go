@@ -93,9 +93,9 @@ func (w *watcher) judge(ctx context.Context, query string, args []any) {
 	switch {
 	case err != nil:
 	case inTransaction && reflect.ValueOf(pool).Comparable():
-		err = w.reporter.historyOf(pool).add(ctx, r)
+		err = w.reporter.historyOf(pool).add(ctx, r.AsWritten())
 	default:
-		err = txn.AdmitAlone(ctx, r, tied || inTransaction, w.reporter.cfg.AtomicCommit)
+		err = txn.AdmitAlone(ctx, r.AsWritten(), tied || inTransaction, w.reporter.cfg.AtomicCommit)
 	}
 	if err != nil {
 		w.reporter.note(ctx, err, query, callsite.OfStatement())

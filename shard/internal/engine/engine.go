@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/check"
 	"github.com/shardgene/shardgene/shard/internal/deadlock"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/guard"
 	"github.com/shardgene/shardgene/shard/internal/lookupindex"
 	"github.com/shardgene/shardgene/shard/internal/numbering"
@@ -138,6 +140,9 @@ func (e *Engine) Check(ctx context.Context) error {
 	defer cancel()
 	if err := errors.Join(check.Objections(bounded, e.Schema, e.Topology.Home.ForApplication())...); err != nil {
 		return err
+	}
+	if home, _ := e.Schema.Dialect.Server(bounded, e.Topology.Home.ForApplication()); home.Injectable {
+		return fmt.Errorf("%w: home: %s", fault.ErrInvalidConfig, home.Problem)
 	}
 	if err := e.Topology.Bootstrap(ctx); err != nil {
 		return err

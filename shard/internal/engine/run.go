@@ -237,6 +237,9 @@ func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*rou
 	if problem := e.Topology.HomeProblem(); problem != nil && usesHome(r) {
 		return r, problem
 	}
+	if r.Plan.Kind == sqlplan.Session {
+		err = e.checkCharset(ctx, r)
+	}
 	if len(r.Old.Claims) > 0 {
 		err = e.resolver(s).CheckClaims(ctx, r) // another gene's row may have an old number that it stores
 	}

@@ -160,7 +160,9 @@ func (u *upsert) mayMeet(key dialect.UniqueIndex, row *upserted) bool {
 // does not give their values.
 func (u *upsert) usable(key dialect.UniqueIndex, row *upserted) []string {
 	columns := key.Columns
-	if !slices.ContainsFunc(columns, u.table.Carries) { // a gene column keeps the query on the row's shard
+	// A gene column keeps the query on the row's shard. But by a look-up column, another owner's row may have been updated.
+	anyOwner := len(columns) == 1 && u.table.Lookup(columns[0]) != nil && !u.skips()
+	if !slices.ContainsFunc(columns, u.table.Carries) && !anyOwner {
 		columns = append(slices.Clip(columns), u.table.Carriers[0].Name)
 	}
 	for _, name := range columns {

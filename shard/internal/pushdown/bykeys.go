@@ -42,7 +42,10 @@ func (p *planner) targets() (all []*target, _ error) {
 		return t
 	}
 	for _, set := range p.Write.Sets {
-		name := p.NameAt(set.Column)
+		var name *sqlplan.Name
+		if names := p.NamesIn(set.Column); len(names) == 1 && names[0].Span == set.Column {
+			name = &names[0]
+		}
 		owners := slices.DeleteFunc(slices.Clone(p.Write.Targets), func(source *sqlplan.Source) bool { return name == nil || !p.owns(source, *name) })
 		if len(p.Write.Targets) == 1 && p.Write.Targets[0].Table == nil {
 			add(p.Write.Targets[0])

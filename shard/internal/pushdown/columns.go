@@ -178,7 +178,7 @@ func (p *planner) keepNames() {
 	for _, s := range p.Selects {
 		for _, it := range s.Items {
 			name := p.dialect.NameOf(p.original(it.Span).SQL)
-			if it.Name != "" || it.Aliased || it.Star || (s != p.Top && len(name) > sqlplan.LongestInnerName) {
+			if it.Name != "" || it.Aliased || it.Star || slices.Contains(p.renamed, s) || (s != p.Top && len(name) > sqlplan.LongestInnerName) {
 				continue
 			}
 			if slices.ContainsFunc(changed, func(e edit) bool { return it.Contains(e.Span) }) {

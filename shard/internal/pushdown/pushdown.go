@@ -138,6 +138,8 @@ type planner struct {
 
 	// given is the planner of the caller's own text, if this one has a rewritten form of it.
 	given *planner
+	// renamed lists the SELECTs whose items a rewrite has given aliases.
+	renamed []*sqlplan.Select
 	// relied lists further stored columns that all shards must agree on.
 	relied []*column
 	// added holds the conditions that the finish has beyond the caller's.

@@ -100,8 +100,10 @@ func (p *planner) planSelect(s *sqlplan.Select) error {
 	if len(sharded) == 0 || p.isPushed(s.Span) {
 		return nil
 	}
-	if err := p.checkAggregates(s); err != nil {
-		return err
+	// An aggregate that only a rewrite has brought here is left to the finish.
+	unreliable := p.checkAggregates(s)
+	if unreliable != nil && p.given == nil && sharded[0].Inner == nil {
+		return unreliable
 	}
 	var fetches []*fetch
 	for len(sharded) > 0 {
@@ -113,7 +115,7 @@ func (p *planner) planSelect(s *sqlplan.Select) error {
 		fetches, sharded = append(fetches, f), slices.DeleteFunc(sharded, f.has)
 	}
 	// A join in the finish multiplies rows, so only one fetch may be limited or grouped.
-	if !p.page(fetches[0]) {
+	if !p.page(fetches[0]) && unreliable == nil {
 		p.group(fetches[0])
 	}
 	for _, f := range fetches {

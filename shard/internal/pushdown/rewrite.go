@@ -79,11 +79,10 @@ func (p *planner) inlineWith() bool {
 	if !helps || len(uses) > mostInlined {
 		return false
 	}
-	renamed := map[*sqlplan.Select]bool{}
 	p.replace(p.With[0], sql(" "))
 	for _, source := range uses {
-		if source.Renamed != nil && !renamed[source.Inner] {
-			renamed[source.Inner] = true
+		if source.Renamed != nil && !slices.Contains(p.renamed, source.Inner) {
+			p.renamed = append(p.renamed, source.Inner)
 			for i, it := range source.Inner.Items {
 				p.edit(it.Entry, func(w *writer) { w.add(w.edited(it.Span), sql(" AS "+dialect.Quote(source.Renamed[i])+" ")) })
 			}
@@ -112,21 +111,23 @@ func (p *planner) canRename(source *sqlplan.Source) bool {
 
 // flatten merges a plain subquery into the SELECT that reduces it, if that reads nothing else.
 func (p *planner) flatten(s *sqlplan.Select) bool {
-	if len(s.Sources) != 1 || !reduces(s) || (s == p.Top && !p.Write.Tail.Empty()) || s.Outer != nil || s.Rollup || s.Windowed || slices.ContainsFunc(s.Items, isStar) {
+	if len(s.Sources) != 1 || !reduces(s) || (s == p.Top && !p.Write.Tail.Empty()) || s.Rollup || s.Windowed || slices.ContainsFunc(s.Items, isStar) {
 		return false
 	}
 	source := s.Sources[0]
 	inner := source.Inner
+	isCorrelated := func(other *sqlplan.Select) bool {
+		return other.Outer == s && !source.Contains(other.Span) && !p.over(other.Span)
+	}
 	if inner == nil || !source.Contains(inner.Span) || reduces(inner) || inner.Having || inner.Windowed || inner.OrderBy != nil ||
 		!inner.Limit.Empty() || !inner.Lock.Empty() || inner.From.Empty() || inner.Natural || p.Volatile(inner.Span) ||
-		slices.ContainsFunc(p.With, source.Contains) ||
-		p.Has(sqlplan.Span{Start: s.Start + 1, End: source.Start}, "SELECT") || p.Has(sqlplan.Span{Start: source.End, End: s.End}, "SELECT") {
+		slices.ContainsFunc(p.With, s.Contains) || slices.ContainsFunc(p.Selects, isCorrelated) {
 		return false
 	}
 	exported, ok := p.exported(source)
 	with := map[sqlplan.Span]text{}
 	for _, name := range p.NamesIn(s.Span) {
-		if ok && !name.Doubtful && !source.Contains(name.Span) {
+		if ok && !name.Doubtful && name.In == s && !source.Contains(name.Span) {
 			ok = p.substitute(s, name, exported, with)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 func (p *planner) adoptSubqueries() error {
 	for _, source := range p.Sources {
 		s, inner := source.Select, source.Inner
-		if !source.Local || !reduces(s) || s.Outer != nil || p.isPushed(source.Span) || source.Alias == "" || inner.OrderBy != nil ||
+		if !source.Local || !reduces(s) || (s.Outer != nil && !p.over(source.Span)) || p.isPushed(source.Span) || source.Alias == "" || inner.OrderBy != nil ||
 			p.Volatile(source.Span) || slices.ContainsFunc(inner.Sources, isUnsharded) || !canExpandStars(inner) || !canExpandStars(s) ||
 			!p.splits(fill("SELECT 1 FROM %s", p.original(source.Span))) {
 			continue

@@ -90,6 +90,13 @@ func AtBase(base pool.Target, plan *sqlplan.Plan) *Route {
 	return &Route{Destination: Destination{Kind: Unsharded, Base: base}, Plan: plan}
 }
 
+// SharingAtBase is AtBase for a read that Shares. calls is true if it may call a stored function.
+func SharingAtBase(base pool.Target, calls bool) *Route {
+	r := AtBase(base, &sqlplan.Plan{Locks: true, LocksAll: true, State: sqlplan.State{Calls: calls}})
+	r.Shares = true
+	return r
+}
+
 // To returns a copy of the route with another destination.
 func (r *Route) To(d Destination) *Route {
 	other := *r

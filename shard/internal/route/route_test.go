@@ -44,13 +44,13 @@ func TestEachKindOfRoute(t *testing.T) {
 func TestARefusedRouteGoesNowhere(t *testing.T) {
 	shards := fixture.NewShards(fixture.Schema(t, dialect.MySQL(), false))
 	for query, want := range map[string]error{
-		"SELECT * FROM orders WHERE user_id = 1 OR cents = 2":                        fault.ErrNoShardKey,
-		"DELETE FROM orders WHERE user_id = 1 AND user_id IN (SELECT id FROM users)": fault.ErrCrossShardJoin,
-		"SELECT * FROM orders o, items i WHERE o.user_id = 1":                        fault.ErrCrossShardJoin,
-		"UPDATE orders SET user_id = 2 WHERE user_id = 1":                            fault.ErrKeyChange,
-		"INSERT INTO orders (user_id, order_no) VALUES (1, 8192)":                    fault.ErrGeneMismatch,
-		"SELECT * FROM orders WHERE user_id = ?":                                     fault.ErrUnsupported,
-		"SELECT * FROM orders WHERE user_id = 1; DELETE FROM orders WHERE cents= 0":  fault.ErrUnsupported,
+		"SELECT * FROM orders WHERE user_id = 1 OR cents = 2":                       fault.ErrNoShardKey,
+		"SELECT 1 FROM orders, users WHERE user_id = 1 FOR UPDATE":                  fault.ErrCrossShardJoin,
+		"SELECT * FROM orders o, items i WHERE o.user_id = 1":                       fault.ErrCrossShardJoin,
+		"UPDATE orders SET user_id = 2 WHERE user_id = 1":                           fault.ErrKeyChange,
+		"INSERT INTO orders (user_id, order_no) VALUES (1, 8192)":                   fault.ErrGeneMismatch,
+		"SELECT * FROM orders WHERE user_id = ?":                                    fault.ErrUnsupported,
+		"SELECT * FROM orders WHERE user_id = 1; DELETE FROM orders WHERE cents= 0": fault.ErrUnsupported,
 	} {
 		r, err := shards.Compute(t.Context(), query)
 		require.ErrorIs(t, err, want, query)

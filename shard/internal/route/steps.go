@@ -51,6 +51,18 @@ func (r *Route) Within() *sqlplan.Genes {
 	return &genes
 }
 
+// AsWritten returns the route with only the destinations that are known to be written, for a caller who sends no steps.
+func (r *Route) AsWritten() *Route {
+	switch plan := r.Plan; {
+	case !r.Steps.ReadsFirst:
+	case plan.Changes == nil && !plan.DeletesSharded:
+		return AtBase(r.Base, plan)
+	case len(r.Legs) == 0 || len(plan.Groups) != 1 || plan.MovesRows:
+		return r.To(Destination{Kind: Empty, Legs: r.Legs[:min(len(r.Legs), 1)], Base: r.Base})
+	}
+	return r
+}
+
 func (r *Request) joinsHome() bool { return r.Plan.HomeTable != "" && !r.Direct }
 
 // checkSplit decides how a statement over several databases runs: on each shard by itself, in steps, or not at all.

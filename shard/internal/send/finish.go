@@ -105,13 +105,12 @@ func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
 	case plan.Kind == sqlplan.Write:
 		err = e.asideAs(ctx, s, route.AtBase(to, &sqlplan.Plan{Kind: sqlplan.Write, State: plan.State, HomeTable: plan.HomeTable}), queries)
 	case locking != nil && plan.HomeTable != "":
-		unlocked, r := finish.Statement, route.AtBase(to, &sqlplan.Plan{Locks: true, LocksAll: true, State: sqlplan.State{Calls: plan.Calls}})
+		unlocked := finish.Statement
 		finish.Statement = func(tables []sqlplan.Statement) sqlplan.Statement {
 			stmt := unlocked(tables)
 			return sqlplan.Statement{SQL: e.Schema.Plans().Locked(stmt.SQL, locking), Args: stmt.Args}
 		}
-		r.Shares = true
-		err = e.asideAs(ctx, s, r, queries)
+		err = e.asideAs(ctx, s, route.SharingAtBase(to, plan.Calls), queries)
 	case plan.HomeTable != "" || plan.Calls || plan.UsesConnection():
 		err = e.aside(ctx, s, to, plan, queries)
 	case locking != nil && e.Schema.Dialect.RowLocks:

@@ -159,6 +159,8 @@ type Plan struct {
 	HomeTable string
 	// NeedsColumns is true if the Problem is only an INSERT's missing column list, or its SELECT *.
 	NeedsColumns bool
+	// DeletesSharded marks a DELETE from a sharded table.
+	DeletesSharded bool
 	// MovesRows marks an INSERT ... SELECT whose new rows may not have the genes of the rows that they come from.
 	MovesRows bool
 	// Problem says what was not understood. If it is set, the fields below are not valid.

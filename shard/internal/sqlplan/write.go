@@ -73,7 +73,7 @@ func (p *parser) delete(r part) *block {
 	for i, ref := range b.refs {
 		isNamed := func(name part) bool { return p.sameAlias(ref.alias, p.at(name.from).text) }
 		if (targets.empty() && i == 0) || (!targets.empty() && slices.ContainsFunc(p.split(targets, ","), isNamed)) {
-			p.write.targets = append(p.write.targets, ref)
+			p.write.targets, p.plan.DeletesSharded = append(p.write.targets, ref), p.plan.DeletesSharded || ref.table != nil
 		}
 	}
 	p.finish(b)
