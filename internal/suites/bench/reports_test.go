@@ -40,10 +40,10 @@ func report(db *gorm.DB) func(int) error {
 	}
 }
 
-// export reads all orders by number, and calls seen for each. It scans into a struct's fields, or with GORM's ScanRows.
-func export(db *gorm.DB, byGORM bool, seen func()) func(int) error {
+// export reads all orders in an order, and calls seen for each. It scans into a struct's fields, or with GORM's ScanRows.
+func export(db *gorm.DB, order string, byGORM bool, seen func()) func(int) error {
 	return func(int) error {
-		rows, err := db.WithContext(shard.Stream(db.Statement.Context)).Model(&Order{}).Order("order_no").Rows()
+		rows, err := db.WithContext(shard.Stream(db.Statement.Context)).Model(&Order{}).Order(order).Rows()
 		if err != nil {
 			return err
 		}
@@ -69,7 +69,7 @@ func liveHeap() float64 {
 // heldByExport returns the most heap that an export has kept alive, at every 10,000th row.
 func heldByExport(b *testing.B, db *gorm.DB) (most float64) {
 	before, rows := liveHeap(), 0
-	require.NoError(b, export(db, false, func() {
+	require.NoError(b, export(db, "order_no", false, func() {
 		if rows++; rows%10_000 == 0 {
 			most = max(most, liveHeap()-before)
 		}
@@ -84,13 +84,16 @@ func BenchmarkReports(b *testing.B) {
 		b.ReportMetric(bytesPerCall(b, 3, report(large)), "1M-bytes")
 		b.ReportMetric(bytesPerCall(b, 3, report(small)), "100k-bytes")
 	})
-	for name, byGORM := range map[string]bool{"export by Scan": false, "export by ScanRows": true} {
-		b.Run(name, func(b *testing.B) {
-			sideBySide(b, 1, contender{"one", export(one, byGORM, func() {})}, contender{"ours", export(large, byGORM, func() {})})
-			b.ReportMetric(heldByExport(b, large), "1M-held")
-			b.ReportMetric(heldByExport(b, small), "100k-held")
-		})
+	race := func(b *testing.B, order string, byGORM bool) {
+		sideBySide(b, 1, contender{"one", export(one, order, byGORM, func() {})}, contender{"ours", export(large, order, byGORM, func() {})})
 	}
+	b.Run("export by ScanRows", func(b *testing.B) { race(b, "order_no", true) })
+	b.Run("export by time", func(b *testing.B) { race(b, "created_at", false) })
+	b.Run("export by Scan", func(b *testing.B) {
+		race(b, "order_no", false)
+		b.ReportMetric(heldByExport(b, large), "1M-held")
+		b.ReportMetric(heldByExport(b, small), "100k-held")
+	})
 	b.Run("a page with a join to home", func(b *testing.B) {
 		page := func(db *gorm.DB) func(int) error {
 			require.NoError(b,

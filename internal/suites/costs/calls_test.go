@@ -113,6 +113,10 @@ func (s *shop) pageCalls() []call {
 	deep := find(func(db *gorm.DB) *gorm.DB { return db.Order("order_no DESC").Offset(10_000).Limit(20) })
 	return []call{
 		{name: "a seller's first page", most: cost{trips: 8, depth: 2, bytes: 100 * kib}, run: sellersPage("order_no DESC", 1)},
+		{name: "the same, without soft delete", most: cost{trips: 8, depth: 2, bytes: 100 * kib}, run: func(on side) (string, error) {
+			on.db = on.db.Unscoped()
+			return sellersPage("order_no DESC", 1)(on)
+		}},
 		{name: "the same, by time", most: cost{trips: 8, depth: 2}, run: sellersPage("created_at DESC", 1)},
 		{name: "its page 50", most: cost{trips: 12, depth: 3, bytes: 150 * kib}, run: sellersPage("order_no DESC", 50)},
 		{name: "Count", most: cost{trips: 12, depth: 3}, run: count},

@@ -8,10 +8,12 @@ package definitions
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/pool"
@@ -24,19 +26,28 @@ const lifetime = time.Minute
 type Database struct {
 	dialect.Session
 	// Tables is keyed by the stored name.
-	Tables map[string]dialect.Definition
+	Tables map[string]*Table
 
 	dialect *dialect.Dialect
 	readAt  time.Time
 }
 
+// Table is what is known of one. One that does not exist has no fields.
+type Table struct {
+	dialect.Definition
+	// Shape is equal for two tables with the same columns in the same order.
+	Shape unique.Handle[string]
+	// Unitable is true if all its values pass through a UNION unchanged.
+	Unitable bool
+}
+
 func (d *Database) has(tables []string) bool {
-	return d != nil && !slices.ContainsFunc(tables, func(name string) bool { _, ok := d.Tables[name]; return !ok })
+	return d != nil && !slices.ContainsFunc(tables, func(name string) bool { return d.Tables[name] == nil })
 }
 
 // with adds the tables of other that d lacks. d may be nil.
 func (d *Database) with(other *Database) *Database {
-	if d == nil {
+	if d == nil || d == other {
 		return other
 	}
 	both := *d
@@ -64,9 +75,15 @@ func Read(ctx context.Context, d *dialect.Dialect, conn dialect.Conn, tables []s
 	if err != nil {
 		return nil, err
 	}
-	read := &Database{Session: session, Tables: map[string]dialect.Definition{}, dialect: d, readAt: time.Now()}
+	read := &Database{Session: session, Tables: map[string]*Table{}, dialect: d, readAt: time.Now()}
 	for i, name := range tables {
-		read.Tables[name] = found[i]
+		if i > 0 && slices.Equal(found[i].Fields, found[i-1].Fields) {
+			alike := *read.Tables[tables[i-1]] // they share their fields, which saves memory
+			alike.Checksum, read.Tables[name] = found[i].Checksum, &alike
+			continue
+		}
+		read.Tables[name] = &Table{Definition: found[i], Shape: unique.Make(fmt.Sprint(found[i].Fields)),
+			Unitable: !slices.ContainsFunc(found[i].Fields, func(f dialect.Field) bool { return !f.Unitable() })}
 	}
 	return read, nil
 }

@@ -91,7 +91,7 @@ func (mysql) Server(ctx context.Context, conn Conn) (s Server, err error) {
 		isReadOnly+", @@log_bin AND @@binlog_format = 'STATEMENT', "+
 		"@@autocommit, @@completion_type, @@sql_mode, @@lower_case_table_names > 0, @@character_set_client, @@character_set_connection",
 		&s.Address, &s.Database, &s.Version, &s.ReadOnly, &s.LogsStatements, &autocommit, &completion, &mode, &s.FoldsNames, &client, &connection)
-	s.Strict, s.ExactText = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17)
+	s.Strict, s.ExactText, s.unites = strings.Contains(mode, "STRICT_"), s.AtLeast(8, 0, 17), s.AtLeast(8, 0, 22)
 	s.LongestRune, s.ManualCommit = min(longestRune(client), longestRune(connection)), !autocommit
 	if s.UnsafeCharset = NamesUnsafeCharset(client); s.UnsafeCharset && err == nil {
 		s.Injectable, err = interpolates(ctx, conn)

@@ -33,6 +33,8 @@ type Server struct {
 	UnsafeCharset, Injectable bool
 	// ExactText is true if text can be compared byte for byte, as a hashed key must be.
 	ExactText bool
+	// unites is true from MySQL 8.0.22 on.
+	unites bool
 }
 
 // ProblemAndRemedy returns the two halves of Problem.
@@ -49,7 +51,7 @@ func (s Server) AtLeast(major, minor, patch int) bool {
 }
 
 // Unites reports whether the reads of several tables may be sent to it as one UNION. It accepts nil.
-func (s *Server) Unites() bool { return s != nil && s.Address != "" && s.AtLeast(8, 0, 22) }
+func (s *Server) Unites() bool { return s != nil && s.unites }
 
 // Setting is a setting of a connection.
 type Setting struct {

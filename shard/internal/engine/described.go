@@ -93,7 +93,7 @@ func (s *steps) DescribeOthers(tables []string) (all []pushdown.Description, _ e
 	}
 	for i, shard := range others {
 		differs := func(t *table.Table) bool {
-			return !slices.Equal(known[i].Tables[t.Name+shard.Suffix].Fields, s.onFirst.Tables[t.Name+s.first.Suffix].Fields)
+			return known[i].Tables[t.Name+shard.Suffix].Shape != s.onFirst.Tables[t.Name+s.first.Suffix].Shape
 		}
 		switch {
 		case !slices.ContainsFunc(s.tables, differs) && slices.Equal(known[i].Settings, s.onFirst.Settings) && known[i].Problem == "":
@@ -122,7 +122,7 @@ func (s *steps) checkForFinish(atHome bool) string {
 func (s *steps) probe(step pushdown.Step) (rows.Result, error) {
 	key := fmt.Append(nil, step.Shape, s.onFirst.Checksums)
 	for _, t := range s.tables {
-		key = fmt.Append(key, s.onFirst.Tables[t.Name+s.first.Suffix].Fields)
+		key = append(key, s.onFirst.Tables[t.Name+s.first.Suffix].Shape.Value()...)
 	}
 	hash := sha256.Sum256(key)
 	if known, ok := s.engine.probes.Get(hash); ok {

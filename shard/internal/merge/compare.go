@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"bytes"
 	"cmp"
 	"database/sql"
 	"database/sql/driver"
@@ -31,27 +32,42 @@ const (
 
 // sortable is a value in a form that Go compares as the database does.
 type sortable struct {
-	class   class
-	integer int64
-	exact   *big.Rat // set for a number that is not an int64
-	bytes   string
+	class class
+	// A number is integer + fraction / fractionUnit, both with its sign. One that does not fit them is in exact.
+	integer, fraction int64
+	exact             *big.Rat
+	bytes             string
 }
 
-func (s sortable) rat() *big.Rat {
+const (
+	// mostDigits is how many digits always fit an int64.
+	mostDigits   = 18
+	fractionUnit = 1e18
+)
+
+func (s *sortable) rat() *big.Rat {
 	if s.exact != nil {
 		return s.exact
 	}
-	return big.NewRat(s.integer, 1)
+	r := big.NewRat(s.fraction, fractionUnit)
+	return r.Add(r, big.NewRat(s.integer, 1))
 }
 
-func compare(a, b sortable, key sqlplan.SortKey) int {
-	if key.Descending {
+func compare(a, b *sortable, descending bool) int {
+	if descending {
 		a, b = b, a
 	}
-	if a.class == b.class && (a.exact != nil || b.exact != nil) {
+	switch {
+	case a.class != b.class:
+		return cmp.Compare(a.class, b.class)
+	case a.exact != nil || b.exact != nil:
 		return a.rat().Cmp(b.rat())
+	case a.integer != b.integer:
+		return cmp.Compare(a.integer, b.integer)
+	case a.class == number:
+		return cmp.Compare(a.fraction, b.fraction)
 	}
-	return cmp.Or(cmp.Compare(a.class, b.class), cmp.Compare(a.integer, b.integer), cmp.Compare(a.bytes, b.bytes))
+	return strings.Compare(a.bytes, b.bytes)
 }
 
 // ErrUnsortable marks values that Go cannot be sure to order as the database does.
@@ -147,6 +163,9 @@ func readNumber(v driver.Value) (sortable, error) {
 	case int64:
 		return sortable{class: number, integer: v}, nil
 	case uint64:
+		if v <= math.MaxInt64 {
+			return sortable{class: number, integer: int64(v)}, nil
+		}
 		exact = new(big.Rat).SetUint64(v)
 	case float64:
 		if math.IsInf(v, 0) {
@@ -154,12 +173,41 @@ func readNumber(v driver.Value) (sortable, error) {
 		}
 		exact = new(big.Rat).SetFloat64(v)
 	case []byte:
+		if s, fits := readShortDecimal(v); fits {
+			return s, nil
+		}
 		exact, _ = new(big.Rat).SetString(string(v))
 	}
 	if exact == nil {
 		return sortable{}, fmt.Errorf("the driver returned a %T that is not a number", v)
 	}
 	return sortable{class: number, exact: exact}, nil
+}
+
+// readShortDecimal reads a number such as -12.5 without allocating. Each time that is sorted arrives in that form.
+func readShortDecimal(text []byte) (s sortable, fits bool) {
+	text, negative := bytes.CutPrefix(text, []byte("-"))
+	whole, part, _ := bytes.Cut(text, []byte("."))
+	if len(whole) == 0 || len(whole) > mostDigits || len(part) > mostDigits {
+		return s, false
+	}
+	integer, wholeIsDigits := valueOfDigits(whole)
+	fraction, partIsDigits := valueOfDigits(part)
+	fraction *= int64(math.Pow10(mostDigits - len(part)))
+	if negative {
+		integer, fraction = -integer, -fraction
+	}
+	return sortable{class: number, integer: integer, fraction: fraction}, wholeIsDigits && partIsDigits
+}
+
+func valueOfDigits(digits []byte) (n int64, ok bool) {
+	for _, c := range digits {
+		if c < '0' || c > '9' {
+			return 0, false
+		}
+		n = n*10 + int64(c-'0')
+	}
+	return n, true
 }
 
 // readDuration reads MySQL's TIME, such as -838:59:59.5.

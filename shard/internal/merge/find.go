@@ -68,6 +68,6 @@ func (f Found) Needs(shard int, asked int64) int64 {
 
 // SameKeys reports whether two pages have rows with the same sort keys.
 func (f Found) SameKeys(other Found) bool {
-	same := func(a, b sortable) bool { return compare(a, b, sqlplan.SortKey{}) == 0 }
+	same := func(a, b sortable) bool { return compare(&a, &b, false) == 0 }
 	return slices.EqualFunc(f.keys, other.keys, func(a, b []sortable) bool { return slices.EqualFunc(a, b, same) })
 }

@@ -59,23 +59,23 @@ type keyedRow struct {
 	row  []driver.Value
 }
 
-func (m merger) compareRows(a, b keyedRow) int {
-	for i, key := range m.plan.Order {
-		if order := compare(a.keys[i], b.keys[i], key); order != 0 {
+func (m *merger) compareRows(a, b keyedRow) int {
+	for i := range m.plan.Order {
+		if order := compare(&a.keys[i], &b.keys[i], m.plan.Order[i].Descending); order != 0 {
 			return order
 		}
 	}
 	return 0
 }
 
-func (m merger) rowCount() (n int) {
+func (m *merger) rowCount() (n int) {
 	for _, part := range m.parts {
 		n += len(part.Rows)
 	}
 	return n
 }
 
-func (m merger) concatenated() ([][]driver.Value, error) {
+func (m *merger) concatenated() ([][]driver.Value, error) {
 	rows := make([][]driver.Value, 0, m.rowCount())
 	for _, part := range m.parts {
 		rows = append(rows, part.Rows...)
@@ -83,7 +83,7 @@ func (m merger) concatenated() ([][]driver.Value, error) {
 	return rows, nil
 }
 
-func (m merger) sorted() ([][]driver.Value, error) {
+func (m *merger) sorted() ([][]driver.Value, error) {
 	all := make([]keyedRow, 0, m.rowCount())
 	keys := make([]sortable, cap(all)*len(m.plan.Order))
 	for _, part := range m.parts {
@@ -114,7 +114,7 @@ func (m merger) sorted() ([][]driver.Value, error) {
 	return rows, nil
 }
 
-func (m merger) aggregated() ([][]driver.Value, error) {
+func (m *merger) aggregated() ([][]driver.Value, error) {
 	for _, part := range m.parts {
 		if len(part.Rows) != 1 || m.visible != len(m.plan.Aggregates) {
 			return nil, errors.New("a shard's aggregates are not one row")
@@ -135,7 +135,7 @@ func (m merger) aggregated() ([][]driver.Value, error) {
 	return [][]driver.Value{row}, nil
 }
 
-func (m merger) sum(column int) (driver.Value, error) {
+func (m *merger) sum(column int) (driver.Value, error) {
 	var total driver.Value
 	for _, part := range m.parts {
 		var err error
@@ -148,7 +148,7 @@ func (m merger) sum(column int) (driver.Value, error) {
 
 // extreme combines a MIN or MAX. It compares the hidden column, since the visible one may
 // have a default instead of NULL.
-func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, error) {
+func (m *merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, error) {
 	winner := m.parts[0].Rows[0][column]
 	var best sortable
 	var repeated []sortable
@@ -161,14 +161,14 @@ func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, 
 		if err != nil {
 			return nil, err
 		}
-		if candidate.class != null && (best.class == null || compare(candidate, best, aggregate.Key) < 0) {
+		if candidate.class != null && (best.class == null || compare(&candidate, &best, aggregate.Key.Descending) < 0) {
 			best, winner = candidate, part.Rows[0][column]
 		}
 		if m.nearRepeatedHour(part.Columns[m.visible:], part.Rows[0][m.visible:], aggregate.Key) {
 			repeated = append(repeated, candidate)
 		}
 	}
-	isBest := func(candidate sortable) bool { return compare(candidate, best, aggregate.Key) == 0 }
+	isBest := func(candidate sortable) bool { return compare(&candidate, &best, false) == 0 }
 	if len(repeated) > 1 && slices.ContainsFunc(repeated, isBest) {
 		return nil, errors.New("its times fall in the hour that the clocks repeat, " +
 			"where MIN and MAX depend on MySQL's choice of index; use ORDER BY with LIMIT 1")
@@ -177,7 +177,7 @@ func (m merger) extreme(column int, aggregate sqlplan.Aggregate) (driver.Value, 
 }
 
 // nearRepeatedHour reports whether a TIMESTAMP is within an hour of the end of daylight saving time.
-func (m merger) nearRepeatedHour(columns []*sql.ColumnType, hidden []driver.Value, key sqlplan.SortKey) bool {
+func (m *merger) nearRepeatedHour(columns []*sql.ColumnType, hidden []driver.Value, key sqlplan.SortKey) bool {
 	if !key.Timed || m.dialect.Order(columns[key.Hidden].DatabaseTypeName()) != dialect.ByInstant {
 		return false
 	}

@@ -12,7 +12,6 @@
 package route
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -149,9 +148,7 @@ func (l *Leg) StillValid() bool {
 
 // ByLockOrder sorts legs by their databases and then by their shards' names, which is the same order in every instance. Statements that take their
 // locks in one order cannot deadlock between shards.
-func ByLockOrder(a, b Leg) int {
-	return cmp.Or(strings.Compare(a.Shard.LockGroup(), b.Shard.LockGroup()), strings.Compare(a.Shard.Name, b.Shard.Name))
-}
+func ByLockOrder(a, b Leg) int { return a.Shard.Rank - b.Shard.Rank }
 
 // Databases returns the databases of the legs, each once.
 func (d *Destination) Databases() []*pool.Database {

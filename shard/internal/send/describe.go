@@ -32,40 +32,41 @@ func (e *Sender) Describe(ctx context.Context, s *Session, view *definitions.Vie
 // DescribeShards is Describe for each shard's database. A server is asked about all its shards' tables in one query.
 func (e *Sender) DescribeShards(ctx context.Context, s *Session, view *definitions.View, plan *sqlplan.Plan,
 	shards []*topology.Shard, tables []*table.Table) ([]*definitions.Database, error) {
-	known := make([]*definitions.Database, len(shards))
+	byDatabase := map[*pool.Database][]*topology.Shard{}
+	for _, shard := range shards {
+		byDatabase[shard.DB] = append(byDatabase[shard.DB], shard)
+	}
 	var group errgroup.Group
 	if group.SetLimit(e.MaxFanOut); s.Tx != nil {
 		group.SetLimit(1)
 	}
-	together := e.Schema.Dialect.Networked
-	first := map[*pool.Database]int{}
-	for i, shard := range shards {
-		if _, asked := first[shard.DB]; asked && together {
+	for _, shard := range shards {
+		own := byDatabase[shard.DB]
+		if own[0] != shard || view.Known(shard.DB, storedNames(own, tables)) != nil {
 			continue
 		}
-		first[shard.DB] = i
-		names := storedNames([]*topology.Shard{shard}, tables)
-		if together {
-			names = storedNames(shard.Neighbours(), tables)
+		if e.Schema.Dialect.Networked {
+			own = shard.Neighbours()
 		}
-		if known[i] = view.Known(shard.DB, names); known[i] == nil {
-			group.Go(func() (err error) {
-				known[i], err = e.Describe(ctx, s, view, plan, shard.Target(), names)
-				return err
-			})
-		}
+		group.Go(func() error {
+			_, err := e.Describe(ctx, s, view, plan, shard.Target(), storedNames(own, tables))
+			return err
+		})
 	}
-	err := group.Wait()
-	for i := 0; i < len(shards) && together; i++ {
-		known[i] = known[first[shards[i].DB]]
+	if err := group.Wait(); err != nil {
+		return nil, err
 	}
-	return known, err
+	known := make([]*definitions.Database, len(shards))
+	for i, shard := range shards {
+		known[i] = view.Known(shard.DB, nil)
+	}
+	return known, nil
 }
 
 func storedNames(shards []*topology.Shard, tables []*table.Table) []string {
 	names := make([]string, 0, len(shards)*len(tables))
-	for _, shard := range shards {
-		for _, t := range tables {
+	for _, t := range tables {
+		for _, shard := range shards {
 			names = append(names, t.Name+shard.Suffix)
 		}
 	}

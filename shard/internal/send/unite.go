@@ -62,27 +62,24 @@ func (rd *reading) queriesOf(ctx context.Context, legs []int, variant variants) 
 	legs = slices.SortedFunc(slices.Values(legs), func(a, b int) int { return route.ByLockOrder(rd.r.Legs[a], rd.r.Legs[b]) })
 	byDatabase := runsOf(legs, func(a, b int) bool { return rd.r.Legs[a].Shard.DB == rd.r.Legs[b].Shard.DB })
 	unites := len(byDatabase) < len(legs) && Unites(rd.r)
-	known := make([]*definitions.Database, len(byDatabase))
+	known := make([]*definitions.Database, len(legs))
 	if unites || checksTypes(rd.s, rd.r) {
 		if rd.view == nil {
 			rd.view = rd.Definitions.NewView(true)
 		}
-		shards := make([]*topology.Shard, len(byDatabase))
-		for i, own := range byDatabase {
-			shards[i] = rd.r.Legs[own[0]].Shard
-		}
-		if known, err = rd.DescribeShards(ctx, rd.s, rd.view, rd.r.Plan, shards, rd.r.Plan.Tables); err != nil {
+		if known, err = rd.DescribeShards(ctx, rd.s, rd.view, rd.r.Plan, rd.shardsOf(legs), rd.r.Plan.Tables); err != nil {
 			return nil, err
 		}
 	}
-	for i, own := range byDatabase {
+	for _, own := range byDatabase {
 		groups := slices.Collect(slices.Chunk(own, 1))
 		if unites {
-			groups = rd.alike(own, known[i])
+			groups = rd.alike(own, known[0])
 		}
 		for _, group := range groups {
-			queries = append(queries, rd.withinLimits(group, variant, known[i])...)
+			queries = append(queries, rd.withinLimits(group, variant, known[0])...)
 		}
+		known = known[len(own):]
 	}
 	if rd.s.OneQueryEach && len(queries) > len(rd.databasesOf(queries)) {
 		return nil, ErrSeveralQueries
@@ -112,9 +109,8 @@ func runsOf[T any](list []T, together func(a, b T) bool) (runs [][]T) {
 func (rd *reading) alike(legs []int, known *definitions.Database) (groups [][]int) {
 	same := func(a, b int) bool {
 		return !slices.ContainsFunc(rd.r.Plan.Tables, func(t *table.Table) bool {
-			first := known.Tables[t.Name+rd.r.Legs[a].Shard.Suffix].Fields
-			return !slices.Equal(first, known.Tables[t.Name+rd.r.Legs[b].Shard.Suffix].Fields) ||
-				slices.ContainsFunc(first, func(f dialect.Field) bool { return !f.Unitable() })
+			first := known.Tables[t.Name+rd.r.Legs[a].Shard.Suffix]
+			return !first.Unitable || first.Shape != known.Tables[t.Name+rd.r.Legs[b].Shard.Suffix].Shape
 		})
 	}
 	if rd.waits() {
@@ -146,9 +142,9 @@ func (rd *reading) queryOf(legs []int, variant variants, known *definitions.Data
 	r, first := rd.r, variant(legs[0])
 	q := query{legs: legs, variant: variant, known: known, varies: first.Among != nil || first.Limit != rd.usual.Limit}
 	if checksTypes(rd.s, r) && !r.Probe {
-		first.Check = known.Check(rd.storedNames(legs), dialect.AllSettings)
+		first.Check = known.Check(storedNames(rd.shardsOf(legs), r.Plan.Tables), dialect.AllSettings)
 	} else if checksTypes(rd.s, r) || (len(legs) > 1 && r.Plan.SelectsStar() && !first.OnlyKeys) {
-		first.Check = known.Check(rd.storedNames(legs), dialect.NoSettings) // a UNION matches columns by their positions
+		first.Check = known.Check(storedNames(rd.shardsOf(legs), r.Plan.Tables), dialect.NoSettings) // a UNION matches columns by their positions
 	}
 	if l := &r.Legs[legs[0]]; len(legs) == 1 && !first.Paged && first.Check == "" {
 		q.Statement = r.StatementOf(l)
@@ -175,13 +171,12 @@ func (rd *reading) queryOf(legs []int, variant variants, known *definitions.Data
 	return q
 }
 
-// storedNames lists the tables that the legs read.
-func (rd *reading) storedNames(legs []int) []string {
+func (rd *reading) shardsOf(legs []int) []*topology.Shard {
 	shards := make([]*topology.Shard, len(legs))
 	for i, leg := range legs {
 		shards[i] = rd.r.Legs[leg].Shard
 	}
-	return storedNames(shards, rd.r.Plan.Tables)
+	return shards
 }
 
 var errMixedBranches = errors.New("shard: the server has mixed the rows of a UNION's branches")

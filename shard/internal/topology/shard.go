@@ -16,8 +16,8 @@ import (
 type Shard struct {
 	Name, Suffix string
 	DB           *pool.Database
-	// Index is its position in the config.
-	Index int
+	// Index is its position in the config, and Rank in the order of locks.
+	Index, Rank int
 	// Statements counts the statements routed to the shard, and Errors those that failed.
 	Statements, Errors atomic.Int64
 
@@ -38,14 +38,6 @@ func (s *Shard) Target() pool.Target { return pool.Target{Name: s.Name, DB: s.DB
 
 // Neighbours returns the shards that share its pool, itself included.
 func (s *Shard) Neighbours() []*Shard { return s.site.shards }
-
-// LockGroup is the least name among its Neighbours. It is the same in instances that list the shards in different orders.
-func (s *Shard) LockGroup() string {
-	if s.site == nil {
-		return s.Name
-	}
-	return s.site.leastName
-}
 
 // Ownership returns the cached copy of the shard's catalog. It may be expired, or nil.
 func (s *Shard) Ownership() *Ownership { return s.ownership.Load() }

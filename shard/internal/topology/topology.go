@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,7 +84,6 @@ type Topology struct {
 type site struct {
 	*pool.Database
 	shards     []*Shard
-	leastName  string
 	snapshot   atomic.Pointer[catalog.Snapshot]
 	activating sync.Mutex
 	// These are guarded by the topology's mutex.
@@ -111,21 +111,34 @@ func New(cfg Config) (*Topology, error) {
 			return nil, errors.Join(err, t.Close())
 		}
 		if sites[db] == nil {
-			sites[db] = &site{Database: db, leastName: s.Name}
+			sites[db] = &site{Database: db}
 			t.sites = append(t.sites, sites[db])
 		}
 		added := &Shard{Name: s.Name, Suffix: s.Suffix, DB: db, Index: i, site: sites[db]}
 		t.Shards, added.site.shards = append(t.Shards, added), append(added.site.shards, added)
-		added.site.leastName = min(added.site.leastName, s.Name)
 	}
 	for _, db := range t.sites {
 		db.ApplyLimits()
 	}
+	t.rankShards()
 	for gene, dest := range first.Destinations() {
 		t.FirstOwners = append(t.FirstOwners, dest.Shard)
 		t.lastOwner[gene].Store(t.Shards[dest.Index])
 	}
 	return t, nil
+}
+
+// rankShards orders the shards by their names, but keeps those of a database together, after the first of them. That order
+// is the same in instances whose configs list them differently.
+func (t *Topology) rankShards() {
+	byName := slices.SortedFunc(slices.Values(t.Shards), func(a, b *Shard) int { return strings.Compare(a.Name, b.Name) })
+	first := map[*site]int{}
+	for i, s := range slices.Backward(byName) {
+		first[s.site] = i
+	}
+	for i, s := range byName {
+		s.Rank = first[s.site]*len(byName) + i
+	}
 }
 
 // Attach sets the schema against which each shard is checked before it is used.
