@@ -7,10 +7,11 @@ import (
 	"sync/atomic"
 )
 
-// The plan cache holds planSets × plansPerSet statements of at most maxCachedSQL bytes.
+// The plan cache holds planSets × plansPerSet statements of at most maxCachedSQL bytes, and one of up to maxBatchSQL.
 const (
 	planSets, plansPerSet = 128, 8
 	maxCachedSQL          = 8 << 10
+	maxBatchSQL           = 256 << 10
 )
 
 // Cache caches plans by their SQL text. It takes no lock, since every statement on every core reads it.
@@ -21,6 +22,8 @@ type Cache struct {
 		hash atomic.Uint64 // only a hint, to skip the other plans of the set quickly
 		plan atomic.Pointer[Plan]
 	}
+	// batch is the latest long INSERT, since the batches of one call repeat their text.
+	batch atomic.Pointer[Plan]
 }
 
 // NewCache returns an empty cache.
@@ -29,7 +32,13 @@ func NewCache(a *Analyzer) *Cache { return &Cache{analyzer: a, seed: maphash.Mak
 // Plan returns the plan of a statement.
 func (c *Cache) Plan(sql string) *Plan {
 	if len(sql) > maxCachedSQL {
-		return c.analyzer.Plan(sql)
+		plan := c.batch.Load()
+		if plan == nil || plan.SQL != sql {
+			if plan = c.analyzer.Plan(sql); plan.Insert != nil && len(sql) <= maxBatchSQL {
+				c.batch.Store(plan)
+			}
+		}
+		return plan
 	}
 	hash := maphash.String(c.seed, sql)
 	set := &c.sets[hash%planSets]
