@@ -64,7 +64,7 @@ type Config struct {
 	// MaxReplicaLag is how far a replica may be behind, and still be used. The default is 2 s, and the least 100 ms.
 	MaxReplicaLag time.Duration
 
-	// MaxFanOut is how many shards one read asks at a time. The default is 8.
+	// MaxFanOut is how many queries one statement has running at a time. Usually a database gets one. The default is 8.
 	MaxFanOut int
 	// MaxMergeRows is how many rows one read may hold in memory, from all its
 	// shards together. The default is 100,000.

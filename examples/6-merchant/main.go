@@ -31,7 +31,7 @@ func main() {
 	demo.Check(everywhere.Model(&Order{}).Where("merchant_id = ?", 1).Select("SUM(cents)").Scan(&total).Error)
 	fmt.Println("cents in all:", total)
 
-	// Each page starts after the last number seen. With OFFSET, every shard would send all earlier pages too.
+	// Each page starts after the last number seen. With OFFSET, the servers would read all earlier pages too.
 	for last := orderno.ID(math.MaxInt64); ; {
 		var page []Order
 		demo.Check(everywhere.Where("merchant_id = ? AND order_no < ?", 1, last).Order("order_no DESC").Limit(3).Find(&page).Error)

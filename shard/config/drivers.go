@@ -7,10 +7,7 @@ import (
 	"time"
 
 	driver "github.com/go-sql-driver/mysql"
-	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
-
-	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 const dialTimeout = 5 * time.Second
@@ -25,7 +22,7 @@ type driverKind struct {
 func driverNamed(name string) (kind driverKind, known bool) {
 	switch name {
 	case "mysql":
-		return driverKind{prepareMySQL, mysql.Open}, true
+		return driverKind{prepareMySQL, openMySQL}, true
 	case "sqlite":
 		return sqliteKind()
 	}
@@ -40,23 +37,4 @@ func prepareMySQL(dsn, _ string) (prepared, problem string) {
 	}
 	cfg.ParseTime, cfg.Timeout = true, cmp.Or(cfg.Timeout, dialTimeout)
 	return withInterpolation(cfg, dsn), ""
-}
-
-// withInterpolation has the driver write arguments into the SQL, which halves the round trips of a statement. It leaves a
-// DSN that decides that itself, or has a character set in which the driver could not escape text.
-func withInterpolation(cfg *driver.Config, given string) string {
-	prepared := cfg.FormatDSN()
-	for _, value := range cfg.Params {
-		if dialect.NamesUnsafeCharset(value) {
-			return prepared
-		}
-	}
-	if strings.Contains(given[strings.LastIndexByte(given, '/'):], "interpolateParams=") {
-		return prepared
-	}
-	cfg.InterpolateParams = true
-	if _, err := driver.ParseDSN(cfg.FormatDSN()); err != nil {
-		return prepared
-	}
-	return cfg.FormatDSN()
 }

@@ -15,10 +15,14 @@ func (c *checker) checkRoundTrips(ctx context.Context, home *database, shards []
 		}
 		seen[s.database] = true
 		bounded, cancel := context.WithTimeout(ctx, timeout)
+		hasFloats := false
 		interpolates, err := c.dialect.Interpolates(bounded, s.pool)
+		if err == nil && !interpolates {
+			hasFloats, err = c.dialect.HasFloats(bounded, s.pool)
+		}
 		cancel()
-		if server, serverErr := s.server(); err == nil && serverErr == nil && !interpolates && !server.UnsafeCharset {
-			c.on("round trips", s.Name).note(LevelWarning, "add interpolateParams=true to its DSN",
+		if server, serverErr := s.server(); err == nil && serverErr == nil && !interpolates && !hasFloats && !server.UnsafeCharset {
+			c.on("round trips", s.Name).note(LevelWarning, "add interpolateParams=true to its DSN, unless you pass JSON as []byte",
 				"a statement with arguments takes two round trips, since the driver prepares it first")
 		}
 	}

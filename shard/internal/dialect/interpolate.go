@@ -32,3 +32,9 @@ func interpolates(ctx context.Context, conn Conn) (bool, error) {
 	names, err := rows.Columns()
 	return len(names) == 1 && names[0] == "1", errors.Join(err, rows.Err())
 }
+
+// HasFloats reports whether a MySQL database has a FLOAT column, which an interpolated query would read with only six digits.
+func (d *Dialect) HasFloats(ctx context.Context, conn Conn) (has bool, err error) {
+	err = One(ctx, conn, "SELECT COUNT(*) > 0 FROM information_schema.columns WHERE table_schema = DATABASE() AND data_type = 'float'", &has)
+	return has, err
+}

@@ -44,6 +44,9 @@ func (t tracking) Connect(ctx context.Context) (driver.Conn, error) {
 // socketOf reads an unexported field of go-sql-driver's connection, which has no method that is safe to call during a
 // statement. With any other driver it returns nil, and statements are ended through their contexts.
 func socketOf(conn driver.Conn) net.Conn {
+	if wrapper, ok := conn.(interface{ Unwrap() driver.Conn }); ok {
+		conn = wrapper.Unwrap()
+	}
 	v := reflect.ValueOf(conn)
 	if v.Kind() != reflect.Pointer || v.Elem().Kind() != reflect.Struct {
 		return nil

@@ -1,5 +1,28 @@
 package sqlplan
 
+import (
+	"strings"
+	"unicode"
+)
+
+// SurelyOnlyReads reports whether a statement is a SELECT that assigns nothing and calls only built-in functions. It does not
+// parse, so it is quick, and is false for some that are.
+func SurelyOnlyReads(sql string) bool {
+	start := strings.TrimLeft(sql, "( \t\r\n")
+	if len(start) < len("SELECT") || !strings.EqualFold(start[:len("SELECT")], "SELECT") || strings.Contains(sql, ":=") {
+		return false
+	}
+	for before := range strings.SplitSeq(sql[:strings.LastIndexByte(sql, '(')+1], "(") {
+		spaced := strings.TrimRightFunc(before, unicode.IsSpace)
+		rest := strings.TrimRightFunc(spaced, func(r rune) bool { return !unicode.IsSpace(r) && !strings.ContainsRune(",=<>+-*)!|&", r) })
+		// A comment may stand between a name and its parenthesis.
+		if name := spaced[len(rest):]; (name != "" && !builtIn(strings.ToLower(name))) || strings.ContainsAny(before, "#") || strings.Contains(before, "-- ") {
+			return false
+		}
+	}
+	return true
+}
+
 // builtIn reports whether a word before a parenthesis is known not to be a stored function. A missing word is
 // harmless: the statement is only treated as one that may write.
 func builtIn(name string) bool {

@@ -1,0 +1,133 @@
+package config
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	driver "github.com/go-sql-driver/mysql"
+	"gorm.io/driver/mysql"
+	"gorm.io/gorm"
+
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+)
+
+// withInterpolation has the driver write arguments into the SQL, which halves the round trips of a statement. It leaves a
+// DSN that decides that itself, or has a character set in which the driver could not escape text.
+func withInterpolation(cfg *driver.Config, given string) string {
+	prepared := cfg.FormatDSN()
+	for _, value := range cfg.Params {
+		if dialect.NamesUnsafeCharset(value) {
+			return prepared
+		}
+	}
+	if strings.Contains(given[strings.LastIndexByte(given, '/'):], "interpolateParams=") {
+		return prepared
+	}
+	cfg.InterpolateParams = true
+	if _, err := driver.ParseDSN(cfg.FormatDSN()); err != nil {
+		return prepared
+	}
+	return cfg.FormatDSN()
+}
+
+// Interpolation would change three things: a FLOAT comes back with only six digits, a float64 argument becomes a decimal,
+// and bytes are no longer accepted as JSON. So the file's DSNs go through a driver that prepares such statements.
+
+const exactDriverName = "shardgene-mysql"
+
+func init() { sql.Register(exactDriverName, exactDriver{}) } //nolint:gochecknoinits // GORM finds a driver only by its name
+
+func openMySQL(dsn string) gorm.Dialector {
+	cfg, _ := driver.ParseDSN(dsn) // opening it reports a bad one
+	return mysql.New(mysql.Config{DriverName: exactDriverName, DSN: dsn, DSNConfig: cfg})
+}
+
+type exactDriver struct{ driver.MySQLDriver }
+
+func (d exactDriver) OpenConnector(dsn string) (sqldriver.Connector, error) {
+	connector, err := d.MySQLDriver.OpenConnector(dsn)
+	return &exactConnector{Connector: connector}, err
+}
+
+type exactConnector struct {
+	sqldriver.Connector
+	// hasFloats is true once a result had a FLOAT. All later queries with arguments are prepared.
+	hasFloats atomic.Bool
+}
+
+func (*exactConnector) Driver() sqldriver.Driver { return exactDriver{} }
+
+func (c *exactConnector) Connect(ctx context.Context) (sqldriver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if full, ok := conn.(mysqlConn); ok {
+		return &exactConn{full, &c.hasFloats}, nil
+	}
+	return conn, err
+}
+
+// mysqlConn is all that database/sql asks of the driver's connection.
+type mysqlConn interface {
+	sqldriver.Conn
+	sqldriver.ConnBeginTx
+	sqldriver.ConnPrepareContext
+	sqldriver.ExecerContext
+	sqldriver.QueryerContext
+	sqldriver.NamedValueChecker
+	sqldriver.Pinger
+	sqldriver.SessionResetter
+	sqldriver.Validator
+}
+
+// exactConn returns ErrSkip to have database/sql prepare a statement.
+type exactConn struct {
+	mysqlConn
+	hasFloats *atomic.Bool
+}
+
+// Unwrap lets package pool find the socket.
+func (c *exactConn) Unwrap() sqldriver.Conn { return c.mysqlConn }
+
+func changesAsText(arg sqldriver.NamedValue) bool {
+	switch arg.Value.(type) {
+	case []byte, float64:
+		return true
+	}
+	return false
+}
+
+func (c *exactConn) ExecContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
+	if slices.ContainsFunc(args, changesAsText) {
+		return nil, sqldriver.ErrSkip
+	}
+	return c.mysqlConn.ExecContext(ctx, query, args)
+}
+
+// QueryContext learns of a FLOAT only from the result, and then has the query run again. So it must be one that changes nothing.
+func (c *exactConn) QueryContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
+	if len(args) == 0 {
+		return c.mysqlConn.QueryContext(ctx, query, args)
+	}
+	if c.hasFloats.Load() || slices.ContainsFunc(args, changesAsText) || !sqlplan.SurelyOnlyReads(query) {
+		return nil, sqldriver.ErrSkip
+	}
+	rows, err := c.mysqlConn.QueryContext(ctx, query, args)
+	typed, ok := rows.(sqldriver.RowsColumnTypeDatabaseTypeName)
+	if err != nil || !ok {
+		return rows, err
+	}
+	for i := range rows.Columns() {
+		if typed.ColumnTypeDatabaseTypeName(i) == "FLOAT" {
+			c.hasFloats.Store(true)
+			if err := rows.Close(); err != nil {
+				return nil, err
+			}
+			return nil, sqldriver.ErrSkip
+		}
+	}
+	return rows, nil
+}
