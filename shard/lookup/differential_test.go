@@ -228,7 +228,8 @@ func TestAnUpsertMeetsAnotherOwnersRow(t *testing.T) {
 		require.Equal(t, []any{first.ID, int64(1), 77}, []any{centsOf("a").ID, centsOf("a").UserID, centsOf("a").Cents})
 
 		batch := func(cents int) *[]Payment {
-			return &[]Payment{{UserID: 3, Ref: new("b"), Cents: cents}, {UserID: 2, Ref: new("a"), Cents: cents}, {UserID: 2, Ref: new("b"), Cents: cents + 1}}
+			return &[]Payment{{UserID: 3, Ref: new("b"), Cents: cents}, {UserID: 2, Ref: new("a"), Cents: cents},
+				{UserID: 2, Ref: new("b"), Cents: cents + 1}}
 		}
 		db := a.WithContext(shard.NonAtomicWrites(t.Context()))
 		ignored := db.Clauses(clause.OnConflict{DoNothing: true}).Create(batch(5))

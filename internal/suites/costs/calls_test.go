@@ -103,7 +103,8 @@ func (s *shop) keyedCalls() []call {
 		{name: "checkout", most: cost{trips: 10, depth: 9}, undo: dropNew, run: func(on side) (string, error) {
 			return "", on.db.Transaction(func(tx *gorm.DB) error {
 				return errors.Join(tx.Exec("UPDATE users SET points = points + 1 - 1 WHERE id = 7").Error,
-					tx.Create(new(newOrder(on, 7))).Error, tx.Exec("UPDATE orders SET status = ? WHERE user_id = 7 AND merchant_id = -1", rand.Text()[:9]).Error)
+					tx.Create(new(newOrder(on, 7))).Error, tx.Exec("UPDATE orders SET status = ? WHERE user_id = 7 AND merchant_id = -1",
+						rand.Text()[:9]).Error)
 			})
 		}},
 	}

@@ -23,7 +23,8 @@ func (g *generator) blend(depth int) string {
 		return pick(g, "o.amount", "o.price", "o.score", "o.shop_id", "o.weight", "p.price", "u.level", "u.level", "2", "0", "(1 - o.shop_id)")
 	}
 	part := func() string { return g.blend(g.IntN(depth)) }
-	when := pick(g, "u.city = «'oslo'»", "p.category = 'toy'", "o.status = 'paid'", "o.amount > u.level * 100", "o.score IS NULL OR u.level > 1")
+	when := pick(g, "u.city = «'oslo'»", "p.category = 'toy'", "o.status = 'paid'", "o.amount > u.level * 100",
+		"o.score IS NULL OR u.level > 1")
 	return pick(g, part()+" * "+part(), "("+part()+" * "+part()+")", "("+part()+" + 1.0 * "+part()+")", "(1.0 * "+part()+" - "+part()+")",
 		"CASE WHEN "+when+" THEN "+part()+pick(g, "", " ELSE NULL", " ELSE "+part())+" END", "-(1.0 * "+part()+")",
 		"CASE u.level WHEN 0 THEN "+part()+" WHEN o.shop_id THEN "+part()+" END", g.either("IF", "IIF")+"("+when+", "+part()+", 0)")
@@ -44,7 +45,8 @@ func (g *generator) mixed() statement {
 	figure := func() string { return g.rounded(pick(g, "SUM", "SUM", "SUM", "COUNT", "MAX") + "(" + g.blend(2) + ")") }
 	where := pick(g, "", "", " WHERE (o.shop_id < 3 AND u.level = 0) OR (o.amount > «300» AND p.price > 200)",
 		" WHERE o.status = 'new' AND u.level > 0 OR o.note = «'apple'» AND u.name LIKE 'e%' OR o.score IS NULL AND p.id = 2")
-	return statement{kind: "mixed", sql: "SELECT " + key + " AS k, " + g.several(2, ", ", figure) + " FROM " + g.withHome() + where + " GROUP BY 1"}
+	return statement{kind: "mixed", sql: "SELECT " + key + " AS k, " + g.several(2, ", ", figure) + " FROM " + g.withHome() + where +
+		" GROUP BY 1"}
 }
 
 func (g *generator) nested() statement {
@@ -70,7 +72,8 @@ func (g *generator) nested() statement {
 
 func (g *generator) narrowed() statement {
 	buyer := pick(g, "u.name = «'apple'»", "u.city LIKE 'o%'", "u.level BETWEEN 1 AND 2", "u.city IS NOT NULL", "u.city IS NULL",
-		"(u.level = 1 OR u.name = 'zoo')", "(u.level = 1 OR o.shop_id = 2)", "u.level NOT IN (0, 1)", "NOT (u.level <=> 0)", "p.price > u.level * 300")
+		"(u.level = 1 OR u.name = 'zoo')", "(u.level = 1 OR o.shop_id = 2)", "u.level NOT IN (0, 1)", "NOT (u.level <=> 0)",
+		"p.price > u.level * 300")
 	if !g.mysql {
 		buyer = strings.Replace(buyer, "<=>", "IS", 1)
 	}
@@ -103,7 +106,8 @@ func (g *generator) writeAcross() statement {
 		rollUp + g.either(" ON DUPLICATE KEY UPDATE orders = s.n", " ON CONFLICT DO NOTHING"),
 		"INSERT INTO home_orders SELECT * FROM orders WHERE " + own + pick(g, "", " ORDER BY amount, order_no LIMIT "+g.integer(30)),
 		"INSERT INTO old_orders SELECT * FROM orders" + chosen,
-		"INSERT INTO old_orders (" + columns + ") SELECT " + strings.Replace(columns, "order_no", "order_no + 0", 1) + " FROM orders WHERE " + own,
+		"INSERT INTO old_orders (" + columns + ") SELECT " + strings.Replace(columns, "order_no", "order_no + 0", 1) + " FROM orders WHERE " +
+			own,
 		"INSERT INTO old_orders (order_no, user_id, shop_id, status, note, price) SELECT (id + 5000) * 4194304 + id % 16 * 4096, id, level, " +
 			"'new', name, level * 1.25 FROM users WHERE id IN " + buyers,
 		"INSERT INTO old_orders (order_no, user_id, shop_id, status) SELECT order_no, user_id, 1, status FROM orders WHERE " + own +

@@ -96,7 +96,8 @@ func TestAStreamThatEndsEarlyLeavesNothingBehind(t *testing.T) {
 			return n
 		}
 		idle := inUse()
-		for i, query := range []*gorm.DB{s.db.WithContext(shard.Stream(shard.Scatter(t.Context()))).Table("orders"), streamed(t.Context(), s.db)} {
+		for i, query := range []*gorm.DB{s.db.WithContext(shard.Stream(shard.Scatter(t.Context()))).Table("orders"),
+			streamed(t.Context(), s.db)} {
 			rows, err := query.Rows()
 			require.NoError(t, err)
 			require.True(t, rows.Next())

@@ -77,7 +77,8 @@ func TestColumnsInAnotherOrderAreNeverMixedUp(t *testing.T) {
 	first := seed(150, false).orders
 	own := first[slices.IndexFunc(first, func(o Order) bool { return o.UserID%4 == 2 })].OrderNo
 	// The first branch has no row, which the server finds out while it plans the statement.
-	query := fmt.Sprintf("SELECT * FROM orders WHERE order_no IN (%s%d) ORDER BY order_no", strings.Repeat(fmt.Sprint(own, ","), 40), number(16, 900))
+	query := fmt.Sprintf("SELECT * FROM orders WHERE order_no IN (%s%d) ORDER BY order_no", strings.Repeat(fmt.Sprint(own, ","), 40),
+		number(16, 900))
 	s.requireSame(t, query)
 	s.alterShards(t, "ALTER TABLE orders%s MODIFY amount bigint AFTER user_id", 2)
 	s.requireSame(t, query)
@@ -126,7 +127,8 @@ func TestAnyOffsetFitsInMemory(t *testing.T) {
 			}
 		}
 		s.requireSame(t, "SELECT order_no FROM orders ORDER BY order_no LIMIT 9223372036854775807 OFFSET 400")
-		s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrTooManyRows, "200 rows", "SELECT * FROM orders ORDER BY order_no LIMIT 999 OFFSET 5")
+		s.requireRefusal(shard.Scatter(t.Context()), t, shard.ErrTooManyRows, "200 rows",
+			"SELECT * FROM orders ORDER BY order_no LIMIT 999 OFFSET 5")
 	})
 }
 
@@ -189,7 +191,8 @@ func TestAWriteAcrossDatabasesStoresValuesExactly(t *testing.T) {
 			"CONCAT(day), HEX(said), HEX(raw) FROM %s ORDER BY order_no"
 		both := func(table, statement string) {
 			t.Helper()
-			require.NoError(t, errors.Join(s.one.Exec(statement).Error, s.db.WithContext(shard.NonAtomicWrites(shard.Scatter(t.Context()))).Exec(statement).Error))
+			require.NoError(t, errors.Join(s.one.Exec(statement).Error,
+				s.db.WithContext(shard.NonAtomicWrites(shard.Scatter(t.Context()))).Exec(statement).Error))
 			s.requireSame(t, fmt.Sprintf(shown, table))
 		}
 		const keys = " (order_no, user_id, shop_id, status, " + columns + ") SELECT order_no, user_id, 1, status, "

@@ -38,7 +38,7 @@ type described struct {
 func (s *steps) answerAsDefined(job pushdown.Job, inherits bool) (Outcome, error) {
 	out, err := s.answer(job)
 	view := s.session.Definitions
-	if !view.Cached || !(dialect.Refused(err) || errors.Is(err, fault.ErrCannotMerge) || errors.Is(err, errOutdated)) {
+	if !view.Cached || (!dialect.Refused(err) && !errors.Is(err, fault.ErrCannotMerge) && !errors.Is(err, errOutdated)) {
 		return out, err
 	}
 	if inherits {

@@ -12,7 +12,8 @@ import (
 func TestDecimalsOfAnyLengthCompareAsTheirValues(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	digits := func() string {
-		return strings.Repeat([]string{"0", "1", "9"}[random.IntN(3)], []int{0, 1, 17, 18, 30}[random.IntN(5)]) + []string{"0", "9"}[random.IntN(2)]
+		return strings.Repeat([]string{"0", "1", "9"}[random.IntN(3)], []int{0, 1, 17, 18, 30}[random.IntN(5)]) +
+			[]string{"0", "9"}[random.IntN(2)]
 	}
 	decimal := func() (sortable, *big.Rat) {
 		text := []string{"", "-"}[random.IntN(2)] + digits() + []string{"", "." + digits()}[random.IntN(2)]

@@ -46,13 +46,15 @@ func (p *planner) targets() (all []*target, _ error) {
 		if names := p.NamesIn(set.Column); len(names) == 1 && names[0].Span == set.Column {
 			name = &names[0]
 		}
-		owners := slices.DeleteFunc(slices.Clone(p.Write.Targets), func(source *sqlplan.Source) bool { return name == nil || !p.owns(source, *name) })
+		owners := slices.DeleteFunc(slices.Clone(p.Write.Targets),
+			func(source *sqlplan.Source) bool { return name == nil || !p.owns(source, *name) })
 		if len(p.Write.Targets) == 1 && p.Write.Targets[0].Table == nil {
 			add(p.Write.Targets[0])
 			continue
 		}
 		if len(owners) != 1 || (owners[0].Table != nil && p.field(owners[0], name.Column) == nil) {
-			return nil, p.refuse("it sets "+p.quote(set.Column)+", which is not a column of just one of its tables", "correct the name, or qualify it")
+			return nil, p.refuse("it sets "+p.quote(set.Column)+", which is not a column of just one of its tables",
+				"correct the name, or qualify it")
 		}
 		t := add(owners[0])
 		t.sets = append(t.sets, assignment{Field: p.field(owners[0], name.Column), value: set.Value})
@@ -165,7 +167,10 @@ func (p *planner) writeTarget(t *target, all [][]text, order text) error {
 	if slices.ContainsFunc(t.sets, func(set assignment) bool { return set.read > 0 }) {
 		most = rowsPerWrite
 	}
-	if slices.ContainsFunc(p.Top.OrderBy, func(key sqlplan.SortTerm) bool { return !p.over(key.Span, t.Source) || p.Has(key.Span, "SELECT") }) ||
+	if slices.ContainsFunc(p.Top.OrderBy, func(key sqlplan.SortTerm) bool {
+		return !p.over(key.Span, t.Source) ||
+			p.Has(key.Span, "SELECT")
+	}) ||
 		t.sets == nil || !p.dialect.UpdateLimit {
 		order = text{}
 	}
@@ -184,7 +189,8 @@ func (p *planner) writeTarget(t *target, all [][]text, order text) error {
 		chosen := fill("(%s) IN (%s)", key, join(",", keys...))
 		write := fill("%s FROM %s", p.original(p.Write.Head), sql(dialect.Quote(t.name)))
 		if t.sets != nil {
-			write = fill("%s %s SET %s", p.original(p.Write.Head), sql(dialect.Quote(t.name)+" AS "+dialect.Quote(t.Alias)), p.setsFor(t, key, keys, batch))
+			write = fill("%s %s SET %s", p.original(p.Write.Head), sql(dialect.Quote(t.name)+" AS "+dialect.Quote(t.Alias)),
+				p.setsFor(t, key, keys, batch))
 		}
 		write = join(" ", write, sql("WHERE"), chosen, order, p.original(p.Write.Returning))
 		if err := p.Databases.Write(Step{Statement: write, Chosen: &chosen}); err != nil {

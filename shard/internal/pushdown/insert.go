@@ -161,7 +161,8 @@ func MeetStranger(job Job, column *table.Column, value driver.Value) error {
 	var spans []sqlplan.Span
 	fields, found := p.insertedFields(), 0
 	for i, field := range fields {
-		if c := p.Target.Columns[dialect.Fold(field.Name)]; c != nil && c != column && (c.Primary || c.Role != table.Plain) && i < len(p.Write.Cells) {
+		if c := p.Target.Columns[dialect.Fold(field.Name)]; c != nil && c != column && (c.Primary || c.Role != table.Plain) &&
+			i < len(p.Write.Cells) {
 			keys, spans = append(keys, stored{sql(dialect.Quote(field.Name)), field.Type}), append(spans, p.Write.Cells[i])
 			found += map[bool]int{true: 1}[c.Primary]
 		}
@@ -173,12 +174,14 @@ func MeetStranger(job Job, column *table.Column, value driver.Value) error {
 	}
 	// With its primary key, the row is met before any other.
 	listed := found == len(slices.DeleteFunc(slices.Clone(p.Target.InOrder), func(c *table.Column) bool { return !c.Primary || c == column }))
-	if keys == nil || insert.Upsert.Empty() || slices.ContainsFunc(p.NamesIn(insert.Upsert), readsKey) || (!listed && len(p.Target.Unique) > 2) {
+	if keys == nil || insert.Upsert.Empty() || slices.ContainsFunc(p.NamesIn(insert.Upsert), readsKey) ||
+		(!listed && len(p.Target.Unique) > 2) {
 		return ErrStranger
 	}
 	p.Databases.Lock(&sqlplan.Locking{All: true})
 	rows, err := p.readValues(keys, func(items text) text {
-		return fill("SELECT %s FROM %s WHERE %s = %s", items, sql(dialect.Quote(p.Target.Name)), sql(dialect.Quote(column.Name)), placeholders(value))
+		return fill("SELECT %s FROM %s WHERE %s = %s", items, sql(dialect.Quote(p.Target.Name)), sql(dialect.Quote(column.Name)),
+			placeholders(value))
 	})
 	switch {
 	case err != nil:

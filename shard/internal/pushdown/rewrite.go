@@ -73,7 +73,7 @@ func (p *planner) inlineWith() bool {
 			return false // a recursion, a table function, or a table in another database
 		default:
 			uses = append(uses, source)
-			helps = helps || (reduces(source.Select) && source.Inner != nil && !(source.Inner.Groups() && source.Inner.GroupBy == nil))
+			helps = helps || (reduces(source.Select) && source.Inner != nil && (!source.Inner.Groups() || source.Inner.GroupBy != nil))
 		}
 	}
 	if !helps || len(uses) > mostInlined {
@@ -111,7 +111,8 @@ func (p *planner) canRename(source *sqlplan.Source) bool {
 
 // flatten merges a plain subquery into the SELECT that reduces it, if that reads nothing else.
 func (p *planner) flatten(s *sqlplan.Select) bool {
-	if len(s.Sources) != 1 || !reduces(s) || (s == p.Top && !p.Write.Tail.Empty()) || s.Rollup || s.Windowed || slices.ContainsFunc(s.Items, isStar) {
+	if len(s.Sources) != 1 || !reduces(s) || (s == p.Top && !p.Write.Tail.Empty()) || s.Rollup || s.Windowed ||
+		slices.ContainsFunc(s.Items, isStar) {
 		return false
 	}
 	source := s.Sources[0]

@@ -15,7 +15,8 @@ import (
 func (p *planner) adoptSubqueries() error {
 	for _, source := range p.Sources {
 		s, inner := source.Select, source.Inner
-		if !source.Local || !reduces(s) || (s.Outer != nil && !p.over(source.Span)) || p.isPushed(source.Span) || source.Alias == "" || inner.OrderBy != nil ||
+		if !source.Local || !reduces(s) || (s.Outer != nil && !p.over(source.Span)) || p.isPushed(source.Span) || source.Alias == "" ||
+			inner.OrderBy != nil ||
 			p.Volatile(source.Span) || slices.ContainsFunc(inner.Sources, isUnsharded) || !canExpandStars(inner) || !canExpandStars(s) ||
 			!p.splits(fill("SELECT 1 FROM %s", p.original(source.Span))) {
 			continue
@@ -60,7 +61,8 @@ func (p *planner) columnsOf(source *sqlplan.Source) (columns []*column) {
 			}
 		case it.Name == "" || len(names) == 0 || names[len(names)-1].Column != it.Name:
 			return nil
-		case field == nil && (p.Has(it.Span, "SELECT", "COLLATE", "CAST", "MIN", "MAX") && !p.dialect.TypedResults || p.Plan.Text(it.Span)[0] == '+'):
+		case field == nil && (p.Has(it.Span, "SELECT", "COLLATE", "CAST", "MIN", "MAX") && !p.dialect.TypedResults ||
+			p.Plan.Text(it.Span)[0] == '+'):
 			return nil // without a probe, its collation is not known
 		case p.Has(it.Span, "/", "SELECT") && !inner.Groups():
 			return nil // it may have more digits than it shows

@@ -146,8 +146,8 @@ func (l *Leg) StillValid() bool {
 	return latest.Fresh() && latest.Version == l.Ownership.Version
 }
 
-// ByLockOrder sorts legs by their databases and then by their shards' names, which is the same order in every instance. Statements that take their
-// locks in one order cannot deadlock between shards.
+// ByLockOrder sorts legs by their databases and then by their shards' names, which is the same order in every instance.
+// Statements that take their locks in one order cannot deadlock between shards.
 func ByLockOrder(a, b Leg) int { return a.Shard.Rank - b.Shard.Rank }
 
 // Databases returns the databases of the legs, each once.

@@ -16,7 +16,8 @@ func SurelyOnlyReads(sql string) bool {
 		spaced := strings.TrimRightFunc(before, unicode.IsSpace)
 		rest := strings.TrimRightFunc(spaced, func(r rune) bool { return !unicode.IsSpace(r) && !strings.ContainsRune(",=<>+-*)!|&", r) })
 		// A comment may stand between a name and its parenthesis.
-		if name := spaced[len(rest):]; (name != "" && !builtIn(strings.ToLower(name))) || strings.ContainsAny(before, "#") || strings.Contains(before, "-- ") {
+		if name := spaced[len(rest):]; (name != "" && !builtIn(strings.ToLower(name))) || strings.ContainsAny(before, "#") ||
+			strings.Contains(before, "-- ") {
 			return false
 		}
 	}

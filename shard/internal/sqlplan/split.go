@@ -248,7 +248,7 @@ func (p *parser) identityOf(m *Merge, b *block) (keys []int) {
 	}
 	for _, c := range rowKey(last.ref.table) {
 		at := slices.IndexFunc(m.Order, func(key SortKey) bool { return key.Column == c && key.ref == last.ref })
-		if at < 0 || !(c.Primary || c.Role != table.Plain) {
+		if at < 0 || (!c.Primary && c.Role == table.Plain) {
 			return nil
 		}
 		if !m.Order[at].Timed { // a local time can mean two moments

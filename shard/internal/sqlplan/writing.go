@@ -42,7 +42,8 @@ type written struct {
 
 func (p *parser) writing(top *Select) Writing {
 	found := p.write
-	w := Writing{Head: p.span(found.head), Tables: p.span(found.tables), Home: found.home, Query: p.span(found.query), Tail: p.span(found.tail)}
+	w := Writing{Head: p.span(found.head), Tables: p.span(found.tables), Home: found.home, Query: p.span(found.query),
+		Tail: p.span(found.tail)}
 	for _, column := range found.columns {
 		w.Columns = append(w.Columns, p.at(column.to-1).text)
 	}
