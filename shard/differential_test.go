@@ -339,12 +339,12 @@ func TestShardsAnswerAsOneDatabase(t *testing.T) {
 			// These count the calls that match and those that are refused, so that none is dropped unseen.
 			mysql, sqlite [2]int
 		}{
-			{"plain", false, gorm.Config{}, [2]int{392, 125}, [2]int{343, 99}},
-			{"suffixes", true, gorm.Config{}, [2]int{392, 125}, [2]int{343, 99}},
-			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{386, 125}, [2]int{340, 99}},
-			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{392, 121}, [2]int{343, 95}},
-			{"no models", true, gorm.Config{}, [2]int{392, 125}, [2]int{343, 99}},
-			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{386, 121}, [2]int{340, 95}},
+			{"plain", false, gorm.Config{}, [2]int{395, 121}, [2]int{346, 95}},
+			{"suffixes", true, gorm.Config{}, [2]int{395, 121}, [2]int{346, 95}},
+			{"PrepareStmt", false, gorm.Config{PrepareStmt: true}, [2]int{389, 121}, [2]int{343, 95}},
+			{"SkipDefaultTransaction", false, gorm.Config{SkipDefaultTransaction: true}, [2]int{395, 117}, [2]int{346, 91}},
+			{"no models", true, gorm.Config{}, [2]int{395, 121}, [2]int{346, 95}},
+			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{389, 117}, [2]int{343, 91}},
 		} {
 			t.Run(variant.name, func(t *testing.T) {
 				p := newPair(t, e, variant.suffixes, variant.cfg)

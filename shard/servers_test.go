@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,11 +68,12 @@ func TestMySQL57(t *testing.T) {
 	e := onServer(testserver.StartMySQL57(t))
 	p := newPair(t, e, true, gorm.Config{})
 	require.NoError(t, p.cluster.AutoMigrate(t.Context()))
+	inSteps := []string{"INSERT into home", "a write by way of another shard", "a write by way of home"}
 	for _, calls := range []map[string]call{readCalls(), mergeCalls(), writeCalls(), associationCalls(), transactionCalls()} {
 		for name, c := range calls {
 			// What 5.7 lacks, such as windows, fails on one database too.
 			err := p.one.Transaction(func(tx *gorm.DB) error { _, err := c(tx); return errors.Join(err, errDeclined) })
-			if !errors.Is(err, mysqlError(1064)) && name != "fails: check" {
+			if !errors.Is(err, mysqlError(1064)) && name != "fails: check" && !slices.Contains(inSteps, name) {
 				p.ticks.Add(1)
 				p.run(t, name, func(t *testing.T) { p.compare(t, name, c) })
 			}

@@ -225,5 +225,6 @@ func TestAProgramWithItsOwnSQLiteDriverCanLeaveOursOut(t *testing.T) {
 	output, err := exec.Command("go", "run", "-tags", "shardgene_nosqlite",
 		"./testdata/modernc", "testdata/shardgene.yaml", onSQLite).CombinedOutput()
 	require.NoError(t, err, string(output))
-	require.Regexp(t, `^\[mysql sqlite\]\n<nil>\n.*:1: driver: must be mysql, since this program was built with the tag`, string(output))
+	require.Regexp(t, `^\[mysql shardgene-mysql sqlite\]\n<nil>\n.*:1: driver: must be mysql, since this program was built with the tag`,
+		string(output))
 }

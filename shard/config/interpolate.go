@@ -4,9 +4,9 @@ import (
 	"context"
 	"database/sql"
 	sqldriver "database/sql/driver"
-	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	driver "github.com/go-sql-driver/mysql"
 	"gorm.io/driver/mysql"
@@ -35,8 +35,8 @@ func withInterpolation(cfg *driver.Config, given string) string {
 	return cfg.FormatDSN()
 }
 
-// Interpolation would change three things: a FLOAT comes back with only six digits, a float64 argument becomes a decimal,
-// and bytes are no longer accepted as JSON. So the file's DSNs go through a driver that prepares such statements.
+// Interpolation can change a result. A FLOAT comes back with only six digits. And a placeholder takes its type from its place,
+// while a literal has its own: price + '0.10' is a float. So the file's DSNs go through a driver that prepares such statements.
 
 const exactDriverName = "shardgene-mysql"
 
@@ -92,16 +92,41 @@ type exactConn struct {
 // Unwrap lets package pool find the socket.
 func (c *exactConn) Unwrap() sqldriver.Conn { return c.mysqlConn }
 
-func changesAsText(arg sqldriver.NamedValue) bool {
-	switch arg.Value.(type) {
-	case []byte, float64:
-		return true
+// meansTheSame reports whether the arguments are sure to mean the same as literals. A write converts a time back in any case.
+func meansTheSame(query string, args []sqldriver.NamedValue, writes bool) bool {
+	if len(args) > 0 && strings.Count(query, "?") != len(args) {
+		return false
 	}
-	return false
+	at := -1
+	for _, arg := range args {
+		at += 1 + strings.IndexByte(query[at+1:], '?')
+		before, after := strings.TrimRight(query[:at], " \t\r\n"), strings.TrimLeft(query[at+1:], " \t\r\n")
+		follows := func(word string) bool { return strings.EqualFold(before[max(len(before)-len(word), 0):], word) }
+		// It is compared or assigned as it is.
+		bare := func() bool {
+			return (follows("=") || follows("<") || follows(">")) && (after == "" || !strings.ContainsAny(after[:1], "+-*/%"))
+		}
+		same := true
+		switch value := arg.Value.(type) {
+		case []byte, float64:
+			same = false
+		case int64, uint64:
+			same = !follows(" BY")
+		case time.Time:
+			same = writes || bare() || follows(" BETWEEN") || follows(" AND")
+		case string:
+			digits := strings.TrimLeft(value, " +-.")
+			same = digits == "" || digits[0] < '0' || digits[0] > '9' || bare()
+		}
+		if !same {
+			return false
+		}
+	}
+	return true
 }
 
 func (c *exactConn) ExecContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Result, error) {
-	if slices.ContainsFunc(args, changesAsText) {
+	if !meansTheSame(query, args, true) {
 		return nil, sqldriver.ErrSkip
 	}
 	return c.mysqlConn.ExecContext(ctx, query, args)
@@ -112,7 +137,7 @@ func (c *exactConn) QueryContext(ctx context.Context, query string, args []sqldr
 	if len(args) == 0 {
 		return c.mysqlConn.QueryContext(ctx, query, args)
 	}
-	if c.hasFloats.Load() || slices.ContainsFunc(args, changesAsText) || !sqlplan.SurelyOnlyReads(query) {
+	if c.hasFloats.Load() || !meansTheSame(query, args, false) || !sqlplan.SurelyOnlyReads(query) {
 		return nil, sqldriver.ErrSkip
 	}
 	rows, err := c.mysqlConn.QueryContext(ctx, query, args)

@@ -3,6 +3,7 @@ package config_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"gorm.io/driver/mysql"
@@ -53,6 +54,12 @@ func TestInterpolationChangesNoValue(t *testing.T) {
 	var sum, level float64
 	require.NoError(t, db.Raw("SELECT ? + ?", 0.1, 0.2).Scan(&sum).Error)
 	require.Greater(t, sum, 0.3)
+
+	var equal bool
+	var day time.Time
+	require.NoError(t, db.Raw("SELECT CAST(0.30 AS DECIMAL(3, 2)) - ? = 0.20 ORDER BY ? LIMIT ?", "0.10", 7, "7").Scan(&equal).Error)
+	require.True(t, equal)
+	require.NoError(t, db.Raw("SELECT COALESCE(CAST(NULL AS DATETIME), ?)", time.Now()).Row().Scan(&day))
 
 	for _, ddl := range []string{"CREATE TABLE calls (n int)", "CREATE FUNCTION noted(n int) RETURNS float DETERMINISTIC " +
 		"BEGIN INSERT INTO calls VALUES (n); RETURN 1234567; END"} {

@@ -22,7 +22,8 @@ func (c *checker) checkRoundTrips(ctx context.Context, home *database, shards []
 		}
 		cancel()
 		if server, serverErr := s.server(); err == nil && serverErr == nil && !interpolates && !hasFloats && !server.UnsafeCharset {
-			c.on("round trips", s.Name).note(LevelWarning, "add interpolateParams=true to its DSN, unless you pass JSON as []byte",
+			c.on("round trips", s.Name).note(LevelWarning,
+				"add interpolateParams=true to its DSN, unless you pass JSON as []byte, or compute with decimals that are passed as strings",
 				"a statement with arguments takes two round trips, since the driver prepares it first")
 		}
 	}

@@ -227,6 +227,12 @@ func TestAnUpsertMeetsAnotherOwnersRow(t *testing.T) {
 		require.Equal(t, first.ID, again.ID)
 		require.Equal(t, []any{first.ID, int64(1), 77}, []any{centsOf("a").ID, centsOf("a").UserID, centsOf("a").Cents})
 
+		readsKey := map[string]string{"sqlite": "5) ON CONFLICT DO UPDATE SET cents = excluded.rowid",
+			"mysql": "user_id * 100) ON DUPLICATE KEY UPDATE cents = VALUES(cents)"}[driver]
+		require.ErrorIs(t, a.Exec("INSERT INTO payments (id, user_id, ref, cents) VALUES (?, 2, 'a', "+readsKey, a.pay(2, "gone").ID+1).Error,
+			shard.ErrKeyChange)
+		require.NoError(t, a.Delete(&Payment{}, "user_id = 2").Error)
+
 		batch := func(cents int) *[]Payment {
 			return &[]Payment{{UserID: 3, Ref: new("b"), Cents: cents}, {UserID: 2, Ref: new("a"), Cents: cents},
 				{UserID: 2, Ref: new("b"), Cents: cents + 1}}

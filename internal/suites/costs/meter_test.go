@@ -38,8 +38,9 @@ type meter struct {
 }
 
 // background matches the statements of an instance's periodic jobs.
-var background = regexp.MustCompile(`shardgene_(history|shards|genes|lookups|machines|claims|lookup_\w+_at)\b|^XA RECOVER|^(DO|SELECT) 1$|` +
-	`@@read_only|max_id|information_schema\.(views|routines|triggers)|^(SELECT id|DELETE d).* shardgene_decisions|VALUES \('(\$|#[A-Z2-7]{26})'`)
+var background = regexp.MustCompile(`shardgene_(history|shards|genes|lookups|machines|claims|lookup_\w+_at)\b|` +
+	`^XA RECOVER|^(DO|SELECT) 1$|@@read_only|max_id|information_schema\.(views|routines|triggers)|` +
+	`^(SELECT id|DELETE d).* shardgene_decisions|VALUES \('(\$|#[A-Z2-7]{26})'`)
 
 func newMeter() *meter {
 	m := &meter{network: "metered" + rand.Text()}

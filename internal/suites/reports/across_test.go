@@ -123,7 +123,8 @@ func (g *generator) writeAcross() statement {
 		"DELETE orders, i FROM orders JOIN users u ON u.id = orders.user_id LEFT JOIN items i ON i.order_no = orders.order_no WHERE u.level = 1",
 		"DELETE p FROM products p LEFT JOIN orders ON product_id = p.id AND " + own + " WHERE order_no IS NULL",
 		"DELETE FROM orders" + chosen + " ORDER BY amount DESC, order_no LIMIT " + g.integer(9),
-		"INSERT INTO orders (order_no, user_id, shop_id, status, amount) SELECT * FROM (SELECT MIN(order_no) AS no, user_id AS buyer, 1, 'new', " +
+		"INSERT INTO orders (order_no, user_id, shop_id, status, amount) " +
+			"SELECT * FROM (SELECT MIN(order_no) AS no, user_id AS buyer, 1, 'new', " +
 			"COUNT(*) AS n FROM orders o JOIN users u ON u.id = user_id GROUP BY user_id) s ON DUPLICATE KEY UPDATE amount = amount + s.n",
 	}
 	onSQLite := []string{

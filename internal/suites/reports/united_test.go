@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
 
 	"github.com/shardgene/shardgene/shard"
 )
@@ -200,8 +201,10 @@ func TestAWriteAcrossDatabasesStoresValuesExactly(t *testing.T) {
 		both("home_orders", archive)
 		s.alterHome(t, "UPDATE home_orders SET at = '2025-11-02 06:30:00.25+00:00'") // the second 01:30 of that night
 		both("old_orders", "INSERT INTO old_orders"+keys+"f, f, user_id / 7, doc, bits, at, day, said, raw FROM home_orders")
-		both("orders", "UPDATE orders o JOIN home_orders h ON h.order_no = o.order_no SET o.f = h.d, o.d = h.bits, o.wide = h.user_id / 3, "+
-			"o.doc = JSON_SET(h.doc, '$.price', h.wide), o.at = h.at + INTERVAL 1 DAY, o.day = h.at, o.said = CONCAT(h.said, h.user_id), o.raw = h.said")
+		both("orders", "UPDATE orders o JOIN home_orders h ON h.order_no = o.order_no "+
+			"SET o.f = h.d, o.d = h.bits, o.wide = h.user_id / 3, "+
+			"o.doc = JSON_SET(h.doc, '$.price', h.wide), o.at = h.at + INTERVAL 1 DAY, o.day = h.at, "+
+			"o.said = CONCAT(h.said, h.user_id), o.raw = h.said")
 		if strings.Contains(options, "New_York") {
 			s.alterHome(t, "DELETE FROM home_orders")
 			s.alter(t, "UPDATE orders SET at = '2025-11-02 06:30:00.25+00:00'")
@@ -221,4 +224,66 @@ func TestAWriteAcrossDatabasesIsLimited(t *testing.T) {
 	require.ErrorIs(t, s.db.Exec(sweep).Error, shard.ErrNoShardKey)
 	require.ErrorIs(t, s.db.WithContext(shard.Scatter(t.Context())).Exec(sweep+" AND score = 3").Error, shard.ErrCrossShardWrite)
 	s.requireSame(t, "SELECT COUNT(*) FROM orders")
+}
+
+func TestAWriteThatReadsFirstFailsWhereOneDatabaseDoes(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, setup{mysql: true})
+	const joined = "UPDATE orders o JOIN users u ON u.id = o.user_id SET "
+	for query, number := range map[string]string{
+		"DELETE FROM orders WHERE user_id IN (SELECT id FROM users WHERE name = 0)":          "1292",
+		"INSERT INTO dailies SELECT shop_id, status, SUM(note), 0 FROM orders GROUP BY 1, 2": "1292",
+		joined + "o.price = o.amount / u.level":                                              "1365",
+		joined + "o.created_at = STR_TO_DATE(u.name, '%Y-%m-%d')":                            "1411",
+	} {
+		for _, db := range []*gorm.DB{s.one, s.db} {
+			_, err := s.ask(t.Context(), db, statement{sql: query, writes: true})
+			require.ErrorContains(t, err, "Error "+number, query)
+		}
+	}
+	outcome, detail := s.compare(t.Context(), statement{writes: true,
+		sql: "UPDATE IGNORE orders o JOIN users u ON u.id = o.user_id SET o.price = o.amount / u.level"})
+	require.Equal(t, same, outcome, detail)
+}
+
+func TestAWriteThatReadingFirstWouldChangeIsRefused(t *testing.T) {
+	t.Parallel()
+	const joined, copied = "UPDATE orders o JOIN users u ON u.id = o.user_id SET ",
+		"INSERT INTO old_orders (order_no, user_id, shop_id, status, amount) "
+	const counted = "(SELECT COUNT(*) FROM old_orders WHERE user_id IN (1, 2, 3))"
+	for mysql, causes := range map[bool]map[string]string{
+		true: {
+			"UPDATE users SET level = 3, name = (SELECT COUNT(*) FROM orders WHERE shop_id = users.level) WHERE id = 2": "which it also sets",
+			joined + "o.amount = o.shop_id, o.shop_id = o.amount":                                                       "which it also sets",
+			joined + "u.level = o.amount, o.amount = 5":                                                                 "which it also sets",
+			joined + "o.status = u.level + 1":                                                                           "type enum",
+			joined + "o.created_at = MAKETIME(10, 11, u.level)":                                                         "a time in",
+			joined + "o.amount = o.created_at + INTERVAL u.level DAY":                                                   "a datetime in",
+			joined + "o.note = u.id / 7":                                                                                "quotient",
+			"INSERT INTO dailies SELECT shop_id, 'new', status, 0 FROM orders":                                          "as a number",
+			copied + "SELECT order_no, user_id, 1, 'new', p.price FROM orders JOIN products p ON p.id = product_id " +
+				"ON DUPLICATE KEY UPDATE price = p.price": "its upsert computes",
+		},
+		false: {
+			"DELETE FROM orders WHERE user_id = 1 RETURNING (SELECT name FROM users WHERE id = user_id)": "RETURNING",
+			copied + fmt.Sprintf("VALUES (%d, 1, 1, 'new', %s), (%d, 2, 1, 'new', %[2]s)", number(1, 900), counted,
+				number(2, 900)): "that they go into",
+		},
+	} {
+		s := newShop(t, setup{mysql: mysql})
+		for query, cause := range causes {
+			_, err := s.ask(t.Context(), s.db, statement{sql: query, writes: true})
+			require.ErrorIs(t, err, shard.ErrCannotMerge, query)
+			require.ErrorContains(t, err, cause, query)
+		}
+	}
+}
+
+func TestSQLitesOwnFormsSurviveTheRewrites(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, setup{})
+	s.requireSame(t, "SELECT shop_id + 0 AS v, COUNT(*) "+
+		"FROM (SELECT shop_id, amount * 2 AS v FROM orders WHERE v > 3) t GROUP BY 1 ORDER BY 1")
+	s.requireSame(t, "SELECT order_no FROM orders LEFT JOIN users u ON u.id = user_id AND u.level = 1 "+
+		"WHERE u.name LIKE 'a' NOT NULL = 0 ORDER BY 1")
 }

@@ -79,7 +79,8 @@ func (mysql) Definitions(ctx context.Context, conn Conn, tables []string) ([]Def
 	var table, name, collation string
 	var folds bool
 	var checksum uint64
-	err := Each(ctx, conn, "SELECT table_name, @@lower_case_table_names > 0, column_name, data_type, column_type, COALESCE(collation_name, ''), "+
+	err := Each(ctx, conn, "SELECT table_name, @@lower_case_table_names > 0, column_name, data_type, column_type, "+
+		"COALESCE(collation_name, ''), "+
 		"extra LIKE '%INVISIBLE%', column_key = 'PRI', is_nullable = 'YES', "+columnChecksum+columnsOf(tables)+
 		" ORDER BY ordinal_position"+NoLimit,
 		nil, []any{&table, &folds, &f.Name, &name, &f.Declared, &collation, &f.Invisible, &f.Primary, &f.Nullable, &checksum}, func() error {

@@ -6,6 +6,8 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -17,31 +19,66 @@ import (
 
 func storesNumbers(t Type) bool { return t.Numeric() || t.Kind == Bits || t.name == "year" }
 
+// onlyType selects NULL with the type of an expression.
+const onlyType = "IF(FALSE, %s, NULL)"
+
+// ForColumn begins with a column that has the value's own type.
 func (m mysql) ForColumn(t Type) []string {
 	switch {
 	case storesNumbers(t):
 		return []string{"%s", unrounded}
 	case t.Kind == Bytes || t.Kind == Unshippable:
-		return []string{"CAST(%s AS BINARY)"}
+		return []string{onlyType, "CAST(%s AS BINARY)"}
 	case t.Kind == JSON:
-		return []string{m.Carrier(t, false)}
+		return []string{onlyType, m.Carrier(t, false)}
 	case t.Kind == Instant:
-		return []string{asUTF8("%s", ""), "UNIX_TIMESTAMP(%s)"}
+		return []string{onlyType, asUTF8("%s", ""), "UNIX_TIMESTAMP(%s)"}
 	}
-	return []string{asUTF8("%s", "")}
+	return []string{onlyType, asUTF8("%s", "")}
+}
+
+func typeOf(column *sql.ColumnType) Type {
+	return mysqlType(strings.TrimPrefix(strings.ToLower(column.DatabaseTypeName()), "unsigned "), "", "")
+}
+
+var scaleOfDecimal = regexp.MustCompile(`^decimal\(\d+,(\d+)\)`)
+
+func (mysql) CheckStoring(t Type, column *sql.ColumnType, exact, divides bool) string {
+	from := typeOf(column)
+	isTime := func(t Type) bool { return t.Kind == Calendar || t.Kind == Instant }
+	_, scale, _ := column.DecimalSize()
+	room := 0
+	if found := scaleOfDecimal.FindStringSubmatch(t.Declared); found != nil {
+		room, _ = strconv.Atoi(found[1])
+	}
+	isExact := func(t Type) bool { return t.Kind == Integer || t.Kind == Decimal }
+	keeps := (isExact(t) && isExact(from) && int(scale) <= room) || (from.name == t.name && (t.name == "date" || t.name == "double"))
+	switch {
+	case from.name == "null":
+	// These conversions do not go by way of the value's text.
+	case storesNumbers(t) && (isTime(from) || from.Kind == JSON || from.Kind == Bytes), t.Kind == Listed && storesNumbers(from),
+		isTime(t) && isTime(from) && (t.name == "time") != (from.name == "time"):
+		return fmt.Sprintf("a %s in a column of the type %s", from.name, t.name)
+	case t.Kind == Text && from.Kind == Decimal && divides:
+		return "what may be a quotient as text, where it would get more digits"
+	case exact && !keeps:
+		return fmt.Sprintf("a %s in a column of the type %s, and its upsert computes with that value", from.name, t.name)
+	}
+	return ""
 }
 
 func (m mysql) ToColumn(t Type, session Session, columns []*sql.ColumnType, read []driver.Value) (string, []any, error) {
+	if !storesNumbers(t) {
+		read = read[1:]
+	}
 	text, _ := asText(read[0])
 	switch {
 	case read[0] == nil:
 		return "NULL", nil, nil
 	case storesNumbers(t):
 		// Text stays text, so that the column refuses it if it is no number.
-		if from := mysqlType(strings.ToLower(columns[0].DatabaseTypeName()), "", "").Kind; from == Text {
+		if typeOf(columns[0]).Kind == Text {
 			return "?", []any{string(text)}, nil
-		} else if from == Bytes {
-			return "?", []any{text}, nil
 		}
 		if sql, arg, ok := m.Number(read[1]); ok {
 			return sql, []any{arg}, nil

@@ -208,6 +208,9 @@ type shipper interface {
 	// ToColumn makes the SQL that stores the same as the value itself would. session is that of the shards.
 	ForColumn(t Type) []string
 	ToColumn(t Type, session Session, columns []*sql.ColumnType, read []driver.Value) (sql string, args []any, err error)
+	// CheckStoring describes a value that ToColumn would store differently, by the first column of that list. It returns "" for any
+	// other. exact demands that the column converts nothing. divides is true if the statement has a division.
+	CheckStoring(t Type, column *sql.ColumnType, exact, divides bool) (problem string)
 	// Number returns SQL and an argument for a number that was read with Unrounded. ok is false for any other value.
 	Number(v driver.Value) (sql string, arg driver.Value, ok bool)
 }

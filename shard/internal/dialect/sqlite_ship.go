@@ -69,6 +69,8 @@ func (sqlite) Identical(Type) []string { return []string{"%s COLLATE BINARY", "t
 
 func (sqlite) ForColumn(Type) []string { return []string{"+(%s)"} }
 
+func (sqlite) CheckStoring(Type, *sql.ColumnType, bool, bool) string { return "" }
+
 func (sqlite) ToColumn(_ Type, _ Session, _ []*sql.ColumnType, read []driver.Value) (string, []any, error) {
 	if raw, ok := read[0].([]byte); ok && len(raw) == 0 {
 		return "x''", nil, nil // a driver may bind it as NULL

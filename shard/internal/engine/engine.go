@@ -141,7 +141,7 @@ func (e *Engine) Check(ctx context.Context) error {
 	if err := errors.Join(check.Objections(bounded, e.Schema, e.Topology.Home.ForApplication())...); err != nil {
 		return err
 	}
-	if home, _ := e.Schema.Dialect.Server(bounded, e.Topology.Home.ForApplication()); home.Injectable {
+	if home, _ := e.Schema.Dialect.Server(bounded, e.Topology.Home.Watch(e.Topology.Home.Unwrapped())); home.Injectable {
 		return fmt.Errorf("%w: home: %s", fault.ErrInvalidConfig, home.Problem)
 	}
 	if err := e.Topology.Bootstrap(ctx); err != nil {

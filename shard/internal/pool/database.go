@@ -68,6 +68,14 @@ func (d *Database) wrapped() bool {
 	return !plain
 }
 
+// Unwrapped returns the application's pool without its wrapper, where that is possible.
+func (d *Database) Unwrapped() Conn {
+	if d.SQL != nil {
+		return d.SQL
+	}
+	return d.Pool
+}
+
 // SameSource reports whether the two were opened from the same DSN, or were given the same pool.
 func (d *Database) SameSource(other *Database) bool { return d.Key != nil && d.Key == other.Key }
 

@@ -110,25 +110,21 @@ func (p *planner) valuesFor(t *target, at int) (values []stored, _ error) {
 		return nil, p.refuse("it needs a primary key to tell the rows of "+t.Alias+" by", "declare one, or read what the write needs first")
 	}
 	for _, field := range t.key {
-		values = append(values, stored{columnOf(t.Source, field.Name), field.Type})
+		values = append(values, stored{expr: columnOf(t.Source, field.Name), Type: field.Type})
 	}
 	for i := range t.sets {
 		set := &t.sets[i]
 		if strings.EqualFold(p.Plan.Text(set.value), "DEFAULT") || (p.over(set.value, t.Source) && !p.Has(set.value, "SELECT")) {
 			continue
 		}
-		// MySQL lets an assignment see those before it.
+		// MySQL lets an assignment see those before it, and the rows' values are chosen by their keys.
 		isNeeded := func(earlier assignment) bool {
-			named := func(name sqlplan.Name) bool {
-				return strings.EqualFold(name.Column, earlier.Name) && p.mayMean(name, t.Source)
-			}
-			isKey := func(field *dialect.Field) bool { return field.Name == earlier.Name }
-			return p.dialect.AssignsInTurn && (slices.ContainsFunc(p.NamesIn(set.value), named) || slices.ContainsFunc(t.key, isKey))
+			return p.dialect.AssignsInTurn && slices.ContainsFunc(t.key, func(field *dialect.Field) bool { return field.Name == earlier.Name })
 		}
 		if slices.ContainsFunc(t.sets[:i], isNeeded) {
 			return nil, p.refuse("it computes "+set.Name+" from another table, after it has set a column that this needs", "set "+set.Name+" first")
 		}
-		set.read, values = at+len(values), append(values, stored{p.original(set.value), set.Type})
+		set.read, values = at+len(values), append(values, stored{expr: p.original(set.value), Type: set.Type})
 	}
 	return values, nil
 }

@@ -12,9 +12,12 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
-// insertedFields returns the columns that an INSERT into a sharded table fills, in its order.
+// insertedFields returns the columns that an INSERT fills, in its order.
 func (p *planner) insertedFields() (fields []dialect.Field) {
-	all := p.shard.Tables[p.Target.Name]
+	all := p.home.Tables[p.Write.Home]
+	if p.Target != nil {
+		all = p.shard.Tables[p.Target.Name]
+	}
 	if p.Write.Columns == nil {
 		return slices.DeleteFunc(slices.Clone(all), func(f dialect.Field) bool { return f.Unlisted })
 	}
@@ -35,9 +38,9 @@ func (p *planner) insertSelected() error {
 	var names, columns []text
 	for i, field := range fields {
 		name := sql("shardgene_column" + strconv.Itoa(i))
-		values[i], names, columns = stored{name, field.Type}, append(names, name), append(columns, sql(dialect.Quote(field.Name)))
+		values[i], names, columns = stored{expr: name, Type: field.Type}, append(names, name), append(columns, sql(dialect.Quote(field.Name)))
 	}
-	tail, err := p.tailForValues(fields)
+	tail, err := p.tailForValues(fields, values)
 	if err != nil {
 		return err
 	}
@@ -62,7 +65,7 @@ func (p *planner) insertSelected() error {
 }
 
 // tailForValues returns the INSERT's upsert with VALUES(column) for each selected column that it names.
-func (p *planner) tailForValues(fields []dialect.Field) (text, error) {
+func (p *planner) tailForValues(fields []dialect.Field, values []stored) (text, error) {
 	var parts []text
 	tail := p.Write.Tail
 	for _, name := range p.NamesIn(tail) {
@@ -74,7 +77,7 @@ func (p *planner) tailForValues(fields []dialect.Field) (text, error) {
 			at := p.positionOf(source, name.Column)
 			if (isOwn || name.Qualifier == "") && at >= 0 && at < len(fields) {
 				parts = append(parts, p.original(sqlplan.Span{Start: tail.Start, End: name.Start}), sql(" VALUES("+dialect.Quote(fields[at].Name)+") "))
-				tail.Start = name.End
+				tail.Start, values[at].exact = name.End, values[at].exact || !p.isCopiedTo(name, fields[at].Name)
 				break
 			}
 			if isOwn {
@@ -83,6 +86,17 @@ func (p *planner) tailForValues(fields []dialect.Field) (text, error) {
 		}
 	}
 	return join("", append(parts, p.original(tail))...), nil
+}
+
+// isCopiedTo reports whether a name in an upsert is the whole value of an assignment to the column.
+func (p *planner) isCopiedTo(name sqlplan.Name, column string) bool {
+	before := p.NamesIn(sqlplan.Span{Start: p.Write.Tail.Start, End: name.Start})
+	if len(before) == 0 || !strings.EqualFold(before[len(before)-1].Column, column) {
+		return false
+	}
+	between := strings.TrimSpace(p.Plan.Text(sqlplan.Span{Start: before[len(before)-1].End, End: name.Start}))
+	after := strings.TrimSpace(p.Plan.Text(sqlplan.Span{Start: name.End, End: p.Write.Tail.End}))
+	return between == "=" && (after == "" || after[0] == ',')
 }
 
 // positionOf returns where the outermost SELECT has a column of the source, or -1.
@@ -108,10 +122,15 @@ func (p *planner) insertSubqueries() error {
 	var spans []sqlplan.Span
 	for i, cell := range cells {
 		if left := slices.DeleteFunc(slices.Clone(subqueries), cell.Contains); len(left) < len(subqueries) && i < len(fields) && p.over(cell) {
-			values, spans, subqueries = append(values, stored{p.original(cell), fields[i].Type}), append(spans, cell), left
+			values, spans, subqueries = append(values, stored{expr: p.original(cell), Type: fields[i].Type}), append(spans, cell), left
 		}
 	}
+	readsTarget := func(s *sqlplan.Select) bool {
+		return slices.ContainsFunc(s.Sources, func(source *sqlplan.Source) bool { return source.Table == p.Target })
+	}
 	switch {
+	case p.Plan.Insert != nil && p.Plan.Insert.Len > 1 && slices.ContainsFunc(p.Selects, readsTarget):
+		return p.refuse("its rows have subqueries on the table that they go into", "read those values first, and pass them as arguments")
 	case p.Plan.Insert != nil && p.Plan.Insert.Len > 1:
 		return p.rowByRow()
 	case len(subqueries) > 0 || values == nil:
@@ -163,18 +182,23 @@ func MeetStranger(job Job, column *table.Column, value driver.Value) error {
 	for i, field := range fields {
 		if c := p.Target.Columns[dialect.Fold(field.Name)]; c != nil && c != column && (c.Primary || c.Role != table.Plain) &&
 			i < len(p.Write.Cells) {
-			keys, spans = append(keys, stored{sql(dialect.Quote(field.Name)), field.Type}), append(spans, p.Write.Cells[i])
+			keys, spans = append(keys, stored{expr: sql(dialect.Quote(field.Name)), Type: field.Type}), append(spans, p.Write.Cells[i])
 			found += map[bool]int{true: 1}[c.Primary]
 		}
 	}
-	// The upsert must not read the keys, which are replaced.
+	// Nothing must read the keys, which are replaced. That includes SQLite's rowid.
 	readsKey := func(name sqlplan.Name) bool {
 		c := p.Target.Columns[name.Column]
-		return c != nil && c != column && (c.Primary || c.Role != table.Plain)
+		return slices.Contains([]string{"rowid", "oid", "_rowid_", "_rowid"}, name.Column) ||
+			(c != nil && c != column && (c.Primary || c.Role != table.Plain))
 	}
+	isComputed := func(cell sqlplan.Span) bool { return slices.ContainsFunc(p.NamesIn(cell), readsKey) }
+	// In AS new (a, b) a key gets another name.
+	renames := len(p.Write.Cells) > 0 && p.Has(sqlplan.Span{Start: p.Write.Cells[len(p.Write.Cells)-1].End, End: insert.Upsert.Start}, "(")
 	// With its primary key, the row is met before any other.
 	listed := found == len(slices.DeleteFunc(slices.Clone(p.Target.InOrder), func(c *table.Column) bool { return !c.Primary || c == column }))
-	if keys == nil || insert.Upsert.Empty() || slices.ContainsFunc(p.NamesIn(insert.Upsert), readsKey) ||
+	if keys == nil || insert.Upsert.Empty() || renames || slices.ContainsFunc(p.Write.Cells, isComputed) ||
+		slices.ContainsFunc(p.NamesIn(insert.Upsert), readsKey) ||
 		(!listed && len(p.Target.Unique) > 2) {
 		return ErrStranger
 	}

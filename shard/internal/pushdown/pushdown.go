@@ -166,6 +166,9 @@ func newPlanner(job Job) (p *planner, err error) {
 		gone: map[int]bool{}, unixTimes: map[storedColumn]string{}, added: map[*sqlplan.Select][]text{},
 	}
 	sharded, atHome := p.tables()
+	if p.Write.Home != "" && !slices.Contains(atHome, p.Write.Home) {
+		atHome = append(atHome, p.Write.Home)
+	}
 	if p.shard, err = job.Databases.Describe(false, sharded); err != nil || job.Plan.HomeTable == "" {
 		return p, err
 	}

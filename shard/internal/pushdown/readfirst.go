@@ -24,17 +24,17 @@ const (
 func readFirst(job Job) error {
 	job.Locked = true
 	p, err := startRead(job)
-	switch {
-	case err != nil:
+	if err == nil {
+		err = p.checkReadingFirst()
+	}
+	if err != nil {
 		return err
-	case job.Plan.SkipsLocks:
-		return p.refuse("it skips locks of rows that only a later step would choose", "lock the rows first, and then write them by their numbers")
 	}
 	targets, err := p.targets()
 	if err != nil {
 		return err
 	}
-	locking := &sqlplan.Locking{All: job.Plan.LocksExclusively}
+	locking := &sqlplan.Locking{All: job.Plan.LocksExclusively, Strict: !job.Plan.Lenient && p.dialect.Networked}
 	for _, t := range targets {
 		locking.Exclusive = append(locking.Exclusive, t.name)
 	}
@@ -65,6 +65,8 @@ func (p *planner) writeAtHome() error {
 type stored struct {
 	expr text
 	dialect.Type
+	// exact is true if the column must not convert the value, since an upsert reads it from there.
+	exact bool
 }
 
 // readValues selects the expressions with the query that is made for them, and returns the SQL for each value of each row.
@@ -78,6 +80,12 @@ func (p *planner) readValues(values []stored, query func(items text) text) ([][]
 	result, err := p.Databases.Read(Step{Statement: query(join(", ", items...))})
 	if err != nil {
 		return nil, err
+	}
+	divides := p.Has(sqlplan.Span{End: len(p.Plan.SQL)}, "/")
+	for i, at := 0, 0; i < len(values) && len(result.Rows) > 0; i, at = i+1, at+len(p.dialect.ForColumn(values[i].Type)) {
+		if problem := p.dialect.CheckStoring(values[i].Type, result.Columns[at], values[i].exact, divides); problem != "" {
+			return nil, p.refuse("it stores "+problem, "CAST the value to its column's type")
+		}
 	}
 	all := make([][]text, len(result.Rows))
 	for n, row := range result.Rows {

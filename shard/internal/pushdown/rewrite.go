@@ -125,6 +125,11 @@ func (p *planner) flatten(s *sqlplan.Select) bool {
 		slices.ContainsFunc(p.With, s.Contains) || slices.ContainsFunc(p.Selects, isCorrelated) {
 		return false
 	}
+	// SQLite lets WHERE and ON use an alias, which would be gone.
+	usesAlias := func(name sqlplan.Name) bool { return aliased(inner, name) != nil }
+	if !p.dialect.Networked && slices.ContainsFunc(p.NamesIn(sqlplan.Span{Start: inner.From.Start, End: inner.End}), usesAlias) {
+		return false
+	}
 	exported, ok := p.exported(source)
 	with := map[sqlplan.Span]text{}
 	for _, name := range p.NamesIn(s.Span) {

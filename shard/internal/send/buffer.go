@@ -22,13 +22,16 @@ type buffer struct {
 	// shipped is true for rows that go on to another database. Their size in bytes is then limited too.
 	shipped bool
 	// drains is true if rows past the limit must be read and dropped. Rows.Close would do that too, but cannot be cancelled.
-	drains      bool
+	drains bool
+	// strict is as in sqlplan.Locking.
+	strict      bool
 	rows, bytes atomic.Int64
 }
 
 func (e *Sender) newBuffer(s *Session, r *route.Route, remedy string) *buffer {
 	b := &buffer{dialect: e.Schema.Dialect, table: r.Table(), limit: e.MaxMergeRows,
 		remedy: remedy, shipped: s.Step != nil && s.Step.Shipped, drains: s.Hinted != nil}
+	b.strict = s.Step != nil && s.Step.Locking != nil && s.Step.Locking.Strict && r.Plan.Kind == sqlplan.Read && !r.Probe
 	switch {
 	case b.shipped:
 		b.remedy = "one database must finish it from those, so narrow it with conditions on the sharded table, or group by fewer values"
@@ -78,6 +81,9 @@ func (b *buffer) read(ctx context.Context, conn dialect.Conn, stmt sqlplan.State
 		result, err = b.readOnce(ctx, conn, stmt)
 		return err
 	})
+	if err == nil && b.strict {
+		err = dialect.RaiseWarnings(ctx, conn)
+	}
 	return result, err
 }
 

@@ -99,6 +99,9 @@ func (e *Sender) Finish(ctx context.Context, s *Session, plan *sqlplan.Plan,
 			defer e.large.Release(1)
 		}
 		answer, err = e.finishOn(ctx, plan, conn, finish, want)
+		if err == nil && locking != nil && locking.Strict && plan.Kind == sqlplan.Read {
+			err = dialect.RaiseWarnings(ctx, conn)
+		}
 		return err
 	}
 	switch {

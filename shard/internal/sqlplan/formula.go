@@ -173,7 +173,7 @@ func (o *Outline) Tested(term Term) []Span {
 		return []Span{term.Left, term.Right}
 	case rest.size() == 3 && p.starts(rest, "IS") && p.is(at+1, "NOT") && p.is(at+2, "NULL"),
 		p.starts(rest, "LIKE", "BETWEEN", "REGEXP", "RLIKE") && len(p.split(rest, "AND")) <= 1+rank(p.starts(rest, "BETWEEN")) &&
-			!p.has(rest, "OR", "XOR", "||", "IS", "ISNULL", "NOTNULL", "<=>", "IN", "ALL"):
+			!p.has(rest, "OR", "XOR", "||", "IS", "ISNULL", "NOTNULL", "<=>", "IN", "ALL", "NOT"):
 		return []Span{p.span(p.unwrap(part{r.from, at}))}
 	}
 	return nil

@@ -77,6 +77,8 @@ type Locking struct {
 	// Exclusive names the tables whose rows may be written, and All stands for every table. Any other's locks are shared.
 	Exclusive []string
 	All       bool
+	// Strict is true if a read's warning about a bad value must fail the write, as it does in MySQL's strict mode.
+	Strict bool
 }
 
 // Locked returns a read with a locking clause for each SELECT that names a table, and has none yet.
