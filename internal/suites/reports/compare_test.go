@@ -181,6 +181,8 @@ func (s *shop) compare(ctx context.Context, stmt statement) (verdict, string) {
 		return invalid, wantErr.Error()
 	case isRefusal:
 		return refused, err.Error()
+	case wantErr != nil && strings.Contains(wantErr.Error(), "Error 1690"): // a sum of products has more room than each product
+		return untold, wantErr.Error()
 	case wantErr != nil || err != nil:
 		return different, fmt.Sprintf("one database: %v\nshards: %v", wantErr, err)
 	case !slices.EqualFunc(want.columns, got.columns, s.sameColumn):

@@ -287,3 +287,10 @@ func TestSQLitesOwnFormsSurviveTheRewrites(t *testing.T) {
 	s.requireSame(t, "SELECT order_no FROM orders LEFT JOIN users u ON u.id = user_id AND u.level = 1 "+
 		"WHERE u.name LIKE 'a' NOT NULL = 0 ORDER BY 1")
 }
+
+func TestSortedGroupsKeepTheirOwnAggregates(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, setup{mysql: true, suffixes: true, crowded: true})
+	s.requireSame(t, "SELECT user_id, shop_id, SUM(price) + 1, COALESCE(MAX(weight), 0) FROM orders GROUP BY 1, 2 ORDER BY 1, 2 LIMIT 50")
+	s.requireSame(t, "SELECT user_id FROM orders GROUP BY 1 ORDER BY SUM(amount) DIV COUNT(*), 1")
+}

@@ -49,7 +49,7 @@ func Unites(r *route.Route) bool {
 	plan := r.Plan
 	// A function must not run twice. The check that a * needs would fix a snapshot before a lock is granted.
 	return plan.Kind == sqlplan.Read && !plan.Calls && !plan.UsesConnection() && (!plan.Locks || !plan.SelectsStar()) &&
-		(r.InSteps || plan.HasVariants()) && !slices.ContainsFunc(r.Legs, func(l route.Leg) bool { return !l.Shard.DB.Server().Unites() })
+		(r.InSteps || plan.IsBranch()) && !slices.ContainsFunc(r.Legs, func(l route.Leg) bool { return !l.Shard.DB.Server().Unites() })
 }
 
 // checksTypes reports whether the session's statement is a step that relies on cached definitions.

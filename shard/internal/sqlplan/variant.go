@@ -16,6 +16,8 @@ type outerSelect struct {
 	// end is where the last token ends. A semicolon or a comment may follow.
 	end  int
 	star bool
+	// sortsGroups is true if it has an ORDER BY and aggregates by groups.
+	sortsGroups bool
 }
 
 func (p *parser) noteOuterSelect() {
@@ -26,7 +28,7 @@ func (p *parser) noteOuterSelect() {
 	top := &outerSelect{
 		items: Span{p.at(b.items[0].expr.from).Start, p.at(b.clauses["FROM"].from - 2).End},
 		where: p.span(b.clauses["WHERE"]), order: p.span(b.clauses["ORDER"]), limit: p.span(b.clauses["LIMIT"]),
-		end: p.span(b.text).End, star: b.firstStar() >= 0,
+		end: p.span(b.text).End, star: b.firstStar() >= 0, sortsGroups: b.has("GROUP") && b.has("ORDER"),
 	}
 	if top.where.Empty() {
 		top.where = p.placeForWhere(b)
@@ -38,6 +40,10 @@ func (p *parser) noteOuterSelect() {
 
 // HasVariants reports whether RenderRead can write the statement. That holds for each plan with a Merge.
 func (p *Plan) HasVariants() bool { return p.outer != nil }
+
+// IsBranch reports whether it may be a branch of a UNION. If a branch sorts its groups, MySQL computes an expression such as
+// SUM(x) + 1 from the last group for all of them.
+func (p *Plan) IsBranch() bool { return p.outer != nil && !p.outer.sortsGroups }
 
 // SelectsStar reports whether the columns of the result depend on a *.
 func (p *Plan) SelectsStar() bool { return p.outer != nil && p.outer.star }
