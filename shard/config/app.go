@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -21,7 +20,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pool"
-	"github.com/shardgene/shardgene/shard/shardsql"
 )
 
 // ClusterConfig returns the config for shard.New, without a Generator. Each model is matched to a table by db's
@@ -100,9 +98,7 @@ type Options struct {
 // App is everything that the file describes, ready for use.
 type App struct {
 	// DB is the home database, with Cluster installed.
-	DB *gorm.DB
-	// SQL is the same cluster for database/sql.
-	SQL       *sql.DB
+	DB        *gorm.DB
 	Cluster   *shard.Cluster
 	Generator *orderno.Generator
 	// Counters is nil without a SQL store.
@@ -184,8 +180,6 @@ func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error
 	if err := a.DB.Use(a.Cluster); err != nil {
 		return err
 	}
-	a.SQL = shardsql.OpenDB(a.Cluster)
-	a.closers = append(a.closers, a.SQL.Close)
 	if engine.Of(a.Cluster).Topology.Home.Adopt(conn); !opts.Migrate {
 		return nil
 	}

@@ -49,8 +49,6 @@ type File struct {
 	OldBelow orderno.ID `yaml:"old_below"`
 	// OldPattern matches further old numbers, which are not below OldBelow. It must match the whole number.
 	OldPattern *regexp.Regexp `yaml:"old_pattern"`
-
-	Gateway Gateway `yaml:"gateway"`
 }
 
 // Layout is an orderno.Layout in YAML. If GeneBits is the only width given, orderno.LayoutFor chooses the others.
@@ -186,7 +184,7 @@ func (f *File) check(d *decoder, dir string) error {
 			return d.errorAt("old_below", err.Error())
 		}
 	}
-	if err := cmp.Or(f.checkDSNs(d, kind, dir), f.checkReplicas(d), f.Gateway.check(d, dir)); err != nil {
+	if err := cmp.Or(f.checkDSNs(d, kind, dir), f.checkReplicas(d)); err != nil {
 		return err
 	}
 	if _, err := f.Router(); err != nil {

@@ -42,7 +42,6 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/lookup"
 	"github.com/shardgene/shardgene/shard/metrics"
-	"github.com/shardgene/shardgene/shard/shardsql"
 	"github.com/shardgene/shardgene/shard/shardtest"
 	"gorm.io/driver/mysql"
 	"gorm.io/gorm"

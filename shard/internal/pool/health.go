@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -199,14 +198,5 @@ func (d *Database) Adopt(pool *sql.DB) {
 		defer h.mu.Unlock()
 		h.ours = append(h.ours, pool)
 		pool.SetConnMaxLifetime(d.limits.lifetime())
-	}
-}
-
-// disown undoes Adopt.
-func (d *Database) disown(pool *sql.DB) {
-	if h := d.health; h != nil {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.ours = slices.DeleteFunc(h.ours, func(own *sql.DB) bool { return own == pool })
 	}
 }

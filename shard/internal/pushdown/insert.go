@@ -3,7 +3,6 @@ package pushdown
 import (
 	"database/sql/driver"
 	"errors"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -163,12 +162,6 @@ func (p *planner) rowByRow() error {
 	return nil
 }
 
-// These find the two names in id = LAST_INSERT_ID(id), which only has the server report the stored row's id.
-var (
-	reportsID    = regexp.MustCompile(`(?i)^[^=,()]+=\s*LAST_INSERT_ID\s*\(`)
-	endsInReport = regexp.MustCompile(`(?i)LAST_INSERT_ID\s*\(\s*$`)
-)
-
 // ErrStranger means that an INSERT cannot be applied to another owner's row.
 var ErrStranger = errors.New("shard: the row is another owner's")
 
@@ -196,10 +189,8 @@ func MeetStranger(job Job, column *table.Column, value driver.Value) error {
 	// Nothing must read the keys, which are replaced. That includes SQLite's rowid.
 	readsKey := func(name sqlplan.Name) bool {
 		c := p.Target.Columns[name.Column]
-		isKey := c != nil && c != column && (c.Primary || c.Role != table.Plain)
-		reports := insert.Upsert.Contains(name.Span) && (reportsID.MatchString(p.Plan.SQL[name.Start:insert.Upsert.End]) ||
-			endsInReport.MatchString(p.Plan.SQL[insert.Upsert.Start:name.Start]))
-		return (isKey && !reports) || slices.Contains([]string{"rowid", "oid", "_rowid_", "_rowid"}, name.Column)
+		return slices.Contains([]string{"rowid", "oid", "_rowid_", "_rowid"}, name.Column) ||
+			(c != nil && c != column && (c.Primary || c.Role != table.Plain))
 	}
 	isComputed := func(cell sqlplan.Span) bool { return slices.ContainsFunc(p.NamesIn(cell), readsKey) }
 	// In AS new (a, b) a key gets another name.

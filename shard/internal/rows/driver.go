@@ -28,20 +28,18 @@ func (conn) CheckNamedValue(*driver.NamedValue) error       { return nil }
 
 func (conn) QueryContext(_ context.Context, _ string, args []driver.NamedValue) (driver.Rows, error) {
 	cursor, _ := args[0].Value.(Cursor)
-	return ForDriver(cursor), nil
+	return newRows(cursor), nil
 }
 
-// DriverRows is a cursor as a driver.Rows. It forwards the column types, from which GORM chooses the Go types in a map.
-type DriverRows struct {
+// rows forwards the column types, from which GORM chooses the Go types in a map.
+type rows struct {
 	cursor  Cursor
 	columns []*sql.ColumnType
 }
 
-// ForDriver returns the cursor as one.
-func ForDriver(c Cursor) *DriverRows { return &DriverRows{c, c.Columns()} }
+func newRows(c Cursor) *rows { return &rows{c, c.Columns()} }
 
-// Columns implements driver.Rows, as do the methods below.
-func (r *DriverRows) Columns() []string {
+func (r *rows) Columns() []string {
 	names := make([]string, len(r.columns))
 	for i, column := range r.columns {
 		names[i] = column.Name()
@@ -49,8 +47,7 @@ func (r *DriverRows) Columns() []string {
 	return names
 }
 
-// Next implements driver.Rows.
-func (r *DriverRows) Next(dest []driver.Value) error {
+func (r *rows) Next(dest []driver.Value) error {
 	row, err := r.cursor.Next()
 	if row == nil {
 		return cmp.Or(err, io.EOF)
@@ -59,25 +56,16 @@ func (r *DriverRows) Next(dest []driver.Value) error {
 	return nil
 }
 
-// Close implements driver.Rows.
-func (r *DriverRows) Close() error {
+func (r *rows) Close() error {
 	r.cursor.Close()
 	return nil
 }
 
-// ColumnTypeScanType implements driver.RowsColumnTypeScanType.
-func (r *DriverRows) ColumnTypeScanType(i int) reflect.Type { return r.columns[i].ScanType() }
+func (r *rows) ColumnTypeScanType(i int) reflect.Type   { return r.columns[i].ScanType() }
+func (r *rows) ColumnTypeDatabaseTypeName(i int) string { return r.columns[i].DatabaseTypeName() }
+func (r *rows) ColumnTypeNullable(i int) (bool, bool)   { return r.columns[i].Nullable() }
+func (r *rows) ColumnTypeLength(i int) (int64, bool)    { return r.columns[i].Length() }
 
-// ColumnTypeDatabaseTypeName implements driver.RowsColumnTypeDatabaseTypeName.
-func (r *DriverRows) ColumnTypeDatabaseTypeName(i int) string { return r.columns[i].DatabaseTypeName() }
-
-// ColumnTypeNullable implements driver.RowsColumnTypeNullable.
-func (r *DriverRows) ColumnTypeNullable(i int) (bool, bool) { return r.columns[i].Nullable() }
-
-// ColumnTypeLength implements driver.RowsColumnTypeLength.
-func (r *DriverRows) ColumnTypeLength(i int) (int64, bool) { return r.columns[i].Length() }
-
-// ColumnTypePrecisionScale implements driver.RowsColumnTypePrecisionScale.
-func (r *DriverRows) ColumnTypePrecisionScale(i int) (int64, int64, bool) {
+func (r *rows) ColumnTypePrecisionScale(i int) (int64, int64, bool) {
 	return r.columns[i].DecimalSize()
 }

@@ -123,8 +123,7 @@ var ErrNoSpare = errors.New("its pool has no second connection for a transaction
 // a transaction of their own.
 func (v *View) Beside(ctx context.Context, to pool.Target, opts *sql.TxOptions, reads func(context.Context, dialect.Conn) error) error {
 	db := to.DB
-	_, hasOwnPool := pool.ProfileOf(ctx)
-	if db.Limited() && !hasOwnPool {
+	if db.Limited() {
 		db = v.Side(db)
 	}
 	run := func(ctx context.Context) error {
@@ -135,7 +134,7 @@ func (v *View) Beside(ctx context.Context, to pool.Target, opts *sql.TxOptions, 
 		return db.WithConn(ctx, read)
 	}
 	switch joined, _ := v.uses(to.DB); {
-	case db != to.DB || !db.Limited() || hasOwnPool:
+	case db != to.DB || !db.Limited():
 		return run(ctx)
 	case joined && db.Full():
 		return fault.Unavailable(to.Name, ErrNoSpare)
