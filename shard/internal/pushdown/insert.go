@@ -176,21 +176,21 @@ func MeetStranger(job Job, column *table.Column, value driver.Value) error {
 	if insert.Len > 1 {
 		return p.rowByRow()
 	}
+	isKey := func(c *table.Column) bool { return c != nil && c != column && (c.Primary || c.Role != table.Plain) }
 	var keys []stored
 	var spans []sqlplan.Span
 	fields, found := p.insertedFields(), 0
 	for i, field := range fields {
-		if c := p.Target.Columns[dialect.Fold(field.Name)]; c != nil && c != column && (c.Primary || c.Role != table.Plain) &&
-			i < len(p.Write.Cells) {
+		if c := p.Target.Columns[dialect.Fold(field.Name)]; isKey(c) && i < len(p.Write.Cells) {
 			keys, spans = append(keys, stored{expr: sql(dialect.Quote(field.Name)), Type: field.Type}), append(spans, p.Write.Cells[i])
-			found += map[bool]int{true: 1}[c.Primary]
+			if c.Primary {
+				found++
+			}
 		}
 	}
 	// Nothing must read the keys, which are replaced. That includes SQLite's rowid.
 	readsKey := func(name sqlplan.Name) bool {
-		c := p.Target.Columns[name.Column]
-		return slices.Contains([]string{"rowid", "oid", "_rowid_", "_rowid"}, name.Column) ||
-			(c != nil && c != column && (c.Primary || c.Role != table.Plain))
+		return slices.Contains([]string{"rowid", "oid", "_rowid_", "_rowid"}, name.Column) || isKey(p.Target.Columns[name.Column])
 	}
 	isComputed := func(cell sqlplan.Span) bool { return slices.ContainsFunc(p.NamesIn(cell), readsKey) }
 	// In AS new (a, b) a key gets another name.

@@ -114,7 +114,7 @@ func (p *planner) joinedKeys(f *fetch, own, joined sqlplan.Span) []keyList {
 	var conditions []text
 	selective := false
 	for _, term := range terms {
-		if !p.over(term.Span, sources...) || p.over(term.Span) || p.Has(term.Span, "SELECT") || p.Volatile(term.Span) {
+		if !p.filtersAlone(term, sources...) {
 			if implied, ok := p.implied(term, sources); ok {
 				conditions, selective = append(conditions, implied), true
 			}
@@ -141,6 +141,11 @@ func (p *planner) joinedKeys(f *fetch, own, joined sqlplan.Span) []keyList {
 		return nil
 	}
 	return []keyList{list}
+}
+
+// filtersAlone reports whether a condition can be repeated in a query on just the sources.
+func (p *planner) filtersAlone(term sqlplan.Term, sources ...*sqlplan.Source) bool {
+	return p.over(term.Span, sources...) && !p.over(term.Span) && !p.Has(term.Span, "SELECT") && !p.Volatile(term.Span)
 }
 
 // joinedAtHome returns a source, and if it is at home, the other tables there that equalities join to it.
@@ -171,9 +176,7 @@ func (p *planner) drivesPage(source *sqlplan.Source) (order []text, end int64, o
 		return owner == source && field.Primary && slices.Equal(p.homeKey(source.Home), []string{field.Name})
 	}
 	drops := func(other *sqlplan.Source) bool { return !other.Left }
-	leftOver := func(term sqlplan.Term) bool {
-		return !p.over(term.Span, source) || p.over(term.Span) || p.Has(term.Span, "SELECT") || p.Volatile(term.Span)
-	}
+	leftOver := func(term sqlplan.Term) bool { return !p.filtersAlone(term, source) }
 	if source.Home == "" || s.Sources[0] != source || s.Outer != nil || err != nil || page.End() == 0 || page.End() > int64(p.mostKeys()) ||
 		s.Distinct || s.Having || s.Windowed || s.Rollup || s.Reversed || p.strayAggregate || p.Plan.Kind != sqlplan.Read ||
 		(s.Groups() && (len(s.GroupBy) != 1 || !isKey(s.GroupBy[0].Span))) ||

@@ -2,7 +2,6 @@ package send
 
 import (
 	"context"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -104,19 +103,11 @@ func (rd *reading) waits() bool {
 }
 
 // queuesOf groups the queries that must run one after another. A transaction has one connection to each database.
-func (rd *reading) queuesOf(queries []query) (queues [][]query) {
+func (rd *reading) queuesOf(queries []query) [][]query {
 	if rd.waits() {
 		return [][]query{queries}
 	}
-	for _, q := range queries {
-		at := slices.IndexFunc(queues, func(queue []query) bool { return rd.s.Tx != nil && rd.shardOf(queue[0]).DB == rd.shardOf(q).DB })
-		if at < 0 {
-			queues = append(queues, []query{q})
-		} else {
-			queues[at] = append(queues[at], q)
-		}
-	}
-	return queues
+	return groupsOf(queries, func(a, b query) bool { return rd.s.Tx != nil && rd.shardOf(a).DB == rd.shardOf(b).DB })
 }
 
 // ask runs a query on the connection that the session has for its database.

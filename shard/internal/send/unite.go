@@ -105,8 +105,20 @@ func runsOf[T any](list []T, together func(a, b T) bool) (runs [][]T) {
 	return runs
 }
 
+// groupsOf puts each item in the first group whose first item it belongs with, or else in a new one.
+func groupsOf[T any](list []T, together func(a, b T) bool) (groups [][]T) {
+	for _, item := range list {
+		if at := slices.IndexFunc(groups, func(group []T) bool { return together(group[0], item) }); at >= 0 {
+			groups[at] = append(groups[at], item)
+		} else {
+			groups = append(groups, []T{item})
+		}
+	}
+	return groups
+}
+
 // alike groups one database's legs whose tables have the same columns, all of which pass through a UNION unchanged.
-func (rd *reading) alike(legs []int, known *definitions.Database) (groups [][]int) {
+func (rd *reading) alike(legs []int, known *definitions.Database) [][]int {
 	same := func(a, b int) bool {
 		return !slices.ContainsFunc(rd.r.Plan.Tables, func(t *table.Table) bool {
 			first := known.Tables[t.Name+rd.r.Legs[a].Shard.Suffix]
@@ -116,14 +128,7 @@ func (rd *reading) alike(legs []int, known *definitions.Database) (groups [][]in
 	if rd.waits() {
 		return runsOf(legs, same)
 	}
-	for _, leg := range legs {
-		if at := slices.IndexFunc(groups, func(group []int) bool { return same(group[0], leg) }); at >= 0 {
-			groups[at] = append(groups[at], leg)
-		} else {
-			groups = append(groups, []int{leg})
-		}
-	}
-	return groups
+	return groupsOf(legs, same)
 }
 
 // withinLimits returns the query for the legs, or several if that is too large.
