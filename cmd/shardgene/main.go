@@ -97,7 +97,7 @@ func (c *cli) root() *cobra.Command {
 	root.AddCommand(c.initCommand(), c.nextCommand(), c.decodeCommand(), c.locateCommand(), c.getCommand(),
 		c.layoutCommand(), c.skewCommand(), c.doctorCommand(), c.segmentCommand(),
 		c.migrateCommand(), c.moveCommand(), c.lookupCommand(), c.transactionsCommand(),
-		c.backupCommand(), c.machinesCommand(), c.serveCommand())
+		c.backupCommand(), c.machinesCommand(), c.serveCommand(), c.sqlCommand(), c.gatewayCommand())
 	return root
 }
 

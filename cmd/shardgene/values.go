@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 
 	"github.com/shardgene/shardgene/cmd/shardgene/internal/input"
@@ -80,12 +81,9 @@ func (s *source) warn(c *cli, message string) {
 
 func (s *source) open(ctx context.Context, c *cli, args []string) (iter.Seq2[input.Value, error], error) {
 	s.Note = func(message string) { s.warn(c, message) }
-	if s.encoding != "" {
-		var err error
-		if s.Encoding, err = htmlindex.Get(s.encoding); err != nil {
-			return nil, fmt.Errorf("--encoding %.40q is not known; give a name such as utf-8, gbk, gb18030, big5, shift_jis or windows-1252",
-				s.encoding)
-		}
+	var err error
+	if s.Encoding, err = encodingNamed(s.encoding); err != nil {
+		return nil, err
 	}
 	switch {
 	case len(args) > 0 && s.file != "":
@@ -197,4 +195,15 @@ func (s *source) user(layout orderno.Layout, v input.Value) (id string, gene int
 	}
 	gene, err = layout.StringKeyGene(id)
 	return id, gene, err
+}
+
+// encodingNamed returns nil for no name.
+func encodingNamed(name string) (found encoding.Encoding, err error) {
+	if name == "" {
+		return found, nil
+	}
+	if found, err = htmlindex.Get(name); err != nil {
+		return nil, fmt.Errorf("--encoding %.40q is not known; give a name such as utf-8, gbk, gb18030, big5, shift_jis or windows-1252", name)
+	}
+	return found, nil
 }

@@ -142,3 +142,24 @@ func NeedClients(t testing.TB) {
 		find(t, program, "get it with: micromamba create -y -p DIR -c conda-forge mysql-client=8.4, and add DIR/bin to PATH")
 	}
 }
+
+// NeedJDBC does the same for MariaDB's JDBC driver, and returns its jar.
+func NeedJDBC(t testing.TB) string {
+	t.Helper()
+	const jar = "/usr/share/java/mariadb-java-client.jar"
+	find(t, "javac", "install it, as with apt-get install default-jdk-headless")
+	if _, err := os.Stat(jar); err != nil {
+		missing(t, "no "+jar+"; install it with apt-get install libmariadb-java")
+	}
+	return jar
+}
+
+// NeedPyMySQL does the same for PyMySQL, and returns the Python that has it.
+func NeedPyMySQL(t testing.TB) string {
+	t.Helper()
+	const python = "/usr/bin/python3"
+	if skipIfShort(t); Command(python, "-c", "import pymysql").Run() != nil {
+		missing(t, python+" has no PyMySQL; install it with apt-get install python3-pymysql")
+	}
+	return python
+}

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -20,6 +21,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/shardsql"
 )
 
 // ClusterConfig returns the config for shard.New, without a Generator. Each model is matched to a table by db's
@@ -98,7 +100,9 @@ type Options struct {
 // App is everything that the file describes, ready for use.
 type App struct {
 	// DB is the home database, with Cluster installed.
-	DB        *gorm.DB
+	DB *gorm.DB
+	// SQL is the same cluster for database/sql.
+	SQL       *sql.DB
 	Cluster   *shard.Cluster
 	Generator *orderno.Generator
 	// Counters is nil without a SQL store.
@@ -180,6 +184,8 @@ func (a *App) openCluster(ctx context.Context, f *File, opts Options) (err error
 	if err := a.DB.Use(a.Cluster); err != nil {
 		return err
 	}
+	a.SQL = shardsql.OpenDB(a.Cluster)
+	a.closers = append(a.closers, a.SQL.Close)
 	if engine.Of(a.Cluster).Topology.Home.Adopt(conn); !opts.Migrate {
 		return nil
 	}

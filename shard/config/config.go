@@ -49,6 +49,8 @@ type File struct {
 	OldBelow orderno.ID `yaml:"old_below"`
 	// OldPattern matches further old numbers, which are not below OldBelow. It must match the whole number.
 	OldPattern *regexp.Regexp `yaml:"old_pattern"`
+
+	Gateway Gateway `yaml:"gateway"`
 }
 
 // Layout is an orderno.Layout in YAML. If GeneBits is the only width given, orderno.LayoutFor chooses the others.
@@ -184,7 +186,7 @@ func (f *File) check(d *decoder, dir string) error {
 			return d.errorAt("old_below", err.Error())
 		}
 	}
-	if err := cmp.Or(f.checkDSNs(d, kind, dir), f.checkReplicas(d)); err != nil {
+	if err := cmp.Or(f.checkDSNs(d, kind, dir), f.checkReplicas(d), f.Gateway.check(d, dir)); err != nil {
 		return err
 	}
 	if _, err := f.Router(); err != nil {

@@ -84,7 +84,8 @@ func (d *decoder) value(at string, node *yaml.Node, into reflect.Value) error {
 		return d.list(at, node, into)
 	case kind.Kind() == reflect.Map:
 		return d.pairs(at, node, into)
-	case kind.Kind() == reflect.Struct && kind != reflect.TypeFor[DSN]() && kind != reflect.TypeFor[time.Time]():
+	case kind.Kind() == reflect.Struct && kind != reflect.TypeFor[DSN]() && kind != reflect.TypeFor[Secret]() &&
+		kind != reflect.TypeFor[time.Time]():
 		return d.mapping(at, node, into)
 	case node.Kind != yaml.ScalarNode:
 		return d.errorAt(at, "must be a single value; put quotes around text that has special characters")
@@ -208,6 +209,8 @@ func scalar(text string, into reflect.Value) (problem string) {
 		text, problem = expand(text)
 		*target = DSN{unique.Make(text)}
 		return problem
+	case *Secret:
+		*target = Secret{unique.Make(text)}
 	case *string:
 		*target = text
 	case **regexp.Regexp:

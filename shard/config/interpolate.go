@@ -64,33 +64,20 @@ func (*exactConnector) Driver() sqldriver.Driver { return exactDriver{} }
 
 func (c *exactConnector) Connect(ctx context.Context) (sqldriver.Conn, error) {
 	conn, err := c.Connector.Connect(ctx)
-	if full, ok := conn.(mysqlConn); ok {
+	if full, ok := conn.(dialect.DriverConn); ok {
 		return &exactConn{full, &c.hasFloats}, nil
 	}
 	return conn, err
 }
 
-// mysqlConn is all that database/sql asks of the driver's connection.
-type mysqlConn interface {
-	sqldriver.Conn
-	sqldriver.ConnBeginTx
-	sqldriver.ConnPrepareContext
-	sqldriver.ExecerContext
-	sqldriver.QueryerContext
-	sqldriver.NamedValueChecker
-	sqldriver.Pinger
-	sqldriver.SessionResetter
-	sqldriver.Validator
-}
-
 // exactConn returns ErrSkip to have database/sql prepare a statement.
 type exactConn struct {
-	mysqlConn
+	dialect.DriverConn
 	hasFloats *atomic.Bool
 }
 
 // Unwrap lets package pool find the socket.
-func (c *exactConn) Unwrap() sqldriver.Conn { return c.mysqlConn }
+func (c *exactConn) Unwrap() sqldriver.Conn { return c.DriverConn }
 
 // meansTheSame reports whether the arguments are sure to mean the same as literals. A write converts a time back in any case.
 func meansTheSame(query string, args []sqldriver.NamedValue, writes bool) bool {
@@ -129,18 +116,18 @@ func (c *exactConn) ExecContext(ctx context.Context, query string, args []sqldri
 	if !meansTheSame(query, args, true) {
 		return nil, sqldriver.ErrSkip
 	}
-	return c.mysqlConn.ExecContext(ctx, query, args)
+	return c.DriverConn.ExecContext(ctx, query, args)
 }
 
 // QueryContext learns of a FLOAT only from the result, and then has the query run again. So it must be one that changes nothing.
 func (c *exactConn) QueryContext(ctx context.Context, query string, args []sqldriver.NamedValue) (sqldriver.Rows, error) {
 	if len(args) == 0 {
-		return c.mysqlConn.QueryContext(ctx, query, args)
+		return c.DriverConn.QueryContext(ctx, query, args)
 	}
 	if c.hasFloats.Load() || !meansTheSame(query, args, false) || !sqlplan.SurelyOnlyReads(query) {
 		return nil, sqldriver.ErrSkip
 	}
-	rows, err := c.mysqlConn.QueryContext(ctx, query, args)
+	rows, err := c.DriverConn.QueryContext(ctx, query, args)
 	typed, ok := rows.(sqldriver.RowsColumnTypeDatabaseTypeName)
 	if err != nil || !ok {
 		return rows, err

@@ -42,6 +42,7 @@ import (
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/lookup"
 	"github.com/shardgene/shardgene/shard/metrics"
+	"github.com/shardgene/shardgene/shard/shardsql"
 	"github.com/shardgene/shardgene/shard/shardtest"
 	"gorm.io/driver/mysql"
 	"gorm.io/gorm"

@@ -176,6 +176,7 @@ func (s *shop) compare(ctx context.Context, stmt statement) (verdict, string) {
 		got, err = s.ask(ctx, s.db, stmt)
 	}
 	_, isRefusal := errors.AsType[*shard.RefusalError](err)
+	isRefusal = isRefusal || (s.front == "gateway" && strings.HasPrefix(fmt.Sprint(err), "Error 1235"))
 	switch {
 	case wantErr != nil && err != nil:
 		return invalid, wantErr.Error()
@@ -226,6 +227,7 @@ func TestRandomStatementsAreAnsweredAsByOneDatabase(t *testing.T) {
 			{name: "suffixes, prepared, in a transaction", suffixes: true, prepared: true, inTransaction: true},
 			{name: "streamed, old numbers, one connection", streams: true, oldNumbers: true, pool: 1},
 			{name: "crowded", suffixes: true, crowded: true},
+			{name: "by the driver", front: "driver", suffixes: true},
 		},
 		"mysql": {
 			{name: "few privileges", mysql: true, restricted: true},
@@ -235,6 +237,8 @@ func TestRandomStatementsAreAnsweredAsByOneDatabase(t *testing.T) {
 			{name: "genes moving", mysql: true, moving: true},
 			{name: "crowded, genes moving", mysql: true, suffixes: true, crowded: true, moving: true},
 			{name: "crowded, old numbers, New York", mysql: true, suffixes: true, crowded: true, oldNumbers: true, options: newYork},
+			{name: "by the driver, genes moving", front: "driver", mysql: true, suffixes: true, moving: true},
+			{name: "by the gateway", front: "gateway", mysql: true, suffixes: true},
 		},
 	} {
 		t.Run(engine, func(t *testing.T) {
@@ -248,6 +252,9 @@ func TestRandomStatementsAreAnsweredAsByOneDatabase(t *testing.T) {
 					for n := i; n < *statements; n += len(setups) {
 						seed := *firstSeed + uint64(n)
 						stmt := randomStatement(seed, how.mysql)
+						if stmt.writes && how.front == "gateway" {
+							continue
+						}
 						outcome, detail := s.compare(t.Context(), stmt)
 						counts[outcome]++
 						if outcome == different {

@@ -3,6 +3,7 @@ package reports_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -24,7 +25,9 @@ import (
 	"github.com/shardgene/shardgene/internal/testserver"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/config"
+	"github.com/shardgene/shardgene/shard/gateway"
 	"github.com/shardgene/shardgene/shard/move"
+	"github.com/shardgene/shardgene/shard/shardsql"
 )
 
 var sharedMySQL testserver.SharedMySQL
@@ -190,7 +193,9 @@ type setup struct {
 	pool, orders int
 	// crowded has 16 shards in two databases, and so little memory that pages are found by shares and by keys.
 	crowded bool
-	adjust  func(*shard.Config)
+	// front is "driver" or "gateway" if the statements go through that, and not the plugin.
+	front  string
+	adjust func(*shard.Config)
 }
 
 // shop has the same rows on four shards and on one database.
@@ -306,25 +311,58 @@ func newShop(t *testing.T, how setup) *shop {
 		sharedMySQL.Get(t).Exec(t, "CREATE USER IF NOT EXISTS app", "GRANT SELECT, INSERT, UPDATE, DELETE ON *.* TO app")
 		s.start(t, "app")
 	}
+	if how.front != "" {
+		s.db = s.throughFront(t)
+	}
 	return s
 }
 
-// beginMoves leaves the rows of genes 1 and 2 on two shards each.
-func (s *shop) beginMoves(t *testing.T) {
-	text := fmt.Sprintf("driver: mysql\nhome: %q\ntables: [{name: orders, key: user_id, "+
+// file returns the shop's config, with a gateway whose user is bi.
+func (s *shop) file(t *testing.T) *config.File {
+	text := fmt.Sprintf("driver: mysql\nhome: %q\ngateway: {users: {bi: secret}}\ntables: [{name: orders, key: user_id, "+
 		"numbers: order_no}, {name: old_orders, key: user_id, numbers: order_no}, "+
 		"{name: items, key: user_id, numbers: id, parents: order_no}]\nshards:\n", s.home)
 	for i, dsn := range s.dsns {
 		text += fmt.Sprintf("  - {name: db%d, dsn: %q, suffix: %q}\n", i, dsn, s.suffix(i))
-		require.NoError(t, s.open(t, dsn).Exec("UPDATE shardgene_shards SET trust_ms = 300").Error)
 	}
 	path := filepath.Join(t.TempDir(), "shardgene.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	file, err := config.Load(path)
 	require.NoError(t, err)
+	return file
+}
+
+// throughFront returns plain GORM on the driver or the gateway.
+func (s *shop) throughFront(t *testing.T) *gorm.DB {
+	if s.front == "driver" {
+		pool := shardsql.OpenDB(s.cluster)
+		t.Cleanup(func() { _ = pool.Close() })
+		var dialector gorm.Dialector = sqlite.Dialector{Conn: pool}
+		if s.mysql {
+			dialector = mysql.New(mysql.Config{Conn: pool})
+		}
+		db, err := gorm.Open(dialector, &gorm.Config{Logger: logger.Discard, PrepareStmt: s.prepared})
+		require.NoError(t, err)
+		return db
+	}
+	g, err := gateway.Open(t.Context(), s.file(t), nil)
+	require.NoError(t, err)
+	listener, err := g.Listen("127.0.0.1:0")
+	require.NoError(t, err)
+	ended := make(chan error)
+	go func() { ended <- g.Serve(t.Context(), listener) }()
+	t.Cleanup(func() { require.NoError(t, errors.Join(<-ended, g.Close())) })
+	return s.open(t, fmt.Sprintf("bi:secret@tcp(%s)/?parseTime=true%s", listener.Addr(), s.options))
+}
+
+// beginMoves leaves the rows of genes 1 and 2 on two shards each.
+func (s *shop) beginMoves(t *testing.T) {
+	for _, dsn := range s.dsns {
+		require.NoError(t, s.open(t, dsn).Exec("UPDATE shardgene_shards SET trust_ms = 300").Error)
+	}
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	mover, err := move.New(move.Config{File: file, Progress: func(p move.Progress) {
+	mover, err := move.New(move.Config{File: s.file(t), Progress: func(p move.Progress) {
 		if p.From == "db2" && p.Stage == move.StageVerifying {
 			interrupt()
 		}

@@ -91,10 +91,16 @@ func Read(ctx context.Context, d *dialect.Dialect, conn dialect.Conn, tables []s
 // Cache holds the definitions of one cluster. The zero value is empty. It is safe for concurrent use.
 type Cache struct {
 	mu    sync.Mutex
-	known map[*pool.Database]*Database
+	known map[source]*Database
 }
 
-func (c *Cache) get(db *pool.Database) *Database {
+// source is a database as the connections of one profile see it.
+type source struct {
+	db      *pool.Database
+	profile pool.Profile
+}
+
+func (c *Cache) get(db source) *Database {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if d := c.known[db]; d != nil && time.Since(d.readAt) < lifetime {
@@ -103,7 +109,7 @@ func (c *Cache) get(db *pool.Database) *Database {
 	return nil
 }
 
-func (c *Cache) put(db *pool.Database, read *Database) {
+func (c *Cache) put(db source, read *Database) {
 	if old := c.get(db); old != nil {
 		read = read.with(old)
 		read.readAt = old.readAt
@@ -111,8 +117,9 @@ func (c *Cache) put(db *pool.Database, read *Database) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.known == nil {
-		c.known = map[*pool.Database]*Database{}
+		c.known = map[source]*Database{}
 	}
+	maps.DeleteFunc(c.known, func(_ source, d *Database) bool { return time.Since(d.readAt) >= lifetime })
 	c.known[db] = read
 }
 
@@ -120,7 +127,7 @@ func (c *Cache) put(db *pool.Database, read *Database) {
 func (c *Cache) Forget(db *pool.Database) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.known, db)
+	maps.DeleteFunc(c.known, func(s source, _ *Database) bool { return s.db == db })
 }
 
 // View is the definitions as one statement and its steps see them. It is safe for concurrent use.
@@ -128,14 +135,16 @@ type View struct {
 	// Cached is true if they may come from the cache, and so need checks. Otherwise each is read anew.
 	Cached bool
 
-	cache *Cache
-	mu    sync.Mutex
-	shown map[*pool.Database]*Database
+	cache   *Cache
+	profile pool.Profile
+	mu      sync.Mutex
+	shown   map[*pool.Database]*Database
 }
 
 // NewView returns one that has shown nothing yet.
-func (c *Cache) NewView(cached bool) *View {
-	return &View{Cached: cached, cache: c, shown: map[*pool.Database]*Database{}}
+func (c *Cache) NewView(ctx context.Context, cached bool) *View {
+	profile, _ := pool.ProfileOf(ctx)
+	return &View{Cached: cached, cache: c, profile: profile, shown: map[*pool.Database]*Database{}}
 }
 
 // Known returns a database with at least the tables, or nil if it must be read first.
@@ -145,7 +154,7 @@ func (v *View) Known(db *pool.Database, tables []string) *Database {
 	if v.shown[db].has(tables) {
 		return v.shown[db]
 	}
-	if cached := v.cache.get(db); v.Cached && cached.has(tables) {
+	if cached := v.cache.get(source{db, v.profile}); v.Cached && cached.has(tables) {
 		v.shown[db] = v.shown[db].with(cached)
 		return v.shown[db]
 	}
@@ -154,7 +163,7 @@ func (v *View) Known(db *pool.Database, tables []string) *Database {
 
 // Learn takes in what was just read, and returns the database as the view shows it.
 func (v *View) Learn(db *pool.Database, read *Database) *Database {
-	v.cache.put(db, read)
+	v.cache.put(source{db, v.profile}, read)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.shown[db] = v.shown[db].with(read)

@@ -45,7 +45,7 @@ func (s *steps) answerAsDefined(job pushdown.Job, inherits bool) (Outcome, error
 		return out, errOutdated
 	}
 	view.Doubt()
-	s.session.Definitions, s.described = s.engine.Definitions.NewView(false), described{}
+	s.session.Definitions, s.described = s.engine.Definitions.NewView(s.ctx, false), described{}
 	return s.answer(job)
 }
 

@@ -171,6 +171,9 @@ func (e *Engine) Start(ctx context.Context) (err error) {
 	return nil
 }
 
+// Started reports whether Start has succeeded, until Close.
+func (e *Engine) Started() bool { return e.started.Load() }
+
 // StartJobs begins the background work, which lasts until Close.
 func (e *Engine) StartJobs() {
 	jobs := e.Topology.Jobs

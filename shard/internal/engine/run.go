@@ -25,6 +25,10 @@ type Call struct {
 	Want send.Shape
 	// Log, unless nil, is the text that the front will log. It gets a comment that names the shards.
 	Log *strings.Builder
+	// Plan, unless nil, is that of SQL.
+	Plan *sqlplan.Plan
+	// Reached, unless nil, receives the names of the shards.
+	Reached *[]string
 }
 
 // statement holds the state of one call, or of one of its steps.
@@ -34,6 +38,8 @@ type statement struct {
 	want    send.Shape
 	// guardAll is true once a route has proved stale. Every leg of the next attempt is then guarded.
 	guardAll bool
+	// filled is true if its rows have their numbers, so that its steps need none.
+	filled bool
 
 	request route.Request
 	// route is that of the last attempt. It is nil if that was refused.
@@ -102,6 +108,9 @@ func (e *Engine) execute(ctx context.Context, st *statement, caller *send.Sessio
 		// Claim: give the look-up values that it has stored their index entries.
 		err = claims.claim(ctx, &answer, err)
 	}
+	if err == nil && s.Inserted != nil && answer.Result != nil && r.Plan.Insert != nil {
+		s.Inserted.Reported, _ = answer.Result.LastInsertId()
+	}
 	if met, ok := errors.AsType[*lookupindex.Stranger](err); ok {
 		answer, err = e.meetStranger(ctx, s, r, st.want, met)
 	}
@@ -129,7 +138,10 @@ func (e *Engine) execute(ctx context.Context, st *statement, caller *send.Sessio
 
 // Run runs a statement, and reports it to the observer.
 func (e *Engine) Run(ctx context.Context, s *send.Session, call Call) (Outcome, error) {
-	began, plan := e.Observer.Start(), e.Schema.Plans().Plan(call.SQL)
+	began, plan := e.Observer.Start(), call.Plan
+	if plan == nil {
+		plan = e.Schema.Plans().Plan(call.SQL)
+	}
 	st, _ := e.statements.Get().(*statement)
 	if st == nil {
 		st = new(statement)
@@ -151,6 +163,9 @@ func (e *Engine) Run(ctx context.Context, s *send.Session, call Call) (Outcome, 
 	if call.Log != nil {
 		st.record.Comment(call.Log)
 	}
+	if call.Reached != nil && st.route != nil {
+		*call.Reached = st.record.Names()
+	}
 	*st = statement{}
 	e.statements.Put(st)
 	return out, err
@@ -159,6 +174,10 @@ func (e *Engine) Run(ctx context.Context, s *send.Session, call Call) (Outcome, 
 // run tries a statement again if a gene has moved under it, and it has had no effect.
 func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error) {
 	tx, reached := st.session.Tx, &st.record.Destination
+	var before send.Inserted
+	if st.session.Inserted != nil {
+		before = *st.session.Inserted
+	}
 	for retries := 0; ; retries++ {
 		// This comes before routing, which may use the transaction's connections.
 		if tx != nil {
@@ -177,7 +196,9 @@ func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error
 			break
 		}
 		e.Refresh(ctx, tx, reached)
-		st.reset(true)
+		if st.reset(true); st.session.Inserted != nil {
+			*st.session.Inserted = before
+		}
 	}
 	if err == nil || st.route == nil {
 		return out, err
@@ -220,9 +241,14 @@ func (e *Engine) plan(ctx context.Context, st *statement) (err error) {
 	if err != nil {
 		return err
 	}
-	caller := s.Caller
-	caller.ChangedSettings = s.Tx != nil && plan.Kind == sqlplan.Write && s.Tx.ChangedSettings()
-	return st.request.Begin(ctx, e.Schema, caller, plan, st.args)
+	caller, args := s.Caller, st.args
+	if s.Fills && plan.Insert != nil {
+		if plan, args, err = e.fill(ctx, st, plan); err != nil {
+			return err
+		}
+	}
+	caller.ChangedSettings = caller.ChangedSettings || (s.Tx != nil && plan.Kind == sqlplan.Write && s.Tx.ChangedSettings())
+	return st.request.Begin(ctx, e.Schema, caller, plan, args)
 }
 
 func (e *Engine) resolver(s *send.Session) lookupindex.Resolver {

@@ -95,7 +95,7 @@ func (e *Engine) newSteps(ctx context.Context, s *send.Session, r *route.Route, 
 		job.Locked = true
 	}
 	if s.Definitions == nil {
-		run.session.Definitions = e.Definitions.NewView(r.Plan.PlainRead() && e.Schema.Dialect.Networked)
+		run.session.Definitions = e.Definitions.NewView(ctx, r.Plan.PlainRead() && e.Schema.Dialect.Networked)
 	}
 	if len(r.Legs) > 0 {
 		run.first = r.Legs[0].Shard
@@ -112,7 +112,7 @@ func (e *Engine) inSteps(ctx context.Context, st *statement, s *send.Session) (o
 	if err != nil {
 		return out, err
 	}
-	switch {
+	switch run.session.Fills = s.Fills && !st.filled; {
 	case r.Plan.NeedsColumns:
 		err = pushdown.Write(job)
 		out = run.written
@@ -185,7 +185,7 @@ func (e *Engine) meetStranger(ctx context.Context, s *send.Session, r *route.Rou
 		want = send.InMemory
 	}
 	run, job, err := e.newSteps(ctx, s, r, want)
-	if run.within = nil; err == nil {
+	if run.within, run.session.Fills = nil, false; err == nil {
 		err = pushdown.MeetStranger(job, met.Column, met.Value)
 	}
 	if errors.Is(err, pushdown.ErrStranger) {

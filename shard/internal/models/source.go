@@ -172,3 +172,9 @@ func CheckExists(dialector gorm.Dialector) error {
 
 // DSN returns the dialector's address, which may hold a password.
 func DSN(dialector gorm.Dialector) string { return dialectorField(dialector, "DSN").String() }
+
+// LeaveTimesAsText turns parseTime off in a dialector of MySQL, whose DSN has that parameter.
+func LeaveTimesAsText(dialector gorm.Dialector) {
+	const off = "&parseTime=false" // the last one counts
+	dialectorField(dialector, "DSN").SetString(strings.TrimSuffix(DSN(dialector), off) + off)
+}

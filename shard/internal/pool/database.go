@@ -18,8 +18,9 @@ type Database struct {
 	// Name is the name of its first shard or of the replica, or HomeName.
 	Name string
 
-	side    side
-	reserve reserve
+	side     side
+	reserve  reserve
+	profiles profiles
 	// raising is locked while the limit of SQL is raised. Home shares it with a shard that has the same pool.
 	raising *sync.Mutex
 	// health is nil for a replica, and where there is no server. watchedSQL is SQL as Watch returns it.
@@ -116,6 +117,9 @@ func (d *Database) OpenApart() *sql.DB { return cmp.Or(d.openAgain(), d.SQL) }
 func (d *Database) Connect(ctx context.Context) (*sql.Conn, error) {
 	ctx, release := d.watchedSQL.bind(ctx)
 	defer end(release)
+	if pool := d.profilePool(ctx); pool != nil {
+		return pool.Conn(ctx)
+	}
 	if d.FollowsSettings() {
 		return followingPool{d.SQL, d.settings}.connect(ctx)
 	}
@@ -224,7 +228,7 @@ func (d *Database) IsCalled(kind *dialect.Dialect, name string) bool {
 func (d *Database) FollowsSettings() bool { return d.settings != nil && d.settings.latest.Load() > 0 }
 
 // ForApplication returns the pool for the application's statements.
-func (d *Database) ForApplication() Conn { return d.Watch(d.following()) }
+func (d *Database) ForApplication() Conn { return d.Watch(d.byProfile(d.following())) }
 
 func (d *Database) following() Conn {
 	if d.FollowsSettings() {
@@ -240,9 +244,9 @@ func (d *Database) Prepared() Conn {
 	case d.FollowsSettings():
 		return d.ForApplication() // a cached statement could run on a connection that lacks the settings
 	case d.Cached != nil:
-		return d.Watch(d.Cached)
+		return d.Watch(d.byProfile(d.Cached))
 	}
-	return d.Watch(d.statements)
+	return d.Watch(d.byProfile(d.statements))
 }
 
 // besideTimeout limits a read on a second connection during a transaction. The read may queue behind DDL that
@@ -257,7 +261,7 @@ func (d *Database) Beside(ctx context.Context, read func(context.Context, dialec
 	}
 	ctx, cancel := context.WithTimeout(ctx, besideTimeout)
 	defer cancel()
-	read(ctx, d.Watch(d.SQL))
+	read(ctx, d.Watch(d.byProfile(d.SQL)))
 	return ctx.Err() == nil
 }
 
@@ -272,7 +276,7 @@ func (d *Database) Begin(ctx context.Context, opts *sql.TxOptions) (tx Tx, end f
 	type beginner interface {
 		BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
 	}
-	if pool, plain := d.following().(beginner); plain {
+	if pool, plain := (profiled{d.following(), d}).of(ctx).(beginner); plain {
 		tx, err = pool.BeginTx(life, opts)
 	} else {
 		tx, err = d.BeginWrapped(life, opts)
@@ -300,6 +304,7 @@ func (d *Database) CheckOpen() error {
 }
 
 func (d *Database) close() error {
+	d.profiles.close()
 	if d.health != nil {
 		d.health.closed.Store(true)
 	}

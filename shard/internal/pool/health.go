@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -198,5 +199,14 @@ func (d *Database) Adopt(pool *sql.DB) {
 		defer h.mu.Unlock()
 		h.ours = append(h.ours, pool)
 		pool.SetConnMaxLifetime(d.limits.lifetime())
+	}
+}
+
+// disown undoes Adopt.
+func (d *Database) disown(pool *sql.DB) {
+	if h := d.health; h != nil {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.ours = slices.DeleteFunc(h.ours, func(own *sql.DB) bool { return own == pool })
 	}
 }

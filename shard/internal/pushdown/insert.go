@@ -3,6 +3,7 @@ package pushdown
 import (
 	"database/sql/driver"
 	"errors"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -162,6 +163,12 @@ func (p *planner) rowByRow() error {
 	return nil
 }
 
+// These find the two names in id = LAST_INSERT_ID(id), which only has the server report the stored row's id.
+var (
+	reportsID    = regexp.MustCompile(`(?i)^[^=,()]+=\s*LAST_INSERT_ID\s*\(`)
+	endsInReport = regexp.MustCompile(`(?i)LAST_INSERT_ID\s*\(\s*$`)
+)
+
 // ErrStranger means that an INSERT cannot be applied to another owner's row.
 var ErrStranger = errors.New("shard: the row is another owner's")
 
@@ -190,7 +197,9 @@ func MeetStranger(job Job, column *table.Column, value driver.Value) error {
 	}
 	// Nothing must read the keys, which are replaced. That includes SQLite's rowid.
 	readsKey := func(name sqlplan.Name) bool {
-		return slices.Contains([]string{"rowid", "oid", "_rowid_", "_rowid"}, name.Column) || isKey(p.Target.Columns[name.Column])
+		reports := insert.Upsert.Contains(name.Span) && (reportsID.MatchString(p.Plan.SQL[name.Start:insert.Upsert.End]) ||
+			endsInReport.MatchString(p.Plan.SQL[insert.Upsert.Start:name.Start]))
+		return (isKey(p.Target.Columns[name.Column]) && !reports) || slices.Contains([]string{"rowid", "oid", "_rowid_", "_rowid"}, name.Column)
 	}
 	isComputed := func(cell sqlplan.Span) bool { return slices.ContainsFunc(p.NamesIn(cell), readsKey) }
 	// In AS new (a, b) a key gets another name.

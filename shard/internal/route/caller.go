@@ -25,7 +25,7 @@ type Caller struct {
 	Base pool.Target
 	// Direct is set for a Place.DB.
 	Direct *Pin
-	// ChangedSettings is true in a transaction that has run a statement such as SET.
+	// ChangedSettings is true in a session or a transaction that has run a statement such as SET.
 	ChangedSettings bool
 	// Step is set for a step of another statement.
 	Step *Step
@@ -70,6 +70,9 @@ func HintsOf(ctx context.Context) Hints {
 	h, _ := ctx.Value(hintsKey{}).(Hints)
 	return h
 }
+
+// HasHints reports whether any were given.
+func HasHints(ctx context.Context) bool { return ctx.Value(hintsKey{}) != nil }
 
 // In returns a copy of ctx with its hints replaced by h.
 func (h Hints) In(ctx context.Context) context.Context { return context.WithValue(ctx, hintsKey{}, h) }

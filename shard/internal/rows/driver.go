@@ -28,18 +28,20 @@ func (conn) CheckNamedValue(*driver.NamedValue) error       { return nil }
 
 func (conn) QueryContext(_ context.Context, _ string, args []driver.NamedValue) (driver.Rows, error) {
 	cursor, _ := args[0].Value.(Cursor)
-	return newRows(cursor), nil
+	return ForDriver(cursor), nil
 }
 
-// rows forwards the column types, from which GORM chooses the Go types in a map.
-type rows struct {
+// DriverRows is a cursor as a driver.Rows. It forwards the column types, from which GORM chooses the Go types in a map.
+type DriverRows struct {
 	cursor  Cursor
 	columns []*sql.ColumnType
 }
 
-func newRows(c Cursor) *rows { return &rows{c, c.Columns()} }
+// ForDriver returns the cursor as one.
+func ForDriver(c Cursor) *DriverRows { return &DriverRows{c, c.Columns()} }
 
-func (r *rows) Columns() []string {
+// Columns implements driver.Rows, as do the methods below.
+func (r *DriverRows) Columns() []string {
 	names := make([]string, len(r.columns))
 	for i, column := range r.columns {
 		names[i] = column.Name()
@@ -47,7 +49,8 @@ func (r *rows) Columns() []string {
 	return names
 }
 
-func (r *rows) Next(dest []driver.Value) error {
+// Next implements driver.Rows.
+func (r *DriverRows) Next(dest []driver.Value) error {
 	row, err := r.cursor.Next()
 	if row == nil {
 		return cmp.Or(err, io.EOF)
@@ -56,16 +59,25 @@ func (r *rows) Next(dest []driver.Value) error {
 	return nil
 }
 
-func (r *rows) Close() error {
+// Close implements driver.Rows.
+func (r *DriverRows) Close() error {
 	r.cursor.Close()
 	return nil
 }
 
-func (r *rows) ColumnTypeScanType(i int) reflect.Type   { return r.columns[i].ScanType() }
-func (r *rows) ColumnTypeDatabaseTypeName(i int) string { return r.columns[i].DatabaseTypeName() }
-func (r *rows) ColumnTypeNullable(i int) (bool, bool)   { return r.columns[i].Nullable() }
-func (r *rows) ColumnTypeLength(i int) (int64, bool)    { return r.columns[i].Length() }
+// ColumnTypeScanType implements driver.RowsColumnTypeScanType.
+func (r *DriverRows) ColumnTypeScanType(i int) reflect.Type { return r.columns[i].ScanType() }
 
-func (r *rows) ColumnTypePrecisionScale(i int) (int64, int64, bool) {
+// ColumnTypeDatabaseTypeName implements driver.RowsColumnTypeDatabaseTypeName.
+func (r *DriverRows) ColumnTypeDatabaseTypeName(i int) string { return r.columns[i].DatabaseTypeName() }
+
+// ColumnTypeNullable implements driver.RowsColumnTypeNullable.
+func (r *DriverRows) ColumnTypeNullable(i int) (bool, bool) { return r.columns[i].Nullable() }
+
+// ColumnTypeLength implements driver.RowsColumnTypeLength.
+func (r *DriverRows) ColumnTypeLength(i int) (int64, bool) { return r.columns[i].Length() }
+
+// ColumnTypePrecisionScale implements driver.RowsColumnTypePrecisionScale.
+func (r *DriverRows) ColumnTypePrecisionScale(i int) (int64, int64, bool) {
 	return r.columns[i].DecimalSize()
 }

@@ -48,7 +48,7 @@ func (s statement) QueryContext(ctx context.Context, args []driver.NamedValue) (
 	if err != nil {
 		return nil, err
 	}
-	return newRows(cursor), nil
+	return ForDriver(cursor), nil
 }
 
 func plain(args []driver.NamedValue) []any {

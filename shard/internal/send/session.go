@@ -29,6 +29,10 @@ type Session struct {
 	// HomeCache, unless nil, is the front's own statement cache, which is then used for home.
 	HomeCache pool.Conn
 
+	// Inserted, unless nil, receives what a statement inserts. If Fills is true, the engine also fills in the rows' numbers.
+	Inserted *Inserted
+	Fills    bool
+
 	// MayStream lets a read that has proved too large for memory be sent again as a stream.
 	MayStream bool
 

@@ -65,7 +65,7 @@ func (rd *reading) queriesOf(ctx context.Context, legs []int, variant variants) 
 	known := make([]*definitions.Database, len(legs))
 	if unites || checksTypes(rd.s, rd.r) {
 		if rd.view == nil {
-			rd.view = rd.Definitions.NewView(true)
+			rd.view = rd.Definitions.NewView(ctx, true)
 		}
 		if known, err = rd.DescribeShards(ctx, rd.s, rd.view, rd.r.Plan, rd.shardsOf(legs), rd.r.Plan.Tables); err != nil {
 			return nil, err

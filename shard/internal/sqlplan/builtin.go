@@ -16,7 +16,7 @@ func SurelyOnlyReads(sql string) bool {
 		spaced := strings.TrimRightFunc(before, unicode.IsSpace)
 		rest := strings.TrimRightFunc(spaced, func(r rune) bool { return !unicode.IsSpace(r) && !strings.ContainsRune(",=<>+-*)!|&", r) })
 		// A comment may stand between a name and its parenthesis.
-		if name := spaced[len(rest):]; (name != "" && !builtIn(strings.ToLower(name))) || strings.ContainsAny(before, "#") ||
+		if name := spaced[len(rest):]; (name != "" && !BuiltIn(strings.ToLower(name))) || strings.ContainsAny(before, "#") ||
 			strings.Contains(before, "-- ") {
 			return false
 		}
@@ -24,9 +24,9 @@ func SurelyOnlyReads(sql string) bool {
 	return true
 }
 
-// builtIn reports whether a word before a parenthesis is known not to be a stored function. A missing word is
+// BuiltIn reports whether a word before a parenthesis is known not to be a stored function. A missing word is
 // harmless: the statement is only treated as one that may write.
-func builtIn(name string) bool {
+func BuiltIn(name string) bool {
 	switch name {
 	// Keywords and types
 	case "select", "distinct", "from", "join", "on", "using", "where", "and", "or", "xor", "not", "in", "exists", "by", "having", "as", "over",

@@ -102,6 +102,7 @@ func (p *parser) insertSet(insert *Insert, r part) {
 
 func (p *parser) insertRows(insert *Insert, columns, rows []part) {
 	positions := p.carrierPositions(insert, columns)
+	insert.columnsEnd = p.span(columns[len(columns)-1]).End
 	for _, r := range rows {
 		var cells []part
 		if p.wrapped(r) {
@@ -117,10 +118,10 @@ func (p *parser) insertRows(insert *Insert, columns, rows []part) {
 	}
 }
 
-// carrierPositions returns the position in the column list of each of the table's Carriers and Lookups, or -1
-// for one that is missing.
+// carrierPositions returns the position in the column list of each of the table's Carriers and Lookups, and then
+// of its Tag. That is -1 for one that is missing.
 func (p *parser) carrierPositions(insert *Insert, columns []part) []int {
-	wanted := slices.Concat(insert.Table.Carriers, insert.Table.Lookups)
+	wanted := slices.Concat(insert.Table.Carriers, insert.Table.Lookups, []*table.Column{insert.Table.Tag})
 	positions := slices.Repeat([]int{-1}, len(wanted))
 	for i, r := range columns {
 		_, name, ok := p.columnName(r)
@@ -129,7 +130,7 @@ func (p *parser) carrierPositions(insert *Insert, columns []part) []int {
 		}
 		insert.Named[name] = true
 		for at, column := range wanted {
-			if column == insert.Table.Columns[name] {
+			if column != nil && column == insert.Table.Columns[name] {
 				positions[at] = i
 			}
 		}
@@ -139,15 +140,20 @@ func (p *parser) carrierPositions(insert *Insert, columns []part) []int {
 
 func (p *parser) addRun(insert *Insert, run Run, positions []int, cells []part) {
 	run.Args = (p.plan.argsBefore(run.End) - p.plan.argsBefore(run.Span.Start)) / run.Rows
-	run.Values = make([]Value, len(positions))
+	last := len(positions) - 1
+	run.Values, run.cells = make([]Value, len(positions)), make([]Span, len(insert.Table.Carriers))
 	for i, at := range positions {
-		if run.Values[i].Kind = Null; i >= len(insert.Table.Carriers) {
+		if run.Values[i].Kind = Null; i >= len(run.cells) && i < last {
 			run.Values[i].Kind = Default
+		}
+		if at >= 0 && i < len(run.cells) {
+			run.cells[i] = p.span(cells[at])
 		}
 		if at >= 0 && (cells[at].size() != 1 || !p.starts(cells[at], "DEFAULT")) {
 			run.Values[i] = p.value(cells[at])
 		}
 	}
+	run.Values, run.Tag = run.Values[:last], run.Values[last]
 	insert.Runs, insert.Len = append(insert.Runs, run), insert.Len+run.Rows
 }
 
@@ -185,6 +191,9 @@ func (p *parser) upsertAssignments(clause part) []part {
 // upsertSource reports whether an upsert assigns a column its current value (kept), or the value that was to
 // be inserted (inserted).
 func (p *parser) upsertSource(target *ref, newRow newRow, column string, value part) (kept, inserted bool) {
+	if c := target.table.Columns[column]; p.isCall(value, "LAST_INSERT_ID") && c != nil && !c.Text { // it returns its argument
+		value = value.skip(1)
+	}
 	qualifier, name, _ := p.columnName(value)
 	if p.isCall(value, "VALUES") {
 		_, name, _ = p.columnName(value.skip(1))

@@ -92,6 +92,9 @@ type Insert struct {
 	Upsert Span
 	// Rewrites is true if the upsert overwrites a gene column. OnlyRewrites is true if it does nothing else.
 	Rewrites, OnlyRewrites bool
+
+	// columnsEnd is where the last name in its column list ends. It is 0 for INSERT ... SET.
+	columnsEnd int
 }
 
 // Run is a series of consecutive inserted rows with the same text.
@@ -104,12 +107,18 @@ type Run struct {
 	Values []Value
 	// Rows counts the rows, and Args the placeholders of each.
 	Rows, Args int
+	// Tag is the first row's value for Table.Tag, or Null.
+	Tag Value
+
+	// cells locates the first row's value for each carrier. It is empty for one that is left out.
+	cells []Span
 }
 
 // Row is one inserted row. Values is shared by its whole run; Args is shifted so that
 // Values index this row's arguments.
 type Row struct {
 	Values []Value
+	Tag    Value
 	Args   []any
 }
 
@@ -120,7 +129,7 @@ func (in *Insert) Rows(args []any) iter.Seq2[int, Row] {
 		for i := range in.Runs {
 			run := &in.Runs[i]
 			for row := range run.Rows {
-				if !yield(n, Row{run.Values, args[row*run.Args:]}) {
+				if !yield(n, Row{run.Values, run.Tag, args[row*run.Args:]}) {
 					return
 				}
 				n++

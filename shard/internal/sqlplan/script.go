@@ -14,6 +14,8 @@ type Word struct {
 	Span
 	// Name is the unquoted text, if the token can be a name. Sym is an operator, or a possible keyword in upper case.
 	Name, Sym string
+	// Variable is the lower-case name of a variable, with its "@" or "@@". Only WordsOf sets it.
+	Variable string
 	// Depth counts the parentheses around it.
 	Depth int
 }

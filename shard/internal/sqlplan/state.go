@@ -186,7 +186,7 @@ func (s *State) noteCall(name string, arguments bool) {
 	case "get_lock", "release_lock", "release_all_locks", "is_free_lock", "is_used_lock":
 		s.NamedLock = true
 	default:
-		s.Calls = s.Calls || !builtIn(name)
+		s.Calls = s.Calls || !BuiltIn(name)
 	}
 }
 

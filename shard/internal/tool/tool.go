@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 
 	"github.com/shardgene/shardgene/internal/history"
@@ -61,6 +62,11 @@ type Options struct {
 	Replicas bool
 	// IsOld, if set, is added to the file's own rule.
 	IsOld func(orderno.ID) bool
+
+	// These are for OpenForSQL.
+	textTimes bool
+	generator *orderno.Generator
+	logger    *slog.Logger
 }
 
 // Open returns the cluster of a config file. It does not wait for any server.
@@ -77,6 +83,15 @@ func Open(file *config.File, opts Options) (*Cluster, error) {
 		cfg.Replicas = nil
 	}
 	dialector := file.Dialector(file.Home)
+	if cfg.Generator, cfg.Logger = opts.generator, opts.logger; opts.textTimes && file.Driver == "mysql" {
+		all := slices.Concat(slices.Collect(maps.Values(cfg.Replicas))...)
+		for _, s := range cfg.Shards {
+			all = append(all, s.Dialector)
+		}
+		for _, d := range append(all, dialector) {
+			models.LeaveTimesAsText(d)
+		}
+	}
 	if !opts.Create {
 		dialector = models.Existing(dialector)
 		for i, s := range cfg.Shards {

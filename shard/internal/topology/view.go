@@ -123,7 +123,8 @@ var ErrNoSpare = errors.New("its pool has no second connection for a transaction
 // a transaction of their own.
 func (v *View) Beside(ctx context.Context, to pool.Target, opts *sql.TxOptions, reads func(context.Context, dialect.Conn) error) error {
 	db := to.DB
-	if db.Limited() {
+	_, hasOwnPool := pool.ProfileOf(ctx)
+	if db.Limited() && !hasOwnPool {
 		db = v.Side(db)
 	}
 	run := func(ctx context.Context) error {
@@ -134,7 +135,7 @@ func (v *View) Beside(ctx context.Context, to pool.Target, opts *sql.TxOptions, 
 		return db.WithConn(ctx, read)
 	}
 	switch joined, _ := v.uses(to.DB); {
-	case db != to.DB || !db.Limited():
+	case db != to.DB || !db.Limited() || hasOwnPool:
 		return run(ctx)
 	case joined && db.Full():
 		return fault.Unavailable(to.Name, ErrNoSpare)

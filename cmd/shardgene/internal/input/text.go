@@ -73,3 +73,21 @@ func (u unpacking) Read(into []byte) (int, error) {
 	}
 	return n, err
 }
+
+// Text returns a script as UTF-8.
+func Text(r io.Reader, opts Options) (io.Reader, error) {
+	text, isSheet, err := textOf(r, opts)
+	if err == nil && isSheet {
+		return nil, errors.Join(errors.New("this is a workbook; save the script as text"), text.Close())
+	}
+	return text, err
+}
+
+// Lines is a bufio.SplitFunc for lines with any ending.
+func Lines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	at := bytes.IndexAny(data, "\r\n")
+	if at >= 0 && data[at] == '\r' && at+1 < len(data) && data[at+1] != '\n' {
+		return at + 1, data[:at], nil
+	}
+	return bufio.ScanLines(data, atEOF)
+}
