@@ -33,6 +33,7 @@ gateway.tls_cert and tls_key.`,
 	address := cmd.Flags().String("listen", "127.0.0.1:3307", "the `address`, as host:port")
 	metricsAddress := cmd.Flags().String("metrics", "", "an `address` for Prometheus's /metrics, which has no authentication (default none)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		keepHeapSmall()
 		_, g, err := openOnConfig(c, func(file *config.File) (*gateway.Gateway, error) {
 			return gateway.Open(cmd.Context(), file, slog.New(slog.NewTextHandler(c.stderr, nil)))
 		})

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -42,6 +43,13 @@ type cli struct {
 
 // atExit has run close something once the command has ended.
 func (c *cli) atExit(closePart func() error) { c.closers = append(c.closers, closePart) }
+
+// keepHeapSmall is for a command that streams rows. It has few live objects, so collecting them more often costs little.
+func keepHeapSmall() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
+}
 
 // errReported ends a command that has already said what is wrong.
 var errReported = errors.New("reported")

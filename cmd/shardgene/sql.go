@@ -49,6 +49,7 @@ It changes nothing without --write. EXPLAIN before a statement shows its route, 
 	write := flags.Bool("write", false, "allow statements that change or lock rows")
 	encoding := flags.String("encoding", "", "the script's `encoding`, such as gbk (default UTF-8 or UTF-16)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		keepHeapSmall()
 		run, ctx := sqlRun{cli: c}, cmd.Context()
 		opts := input.Options{}
 		if opts.Encoding, err = encodingNamed(*encoding); err != nil {

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 	"unique"
 
 	"go.yaml.in/yaml/v3"
@@ -43,7 +44,7 @@ func (d *decoder) errorAt(at, problem string) error {
 
 var (
 	quotedText = regexp.MustCompile(`anchor '.*'`)
-	plainWord  = regexp.MustCompile(`^[\pL_ -]{1,40}$`)
+	plainWord  = regexp.MustCompile(`^[\pL_ -]+$`)
 	variable   = regexp.MustCompile(`\$\{(\w*)(\}?)`)
 )
 
@@ -150,7 +151,7 @@ func (d *decoder) mapping(at string, node *yaml.Node, into reflect.Value) error 
 	for _, pair := range pairs {
 		key := pair[0].Value
 		field := slices.Index(keys, key)
-		if !plainWord.MatchString(key) {
+		if utf8.RuneCountInString(key) > 40 || !plainWord.MatchString(key) {
 			key = "(not shown)"
 		}
 		place := strings.TrimPrefix(at+"."+key, ".")

@@ -211,3 +211,28 @@ func TestAClusterThatCannotServeIsAnError(t *testing.T) {
 	require.NoError(t, cluster.Close())
 	require.ErrorIs(t, shardsql.OpenDB(cluster).Ping(), shard.ErrClosed)
 }
+
+func TestATriggerSeesTheSessionsVariables(t *testing.T) {
+	s := onMySQL(t).Stock(t)
+	const trigger = "CREATE TRIGGER audit%[1]s BEFORE UPDATE ON %[2]s%[1]s FOR EACH ROW SET NEW.%[3]s = COALESCE(@%[4]s, 'nobody')"
+	for i := range 4 {
+		db, err := sql.Open("mysql", s.ShardDSNs[i%2])
+		require.NoError(t, err)
+		run(t, db, fmt.Sprintf(trigger, fmt.Sprint("_", i), "orders", "note", "Clerk"))
+		require.NoError(t, db.Close())
+	}
+	ours, other := connOf(t, s.SQL), connOf(t, s.SQL)
+	run(t, ours, "SET @editor = 'early'", fmt.Sprintf(trigger, "", "users", "name", "editor"))
+	run(t, ours, "SET @clerk = '张三😀', @editor = 'Ann'", "UPDATE orders SET cents = 1 WHERE user_id IN (1, 2)",
+		"UPDATE users SET name = '' WHERE id = 1")
+	run(t, other, "UPDATE orders SET cents = 1 WHERE user_id = 3", "UPDATE users SET name = '' WHERE id = 2")
+	run(t, ours, "BEGIN", "UPDATE users SET name = '' WHERE id = 3", "SET @editor = 'Bo'", "UPDATE users SET name = '' WHERE id = 4", "COMMIT",
+		"UPDATE users SET name = '' WHERE id = 5")
+	require.Equal(t, []string{"Ann", "nobody", "Ann", "Bo", "Bo"}, testshop.Rows(t, s.SQL, "SELECT name FROM users WHERE id < 6 ORDER BY id"))
+	require.Equal(t, []string{"1|张三😀", "2|张三😀", "3|nobody"},
+		testshop.Rows(t, s.SQL, "SELECT DISTINCT user_id, note FROM orders WHERE user_id < 4 ORDER BY 1"))
+
+	run(t, ours, "BEGIN", "UPDATE orders SET cents = 2 WHERE user_id = 1")
+	_, err := ours.ExecContext(t.Context(), "SET @clerk = 'late'") // the shard's connection has the former value
+	require.ErrorIs(t, err, shard.ErrUnsupported)
+}

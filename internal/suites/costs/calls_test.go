@@ -97,6 +97,15 @@ func (s *shop) keyedCalls() []call {
 		{name: "Create", most: cost{trips: 3}, undo: dropNew, run: func(on side) (string, error) {
 			return affected(on.db.Create(new(newOrder(on, 7))))
 		}},
+		{name: "by number, through database/sql", most: cost{trips: 1}, run: func(on side) (address string, err error) {
+			err = on.sql.QueryRowContext(on.db.Statement.Context, "SELECT address FROM orders WHERE order_no = ?", s.numbers[5]).Scan(&address)
+			return address, err
+		}},
+		{name: "INSERT through database/sql", most: cost{trips: 1}, undo: dropNew, run: func(on side) (string, error) {
+			_, err := on.sql.ExecContext(on.db.Statement.Context, "INSERT INTO orders (order_no, user_id, merchant_id) VALUES (?, 7, -1)",
+				on.number(7))
+			return "", err
+		}},
 		{name: "by look-up", most: cost{trips: 2}, run: func(on side) (string, error) {
 			return affected(on.db.Take(&Payment{}, "ref = ?", "known"))
 		}},

@@ -1,6 +1,7 @@
 package costs
 
 import (
+	"database/sql"
 	"fmt"
 	"log/slog"
 	"math/bits"
@@ -17,6 +18,7 @@ import (
 	"github.com/shardgene/shardgene/internal/testserver"
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
+	"github.com/shardgene/shardgene/shard/shardsql"
 )
 
 var sharedMySQL testserver.SharedMySQL
@@ -72,6 +74,7 @@ const databases, merchants, cities, ordersPerUser = 4, 10, 40, 10
 // side is the application on one database, or on shards.
 type side struct {
 	db    *gorm.DB
+	sql   *sql.DB
 	meter *meter
 	// number gives a new row its number, where no plugin does.
 	number  func(user int64) orderno.ID
@@ -129,7 +132,8 @@ func newShop(t testing.TB, shards, orders int) *shop {
 	db, cluster, stop, err := start(gen)
 	t.Cleanup(stop)
 	require.NoError(t, err)
-	s.ours = side{db: db.WithContext(shard.Scatter(t.Context())), meter: m, number: func(int64) orderno.ID { return 0 },
+	s.ours = side{db: db.WithContext(shard.Scatter(t.Context())), sql: shardsql.OpenDB(cluster), meter: m,
+		number:  func(int64) orderno.ID { return 0 },
 		start:   func() (func(), error) { _, _, stop, err := start(nil); return stop, err },
 		migrate: func() error { return cluster.AutoMigrate(t.Context()) },
 	}
@@ -141,6 +145,8 @@ func newShop(t testing.TB, shards, orders int) *shop {
 		start:   func() (func(), error) { _, stop, err := connect(one); return stop, err },
 		migrate: func() error { return plain.AutoMigrate(&Order{}, &Item{}, &Payment{}) },
 	}
+	s.plain.sql, err = plain.DB()
+	require.NoError(t, err)
 	for _, on := range []side{s.plain, s.ours} {
 		require.NoError(t, on.migrate())
 		require.NoError(t, on.db.AutoMigrate(&User{}, &Shop{}))

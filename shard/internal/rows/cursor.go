@@ -47,15 +47,15 @@ func CursorOf(open *sql.Rows) (Cursor, error) {
 		_ = open.Close()
 		return nil, err
 	}
-	c := &rowsCursor{open: open, columns: columns, cells: make([]cell, len(columns))}
+	c := &rowsCursor{open: open, columns: columns, cells: make([]cell, len(columns)), targets: make([]any, len(columns)), blockRows: 1}
 	for i := range c.cells {
-		c.cells[i].bytes = &c.bytes
-		c.targets = append(c.targets, &c.cells[i])
+		c.cells[i].of, c.targets[i] = c, &c.cells[i]
 	}
 	return c, nil
 }
 
-// rowsCursor allocates rows and their bytes in blocks, to reduce garbage collection.
+// rowsCursor allocates rows and their bytes in blocks, to reduce garbage collection. The first blocks are for one row, since
+// most results have no more.
 type rowsCursor struct {
 	open    *sql.Rows
 	columns []*sql.ColumnType
@@ -63,25 +63,27 @@ type rowsCursor struct {
 	targets []any
 	block   []driver.Value
 	bytes   []byte
+	// blockRows is the number of rows that the next block is for.
+	blockRows int
 }
 
 const (
-	rowsPerBlock  = 16
-	bytesPerBlock = 1 << 10
+	rowsPerBlock = 16
+	bytesPerRow  = 64
 )
 
 type cell struct {
 	value driver.Value
-	bytes *[]byte
+	of    *rowsCursor
 }
 
 func (c *cell) Scan(v any) error {
 	if raw, ok := v.([]byte); ok && raw != nil {
-		if *c.bytes == nil || len(raw) > cap(*c.bytes) {
-			*c.bytes = make([]byte, 0, max(len(raw), bytesPerBlock))
+		if c.of.bytes == nil || len(raw) > cap(c.of.bytes) {
+			c.of.bytes = make([]byte, 0, max(len(raw), bytesPerRow*c.of.blockRows))
 		}
-		own := append(*c.bytes, raw...)
-		v, *c.bytes = own[:len(own):len(own)], own[len(own):]
+		own := append(c.of.bytes, raw...)
+		v, c.of.bytes = own[:len(own):len(own)], own[len(own):]
 	}
 	c.value = v
 	return nil
@@ -98,7 +100,7 @@ func (c *rowsCursor) Next() ([]driver.Value, error) {
 		return nil, err
 	}
 	if len(c.block) == 0 {
-		c.block = make([]driver.Value, len(c.cells)*rowsPerBlock)
+		c.block, c.blockRows = make([]driver.Value, len(c.cells)*c.blockRows), rowsPerBlock
 	}
 	row := c.block[:len(c.cells):len(c.cells)]
 	c.block = c.block[len(c.cells):]

@@ -165,16 +165,9 @@ func (s *Session) findDatabase(ctx context.Context) error {
 }
 
 func (s *Session) facade(ctx context.Context, st *statement) (*facade.Facade, error) {
-	f := &facade.Facade{Topology: s.engine.Topology, Confined: s.Confined, Shard: s.base.Owners.AnyShard}
+	f := &facade.Facade{Topology: s.engine.Topology, Confined: s.Confined, Shard: s.base.Owners.AnyShard, Read: s.readOn}
 	for _, t := range s.engine.Schema.Tables() {
 		f.Tables = append(f.Tables, t.Name)
-	}
-	f.Read = func(ctx context.Context, shard *topology.Shard, stmt sqlplan.Statement) (rows.Result, error) {
-		direct := s.engine.NewSession(&route.Pin{Shard: shard})
-		if s.tx != nil && s.tx.begun { // it may hold the shard's last connection
-			direct.Tx, direct.Owners = s.tx.session.Tx, s.tx.session.Owners
-		}
-		return s.readAll(route.Primary(ctx), &direct, stmt)
 	}
 	var err error
 	if _, shows := facade.ShowOf(st.SQL, st.words); shows || s.Confined || strings.Contains(dialect.Fold(st.SQL), facade.InformationSchema) {
@@ -182,6 +175,15 @@ func (s *Session) facade(ctx context.Context, st *statement) (*facade.Facade, er
 	}
 	f.Database = s.Database
 	return f, err
+}
+
+// readOn runs a read of the session's own on one database.
+func (s *Session) readOn(ctx context.Context, shard *topology.Shard, stmt sqlplan.Statement) (rows.Result, error) {
+	direct := s.engine.NewSession(&route.Pin{Shard: shard})
+	if s.HoldsConnections() { // it may hold the shard's last one
+		direct.Tx, direct.Owners = s.tx.session.Tx, s.tx.session.Owners
+	}
+	return s.readAll(route.Primary(ctx), &direct, stmt)
 }
 
 // limited returns the edit that gives a SELECT a LIMIT. It keeps one that the statement has, unless always is true.

@@ -25,6 +25,7 @@ const (
 
 type memory struct {
 	variables map[string]held
+	readers   readers
 	// insertID is LAST_INSERT_ID(), or -1 if that is not known. lastCount is ROW_COUNT().
 	insertID, lastCount int64
 }
@@ -98,7 +99,10 @@ func (s *Session) setVariable(ctx context.Context, name string, value held) erro
 	if size > mostVariableBytes {
 		return unsupported(fmt.Sprintf("the session's variables would have more than %d MiB", mostVariableBytes>>20), "use fewer")
 	}
-	if s.tx != nil && !s.ReadOnly { // home's triggers may read it
+	if err := s.passToStoredCode(ctx, name, value); err != nil {
+		return err
+	}
+	if s.tx != nil && !s.ReadOnly { // its connection to home has begun without it
 		stmt := value.statement()
 		stmt.SQL = "SELECT" + stmt.SQL + "INTO @" + dialect.Quote(name[1:])
 		if _, err := s.send(ctx, s.plan(stmt.SQL), Call{Statement: stmt}); err != nil {
@@ -120,6 +124,9 @@ func (m *memory) hold(name string, value held) {
 func (s *Session) remember(plan *sqlplan.Plan, result *Result) {
 	for _, name := range plan.Assigns {
 		s.hold(name, held{in: s.tx})
+	}
+	if plan.Commits {
+		s.readers.readAt = time.Time{}
 	}
 	if result.Rows == nil {
 		s.lastCount = result.Affected

@@ -38,6 +38,9 @@ func (s *Session) profileOf(values map[string]string) (p pool.Profile) {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		p += pool.Profile(name + " = " + values[name] + ", ")
 	}
+	for _, name := range slices.Sorted(maps.Keys(s.readers.passed)) {
+		p += pool.Profile("@" + dialect.Quote(name[1:]) + " = " + s.readers.passed[name] + ", ")
+	}
 	if s.ReadOnly {
 		p += readOnlySetting + " = 1, "
 	}
