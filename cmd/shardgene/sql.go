@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -72,7 +71,7 @@ It changes nothing without --write. EXPLAIN before a statement shows its route, 
 			err = run.prompt(ctx)
 		default:
 			var text io.Reader
-			if text, err = input.Text(c.stdin, opts); err == nil {
+			if text, err = input.Text(untilDone(ctx, c.stdin), opts); err == nil {
 				err = run.script(ctx, text)
 			}
 		}
@@ -82,6 +81,17 @@ It changes nothing without --write. EXPLAIN before a statement shows its route, 
 		return err
 	}
 	return cmd
+}
+
+// untilDone returns a reader that stops waiting when ctx ends.
+func untilDone(ctx context.Context, from io.Reader) io.Reader {
+	reader, writer := io.Pipe()
+	context.AfterFunc(ctx, func() { writer.CloseWithError(errors.New("the script was stopped")) })
+	go func() {
+		_, err := io.Copy(writer, from)
+		writer.CloseWithError(err)
+	}()
+	return reader
 }
 
 // openOutput returns the function that completes the output after the run. A file gets its name only if all went well.
@@ -101,10 +111,10 @@ func (r *sqlRun) openOutput(format, path string) (finish func(error) error, _ er
 	default:
 		return nil, fmt.Errorf("--format is %q; use table, csv, json or xlsx", format)
 	}
-	var file *os.File
+	var file *export.File
 	if path != "" {
 		var err error
-		if file, err = os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial"); err != nil {
+		if file, err = export.Create(path); err != nil {
 			return nil, fmt.Errorf("--output: %w", err)
 		}
 		r.stdout = bufio.NewWriter(file)
@@ -128,13 +138,7 @@ func (r *sqlRun) openOutput(format, path string) (finish func(error) error, _ er
 		if file == nil {
 			return err
 		}
-		if err = cmp.Or(err, r.stdout.Flush(), file.Close()); err == nil {
-			err = os.Rename(file.Name(), path)
-		}
-		if err != nil {
-			_ = os.Remove(file.Name()) // the first error says more
-		}
-		return err
+		return file.Finish(cmp.Or(err, r.stdout.Flush()))
 	}, nil
 }
 
@@ -142,7 +146,12 @@ func (r *sqlRun) openOutput(format, path string) (finish func(error) error, _ er
 func (r *sqlRun) script(ctx context.Context, text io.Reader) error {
 	script, lines := r.NewScript(), bufio.NewScanner(text)
 	lines.Buffer(nil, console.LongestStatement)
-	lines.Split(input.Lines)
+	endsInReturn := false
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		advance, line, err := input.Lines(data, atEOF)
+		endsInReturn = advance > 0 && data[advance-1] == '\r'
+		return advance, line, err
+	})
 	for lines.Scan() {
 		if err := script.Add(lines.Text() + "\n"); err != nil {
 			return err
@@ -158,6 +167,9 @@ func (r *sqlRun) script(ctx context.Context, text io.Reader) error {
 			if err != nil {
 				return fmt.Errorf("line %d: %w", line, err)
 			}
+		}
+		if endsInReturn {
+			script.KeepReturn()
 		}
 	}
 	last, line := script.Rest()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/csv"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -34,6 +35,12 @@ func TestTheConsole(t *testing.T) {
 		t.Run(name+" reads", func(t *testing.T) { consoleReads(t, s) })
 		t.Run(name+" exports", func(t *testing.T) { consoleExports(t, s, timeCell[name]) })
 		t.Run(name+" writes", func(t *testing.T) { consoleWrites(t, s) })
+		if name == "mysql" {
+			sqlOn(t, s, 0, "DELIMITER $$\nCREATE FUNCTION knob() RETURNS int DETERMINISTIC BEGIN SET GLOBAL max_error_count = 7; RETURN 1; END$$\n"+
+				"delimiter ;\nSELECT 1; SELECT 2", "--write")
+			_, stderr := sqlOn(t, s, 1, "SELECT knob()", "")
+			require.Contains(t, stderr, "--write")
+		}
 	}
 }
 
@@ -76,6 +83,16 @@ func consoleExports(t *testing.T, s *testshop.Shop, timeCell string) {
 	stdout, _ = sqlOn(t, s, 0, query, "--format json")
 	require.JSONEq(t, `{"order_no": "`+number+`", "note": "=1+1 茶", "=debt": "-100", "created_at": "2026-06-02 10:00:00.125",
 		"note_2": null, "raw": "0x00ff", "odd": "_x0041_\u0001"}`, stdout)
+
+	stdout, _ = sqlOn(t, s, 0, "SELECT NULL AS a UNION ALL SELECT 'x;+1' UNION ALL SELECT HEX('a\rb')", "--format csv")
+	require.Equal(t, "\ufeffa\n\"\"\nx;'+1\n610D62\n", stdout)
+
+	target, link := filepath.Join(t.TempDir(), "real"), filepath.Join(t.TempDir(), "link.json")
+	require.NoError(t, errors.Join(os.WriteFile(target, nil, 0o400), os.Symlink(target, link)))
+	sqlOn(t, s, 0, "SELECT 1 AS a", "-o "+link)
+	info, err := os.Stat(target)
+	require.NoError(t, err)
+	require.Equal(t, "-r-------- 10", fmt.Sprint(info.Mode(), info.Size()))
 
 	dir := t.TempDir()
 	path := filepath.Join(dir, "june.xlsx")

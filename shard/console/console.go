@@ -75,7 +75,7 @@ type Result struct {
 }
 
 // The server's own EXPLAIN is left for forms such as EXPLAIN FORMAT=TREE.
-var explain = regexp.MustCompile(`(?is)^\s*EXPLAIN\s+((?:SELECT|WITH|INSERT|REPLACE|UPDATE|DELETE)\b.*|\(.*)`)
+var explain = regexp.MustCompile(`(?is)^\s*EXPLAIN(?:\s|/\*[^!].*?\*/)+((?:SELECT|WITH|INSERT|REPLACE|UPDATE|DELETE)\b.*|\(.*)`)
 
 // Run runs one statement on as many shards as it needs. If ctx ends, the servers stop it.
 func (c *Console) Run(ctx context.Context, statement string) (*Result, error) {
@@ -131,7 +131,7 @@ func (r *Result) explain(route session.Explained, err error) error {
 // Kind is what a value's text stands for.
 type Kind int
 
-// The kinds. Bytes are in hexadecimal, after "0x". A Time is a date, which may have a time of day.
+// The kinds. Bytes are in hexadecimal, after "0x". A Time is a date, a time of day, or both.
 const (
 	Null Kind = iota
 	Text
@@ -187,7 +187,7 @@ func kindOf(value driver.Value, column *sql.ColumnType) Kind {
 	switch column.DatabaseTypeName() {
 	case "DECIMAL", "UNSIGNED BIGINT":
 		return Number
-	case "DATE", "DATETIME", "TIMESTAMP":
+	case "DATE", "DATETIME", "TIMESTAMP", "TIME":
 		return Time
 	case "BINARY", "VARBINARY", "TINYBLOB", "BLOB", "MEDIUMBLOB", "LONGBLOB", "BIT", "GEOMETRY", "VECTOR", "":
 		return Bytes

@@ -3,6 +3,7 @@ package console
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode"
 
@@ -18,10 +19,12 @@ type Script struct {
 	text    strings.Builder
 	// The next statement lies in text from start on, and was read up to at. It begins in line.
 	start, at, line int
+	// delimiter ends a statement.
+	delimiter string
 }
 
 // NewScript returns an empty one.
-func (c *Console) NewScript() *Script { return &Script{console: c, line: 1} }
+func (c *Console) NewScript() *Script { return &Script{console: c, line: 1, delimiter: ";"} }
 
 // Add appends lines, each with its line break.
 func (s *Script) Add(lines string) error {
@@ -37,6 +40,17 @@ func (s *Script) Add(lines string) error {
 	return nil
 }
 
+// KeepReturn is for a line that has ended in a carriage return alone. Within a string, that is no line break.
+func (s *Script) KeepReturn() {
+	if text := s.text.String(); s.at < len(text) && strings.ContainsAny(text[s.at:][:1], `'"`) {
+		s.text.Reset()
+		s.text.WriteString(text[:len(text)-1] + "\r")
+	}
+}
+
+// newDelimiter is the line with which the mysql client lets a routine's body have semicolons.
+var newDelimiter = regexp.MustCompile(`^(?i)DELIMITER[ \t]+(\S+)[ \t]*\n`)
+
 // Rest returns a statement that has begun, and its line.
 func (s *Script) Rest() (statement string, line int) {
 	return strings.TrimSpace(s.text.String()[s.start:]), s.line
@@ -48,8 +62,16 @@ func (s *Script) Next(ctx context.Context) (statement string, line int, err erro
 	text, syntax := s.text.String(), s.console.cluster.Schema.Dialect.Syntax
 	var quoting sqlplan.Quoting
 	for s.at < len(text) {
+		if s.at == s.start {
+			if found := newDelimiter.FindStringSubmatch(text[s.at:]); found != nil {
+				s.delimiter, s.at, s.start, s.line = found[1], s.at+len(found[0]), s.at+len(found[0]), s.line+1
+				continue
+			}
+		}
 		length, comment, closed := quoting.Piece(syntax, text[s.at:])
-		if !comment && length > 1 && strings.Contains(text[s.at:][:length], `\`) {
+		if strings.HasPrefix(text[s.at:], s.delimiter) {
+			length, comment, closed = len(s.delimiter), false, true
+		} else if !comment && length > 1 && strings.Contains(text[s.at:][:length], `\`) {
 			if quoting, err = s.console.session.Quoting(ctx); err != nil {
 				return "", s.line, err
 			}
@@ -60,7 +82,7 @@ func (s *Script) Next(ctx context.Context) (statement string, line int, err erro
 		}
 		piece, begun := text[s.at:][:length], s.at > s.start
 		s.at += length
-		if ends := piece == ";"; ends || (!begun && (unicode.IsSpace(rune(piece[0])) && piece[0] < 0x80 ||
+		if ends := piece == s.delimiter; ends || (!begun && (unicode.IsSpace(rune(piece[0])) && piece[0] < 0x80 ||
 			(comment && !strings.HasPrefix(piece, "/*!")))) {
 			statement, line = text[s.start:s.at-length], s.line
 			s.start, s.line = s.at, s.line+strings.Count(text[s.start:s.at], "\n")

@@ -37,7 +37,9 @@ type client struct {
 	// sizes has the length of each prepared statement, and preparedBytes their sum.
 	sizes         map[*stmt.PreparedStmt]int
 	preparedBytes int
-	hasTurn       bool
+	// longData counts the bytes of arguments that wait for their statement to run.
+	longData int
+	hasTurn  bool
 
 	mu   sync.Mutex
 	id   uint32
@@ -71,7 +73,13 @@ func (c *client) serve(protocol *server.Server) {
 	_ = c.socket.SetReadDeadline(time.Now().Add(c.limits.login))
 	conn, err := protocol.NewCustomizedConn(c.socket, c, c)
 	for err == nil && !conn.Closed() && c.awaitCommand() {
-		err = conn.HandleCommand()
+		// Of the commands without an answer, only the one that sends an argument in pieces is large.
+		if err = conn.HandleCommand(); c.socket.unanswered > smallCommand {
+			c.longData += c.socket.unanswered
+		}
+		if c.socket.unanswered = 0; c.longData > mostPreparedBytes {
+			return
+		}
 	}
 }
 
@@ -84,7 +92,7 @@ func (c *client) awaitCommand() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.sizes) == 0 { // only a prepared statement keeps what was sent
-		c.socket.room = 2 * largestPacket
+		c.socket.room, c.longData = 2*largestPacket, 0
 	}
 	_ = c.socket.SetReadDeadline(time.Now().Add(idle))
 	return !c.stopping

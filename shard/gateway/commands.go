@@ -30,7 +30,9 @@ func (c *client) UseDB(name string) error {
 func (c *client) HandleQuery(query string) (*mysql.Result, error) { return c.run(query, nil, false) }
 
 func (c *client) HandleStmtExecute(_ any, query string, params []any) (*mysql.Result, error) {
-	return c.run(query, c.arguments(params), true)
+	args := c.arguments(params)
+	c.longData = max(c.longData-dialect.PacketSize("", args)-smallCommand*len(args), 0)
+	return c.run(query, args, true)
 }
 
 // beginning matches what may come before a statement's first word.

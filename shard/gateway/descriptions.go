@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -16,7 +17,11 @@ import (
 // The servers' driver hides a column's length, its table and its keys. Clients need them, as to tell a boolean from a TINYINT. So
 // they are taken from the description of the column that a result's column comes from.
 
-const descriptionsLast = 10 * time.Second
+const (
+	descriptionsLast = 10 * time.Second
+	// mostDescribed limits the tables of a statement whose columns are sought.
+	mostDescribed = 256
+)
 
 // description is a stored column.
 type description struct {
@@ -97,8 +102,13 @@ func (g *Gateway) described(ctx context.Context, query string) func(name string)
 		}
 		tables = append(tables, dialect.Fold(ws.At(at).Name))
 	}
-	if tables == nil {
+	if tables == nil || len(tables) > mostDescribed {
 		return func(string) *description { return nil }
+	}
+	for i, w := range ws {
+		if query[w.Start] == '\'' && ws.Is(i+1, ",", "FROM") { // it may be an alias
+			ws[i].Name = strings.Trim(query[w.Start:w.End], "'")
+		}
 	}
 	all, renamed := g.currentDescriptions(ctx), aliasesOf(ws)
 	return func(name string) (found *description) {

@@ -36,6 +36,7 @@ type limits struct {
 
 const (
 	largestPacket = 4 << 20
+	smallCommand  = 256
 	// mostPrepared and mostPreparedBytes limit the prepared statements of one client.
 	mostPrepared      = 1024
 	mostPreparedBytes = 4 * largestPacket

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/binary"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -58,8 +59,11 @@ func TestNoStatementWritesLocksOrLooksElsewhere(t *testing.T) {
 			"SELECT * FROM information_schema.INNODB_TABLES", "USE mysql", "SHOW TABLES FROM mysql", "SHOW COLUMNS FROM user IN mysql",
 			"DESCRIBE mysql.user", "SHOW CREATE TABLE mysql.user", "SHOW CREATE DATABASE mysql", "SHOW CREATE USER root", "SHOW BINARY LOGS",
 			"SHOW ENGINE INNODB STATUS", "SHOW OPEN TABLES", "SHOW TABLES WHERE EXISTS (SELECT 1 FROM mysql.user)",
-			"SHOW VARIABLES WHERE Value LIKE 'a%'", "EXPLAIN SELECT * FROM mysql.user", "SELECT 1 FROM mysql.user, pragma_table_info"},
-		notUnderstood: {"SELECT 1; DELETE FROM users", "SELECT 1 FROM {OJ mysql.user}", "SELECT 1.FROM mysql.user", "SELECT * FROM orders_0"},
+			"SHOW VARIABLES WHERE Value LIKE 'a%'", "EXPLAIN SELECT * FROM mysql.user", "EXPLAIN TABLE shardgene_leases",
+			"SELECT @@global . report_password", "SELECT @@global .report_password", "SHOW COLUMNS FROM pragma_table_info.user FROM mysql",
+			"SELECT 1 FROM mysql.user, pragma_table_info"},
+		notUnderstood: {"SELECT 1; DELETE FROM users", "SELECT 1 FROM {OJ mysql.user}", "SELECT 1.FROM mysql.user", "SELECT * FROM orders_0",
+			"SELECT 1 FROM users" + strings.Repeat(", users", 60_000)},
 	} {
 		for _, query := range queries {
 			_, err := testshop.Read(t.Context(), conn, query)
@@ -70,6 +74,9 @@ func TestNoStatementWritesLocksOrLooksElsewhere(t *testing.T) {
 	require.Equal(t, []string{"4"}, testshop.Rows(t, conn, "SELECT /*+ SET_VAR(div_precision_increment = 9) */ @@div_precision_increment"))
 	require.Empty(t, testshop.Rows(t, conn, "SHOW FULL PROCESSLIST"))
 	require.NoFileExists(t, file)
+	run(t, conn, "UNLOCK TABLES", "SET @a = 1", "SET NAMES utf8mb4 COLLATE utf8mb4_bin", "SET NAMES utf8mb4")
+	require.Equal(t, []string{"1|1"}, testshop.Rows(t, conn,
+		"SELECT id, 'a' = 'A' FROM users USE INDEX FOR JOIN (PRIMARY) WHERE id IN (0"+strings.Repeat(", @a", 30_000)+")"))
 	s.RequireSame(t, s.Plain, s.SQL, "SELECT COUNT(*), (SELECT COUNT(*) FROM users) FROM orders")
 }
 
@@ -243,4 +250,24 @@ func TestAStopLetsAStatementFinish(t *testing.T) {
 	s.stop()
 	require.NoError(t, <-ended)
 	require.Error(t, idle.PingContext(t.Context()))
+}
+
+func TestArgumentsThatAreSentInPiecesAreLimited(t *testing.T) {
+	s := serve(t, "", nil)
+	conn, err := client.Connect(s.address, "bi", password, "")
+	require.NoError(t, err)
+	defer conn.Close()
+	prepared, err := conn.Prepare("SELECT ?, ?, ?, ?, ?, ?, ?, ?")
+	require.NoError(t, err)
+	sent := 0
+	for ; err == nil && sent < 8; sent++ {
+		const sendLongData = 0x18
+		conn.ResetSequence()
+		packet := binary.LittleEndian.AppendUint32([]byte{0, 0, 0, 0, sendLongData}, prepared.ID)
+		if err = conn.WritePacket(append(append(packet, byte(sent), 0), make([]byte, 3<<20)...)); err == nil {
+			_, err = conn.Execute("SELECT 1")
+		}
+	}
+	require.Error(t, err)
+	require.Equal(t, 6, sent)
 }

@@ -13,6 +13,8 @@ type socket struct {
 	stall time.Duration
 	// room is how much more it may send. A prepared statement's arguments can come in any number of packets.
 	room int
+	// unanswered counts what it has sent since it last got an answer.
+	unanswered int
 	// early was read during a statement.
 	early []byte
 }
@@ -22,19 +24,20 @@ var errTooMuch = errors.New("the client has sent too much for one statement")
 func (s *socket) Read(into []byte) (n int, err error) {
 	if len(s.early) > 0 {
 		n = copy(into, s.early)
-		s.early = s.early[n:]
+		s.early, s.unanswered = s.early[n:], s.unanswered+n
 		return n, nil
 	}
 	if s.room <= 0 {
 		return 0, errTooMuch
 	}
 	n, err = s.Conn.Read(into)
-	s.room -= n
+	s.room, s.unanswered = s.room-n, s.unanswered+n
 	return n, err
 }
 
 func (s *socket) Write(data []byte) (int, error) {
 	_ = s.SetWriteDeadline(time.Now().Add(s.stall)) // on a closed socket the write fails too
+	s.unanswered = 0
 	return s.Conn.Write(data)
 }
 

@@ -74,7 +74,7 @@ func (c *client) set(name, value string) (handled bool, _ error) {
 	value = strings.ToLower(value)
 	switch {
 	case name == "collation_connection":
-		return !strings.HasPrefix(value, "utf8mb4_"), nil // the servers' connections keep their character set
+		return !strings.HasPrefix(value, "utf8mb4_") && value != "default", nil // the servers' connections keep their character set
 	case into == nil:
 		return false, nil
 	case value == "null", value == "default", value == "utf8":

@@ -20,6 +20,7 @@ func (c *conn) Close() error                   { return final(c.session.Close())
 func (c *conn) Ping(ctx context.Context) error { return final(c.session.Ping(ctx)) }
 func (c *conn) Commit() error                  { return final(c.session.Commit()) }
 func (c *conn) Rollback() error                { return final(c.session.Rollback()) }
+func (c *conn) IsValid() bool                  { return !c.session.Broken() }
 func (c *conn) Begin() (driver.Tx, error)      { return c.BeginTx(context.Background(), driver.TxOptions{}) }
 
 func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {

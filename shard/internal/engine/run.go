@@ -242,6 +242,9 @@ func (e *Engine) plan(ctx context.Context, st *statement) (err error) {
 		return err
 	}
 	caller, args := s.Caller, st.args
+	if s.Fills && plan.NamesDatabase() {
+		plan = route.WithoutHome(e.Schema, s.Base, plan)
+	}
 	if s.Fills && plan.Insert != nil {
 		if plan, args, err = e.fill(ctx, st, plan); err != nil {
 			return err

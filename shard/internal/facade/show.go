@@ -24,10 +24,10 @@ type Show struct {
 }
 
 // ShowOf reads such a statement: SHOW, DESCRIBE, or one of SQLite's pragmas.
-func ShowOf(sql string, ws sqlplan.Words) (s Show, ok bool) {
+func ShowOf(d *dialect.Dialect, sql string, ws sqlplan.Words) (s Show, ok bool) {
 	// SQLite has each pragma as a function too.
 	pragma := slices.IndexFunc(ws, func(w sqlplan.Word) bool {
-		return slices.Contains([]string{"table_info", "table_xinfo", "index_list", "foreign_key_list"},
+		return !d.Networked && slices.Contains([]string{"table_info", "table_xinfo", "index_list", "foreign_key_list"},
 			strings.TrimPrefix(dialect.Fold(w.Name), "pragma_"))
 	})
 	if (pragma == 1 && ws.Is(0, "PRAGMA")) || (pragma > 0 && strings.HasPrefix(dialect.Fold(ws[pragma].Name), "pragma_")) {
@@ -63,7 +63,7 @@ func Explains(ws sqlplan.Words) bool {
 	if rest.Is(0, "FORMAT") && len(rest) > 3 {
 		rest = rest[3:]
 	}
-	return ws.Is(0, "DESCRIBE", "DESC", "EXPLAIN") && rest.Is(0, "SELECT", "WITH", "(")
+	return ws.Is(0, "DESCRIBE", "DESC", "EXPLAIN") && rest.Is(0, "SELECT", "WITH", "(", "TABLE")
 }
 
 func (s *Show) readTable(ws sqlplan.Words) bool {

@@ -189,7 +189,9 @@ func (d *Database) Identity() string { return *cmp.Or(d.identity.Load(), new(str
 func (d *Database) Served() int64 { return d.served.Load() }
 
 // Full reports whether a caller would have to wait for a connection.
-func (d *Database) Full() bool { return d.SQL != nil && isFull(d.SQL.Stats()) }
+func (d *Database) Full() bool {
+	return d.SQL != nil && (isFull(d.SQL.Stats()) || d.profiles.anyFull())
+}
 
 func isFull(pool sql.DBStats) bool {
 	return pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections
@@ -276,7 +278,11 @@ func (d *Database) Begin(ctx context.Context, opts *sql.TxOptions) (tx Tx, end f
 	type beginner interface {
 		BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
 	}
-	if pool, plain := (profiled{d.following(), d}).of(ctx).(beginner); plain {
+	if soiled := SoiledOf(ctx); soiled != nil && d.health != nil && !d.wrapped() {
+		endLife, release := end, end
+		tx, release, err = d.beginHolding(life, opts, soiled)
+		end = func() { release(); endLife() }
+	} else if pool, plain := (profiled{d.following(), d}).of(ctx).(beginner); plain {
 		tx, err = pool.BeginTx(life, opts)
 	} else {
 		tx, err = d.BeginWrapped(life, opts)

@@ -7,6 +7,7 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,11 @@ import (
 // Profile is the assignments that a connection begins with, each followed by a comma, such as "time_zone = '+08:00', ".
 // It may be empty.
 type Profile string
+
+const apart = "@shardgene_apart = 1, "
+
+// Apart returns the same settings on connections that no transaction uses, and that have no limit.
+func (p Profile) Apart() Profile { return p + apart }
 
 type profileKey struct{}
 
@@ -87,6 +93,9 @@ func (d *Database) profilePool(ctx context.Context) *sql.DB {
 			connector = tracking{connector, d}
 		}
 		pool = sql.OpenDB(profiling{connector, d, profile})
+		if d.SQL != nil && !strings.HasSuffix(string(profile), apart) {
+			pool.SetMaxOpenConns(d.Limit())
+		}
 		pool.SetMaxIdleConns(min(d.idleShare(), maxCursors))
 		pool.SetConnMaxIdleTime(IdleTime)
 		pool.SetConnMaxLifetime(d.limits.lifetime())
@@ -94,6 +103,15 @@ func (d *Database) profilePool(ctx context.Context) *sql.DB {
 		p.pools.Add(profile, pool)
 	}
 	return pool
+}
+
+func (p *profiles) anyFull() bool {
+	if !p.used.Load() {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pools != nil && slices.ContainsFunc(p.pools.Values(), func(pool *sql.DB) bool { return isFull(pool.Stats()) })
 }
 
 // retire closes a pool a little later, since a statement may be just about to use it.

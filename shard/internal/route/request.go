@@ -44,7 +44,9 @@ type Found struct {
 func (r *Request) Begin(ctx context.Context, s *placement.Schema, caller Caller, plan *sqlplan.Plan, args []any) (err error) {
 	r.schema, r.caller = s, caller
 	r.Kind, r.Plan, r.Args, r.Base, r.Direct = Unsharded, plan, args, caller.Base, caller.Direct != nil
-	r.dropDatabase()
+	if plan.NamesDatabase() && !r.Direct {
+		r.Plan = WithoutHome(s, r.Base, plan)
+	}
 	// A Place.DB also accepts SQL that is not understood, such as DDL.
 	if r.settled = r.Plan.Table == nil || (r.Direct && (r.Plan.Problem != "" || r.Plan.MovesRows)); r.settled {
 		return nil

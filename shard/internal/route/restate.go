@@ -3,18 +3,18 @@ package route
 import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/pool"
+	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // Some statements are rewritten before they are routed and sent.
 
-// dropDatabase reads shop.orders as orders, if shop is home. That is where the table was before it was sharded.
-func (r *Request) dropDatabase() {
-	if !r.Plan.NamesDatabase() || r.Direct {
-		return
+// WithoutHome reads shop.orders as orders, if shop is home. That is where the table was before it was sharded.
+func WithoutHome(s *placement.Schema, home pool.Target, plan *sqlplan.Plan) *sqlplan.Plan {
+	if sql, ok := plan.WithoutDatabase(func(name string) bool { return home.DB.IsCalled(s.Dialect, name) }); ok {
+		return s.Plans().Plan(sql)
 	}
-	if sql, ok := r.Plan.WithoutDatabase(func(name string) bool { return r.Base.DB.IsCalled(r.schema.Dialect, name) }); ok {
-		r.Plan = r.schema.Plans().Plan(sql)
-	}
+	return plan
 }
 
 // compareAsNumbers rewrites each comparison of an integer with a text column of numbers, so that it is exact.

@@ -2,7 +2,9 @@ package session
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
@@ -81,10 +83,13 @@ func (s *Session) examine(ctx context.Context, plan *sqlplan.Plan, call Call) (R
 		return Result{}, err
 	case st.words == nil:
 		return s.send(ctx, st.plan, st.Call)
+	case s.Confined && len(st.words.Tables()) > mostNames:
+		return Result{}, unsupported(fmt.Sprintf("the statement names more than %d tables", mostNames), "divide it")
 	case len(st.words) == 0:
 		return Result{}, nil
 	}
 	if handled, err := s.control(ctx, st); handled || err != nil {
+		s.lastCount = 0
 		return Result{}, err
 	}
 	f, err := s.facade(ctx, st)
@@ -100,7 +105,7 @@ func (s *Session) examine(ctx context.Context, plan *sqlplan.Plan, call Call) (R
 	if result, answered, err := s.showOwn(ctx, st); answered {
 		return result, err
 	}
-	if show, ok := facade.ShowOf(st.SQL, st.words); ok {
+	if show, ok := facade.ShowOf(s.engine.Schema.Dialect, st.SQL, st.words); ok {
 		if found, answered, err := f.Describe(ctx, show, st.Statement); answered {
 			return Result{Rows: &Rows{Cursor: found.Cursor()}}, err
 		}
@@ -136,13 +141,24 @@ func (s *Session) control(ctx context.Context, st *statement) (handled bool, err
 		return s.set(ctx, st)
 	case ws.Is(0, "USE") && len(ws) == 2:
 		return true, s.Use(ctx, ws[1].Name)
+	case ws.Is(0, "UNLOCK") && (s.ReadOnly || s.tx == nil): // it has none
+		return true, nil
 	case s.ReadOnly:
 	case ws.Is(0, "XA") && !ws.Is(1, "RECOVER"):
 		return true, unsupported("XA belongs to one connection", "use a transaction, which is atomic with Config.AtomicCommit")
-	case s.tx == nil && (ws.Is(0, "LOCK", "PREPARE", "EXECUTE", "HANDLER") || (ws.Is(0, "CREATE") && ws.Is(1, "TEMPORARY"))):
+	case s.tx == nil && !s.manualCommit && staysOnConnection(ws):
 		return true, unsupported("the statement relies on its connection, and the next one may get another", "run both in a transaction")
+	case staysOnConnection(ws) && s.tx == nil:
+		s.begin(context.WithoutCancel(ctx), sql.TxOptions{})
+	}
+	if s.beginIfManual(ctx, st.plan); s.tx != nil && (staysOnConnection(st.words) || st.words.Is(0, "CALL") || st.plan.Assigns != nil) {
+		s.tx.soiled.Store(true)
 	}
 	return false, nil
+}
+
+func staysOnConnection(ws sqlplan.Words) bool {
+	return ws.Is(0, "LOCK", "PREPARE", "EXECUTE", "HANDLER") || (ws.Is(0, "CREATE") && ws.Is(1, "TEMPORARY"))
 }
 
 // Use accepts home's name.
@@ -161,7 +177,7 @@ func (s *Session) findDatabase(ctx context.Context) error {
 		s.Database = "main"
 		return nil
 	}
-	return dialect.One(s.inProfile(ctx), s.atHome(), "SELECT DATABASE()", &s.Database)
+	return dialect.One(s.apart(ctx), s.atHome(), "SELECT DATABASE()", &s.Database)
 }
 
 func (s *Session) facade(ctx context.Context, st *statement) (*facade.Facade, error) {
@@ -170,7 +186,7 @@ func (s *Session) facade(ctx context.Context, st *statement) (*facade.Facade, er
 		f.Tables = append(f.Tables, t.Name)
 	}
 	var err error
-	if _, shows := facade.ShowOf(st.SQL, st.words); shows || s.Confined || strings.Contains(dialect.Fold(st.SQL), facade.InformationSchema) {
+	if _, shows := facade.ShowOf(s.engine.Schema.Dialect, st.SQL, st.words); shows || s.Confined || strings.Contains(dialect.Fold(st.SQL), facade.InformationSchema) {
 		err = s.findDatabase(ctx)
 	}
 	f.Database = s.Database
@@ -188,7 +204,11 @@ func (s *Session) readOn(ctx context.Context, shard *topology.Shard, stmt sqlpla
 
 // limited returns the edit that gives a SELECT a LIMIT. It keeps one that the statement has, unless always is true.
 func limited(ws sqlplan.Words, limit uint64, always bool) []sqlplan.Edit {
-	if !ws.Is(0, "SELECT", "WITH", "(") || ws.Has("INTO", "UPDATE", "DELETE", "INSERT") && !ws.Has("FOR") || (ws.Has("LIMIT") && !always) {
+	if !ws.Is(0, "SELECT", "WITH", "(") || ws.Has("INTO", "UPDATE", "DELETE") && !ws.Has("FOR") {
+		return nil
+	}
+	inner := slices.ContainsFunc(ws, func(w sqlplan.Word) bool { return w.Sym == "LIMIT" && w.Depth == 1 })
+	if wrapped := ws.Is(0, "(") && ws.Find(")") == len(ws)-1; !always && (ws.Has("LIMIT") || (wrapped && inner)) {
 		return nil
 	}
 	from, to := ws.Find("LIMIT", "FOR", "LOCK"), ws.Find("FOR", "LOCK")

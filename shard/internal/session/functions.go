@@ -1,7 +1,6 @@
 package session
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -27,5 +26,6 @@ func onlyComputes(name string) bool {
 		st_geomfromtext st_geomfromwkb st_intersection st_intersects st_isempty st_isvalid st_latitude st_length st_longitude
 		st_makeenvelope st_overlaps st_pointfromtext st_simplify st_srid st_startpoint st_touches st_transform st_union st_within st_x st_y
 		schema version user current_user session_user system_user connection_id last_insert_id row_count found_rows `
-	return sqlplan.BuiltIn(name) || slices.Contains(strings.Fields(more), name)
+	return sqlplan.BuiltIn(name) || strings.Contains(more, " "+name+" ") || strings.Contains(more, "\t"+name+" ") ||
+		strings.Contains(more, " "+name+"\n")
 }

@@ -33,7 +33,7 @@ func isSecret(variable string) bool { return strings.HasSuffix(variable, "_passw
 
 func (s *Session) checkReads(st *statement, f *facade.Facade) error {
 	ws := st.words
-	show, shows := facade.ShowOf(st.SQL, ws)
+	show, shows := facade.ShowOf(s.engine.Schema.Dialect, st.SQL, ws)
 	reads := st.plan.Kind == sqlplan.Read && (ws.Is(0, "SELECT", "WITH", "(", "TABLE", "VALUES", "SHOW") || facade.Explains(ws))
 	if describes := shows && (st.plan.Kind == sqlplan.Read || ws.Is(0, "PRAGMA")); !reads && !describes {
 		return fault.Refuse(ErrReadOnly, "", fmt.Sprintf("%.20q may change something", st.plan.Text(ws[0].Span)), "only read")
@@ -44,11 +44,13 @@ func (s *Session) checkReads(st *statement, f *facade.Facade) error {
 			return fault.Refuse(ErrReadOnly, "", "the statement takes locks", "read without them")
 		case w.Sym == "INTO" && ws.Is(i+1, "OUTFILE", "DUMPFILE"):
 			return fault.Refuse(ErrReadOnly, "", "the statement writes a file on the server", "export its rows on your side")
+		case !s.Confined && st.plan.Calls && f.Dialect.Networked && w.Name != "" && ws.Is(i+1, "(") && !isHarmless(ws, i):
+			return fault.Refuse(ErrReadOnly, "", fmt.Sprintf("the function %.64q may change something", w.Name), "use MySQL's own")
 		case !s.Confined:
 		case w.Sym == "INTO", w.Sym == ":=":
 			return s.deny("an assignment within a statement", "assign the variable with SET, or use a window function")
-		case isSecret(w.Variable) && strings.HasPrefix(w.Variable, "@@"), w.Variable == "@@" ||
-			(w.Variable != "" && strings.HasSuffix(w.Variable, ".")):
+		case isSecret(w.Variable) && strings.HasPrefix(w.Variable, "@@"),
+			slices.Contains([]string{"@@", "@@global", "@@session", "@@local"}, w.Variable), strings.HasSuffix(w.Variable, "."):
 			return s.deny("the variable "+w.Variable, "leave it out")
 		case w.Name != "" && ws.Is(i+1, "(") && !isHarmless(ws, i):
 			return s.deny(fmt.Sprintf("the function %.64q", w.Name), "use MySQL's own functions on values")
@@ -109,11 +111,11 @@ func (s *Session) checkShow(ws sqlplan.Words, f *facade.Facade) error {
 // isHarmless reports whether the word before a parenthesis is no function, or one that only computes a value.
 func isHarmless(ws sqlplan.Words, i int) bool {
 	end := i + 2
-	for end < len(ws) && ws[end].Depth > ws[i].Depth {
+	for end < len(ws) && ws[end].Depth > ws[i].Depth && !ws.Is(end, "(") { // a list of names has no parenthesis
 		end++
 	}
 	// A subquery's alias, a type and a name in WITH may have a list too.
-	if ws.Is(i-1, "AS", ")") || (ws.Is(end+1, "AS") && ws.Is(end+2, "(")) {
+	if ws.Is(i-1, "AS", ")") || (ws.Is(i-2, "INDEX", "KEY") && strings.EqualFold(ws[i].Name, "JOIN")) || (ws.Is(end, ")") && ws.Is(end+1, "AS") && ws.Is(end+2, "(")) {
 		return true
 	}
 	return ws[i].Sym != "" && onlyComputes(dialect.Fold(ws[i].Name))

@@ -18,7 +18,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
-	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/send"
@@ -53,8 +52,7 @@ type Session struct {
 	settings
 	transactions
 	memory
-	// locks is the connection that has its named locks, or nil.
-	locks *sql.Conn
+	locks locks
 }
 
 // New returns a session of an engine that has started. It asks no database.
@@ -104,7 +102,7 @@ func (s *Session) Run(ctx context.Context, call Call) (Result, error) {
 // isPlain reports whether the engine can take a statement as it is.
 func (s *Session) isPlain(plan *sqlplan.Plan) bool {
 	return !s.ReadOnly && s.limit == noLimit && plan.Problem == "" && plan.Kind <= sqlplan.Write && !plan.UsesConnection() &&
-		!plan.AsksServer && (s.engine.Schema.Dialect.Networked || !namesSQLiteSchema(plan.SQL))
+		!plan.AsksServer && !plan.Commits && (s.engine.Schema.Dialect.Networked || !namesSQLiteSchema(plan.SQL))
 }
 
 func namesSQLiteSchema(sql string) bool {
@@ -114,10 +112,21 @@ func namesSQLiteSchema(sql string) bool {
 
 // send passes a statement to the engine.
 func (s *Session) send(ctx context.Context, plan *sqlplan.Plan, call Call) (result Result, err error) {
+	if plan.NamedLock && !plan.Commits {
+		return s.sendToLocks(ctx, plan, call)
+	}
 	via, err := s.via(ctx, plan)
 	if err != nil {
 		return result, err
 	}
+	result, err = s.sendVia(ctx, via, plan, call)
+	if via.Tx != nil {
+		s.tx.note(ctx, plan, err)
+	}
+	return result, err
+}
+
+func (s *Session) sendVia(ctx context.Context, via *send.Session, plan *sqlplan.Plan, call Call) (result Result, _ error) {
 	if call.Either {
 		call.Want = s.shapeOf(plan)
 	}
@@ -137,7 +146,7 @@ func (s *Session) send(ctx context.Context, plan *sqlplan.Plan, call Call) (resu
 		result.Rows, err = newRows(out.Rows, out.From)
 	}
 	result.note(out.Result, inserted)
-	s.remember(plan, &result)
+	s.remember(plan, call.Args, &result, inserted)
 	return result, err
 }
 
@@ -151,29 +160,17 @@ func (s *Session) shapeOf(plan *sqlplan.Plan) send.Shape {
 
 // via returns the engine's session for a statement.
 func (s *Session) via(ctx context.Context, plan *sqlplan.Plan) (*send.Session, error) {
-	if plan.NamedLock && plan.Table == nil {
-		return s.viaLocks(ctx)
-	}
-	if s.tx == nil && s.manualCommit && !plan.Tableless && !plan.Commits {
-		s.begin(context.WithoutCancel(ctx), sql.TxOptions{})
-	}
+	s.beginIfManual(ctx, plan)
 	if s.tx == nil || s.isHollow(s.tx) {
 		return &s.base, nil
 	}
 	return s.join()
 }
 
-// viaLocks returns a session that is tied to a connection of its own, since a named lock lasts as long as that.
-func (s *Session) viaLocks(ctx context.Context) (_ *send.Session, err error) {
-	if s.locks == nil {
-		_ = s.engine.Topology.UseProfiles() // without them, it is one of the application's
-		if s.locks, err = s.engine.Topology.Home.Connect(s.profile.In(ctx)); err != nil {
-			return nil, fault.OnShard(pool.HomeName, err)
-		}
+func (s *Session) beginIfManual(ctx context.Context, plan *sqlplan.Plan) {
+	if s.tx == nil && s.manualCommit && (!plan.Tableless || plan.Calls) && !plan.Commits {
+		s.begin(context.WithoutCancel(ctx), sql.TxOptions{})
 	}
-	tied := s.base
-	tied.Tied, tied.Conn = true, s.locks
-	return &tied, nil
 }
 
 // readAll runs a read of the session's own, outside its rules.
@@ -191,12 +188,12 @@ func (s *Session) Ping(ctx context.Context) error {
 	return err
 }
 
+// Broken reports whether one connection would have been lost, with the open transaction or the named locks.
+func (s *Session) Broken() bool { return s.locks.lost || (s.tx != nil && s.tx.cutOff) }
+
 // Close rolls an open transaction back, and releases the named locks.
 func (s *Session) Close() error {
-	if s.locks != nil {
-		pool.Discard(s.locks)
-		s.locks = nil
-	}
+	s.locks.drop()
 	if err := s.Rollback(); !errors.Is(err, sql.ErrTxDone) {
 		return err
 	}

@@ -20,6 +20,7 @@ import (
 const (
 	noLimit         = math.MaxUint64
 	readOnlySetting = "transaction_read_only"
+	nextIsolation   = "the next transaction's isolation"
 )
 
 // settings is what SET has changed.
@@ -72,13 +73,13 @@ func (s *Session) inProfile(ctx context.Context) context.Context {
 // Quoting returns how the session's sql_mode reads strings.
 func (s *Session) Quoting(ctx context.Context) (sqlplan.Quoting, error) {
 	if s.quoting == nil {
-		var mode string
+		var mode, version string
 		if s.engine.Schema.Dialect.Networked {
-			if err := dialect.One(s.inProfile(ctx), s.atHome(), "SELECT @@sql_mode", &mode); err != nil {
+			if err := dialect.One(s.apart(ctx), s.atHome(), "SELECT @@sql_mode, @@version", &mode, &version); err != nil {
 				return sqlplan.Quoting{}, err
 			}
 		}
-		s.quoting = new(sqlplan.QuotingOf(mode))
+		s.quoting = new(sqlplan.QuotingOf(mode, version))
 	}
 	return *s.quoting, nil
 }
@@ -86,7 +87,15 @@ func (s *Session) Quoting(ctx context.Context) (sqlplan.Quoting, error) {
 // Changed reports whether the session has its own value for a system variable.
 func (s *Session) Changed(name string) bool { return s.values[name] != "" }
 
-// atHome returns a pool for a small query. An open transaction may hold the last of the application's connections.
+// apart returns the context for a small query with the session's settings.
+func (s *Session) apart(ctx context.Context) context.Context {
+	if s.hasProfile {
+		return s.profile.Apart().In(ctx)
+	}
+	return ctx
+}
+
+// atHome returns the pool for such a query. An open transaction may hold the last of the application's connections.
 func (s *Session) atHome() dialect.Conn {
 	if home := s.engine.Topology.Home; s.hasProfile || !s.HoldsConnections() {
 		return home.ForApplication()
@@ -120,6 +129,8 @@ func (s *Session) set(ctx context.Context, st *statement) (handled bool, _ error
 			}
 		case !item.Is(1, "=", ":=") || len(item) < 3 || item.Is(0, "PASSWORD"):
 			return false, nil
+		case item[0].Variable == "@@transaction_isolation": // in this form it is for the next transaction
+			all = append(all, assignment{nextIsolation, item[2:]})
 		case strings.HasPrefix(item[0].Variable, "@") && !strings.HasPrefix(item[0].Variable, "@@"):
 			all = append(all, assignment{item[0].Variable, item[2:]})
 		default:
@@ -202,12 +213,16 @@ func (s *Session) setSystem(ctx context.Context, name string, value held) error 
 		s.limit = noLimit
 	case name == "sql_select_limit" && limitErr == nil:
 		s.limit = limit
+	case name == nextIsolation && isLevel:
+		s.next.Isolation = level
+	case name == "character_set_connection" && s.ReadOnly: // it resets the collation
+		return s.setOnServers(ctx, "collation_connection", held{sql: "DEFAULT"})
 	case name == "transaction_isolation" && (isLevel || text == "DEFAULT"):
 		s.level = map[bool]sql.IsolationLevel{true: level, false: s.Isolation}[isLevel]
 	case s.ReadOnly && meansNothingToAReader(name):
 	case s.ReadOnly && !changesResults(name):
 		return s.deny("the setting "+name, "leave it as it is")
-	case slices.Contains([]string{"autocommit", "sql_select_limit", "transaction_isolation", "completion_type", "timestamp", "insert_id",
+	case slices.Contains([]string{"autocommit", "sql_select_limit", "transaction_isolation", nextIsolation, "completion_type", "timestamp", "insert_id",
 		"last_insert_id", "identity", "rand_seed1", "rand_seed2", "gtid_next"}, name), dialect.NamesUnsafeCharset(text):
 		return unsupported(fmt.Sprintf("a session cannot have %s = %.40q on several connections", name, value.text()), "leave it as it is")
 	default:
@@ -221,24 +236,35 @@ func (s *Session) setOnServers(ctx context.Context, name string, value held) err
 	if err := s.engine.Topology.UseProfiles(); err != nil {
 		return err
 	}
-	valueWith := func(values map[string]string) (string, error) {
+	values := map[string]string{}
+	maps.Copy(values, s.values)
+	if name == "character_set_connection" { // it resets the collation
+		delete(values, "collation_connection")
+	}
+	if delete(values, name); value.sql == "DEFAULT" && s.ReadOnly {
+		return s.useSettings(values)
+	}
+	valueWith := func(db *pool.Database, values map[string]string) (string, error) {
 		var found any
-		err := dialect.One(s.profileOf(values).In(ctx), s.engine.Topology.Home.ForApplication(), "SELECT @@SESSION."+name, &found)
+		err := dialect.One(s.profileOf(values).Apart().In(ctx), db.ForApplication(), "SELECT @@SESSION."+name, &found)
 		return held{sql: "?", value: found}.literal(), err
 	}
-	own, err := valueWith(map[string]string{name: value.literal()})
+	shard, err := s.base.Owners.AnyShard(ctx)
 	if err != nil {
 		return err
 	}
-	usual, err := valueWith(nil)
+	own, err := valueWith(s.engine.Topology.Home, map[string]string{name: value.literal()})
+	for _, db := range []*pool.Database{s.engine.Topology.Home, shard.DB} { // their DSNs may differ
+		usual := own
+		if err == nil {
+			usual, err = valueWith(db, nil)
+		}
+		if usual != own {
+			values[name] = own
+		}
+	}
 	if err != nil {
 		return err
-	}
-	values := map[string]string{}
-	if maps.Copy(values, s.values); own == usual {
-		delete(values, name)
-	} else {
-		values[name] = own
 	}
 	return s.useSettings(values)
 }
@@ -253,7 +279,8 @@ func (h held) literal() string {
 
 func changesResults(name string) bool {
 	return slices.Contains([]string{"time_zone", "sql_mode", "lc_time_names", "default_week_format", "div_precision_increment",
-		"group_concat_max_len", "max_sort_length", "block_encryption_mode", "collation_connection", "max_execution_time"}, name)
+		"group_concat_max_len", "max_sort_length", "block_encryption_mode", "collation_connection", "max_execution_time",
+		"cte_max_recursion_depth", "lc_messages"}, name)
 }
 
 // meansNothingToAReader lists what clients set as they connect, and what changes no read.

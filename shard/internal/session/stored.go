@@ -3,12 +3,12 @@ package session
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"regexp"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 )
 
 // A trigger or a routine reads a user variable from its connection, and not from the statement's text. So a variable that such
@@ -28,24 +28,29 @@ type readers struct {
 	passed map[string]string
 }
 
-// passToStoredCode gives the session's connections a variable, if stored code names it.
-func (s *Session) passToStoredCode(ctx context.Context, name string, value held) (err error) {
-	r := &s.readers
-	if s.Confined { // it can run none
-		return nil
+// storedCodeNames reports whether stored code names a variable.
+func (s *Session) storedCodeNames(ctx context.Context, name string) (atHome, onShards bool, _ error) {
+	if s.ReadOnly || !s.engine.Schema.Dialect.Networked { // it runs none
+		return false, false, nil
 	}
-	if time.Since(r.readAt) > time.Second {
+	if time.Since(s.readers.readAt) > time.Second {
 		if err := s.readStoredCode(ctx); err != nil {
-			return err
+			return false, false, err
 		}
 	}
 	names, err := regexp.Compile("(?i)@[`'\"]?" + regexp.QuoteMeta(name[1:]) + `(?:[^\w$.]|$)`)
 	if err != nil {
-		return unsupported("the variable's name is not UTF-8 text", "rename it")
+		return false, false, unsupported("the variable's name is not UTF-8 text", "rename it")
 	}
-	onShards := names.Match(r.onShards)
-	if !onShards && !names.Match(r.atHome) {
-		return nil
+	return names.Match(s.readers.atHome), names.Match(s.readers.onShards), nil
+}
+
+// passToStoredCode gives the session's connections a variable, if stored code names it.
+func (s *Session) passToStoredCode(ctx context.Context, name string, value held) error {
+	r := &s.readers
+	atHome, onShards, err := s.storedCodeNames(ctx, name)
+	if !atHome && !onShards {
+		return err
 	}
 	literal := value.text()
 	switch value.value.(type) {
@@ -59,10 +64,11 @@ func (s *Session) passToStoredCode(ctx context.Context, name string, value held)
 	}
 	r.passed[name] = literal
 	outdated := s.tx != nil && s.tx.outdated
-	if err = s.useSettings(s.values); s.tx != nil && !onShards && !s.ReadOnly {
-		s.tx.outdated = outdated // setVariable tells its connection to home
+	if err := s.useSettings(s.values); err != nil || !s.HoldsConnections() {
+		return err
 	}
-	return err
+	s.tx.outdated = outdated || (onShards && s.tx.outdated)
+	return s.tellHome(ctx, name, value)
 }
 
 func (s *Session) readStoredCode(ctx context.Context) error {
@@ -70,13 +76,11 @@ func (s *Session) readStoredCode(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	onShard, err := s.readOn(ctx, shard, sqlplan.Statement{SQL: storedCodeQuery})
-	if err != nil {
-		return err
-	}
-	var atHome sql.Null[[]byte]
-	err = dialect.One(s.inProfile(ctx), s.atHome(), storedCodeQuery, &atHome)
-	s.readers.atHome, s.readers.onShards = atHome.V, fmt.Appendf(nil, "%s", onShard.Rows[0][0])
+	// These pools are apart from the transaction's, whose last statement must stay the caller's.
+	t := s.engine.Topology
+	var atHome, onShards sql.Null[[]byte]
+	err = errors.Join(dialect.One(ctx, t.Apart(t.Home), storedCodeQuery, &atHome), dialect.One(ctx, t.Apart(shard.DB), storedCodeQuery, &onShards))
+	s.readers.atHome, s.readers.onShards = atHome.V, onShards.V
 	if err == nil {
 		s.readers.readAt = time.Now()
 	}

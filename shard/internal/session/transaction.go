@@ -5,6 +5,8 @@ import (
 	"context"
 	"database/sql"
 
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/send"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -34,6 +36,11 @@ type transaction struct {
 	outdated bool
 	// refused is a refusal of the session's own, after which it must not commit.
 	refused error
+	soiled  pool.Soiled
+	// sent and read are true once it has run a statement, or a read. Until then its connections remember another session's.
+	sent, read bool
+	// cutOff is true if one of its connections was lost.
+	cutOff bool
 }
 
 // Begin begins a transaction that lasts as long as ctx at most. Like MySQL, it commits an open one first.
@@ -72,9 +79,15 @@ func (s *Session) join() (*send.Session, error) {
 			opts = &t.opts
 		}
 		t.begun, t.session = true, s.base
-		s.engine.Begin(s.inProfile(t.ctx), opts, &t.session, &t.tx)
+		s.engine.Begin(t.soiled.In(s.inProfile(t.ctx)), opts, &t.session, &t.tx)
 	}
 	return &t.session, nil
+}
+
+// note follows a statement that was sent in the transaction.
+func (t *transaction) note(ctx context.Context, plan *sqlplan.Plan, err error) {
+	t.sent, t.read = true, t.read || (err == nil && plan.Kind == sqlplan.Read)
+	t.cutOff = t.cutOff || dialect.Unreachable(err) || (err != nil && ctx.Err() != nil)
 }
 
 // InTransaction reports whether one is open.

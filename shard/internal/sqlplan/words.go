@@ -1,6 +1,7 @@
 package sqlplan
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -128,11 +129,18 @@ func (p *Plan) Part(span Span, args []any) Statement {
 }
 
 // Quoting is the part of sql_mode that decides where a string ends.
-type Quoting struct{ NoEscapes, ANSI bool }
+type Quoting struct {
+	NoEscapes, ANSI bool
+	// version is the server's, as a comment such as /*!80019 … */ has it.
+	version string
+}
 
-// QuotingOf reads an sql_mode.
-func QuotingOf(mode string) Quoting {
-	return Quoting{NoEscapes: strings.Contains(mode, "NO_BACKSLASH_ESCAPES"), ANSI: strings.Contains(mode, "ANSI_QUOTES")}
+// QuotingOf reads an sql_mode and a server's version.
+func QuotingOf(mode, version string) Quoting {
+	var major, minor, patch int
+	_, _ = fmt.Sscanf(version, "%d.%d.%d", &major, &minor, &patch) // SQLite has none
+	return Quoting{strings.Contains(mode, "NO_BACKSLASH_ESCAPES"), strings.Contains(mode, "ANSI_QUOTES"),
+		fmt.Sprintf("%d%02d%02d", min(major, 9), minor, patch)}
 }
 
 // Piece returns the length of the string, quoted name, comment or other byte that text begins with. closed is false if the text
@@ -164,6 +172,11 @@ func (q Quoting) Piece(syntax dialect.Syntax, text string) (length int, comment,
 	return 1, false, true
 }
 
+// isLater reports whether a piece is a comment that only a later MySQL runs.
+func (q Quoting) isLater(piece string) bool {
+	return strings.HasPrefix(piece, "/*!") && len(piece) > 8 && strings.Trim(piece[3:8], "0123456789") == "" && piece[3:8] > q.version
+}
+
 // Plainly rewrites MySQL's text so that it means the same under any sql_mode, as far as it can. It also unwraps the comments
 // that MySQL runs.
 func (q Quoting) Plainly(syntax dialect.Syntax, sql string) string {
@@ -175,6 +188,8 @@ func (q Quoting) Plainly(syntax dialect.Syntax, sql string) string {
 	for sql != "" {
 		length, _, closed := q.Piece(syntax, sql)
 		switch piece := sql[:length]; {
+		case closed && q.isLater(piece):
+			out.WriteByte(' ')
 		case closed && piece[0] == '\'':
 			out.WriteString("'" + single.Replace(piece[1:length-1]) + "'")
 		case closed && piece[0] == '"' && q.ANSI:

@@ -29,6 +29,7 @@ type Branch struct {
 	outliveCaller func() bool
 	// mayBePrepared is set before XA PREPARE is sent, since the reply can be lost.
 	mayBePrepared bool
+	soiled        *pool.Soiled
 
 	// mu is held for each call on conn, since database/sql does not allow a call to overlap with closing it.
 	mu sync.Mutex
@@ -56,7 +57,7 @@ type Start struct {
 func Begin(ctx context.Context, start Start) (*Branch, error) {
 	b := &Branch{conn: start.Conn, site: start.Site, xid: XID{start.ID, fmt.Sprint(start.Site.ID(), "-", start.Place)}, timeout: start.Timeout}
 	b.life, b.endLife = context.WithCancel(context.Background())
-	b.releaseRows = func() {}
+	b.releaseRows, b.soiled = func() {}, pool.SoiledOf(ctx)
 	if err := b.start(ctx, start.Options); err != nil {
 		b.release(false)
 		return nil, err
@@ -101,7 +102,7 @@ func (b *Branch) release(clean bool) {
 	switch {
 	case b.conn == nil:
 	case clean:
-		_ = b.conn.Close()
+		b.soiled.Release(b.conn)
 	default:
 		pool.Discard(b.conn)
 	}

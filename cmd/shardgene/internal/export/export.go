@@ -137,7 +137,7 @@ func (c *commas) Begin(columns []string) error {
 }
 
 // formula finds where a spreadsheet would begin one. In some countries it divides a line at semicolons.
-var formula = regexp.MustCompile(`^()([\s\p{Z}]*[=+\-@＝＋－＠]|[\t\r])|([;\t])( *[=@])`)
+var formula = regexp.MustCompile(`^()([\s\p{Z}]*[=+\-@＝＋－＠]|[\t\r])|([;\t])( *[=@]|[+\-])`)
 
 func (c *commas) Row(values []console.Value) error {
 	cells := make([]string, len(values))
@@ -148,6 +148,11 @@ func (c *commas) Row(values []console.Value) error {
 		if c.escape != nil {
 			cells[i] = c.escape(cells[i])
 		}
+	}
+	if len(cells) == 1 && cells[0] == "" { // readers skip an empty line
+		c.csv.Flush()
+		_, err := io.WriteString(c.out, "\"\"\n")
+		return err
 	}
 	return c.csv.Write(cells)
 }

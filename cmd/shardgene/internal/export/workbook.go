@@ -86,7 +86,7 @@ func (w *workbook) Row(values []console.Value) error {
 }
 
 // unwritable finds what XML cannot hold, and text that looks like the escape for that.
-var unwritable = regexp.MustCompile(`[\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}]|_x[0-9a-fA-F]{4}_`)
+var unwritable = regexp.MustCompile(`[\x00-\x08\x0b-\x1f\x{fffe}\x{ffff}]|_x[0-9a-fA-F]{4}`)
 
 // cell leaves its errors to the end of the row. Text is never a formula, since a formula has an element of its own.
 func (w *workbook) cell(v console.Value) {
