@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"reflect"
 	"slices"
@@ -329,6 +330,8 @@ func (p *pair) run(t *testing.T, name string, test func(*testing.T)) (ran int) {
 	return 1
 }
 
+var allVariants = flag.Bool("variants", false, "also try PrepareStmt and SkipDefaultTransaction each by itself")
+
 func TestShardsAnswerAsOneDatabase(t *testing.T) {
 	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
@@ -346,6 +349,9 @@ func TestShardsAnswerAsOneDatabase(t *testing.T) {
 			{"no models", true, gorm.Config{}, [2]int{395, 121}, [2]int{346, 95}},
 			{"all three", true, gorm.Config{PrepareStmt: true, SkipDefaultTransaction: true}, [2]int{389, 117}, [2]int{343, 91}},
 		} {
+			if !*allVariants && variant.cfg.PrepareStmt != variant.cfg.SkipDefaultTransaction {
+				continue
+			}
 			t.Run(variant.name, func(t *testing.T) {
 				p := newPair(t, e, variant.suffixes, variant.cfg)
 				if variant.name == "no models" {

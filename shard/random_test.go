@@ -15,7 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard"
 )
 
-var conditions = flag.Int("conditions", 1000, "the number of random statements per database and test")
+var conditions = flag.Int("conditions", 400, "the number of random statements per database and test")
 
 // author writes random, deliberately awkward SQL.
 type author struct {

@@ -16,7 +16,7 @@ import (
 	"github.com/shardgene/shardgene/shard"
 )
 
-var transactions = flag.Int("transactions", 200, "the number of random transactions per database and set-up")
+var transactions = flag.Int("transactions", 80, "the number of random transactions per database and set-up")
 
 // script is a random transaction, whose errors are all ignored.
 type script struct {

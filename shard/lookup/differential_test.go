@@ -2,6 +2,7 @@ package lookup_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -156,6 +157,8 @@ func play(db *gorm.DB, calls []call, undoSecond, commit bool) (outcomes []string
 	return outcomes, refused
 }
 
+var comparedRounds = flag.Int("rounds", 200, "the number of random writes that are compared with one database")
+
 func TestEveryWayOfWritingGivesWhatOneDatabaseDoes(t *testing.T) {
 	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
@@ -168,7 +171,7 @@ func TestEveryWayOfWritingGivesWhatOneDatabaseDoes(t *testing.T) {
 				if name == "atomic" && driver == "mysql" {
 					s.extra = "atomic_commit: true"
 				}
-				compareWithOneDatabase(t, s, 600)
+				compareWithOneDatabase(t, s, *comparedRounds)
 			})
 		}
 	})

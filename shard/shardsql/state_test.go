@@ -67,7 +67,7 @@ func TestVariablesAndSettingsMeanWhatTheyDoOnOneDatabase(t *testing.T) {
 	play(t, onMySQL(t).Stock(t),
 		"SET @c = 'x', @i = 2, @bin = 'a' COLLATE utf8mb4_bin, @big = 18446744073709551615, @odd = 'a''?'",
 		"CREATE TABLE backup AS SELECT * FROM users WHERE id <> @i", "SELECT COUNT(*), @bin = 'A', @big - 1, @odd FROM backup",
-		"SHOW COLUMNS FROM items WHERE Field <> @c", "SELECT paid * @i AS p, COUNT(*) FROM orders GROUP BY paid * @i ORDER BY p",
+		"SHOW COLUMNS FROM users WHERE Field <> @c", "SELECT paid * @i AS p, COUNT(*) FROM orders GROUP BY paid * @i ORDER BY p",
 		"SET NAMES utf8mb4 COLLATE utf8mb4_bin", "SELECT 'a' = 'A'", "SET NAMES utf8mb4", "SELECT 'a' = 'A'",
 		"SELECT cents /*!99999 + 1 */ /*!50000 + 2 */ AS c FROM orders WHERE ref = 'r1'",
 		"SELECT 1 AS pragma_table_info, orders FROM (SELECT 1 AS orders) x",

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"database/sql"
 	"fmt"
+	"log/slog"
 	"os"
 	"testing"
 
@@ -29,7 +30,7 @@ func BenchmarkDriver(b *testing.B) {
 	for _, setting := range []string{"", "&interpolateParams=false", "&interpolateParams=true"} {
 		b.Run(fmt.Sprint("dsn", setting), func(b *testing.B) {
 			require.NoError(b, os.WriteFile(s.Path, bytes.ReplaceAll(text, []byte(`", suffix`), []byte(setting+`", suffix`)), 0o600))
-			app, err := s.File(b).Open(b.Context(), config.Options{})
+			app, err := s.File(b).Open(b.Context(), config.Options{Logger: slog.New(slog.DiscardHandler)})
 			require.NoError(b, err)
 			defer app.Close()
 			plain, err := sql.Open("mysql", s.ShardDSNs[1]+setting)

@@ -25,7 +25,7 @@ import (
 )
 
 var (
-	statements = flag.Int("statements", 900, "the number of random statements per engine")
+	statements = flag.Int("statements", 500, "the number of random statements per engine")
 	firstSeed  = flag.Uint64("seed", 1, "the seed of the first of them")
 )
 

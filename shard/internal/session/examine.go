@@ -186,7 +186,8 @@ func (s *Session) facade(ctx context.Context, st *statement) (*facade.Facade, er
 		f.Tables = append(f.Tables, t.Name)
 	}
 	var err error
-	if _, shows := facade.ShowOf(s.engine.Schema.Dialect, st.SQL, st.words); shows || s.Confined || strings.Contains(dialect.Fold(st.SQL), facade.InformationSchema) {
+	if _, shows := facade.ShowOf(s.engine.Schema.Dialect, st.SQL, st.words); shows || s.Confined ||
+		strings.Contains(dialect.Fold(st.SQL), facade.InformationSchema) {
 		err = s.findDatabase(ctx)
 	}
 	f.Database = s.Database

@@ -71,7 +71,8 @@ func (s *Session) fixed(name string) (value any, has bool) {
 func (s *Session) substitute(ctx context.Context, st *statement) error {
 	var edits []sqlplan.Edit
 	ws := st.words
-	if !ws.Is(0, "SELECT", "WITH", "(", "INSERT", "REPLACE", "UPDATE", "DELETE", "CALL", "DO", "EXPLAIN", "VALUES", "SHOW", "PREPARE", "EXECUTE") &&
+	if !ws.Is(0, "SELECT", "WITH", "(", "INSERT", "REPLACE", "UPDATE", "DELETE", "CALL", "DO", "EXPLAIN", "VALUES", "SHOW", "PREPARE",
+		"EXECUTE") &&
 		!ws.Drop("CREATE", "TEMPORARY").Is(0, "TABLE") {
 		return s.checkRecalls(st) // in a routine's body, they are meant for later
 	}

@@ -115,7 +115,8 @@ func isHarmless(ws sqlplan.Words, i int) bool {
 		end++
 	}
 	// A subquery's alias, a type and a name in WITH may have a list too.
-	if ws.Is(i-1, "AS", ")") || (ws.Is(i-2, "INDEX", "KEY") && strings.EqualFold(ws[i].Name, "JOIN")) || (ws.Is(end, ")") && ws.Is(end+1, "AS") && ws.Is(end+2, "(")) {
+	if ws.Is(i-1, "AS", ")") || (ws.Is(i-2, "INDEX", "KEY") && strings.EqualFold(ws[i].Name, "JOIN")) ||
+		(ws.Is(end, ")") && ws.Is(end+1, "AS") && ws.Is(end+2, "(")) {
 		return true
 	}
 	return ws[i].Sym != "" && onlyComputes(dialect.Fold(ws[i].Name))

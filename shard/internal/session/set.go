@@ -222,7 +222,8 @@ func (s *Session) setSystem(ctx context.Context, name string, value held) error 
 	case s.ReadOnly && meansNothingToAReader(name):
 	case s.ReadOnly && !changesResults(name):
 		return s.deny("the setting "+name, "leave it as it is")
-	case slices.Contains([]string{"autocommit", "sql_select_limit", "transaction_isolation", nextIsolation, "completion_type", "timestamp", "insert_id",
+	case slices.Contains([]string{"autocommit", "sql_select_limit", "transaction_isolation", nextIsolation, "completion_type", "timestamp",
+		"insert_id",
 		"last_insert_id", "identity", "rand_seed1", "rand_seed2", "gtid_next"}, name), dialect.NamesUnsafeCharset(text):
 		return unsupported(fmt.Sprintf("a session cannot have %s = %.40q on several connections", name, value.text()), "leave it as it is")
 	default:

@@ -79,7 +79,8 @@ func (s *Session) readStoredCode(ctx context.Context) error {
 	// These pools are apart from the transaction's, whose last statement must stay the caller's.
 	t := s.engine.Topology
 	var atHome, onShards sql.Null[[]byte]
-	err = errors.Join(dialect.One(ctx, t.Apart(t.Home), storedCodeQuery, &atHome), dialect.One(ctx, t.Apart(shard.DB), storedCodeQuery, &onShards))
+	err = errors.Join(dialect.One(ctx, t.Apart(t.Home), storedCodeQuery, &atHome),
+		dialect.One(ctx, t.Apart(shard.DB), storedCodeQuery, &onShards))
 	s.readers.atHome, s.readers.onShards = atHome.V, onShards.V
 	if err == nil {
 		s.readers.readAt = time.Now()
