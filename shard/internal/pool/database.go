@@ -279,7 +279,8 @@ func (d *Database) Begin(ctx context.Context, opts *sql.TxOptions) (tx Tx, end f
 		BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
 	}
 	if soiled := SoiledOf(ctx); soiled != nil && d.health != nil && !d.wrapped() {
-		endLife, release := end, end
+		var release func()
+		endLife := end
 		tx, release, err = d.beginHolding(life, opts, soiled)
 		end = func() { release(); endLife() }
 	} else if pool, plain := (profiled{d.following(), d}).of(ctx).(beginner); plain {

@@ -82,8 +82,9 @@ func (c *cell) Scan(v any) error {
 		if c.of.bytes == nil || len(raw) > cap(c.of.bytes) {
 			c.of.bytes = make([]byte, 0, max(len(raw), bytesPerRow*c.of.blockRows))
 		}
-		own := append(c.of.bytes, raw...)
-		v, c.of.bytes = own[:len(own):len(own)], own[len(own):]
+		own := c.of.bytes[:len(raw):len(raw)]
+		copy(own, raw)
+		v, c.of.bytes = own, c.of.bytes[len(raw):len(raw)]
 	}
 	c.value = v
 	return nil
