@@ -111,10 +111,13 @@ type Table struct {
 	Key string
 	// Numbers hold the row's own numbers, which Create fills in when they are zero.
 	Numbers []string
-	// Parents hold other rows' numbers, whose gene this row shares.
+	// ShortIDs are like Numbers, but get small integers that go on above the table's old ids. Use them for an
+	// auto-increment id. They come from a counter at home.
+	ShortIDs []string
+	// Parents hold other rows' numbers or short ids, whose gene this row shares.
 	Parents []string
-	// References says whose number a parent holds, as {"order_id": "orders.id"}. Only old numbers need it, and only if
-	// neither an association nor an equal column name shows the table.
+	// References says whose number a parent holds, as {"order_id": "orders.id"}. Only old numbers and short ids need
+	// it, and only if neither an association nor an equal column name shows the table.
 	References map[string]string
 	// Tag holds the code for the tag bits of the row's numbers. Without it
 	// they take the tag of the first parent, or zero.
@@ -188,6 +191,7 @@ func (c *Config) engine() engine.Config {
 		MaxReplicaLag: c.MaxReplicaLag, MaxFanOut: c.MaxFanOut, MaxMergeRows: c.MaxMergeRows,
 	}
 	if below, isOld := c.OldBelow, c.IsOld; below > 0 || isOld != nil {
+		cfg.OldByRule = isOld != nil
 		cfg.IsOld = func(id orderno.ID) bool { return id < below || (isOld != nil && isOld(id)) }
 	}
 	for _, t := range c.Tables {

@@ -25,6 +25,8 @@ type conn struct {
 	result sql.Result
 	// from is the From of the last rows.
 	from string
+	// failure is the last statement's error, before GORM has translated it.
+	failure error
 }
 
 // newConn returns a conn outside any transaction. direct, unless nil, is the shard of a Place.
@@ -41,7 +43,7 @@ func (c *Cluster) borrowConn(db *gorm.DB) *conn {
 		via = &conn{cluster: c}
 	}
 	stmt := db.Statement
-	via.session, via.log, via.result, via.from = c.sessionOf(stmt.ConnPool), &stmt.SQL, nil, ""
+	via.session, via.log, via.result, via.from, via.failure = c.sessionOf(stmt.ConnPool), &stmt.SQL, nil, "", nil
 	via.serveMigrator(db)
 	if tx := via.session.Tx; tx != nil && (c.engine.Schema.HasLookups || c.cfg.AtomicCommit) {
 		// An indexed write needs no savepoint if GORM has begun the transaction for it alone.
@@ -60,6 +62,9 @@ func (c *Cluster) borrowConn(db *gorm.DB) *conn {
 func (c *conn) send(ctx context.Context, query string, args []any, want send.Shape) (engine.Outcome, error) {
 	out, err := c.cluster.engine.Run(ctx, &c.session, engine.Call{SQL: query, Args: args, Want: want, Log: c.log})
 	if err != nil {
+		if c.log != nil {
+			c.failure = err
+		}
 		err = forCaller(err)
 	}
 	return out, err

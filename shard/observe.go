@@ -13,6 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/observe"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 )
 
 // Route says where a statement goes.
@@ -67,7 +68,10 @@ func (c *Cluster) Explain(ctx context.Context, query func(tx *gorm.DB) *gorm.DB)
 	record := observe.Record{Plan: c.engine.Schema.Plans().Plan(stmt.SQL.String())}
 	plan, err := c.engine.Describing(stmt.Context, &session, record.Plan)
 	if _, creates := stmt.Clauses["INSERT"]; creates && err == nil {
-		plan, session.FreshNumbers, err = models.RehearseCreate(c.engine.Schema, stmt, plan, stmt.Vars)
+		var parents placement.Parents
+		if parents, err = c.engine.Parents(stmt.Context, &session, plan.Table, c.engine.Schema.ParentsOf(plan, stmt.Vars)); err == nil {
+			plan, session.FreshNumbers, err = models.RehearseCreate(c.engine.Schema, stmt, plan, stmt.Vars, parents)
+		}
 	}
 	var steps []engine.Step
 	if err == nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/models"
 	"github.com/shardgene/shardgene/shard/internal/observe"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 const (
@@ -118,7 +119,7 @@ func (c *Cluster) routed(original func(*gorm.DB), creates bool) func(*gorm.DB) {
 		stmt.ConnPool = via
 		switch {
 		case !creates:
-			via.run(db, handle, original)
+			via.runOnRows(db, handle, original)
 		case models.AlreadySaved(c.engine.Schema, db):
 			via.session.Tx.ForgetLastStatement()
 		default:
@@ -140,6 +141,20 @@ func (c *conn) run(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB)) {
 	}
 }
 
+// runOnRows is run for a statement that may read rows into models, or name one by its model. It notes their old numbers.
+func (c *conn) runOnRows(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB)) {
+	e := c.cluster.engine
+	if !e.Schema.MayBeOld {
+		c.run(db, handle, original)
+		return
+	}
+	wholeRows := models.ReadsWholeRows(db.Statement)
+	models.NoteOldNumbers(db.Statement, e, false)
+	if c.run(db, handle, original); db.Error == nil && db.RowsAffected > 0 && c.result == nil {
+		models.NoteOldNumbers(db.Statement, e, wholeRows)
+	}
+}
+
 // create is run with the new rows' numbers filled in.
 func (c *conn) create(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB)) {
 	stmt, e := db.Statement, c.cluster.engine
@@ -148,6 +163,15 @@ func (c *conn) create(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB)
 		c.run(db, handle, original)
 		return
 	}
+	for tries := 1; c.createOnce(db, handle, original, t, tries); tries++ {
+		db.Error, stmt.Vars = nil, nil
+		stmt.SQL.Reset()
+	}
+}
+
+// createOnce returns true if another program has just taken one of the new ids, so that the rows must get others.
+func (c *conn) createOnce(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB), t *table.Table, tries int) (again bool) {
+	stmt, e := db.Statement, c.cluster.engine
 	described, err := e.Described(stmt.Context, &c.session, t)
 	var issued []models.Issued
 	if err == nil && described.Described() {
@@ -155,13 +179,13 @@ func (c *conn) create(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB)
 			defer models.KeepNumbers(stmt, described)()
 		}
 		// Room for the usual single row.
-		issued, c.session.FreshNumbers, err = models.IssueNumbers(stmt, e, described, make([]models.Issued, 0, 2))
+		issued, c.session.FreshNumbers, err = models.IssueNumbers(stmt, e, &c.session, described, make([]models.Issued, 0, 2))
 	}
 	if err != nil {
 		c.session.Tx.Doom(err)
 		e.Observer.Done(stmt.Context, &observe.Record{Plan: &sqlplan.Plan{Table: t}}, e.Observer.Start(), err)
 		_ = db.AddError(err)
-		return
+		return false
 	}
 	if !c.session.FreshNumbers && len(described.PerShard) > 0 {
 		var restore func()
@@ -169,5 +193,10 @@ func (c *conn) create(db *gorm.DB, handle gorm.ConnPool, original func(*gorm.DB)
 		defer restore()
 	}
 	c.run(db, handle, original)
+	if db.Error != nil && e.LostID(&c.session, c.failure, tries) {
+		models.UnsetNumbers(issued)
+		return true
+	}
 	models.FinishCreate(db, e, c.session.Tx, described, issued, c.result)
+	return false
 }

@@ -40,15 +40,18 @@ func (c *cli) moveCommand() *cobra.Command {
 		"  shardgene move run\n  shardgene move run --drain db3 --rows-per-second 5000")
 	add("status", "Show who owns each gene, and what is unfinished", "  shardgene move status --json")
 	abort := add("abort", "Undo the moves that are not handed over yet", "  shardgene move abort")
-	prune := add("prune", "Delete the old rows of finished moves", "  shardgene move prune")
+	prune := add("prune", "Delete the old rows of finished moves, and home's tables once it has no gene", "  shardgene move prune")
+	table := addSubcommand(cmd, "table NAME", "Shard a table that has its rows at home; the config must list it",
+		"  shardgene move table balances", cobra.ExactArgs(1), m.run)
 	for _, sub := range []*cobra.Command{plan, run} {
+		sub.Flags().BoolVar(&m.goal.KeepHome, "keep-home", false, "leave home its share, although other programs there then see only a part")
 		sub.Flags().StringSliceVar(&m.goal.Drain, "drain", nil, "move all genes off these `shards`")
 		sub.Flags().IntSliceVar(&m.goal.Genes, "gene", nil, "move just these `genes`; needs --to")
 		sub.Flags().StringVar(&m.goal.To, "to", "", "the `shard` for --gene")
 		sub.MarkFlagsRequiredTogether("gene", "to")
 		sub.MarkFlagsMutuallyExclusive("gene", "drain")
 	}
-	for _, sub := range []*cobra.Command{run, abort, prune} {
+	for _, sub := range []*cobra.Command{run, table, abort, prune} {
 		sub.Flags().IntVar(&m.cfg.RowsPerSecond, "rows-per-second", 10_000, "copy or delete at most this fast; 0 is no limit")
 		sub.Flags().IntVar(&m.cfg.ChunkRows, "chunk-rows", 1000, "rows to copy or delete at a time")
 		sub.Flags().DurationVar(&m.cfg.FenceWait, "fence-wait", 0, "how long writers may queue behind a long transaction (default 100ms)")
@@ -57,7 +60,7 @@ func (c *cli) moveCommand() *cobra.Command {
 }
 
 // run runs one of the subcommands.
-func (m *moveCommands) run(cmd *cobra.Command, _ []string) (err error) {
+func (m *moveCommands) run(cmd *cobra.Command, args []string) (err error) {
 	if m.cfg.File, err = m.config(); err != nil {
 		return err
 	}
@@ -72,6 +75,8 @@ func (m *moveCommands) run(cmd *cobra.Command, _ []string) (err error) {
 	switch cmd.Name() {
 	case "status":
 		return m.status(ctx, mover)
+	case "table":
+		return m.table(ctx, mover, args[0])
 	case "abort":
 		return m.finish(ctx, "aborted", mover.Abort)
 	case "prune":
@@ -90,6 +95,16 @@ func (m *moveCommands) run(cmd *cobra.Command, _ []string) (err error) {
 	}
 	return m.list(moves, func(one move.Move) string {
 		return "moved " + withRows(one) + ", which shardgene move prune deletes from the source"
+	})
+}
+
+func (m *moveCommands) table(ctx context.Context, mover *move.Mover, name string) error {
+	kept, err := mover.Table(ctx, name)
+	if m.endBar(); err != nil {
+		return err
+	}
+	return emit(m.cli, map[string]string{"table": name, "kept_as": kept}, func() {
+		m.printf("%s is on the shards; deploy this config now. Home keeps the old rows as %s, which you may drop.\n", escape(name), escape(kept))
 	})
 }
 
@@ -122,6 +137,9 @@ func (m *moveCommands) show(p move.Progress) {
 }
 
 func describeMove(m move.Move) string {
+	if m.Table != "" {
+		return escape("the table " + m.Table)
+	}
 	return escape(fmt.Sprintf("genes %v from %s to %s", m.Genes, m.From, m.To))
 }
 
@@ -155,6 +173,9 @@ func (m *moveCommands) status(ctx context.Context, mover *move.Mover) error {
 		}
 		for _, s := range m.cfg.File.Shards {
 			m.printf("%s owns genes %v\n", escape(s.Name), genes[s.Name])
+		}
+		for _, name := range status.Leaving {
+			m.printf("the table %s: leaving home\n", escape(name))
 		}
 		for _, p := range status.Pending {
 			m.printf("%s: %s\n", describeMove(p.Move), p.Phase)

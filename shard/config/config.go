@@ -127,6 +127,7 @@ type Table struct {
 	Name       string            `yaml:"name"`
 	Key        string            `yaml:"key"`
 	Numbers    []string          `yaml:"numbers"`
+	ShortIDs   []string          `yaml:"short_ids"`
 	Parents    []string          `yaml:"parents"`
 	References map[string]string `yaml:"references"`
 	Tag        string            `yaml:"tag"`
@@ -135,7 +136,7 @@ type Table struct {
 	Formats    map[string]Format `yaml:"formats"`
 }
 
-// GeneColumns returns the key, if there is one, then the numbers and the parents.
+// GeneColumns returns the key, if there is one, then the numbers, the short ids and the parents.
 func (t Table) GeneColumns() []string { return t.declared().GeneColumns() }
 
 // largestFile has room for thousands of shards with their replicas.

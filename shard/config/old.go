@@ -28,7 +28,7 @@ func (f *File) Parent(child Table, column string) (table Table, number string, o
 
 func (t Table) declared() table.Declared {
 	return table.Declared{
-		Name: t.Name, Key: t.Key, Numbers: t.Numbers, Parents: t.Parents, References: t.References,
+		Name: t.Name, Key: t.Key, Numbers: t.Numbers, ShortIDs: t.ShortIDs, Parents: t.Parents, References: t.References,
 		Tag: t.Tag, PerShard: t.PerShard, Lookups: t.Lookups, Formats: t.formats(),
 	}
 }

@@ -62,6 +62,7 @@ func (c *checker) readCatalog(ctx context.Context, p *shardState) (absent bool) 
 		return false
 	}
 	p.record, p.differences = record, differences
+	c.schema.Learn(record.Old)
 	inState := map[catalog.State][]int{}
 	for _, gene := range slices.Sorted(maps.Keys(record.Genes)) {
 		state := record.Genes[gene].State

@@ -10,7 +10,6 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/lookupindex"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
@@ -27,7 +26,7 @@ func (c *checker) checkParents(ctx context.Context, shards []*shardState, child 
 			c.on("parents", "cluster").note(LevelWarning, fmt.Sprintf("give the table references: {%s: TABLE.COLUMN}", column),
 				"it is not known whose number %s.%s holds, so its keys are not checked", child.Name, column)
 		}
-		if !known || child.Key == "" || parent.Key == "" {
+		if _, short := c.schema.Lineage.Short(child, column); !known || parent.Key == "" || (!short && !c.schema.HasOld()) {
 			continue
 		}
 		before := len(c.findings)
@@ -38,7 +37,8 @@ func (c *checker) checkParents(ctx context.Context, shards []*shardState, child 
 			f.check(ctx, p)
 		}
 		if len(c.findings) == before && len(able) > 0 {
-			c.on("parents", "cluster").ok("every row of %s has the key of its parent in %s", child.Name, parent.Name)
+			c.on("parents", "cluster").ok(map[bool]string{true: "every row of %s has the key of its parent in %s",
+				false: "every row of %s lies with its parent in %s"}[child.Key != ""], child.Name, parent.Name)
 		}
 	}
 }
@@ -74,6 +74,11 @@ func (f *parentCheck) check(ctx context.Context, p *shardState) {
 	if f.parted > 0 {
 		level = LevelFailure
 	}
+	if f.child.Key == "" {
+		t.note(level, "copy each such row to its parent's shard, and delete it here", "%s has %d rows whose parent in %s is on another shard: %s",
+			f.child.Name+p.Suffix, f.disagreeing, f.parent.Name, strings.Join(f.examples, "; "))
+		return
+	}
 	t.note(level, "give each such row its parent's key; if the parent is on another shard, also copy the row there and delete it here",
 		"%s has %d rows whose %s is not that of their parent in %s, %d of them with another gene: %s",
 		f.child.Name+p.Suffix, f.disagreeing, f.child.Key, f.parent.Name, f.parted, strings.Join(f.examples, "; "))
@@ -83,13 +88,17 @@ func (f *parentCheck) scan(ctx context.Context, p *shardState) error {
 	strays := catalog.Strays(
 		catalog.Link{Table: f.child.Name + p.Suffix, Key: f.child.Key, Number: f.column},
 		catalog.Link{Table: f.parent.Name + p.Suffix, Key: f.parent.Key, Number: f.number})
+	if f.child.Key == "" { // it only has to lie with its parent
+		strays = fmt.Sprintf("SELECT c.%[2]s, '', NULL FROM %[1]s c LEFT JOIN %[3]s p ON p.%[4]s = c.%[2]s WHERE c.%[2]s IS NOT NULL AND p.%[4]s IS NULL",
+			dialect.Quote(f.child.Name+p.Suffix), dialect.Quote(f.column), dialect.Quote(f.parent.Name+p.Suffix), dialect.Quote(f.number))
+	}
 	var number, key string
 	var parentKey sql.NullString
 	if err := dialect.Each(ctx, p.pool, strays, nil, []any{&number, &key, &parentKey}, func() error {
 		switch {
 		case parentKey.Valid:
 			f.compare(number, key, parentKey.String)
-		case number != "" && number != "0" && f.isOld(number):
+		case number != "" && number != "0" && (f.isOld(number) || slices.Contains(f.parent.ShortIDs, f.number)):
 			f.orphans[number] = append(f.orphans[number], key)
 			if len(f.orphans) == orphansPerQuery {
 				return f.lookElsewhere(ctx)
@@ -114,11 +123,13 @@ func (f *parentCheck) lookElsewhere(ctx context.Context) error {
 		for _, other := range f.others {
 			query.SQL = fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[2]s IS NOT NULL AND %[4]s",
 				dialect.Quote(f.number), dialect.Quote(f.parent.Key), dialect.Quote(f.parent.Name+other.Suffix), where)
-			if err := lookupindex.ReadKeys(ctx, other.pool, query, func(number, owner string) {
+			var number, owner string
+			if err := dialect.Each(ctx, other.pool, query.SQL, query.Args, []any{&number, &owner}, func() error {
 				for _, childKey := range f.orphans[number] {
 					f.compare(number, childKey, owner)
 				}
 				delete(f.orphans, number)
+				return nil
 			}); err != nil {
 				return err
 			}

@@ -40,7 +40,7 @@ func (c *checker) checkRows(ctx context.Context, shards []*shardState) {
 		if len(c.findings) == before {
 			c.on("placement", "cluster").ok("all %d rows of %s on %d shards lie where their genes say", total, table.Name, len(scanned))
 		}
-		if c.schema.HasOld() {
+		if c.schema.MayBeOld {
 			c.checkParents(ctx, shards, table)
 		}
 		c.on("rows", "cluster").ok("%s: %s", table.Name, strings.Join(counts, ", "))
@@ -93,8 +93,9 @@ func (c *checker) scan(ctx context.Context, p *shardState, table table.Declared)
 			}
 		}
 		ownNumber = cmp.Or(ownNumber, c.ownNumber(table, names, values))
-		problem := p.misplacement(c.schema.PlaceStored(columns, values))
-		if problem == "" {
+		placed := c.schema.PlaceStored(columns, values)
+		problem := p.misplacement(placed)
+		if problem == "" || (placed.Gene < 0 && placed.Unreadable == nil && c.schema.Named(table.Name).Inherits) { // see checkParents
 			continue
 		}
 		misplaced++

@@ -43,6 +43,7 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table t
 		c.checkGeneColumns(ctx, p, table, shape)
 		c.checkReadyForFormats(ctx, p, table)
 		c.checkNumbersAreIndexed(ctx, p, table)
+		c.checkShortIDs(ctx, p, table)
 		votes[fmt.Sprint(shape)]++
 		// In a tie, the table with more columns and keys is more likely the one that was migrated.
 		lead := votes[fmt.Sprint(shape)] - votes[fmt.Sprint(shapes[usual])]
@@ -65,9 +66,9 @@ func (c *checker) checkSchema(ctx context.Context, shards []*shardState, table t
 
 func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table table.Declared, shape []dialect.Part) {
 	t, stored := c.on("schema", p.Name), table.Name+p.Suffix
-	if c.schema.HasOld() && table.Key == "" {
-		t.note(LevelFailure, c.addKey(ctx, p, table)+"; and list it as the key",
-			"%s has no key, by which rows with old numbers are placed", stored)
+	if described := c.schema.Named(table.Name); described.Inherits && !c.schema.ReachesKey(described) {
+		t.note(LevelFailure, "give its parents references; or "+c.addKey(ctx, p, table)+"; and list it as the key",
+			"neither %s nor a parent's table has a key, by which rows with old numbers are placed", stored)
 	}
 	for _, column := range table.GeneColumns() {
 		switch i := find(shape, "column "+column); {
@@ -78,7 +79,7 @@ func (c *checker) checkGeneColumns(ctx context.Context, p *shardState, table tab
 				remedy = c.addKey(ctx, p, table)
 			}
 			t.note(LevelFailure, remedy, "%s has no gene column %s", stored, column)
-		case strings.Contains(shape[i].Detail, "auto_increment"):
+		case strings.Contains(shape[i].Detail, "auto_increment") && !slices.Contains(table.ShortIDs, column):
 			t.note(LevelWarning, "insert only through the plugin, or drop that attribute on every shard",
 				"%s.%s is AUTO_INCREMENT, which would give other clients' rows numbers with the wrong gene", stored, column)
 		}

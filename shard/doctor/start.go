@@ -51,7 +51,25 @@ func (c *checker) checkStart(ctx context.Context, home *database, shards []*shar
 		setUp := slices.ContainsFunc(shards, func(p *shardState) bool { return p.record.Ready })
 		c.noteErrors("placement", "home", list.LeftAtHome(ctx, home.pool, c.cluster.Topology.Lists, setUp))
 	}
+	for _, p := range shards {
+		if isHome(p) {
+			c.checkHomeShare(ctx, p)
+		}
+	}
 	c.checkViews(ctx, home, shards)
+}
+
+// checkHomeShare reports a home that has a part of a sharded table under the whole table's name.
+func (c *checker) checkHomeShare(ctx context.Context, p *shardState) {
+	stored, err := c.dialect.Tables(ctx, p.pool)
+	t, genes := c.on("placement", "home"), c.layout.Capacity().Genes
+	for _, of := range c.schema.Lineage {
+		if p.record.Ready && p.genes() < genes && check.HasTable(stored, of.Name) {
+			t.note(LevelWarning, "take all genes out of home with shardgene move run, and then run shardgene move prune",
+				"it has %d of %d genes, so a program without shardgene takes a part of %s for the whole", p.genes(), genes, of.Name)
+		}
+	}
+	t.failed(err)
 }
 
 func suffixesIn(db *database, shards []*shardState) (suffixes []string) {
@@ -90,7 +108,13 @@ func (c *checker) checkViews(ctx context.Context, home *database, shards []*shar
 	t.failed(err)
 	var noted []string
 	for _, r := range reaching {
-		if refusal := r.Refusal(); !slices.Contains(noted, refusal.Cause) {
+		if refusal := r.Refusal(); r.Query != "" && !r.Retired {
+			noted = append(noted, refusal.Cause)
+			t.note(LevelWarning, "let other programs read it through the driver or the gateway",
+				"%s: the view %q at home uses it, so after a split only a SELECT through shardgene can read that", r.Table, r.Name)
+		} else if !r.Retired && !slices.Contains(noted, refusal.Cause) && !slices.ContainsFunc(reaching, func(other views.Reach) bool {
+			return other.Query != "" && other.FullName() == r.FullName()
+		}) {
 			noted = append(noted, refusal.Cause)
 			t.note(LevelWarning, refusal.Remedy, "%s; statements that use it are refused unless home has all rows",
 				strings.TrimPrefix(r.Table+": "+refusal.Cause, ": "))

@@ -18,6 +18,8 @@ import (
 
 // run is the state of one call of Apply or Abandon.
 type run struct {
+	// leftHome is the shard that is home, if it has given all its genes away. It gets no tables again.
+	leftHome *topology.Shard
 	Options
 	cluster *tool.Cluster
 	dialect *dialect.Dialect
@@ -98,15 +100,20 @@ func (r *run) targets(s *statement) []*topology.Shard {
 	if s.table == nil {
 		return []*topology.Shard{{Name: shard.Home, DB: r.cluster.Topology.Home}}
 	}
-	return r.cluster.Topology.Shards
+	if r.leftHome == nil {
+		return r.cluster.Topology.Shards
+	}
+	return slices.DeleteFunc(slices.Clone(r.cluster.Topology.Shards), func(s *topology.Shard) bool { return s == r.leftHome })
 }
 
 // checkShards counts the steps. If any is on a sharded table, it checks that every shard is up and in no move,
 // and that the config lists the owners of all genes.
 func (r *run) checkShards(ctx context.Context, statements []*statement) error {
-	for _, s := range statements {
-		r.total += len(r.targets(s))
-	}
+	defer func() {
+		for _, s := range statements {
+			r.total += len(r.targets(s))
+		}
+	}()
 	if !slices.ContainsFunc(statements, func(s *statement) bool { return s.table != nil }) {
 		return nil
 	}
@@ -119,6 +126,9 @@ func (r *run) checkShards(ctx context.Context, statements []*statement) error {
 		ownership, err := r.ownership(ctx, conn, s)
 		if err := errors.Join(err, conn.Close()); err != nil {
 			return on(s.Name, err)
+		}
+		if s.Suffix == "" && s.DB.SameSource(r.cluster.Topology.Home) && ownership.GaveAll() {
+			r.leftHome = s
 		}
 		r.setUp, owned = r.setUp || ownership.Registered(), owned+ownership.Owned.Len()
 	}

@@ -13,6 +13,8 @@ import (
 // its target is down; run Abort again once that target is back.
 func (m *Mover) Abort(ctx context.Context) (aborted []Move, err error) {
 	errs := []error{m.read(ctx, m.shards...)}
+	aborted, err = m.abortTables(ctx)
+	errs = append(errs, err)
 	for _, p := range m.pending() {
 		if p.Phase == PhaseUnannounced {
 			errs = append(errs,
@@ -78,7 +80,8 @@ func (j *job) clearTarget(ctx context.Context, p Pending) error {
 }
 
 // Prune deletes the source's old rows of finished moves, and returns those moves. It first checks that another
-// shard owns each gene. It also updates the triggers that an earlier release has left.
+// shard owns each gene. It retires home's tables once home has no gene left, and updates the triggers that an earlier
+// release has left.
 func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
 	if err := m.read(ctx, m.shards...); err != nil {
 		return nil, err
@@ -104,6 +107,9 @@ func (m *Mover) Prune(ctx context.Context) (pruned []Move, err error) {
 			err = m.renewTriggers(ctx, s)
 		}
 	}
+	if err == nil {
+		err = m.retireHome(ctx)
+	}
 	return pruned, err
 }
 
@@ -128,24 +134,29 @@ func (m *Mover) deleteRows(ctx context.Context, s *session, move Move) error {
 	did := m.pace(ctx, move, StageDeleting)
 	for _, spec := range m.schema.Lineage {
 		t, err := m.describe(ctx, s.shardState, spec)
+		if err == nil {
+			err = m.deleteFrom(ctx, s, t, move.Genes, did)
+		}
 		if err != nil {
 			return err
 		}
-		for cursor := row(nil); len(t.key) > 0; {
-			after, args := t.after(cursor)
-			keys, err := t.keys(ctx, s, fmt.Sprintf("%s AND %s ORDER BY %s LIMIT %d",
-				catalog.OneOf(t.gene, move.Genes), after, names(t.key, ""), min(m.cfg.ChunkRows, insertValues/len(t.key))), args)
-			if err != nil {
-				return err
-			}
-			if len(keys) == 0 {
-				break
-			}
-			if err := errors.Join(t.remove(ctx, s, move.Genes, keys), did(len(keys))); err != nil {
-				return err
-			}
-			cursor = keys[len(keys)-1]
+	}
+	return nil
+}
+
+// deleteFrom deletes the genes' rows in chunks, or all rows if genes is nil.
+func (m *Mover) deleteFrom(ctx context.Context, s *session, t *storedTable, genes []int, did func(int) error) error {
+	for cursor := row(nil); len(t.key) > 0; {
+		after, args := t.after(cursor)
+		keys, err := t.keys(ctx, s, fmt.Sprintf("%s AND %s ORDER BY %s LIMIT %d",
+			t.ofGenes(genes), after, names(t.key, ""), min(m.cfg.ChunkRows, insertValues/len(t.key))), args)
+		if err != nil || len(keys) == 0 {
+			return err
 		}
+		if err := errors.Join(t.remove(ctx, s, genes, keys), did(len(keys))); err != nil {
+			return err
+		}
+		cursor = keys[len(keys)-1]
 	}
 	return nil
 }

@@ -11,7 +11,8 @@ import (
 // column is a stored column. Its values travel as bytes, on connections that convert no character set.
 type column struct {
 	name, kind, declared, charset, collation string
-	nullable, generated                      bool
+	// touched is true for ON UPDATE CURRENT_TIMESTAMP.
+	nullable, generated, touched bool
 }
 
 // readKey returns the SQL for a primary key column's value as bytes. The prefix, such as "NEW.", goes before

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
@@ -50,7 +49,7 @@ func (j *job) transfer(ctx context.Context, t *storedTable, tail string, args []
 	}
 	read := reads(stored)
 	query := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND %s", t.readKey(),
-		strings.Join(read, ", "), j.source.nameOf(t), catalog.OneOf(t.gene, j.Genes), tail)
+		strings.Join(read, ", "), j.source.nameOf(t), t.ofGenes(j.Genes), tail)
 	err = scanRows(ctx, j.source.conn, len(t.key)+len(read), query, args, func(r row) error {
 		tuple, own, err := t.tuple(stored, r[len(t.key):])
 		if err != nil {
@@ -78,7 +77,7 @@ func (j *job) copyRows(ctx context.Context) error {
 	did := j.pace(ctx, j.Move, StageCopying)
 	for _, t := range j.tables {
 		var cursor row
-		if last, err := t.keys(ctx, j.target, catalog.OneOf(t.gene, j.Genes)+" ORDER BY "+names(t.key, " DESC")+" LIMIT 1", nil); err != nil {
+		if last, err := t.keys(ctx, j.target, t.ofGenes(j.Genes)+" ORDER BY "+names(t.key, " DESC")+" LIMIT 1", nil); err != nil {
 			return err
 		} else if len(last) > 0 {
 			cursor = last[0]
@@ -159,7 +158,14 @@ func (j *job) eachChange(ctx context.Context, visit func(*storedTable, []row) er
 // source must not change meanwhile. All stale rows are deleted before any is inserted, so a duplicate key is a
 // real one.
 func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) {
-	remove := func(t *storedTable, keys []row) error { return t.remove(ctx, j.target, j.Genes, keys) }
+	remove := func(t *storedTable, keys []row) (err error) {
+		for _, s := range j.targets() {
+			if err == nil {
+				err = t.remove(ctx, s, j.Genes, keys)
+			}
+		}
+		return err
+	}
 	if err := j.eachChange(ctx, remove, func(ids []int64) error { changes += len(ids); return nil }); err != nil {
 		return 0, err
 	}
@@ -168,7 +174,11 @@ func (j *job) replay(ctx context.Context, forget bool) (changes int, err error) 
 			err = remove(t, keys) // an earlier batch may have had the same key
 		}
 		among, args := t.among(keys)
-		if err == nil {
+		switch {
+		case err != nil:
+		case j.owners != nil:
+			_, err = j.spread(ctx, t, among, args, nil)
+		default:
 			_, _, err = j.transfer(ctx, t, among, args, nil)
 		}
 		if err != nil {

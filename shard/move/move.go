@@ -60,6 +60,8 @@ const (
 	StageChecking   Stage = "checking"
 	StageInDoubt    Stage = "waiting for transactions in doubt"
 	StageBackup     Stage = "waiting for a backup"
+	StageNoting     Stage = "noting the genes of old rows"
+	StageIndexing   Stage = "building look-up indexes"
 	StageMarking    Stage = "marking"
 	StageWaiting    Stage = "waiting for instances"
 	StageCopying    Stage = "copying"
@@ -78,6 +80,8 @@ type Move struct {
 	Genes []int  `json:"genes"`
 	From  string `json:"from"`
 	To    string `json:"to"`
+	// Table is set, in the place of Genes, for a table that leaves home.
+	Table string `json:"table,omitempty"`
 	// Rows is the number of the genes' rows in all tables. Only Plan sets it.
 	Rows int64 `json:"rows"`
 }
@@ -171,10 +175,6 @@ func New(cfg Config) (*Mover, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidConfig, err)
 	}
 	d := c.Topology.Dialect
-	if !d.Fence {
-		return nil, errors.Join(refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s",
-			d.Name), c.Close())
-	}
 	cfg.ChunkRows, cfg.FenceWait = cmp.Or(cfg.ChunkRows, 1000), max(cmp.Or(cfg.FenceWait, 100*time.Millisecond), time.Millisecond)
 	m := &Mover{cfg: cfg, dialect: d, layout: c.Schema.Layout, cluster: c, schema: c.Schema, geneCount: c.Schema.Layout.Capacity().Genes}
 	for _, s := range c.Topology.Shards {
@@ -205,6 +205,14 @@ func (m *Mover) report(move Move, stage Stage, handled int64) {
 // read reloads the shards' catalogs, and checks them against the config. If one shard fails, the others are
 // still read.
 func (m *Mover) read(ctx context.Context, shards ...*shardState) error {
+	if !m.dialect.Fence {
+		return refuse("genes move only between MySQL shards, whose triggers and row locks make the fence, and these are %s", m.dialect.Name)
+	}
+	return m.readAny(ctx, shards...)
+}
+
+// readAny is read for any kind of database.
+func (m *Mover) readAny(ctx context.Context, shards ...*shardState) error {
 	var cluster catalog.Cluster
 	var errs []error
 	snapshots := map[*sql.DB]*catalog.Snapshot{}
@@ -248,6 +256,7 @@ func (m *Mover) take(s *shardState, snapshot *catalog.Snapshot, cluster *catalog
 		return refuse("shard %q: %v", s.Name, err)
 	}
 	s.entry, s.genes = record.Entry, record.Genes
+	m.schema.Learn(record.Old)
 	return nil
 }
 

@@ -9,13 +9,16 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
-// Goal says what a plan should reach. The zero value balances the genes over all listed shards.
+// Goal says what a plan should reach. The zero value balances the genes over all listed shards, except
+// one that is home without a suffix. Other programs would take that shard's part of a table for the whole.
 type Goal struct {
 	// Drain names shards that should own nothing. Only their genes move.
 	Drain []string
 	// Genes and To, if set, move just those genes to that shard.
 	Genes []int
 	To    string
+	// KeepHome lets home keep its share.
+	KeepHome bool
 }
 
 // Plan returns the fewest gene moves that reach the goal, unfinished ones
@@ -32,6 +35,15 @@ func (m *Mover) Plan(ctx context.Context, goal Goal) ([]Move, error) {
 	if err != nil {
 		return nil, err
 	}
+	home, err := m.homeShard(ctx)
+	if err != nil {
+		return nil, err
+	}
+	balances := len(goal.Drain) == 0
+	isLast := !slices.ContainsFunc(m.shards, func(s *shardState) bool { return s != home && !slices.Contains(goal.Drain, s.Name) })
+	if home != nil && !goal.KeepHome && !isLast && (balances || !slices.Contains(status.Owners, home.Name)) {
+		goal.Drain = append(slices.Clip(goal.Drain), home.Name)
+	}
 	var moves []Move
 	owners := slices.Clone(status.Owners)
 	for _, p := range status.Pending {
@@ -41,7 +53,7 @@ func (m *Mover) Plan(ctx context.Context, goal Goal) ([]Move, error) {
 		}
 	}
 	var fresh []Move
-	for gene, to := range m.assign(goal, owners, rows) {
+	for gene, to := range m.assign(goal, balances, owners, rows) {
 		if to == owners[gene] {
 			continue
 		}
@@ -81,7 +93,7 @@ func (m *Mover) checkGoal(goal Goal) error {
 }
 
 // assign returns each gene's owner once the goal is reached.
-func (m *Mover) assign(goal Goal, owners []string, rows []int64) []string {
+func (m *Mover) assign(goal Goal, balances bool, owners []string, rows []int64) []string {
 	wanted, held := slices.Clone(owners), map[string][]int{}
 	if goal.To != "" {
 		Move{Genes: goal.Genes, To: goal.To}.applyTo(wanted)
@@ -107,7 +119,7 @@ func (m *Mover) assign(goal Goal, owners []string, rows []int64) []string {
 			give(name)
 		}
 	}
-	for len(goal.Drain) == 0 && byGenes(slices.MaxFunc(staying, byGenes), slices.MinFunc(staying, byGenes)) > 1 {
+	for balances && byGenes(slices.MaxFunc(staying, byGenes), slices.MinFunc(staying, byGenes)) > 1 {
 		give(slices.MaxFunc(staying, byGenes))
 	}
 	return wanted

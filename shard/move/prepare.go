@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // tables describes a shard's sharded tables, and refuses any that cannot be moved safely.
@@ -24,20 +25,25 @@ func (m *Mover) tables(ctx context.Context, s *shardState) ([]*storedTable, erro
 	}
 	var tables []*storedTable
 	for _, spec := range m.schema.Lineage {
-		t, err := m.describe(ctx, s, spec)
+		t, err := m.movable(ctx, s, spec)
 		if err != nil {
-			return nil, err
-		}
-		if len(t.key) == 0 || slices.ContainsFunc(t.key, func(c column) bool { return c.match() == "" }) {
-			return nil, refuse("on shard %q the table %s is missing, or has no primary key of integers, decimals, strings and dates; give it one",
-				s.Name, s.nameOf(t))
-		}
-		if err := m.checkSideEffects(ctx, s, t); err != nil {
 			return nil, err
 		}
 		tables = append(tables, t)
 	}
 	return tables, nil
+}
+
+func (m *Mover) movable(ctx context.Context, s *shardState, spec table.Declared) (*storedTable, error) {
+	t, err := m.describe(ctx, s, spec)
+	if err != nil {
+		return nil, err
+	}
+	if len(t.key) == 0 || slices.ContainsFunc(t.key, func(c column) bool { return c.match() == "" }) {
+		return nil, refuse("on shard %q the table %s is missing, or has no primary key of integers, decimals, strings and dates; give it one",
+			s.Name, s.nameOf(t))
+	}
+	return t, m.checkSideEffects(ctx, s, t)
 }
 
 func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *storedTable) error {
@@ -66,6 +72,13 @@ func (m *Mover) checkSideEffects(ctx context.Context, s *shardState, t *storedTa
 // prepareTarget creates the missing tables and the catalog on the target, and checks that its tables match the
 // source's.
 func (j *job) prepareTarget(ctx context.Context) error {
+	if err := j.prepareTables(ctx); err != nil {
+		return err
+	}
+	return j.target.wrap(j.registerTarget(ctx))
+}
+
+func (j *job) prepareTables(ctx context.Context) error {
 	target := j.target.shardState
 	for _, t := range j.tables {
 		theirs, err := j.describe(ctx, target, t.Declared)
@@ -85,7 +98,7 @@ func (j *job) prepareTarget(ctx context.Context) error {
 			return err
 		}
 	}
-	return target.wrap(j.registerTarget(ctx))
+	return nil
 }
 
 func (j *job) registerTarget(ctx context.Context) error {
@@ -93,7 +106,7 @@ func (j *job) registerTarget(ctx context.Context) error {
 	if err := inOrder(ctx, db.Create, j.prepareTargetForCommits); err != nil {
 		return err
 	}
-	if err := errors.Join(j.copyDefinitions(ctx), j.copyOwners(ctx), j.copyLookups(ctx)); err != nil {
+	if err := errors.Join(j.copyDefinitions(ctx), j.copyOwners(ctx), j.copyLookups(ctx), j.recordOld(ctx, catalog.Old{}, j.target.shardState)); err != nil {
 		return err
 	}
 	entry := j.source.entry

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"time"
 
@@ -30,6 +31,21 @@ type job struct {
 	// id identifies the move in both catalogs and in the change log.
 	id         string
 	hasLookups bool
+	// owners is set, in the place of target, for a table that leaves home. It has each gene's shard.
+	owners []*session
+}
+
+// targets lists the shards that get rows.
+func (j *job) targets() (all []*session) {
+	if j.owners == nil {
+		return []*session{j.target}
+	}
+	for _, s := range j.owners {
+		if !slices.Contains(all, s) {
+			all = append(all, s)
+		}
+	}
+	return all
 }
 
 // withJob takes the mover lock on both shards, reads their catalogs, and calls do.
@@ -149,8 +165,8 @@ func (j *job) start(ctx context.Context) (err error) {
 	if j.tables, err = j.Mover.tables(ctx, j.source.shardState); err != nil {
 		return err
 	}
-	if err := inOrder(ctx, j.checkSettings, j.checkRowsCanLeave, j.outwaitBackup, j.prepareTarget); err != nil {
-		return err
+	if err := inOrder(ctx, j.checkSettings, j.checkForeignKeys, j.outwaitBackup, j.prepareOldRows, j.checkKeys, j.prepareTarget); err != nil {
+		return errors.Join(err, j.dropIdleTriggers(ctx, j.source.shardState))
 	}
 	if !resumed {
 		if err := j.checkTargetIsEmpty(ctx); err != nil {
@@ -164,6 +180,9 @@ func (j *job) start(ctx context.Context) (err error) {
 	}
 	if resumed {
 		return nil
+	}
+	if err := j.finishOldRows(ctx); err != nil {
+		return err
 	}
 	j.id = rand.Text()
 	// The target's versions pass all that the source's will reach in this move. So a later owner always has the higher one.
@@ -182,7 +201,7 @@ func (j *job) start(ctx context.Context) (err error) {
 // outwaitBackup waits while either shard is being dumped, since new tables and triggers would spoil that backup.
 func (j *job) outwaitBackup(ctx context.Context) error {
 	return retry(ctx, func() (bool, error) {
-		for _, s := range [...]*session{j.source, j.target} {
+		for _, s := range append(j.targets(), j.source) {
 			if running, err := s.catalog.InBackup(ctx); running || err != nil {
 				j.report(j.Move, StageBackup, 0)
 				return false, s.wrap(err)
@@ -222,20 +241,9 @@ func (j *job) handOver(ctx context.Context) error {
 		}
 		_, err = j.source.tryLocked(ctx, j.Genes, j.cfg.FenceWait, j.checkUnchanged, func(ctx context.Context) error {
 			j.report(j.Move, StageFenced, 0)
-			backlog, err := texts(ctx, j.source.conn, "SELECT id FROM shardgene_changes WHERE move = ? LIMIT 1 OFFSET ?", j.id, maxFencedChanges)
-			if err != nil || len(backlog) > 0 {
+			if handed, err = j.replayFenced(ctx); !handed {
 				return err
 			}
-			// Writers are waiting, so do not wait long for a row lock on the target.
-			j.target.writeTimeout = j.cfg.FenceWait
-			_, err = j.replay(ctx, false)
-			j.target.writeTimeout = 0
-			if isError(err, interrupted) || dialect.Contended(err) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			handed = true
 			return j.source.change(ctx, j.Genes, "state = 'gone', owner = peer, gave = 1", "state = 'copying' AND move = ?", j.id)
 		})
 		if handed && err == nil {
@@ -243,6 +251,22 @@ func (j *job) handOver(ctx context.Context) error {
 		}
 		return handed, err
 	})
+}
+
+// replayFenced replays the rest of the change log while writers wait. It returns false if that would take too long.
+func (j *job) replayFenced(ctx context.Context) (done bool, _ error) {
+	backlog, err := texts(ctx, j.source.conn, "SELECT id FROM shardgene_changes WHERE move = ? LIMIT 1 OFFSET ?", j.id, maxFencedChanges)
+	if err != nil || len(backlog) > 0 {
+		return false, err
+	}
+	for _, s := range j.targets() { // do not wait long for a row lock there
+		s.writeTimeout = j.cfg.FenceWait
+		defer func() { s.writeTimeout = 0 }()
+	}
+	if _, err = j.replay(ctx, false); isError(err, interrupted) || dialect.Contended(err) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // announce records in the target's catalog that it owns the genes, and removes the change log and idle triggers.

@@ -9,6 +9,9 @@ import (
 
 // checkServer refuses a server whose version or settings do not allow a move.
 func (m *Mover) checkServer(ctx context.Context, s *shardState) (err error) {
+	if err := m.read(ctx); err != nil { // it refuses SQLite
+		return err
+	}
 	if s.server, err = m.dialect.Server(ctx, s.pool); err != nil {
 		return s.wrap(err)
 	}

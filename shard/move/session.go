@@ -19,6 +19,7 @@ import (
 
 // The MySQL error numbers that only the mover handles. Package dialect recognizes the others.
 const (
+	databaseDenied   = 1044
 	interrupted      = 1317
 	needsSuper       = 1419
 	executionTimeout = 3024
@@ -79,6 +80,10 @@ func (m *Mover) lock(ctx context.Context, name string) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	return m.lockState(ctx, s)
+}
+
+func (m *Mover) lockState(ctx context.Context, s *shardState) (*session, error) {
 	if err := m.checkServer(ctx, s); err != nil {
 		return nil, err
 	}
@@ -133,9 +138,7 @@ func (s *session) write(ctx context.Context, query string, args ...any) error {
 // set, runs in that transaction before the rows are locked. ok is false if they cannot be locked within wait.
 func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration,
 	first, do func(context.Context) error) (ok bool, err error) {
-	// If the mover hangs, between statements or within one, the server soon closes the connection, which lifts the
-	// fence.
-	if err := s.exec(ctx, "SET wait_timeout = 5, net_write_timeout = 5, net_read_timeout = 5"); err != nil {
+	if err := s.endSoonIfSilent(ctx); err != nil {
 		return false, err
 	}
 	end := "ROLLBACK"
@@ -158,9 +161,17 @@ func (s *session) tryLocked(ctx context.Context, genes []int, wait time.Duration
 			ok, end = true, "COMMIT"
 		}
 	}
-	err = cmp.Or(err, errors.Join(s.exec(ctx, end),
-		s.exec(ctx, "SET wait_timeout = DEFAULT, net_write_timeout = DEFAULT, net_read_timeout = DEFAULT")))
+	err = cmp.Or(err, errors.Join(s.exec(ctx, end), s.waitAsUsual(ctx)))
 	return ok && err == nil, err
+}
+
+// endSoonIfSilent has the server close the connection, and so lift a fence, if the mover hangs between statements or within one.
+func (s *session) endSoonIfSilent(ctx context.Context) error {
+	return s.exec(ctx, "SET wait_timeout = 5, net_write_timeout = 5, net_read_timeout = 5")
+}
+
+func (s *session) waitAsUsual(ctx context.Context) error {
+	return s.exec(ctx, "SET wait_timeout = DEFAULT, net_write_timeout = DEFAULT, net_read_timeout = DEFAULT")
 }
 
 // retryPause is the time between tries while a long transaction is in the way. Writers run freely during it.
@@ -195,6 +206,11 @@ func (s *session) change(ctx context.Context, genes []int, set, condition string
 func (m *Mover) mark(ctx context.Context, s *session, genes []int, set, condition string, args ...any) error {
 	change := func(ctx context.Context) error { return s.change(ctx, genes, set, condition, args...) }
 	return s.wrap(retry(ctx, func() (bool, error) { return s.tryLocked(ctx, genes, m.cfg.FenceWait, nil, change) }))
+}
+
+// runDDL is tryDDL until it has run.
+func (m *Mover) runDDL(ctx context.Context, s *shardState, statement string) error {
+	return retry(ctx, func() (bool, error) { return m.tryDDL(ctx, s, statement) })
 }
 
 // tryDDL runs a statement that needs a table's metadata lock. While it waits for open transactions, it blocks

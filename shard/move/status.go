@@ -36,6 +36,8 @@ type Status struct {
 	// Owners is the name of each gene's shard, indexed by gene.
 	Owners  []string  `json:"owners"`
 	Pending []Pending `json:"pending"`
+	// Leaving lists the tables that [Mover.Table] has begun to move.
+	Leaving []string `json:"leaving,omitempty"`
 }
 
 // Status returns each gene's owner and the unfinished moves. Every shard must be up.
@@ -44,6 +46,9 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	status := Status{Owners: make([]string, m.geneCount), Pending: m.pending()}
+	for _, t := range m.leaving(ctx) {
+		status.Leaving = append(status.Leaving, t.Name)
+	}
 	for _, s := range m.shards {
 		for gene := range s.genes {
 			if s.owns(gene) {

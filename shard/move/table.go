@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
@@ -23,10 +24,10 @@ type storedTable struct {
 	gene string
 }
 
-func (m *Mover) geneSQL(t *storedTable, prefix string) string {
-	return catalog.GeneSQL(m.layout, prefix, t.Declared, func(name string) bool {
+func (m *Mover) rowSQL(t *storedTable, prefix string) placement.RowSQL {
+	return placement.RowSQL{Schema: m.schema, Table: t.Declared, Prefix: prefix, IsText: func(name string) bool {
 		return slices.ContainsFunc(t.columns, func(c column) bool { return strings.EqualFold(c.name, name) && !strings.HasSuffix(c.kind, "int") })
-	})
+	}}
 }
 
 // describe reads a table's columns and unique keys from a shard. If the table does not exist, it has no columns.
@@ -36,13 +37,13 @@ func (m *Mover) describe(ctx context.Context, s *shardState, spec table.Declared
 	var c column
 	if err := dialect.Each(ctx, s.pool,
 		"SELECT column_name, data_type, column_type, COALESCE(character_set_name, ''), COALESCE(collation_name, ''), "+
-			"is_nullable = 'YES', generation_expression <> '' FROM information_schema.columns"+
-			ours+" ORDER BY ordinal_position"+dialect.NoLimit, []any{name},
-		[]any{&c.name, &c.kind, &c.declared, &c.charset, &c.collation, &c.nullable, &c.generated},
+			"is_nullable = 'YES', generation_expression <> '', extra LIKE '%on update%' FROM information_schema.columns"+
+			ours+" ORDER BY column_name = '"+table.GeneColumn+"', ordinal_position"+dialect.NoLimit, []any{name},
+		[]any{&c.name, &c.kind, &c.declared, &c.charset, &c.collation, &c.nullable, &c.generated, &c.touched},
 		func() error { t.columns = append(t.columns, c); return nil }); err != nil {
 		return nil, s.wrap(err)
 	}
-	t.gene = m.geneSQL(t, "")
+	t.gene = m.rowSQL(t, "").Gene()
 	key, err := texts(ctx, s.pool, "SELECT column_name FROM information_schema.statistics"+
 		ours+" AND index_name = 'PRIMARY' ORDER BY seq_in_index", name)
 	if err != nil {
@@ -162,9 +163,22 @@ func (t *storedTable) keys(ctx context.Context, s *session, tail string, args []
 func (t *storedTable) remove(ctx context.Context, s *session, genes []int, keys []row) error {
 	among, args := t.among(keys)
 	return s.wrap(s.write(ctx,
-		fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", s.nameOf(t), among, catalog.OneOf(t.gene, genes)), args...))
+		fmt.Sprintf("DELETE FROM %s WHERE %s AND %s", s.nameOf(t), among, t.ofGenes(genes)), args...))
+}
+
+func (t *storedTable) has(name string) bool {
+	return slices.ContainsFunc(t.columns, func(c column) bool { return strings.EqualFold(c.name, name) })
+}
+
+// ofGenes returns the condition for the rows of the genes, or for all rows if genes is nil.
+func (t *storedTable) ofGenes(genes []int) string {
+	if genes == nil {
+		return "TRUE"
+	}
+	return catalog.OneOf(t.gene, genes)
 }
 
 func (t *storedTable) sameShape(other *storedTable) bool {
-	return slices.Equal(t.columns, other.columns) && slices.Equal(t.key, other.key) && slices.Equal(t.uniques, other.uniques)
+	same := func(a, b column) bool { a.touched = b.touched; return a == b }
+	return slices.EqualFunc(t.columns, other.columns, same) && slices.EqualFunc(t.key, other.key, same) && slices.Equal(t.uniques, other.uniques)
 }

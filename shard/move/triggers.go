@@ -23,7 +23,12 @@ type trigger struct{ name, table, ddl string }
 func triggerPrefix(table string) string { return "shardgene_" + shortHash(table) + "_" }
 
 func (m *Mover) triggers(s *shardState, t *storedTable) []trigger {
-	return []trigger{m.trigger(s, t, "insert", "NEW."), m.trigger(s, t, "update", "OLD.", "NEW."), m.trigger(s, t, "delete", "OLD.")}
+	all := []trigger{m.trigger(s, t, "insert", "NEW."), m.trigger(s, t, "update", "OLD.", "NEW."), m.trigger(s, t, "delete", "OLD.")}
+	if m.schema.Notes(t.Name) { // it comes first, since the others need it
+		all = slices.Insert(all, 0, newTrigger(s, t, "BEFORE", "insert",
+			fmt.Sprintf("\n\t\tSET NEW.%s = %s;", table.GeneColumn, m.inheritedGene(s, t, "NEW."))))
+	}
+	return all
 }
 
 // trigger builds the trigger for one event. It checks and logs each row image (OLD. and NEW.), since an UPDATE
@@ -31,7 +36,6 @@ func (m *Mover) triggers(s *shardState, t *storedTable) []trigger {
 func (m *Mover) trigger(s *shardState, t *storedTable, event string, images ...string) trigger {
 	var steps string
 	for _, image := range images {
-		key := join(t.key, ", ", func(c column) string { return "HEX(" + c.readKey(image) + ")" })
 		steps += fmt.Sprintf(`
 		SET v_gene = %s;
 		SELECT MAX(owner = shard), MAX(state), MAX(move) INTO v_owned, v_state, v_move `+
@@ -40,15 +44,30 @@ func (m *Mover) trigger(s *shardState, t *storedTable, event string, images ...s
 			SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = '%s the gene of that row; see shardgene locate';
 		ELSEIF v_state = 'copying' THEN
 			INSERT INTO shardgene_changes (move, table_name, row_key) VALUES (v_move, x'%x', CONCAT_WS(',', %s));
-		END IF;`, m.geneSQL(t, image), s.Name, catalog.FenceMessage, t.Name, key)
+		END IF;`, m.rowSQL(t, image).Gene(), s.Name, catalog.FenceMessage, t.Name, t.loggedKey(image))
 	}
+	if lacks := m.lacksGene(t, "NEW.", "v_gene"); event == "insert" && lacks != "" {
+		steps += fmt.Sprintf(`
+		IF (%s) AND @shardgene_override IS NULL THEN
+			SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'shardgene: the new row or its id lacks its gene; insert it through the plugin';
+		END IF;`, lacks)
+	}
+	return newTrigger(s, t, "AFTER", event, steps)
+}
+
+// loggedKey lists the parts of a primary key as the change log has them.
+func (t *storedTable) loggedKey(image string) string {
+	return join(t.key, ", ", func(c column) string { return "HEX(" + c.readKey(image) + ")" })
+}
+
+func newTrigger(s *shardState, t *storedTable, when, event, steps string) trigger {
 	name := triggerPrefix(t.Name+s.Suffix) + event + "_" + shortHash(steps)
-	return trigger{name, t.Name + s.Suffix, fmt.Sprintf(`CREATE TRIGGER %s AFTER %s ON %s FOR EACH ROW BEGIN
+	return trigger{name, t.Name + s.Suffix, fmt.Sprintf(`CREATE TRIGGER %s %s %s ON %s FOR EACH ROW BEGIN
 	DECLARE v_gene, v_owned INT;
 	DECLARE v_state, v_move VARBINARY(32);
 	IF @shardgene_mover IS NULL THEN%s
 	END IF;
-END`, name, event, s.nameOf(t), steps)}
+END`, name, when, event, s.nameOf(t), steps)}
 }
 
 // triggersOn maps the name of each of the mover's triggers in the shard's database to its table.
@@ -63,8 +82,7 @@ func triggersOn(ctx context.Context, s *shardState) (map[string]string, error) {
 
 // triggerDDL returns the statements that create the table's missing triggers and then drop its outdated ones.
 // In that order, the table is never without a fence.
-func (m *Mover) triggerDDL(s *shardState, t *storedTable, present map[string]string) (statements []string) {
-	wanted := m.triggers(s, t)
+func triggerDDL(s *shardState, t *storedTable, wanted []trigger, present map[string]string) (statements []string) {
 	for _, want := range wanted {
 		if !want.among(present) {
 			// The name may still be in use, since a renamed table keeps its triggers.
@@ -87,14 +105,18 @@ func (t trigger) among(present map[string]string) bool {
 // installTriggers creates the change log and the triggers. CREATE TRIGGER waits for open transactions, so none
 // that could have missed the triggers is still running when it returns.
 func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*storedTable) error {
+	return m.setTriggers(ctx, s, tables, m.triggers)
+}
+
+func (m *Mover) setTriggers(ctx context.Context, s *shardState, tables []*storedTable, wanted func(*shardState, *storedTable) []trigger) error {
 	present, err := triggersOn(ctx, s)
 	if err == nil {
 		_, err = s.pool.ExecContext(ctx, changesDDL)
 	}
 	for _, t := range tables {
-		for _, statement := range m.triggerDDL(s, t, present) {
+		for _, statement := range triggerDDL(s, t, wanted(s, t), present) {
 			if err == nil {
-				err = retry(ctx, func() (bool, error) { return m.tryDDL(ctx, s, statement) })
+				err = m.runDDL(ctx, s, statement)
 			}
 		}
 	}
@@ -124,7 +146,7 @@ func (m *Mover) renewTriggers(ctx context.Context, s *shardState) error {
 		if err != nil {
 			return err
 		}
-		if len(m.triggerDDL(s, t, present)) > 0 {
+		if len(triggerDDL(s, t, m.triggers(s, t), present)) > 0 {
 			outdated = append(outdated, t)
 		}
 	}

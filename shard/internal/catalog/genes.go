@@ -9,7 +9,6 @@ import (
 
 	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
-	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // State is a gene's part in a move, as one shard sees it.
@@ -95,29 +94,6 @@ func OneOf[N int | int64](expr string, values []N) string {
 		list[i] = strconv.FormatInt(int64(v), 10)
 	}
 	return expr + " IN (" + strings.Join(list, ",") + ")"
-}
-
-// GeneSQL returns MySQL's expression for a row's gene. The prefix, such as "NEW.", goes before each column. It
-// uses the key if the table has one, since old numbers carry no gene. Otherwise it uses the first number or
-// parent that is set. isText reports which of those columns may hold formatted numbers.
-func GeneSQL(layout orderno.Layout, prefix string, t table.Declared, isText func(column string) bool) string {
-	key, numbers, genes := t.Key, slices.Concat(t.Numbers, t.Parents), layout.Capacity().Genes
-	switch {
-	case key != "" && layout.HashKeys:
-		// COALESCE takes the padding off a ZEROFILL integer, and leaves text as it is.
-		return fmt.Sprintf("(CRC32(COALESCE(%s%s)) %% %d)", prefix, dialect.Quote(key), genes)
-	case key != "":
-		return fmt.Sprintf("(%s%s %% %d)", prefix, dialect.Quote(key), genes)
-	}
-	candidates := make([]string, len(numbers))
-	for i, name := range numbers {
-		digits := fmt.Sprintf("NULLIF(CONCAT(%s%s), '')", prefix, dialect.Quote(name))
-		if isText(name) {
-			digits = table.NumberSQL(prefix + dialect.Quote(name))
-		}
-		candidates[i] = "NULLIF(CAST(" + digits + " AS UNSIGNED), 0)"
-	}
-	return fmt.Sprintf("(COALESCE(%s) >> %d & %d)", strings.Join(candidates, ", "), GeneShift(layout), genes-1)
 }
 
 // GeneShift returns how many of a number's bits lie below its gene.

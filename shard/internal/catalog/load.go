@@ -26,6 +26,7 @@ type Record struct {
 	Genes map[int]Gene
 	// Lookups has the look-up indexes that the shard's writers must maintain.
 	Lookups []Lookup
+	Old     Old
 
 	hints []string
 }
@@ -51,7 +52,7 @@ func (s *Snapshot) Record(want Expected) (record Record, err error) {
 			return Record{}, mismatch
 		}
 		if e.Name == want.Name && e.Ready {
-			record = Record{Entry: e, Genes: s.genes[e.Name], Lookups: s.lookups, hints: s.hints}
+			record = Record{Entry: e, Genes: s.genes[e.Name], Lookups: s.lookups, Old: s.Old, hints: s.hints}
 		}
 	}
 	return record, nil

@@ -91,6 +91,12 @@ func (db DB) SetLookupState(ctx context.Context, l Lookup, state string) error {
 		state, l.Table, l.Column, Dropping)
 }
 
+// ExtendLookup raises a record's OldBelow, so that its index must be built again.
+func (db DB) ExtendLookup(ctx context.Context, l Lookup) error {
+	return db.exec(ctx, "UPDATE shardgene_lookups SET state = ?, old_below = ? WHERE table_name = ? AND column_name = ? AND old_below < ?",
+		Building, l.OldBelow, l.Table, l.Column, l.OldBelow)
+}
+
 // RemoveLookup deletes a record.
 func (db DB) RemoveLookup(ctx context.Context, l Lookup) error {
 	return db.exec(ctx, "DELETE FROM shardgene_lookups WHERE table_name = ? AND column_name = ?", l.Table, l.Column)

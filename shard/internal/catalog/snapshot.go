@@ -20,6 +20,7 @@ type Snapshot struct {
 	// Missing is true if the database has no catalog.
 	Missing bool
 	Entries []Entry
+	Old     Old
 
 	genes   map[string]map[int]Gene
 	hints   []string
@@ -34,8 +35,8 @@ const smallCatalog = 1024
 
 func (s *Snapshot) isSmall(genes int) bool { return s != nil && len(s.Entries)*genes <= smallCatalog }
 
-// digest returns a short text that differs after any change that an instance or a mover makes.
-func (db DB) digest(ctx context.Context, small bool) (digest string, err error) {
+// digest returns a short text that differs after any change that an instance or a mover makes. It also reads Old.
+func (db DB) digest(ctx context.Context, small bool) (digest, old string, err error) {
 	genes := "SELECT '' AS shard, COUNT(*) AS counted, COALESCE(SUM(version), 0) AS versions FROM shardgene_genes WHERE version > 0"
 	if small {
 		genes += " UNION ALL SELECT shard, SUM(gene + 1), COUNT(*) FROM shardgene_genes WHERE owner = shard GROUP BY shard"
@@ -49,10 +50,14 @@ func (db DB) digest(ctx context.Context, small bool) (digest string, err error) 
 		dest = append(dest, &cells[i])
 	}
 	var rows []string
-	err = db.each(ctx, entries+" UNION ALL SELECT g.*, 0, '', '', 0, 0, 0 FROM ("+genes+") g"+dialect.NoLimit, nil, dest,
-		func() { rows = append(rows, fmt.Sprintf("%q", cells)) })
+	err = db.each(ctx, entries+" UNION ALL SELECT g.*, 0, '', '', 0, 0, 0 FROM ("+genes+") g "+
+		"UNION ALL SELECT '*', o.*, 0, 0, '', '', 0, 0, 0 FROM ("+oldQuery+") o"+dialect.NoLimit, nil, dest, func() {
+		if rows = append(rows, fmt.Sprintf("%q", cells)); cells[0] == wholeCluster {
+			old = cells[1]
+		}
+	})
 	slices.Sort(rows)
-	return strings.Join(rows, ""), err
+	return strings.Join(rows, ""), old, err
 }
 
 // Read returns the catalog of a layout with that many genes. If nothing has changed since
@@ -67,7 +72,7 @@ func (db DB) Read(ctx context.Context, genes int, known *Snapshot) (*Snapshot, e
 
 func (db DB) readShards(ctx context.Context, genes int, known *Snapshot) (*Snapshot, error) {
 	// Read the digest first, so that the next Read notices a change made during the other queries.
-	digest, digestErr := db.digest(ctx, known.isSmall(genes))
+	digest, old, digestErr := db.digest(ctx, known.isSmall(genes))
 	switch {
 	case digestErr == nil && known != nil && !known.Missing && known.digest == digest:
 		return known, nil
@@ -84,6 +89,9 @@ func (db DB) readShards(ctx context.Context, genes int, known *Snapshot) (*Snaps
 	}
 	if err != nil || len(entries) == 0 || entries[0].Format > Format {
 		return s, err // Record refuses a newer format, which may store its genes differently
+	}
+	if s.Old, err = parseOld(old); err != nil {
+		return nil, err
 	}
 	if s.genes, err = db.ownAndChangedGenes(ctx, genes); err != nil {
 		return nil, err

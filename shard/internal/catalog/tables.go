@@ -20,6 +20,9 @@ func Definitions(tables table.Lineage) map[string]string {
 	definitions := map[string]string{}
 	for _, t := range tables {
 		definitions[t.Name] = fmt.Sprintf("key=%s numbers=%s parents=%s", t.Key, list(t.Numbers), list(t.Parents))
+		if len(t.ShortIDs) > 0 {
+			definitions[t.Name] += " short_ids=" + list(t.ShortIDs)
+		}
 		for _, column := range slices.Sorted(maps.Keys(t.Formats)) {
 			definitions[t.Name] += fmt.Sprintf("%s%s: %s", beforeFormat, column, t.Formats[column])
 		}
@@ -43,6 +46,10 @@ func (db DB) AddFormats(ctx context.Context, shard string, d TableDifference) er
 	if d.Recorded == "" {
 		return db.AddTable(ctx, shard, d.Name, d.Wanted)
 	}
+	return db.replaceDefinition(ctx, shard, d)
+}
+
+func (db DB) replaceDefinition(ctx context.Context, shard string, d TableDifference) error {
 	return db.exec(ctx, "UPDATE shardgene_tables SET definition = ? WHERE shard = ? AND name = ? AND definition = ?",
 		d.Wanted, shard, d.Name, d.Recorded)
 }

@@ -66,8 +66,9 @@ func (t *Table) Sample(ctx context.Context, limit int) ([]int, error) {
 	return slices.Collect(genes.All()), err
 }
 
-const copyRemedy = "take it out of Tables again; or rename it, let the shards create theirs, " +
-	"and Create its rows through the plugin, as docs/operate/schema.md shows"
+func moveRemedy(table string) string {
+	return "run shardgene move table " + table + ", or take it out of Tables again"
+}
 
 // strayRows refuses a table that was added to the config while it had rows of other shards' genes. That is
 // most likely at home, so a shard at home is sampled every time.
@@ -78,7 +79,7 @@ func (c *Checker) strayRows(ctx context.Context, s *Shard) (err error) {
 				return nil
 			}
 			return t.Invalid(fmt.Sprintf("on shard %q it has rows of gene %d, which would be sought on %q", s.Name, gene, s.Record.Owner(gene)),
-				"shardgene doctor lists them; if the table was just added to Tables, "+copyRemedy)
+				"shardgene doctor lists them; if the table was just added to Tables, "+moveRemedy(t.Name))
 		}
 		switch {
 		case !s.Record.Ready:
@@ -114,12 +115,12 @@ func (c *Checker) LeftAtHome(ctx context.Context, home dialect.Conn, listed func
 			return err
 		}
 	}
-	remedy := copyRemedy
-	if !setUp {
-		remedy = "start with home as the only shard and split it with shardgene move, " +
-			"as docs/operate/adopting.md shows; or if those rows were copied already, rename the table at home"
-	}
 	for _, t := range c.Schema.Tables() {
+		remedy := moveRemedy(t.Name)
+		if !setUp {
+			remedy = "start with home as the only shard and split it with shardgene move, " +
+				"as docs/operate/adopting.md shows; or if those rows were copied already, rename the table at home"
+		}
 		if !HasTable(names, t.Name) {
 			continue
 		}

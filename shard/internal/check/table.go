@@ -35,7 +35,7 @@ func (t *Table) GeneColumns(ctx context.Context) error {
 		if stored == nil {
 			continue
 		}
-		c := dialect.GeneColumn{Stored: *stored, Key: column.Role == table.Key, Text: column.Text, Binary: column.Binary}
+		c := dialect.GeneColumn{Stored: *stored, Key: column.Role == table.Key, Text: column.Text, Binary: column.Binary, Short: column.Short}
 		if format, ok := t.Schema.Lineage.FormatOf(t.Declared, column.Name); ok {
 			c.Formatted = int64(format.Len())
 		}
@@ -68,7 +68,7 @@ func (t *Table) UniqueIndexes(context.Context) (err error) {
 	holds := func(index dialect.UniqueIndex) bool {
 		uniqueLookup := func(column string) bool { return t.Lookup(column) != nil && t.Stored.Column(column).UniqueAlone }
 		return slices.ContainsFunc(index.Columns, uniqueLookup) ||
-			index.Names(slices.Concat([]string{t.Declared.Key}, t.Declared.Numbers, t.Declared.Parents, t.Unanchored))
+			index.Names(slices.Concat([]string{t.Declared.Key}, t.Declared.Own(), t.Declared.Parents, t.Unanchored))
 	}
 	for _, index := range t.Stored.Unique {
 		index.Name = strings.TrimSuffix(index.Name, t.Suffix) // on SQLite, index names end in the suffix

@@ -53,7 +53,7 @@ func Unsharded(ctx context.Context, s *placement.Schema, home dialect.Conn, suff
 
 // Unindexed returns a refusal for each column of numbers that no index begins with.
 func Unindexed(ctx context.Context, s *placement.Schema, conn dialect.Conn, t *table.Table, suffix string) (errs []error) {
-	for _, column := range t.Declared.Numbers {
+	for _, column := range t.Declared.Own() {
 		if found, err := s.Dialect.Indexable(ctx, conn, t.Name+suffix, column); err == nil && found.Problem == "" && !found.Leads {
 			errs = append(errs, t.Invalid(UnindexedCause(column), "add an index on it"))
 		}

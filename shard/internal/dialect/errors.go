@@ -92,6 +92,20 @@ func Signalled(err error, message string) bool {
 	return anyCause(err, func(text string) bool { return strings.HasPrefix(text, start) }) || says(err, sqliteConstraint, message)
 }
 
+// Overflowing returns an expression of MySQL that fails for a positive value, in a way that [IDTaken] recognizes.
+func Overflowing(value string) string { return "~0 + " + value }
+
+// IDTaken reports whether an INSERT has failed because a row has one of the ids in that column already.
+func IDTaken(err error, column string, ids []int64) bool {
+	return anyCause(err, func(text string) bool {
+		if hasNumber(err, outOfRange) {
+			return strings.Contains(text, "~(0) + ")
+		}
+		return Duplicate(err) && (strings.Contains(text, "."+column+" (") || // SQLite names the column, and MySQL the value
+			slices.ContainsFunc(ids, func(id int64) bool { return strings.Contains(text, fmt.Sprintf("Duplicate entry '%d' for", id)) }))
+	})
+}
+
 // ErrHangs reports a server that keeps its connections open, and answers nothing.
 var ErrHangs = errors.New("it has stopped answering")
 

@@ -77,7 +77,7 @@ func (mysql) Shape(ctx context.Context, conn Conn, table string) ([]Part, error)
 	return shape(ctx, conn, table,
 		`SELECT CONCAT('column ', column_name), CONCAT_WS(' ', column_type, collation_name,
 			IF(is_nullable = 'NO', 'NOT NULL', NULL), CONCAT('DEFAULT ', column_default), NULLIF(extra, ''))
-			FROM information_schema.columns`+ofTable+" ORDER BY ordinal_position"+NoLimit,
+			FROM information_schema.columns`+ofTable+" AND column_name <> 'shardgene_gene' ORDER BY ordinal_position"+NoLimit,
 		`SELECT DISTINCT CONCAT(IF(MAX(non_unique), '', 'unique '), 'index on (',
 			GROUP_CONCAT(COALESCE(column_name, /*!80013 expression, */ '') ORDER BY seq_in_index SEPARATOR ', '), ')'), ''
 			FROM information_schema.statistics`+ofTable+" GROUP BY index_name ORDER BY 1"+NoLimit)
@@ -110,7 +110,7 @@ func (m mysql) CheckGeneColumns(ctx context.Context, conn Conn, table string, co
 func columnProblem(c GeneColumn) (problem, want string) {
 	stored := c.Stored
 	switch {
-	case !c.Text && stored.Type != "bigint" && (!c.Key || !strings.HasSuffix(stored.Type, "int")):
+	case !c.Text && stored.Type != "bigint" && ((!c.Key && !c.Short) || !strings.HasSuffix(stored.Type, "int")):
 		want = "BIGINT"
 		if stored.Unsigned {
 			want += " UNSIGNED"

@@ -40,6 +40,8 @@ type GeneColumn struct {
 	Stored Column
 	// Key is true for the owner's id, and false for an order number. Binary is true if the text is bytes.
 	Key, Text, Binary bool
+	// Short is true for a short id, which any integer can hold.
+	Short bool
 	// Formatted is the length of its formatted numbers, or zero.
 	Formatted int64
 }

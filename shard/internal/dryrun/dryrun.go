@@ -74,7 +74,7 @@ func (r *Reporter) Install(db *gorm.DB, cluster *engine.Engine) error {
 		return fmt.Errorf("%w: the database %w", fault.ErrInvalidConfig, err)
 	}
 	if cluster != nil {
-		r.cfg.IsOld = cluster.Config.IsOld
+		r.cfg.IsOld, r.cfg.OldBelow = cluster.Config.IsOld, cluster.Config.OldBelow
 	}
 	if r.schema, err = models.NewSchema(db, d, r.cfg); err != nil {
 		return err

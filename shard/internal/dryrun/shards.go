@@ -95,15 +95,17 @@ func (s suffixed) QueryContext(ctx context.Context, query string, args ...any) (
 func (r *Reporter) findKeys(pool dialect.Conn) lookupindex.FindFunc {
 	return func(ctx context.Context, table, column string, numbers []string) (map[string]string, error) {
 		keys, t := map[string]string{}, r.schema.Named(table)
-		if !t.HasKey() {
-			return keys, nil
-		}
-		query := lookupindex.KeysQuery(t, t.Columns[dialect.Fold(column)], numbers)
+		sought := t.Columns[dialect.Fold(column)]
+		query := lookupindex.OneOf(sought, lookupindex.ValuesOf(sought, numbers))
+		query.SQL = fmt.Sprintf("SELECT %s, %s FROM %s AS shardgene_row WHERE %s", dialect.Quote(column),
+			r.schema.KeySQL(t.Declared, "shardgene_row.", ""), dialect.Quote(table), query.SQL)
+		var number, key sql.NullString
 		r.probe(ctx, pool, func(ctx context.Context, on dialect.Conn) {
-			_ = lookupindex.ReadKeys(ctx, on, query, func(number, key string) {
-				if _, err := r.schema.Layout.StringKeyGene(key); err == nil {
-					keys[number] = key
+			_ = dialect.Each(ctx, on, query.SQL, query.Args, []any{&number, &key}, func() error {
+				if _, err := r.schema.Layout.StringKeyGene(key.String); err == nil && key.Valid {
+					keys[number.String] = key.String
 				}
+				return nil
 			})
 		})
 		return keys, nil
@@ -135,7 +137,7 @@ func (r *Reporter) findValues(conn dialect.Conn) lookupindex.ValuesFunc {
 		for _, where := range sqlplan.Among(column.Name, values) {
 			r.probe(ctx, conn, func(ctx context.Context, on dialect.Conn) {
 				// What it cannot read stays unknown.
-				_ = rows.Read(ctx, on, rows.Query("", where), func(_ []any, p placement.Placement) {
+				_ = rows.Read(ctx, on, rows.Query("", where), nil, func(_ []any, p placement.Placement) {
 					if p.Gene >= 0 {
 						genes.Add(p.Gene)
 					}

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"math"
 	"reflect"
+	"slices"
 
 	"gorm.io/gorm"
 
@@ -126,8 +127,15 @@ func (w *watcher) route(ctx context.Context, on gorm.ConnPool, tied bool,
 		Owners: owners, Base: pool.Target{Name: pool.HomeName, DB: w.reporter.home}, Tied: tied,
 		AutoScatter: w.reporter.cfg.AutoScatter, FreshNumbers: w.routed.FreshNumbers, NewRows: w.routed.NewRows,
 	}
+	sought := tables.ParentsOf(plan, args)
+	parents, _ := resolver.Parents(ctx, plan, sought) // what it cannot read stays unknown
+	for column, numbers := range sought {
+		if slices.ContainsFunc(numbers, func(number string) bool { _, found := parents[column][number]; return !found }) {
+			return &route.Route{Destination: nowhere, Plan: plan}, nil // the parent may not be committed yet
+		}
+	}
 	if w.creating != nil {
-		if plan, caller.FreshNumbers, err = models.RehearseCreate(tables, w.creating, plan, args); err != nil {
+		if plan, caller.FreshNumbers, err = models.RehearseCreate(tables, w.creating, plan, args, parents); err != nil {
 			return nil, err
 		}
 	}

@@ -31,6 +31,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/send"
+	"github.com/shardgene/shardgene/shard/internal/shortid"
 	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/views"
@@ -49,8 +50,10 @@ type Config struct {
 	Tables   table.Lineage
 	OldBelow orderno.ID
 	// IsOld covers OldBelow too. It is nil if there are no old numbers.
-	IsOld   func(orderno.ID) bool
-	FindOld lookupindex.FindFunc
+	IsOld func(orderno.ID) bool
+	// OldByRule is true if IsOld covers more than that.
+	OldByRule bool
+	FindOld   lookupindex.FindFunc
 
 	AtomicCommit, AutoScatter      bool
 	DeadlockTimeout, MaxReplicaLag time.Duration
@@ -77,6 +80,7 @@ type Engine struct {
 	// These are set by Attach. Numbering is nil without a generator.
 	Indexes   *lookupindex.Indexes
 	Views     *views.Watcher
+	ShortIDs  *shortid.Issuer
 	Numbering *numbering.Numbering
 	NewStore  func(pool.Conn) numbering.Store
 
@@ -119,8 +123,9 @@ func (e *Engine) Attach(front Front) {
 	e.Translate, e.ErrDuplicate, e.NewStore = front.Translate, front.ErrDuplicate, front.NewStore
 	e.Topology.SetHome(front.Home, front.CacheSize)
 	e.Topology.Attach(e.Schema, e.Config.OldBelow)
-	e.Indexes = &lookupindex.Indexes{Sender: e.Sender, OldBelow: int64(e.Config.OldBelow), DeadlockTimeout: e.Config.DeadlockTimeout}
+	e.Indexes = &lookupindex.Indexes{Sender: e.Sender, DeadlockTimeout: e.Config.DeadlockTimeout}
 	e.Views = &views.Watcher{Topology: e.Topology, Finder: views.Finder{Schema: e.Schema}}
+	e.ShortIDs = shortid.New(e.Topology, front.NewStore)
 	if e.Numbering == nil { // a start may be tried again
 		e.Numbering = numbering.New(e.Topology, e.Config.Generator, front.NewStore)
 	}
@@ -165,6 +170,7 @@ func (e *Engine) Start(ctx context.Context) (err error) {
 		e.Coordinator.Close()
 		return err
 	}
+	e.Topology.Jobs.Note(shortid.Job(), e.onceWriting(e.ShortIDs.Settle)(ctx))
 	// A beat now, so that even a short run leaves its trace.
 	e.Topology.Jobs.Note(witness.Job(), e.onceWriting(e.Topology.History.Keep)(ctx))
 	e.started.Store(true)
@@ -207,7 +213,10 @@ func (e *Engine) StartJobs() {
 // true if the sharded tables were migrated as well as the catalog. existing is what Indexes.Existing returned
 // before the migration.
 func (e *Engine) FinishMigration(ctx context.Context, tables bool, existing []string) error {
-	err := e.Indexes.Migrate(ctx, tables, existing)
+	err := e.ShortIDs.Settle(ctx)
+	if err == nil {
+		err = e.Indexes.Migrate(ctx, tables, existing)
+	}
 	if err == nil {
 		err = e.Coordinator.Migrate(ctx)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/send"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
@@ -28,14 +29,20 @@ func idOf(t *table.Table) int {
 func (e *Engine) fill(ctx context.Context, st *statement, plan *sqlplan.Plan) (*sqlplan.Plan, []any, error) {
 	s, in, id := st.session, plan.Insert, idOf(plan.Insert.Table)
 	t, noted := in.Table, s.Inserted
+	s.Fresh = route.Fresh{}
 	if id < 0 || plan.Problem != "" || plan.Params() != len(st.args) {
 		return plan, st.args, nil
+	}
+	parents, err := e.Parents(ctx, s, t, e.Schema.ParentsOf(plan, st.args))
+	if err != nil {
+		return nil, nil, err
 	}
 	isKey := t.Carriers[id].Primary && !t.Carriers[id].Text
 	var values []placement.Scalar
 	issued, ids, fills, needsID := make([][]any, in.Len), make([]orderno.ID, in.Len), false, false
 	for n, row := range in.Rows(st.args) {
 		values, issued[n] = placement.RowValues(values[:0], t, row), make([]any, len(t.Carriers))
+		e.Schema.Inherit(parents, t, values)
 		ids[n], needsID = orderno.ID(values[id].N), needsID || (isKey && values[id].Blank())
 		if needsID && in.Len > 1 && s.Step == nil && st.want == send.AResult && !noted.TakesBatches {
 			return nil, nil, fault.Refuse(fault.ErrUnsupported, t.Name,
@@ -46,7 +53,8 @@ func (e *Engine) fill(ctx context.Context, st *statement, plan *sqlplan.Plan) (*
 			if column.Role != table.Number || !values[i].Blank() {
 				continue
 			}
-			number, err := e.issueFor(ctx, t, column, values, placement.ScalarIn(&table.Column{}, row.Tag, row.Args))
+			number, err := e.issueFor(ctx, s, Wanted{Table: t, Column: column, Rows: in.Len - n}, values,
+				placement.ScalarIn(&table.Column{}, row.Tag, row.Args))
 			if err != nil && (plan.HomeTable != "" || len(plan.Groups) > 0) {
 				return plan, st.args, nil // a subquery gives the key, and a step will insert it as a value
 			} else if err != nil {
@@ -74,10 +82,10 @@ func (e *Engine) fill(ctx context.Context, st *statement, plan *sqlplan.Plan) (*
 	return e.Schema.Plans().Plan(filled.SQL), filled.Args, nil
 }
 
-func (e *Engine) issueFor(ctx context.Context, t *table.Table, column *table.Column, values []placement.Scalar,
-	tag placement.Scalar) (Number, error) {
-	gene, err := e.Schema.GeneForNumbers(t, values)
-	switch {
+func (e *Engine) issueFor(ctx context.Context, s *send.Session, w Wanted, values []placement.Scalar,
+	tag placement.Scalar) (_ Number, err error) {
+	t := w.Table
+	switch w.Gene, err = e.Schema.GeneForNumbers(t, values); {
 	case err != nil:
 		return Number{}, err
 	case t.Tag == nil:
@@ -85,5 +93,6 @@ func (e *Engine) issueFor(ctx context.Context, t *table.Table, column *table.Col
 	case tag.Kind == sqlplan.Unknown:
 		return Number{}, fmt.Errorf("%w: table %q: the tag in %s is not an integer", orderno.ErrOutOfRange, t.Name, t.Tag.Name)
 	}
-	return e.Issue(ctx, t, column, gene, int(tag.N))
+	w.Tag = int(tag.N)
+	return e.Issue(ctx, s, w)
 }

@@ -178,14 +178,18 @@ func (e *Engine) run(ctx context.Context, st *statement) (out Outcome, err error
 	if st.session.Inserted != nil {
 		before = *st.session.Inserted
 	}
-	for retries := 0; ; retries++ {
+	for retries, idTries := 0, 1; ; retries++ {
 		// This comes before routing, which may use the transaction's connections.
 		if tx != nil {
 			if err := tx.Ready(ctx, st.record.Plan); err != nil {
 				return Outcome{}, err
 			}
 		}
-		if out, err = e.attempt(ctx, st); !guard.Outdated(reached, err) {
+		if out, err = e.attempt(ctx, st); err != nil && st.filled && e.LostID(st.session, err, idTries) {
+			st.reset(false)
+			*st.session.Inserted, retries, idTries = before, retries-1, idTries+1
+			continue
+		} else if !guard.Outdated(reached, err) {
 			break
 		}
 		// In a transaction, the shards before the one that refused have done their part.
@@ -241,7 +245,7 @@ func (e *Engine) plan(ctx context.Context, st *statement) (err error) {
 	if err != nil {
 		return err
 	}
-	caller, args := s.Caller, st.args
+	args := st.args
 	if s.Fills && plan.NamesDatabase() {
 		plan = route.WithoutHome(e.Schema, s.Base, plan)
 	}
@@ -249,6 +253,10 @@ func (e *Engine) plan(ctx context.Context, st *statement) (err error) {
 		if plan, args, err = e.fill(ctx, st, plan); err != nil {
 			return err
 		}
+	}
+	caller := s.Caller
+	if plan.Kind == sqlplan.Read && s.Direct == nil && s.Step == nil {
+		plan, args = e.Views.Expand(plan, args)
 	}
 	caller.ChangedSettings = caller.ChangedSettings || (s.Tx != nil && plan.Kind == sqlplan.Write && s.Tx.ChangedSettings())
 	return st.request.Begin(ctx, e.Schema, caller, plan, args)
@@ -268,12 +276,14 @@ func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*rou
 	}
 	if r.Plan.Kind == sqlplan.Session {
 		err = e.checkCharset(ctx, r)
+	} else if r.Plan.Problem != "" && usesHome(r) {
+		err = e.checkCreates(r.Plan)
 	}
 	if len(r.Old.Claims) > 0 {
 		err = e.resolver(s).CheckClaims(ctx, r) // another gene's row may have an old number that it stores
 	}
 	if err == nil && s.Direct == nil && s.Step == nil {
-		err = e.Views.Check(ctx, st.record.Plan)
+		err = e.Views.Check(ctx, map[bool]*sqlplan.Plan{true: r.Plan, false: st.record.Plan}[r.Plan.Kind == sqlplan.Read])
 	}
 	if err == nil && !r.InSteps {
 		r, err = e.Guard.Prepare(r, guard.Of(e.Topology, s.Tx), st.guardAll)

@@ -17,6 +17,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/rows"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -108,7 +109,7 @@ func (f *Facade) Edits(ctx context.Context, ws sqlplan.Words) (edits []sqlplan.E
 		if err != nil {
 			return nil, err
 		}
-		if !hasAlias(ws, last) {
+		if !ws.HasAlias(last) {
 			combined.SQL += " AS " + dialect.Quote(ws[last].Name) + " "
 		}
 		edits = append(edits, sqlplan.Edit{Span: sqlplan.Span{Start: w.Start, End: ws[last].End}, Statement: combined})
@@ -135,11 +136,6 @@ func inCapitals(ws sqlplan.Words, tables []int) (edits []sqlplan.Edit) {
 }
 
 func (f *Facade) changes(v view) bool { return v.table != "" || (v.database != "" && f.Confined) }
-
-func hasAlias(ws sqlplan.Words, table int) bool {
-	return ws.At(table+1).Name != "" && !ws.Is(table+1, "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "WINDOW", "UNION", "EXCEPT",
-		"INTERSECT", "JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL", "STRAIGHT_JOIN", "ON", "USING", "FOR", "LOCK", "INTO")
-}
 
 // combine returns a subquery with the rows of a stored table.
 func (f *Facade) combine(ctx context.Context, stored string, v view) (out sqlplan.Statement, _ error) {
@@ -177,7 +173,7 @@ func (f *Facade) combine(ctx context.Context, stored string, v view) (out sqlpla
 	}
 	var text strings.Builder
 	fmt.Fprintf(&text, "(SELECT %s FROM %s WHERE %s", strings.Join(columns, ", "), stored, shown)
-	for _, row := range found.Rows {
+	for _, row := range slices.DeleteFunc(found.Rows, isOfGeneColumn) {
 		for i, c := range found.Columns {
 			text.WriteString([]string{" UNION ALL SELECT ", ", "}[min(i, 1)])
 			literal := f.literal(&out, f.asOneDatabase(c.Name(), row[i], shard))
@@ -189,6 +185,10 @@ func (f *Facade) combine(ctx context.Context, stored string, v view) (out sqlpla
 	}
 	out.SQL = text.String() + ")"
 	return out, nil
+}
+
+func isOfGeneColumn(row []driver.Value) bool {
+	return slices.ContainsFunc(row, func(v driver.Value) bool { text, _ := v.([]byte); return string(text) == table.GeneColumn })
 }
 
 // names lists the sharded tables with a suffix.

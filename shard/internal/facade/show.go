@@ -110,6 +110,7 @@ func (f *Facade) Describe(ctx context.Context, s Show, stmt sqlplan.Statement) (
 	}
 	stmt.SQL = stmt.SQL[:s.subject.Start] + " " + name + " " + stmt.SQL[s.subject.End:]
 	found, err := f.Read(ctx, shard, f.OnSQLite(s, stmt, name))
+	found.Rows = slices.DeleteFunc(found.Rows, isOfGeneColumn)
 	for _, row := range found.Rows {
 		for i, column := range found.Columns {
 			row[i] = f.asOneDatabase(column.Name(), row[i], shard)

@@ -19,6 +19,7 @@ package guard
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -105,8 +106,15 @@ func marksOf(r *route.Route, l *route.Leg) (own, foreign bool) {
 // restrict returns the statement with conditions that keep it to the leg's genes.
 func (g Guard) restrict(r *route.Route, l *route.Leg) (*sqlplan.Plan, error) {
 	sql, ok := r.Plan.Restrict(func(t *table.Table, alias string) string {
-		gene := g.Schema.GeneSQL(t, dialect.Quote(alias)+".")
-		return catalog.OneOf(gene, slices.Collect(l.Genes.All()))
+		row, genes := g.Schema.RowSQL(t, dialect.Quote(alias)+"."), slices.Collect(l.Genes.All())
+		gene := row.Gene()
+		if g.Schema.OldByRule && t.Inherits && !l.Narrow { // a number's bits might mean nothing
+			gene = map[bool]string{true: row.Prefix + table.GeneColumn, false: "NULL"}[g.Schema.Notes(t.Name)]
+		}
+		if t.Inherits && genes != nil { // a row without a noted gene has never been copied, so it is the shard's own
+			gene = fmt.Sprintf("COALESCE(%s, %d)", gene, genes[0])
+		}
+		return catalog.OneOf(gene, genes)
 	})
 	plan := g.Schema.Plans().Plan(sql)
 	if ok && plan.Problem == "" && (plan.Merge == nil) == (r.Plan.Merge == nil) {

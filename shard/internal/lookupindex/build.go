@@ -63,8 +63,20 @@ func (c Column) begin(ctx context.Context) (*index, error) {
 		return nil, err
 	}
 	i := c.open(record)
-	if recorded.State == "" || !recorded.everywhere {
+	// A short id's boundary is set only by the first move, so its index may have to begin again.
+	column := c.Table.Lookup(c.Name)
+	outgrown := column.Short && recorded.State != "" && recorded.lowest < c.Schema.IndexedBelow(column)
+	if recorded.State == "" || !recorded.everywhere || outgrown {
 		err = c.checkNoMove()
+	}
+	if err == nil && outgrown {
+		record.OldBelow = c.Schema.IndexedBelow(column)
+		if err = i.forgetPositions(ctx); err == nil {
+			err = c.onCatalogs(ctx, func(_ *topology.Shard, db catalog.DB) error { return db.ExtendLookup(ctx, record) })
+		}
+		if err == nil {
+			return c.begin(ctx)
+		}
 	}
 	switch {
 	case err != nil:

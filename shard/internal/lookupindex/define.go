@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -27,6 +28,8 @@ type records struct {
 	catalog.Lookup
 	// everywhere is true if all shards have it in that state.
 	everywhere bool
+	// lowest is the lowest OldBelow of any record.
+	lowest int64
 }
 
 // shards lists the shards that are set up.
@@ -48,11 +51,13 @@ func (c Column) records(ctx context.Context) (all records, err error) {
 	if _, errs := c.Topology.SortByOwner(ctx, c.Topology.AllGenes()); errs != nil {
 		return all, errors.Join(errs...)
 	}
+	all.lowest = math.MaxInt64
 	order, seen := []string{"", catalog.Building, catalog.Ready, catalog.Dropping}, map[string]bool{}
 	for _, s := range c.shards() {
 		var own catalog.Lookup
 		if o := s.Ownership(); o != nil && o.Lookup(c.Table.Name, c.Name) != nil {
 			own = *o.Lookup(c.Table.Name, c.Name)
+			all.lowest = min(all.lowest, own.OldBelow)
 		}
 		if seen[own.State] = true; slices.Index(order, own.State) > slices.Index(order, all.State) {
 			all.Lookup = own
@@ -83,7 +88,8 @@ func (c Column) define(ctx context.Context, recorded catalog.Lookup) (catalog.Lo
 				`add one, as with gorm:"index"`)
 		case record.State == "":
 			record = catalog.Lookup{
-				Table: c.Table.Name, Column: c.Name, Type: found.Type, Unique: found.Unique, State: catalog.Building, OldBelow: c.OldBelow,
+				Table: c.Table.Name, Column: c.Name, Type: found.Type, Unique: found.Unique, State: catalog.Building,
+				OldBelow: c.Schema.IndexedBelow(c.Table.Lookup(c.Name)),
 			}
 			first = fmt.Sprintf("shard %q", s.Name)
 		case record.Type != found.Type || record.Unique != found.Unique:

@@ -11,6 +11,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/send"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
@@ -95,8 +96,8 @@ func (r Resolver) search(ctx context.Context, plan *sqlplan.Plan, column *table.
 	for _, where := range sqlplan.Among(column.Name, values) {
 		err := r.Indexes.Search(ctx, r.Session.Tx, send.Search{
 			Statement: rows.Query("", where), Within: within, Lock: lockOf(plan), Inside: true,
-			Read: func(ctx context.Context, conn dialect.Conn, query sqlplan.Statement) error {
-				return rows.Read(ctx, conn, query, func(_ []any, p placement.Placement) {
+			Read: func(ctx context.Context, conn dialect.Conn, query sqlplan.Statement, on *topology.Shard) error {
+				return rows.Read(ctx, conn, query, on, func(_ []any, p placement.Placement) {
 					mu.Lock()
 					defer mu.Unlock()
 					if p.Gene >= 0 {

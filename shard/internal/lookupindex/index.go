@@ -39,9 +39,9 @@ import (
 // Indexes is the look-up indexes of one instance. It is safe for concurrent use.
 type Indexes struct {
 	*send.Sender
-	// OldBelow and DeadlockTimeout are the config's.
-	OldBelow        int64
+	// DeadlockTimeout is the config's.
 	DeadlockTimeout time.Duration
+	Recent          Recent
 
 	homeChecked atomic.Bool
 	// future caches the results of futureRecord. It maps a *table.Column to a *catalog.Lookup.

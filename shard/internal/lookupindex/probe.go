@@ -2,9 +2,7 @@ package lookupindex
 
 import (
 	"context"
-	"database/sql"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/shardgene/shardgene/shard/internal/background"
@@ -15,7 +13,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
-	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -32,48 +29,11 @@ const (
 // errStillLocked means that a probe timed out waiting for a writer.
 var errStillLocked = errors.New("shard: a row stays locked")
 
-// Rows reads some columns of a table's rows, with their genes.
-type Rows struct {
-	Schema  *placement.Schema
-	Table   *table.Table
-	Columns []string
-}
-
-// Query returns the SELECT on the table with that suffix.
-func (r Rows) Query(suffix string, where sqlplan.Statement) sqlplan.Statement {
-	var names []string
-	for _, name := range r.Columns {
-		names = append(names, dialect.Quote(name))
-	}
-	for _, column := range r.Table.Carriers {
-		names = append(names, dialect.Quote(column.Name))
-	}
-	where.SQL = "SELECT " + strings.Join(names, ", ") + " FROM " + dialect.Quote(r.Table.Name+suffix) + " WHERE " + where.SQL
-	return where
-}
-
-// Read runs a Query. visit must not keep the slice.
-func (r Rows) Read(ctx context.Context, conn dialect.Conn, query sqlplan.Statement, visit func(values []any, p placement.Placement)) error {
-	geneColumns := r.Table.Carriers
-	values, texts := make([]any, len(r.Columns)), make([]sql.NullString, len(geneColumns))
-	var dest []any
-	for i := range values {
-		dest = append(dest, &values[i])
-	}
-	for i := range texts {
-		dest = append(dest, &texts[i])
-	}
-	return dialect.Each(ctx, conn, query.SQL, query.Args, dest, func() error {
-		visit(values, r.Schema.PlaceStored(geneColumns, texts).Placement)
-		return nil
-	})
-}
-
 // rows passes visit the value and the gene of each row that the condition selects. The gene is negative if the
 // row has none.
 func (i *index) rows(ctx context.Context, conn dialect.Conn, s *topology.Shard, where sqlplan.Statement, visit func(Entry)) error {
 	rows := Rows{i.Schema, i.table, []string{i.record.Column}}
-	return rows.Read(ctx, conn, rows.Query(s.Suffix, where), func(values []any, p placement.Placement) {
+	return rows.Read(ctx, conn, rows.Query(s.Suffix, where), s, func(values []any, p placement.Placement) {
 		visit(Entry{Value: i.Schema.Dialect.EntryValue(i.record.Type, values[0]), Gene: p.Gene})
 	})
 }

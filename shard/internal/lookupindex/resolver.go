@@ -5,6 +5,8 @@ import (
 	"context"
 	"database/sql/driver"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
@@ -23,7 +25,7 @@ type ValuesFunc func(ctx context.Context, plan *sqlplan.Plan, column *table.Colu
 // Resolver finds the genes of rows by the values of look-up columns, and by old numbers.
 //
 // A row with an old number is placed by its key, so a look-up finds that key. It tries these sources in order:
-// what the transaction has stored, Config.FindOld, and then an index or all shards. A value counts as absent
+// what the transaction has stored, what was seen lately, Config.FindOld, and then an index or all shards. A value counts as absent
 // only if a complete index lacks it, or the shards have answered for every gene.
 type Resolver struct {
 	Schema *placement.Schema
@@ -42,6 +44,9 @@ func (r Resolver) Resolve(ctx context.Context, request *route.Request) (found ro
 		if found.Old, err = r.OldNumbers(ctx, request.Plan, numbers, exact); err != nil {
 			return found, err
 		}
+	}
+	if found.Parents, err = r.Parents(ctx, request.Plan, request.OldParents()); err != nil {
+		return found, err
 	}
 	values := request.LookupValues(found.Old)
 	if values != nil {
@@ -76,13 +81,28 @@ func (r Resolver) sources(inside bool) (all []source) {
 	if tx := cmp.Or(r.Session.Tx, r.Session.Beside); tx != nil && !inside {
 		all = append(all, transaction(tx))
 	}
-	return append(all, application(r.FindOld), indexOrShards(r.Indexes, r.Session, inside))
+	return append(all, justSeen(r.Indexes), application(r.FindOld), seenBefore(r.Indexes, r.Session, inside),
+		indexOrShards(r.Indexes, r.Session, inside))
+}
+
+// Parents returns the gene of each parent that some row has or refers to. It returns nil if none is sought.
+func (r Resolver) Parents(ctx context.Context, plan *sqlplan.Plan, sought placement.Sought) (found placement.Parents, _ error) {
+	for column, numbers := range sought {
+		if found == nil {
+			found = placement.Parents{}
+		}
+		found[column] = map[string]int{}
+		if _, err := r.find(ctx, r.sources(false), &search{plan: plan, each: found[column]}, numbers, r.columnsFor(column)...); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
 }
 
 // OldNumbers returns, for each column, the genes of the rows that have one of its numbers.
 // Unless exact, it may return further genes of the same shards.
 func (r Resolver) OldNumbers(ctx context.Context, plan *sqlplan.Plan,
-	numbers map[*table.Column][]string, exact bool) (map[*table.Column]sqlplan.Genes, error) {
+	numbers placement.Sought, exact bool) (map[*table.Column]sqlplan.Genes, error) {
 	var everything sqlplan.Genes
 	var undivided bool
 	if !exact {
@@ -129,16 +149,18 @@ func (r Resolver) columnsFor(column *table.Column) []*table.Column {
 func (r Resolver) Holders(ctx context.Context, plan *sqlplan.Plan,
 	column *table.Column, numbers []string, gene int) (sqlplan.Genes, error) {
 	holders, err := r.holders(ctx, r.sources(false), plan, column, numbers)
-	if err == nil && !holders.Within(gene) && r.Session != nil && r.Session.Tx != nil {
-		return r.holders(ctx, r.sources(true), plan, column, numbers)
+	if err == nil && !holders.Within(gene) && r.Session != nil { // the row may have been deleted just now
+		r.Indexes.Recent.forget(column, numbers)
+		return r.holders(ctx, r.sources(r.Session.Tx != nil), plan, column, numbers)
 	}
 	return holders, err
 }
 
 func (r Resolver) holders(ctx context.Context, sources []source, plan *sqlplan.Plan,
 	column *table.Column, numbers []string) (sqlplan.Genes, error) {
-	found, err := r.find(ctx, sources, &search{plan: plan}, numbers, r.columnsFor(column)...)
-	if err != nil || (plan.Insert == nil && !found.Within(sqlplan.NoGene)) {
+	own := &search{plan: plan}
+	found, err := r.find(ctx, sources, own, numbers, r.columnsFor(column)...)
+	if numbers = slices.Collect(maps.Keys(own.missing)); err != nil || numbers == nil || (plan.Insert == nil && found.Len() > 0) {
 		return found, err
 	}
 	// A new row's children may have been inserted before it.
@@ -187,19 +209,27 @@ type search struct {
 	// missing holds the numbers that are not found yet, and genes holds the genes of those that are.
 	missing map[string]bool
 	genes   sqlplan.Genes
+	// each, unless nil, receives the gene of each.
+	each map[string]int
 }
 
 func (s *search) foundGene(number string, gene int) {
 	s.genes.Add(gene)
-	delete(s.missing, number)
+	if delete(s.missing, number); s.each != nil {
+		s.each[number] = gene
+	}
 }
 
 func (s *search) foundKey(number, key string) error {
 	gene, err := s.rules.Layout.StringKeyGene(key)
 	if err != nil {
-		return fault.Refuse(fault.ErrNoShardKey, s.table.Name,
-			fmt.Sprintf("a row with an old %s has no valid key", s.column.Name), "fill it in; shardgene doctor lists such rows")
+		return s.noKey()
 	}
 	s.foundGene(number, gene)
 	return nil
+}
+
+func (s *search) noKey() error {
+	return fault.Refuse(fault.ErrNoShardKey, s.table.Name,
+		fmt.Sprintf("a row with an old %s has no valid key", s.column.Name), "fill it in; shardgene doctor lists such rows")
 }

@@ -3,7 +3,6 @@ package lookupindex
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"fmt"
 	"maps"
@@ -13,11 +12,13 @@ import (
 	"sync"
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/send"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
@@ -33,6 +34,51 @@ func transaction(tx *txn.Tx) source {
 		}
 		return nil
 	}
+}
+
+func justSeen(x *Indexes) source {
+	return func(_ context.Context, s *search) error {
+		for number := range s.missing {
+			if gene, sure, _ := x.Recent.Gene(x.Schema, s.column, number); sure {
+				s.foundGene(number, gene)
+			}
+		}
+		return nil
+	}
+}
+
+// seenBefore asks the shards that had the numbers a while ago.
+func seenBefore(x *Indexes, session *send.Session, inside bool) source {
+	return func(ctx context.Context, s *search) error {
+		var genes sqlplan.Genes
+		for number := range s.missing {
+			if gene, _, known := x.Recent.Gene(x.Schema, s.column, number); known && s.column.Role == table.Number {
+				genes.Add(gene)
+			}
+		}
+		if genes.Len() > 0 && (!s.column.Lookup || !s.approximate) {
+			_ = shards(x, session.Tx, &genes, inside)(ctx, s) // the next source reports a shard that it needs
+		}
+		return nil
+	}
+}
+
+// mayAskAll applies the rule for a statement without a key to a search of all shards.
+func mayAskAll(ctx context.Context, x *Indexes, session *send.Session, s *search) error {
+	hints := route.HintsOf(ctx)
+	if _, undivided := allOnOneShard(ctx, x.Schema, session.Owners); undivided || hints.Scatter || hints.Pinned || session.Direct != nil {
+		return nil
+	}
+	refusal := &fault.RefusalError{Err: fault.ErrNoShardKey, Table: s.table.Name,
+		Cause:  "an old number in " + s.column.Name + " has no gene, so only a search of all shards can find it",
+		Remedy: "list " + s.column.Name + " in Table.Lookups, add a condition on the key, or allow that with shard.Scatter(ctx)"}
+	if !session.AutoScatter || hints.NoScatter {
+		return refusal
+	}
+	if x.Observer.Warn != nil {
+		x.Observer.Warn(ctx, refusal)
+	}
+	return nil
 }
 
 func application(find FindFunc) source {
@@ -62,14 +108,17 @@ func application(find FindFunc) source {
 // indexOrShards uses the column's index if that covers all the numbers, and otherwise searches all shards. An
 // entry may be an orphan, so its shard is queried too, unless the statement itself will find that out.
 func indexOrShards(x *Indexes, session *send.Session, inside bool) source {
-	everywhere := shards(x.Sender, session.Tx, nil, inside)
+	everywhere := shards(x, session.Tx, nil, inside)
 	return func(ctx context.Context, s *search) error {
-		if !s.column.Lookup {
-			return everywhere(ctx, s)
+		values := ValuesOf(s.column, slices.Collect(maps.Keys(s.missing)))
+		if values == nil {
+			return nil
 		}
-		var values []driver.Value
-		for _, arg := range KeysQuery(s.table, s.column, slices.Collect(maps.Keys(s.missing))).Args {
-			values = append(values, arg)
+		if !s.column.Lookup {
+			if err := mayAskAll(ctx, x, session, s); err != nil {
+				return err
+			}
+			return everywhere(ctx, s)
 		}
 		entries, record, err := x.Find(ctx, session, s.column, values)
 		if err != nil {
@@ -88,7 +137,7 @@ func indexOrShards(x *Indexes, session *send.Session, inside bool) source {
 		case genes.Len() == 0:
 			return nil
 		case !s.approximate || !s.last || (s.plan.Writes() && genes.Len() > 1):
-			return shards(x.Sender, session.Tx, &genes, inside)(ctx, s)
+			return shards(x, session.Tx, &genes, inside)(ctx, s)
 		}
 		s.genes.Unite(genes)
 		return nil
@@ -97,21 +146,28 @@ func indexOrShards(x *Indexes, session *send.Session, inside bool) source {
 
 // shards searches all shards, or only the owners of the genes in within. It needs an answer from each, unless
 // the column is unique and all numbers have been found.
-func shards(e *send.Sender, tx *txn.Tx, within *sqlplan.Genes, inside bool) source {
+func shards(x *Indexes, tx *txn.Tx, within *sqlplan.Genes, inside bool) source {
 	return func(ctx context.Context, s *search) error {
-		query := KeysQuery(s.table, s.column, slices.Collect(maps.Keys(s.missing)))
-		if len(query.Args) == 0 {
+		values := ValuesOf(s.column, slices.Collect(maps.Keys(s.missing)))
+		if values == nil {
 			return nil
 		}
 		var mu sync.Mutex
 		var invalid error
-		err := e.Search(ctx, tx, send.Search{
-			Statement: query, Within: within, Lock: lockOf(s.plan), Inside: inside,
-			Read: func(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) error {
-				return ReadKeys(ctx, conn, stmt, func(number, key string) {
+		rows := Rows{x.Schema, s.table, []string{s.column.Name}}
+		err := x.Search(ctx, tx, send.Search{
+			Statement: rows.Query("", OneOf(s.column, values)), Within: within, Lock: lockOf(s.plan), Inside: inside,
+			Read: func(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement, on *topology.Shard) error {
+				return rows.Read(ctx, conn, stmt, on, func(found []any, p placement.Placement) {
 					mu.Lock()
 					defer mu.Unlock()
-					invalid = cmp.Or(invalid, s.foundKey(number, key))
+					number := placement.ScalarOf(found[0]).String()
+					if p.Gene < 0 || (s.table.HasKey() && p.Source != s.table.Carriers[0]) {
+						invalid = s.noKey()
+						return
+					}
+					s.foundGene(number, p.Gene)
+					x.Recent.Note(x.Schema, s.column, number, p.Gene, true)
 				})
 			},
 			Satisfied: func() bool { return s.column.UniqueAlone && len(s.missing) == 0 },
@@ -132,29 +188,25 @@ func lockOf(plan *sqlplan.Plan) string {
 	return ""
 }
 
-// KeysQuery returns the query for the numbers and keys of the rows that have these numbers. It has no
-// arguments if no row can.
-func KeysQuery(t *table.Table, column *table.Column, numbers []string) (query sqlplan.Statement) {
+// ValuesOf returns the numbers as arguments for the column, without those that no row can have.
+func ValuesOf(column *table.Column, numbers []string) (values []driver.Value) {
 	for _, number := range numbers {
 		if column.Text {
-			query.Args = append(query.Args, number)
+			values = append(values, number)
 		} else if n, err := strconv.ParseInt(number, 10, 64); err == nil {
-			query.Args = append(query.Args, n)
+			values = append(values, n)
 		} else if n, err := strconv.ParseUint(number, 10, 64); err == nil {
-			query.Args = append(query.Args, n)
+			values = append(values, n)
 		}
 	}
-	name := dialect.Quote(column.Name)
-	query.SQL = fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s IN (%s)", name, dialect.Quote(t.Carriers[0].Name), dialect.Quote(t.Name), name,
-		strings.TrimPrefix(strings.Repeat(",?", len(query.Args)), ","))
-	return query
+	return values
 }
 
-// ReadKeys runs a KeysQuery. A key that is NULL comes back empty.
-func ReadKeys(ctx context.Context, conn dialect.Conn, query sqlplan.Statement, found func(number, key string)) error {
-	var number, key sql.NullString
-	return dialect.Each(ctx, conn, query.SQL, query.Args, []any{&number, &key}, func() error {
-		found(number.String, key.String)
-		return nil
-	})
+// OneOf returns the condition that the column has one of the values.
+func OneOf(column *table.Column, values []driver.Value) (where sqlplan.Statement) {
+	for _, value := range values {
+		where.Args = append(where.Args, value)
+	}
+	where.SQL = dialect.Quote(column.Name) + " IN (" + strings.TrimPrefix(strings.Repeat(",?", len(values)), ",") + ")"
+	return where
 }

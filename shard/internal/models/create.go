@@ -13,6 +13,8 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/route"
+	"github.com/shardgene/shardgene/shard/internal/send"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/txn"
@@ -35,7 +37,8 @@ func (b Issued) String() string {
 	return b.ID.String()
 }
 
-func unsetNumbers(issued []Issued) {
+// UnsetNumbers makes the rows blank again.
+func UnsetNumbers(issued []Issued) {
 	for _, b := range issued {
 		b.row.unset(b.column)
 	}
@@ -77,12 +80,22 @@ func KeepNumbers(stmt *gorm.Statement, t *table.Table) (restore func()) {
 
 // IssueNumbers fills in each number that a Create's rows leave blank, and appends it to issued.
 // fresh is true if all of the rows' numbers were issued here.
-func IssueNumbers(stmt *gorm.Statement, e *engine.Engine, t *table.Table, issued []Issued) (_ []Issued, fresh bool, err error) {
+func IssueNumbers(stmt *gorm.Statement, e *engine.Engine, s *send.Session, t *table.Table,
+	issued []Issued) (_ []Issued, fresh bool, err error) {
 	// Room for the usual single row.
 	records, values, given := appendRecords(make([]record, 0, 1), stmt), make([]placement.Scalar, 0, 4), false
 	issued = slices.Grow(issued, len(records))
+	var sought placement.Sought
+	for i := 0; t.Inherits && i < len(records); i++ {
+		sought = e.Schema.SeekParents(sought, t, records[i].appendValues(values[:0], t))
+	}
+	parents, err := e.Parents(stmt.Context, s, t, sought)
+	if s.Fresh = (route.Fresh{}); err != nil {
+		return nil, false, err
+	}
 	for nth, row := range records {
 		values = row.appendValues(values[:0], t)
+		e.Schema.Inherit(parents, t, values)
 		gene, tag, err := geneAndTag(&e.Schema.Rules, t, row, values)
 		if err != nil {
 			return nil, false, err
@@ -95,7 +108,7 @@ func IssueNumbers(stmt *gorm.Statement, e *engine.Engine, t *table.Table, issued
 				given = true
 				continue
 			}
-			number, err := e.Issue(stmt.Context, t, column, gene, tag)
+			number, err := e.Issue(stmt.Context, s, engine.Wanted{Table: t, Column: column, Gene: gene, Tag: tag, Rows: len(records) - nth})
 			if err != nil {
 				return nil, false, err
 			}
@@ -133,7 +146,7 @@ func FinishCreate(db *gorm.DB, e *engine.Engine, tx *txn.Tx, t *table.Table, iss
 		}
 	}
 	if db.Error != nil && storedNothing(db.Error) {
-		unsetNumbers(issued) // as an auto-increment id stays zero, and so that the row can be corrected and tried again
+		UnsetNumbers(issued) // as an auto-increment id stays zero, and so that the row can be corrected and tried again
 	}
 	if db.Statement.Schema == nil && t.AutoID != nil && db.Error == nil && db.RowsAffected > 0 {
 		for _, row := range recordsOf(db.Statement) {
@@ -152,13 +165,14 @@ func storedNothing(err error) bool {
 // RehearseCreate replaces IssueNumbers in a dry run, where no number is issued. It returns a plan with sample
 // numbers to route instead of the Create's own, and whether all numbers would be newly issued.
 func RehearseCreate(tables *placement.Schema, stmt *gorm.Statement,
-	plan *sqlplan.Plan, args []any) (_ *sqlplan.Plan, fresh bool, err error) {
+	plan *sqlplan.Plan, args []any, parents placement.Parents) (_ *sqlplan.Plan, fresh bool, err error) {
 	if plan.Insert == nil || plan.Problem != "" {
 		return plan, false, nil
 	}
 	t, fresh := plan.Insert.Table, true
 	for _, row := range recordsOf(stmt) {
 		values := row.appendValues(nil, t)
+		tables.Inherit(parents, t, values)
 		if _, _, err := geneAndTag(&tables.Rules, t, row, values); err != nil {
 			return plan, false, err
 		}
@@ -166,6 +180,6 @@ func RehearseCreate(tables *placement.Schema, stmt *gorm.Statement,
 			fresh = fresh && (column.Role != table.Number || values[i].Blank())
 		}
 	}
-	plan, err = tables.WithSampleNumbers(plan, args)
+	plan, err = tables.WithSampleNumbers(plan, args, parents)
 	return plan, fresh, err
 }

@@ -148,7 +148,7 @@ func (m Migrator) migrate(ctx context.Context, s *topology.Shard, db *database, 
 		db.failed = true
 		return err
 	}
-	if tables {
+	if tables && (!m.Topology.IsHome(s) || !ownership.GaveAll()) { // others must not find empty tables at home
 		if err := m.migrateTables(ctx, s, db, ownership.Moving()); err != nil {
 			return err
 		}

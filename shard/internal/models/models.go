@@ -42,7 +42,9 @@ func NewSchema(db *gorm.DB, d *dialect.Dialect, cfg engine.Config) (*placement.S
 	for _, s := range cfg.Shards {
 		suffixes = append(suffixes, s.Suffix)
 	}
-	return placement.New(d, placement.NewRules(cfg.Layout, cfg.IsOld), declared, shapes, suffixes)
+	rules := placement.NewRules(cfg.Layout, cfg.IsOld)
+	rules.OldBelow, rules.OldByRule = int64(cfg.OldBelow), cfg.OldByRule
+	return placement.New(d, rules, declared, shapes, suffixes)
 }
 
 // Parse returns each table's model as db parses it, or nil for a table without one. All are parsed
@@ -71,7 +73,7 @@ func withStoredNames(t table.Declared, model *gormschema.Schema) table.Declared 
 		return name
 	}
 	t.Name, t.Key, t.Tag = model.Table, stored(t.Key), stored(t.Tag)
-	for _, names := range []*[]string{&t.Numbers, &t.Parents, &t.PerShard, &t.Lookups} {
+	for _, names := range []*[]string{&t.Numbers, &t.ShortIDs, &t.Parents, &t.PerShard, &t.Lookups} {
 		*names = slices.Clone(*names)
 		for i, name := range *names {
 			(*names)[i] = stored(name)
@@ -101,7 +103,7 @@ func shapeOf(model *gormschema.Schema) *table.Shape {
 		c.Sortable = c.Sortable && field.Creatable && !field.IgnoreMigration
 		c.Primary, c.NotNull, c.AutoIncrement = field.PrimaryKey, field.NotNull || field.PrimaryKey, field.AutoIncrement
 		if kind := field.IndirectFieldType.Kind(); kind >= reflect.Int && kind <= reflect.Uint64 {
-			c.GoBits = field.IndirectFieldType.Bits()
+			c.GoBits, c.GoSigned = field.IndirectFieldType.Bits(), kind <= reflect.Int64
 		}
 		if shape.Columns = append(shape.Columns, c); field.Unique || field.AutoIncrement {
 			shape.Unique = append(shape.Unique, table.KeyOn(name, name))
@@ -146,7 +148,7 @@ func addAssociations(model *gormschema.Schema, declared table.Lineage, shapes []
 					column.Refers = append(column.Refers, to)
 				}
 			}
-			isLink := slices.Contains(declared[child].Parents, from) && slices.Contains(declared[parent].Numbers, to.Column)
+			isLink := slices.Contains(declared[child].Parents, from) && slices.Contains(declared[parent].Own(), to.Column)
 			if references := declared[child].References; isLink && relation.Polymorphic == nil && references[from] == "" {
 				references[from] = to.Table + "." + to.Column
 			}

@@ -298,7 +298,7 @@ func (row *upserted) wasIssued(column string) bool {
 
 func (row *upserted) forget() {
 	row.settled, row.lost = true, true
-	unsetNumbers(row.numbers)
+	UnsetNumbers(row.numbers)
 }
 
 // forgetUnsettled resets the numbers of the rows that were not found. It returns a refusal if a row without

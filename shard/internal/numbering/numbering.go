@@ -151,7 +151,7 @@ func (n *Numbering) leaseFrom(store orderno.LeaseStore, cfg orderno.Config, name
 }
 
 func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orderno.Config, error) {
-	home, err := n.homeStore(ctx)
+	home, err := HomeStore(ctx, n.register.Topology, n.newStore)
 	if err != nil {
 		return cfg, err
 	}
@@ -178,10 +178,9 @@ func (n *Numbering) leaseFromHome(ctx context.Context, cfg orderno.Config) (orde
 	return cfg, nil
 }
 
-// homeStore returns the store at home, and creates its tables if they are missing. If home's server is
+// HomeStore returns the store at home, and creates its tables if they are missing. If home's server is
 // unsuitable, as MariaDB is, it uses the shard whose name sorts first.
-func (n *Numbering) homeStore(ctx context.Context) (Store, error) {
-	t := n.register.Topology
+func HomeStore(ctx context.Context, t *topology.Topology, newStore func(pool.Conn) Store) (Store, error) {
 	at := t.Home.Target()
 	server, err := t.Dialect.Server(ctx, t.Apart(t.Home))
 	if err != nil {
@@ -190,7 +189,7 @@ func (n *Numbering) homeStore(ctx context.Context) (Store, error) {
 	if server.Problem != "" {
 		at = slices.MinFunc(t.Shards, func(a, b *topology.Shard) int { return cmp.Compare(a.Name, b.Name) }).Target()
 	}
-	store := storeIn(t, at.DB, n.newStore)
+	store := storeIn(t, at.DB, newStore)
 	if _, err = store.ReadLeases(ctx, "", 0, -1); errors.Is(err, orderno.ErrSetup) {
 		if err = store.Migrate(ctx); dialect.TableDenied(err) {
 			err = fmt.Errorf("%w: its tables are missing: %w; "+

@@ -46,12 +46,17 @@ func (Spelling) Texts(column *table.Column, digits string) []string {
 func (Spelling) NumberSQL(column *table.Column, text string) string {
 	digits := table.NumberSQL(text)
 	if column.MayBeOld {
-		var declared []string
-		for _, f := range column.Formats.All {
-			declared = append(declared,
-				fmt.Sprintf("(LENGTH(%s) = %d AND SUBSTR(%[1]s, 1, %[3]d) = '%[4]s')", text, f.Len(), len(f.Prefix), f.Prefix))
-		}
-		digits = fmt.Sprintf("CASE WHEN %s THEN %s ELSE %s END", strings.Join(append(declared, "FALSE"), " OR "), digits, text)
+		digits = declaredDigits(column.Formats, text)
 	}
 	return "CAST(" + digits + " AS DECIMAL(65, 0))"
+}
+
+// declaredDigits is table.NumberSQL for text in one of the formats, and any other text as it is.
+func declaredDigits(formats *table.Formats, text string) string {
+	var declared []string
+	for _, f := range formats.All {
+		declared = append(declared,
+			fmt.Sprintf("(LENGTH(%s) = %d AND SUBSTR(%[1]s, 1, %[3]d) = '%[4]s')", text, f.Len(), len(f.Prefix), f.Prefix))
+	}
+	return fmt.Sprintf("CASE WHEN %s THEN %s ELSE %s END", strings.Join(append(declared, "FALSE"), " OR "), table.NumberSQL(text), text)
 }

@@ -58,7 +58,7 @@ func (r *Rules) ParentTag(t *table.Table, values []Scalar) int {
 		return 0
 	}
 	for i, column := range t.Carriers {
-		if column.Role != table.Parent || r.MatchedGene(column, values[i]) < 0 {
+		if column.Role != table.Parent || column.Short || r.MatchedGene(column, values[i]) < 0 {
 			continue
 		}
 		if parent, err := r.Layout.Decode(orderno.ID(values[i].N)); err == nil {
@@ -78,10 +78,17 @@ func (r *Rules) place(t *table.Table, values []Scalar, skipBlankNumbers bool) (P
 		if err != nil {
 			return p, err
 		}
+		if gene == sqlplan.OldGene && values[i].inherited > 0 {
+			gene = values[i].inherited - 1
+		}
 		p.add(column, gene)
 	}
 	if p.Source != nil {
 		return p, nil
+	}
+	for column := range r.OldParents(t, values) {
+		return p, fault.Refuse(fault.ErrNoShardKey, t.Name, "no row has the old number in "+column.Name+", so the new row has no gene",
+			"create the parent first")
 	}
 	wanted := t.Carriers[max(slices.IndexFunc(t.Carriers, func(c *table.Column) bool { return c.Role != table.Number }), 0)]
 	return p, fault.Refuse(fault.ErrNoShardKey, t.Name, "a new row has no "+wanted.Name, "set it before Create, or in a BeforeCreate hook")
@@ -97,7 +104,7 @@ func RowValues(values []Scalar, table *table.Table, row sqlplan.Row) []Scalar {
 
 // WithSampleNumbers returns a copy of an INSERT's plan in which each blank number is replaced by a sample
 // with the right gene. The copy can be routed like the real Create, but must not be sent.
-func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan, error) {
+func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any, parents Parents) (*sqlplan.Plan, error) {
 	if plan.Insert == nil || plan.Problem != "" || plan.Params() != len(args) {
 		return plan, nil
 	}
@@ -105,6 +112,7 @@ func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan
 	filled.Insert, insert.Runs = &insert, nil
 	for _, row := range plan.Insert.Rows(args) {
 		values := RowValues(nil, insert.Table, row)
+		r.Inherit(parents, insert.Table, values)
 		gene, err := r.GeneForNumbers(insert.Table, values)
 		if err != nil {
 			return plan, err
@@ -116,7 +124,11 @@ func (r *Rules) WithSampleNumbers(plan *sqlplan.Plan, args []any) (*sqlplan.Plan
 		own := slices.Clone(row.Values)
 		for i, column := range insert.Table.Carriers {
 			own[i].Arg += len(args) - len(row.Args)
-			if column.Role == table.Number && values[i].Blank() {
+			switch {
+			case column.Role != table.Number || !values[i].Blank():
+			case column.Short:
+				own[i] = sqlplan.Value{Kind: sqlplan.String, Text: fmt.Sprint(1<<52 | gene)}
+			default:
 				own[i] = sqlplan.Value{Kind: sqlplan.String, Text: sample.String()}
 			}
 		}

@@ -27,18 +27,22 @@ type Rules struct {
 	Layout orderno.Layout
 	// IsOld is nil if there are no old numbers.
 	IsOld func(orderno.ID) bool
+	// OldBelow is the config's. OldByRule is true if IsOld covers further numbers, which SQL cannot tell.
+	OldBelow  int64
+	OldByRule bool
 	// Formats holds the formats of all tables.
 	Formats *table.Formats
 
 	// A number's gene is number >> geneShift & geneMask.
 	geneShift uint
 	geneMask  int64
+	recorded  *atomic.Pointer[recorded]
 }
 
 // NewRules returns the rules for a layout. isOld is nil if there are no old numbers.
 func NewRules(layout orderno.Layout, isOld func(orderno.ID) bool) Rules {
 	return Rules{Layout: layout, IsOld: isOld, Formats: &table.Formats{Layout: layout},
-		geneShift: catalog.GeneShift(layout), geneMask: int64(layout.Capacity().Genes - 1)}
+		geneShift: catalog.GeneShift(layout), geneMask: int64(layout.Capacity().Genes - 1), recorded: new(atomic.Pointer[recorded])}
 }
 
 // EitherOld combines two rules for old numbers. Each may be nil.
@@ -63,6 +67,8 @@ type Schema struct {
 	Lineage table.Lineage
 	// HasLookups reports whether any table declares a look-up column.
 	HasLookups bool
+	// MayBeOld reports whether any column may hold old numbers or short ids.
+	MayBeOld bool
 
 	suffixes []string
 	// describing is held while current is replaced.
@@ -81,7 +87,7 @@ type tableSet struct {
 
 // New builds the schema. shapes is parallel to declared, with nil for a table without a model.
 func New(d *dialect.Dialect, rules Rules, declared table.Lineage, shapes []*table.Shape, suffixes []string) (*Schema, error) {
-	s := &Schema{Rules: rules, Dialect: d, Lineage: declared, suffixes: suffixes}
+	s := &Schema{Rules: rules, Dialect: d, Lineage: declared, suffixes: suffixes, MayBeOld: rules.HasOld() || declared.HasShortIDs()}
 	var tables []*table.Table
 	for i, t := range declared {
 		if slices.ContainsFunc(declared[:i], func(other table.Declared) bool { return strings.EqualFold(other.Name, t.Name) }) {
@@ -137,16 +143,19 @@ func (s *Schema) Objections(t *table.Table, stored []dialect.Column) []error {
 	if !s.LacksKey(t) {
 		return t.Objections
 	}
-	cause := "its model has no Key"
-	if t.ByName() {
-		cause = "it has no Key"
-	}
-	return append(slices.Clip(t.Objections),
-		t.Invalid(cause+", and rows with old numbers are placed by their key", s.AddKey(t, stored)+"; and declare it as the Key"))
+	return append(slices.Clip(t.Objections), t.Invalid("its old rows have no gene, since neither it nor a parent's table has a Key",
+		"say in References whose numbers its parents hold; or "+s.AddKey(t, stored)+"; and declare it as the Key"))
 }
 
-// LacksKey reports whether the table needs a key for its old rows, and has none.
-func (s *Schema) LacksKey(t *table.Table) bool { return s.HasOld() && t.Described() && !t.HasKey() }
+// LacksKey reports whether the table needs a key for its old rows, and has none, not even through a parent.
+func (s *Schema) LacksKey(t *table.Table) bool {
+	return t.Inherits && t.Described() && !s.ReachesKey(t)
+}
+
+// ReachesKey reports whether the table's parents lead to one with a key.
+func (s *Schema) ReachesKey(t *table.Table) bool {
+	return s.Lineage.ToKey(t.Declared, table.Generations) != nil
+}
 
 // publish makes tables the current set.
 func (s *Schema) publish(tables []*table.Table) {
@@ -176,11 +185,6 @@ func (s *Schema) Named(name string) *table.Table {
 		return t
 	}
 	return byName[dialect.Fold(name)]
-}
-
-// GeneSQL is catalog.GeneSQL for a table.
-func (s *Schema) GeneSQL(t *table.Table, prefix string) string {
-	return catalog.GeneSQL(s.Layout, prefix, t.Declared, func(name string) bool { return t.Column(name).Text })
 }
 
 // AddKey returns instructions for adding a key column to a table that has the stored columns.

@@ -22,6 +22,8 @@ type Scalar struct {
 	Text string
 	// Formatted marks an Integer that was found in Text, which is not decimal.
 	Formatted bool
+	// inherited is one more than the gene of the row that an old parent names, if that was looked up.
+	inherited int
 }
 
 // String returns an integer or a string as text.
@@ -233,12 +235,12 @@ func (r *Rules) MatchedGene(column *table.Column, s Scalar) int {
 		gene, err = r.Layout.KeyGene(s.N)
 	case s.N == 0 && column.MayBeZero:
 		return sqlplan.AnyGene
-	case column.MayBeOld && (s.N <= 0 || r.IsOld(orderno.ID(s.N))):
+	case column.MayBeOld && r.isOld(column, s.N):
 		return sqlplan.OldGene
 	case s.N <= 0:
 		return sqlplan.NoGene
 	default:
-		return r.Layout.Gene(orderno.ID(s.N))
+		return r.Bits(column, s.N)
 	}
 	if err != nil {
 		return sqlplan.NoGene

@@ -5,6 +5,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/replica"
+	"github.com/shardgene/shardgene/shard/internal/table"
 	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
@@ -35,6 +36,15 @@ type Caller struct {
 	Tied bool
 	// FreshNumbers is true if all numbers in the INSERT were just issued, and NewRows if none of its rows is stored yet.
 	FreshNumbers, NewRows bool
+	Fresh                 Fresh
+}
+
+// Fresh is the short ids that were just issued for an INSERT, in the place of auto-increment ids.
+type Fresh struct {
+	Column *table.Column
+	IDs    []int64
+	// Contested is true while a program without the plugin may insert rows too, and so take one of them.
+	Contested bool
 }
 
 // Pin is a shard that the caller has chosen.

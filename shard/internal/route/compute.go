@@ -113,7 +113,7 @@ func (r *Request) byConditions(ctx context.Context) error {
 
 func byShardID(table *table.Table) error {
 	return fault.Refuse(fault.ErrNoShardKey, table.Name, "it chooses rows by an id that repeats on other shards, and has no key",
-		"add a condition on the key, or list that id in Numbers in the place of PerShard")
+		"add a condition on the key, or list that id in ShortIDs in the place of PerShard")
 }
 
 // lacksKeyByTypo reports whether the group has no key only because it compares a number column with text that

@@ -30,19 +30,27 @@ func (r *Request) eachSought(visit func(*table.Column, sqlplan.Value)) {
 
 // OldNumbers lists the old numbers that must be looked up to route the statement. If exact is false, the
 // look-up may also return other genes of the same shards.
-func (r *Request) OldNumbers() (numbers map[*table.Column][]string, exact bool) {
+func (r *Request) OldNumbers() (numbers placement.Sought, exact bool) {
 	// Only an update of a gene column needs the exact gene. Anything else needs just the shard.
 	exact = len(r.Plan.Assignments) > 0
-	if r.settled || !r.schema.HasOld() || (r.pin != nil && !exact) || !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
+	if r.settled || !r.schema.MayBeOld || (r.pin != nil && !exact) || !slices.ContainsFunc(r.Plan.Groups, r.needsLookup) {
 		return nil, exact
 	}
-	numbers = map[*table.Column][]string{}
+	numbers = placement.Sought{}
 	r.eachSought(func(column *table.Column, v sqlplan.Value) {
 		if column.Role != table.Plain {
 			numbers[column] = append(numbers[column], placement.ScalarIn(column, v, r.Args).String())
 		}
 	})
 	return numbers, exact
+}
+
+// OldParents lists the old parents by which new rows must be placed.
+func (r *Request) OldParents() placement.Sought {
+	if r.settled {
+		return nil
+	}
+	return r.schema.ParentsOf(r.Plan, r.Args)
 }
 
 // LookupValues lists the values of look-up columns that must be looked up to route the statement, given the

@@ -100,6 +100,7 @@ func (r *Request) noteInserted(changes *sqlplan.Changes) error {
 	var genes sqlplan.Genes
 	for _, row := range insert.Rows(r.Args) {
 		values := placement.RowValues(make([]placement.Scalar, 0, 4), insert.Table, row)
+		r.schema.Inherit(r.found.Parents, insert.Table, values)
 		gene, _ := r.schema.PlaceNew(insert.Table, values) // insert has already checked it
 		genes.Add(gene)
 		for i, column := range insert.Table.Lookups {

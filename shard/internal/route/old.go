@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -108,8 +107,8 @@ func (c claim) refusal(sentinel error) error {
 // the boundary.
 func (r *Request) noteOwnNumber(gene int, values []placement.Scalar) {
 	for i, column := range r.Plan.Insert.Table.Carriers {
-		hasGene := values[i].Kind == sqlplan.Integer && r.schema.Layout.Gene(orderno.ID(values[i].N)) == gene
-		if column.Role == table.Number && !hasGene && r.Plan.Insert.Upsert.Empty() {
+		hasGene := values[i].Kind == sqlplan.Integer && r.schema.Bits(column, values[i].N) == gene
+		if column.Role == table.Number && column.MayBeOld && !hasGene && r.Plan.Insert.Upsert.Empty() {
 			r.Old.Own = column
 		}
 	}

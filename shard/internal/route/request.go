@@ -38,6 +38,8 @@ type Found struct {
 	Old map[*table.Column]sqlplan.Genes
 	// Values has at least the genes of the rows with the look-up values. That may be Any for a plain read.
 	Values map[*table.Column]sqlplan.Genes
+	// Parents is for the new rows of a table that Inherits.
+	Parents placement.Parents
 }
 
 // Begin checks that the statement is understood, and rewrites it where it must. The request must be zero.

@@ -17,6 +17,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -82,6 +84,9 @@ type Route struct {
 	Old Old
 	// Indexed, if not nil, is what it writes into look-up columns.
 	Indexed *Indexed
+
+	// fresh, if not nil, makes an upsert fail if it meets a row with one of those ids.
+	fresh *Fresh
 }
 
 // AtBase returns the route of a statement that names no sharded table.
@@ -271,6 +276,10 @@ func (r *Route) Statement() sqlplan.Statement {
 func (r *Route) StatementOf(l *Leg) sqlplan.Statement {
 	if l.Rows != nil {
 		return r.Plan.RenderInsert(r.ShareOf(l), l.Rows, !l.dropsUpsert)
+	}
+	if r.fresh != nil {
+		id := dialect.Quote(r.fresh.Column.Table+l.Shard.Suffix) + "." + dialect.Quote(r.fresh.Column.Name)
+		return r.Plan.RenderUpsert(r.ShareOf(l), fmt.Sprintf("%s = IF(%s, %s, %[1]s)", id, catalog.OneOf(id, r.fresh.IDs), dialect.Overflowing(id)))
 	}
 	return r.PlanOf(l).Render(r.ShareOf(l))
 }

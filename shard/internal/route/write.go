@@ -25,6 +25,7 @@ func (r *Request) insert(ctx context.Context, pin *Pin) error {
 	}
 	for n, row := range insert.Rows(r.Args) {
 		values = placement.RowValues(values[:0], insert.Table, row)
+		r.schema.Inherit(r.found.Parents, insert.Table, values)
 		gene, err := r.schema.PlaceNew(insert.Table, values)
 		if err != nil {
 			return err
@@ -45,7 +46,7 @@ func (r *Request) insert(ctx context.Context, pin *Pin) error {
 				return err
 			}
 		}
-		if r.schema.HasOld() {
+		if r.schema.MayBeOld {
 			claims.addRow(r.schema, insert.Table, gene, values)
 			r.noteOwnNumber(gene, values)
 		}
@@ -65,10 +66,30 @@ func (r *Request) insert(ctx context.Context, pin *Pin) error {
 	if r.dropsUpsert && len(r.Legs) == 1 {
 		r.Legs[0].Rows = upTo(insert.Len)
 	}
+	if err := r.checkFresh(); err != nil {
+		return err
+	}
 	if err := r.noteClaims(claims, fault.ErrGeneMismatch); err != nil {
 		return err
 	}
 	return r.checkAssignments(&genes)
+}
+
+// checkFresh keeps an INSERT from taking another program's row for its own, if that has just got the same id.
+func (r *Request) checkFresh() error {
+	fresh := r.caller.Fresh
+	if !fresh.Contested {
+		return nil
+	}
+	if r.Plan.Changes.Tolerant {
+		return fault.Refuse(fault.ErrUnsupported, r.Table(),
+			"until the first move its AUTO_INCREMENT may give another row the new id, and IGNORE or REPLACE would hide that",
+			"use ON DUPLICATE KEY UPDATE, or take AUTO_INCREMENT off the column and restart")
+	}
+	if !r.Plan.Insert.Upsert.Empty() {
+		r.fresh = &fresh
+	}
+	return nil
 }
 
 // addGene returns the index of the leg for new rows of the gene.

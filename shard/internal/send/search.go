@@ -13,6 +13,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/observe"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 	"github.com/shardgene/shardgene/shard/internal/txn"
 )
 
@@ -26,7 +27,7 @@ type Search struct {
 	// Inside is true if the query must see the transaction's own changes, and so must use its connections.
 	Inside bool
 	// Read runs the query for one shard. It may be called for several at once, and again for one.
-	Read func(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement) error
+	Read func(ctx context.Context, conn dialect.Conn, stmt sqlplan.Statement, on *topology.Shard) error
 	// Satisfied reports whether the rows so far are enough, although a shard has not answered.
 	Satisfied func() bool
 }
@@ -97,7 +98,7 @@ func (e *Sender) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l *r
 		if err := tx.Settle(ctx, db, conn); err != nil {
 			return err
 		}
-		return search.Read(ctx, conn, stmt)
+		return search.Read(ctx, conn, stmt, l.Shard)
 	}
 	outside := func(ctx context.Context, conn dialect.Conn) error {
 		if err := read(ctx, conn); err != nil {
@@ -123,7 +124,7 @@ func (e *Sender) searchLeg(ctx context.Context, tx *txn.Tx, r *route.Route, l *r
 		return err
 	default:
 		stmt.SQL += search.Lock // a locking read takes no snapshot either
-		err = tx.AskLocking(ctx, db, func(conn dialect.Conn) error { return search.Read(ctx, conn, stmt) })
+		err = tx.AskLocking(ctx, db, func(conn dialect.Conn) error { return search.Read(ctx, conn, stmt, l.Shard) })
 	}
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/engine"
+	"github.com/shardgene/shardgene/shard/internal/placement"
 	"github.com/shardgene/shardgene/shard/internal/route"
 	"github.com/shardgene/shardgene/shard/internal/send"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
@@ -32,8 +33,12 @@ func (s *Session) Explain(ctx context.Context, text string) (Explained, error) {
 	via, ctx := s.base, s.inProfile(ctx)
 	via.Inserted, via.Fills = nil, false
 	plan, err := s.engine.Describing(ctx, &via, st.plan)
+	var parents placement.Parents
+	if via.Fresh = (route.Fresh{}); err == nil {
+		parents, err = s.engine.Parents(ctx, &via, plan.Table, s.engine.Schema.ParentsOf(plan, st.Args))
+	}
 	if err == nil {
-		plan, err = s.engine.Schema.WithSampleNumbers(plan, st.Args)
+		plan, err = s.engine.Schema.WithSampleNumbers(plan, st.Args, parents)
 	}
 	if err != nil {
 		return Explained{}, err

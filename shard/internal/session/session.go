@@ -135,7 +135,7 @@ func (s *Session) sendVia(ctx context.Context, via *send.Session, plan *sqlplan.
 		inserted = &send.Inserted{TakesBatches: call.TakesBatches}
 	}
 	passed := engine.Call{SQL: plan.SQL, Plan: plan, Args: call.Args, Want: call.Want}
-	if via.Inserted, via.Fills = inserted, inserted != nil; call.Traced {
+	if via.Inserted, via.Fills, via.Fresh = inserted, inserted != nil, (route.Fresh{}); call.Traced {
 		passed.Reached = &result.Shards
 	}
 	out, err := s.engine.Run(s.inProfile(ctx), via, passed)

@@ -45,7 +45,8 @@ func (p *parser) insertSelect(insert *Insert, columns []part, b *block) {
 
 // canFill reports whether every value of c keeps its gene when it is copied to the other column.
 func (c column) canFill(to *table.Column) bool {
-	if !c.carriesGene() || (!c.solid() && !to.MayBeZero) || (c.MayBeOld && !to.MayBeOld) {
+	if !c.carriesGene() || (!c.solid() && !to.MayBeZero) || (c.MayBeOld && !to.MayBeOld) ||
+		((c.Short || to.Short) && c.Origin != to.Origin) {
 		return false
 	}
 	if to.Role == table.Key {

@@ -221,6 +221,15 @@ func (p *Plan) RenderInsert(share Share, rows []int, upsert bool) Statement {
 	return b.finish(rest)
 }
 
+// RenderUpsert is Render for MySQL's upsert, with an assignment before its own.
+func (p *Plan) RenderUpsert(share Share, first string) Statement {
+	const verb = "UPDATE"
+	b, at := builder{plan: p, Share: share}, p.Insert.Upsert.Start+strings.Index(dialect.Upper(p.Text(p.Insert.Upsert)), verb)+len(verb)
+	b.copy(0, at)
+	b.sql.WriteString(" " + first + ", ")
+	return b.finish(at)
+}
+
 // valuesPerList limits the placeholders of an internal query to a number that every driver binds quickly.
 const valuesPerList = 500
 

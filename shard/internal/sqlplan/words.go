@@ -108,6 +108,12 @@ func (ws Words) Tables() (starts []int) {
 	return starts
 }
 
+// HasAlias reports whether one follows the name of a table.
+func (ws Words) HasAlias(table int) bool {
+	return ws.At(table+1).Name != "" && !ws.Is(table+1, "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "WINDOW", "UNION", "EXCEPT",
+		"INTERSECT", "JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL", "STRAIGHT_JOIN", "ON", "USING", "FOR", "LOCK", "INTO")
+}
+
 // Edit is new SQL for a span. Its arguments replace those of the span.
 type Edit = replacement
 

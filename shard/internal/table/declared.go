@@ -9,6 +9,7 @@ import (
 	"github.com/jinzhu/inflection"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
 )
 
 // Declared is the engine's form of a shard.Table. Its Name is always set, and its columns have their database names.
@@ -17,6 +18,7 @@ type Declared struct {
 	Name       string
 	Key        string
 	Numbers    []string
+	ShortIDs   []string
 	Parents    []string
 	References map[string]string
 	Tag        string
@@ -25,10 +27,13 @@ type Declared struct {
 	Formats    map[string]orderno.Format
 }
 
-// GeneColumns returns the key, if there is one, then the numbers and the parents.
+// GeneColumns returns the key, if there is one, then the numbers, the short ids and the parents.
 func (t Declared) GeneColumns() []string {
-	return slices.DeleteFunc(slices.Concat([]string{t.Key}, t.Numbers, t.Parents), func(name string) bool { return name == "" })
+	return slices.DeleteFunc(slices.Concat([]string{t.Key}, t.Own(), t.Parents), func(name string) bool { return name == "" })
 }
+
+// Own returns the numbers and the short ids.
+func (t Declared) Own() []string { return slices.Concat(t.Numbers, t.ShortIDs) }
 
 // NumberOf is a table with one of its own number columns.
 type NumberOf struct {
@@ -49,7 +54,7 @@ func (tables Lineage) Parent(child Declared, column string) (parent NumberOf, ok
 	declared, isDeclared := child.References[column]
 	var found []NumberOf
 	for _, t := range tables {
-		for _, number := range t.Numbers {
+		for _, number := range t.Own() {
 			if (isDeclared && declared == t.Name+"."+number) || (!isDeclared && isNamedAfter(column, t.Name, number)) {
 				found = append(found, NumberOf{t, number})
 			}
@@ -80,8 +85,48 @@ func (tables Lineage) Check(child Declared) (problem, remedy string) {
 			return fmt.Sprintf("%q is not a number of a sharded table", child.References[column]), `write it as "orders.id"`
 		}
 	}
+	for _, column := range child.Parents {
+		if _, ok := tables.Parent(child, column); !ok && tables.HasShortIDs() {
+			return fmt.Sprintf("it is not clear whether %q holds a number or a short id", column),
+				fmt.Sprintf(`say whose it holds in References, as {%q: "orders.id"}`, column)
+		}
+	}
 	return "", ""
 }
+
+// HasShortIDs reports whether any table has one.
+func (tables Lineage) HasShortIDs() bool {
+	return slices.ContainsFunc(tables, func(t Declared) bool { return len(t.ShortIDs) > 0 })
+}
+
+// Short returns the short id that a column is or holds, if any.
+func (tables Lineage) Short(t Declared, column string) (origin Ref, ok bool) {
+	held := NumberOf{t, column}
+	if slices.Contains(t.Parents, column) {
+		held, _ = tables.Parent(t, column)
+	}
+	return Ref{held.Table.Name, dialect.Fold(held.Column)}, slices.Contains(held.Table.ShortIDs, held.Column)
+}
+
+// Link is a parent column with what it refers to.
+type Link struct {
+	Column string
+	Parent NumberOf
+}
+
+// ToKey returns the parent columns of a table that lead, in at most that many steps, to a table with a key.
+func (tables Lineage) ToKey(t Declared, steps int) (links []Link) {
+	for _, column := range t.Parents {
+		parent, ok := tables.Parent(t, column)
+		if ok && steps > 0 && parent.Table.Name != t.Name && (parent.Table.Key != "" || tables.ToKey(parent.Table, steps-1) != nil) {
+			links = append(links, Link{column, parent})
+		}
+	}
+	return links
+}
+
+// Generations is the most steps from a table without a key to one with it.
+const Generations = 4
 
 // CheckFormats finds a format that is not valid, or is not for one of the table's numbers.
 func (t Declared) CheckFormats(layout orderno.Layout) (problem string) {

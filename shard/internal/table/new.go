@@ -39,9 +39,7 @@ func New(declared Declared, shape *Shape, rules Rules) (*Table, error) {
 	if problem, remedy := rules.Lineage.Check(declared); problem != "" {
 		return nil, t.Invalid(problem, remedy)
 	}
-	if rules.HasOld {
-		t.allowOldNumbers(rules.Lineage)
-	}
+	t.allowOldNumbers(rules)
 	return t, t.checkFormats(rules)
 }
 
@@ -87,7 +85,7 @@ func (t *Table) assignRoles(rules Rules) (err error) {
 	if declared.Key != "" && (!rules.HasOld || !t.Described() || t.Column(declared.Key) != nil) {
 		keys = []string{declared.Key}
 	}
-	for role, names := range [...][]string{Key: keys, Number: declared.Numbers, Parent: declared.Parents} {
+	for role, names := range [...][]string{Key: keys, Number: declared.Own(), Parent: declared.Parents} {
 		for _, name := range names {
 			if err := t.addGeneColumn(name, Role(role), rules); err != nil {
 				return err
@@ -112,11 +110,14 @@ func (t *Table) addGeneColumn(name string, role Role, rules Rules) error {
 		return err
 	}
 	hashKeys := rules.Formats.Layout.HashKeys
+	_, column.Short = rules.Lineage.Short(t.Declared, name)
 	switch textKey := role == Key && column.Text; {
 	case column.Role != Plain:
 		return t.Invalid(fmt.Sprintf("the column %q is declared twice", name), "make it the Key, a number or a parent, not several")
 	case !t.Described():
-		column.Text = role != Key || hashKeys // any value can be read as text
+		column.Text = (role != Key || hashKeys) && !column.Short // any value can be read as text
+	case column.Short && !column.TypeHas("int", "serial"):
+		return t.Invalid(fmt.Sprintf("the column %q holds a short id, but has the type %s", name, column.Type), "make it an integer")
 	case !column.Text && !column.TypeHas("int", "serial"):
 		return t.Invalid(fmt.Sprintf("the column %q has the type %s", name, column.Type), "make it an integer or a string")
 	case textKey && !hashKeys:
@@ -126,9 +127,9 @@ func (t *Table) addGeneColumn(name string, role Role, rules Rules) error {
 			dialect.LooseKeyRemedy)
 	}
 	narrow := (column.GoBits > 0 && column.GoBits < 64) || (column.Length > 0 && column.Length < dialect.NumberDigits)
-	if role != Key && narrow {
+	if role != Key && narrow && !column.Short {
 		t.object(fmt.Sprintf("the column %q is too narrow for a number", name),
-			"in "+t.source()+", use orderno.ID, int64, or a string of size 19 or more")
+			"list an auto-increment id in ShortIDs instead; or in "+t.source()+", use orderno.ID, int64, or a string of size 19 or more")
 	}
 	// A shard's table has lost its AUTO_INCREMENT, so there an integer primary key counts as one, unless another column is.
 	lostIt := t.ByName() && column.Primary && !column.Text && !slices.ContainsFunc(t.InOrder, func(c *Column) bool { return c.AutoIncrement })
@@ -140,7 +141,7 @@ func (t *Table) addGeneColumn(name string, role Role, rules Rules) error {
 		column.Detachable = t.Declared.Key != "" || len(t.Declared.Numbers) > 0
 	}
 	// Every new row has its key and numbers, but an old row may lack a number.
-	column.NotNull = column.NotNull || role == Key || (role == Number && !rules.HasOld)
+	column.NotNull = column.NotNull || role == Key || (role == Number && !rules.HasOld && !column.Short)
 	column.Role, column.Formats, t.Carriers = role, rules.Formats, append(t.Carriers, column)
 	return nil
 }
@@ -153,25 +154,32 @@ func (t *Table) addLookup(name string, hasOld bool) error {
 		return err
 	case t.Lookup(name) != nil:
 		return t.Invalid(fmt.Sprintf("Lookups has %q twice", column.Name), "list it once")
-	case column.Role == Key, column.Role != Plain && !hasOld:
+	case column.Role == Key, column.Role != Plain && !hasOld && !column.Short:
 		return t.Invalid(fmt.Sprintf("Lookups has %q, all of whose values tell their gene", column.Name), "remove it there")
 	case column.Role == Plain && column.AutoIncrement:
-		return t.Invalid(fmt.Sprintf("Lookups has %q, whose values each shard makes up by itself", column.Name), "list it in Numbers instead")
+		return t.Invalid(fmt.Sprintf("Lookups has %q, whose values each shard makes up by itself", column.Name), "list it in ShortIDs too")
 	}
 	column.Lookup, t.Lookups = true, append(t.Lookups, column)
 	return nil
 }
 
 // allowOldNumbers marks the columns that may hold old numbers, and records the Origin of each.
-func (t *Table) allowOldNumbers(all Lineage) {
+// Whether a short id is old is known only from the catalog.
+func (t *Table) allowOldNumbers(rules Rules) {
 	for _, column := range t.Carriers {
-		column.MayBeOld = column.Role != Key
+		if column.MayBeOld = column.Role != Key && (rules.HasOld || column.Short); !column.MayBeOld {
+			continue
+		}
+		t.Inherits = !t.HasKey()
 		if column.Role == Number {
 			// Old rows of many genes may have no number yet.
 			column.Origin, column.MayBeZero = Ref{t.Name, dialect.Fold(column.Name)}, !column.UniqueAlone && t.Described()
-		} else if parent, ok := all.Parent(t.Declared, column.Name); ok && column.Role == Parent {
+		} else if parent, ok := rules.Lineage.Parent(t.Declared, column.Name); ok {
 			column.Origin = Ref{parent.Table.Name, dialect.Fold(parent.Column)}
 		}
+	}
+	for _, column := range t.Carriers {
+		column.Detachable = column.Detachable && !t.Inherits
 	}
 }
 

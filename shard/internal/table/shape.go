@@ -64,6 +64,9 @@ func (c *Column) TypeHas(words ...string) bool {
 func ShapeOf(stored *dialect.Stored, suffix string) *Shape {
 	shape := &Shape{}
 	for _, found := range stored.Columns {
+		if found.Name == GeneColumn {
+			continue
+		}
 		if found.Length > 0 || found.Type == "enum" || found.Type == "set" {
 			found.Type = fmt.Sprintf("%s(%d)", found.Type, found.Length)
 		}

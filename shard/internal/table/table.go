@@ -43,6 +43,8 @@ type Table struct {
 	Tag *Column
 	// AutoID is the number column that replaces an auto-increment id. It may be nil.
 	AutoID *Column
+	// Inherits is true if it has no key and may have old numbers. Such a row has the gene of its parent's row.
+	Inherits bool
 	// Unique holds all unique keys. PerShard holds those that are enforced only within each shard.
 	Unique, PerShard []UniqueKey
 	// Unanchored names the unique keys that have no gene column, and their columns.
@@ -69,6 +71,8 @@ type Column struct {
 	Binary, Padded bool
 	// GoBits is the width of the model's field if that is an integer, and otherwise zero.
 	GoBits int
+	// GoSigned is true if that integer has a sign.
+	GoSigned bool
 
 	NotNull, Primary, AutoIncrement bool
 	// UniqueAlone marks the only column of a primary or unique key.
@@ -80,6 +84,8 @@ type Column struct {
 	// Lookup marks one of its table's Lookups.
 	Lookup bool
 
+	// Short marks a short id, or a parent that holds one. Its lowest bits are the gene.
+	Short bool
 	// MayBeZero marks an optional parent, or a number that old rows may lack.
 	// A zero in it says nothing about the row's gene.
 	MayBeZero bool
@@ -101,6 +107,12 @@ type Ref struct{ Table, Column string }
 
 // Known is false for the zero Ref.
 func (r Ref) Known() bool { return r != Ref{} }
+
+// Text returns it as "orders.id".
+func (r Ref) Text() string { return r.Table + "." + r.Column }
+
+// GeneColumn is the invisible column in which the mover notes the gene of each row of a table that Inherits.
+const GeneColumn = "shardgene_gene"
 
 // Ref returns the column's own names.
 func (c *Column) Ref() Ref { return Ref{c.Table, c.Name} }

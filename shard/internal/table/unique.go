@@ -30,7 +30,7 @@ func (t *Table) addUniqueKeys(keys []UniqueKey) error {
 			}
 		case alone && first.AutoIncrement:
 			t.object(fmt.Sprintf("the auto-increment column %q would repeat its values on every shard", first.Name),
-				"list it in Numbers, or in PerShard if repeats do no harm")
+				"list it in ShortIDs, or in PerShard if repeats do no harm")
 		default:
 			t.object(fmt.Sprintf("the unique key %q has no gene column, so only each shard by itself could enforce it", key.Name),
 				"add the key, a number or a parent to it, list its only column in Lookups, or list it in PerShard")

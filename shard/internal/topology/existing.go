@@ -78,7 +78,7 @@ func (t *Topology) checkSplit(of *table.Table, found split) error {
 	case twice == "":
 		return of.Invalid(cause, fmt.Sprintf("give each shard the genes of its rows, in the config's Genes; the samples have %v", found))
 	}
-	gene := t.Checker.Schema.GeneSQL(of, "")
+	gene := t.Checker.Schema.RowSQL(of, "").Gene()
 	return of.Invalid(twice, fmt.Sprintf("copy all its parts into one table and start with that; "+
 		"or into one for each of n shards, where %s %% n is the shard's place in the config. docs/operate/adopting.md shows how", gene))
 }

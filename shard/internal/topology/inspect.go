@@ -58,6 +58,12 @@ func (t *Topology) survey(ctx context.Context, db *site, conn dialect.Conn) (*ch
 // IsHome reports whether the shard is in the home database and has no suffix.
 func (t *Topology) IsHome(s *Shard) bool { return s.Suffix == "" && s.DB.SameAs(t.Home) }
 
+// IsUnlisted reports whether the shards have a sharded table that the config does not list.
+func (t *Topology) IsUnlisted(name string) bool {
+	_, is := t.unlisted.Load(dialect.Fold(name))
+	return is
+}
+
 // describe returns the shard as package check needs it, without the fields that require a query.
 func (t *Topology) describe(s *Shard, conn dialect.Conn) *check.Shard {
 	return &check.Shard{
@@ -97,6 +103,11 @@ func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWri
 	objections, err := n.check(ctx, shard)
 	if err != nil {
 		return err
+	}
+	for _, d := range shard.Differences {
+		if d.Wanted == "" && check.HasTable(names, d.Name+s.Suffix) {
+			n.unlisted.Store(dialect.Fold(d.Name), true)
+		}
 	}
 	if mayWrite {
 		// An instance with a read-only account leaves this to another instance.

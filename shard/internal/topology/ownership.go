@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -90,4 +91,10 @@ func (o *Ownership) Claimed() []int {
 // Moving reports whether a gene is moving to or from the shard, and has not been handed over yet.
 func (o *Ownership) Moving() bool {
 	return o != nil && slices.ContainsFunc(o.Marked, func(gene int) bool { return o.Genes[gene].State != catalog.Gone })
+}
+
+// GaveAll reports whether the shard has given all its genes away, and has none of their rows.
+func (o *Ownership) GaveAll() bool {
+	return o.Registered() && o.Owned.Len() == 0 && len(o.Marked) == 0 &&
+		slices.ContainsFunc(slices.Collect(maps.Values(o.Genes)), func(g catalog.Gene) bool { return g.Gave })
 }

@@ -75,6 +75,7 @@ func (r *reading) ownership(ctx context.Context, s *Shard, mayWrite bool) (*Owne
 		if record.Ready && !t.cluster.Includes(record.Entry) {
 			return nil, fault.Mismatch(s.Name, "its database and another shard's belong to different clusters; check the DSNs")
 		}
+		t.Checker.Schema.Learn(record.Old)
 		o = NewOwnership(record, r.asked)
 		o.from = r.snapshot
 	}

@@ -74,10 +74,12 @@ type Topology struct {
 	lastOwner []atomic.Pointer[Shard]
 	// refreshSeq counts the catalog reads.
 	refreshSeq atomic.Int64
-	running    atomic.Bool
-	hasStamps  atomic.Bool
-	closed     atomic.Bool
-	mu         sync.Mutex
+	// unlisted has the lower-case names for IsUnlisted.
+	unlisted  sync.Map
+	running   atomic.Bool
+	hasStamps atomic.Bool
+	closed    atomic.Bool
+	mu        sync.Mutex
 }
 
 // site is one database, with its shards and the state of its refreshes.

@@ -24,6 +24,10 @@ type Reach struct {
 	// A statement uses the program if it names usedBy in that database. usedBy is the program's own name. For a
 	// trigger it is the table's name, and the statement must also have the verb, such as INSERT.
 	database, usedBy, verb string
+	// Query is the SELECT of a view in home's own database on MySQL, and otherwise empty. Retired is true if only the plugin can
+	// still read that view.
+	Query   string
+	Retired bool
 }
 
 // FullName returns the program's name, qualified by its database unless that is home.
@@ -89,6 +93,12 @@ func (f *Finder) Find(ctx context.Context, home dialect.Conn, shards []dialect.S
 				return shard.Database == "" || strings.EqualFold(database, shard.Database)
 			})
 	}
+	retired := map[int]bool{}
+	for i, p := range programs {
+		if query, is := unretired(p); is {
+			programs[i].SQL, retired[i] = query, true
+		}
+	}
 	programs = append(programs, triggersBehindViews(programs, s.Dialect.Backslashes)...)
 	mentions := make([]sqlplan.Mentions, len(programs))
 	unreadable := func(i int) bool { return programs[i].SQL == "" || mentions[i].Does("PREPARE") }
@@ -108,6 +118,9 @@ func (f *Finder) Find(ctx context.Context, home dialect.Conn, shards []dialect.S
 		changed = false
 		for i, p := range programs {
 			r, reaches := reachOf(p, mentions[i]), inReach && unreadable(i)
+			if p.Kind == "view" && p.Verb == "" && p.Database == "" && s.Dialect.Networked {
+				r.Query, r.Retired = p.SQL, retired[i]
+			}
 			r.Stores = r.Stores || (unreadable(i) && p.Kind != "view")
 			for database, name := range mentions[i].Qualified {
 				if t := s.Named(name); t != nil && mayBeOurs(cmp.Or(database, p.Database)) {

@@ -1,5 +1,6 @@
-// Package views refuses statements that would reach a sharded table through a view, a routine or a trigger at home.
-// Home would run those on its own rows alone, so a sum would be too small, and an inserted row never found.
+// Package views deals with statements that would reach a sharded table through a view, a routine or a trigger at home.
+// Home would run those on its own rows alone, so a sum would be too small, and an inserted row never found. So a read gets the
+// view's query in the place of its name, and any other is refused.
 package views
 
 import (
@@ -100,7 +101,7 @@ func (w *Watcher) isWhole(r Reach, statement sqlplan.Mentions) bool {
 	if r.Stores || (r.Kind == "view" && statement.Does("INSERT", "UPDATE")) {
 		return false
 	}
-	return slices.ContainsFunc(w.Topology.Shards, func(s *topology.Shard) bool {
+	return !r.Retired && slices.ContainsFunc(w.Topology.Shards, func(s *topology.Shard) bool {
 		o := s.Ownership()
 		return w.Topology.IsHome(s) && o.Fresh() && len(o.Marked) == 0 && o.Owned.Len() == w.Schema.Layout.Capacity().Genes
 	})

@@ -66,7 +66,10 @@ func (r Row) value(column string) (string, bool) {
 }
 
 // held is a number in a table's column.
-type held struct{ table, column, number string }
+type held struct {
+	table, column, number string
+	short                 bool
+}
 
 // OfNumber returns the rows that have the number as their own, and then their descendants. spellings lists the
 // number in each of its formats.
@@ -104,9 +107,9 @@ func descend(place shard.Place, file *config.File, sought string, first func(con
 			}
 			for _, row := range rows {
 				var own []held
-				for _, column := range table.Numbers {
+				for _, column := range slices.Concat(table.Numbers, table.ShortIDs) {
 					if value, ok := row.value(column); ok {
-						own = append(own, held{table.Name, column, value})
+						own = append(own, held{table.Name, column, value, slices.Contains(table.ShortIDs, column)})
 					}
 				}
 				if len(own) > 0 && followed[own[0]] {
@@ -128,14 +131,14 @@ func descend(place shard.Place, file *config.File, sought string, first func(con
 	return family, nil
 }
 
-// childOf returns the numbers to look for in each of the table's parent columns. An old number is unique only
+// childOf returns the numbers to look for in each of the table's parent columns. An old number or a short id is unique only
 // in its own column, so it is looked for only in columns that refer to that one.
 func childOf(file *config.File, table config.Table, parents []held) map[string][]string {
 	wanted := map[string][]string{}
 	for _, column := range table.Parents {
 		parent, number, known := file.Parent(table, column)
 		for _, h := range parents {
-			if !file.IsOld(h.number) || (known && parent.Name == h.table && number == h.column) {
+			if (known && parent.Name == h.table && number == h.column) || (!file.IsOld(h.number) && !h.short && !slices.Contains(parent.ShortIDs, number)) {
 				wanted[column] = append(wanted[column], h.number)
 			}
 		}

@@ -1,0 +1,70 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+const (
+	oldRow    = "old"
+	oldFormat = 1
+)
+
+// Old is what the catalogs record of rows from before the shop had genes. Every database has a copy, in one row like that of the
+// claims. It only grows, so copies can be merged in any order.
+type Old struct {
+	// UpTo has the boundary of each short id, such as "orders.id": the highest value that may lack its gene.
+	UpTo map[string]int64 `json:"up_to,omitempty"`
+	// Noted lists the tables that have table.GeneColumn on every shard.
+	Noted  []string `json:"noted,omitempty"`
+	Format int      `json:"format"`
+}
+
+// With returns the two merged.
+func (o Old) With(other Old) Old {
+	merged := Old{UpTo: map[string]int64{}, Noted: slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.Noted, other.Noted)))),
+		Format: oldFormat}
+	maps.Copy(merged.UpTo, o.UpTo)
+	for column, boundary := range other.UpTo {
+		merged.UpTo[column] = max(merged.UpTo[column], boundary)
+	}
+	return merged
+}
+
+// IsEmpty reports whether nothing is recorded.
+func (o Old) IsEmpty() bool { return len(o.UpTo)+len(o.Noted) == 0 }
+
+const oldQuery = "SELECT definition FROM shardgene_tables WHERE shard = '" + wholeCluster + "' AND name = '" + oldRow + "'"
+
+func parseOld(text string) (o Old, _ error) {
+	if text != "" && (json.Unmarshal([]byte(text), &o) != nil || o.Format != oldFormat) {
+		return o, &Mismatch{fmt.Sprintf("its record of old ids does not have format %d", oldFormat), "upgrade shardgene"}
+	}
+	return o, nil
+}
+
+// ChangeOld merges what add returns into the database's record, and returns the result.
+func (db DB) ChangeOld(ctx context.Context, add func(stored Old) Old) (Old, error) {
+	if err := db.AddTable(ctx, wholeCluster, oldRow, ""); err != nil {
+		return Old{}, err
+	}
+	for {
+		var seen string
+		if err := db.scan(ctx, &seen, oldQuery); err != nil {
+			return Old{}, err
+		}
+		stored, err := parseOld(seen)
+		merged := stored.With(add(stored))
+		text, _ := json.Marshal(merged) // its types cannot fail
+		if err != nil || string(text) == seen {
+			return stored, err
+		}
+		// The next round reads whether this has won.
+		if err := db.replaceDefinition(ctx, wholeCluster, TableDifference{oldRow, seen, string(text)}); err != nil {
+			return Old{}, err
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package lookupindex
+
+import (
+	"sync"
+	"time"
+
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
+
+const (
+	// recentTrust is how long a row that was seen is taken to have kept its owner. Only deleting it, and giving its number to
+	// another owner's new row, changes that.
+	recentTrust = 2 * time.Second
+	// recentKept is at least how many numbers are remembered.
+	recentKept = 1 << 16
+)
+
+// Recent remembers the genes of the old numbers that were seen last, so that a row which was just read needs no search. It is safe
+// for concurrent use.
+type Recent struct {
+	// Now replaces the clock.
+	Now func() time.Time
+
+	mu sync.Mutex
+	// When newer is full, it becomes older.
+	newer, older map[oldNumber]sighting
+}
+
+type oldNumber struct {
+	table.Ref
+	number string
+}
+
+type sighting struct {
+	gene int
+	// at is zero for a guess.
+	at time.Time
+}
+
+func (r *Recent) now() time.Time {
+	if r.Now != nil {
+		return r.Now()
+	}
+	return time.Now()
+}
+
+// keyOf returns false for a number that several rows may have.
+func keyOf(s *placement.Schema, column *table.Column, number string) (oldNumber, bool) {
+	unique := column.Origin.Known() && s.Named(column.Origin.Table).Column(column.Origin.Column).UniqueAlone
+	return oldNumber{column.Origin, number}, unique && number != "" && number != "0"
+}
+
+// Note remembers the gene of a number or a parent. Unless sure is true, that is checked before it is used.
+func (r *Recent) Note(s *placement.Schema, column *table.Column, number string, gene int, sure bool) {
+	key, ok := keyOf(s, column, number)
+	if !ok {
+		return
+	}
+	seen := sighting{gene: gene}
+	if sure {
+		seen.at = r.now()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if before, known := r.newer[key]; known && !sure && before.gene == gene {
+		return
+	}
+	if r.newer == nil || len(r.newer) == recentKept {
+		r.newer, r.older = map[oldNumber]sighting{}, r.newer
+	}
+	r.newer[key] = seen
+}
+
+// Gene returns what was noted.
+func (r *Recent) Gene(s *placement.Schema, column *table.Column, number string) (gene int, sure, known bool) {
+	key, _ := keyOf(s, column, number)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	seen, known := r.newer[key]
+	if !known {
+		seen, known = r.older[key]
+	}
+	return seen.gene, known && r.now().Sub(seen.at) < recentTrust, known
+}
+
+func (r *Recent) forget(column *table.Column, numbers []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, number := range numbers {
+		delete(r.newer, oldNumber{column.Origin, number})
+		delete(r.older, oldNumber{column.Origin, number})
+	}
+}

@@ -1,0 +1,276 @@
+package move
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardgene/shardgene/shard/internal/catalog"
+	"github.com/shardgene/shardgene/shard/internal/dialect"
+	"github.com/shardgene/shardgene/shard/internal/lookupindex"
+	"github.com/shardgene/shardgene/shard/internal/placement"
+	"github.com/shardgene/shardgene/shard/internal/table"
+)
+
+// Before a move marks its genes, it readies the rows from before the shop had genes:
+//
+//  1. The first move records the boundary of each short id.
+//  2. A table without a key gets an invisible column, in which each row has its gene. A trigger sets it in new rows, and the mover
+//     fills in the others. Asking the parent's row each time would fail once that is deleted.
+//  3. The first move builds the look-up indexes of old numbers, which until then were not needed.
+
+// isFirst reports whether the source still has all genes.
+func (j *job) isFirst() bool {
+	owned := 0
+	for gene := range j.source.genes {
+		if j.source.owns(gene) && j.source.genes[gene].State == catalog.Steady {
+			owned++
+		}
+	}
+	return owned == j.geneCount
+}
+
+// prepareOldRows leaves the source with a gene in every row.
+func (j *job) prepareOldRows(ctx context.Context) (err error) {
+	if !j.schema.MayBeOld || j.id != "" {
+		return nil
+	}
+	_ = j.read(ctx, j.shards...) // a shard that is down matters only if it must get the column
+	if err := inOrder(ctx, j.recordBoundaries, j.addGeneColumns); err != nil {
+		return err
+	}
+	if j.tables, err = j.Mover.tables(ctx, j.source.shardState); err != nil || len(j.schema.Recorded().Noted) == 0 {
+		return err
+	}
+	if err := j.installTriggers(ctx, j.source.shardState, j.tables); err != nil {
+		return err
+	}
+	return j.noteGenes(ctx, j.source)
+}
+
+// finishOldRows runs once both shards have their triggers.
+func (j *job) finishOldRows(ctx context.Context) error {
+	for _, t := range j.tables {
+		if lacks := j.lacksGene(t, "", t.gene); lacks != "" {
+			if err := j.none(ctx, t, fmt.Sprintf("SELECT 1 FROM %s WHERE %s", j.source.nameOf(t), lacks),
+				"whose id lacks their gene; let only the plugin insert rows, and run this again"); err != nil {
+				return err
+			}
+		}
+	}
+	if err := j.noteGenes(ctx, j.target); err != nil || !j.isFirst() {
+		return err
+	}
+	return j.buildIndexes(ctx)
+}
+
+// lacksGene returns the condition that a row has no gene, or has a short id above the boundary with another. It is empty if the
+// table can have neither.
+func (m *Mover) lacksGene(t *storedTable, prefix, gene string) string {
+	var ways []string
+	if m.schema.Notes(t.Name) {
+		ways = append(ways, gene+" IS NULL")
+	}
+	for _, name := range t.ShortIDs {
+		id, _ := m.schema.Lineage.Short(t.Declared, name)
+		if boundary, known := m.schema.Boundary(id); known {
+			ways = append(ways, fmt.Sprintf("(%s > %d AND %[1]s & %[3]d <> %s)", prefix+dialect.Quote(name), boundary, m.geneCount-1, gene))
+		}
+	}
+	return strings.Join(ways, " OR ")
+}
+
+// recordBoundaries raises each to the highest value that lacks its row's gene. That is harmless while one shard has all rows.
+func (j *job) recordBoundaries(ctx context.Context) error {
+	if !j.isFirst() {
+		return j.recordOld(ctx, catalog.Old{}, j.shards...)
+	}
+	found := catalog.Old{UpTo: map[string]int64{}}
+	for _, t := range j.tables {
+		gene := j.schema.GeneOfKey(j.schema.KeySQL(t.Declared, "r.", j.source.Suffix))
+		for _, name := range t.GeneColumns() {
+			id, short := j.schema.Lineage.Short(t.Declared, name)
+			if !short {
+				continue
+			}
+			// A row whose parent is gone has no gene to compare with. It counts, unless its ids are known to be new.
+			column, highest := "r."+dialect.Quote(name), sql.NullInt64{}
+			if err := dialect.One(ctx, j.source.conn, fmt.Sprintf("SELECT MAX(%s) FROM %s r WHERE %s AND NOT %[1]s & %[4]d <=> %s", column,
+				j.source.nameOf(t), map[bool]string{true: column + " <> 0", false: "TRUE"}[slices.Contains(t.Parents, name)], j.geneCount-1,
+				"COALESCE("+gene+", "+j.rowSQL(t, "r.").ByNumbers()+")"), &highest); err != nil {
+				return j.source.wrap(err)
+			}
+			found.UpTo[id.Text()] = max(found.UpTo[id.Text()], highest.Int64, map[bool]int64{true: 1}[highest.Valid])
+		}
+	}
+	return j.recordOld(ctx, found, j.shards...)
+}
+
+// recordOld adds to the shards' records of old rows, and makes them equal. It skips a shard that is not set up, or is down.
+func (m *Mover) recordOld(ctx context.Context, more catalog.Old, shards ...*shardState) error {
+	all := m.schema.Recorded().With(more)
+	for _, s := range shards {
+		if all.IsEmpty() || (!s.entry.Ready && len(shards) > 1) {
+			continue
+		}
+		if _, err := s.catalog.ChangeOld(ctx, func(catalog.Old) catalog.Old { return all }); err != nil {
+			return s.wrap(err)
+		}
+	}
+	m.schema.Learn(all)
+	return nil
+}
+
+// needsGeneColumn reports whether a table has no key, and may have rows in which no number has a gene.
+func (m *Mover) needsGeneColumn(t table.Declared) bool {
+	return t.Key == "" && (m.schema.HasOld() || slices.ContainsFunc(t.GeneColumns(), func(name string) bool {
+		id, short := m.schema.Lineage.Short(t, name)
+		boundary, known := m.schema.Boundary(id)
+		return short && (!known || boundary > 0)
+	}))
+}
+
+// addGeneColumns gives the column to all shards, since instances then name it on any.
+func (j *job) addGeneColumns(ctx context.Context) error {
+	for _, t := range j.tables {
+		shards := []*shardState{j.source.shardState, j.target.shardState}
+		switch {
+		case j.schema.Notes(t.Name):
+		case !j.needsGeneColumn(t.Declared):
+			continue
+		case j.schema.Lineage.ToKey(t.Declared, table.Generations) == nil:
+			return refuse("neither %q nor a parent's table has a key, by which old rows are placed; shardgene doctor tells what to do", t.Name)
+		default:
+			shards = j.shards
+		}
+		for _, s := range shards {
+			if err := j.addGeneColumn(ctx, s, t.Declared); err != nil {
+				return err
+			}
+		}
+		if err := j.recordOld(ctx, catalog.Old{Noted: []string{t.Name}}, j.shards...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Mover) addGeneColumn(ctx context.Context, s *shardState, spec table.Declared) error {
+	t, err := m.describe(ctx, s, spec)
+	if err != nil || len(t.columns) == 0 || t.has(table.GeneColumn) {
+		return err
+	}
+	if server, err := m.dialect.Server(ctx, s.pool); err == nil && !server.AtLeast(8, 0, 23) {
+		return refuse("%q has old rows and no key, which needs an invisible column, and shard %q is MySQL %s; upgrade it to 8.0.23 or later",
+			t.Name, s.Name, server.Version)
+	}
+	// Neither way blocks writers while it works.
+	add := fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s SMALLINT NULL INVISIBLE, ", s.nameOf(t), table.GeneColumn)
+	if err = m.runDDL(ctx, s, add+"ALGORITHM = INSTANT"); err != nil && !dialect.TableDenied(err) && ctx.Err() == nil {
+		err = m.runDDL(ctx, s, add+"LOCK = NONE")
+	}
+	if dialect.TableDenied(err) {
+		return refuse("shard %q: %v; grant the mover's account ALTER", s.Name, err)
+	}
+	return s.wrap(err)
+}
+
+// inheritedGene returns the gene that a row's numbers or its parents' rows give it, or NULL.
+func (m *Mover) inheritedGene(s *shardState, t *storedTable, prefix string) string {
+	byNumbers := m.rowSQL(t, prefix).ByNumbers()
+	byParents := m.schema.FromParents(t.Declared, prefix, s.Suffix, table.Generations, func(parent table.Declared, prefix string) string {
+		// Any column can be read as text.
+		return placement.RowSQL{Schema: m.schema, Table: parent, Prefix: prefix, IsText: func(string) bool { return true }}.Gene()
+	})
+	if m.schema.OldByRule { // a number's bits might mean nothing
+		return "COALESCE(" + byParents + ", " + byNumbers + ")"
+	}
+	return "COALESCE(" + byNumbers + ", " + byParents + ")"
+}
+
+// noteGenes fills in the column where it is empty, parents first. So it goes on where it was interrupted.
+func (j *job) noteGenes(ctx context.Context, s *session) error {
+	var owned []int
+	for gene := range j.geneCount {
+		if s.owns(gene) {
+			owned = append(owned, gene)
+		}
+	}
+	var did func(rows int) error
+	for done := map[string]bool{}; len(done) < len(j.tables) && owned != nil; {
+		next := slices.IndexFunc(j.tables, func(t *storedTable) bool {
+			return !done[t.Name] && (t.Key != "" || !slices.ContainsFunc(j.schema.Lineage.ToKey(t.Declared, table.Generations),
+				func(link table.Link) bool { return !done[link.Parent.Table.Name] }))
+		})
+		if next < 0 { // they refer to each other
+			next = slices.IndexFunc(j.tables, func(t *storedTable) bool { return !done[t.Name] })
+		}
+		t := j.tables[next]
+		if done[t.Name] = true; !j.schema.Notes(t.Name) {
+			continue
+		}
+		if did == nil {
+			did = j.pace(ctx, j.Move, StageNoting)
+		}
+		if err := retry(ctx, func() (bool, error) { return j.noteOnce(ctx, s, t, owned, did) }); err != nil {
+			return s.wrap(err)
+		}
+	}
+	return nil
+}
+
+// noteOnce passes over a table. It skips the rows that are locked, since waiting for one could deadlock the application. A row whose
+// parent is gone gets the shard's lowest gene.
+func (j *job) noteOnce(ctx context.Context, s *session, t *storedTable, owned []int, did func(int) error) (complete bool, err error) {
+	const empty = table.GeneColumn + " IS NULL"
+	gene := j.inheritedGene(s.shardState, t, "r.")
+	set := fmt.Sprintf("%s = IF(%s, %s, %d)", table.GeneColumn, catalog.OneOf(gene, owned), gene, owned[0])
+	for _, c := range t.columns {
+		if c.touched {
+			set += fmt.Sprintf(", %s = %[1]s", dialect.Quote(c.name))
+		}
+	}
+	for cursor, more := row(nil), true; more; {
+		after, args := t.after(cursor)
+		var keys []row
+		if err = s.exec(ctx, "BEGIN"); err == nil {
+			keys, err = t.keys(ctx, s, fmt.Sprintf("%s AND %s ORDER BY %s LIMIT %d FOR UPDATE SKIP LOCKED", empty, after, names(t.key, ""),
+				min(j.cfg.ChunkRows, insertValues/len(t.key))), args)
+		}
+		if more = len(keys) > 0; more && err == nil {
+			among, args := t.among(keys)
+			cursor, err = keys[len(keys)-1], s.exec(ctx, fmt.Sprintf("UPDATE %s r FORCE INDEX (PRIMARY) SET %s WHERE %s", s.nameOf(t), set, among), args...)
+		}
+		if err = errors.Join(err, s.exec(ctx, "COMMIT")); err == nil {
+			err = did(len(keys))
+		}
+		if err != nil {
+			return false, map[bool]error{false: err}[dialect.Contended(err)]
+		}
+	}
+	left, err := t.keys(ctx, s, empty+" LIMIT 1", nil)
+	return len(left) == 0, err
+}
+
+// buildIndexes builds the look-up indexes of old numbers.
+func (j *job) buildIndexes(ctx context.Context) error {
+	for _, t := range j.schema.Lineage {
+		for _, name := range t.Lookups {
+			if !slices.Contains(t.GeneColumns(), name) {
+				continue
+			}
+			if err := errors.Join(j.cluster.Topology.RefreshAll(ctx)...); err != nil { // that describes the tables
+				return err
+			}
+			did := j.pace(ctx, j.Move, StageIndexing)
+			index := lookupindex.Column{Indexes: j.cluster.Indexes, Table: j.schema.Named(t.Name), Name: name}
+			if _, err := index.Build(ctx, func(rows int) { _ = did(rows) }); err != nil { // the build notices the context's end
+				return err
+			}
+		}
+	}
+	return nil
+}
