@@ -68,8 +68,7 @@ func (f *File) bind(db *gorm.DB, model any, tables []shard.Table) error {
 			ErrInvalidConfig, model, stmt.Table)
 	}
 	for _, column := range append(f.Tables[i].GeneColumns(), f.Tables[i].Lookups...) {
-		// With old numbers, a missing key is left for the plugin, whose error explains how to add it.
-		if stmt.Schema.FieldsByDBName[column] == nil && (column != f.Tables[i].Key || !f.HasOld()) {
+		if stmt.Schema.FieldsByDBName[column] == nil {
 			return fmt.Errorf("%w: %T has no column %q; in the file, use one of %q", ErrInvalidConfig, model, column, stmt.Schema.DBNames)
 		}
 	}

@@ -24,7 +24,8 @@ home_replicas: u@tcp(127.0.0.1:2)/home
 shards:
   - {name: a, dsn: u@tcp(127.0.0.1:1)/a, suffix: _a, genes: [0, 1], pool: {max_open: 1, max_idle: 1, max_lifetime: 1s, max_idle_time: 1s}}
 tables:
-  - {name: t, key: k, numbers: no, parents: up, references: {up: t.no}, tag: g, per_shard: p, lookups: l, formats: {no: {prefix: T}}}
+  - {name: t, key: k, numbers: no, short_ids: id, parents: up, references: {up: t.no}, tag: g, per_shard: p, lookups: l,
+	formats: {no: {prefix: T}}}
 atomic_commit: true
 deadlock_timeout: 1s
 auto_scatter: true

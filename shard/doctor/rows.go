@@ -57,9 +57,6 @@ func (c *checker) checkRows(ctx context.Context, shards []*shardState) {
 // scan streams the gene columns of every row, and returns the number of rows.
 func (c *checker) scan(ctx context.Context, p *shardState, table table.Declared) (count int) {
 	t, names, columns := c.on("placement", p.Name), table.GeneColumns(), c.schema.Named(table.Name).Carriers
-	if len(columns) < len(names) {
-		return 0 // its model lacks the key, which stops the start
-	}
 	values, targets := make([]sql.NullString, len(names)), make([]any, len(names))
 	selected := make([]string, len(names))
 	for i, name := range names {

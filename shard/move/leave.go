@@ -182,7 +182,7 @@ func (j *job) startLeaving(ctx context.Context) error {
 
 // checkShardable refuses a table on which instances would not start.
 func (j *job) checkShardable(ctx context.Context) error {
-	return j.checkStored(ctx, j.Table, j.target.shardState, j.target.pool)
+	return j.checkStored(ctx, j.Move.Table, j.target.shardState, j.target.pool)
 }
 
 func (m *Mover) checkStored(ctx context.Context, name string, s *shardState, conn dialect.Conn) error {
@@ -233,7 +233,8 @@ func (j *job) renameLocked(ctx context.Context) (handed bool, _ error) {
 	now, err := j.describe(ctx, home.shardState, t.Declared)
 	_, logged, readErr := j.logs(ctx, t)
 	if err = errors.Join(err, readErr); err == nil && (!logged || !t.sameShape(now)) {
-		err = refuse("the table %s was altered or replaced during the move; abort the move, make the schemas equal, and start again", home.nameOf(t))
+		err = refuse("the table %s was altered or replaced during the move; abort the move, make the schemas equal, and start again",
+			home.nameOf(t))
 	}
 	if err != nil {
 		return false, err

@@ -27,7 +27,8 @@ func (m *Mover) leaveStopped(ctx context.Context, spec table.Declared, owners []
 	if err = errors.Join(err, keysErr); err == nil && len(keys) > 0 {
 		err = refuse("a foreign key ties %q to %q, which would lie in different databases; drop it", keys[0].Table, keys[0].Referenced)
 	}
-	if err = cmp.Or(err, m.checkStored(ctx, spec.Name, home, home.pool), m.checkUnused(ctx, spec, check.HasTable(stored, marker))); err != nil {
+	if err = cmp.Or(err, m.checkStored(ctx, spec.Name, home, home.pool),
+		m.checkUnused(ctx, spec, check.HasTable(stored, marker))); err != nil {
 		return err
 	}
 	conn, err := home.pool.Conn(ctx)
@@ -63,7 +64,8 @@ func (m *Mover) leaveStopped(ctx context.Context, spec table.Declared, owners []
 	if err != nil {
 		return err
 	}
-	return exec("ALTER TABLE "+dialect.Quote(spec.Name)+" RENAME TO "+dialect.Quote(retiredName(spec.Name)), "DROP TABLE "+dialect.Quote(marker),
+	return exec("ALTER TABLE "+dialect.Quote(spec.Name)+" RENAME TO "+dialect.Quote(retiredName(spec.Name)),
+		"DROP TABLE "+dialect.Quote(marker),
 		"COMMIT")
 }
 
@@ -100,7 +102,8 @@ func (p placer) copyAll(ctx context.Context, home dialect.Conn, did func(int) er
 	var names, literals, tuples []string
 	for _, c := range columns {
 		names = append(names, dialect.Quote(c.Name))
-		literals = append(literals, fmt.Sprintf("iif(typeof(%s) = 'text', 'CAST(x''' || hex(%[1]s) || ''' AS TEXT)', quote(%[1]s))", dialect.Quote(c.Name)))
+		literals = append(literals, fmt.Sprintf("iif(typeof(%s) = 'text', 'CAST(x''' || hex(%[1]s) || ''' AS TEXT)', quote(%[1]s))",
+			dialect.Quote(c.Name)))
 	}
 	var rows [][]sql.NullString
 	size := 0
@@ -125,7 +128,8 @@ func (p placer) copyAll(ctx context.Context, home dialect.Conn, did func(int) er
 	for i := range cells {
 		dest = append(dest, &cells[i])
 	}
-	err = dialect.Each(ctx, home, fmt.Sprintf("SELECT %s, %s FROM %s", p.selection(), strings.Join(literals, ", "), dialect.Quote(p.table.Name)),
+	err = dialect.Each(ctx, home, fmt.Sprintf("SELECT %s, %s FROM %s", p.selection(), strings.Join(literals, ", "),
+		dialect.Quote(p.table.Name)),
 		nil, dest, func() error {
 			tuple := strings.Join(textsOf(cells[len(p.columns):]), ", ")
 			rows, tuples, size = append(rows, slices.Clone(cells[:len(p.columns)])), append(tuples, tuple), size+len(tuple)

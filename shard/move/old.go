@@ -242,7 +242,8 @@ func (j *job) noteOnce(ctx context.Context, s *session, t *storedTable, owned []
 		}
 		if more = len(keys) > 0; more && err == nil {
 			among, args := t.among(keys)
-			cursor, err = keys[len(keys)-1], s.exec(ctx, fmt.Sprintf("UPDATE %s r FORCE INDEX (PRIMARY) SET %s WHERE %s", s.nameOf(t), set, among), args...)
+			cursor, err = keys[len(keys)-1], s.exec(ctx, fmt.Sprintf("UPDATE %s r FORCE INDEX (PRIMARY) SET %s WHERE %s", s.nameOf(t), set, among),
+				args...)
 		}
 		if err = errors.Join(err, s.exec(ctx, "COMMIT")); err == nil {
 			err = did(len(keys))

@@ -106,7 +106,8 @@ func (j *job) registerTarget(ctx context.Context) error {
 	if err := inOrder(ctx, db.Create, j.prepareTargetForCommits); err != nil {
 		return err
 	}
-	if err := errors.Join(j.copyDefinitions(ctx), j.copyOwners(ctx), j.copyLookups(ctx), j.recordOld(ctx, catalog.Old{}, j.target.shardState)); err != nil {
+	if err := errors.Join(j.copyDefinitions(ctx), j.copyOwners(ctx), j.copyLookups(ctx),
+		j.recordOld(ctx, catalog.Old{}, j.target.shardState)); err != nil {
 		return err
 	}
 	entry := j.source.entry

@@ -30,7 +30,8 @@ type placer struct {
 
 func (m *Mover) placerOf(name string, owners []*shardState) placer {
 	t := m.schema.Named(name)
-	return placer{m, owners, t, slices.DeleteFunc(slices.Clone(t.Carriers), func(c *table.Column) bool { return c.Short && c.Role == table.Number }),
+	return placer{m, owners, t, slices.DeleteFunc(slices.Clone(t.Carriers),
+		func(c *table.Column) bool { return c.Short && c.Role == table.Number }),
 		func(s *shardState) dialect.Conn { return s.pool }}
 }
 
@@ -167,7 +168,8 @@ func (j *job) spreadAll(ctx context.Context) error {
 		starts, args = append(starts, after), append(args, more...)
 	}
 	for after := "(" + strings.Join(starts, " OR ") + ")"; ; {
-		keys, err := j.spread(ctx, t, fmt.Sprintf("%s ORDER BY %s LIMIT %d", after, names(t.key, ""), min(j.cfg.ChunkRows, insertValues/len(t.key))),
+		keys, err := j.spread(ctx, t, fmt.Sprintf("%s ORDER BY %s LIMIT %d", after, names(t.key, ""),
+			min(j.cfg.ChunkRows, insertValues/len(t.key))),
 			args, cursors)
 		if err != nil || len(keys) == 0 {
 			return err

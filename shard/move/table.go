@@ -180,5 +180,6 @@ func (t *storedTable) ofGenes(genes []int) string {
 
 func (t *storedTable) sameShape(other *storedTable) bool {
 	same := func(a, b column) bool { a.touched = b.touched; return a == b }
-	return slices.EqualFunc(t.columns, other.columns, same) && slices.EqualFunc(t.key, other.key, same) && slices.Equal(t.uniques, other.uniques)
+	return slices.EqualFunc(t.columns, other.columns, same) && slices.EqualFunc(t.key, other.key, same) &&
+		slices.Equal(t.uniques, other.uniques)
 }

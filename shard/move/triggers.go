@@ -108,7 +108,8 @@ func (m *Mover) installTriggers(ctx context.Context, s *shardState, tables []*st
 	return m.setTriggers(ctx, s, tables, m.triggers)
 }
 
-func (m *Mover) setTriggers(ctx context.Context, s *shardState, tables []*storedTable, wanted func(*shardState, *storedTable) []trigger) error {
+func (m *Mover) setTriggers(ctx context.Context, s *shardState, tables []*storedTable,
+	wanted func(*shardState, *storedTable) []trigger) error {
 	present, err := triggersOn(ctx, s)
 	if err == nil {
 		_, err = s.pool.ExecContext(ctx, changesDDL)

@@ -13,7 +13,8 @@ func (e *Engine) checkCreates(plan *sqlplan.Plan) error {
 	const longestHead = 256
 	head, _, _ := strings.Cut(plan.SQL[:min(len(plan.SQL), longestHead)], "(")
 	ws, _ := sqlplan.WordsOf(e.Schema.Dialect.Syntax, head)
-	if name := ws.Drop("CREATE", "TABLE", "IF", "NOT", "EXISTS").At(0).Name; ws.Is(0, "CREATE") && ws.Is(1, "TABLE") && e.Topology.IsUnlisted(name) {
+	if name := ws.Drop("CREATE", "TABLE", "IF", "NOT", "EXISTS").At(0).Name; ws.Is(0, "CREATE") && ws.Is(1, "TABLE") &&
+		e.Topology.IsUnlisted(name) {
 		return fault.Refuse(fault.ErrCatalog, name, "it is on the shards, and this config would create an empty one at home",
 			"add it to Config.Tables, or drop it on the shards")
 	}

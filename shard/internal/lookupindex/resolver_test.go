@@ -24,6 +24,7 @@ func shop(t *testing.T) *fixture.Cluster {
 
 func resolver(c *fixture.Cluster, find lookupindex.FindFunc) lookupindex.Resolver {
 	s := c.Session()
+	s.AutoScatter = true
 	return lookupindex.Resolver{Schema: c.Schema, Owners: s.Owners, FindOld: find, Indexes: c.Indexes, Session: s}
 }
 

@@ -85,7 +85,8 @@ func (w *Write) futureRecord(ctx context.Context, column *table.Column) (*catalo
 	if found.Problem != "" {
 		return nil, unindexable(w.Indexed.Table, s.Name, column.Name, found.Problem)
 	}
-	record := &catalog.Lookup{Table: column.Table, Column: column.Name, Type: found.Type, Unique: true, OldBelow: w.Schema.IndexedBelow(column)}
+	record := &catalog.Lookup{Table: column.Table, Column: column.Name, Type: found.Type, Unique: true,
+		OldBelow: w.Schema.IndexedBelow(column)}
 	w.future.Store(column, record)
 	return record, nil
 }

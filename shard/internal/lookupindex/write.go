@@ -226,7 +226,8 @@ func (w *Write) readAgain(ctx context.Context, conditions []sqlplan.Statement, v
 		for i := range w.Legs {
 			l := &w.Legs[i]
 			err := w.session.Tx.AskLocking(ctx, l.Shard.DB, func(conn dialect.Conn) error {
-				return rows.Read(ctx, conn, rows.Query(l.Shard.Suffix, where), l.Shard, func(values []any, p placement.Placement) { visit(l, values, p) })
+				return rows.Read(ctx, conn, rows.Query(l.Shard.Suffix, where), l.Shard,
+					func(values []any, p placement.Placement) { visit(l, values, p) })
 			})
 			if err != nil {
 				return fault.OnShard(l.Shard.Name, err)

@@ -86,7 +86,8 @@ func (r RowSQL) number(name, column string) string {
 
 // FromParents returns the first value that one of the row's parents has, among those that lead to a key. value gives the SQL for
 // that, with the parent's columns after a prefix. The tables have the suffix.
-func (s *Schema) FromParents(t table.Declared, prefix, suffix string, steps int, value func(parent table.Declared, prefix string) string) string {
+func (s *Schema) FromParents(t table.Declared, prefix, suffix string, steps int,
+	value func(parent table.Declared, prefix string) string) string {
 	values, alias := []string{}, fmt.Sprint("shardgene_", steps)
 	for _, link := range s.Lineage.ToKey(t, steps) {
 		values = append(values, fmt.Sprintf("(SELECT %s FROM %s AS %s WHERE %[3]s.%s = %s%s LIMIT 1)", value(link.Parent.Table, alias+"."),

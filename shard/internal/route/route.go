@@ -279,7 +279,8 @@ func (r *Route) StatementOf(l *Leg) sqlplan.Statement {
 	}
 	if r.fresh != nil {
 		id := dialect.Quote(r.fresh.Column.Table+l.Shard.Suffix) + "." + dialect.Quote(r.fresh.Column.Name)
-		return r.Plan.RenderUpsert(r.ShareOf(l), fmt.Sprintf("%s = IF(%s, %s, %[1]s)", id, catalog.OneOf(id, r.fresh.IDs), dialect.Overflowing(id)))
+		return r.Plan.RenderUpsert(r.ShareOf(l), fmt.Sprintf("%s = IF(%s, %s, %[1]s)", id, catalog.OneOf(id, r.fresh.IDs),
+			dialect.Overflowing(id)))
 	}
 	return r.PlanOf(l).Render(r.ShareOf(l))
 }

@@ -81,7 +81,7 @@ func (r *Request) checkFresh() error {
 	if !fresh.Contested {
 		return nil
 	}
-	if r.Plan.Changes.Tolerant {
+	if r.Plan.Lenient || (r.Plan.Changes.Tolerant && r.Plan.Insert.Upsert.Empty()) {
 		return fault.Refuse(fault.ErrUnsupported, r.Table(),
 			"until the first move its AUTO_INCREMENT may give another row the new id, and IGNORE or REPLACE would hide that",
 			"use ON DUPLICATE KEY UPDATE, or take AUTO_INCREMENT off the column and restart")

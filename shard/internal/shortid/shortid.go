@@ -130,7 +130,8 @@ func (i *Issuer) full(id table.Ref) error {
 	for _, s := range i.topology.Shards {
 		s.InspectAgain() // it may have been widened
 	}
-	return fault.Refuse(fault.ErrInvalidTable, id.Table, fmt.Sprintf("%s is full, since it holds no id above %d", id.Column, i.Largest(id)), Widen)
+	return fault.Refuse(fault.ErrInvalidTable, id.Table, fmt.Sprintf("%s is full, since it holds no id above %d", id.Column, i.Largest(id)),
+		Widen)
 }
 
 // Largest returns the largest value that fits the id's column and field, and those of its children.

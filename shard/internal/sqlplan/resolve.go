@@ -35,7 +35,8 @@ func (c column) solid() bool { return c.carriesGene() && c.NotNull && !c.MayBeZe
 // as floats, which proves nothing.
 func (c column) ties(other column) bool {
 	return c.carriesGene() && other.carriesGene() && (c.Role == table.Key) == (other.Role == table.Key) &&
-		c.Text == other.Text && c.Short == other.Short && (!c.MayBeZero || !other.MayBeZero) && (c.Origin == other.Origin || !c.Origin.Known() || !other.Origin.Known())
+		c.Text == other.Text && c.Short == other.Short && (!c.MayBeZero || !other.MayBeZero) &&
+		(c.Origin == other.Origin || !c.Origin.Known() || !other.Origin.Known())
 }
 
 func (p *parser) resolve(s scope, r part) column {

@@ -81,8 +81,7 @@ func (t *Table) source() string {
 func (t *Table) assignRoles(rules Rules) (err error) {
 	declared := t.Declared
 	var keys []string
-	// With old numbers, a missing key is reported later, with the SQL that adds it.
-	if declared.Key != "" && (!rules.HasOld || !t.Described() || t.Column(declared.Key) != nil) {
+	if declared.Key != "" {
 		keys = []string{declared.Key}
 	}
 	for role, names := range [...][]string{Key: keys, Number: declared.Own(), Parent: declared.Parents} {

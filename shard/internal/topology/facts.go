@@ -25,7 +25,8 @@ func (t *Topology) factsOf(s *check.Shard) *facts {
 	for _, found := range t.Checker.TablesOf(s) {
 		f.unique[found.Table] = found.Stored.Unique
 		for _, column := range slices.Concat(found.Lookups, found.Carriers) {
-			if stored := found.Stored.Column(column.Name); stored != nil && (column.Lookup || column.Text || column.Short || column.Role == table.Key) {
+			if stored := found.Stored.Column(column.Name); stored != nil &&
+				(column.Lookup || column.Text || column.Short || column.Role == table.Key) {
 				own := *stored
 				// A binary key is never compared as a number.
 				own.ReadsNumbers = own.ReadsNumbers && (column.Role != table.Key || !column.Binary)

@@ -138,7 +138,8 @@ func childOf(file *config.File, table config.Table, parents []held) map[string][
 	for _, column := range table.Parents {
 		parent, number, known := file.Parent(table, column)
 		for _, h := range parents {
-			if (known && parent.Name == h.table && number == h.column) || (!file.IsOld(h.number) && !h.short && !slices.Contains(parent.ShortIDs, number)) {
+			if (known && parent.Name == h.table && number == h.column) ||
+				(!file.IsOld(h.number) && !h.short && !slices.Contains(parent.ShortIDs, number)) {
 				wanted[column] = append(wanted[column], h.number)
 			}
 		}
