@@ -17,7 +17,7 @@ func TestOldNumbersCostTwoQueries(t *testing.T) {
 	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
-		s.extra = "old_below: 1000"
+		s.extra = "old_below: 1000\nauto_scatter: true"
 		before := s.start("")
 		require.NoError(t, before.Create(&Payment{ID: 7, UserID: 2, Refunds: []Refund{{UserID: 2}}}).Error)
 		byID := func(a *app) func() { return func() { require.Equal(t, []int64{2}, a.users("id = 7")) } }
@@ -53,7 +53,7 @@ func TestTwoSimultaneousInsertsOfAnOldNumberAreNoticed(t *testing.T) {
 	t.Parallel()
 	eachEngine(t, func(t *testing.T, driver string) {
 		s := planShop(t, driver)
-		s.extra = "old_below: 1000"
+		s.extra = "old_below: 1000\nauto_scatter: true"
 		a := s.start("id")
 		first := a.Begin()
 		require.NoError(t, first.Create(&Payment{ID: 7, UserID: 1}).Error)

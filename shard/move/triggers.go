@@ -46,7 +46,11 @@ func (m *Mover) trigger(s *shardState, t *storedTable, event string, images ...s
 			INSERT INTO shardgene_changes (move, table_name, row_key) VALUES (v_move, x'%x', CONCAT_WS(',', %s));
 		END IF;`, m.rowSQL(t, image).Gene(), s.Name, catalog.FenceMessage, t.Name, t.loggedKey(image))
 	}
-	if lacks := m.lacksGene(t, "NEW.", "v_gene"); event == "insert" && lacks != "" {
+	gene := "v_gene"
+	if m.schema.Notes(t.Name) {
+		gene = "NEW." + table.GeneColumn // it is set before AUTO_INCREMENT gives an id, whose bits mean nothing
+	}
+	if lacks := m.lacksGene(t, "NEW.", gene); event == "insert" && lacks != "" {
 		steps += fmt.Sprintf(`
 		IF (%s) AND @shardgene_override IS NULL THEN
 			SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'shardgene: the new row or its id lacks its gene; insert it through the plugin';

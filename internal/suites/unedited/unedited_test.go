@@ -89,6 +89,7 @@ func findings(t *testing.T, file *config.File, level doctor.Level) (text string)
 }
 
 func TestAnUneditedShopAnswersAsItsTwinFromOneDatabaseToFour(t *testing.T) {
+	t.Parallel()
 	ctx, server := t.Context(), testserver.StartMySQL(t, "--innodb-lock-wait-timeout=3")
 	dsns := []string{server.NewDatabase(t), server.NewDatabase(t), server.NewDatabase(t), server.NewDatabase(t), server.NewDatabase(t)}
 	twin, twinsReader := before(t, server.NewDatabase(t))

@@ -283,7 +283,11 @@ func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*rou
 		err = e.resolver(s).CheckClaims(ctx, r) // another gene's row may have an old number that it stores
 	}
 	if err == nil && s.Direct == nil && s.Step == nil {
-		err = e.Views.Check(ctx, map[bool]*sqlplan.Plan{true: r.Plan, false: st.record.Plan}[r.Plan.Kind == sqlplan.Read])
+		plan := st.record.Plan
+		if r.Plan.Kind == sqlplan.Read {
+			plan = r.Plan // its views are expanded
+		}
+		err = e.Views.Check(ctx, plan)
 	}
 	if err == nil && !r.InSteps {
 		r, err = e.Guard.Prepare(r, guard.Of(e.Topology, s.Tx), st.guardAll)

@@ -23,7 +23,8 @@ type Record struct {
 	route.Destination
 	// Plan is that of the caller's own text.
 	Plan *sqlplan.Plan
-	// AutoScattered and OwnNumber are as in its route.
+	// Table, AutoScattered and OwnNumber are as in its route.
+	Table         string
 	AutoScattered bool
 	OwnNumber     *table.Column
 	// Replicas lists those that it was sent to.
@@ -32,7 +33,7 @@ type Record struct {
 
 // Routed records the route that the statement takes.
 func (r *Record) Routed(to *route.Route) {
-	r.Destination, r.AutoScattered, r.OwnNumber = to.Destination, to.AutoScattered, to.Old.Own
+	r.Destination, r.Table, r.AutoScattered, r.OwnNumber = to.Destination, to.Table(), to.AutoScattered, to.Old.Own
 }
 
 // Stepped records that the statement's steps have reached these legs. They may have found a key
@@ -82,7 +83,7 @@ func (r *Record) Warning() *fault.RefusalError {
 	default:
 		return nil
 	}
-	return &fault.RefusalError{Err: fault.ErrNoShardKey, Table: r.Plan.FirstTable(), Cause: cause, Remedy: remedy}
+	return &fault.RefusalError{Err: fault.ErrNoShardKey, Table: r.Table, Cause: cause, Remedy: remedy}
 }
 
 // Observer counts statements, and passes them to the front's hooks. It is safe for concurrent use.
@@ -116,7 +117,7 @@ func (o *Observer) Done(ctx context.Context, r *Record, began time.Time, err err
 		}
 	}
 	if r.Kind == route.Scatter {
-		o.ScattersByTable[r.Plan.FirstTable()].Add(1)
+		o.ScattersByTable[r.Table].Add(1)
 	}
 	if err != nil {
 		o.countFailure(r, err)

@@ -43,7 +43,7 @@ func (e *Sender) Search(ctx context.Context, tx *txn.Tx, search Search) error {
 	for retries := 0; ; retries++ {
 		began := e.Observer.Start()
 		legs, err := e.searchOnce(ctx, tx, plan, search)
-		record := &observe.Record{Destination: route.Destination{Kind: route.Scatter, Legs: legs}, Plan: plan}
+		record := &observe.Record{Destination: route.Destination{Kind: route.Scatter, Legs: legs}, Plan: plan, Table: plan.FirstTable()}
 		if search.Within != nil {
 			record.Destination = route.Destination{Kind: route.Several, Legs: legs}
 		}

@@ -72,6 +72,9 @@ func (i *Issuer) Next(ctx context.Context, tx *txn.Tx, column *table.Column, gen
 		return i.reserve(ctx, tx, column, c, size)
 	})
 	_, settled := i.schema().Boundary(column.Origin)
+	if !settled && !i.topology.Dialect.RowLocks && rows == 1 {
+		c.behind.Store(true) // SQLite's upsert cannot report a taken id, so each statement starts above the highest
+	}
 	return count<<i.schema().GeneBits() | int64(gene), !settled && i.topology.Dialect.RowLocks, err
 }
 
