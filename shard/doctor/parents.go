@@ -89,7 +89,8 @@ func (f *parentCheck) scan(ctx context.Context, p *shardState) error {
 		catalog.Link{Table: f.child.Name + p.Suffix, Key: f.child.Key, Number: f.column},
 		catalog.Link{Table: f.parent.Name + p.Suffix, Key: f.parent.Key, Number: f.number})
 	if f.child.Key == "" { // it only has to lie with its parent
-		strays = fmt.Sprintf("SELECT c.%[2]s, '', NULL FROM %[1]s c LEFT JOIN %[3]s p ON p.%[4]s = c.%[2]s WHERE c.%[2]s IS NOT NULL AND p.%[4]s IS NULL",
+		strays = fmt.Sprintf("SELECT c.%[2]s, '', NULL FROM %[1]s c LEFT JOIN %[3]s p ON p.%[4]s = c.%[2]s "+
+			"WHERE c.%[2]s IS NOT NULL AND p.%[4]s IS NULL",
 			dialect.Quote(f.child.Name+p.Suffix), dialect.Quote(f.column), dialect.Quote(f.parent.Name+p.Suffix), dialect.Quote(f.number))
 	}
 	var number, key string

@@ -58,7 +58,8 @@ func (m *Mover) retireHome(ctx context.Context) error {
 			name, left := dialect.Quote(t.Name), dialect.Quote(retiredName(t.Name))
 			if check.HasTable(stored, t.Name) {
 				if rows, _ := texts(ctx, s.pool, "SELECT 1 FROM "+name+" LIMIT 1"); len(rows) > 0 {
-					return refuse("home has no gene left, but its table %s has rows; run shardgene move table if it was just listed, or else shardgene doctor", name)
+					return refuse("home has no gene left, but its table %s has rows; "+
+						"run shardgene move table if it was just listed, or else shardgene doctor", name)
 				}
 				renames = append(renames, name+" TO "+left)
 			}

@@ -28,7 +28,8 @@ func RoundedInBrowsers(layout orderno.Layout, t *table.Table, model *gormschema.
 			errs = append(errs,
 				t.Invalid(fmt.Sprintf("JSON writes %s.%s as a number, which a browser rounds once it has over 15 digits, "+
 					"so that the id that comes back finds no row", field.Schema.Name, field.Name),
-					fmt.Sprintf(`list an auto-increment id in ShortIDs; or make it an orderno.ID, or add ",string" to its json tag; likewise wherever %s is copied into a response`, column.Name)))
+					fmt.Sprintf(`list an auto-increment id in ShortIDs; or make it an orderno.ID, or add ",string" to its json tag; `+
+						`likewise wherever %s is copied into a response`, column.Name)))
 		}
 	}
 	return errs
