@@ -3,6 +3,7 @@ package shard
 import (
 	"context"
 	"errors"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -28,6 +29,9 @@ func (c *Cluster) ByNumber(ctx context.Context, id orderno.ID) (Place, error) {
 	parts, err := c.cfg.Layout.Decode(id)
 	if isOld := c.engine.Config.IsOld; err == nil && isOld != nil && isOld(id) {
 		err = fault.Refuse(ErrNoShardKey, "", "the number "+id.String()+" is old, so it carries no gene", "use ByKey, or query by the number")
+	} else if first, _ := c.cfg.Layout.Decode(1); err == nil && c.engine.Schema.Lineage.HasShortIDs() &&
+		parts.Time.Sub(first.Time) < time.Hour {
+		err = fault.Refuse(ErrNoShardKey, "", id.String()+" is so small that it must be a short id", "use ByKey, or query by the id")
 	}
 	return c.placeOf(ctx, parts.Gene, err)
 }

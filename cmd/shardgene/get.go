@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -28,12 +30,12 @@ func (c *cli) getCommand() *cobra.Command {
 		Short: "Show the row that has a number, and its children",
 		Long: "Show the row that has a number, and the rows that descend from it, from that one shard.\n" +
 			"Soft-deleted rows are shown too. An old number is looked for on every shard. With --by, the values are\n" +
-			"those of a look-up column.",
+			"those of a look-up column, or short ids.",
 		Example: "  shardgene get " + sampleNumber + "\n  shardgene get SO20240101000123\n  shardgene get --by payments.provider_ref ch_3NqL\n" +
 			"  shardgene get --json --file complaints.csv --column 订单号",
 	}
 	src := addSourceFlags(cmd, true)
-	by := cmd.Flags().String("by", "", "find rows by this look-up `column`, as in payments.provider_ref")
+	by := cmd.Flags().String("by", "", "find rows by this look-up `column` or short id, as in payments.provider_ref")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *by != "" {
 			return c.getBy(cmd.Context(), src, *by, args)
@@ -107,26 +109,61 @@ type fetchedBy struct {
 	Rows  []family.Row `json:"rows"`
 }
 
+// finder visits the shards that may have a value in one column.
+type finder struct {
+	table, column string
+	visit         func(ctx context.Context, value string, look func(context.Context, shard.Place) error) error
+}
+
+func (c *cli) finderOf(name string) (*config.File, finder, error) {
+	file, err := c.config()
+	if err != nil {
+		return nil, finder{}, err
+	}
+	table, column, _ := strings.Cut(name, ".")
+	if slices.ContainsFunc(file.Tables, func(t config.Table) bool { return t.Name == table && slices.Contains(t.ShortIDs, column) }) {
+		_, cluster, err := c.cluster()
+		return file, finder{table, column, func(ctx context.Context, value string, look func(context.Context, shard.Place) error) error {
+			if _, err := strconv.ParseUint(value, 10, 63); err != nil {
+				return fmt.Errorf("%.40q is not a short id; give only its digits", value)
+			}
+			return cluster.Each(ctx, look)
+		}}, err
+	}
+	_, indexes, err := c.openLookups([]string{name})
+	if err != nil {
+		return nil, finder{}, err
+	}
+	index := indexes[0]
+	return file, finder{index.table, index.column,
+		func(ctx context.Context, value string, look func(context.Context, shard.Place) error) error {
+			places, err := index.Locate(ctx, value)
+			for i := 0; i < len(places) && err == nil; i++ {
+				err = look(ctx, places[i])
+			}
+			return err
+		}}, nil
+}
+
 func (c *cli) getBy(ctx context.Context, src *source, name string, args []string) error {
-	file, indexes, err := c.openLookups([]string{name})
+	file, by, err := c.finderOf(name)
 	if err != nil {
 		return err
 	}
-	index := indexes[0]
-	src.Text, src.Usual = true, []string{index.column}
+	src.Text, src.Usual = true, []string{by.column}
 	return src.each(ctx, c, args, func(v input.Value) error {
 		ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
 		defer cancel()
-		places, err := index.Locate(ctx, v.Text)
 		found := false
-		for i := 0; i < len(places) && err == nil; i++ {
-			result := fetchedBy{Value: v.Text, Shard: places[i].Shard}
-			if result.Rows, err = family.OfValue(places[i], file, index.table, index.column, v.Text); len(result.Rows) > 0 {
+		err := by.visit(ctx, v.Text, func(_ context.Context, place shard.Place) (err error) {
+			result := fetchedBy{Value: v.Text, Shard: place.Shard}
+			if result.Rows, err = family.OfValue(place, file, by.table, by.column, v.Text); len(result.Rows) > 0 {
 				found, err = true, emit(c, result, func() { c.showRows(result.Shard, result.Rows) })
 			}
-		}
+			return err
+		})
 		if err == nil && !found {
-			return fmt.Errorf("no row has the %s %.40q; check it for a typing error", index.column, v.Text)
+			return fmt.Errorf("no row has the %s %.40q; check it for a typing error", by.column, v.Text)
 		}
 		return err
 	})

@@ -2,6 +2,8 @@ package main
 
 import (
 	"io"
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -41,4 +43,23 @@ func TestMovesNeedMySQL(t *testing.T) {
 	inStarter(t)
 	_, stderr := shardgene(t, 1, "", "move plan")
 	require.Contains(t, stderr, "only between MySQL shards")
+}
+
+func TestTheCommandShardsATableOfHome(t *testing.T) {
+	inStarter(t)
+	shardgene(t, 0, "CREATE TABLE points (id integer PRIMARY KEY, user_id integer NOT NULL); INSERT INTO points VALUES (1, 6), (2, 7)",
+		"sql --write")
+	text, err := os.ReadFile(defaultConfig)
+	require.NoError(t, err)
+	listed := strings.Replace(string(text), "\ntables:\n", "\ntables:\n  - {name: points, key: user_id, short_ids: id}\n", 1)
+	require.NoError(t, os.WriteFile(defaultConfig, []byte(listed), 0o600))
+	require.Contains(t, troubles(t, 1, ""), "shardgene move table points")
+
+	stdout, _ := shardgene(t, 0, "", "move table points")
+	require.Contains(t, stdout, "points is on the shards")
+	shardgene(t, 0, "INSERT INTO points (user_id) VALUES (5)", "sql --write")
+	stdout, _ = shardgene(t, 0, "", "get --by points.id 2 21")
+	require.Regexp(t, `(?s)^points on db3.*points on db1`, stdout)
+	_, stderr := shardgene(t, 1, "", "get --by points.id 2x")
+	require.Contains(t, stderr, "not a short id")
 }

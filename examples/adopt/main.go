@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"gorm.io/gorm"
 
@@ -19,7 +18,7 @@ import (
 type User struct{ ID, Points int64 }
 
 type Order struct {
-	ID      int64
+	ID      uint32
 	OrderNo string `gorm:"size:32;uniqueIndex"`
 	UserID  int64  `gorm:"index"`
 	Status  string
@@ -27,20 +26,18 @@ type Order struct {
 }
 
 type Refund struct {
-	ID      int64 `json:",string"`
-	OrderID int64 `json:",string" gorm:"index"`
-	UserID  int64
+	ID      uint32
+	OrderID uint32 `gorm:"index"`
 }
 
 const configText = `
 driver: sqlite
 home: shop
 shards: [{name: db0, dsn: shop}]
-stores: {sql: ids}
-old_below: 1000000000 # above every old id; a rolling deploy needs a time, as the runbook tells
+old_below: 1000000000 # above every old order number; a rolling deploy needs a time, as the manual tells
 tables:
-  - {name: orders, key: user_id, numbers: [id, order_no]}
-  - {name: refunds, key: user_id, numbers: [id], parents: [order_id]}
+  - {name: orders, key: user_id, short_ids: id, numbers: order_no}
+  - {name: refunds, short_ids: id, parents: order_id}
 `
 
 func main() {
@@ -70,11 +67,7 @@ func report(db *gorm.DB, path string) {
 
 	// Printing a finding also gives its cause and its remedy.
 	for _, f := range reporter.Findings() {
-		what := f.Refusal.Err.Error()
-		if f.Warning {
-			what, _, _ = strings.Cut(f.Refusal.Cause, ",")
-		}
-		fmt.Printf("%s:%d %d× %v\n", filepath.Base(f.File), f.Line, f.Count, what)
+		fmt.Printf("%s:%d %d× %v\n", filepath.Base(f.File), f.Line, f.Count, f.Refusal.Err)
 	}
 }
 
@@ -86,15 +79,14 @@ func adopt(path string) {
 
 	var old Order
 	demo.Check(db.First(&old, "order_no = ?", "SO20240101000002").Error)
-	refund := Refund{OrderID: old.ID, UserID: old.UserID}
+	refund := Refund{OrderID: old.ID}
 	demo.Check(db.Create(&refund).Error)
 	demo.Check(db.Preload("Refunds").First(&old, old.ID).Error)
-	fmt.Printf("old order %d of user %d has %d refund, of gene %d\n", old.ID,
-		old.UserID, len(old.Refunds), gen.Layout().Gene(orderno.ID(refund.ID)))
+	fmt.Printf("old order %d of user %d has %d refund, with the id %d\n", old.ID, old.UserID, len(old.Refunds), refund.ID)
 
 	order := Order{UserID: 3}
 	demo.Check(db.Create(&order).Error)
-	fmt.Printf("a new order of user 3 has %d digits, and gene %d\n",
-		len(order.OrderNo), gen.Layout().Gene(demo.Must(orderno.Parse(order.OrderNo))))
+	fmt.Printf("a new order of user 3 has the id %d, and a number of %d digits and gene %d\n",
+		order.ID, len(order.OrderNo), gen.Layout().Gene(demo.Must(orderno.Parse(order.OrderNo))))
 	// On MySQL, shardgene move can now split the database.
 }

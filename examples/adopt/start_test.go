@@ -20,8 +20,7 @@ import (
 func TestTheStartUpCodeAndTheDoctorsRemediesLeaveLiveTablesAlone(t *testing.T) {
 	server := testserver.StartMySQL(t)
 	home, path := server.NewDatabase(t), filepath.Join(t.TempDir(), "shardgene.yaml")
-	text := strings.NewReplacer("sqlite", "mysql", "shop", fmt.Sprintf("%q", home),
-		"sql: ids", fmt.Sprintf("sql: %q", server.NewDatabase(t))).Replace(configText)
+	text := strings.NewReplacer("sqlite", "mysql", "shop", fmt.Sprintf("%q", home)).Replace(configText)
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	dba, err := gorm.Open(mysql.Open(home))
 	require.NoError(t, err)
@@ -29,7 +28,7 @@ func TestTheStartUpCodeAndTheDoctorsRemediesLeaveLiveTablesAlone(t *testing.T) {
 		// The models have neither these defaults nor NOT NULL.
 		"CREATE TABLE orders (id BIGINT PRIMARY KEY, order_no VARCHAR(32) NOT NULL, " +
 			"user_id BIGINT NOT NULL DEFAULT 0, status VARCHAR(9) NOT NULL DEFAULT 'new')",
-		"CREATE TABLE refunds (id BIGINT PRIMARY KEY, order_id BIGINT NOT NULL DEFAULT 0, user_id BIGINT NOT NULL)",
+		"CREATE TABLE refunds (id BIGINT PRIMARY KEY, order_id BIGINT NOT NULL DEFAULT 0)",
 		"INSERT INTO orders VALUES (1, 'SO1', 5, 'paid')",
 	} {
 		require.NoError(t, dba.Exec(statement).Error)

@@ -18,11 +18,13 @@ import (
 
 	"github.com/shardgene/shardgene/internal/testserver"
 	"github.com/shardgene/shardgene/internal/testshop"
+	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard"
 	"github.com/shardgene/shardgene/shard/backup"
 	"github.com/shardgene/shardgene/shard/config"
 	"github.com/shardgene/shardgene/shard/doctor"
 	"github.com/shardgene/shardgene/shard/move"
+	"gorm.io/driver/mysql"
 )
 
 type Cart struct {
@@ -78,7 +80,9 @@ func TestShortIDsCarryTheGeneAndRouteToOneShard(t *testing.T) {
 		id := w.insert(a.SQL, "INSERT INTO carts (user_id) VALUES (35)")
 		require.EqualValues(w, 3, w.insert(a.SQL, "INSERT INTO `lines` (cart_id) VALUES (?)", id)%16)
 		var cart Cart
-		require.Equal(w, []string{"db2", "db2"}, apps[1].during(func() { require.NoError(w, apps[1].DB.Preload("Lines").First(&cart, id).Error) }))
+		require.Equal(w, []string{"db2", "db2"}, apps[1].during(func() {
+			require.NoError(w, apps[1].DB.Preload("Lines").First(&cart, id).Error)
+		}))
 		require.Len(w, cart.Lines, 1)
 		require.ErrorIs(w, a.DB.First(&Cart{}, "id = ?", 0).Error, gorm.ErrRecordNotFound)
 		require.ErrorIs(w, a.DB.Create(&Cart{ID: 16_001, UserID: 2}).Error, shard.ErrGeneMismatch)
@@ -269,7 +273,42 @@ func TestOldRowsAfterASplit(t *testing.T) {
 		var cart Cart
 		db := a.DB.WithContext(all)
 		require.NoError(t, db.First(&cart, 111).Error)
-		require.NoError(t, errors.Join(db.Delete(&Line{}, "cart_id = 111").Error, db.Delete(&cart).Error, db.Create(&Cart{ID: 111, UserID: 12}).Error))
+		require.NoError(t, errors.Join(db.Delete(&Line{}, "cart_id = 111").Error, db.Delete(&cart).Error,
+			db.Create(&Cart{ID: 111, UserID: 12}).Error))
 		require.Equal(t, []string{"12"}, testshop.Rows(t, a.SQL, "SELECT user_id FROM carts WHERE id = 111"))
 	})
+}
+
+func TestTheReporterChoosesShortIDsForAnAutoIncrementID(t *testing.T) {
+	t.Parallel()
+	type Basket struct {
+		gorm.Model
+		UserID int64
+	}
+	w := newWorld(t, "mysql")
+	advice := func(table shard.Table) string {
+		db, err := gorm.Open(mysql.Open(w.dsns[0]), quiet())
+		require.NoError(t, err)
+		require.NoError(t, db.AutoMigrate(table.Model))
+		reporter, err := shard.NewReporter(shard.Config{Tables: []shard.Table{table}})
+		require.NoError(t, err)
+		return fmt.Sprint(db.Use(reporter), reporter.Findings())
+	}
+	require.Contains(t, advice(shard.Table{Model: &Basket{}, Key: "user_id"}), "ShortIDs")
+	require.Contains(t, advice(shard.Table{Model: &Basket{}, Key: "user_id", Numbers: []string{"id"}}), "ShortIDs")
+	require.Contains(t, advice(shard.Table{Model: &Cart{}, Key: "user_id", Numbers: []string{"id"}}), "ShortIDs")
+	require.Equal(t, "<nil> []", advice(shard.Table{Model: &Basket{}, Key: "user_id", ShortIDs: []string{"id"}}))
+}
+
+func TestAShortIDIsNotTakenForANumber(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "sqlite").withCarts(1, 2)
+	a := w.start(w.file(carts, 1, 2))
+	_, err := a.Cluster.ByNumber(t.Context(), orderno.ID(w.insert(a.SQL, "INSERT INTO carts (user_id) VALUES (5)")))
+	require.ErrorIs(t, err, shard.ErrNoShardKey)
+	number, err := a.Generator.Next(t.Context(), 5)
+	require.NoError(t, err)
+	place, err := a.Cluster.ByNumber(t.Context(), number)
+	require.NoError(t, err)
+	require.Equal(t, "db2", place.Shard)
 }

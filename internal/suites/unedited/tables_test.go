@@ -33,7 +33,8 @@ func (w *world) withBalances() *instance {
 	a := w.start(w.file(onlyCarts, 1, 2))
 	w.exec(a.SQL, balancesTable, "CREATE INDEX by_user ON balances (user_id)", "CREATE VIEW rich AS SELECT * FROM balances WHERE cents > 50")
 	for n := range 100 {
-		w.insert(a.SQL, "INSERT INTO balances (user_id, cents, memo, rate) VALUES (?, ?, ?, ?)", 1+n%40, n, []byte{0, byte(n), '\''}, 1/float64(n+1))
+		w.insert(a.SQL, "INSERT INTO balances (user_id, cents, memo, rate) VALUES (?, ?, ?, ?)", 1+n%40, n, []byte{0, byte(n), '\''},
+			1/float64(n+1))
 	}
 	return a
 }
@@ -163,7 +164,8 @@ func TestNoWriteIsLostWhileTheMoverOfATableIsKilledAtEachStage(t *testing.T) {
 	kept, err := m.Table(t.Context(), "balances")
 	require.NoError(t, err)
 	a := w.start(file)
-	require.Equal(t, []string{fmt.Sprint(rows.Load(), "|", cents.Load())}, testshop.Rows(t, a.SQL, "SELECT COUNT(*), SUM(cents) FROM balances"))
+	require.Equal(t, []string{fmt.Sprint(rows.Load(), "|", cents.Load())},
+		testshop.Rows(t, a.SQL, "SELECT COUNT(*), SUM(cents) FROM balances"))
 	require.Equal(t, testshop.Rows(t, w.plain(0), strings.Replace(allBalances, "balances", kept, 1)), testshop.Rows(t, a.SQL, allBalances))
 	require.Empty(t, findings(t, file, doctor.LevelFailure))
 }
