@@ -53,7 +53,7 @@ func TestTheCommandShardsATableOfHome(t *testing.T) {
 	require.NoError(t, err)
 	listed := strings.Replace(string(text), "\ntables:\n", "\ntables:\n  - {name: points, key: user_id, short_ids: id}\n", 1)
 	require.NoError(t, os.WriteFile(defaultConfig, []byte(listed), 0o600))
-	require.Contains(t, troubles(t, 1, ""), "shardgene move table points")
+	require.Contains(t, troubles(t, 1, ""), "points: it has rows at home")
 
 	stdout, _ := shardgene(t, 0, "", "move table points")
 	require.Contains(t, stdout, "points is on the shards")

@@ -74,7 +74,8 @@ func (p placer) createEmpty(ctx context.Context, home dialect.Conn, s *shardStat
 	if _, err := p.connTo(s).ExecContext(ctx, "DELETE FROM "+dialect.Quote(p.table.Name+s.Suffix)); !dialect.NoSuchTable(err) {
 		return err
 	}
-	statements, err := texts(ctx, home, "SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql IS NOT NULL ORDER BY type DESC",
+	statements, err := texts(ctx, home,
+		"SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND sql IS NOT NULL ORDER BY type DESC",
 		p.table.Name)
 	for i, ddl := range statements {
 		ws, _ := sqlplan.WordsOf(p.dialect.Syntax, ddl)
