@@ -46,6 +46,7 @@ func TestTheStartUpCodeAndTheDoctorsRemediesLeaveLiveTablesAlone(t *testing.T) {
 		require.NoError(t, app.DB.Create(&order).Error)
 		require.Len(t, order.OrderNo, 19)
 		require.NoError(t, app.DB.First(&Order{}, "order_no = 'SO1'").Error)
+		require.NoError(t, app.DB.Create(&Order{UserID: 7, OrderNo: "SO2"}).Error)
 		require.NoError(t, app.Close())
 	}
 
@@ -64,6 +65,7 @@ func TestTheStartUpCodeAndTheDoctorsRemediesLeaveLiveTablesAlone(t *testing.T) {
 	}
 	require.Regexp(t, `^warning db1: it is not set up yet.*; run shardgene migrate.*
 warning db0: in orders no index begins with order_no.*
+warning db0: orders has a row with both a new and an old number.*order_no=SO2.*gen.Next
 $`, troubles())
 	require.NoError(t, migration.SetUp(t.Context(), file))
 	require.NotContains(t, troubles(), "db1")

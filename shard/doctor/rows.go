@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/shardgene/shardgene/shard/internal/catalog"
@@ -126,7 +127,12 @@ func (c *checker) scan(ctx context.Context, p *shardState, table table.Declared)
 // makes one itself. It returns "" for any other row.
 func (c *checker) ownNumber(table table.Declared, names []string, values []sql.NullString) string {
 	var hasOld, hasNew bool
-	for i := 0; i < len(names) && len(table.Numbers) > 1 && c.schema.HasOld(); i++ {
+	for i := 0; i < len(names) && len(table.Own()) > 1 && c.schema.HasOld(); i++ {
+		if id, short := c.schema.Lineage.Short(table, names[i]); short && slices.Contains(table.ShortIDs, names[i]) {
+			boundary, known := c.schema.Boundary(id)
+			value, _ := strconv.ParseInt(values[i].String, 10, 64)
+			hasNew = hasNew || (known && value > boundary)
+		}
 		if number := values[i].String; number != "" && number != "0" && slices.Contains(table.Numbers, names[i]) {
 			old := c.isOld(number)
 			hasOld, hasNew = hasOld || old, hasNew || !old
