@@ -419,6 +419,7 @@ func TestAtomicCommitWorksBesideTheOtherFeatures(t *testing.T) {
 	t.Parallel()
 	w := planWorld(t, onMySQL, true)
 	w.cfg.AtomicCommit, w.cfg.OldBelow, w.cfg.Tables, w.homeDSN = true, 1000, w.cfg.Tables[:1], w.dsns[0]
+	w.cfg.AutoScatter = true
 	w.cfg.Shards[0].Pool.MaxOpen, w.cfg.Shards[1].Pool.MaxOpen = 1, 1
 	w.start(t)
 	run(t, w.db, "SET time_zone = '+08:00'")

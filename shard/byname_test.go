@@ -148,7 +148,7 @@ func TestOldNumbersLookUpsAndShardIDsWorkWithoutModels(t *testing.T) {
 	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w := planWorld(t, e, true)
-		w.cfg.OldBelow, w.cfg.Tables = 1000, []shard.Table{
+		w.cfg.OldBelow, w.cfg.AutoScatter, w.cfg.Tables = 1000, true, []shard.Table{
 			{Name: "tickets", Key: "user_id", Numbers: []string{"no"}, Lookups: []string{"code"}},
 			{Name: "stubs", Key: "user_id", Parents: []string{"ticket_no"}, PerShard: []string{"id"}},
 		}

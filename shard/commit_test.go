@@ -207,6 +207,7 @@ func TestADeadlockInALookUpEndsTheTransactionAlthoughAnotherShardHasTheRow(t *te
 	t.Parallel()
 	w := planWorld(t, onMySQL, true) // db1 and db3 share a database, whose one connection the transaction holds
 	w.cfg.OldBelow, w.cfg.MaxFanOut, w.cfg.Tables, w.cfg.Shards[1].Pool.MaxOpen = 1000, 1, w.cfg.Tables[:1], 1
+	w.cfg.AutoScatter = true
 	direct := w.start(t).direct(t, 1)
 	run(t, direct, "INSERT INTO orders_01 (order_no, user_id, amount) VALUES (1, 1, 10)",
 		"INSERT INTO orders_03 (order_no, user_id, amount) VALUES (3, 3, 10)")

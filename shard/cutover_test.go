@@ -58,6 +58,7 @@ func TestABoundaryAfterTheDeployCoversTheNumbersOfBothReleases(t *testing.T) {
 	boundary, err := orderno.DefaultLayout().Encode(orderno.Parts{Time: time.Now().Add(time.Hour)})
 	require.NoError(t, err)
 	w.cfg.Tables, w.cfg.Generator, w.cfg.OldBelow = legacyTables(), leasedFrom(t, firstFreeMachine), boundary
+	w.cfg.AutoScatter = true
 	w.start(t)
 	var sales []Sale
 	for i, node := range startNodes(t) {

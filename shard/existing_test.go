@@ -31,19 +31,12 @@ func follow(t *testing.T, db *gorm.DB, refusal error) (statements int) {
 	return statements
 }
 
-type keylessLine struct{ ID, SaleID int64 }
-
-func (keylessLine) TableName() string { return "lines" }
-
-func TestATableWithoutAKeyIsRefusedWithTheSQLThatAddsIt(t *testing.T) {
+func TestAKeyThatIsDeclaredAndMissingIsRefusedWithTheSQLThatAddsIt(t *testing.T) {
 	t.Parallel()
 	eachEngine(t, func(t *testing.T, e engine) {
 		w, today := adopted(t, e)
-		for _, lines := range []shard.Table{{Model: &keylessLine{}, Numbers: []string{"id"}, Parents: []string{"sale_id"}}, legacyTables()[1]} {
-			require.NoError(t, today.Exec("ALTER TABLE `lines` DROP COLUMN buyer_id").Error)
-			w.cfg.Tables[1] = lines
-			require.Equal(t, 2, follow(t, today, w.install(t)))
-		}
+		require.NoError(t, today.Exec("ALTER TABLE `lines` DROP COLUMN buyer_id").Error)
+		require.Equal(t, 2, follow(t, today, w.install(t)))
 		require.NoError(t, today.Exec("UPDATE refunds SET buyer_id = CASE id WHEN 3 THEN 0 END").Error)
 		if e.name == "mysql" {
 			require.NoError(t, today.Exec("ALTER TABLE refunds ADD touched TIMESTAMP DEFAULT '2024-01-01' ON UPDATE CURRENT_TIMESTAMP").Error)
@@ -80,7 +73,7 @@ func TestAModelThatWouldNarrowTheColumnAgainIsRefused(t *testing.T) {
 	t.Parallel()
 	w, _ := adopted(t, onSQLite)
 	w.cfg.Tables[0].Model = &narrowSale{}
-	require.ErrorContains(t, w.install(t), "too narrow for a number; in the model")
+	require.ErrorContains(t, w.install(t), "too narrow for a number")
 }
 
 func TestAConfigThatWouldLoseExistingRowsIsRefusedBeforeAnythingIsWritten(t *testing.T) {

@@ -75,7 +75,7 @@ func withoutFormats(tables []shard.Table) []shard.Table {
 func purchaseWorld(t *testing.T, e engine, suffixes, old bool) *world {
 	w := planWorld(t, e, suffixes)
 	if w.cfg.Tables = purchaseTables(old); old {
-		w.cfg.OldBelow = 1 << 40
+		w.cfg.OldBelow, w.cfg.AutoScatter = 1<<40, true
 	}
 	return w
 }

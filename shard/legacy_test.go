@@ -77,7 +77,7 @@ func oneLegacyDatabase(t *testing.T, e engine, cfg gorm.Config) (db *gorm.DB, ds
 func legacyWorld(t *testing.T, e engine, suffixes bool, change func(*world)) *world {
 	t.Helper()
 	w := planWorld(t, e, suffixes)
-	w.cfg.Tables, w.cfg.OldBelow = legacyTables(), 1<<40
+	w.cfg.Tables, w.cfg.OldBelow, w.cfg.AutoScatter = legacyTables(), 1<<40, true
 	if change != nil {
 		change(w)
 	}

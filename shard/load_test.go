@@ -44,7 +44,7 @@ func TestAFullPoolIsAQueue(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := plan(t)
-			w.cfg.OldBelow, w.cfg.Tables = 1000, w.cfg.Tables[:1]
+			w.cfg.OldBelow, w.cfg.AutoScatter, w.cfg.Tables = 1000, true, w.cfg.Tables[:1]
 			direct := w.start(t).direct(t, 1)
 			run(t, direct, "INSERT INTO orders"+w.cfg.Shards[1].Suffix+" (order_no, user_id, amount) VALUES (7, 1, 0)",
 				"UPDATE shardgene_shards SET trust_ms = 20")

@@ -150,6 +150,7 @@ func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 	require.EqualValues(t, buyerOf(7)%16, orderno.DefaultLayout().Gene(orderno.ID(refund.ID)))
 	require.Equal(t, []int64{1, 0, 0, 0}, w.asked(func() { require.NoError(t, w.db.First(&Refund{}, refund.ID).Error) }))
 
+	keyed := w.db.WithContext(shard.NoScatter(t.Context()))
 	for _, c := range []struct {
 		result   *gorm.DB
 		sentinel error
@@ -166,9 +167,9 @@ func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 		{w.db.Exec("INSERT INTO sales (id, sale_no, buyer_id) VALUES (900, '', 1)"), shard.ErrNoShardKey, "sales"},
 		{w.db.Model(&Sale{ID: 4}).Update("sale_no", ""), shard.ErrKeyChange, "sales"},
 		{w.db.Delete(&Sale{}, []int{1, 2}), shard.ErrCrossShardWrite, "sales"},
-		{w.db.Find(&[]Sale{}, "id = 1 OR cents = 1"), shard.ErrNoShardKey, "sales"},
+		{keyed.Find(&[]Sale{}, "id = 1 OR cents = 1"), shard.ErrNoShardKey, "sales"},
 		// Sale 7 and refund 7 have nothing in common.
-		{w.db.Joins("JOIN refunds ON refunds.id = sales.id").Find(&[]Sale{}, "sales.id = 7"), shard.ErrCrossShardJoin, "refunds"},
+		{keyed.Joins("JOIN refunds ON refunds.id = sales.id").Find(&[]Sale{}, "sales.id = 7"), shard.ErrCrossShardJoin, "refunds"},
 	} {
 		requireRefused(t, c.result.Error, c.sentinel, c.table)
 	}
@@ -202,7 +203,7 @@ func TestTheApplicationTellsWhatIsOldAndWhereItLies(t *testing.T) {
 	require.Equal(t, []int64{2, 0, 0, 0}, w.asked(func() { require.NoError(t, w.db.Preload("Lines").First(&Sale{}, 7).Error) }))
 	require.Equal(t, []int64{1, 2, 1, 1}, w.asked(func() { require.NoError(t, w.db.First(&Sale{}, 8).Error) }))
 	require.NoError(t, w.db.First(&Sale{}, 9).Error, "its own statements do not call it again")
-	require.Equal(t, []string{"sales.id[7]", "sales.id[7]", "sales.id[8]", "sales.id[9]"}, asked)
+	require.Equal(t, []string{"sales.id[7]", "sales.id[8]", "sales.id[9]"}, asked)
 
 	require.NotEqual(t, 1, orderno.DefaultLayout().Gene(dated)%4)
 	require.NoError(t, w.db.Create(&Sale{ID: dated, BuyerID: 1}).Error)

@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -193,7 +194,7 @@ func (c *conn) createOnce(db *gorm.DB, handle gorm.ConnPool, original func(*gorm
 		defer restore()
 	}
 	c.run(db, handle, original)
-	if db.Error != nil && e.LostID(&c.session, c.failure, tries) {
+	if db.Error != nil && e.LostID(&c.session, cmp.Or(c.failure, db.Error), tries) {
 		models.UnsetNumbers(issued)
 		return true
 	}

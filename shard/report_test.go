@@ -163,10 +163,8 @@ func TestTheReportTellsWhatIsWrongWithTheTables(t *testing.T) {
 	require.NoError(t, db.Exec("ALTER TABLE reviews ADD CONSTRAINT of_sale FOREIGN KEY (order_id) REFERENCES sales (id)").Error)
 	require.NoError(t, db.Exec("CREATE UNIQUE INDEX not_in_the_model ON sales (cents)").Error)
 	tables := legacyTables()
-	tables[1].Model, tables[2].Model = &keylessLine{}, &providerRefund{}
+	tables[2].Model = &providerRefund{}
 	reporter := reportOn(t, db, tables)
-	require.NoError(t, db.Create(&keylessLine{SaleID: 1}).Error)
-	require.NoError(t, db.Delete(&keylessLine{}, 1).Error)
 	report := fmt.Sprint(refusalsIn(reporter))
 	require.Len(t, refusalsIn(reporter), 5, report)
 	for _, want := range []string{"ADD COLUMN `buyer_id` BIGINT", "MODIFY `id` BIGINT NOT NULL AUTO_INCREMENT",

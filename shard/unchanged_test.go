@@ -156,7 +156,7 @@ func TestAMistypedNumberFindsWhatOneDatabaseFinds(t *testing.T) {
 		}
 		for _, old := range []orderno.ID{0, 1 << 40} {
 			w := planWorld(t, e, false)
-			w.cfg.Tables, w.cfg.OldBelow = legacyTables(), old
+			w.cfg.Tables, w.cfg.OldBelow, w.cfg.AutoScatter = legacyTables(), old, old > 0
 			w.start(t)
 			one := e.plain(t, e.newDSN(t), gorm.Config{DisableForeignKeyConstraintWhenMigrating: true})
 			require.NoError(t, one.AutoMigrate(&Sale{}, &Line{}, &Refund{}))
@@ -189,7 +189,8 @@ func TestAMistypedNumberFindsWhatOneDatabaseFinds(t *testing.T) {
 			require.NoError(t, updated.Error)
 			require.Zero(t, updated.RowsAffected)
 			require.ErrorIs(t, w.db.First(&Sale{}, "sale_no = ?", "12ab").Error, gorm.ErrRecordNotFound)
-			requireRefused(t, w.db.First(&Sale{}, "sale_no = ? OR status = 'paid'", wide).Error, shard.ErrNoShardKey, "sales")
+			keyed := w.db.WithContext(shard.NoScatter(t.Context()))
+			requireRefused(t, keyed.First(&Sale{}, "sale_no = ? OR status = 'paid'", wide).Error, shard.ErrNoShardKey, "sales")
 		}
 	})
 }

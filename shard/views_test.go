@@ -28,11 +28,19 @@ func TestViewsAndTriggersAtHomeThatReachAShardedTableAreRefused(t *testing.T) {
 			"CREATE VIEW people AS SELECT id, name FROM users",
 			"CREATE TRIGGER forget AFTER DELETE ON users FOR EACH ROW BEGIN DELETE FROM orders WHERE user_id = OLD.id; END")
 		require.NoError(t, w.install(t))
-		refused := []string{
-			"SELECT SUM(amount) FROM sales", "SELECT total FROM `totals`", "SELECT name FROM users WHERE id IN (SELECT user_id FROM sales)",
-			"SELECT 1 FROM orders JOIN sales USING (user_id) WHERE orders.user_id = 1",
-			"INSERT INTO sales VALUES (1, 5)", "DELETE FROM users WHERE id = 1",
-			"DELETE FROM people WHERE id = 1", "SELECT s.* FROM sales s",
+		refused := []string{"INSERT INTO sales VALUES (1, 5)", "DELETE FROM users WHERE id = 1", "DELETE FROM people WHERE id = 1",
+			"WITH s AS (SELECT * FROM sales) SELECT * FROM s"}
+		run(t, w.direct(t, 0), "INSERT INTO users (id) VALUES (1)")
+		for query, want := range map[string]int{
+			"SELECT SUM(amount) FROM sales": 20, "SELECT total FROM `totals`": 20, "SELECT COUNT(s.amount) FROM sales s": 2,
+			"SELECT COUNT(*) FROM users WHERE id IN (SELECT user_id FROM sales)":              1,
+			"SELECT COUNT(*) FROM orders JOIN sales USING (user_id) WHERE orders.user_id = 1": 1,
+		} {
+			if e.name == "mysql" {
+				require.Equal(t, want, value[int](t, w.db.WithContext(shard.Scatter(t.Context())), query), query)
+			} else {
+				refused = append(refused, query)
+			}
 		}
 		for _, statement := range refused {
 			requireRefused(t, w.db.Exec(statement).Error, shard.ErrUnsupported, "orders")
@@ -42,7 +50,7 @@ func TestViewsAndTriggersAtHomeThatReachAShardedTableAreRefused(t *testing.T) {
 			return nil
 		}), shard.ErrUnsupported, "orders")
 		run(t, w.db, "SELECT * FROM buyers", "SELECT name AS sales, 'sales' FROM people /* sales */",
-			"INSERT INTO users (id, items) VALUES (1, 1)", "DROP VIEW totals")
+			"INSERT INTO users (id, items) VALUES (2, 1)", "DROP VIEW totals")
 	})
 }
 
@@ -83,10 +91,11 @@ func TestAQuoteInAStringHidesNoTable(t *testing.T) {
 		"CREATE VIEW labelled AS SELECT 'today''s' AS label FROM orders WHERE status = 'new'",
 		"CREATE PROCEDURE harmless() SET @a = 'can''t DELETE FROM orders'")
 	require.NoError(t, w.install(t))
-	for _, statement := range []string{"CALL doubled()", "CALL slashed()", "DELETE FROM users WHERE id = 1", "SELECT * FROM labelled"} {
+	for _, statement := range []string{"CALL doubled()", "CALL slashed()", "DELETE FROM users WHERE id = 1"} {
 		requireRefused(t, w.db.Exec(statement).Error, shard.ErrUnsupported, "orders")
 	}
 	run(t, w.db, "CALL harmless()")
+	requireRefused(t, w.db.Exec("SELECT * FROM labelled").Error, shard.ErrNoShardKey, "orders")
 
 	run(t, w.direct(t, 0), "CREATE EVENT purging ON SCHEDULE AT NOW() + INTERVAL 1 YEAR DO BEGIN SET @a = 'can''t'; "+erase+"; END")
 	require.ErrorContains(t, w.again().install(t), `the event "purging"`)
@@ -128,5 +137,5 @@ func TestAViewGivesTheWholeResultWhileHomeHasAllRows(t *testing.T) {
 
 	run(t, w.direct(t, 0), "UPDATE shardgene_genes SET state = 'copying', version = 1 WHERE gene = 1")
 	require.NoError(t, w.cluster.Ping(t.Context()))
-	requireRefused(t, w.db.Exec("SELECT SUM(amount) FROM sales").Error, shard.ErrUnsupported, "orders")
+	requireRefused(t, w.db.Exec("SELECT SUM(amount) FROM sales").Error, shard.ErrNoShardKey, "orders")
 }

@@ -242,8 +242,28 @@ func (j *job) renameLocked(ctx context.Context) (handed bool, _ error) {
 	if replayed, err := j.replayFenced(ctx); !replayed {
 		return false, err
 	}
+	if err := j.checkNotEmptied(ctx, t); err != nil {
+		return false, err
+	}
 	err = home.exec(ctx, "RENAME TABLE "+home.nameOf(t)+" TO "+dialect.Quote(retiredName(t.Name)))
 	return err == nil, err
+}
+
+// checkNotEmptied looks for a TRUNCATE since the copy was verified, which fires no trigger.
+func (j *job) checkNotEmptied(ctx context.Context, t *storedTable) error {
+	for _, s := range j.targets() {
+		keys, err := t.keys(ctx, s, "TRUE ORDER BY "+names(t.key, " DESC")+" LIMIT 1", nil)
+		if len(keys) > 0 {
+			among, args := t.among(keys)
+			if keys, err = t.keys(ctx, j.source, among, args); err == nil && len(keys) == 0 {
+				err = refuse("the table %s was truncated during the move; abort the move, and start again", j.source.nameOf(t))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // finishLeaving records the table in the catalogs, and tidies home.
@@ -251,12 +271,11 @@ func (m *Mover) finishLeaving(ctx context.Context, spec table.Declared, owners [
 	home, old := m.home(), catalog.Old{UpTo: map[string]int64{}}
 	for _, name := range spec.ShortIDs {
 		id, _ := m.schema.Lineage.Short(spec, name)
-		var highest int64
-		if err := dialect.One(ctx, home.pool, fmt.Sprintf("SELECT COALESCE(MAX(%s), 0) FROM %s", dialect.Quote(name),
-			dialect.Quote(retiredName(spec.Name))), &highest); err != nil {
+		highest, err := m.dialect.HighestID(ctx, home.pool, retiredName(spec.Name), name)
+		if err != nil {
 			return home.wrap(err)
 		}
-		old.UpTo[id.Text()] = max(highest, 0)
+		old.UpTo[id.Text()] = highest
 	}
 	err := m.recordOld(ctx, old, m.shards...)
 	for _, s := range owners {

@@ -180,15 +180,23 @@ func (m *Mover) addGeneColumn(ctx context.Context, s *shardState, spec table.Dec
 
 // inheritedGene returns the gene that a row's numbers or its parents' rows give it, or NULL.
 func (m *Mover) inheritedGene(s *shardState, t *storedTable, prefix string) string {
-	byNumbers := m.rowSQL(t, prefix).ByNumbers()
-	byParents := m.schema.FromParents(t.Declared, prefix, s.Suffix, table.Generations, func(parent table.Declared, prefix string) string {
-		// Any column can be read as text.
-		return placement.RowSQL{Schema: m.schema, Table: parent, Prefix: prefix, IsText: func(string) bool { return true }}.Gene()
-	})
+	byNumbers, byParents := m.rowSQL(t, prefix).ByNumbers(), m.geneOfParents(s, t.Declared, prefix, table.Generations)
 	if m.schema.OldByRule { // a number's bits might mean nothing
 		return "COALESCE(" + byParents + ", " + byNumbers + ")"
 	}
 	return "COALESCE(" + byNumbers + ", " + byParents + ")"
+}
+
+// geneOfParents goes on to the grandparents, since the parent's gene may not be noted yet.
+func (m *Mover) geneOfParents(s *shardState, t table.Declared, prefix string, steps int) string {
+	return m.schema.FromParents(t, prefix, s.Suffix, steps, func(parent table.Declared, prefix string) string {
+		// Any column can be read as text.
+		own := placement.RowSQL{Schema: m.schema, Table: parent, Prefix: prefix, IsText: func(string) bool { return true }}.Gene()
+		if parent.Key != "" {
+			return own
+		}
+		return "COALESCE(" + own + ", " + m.geneOfParents(s, parent, prefix, steps-1) + ")"
+	})
 }
 
 // noteGenes fills in the column where it is empty, parents first. So it goes on where it was interrupted.
@@ -215,19 +223,57 @@ func (j *job) noteGenes(ctx context.Context, s *session) error {
 		if did == nil {
 			did = j.pace(ctx, j.Move, StageNoting)
 		}
-		if err := retry(ctx, func() (bool, error) { return j.noteOnce(ctx, s, t, owned, did) }); err != nil {
+		if err := j.noteTable(ctx, s, t, owned, did); err != nil {
 			return s.wrap(err)
 		}
 	}
 	return nil
 }
 
-// noteOnce passes over a table. It skips the rows that are locked, since waiting for one could deadlock the application. A row whose
-// parent is gone gets the shard's lowest gene.
-func (j *job) noteOnce(ctx context.Context, s *session, t *storedTable, owned []int, did func(int) error) (complete bool, err error) {
+// noteTable gives a row whose parent is gone the shard's lowest gene. Such a row's look-up entries get that gene first, so that an
+// interruption cannot leave them behind.
+func (j *job) noteTable(ctx context.Context, s *session, t *storedTable, owned []int, did func(int) error) error {
+	lacking := func(where string) (bool, error) {
+		rows, err := texts(ctx, s.conn, fmt.Sprintf("SELECT 1 FROM %s r WHERE %s IS NULL AND %s LIMIT 1", s.nameOf(t), table.GeneColumn, where))
+		return len(rows) > 0, err
+	}
+	note := func(gene string) error {
+		return retry(ctx, func() (bool, error) {
+			left, err := lacking(gene + " IS NOT NULL")
+			if left && err == nil {
+				err = j.noteOnce(ctx, s, t, gene, did)
+			}
+			return !left, err
+		})
+	}
+	inherited := j.inheritedGene(s.shardState, t, "r.")
+	inherited = fmt.Sprintf("IF(%s, %s, NULL)", catalog.OneOf(inherited, owned), inherited)
+	if err := note(inherited); err != nil {
+		return err
+	}
+	if orphans, err := lacking("TRUE"); !orphans {
+		return err
+	}
+	for _, name := range t.Lookups {
+		index, err := j.index(ctx, t.Name, name)
+		if err != nil {
+			return err
+		}
+		if record, err := index.Record(ctx); err != nil {
+			return err
+		} else if record.State == catalog.Ready {
+			if _, err := index.Check(ctx, true, func(rows int) { _ = did(rows) }); err != nil {
+				return err
+			}
+		}
+	}
+	return note(fmt.Sprintf("COALESCE(%s, %d)", inherited, owned[0]))
+}
+
+// noteOnce passes over a table. It skips the rows that are locked, since waiting for one could deadlock the application.
+func (j *job) noteOnce(ctx context.Context, s *session, t *storedTable, gene string, did func(int) error) (err error) {
 	const empty = table.GeneColumn + " IS NULL"
-	gene := j.inheritedGene(s.shardState, t, "r.")
-	set := fmt.Sprintf("%s = IF(%s, %s, %d)", table.GeneColumn, catalog.OneOf(gene, owned), gene, owned[0])
+	set := table.GeneColumn + " = " + gene
 	for _, c := range t.columns {
 		if c.touched {
 			set += fmt.Sprintf(", %s = %[1]s", dialect.Quote(c.name))
@@ -248,12 +294,18 @@ func (j *job) noteOnce(ctx context.Context, s *session, t *storedTable, owned []
 		if err = errors.Join(err, s.exec(ctx, "COMMIT")); err == nil {
 			err = did(len(keys))
 		}
-		if err != nil {
-			return false, map[bool]error{false: err}[dialect.Contended(err)]
+		if dialect.Contended(err) {
+			break
+		} else if err != nil {
+			return err
 		}
 	}
-	left, err := t.keys(ctx, s, empty+" LIMIT 1", nil)
-	return len(left) == 0, err
+	return nil
+}
+
+func (j *job) index(ctx context.Context, tableName, column string) (lookupindex.Column, error) {
+	err := errors.Join(j.cluster.Topology.RefreshAll(ctx)...) // that describes the tables
+	return lookupindex.Column{Indexes: j.cluster.Indexes, Table: j.schema.Named(tableName), Name: column}, err
 }
 
 // buildIndexes builds the look-up indexes of old numbers.
@@ -263,11 +315,11 @@ func (j *job) buildIndexes(ctx context.Context) error {
 			if !slices.Contains(t.GeneColumns(), name) {
 				continue
 			}
-			if err := errors.Join(j.cluster.Topology.RefreshAll(ctx)...); err != nil { // that describes the tables
+			index, err := j.index(ctx, t.Name, name)
+			if err != nil {
 				return err
 			}
 			did := j.pace(ctx, j.Move, StageIndexing)
-			index := lookupindex.Column{Indexes: j.cluster.Indexes, Table: j.schema.Named(t.Name), Name: name}
 			if _, err := index.Build(ctx, func(rows int) { _ = did(rows) }); err != nil { // the build notices the context's end
 				return err
 			}

@@ -46,27 +46,29 @@ func (p placer) selection() string {
 
 // place returns the shard of each row. A row whose old parent is gone goes to that of gene 0.
 func (p placer) place(ctx context.Context, rows [][]sql.NullString) ([]*shardState, error) {
-	shards := make([]*shardState, len(rows))
+	genes := make([]int, len(rows))
 	for i, values := range rows {
-		switch at := p.schema.PlaceStored(p.columns, values); {
-		case at.Unreadable != nil || at.Lacking != nil || at.Clash != nil || (at.Gene < 0 && !p.table.Inherits):
-			return nil, refuse("in a row of %q, (%s) is %.200v, which gives no gene or two; correct it, or set old_below if its numbers are old",
-				p.table.Name, p.selection(), textsOf(values))
-		case at.Gene >= 0:
-			shards[i] = p.owners[at.Gene]
+		at := p.schema.PlaceStored(p.columns, values)
+		if genes[i] = at.Gene; at.Unreadable != nil || at.Lacking != nil || at.Clash != nil || (at.Gene < 0 && !p.table.Inherits) {
+			return nil, p.unplaced(values, "gives no gene or two; correct it, or set old_below if its numbers are old")
 		}
 	}
 	for at, column := range p.columns {
-		if column.Role == table.Parent && column.Origin.Known() && slices.Contains(shards, nil) {
-			if err := p.byParent(ctx, at, rows, shards); err != nil {
+		if column.Role == table.Parent && column.Origin.Known() && column.MayBeOld {
+			if err := p.byParent(ctx, at, rows, genes); err != nil {
 				return nil, err
 			}
 		}
 	}
-	for i := range shards {
-		shards[i] = cmp.Or(shards[i], p.owners[0])
+	shards := make([]*shardState, len(rows))
+	for i, gene := range genes {
+		shards[i] = p.owners[max(gene, 0)]
 	}
 	return shards, nil
+}
+
+func (p placer) unplaced(values []sql.NullString, why string) error {
+	return refuse("in a row of %q, (%s) is %.200v, which %s", p.table.Name, p.selection(), textsOf(values), why)
 }
 
 func textsOf(values []sql.NullString) (all []string) {
@@ -76,12 +78,12 @@ func textsOf(values []sql.NullString) (all []string) {
 	return all
 }
 
-// byParent fills in the shards of the rows whose parent in one column is found.
-func (p placer) byParent(ctx context.Context, at int, rows [][]sql.NullString, shards []*shardState) error {
+// byParent gives the rows the genes of their parents in one column. It refuses a row that has another.
+func (p placer) byParent(ctx context.Context, at int, rows [][]sql.NullString, genes []int) error {
 	origin := p.columns[at].Origin
 	parent, waiting := p.schema.Named(origin.Table), map[string][]int{}
 	for i, values := range rows {
-		if shards[i] == nil && values[at].Valid {
+		if values[at].Valid {
 			waiting[values[at].String] = append(waiting[values[at].String], i)
 		}
 	}
@@ -92,18 +94,27 @@ func (p placer) byParent(ctx context.Context, at int, rows [][]sql.NullString, s
 		if values == nil || !slices.Contains(p.owners, s) {
 			continue
 		}
+		var apart error
 		err := reader.Read(ctx, p.connTo(s), reader.Query(s.Suffix, lookupindex.OneOf(column, values)), nil,
 			func(found []any, placed placement.Placement) {
 				for _, i := range waiting[placement.ScalarOf(found[0]).String()] {
-					if shards[i] = s; placed.Gene >= 0 {
-						shards[i] = p.owners[placed.Gene]
+					switch {
+					case placed.Gene >= 0 && p.owners[placed.Gene] != s: // a move has left that row behind
+					case genes[i] < 0 && placed.Gene < 0:
+						genes[i] = slices.Index(p.owners, s)
+					case genes[i] < 0:
+						genes[i] = placed.Gene
+					case placed.Gene >= 0 && placed.Gene != genes[i]:
+						apart = p.unplaced(rows[i], "would part it from its parent; give it the parent's key")
 					}
 				}
 			})
-		if dialect.NoSuchTable(err) {
+		switch {
+		case dialect.NoSuchTable(err) && p.table.Inherits:
 			return refuse("the parents of %q are not on the shards; first move the table %q", p.table.Name, parent.Name)
-		} else if err != nil {
-			return s.wrap(err)
+		case dialect.NoSuchTable(err): // the row's key tells
+		case err != nil || apart != nil:
+			return cmp.Or(apart, s.wrap(err))
 		}
 	}
 	return nil

@@ -64,8 +64,14 @@ func (t *storedTable) loggedKey(image string) string {
 	return join(t.key, ", ", func(c column) string { return "HEX(" + c.readKey(image) + ")" })
 }
 
+// noting ends the name of the trigger that notes a new row's gene.
+const noting = "_notes"
+
 func newTrigger(s *shardState, t *storedTable, when, event, steps string) trigger {
 	name := triggerPrefix(t.Name+s.Suffix) + event + "_" + shortHash(steps)
+	if when == "BEFORE" {
+		name += noting
+	}
 	return trigger{name, t.Name + s.Suffix, fmt.Sprintf(`CREATE TRIGGER %s %s %s ON %s FOR EACH ROW BEGIN
 	DECLARE v_gene, v_owned INT;
 	DECLARE v_state, v_move VARBINARY(32);
@@ -176,12 +182,17 @@ func (m *Mover) dropIdleTriggers(ctx context.Context, s *shardState) error {
 		return s.wrap(err)
 	}
 	present, err := triggersOn(ctx, s)
-	for name := range present {
+	// Without the one that notes the gene, the others would reject a new row. So that goes last.
+	names := slices.SortedFunc(maps.Keys(present), func(a, b string) int { return strings.Count(a, noting) - strings.Count(b, noting) })
+	for _, name := range names {
 		done := !slices.ContainsFunc(m.schema.Lineage, func(t table.Declared) bool {
 			return strings.HasPrefix(name, triggerPrefix(t.Name+s.Suffix))
 		})
 		for try := 0; try < 3 && !done && err == nil; try++ {
 			done, err = m.tryDDL(ctx, s, "DROP TRIGGER IF EXISTS "+dialect.Quote(name))
+		}
+		if !done {
+			break
 		}
 	}
 	return s.wrap(err)

@@ -26,7 +26,8 @@ import (
 	"github.com/shardgene/shardgene/shard/move"
 )
 
-const tables = `tables:
+const tables = `auto_scatter: true
+tables:
   - {name: orders, key: user_id, numbers: [id, order_no]}
   - {name: items, key: user_id, numbers: id, parents: order_id}
   - {name: payments, key: user_id, numbers: id, parents: order_no}
@@ -115,7 +116,7 @@ func TestARunningShopEndsOnThreeShards(t *testing.T) {
 	shop.deploy(func() *release { return &release{db: connect(t, file, file.Home), keysItems: true} })
 	follow(t, dba, "UPDATE", report)
 
-	// 2 and 3. Home becomes the first shard. Meanwhile the old release still draws auto-increment ids.
+	// 2. Home becomes the first shard. Meanwhile the old release still draws auto-increment ids.
 	machines := 0
 	start := func() *release {
 		machines++
@@ -147,26 +148,26 @@ func TestARunningShopEndsOnThreeShards(t *testing.T) {
 	shop.run()
 	require.NoError(t, dba.Exec("UPDATE shardgene_shards SET trust_ms = 1000").Error)
 
-	// 4. Split, once the rows and the schema allow it.
+	// 3. Split, once the rows and the schema allow it.
 	file = loadConfig(t, boundary, dsns...)
 	shop.deploy(start)
 	mover, err := move.New(move.Config{File: file, FenceWait: 500 * time.Millisecond})
 	require.NoError(t, err)
 	defer mover.Close()
-	moves, err := mover.Plan(ctx, move.Goal{})
+	moves, err := mover.Plan(ctx, move.Goal{KeepHome: true})
 	require.NoError(t, err)
 	require.NoError(t, dba.Exec("INSERT INTO items (id, order_id, user_id) VALUES (-1, 1, NULL), (-2, 1, 9)").Error)
 	found := failures(t, file)
 	require.Contains(t, found, "items has 1 rows without a user_id: (user_id=NULL, id=-1, order_id=1)")
 	require.Contains(t, found,
 		"items has 1 rows whose user_id is not that of their parent in orders, 1 of them with another gene: (order_id=1, user_id=9) under 2")
+	refusal := mover.Run(ctx, moves...)
+	require.ErrorIs(t, refusal, move.ErrRefused)
+	follow(t, dba, "ALTER", refusal.Error())
 	for i, want := range []string{"without a key", "part them from their parent"} {
 		require.ErrorContains(t, mover.Run(ctx, moves...), want)
 		require.NoError(t, dba.Exec("DELETE FROM items WHERE id = ?", -1-i).Error)
 	}
-	refusal := mover.Run(ctx, moves...)
-	require.ErrorIs(t, refusal, move.ErrRefused)
-	follow(t, dba, "ALTER", refusal.Error())
 	require.NoError(t, mover.Run(ctx, moves...))
 	shop.run()
 	_, err = mover.Prune(ctx)

@@ -169,7 +169,7 @@ func shop(t *testing.T, oldBelow orderno.ID) (*recorder, *gorm.DB) {
 	cluster, err := shard.New(shard.Config{
 		Shards: []shard.Shard{{Name: "db0", Dialector: open("db0")}, {Name: "db1", Dialector: open("db1")}},
 		Tables: []shard.Table{{Model: &Order{}, Key: "user_id", Numbers: []string{"order_no"}, Lookups: []string{"ref"}}},
-		Logger: slog.New(slog.DiscardHandler), OldBelow: oldBelow, MaxFanOut: 1,
+		Logger: slog.New(slog.DiscardHandler), OldBelow: oldBelow, AutoScatter: oldBelow > 0, MaxFanOut: 1,
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, cluster.Close()) })

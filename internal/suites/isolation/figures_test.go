@@ -313,7 +313,7 @@ func TestReadersMayTakeEveryConnectionOfTheApplicationsPools(t *testing.T) {
 // oldShop has the old numbers 101 to 103, of the users 1 to 3.
 func oldShop(t *testing.T) *shop {
 	s := planShop(t)
-	s.cfg.OldBelow = 1_000_000
+	s.cfg.OldBelow, s.cfg.AutoScatter = 1_000_000, true
 	s.start()
 	for user := range int64(3) {
 		require.NoError(t, s.db.Create(&Order{OrderNo: orderno.ID(101 + user), UserID: 1 + user}).Error)

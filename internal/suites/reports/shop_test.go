@@ -259,7 +259,7 @@ func (s *shop) start(t *testing.T, account string) {
 			shard.Shard{Name: fmt.Sprint("db", i), Dialector: s.dialector(as(dsn)), Suffix: s.suffix(i), Pool: shard.Pool{MaxOpen: s.pool}})
 	}
 	if s.oldNumbers {
-		cfg.OldBelow = 1 << 30
+		cfg.OldBelow, cfg.AutoScatter = 1<<30, true
 	}
 	if s.crowded {
 		cfg.MaxMergeRows = 3000

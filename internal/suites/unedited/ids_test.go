@@ -312,3 +312,50 @@ func TestAShortIDIsNotTakenForANumber(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "db2", place.Shard)
 }
+
+func TestANewIDNeverHidesARowThatWasGivenIt(t *testing.T) {
+	eachEngine(t, func(w *world) {
+		a := w.withCarts(1, 2).start(w.file(carts+"auto_scatter: true", 1, 2), &Cart{}, &Line{})
+		raw := func(statement string) func() error {
+			return func() error { _, err := a.SQL.Exec(statement); return err }
+		}
+		ways := map[string]func() error{
+			"an upsert":   func() error { return a.DB.Save(&[]Cart{{UserID: 17}}).Error },
+			"a mixed one": func() error { return a.DB.Save(&[]Cart{{ID: 17, UserID: 1, Note: "given"}, {UserID: 17}}).Error },
+			"two shards": func() error {
+				return a.DB.WithContext(shard.NonAtomicWrites(w.Context())).Save(&[]Cart{{UserID: 17}, {UserID: 2}}).Error
+			},
+			"a conflict's skip": func() error { return a.DB.Clauses(clause.OnConflict{DoNothing: true}).Create(&Cart{UserID: 17}).Error },
+			"REPLACE":           raw("REPLACE INTO carts (user_id) VALUES (17)"),
+		}
+		if w.driver == "mysql" {
+			ways["IGNORE"] = raw("INSERT IGNORE INTO carts (user_id) VALUES (17)")
+			ways["an alias"] = raw("INSERT INTO carts (user_id) VALUES (17) AS new ON DUPLICATE KEY UPDATE user_id = new.user_id")
+		}
+		rounds := 0
+		for name, create := range ways {
+			last := w.insert(a.SQL, "INSERT INTO carts (user_id, note) VALUES (1, 'given')")
+			for n := range int64(10) {
+				w.insert(a.SQL, "INSERT INTO carts VALUES (?, 1, 'given')", last+16*(n+1))
+			}
+			require.NoError(w, create(), name)
+			rounds++
+			require.Equal(w, []string{fmt.Sprint("1|", 11*rounds), fmt.Sprint("17|", rounds)},
+				testshop.Rows(w, a.SQL, "SELECT user_id, COUNT(*) FROM carts WHERE user_id IN (1, 17) GROUP BY user_id ORDER BY user_id"), name)
+		}
+	})
+}
+
+func TestTheIDsOfDeletedRowsDoNotComeBack(t *testing.T) {
+	t.Parallel()
+	for name, splits := range map[string]bool{"at home": false, "after the split": true} {
+		w := newWorld(t, "mysql").withCarts(0)
+		w.exec(w.plain(0), "INSERT INTO carts VALUES (1000, 1, '')", "DELETE FROM carts WHERE id = 1000")
+		a := w.start(w.file(carts, 0))
+		if file := w.file(carts, 0, 1); splits {
+			w.leaveHome(file, nil)
+			a = w.start(file)
+		}
+		require.Greater(t, w.insert(a.SQL, "INSERT INTO carts (user_id) VALUES (1)"), int64(1000), name)
+	}
+}

@@ -70,8 +70,10 @@ func TestATableLeavesHome(t *testing.T) {
 			_, err = testshop.Read(w.Context(), old.SQL, query)
 			require.Error(w, err, query)
 		}
-		_, err = w.start(w.file(onlyCarts, 1, 2)).SQL.Exec("CREATE TABLE `balances` (id int)")
-		require.ErrorIs(w, err, shard.ErrCatalog, "an old config must not make an empty one as it starts")
+		for _, unaware := range []*instance{old, w.start(w.file(onlyCarts, 1, 2))} {
+			_, err = unaware.SQL.Exec("CREATE TABLE `balances` (id int)")
+			require.ErrorIs(w, err, shard.ErrCatalog, "an old config must not make an empty one")
+		}
 	})
 }
 
@@ -189,4 +191,39 @@ func TestATableThatCannotLeaveIsRefusedAndNothingIsLost(t *testing.T) {
 	w.exec(w.plain(0), "UPDATE balances SET user_id = -1 WHERE id = 77")
 	refused(withBalances, "balances", "gives no gene")
 	require.Equal(t, []string{"100"}, testshop.Rows(t, w.plain(0), "SELECT COUNT(*) FROM balances"))
+}
+
+func TestATableTakesItsDeletedIDsAlong(t *testing.T) {
+	eachEngine(t, func(w *world) {
+		w.withBalances()
+		w.exec(w.plain(0), "DROP VIEW rich", "DROP TABLE balances", map[string]string{"mysql": balancesTable,
+			"sqlite": "CREATE TABLE balances (id integer PRIMARY KEY AUTOINCREMENT, user_id bigint)"}[w.driver],
+			"INSERT INTO balances (id, user_id) VALUES (1000, 1)", "DELETE FROM balances")
+		file := w.file(withBalances, 1, 2)
+		_, err := w.mover(file, nil).Table(w.Context(), "balances")
+		require.NoError(w, err)
+		require.Greater(w, w.insert(w.start(file).SQL, "INSERT INTO balances (user_id) VALUES (1)"), int64(1000))
+	})
+}
+
+func TestATruncateAndAChildOfAnotherOwnerStopTheMoveOfATable(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, "mysql")
+	w.withBalances()
+	home := w.plain(0)
+	w.exec(home, "CREATE TABLE entries (balance_id int PRIMARY KEY, user_id bigint)",
+		"INSERT INTO entries SELECT id, user_id + (id = 5) FROM balances")
+	file := w.file(withBalances+"  - {name: entries, key: user_id, parents: balance_id}", 1, 2)
+	m := w.mover(file, func(p move.Progress) {
+		if p.Stage == move.StageFencing && p.Table == "entries" {
+			w.exec(home, "TRUNCATE entries")
+		}
+	})
+	_, err := m.Table(t.Context(), "balances")
+	require.NoError(t, err)
+	_, err = m.Table(t.Context(), "entries")
+	require.ErrorContains(t, err, "part it from its parent")
+	w.exec(home, "UPDATE entries SET user_id = user_id - 1 WHERE balance_id = 5")
+	_, err = m.Table(t.Context(), "entries")
+	require.ErrorContains(t, err, "truncated")
 }

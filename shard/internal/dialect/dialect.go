@@ -189,6 +189,8 @@ type engine interface {
 	// Definition returns the statements that would create a table as it is, with its indexes. It is empty if
 	// the table does not exist.
 	Definition(ctx context.Context, conn Conn, table string) (string, error)
+	// LastID returns the last value that a table's auto-increment has given to the column, even to a row that is gone, or 0.
+	LastID(ctx context.Context, conn Conn, table, column string) (int64, error)
 	// Columns describes a table. It returns nothing if the table does not exist.
 	Columns(ctx context.Context, conn Conn, table string) ([]Column, error)
 	// ForeignKeys returns the database's foreign keys that can be dropped by name.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -25,6 +26,20 @@ func (mysql) Definition(ctx context.Context, conn Conn, table string) (definitio
 		return "", nil
 	}
 	return nextID.ReplaceAllString(definition, ""), err
+}
+
+// LastID reads the definition, since information_schema caches that value for a day.
+func (mysql) LastID(ctx context.Context, conn Conn, table, column string) (int64, error) {
+	var definition string
+	err := One(ctx, conn, "SHOW CREATE TABLE "+Quote(table), new(string), &definition)
+	found := regexp.MustCompile(`(?i)\n  .?` + regexp.QuoteMeta(column) +
+		`.? [^'\n]* AUTO_INCREMENT(?s:.*)\n\) ENGINE=\w+ AUTO_INCREMENT=(\d+)`).
+		FindStringSubmatch(definition)
+	if found == nil {
+		return 0, err
+	}
+	next, _ := strconv.ParseInt(found[1], 10, 64) // too large a value gives the largest
+	return next - 1, nil
 }
 
 // columnFacts selects the fields of Column.facts. uniqueFacts selects an index's name and one of its columns.

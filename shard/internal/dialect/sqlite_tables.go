@@ -83,3 +83,21 @@ func (sqlite) CheckGeneColumns(ctx context.Context, conn Conn, table string, col
 	}
 	return "", "", nil
 }
+
+func (sqlite) LastID(ctx context.Context, conn Conn, table, column string) (last int64, _ error) {
+	err := Each(ctx, conn, "SELECT seq FROM sqlite_sequence s, pragma_table_info(s.name) c "+
+		"WHERE s.name = ? COLLATE NOCASE AND c.name = ? COLLATE NOCASE AND c.pk", []any{table, column}, []any{&last}, func() error { return nil })
+	if NoSuchTable(err) { // no table has AUTOINCREMENT
+		return 0, nil
+	}
+	return last, err
+}
+
+// HighestID returns the highest value that a column has, or had from auto-increment, or 0.
+func (d *Dialect) HighestID(ctx context.Context, conn Conn, table, column string) (highest int64, _ error) {
+	if err := One(ctx, conn, fmt.Sprintf("SELECT COALESCE(MAX(%s), 0) FROM %s", Quote(column), Quote(table)), &highest); err != nil {
+		return 0, err
+	}
+	last, err := d.LastID(ctx, conn, table, column)
+	return max(highest, last), err
+}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/shardgene/shardgene/orderno"
+	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/fault"
 	"github.com/shardgene/shardgene/shard/internal/placement"
@@ -13,6 +15,7 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/send"
 	"github.com/shardgene/shardgene/shard/internal/sqlplan"
 	"github.com/shardgene/shardgene/shard/internal/table"
+	"github.com/shardgene/shardgene/shard/internal/topology"
 )
 
 // Number is a new number.
@@ -67,11 +70,32 @@ func (e *Engine) issueShort(ctx context.Context, s *send.Session, w Wanted) (ord
 // idTries limits the attempts of an INSERT whose new ids are taken.
 const idTries = 20
 
-// LostID reports whether an INSERT should be tried again with other short ids, since a row that was inserted without the plugin
-// has one of them.
+var errIDTaken = errors.New("shard: a stored row has the new short id; try again")
+
+// checkIDs returns errIDTaken if a row has one of the statement's new short ids.
+func (e *Engine) checkIDs(ctx context.Context, s *send.Session) error {
+	column, genes, taken := s.Fresh.Column, sqlplan.Genes{}, atomic.Bool{}
+	for _, id := range s.Fresh.IDs {
+		genes.Add(int(id) % e.Schema.Layout.Capacity().Genes)
+	}
+	err := e.Search(ctx, s.Tx, send.Search{
+		Statement: sqlplan.Statement{SQL: fmt.Sprintf("SELECT 1 FROM %s WHERE %s", dialect.Quote(column.Table),
+			catalog.OneOf(dialect.Quote(column.Name), s.Fresh.IDs))},
+		Within: &genes, Inside: true, Satisfied: taken.Load,
+		Read: func(ctx context.Context, conn dialect.Conn, query sqlplan.Statement, _ *topology.Shard) error {
+			return dialect.Each(ctx, conn, query.SQL, nil, []any{new(int)}, func() error { taken.Store(true); return nil })
+		},
+	})
+	if taken.Load() {
+		return errIDTaken
+	}
+	return err
+}
+
+// LostID reports whether an INSERT should be tried again with other short ids, since a stored row has one of them.
 func (e *Engine) LostID(s *send.Session, err error, tries int) bool {
 	fresh := s.Fresh
-	if fresh.Column == nil || !dialect.IDTaken(err, fresh.Column.Name, fresh.IDs) {
+	if fresh.Column == nil || (!errors.Is(err, errIDTaken) && !dialect.IDTaken(err, fresh.Column.Name, fresh.IDs)) {
 		return false
 	}
 	e.ShortIDs.Overtaken(fresh.Column)

@@ -70,6 +70,11 @@ func (e *Engine) attempt(ctx context.Context, st *statement) (Outcome, error) {
 	if r, err = e.admit(ctx, st, r); err != nil {
 		return st.refuse(err)
 	}
+	if r.ChecksIDs && st.want != send.RouteOnly {
+		if err := e.checkIDs(ctx, s); err != nil {
+			return Outcome{}, err
+		}
+	}
 	st.route = r
 	st.record.Routed(r)
 	if st.want == send.RouteOnly {
@@ -276,8 +281,8 @@ func (e *Engine) admit(ctx context.Context, st *statement, r *route.Route) (*rou
 	}
 	if r.Plan.Kind == sqlplan.Session {
 		err = e.checkCharset(ctx, r)
-	} else if r.Plan.Problem != "" && usesHome(r) {
-		err = e.checkCreates(r.Plan)
+	} else if r.Plan.Problem != "" && usesHome(r) && (s.Tx == nil || e.Schema.Dialect.Networked) { // a SQLite transaction may hold the shard
+		err = e.checkCreates(ctx, r.Plan)
 	}
 	if len(r.Old.Claims) > 0 {
 		err = e.resolver(s).CheckClaims(ctx, r) // another gene's row may have an old number that it stores

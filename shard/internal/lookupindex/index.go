@@ -77,6 +77,8 @@ type Entry struct {
 	Value driver.Value
 	Gene  int
 	token int64
+	// adrift is as in placement.Placement. The entry of such a row may still have its former gene.
+	adrift bool
 }
 
 // identity returns a map key that is equal only for the same gene and exactly the same value. A collation may

@@ -34,7 +34,7 @@ var errStillLocked = errors.New("shard: a row stays locked")
 func (i *index) rows(ctx context.Context, conn dialect.Conn, s *topology.Shard, where sqlplan.Statement, visit func(Entry)) error {
 	rows := Rows{i.Schema, i.table, []string{i.record.Column}}
 	return rows.Read(ctx, conn, rows.Query(s.Suffix, where), s, func(values []any, p placement.Placement) {
-		visit(Entry{Value: i.Schema.Dialect.EntryValue(i.record.Type, values[0]), Gene: p.Gene})
+		visit(Entry{Value: i.Schema.Dialect.EntryValue(i.record.Type, values[0]), Gene: p.Gene, adrift: p.Adrift})
 	})
 }
 
@@ -112,7 +112,7 @@ func (i *index) finding(e Entry, l *route.Leg, found *bool) reader {
 	return func(ctx context.Context, conn dialect.Conn, lock string) error {
 		*found = false
 		where := sqlplan.Statement{SQL: dialect.Quote(i.record.Column) + " = ?" + dialect.NoLimit + lock, Args: []any{e.Value}}
-		return i.rows(ctx, conn, l.Shard, where, func(row Entry) { *found = *found || row.Gene == e.Gene })
+		return i.rows(ctx, conn, l.Shard, where, func(row Entry) { *found = *found || row.Gene == e.Gene || row.adrift })
 	}
 }
 

@@ -36,6 +36,8 @@ type sighting struct {
 	gene int
 	// at is zero for a guess.
 	at time.Time
+	// ofChild is true if it was seen in a child. That tells where the parent is, but orphans of one parent may lie apart.
+	ofChild bool
 }
 
 func (r *Recent) now() time.Time {
@@ -57,13 +59,14 @@ func (r *Recent) Note(s *placement.Schema, column *table.Column, number string, 
 	if !ok {
 		return
 	}
-	seen := sighting{gene: gene}
+	seen := sighting{gene: gene, ofChild: column.Role == table.Parent}
 	if sure {
 		seen.at = r.now()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if before, known := r.newer[key]; known && !sure && before.gene == gene {
+	if before, known := r.newer[key]; known && before.gene == gene &&
+		(!sure || (seen.ofChild && !before.ofChild && seen.at.Sub(before.at) < recentTrust)) {
 		return
 	}
 	if r.newer == nil || len(r.newer) == recentKept {
@@ -81,7 +84,7 @@ func (r *Recent) Gene(s *placement.Schema, column *table.Column, number string) 
 	if !known {
 		seen, known = r.older[key]
 	}
-	return seen.gene, known && r.now().Sub(seen.at) < recentTrust, known
+	return seen.gene, known && r.now().Sub(seen.at) < recentTrust && (!seen.ofChild || column.Role == table.Number), known
 }
 
 func (r *Recent) forget(column *table.Column, numbers []string) {

@@ -116,7 +116,7 @@ func (r Resolver) OldNumbers(ctx context.Context, plan *sqlplan.Plan,
 			columns = columns[len(columns)-1:]
 		}
 		if !undivided {
-			genes, err = r.find(ctx, r.sources(false), &search{plan: plan, approximate: !exact}, sought, columns...)
+			genes, err = r.find(ctx, r.sources(false), &search{plan: plan, named: column, approximate: !exact}, sought, columns...)
 		}
 		if err != nil {
 			return nil, err
@@ -204,6 +204,8 @@ type search struct {
 	plan   *sqlplan.Plan
 	table  *table.Table
 	column *table.Column
+	// named, unless nil, is the column that the statement names. Its parent's is searched first.
+	named *table.Column
 	// approximate allows extra genes that have no such row. last is true for the last column to be searched.
 	approximate, last bool
 	// missing holds the numbers that are not found yet, and genes holds the genes of those that are.

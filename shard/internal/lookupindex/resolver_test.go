@@ -35,10 +35,9 @@ func resolve(t *testing.T, c *fixture.Cluster, find lookupindex.FindFunc, tbl, n
 }
 
 func TestANumberIsFoundByItsRowOrItsParents(t *testing.T) {
-	c := shop(t)
 	for sought, want := range map[[2]string][]int{{"orders", "7"}: {3},
 		{"orders", "8"}: nil, {"items", "7"}: {3}, {"items", "8"}: {4}, {"orders", "x"}: nil} {
-		genes, err := resolve(t, c, nil, sought[0], sought[1])
+		genes, err := resolve(t, shop(t), nil, sought[0], sought[1])
 		require.NoError(t, err)
 		require.Equal(t, want, genes, sought)
 	}

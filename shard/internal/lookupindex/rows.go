@@ -57,7 +57,7 @@ func (r Rows) Read(ctx context.Context, conn dialect.Conn, query sqlplan.Stateme
 	return dialect.Each(ctx, conn, query.SQL, query.Args, dest, func() error {
 		p := r.Schema.PlaceStored(r.Table.Carriers, texts).Placement
 		if p.Gene < 0 && r.Table.Inherits {
-			p.Gene = r.inherited(key, noted, on)
+			p.Gene, p.Adrift = r.inherited(key, noted, on), !key.Valid && !noted.Valid
 		}
 		visit(values, p)
 		return nil

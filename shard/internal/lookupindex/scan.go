@@ -198,6 +198,12 @@ func (s *scan) settle(ctx context.Context, row Entry) error {
 		if err != nil || (held != nil && held.Gene == row.Gene) {
 			return err
 		}
+		if row.adrift && held != nil && s.Topology.PresumedOwner(held.Gene) == s.Topology.PresumedOwner(row.Gene) { // it is the row's own
+			if done, err := s.mend(ctx, row, held); done || err != nil {
+				return err
+			}
+			continue
+		}
 		exists, err := s.probe(ctx, row, shareLock, forever)
 		var taken bool
 		if exists && err == nil && held != nil {

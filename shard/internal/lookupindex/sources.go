@@ -39,7 +39,7 @@ func transaction(tx *txn.Tx) source {
 func justSeen(x *Indexes) source {
 	return func(_ context.Context, s *search) error {
 		for number := range s.missing {
-			if gene, sure, _ := x.Recent.Gene(x.Schema, s.column, number); sure {
+			if gene, sure, _ := x.Recent.Gene(x.Schema, cmp.Or(s.named, s.column), number); sure {
 				s.foundGene(number, gene)
 			}
 		}
@@ -71,7 +71,7 @@ func mayAskAll(ctx context.Context, x *Indexes, session *send.Session, s *search
 	}
 	refusal := &fault.RefusalError{Err: fault.ErrNoShardKey, Table: s.table.Name,
 		Cause:  "an old number in " + s.column.Name + " has no gene, so only a search of all shards can find it",
-		Remedy: "list " + s.column.Name + " in Table.Lookups, add a condition on the key, or allow that with shard.Scatter(ctx)"}
+		Remedy: "list " + s.column.Name + " in Table.Lookups, or allow that with shard.Scatter(ctx) or Config.AutoScatter"}
 	if !session.AutoScatter || hints.NoScatter {
 		return refusal
 	}

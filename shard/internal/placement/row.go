@@ -20,6 +20,8 @@ type Placement struct {
 	// Clash is the first column with a different gene, ClashGene. It is nil in a valid row.
 	Clash     *table.Column
 	ClashGene int
+	// Adrift is true of a stored row that had its gene from a parent that is gone. Gene is then any of its shard's.
+	Adrift bool
 }
 
 // add records one column's gene, which is negative if the column has none.

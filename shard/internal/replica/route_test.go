@@ -190,7 +190,7 @@ func TestAContextReadsItsOwnWrites(t *testing.T) {
 
 func TestLookUpsAskThePrimaries(t *testing.T) {
 	s := planShop(t)
-	s.lookups, s.extra = "ref", "old_below: 1000"
+	s.lookups, s.extra = "ref", "old_below: 1000\nauto_scatter: true"
 	s.build()
 	require.NoError(t, s.instance().Create(&Order{OrderNo: 7, UserID: 5, Cents: 70}).Error)
 	s.CatchUp(t)

@@ -87,6 +87,8 @@ type Route struct {
 
 	// fresh, if not nil, makes an upsert fail if it meets a row with one of those ids.
 	fresh *Fresh
+	// ChecksIDs is true if the shards must first be asked whether a row has one of the INSERT's new short ids.
+	ChecksIDs bool
 }
 
 // AtBase returns the route of a statement that names no sharded table.
@@ -279,8 +281,11 @@ func (r *Route) StatementOf(l *Leg) sqlplan.Statement {
 	}
 	if r.fresh != nil {
 		id := dialect.Quote(r.fresh.Column.Table+l.Shard.Suffix) + "." + dialect.Quote(r.fresh.Column.Name)
-		return r.Plan.RenderUpsert(r.ShareOf(l), fmt.Sprintf("%s = IF(%s, %s, %[1]s)", id, catalog.OneOf(id, r.fresh.IDs),
-			dialect.Overflowing(id)))
+		taken := id + " = VALUES(" + dialect.Quote(r.fresh.Column.Name) + ")" // this text can be prepared once
+		if len(r.fresh.IDs) < r.Plan.Insert.Len {
+			taken = catalog.OneOf(id, r.fresh.IDs)
+		}
+		return r.Plan.RenderUpsert(r.ShareOf(l), fmt.Sprintf("%s = IF(%s, %s, %[1]s)", id, taken, dialect.Overflowing(id)))
 	}
 	return r.PlanOf(l).Render(r.ShareOf(l))
 }

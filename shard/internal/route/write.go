@@ -75,19 +75,22 @@ func (r *Request) insert(ctx context.Context, pin *Pin) error {
 	return r.checkAssignments(&genes)
 }
 
-// checkFresh keeps an INSERT from taking another program's row for its own, if that has just got the same id.
+// checkFresh keeps an INSERT from taking another row for its own, if that has one of its new ids. The application may have given
+// it that id, or AUTO_INCREMENT. A plain INSERT fails by itself, and MySQL's upsert is made to. Any other must look first.
 func (r *Request) checkFresh() error {
-	fresh := r.caller.Fresh
-	if !fresh.Contested {
+	if r.caller.Fresh.Column == nil {
 		return nil
 	}
-	if r.Plan.Lenient || (r.Plan.Changes.Tolerant && r.Plan.Insert.Upsert.Empty()) {
+	upserts := !r.Plan.Insert.Upsert.Empty()
+	switch hides := r.Plan.Lenient || (r.Plan.Changes.Tolerant && !upserts); {
+	case hides && r.caller.Fresh.Contested:
 		return fault.Refuse(fault.ErrUnsupported, r.Table(),
 			"until the first move its AUTO_INCREMENT may give another row the new id, and IGNORE or REPLACE would hide that",
 			"use ON DUPLICATE KEY UPDATE, or take AUTO_INCREMENT off the column and restart")
-	}
-	if !r.Plan.Insert.Upsert.Empty() {
-		r.fresh = &fresh
+	case hides || (upserts && (len(r.Legs) > 1 || !r.schema.Dialect.RowLocks)):
+		r.ChecksIDs = true
+	case upserts:
+		r.fresh = new(r.caller.Fresh)
 	}
 	return nil
 }

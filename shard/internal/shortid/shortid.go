@@ -72,9 +72,6 @@ func (i *Issuer) Next(ctx context.Context, tx *txn.Tx, column *table.Column, gen
 		return i.reserve(ctx, tx, column, c, size)
 	})
 	_, settled := i.schema().Boundary(column.Origin)
-	if !settled && !i.topology.Dialect.RowLocks && rows == 1 {
-		c.behind.Store(true) // SQLite's upsert cannot report a taken id, so each statement starts above the highest
-	}
 	return count<<i.schema().GeneBits() | int64(gene), !settled && i.topology.Dialect.RowLocks, err
 }
 
@@ -198,14 +195,14 @@ func (i *Issuer) on(tx *txn.Tx, s *topology.Shard, query func(dialect.Conn) erro
 	return fault.OnShard(s.Name, query(i.topology.Apart(s.DB)))
 }
 
-// highest returns the column's highest stored value, or 0.
+// highest returns the highest value that the column is known to have had, or 0.
 func (i *Issuer) highest(ctx context.Context, tx *txn.Tx, column *table.Column) (highest int64, err error) {
 	for _, s := range i.topology.Shards {
 		if o := s.Ownership(); err == nil && (o == nil || o.Owned.Len() > 0) {
 			var own int64
-			err = i.on(tx, s, func(conn dialect.Conn) error {
-				return dialect.One(ctx, conn, fmt.Sprintf("SELECT COALESCE(MAX(%s), 0) FROM %s", dialect.Quote(column.Name),
-					dialect.Quote(column.Table+s.Suffix)), &own)
+			err = i.on(tx, s, func(conn dialect.Conn) (err error) {
+				own, err = i.topology.Dialect.HighestID(ctx, conn, column.Table+s.Suffix, column.Name)
+				return err
 			})
 			highest = max(highest, min(own, math.MaxInt64/2))
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/shardgene/shardgene/shard/internal/background"
@@ -58,10 +59,30 @@ func (t *Topology) survey(ctx context.Context, db *site, conn dialect.Conn) (*ch
 // IsHome reports whether the shard is in the home database and has no suffix.
 func (t *Topology) IsHome(s *Shard) bool { return s.Suffix == "" && s.DB.SameAs(t.Home) }
 
-// IsUnlisted reports whether the shards have a sharded table that the config does not list.
-func (t *Topology) IsUnlisted(name string) bool {
-	_, is := t.unlisted.Load(dialect.Fold(name))
-	return is
+// IsUnlisted reports whether the shards now have a sharded table that the config does not list. The first to answer tells.
+func (t *Topology) IsUnlisted(ctx context.Context, name string) (_ bool, err error) {
+	for _, s := range t.Shards {
+		if o := s.Ownership(); !o.Registered() || o.Owned.Len() == 0 {
+			continue
+		}
+		var is bool
+		if is, err = t.isUnlistedOn(ctx, s, name); err == nil {
+			return is, nil
+		}
+	}
+	return false, err
+}
+
+func (t *Topology) isUnlistedOn(ctx context.Context, s *Shard, name string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	conn := t.Apart(s.DB)
+	differences, err := t.Catalog(conn).CompareTables(ctx, s.Name, catalog.Definitions(t.Checker.Schema.Lineage))
+	if !slices.ContainsFunc(differences, func(d catalog.TableDifference) bool { return d.Wanted == "" && strings.EqualFold(d.Name, name) }) {
+		return false, fault.OnShard(s.Name, err)
+	}
+	stored, err := t.Dialect.Tables(ctx, conn)
+	return check.HasTable(stored, name+s.Suffix), fault.OnShard(s.Name, err)
 }
 
 // describe returns the shard as package check needs it, without the fields that require a query.
@@ -103,11 +124,6 @@ func (n *inspection) inspect(ctx context.Context, s *Shard, o *Ownership, mayWri
 	objections, err := n.check(ctx, shard)
 	if err != nil {
 		return err
-	}
-	for _, d := range shard.Differences {
-		if d.Wanted == "" && check.HasTable(names, d.Name+s.Suffix) {
-			n.unlisted.Store(dialect.Fold(d.Name), true)
-		}
 	}
 	if mayWrite {
 		// An instance with a read-only account leaves this to another instance.

@@ -74,12 +74,10 @@ type Topology struct {
 	lastOwner []atomic.Pointer[Shard]
 	// refreshSeq counts the catalog reads.
 	refreshSeq atomic.Int64
-	// unlisted has the lower-case names for IsUnlisted.
-	unlisted  sync.Map
-	running   atomic.Bool
-	hasStamps atomic.Bool
-	closed    atomic.Bool
-	mu        sync.Mutex
+	running    atomic.Bool
+	hasStamps  atomic.Bool
+	closed     atomic.Bool
+	mu         sync.Mutex
 }
 
 // site is one database, with its shards and the state of its refreshes.

@@ -1,6 +1,7 @@
 package views
 
 import (
+	"context"
 	"encoding/hex"
 	"fmt"
 	"regexp"
@@ -39,8 +40,9 @@ func (w *Watcher) expansions(sql string) (edits []sqlplan.Edit) {
 		return nil
 	}
 	ws, _ := sqlplan.WordsOf(syntax, sql)
-	if !ws.Is(0, "SELECT", "(") || slices.ContainsFunc(ws, func(w sqlplan.Word) bool { return w.Sym == "WITH" }) {
-		return nil // a WITH may have the view's name
+	// A WITH may have the view's name, and a locking clause would not reach into its query.
+	if !ws.Is(0, "SELECT", "(") || slices.ContainsFunc(ws, func(w sqlplan.Word) bool { return w.Sym == "WITH" }) || locks(ws) {
+		return nil
 	}
 	for _, at := range ws.Tables() {
 		last := at
@@ -51,7 +53,7 @@ func (w *Watcher) expansions(sql string) (edits []sqlplan.Edit) {
 		if i < 0 || ws.Is(last+1, ".") {
 			continue
 		}
-		query := "(" + w.unqualified(views[i].Query) + ")"
+		query := "(" + views[i].Query + ")"
 		if !ws.HasAlias(last) {
 			query += " AS " + dialect.Quote(ws[last].Name) + " "
 		}
@@ -60,15 +62,40 @@ func (w *Watcher) expansions(sql string) (edits []sqlplan.Edit) {
 	return edits
 }
 
+func locks(ws sqlplan.Words) bool {
+	for i := range ws {
+		if (ws.Is(i, "FOR") && ws.Is(i+1, "UPDATE", "SHARE")) || (ws.Is(i, "LOCK") && ws.Is(i+1, "IN")) {
+			return true
+		}
+	}
+	return false
+}
+
+// columnList matches the names that a view gives its query's columns.
+var columnList = regexp.MustCompile("^CREATE .*? VIEW (?:`(?:[^`]|``)*`|\"[^\"]*\"|\\w+) (\\(.*?\\)) AS ")
+
+// queryOf returns a SELECT that can stand for a view, in a database of any name. It is empty if the account may not read the view.
+func queryOf(ctx context.Context, d *dialect.Dialect, home dialect.Conn, database string, view Reach) (string, error) {
+	var created string
+	err := dialect.One(ctx, home, "SHOW CREATE VIEW "+dialect.Quote(view.Name), new(string), &created, new(string), new(string))
+	if dialect.TableDenied(err) || dialect.NoSuchTable(err) {
+		return "", nil
+	}
+	query := unqualified(d, database, view.Query)
+	if list := columnList.FindStringSubmatch(created); list != nil {
+		query = fmt.Sprintf("SELECT * FROM (%s) AS shardgene_view %s", query, list[1])
+	}
+	return query, err
+}
+
 // unqualified takes home's name out of a view's query, where MySQL puts it before each table and column. It also writes the quotes
 // within strings in the way that the planner reads.
-func (w *Watcher) unqualified(query string) string {
-	d := w.Schema.Dialect
+func unqualified(d *dialect.Dialect, home, query string) string {
 	query = sqlplan.Quoting{}.Plainly(d.Syntax, query)
 	ws, _ := sqlplan.WordsOf(d.Syntax, query)
 	starts := ws.Tables()
 	for i, word := range slices.Backward(ws) {
-		if ws.Is(i+1, ".") && !ws.Is(i-1, ".") && (ws.Is(i+3, ".") || slices.Contains(starts, i)) && w.Topology.Home.IsCalled(d, word.Name) {
+		if ws.Is(i+1, ".") && !ws.Is(i-1, ".") && (ws.Is(i+3, ".") || slices.Contains(starts, i)) && strings.EqualFold(word.Name, home) {
 			query = query[:word.Start] + query[ws[i+1].End:]
 		}
 	}

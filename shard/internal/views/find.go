@@ -139,9 +139,15 @@ func (f *Finder) Find(ctx context.Context, home dialect.Conn, shards []dialect.S
 	}
 	var all []Reach
 	for _, r := range found {
-		if r != nil {
-			all = append(all, *r)
+		if r == nil {
+			continue
 		}
+		if r.Query != "" && !r.Retired {
+			if r.Query, err = queryOf(ctx, s.Dialect, home, own.Database, *r); err != nil {
+				return nil, err
+			}
+		}
+		all = append(all, *r)
 	}
 	return all, nil
 }
