@@ -130,7 +130,7 @@ func (c *cli) finderOf(name string) (*config.File, finder, error) {
 			return cluster.Each(ctx, look)
 		}}, err
 	}
-	_, indexes, err := c.openLookups([]string{name})
+	indexes, err := c.openLookups([]string{name})
 	if err != nil {
 		return nil, finder{}, err
 	}

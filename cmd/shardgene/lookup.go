@@ -42,7 +42,7 @@ func (c *cli) lookupCommand() *cobra.Command {
 
 // runLookup runs a subcommand on each of the named indexes, until one fails.
 func (c *cli) runLookup(cmd *cobra.Command, names []string) error {
-	_, indexes, err := c.openLookups(names)
+	indexes, err := c.openLookups(names)
 	for i := 0; i < len(indexes) && err == nil; i++ {
 		switch ctx, index := cmd.Context(), indexes[i]; cmd.Name() {
 		case "build":
@@ -77,21 +77,21 @@ func lookupNames(file *config.File) (names []string) {
 
 // openLookups opens the named indexes, or all that the config lists if names is empty. A name is TABLE.COLUMN,
 // or just COLUMN if only one table lists it.
-func (c *cli) openLookups(names []string) (*config.File, []namedIndex, error) {
+func (c *cli) openLookups(names []string) ([]namedIndex, error) {
 	file, err := c.config()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	listed := lookupNames(file)
 	if len(names) == 0 {
 		names = listed
 	}
 	if len(names) == 0 {
-		return nil, nil, errors.New("the config has no look-up columns; list them under a table's lookups")
+		return nil, errors.New("the config has no look-up columns; list them under a table's lookups")
 	}
 	db, _, err := c.openCluster(file, nil)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	var indexes []namedIndex
 	for _, name := range names {
@@ -101,15 +101,15 @@ func (c *cli) openLookups(names []string) (*config.File, []namedIndex, error) {
 		}
 		table, column, ok := strings.Cut(name, ".")
 		if !ok {
-			return nil, nil, fmt.Errorf("%.64q names no single look-up column; use one of %q", name, listed)
+			return nil, fmt.Errorf("%.64q names no single look-up column; use one of %q", name, listed)
 		}
 		index, err := lookup.Open(db, table, column)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		indexes = append(indexes, namedIndex{index, table, column})
 	}
-	return file, indexes, nil
+	return indexes, nil
 }
 
 func (c *cli) buildLookup(ctx context.Context, index namedIndex) error {

@@ -32,7 +32,8 @@ const splitOrders = 200
 
 // splitConfig has a shard for each of n tables, whose suffixes are the prefix and a number.
 func splitConfig(t *testing.T, dsn, prefix string, n int) *config.File {
-	text := fmt.Sprintf("driver: mysql\nhome: %q\nold_below: 1000\nauto_scatter: true\ntables: {name: orders, key: user_id, numbers: id}\nshards:\n", dsn)
+	text := fmt.Sprintf("driver: mysql\nhome: %q\nold_below: 1000\nauto_scatter: true\n"+
+		"tables: {name: orders, key: user_id, numbers: id}\nshards:\n", dsn)
 	for i := range n {
 		text += fmt.Sprintf("  - {name: db%d, dsn: %q, suffix: %s%[1]d}\n", i, dsn, prefix)
 	}

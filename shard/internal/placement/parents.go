@@ -29,11 +29,11 @@ func (r *Rules) OldParents(t *table.Table, values []Scalar) iter.Seq2[*table.Col
 	}
 }
 
-// Sought lists old numbers by their column, and Parents has the genes that were found for such parents.
-type (
-	Sought  map[*table.Column][]string
-	Parents map[*table.Column]map[string]int
-)
+// Sought lists old numbers by their column.
+type Sought map[*table.Column][]string
+
+// Parents has the genes that were found for the old numbers in parent columns.
+type Parents map[*table.Column]map[string]int
 
 // SeekParents adds the row's OldParents to sought, which may be nil.
 func (r *Rules) SeekParents(sought Sought, t *table.Table, values []Scalar) Sought {
