@@ -215,7 +215,12 @@ func (r *sqlRun) statement(ctx context.Context, statement string) error {
 }
 
 func (r *sqlRun) write(result *console.Result) (summary string, err error) {
-	rowsOf := func(n int64) string { return fmt.Sprint(n, map[bool]string{true: " row", false: " rows"}[n == 1]) }
+	rowsOf := func(n int64) string {
+		if n == 1 {
+			return "1 row"
+		}
+		return fmt.Sprint(n, " rows")
+	}
 	switch {
 	case result.Columns == nil && result.Shards == nil:
 		return "done", nil

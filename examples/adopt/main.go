@@ -18,7 +18,7 @@ import (
 type User struct{ ID, Points int64 }
 
 type Order struct {
-	ID      uint32
+	ID      int64
 	OrderNo string `gorm:"size:32;uniqueIndex"`
 	UserID  int64  `gorm:"index"`
 	Status  string
@@ -26,8 +26,8 @@ type Order struct {
 }
 
 type Refund struct {
-	ID      uint32
-	OrderID uint32 `gorm:"index"`
+	ID      int64
+	OrderID int64 `gorm:"index"`
 }
 
 const configText = `

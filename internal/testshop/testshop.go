@@ -138,7 +138,10 @@ func Read(ctx context.Context, db Queryer, query string, args ...any) ([]string,
 		err = rows.Scan(targets...)
 		var texts []string
 		for _, cell := range cells {
-			texts = append(texts, map[bool]string{true: cell.String, false: "NULL"}[cell.Valid])
+			if !cell.Valid {
+				cell.String = "NULL"
+			}
+			texts = append(texts, cell.String)
 		}
 		lines = append(lines, strings.Join(texts, "|"))
 	}

@@ -37,8 +37,11 @@ func (c *checker) checkParents(ctx context.Context, shards []*shardState, child 
 			f.check(ctx, p)
 		}
 		if len(c.findings) == before && len(able) > 0 {
-			c.on("parents", "cluster").ok(map[bool]string{true: "every row of %s has the key of its parent in %s",
-				false: "every row of %s lies with its parent in %s"}[child.Key != ""], child.Name, parent.Name)
+			holds := "lies with"
+			if child.Key != "" {
+				holds = "has the key of"
+			}
+			c.on("parents", "cluster").ok("every row of %s "+holds+" its parent in %s", child.Name, parent.Name)
 		}
 	}
 }

@@ -34,8 +34,11 @@ func (c *checker) checkShortIDs(ctx context.Context, p *shardState, of table.Dec
 			}
 		}
 		if used := float64(highest) / float64(largest); used >= 0.5 {
-			t.note(map[bool]Level{false: LevelWarning, true: LevelFailure}[used >= 0.9], shortid.Widen,
-				"%s.%s has used %.0f%% of its ids, which end at %d", of.Name+p.Suffix, name, 100*used, largest)
+			level := LevelWarning
+			if used >= 0.9 {
+				level = LevelFailure
+			}
+			t.note(level, shortid.Widen, "%s.%s has used %.0f%% of its ids, which end at %d", of.Name+p.Suffix, name, 100*used, largest)
 		}
 	}
 }

@@ -47,7 +47,10 @@ func (m *Mover) leaveStopped(ctx context.Context, spec table.Declared, owners []
 		sharesHome[s], err = theirs == own, cmp.Or(err, readErr)
 	}
 	p.connTo = func(s *shardState) dialect.Conn {
-		return map[bool]dialect.Conn{true: conn, false: s.pool}[sharesHome[s]]
+		if sharesHome[s] {
+			return conn
+		}
+		return s.pool
 	}
 	if err == nil {
 		// Under this pragma, a view does not follow the table to its new name.

@@ -11,8 +11,6 @@ import (
 	"github.com/shardgene/shardgene/shard/internal/catalog"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/lookupindex"
-	"github.com/shardgene/shardgene/shard/internal/placement"
-	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
 // Before a move marks its genes, it readies the rows from before the shop had genes:
@@ -98,12 +96,18 @@ func (j *job) recordBoundaries(ctx context.Context) error {
 			}
 			// A row whose parent is gone has no gene to compare with. It counts, unless its ids are known to be new.
 			column, highest := "r."+dialect.Quote(name), sql.NullInt64{}
-			if err := dialect.One(ctx, j.source.conn, fmt.Sprintf("SELECT MAX(%s) FROM %s r WHERE %s AND NOT %[1]s & %[4]d <=> %s", column,
-				j.source.nameOf(t), map[bool]string{true: column + " <> 0", false: "TRUE"}[slices.Contains(t.Parents, name)], j.geneCount-1,
-				"COALESCE("+gene+", "+j.rowSQL(t, "r.").ByNumbers()+")"), &highest); err != nil {
+			lacks := fmt.Sprintf("NOT %s & %d <=> COALESCE(%s, %s)", column, j.geneCount-1, gene, j.rowSQL(t, "r.").ByNumbers())
+			if slices.Contains(t.Parents, name) {
+				lacks += " AND " + column + " <> 0"
+			}
+			query := fmt.Sprintf("SELECT MAX(%s) FROM %s r WHERE %s", column, j.source.nameOf(t), lacks)
+			if err := dialect.One(ctx, j.source.conn, query, &highest); err != nil {
 				return j.source.wrap(err)
 			}
-			found.UpTo[id.Text()] = max(found.UpTo[id.Text()], highest.Int64, map[bool]int64{true: 1}[highest.Valid])
+			if highest.Valid {
+				highest.Int64 = max(highest.Int64, 1) // a boundary of 0 says that no id is old
+			}
+			found.UpTo[id.Text()] = max(found.UpTo[id.Text()], highest.Int64)
 		}
 	}
 	return j.recordOld(ctx, found, j.shards...)
@@ -121,185 +125,6 @@ func (m *Mover) recordOld(ctx context.Context, more catalog.Old, shards ...*shar
 		}
 	}
 	m.schema.Learn(all)
-	return nil
-}
-
-// needsGeneColumn reports whether a table has no key, and may have rows in which no number has a gene.
-func (m *Mover) needsGeneColumn(t table.Declared) bool {
-	return t.Key == "" && (m.schema.HasOld() || slices.ContainsFunc(t.GeneColumns(), func(name string) bool {
-		id, short := m.schema.Lineage.Short(t, name)
-		boundary, known := m.schema.Boundary(id)
-		return short && (!known || boundary > 0)
-	}))
-}
-
-// addGeneColumns gives the column to all shards, since instances then name it on any.
-func (j *job) addGeneColumns(ctx context.Context) error {
-	for _, t := range j.tables {
-		shards := []*shardState{j.source.shardState, j.target.shardState}
-		switch {
-		case j.schema.Notes(t.Name):
-		case !j.needsGeneColumn(t.Declared):
-			continue
-		case j.schema.Lineage.ToKey(t.Declared, table.Generations) == nil:
-			return refuse("neither %q nor a parent's table has a key, by which old rows are placed; shardgene doctor tells what to do", t.Name)
-		default:
-			shards = j.shards
-		}
-		for _, s := range shards {
-			if err := j.addGeneColumn(ctx, s, t.Declared); err != nil {
-				return err
-			}
-		}
-		if err := j.recordOld(ctx, catalog.Old{Noted: []string{t.Name}}, j.shards...); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (m *Mover) addGeneColumn(ctx context.Context, s *shardState, spec table.Declared) error {
-	t, err := m.describe(ctx, s, spec)
-	if err != nil || len(t.columns) == 0 || t.has(table.GeneColumn) {
-		return err
-	}
-	if server, err := m.dialect.Server(ctx, s.pool); err == nil && !server.AtLeast(8, 0, 23) {
-		return refuse("%q has old rows and no key, which needs an invisible column, and shard %q is MySQL %s; upgrade it to 8.0.23 or later",
-			t.Name, s.Name, server.Version)
-	}
-	// Neither way blocks writers while it works.
-	add := fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s SMALLINT NULL INVISIBLE, ", s.nameOf(t), table.GeneColumn)
-	if err = m.runDDL(ctx, s, add+"ALGORITHM = INSTANT"); err != nil && !dialect.TableDenied(err) && ctx.Err() == nil {
-		err = m.runDDL(ctx, s, add+"LOCK = NONE")
-	}
-	if dialect.TableDenied(err) {
-		return refuse("shard %q: %v; grant the mover's account ALTER", s.Name, err)
-	}
-	return s.wrap(err)
-}
-
-// inheritedGene returns the gene that a row's numbers or its parents' rows give it, or NULL.
-func (m *Mover) inheritedGene(s *shardState, t *storedTable, prefix string) string {
-	byNumbers, byParents := m.rowSQL(t, prefix).ByNumbers(), m.geneOfParents(s, t.Declared, prefix, table.Generations)
-	if m.schema.OldByRule { // a number's bits might mean nothing
-		return "COALESCE(" + byParents + ", " + byNumbers + ")"
-	}
-	return "COALESCE(" + byNumbers + ", " + byParents + ")"
-}
-
-// geneOfParents goes on to the grandparents, since the parent's gene may not be noted yet.
-func (m *Mover) geneOfParents(s *shardState, t table.Declared, prefix string, steps int) string {
-	return m.schema.FromParents(t, prefix, s.Suffix, steps, func(parent table.Declared, prefix string) string {
-		// Any column can be read as text.
-		own := placement.RowSQL{Schema: m.schema, Table: parent, Prefix: prefix, IsText: func(string) bool { return true }}.Gene()
-		if parent.Key != "" {
-			return own
-		}
-		return "COALESCE(" + own + ", " + m.geneOfParents(s, parent, prefix, steps-1) + ")"
-	})
-}
-
-// noteGenes fills in the column where it is empty, parents first. So it goes on where it was interrupted.
-func (j *job) noteGenes(ctx context.Context, s *session) error {
-	var owned []int
-	for gene := range j.geneCount {
-		if s.owns(gene) {
-			owned = append(owned, gene)
-		}
-	}
-	var did func(rows int) error
-	for done := map[string]bool{}; len(done) < len(j.tables) && owned != nil; {
-		next := slices.IndexFunc(j.tables, func(t *storedTable) bool {
-			return !done[t.Name] && (t.Key != "" || !slices.ContainsFunc(j.schema.Lineage.ToKey(t.Declared, table.Generations),
-				func(link table.Link) bool { return !done[link.Parent.Table.Name] }))
-		})
-		if next < 0 { // they refer to each other
-			next = slices.IndexFunc(j.tables, func(t *storedTable) bool { return !done[t.Name] })
-		}
-		t := j.tables[next]
-		if done[t.Name] = true; !j.schema.Notes(t.Name) {
-			continue
-		}
-		if did == nil {
-			did = j.pace(ctx, j.Move, StageNoting)
-		}
-		if err := j.noteTable(ctx, s, t, owned, did); err != nil {
-			return s.wrap(err)
-		}
-	}
-	return nil
-}
-
-// noteTable gives a row whose parent is gone the shard's lowest gene. Such a row's look-up entries get that gene first, so that an
-// interruption cannot leave them behind.
-func (j *job) noteTable(ctx context.Context, s *session, t *storedTable, owned []int, did func(int) error) error {
-	lacking := func(where string) (bool, error) {
-		rows, err := texts(ctx, s.conn, fmt.Sprintf("SELECT 1 FROM %s r WHERE %s IS NULL AND %s LIMIT 1", s.nameOf(t), table.GeneColumn, where))
-		return len(rows) > 0, err
-	}
-	note := func(gene string) error {
-		return retry(ctx, func() (bool, error) {
-			left, err := lacking(gene + " IS NOT NULL")
-			if left && err == nil {
-				err = j.noteOnce(ctx, s, t, gene, did)
-			}
-			return !left, err
-		})
-	}
-	inherited := j.inheritedGene(s.shardState, t, "r.")
-	inherited = fmt.Sprintf("IF(%s, %s, NULL)", catalog.OneOf(inherited, owned), inherited)
-	if err := note(inherited); err != nil {
-		return err
-	}
-	if orphans, err := lacking("TRUE"); !orphans {
-		return err
-	}
-	for _, name := range t.Lookups {
-		index, err := j.index(ctx, t.Name, name)
-		if err != nil {
-			return err
-		}
-		if record, err := index.Record(ctx); err != nil {
-			return err
-		} else if record.State == catalog.Ready {
-			if _, err := index.Check(ctx, true, func(rows int) { _ = did(rows) }); err != nil {
-				return err
-			}
-		}
-	}
-	return note(fmt.Sprintf("COALESCE(%s, %d)", inherited, owned[0]))
-}
-
-// noteOnce passes over a table. It skips the rows that are locked, since waiting for one could deadlock the application.
-func (j *job) noteOnce(ctx context.Context, s *session, t *storedTable, gene string, did func(int) error) (err error) {
-	const empty = table.GeneColumn + " IS NULL"
-	set := table.GeneColumn + " = " + gene
-	for _, c := range t.columns {
-		if c.touched {
-			set += fmt.Sprintf(", %s = %[1]s", dialect.Quote(c.name))
-		}
-	}
-	for cursor, more := row(nil), true; more; {
-		after, args := t.after(cursor)
-		var keys []row
-		if err = s.exec(ctx, "BEGIN"); err == nil {
-			keys, err = t.keys(ctx, s, fmt.Sprintf("%s AND %s ORDER BY %s LIMIT %d FOR UPDATE SKIP LOCKED", empty, after, names(t.key, ""),
-				min(j.cfg.ChunkRows, insertValues/len(t.key))), args)
-		}
-		if more = len(keys) > 0; more && err == nil {
-			among, args := t.among(keys)
-			cursor, err = keys[len(keys)-1], s.exec(ctx, fmt.Sprintf("UPDATE %s r FORCE INDEX (PRIMARY) SET %s WHERE %s", s.nameOf(t), set, among),
-				args...)
-		}
-		if err = errors.Join(err, s.exec(ctx, "COMMIT")); err == nil {
-			err = did(len(keys))
-		}
-		if dialect.Contended(err) {
-			break
-		} else if err != nil {
-			return err
-		}
-	}
 	return nil
 }
 

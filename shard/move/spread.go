@@ -73,7 +73,10 @@ func (p placer) unplaced(values []sql.NullString, why string) error {
 
 func textsOf(values []sql.NullString) (all []string) {
 	for _, v := range values {
-		all = append(all, map[bool]string{true: v.String, false: "NULL"}[v.Valid])
+		if !v.Valid {
+			v.String = "NULL"
+		}
+		all = append(all, v.String)
 	}
 	return all
 }

@@ -109,7 +109,7 @@ func (g Guard) restrict(r *route.Route, l *route.Leg) (*sqlplan.Plan, error) {
 		row, genes := g.Schema.RowSQL(t, dialect.Quote(alias)+"."), slices.Collect(l.Genes.All())
 		gene := row.Gene()
 		if g.Schema.OldByRule && t.Inherits && !l.Narrow { // a number's bits might mean nothing
-			gene = map[bool]string{true: row.Prefix + table.GeneColumn, false: "NULL"}[g.Schema.Notes(t.Name)]
+			gene = g.Schema.NotedSQL(t.Name, row.Prefix)
 		}
 		if t.Inherits && genes != nil { // a row without a noted gene has never been copied, so it is the shard's own
 			gene = fmt.Sprintf("COALESCE(%s, %d)", gene, genes[0])

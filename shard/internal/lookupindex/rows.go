@@ -32,8 +32,7 @@ func (r Rows) Query(suffix string, where sqlplan.Statement) sqlplan.Statement {
 	from := dialect.Quote(r.Table.Name + suffix)
 	if r.Table.Inherits {
 		from += " AS shardgene_row"
-		names = append(names, r.Schema.KeySQL(r.Table.Declared, "shardgene_row.", suffix),
-			map[bool]string{true: table.GeneColumn, false: "NULL"}[r.Schema.Notes(r.Table.Name)])
+		names = append(names, r.Schema.KeySQL(r.Table.Declared, "shardgene_row.", suffix), r.Schema.NotedSQL(r.Table.Name, ""))
 	}
 	where.SQL = "SELECT " + strings.Join(names, ", ") + " FROM " + from + " WHERE " + where.SQL
 	return where

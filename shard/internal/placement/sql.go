@@ -36,6 +36,14 @@ func (r RowSQL) Gene() string {
 	return r.ByNumbers()
 }
 
+// NotedSQL returns the gene that the mover has noted in a row, which is NULL if its table has no column for that.
+func (s *Schema) NotedSQL(name, prefix string) string {
+	if !s.Notes(name) {
+		return "NULL"
+	}
+	return prefix + table.GeneColumn
+}
+
 // GeneOfKey returns the gene of a key.
 func (r *Rules) GeneOfKey(key string) string {
 	if r.Layout.HashKeys {

@@ -95,7 +95,10 @@ func (s *Spool) appendValue(out []byte, v driver.Value) ([]byte, error) {
 	case nil:
 		return head(tagNull, 0), nil
 	case bool:
-		return head(tagBool, map[bool]uint64{true: 1}[v]), nil
+		if v {
+			return head(tagBool, 1), nil
+		}
+		return head(tagBool, 0), nil
 	case int64:
 		return head(tagInt, uint64(v)), nil
 	case uint64:

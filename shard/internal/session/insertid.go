@@ -60,7 +60,9 @@ func (s *Session) lastInsertID(ctx context.Context) (int64, error) {
 			return 0, err
 		}
 		if generated || !sure {
-			id = map[bool]int64{true: insert.reported, false: unknownID}[sure]
+			if id = unknownID; sure {
+				id = insert.reported
+			}
 			break
 		}
 	}

@@ -50,7 +50,10 @@ func (s *Session) fixed(name string) (value any, has bool) {
 	}
 	switch name {
 	case "@@autocommit":
-		return map[bool]int64{true: 1}[s.Autocommit()], true
+		if s.Autocommit() {
+			return int64(1), true
+		}
+		return int64(0), true
 	case "@@sql_select_limit":
 		return s.limit, s.limit != noLimit
 	case "@@transaction_isolation", "@@tx_isolation":
@@ -158,7 +161,9 @@ func (s *Session) showOwn(ctx context.Context, st *statement) (_ Result, answere
 	for _, row := range found.Rows {
 		name := fmt.Sprintf("@@%s", row[0])
 		if value, has := s.fixed(name); has && name == "@@autocommit" {
-			row[1] = []byte(map[bool]string{true: "ON", false: "OFF"}[s.Autocommit()])
+			if row[1] = []byte("OFF"); s.Autocommit() {
+				row[1] = []byte("ON")
+			}
 		} else if has {
 			row[1] = fmt.Append(nil, value)
 		}

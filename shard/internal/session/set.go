@@ -120,8 +120,11 @@ func (s *Session) set(ctx context.Context, st *statement) (handled bool, _ error
 		switch item = item.Drop("SESSION", "LOCAL"); {
 		case item.Is(0, "NAMES", "CHARSET", "CHARACTER") && len(item) > 1:
 			charset := item[1:].Drop("SET")
-			names := []string{"character_set_client", "character_set_results", "character_set_connection"}
-			for _, name := range names[:map[bool]int{false: 2, true: 3}[item.Is(0, "NAMES")]] {
+			names := []string{"character_set_client", "character_set_results"}
+			if item.Is(0, "NAMES") {
+				names = append(names, "character_set_connection")
+			}
+			for _, name := range names {
 				all = append(all, assignment{name, charset[:min(1, len(charset))]})
 			}
 			if charset.Is(1, "COLLATE") {
@@ -184,7 +187,11 @@ func (s *Session) setTransaction(ctx context.Context, ws sqlplan.Words, lasts bo
 		case !lasts:
 			s.next.ReadOnly = name == "READ-ONLY"
 		default:
-			if err := s.setSystem(ctx, readOnlySetting, held{sql: map[bool]string{false: "0", true: "1"}[name == "READ-ONLY"]}); err != nil {
+			readOnly := held{sql: "0"}
+			if name == "READ-ONLY" {
+				readOnly.sql = "1"
+			}
+			if err := s.setSystem(ctx, readOnlySetting, readOnly); err != nil {
 				return err
 			}
 		}
@@ -217,8 +224,10 @@ func (s *Session) setSystem(ctx context.Context, name string, value held) error 
 		s.next.Isolation = level
 	case name == "character_set_connection" && s.ReadOnly: // it resets the collation
 		return s.setOnServers(ctx, "collation_connection", held{sql: "DEFAULT"})
-	case name == "transaction_isolation" && (isLevel || text == "DEFAULT"):
-		s.level = map[bool]sql.IsolationLevel{true: level, false: s.Isolation}[isLevel]
+	case name == "transaction_isolation" && isLevel:
+		s.level = level
+	case name == "transaction_isolation" && text == "DEFAULT":
+		s.level = s.Isolation
 	case s.ReadOnly && meansNothingToAReader(name):
 	case s.ReadOnly && !changesResults(name):
 		return s.deny("the setting "+name, "leave it as it is")

@@ -83,7 +83,11 @@ func (s *Session) evaluate(ctx context.Context, st *statement, ws sqlplan.Words,
 	kind := result.Rows.Columns()[0].DatabaseTypeName()
 	switch v := row[0].(type) {
 	case time.Time:
-		return held{sql: "?", value: v.Format(map[bool]string{true: time.DateOnly, false: "2006-01-02 15:04:05.999999"}[kind == "DATE"])}, nil
+		layout := "2006-01-02 15:04:05.999999"
+		if kind == "DATE" {
+			layout = time.DateOnly
+		}
+		return held{sql: "?", value: v.Format(layout)}, nil
 	case []byte:
 		if kind == "DECIMAL" || kind == "UNSIGNED BIGINT" {
 			return held{sql: string(v)}, nil

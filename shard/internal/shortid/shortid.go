@@ -142,7 +142,11 @@ func (i *Issuer) Largest(id table.Ref) int64 {
 			if !column.Short || column.Origin != id {
 				continue
 			}
-			if bits := column.GoBits - map[bool]int{true: 1}[column.GoSigned]; column.GoBits > 0 && bits < 63 {
+			bits := column.GoBits
+			if column.GoSigned {
+				bits--
+			}
+			if column.GoBits > 0 && bits < 63 {
 				largest = min(largest, 1<<bits-1)
 			}
 			for _, s := range i.topology.Shards {

@@ -121,7 +121,10 @@ func CSV(out io.Writer, escape func(string) string) Writer {
 
 func (c *commas) Begin(columns []string) error {
 	// Without a byte-order mark, Excel takes UTF-8 for the system's own encoding.
-	before := map[bool]string{true: "\ufeff"}[c.escape == nil]
+	var before string
+	if c.escape == nil {
+		before = "\ufeff"
+	}
 	if c.begun {
 		before = "\n"
 	}
