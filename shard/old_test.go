@@ -180,8 +180,8 @@ func TestOldNumbersObeyTheRulesOfNewOnes(t *testing.T) {
 	var byText []int
 	require.NoError(t, w.db.Model(&Sale{}).Where("id IN (1, 2)").Order("sale_no").Pluck("id", &byText).Error)
 	require.Equal(t, []int{2, 1}, byText)
-	require.NoError(t, w.direct(t, 2).Exec("UPDATE sales SET buyer_id = NULL WHERE id = 1").Error)
-	require.ErrorContains(t, w.db.First(&Sale{}, 1).Error, "shardgene doctor")
+	require.NoError(t, w.direct(t, int(buyerOf(25)%4)).Exec("UPDATE sales SET buyer_id = NULL WHERE id = 25").Error) // it was not read yet
+	require.ErrorContains(t, w.db.First(&Sale{}, 25).Error, "shardgene doctor")
 }
 
 func TestTheApplicationTellsWhatIsOldAndWhereItLies(t *testing.T) {
@@ -209,7 +209,7 @@ func TestTheApplicationTellsWhatIsOldAndWhereItLies(t *testing.T) {
 	require.NoError(t, w.db.Create(&Sale{ID: dated, BuyerID: 1}).Error)
 	require.NoError(t, w.db.First(&Sale{}, dated).Error)
 	failure = errors.New("the cache is down")
-	require.ErrorIs(t, w.db.First(&Sale{}, 7).Error, failure)
+	require.ErrorIs(t, w.db.First(&Sale{}, 10).Error, failure)
 }
 
 func TestALookUpLeavesTheTransactionAsItWas(t *testing.T) {
