@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"fmt"
+	"math"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -165,15 +166,18 @@ func (r *rivals) race(b *testing.B, turn int) {
 
 type cost struct{ allocations, requests float64 }
 
+// cost takes the allocations of the best round, since the cluster's background jobs add theirs to any round that they run in.
 func (r *rivals) cost(t testing.TB, c call, by way) cost {
-	const runs = 500
-	before := r.sent.Load()
-	allocations := testing.AllocsPerRun(runs-1, func() {
-		if err := c.run(by, 1); err != nil {
-			t.Fatal(err)
-		}
-	})
-	return cost{allocations, float64(r.sent.Load()-before) / runs}
+	const rounds, runs = 10, 50
+	before, allocations := r.sent.Load(), math.Inf(1)
+	for range rounds {
+		allocations = min(allocations, testing.AllocsPerRun(runs-1, func() {
+			if err := c.run(by, 1); err != nil {
+				t.Fatal(err)
+			}
+		}))
+	}
+	return cost{allocations, float64(r.sent.Load()-before) / (rounds * runs)}
 }
 
 func BenchmarkPluginWithoutIO(b *testing.B) { newRivalsWithoutIO(b).race(b, 256) }
