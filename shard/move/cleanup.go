@@ -144,12 +144,17 @@ func (m *Mover) deleteRows(ctx context.Context, s *session, move Move) error {
 	return nil
 }
 
+// keysPerChunk is how many of a table's primary keys one statement may list.
+func (m *Mover) keysPerChunk(t *storedTable) int {
+	return min(m.cfg.ChunkRows, insertValues/len(t.key))
+}
+
 // deleteFrom deletes the genes' rows in chunks, or all rows if genes is nil.
 func (m *Mover) deleteFrom(ctx context.Context, s *session, t *storedTable, genes []int, did func(int) error) error {
 	for cursor := row(nil); len(t.key) > 0; {
 		after, args := t.after(cursor)
 		keys, err := t.keys(ctx, s, fmt.Sprintf("%s AND %s ORDER BY %s LIMIT %d",
-			t.ofGenes(genes), after, names(t.key, ""), min(m.cfg.ChunkRows, insertValues/len(t.key))), args)
+			t.ofGenes(genes), after, names(t.key, ""), m.keysPerChunk(t)), args)
 		if err != nil || len(keys) == 0 {
 			return err
 		}

@@ -52,6 +52,10 @@ func (m *Mover) Table(ctx context.Context, name string) (kept string, err error)
 	return retiredName(name), err
 }
 
+func tableMove(spec table.Declared) Move {
+	return Move{Table: spec.Name, From: pool.HomeName, To: "the shards"}
+}
+
 // steadyOwners returns each gene's shard. It refuses a cluster that cannot take a table from home now.
 func (m *Mover) steadyOwners(ctx context.Context) ([]*shardState, error) {
 	if err := m.readAny(ctx, m.shards...); err != nil {
@@ -94,7 +98,7 @@ func (m *Mover) checkUnused(ctx context.Context, spec table.Declared, begun bool
 
 // withHome takes the mover locks of home and of all the shards that own genes.
 func (m *Mover) withHome(ctx context.Context, spec table.Declared, owners []*shardState, do func(*job) error) error {
-	j := &job{Mover: m, Move: Move{Table: spec.Name, From: pool.HomeName, To: "the shards"}}
+	j := &job{Mover: m, Move: tableMove(spec)}
 	held := map[*shardState]*session{}
 	for _, s := range append([]*shardState{m.home()}, owners...) {
 		if held[s] == nil {
@@ -287,7 +291,7 @@ func (m *Mover) finishLeaving(ctx context.Context, spec table.Declared, owners [
 		err = errors.Join(m.stopLogging(ctx, spec.Name), m.retireViews(ctx, spec.Name), m.witnessAll(ctx, owners))
 	}
 	if err == nil {
-		m.report(Move{Table: spec.Name, From: pool.HomeName, To: "the shards"}, StageDone, 0)
+		m.report(tableMove(spec), StageDone, 0)
 	}
 	return err
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/shardgene/shardgene/shard/internal/check"
-	"github.com/shardgene/shardgene/shard/internal/pool"
 	"github.com/shardgene/shardgene/shard/internal/table"
 )
 
@@ -19,7 +18,7 @@ func (m *Mover) abortTables(ctx context.Context) (aborted []Move, _ error) {
 		if err != nil {
 			return aborted, err
 		}
-		aborted = append(aborted, Move{Table: spec.Name, From: pool.HomeName, To: "the shards"})
+		aborted = append(aborted, tableMove(spec))
 	}
 	return aborted, nil
 }

@@ -18,7 +18,7 @@ import (
 
 // leaveStopped is leave for SQLite, which has one writer. So it simply holds home's lock while it copies.
 func (m *Mover) leaveStopped(ctx context.Context, spec table.Declared, owners []*shardState) error {
-	home, move := m.home(), Move{Table: spec.Name, From: pool.HomeName, To: "the shards"}
+	home, move := m.home(), tableMove(spec)
 	m.report(move, StageChecking, 0)
 	// This table says that the shards' rows are only a copy.
 	marker := retiredName(spec.Name) + "_begun"

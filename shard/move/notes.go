@@ -174,7 +174,7 @@ func (j *job) noteOnce(ctx context.Context, s *session, t *storedTable, gene str
 		var keys []row
 		if err = s.exec(ctx, "BEGIN"); err == nil {
 			keys, err = t.keys(ctx, s, fmt.Sprintf("%s AND %s ORDER BY %s LIMIT %d FOR UPDATE SKIP LOCKED", empty, after, names(t.key, ""),
-				min(j.cfg.ChunkRows, insertValues/len(t.key))), args)
+				j.keysPerChunk(t)), args)
 		}
 		if more = len(keys) > 0; more && err == nil {
 			among, args := t.among(keys)

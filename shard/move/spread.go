@@ -183,7 +183,7 @@ func (j *job) spreadAll(ctx context.Context) error {
 	}
 	for after := "(" + strings.Join(starts, " OR ") + ")"; ; {
 		keys, err := j.spread(ctx, t, fmt.Sprintf("%s ORDER BY %s LIMIT %d", after, names(t.key, ""),
-			min(j.cfg.ChunkRows, insertValues/len(t.key))),
+			j.keysPerChunk(t)),
 			args, cursors)
 		if err != nil || len(keys) == 0 {
 			return err

@@ -53,8 +53,11 @@ func (e *Engine) fill(ctx context.Context, st *statement, plan *sqlplan.Plan) (*
 			if column.Role != table.Number || !values[i].Blank() {
 				continue
 			}
-			number, err := e.issueFor(ctx, s, Wanted{Table: t, Column: column, Rows: in.Len - n}, values,
-				placement.ScalarIn(&table.Column{}, row.Tag, row.Args))
+			var number Number
+			gene, tag, err := e.Schema.GeneAndTag(t, values, placement.ScalarIn(&table.Column{}, row.Tag, row.Args))
+			if err == nil {
+				number, err = e.Issue(ctx, s, Wanted{Table: t, Column: column, Gene: gene, Tag: tag, Rows: in.Len - n})
+			}
 			if err != nil && (plan.HomeTable != "" || len(plan.Groups) > 0) {
 				return plan, st.args, nil // a subquery gives the key, and a step will insert it as a value
 			} else if err != nil {
@@ -80,19 +83,4 @@ func (e *Engine) fill(ctx context.Context, st *statement, plan *sqlplan.Plan) (*
 	}
 	filled := plan.Filled(st.args, issued, more)
 	return e.Schema.Plans().Plan(filled.SQL), filled.Args, nil
-}
-
-func (e *Engine) issueFor(ctx context.Context, s *send.Session, w Wanted, values []placement.Scalar,
-	tag placement.Scalar) (_ Number, err error) {
-	t := w.Table
-	switch w.Gene, err = e.Schema.GeneForNumbers(t, values); {
-	case err != nil:
-		return Number{}, err
-	case t.Tag == nil:
-		tag.N = int64(e.Schema.ParentTag(t, values))
-	case tag.Kind == sqlplan.Unknown:
-		return Number{}, fmt.Errorf("%w: table %q: the tag in %s is not an integer", orderno.ErrOutOfRange, t.Name, t.Tag.Name)
-	}
-	w.Tag = int(tag.N)
-	return e.Issue(ctx, s, w)
 }

@@ -19,9 +19,6 @@ const (
 // Recent remembers the genes of the old numbers that were seen last, so that a row which was just read needs no search. It is safe
 // for concurrent use.
 type Recent struct {
-	// Now replaces the clock.
-	Now func() time.Time
-
 	mu sync.Mutex
 	// When newer is full, it becomes older.
 	newer, older map[oldNumber]sighting
@@ -40,13 +37,6 @@ type sighting struct {
 	ofChild bool
 }
 
-func (r *Recent) now() time.Time {
-	if r.Now != nil {
-		return r.Now()
-	}
-	return time.Now()
-}
-
 // keyOf returns false for a number that several rows may have.
 func keyOf(s *placement.Schema, column *table.Column, number string) (oldNumber, bool) {
 	unique := column.Origin.Known() && s.Named(column.Origin.Table).Column(column.Origin.Column).UniqueAlone
@@ -61,7 +51,7 @@ func (r *Recent) Note(s *placement.Schema, column *table.Column, number string, 
 	}
 	seen := sighting{gene: gene, ofChild: column.Role == table.Parent}
 	if sure {
-		seen.at = r.now()
+		seen.at = time.Now()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -84,7 +74,7 @@ func (r *Recent) Gene(s *placement.Schema, column *table.Column, number string) 
 	if !known {
 		seen, known = r.older[key]
 	}
-	return seen.gene, known && r.now().Sub(seen.at) < recentTrust && (!seen.ofChild || column.Role == table.Number), known
+	return seen.gene, known && time.Since(seen.at) < recentTrust && (!seen.ofChild || column.Role == table.Number), known
 }
 
 func (r *Recent) forget(column *table.Column, numbers []string) {

@@ -3,12 +3,10 @@ package models
 import (
 	"database/sql"
 	"errors"
-	"fmt"
 	"slices"
 
 	"gorm.io/gorm"
 
-	"github.com/shardgene/shardgene/orderno"
 	"github.com/shardgene/shardgene/shard/internal/dialect"
 	"github.com/shardgene/shardgene/shard/internal/engine"
 	"github.com/shardgene/shardgene/shard/internal/fault"
@@ -118,20 +116,13 @@ func IssueNumbers(stmt *gorm.Statement, e *engine.Engine, s *send.Session, t *ta
 	return issued, !given && len(issued) > 0, writeNumbers(issued)
 }
 
-// geneAndTag returns the gene and the tag for a row's new numbers. Routing checks later that its gene columns agree.
+// geneAndTag is Rules.GeneAndTag for a model or a map.
 func geneAndTag(rules *placement.Rules, t *table.Table, row record, values []placement.Scalar) (gene, tag int, err error) {
-	gene, err = rules.GeneForNumbers(t, values)
-	switch {
-	case err != nil:
-		return 0, 0, err
-	case t.Tag == nil:
-		return gene, rules.ParentTag(t, values), nil
+	var own placement.Scalar
+	if t.Tag != nil {
+		own = row.get(t.Tag)
 	}
-	own := row.get(t.Tag)
-	if own.Kind == sqlplan.Unknown {
-		return 0, 0, fmt.Errorf("%w: table %q: the tag in %s is not an integer", orderno.ErrOutOfRange, t.Name, t.Tag.Name)
-	}
-	return gene, int(own.N), nil
+	return rules.GeneAndTag(t, values, own)
 }
 
 // FinishCreate runs after GORM's create callback, and leaves the rows with the numbers that they are stored

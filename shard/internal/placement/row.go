@@ -54,8 +54,22 @@ func (r *Rules) GeneForNumbers(table *table.Table, values []Scalar) (int, error)
 	return p.Gene, err
 }
 
-// ParentTag returns the tag of a new row's first parent that has one, or zero.
-func (r *Rules) ParentTag(t *table.Table, values []Scalar) int {
+// GeneAndTag returns the gene and the tag for a row's new numbers. own is its value in the table's tag column, if there is one.
+// Routing checks later that its gene columns agree.
+func (r *Rules) GeneAndTag(t *table.Table, values []Scalar, own Scalar) (gene, tag int, err error) {
+	switch gene, err = r.GeneForNumbers(t, values); {
+	case err != nil:
+		return 0, 0, err
+	case t.Tag == nil:
+		return gene, r.parentTag(t, values), nil
+	case own.Kind == sqlplan.Unknown:
+		return 0, 0, fmt.Errorf("%w: table %q: the tag in %s is not an integer", orderno.ErrOutOfRange, t.Name, t.Tag.Name)
+	}
+	return gene, int(own.N), nil
+}
+
+// parentTag returns the tag of a new row's first parent that has one, or zero.
+func (r *Rules) parentTag(t *table.Table, values []Scalar) int {
 	if r.Layout.TagBits == 0 {
 		return 0
 	}

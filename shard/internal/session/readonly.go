@@ -40,7 +40,7 @@ func (s *Session) checkReads(st *statement, f *facade.Facade) error {
 	}
 	for i, w := range ws {
 		switch {
-		case w.Sym == "FOR" && ws.Is(i+1, "UPDATE", "SHARE"), w.Sym == "LOCK" && ws.Is(i+1, "IN"), st.plan.NamedLock:
+		case ws.BeginsLock(i), st.plan.NamedLock:
 			return fault.Refuse(ErrReadOnly, "", "the statement takes locks", "read without them")
 		case w.Sym == "INTO" && ws.Is(i+1, "OUTFILE", "DUMPFILE"):
 			return fault.Refuse(ErrReadOnly, "", "the statement writes a file on the server", "export its rows on your side")

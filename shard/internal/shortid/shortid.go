@@ -31,9 +31,6 @@ const (
 
 // Issuer is safe for concurrent use.
 type Issuer struct {
-	// Now replaces the clock.
-	Now func() time.Time
-
 	topology *topology.Topology
 	newStore func(pool.Conn) numbering.Store
 
@@ -44,7 +41,7 @@ type Issuer struct {
 
 // New asks no database.
 func New(t *topology.Topology, newStore func(pool.Conn) numbering.Store) *Issuer {
-	return &Issuer{Now: time.Now, topology: t, newStore: newStore, counters: map[table.Ref]*counter{}}
+	return &Issuer{topology: t, newStore: newStore, counters: map[table.Ref]*counter{}}
 }
 
 func (i *Issuer) schema() *placement.Schema { return i.topology.Checker.Schema }
@@ -66,7 +63,7 @@ func (i *Issuer) Next(ctx context.Context, tx *txn.Tx, column *table.Column, gen
 		// The counter's turn may be waiting for this transaction. And a rollback would undo a range.
 		c, rows = &counter{turn: make(chan struct{}, 1), warnedAt: 10}, 1
 	}
-	count, err := c.take(ctx, i.Now, int64(rows), func(size int64) (int64, int64, error) {
+	count, err := c.take(ctx, time.Now, int64(rows), func(size int64) (int64, int64, error) {
 		ctx, cancel := context.WithTimeout(ctx, i.topology.Timeout)
 		defer cancel()
 		return i.reserve(ctx, tx, column, c, size)

@@ -82,6 +82,11 @@ func (ws Words) List() (items []Words) {
 // Span covers all the words.
 func (ws Words) Span() Span { return Span{ws.At(0).Start, ws.At(len(ws) - 1).End} }
 
+// BeginsLock reports whether word i begins a locking clause, such as FOR UPDATE.
+func (ws Words) BeginsLock(i int) bool {
+	return (ws.Is(i, "FOR") && ws.Is(i+1, "UPDATE", "SHARE")) || (ws.Is(i, "LOCK") && ws.Is(i+1, "IN"))
+}
+
 // Tables returns the index of each word at which a read may begin the name of a table. It may list too many, but misses none.
 func (ws Words) Tables() (starts []int) {
 	type level struct{ selects, lists bool }

@@ -40,8 +40,7 @@ func (w *Watcher) expansions(sql string) (edits []sqlplan.Edit) {
 		return nil
 	}
 	ws, _ := sqlplan.WordsOf(syntax, sql)
-	// A WITH may have the view's name, and a locking clause would not reach into its query.
-	if !ws.Is(0, "SELECT", "(") || slices.ContainsFunc(ws, func(w sqlplan.Word) bool { return w.Sym == "WITH" }) || locks(ws) {
+	if !isExpandable(ws) {
 		return nil
 	}
 	for _, at := range ws.Tables() {
@@ -62,13 +61,15 @@ func (w *Watcher) expansions(sql string) (edits []sqlplan.Edit) {
 	return edits
 }
 
-func locks(ws sqlplan.Words) bool {
+// isExpandable is true of a SELECT, unless it has a WITH, which may have the view's name, or a locking clause, which would not reach
+// into the view's query.
+func isExpandable(ws sqlplan.Words) bool {
 	for i := range ws {
-		if (ws.Is(i, "FOR") && ws.Is(i+1, "UPDATE", "SHARE")) || (ws.Is(i, "LOCK") && ws.Is(i+1, "IN")) {
-			return true
+		if ws.Is(i, "WITH") || ws.BeginsLock(i) {
+			return false
 		}
 	}
-	return false
+	return ws.Is(0, "SELECT", "(")
 }
 
 // columnList matches the names that a view gives its query's columns.
